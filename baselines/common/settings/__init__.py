@@ -1,0 +1,1 @@
+"""Declaring, checking and resolving the settings of a run."""

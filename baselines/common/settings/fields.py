@@ -1,0 +1,121 @@
+"""Dataclass fields that carry their own help and limits."""
+
+import dataclasses
+import functools
+import math
+import numbers
+import os
+import types
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from baselines.common.errors import UsageError, UsageTypeError, suggestion
+
+
+@dataclasses.dataclass(frozen=True)
+class Description:
+    """What `setting` records about a field."""
+
+    help: str = ""
+    minimum: float | None = None
+    above: float | None = None
+    maximum: float | None = None
+    choices: Sequence[object] = ()
+    aliases: Sequence[str] = ()  # older spellings, which only the command line accepts
+
+
+def setting(default: Any, help: str, **limits: Any) -> Any:
+    """Declare a field of a `Settings` class. `limits` are the other fields of `Description`."""
+    metadata = {Description: Description(help, **limits)}
+    if isinstance(default, dict):
+        return dataclasses.field(default_factory=default.copy, metadata=metadata)
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+def describe(field: dataclasses.Field[Any]) -> Description:
+    return field.metadata.get(Description, Description())
+
+
+@functools.cache
+def field_types(settings_class: type) -> dict[str, Any]:
+    return typing.get_type_hints(settings_class)
+
+
+def alternatives(annotation: Any) -> tuple[Any, ...]:
+    """The members of a union, or the annotation alone."""
+    is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
+    return typing.get_args(annotation) if is_union else (annotation,)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Base of frozen dataclasses whose values are checked against their types and limits."""
+
+    def __post_init__(self) -> None:
+        annotations = field_types(type(self))
+        for field in dataclasses.fields(self):
+            value = _coerced(field.name, getattr(self, field.name), annotations[field.name])
+            _check_limits(field.name, value, describe(field))
+            object.__setattr__(self, field.name, value)
+
+
+_MISMATCH = object()
+_TYPE_WORDS = {
+    bool: "True or False",
+    int: "a whole number",
+    float: "a finite number",
+    str: "text",
+    tuple: "a list",
+    dict: "a dict",
+    Callable: "a function",
+    type(None): "None",
+}
+
+
+def _coerced(name: str, value: Any, annotation: Any) -> Any:
+    for option in alternatives(annotation):
+        converted = _converted(name, value, option)
+        if converted is not _MISMATCH:
+            return converted
+    kinds = (typing.get_origin(option) or option for option in alternatives(annotation))
+    expected = " or ".join(_TYPE_WORDS.get(kind, f"a {kind.__name__}") for kind in kinds)
+    raise UsageTypeError(f"{name} must be {expected}, not {value!r}.")
+
+
+def _converted(name: str, value: Any, option: Any) -> Any:
+    kind = typing.get_origin(option) or option
+    is_flag = isinstance(value, bool | np.bool_)
+    is_number = isinstance(value, numbers.Real) and not is_flag and math.isfinite(value)
+    if kind is Any:
+        return value
+    if kind is bool:
+        return bool(value) if is_flag or (is_number and value in (0, 1)) else _MISMATCH
+    if kind is int:
+        return int(value) if is_number and value == int(value) else _MISMATCH
+    if kind is float:
+        return float(value) if is_number else _MISMATCH
+    if kind is str and isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if kind is dict:
+        return dict(value) if isinstance(value, Mapping) else _MISMATCH
+    if kind is tuple and value is not None:
+        items = value if isinstance(value, list | tuple) else [value]
+        return tuple(_coerced(f"Each of {name}", item, typing.get_args(option)[0]) for item in items)
+    return value if isinstance(value, kind) else _MISMATCH
+
+
+def _check_limits(name: str, value: Any, description: Description) -> None:
+    if description.choices and value is not None and value not in description.choices:
+        choices = [str(choice) for choice in description.choices]
+        raise UsageError(f"{name} must be one of {', '.join(choices)}, not {value!r}.{suggestion(str(value), choices)}")
+    if not isinstance(value, int | float):
+        return
+    if description.minimum is not None and value < description.minimum:
+        raise UsageError(f"{name} must be at least {description.minimum}, not {value}.")
+    if description.above is not None and value <= description.above:
+        raise UsageError(f"{name} must be above {description.above}, not {value}.")
+    if description.maximum is not None and value > description.maximum:
+        raise UsageError(f"{name} must be at most {description.maximum}, not {value}.")
