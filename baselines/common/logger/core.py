@@ -1,0 +1,92 @@
+"""The Logger: it gathers a row of values and hands it to its output formats."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar
+
+from baselines.common.logger.writers import KVWriter, SeqWriter, as_number
+
+DEBUG = 10
+INFO = 20
+WARN = 30
+ERROR = 40
+DISABLED = 50
+
+
+class Logger:
+    """With an MPI communicator, `dumpkvs` is collective, and its rank 0 writes the means over all ranks."""
+
+    CURRENT: ClassVar["Logger | None"] = None  # what the functions of `baselines.logger` write to
+    DEFAULT: ClassVar["Logger | None"] = None  # what `reset` returns to
+
+    def __init__(self, dir: str | None, output_formats: Iterable[KVWriter | SeqWriter], comm: Any = None) -> None:
+        self.dir = dir
+        self.output_formats = list(output_formats)
+        self.comm = comm
+        self.level = INFO
+        self.name2val: defaultdict[str, Any] = defaultdict(float)
+        self.name2cnt: defaultdict[str, int] = defaultdict(int)
+
+    def logkv(self, key: str, val: Any) -> None:
+        """Set a value in the pending row."""
+        self.name2val[key] = val
+        self.name2cnt.pop(key, None)
+
+    def logkvs(self, d: Mapping[str, Any]) -> None:
+        """Set several values in the pending row."""
+        for key, value in d.items():
+            self.logkv(key, value)
+
+    def logkv_mean(self, key: str, val: Any) -> None:
+        """Add a sample to a value that is the mean of its samples since the last dump."""
+        count = self.name2cnt[key]
+        total = self.name2val[key] * count if count else 0.0
+        self.name2val[key] = (total + val) / (count + 1)
+        self.name2cnt[key] = count + 1
+
+    def dumpkvs(self) -> dict[str, Any]:
+        """Write the pending row, start a new one, and return what was written."""
+        row = dict(self.name2val) if self.comm is None else self._row_over_ranks()
+        self.name2val.clear()
+        self.name2cnt.clear()
+        if row and self.level < DISABLED:
+            for output in self.output_formats:
+                if isinstance(output, KVWriter):
+                    output.writekvs(dict(row))
+        return row
+
+    def log(self, *args: object, level: int = INFO) -> None:
+        """Write a message, as `print` would, to the formats that take text."""
+        if level >= self.level:
+            for output in self.output_formats:
+                if isinstance(output, SeqWriter):
+                    output.writeseq([str(argument) for argument in args])
+
+    def set_level(self, level: int) -> None:
+        self.level = level
+
+    def set_comm(self, comm: Any) -> None:
+        self.comm = comm
+
+    def get_dir(self) -> str | None:
+        return self.dir
+
+    def close(self) -> None:
+        for output in self.output_formats:
+            output.close()
+
+    def _row_over_ranks(self) -> dict[str, Any]:
+        """Weight each rank's value by its number of samples. Ranks other than 0 get an empty row."""
+        local = {key: (value, self.name2cnt.get(key, 1)) for key, value in self.name2val.items()}
+        samples = defaultdict(list)
+        for entries in self.comm.gather(local) or []:
+            for key, sample in entries.items():
+                samples[key].append(sample)
+        return {key: _weighted_mean(found) for key, found in samples.items()}
+
+
+def _weighted_mean(samples: list[tuple[Any, int]]) -> Any:
+    numbers = [(number, count) for value, count in samples if (number := as_number(value)) is not None]
+    if not numbers:
+        return samples[0][0]  # Text has no mean, so the lowest rank speaks for all.
+    return sum(number * count for number, count in numbers) / sum(count for _, count in numbers)

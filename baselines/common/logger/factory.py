@@ -1,0 +1,85 @@
+"""Build loggers from the names of formats."""
+
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from baselines.common.errors import UsageError, suggestion
+from baselines.common.logger.core import Logger
+from baselines.common.logger.csv_format import CSVOutputFormat
+from baselines.common.logger.human_format import HumanOutputFormat
+from baselines.common.logger.json_format import JSONOutputFormat
+from baselines.common.logger.tensorboard_format import TensorBoardOutputFormat
+from baselines.common.logger.writers import KVWriter, PathLike
+
+_FILE_FORMATS: dict[str, tuple[Callable[..., KVWriter], str]] = {
+    "log": (HumanOutputFormat, "log{suffix}.txt"),
+    "csv": (CSVOutputFormat, "progress{suffix}.csv"),
+    "json": (JSONOutputFormat, "progress{suffix}.json"),
+    "tensorboard": (TensorBoardOutputFormat, "tb{suffix}"),
+}
+_FORMAT_NAMES = ("stdout", *_FILE_FORMATS)
+
+
+def make_logger(
+    dir: PathLike | None,
+    format_strs: Iterable[str] | None = None,
+    *,
+    rank: int,
+    append: bool = False,
+    log_suffix: str = "",
+) -> Logger:
+    """Build one rank's logger without making it current.
+
+    Without `format_strs`, rank 0 follows OPENAI_LOG_FORMAT and the others OPENAI_LOG_FORMAT_MPI. Without a directory
+    only stdout is left, and only on rank 0. `append` continues the files that are there.
+    """
+    names = _format_names(format_strs, rank)
+    if dir is None:
+        return Logger(None, [HumanOutputFormat()] if rank == 0 and "stdout" in names else [])
+    directory = _make_directory(dir)
+    suffix = f"{log_suffix}-rank{rank:03}" if rank else log_suffix
+    return Logger(str(directory), [make_output_format(name, directory, suffix, append=append) for name in names])
+
+
+def make_output_format(format: str, ev_dir: PathLike, log_suffix: str = "", *, append: bool = False) -> KVWriter:
+    """Open one format, by name, in a directory."""
+    _check_format(format)
+    if format == "stdout":
+        return HumanOutputFormat()
+    open_format, pattern = _FILE_FORMATS[format]
+    path = _make_directory(ev_dir) / pattern.format(suffix=log_suffix)
+    try:
+        return open_format(path, append=append)
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}. Choose another log directory.") from None
+
+
+def _format_names(format_strs: Iterable[str] | None, rank: int) -> list[str]:
+    origin = ""
+    if format_strs is None:
+        variable, default = ("OPENAI_LOG_FORMAT_MPI", "log") if rank else ("OPENAI_LOG_FORMAT", "stdout,log,csv")
+        format_strs, origin = os.environ.get(variable, default), f" in {variable}"
+    if isinstance(format_strs, str):
+        format_strs = [name.strip() for name in format_strs.split(",")]
+    names = list(dict.fromkeys(filter(None, format_strs)))
+    for name in names:
+        _check_format(name, origin)
+    return names
+
+
+def _check_format(name: str, origin: str = "") -> None:
+    if name not in _FORMAT_NAMES:
+        raise UsageError(
+            f"Unknown log format {name!r}{origin}.{suggestion(str(name), _FORMAT_NAMES)} "
+            f"Choose from {', '.join(_FORMAT_NAMES)}."
+        )
+
+
+def _make_directory(name: PathLike) -> Path:
+    directory = Path(name).expanduser()
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"Cannot use {directory} for logs: {error.strerror}. Choose another directory.") from None
+    return directory

@@ -1,0 +1,60 @@
+"""progress.json: one JSON object on each line."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from baselines.common.errors import UsageError
+from baselines.common.logger.writers import KVWriter, PathLike
+
+if TYPE_CHECKING:
+    import pandas
+
+
+class JSONOutputFormat(KVWriter):
+    """Arrays become numbers or lists, and other objects that JSON lacks become their text."""
+
+    def __init__(self, filename: PathLike, *, append: bool = False) -> None:
+        path = Path(filename)
+        self._file = path.open("ab" if append else "wb")
+        if append:
+            kept = _whole_rows(path.read_bytes())
+            self._file.truncate(len(kept))
+            if kept and not kept.endswith(b"\n"):
+                self._file.write(b"\n")
+
+    def writekvs(self, kvs: Mapping[str, Any]) -> None:
+        if kvs:
+            self._file.write(json.dumps(dict(kvs), default=_plain).encode() + b"\n")
+            self._file.flush()
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def read_json(fname: PathLike) -> "pandas.DataFrame":
+    """Read progress.json, leaving out a half-written last row."""
+    import pandas
+
+    rows = []
+    for number, line in enumerate(_whole_rows(Path(fname).expanduser().read_bytes()).splitlines(), start=1):
+        try:
+            if line.strip():
+                rows.append(json.loads(line))
+        except ValueError:
+            raise UsageError(f"Line {number} of {fname} is not JSON. Mend or delete that line.") from None
+    return pandas.DataFrame(rows)
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+def _whole_rows(content: bytes) -> bytes:
+    last_line = content.rpartition(b"\n")[2]
+    try:
+        json.loads(last_line)
+    except ValueError:
+        return content.removesuffix(last_line)
+    return content

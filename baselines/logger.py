@@ -1,0 +1,159 @@
+"""Log to the current logger, under the names that OpenAI Baselines' users know.
+
+from baselines import logger
+logger.configure("runs/example")
+logger.logkv("reward", 1.5)
+logger.dumpkvs()
+"""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from baselines.common.launcher import launcher_rank as get_rank_without_mpi_import
+from baselines.common.logger import (
+    DEBUG,
+    DISABLED,
+    ERROR,
+    INFO,
+    WARN,
+    CSVOutputFormat,
+    HumanOutputFormat,
+    JSONOutputFormat,
+    KVWriter,
+    Logger,
+    SeqWriter,
+    TensorBoardOutputFormat,
+    configure,
+    get_current,
+    make_output_format,
+    read_csv,
+    read_json,
+    read_tb,
+    reset,
+    scoped_configure,
+)
+
+__all__ = [
+    "DEBUG",
+    "DISABLED",
+    "ERROR",
+    "INFO",
+    "WARN",
+    "CSVOutputFormat",
+    "HumanOutputFormat",
+    "JSONOutputFormat",
+    "KVWriter",
+    "Logger",
+    "ProfileKV",
+    "SeqWriter",
+    "TensorBoardOutputFormat",
+    "configure",
+    "debug",
+    "dump_tabular",
+    "dumpkvs",
+    "error",
+    "get_current",
+    "get_dir",
+    "get_rank_without_mpi_import",
+    "getkvs",
+    "info",
+    "log",
+    "logkv",
+    "logkv_mean",
+    "logkvs",
+    "make_output_format",
+    "profile",
+    "profile_kv",
+    "read_csv",
+    "read_json",
+    "read_tb",
+    "record_tabular",
+    "reset",
+    "scoped_configure",
+    "set_comm",
+    "set_level",
+    "warn",
+]
+
+
+def logkv(key: str, val: Any) -> None:
+    """Set a value in the pending row."""
+    get_current().logkv(key, val)
+
+
+def logkv_mean(key: str, val: Any) -> None:
+    """Add a sample to a value that is the mean of its samples since the last dump."""
+    get_current().logkv_mean(key, val)
+
+
+def logkvs(d: Mapping[str, Any]) -> None:
+    """Set several values in the pending row."""
+    get_current().logkvs(d)
+
+
+def dumpkvs() -> dict[str, Any]:
+    """Write the pending row, start a new one, and return what was written."""
+    return get_current().dumpkvs()
+
+
+def getkvs() -> dict[str, Any]:
+    """Return the pending row itself, not a copy."""
+    return get_current().name2val
+
+
+def log(*args: object, level: int = INFO) -> None:
+    """Write a message, as `print` would, to stdout and log.txt."""
+    get_current().log(*args, level=level)
+
+
+def debug(*args: object) -> None:
+    log(*args, level=DEBUG)
+
+
+def info(*args: object) -> None:
+    log(*args, level=INFO)
+
+
+def warn(*args: object) -> None:
+    log(*args, level=WARN)
+
+
+def error(*args: object) -> None:
+    log(*args, level=ERROR)
+
+
+def set_level(level: int) -> None:
+    """Drop messages below this level. DISABLED drops rows too."""
+    get_current().set_level(level)
+
+
+def set_comm(comm: Any) -> None:
+    """Average each row over the ranks of an MPI communicator, or stop doing so with None."""
+    get_current().set_comm(comm)
+
+
+def get_dir() -> str | None:
+    """Return the log directory, or None if no logger is configured."""
+    return get_current().get_dir()
+
+
+@contextmanager
+def profile_kv(scopename: str) -> Iterator[None]:
+    """Add the seconds spent in a block, or in a decorated function, to the value `wait_<scopename>`."""
+    start = time.perf_counter()
+    try:
+        yield
+    finally:
+        getkvs()[f"wait_{scopename}"] += time.perf_counter() - start
+
+
+def profile(n: str) -> Any:
+    """Return a decorator that adds the seconds spent in a function to the value `wait_<n>`."""
+    return profile_kv(n)
+
+
+ProfileKV = profile_kv
+record_tabular = logkv
+dump_tabular = dumpkvs
