@@ -1,0 +1,128 @@
+"""Environments stepped in turn: the whole of a DummyVecEnv, or one worker's share of a SubprocVecEnv."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+
+from baselines.common.errors import UsageError, UsageTypeError
+from baselines.common.vec_env import _batches
+from baselines.common.vec_env._layers import layers, records_episodes
+from baselines.common.vec_env.gym_compatibility import as_gymnasium
+from baselines.common.vec_env.vec_env import Info
+
+Factory = Callable[[], Any]
+
+
+class Description(NamedTuple):
+    observation_space: gymnasium.Space
+    action_space: gymnasium.Space
+    reports_episodes: bool
+    spec: Any
+
+
+def checked_factories(env_fns: Iterable[Factory]) -> list[Factory]:
+    factories = list(env_fns) if isinstance(env_fns, Iterable) else []
+    if not factories or not all(map(callable, factories)):
+        raise UsageTypeError(
+            f"env_fns is a list of functions that each make an environment, not {env_fns!r}. "
+            "Write, for example, [lambda: gymnasium.make('CartPole-v1')]."
+        )
+    return factories
+
+
+def merge(descriptions: Sequence[Description]) -> Description:
+    """Describe a batch of environments, whose observations must fit the same arrays."""
+
+    def layout(space: gymnasium.Space) -> Any:
+        # Bounds may differ, as they do between variants of one task.
+        return _batches.map_leaves(lambda leaf: (leaf.shape, leaf.dtype, np.ravel(getattr(leaf, "n", 0))[0]), space)
+
+    first = descriptions[0]
+    for index, other in enumerate(descriptions):
+        for name in ("observation_space", "action_space"):
+            if layout(getattr(other, name)) != layout(getattr(first, name)):
+                raise UsageError(
+                    f"Environment {index} has the {name} {getattr(other, name)}, but environment 0 has "
+                    f"{getattr(first, name)}. Give all environments the same spaces."
+                )
+    _batches.check_batchable(first.observation_space)
+    return first._replace(reports_episodes=all(other.reports_episodes for other in descriptions))
+
+
+class Group:
+    """Writes observations into the batch it is handed, which may be new arrays or shared memory."""
+
+    def __init__(self, factories: Sequence[Factory], first_index: int = 0) -> None:
+        self.envs: list[gymnasium.Env] = []
+        self._first_index = first_index
+        with contextlib.ExitStack() as resources:
+            for factory in factories:
+                self.envs.append(as_gymnasium(factory()))
+                resources.callback(self.envs[-1].close)
+            if len({id(env.unwrapped) for env in self.envs}) < len(self.envs):
+                raise UsageError("Two of env_fns returned the same environment. Make a new one inside each function.")
+            self._resources = resources.pop_all()
+        self.reset_infos: list[Info] = [{} for _ in self.envs]
+        self._space = self.envs[0].observation_space
+        self._mask_methods = [_mask_method(env) for env in self.envs]
+        self._put: Callable[..., None] = (
+            partial(_batches.put, self._space) if _batches.is_nested(self._space) else np.ndarray.__setitem__
+        )
+
+    def describe(self) -> list[Description]:
+        return [
+            Description(env.observation_space, env.action_space, records_episodes(env), env.spec) for env in self.envs
+        ]
+
+    def reset(self, seed: int | None, observations: Any) -> None:
+        for index in range(len(self.envs)):
+            position = self._first_index + index
+            observation = self._reset_one(index, {} if seed is None else {"seed": seed + position})
+            _batches.check_observation(self._space, observation, position)
+            self._put(observations, index, observation)
+
+    def step(self, actions: Any, observations: Any, rewards: np.ndarray, dones: np.ndarray) -> list[Info]:
+        infos = []
+        for index, env in enumerate(self.envs):
+            observation, rewards[index], terminated, truncated, info = env.step(actions[index])
+            info = self._own_info(index, info)
+            dones[index] = done = terminated or truncated
+            if done:
+                info["terminal_observation"] = _batches.copy(self._space, observation)
+                info["TimeLimit.truncated"] = not terminated
+                observation = self._reset_one(index, {})
+            self._put(observations, index, observation)
+            infos.append(info)
+        return infos
+
+    def render(self) -> list[Any]:
+        return [env.render() if env.render_mode else None for env in self.envs]
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def _reset_one(self, index: int, arguments: dict[str, Any]) -> Any:
+        result = self.envs[index].reset(**arguments)
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+            raise UsageError(
+                f"reset() of environment {self._first_index + index} did not return (observation, info), as a "
+                "gymnasium.Env must. Return that pair, or do not inherit from gymnasium.Env if it keeps gym's old API."
+            )
+        self.reset_infos[index] = self._own_info(index, result[1])
+        return result[0]
+
+    def _own_info(self, index: int, info: Info) -> Info:
+        # Environments may hand out the same dict, and the same mask, at every step.
+        info = dict(info)
+        action_masks = self._mask_methods[index]
+        if action_masks is not None:
+            info["action_mask"] = np.array(action_masks())
+        return info
+
+
+def _mask_method(env: gymnasium.Env) -> Callable[[], Any] | None:
+    return next(filter(callable, (getattr(layer, "action_masks", None) for layer in layers(env))), None)

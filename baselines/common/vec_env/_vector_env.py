@@ -1,0 +1,159 @@
+"""Gymnasium's VectorEnv protocol, in each autoreset mode, and EnvPool's dialect of it."""
+
+import re
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+
+from baselines.common.errors import UsageError
+from baselines.common.vec_env import _batches
+from baselines.common.vec_env._layers import EPISODE_RECORDERS, class_names, layers, records_episodes
+from baselines.common.vec_env.vec_env import Info, StepResult, VecEnv
+
+
+class VectorEnvAdapter(VecEnv):
+    """Resets finished environments at once, so that a next-step autoreset never gets to spend a step on it."""
+
+    def __init__(self, venv: Any) -> None:
+        super().__init__(venv.num_envs, venv.single_observation_space, venv.single_action_space)
+        self.venv = venv
+        self._core = core = venv.unwrapped
+        # metadata is often a class attribute, which the latest instance has overwritten.
+        mode = getattr(core, "autoreset_mode", None) or venv.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        self._resets_itself = AutoresetMode(mode) is AutoresetMode.SAME_STEP
+        self._actions: Any = None
+        self.reports_episodes = records_episodes(venv) or _workers_record_episodes(core)
+        self._has_masks = isinstance(core, SyncVectorEnv | AsyncVectorEnv) and all(
+            core.call("has_wrapper_attr", "action_masks")
+        )
+        if self.num_envs > 1 and any("NormalizeObservation" in class_names(layer) for layer in layers(venv)):
+            raise UsageError(
+                "Gymnasium's vector NormalizeObservation cannot reset one environment alone. "
+                "Remove it and set normalize_observations=True."
+            )
+
+    def reset(self) -> Any:
+        observations, infos = self.venv.reset(seed=self._take_seed())
+        self.reset_infos[:] = self._with_masks(self._split(infos))
+        return _batches.copy(self.observation_space, observations)
+
+    def step_async(self, actions: Any) -> None:
+        space = self.action_space
+        self._actions = actions if _batches.is_nested(space) else np.asarray(actions, space.dtype)
+
+    def step_wait(self) -> StepResult:
+        space = self.observation_space
+        observations, rewards, terminated, truncated, batched_infos = self.venv.step(self._actions)
+        observations, rewards = _batches.copy(space, observations), np.array(rewards, float)
+        dones, timeouts = np.logical_or(terminated, truncated), np.logical_and(truncated, np.logical_not(terminated))
+        infos = self._with_masks(self._split(batched_infos))
+        ended = np.flatnonzero(dones)
+        for index in ended:
+            if self._resets_itself:
+                last = self._separate_ending(infos, index)
+            else:
+                last = _batches.take(space, observations, index)
+            if last is not None:
+                infos[index]["terminal_observation"] = _batches.copy(space, last)
+            # Without the last observation there is nothing to bootstrap from.
+            infos[index]["TimeLimit.truncated"] = bool(timeouts[index]) and last is not None
+        if len(ended) and not self._resets_itself:
+            self._reset_ended(dones, observations)
+        return observations, rewards, dones, infos
+
+    def get_images(self) -> list[np.ndarray | None]:
+        return list(self.venv.render()) if self.venv.render_mode else [None] * self.num_envs
+
+    def close_extras(self) -> None:
+        self.venv.close()
+
+    def _separate_ending(self, infos: list[Info], index: Any) -> Any:
+        """Part a same-step info into the ending's and the reset's, and return the last observation."""
+        info = infos[index]
+        last, ending = info.pop("final_obs", None), info.pop("final_info", None)
+        if ending is None:
+            ending = dict(info)
+        if "episode" in info:  # a vector wrapper's, which describes the ending
+            ending["episode"] = info.pop("episode")
+        infos[index], self.reset_infos[index] = ending, info
+        return last
+
+    def _reset_ended(self, dones: np.ndarray, observations: Any) -> None:
+        space = self.observation_space
+        fresh, infos = self.venv.reset(options={"reset_mask": dones.copy()})
+        if not isinstance(self._core, SyncVectorEnv | AsyncVectorEnv):
+            kept = (_batches.take(space, batch, ~dones) for batch in (observations, fresh))
+            _batches.map_leaves(self._check_untouched, space, *kept)
+        _batches.put(space, observations, dones, _batches.take(space, fresh, dones))
+        infos = self._with_masks(self._split(infos))
+        for index in np.flatnonzero(dones):
+            self.reset_infos[index] = infos[index]
+
+    def _check_untouched(self, _: object, before: np.ndarray, after: np.ndarray) -> None:
+        if not np.array_equal(before, np.asarray(after, before.dtype), equal_nan=True):
+            raise UsageError(
+                f"{type(self._core).__name__} ignores reset(options={{'reset_mask': ...}}), so one episode cannot "
+                "end without the others. Use gymnasium.make_vec(..., vectorization_mode='sync'), or same-step "
+                "autoreset."
+            )
+
+    def _split(self, infos: Any) -> list[Info]:
+        return [dict(info) for info in infos] if isinstance(infos, list) else _split_infos(infos, self.num_envs)
+
+    def _with_masks(self, infos: list[Info]) -> list[Info]:
+        if self._has_masks:
+            for info, mask in zip(infos, self._core.call("action_masks"), strict=True):
+                info["action_mask"] = np.array(mask)
+        return infos
+
+
+class EnvPoolAdapter(VectorEnvAdapter):
+    """A pool is seeded when it is made, and its partial reset returns only the environments that were reset."""
+
+    def __init__(self, venv: Any) -> None:
+        super().__init__(venv)
+        if self._core.is_async or self._core.config["max_num_players"] != 1:
+            raise UsageError(
+                "This EnvPool pool does not step one player in every environment at once. "
+                "Make it without batch_size and max_num_players."
+            )
+
+    def seed(self, seed: int | None = None) -> None:
+        """Do nothing: only envpool.make(seed=) can seed a pool."""
+
+    def get_images(self) -> list[np.ndarray | None]:
+        if self._core.render_mode != "rgb_array":
+            return [None] * self.num_envs
+        return list(self._core.render(env_ids=np.arange(self.num_envs)))
+
+    def _reset_ended(self, dones: np.ndarray, observations: Any) -> None:
+        fresh, infos = self.venv.reset(options={"reset_mask": dones.copy()})
+        order = infos["env_id"]
+        _batches.put(self.observation_space, observations, order, fresh)
+        for index, info in zip(order, _split_infos(infos, len(order)), strict=True):
+            self.reset_infos[index] = info
+
+
+def _split_infos(batched: Info, count: int) -> list[Info]:
+    """Turn a dict of arrays, where `_key` marks the environments that have `key`, into a dict for each."""
+    infos: list[Info] = [{} for _ in range(count)]
+    for key, values in batched.items():
+        if isinstance(key, str) and key.startswith("_") and key[1:] in batched:
+            continue
+        if isinstance(values, dict):
+            values = _split_infos(values, count)
+        elif not hasattr(values, "__len__") or isinstance(values, str) or getattr(values, "ndim", 1) == 0:
+            values = [values] * count
+        present = batched.get(f"_{key}")
+        for index in range(count) if present is None else np.flatnonzero(present):
+            value = values[index]
+            infos[index][key] = value.copy() if isinstance(value, np.ndarray) else value
+    return infos
+
+
+def _workers_record_episodes(core: Any) -> bool:
+    # Wrappers in other processes show only in their description, "<Outer<Inner<...>>>".
+    return isinstance(core, AsyncVectorEnv) and all(
+        EPISODE_RECORDERS.intersection(re.findall(r"<(\w+)", description)) for description in core.call("__str__")
+    )

@@ -1,0 +1,144 @@
+"""What runs inside a SubprocVecEnv's worker process."""
+
+import contextlib
+import math
+import mmap
+import os
+import pickle
+import signal
+import threading
+import time
+import traceback
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from multiprocessing.connection import Connection
+from typing import Any, NamedTuple
+
+import cloudpickle
+import gymnasium
+import numpy as np
+
+from baselines.common.errors import UsageError
+from baselines.common.vec_env import _batches
+from baselines.common.vec_env._group import Description, Factory, Group
+from baselines.common.vec_env.vec_env import Info
+
+_ALIGNMENT = 64  # bytes: a cache line, and enough for any dtype
+_ORPHAN_POLL_SECONDS = 0.5
+
+
+class Failure(NamedTuple):
+    """The reply that stands for an exception, which might not itself survive pickling."""
+
+    text: str
+    is_usage: bool
+
+
+class SharedStep:
+    """One step's arrays for all environments, in a file without a name, which goes with its last user."""
+
+    def __init__(self, descriptor: int, space: gymnasium.Space, count: int) -> None:
+        self._descriptor, self._count, self._size = descriptor, count, 0
+        self.observations = _batches.map_leaves(lambda leaf: self._append(leaf.shape, leaf.dtype), space)
+        self.rewards = self._append((), float)
+        self.dones = self._append((), bool)
+
+    def _append(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+        offset = self._size
+        self._size += (self._count * math.prod(shape) * np.dtype(dtype).itemsize // _ALIGNMENT + 1) * _ALIGNMENT
+        if os.fstat(self._descriptor).st_size < self._size:
+            os.ftruncate(self._descriptor, self._size)
+        return np.ndarray((self._count, *shape), dtype, mmap.mmap(self._descriptor, self._size), offset)
+
+
+def export_registry() -> list[bytes]:
+    """Pickle Gymnasium's ids, which a fresh interpreter would lack if the main script registered or imported them."""
+    specs = []
+    for spec in gymnasium.registry.values():
+        # An id that cannot be pickled is probably not the one in use; if it is, the worker reports it as unknown.
+        with contextlib.suppress(Exception):
+            if callable(spec.entry_point):
+                # Unpickling a class imports its module, so that waits until the id is used.
+                spec = replace(spec, entry_point=partial(_call_pickled, cloudpickle.dumps(spec.entry_point)))
+            specs.append(cloudpickle.dumps(replace(spec, vector_entry_point=None)))
+    return specs
+
+
+def _call_pickled(function: bytes, /, **arguments: Any) -> Any:
+    return pickle.loads(function)(**arguments)
+
+
+def _import_registry(specs: list[bytes]) -> None:
+    # A package that registers its ids again when the worker imports it is doing nothing wrong.
+    warnings.filterwarnings("ignore", message=".*Overriding environment")
+    for pickled in specs:
+        with contextlib.suppress(Exception):
+            spec = pickle.loads(pickled)
+            gymnasium.registry[spec.id] = spec
+
+
+class _Commands:
+    """A message (name, arguments) calls the method of that name, and its result is the reply."""
+
+    def __init__(self, memory: int, inherited: Sequence[Factory], resources: contextlib.ExitStack) -> None:
+        self._memory, self._inherited, self._resources = memory, inherited, resources
+
+    def build(self, first_index: int, factories: bytes | None, registry: list[bytes]) -> list[Description]:
+        _import_registry(registry)
+        self._group = Group(self._inherited if factories is None else pickle.loads(factories), first_index)
+        self._resources.callback(self._group.close)
+        self._rows = slice(first_index, first_index + len(self._group.envs))
+        return self._group.describe()
+
+    def attach(self, space: gymnasium.Space, count: int) -> None:
+        shared = SharedStep(self._memory, space, count)
+        self._observations = _batches.take(space, shared.observations, self._rows)
+        self._rewards, self._dones = shared.rewards[self._rows], shared.dones[self._rows]
+
+    def reset(self, seed: int | None) -> list[Info]:
+        self._group.reset(seed, self._observations)
+        return self._group.reset_infos
+
+    def step(self, actions: Any) -> list[tuple[Info, Info | None]]:
+        infos = self._group.step(actions, self._observations, self._rewards, self._dones)
+        return [(info, self._group.reset_infos[i] if self._dones[i] else None) for i, info in enumerate(infos)]
+
+    def render(self) -> list[Any]:
+        return self._group.render()
+
+
+def serve(channel: int, memory: int, parent: int, inherited: Sequence[Factory] = ()) -> None:
+    """Answer the parent until it hangs up. A forked worker inherits its factories; a spawned one is sent them."""
+    # The trainer decides how to stop, and needs its environments until then. A session of its own also spares the
+    # worker the signals that terminals and launchers send to a whole process group.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    with contextlib.suppress(PermissionError):  # it leads one already
+        os.setsid()
+    for descriptor in (channel, memory):
+        os.set_inheritable(descriptor, False)
+    threading.Thread(target=_exit_when_orphaned, args=(parent,), daemon=True).start()
+    with Connection(channel) as remote, contextlib.ExitStack() as resources, contextlib.suppress(EOFError, OSError):
+        commands = _Commands(memory, inherited, resources)
+        while True:
+            remote.send_bytes(_answer(commands, remote.recv_bytes()))
+
+
+def _answer(commands: _Commands, message: bytes) -> bytes:
+    try:
+        name, arguments = pickle.loads(message)
+        return cloudpickle.dumps(getattr(commands, name)(*arguments))
+    except UsageError as error:
+        return pickle.dumps(Failure(str(error), is_usage=True))
+    except Exception:
+        return pickle.dumps(Failure(traceback.format_exc().rstrip(), is_usage=False))
+
+
+def _exit_when_orphaned(parent: int) -> None:
+    """A worker that is stuck in an environment never sees its channel close."""
+    while os.getppid() == parent:
+        time.sleep(_ORPHAN_POLL_SECONDS)
+    time.sleep(4 * _ORPHAN_POLL_SECONDS)  # one that is not stuck is closing its environments
+    os._exit(1)

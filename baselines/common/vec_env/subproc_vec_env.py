@@ -1,0 +1,132 @@
+"""Environments that step in parallel, in worker processes."""
+
+import os
+import tempfile
+import weakref
+from collections.abc import Iterable, Sequence
+from typing import IO, Any
+
+import cloudpickle
+import numpy as np
+
+from baselines.common.errors import RunError, UsageError
+from baselines.common.vec_env import _batches
+from baselines.common.vec_env._group import Factory, checked_factories, merge
+from baselines.common.vec_env._worker import SharedStep, export_registry
+from baselines.common.vec_env._worker_process import WorkerProcess, stop
+from baselines.common.vec_env.vec_env import StepResult, VecEnv
+
+_CONTEXTS = ("spawn", "forkserver", "fork")
+
+
+class SubprocVecEnv(VecEnv):
+    """Gives the same results as DummyVecEnv, with `in_series` environments in each worker.
+
+    With context "spawn" (or "forkserver", which means the same here) a worker is a fresh interpreter that gets the
+    factories and Gymnasium's registered ids, and never runs the main script. "fork" starts sooner and pickles no
+    factory, but is unsafe once TensorFlow or MPI has started. `spaces` is accepted and not needed: the workers
+    report theirs. Any failure of a worker closes the whole VecEnv.
+    """
+
+    def __init__(
+        self, env_fns: Iterable[Factory], spaces: Any = None, context: str = "spawn", in_series: int = 1
+    ) -> None:
+        factories = checked_factories(env_fns)
+        if context not in _CONTEXTS:
+            raise UsageError(f"context is one of {', '.join(_CONTEXTS)}, not {context!r}.")
+        if not isinstance(in_series, int | np.integer) or in_series < 1:
+            raise UsageError(f"in_series is the number of environments in a worker, 1 or more, not {in_series!r}.")
+        self.in_series = in_series
+        self.waiting = False
+        self._workers: list[WorkerProcess] = []
+        self._stop = weakref.finalize(self, stop, self._workers, os.getpid())
+        try:
+            with _nameless_file() as memory:
+                self._start(factories, memory.fileno(), fork=context == "fork")
+        except BaseException:
+            self.close()
+            raise
+        self.remotes = [worker.remote for worker in self._workers]
+
+    def _start(self, factories: list[Factory], memory: int, fork: bool) -> None:
+        count = len(factories)
+        for index, start in enumerate(range(0, count, self.in_series)):
+            rows = range(start, min(start + self.in_series, count))
+            self._workers.append(WorkerProcess(index, rows, memory, factories[start : rows.stop] if fork else None))
+        registry = [] if fork else export_registry()
+        for worker in self._workers:
+            worker.send("build", worker.rows.start, None if fork else _pickled(factories[worker.rows]), registry)
+        space, action_space, self.reports_episodes, self.spec = merge(self._gather())
+        super().__init__(count, space, action_space)
+        self._shared = SharedStep(memory, space, count)
+        self._ask("attach", space, count)
+
+    def reset(self) -> Any:
+        if self.waiting:
+            self.step_wait()
+        self.reset_infos[:] = self._ask("reset", self._take_seed())
+        return _batches.copy(self.observation_space, self._shared.observations)
+
+    def step_async(self, actions: Any) -> None:
+        self._check_ready()
+        actions = _batches.split_actions(self.action_space, actions, self.num_envs)
+        self.waiting = True
+        for worker in self._workers:
+            worker.send("step", actions[worker.rows])
+
+    def step_wait(self) -> StepResult:
+        if not self.waiting:
+            raise UsageError("No step has begun. Call step_async() before step_wait().")
+        self.waiting = False
+        infos = []
+        for index, (info, reset_info) in enumerate(self._gather()):
+            infos.append(info)
+            if reset_info is not None:
+                self.reset_infos[index] = reset_info
+        observations = _batches.copy(self.observation_space, self._shared.observations)
+        return observations, self._shared.rewards.copy(), self._shared.dones.copy(), infos
+
+    def get_images(self) -> list[np.ndarray | None]:
+        return self._ask("render")
+
+    def close_extras(self) -> None:
+        self.waiting = False
+        self._stop()
+        vars(self).pop("_shared", None)  # each mapping holds a descriptor
+
+    def _check_ready(self) -> None:
+        if self.closed:
+            raise RunError("This SubprocVecEnv is closed, by close() or by a worker's failure. Make a new one.")
+        if self.waiting:
+            raise UsageError("A step is under way. Call step_wait() first.")
+
+    def _ask(self, name: str, *arguments: Any) -> list[Any]:
+        self._check_ready()
+        for worker in self._workers:
+            worker.send(name, *arguments)
+        return self._gather()
+
+    def _gather(self) -> list[Any]:
+        """Join the workers' replies, which have one entry for each environment."""
+        try:
+            return [entry for worker in self._workers for entry in worker.receive() or ()]
+        except BaseException:
+            # Unread replies would be taken for the answers to later commands.
+            self.close()
+            raise
+
+
+def _nameless_file() -> IO[bytes]:
+    if hasattr(os, "memfd_create"):
+        return os.fdopen(os.memfd_create("baselines-observations"), "r+b")
+    return tempfile.TemporaryFile()
+
+
+def _pickled(factories: Sequence[Factory]) -> bytes:
+    try:
+        return cloudpickle.dumps(factories)
+    except Exception as error:
+        raise UsageError(
+            f"An environment factory cannot be sent to a worker: {error}. "
+            "Create that object inside the factory, or use DummyVecEnv."
+        ) from error

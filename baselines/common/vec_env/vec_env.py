@@ -1,0 +1,204 @@
+"""The VecEnv protocol and the base classes of its wrappers."""
+
+import contextlib
+import math
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.vector import VectorEnv
+
+from baselines.common.errors import UsageError, UsageTypeError
+from baselines.common.vec_env import _batches
+from baselines.common.vec_env._layers import records_episodes
+from baselines.common.vec_env.gym_compatibility import as_gymnasium_space
+
+Info = dict[str, Any]
+StepResult = tuple[Any, np.ndarray, np.ndarray, list[Info]]  # observations, rewards [N], dones [N], infos
+
+_LAUNCHER_PREFIXES = ("OMPI_", "PMI_", "PMIX_", "HYDRA_", "HYDI_", "MPI_LOCAL", "MV2_COMM_WORLD_")
+
+
+class VecEnv(ABC):
+    """Several environments that step together. The spaces are those of one environment.
+
+    An environment whose episode ends is reset in the same step, so its observation starts the next episode. Its info
+    belongs to the step that ended, and holds "terminal_observation" and "TimeLimit.truncated".
+    """
+
+    closed = False
+    _next_seed: int | None = None
+
+    def __init__(self, num_envs: int, observation_space: Any, action_space: Any) -> None:
+        self.num_envs = num_envs
+        self.observation_space: Space = as_gymnasium_space(observation_space)
+        self.action_space: Space = as_gymnasium_space(action_space)
+
+    @cached_property
+    def reset_infos(self) -> list[Info]:
+        """The info of each environment's latest reset, automatic ones included."""
+        return [{} for _ in range(self.num_envs)]
+
+    @cached_property
+    def reports_episodes(self) -> bool:
+        """Whether info["episode"] is known to come at the end of every whole episode."""
+        return False
+
+    @abstractmethod
+    def reset(self) -> Any:
+        """Reset every environment and return the batch of observations."""
+
+    @abstractmethod
+    def step_async(self, actions: Any) -> None:
+        """Begin a step, with one action for each environment."""
+
+    @abstractmethod
+    def step_wait(self) -> StepResult:
+        """Finish the step and return (observations, rewards, dones, infos)."""
+
+    def step(self, actions: Any) -> StepResult:
+        self.step_async(actions)
+        return self.step_wait()
+
+    def seed(self, seed: int | None = None) -> None:
+        """Make the next reset() seed environment i with seed + i."""
+        if seed is not None and not (isinstance(seed, int | np.integer) and seed >= 0):
+            raise UsageError(f"A seed is a whole number from 0 up, not {seed!r}.")
+        self._next_seed = None if seed is None else int(seed)
+
+    def _take_seed(self) -> int | None:
+        seed, self._next_seed = self._next_seed, None
+        return seed
+
+    def get_images(self) -> Sequence[np.ndarray | None]:
+        """Return what each environment renders."""
+        raise NotImplementedError(f"{type(self).__name__} does not render.")
+
+    def render(self, mode: str = "rgb_array") -> np.ndarray | None:
+        """Return all frames tiled into one. Environments made with render_mode="human" draw their own windows."""
+        if mode not in ("rgb_array", "human"):
+            raise UsageError(f"The render mode is 'rgb_array' or 'human', not {mode!r}.")
+        frames = [frame for frame in self.get_images() if isinstance(frame, np.ndarray)]
+        if mode == "human" and not frames:
+            return None
+        if mode == "human" or not frames:
+            raise UsageError(f"The environments cannot render as {mode!r}. Make them with render_mode={mode!r}.")
+        return _tile(frames)
+
+    def close(self) -> None:
+        if not self.closed:
+            self.closed = True
+            self.close_extras()
+
+    def close_extras(self) -> None:  # noqa: B027
+        """Release a subclass's resources. close() calls this once."""
+
+    @property
+    def unwrapped(self) -> Any:
+        return self
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class VecEnvWrapper(VecEnv):
+    """Changes a VecEnv, `venv`, whose public attributes show through. Subclasses define reset and step_wait."""
+
+    def __init__(self, venv: Any, observation_space: Any = None, action_space: Any = None) -> None:
+        if isinstance(venv, VectorEnv) or not hasattr(venv, "num_envs"):
+            raise UsageTypeError(
+                f"{type(self).__name__} wraps a VecEnv, not a {type(venv).__name__}. "
+                "Use as_vec_env(env) for a Gymnasium VectorEnv, or DummyVecEnv([lambda: env]) for one environment."
+            )
+        self.venv = venv
+        super().__init__(
+            venv.num_envs,
+            venv.observation_space if observation_space is None else observation_space,
+            venv.action_space if action_space is None else action_space,
+        )
+
+    @property
+    def reset_infos(self) -> list[Info]:  # type: ignore[override]
+        return getattr(self.venv, "reset_infos", None) or super().reset_infos
+
+    @cached_property
+    def reports_episodes(self) -> bool:
+        return records_episodes(self.venv)
+
+    def step_async(self, actions: Any) -> None:
+        self.venv.step_async(actions)
+
+    def seed(self, seed: int | None = None) -> None:
+        if hasattr(self.venv, "seed"):
+            self.venv.seed(seed)
+
+    def get_images(self) -> Sequence[np.ndarray | None]:
+        return self.venv.get_images()
+
+    def render(self, mode: str = "rgb_array") -> np.ndarray | None:
+        return self.venv.render(mode=mode)
+
+    def close(self) -> None:
+        if not self.closed:
+            super().close()
+            if hasattr(self.venv, "close"):
+                self.venv.close()
+
+    @property
+    def unwrapped(self) -> Any:
+        return getattr(self.venv, "unwrapped", self.venv)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "venv":
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+        return getattr(self.venv, name)
+
+
+class VecEnvObservationWrapper(VecEnvWrapper):
+    """Applies `process` to every batch of observations, and to terminal observations as batches of one."""
+
+    @abstractmethod
+    def process(self, obs: Any) -> Any:
+        """Transform a batch of any size."""
+
+    def reset(self) -> Any:
+        return self.process(self.venv.reset())
+
+    def step_wait(self) -> StepResult:
+        observations, rewards, dones, infos = self.venv.step_wait()
+        for info in infos:
+            if "terminal_observation" in info:
+                space = as_gymnasium_space(self.venv.observation_space)
+                batch = _batches.take(space, _batches.copy(space, info["terminal_observation"]), np.newaxis)
+                info["terminal_observation"] = _first(self.process(batch))
+        return self.process(observations), rewards, dones, infos
+
+
+@contextlib.contextmanager
+def clear_mpi_env_vars() -> Iterator[None]:
+    """Hide the MPI launcher's variables, so that a process started meanwhile cannot take itself for this rank."""
+    hidden = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith(_LAUNCHER_PREFIXES)}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
+
+
+def _first(batch: Any) -> Any:
+    """Copy the first row, going by the batch's own structure: wrappers often leave their space undeclared."""
+    if isinstance(batch, dict):
+        return {key: _first(part) for key, part in batch.items()}
+    return tuple(map(_first, batch)) if isinstance(batch, tuple) else np.array(batch[0])
+
+
+def _tile(frames: list[np.ndarray]) -> np.ndarray:
+    columns = math.ceil(math.sqrt(len(frames)))
+    padded = frames + [np.zeros_like(frames[0])] * (-len(frames) % columns)
+    return np.vstack([np.hstack(padded[start : start + columns]) for start in range(0, len(padded), columns)])
