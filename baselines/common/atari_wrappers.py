@@ -1,0 +1,194 @@
+"""Atari preprocessing as in Mnih et al. 2015, "Human-level control through deep reinforcement learning"."""
+
+from collections import deque
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+from baselines.common.environments.frames import FrameStack, LazyFrames, ScaledFloatFrame, WarpFrame
+from baselines.common.environments.ids import make_from_spec, resolve_id
+from baselines.common.errors import UsageError
+from baselines.common.wrappers import Reset, RewardWrapper, Step, TimeLimit, Wrapper
+
+__all__ = [
+    "ClipRewardEnv",
+    "EpisodicLifeEnv",
+    "FireResetEnv",
+    "FrameStack",
+    "LazyFrames",
+    "MaxAndSkipEnv",
+    "NoopResetEnv",
+    "ScaledFloatFrame",
+    "WarpFrame",
+    "make_atari",
+    "wrap_deepmind",
+]
+
+_NOOP, _FIRE = 0, 1
+
+
+def _action_meanings(env: Any) -> list[str]:
+    if not hasattr(env.unwrapped, "get_action_meanings"):
+        raise UsageError(f"Atari preprocessing needs an Atari game, and {type(env.unwrapped).__name__} is not one.")
+    if hasattr(env.action_space, "low"):
+        raise UsageError("Atari preprocessing needs discrete actions. Drop continuous=True, or pass a factory.")
+    return env.unwrapped.get_action_meanings()
+
+
+class _PlaysDuringReset(Wrapper):
+    """Base of wrappers whose reset takes steps. The score of a game that ends there is delivered by a later step."""
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        self._undelivered: deque[Any] = deque()
+
+    def _play(self, action: int, options: dict[str, Any]) -> Reset:
+        """Take a step that the agent does not see, and reset if it ends the episode."""
+        observation, _, terminated, truncated, info = super()._step(action)
+        if "episode" in info:
+            self._undelivered.append(info["episode"])
+        if terminated or truncated:
+            # The same seed again would replay the same ending.
+            return super()._reset(**{name: value for name, value in options.items() if name != "seed"})
+        return observation, {name: value for name, value in info.items() if name != "episode"}
+
+    def _step(self, action: Any) -> Step:
+        return self._delivering(super()._step(action))
+
+    def _delivering(self, step: Step) -> Step:
+        if self._undelivered and not (step[2] or step[3] or "episode" in step[4]):
+            return *step[:4], {**step[4], "episode": self._undelivered.popleft()}
+        return step
+
+
+class NoopResetEnv(_PlaysDuringReset):
+    """Starts each game with 1 to `noop_max` idle steps, drawn from the environment's own random stream."""
+
+    def __init__(self, env: Any, noop_max: int = 30) -> None:
+        super().__init__(env)
+        if _action_meanings(env)[_NOOP] != "NOOP":
+            raise UsageError("NoopResetEnv needs action 0 to be NOOP. Pass full_action_space=True to the game.")
+        self.noop_max = noop_max
+        self.override_num_noops: int | None = None
+
+    def _reset(self, **options: Any) -> Reset:
+        result = super()._reset(**options)
+        count = self.override_num_noops
+        if count is None:
+            random = self.unwrapped.np_random
+            draw = random.integers if isinstance(random, np.random.Generator) else random.randint
+            count = draw(1, self.noop_max + 1) if self.noop_max else 0
+        for _ in range(count):
+            result = self._play(_NOOP, options)
+        return result
+
+
+class FireResetEnv(_PlaysDuringReset):
+    """Presses FIRE and then the next action after each reset, for games that wait for it. Others are left alone."""
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        meanings = _action_meanings(env)
+        self._opening = (_FIRE, _FIRE + 1)[: len(meanings) - 1] if meanings[_FIRE : _FIRE + 1] == ["FIRE"] else ()
+
+    def _reset(self, **options: Any) -> Reset:
+        result = super()._reset(**options)
+        for action in self._opening:
+            result = self._play(action, options)
+        return result
+
+
+class EpisodicLifeEnv(_PlaysDuringReset):
+    """Ends an episode at each lost life, marked by `info["life_lost"]`. The reset after it continues the game."""
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        self.lives = 0
+        self.was_real_done = True
+        self._between_lives = False
+
+    def _step(self, action: Any) -> Step:
+        observation, reward, terminated, truncated, info = Wrapper._step(self, action)
+        self.was_real_done = terminated or truncated
+        lives = self.unwrapped.ale.lives()
+        # Some games show no lives for a few frames before they end; that ending is the game's own.
+        self._between_lives = 0 < lives < self.lives and not self.was_real_done
+        self.lives = lives
+        if self._between_lives:
+            terminated, info = True, {**info, "life_lost": True}
+        return self._delivering((observation, reward, terminated, truncated, info))
+
+    def _reset(self, **options: Any) -> Reset:
+        continues = self._between_lives and options.get("seed") is None
+        result = self._play(_NOOP, options) if continues else super()._reset(**options)
+        self._between_lives = False
+        self.lives = self.unwrapped.ale.lives()
+        return result
+
+
+class MaxAndSkipEnv(Wrapper):
+    """Repeats each action `skip` times. Shows the maximum of the last two frames, because sprites flicker."""
+
+    def __init__(self, env: Any, skip: int = 4) -> None:
+        super().__init__(env)
+        if skip < 1:
+            raise UsageError(f"skip must be at least 1, not {skip}.")
+        self._skip = skip
+
+    def _step(self, action: Any) -> Step:
+        total, frame = 0.0, None
+        for _ in range(self._skip):
+            previous = frame
+            frame, reward, terminated, truncated, info = super()._step(action)
+            total += reward
+            if terminated or truncated:
+                break
+        # RAM bytes are not brightness, so their maximum would be a state that never was.
+        pooled = frame if previous is None or np.ndim(frame) < 2 else np.maximum(previous, frame)
+        return pooled, total, terminated, truncated, info
+
+
+class ClipRewardEnv(RewardWrapper):
+    """Replaces each reward by its sign."""
+
+    def reward(self, reward: Any) -> float:
+        return float(np.sign(reward))
+
+
+def make_game(spec: EnvSpec, env_kwargs: Mapping[str, Any]) -> Any:
+    """`make_atari` for a spec. `max_episode_steps` counts the agent's steps, not frames."""
+    options = dict(env_kwargs)
+    limit = options.pop("max_episode_steps", None)
+    if options.get("frameskip", 1) != 1:
+        raise UsageError(
+            "Atari preprocessing takes four frames a step itself. Drop frameskip from env_kwargs, "
+            "or pass a factory that builds the game as you want it."
+        )
+    env = make_from_spec(spec, options, frame_by_frame=True)
+    if _action_meanings(env)[_NOOP] == "NOOP":  # Backgammon has no way to idle
+        env = NoopResetEnv(env)
+    env = MaxAndSkipEnv(env)
+    return env if limit in (None, -1) else TimeLimit(env, limit)
+
+
+def make_atari(env_id: str, max_episode_steps: int | None = None, **env_kwargs: Any) -> Any:
+    """Make a game with a random start and exactly four emulator frames a step, whatever the id's own frame skip."""
+    return make_game(resolve_id(env_id).spec, {**env_kwargs, "max_episode_steps": max_episode_steps})
+
+
+def wrap_deepmind(
+    env: Any, episode_life: bool = True, clip_rewards: bool = True, frame_stack: bool = False, scale: bool = False
+) -> Any:
+    """Add the rest of the preprocessing to the result of `make_atari`."""
+    if episode_life:
+        env = EpisodicLifeEnv(env)
+    if "FIRE" in _action_meanings(env):
+        env = FireResetEnv(env)
+    env = WarpFrame(env)
+    if scale:
+        env = ScaledFloatFrame(env)
+    if clip_rewards:
+        env = ClipRewardEnv(env)
+    return FrameStack(env, 4) if frame_stack else env

@@ -1,0 +1,85 @@
+"""Building one copy of an environment, here or in a worker."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gymnasium
+
+from baselines.common.atari_wrappers import ClipRewardEnv, EpisodicLifeEnv, FireResetEnv, make_game, wrap_deepmind
+from baselines.common.environments.ids import ATARI_FAMILIES, ResolvedId, make_from_spec
+from baselines.common.environments.scores import TallyMonitor, insert_tally
+from baselines.common.errors import UsageError, UsageTypeError
+from baselines.common.vec_env.adapters import is_vectorized
+from baselines.common.wrappers import RewardScaler, Wrapper
+
+
+def name_of(thing: Any) -> str:
+    thing = getattr(thing, "func", thing)  # a functools.partial has no name of its own
+    return getattr(thing, "__name__", type(thing).__name__)
+
+
+def is_environment(thing: Any) -> bool:
+    needed = ("step", "reset", "observation_space", "action_space")
+    return not isinstance(thing, type) and all(hasattr(thing, name) for name in needed)
+
+
+def make_from_id(resolved: ResolvedId, env_kwargs: Mapping[str, Any]) -> Any:
+    if resolved.family not in ATARI_FAMILIES:
+        return make_from_spec(resolved.spec, env_kwargs)
+    game = make_game(resolved.spec, env_kwargs)
+    if resolved.family == "atari":
+        return wrap_deepmind(game)
+    return ClipRewardEnv(FireResetEnv(EpisodicLifeEnv(game)))
+
+
+def make_from_factory(factory: Callable[..., Any], env_kwargs: Mapping[str, Any]) -> Any:
+    return _call_for_environment("factory", factory, "Pass what it takes as env_kwargs.", (), env_kwargs)
+
+
+def _call_for_environment(
+    role: str, function: Callable[..., Any], mend: str, arguments: tuple[Any, ...], options: Mapping[str, Any]
+) -> Any:
+    try:
+        inspect.signature(function).bind(*arguments, **options)
+    except TypeError as error:
+        raise UsageTypeError(f"Cannot call the {role} {name_of(function)}: {error}. {mend}") from None
+    except ValueError:
+        pass  # compiled code may have no signature
+    env = function(*arguments, **options)
+    if is_vectorized(env):
+        raise UsageError(f"The {role} {name_of(function)} must return one environment. Pass a vector itself as env.")
+    if not is_environment(env):
+        raise UsageTypeError(f"The {role} {name_of(function)} must return an environment, not {env!r}.")
+    return env
+
+
+class _Borrowed(Wrapper):
+    """Lets the wrappers around a user's environment close, and leaves the environment open."""
+
+    def close(self) -> None:
+        pass
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """Calling it builds one copy. It is pickled for workers, so it depends on no registry."""
+
+    make: Callable[[], Any]
+    wrappers: tuple[Callable[..., Any], ...]
+    reward_scale: float
+    borrowed: bool = False
+
+    def __call__(self) -> gymnasium.Env[Any, Any]:
+        return self.wrap(self.make())
+
+    def wrap(self, env: Any) -> gymnasium.Env[Any, Any]:
+        env, tally = insert_tally(env)
+        if self.borrowed:
+            env = _Borrowed(env)
+        for wrapper in self.wrappers:
+            env = _call_for_environment("wrapper", wrapper, "Bind its arguments with functools.partial.", (env,), {})
+        if self.reward_scale != 1:
+            env = RewardScaler(env, self.reward_scale)
+        return TallyMonitor(env, tally)

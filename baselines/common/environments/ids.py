@@ -1,0 +1,144 @@
+"""From an environment id, current or retired, to an environment."""
+
+import contextlib
+import dataclasses
+import inspect
+import re
+import sys
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, load_env_creator, parse_env_id
+
+from baselines.common.errors import UsageError, suggestion
+from baselines.common.settings.references import import_module
+
+ATARI_FAMILIES = ("atari", "atari_ram")
+_FAMILIES = ("mujoco", "classic_control", "box2d", "toy_text", "procgen")
+_PACKAGES = {"atari": "baselines[atari]", "mujoco": "baselines[mujoco]", "box2d": "gymnasium[box2d]"}
+_ATARI_LOOKING = re.compile(r"^ALE/|NoFrameskip|Deterministic|-ram|-v[04]$")
+_RETIRED_ATARI = re.compile(r"(?P<game>(ALE/)?\w+?)(?P<ram>-ram)?(?P<skip>NoFrameskip|Deterministic)?(?P<version>-v\d)")
+
+
+@dataclasses.dataclass(frozen=True)
+class ResolvedId:
+    id: str  # today's id, with its `module:` prefix; resolving it again gives the same environment
+    family: str | None
+    notice: str | None  # what a retired id was replaced by
+    spec: EnvSpec = dataclasses.field(repr=False, compare=False)
+
+
+def resolve_id(env_id: str, env_type: str | None = None, env_kwargs: Mapping[str, Any] | None = None) -> ResolvedId:
+    """Look up `Id` or `module:Id`. `env_type` overrides the family; `env_kwargs` can turn Atari pixels into RAM."""
+    module, colon, name = env_id.rpartition(":")
+    if colon:
+        import_module(module, f"the environment {name}")
+    spec, notice = _find(name)
+    family = env_type or _family(spec)
+    if family == "atari" and {**spec.kwargs, **(env_kwargs or {})}.get("obs_type") == "ram":
+        family = "atari_ram"
+    # No current id means RAM, so the old one is the only id that says so.
+    keeps_name = "-ram" in name or "Deterministic" in name
+    return ResolvedId(module + colon + (name if keeps_name else spec.id), family, notice, spec)
+
+
+def _find(name: str) -> tuple[EnvSpec, str | None]:
+    registry = gymnasium.registry
+    if name in registry and not _is_tombstone(registry[name]):
+        return registry[name], None
+    try:
+        namespace, base, version = parse_env_id(name)
+    except gymnasium.error.Error:
+        raise UsageError(f"{name!r} is not an environment id such as CartPole-v1 or my_module:MyEnv-v0.") from None
+    if find_highest_version(namespace, base) is None:
+        with contextlib.suppress(ImportError):
+            _import_ale()
+        if name in registry:
+            return registry[name], None
+        if found := _find_retired_atari(name):
+            return found
+    newest = find_highest_version(namespace, base)
+    if newest is not None and (version is None or version < newest):
+        spec = registry[get_env_id(namespace, base, newest)]
+        if version is None:
+            return spec, f"{name} names no version; using {spec.id}."
+        return spec, f"{name} is retired; using {spec.id}, whose scores may differ."
+    hint = suggestion(name, (known for known, spec in registry.items() if not _is_tombstone(spec)))
+    if newest is not None:
+        hint = f" Did you mean {get_env_id(namespace, base, newest)}?"
+    elif not sys.modules.get("ale_py") and _ATARI_LOOKING.search(name):
+        hint += f" If it is an Atari game, run: pip install '{_PACKAGES['atari']}'"
+    raise UsageError(f"Unknown environment {name!r}.{hint or ' If a module registers it, name it as module:' + name}")
+
+
+def _is_tombstone(spec: EnvSpec) -> bool:
+    """Gymnasium keeps the mujoco-py ids registered, with an entry point that only raises."""
+    return getattr(spec.entry_point, "__name__", "") == "_raise_mujoco_py_error"
+
+
+def _find_retired_atari(name: str) -> tuple[EnvSpec, str] | None:
+    match = _RETIRED_ATARI.fullmatch(name)
+    if not match:
+        return None
+    spec = gymnasium.registry.get(match["game"] + ("NoFrameskip" if match["skip"] else "") + match["version"])
+    if spec is None or _family(spec) != "atari":
+        return None
+    changes: dict[str, Any] = {"obs_type": "ram"} if match["ram"] else {}
+    if match["skip"] == "Deterministic":
+        changes["frameskip"] = 4
+    listed = " and ".join(f"{key}={value!r}" for key, value in changes.items())
+    notice = f"{name} is retired; using {spec.id} with {listed}."
+    return dataclasses.replace(spec, kwargs={**spec.kwargs, **changes}), notice
+
+
+def _family(spec: EnvSpec) -> str | None:
+    entry_point = spec.entry_point
+    module = entry_point.partition(":")[0] if isinstance(entry_point, str) else getattr(entry_point, "__module__", "")
+    parts = module.split(".")
+    if parts[0] == "ale_py":
+        return "atari"
+    return next((family for family in _FAMILIES if family in parts), None)
+
+
+def _import_ale() -> None:
+    """Register the Atari ids, and silence the banner that the first emulator prints."""
+    import ale_py
+
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+
+
+def make_from_spec(spec: EnvSpec, env_kwargs: Mapping[str, Any], frame_by_frame: bool = False) -> Any:
+    """Make one environment. `frame_by_frame` turns off an Atari game's own frame skip."""
+    family = _family(spec)
+    options = {"disable_env_checker": True, **env_kwargs}
+    if frame_by_frame and (family == "atari" or "frameskip" in spec.kwargs):
+        options["frameskip"] = 1
+    try:
+        if family == "atari":
+            _import_ale()
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)
+            return gymnasium.make(spec, **options)
+    except (ImportError, gymnasium.error.DependencyNotInstalled) as error:
+        mend = f"Run: pip install '{_PACKAGES[family]}'" if family in _PACKAGES else f"Install it. ({error})"
+        raise UsageError(f"{spec.id} needs a package that cannot be imported. {mend}") from error
+    except (TypeError, ValueError, AssertionError, RuntimeError, OSError, KeyError, gymnasium.error.Error) as error:
+        if not env_kwargs:
+            raise
+        cause = str(error).partition(" was raised from the environment creator")[0].rstrip(".")
+        raise UsageError(
+            f"{spec.id} cannot be made with env_kwargs={dict(env_kwargs)}: {cause}.{_keyword_hint(spec, cause)}"
+        ) from error
+
+
+def _keyword_hint(spec: EnvSpec, cause: str) -> str:
+    unexpected = re.search(r"unexpected keyword argument '(\w+)'", cause)
+    if not unexpected:
+        return ""
+    creator: Any = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
+    parameters = inspect.signature(creator).parameters.values()
+    names = [parameter.name for parameter in parameters if parameter.kind is not parameter.VAR_KEYWORD]
+    names.append("max_episode_steps")
+    return suggestion(unexpected[1], names) or f" It takes {', '.join(names)}."

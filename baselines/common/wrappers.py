@@ -1,0 +1,142 @@
+"""Single-environment wrappers that speak the step API of the environment they wrap."""
+
+import inspect
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+Info = dict[str, Any]
+Reset = tuple[Any, Info]  # observation, info
+Step = tuple[Any, Any, bool, bool, Info]  # observation, reward, terminated, truncated, info
+
+
+def _speaks_old_api(env: Any) -> bool:
+    """Whether `reset` returns a bare observation and `step` four values, as in gym before 0.26."""
+    if isinstance(env, Wrapper):
+        return env.speaks_old_api
+    if isinstance(env, gymnasium.Env):
+        return False
+    parameters = inspect.signature(getattr(env, "unwrapped", env).reset).parameters
+    return "seed" not in parameters or "return_info" in parameters
+
+
+class Wrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Base of wrappers that are written once, in Gymnasium's terms, and also work on old gym environments.
+
+    Subclasses override `_step` and `_reset`, and reach the wrapped environment through `super()`.
+    """
+
+    def __init__(self, env: Any) -> None:
+        # Gymnasium refuses to wrap anything but its own class, so its set-up is shown a blank environment.
+        super().__init__(gymnasium.Env())
+        self.env: Any = env
+        self.speaks_old_api = _speaks_old_api(env)
+
+    def step(self, action: Any) -> Any:
+        if not self.speaks_old_api:
+            return self._step(action)
+        observation, reward, terminated, truncated, info = self._step(action)
+        if truncated:
+            info["TimeLimit.truncated"] = not terminated
+        return observation, reward, terminated or truncated, info
+
+    def reset(self, **options: Any) -> Any:
+        result = self._reset(**options)
+        return result[0] if self.speaks_old_api else result
+
+    def _step(self, action: Any) -> Step:
+        if not self.speaks_old_api:
+            return self.env.step(action)
+        observation, reward, done, info = self.env.step(action)
+        truncated = bool(done and info.get("TimeLimit.truncated"))
+        return observation, reward, bool(done) and not truncated, truncated, info
+
+    def _reset(self, **options: Any) -> Reset:
+        if not self.speaks_old_api:
+            return self.env.reset(**options)
+        seed = options.pop("seed", None)
+        if seed is not None and hasattr(self.env, "seed"):
+            self.env.seed(seed)
+        return self.env.reset(**{name: value for name, value in options.items() if value is not None}), {}
+
+    def render(self, *arguments: Any, **options: Any) -> Any:
+        return self.env.render(*arguments, **options)
+
+    @property
+    def spec(self) -> Any:  # type: ignore[override]
+        return super().spec if isinstance(self.unwrapped, gymnasium.Env) else getattr(self.env, "spec", None)
+
+    @property
+    def unwrapped(self) -> Any:
+        return getattr(self.env, "unwrapped", self.env)
+
+    def __getattr__(self, name: str) -> Any:
+        # Users of gym expect wrappers to pass attributes through; Gymnasium's `set_wrapper_attr` needs them not to.
+        if name.startswith("_") or name == "env" or isinstance(self.unwrapped, gymnasium.Env):
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return getattr(self.env, name)
+
+
+class ObservationWrapper(Wrapper):
+    """Passes every observation through `observation`."""
+
+    def observation(self, observation: Any) -> Any:
+        raise NotImplementedError
+
+    def _step(self, action: Any) -> Step:
+        observation, reward, terminated, truncated, info = super()._step(action)
+        return self.observation(observation), reward, terminated, truncated, info
+
+    def _reset(self, **options: Any) -> Reset:
+        observation, info = super()._reset(**options)
+        return self.observation(observation), info
+
+
+class RewardWrapper(Wrapper):
+    """Passes every reward through `reward`, and keeps the unchanged one as `info["raw_reward"]`."""
+
+    def reward(self, reward: Any) -> Any:
+        raise NotImplementedError
+
+    def _step(self, action: Any) -> Step:
+        observation, reward, terminated, truncated, info = super()._step(action)
+        # A copy, because some environments hand out the same dictionary at every step.
+        return observation, self.reward(reward), terminated, truncated, {"raw_reward": reward, **info}
+
+
+class RewardScaler(RewardWrapper):
+    """Multiplies rewards by `scale`."""
+
+    def __init__(self, env: Any, scale: float = 0.01) -> None:
+        super().__init__(env)
+        self.scale = scale
+
+    def reward(self, reward: Any) -> Any:
+        return reward * self.scale
+
+
+class TimeLimit(Wrapper):
+    """Truncates episodes after `max_episode_steps` steps."""
+
+    def __init__(self, env: Any, max_episode_steps: int | None = None) -> None:
+        super().__init__(env)
+        self._limit = float("inf") if max_episode_steps is None else max_episode_steps
+        self._steps = 0
+
+    def _step(self, action: Any) -> Step:
+        observation, reward, terminated, truncated, info = super()._step(action)
+        self._steps += 1
+        return observation, reward, terminated, truncated or self._steps >= self._limit, info
+
+    def _reset(self, **options: Any) -> Reset:
+        self._steps = 0
+        return super()._reset(**options)
+
+
+class ClipActionsWrapper(Wrapper):
+    """Clips actions to the bounds of a Box action space."""
+
+    def _step(self, action: Any) -> Step:
+        space = self.env.action_space
+        return super()._step(np.clip(np.nan_to_num(action), space.low, space.high))
