@@ -1,7 +1,7 @@
 """Atari preprocessing as in Mnih et al. 2015, "Human-level control through deep reinforcement learning"."""
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -44,14 +44,16 @@ class _PlaysDuringReset(Wrapper):
         super().__init__(env)
         self._undelivered: deque[Any] = deque()
 
-    def _play(self, action: int, options: dict[str, Any]) -> Reset:
-        """Take a step that the agent does not see, and reset if it ends the episode."""
-        observation, _, terminated, truncated, info = super()._step(action)
-        if "episode" in info:
-            self._undelivered.append(info["episode"])
-        if terminated or truncated:
-            # The same seed again would replay the same ending.
-            return super()._reset(**{name: value for name, value in options.items() if name != "seed"})
+    def _play(self, actions: Sequence[int], options: dict[str, Any], attempts: int = 3) -> Reset:
+        """Take steps that the agent does not see. If they end the episode, reset and start over."""
+        for action in actions:
+            observation, _, terminated, truncated, info = super()._step(action)
+            if "episode" in info:
+                self._undelivered.append(info["episode"])
+            if terminated or truncated:
+                # The same seed again would replay the same ending.
+                start = super()._reset(**{name: value for name, value in options.items() if name != "seed"})
+                return self._play(actions, options, attempts - 1) if attempts > 1 else start
         return observation, {name: value for name, value in info.items() if name != "episode"}
 
     def _step(self, action: Any) -> Step:
@@ -79,10 +81,8 @@ class NoopResetEnv(_PlaysDuringReset):
         if count is None:
             random = self.unwrapped.np_random
             draw = random.integers if isinstance(random, np.random.Generator) else random.randint
-            count = draw(1, self.noop_max + 1) if self.noop_max else 0
-        for _ in range(count):
-            result = self._play(_NOOP, options)
-        return result
+            count = int(draw(1, self.noop_max + 1)) if self.noop_max else 0
+        return self._play([_NOOP] * count, options) if count else result
 
 
 class FireResetEnv(_PlaysDuringReset):
@@ -95,9 +95,7 @@ class FireResetEnv(_PlaysDuringReset):
 
     def _reset(self, **options: Any) -> Reset:
         result = super()._reset(**options)
-        for action in self._opening:
-            result = self._play(action, options)
-        return result
+        return self._play(self._opening, options) if self._opening else result
 
 
 class EpisodicLifeEnv(_PlaysDuringReset):
@@ -122,7 +120,7 @@ class EpisodicLifeEnv(_PlaysDuringReset):
 
     def _reset(self, **options: Any) -> Reset:
         continues = self._between_lives and options.get("seed") is None
-        result = self._play(_NOOP, options) if continues else super()._reset(**options)
+        result = self._play([_NOOP], options, attempts=1) if continues else super()._reset(**options)
         self._between_lives = False
         self.lives = self.unwrapped.ale.lives()
         return result
@@ -150,6 +148,22 @@ class MaxAndSkipEnv(Wrapper):
         return pooled, total, terminated, truncated, info
 
 
+class _EmulatorMaxAndSkip(MaxAndSkipEnv):
+    """MaxAndSkipEnv that plays the two unseen frames on the emulator itself, to save drawing them."""
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env, skip=2)
+        self._act = self.unwrapped.ale.act
+        by_name = {action.name: action for action in self.unwrapped.ale.getLegalActionSet()}
+        self._actions = [by_name[name] for name in _action_meanings(env)]
+
+    def _step(self, action: Any) -> Step:
+        # The emulator stands still once the game is over, so an ending here is reported by the next frame.
+        unseen = self._act(self._actions[action]) + self._act(self._actions[action])
+        frame, reward, terminated, truncated, info = super()._step(action)
+        return frame, unseen + reward, terminated, truncated, info
+
+
 class ClipRewardEnv(RewardWrapper):
     """Replaces each reward by its sign."""
 
@@ -169,7 +183,8 @@ def make_game(spec: EnvSpec, env_kwargs: Mapping[str, Any]) -> Any:
     env = make_from_spec(spec, options, frame_by_frame=True)
     if _action_meanings(env)[_NOOP] == "NOOP":  # Backgammon has no way to idle
         env = NoopResetEnv(env)
-    env = MaxAndSkipEnv(env)
+    is_bare = spec.entry_point == "ale_py.env:AtariEnv" and not (spec.max_episode_steps or spec.additional_wrappers)
+    env = _EmulatorMaxAndSkip(env) if is_bare else MaxAndSkipEnv(env)
     return env if limit in (None, -1) else TimeLimit(env, limit)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from baselines.common.errors import UsageError
-from baselines.common.wrappers import Info, Reset, Step, Wrapper
+from baselines.common.wrappers import Info, Reset, Step, Wrapper, raw_reward
 
 EXTENSION = "monitor.csv"
 
@@ -137,7 +137,7 @@ class Monitor(Wrapper):
         if self.needs_reset:
             raise UsageError("step() came with no episode running. Call reset() first, and after each ending.")
         observation, reward, terminated, truncated, info = super()._step(action)
-        self._score += float(info.get("raw_reward", reward))
+        self._score += raw_reward(reward, info)
         self._length += 1
         self.total_steps += 1
         if terminated or truncated:

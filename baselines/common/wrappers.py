@@ -11,6 +11,12 @@ Reset = tuple[Any, Info]  # observation, info
 Step = tuple[Any, Any, bool, bool, Info]  # observation, reward, terminated, truncated, info
 
 
+def raw_reward(reward: Any, info: Info) -> float:
+    """A step's reward from before any `RewardWrapper` changed it."""
+    raw: Any = info.get("raw_reward", reward)
+    return float(raw)
+
+
 def _speaks_old_api(env: Any) -> bool:
     """Whether `reset` returns a bare observation and `step` four values, as in gym before 0.26."""
     if isinstance(env, Wrapper):

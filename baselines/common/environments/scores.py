@@ -9,7 +9,7 @@ from baselines.common.atari_wrappers import EpisodicLifeEnv, FireResetEnv
 from baselines.common.monitor import Monitor
 from baselines.common.vec_env._layers import EPISODE_RECORDERS, class_names, layers
 from baselines.common.vec_env.gym_compatibility import as_gymnasium
-from baselines.common.wrappers import Reset, RewardWrapper, Step, Wrapper
+from baselines.common.wrappers import Reset, RewardWrapper, Step, Wrapper, raw_reward
 
 # Wrappers that serve learning and are no part of the task, so the score is counted beneath them.
 _LEARNING_AIDS = (
@@ -45,7 +45,7 @@ class Tally(Wrapper):
 
     def _step(self, action: Any) -> Step:
         step = super()._step(action)
-        self._score += float(step[4].get("raw_reward", step[1]))
+        self._score += raw_reward(step[1], step[4])
         self._length += 1
         if step[2] or step[3]:
             if self.defers:  # this ending is the own recorder's to report

@@ -1,0 +1,66 @@
+import subprocess
+import sys
+
+import pytest
+
+from baselines.common.environments import resolve_id
+from baselines.common.errors import UsageError
+
+
+@pytest.mark.parametrize(
+    ("given", "current", "family", "has_notice"),
+    [
+        ("CartPole-v0", "CartPole-v0", "classic_control", False),
+        ("CartPole", "CartPole-v1", "classic_control", True),
+        ("Pendulum-v0", "Pendulum-v1", "classic_control", True),
+        ("Hopper-v2", "Hopper-v5", "mujoco", True),
+        ("Hopper-v4", "Hopper-v4", "mujoco", False),
+        ("gymnasium:Reacher-v2", "gymnasium:Reacher-v5", "mujoco", True),
+        ("Taxi-v3", "Taxi-v4", "toy_text", True),
+        ("ALE/Pong-v5", "ALE/Pong-v5", "atari", False),
+        ("PongDeterministic-v4", "PongDeterministic-v4", "atari", True),
+        ("Pong-ramNoFrameskip-v4", "Pong-ramNoFrameskip-v4", "atari_ram", True),
+        ("ALE/Pong-ram-v5", "ALE/Pong-ram-v5", "atari_ram", True),
+    ],
+)
+def test_ids_resolve(given, current, family, has_notice):
+    resolved = resolve_id(given)
+    assert (resolved.id, resolved.family, resolved.notice is not None) == (current, family, has_notice)
+    assert resolve_id(resolved.id).spec == resolved.spec
+
+
+def test_the_family_follows_the_settings():
+    assert resolve_id("CartPole-v1", "mujoco").family == "mujoco"
+    assert resolve_id("ALE/Pong-v5", env_kwargs={"obs_type": "ram"}).family == "atari_ram"
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ("Cartpole-v1", "Did you mean CartPole-v1"),
+        ("Hopper-v9", "Did you mean Hopper-v5"),
+        ("PongNoFrameSkip-v4", "Did you mean PongNoFrameskip-v4"),
+        ("absent_module:Maze-v0", "Cannot import 'absent_module'"),
+        ("", "not an environment id"),
+    ],
+)
+def test_bad_ids_are_explained(given, message):
+    with pytest.raises(UsageError, match=message):
+        resolve_id(given)
+
+
+def test_missing_extras_name_their_install_line():
+    script = """
+import sys
+from baselines.common.environments import EnvironmentSettings
+assert "gymnasium" not in sys.modules
+sys.modules.update(ale_py=None, mujoco=None, Box2D=None)
+from baselines.common.environments import open_environment
+for name in ("PongNoFrameskip-v4", "Hopper-v5", "LunarLander-v3"):
+    try:
+        open_environment(name, EnvironmentSettings(), seed=0, cores=1)
+    except ValueError as error:
+        print(str(error).split("pip install ")[1])
+"""
+    output = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert output.split() == ["'baselines[atari]'", "'baselines[mujoco]'", "'gymnasium[box2d]'"]
