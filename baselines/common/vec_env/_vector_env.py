@@ -11,6 +11,8 @@ from baselines.common.vec_env import _batches
 from baselines.common.vec_env._layers import EPISODE_RECORDERS, class_names, layers, records_episodes
 from baselines.common.vec_env.vec_env import Info, StepResult, VecEnv
 
+_WHOLE_BATCH_WRAPPERS = {"NormalizeObservation": "normalize_observations", "NormalizeReward": "normalize_rewards"}
+
 
 class VectorEnvAdapter(VecEnv):
     """Resets finished environments at once, so that a next-step autoreset never gets to spend a step on it."""
@@ -27,11 +29,11 @@ class VectorEnvAdapter(VecEnv):
         self._has_masks = isinstance(core, SyncVectorEnv | AsyncVectorEnv) and all(
             core.call("has_wrapper_attr", "action_masks")
         )
-        if self.num_envs > 1 and any("NormalizeObservation" in class_names(layer) for layer in layers(venv)):
-            raise UsageError(
-                "Gymnasium's vector NormalizeObservation cannot reset one environment alone. "
-                "Remove it and set normalize_observations=True."
-            )
+        for name, setting in _WHOLE_BATCH_WRAPPERS.items():
+            if not self._resets_itself and any(name in class_names(layer) for layer in layers(venv)):
+                raise UsageError(
+                    f"Gymnasium's vector {name} cannot reset one environment alone. Remove it and set {setting}=True."
+                )
 
     def reset(self) -> Any:
         observations, infos = self.venv.reset(seed=self._take_seed())
@@ -58,8 +60,9 @@ class VectorEnvAdapter(VecEnv):
                 infos[index]["terminal_observation"] = _batches.copy(space, last)
             # Without the last observation there is nothing to bootstrap from.
             infos[index]["TimeLimit.truncated"] = bool(timeouts[index]) and last is not None
+        finished = self._finished(rewards, dones, infos)
         if len(ended) and not self._resets_itself:
-            self._reset_ended(dones, observations)
+            self._restart(dones, finished, observations)
         return observations, rewards, dones, infos
 
     def get_images(self) -> list[np.ndarray | None]:
@@ -67,6 +70,10 @@ class VectorEnvAdapter(VecEnv):
 
     def close_extras(self) -> None:
         self.venv.close()
+
+    def _finished(self, rewards: np.ndarray, dones: np.ndarray, infos: list[Info]) -> np.ndarray:
+        """Mark the endings that call for a reset, which in Atari pools leaves out lost lives."""
+        return dones
 
     def _separate_ending(self, infos: list[Info], index: Any) -> Any:
         """Part a same-step info into the ending's and the reset's, and return the last observation."""
@@ -76,18 +83,22 @@ class VectorEnvAdapter(VecEnv):
             ending = dict(info)
         if "episode" in info:  # a vector wrapper's, which describes the ending
             ending["episode"] = info.pop("episode")
+        if self._has_masks:  # the last state's mask has gone with the reset
+            ending["action_mask"] = np.ones_like(info["action_mask"])
         infos[index], self.reset_infos[index] = ending, info
         return last
 
-    def _reset_ended(self, dones: np.ndarray, observations: Any) -> None:
+    def _restart(self, dones: np.ndarray, finished: np.ndarray, observations: Any) -> None:
+        if not finished.any():
+            return
         space = self.observation_space
-        fresh, infos = self.venv.reset(options={"reset_mask": dones.copy()})
+        fresh, infos = self.venv.reset(options=_PartialReset(finished.copy()))
         if not isinstance(self._core, SyncVectorEnv | AsyncVectorEnv):
-            kept = (_batches.take(space, batch, ~dones) for batch in (observations, fresh))
+            kept = (_batches.take(space, batch, ~finished) for batch in (observations, fresh))
             _batches.map_leaves(self._check_untouched, space, *kept)
-        _batches.put(space, observations, dones, _batches.take(space, fresh, dones))
+        _batches.put(space, observations, finished, _batches.take(space, fresh, finished))
         infos = self._with_masks(self._split(infos))
-        for index in np.flatnonzero(dones):
+        for index in np.flatnonzero(finished):
             self.reset_infos[index] = infos[index]
 
     def _check_untouched(self, _: object, before: np.ndarray, after: np.ndarray) -> None:
@@ -127,12 +138,38 @@ class EnvPoolAdapter(VectorEnvAdapter):
             return [None] * self.num_envs
         return list(self._core.render(env_ids=np.arange(self.num_envs)))
 
-    def _reset_ended(self, dones: np.ndarray, observations: Any) -> None:
-        fresh, infos = self.venv.reset(options={"reset_mask": dones.copy()})
+    def _restart(self, dones: np.ndarray, finished: np.ndarray, observations: Any) -> None:
+        if finished.any():
+            self._insert(observations, *self.venv.reset(options={"reset_mask": finished.copy()}))
+
+    def _insert(self, observations: Any, fresh: Any, infos: Info) -> None:
         order = infos["env_id"]
         _batches.put(self.observation_space, observations, order, fresh)
         for index, info in zip(order, _split_infos(infos, len(order)), strict=True):
             self.reset_infos[index] = info
+
+
+class _PartialReset(dict[str, Any]):
+    """Reset options that still give their mask after it has been popped.
+
+    SyncVectorEnv and AsyncVectorEnv pop the mask before RecordEpisodeStatistics looks for it, and that wrapper would
+    then forget the episodes under way in all the other environments.
+    """
+
+    def __init__(self, mask: np.ndarray) -> None:
+        super().__init__(reset_mask=mask)
+        self._mask = mask
+
+    def __contains__(self, key: object) -> bool:
+        return key == "reset_mask" or super().__contains__(key)
+
+    def __missing__(self, key: str) -> np.ndarray:
+        if key != "reset_mask":
+            raise KeyError(key)
+        return self._mask
+
+    def pop(self, key: str, *default: Any) -> Any:
+        return super().pop(key, self._mask) if key == "reset_mask" else super().pop(key, *default)
 
 
 def _split_infos(batched: Info, count: int) -> list[Info]:

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 import gymnasium
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 
 from baselines.common.errors import UsageError
 from baselines.common.vec_env import _batches
@@ -79,6 +80,11 @@ def _import_registry(specs: list[bytes]) -> None:
             gymnasium.registry[spec.id] = spec
 
 
+def _portable(spec: Any) -> Any:
+    """Leave out the arguments, which may hold objects that cannot leave this process."""
+    return replace(spec, kwargs={}, additional_wrappers=()) if isinstance(spec, EnvSpec) else None
+
+
 class _Commands:
     """A message (name, arguments) calls the method of that name, and its result is the reply."""
 
@@ -90,7 +96,7 @@ class _Commands:
         self._group = Group(self._inherited if factories is None else pickle.loads(factories), first_index)
         self._resources.callback(self._group.close)
         self._rows = slice(first_index, first_index + len(self._group.envs))
-        return self._group.describe()
+        return [description._replace(spec=_portable(description.spec)) for description in self._group.describe()]
 
     def attach(self, space: gymnasium.Space, count: int) -> None:
         shared = SharedStep(self._memory, space, count)

@@ -44,7 +44,7 @@ class WorkerProcess:
         with far_end, clear_mpi_env_vars():
             arguments = (far_end.fileno(), memory, os.getpid())
             if inherited is None:
-                code = _BOOTSTRAP.format(path=list(map(str, sys.path)), argv=sys.argv[:1], arguments=arguments)
+                code = _BOOTSTRAP.format(path=list(map(str, sys.path)), argv=list(sys.argv), arguments=arguments)
                 self._process = subprocess.Popen(
                     [sys.executable, "-c", code],
                     stdin=subprocess.DEVNULL,

@@ -53,7 +53,9 @@ class _GymAdapter(gymnasium.Env):
         self.observation_space = as_gymnasium_space(env.observation_space)
         self.action_space = as_gymnasium_space(env.action_space)
         self.metadata = dict(getattr(env, "metadata", None) or {})
-        modes = self.metadata.setdefault("render_modes", self.metadata.get("render.modes", []))
+        modes = self.metadata["render_modes"] = (
+            self.metadata.get("render_modes", self.metadata.get("render.modes")) or []
+        )
         self._mode_is_fixed = getattr(env, "render_mode", None) is not None
         self.render_mode = env.render_mode if self._mode_is_fixed else "rgb_array" if "rgb_array" in modes else None
         self._reset_takes_seed = _reset_takes_seed(env)
