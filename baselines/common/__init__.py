@@ -1,1 +1,5 @@
 """What the algorithms share."""
+
+from baselines.common.math_util import discount, explained_variance
+
+__all__ = ["discount", "explained_variance"]

@@ -20,3 +20,7 @@ def suggestion(word: str, known: Iterable[str], prefix: str = "") -> str:
     """Return " Did you mean …?" for the closest known word, or nothing if none is close."""
     matches = difflib.get_close_matches(word, list(known), n=1)
     return f" Did you mean {prefix}{matches[0]}?" if matches else ""
+
+
+def exit_code(error: BaseException) -> int:
+    return 2 if isinstance(error, UsageError) else 1

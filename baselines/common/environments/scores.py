@@ -7,8 +7,8 @@ import gymnasium
 
 from baselines.common.atari_wrappers import EpisodicLifeEnv, FireResetEnv
 from baselines.common.monitor import Monitor
-from baselines.common.vec_env._layers import EPISODE_RECORDERS, class_names, layers
 from baselines.common.vec_env.gym_compatibility import as_gymnasium
+from baselines.common.vec_env.wrapper_chains import EPISODE_RECORDERS, class_names, layers
 from baselines.common.wrappers import Reset, RewardWrapper, Step, Wrapper, raw_reward
 
 # Wrappers that serve learning and are no part of the task, so the score is counted beneath them.

@@ -14,7 +14,7 @@ class EnvironmentSettings(Settings):
     num_env: int | None = setting(
         None, "Copies of the environment on each rank. None: one, or all of a vector environment.", minimum=1
     )
-    env_kwargs: dict[str, Any] = setting({}, "Keyword arguments for the environment's constructor or factory.")  # noqa: RUF009
+    env_kwargs: dict[str, Any] = setting({}, "Keyword arguments for the environment's constructor or factory.")
     wrappers: tuple[str | Callable[..., Any], ...] = setting(
         (), "Wrappers for each copy, innermost first, as module:Class or callables."
     )

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from baselines.common.errors import UsageError, UsageTypeError, suggestion
+from baselines.common.settings.formulas import Formula
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,13 +36,13 @@ def setting(default: Any, help: str, **limits: Any) -> Any:
     return dataclasses.field(default=default, metadata=metadata)
 
 
-def describe(field: dataclasses.Field[Any]) -> Description:
-    return field.metadata.get(Description, Description())
+def describe(settings_class: type, name: str) -> Description:
+    """A field's description. A subclass that only changes the default inherits it."""
+    fields = (vars(base).get("__dataclass_fields__", {}).get(name) for base in settings_class.__mro__)
+    return next((each.metadata[Description] for each in fields if each and Description in each.metadata), Description())
 
 
-@functools.cache
-def field_types(settings_class: type) -> dict[str, Any]:
-    return typing.get_type_hints(settings_class)
+field_types: Callable[[Any], dict[str, Any]] = functools.cache(typing.get_type_hints)
 
 
 def alternatives(annotation: Any) -> tuple[Any, ...]:
@@ -58,7 +59,10 @@ class Settings:
         annotations = field_types(type(self))
         for field in dataclasses.fields(self):
             value = _coerced(field.name, getattr(self, field.name), annotations[field.name])
-            _check_limits(field.name, value, describe(field))
+            description = describe(type(self), field.name)
+            _check_limits(field.name, value, description)
+            if callable(value) and float in alternatives(annotations[field.name]):
+                _check_schedule(field.name, value, description)
             object.__setattr__(self, field.name, value)
 
 
@@ -76,6 +80,8 @@ _TYPE_WORDS = {
 
 
 def _coerced(name: str, value: Any, annotation: Any) -> Any:
+    if value is None and type(None) in alternatives(annotation):
+        return None
     for option in alternatives(annotation):
         converted = _converted(name, value, option)
         if converted is not _MISMATCH:
@@ -99,6 +105,8 @@ def _converted(name: str, value: Any, option: Any) -> Any:
         return float(value) if is_number else _MISMATCH
     if kind is str and isinstance(value, os.PathLike):
         return os.fspath(value)
+    if option == Callable[[float], float] and isinstance(value, str) and value.lstrip().startswith("lambda"):
+        return Formula(value)
     if kind is dict:
         return dict(value) if isinstance(value, Mapping) else _MISMATCH
     if kind is tuple and value is not None:
@@ -119,3 +127,10 @@ def _check_limits(name: str, value: Any, description: Description) -> None:
         raise UsageError(f"{name} must be above {description.above}, not {value}.")
     if description.maximum is not None and value > description.maximum:
         raise UsageError(f"{name} must be at most {description.maximum}, not {value}.")
+
+
+def _check_schedule(name: str, schedule: Callable[[float], float], description: Description) -> None:
+    # A formula is free of side effects, so it can be tried out; a user's function may count its calls.
+    if isinstance(schedule, Formula):
+        for percent in range(100, 0, -1):
+            _check_limits(f"{name} at f={percent / 100}", schedule(percent / 100), description)

@@ -7,9 +7,9 @@ import numpy as np
 from gymnasium.vector import VectorRewardWrapper
 
 from baselines.common.errors import UsageError
-from baselines.common.vec_env._layers import layers
 from baselines.common.vec_env._vector_env import EnvPoolAdapter, VectorEnvAdapter
 from baselines.common.vec_env.vec_env import Info
+from baselines.common.vec_env.wrapper_chains import layers
 
 _ALE_MEND = (
     "Make it with gymnasium.make_vec('ALE/<Game>-v5', n, reward_clipping=False, episodic_life=False, "

@@ -9,9 +9,9 @@ from gymnasium.vector import VectorEnv
 from baselines.common.errors import UsageError, UsageTypeError
 from baselines.common.vec_env import _batches
 from baselines.common.vec_env._atari_pools import AleAdapter, EnvPoolAtariAdapter
-from baselines.common.vec_env._layers import class_names
 from baselines.common.vec_env._vector_env import EnvPoolAdapter, VectorEnvAdapter
 from baselines.common.vec_env.vec_env import StepResult, VecEnv, VecEnvWrapper
+from baselines.common.vec_env.wrapper_chains import class_names
 
 
 def is_vectorized(env: object) -> bool:

@@ -7,7 +7,7 @@ import gymnasium
 from gymnasium import spaces
 
 from baselines.common.errors import UsageTypeError
-from baselines.common.vec_env._layers import class_names, layers
+from baselines.common.vec_env.wrapper_chains import class_names, layers
 
 
 def as_gymnasium_space(space: Any) -> gymnasium.Space:

@@ -1,0 +1,25 @@
+"""Advantage estimates, as pure functions of a rollout."""
+
+import numpy as np
+
+from baselines.common.math_util import discounted_sums
+from baselines.common.ranks import Ranks
+from baselines.common.runners import Rollout
+
+EPSILON = 1e-8  # added to the deviation of advantages before dividing by it
+
+
+def td_errors(rollout: Rollout, gamma: float) -> np.ndarray:
+    """δ = r + γV(s′) − V(s), shaped [T, N]. Only a true ending drops V(s′); a time-out keeps it."""
+    return rollout.rewards + gamma * np.where(rollout.terminated, 0.0, rollout.next_values) - rollout.values
+
+
+def generalized_advantages(rollout: Rollout, gamma: float, lam: float) -> np.ndarray:
+    """Â = Σ (γλ)ᵏ δ over the rest of the episode or rollout, shaped [T, N] (Schulman et al. 2016)."""
+    return discounted_sums(td_errors(rollout, gamma), gamma * lam * ~rollout.dones).astype(np.float32)
+
+
+def standardized(advantages: np.ndarray, ranks: Ranks, weights: np.ndarray | None = None) -> np.ndarray:
+    """Rows of advantages, brought to mean 0 and deviation 1 over all ranks."""
+    moments = ranks.moments(advantages, weights)
+    return ((advantages - moments.mean) / (np.sqrt(moments.variance) + EPSILON)).astype(np.float32)

@@ -1,0 +1,56 @@
+"""Rebuilding a model from a checkpoint alone."""
+
+import os
+from types import ModuleType
+from typing import Any
+
+from baselines.common.algorithms import BUILT_IN, find_algorithm
+from baselines.common.checkpoints.archive import read_checkpoint
+from baselines.common.checkpoints.space_records import spaces_from_record
+from baselines.common.errors import UsageError
+from baselines.common.networks import NetworkLike, network_options, registered_names
+from baselines.common.settings.records import missing_object
+from baselines.common.settings.resolution import field_names, resolve
+
+
+def load(
+    path: str | os.PathLike[str], *, network: NetworkLike = None, alg: str | ModuleType | None = None, **settings: Any
+) -> Any:
+    """The model in a checkpoint or run directory, ready for `predict`.
+
+    No module that the file names is imported, so a network or algorithm of your own must be registered or passed.
+    `settings` replace the saved ones.
+    """
+    checkpoint = read_checkpoint(path)
+    if alg is None and checkpoint["algorithm"] not in BUILT_IN:
+        raise UsageError(f"{path} was saved by the algorithm {checkpoint['algorithm']!r}. Pass that module as alg=.")
+    algorithm = find_algorithm(alg or checkpoint["algorithm"])
+
+    saved = {name: value for name, value in checkpoint["settings"].items() if name in field_names(algorithm.Config)}
+    saved_network, options = saved.pop("network"), saved.pop("network_kwargs")
+    if network is None:
+        _require_available(path, "network", saved_network, registered_names())
+        network = saved_network
+    else:
+        accepted, takes_any = network_options(network)
+        options = {name: value for name, value in options.items() if takes_any or name in accepted}
+    if "value_network" not in settings:
+        _require_available(
+            path, "value_network", saved.get("value_network"), [None, "shared", "copy", *registered_names()]
+        )
+    for name, value in options.items():
+        if name not in settings and missing_object(value):
+            _require_available(path, name, value, [])
+    # What else is missing, such as a schedule or a wrapper, served training and not the model.
+    saved = {name: value for name, value in saved.items() if not missing_object(value)}
+
+    config = resolve(algorithm.Config, network, None, saved | options | {"preset": "none", "device": "auto"} | settings)
+    model = algorithm.Model(spaces_from_record(checkpoint["spaces"]), config)
+    model.restore(checkpoint)
+    return model
+
+
+def _require_available(path: object, name: str, value: Any, available: list[Any]) -> None:
+    if value not in available:
+        mend = "Import the module that registers it, or pass" if isinstance(value, str) and ":" not in value else "Pass"
+        raise UsageError(f"{path} needs your own {name}, {missing_object(value) or value}. {mend} it as {name}=.")

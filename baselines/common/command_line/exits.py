@@ -1,0 +1,26 @@
+"""How a command ends when something is wrong."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+
+from baselines.common.errors import RunError, UsageError, exit_code
+from baselines.common.ranks import Ranks
+
+
+@contextlib.contextmanager
+def reporting_errors() -> Iterator[Ranks]:
+    """Join the launcher's ranks. An explained error becomes one message and an exit code, with no traceback."""
+    ranks = Ranks()
+    try:
+        ranks = Ranks.join()
+        with ranks.failing_together():
+            yield ranks
+    except (UsageError, RunError) as error:
+        messages = ranks.gather(str(error))
+        if ranks.rank == 0:
+            for message in dict.fromkeys(messages):
+                source = "" if messages.count(message) == ranks.size else f"rank {messages.index(message)}: "
+                print(f"error: {source}{message}", file=sys.stderr, flush=True)
+        ranks.gather(None)  # a launcher may kill rank 0 as soon as another rank exits
+        raise SystemExit(exit_code(error)) from None

@@ -1,0 +1,183 @@
+"""Action distributions over tensors with any leading axes.
+
+A sample is a pure function of the distribution and of noise drawn outside the graph. Zero noise gives the mode.
+"""
+
+import abc
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Space
+
+from baselines.common.errors import UsageError
+from baselines.common.graph.initializers import constant
+from baselines.common.graph.layers import variable
+from baselines.common.graph.tensorflow import Tensor, tf
+
+_MASKED_LOGIT = -1e30  # finite, so that a probability of zero times its logarithm stays zero
+
+
+class Pd(abc.ABC):
+    """A probability distribution for each row."""
+
+    @abc.abstractmethod
+    def flatparam(self) -> Tensor:
+        """The parameters, from which `PdType.pdfromflat` rebuilds this distribution."""
+
+    @abc.abstractmethod
+    def sample(self, noise: Tensor) -> Tensor: ...
+
+    @abc.abstractmethod
+    def neglogp(self, x: Tensor) -> Tensor: ...
+
+    @abc.abstractmethod
+    def kl(self, other: Any) -> Tensor:
+        """KL(self ‖ other)."""
+
+    @abc.abstractmethod
+    def entropy(self) -> Tensor: ...
+
+    def logp(self, x: Tensor) -> Tensor:
+        return -self.neglogp(x)
+
+
+@dataclasses.dataclass
+class CategoricalPd(Pd):
+    logits: Tensor
+
+    def flatparam(self) -> Tensor:
+        return self.logits
+
+    def sample(self, noise: Tensor) -> Tensor:
+        return tf.argmax(self.logits + noise, axis=-1)  # the Gumbel-max trick
+
+    def neglogp(self, x: Tensor) -> Tensor:
+        return -tf.reduce_sum(tf.one_hot(x, self.logits.shape[-1]) * tf.nn.log_softmax(self.logits), axis=-1)
+
+    def kl(self, other: "CategoricalPd") -> Tensor:
+        log_probabilities = tf.nn.log_softmax(self.logits)
+        return tf.reduce_sum(tf.exp(log_probabilities) * (log_probabilities - tf.nn.log_softmax(other.logits)), axis=-1)
+
+    def entropy(self) -> Tensor:
+        log_probabilities = tf.nn.log_softmax(self.logits)
+        return -tf.reduce_sum(tf.exp(log_probabilities) * log_probabilities, axis=-1)
+
+
+class MultiCategoricalPd(Pd):
+    def __init__(self, nvec: list[int], logits: Tensor) -> None:
+        self.logits, self._sizes = logits, nvec
+        self.categoricals = [CategoricalPd(part) for part in tf.split(logits, nvec, axis=-1)]
+
+    def flatparam(self) -> Tensor:
+        return self.logits
+
+    def sample(self, noise: Tensor) -> Tensor:
+        return tf.stack(list(map(CategoricalPd.sample, self.categoricals, tf.split(noise, self._sizes, -1))), axis=-1)
+
+    def neglogp(self, x: Tensor) -> Tensor:
+        return tf.add_n(list(map(CategoricalPd.neglogp, self.categoricals, tf.unstack(x, len(self._sizes), -1))))
+
+    def kl(self, other: "MultiCategoricalPd") -> Tensor:
+        return tf.add_n(list(map(CategoricalPd.kl, self.categoricals, other.categoricals)))
+
+    def entropy(self) -> Tensor:
+        return tf.add_n([part.entropy() for part in self.categoricals])
+
+
+@dataclasses.dataclass
+class DiagGaussianPd(Pd):
+    mean: Tensor
+    logstd: Tensor  # broadcasts against the mean
+
+    def flatparam(self) -> Tensor:
+        return tf.concat([self.mean, self.logstd + tf.zeros_like(self.mean)], axis=-1)
+
+    def sample(self, noise: Tensor) -> Tensor:
+        return self.mean + tf.exp(self.logstd) * noise
+
+    def neglogp(self, x: Tensor) -> Tensor:
+        distance = (x - self.mean) * tf.exp(-self.logstd)
+        return tf.reduce_sum(0.5 * tf.square(distance) + self.logstd + 0.5 * math.log(2 * math.pi), axis=-1)
+
+    def kl(self, other: "DiagGaussianPd") -> Tensor:
+        log_ratio = self.logstd - other.logstd
+        distance = (self.mean - other.mean) * tf.exp(-other.logstd)
+        return tf.reduce_sum(0.5 * (tf.exp(2 * log_ratio) + tf.square(distance) - 1) - log_ratio, axis=-1)
+
+    def entropy(self) -> Tensor:
+        return tf.reduce_sum(self.logstd + tf.zeros_like(self.mean) + 0.5 * math.log(2 * math.pi * math.e), axis=-1)
+
+
+@dataclasses.dataclass
+class BernoulliPd(Pd):
+    logits: Tensor
+
+    def flatparam(self) -> Tensor:
+        return self.logits
+
+    def sample(self, noise: Tensor) -> Tensor:
+        return tf.cast(self.logits + noise > 0, tf.float32)
+
+    def neglogp(self, x: Tensor) -> Tensor:
+        # TensorFlow's own cross-entropy has the wrong second derivative at a logit of zero, where policies start.
+        return tf.reduce_sum(tf.nn.softplus(self.logits) - tf.cast(x, tf.float32) * self.logits, axis=-1)
+
+    def kl(self, other: "BernoulliPd") -> Tensor:
+        return other.neglogp(tf.sigmoid(self.logits)) - self.entropy()
+
+    def entropy(self) -> Tensor:
+        return self.neglogp(tf.sigmoid(self.logits))
+
+
+@dataclasses.dataclass(frozen=True)
+class PdType:
+    """The family of distributions that suits an action space."""
+
+    size: int  # of the network's output, of a row of noise, and of an action mask
+    pdfromflat: Callable[[Tensor], Pd]
+    noise_name: str  # the method of a NumPy Generator that draws the noise of `Pd.sample`
+
+    @property
+    def is_gaussian(self) -> bool:
+        return self.noise_name == "normal"
+
+    @property
+    def takes_masks(self) -> bool:
+        return self.noise_name == "gumbel"
+
+    def noise(self, random: np.random.Generator | None, *leading: int) -> np.ndarray:
+        """Noise for `Pd.sample`. Without a generator it is zero, which gives the mode."""
+        if random is None:
+            return np.zeros((*leading, self.size), np.float32)
+        return getattr(random, self.noise_name)(size=(*leading, self.size)).astype(np.float32)
+
+    def from_outputs(self, outputs: Tensor, masks: Tensor = None) -> Pd:
+        """The distribution with these logits or means. A Gaussian makes its variable `pi/logstd` here."""
+        if self.is_gaussian:
+            return DiagGaussianPd(outputs, variable("pi/logstd", (1, self.size), constant(0.0)))
+        return self.pdfromflat(outputs if masks is None else tf.where(masks, outputs, _MASKED_LOGIT))
+
+    def checked_masks(self, masks: Any, rows: int) -> np.ndarray:
+        """Action masks as booleans, shaped [rows, size]."""
+        if not self.takes_masks:
+            raise UsageError("Action masks need Discrete or MultiDiscrete actions. Set action_masks=False.")
+        masks = np.asarray(masks, bool)
+        if masks.size != rows * self.size:
+            raise UsageError(f"An action mask needs {self.size} entries, but {rows} of them came as {masks.shape}.")
+        return masks.reshape(rows, self.size)
+
+
+def make_pdtype(ac_space: Space) -> PdType:
+    if isinstance(ac_space, Discrete):
+        return PdType(int(ac_space.n), CategoricalPd, "gumbel")
+    if isinstance(ac_space, MultiDiscrete):
+        sizes = ac_space.nvec.ravel().tolist()
+        return PdType(sum(sizes), lambda flat: MultiCategoricalPd(sizes, flat), "gumbel")
+    if isinstance(ac_space, MultiBinary):
+        return PdType(math.prod(ac_space.shape), BernoulliPd, "logistic")
+    if isinstance(ac_space, Box):
+        return PdType(math.prod(ac_space.shape), lambda flat: DiagGaussianPd(*tf.split(flat, 2, axis=-1)), "normal")
+    raise UsageError(f"There is no action distribution for {ac_space}.")

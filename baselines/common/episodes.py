@@ -1,0 +1,90 @@
+"""Whole episodes with their raw scores, picked out of the steps of a VecEnv."""
+
+import dataclasses
+import numbers
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from baselines.common.errors import UsageError
+
+_ALWAYS_CARRIED = "is_success"
+
+
+@dataclasses.dataclass(frozen=True)
+class Episode:
+    score: float
+    length: int
+    env_index: int
+    step: int  # how many steps each environment had taken when it ended
+    time: float
+    extras: dict[str, Any]  # the info_keywords
+
+
+def keyword_names(info_keywords: Sequence[str]) -> list[str]:
+    names = [keyword.removeprefix("sum:") for keyword in info_keywords]
+    for name in names:
+        if name in ("r", "l", "t") or names.count(name) > 1:
+            raise UsageError(f"info_keywords cannot hold {name!r}: a monitor file would have two columns of that name.")
+    return names
+
+
+def as_number(value: Any) -> float | None:
+    is_scalar = isinstance(value, numbers.Real) or (isinstance(value, np.ndarray | np.bool_) and value.size == 1)
+    return float(np.ravel(value)[0]) if is_scalar and np.asarray(value).dtype.kind in "biuf" else None
+
+
+class EpisodeCounter:
+    """Takes info["episode"] where the environment gives it, and otherwise adds up the rewards."""
+
+    def __init__(self, num_envs: int, reports_episodes: bool, info_keywords: Sequence[str]) -> None:
+        self._reported = reports_episodes
+        self._names = keyword_names(info_keywords)
+        self._summed = {keyword.removeprefix("sum:") for keyword in info_keywords if keyword.startswith("sum:")}
+        self._num_envs = num_envs
+        self._finished: list[Episode] = []
+        self.restart()
+
+    def restart(self) -> None:
+        """Forget the episodes in progress."""
+        self._scores, self._lengths = [0.0] * self._num_envs, [0] * self._num_envs
+        self._extras: list[dict[str, Any]] = [{} for _ in range(self._num_envs)]
+
+    def add(self, step: int, rewards: Sequence[float], dones: Sequence[bool], infos: Sequence[dict[str, Any]]) -> None:
+        for index, info in enumerate(infos):
+            if self._names:
+                self._note_keywords(self._extras[index], info)
+            if "episode" in info and isinstance(report := info["episode"], dict) and "r" in report:
+                self._reported = True
+                self._finish(index, step, np.asarray(report["r"]).item(), np.asarray(report["l"]).item(), info)
+            elif not self._reported:
+                self._scores[index] += info.get("raw_reward", rewards[index])
+                self._lengths[index] += 1
+                if dones[index] and not info.get("life_lost"):
+                    self._finish(index, step, self._scores[index], self._lengths[index], info)
+
+    def take(self) -> list[Episode]:
+        """The episodes that have ended since the last call."""
+        finished, self._finished = self._finished, []
+        return finished
+
+    def _note_keywords(self, extras: dict[str, Any], info: dict[str, Any]) -> None:
+        for name in self._names:
+            if name not in info:
+                continue
+            number = as_number(info[name])
+            if name not in self._summed:
+                extras[name] = str(info[name]) if number is None else number
+            elif number is None:
+                raise UsageError(f"info[{name!r}] is {info[name]!r}, which cannot be summed. Drop 'sum:' before it.")
+            else:
+                extras[name] = extras.get(name, 0.0) + number
+
+    def _finish(self, index: int, step: int, score: float, length: int, info: dict[str, Any]) -> None:
+        extras = self._extras[index]
+        if (success := as_number(info.get(_ALWAYS_CARRIED))) is not None:
+            extras.setdefault(_ALWAYS_CARRIED, success)
+        self._finished.append(Episode(float(score), int(length), index, step, time.time(), extras))
+        self._scores[index], self._lengths[index], self._extras[index] = 0.0, 0, {}

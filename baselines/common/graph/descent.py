@@ -1,0 +1,124 @@
+"""Minibatch gradient descent on a flat vector: one XLA call alone, split at the Allreduce under MPI."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+import optree
+
+from baselines.common.graph.engine import Engine, Tree
+from baselines.common.graph.optimizers import Optimizer, Slots, clip_by_norm
+from baselines.common.graph.tensorflow import Tensor, tf
+from baselines.common.minibatches import Minibatches
+from baselines.common.ranks import Ranks
+
+# (θ, minibatch, settings) -> named terms, each with one value per sample or a scalar. "loss" is minimised.
+Loss: TypeAlias = Callable[[Tensor, Any, dict[str, Tensor]], dict[str, Tensor]]
+
+
+def weighted_means(terms: Mapping[str, Tensor], weights: Tensor) -> dict[str, Tensor]:
+    shares = tf.math.divide_no_nan(weights, tf.reduce_sum(weights))
+    return {name: tf.reduce_sum(shares * term) for name, term in terms.items()}
+
+
+def flat_gradient(objective: Tensor, theta: Tensor) -> Tensor:
+    return tf.convert_to_tensor(tf.gradients(objective, theta, unconnected_gradients="zero")[0])
+
+
+class GradientDescent:
+    """Minimises the mean of `loss` over the samples of all ranks. Gradients are averaged, then clipped.
+
+    `stop_above=(term, limit)` ends a run at the first minibatch whose term exceeds the limit, without that step.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        ranks: Ranks,
+        loss: Loss,
+        optimizer: Optimizer,
+        size: int,
+        *,
+        xla: bool,
+        max_grad_norm: float | None = None,
+        stop_above: tuple[str, float] | None = None,
+    ) -> None:
+        self._ranks, self._loss, self._optimizer = ranks, loss, optimizer
+        self._max_grad_norm, self._stop_above = max_grad_norm, stop_above
+        self._slots = optimizer.initial_slots(size)
+        self._run = engine.function(self._build_loop, xla=True) if xla and ranks.size == 1 else self._run_stepwise
+        self._gradient = engine.function(self._build_gradient, xla=xla)
+        self._step = engine.function(self._build_step, xla=True)
+        self.steps_applied = 0  # by the latest run
+
+    def run(
+        self, theta: np.ndarray, batch: Tree, minibatches: Minibatches, rate: float, **settings: float | np.ndarray
+    ) -> tuple[np.ndarray, dict[str, float]]:
+        """Take a step on each minibatch. Return the new θ, and each term's mean over the minibatches evaluated.
+
+        A setting is a number, or an array with one number for each minibatch; the loss receives it as a scalar.
+        """
+        count = len(minibatches.rows)
+        per_step = {name: np.full(count, value, np.float32) for name, value in settings.items()}
+        theta, self._slots, totals, evaluated, stopped = self._run(
+            theta, self._slots, batch, minibatches, np.float32(rate), per_step
+        )
+        self.steps_applied = int(evaluated) - int(stopped)
+        return theta, {name: float(total / evaluated) for name, total in totals.items()}
+
+    def state(self) -> Slots:
+        return self._slots
+
+    def restore(self, state: Slots) -> None:
+        self._slots = state
+
+    def _build_gradient(
+        self, theta: Tensor, minibatch: Tree, weights: Tensor, settings: dict[str, Tensor]
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        means = weighted_means(self._loss(theta, minibatch, settings), weights)
+        return flat_gradient(means["loss"], theta), means
+
+    def _build_step(self, theta: Tensor, gradient: Tensor, slots: Slots, rate: Tensor) -> tuple[Tensor, Slots]:
+        return self._optimizer.step(theta, clip_by_norm(gradient, self._max_grad_norm), slots, rate)
+
+    def _should_stop(self, means: Mapping[str, Any]) -> Any:
+        return self._stop_above is not None and means[self._stop_above[0]] > self._stop_above[1]
+
+    def _run_stepwise(
+        self, theta: np.ndarray, slots: Slots, batch: Tree, minibatches: Minibatches, rate: Any, settings: Tree
+    ) -> tuple[Any, ...]:
+        arrays, structure = optree.tree_flatten(batch)
+        totals: dict[str, float] = {}
+        for index, (rows, weights) in enumerate(zip(*minibatches, strict=True)):
+            minibatch = structure.unflatten([array.take(rows, axis=0) for array in arrays])
+            step_settings = {name: values[index] for name, values in settings.items()}
+            local = self._gradient(theta, minibatch, weights, step_settings)
+            gradient, means = self._ranks.mean(local, weights.sum())
+            totals = {name: totals.get(name, 0.0) + mean for name, mean in means.items()}
+            if self._should_stop(means):
+                return theta, slots, totals, index + 1, True
+            theta, slots = self._step(theta, gradient, slots, rate)
+        return theta, slots, totals, len(minibatches.rows), False
+
+    def _build_loop(
+        self, theta: Tensor, slots: Slots, batch: Tree, minibatches: Minibatches, rate: Tensor, settings: Tree
+    ) -> tuple[Any, ...]:
+        def gradient_at(theta: Tensor, index: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+            minibatch = optree.tree_map(lambda array: tf.gather(array, minibatches.rows[index]), batch)
+            step_settings = {name: values[index] for name, values in settings.items()}
+            return self._build_gradient(theta, minibatch, minibatches.weights[index], step_settings)
+
+        def unfinished(theta: Tensor, slots: Slots, totals: Tree, index: Tensor, stopped: Tensor) -> Tensor:
+            return (index < minibatches.rows.shape[0]) & ~stopped
+
+        def advance(theta: Tensor, slots: Slots, totals: Tree, index: Tensor, stopped: Tensor) -> tuple[Any, ...]:
+            gradient, means = gradient_at(theta, index)
+            stepped: Tree = self._build_step(theta, gradient, slots, rate)
+            if self._stop_above is not None:
+                stopped = self._should_stop(means)
+                stepped = tf.nest.map_structure(lambda old, new: tf.where(stopped, old, new), (theta, slots), stepped)
+            return *stepped, {name: totals[name] + means[name] for name in totals}, index + 1, stopped
+
+        # This pass only names the terms; nothing uses its operations, so they are pruned.
+        totals = {name: tf.zeros(()) for name in gradient_at(theta, 0)[1]}
+        return tuple(tf.while_loop(unfinished, advance, (theta, slots, totals, 0, False)))

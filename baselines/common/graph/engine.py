@@ -1,0 +1,124 @@
+"""One Graph with its Session, and the calls that cross into it."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import optree
+
+from baselines.common.errors import UsageError
+from baselines.common.graph.tensorflow import Tensor, tf
+
+Tree: TypeAlias = Any  # arrays or tensors, nested in tuples, named tuples and dicts; None is an empty branch
+
+
+class Engine:
+    """Turns functions of tensors into functions of NumPy arrays. It touches no global TensorFlow state."""
+
+    def __init__(self, *, threads: int = 1, gpu: int | None = None, seed: int = 0) -> None:
+        self.graph = tf.Graph()
+        self.graph.seed = seed  # for random operations in users' networks
+        self._device = "/cpu:0" if gpu is None else f"/gpu:{gpu}"
+        self._lock = threading.RLock()
+        self._closed = False
+        options = tf.compat.v1.ConfigProto(
+            # Running in the caller's thread saves a hand-over that costs more than a small network.
+            inter_op_parallelism_threads=-1,
+            intra_op_parallelism_threads=threads,
+            allow_soft_placement=True,
+            device_count={"GPU": 0} if gpu is None else {},
+        )
+        options.gpu_options.allow_growth = True
+        self.session = tf.compat.v1.Session(graph=self.graph, config=options)
+
+    @contextlib.contextmanager
+    def building(self) -> Iterator[None]:
+        """Operations made in this block join the graph."""
+        with self._lock, self.graph.as_default(), self.graph.device(self._device):
+            yield
+
+    def function(self, build: Callable[..., Tree], *, xla: bool = False, any_rows: bool = False) -> Callable[..., Tree]:
+        """Return `build` as a function of trees of arrays.
+
+        It is traced at the first call with each set of shapes. With `any_rows` the first axis of every
+        argument is left open and one trace serves, so the caller must keep dtypes and other axes fixed.
+        """
+        traces: dict[object, tuple[Callable[..., list[np.ndarray]], optree.PyTreeSpec]] = {}
+
+        def call(*arguments: Tree) -> Tree:
+            self._check_open()
+            arrays, structure = optree.tree_flatten(arguments)  # type: ignore[arg-type, var-annotated]
+            key = structure if any_rows else (structure, *[(array.shape, array.dtype) for array in arrays])
+            trace = traces.get(key)
+            if trace is None:
+                trace = traces[key] = self._trace(build, arrays, structure, xla, any_rows)
+            return trace[1].unflatten(trace[0](*arrays))
+
+        return call
+
+    def variables(self, values: Tree) -> tuple[Tree, Callable[[Tree], None]]:
+        """Keep `values` in the session, where calls read them unfed. Return the variables and their setter."""
+        arrays, structure = optree.tree_flatten(values)
+        with self.building():
+            feeds = [tf.compat.v1.placeholder(array.dtype, array.shape) for array in arrays]
+            variables = [tf.compat.v1.Variable(feed, trainable=False, use_resource=True) for feed in feeds]
+            run = self._callable(feeds, [], [variable.initializer for variable in variables]) if feeds else None
+
+        def assign(new_values: Tree) -> None:
+            self._check_open()
+            if run is not None:
+                run(*optree.tree_leaves(new_values))
+
+        assign(values)
+        return structure.unflatten(variables), assign
+
+    def close(self) -> None:
+        self._closed = True
+        self.session.close()
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise UsageError("This model was closed. Load or build another.")
+
+    def _trace(
+        self,
+        build: Callable[..., Tree],
+        arrays: list[np.ndarray],
+        structure: optree.PyTreeSpec,
+        xla: bool,
+        any_rows: bool,
+    ) -> tuple[Callable[..., list[np.ndarray]], optree.PyTreeSpec]:
+        def build_from_leaves(*leaves: Tensor) -> Tree:
+            return build(*structure.unflatten(leaves))
+
+        if xla:
+            build_from_leaves = tf.function(build_from_leaves, jit_compile=True, autograph=False)
+        with self.building():
+            feeds = [
+                tf.compat.v1.placeholder(array.dtype, (None, *array.shape[1:]) if any_rows else array.shape)
+                for array in arrays
+            ]
+            results, result_structure = optree.tree_flatten(build_from_leaves(*feeds))
+            # A session cannot fetch a tensor that it was fed, nor one tensor twice.
+            return self._callable(feeds, [tf.identity(result) for result in results]), result_structure
+
+    def _callable(
+        self, feeds: Sequence[Tensor], fetches: Sequence[Tensor], targets: Sequence[Any] = ()
+    ) -> Callable[..., list[np.ndarray]]:
+        # The private route is several times cheaper for each call; Session.run stands in if it goes away.
+        precompile = getattr(self.session, "_make_callable_from_options", None)
+        if precompile is None:
+            return lambda *arrays: self.session.run([fetches, targets], dict(zip(feeds, arrays, strict=True)))[0]
+
+        from tensorflow.core.protobuf.config_pb2 import CallableOptions
+
+        run = precompile(
+            CallableOptions(
+                feed=[tensor.name for tensor in feeds],
+                fetch=[tensor.name for tensor in fetches],
+                target=[operation.name for operation in targets],
+            )
+        )
+        return lambda *arrays: run(*map(np.asarray, arrays))

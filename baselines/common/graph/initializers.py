@@ -1,0 +1,86 @@
+"""Initial weights, drawn from a model's own random stream."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from baselines.common.graph.tensorflow import tf
+
+
+@dataclasses.dataclass(frozen=True)
+class Initializer:
+    """Draws an array of a given shape. Pass it to `get_variable` as `initializer`."""
+
+    draw: Callable[[tuple[int, ...], np.random.Generator], np.ndarray]
+
+    def __call__(self, shape: Sequence[int], dtype: Any = None, partition_info: Any = None) -> np.ndarray:
+        """Serve an ordinary TensorFlow variable, outside any model, from NumPy's global stream."""
+        return self.draw(tuple(shape), np.random.default_rng(np.random.randint(2**31))).astype(np.float32)
+
+
+def constant(value: float) -> Initializer:
+    return Initializer(lambda shape, random: np.full(shape, value))
+
+
+def orthogonal(scale: float = 1.0) -> Initializer:
+    """Orthonormal columns or rows, whichever fit, over the last axis (Saxe et al. 2014)."""
+
+    def draw(shape: tuple[int, ...], random: np.random.Generator) -> np.ndarray:
+        rows, columns = math.prod(shape[:-1]), shape[-1]
+        basis, triangle = np.linalg.qr(random.standard_normal((max(rows, columns), min(rows, columns))))
+        basis *= np.sign(np.diag(triangle))  # QR alone is biased in its signs
+        return scale * (basis if rows >= columns else basis.T).reshape(shape)
+
+    return Initializer(draw)
+
+
+def column_normalized(scale: float = 1.0) -> Initializer:
+    """Gaussian directions, with the weights into each unit scaled to norm `scale`."""
+
+    def draw(shape: tuple[int, ...], random: np.random.Generator) -> np.ndarray:
+        weights = random.standard_normal((math.prod(shape[:-1]), shape[-1]))
+        return (scale * weights / np.linalg.norm(weights, axis=0)).reshape(shape)
+
+    return Initializer(draw)
+
+
+def _draw_glorot(shape: tuple[int, ...], random: np.random.Generator) -> np.ndarray:
+    inputs, outputs = (1, 1, *shape)[-2:] if len(shape) != 1 else shape * 2
+    limit = math.sqrt(6 / (math.prod(shape[:-2]) * (inputs + outputs)))
+    return random.uniform(-limit, limit, shape)
+
+
+glorot_uniform = Initializer(_draw_glorot)
+
+
+def as_initializer(given: Any) -> Initializer:
+    """Adapt whatever a user's network gave to `get_variable`."""
+    if given is None:
+        return glorot_uniform  # TensorFlow's default
+    if isinstance(given, Initializer):
+        return given
+    if tf.is_tensor(given):
+        given = tf.get_static_value(given)
+    if not callable(given):
+        return Initializer(lambda shape, random: np.broadcast_to(given, shape))
+
+    def draw(shape: tuple[int, ...], random: np.random.Generator) -> np.ndarray:
+        # Foreign initialisers draw from the graph's seed or from NumPy's global stream, so lend them both.
+        seed, global_state = int(random.integers(2**31)), np.random.get_state()
+        np.random.seed(seed)
+        try:
+            with tf.Graph().as_default() as graph, tf.compat.v1.Session(config=_cpu_only()) as session:
+                graph.seed = seed
+                initializer = given() if isinstance(given, type) else given
+                return session.run(tf.convert_to_tensor(initializer(list(shape), dtype=tf.float32)))
+        finally:
+            np.random.set_state(global_state)
+
+    return Initializer(draw)
+
+
+def _cpu_only() -> Any:
+    return tf.compat.v1.ConfigProto(device_count={"GPU": 0}, inter_op_parallelism_threads=-1)

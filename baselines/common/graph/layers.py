@@ -1,0 +1,120 @@
+"""Layers with the original's signatures and variable names."""
+
+import contextlib
+import contextvars
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from baselines.common.errors import UsageError
+from baselines.common.graph.initializers import Initializer, constant, orthogonal
+from baselines.common.graph.tensorflow import Tensor, tf
+
+
+class Geometry(NamedTuple):
+    size: int
+    stride: int
+    padding: str
+
+
+class LayerRecord(NamedTuple):
+    """One use of a linear layer, with what K-FAC needs of it."""
+
+    weight_name: str  # keys of Layout.slices
+    bias_name: str
+    inputs: Tensor  # [rows, features] or [rows, height, width, channels]
+    preactivations: Tensor
+    geometry: Geometry | None  # None for a dense layer
+
+
+_tape: contextvars.ContextVar[list[LayerRecord] | None] = contextvars.ContextVar("tape", default=None)
+
+
+@contextlib.contextmanager
+def recording_layers() -> Iterator[list[LayerRecord]]:
+    """Collect a record of every dense and convolution layer that this block builds."""
+    tape: list[LayerRecord] = []
+    token = _tape.set(tape)
+    try:
+        yield tape
+    finally:
+        _tape.reset(token)
+
+
+def variable(name: str, shape: tuple[int, ...], initializer: Initializer) -> Tensor:
+    return tf.compat.v1.get_variable(name, shape, initializer=initializer)
+
+
+def _record(names: tuple[str, str], inputs: Tensor, preactivations: Tensor, geometry: Geometry | None = None) -> None:
+    tape = _tape.get()
+    if tape is not None:
+        scope = tf.compat.v1.get_variable_scope().name
+        tape.append(LayerRecord(f"{scope}/{names[0]}", f"{scope}/{names[1]}", inputs, preactivations, geometry))
+
+
+def fc(
+    x: Tensor,
+    scope: str,
+    nh: int,
+    *,
+    init_scale: float = 1.0,
+    init_bias: float = 0.0,
+    initializer: Initializer | None = None,
+    names: tuple[str, str] = ("w", "b"),
+) -> Tensor:
+    """A dense layer of `nh` units on [rows, features], orthogonal unless `initializer` says otherwise."""
+    if len(x.shape) != 2:
+        raise UsageError(f"Dense layer {scope!r} takes [rows, features], not {x.shape}. Flatten with conv_to_fc.")
+    with tf.compat.v1.variable_scope(scope):
+        weights = variable(names[0], (x.shape[1], nh), initializer or orthogonal(init_scale))
+        bias = variable(names[1], (nh,), constant(init_bias))
+        preactivations = tf.nn.bias_add(tf.matmul(x, weights), bias)
+        _record(names, x, preactivations)
+    return preactivations
+
+
+def conv(
+    x: Tensor,
+    scope: str,
+    *,
+    nf: int,
+    rf: int,
+    stride: int,
+    pad: str = "VALID",
+    init_scale: float = 1.0,
+    one_dim_bias: bool = False,
+    initializer: Initializer | None = None,
+    names: tuple[str, str] = ("w", "b"),
+) -> Tensor:
+    """A convolution of `nf` filters, each `rf` square, on [rows, height, width, channels]."""
+    if len(x.shape) != 4:
+        raise UsageError(f"Convolution {scope!r} takes images, not rows of shape {x.shape[1:]}. Use network='mlp'.")
+    if pad == "VALID" and min(x.shape[1:3]) < rf:
+        raise UsageError(
+            f"The image is too small for this network: {x.shape[1]}×{x.shape[2]} reaches convolution {scope!r}, "
+            f"which is {rf}×{rf}. Use larger frames, or network='impala_cnn' or 'mlp'."
+        )
+    with tf.compat.v1.variable_scope(scope):
+        weights = variable(names[0], (rf, rf, x.shape[3], nf), initializer or orthogonal(init_scale))
+        bias = variable(names[1], (nf,) if one_dim_bias else (1, nf, 1, 1), constant(0.0))
+        preactivations = tf.nn.bias_add(tf.nn.conv2d(x, weights, stride, pad), tf.reshape(bias, [nf]))
+        _record(names, x, preactivations, Geometry(rf, stride, pad))
+    return preactivations
+
+
+def conv_to_fc(x: Tensor) -> Tensor:
+    """Flatten each row."""
+    return x if len(x.shape) == 2 else tf.reshape(x, [-1, math.prod(x.shape[1:])])
+
+
+def standardize_features(x: Tensor, epsilon: float) -> Tensor:
+    """Layer normalisation (Ba et al. 2016) over the last axis, before its gain and bias."""
+    mean, variance = tf.nn.moments(x, axes=[-1], keepdims=True)
+    return (x - mean) * tf.math.rsqrt(variance + epsilon)
+
+
+def layer_normalization(x: Tensor, scope: str) -> Tensor:
+    with tf.compat.v1.variable_scope(scope):
+        bias = variable("beta", (x.shape[-1],), constant(0.0))
+        gain = variable("gamma", (x.shape[-1],), constant(1.0))
+    return standardize_features(x, 1e-12) * gain + bias

@@ -1,0 +1,46 @@
+"""First-order update rules on a flat vector, in TensorFlow 1's conventions.
+
+They use only arithmetic operators, so that one definition serves NumPy arrays and tensors.
+"""
+
+import dataclasses
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+from baselines.common.graph.tensorflow import Tensor, tf
+
+Slots: TypeAlias = dict[str, Any]  # what an optimiser carries from step to step
+
+
+class Optimizer(Protocol):
+    def initial_slots(self, size: int) -> Slots: ...
+
+    def step(self, theta: Any, gradient: Any, slots: Slots, rate: Any) -> tuple[Any, Slots]: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class Adam:
+    """Kingma and Ba (2015), with ε added to the root before the bias is corrected."""
+
+    beta1: float = 0.9
+    beta2: float = 0.999
+    epsilon: float = 1e-8
+
+    def initial_slots(self, size: int) -> Slots:
+        zeros = np.zeros(size, np.float32)
+        return {"mean": zeros, "mean_square": zeros, "steps": np.zeros((), np.float32)}
+
+    def step(self, theta: Any, gradient: Any, slots: Slots, rate: Any) -> tuple[Any, Slots]:
+        steps = slots["steps"] + 1
+        mean = self.beta1 * slots["mean"] + (1 - self.beta1) * gradient
+        mean_square = self.beta2 * slots["mean_square"] + (1 - self.beta2) * (gradient * gradient)
+        corrected_rate = rate * (1 - self.beta2**steps) ** 0.5 / (1 - self.beta1**steps)
+        theta = theta - corrected_rate * mean / (mean_square**0.5 + self.epsilon)
+        return theta, {"mean": mean, "mean_square": mean_square, "steps": steps}
+
+
+def clip_by_norm(gradient: Tensor, max_norm: float | None) -> Tensor:
+    if max_norm is None:
+        return gradient
+    return gradient * (max_norm / tf.maximum(tf.sqrt(tf.reduce_sum(tf.square(gradient))), max_norm))

@@ -1,0 +1,60 @@
+"""TensorFlow, imported quietly and only when a graph is first built.
+
+Modules take `tf` from here, so that `--help`, argument errors and workers never pay for the import.
+"""
+
+import contextlib
+import functools
+import importlib
+import logging
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any, TypeAlias
+
+from baselines.common.errors import UsageError
+
+Tensor: TypeAlias = Any
+
+
+@contextlib.contextmanager
+def _native_errors_held_back() -> Iterator[None]:
+    """Native libraries write to descriptor 2 as they load. Their text matters only if loading fails."""
+    sys.stderr.flush()
+    original = os.dup(2)
+    with tempfile.TemporaryFile() as held:
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        except BaseException:
+            held.seek(0)
+            os.write(original, held.read())
+            raise
+        finally:
+            os.dup2(original, 2)
+            os.close(original)
+
+
+@functools.cache
+def _import_tensorflow() -> ModuleType:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    try:
+        with _native_errors_held_back():
+            module = importlib.import_module("tensorflow")
+            module.config.list_physical_devices()  # the search for GPUs is noisy too
+    except ModuleNotFoundError as error:
+        raise UsageError(f"Models need TensorFlow ({error}). Run: pip install tensorflow") from error
+    module.get_logger().setLevel(logging.ERROR)
+    return module
+
+
+class _LazyTensorFlow:
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):  # tools that inspect a module's globals must not trigger the import
+            raise AttributeError(name)
+        return getattr(_import_tensorflow(), name)
+
+
+tf: Any = _LazyTensorFlow()

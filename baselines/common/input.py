@@ -1,0 +1,57 @@
+"""Observations as networks see them: float32, one-hot where discrete, and images with channels last."""
+
+import contextlib
+import contextvars
+from collections.abc import Iterator
+
+import numpy as np
+import optree
+from gymnasium.spaces import Box, Discrete, MultiDiscrete, Space
+
+from baselines.common.graph.engine import Tree
+from baselines.common.graph.tensorflow import Tensor, tf
+from baselines.common.spaces import Spaces, is_image
+
+_pixel_range: contextvars.ContextVar[float] = contextvars.ContextVar("pixel_range", default=255.0)
+
+
+def scale_pixels(images: Tensor) -> Tensor:
+    """Bring the images that a network was given to [0, 1], unless they came that way."""
+    return tf.cast(images, tf.float32) * (1 / _pixel_range.get())
+
+
+def is_channel_first(space: Space) -> bool:
+    shape = space.shape or ()
+    return is_image(space) and len(shape) == 3 and shape[0] < min(shape[1:]) and shape[2] > 4
+
+
+def _range_of(image: Box) -> float:
+    return 255.0 if np.all(image.high == 255) else 1.0
+
+
+@contextlib.contextmanager
+def encoded(spaces: Spaces, observations: Tree) -> Iterator[Tree]:
+    """Give the input of a network. Build it in this block, where `scale_pixels` knows the images' range."""
+    images = [part for part in optree.tree_leaves(spaces.observation_parts) if is_image(part)]
+    common_range = max(map(_range_of, images), default=1.0)
+
+    def encode(part: Space, values: Tensor) -> Tensor:
+        if isinstance(part, Discrete):
+            return tf.one_hot(values - part.start, int(part.n))
+        if isinstance(part, MultiDiscrete):
+            columns = tf.unstack(tf.reshape(values - part.start, [-1, part.nvec.size]), axis=1)
+            return tf.concat([tf.one_hot(*pair) for pair in zip(columns, part.nvec.ravel().tolist(), strict=True)], 1)
+        values = tf.cast(values, tf.float32)
+        if not (isinstance(part, Box) and is_image(part)):
+            return values if part.shape else values[:, None]
+        if _range_of(part) != common_range:
+            values *= common_range
+        if is_channel_first(part):
+            return tf.transpose(values, [0, 2, 3, 1])
+        return values if len(part.shape) == 3 else values[..., None]
+
+    token = _pixel_range.set(common_range)
+    try:
+        yield optree.tree_map(encode, spaces.observation_parts, observations)
+    finally:
+        _pixel_range.reset(token)

@@ -1,0 +1,51 @@
+"""Which rows of a batch each gradient step sees."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from baselines.common.ranks import Ranks
+
+
+class Minibatches(NamedTuple):
+    """Row numbers for K steps: [K, rows], or [K, time, sequences] for a recurrent network."""
+
+    rows: np.ndarray
+    weights: np.ndarray  # shaped like rows; 0 marks padding, which keeps every step the same shape
+
+    def moments(self, values: np.ndarray, ranks: Ranks) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and deviation of `values` in each minibatch, over all ranks; each is shaped [K]."""
+        steps = len(self.rows)
+        moments = ranks.moments(values[self.rows].reshape(steps, -1).T, self.weights.reshape(steps, -1).T)
+        return moments.mean, np.sqrt(moments.variance)
+
+
+def shuffled_minibatches(
+    valid: np.ndarray, count: int, epochs: int, random: np.random.Generator, *, recurrent: bool = False
+) -> Minibatches:
+    """Split a batch into `count` minibatches, `epochs` times over; each valid row is seen once an epoch.
+
+    `valid` is [environments, steps], in the batch's row order. Where `count` does not divide the batch,
+    sizes differ by one. A recurrent network gets whole sequences, which are cut only if there are too few.
+    """
+    rows = np.arange(valid.size, dtype=np.int32).reshape(valid.shape)
+    pieces = _sequences(rows, count) if recurrent else rows.ravel()
+    size = math.ceil(len(pieces) / count)
+    orders = random.permuted(np.tile(np.arange(len(pieces)), (epochs, 1)), axis=1)
+    dealt = np.full((epochs, size * count, *pieces.shape[1:]), -1, np.int32)
+    dealt[:, : len(pieces)] = pieces[orders]
+    # Dealing in turn spreads the padding over the minibatches.
+    chosen = np.moveaxis(dealt.reshape(epochs, size, count, *pieces.shape[1:]), 1, -1)
+    chosen = chosen.reshape(epochs * count, *chosen.shape[2:])
+    return Minibatches(np.maximum(chosen, 0), ((chosen >= 0) & valid.ravel()[chosen]).astype(np.float32))
+
+
+def _sequences(rows: np.ndarray, count: int) -> np.ndarray:
+    """At least `count` runs of consecutive steps, where there are that many steps, padded with -1."""
+    environments, steps = rows.shape
+    cuts = min(math.ceil(count / environments), steps)
+    sequences = np.full((environments, cuts, math.ceil(steps / cuts)), -1, np.int32)
+    for index, part in enumerate(np.array_split(rows, cuts, axis=1)):
+        sequences[:, index, : part.shape[1]] = part
+    return sequences.reshape(environments * cuts, -1)

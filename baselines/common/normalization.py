@@ -1,0 +1,82 @@
+"""Running normalisation of observations and rewards, with statistics that all ranks share."""
+
+from typing import Any
+
+import numpy as np
+import optree
+from gymnasium.spaces import Box
+
+from baselines.common.graph.engine import Engine, Tree
+from baselines.common.graph.tensorflow import tf
+from baselines.common.ranks import Ranks
+from baselines.common.running_mean_std import RunningMeanStd
+from baselines.common.spaces import Spaces, is_image
+
+_EPSILON = 1e-8
+_CLIP = 10.0
+
+
+def _merge(statistics: RunningMeanStd, samples: np.ndarray, ranks: Ranks) -> None:
+    moments = ranks.moments(samples)
+    statistics.update_from_moments(moments.mean, moments.variance, float(np.max(moments.total_weight)))
+
+
+def _is_normalized(part: Any) -> bool:
+    # Bounded images have a known scale already, and discrete parts become one-hot.
+    return isinstance(part, Box) and not (is_image(part) and part.is_bounded())
+
+
+class ObservationNormalizer:
+    """Standardises the vector parts of observations inside the graph.
+
+    What it observes takes effect only at `merge`, so that a rollout and its update see one function.
+    """
+
+    def __init__(self, engine: Engine, spaces: Spaces, clip: float = _CLIP, variance_floor: float = 0.0) -> None:
+        parts = enumerate(optree.tree_leaves(spaces.observation_parts))
+        self._statistics = {index: RunningMeanStd(shape=part.shape) for index, part in parts if _is_normalized(part)}
+        self._pending = {index: [np.zeros((0, *part.mean.shape))] for index, part in self._statistics.items()}
+        self._clip, self._variance_floor = clip, variance_floor
+        self._variables, self._assign = engine.variables(self._coefficients())
+
+    def __call__(self, observations: Tree) -> Tree:
+        parts, structure = optree.tree_flatten(observations)
+        for index, (mean, scale, clip) in self._variables.items():
+            parts[index] = tf.clip_by_value((tf.cast(parts[index], tf.float32) - mean) * scale, -clip, clip)
+        return structure.unflatten(parts)
+
+    def observe(self, observations: Tree) -> None:
+        parts = optree.tree_leaves(observations)
+        for index, pending in self._pending.items():
+            pending.append(parts[index])
+
+    def merge(self, ranks: Ranks) -> None:
+        for index, pending in self._pending.items():
+            _merge(self._statistics[index], np.concatenate(pending), ranks)
+            del pending[1:]
+        self._assign(self._coefficients())
+
+    def state(self) -> dict[str, Any]:
+        parts = {str(index): statistics.state() for index, statistics in self._statistics.items()}
+        return {"parts": parts, "clip": self._clip, "variance_floor": self._variance_floor}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._clip, self._variance_floor = state["clip"], state["variance_floor"]
+        for index, statistics in self._statistics.items():
+            statistics.restore(state["parts"][str(index)])
+        self._assign(self._coefficients())
+
+    def _coefficients(self) -> Tree:
+        def of(statistics: RunningMeanStd) -> tuple[np.ndarray, ...]:
+            scale = 1 / np.sqrt(np.maximum(statistics.var + _EPSILON, self._variance_floor))
+            return tuple(np.asarray(value, np.float32) for value in (statistics.mean, scale, self._clip))
+
+        return {index: of(statistics) for index, statistics in self._statistics.items()}
+
+
+class RewardNormalizer(RunningMeanStd):
+    """Divides rewards by the running deviation of the discounted return."""
+
+    def __call__(self, rewards: np.ndarray, discounted_returns: np.ndarray, ranks: Ranks) -> np.ndarray:
+        _merge(self, discounted_returns.ravel(), ranks)
+        return np.clip(rewards / np.sqrt(self.var + _EPSILON), -_CLIP, _CLIP)

@@ -1,0 +1,122 @@
+"""Policies: pure functions from weights and observations to action distributions and values."""
+
+import abc
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import optree
+
+from baselines.common.distributions import Pd, make_pdtype
+from baselines.common.errors import UsageTypeError
+from baselines.common.graph.engine import Tree
+from baselines.common.graph.layers import conv_to_fc, fc
+from baselines.common.graph.parameters import Blueprint, discover, using_weights
+from baselines.common.graph.tensorflow import Tensor, tf
+from baselines.common.input import encoded
+from baselines.common.networks import Network, NetworkLike, build_network
+from baselines.common.spaces import Spaces
+
+
+class Inputs(NamedTuple):
+    """What a policy reads. Fields lead with [rows], or with [T, N] to run a recurrent network through time."""
+
+    observations: Tree
+    states: Any = None  # [..., state_size], before each step; through time, only the first step's is read
+    episode_starts: Any = None  # [...], true where the state is cleared first
+    action_masks: Any = None  # [..., actions], true where allowed
+
+
+class Outputs(NamedTuple):
+    distribution: Pd
+    values: Tensor  # [...]
+    states: Tensor = None  # [rows, state_size] after the step, or [N, state_size] after the last
+    extras: Mapping[str, Tensor] = {}  # whatever else a loss needs, such as "latent"
+
+
+class Policy(abc.ABC):
+    """Subclasses define `build` with `get_variable`; calling the policy supplies those variables."""
+
+    state_size = 0
+
+    def __init__(self, spaces: Spaces) -> None:
+        self.spaces = spaces
+        self.pdtype = make_pdtype(spaces.action)
+
+    @abc.abstractmethod
+    def build(self, inputs: Inputs) -> Outputs: ...
+
+    def __call__(self, weights: Mapping[str, Tensor], inputs: Inputs) -> Outputs:
+        with using_weights(weights):
+            return self.build(inputs)
+
+    def blueprint(self) -> Blueprint:
+        def build_on_blanks() -> None:
+            inputs = Inputs(self.spaces.blank_observations(1))
+            if self.state_size:
+                inputs = inputs._replace(states=tf.zeros((1, self.state_size)), episode_starts=tf.zeros(1, tf.bool))
+            self.build(tf.nest.map_structure(lambda x: x if x is None else tf.convert_to_tensor(x), inputs))
+
+        return discover(build_on_blanks)
+
+    def features(self, network: Network, scope: str, inputs: Inputs) -> tuple[Tensor, Tensor]:
+        """Run a network in a variable scope. Return features [rows, F], with time folded in, and the new state."""
+        starts = inputs.episode_starts
+        through_time = starts is not None and len(starts.shape) == 2
+        observations = optree.tree_map(_fold_time, inputs.observations) if through_time else inputs.observations
+        with tf.compat.v1.variable_scope(scope), encoded(self.spaces, observations) as x:
+            if not network.state_size:
+                return _checked_features(network(x)), None
+            states, starts = (inputs.states[0], starts) if through_time else (inputs.states, starts[None])
+            latent, states = network(optree.tree_map(lambda part: unfold_time(part, starts), x), states, starts)
+            return _checked_features(_fold_time(latent)), states
+
+
+def _fold_time(x: Tensor) -> Tensor:
+    return tf.reshape(x, [-1, *x.shape[2:]])
+
+
+def unfold_time(rows: Tensor, episode_starts: Tensor) -> Tensor:
+    """Give [rows, …] the leading axes of `episode_starts`, where those are [T, N]."""
+    if episode_starts is None or len(episode_starts.shape) == 1:
+        return rows
+    return tf.reshape(rows, [episode_starts.shape[0], -1, *rows.shape[1:]])
+
+
+def _checked_features(latent: Any) -> Tensor:
+    if not tf.is_tensor(latent) or len(latent.shape) < 2:
+        raise UsageTypeError(f"A network must return one tensor shaped [rows, features], not {latent!r}.")
+    return conv_to_fc(latent)
+
+
+class ActorCritic(Policy):
+    """A distribution head under the scope `pi`, and a value head under `vf`, on one network or on two."""
+
+    def __init__(
+        self, spaces: Spaces, network: NetworkLike, options: Mapping[str, Any], value_network: NetworkLike = None
+    ) -> None:
+        super().__init__(spaces)
+        self.network = build_network(network, options)
+        self.value_network: Network | None = None
+        if value_network not in (None, "shared"):
+            self.value_network = self.network if value_network == "copy" else build_network(value_network, {})
+        self.state_size = self.network.state_size + (self.value_network.state_size if self.value_network else 0)
+
+    def build(self, inputs: Inputs) -> Outputs:
+        if self.value_network is None:
+            latent, states = self.features(self.network, "pi", inputs)
+            return self.heads(latent, latent, inputs)._replace(states=states)
+        policy_inputs = value_inputs = inputs
+        if self.state_size:  # the two networks' states lie side by side
+            policy_inputs = inputs._replace(states=inputs.states[..., : self.network.state_size])
+            value_inputs = inputs._replace(states=inputs.states[..., self.network.state_size :])
+        latent, policy_states = self.features(self.network, "pi", policy_inputs)
+        value_latent, value_states = self.features(self.value_network, "vf", value_inputs)
+        both = [states for states in (policy_states, value_states) if states is not None]
+        return self.heads(latent, value_latent, inputs)._replace(states=tf.concat(both, axis=1) if both else None)
+
+    def heads(self, latent: Tensor, value_latent: Tensor, inputs: Inputs) -> Outputs:
+        """The output layers, on features shaped [rows, F]."""
+        logits = unfold_time(fc(latent, "pi", self.pdtype.size, init_scale=0.01), inputs.episode_starts)
+        values = unfold_time(tf.squeeze(fc(value_latent, "vf", 1), axis=1), inputs.episode_starts)
+        extras = {"latent": unfold_time(latent, inputs.episode_starts)}
+        return Outputs(self.pdtype.from_outputs(logits, inputs.action_masks), values, extras=extras)

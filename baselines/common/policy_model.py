@@ -1,0 +1,243 @@
+"""What every Model does besides learning: act, value, save and load."""
+
+import abc
+import os
+from typing import Any, Generic, Protocol, Self
+
+import numpy as np
+import optree
+
+from baselines.common.algorithms import algorithm_name
+from baselines.common.checkpoints.archive import read_checkpoint, write_checkpoint
+from baselines.common.checkpoints.compatibility import require_compatible
+from baselines.common.checkpoints.space_records import spaces_record
+from baselines.common.errors import RunError, UsageError
+from baselines.common.graph.devices import choose_gpu
+from baselines.common.graph.engine import Engine
+from baselines.common.graph.tensorflow import Tensor
+from baselines.common.normalization import ObservationNormalizer, RewardNormalizer
+from baselines.common.policies import Inputs, Outputs, Policy
+from baselines.common.random_streams import RandomStream, generator
+from baselines.common.ranks import Ranks
+from baselines.common.settings.records import settings_record
+from baselines.common.settings.resolution import ConfigType, with_default_network
+from baselines.common.spaces import Spaces
+
+_BYTES_PER_CALL = 1 << 24  # of observations; a network's activations are many times that
+
+
+class Stateful(Protocol):
+    """Anything that a checkpoint can hold. Arrays in a state are never written to afterwards."""
+
+    def state(self) -> Any: ...
+
+    def restore(self, state: Any) -> None: ...
+
+
+class PolicyModel(abc.ABC, Generic[ConfigType]):
+    """The base of each algorithm's Model. It owns a graph and a session, and holds θ as a NumPy vector.
+
+    A subclass gives `make_policy`, builds its update on `forward`, and lists its optimisers in `parts`.
+    """
+
+    def __init__(self, spaces: Spaces, config: ConfigType, ranks: Ranks | None = None) -> None:
+        self.spaces, self.ranks = spaces, ranks or Ranks()
+        self.config = config = with_default_network(config, spaces)
+        self.seed = config.seed or 0
+        self.policy = self.make_policy()
+        blueprint = self.policy.blueprint()
+        self.layout = blueprint.layout
+
+        gpu = choose_gpu(config.device, blueprint.has_convolutions, self.ranks.host.local_rank)
+        self.engine = Engine(threads=self.ranks.host.cores, gpu=gpu, seed=self.seed)
+        suits_xla = not blueprint.has_side_effects and (gpu is not None or not blueprint.has_convolutions)
+        self.xla = suits_xla if config.xla is None else config.xla
+
+        self.random = RandomStream(self.seed, "updates", self.ranks.rank)
+        self.parts: dict[str, Stateful] = {"random": self.random}  # checkpointed beside the weights
+        self.observation_normalizer = self.make_normalizer() if config.normalize_observations else None
+        self.reward_normalizer = RewardNormalizer() if config.normalize_rewards else None
+        # Apart from training's streams, so that using a model cannot change how it learns.
+        self._prediction_random = generator(self.seed, "predictions", self.ranks.rank)
+
+        self.theta = self._resident_theta = blueprint.initial_theta(generator(self.seed, "weights"))
+        # Acting reads a copy of the weights inside the session, which spares it feeding and splitting θ.
+        self._resident_weights, self._set_resident_weights = self.engine.variables(self.layout.arrays(self.theta))
+        self._act = self.engine.function(self._build_act, any_rows=True)
+        self._step = self.engine.function(self._build_step, any_rows=True)
+        self._evaluate = self.engine.function(self._build_evaluate, any_rows=True)
+
+    @abc.abstractmethod
+    def make_policy(self) -> Policy: ...
+
+    def make_normalizer(self) -> ObservationNormalizer:
+        return ObservationNormalizer(self.engine, self.spaces)
+
+    # For algorithms.
+
+    @property
+    def theta(self) -> np.ndarray:
+        """All weights as one read-only vector, laid out by `layout`. Assign a new one to change them."""
+        return self._theta
+
+    @theta.setter
+    def theta(self, theta: np.ndarray) -> None:
+        theta = np.array(theta, np.float32)
+        if not np.isfinite(theta).all():
+            name = next(name for name, array in self.layout.arrays(theta).items() if not np.isfinite(array).all())
+            raise RunError(f"The update made {name} NaN or infinite. Lower the learning rate, or normalise the inputs.")
+        theta.flags.writeable = False
+        self._theta = theta
+
+    @property
+    def recurrent(self) -> bool:
+        return self.policy.state_size > 0
+
+    def forward(self, theta: Tensor, inputs: Inputs) -> Outputs:
+        """Build the policy at any θ, on raw observations."""
+        return self._forward(self.layout.tensors(theta), inputs)
+
+    def act(self, inputs: Inputs, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """Sample actions, and give the next recurrent states. This is the hot path, so it checks nothing."""
+        self._refresh_resident_weights()
+        return self._act(inputs, noise)
+
+    def evaluate(self, inputs: Inputs, actions: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray | None]:
+        """Values and, given actions, their negative log-probabilities, for any number of rows."""
+        self._refresh_resident_weights()
+        observations = optree.tree_leaves(inputs.observations)
+        rows = max(1, _BYTES_PER_CALL // sum(part[:1].nbytes for part in observations))
+        whole: Any = (inputs, actions)
+        pieces = [
+            self._evaluate(*optree.tree_map(lambda array: array[start : start + rows], whole))  # noqa: B023
+            for start in range(0, len(observations[0]), rows)
+        ]
+        return optree.tree_map(lambda *arrays: np.concatenate(arrays), *pieces)  # type: ignore[return-value]
+
+    def finish_update(self) -> None:
+        """Collective. Lets the observations of the last rollout into the statistics."""
+        if self.observation_normalizer is not None:
+            self.observation_normalizer.merge(self.ranks)
+
+    # For users.
+
+    def predict(
+        self,
+        observation: Any,
+        state: np.ndarray | None = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
+        action_mask: Any = None,
+    ) -> tuple[Any, np.ndarray | None]:
+        """Valid actions for one raw observation or a batch, and the recurrent state to pass to the next call."""
+        inputs, rows, single = self._checked_inputs(observation, state, episode_start, action_mask)
+        actions, state = self.act(
+            inputs, self.policy.pdtype.noise(None if deterministic else self._prediction_random, rows)
+        )
+        actions = self.spaces.valid_actions(actions)
+        return actions[0] if single else actions, state
+
+    def step(self, observation: Any, S: Any = None, M: Any = None, action_mask: Any = None) -> tuple[Any, ...]:
+        """Sampled actions, not clipped, with values, next states and negative log-probabilities, always as a batch.
+
+        `S` is the recurrent state, and `M` marks the environments whose episode has just started.
+        """
+        inputs, rows, _ = self._checked_inputs(observation, S, M, action_mask)
+        self._refresh_resident_weights()
+        actions, *rest = self._step(inputs, self.policy.pdtype.noise(self._prediction_random, rows))
+        return self.spaces.shaped_actions(actions), *rest
+
+    def value(self, observation: Any, S: Any = None, M: Any = None) -> np.ndarray:
+        return self.evaluate(self._checked_inputs(observation, S, M, None)[0])[0]
+
+    @property
+    def initial_state(self) -> np.ndarray | None:
+        """Zeros for each training environment, or None for a network without memory."""
+        return np.zeros((self.config.num_env or 1, self.policy.state_size), np.float32) if self.recurrent else None
+
+    def parameters(self) -> dict[str, np.ndarray]:
+        return self.layout.arrays(self.theta.copy())
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        write_checkpoint(path, self.state())
+
+    def load(self, path: str | os.PathLike[str]) -> None:
+        """Take the weights and normalisation statistics of a checkpoint. Optimisers stay as they are."""
+        self.restore_weights(read_checkpoint(path))
+
+    def close(self) -> None:
+        self.engine.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    # For checkpoints.
+
+    def state(self) -> dict[str, Any]:
+        model = {
+            "parameters": self.layout.arrays(self.theta),
+            "statistics": {name: normalizer.state() for name, normalizer in self._normalizers().items()},
+            "parts": {name: part.state() for name, part in self.parts.items()},
+        }
+        identity = {"algorithm": algorithm_name(self), "settings": settings_record(self.config)}
+        return identity | {"spaces": spaces_record(self.spaces), "model": model}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.restore_weights(state)
+        for name, part in self.parts.items():
+            part.restore(state["model"]["parts"][name])
+
+    def restore_weights(self, state: dict[str, Any]) -> None:
+        require_compatible(state, self.layout.shapes, self.spaces, settings_record(self.config))
+        self.theta = self.layout.flatten(state["model"]["parameters"])
+        for name, normalizer in self._normalizers().items():
+            if name in state["model"]["statistics"]:
+                normalizer.restore(state["model"]["statistics"][name])
+
+    def _normalizers(self) -> dict[str, Stateful]:
+        both: dict[str, Any] = {"observations": self.observation_normalizer, "rewards": self.reward_normalizer}
+        return {name: normalizer for name, normalizer in both.items() if normalizer is not None}
+
+    def _forward(self, weights: dict[str, Tensor], inputs: Inputs) -> Outputs:
+        if self.observation_normalizer is not None:
+            inputs = inputs._replace(observations=self.observation_normalizer(inputs.observations))
+        return self.policy(weights, inputs)
+
+    def _refresh_resident_weights(self) -> None:
+        if self._resident_theta is not self._theta:
+            self._set_resident_weights(self.layout.arrays(self._theta))
+            self._resident_theta = self._theta
+
+    def _build_act(self, inputs: Inputs, noise: Tensor) -> tuple[Tensor, Tensor]:
+        actions, _, states, _ = self._build_step(inputs, noise)
+        return actions, states  # the session runs only what these need
+
+    def _build_step(self, inputs: Inputs, noise: Tensor) -> tuple[Tensor, ...]:
+        outputs = self._forward(self._resident_weights, inputs)
+        actions = outputs.distribution.sample(noise)
+        return actions, outputs.values, outputs.states, outputs.distribution.neglogp(actions)
+
+    def _build_evaluate(self, inputs: Inputs, actions: Tensor) -> tuple[Tensor, Tensor]:
+        outputs = self._forward(self._resident_weights, inputs)
+        return outputs.values, None if actions is None else outputs.distribution.neglogp(actions)
+
+    def _checked_inputs(self, observation: Any, state: Any, starts: Any, masks: Any) -> tuple[Inputs, int, bool]:
+        observations, single = self.spaces.as_batch(observation)
+        rows = len(optree.tree_leaves(observations)[0])
+        inputs = Inputs(
+            observations, action_masks=None if masks is None else self.policy.pdtype.checked_masks(masks, rows)
+        )
+        if self.recurrent:
+            shape = (rows, self.policy.state_size)
+            states = np.zeros(shape, np.float32) if state is None else np.asarray(state, np.float32)
+            starts = np.asarray(False if starts is None else starts, bool)
+            if states.shape != shape or starts.size not in (1, rows):
+                raise UsageError(
+                    f"{rows} observations need a state shaped {shape} and as many episode starts, "
+                    f"not {states.shape} and {starts.size}. Pass None for a fresh state."
+                )
+            inputs = inputs._replace(states=states, episode_starts=np.broadcast_to(starts.ravel(), rows))
+        return inputs, rows, single

@@ -1,0 +1,30 @@
+"""Independent, repeatable random streams, without any global seed."""
+
+import zlib
+
+import numpy as np
+
+
+def generator(seed: int, purpose: str, *position: int) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(zlib.crc32(purpose.encode()), *position)))
+
+
+class RandomStream:
+    """A fresh generator for each update.
+
+    Its whole state is a count that is the same on all ranks, so rank 0 can checkpoint it for any number of them.
+    """
+
+    def __init__(self, seed: int, purpose: str, rank: int) -> None:
+        self._key = seed, purpose, rank
+        self._count = 0
+
+    def next(self) -> np.random.Generator:
+        self._count += 1
+        return generator(*self._key, self._count)
+
+    def state(self) -> int:
+        return self._count
+
+    def restore(self, state: int) -> None:
+        self._count = state

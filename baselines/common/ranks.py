@@ -1,0 +1,198 @@
+"""The processes that train together. MPI starts only where a launcher or the caller asks for it."""
+
+import contextlib
+import functools
+import os
+import socket
+import sys
+import time
+import traceback
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import optree
+
+from baselines.common.errors import RunError, UsageError, exit_code
+from baselines.common.launcher import launcher_rank, launcher_size
+
+T = TypeVar("T")
+
+_SPIN_SECONDS = 3e-4
+_NAP_SECONDS = 2e-4
+_SECONDS_FOR_ALL_TO_FAIL = 8.0
+
+
+class Moments(NamedTuple):
+    mean: np.ndarray
+    variance: np.ndarray
+    total_weight: np.ndarray
+
+
+class Host(NamedTuple):
+    """This rank's share of its machine."""
+
+    local_rank: int
+    cores: int
+
+
+def _usable_cores() -> set[int]:
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+
+
+def _world_communicator() -> Any:
+    """COMM_WORLD, or None for a process on its own."""
+    expected = launcher_size()
+    if "mpi4py.MPI" not in sys.modules and (expected or 1) == 1 and "PMIX_RANK" not in os.environ:
+        return None
+    mend = "Use the mpirun of the MPI library that mpi4py loads; `pip install mpich` provides a matching pair."
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        raise UsageError(f"Rank {launcher_rank()} cannot load MPI: {error}\n{mend}") from error
+    if expected is not None and expected != MPI.COMM_WORLD.Get_size():
+        raise UsageError(f"The launcher started {expected} ranks, but MPI sees {MPI.COMM_WORLD.Get_size()}. {mend}")
+    return MPI.COMM_WORLD
+
+
+def _wait(request: Any, seconds: float = float("inf")) -> bool:
+    """Wait without holding a core: blocking MPI calls spin, which starves whoever still has work."""
+    start = time.perf_counter()
+    while not request.Test():
+        waited = time.perf_counter() - start
+        if waited > seconds:
+            return False
+        if waited > _SPIN_SECONDS:
+            time.sleep(_NAP_SECONDS)
+    return True
+
+
+class Ranks:
+    """Collective operations over a communicator; `Ranks()` is one process on its own.
+
+    Every rank must make the same calls in the same order. `weight` scales this rank's samples in every mean.
+    """
+
+    def __init__(self, comm: Any = None, weight: float = 1.0) -> None:
+        self.comm, self.weight = comm, weight
+        self.rank: int = 0 if comm is None else comm.Get_rank()
+        self.size: int = 1 if comm is None else comm.Get_size()
+
+    @classmethod
+    def join(cls, comm: Any = None, weight: float = 1.0) -> "Ranks":
+        """The ranks of `comm`, or without one, all that the launcher started."""
+        if comm is not None and not hasattr(comm, "Allreduce"):
+            raise UsageError(f"comm must be an mpi4py communicator, not {comm!r}.")
+        return cls(_world_communicator() if comm is None else comm, weight)
+
+    @functools.cached_property
+    def host(self) -> Host:
+        """Collective at first use. Pinned ranks share no cores, so their affinity is not divided again."""
+        name, cores = socket.gethostname(), _usable_cores()
+        everyone = self.gather((name, cores))
+        sharing = sum(other == name and bool(cores & theirs) for other, theirs in everyone)
+        return Host(sum(other == name for other, _ in everyone[: self.rank]), max(1, len(cores) // sharing))
+
+    def sum(self, array: np.ndarray) -> np.ndarray:
+        """The plain sum over ranks, without their weights."""
+        if self.size == 1:
+            return array
+        array = np.asarray(array, order="C")
+        total = np.empty_like(array)
+        _wait(self.comm.Ibarrier())
+        self.comm.Allreduce(array, total)
+        return total
+
+    def mean(self, values: T, samples: float = 1.0) -> T:
+        """Average a tree of arrays, each a mean over this rank's `samples`, in one Allreduce."""
+        if self.size == 1:
+            return values
+        arrays, structure = optree.tree_flatten(values)  # type: ignore[arg-type, var-annotated]
+        packed = np.concatenate([*map(np.ravel, arrays), np.ones(1, np.float32)])
+        weight = self.weight * float(samples)
+        # Zeros, not a product, so that not even a NaN gets in from a rank that has no say.
+        total = self.sum(packed * weight if weight else np.zeros_like(packed))
+        total /= total[-1] or 1.0
+        means, start = [], 0
+        for array in arrays:
+            means.append(total[start : start + np.size(array)].reshape(np.shape(array)))
+            start += np.size(array)
+        return structure.unflatten(means)  # type: ignore[return-value]
+
+    def moments(self, values: np.ndarray, weights: np.ndarray | None = None) -> Moments:
+        """Mean and variance along the first axis of the ranks' joined values.
+
+        `weights` has the leading axes of `values`. Two passes keep precision where the mean is large.
+        """
+        values = np.asarray(values, np.float64)
+        weights = self.weight * (np.ones(len(values)) if weights is None else weights.astype(np.float64))
+        weights = np.broadcast_to(weights.reshape(weights.shape + (1,) * (values.ndim - weights.ndim)), values.shape)
+        values = np.where(weights > 0, values, 0.0)
+        total_weight, total = self.sum(np.stack([weights.sum(axis=0), (weights * values).sum(axis=0)]))
+        divisor = np.where(total_weight > 0, total_weight, 1.0)
+        mean = total / divisor
+        return Moments(mean, self.sum((weights * (values - mean) ** 2).sum(axis=0)) / divisor, total_weight)
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value, on every rank."""
+        if self.size == 1:
+            return [value]
+        _wait(self.comm.Ibarrier())
+        return self.comm.allgather(value)
+
+    def broadcast(self, value: T) -> T:
+        """Rank 0's value, on every rank."""
+        if self.size == 1:
+            return value
+        _wait(self.comm.Ibarrier())
+        return self.comm.bcast(value)
+
+    def require_identical(self, array: np.ndarray, what: str) -> None:
+        checksums = self.gather(zlib.crc32(array.tobytes()))
+        strays = [rank for rank, checksum in enumerate(checksums) if checksum != checksums[0]]
+        if strays:
+            raise RunError(
+                f"{what} on ranks {strays} differ from rank 0's. "
+                "Give all ranks the same settings, library versions and kind of processor."
+            )
+
+    def from_first(self, action: Callable[[], T]) -> T:
+        """Call `action` on rank 0 alone. Every rank gets its result, or its UsageError or RunError."""
+        if self.size == 1:
+            return action()
+        result: Any = None
+        failure = None
+        if self.rank == 0:
+            try:
+                result = action()
+            except (UsageError, RunError) as error:
+                failure = error
+        result, failure = self.broadcast((result, failure))
+        if failure is not None:
+            raise failure
+        return result
+
+    @contextlib.contextmanager
+    def failing_together(self) -> Iterator[None]:
+        """End the whole job if this rank alone fails, since the others would wait for it for ever.
+
+        An error that every rank meets, such as bad usage, is raised as usual on all of them.
+        """
+        if self.size == 1:
+            yield
+            return
+        _wait(self.comm.Ibarrier())
+        side_channel = self.comm.Dup()
+        try:
+            yield
+        except Exception as error:
+            explained = isinstance(error, UsageError | RunError)
+            if explained and _wait(side_channel.Ibarrier(), _SECONDS_FOR_ALL_TO_FAIL):
+                raise
+            report = f"{error}\n" if explained else traceback.format_exc()
+            print(f"Rank {self.rank} failed: {report}", end="", file=sys.stderr, flush=True)
+            time.sleep(0.2)  # the launcher may drop output that it has not yet forwarded
+            self.comm.Abort(exit_code(error))
+        finally:
+            side_channel.Free()

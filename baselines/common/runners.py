@@ -1,0 +1,133 @@
+"""Collecting rollouts, for every on-policy algorithm."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import optree
+
+from baselines.common.graph.engine import Tree
+from baselines.common.math_util import discounted_sums
+from baselines.common.memory import require_memory
+from baselines.common.policies import Inputs
+from baselines.common.policy_model import PolicyModel
+from baselines.common.random_streams import RandomStream
+from baselines.common.stepper import Stepper, Transition
+
+
+class Rollout(NamedTuple):
+    """T steps in each of N environments. Every array leads with [T, N]."""
+
+    inputs: Inputs  # what the policy read, with observations as the environment gave them
+    actions: np.ndarray  # as sampled, not clipped
+    neglogpacs: np.ndarray  # −log π(action)
+    rewards: np.ndarray  # normalised, if the model does that
+    dones: np.ndarray  # the episode ended at this step, for whatever reason
+    terminated: np.ndarray  # it ended with no future to value
+    values: np.ndarray
+    next_values: np.ndarray  # of the true next observation, also where a time limit cut the episode
+    valid: np.ndarray  # false for steps that must not be learned from
+
+
+def as_rows(tree: Tree) -> Tree:
+    """[T, N, …] to [N·T, …], with each environment's steps together."""
+    return optree.tree_map(lambda array: array.swapaxes(0, 1).reshape(-1, *array.shape[2:]), tree)
+
+
+def _as_steps(rows: Tree, num_envs: int) -> Tree:
+    return optree.tree_map(lambda array: array.reshape(num_envs, -1, *array.shape[1:]).swapaxes(0, 1), rows)
+
+
+class Actor:
+    """A model at play in a stepper's environments, with its recurrent state."""
+
+    def __init__(self, stepper: Stepper, model: PolicyModel[Any]) -> None:
+        self._stepper, self._model = stepper, model
+        self._states = self._episode_starts = None
+        if model.recurrent:
+            self._states = np.zeros((stepper.num_envs, model.policy.state_size), np.float32)
+            self._episode_starts = np.ones(stepper.num_envs, bool)
+
+    def inputs(self) -> Inputs:
+        """What the policy will read at the next step."""
+        return Inputs(self._stepper.observations, self._states, self._episode_starts, self._stepper.action_masks)
+
+    def step(self, noise: np.ndarray) -> tuple[np.ndarray, Transition]:
+        actions, self._states = self._model.act(self.inputs(), noise)
+        transition = self._stepper.step(actions)
+        if self._states is not None:
+            self._episode_starts = transition.dones.copy()
+        return actions, transition
+
+    def inputs_at_timeout(self, index: int, observation: Tree) -> Inputs:
+        """What the policy would have read in one environment, had the time limit not just cut its episode."""
+        return Inputs(observation) if self._states is None else Inputs(observation, self._states[index], np.False_)
+
+
+class RolloutRunner:
+    """The base of on-policy Runners, whose `run` turns `collect()` into the algorithm's own Batch."""
+
+    def __init__(self, stepper: Stepper, model: PolicyModel[Any], nsteps: int) -> None:
+        self.stepper, self.model, self.nsteps = stepper, model, nsteps
+        self.steps_per_update = nsteps * stepper.num_envs
+        self._random = RandomStream(model.seed, "actions", model.ranks.rank)
+        self._discounted_returns = np.zeros(stepper.num_envs)
+        self._actor = Actor(stepper, model)
+        # 100 bytes a step cover actions, rewards, values and the rest.
+        step_bytes = 100 + sum(part.nbytes for part in optree.tree_leaves(stepper.spaces.blank_observations()))
+        batch = f"a batch of {self.steps_per_update:,} steps"
+        require_memory(2 * step_bytes * self.steps_per_update, batch, "Collect fewer steps for each update.")
+
+    def collect(self) -> Rollout:
+        """Act for `nsteps`, then compute all values and log-probabilities at once."""
+        stepper, model, shape = self.stepper, self.model, (self.nsteps, self.stepper.num_envs)
+        noise = model.policy.pdtype.noise(self._random.next(), *shape)
+        first, structure = optree.tree_flatten(self._actor.inputs())  # type: ignore[arg-type, var-annotated]
+        # Stored by environment and viewed by step, so that `as_rows` copies no pixels.
+        stores = [np.empty((*shape[::-1], *part.shape[1:]), part.dtype).swapaxes(0, 1) for part in first]
+        actions, rewards, dones = [], np.empty(shape), np.empty(shape, bool)
+        timeouts: dict[tuple[int, int], Inputs] = {}
+
+        for step in range(self.nsteps):
+            inputs: Any = self._actor.inputs()
+            for store, part in zip(stores, optree.tree_leaves(inputs), strict=True):
+                store[step] = part
+            action, (rewards[step], dones[step], last_observations, _) = self._actor.step(noise[step])
+            actions.append(action)
+            for index, observation in last_observations.items():
+                timeouts[step, index] = self._actor.inputs_at_timeout(index, observation)
+
+        inputs, taken = structure.unflatten(stores), np.array(actions)
+        rows = as_rows(inputs)
+        values, neglogpacs = _as_steps(model.evaluate(rows, as_rows(taken)), stepper.num_envs)
+        next_values, terminated = self._next_values(values, dones, timeouts)
+        if model.observation_normalizer is not None:
+            model.observation_normalizer.observe(rows.observations)
+        rewards = self._normalized(rewards, dones)
+        return Rollout(inputs, taken, neglogpacs, rewards, dones, terminated, values, next_values, np.ones(shape, bool))
+
+    def state(self) -> dict[str, Any]:
+        return {"random": self._random.state()}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._random.restore(state["random"])
+
+    def _next_values(
+        self, values: np.ndarray, dones: np.ndarray, timeouts: dict[tuple[int, int], Inputs]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        last_values, _ = self.model.evaluate(self._actor.inputs()._replace(action_masks=None))
+        next_values, terminated = np.concatenate([values[1:], last_values[None]]), dones.copy()
+        if timeouts:
+            where = tuple(np.transpose(list(timeouts)))
+            last_inputs: Any = optree.tree_map(lambda *parts: np.stack(parts), *timeouts.values())  # type: ignore[arg-type]
+            next_values[where], terminated[where] = self.model.evaluate(last_inputs)[0], False
+        return next_values, terminated
+
+    def _normalized(self, rewards: np.ndarray, dones: np.ndarray) -> np.ndarray:
+        if self.model.reward_normalizer is None:
+            return rewards
+        # The return so far is a discounted sum that runs forwards in time and starts again after each ending.
+        continues = np.concatenate([np.ones_like(dones[:1]), ~dones[:-1]])
+        discounts = self.model.config.gamma * continues
+        returns = discounted_sums(rewards[::-1], discounts[::-1], self._discounted_returns)[::-1]
+        self._discounted_returns = returns[-1] * ~dones[-1]
+        return self.model.reward_normalizer(rewards, returns, self.model.ranks)

@@ -1,0 +1,59 @@
+"""The settings that every algorithm has."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+from baselines.common.environments.settings import EnvironmentSettings
+from baselines.common.settings.fields import setting
+
+DEFAULT_TIMESTEPS = 1_000_000
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RunConfig(EnvironmentSettings):
+    """The base of each algorithm's Config."""
+
+    # Settings for each family of environments. They beat the defaults, and lose to what the user gives.
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    # False: each rank takes the whole batches that fit in total_timesteps. True: ranks run until their sum reaches it.
+    budget_is_shared: ClassVar[bool] = False
+
+    network: str | Callable[..., Any] | None = setting(
+        None,
+        "A registered name or module:function. None: the preset's, else mlp, or cnn for images.",
+        aliases=["policy"],
+    )
+    network_kwargs: dict[str, Any] = setting({}, "The network's options, which can also be given one by one.")
+    preset: str | None = setting(None, "A named set of settings, or none. None: the family's, for an id.")
+    seed: int | None = setting(None, "None: a fresh one, which is printed and saved.", minimum=0)
+
+    total_timesteps: int | None = setting(
+        None,
+        f"The budget in environment steps; 0 only builds or loads. None: {DEFAULT_TIMESTEPS:,} unless another is set.",
+        minimum=0,
+        aliases=["num_timesteps", "max_timesteps"],
+    )
+    max_episodes: int = setting(0, "Stop after this many episodes over all ranks; 0 for no limit.", minimum=0)
+    max_iters: int = setting(0, "Stop after this many updates; 0 for no limit.", minimum=0)
+    max_seconds: float = setting(0.0, "Stop after this much training time; 0 for no limit.", minimum=0)
+
+    gamma: float = setting(0.99, "The discount for each step.", minimum=0, maximum=1)
+    bootstrap_timeouts: bool = setting(True, "Value the state where a time limit cut an episode, as if it went on.")
+    normalize_observations: bool = setting(False, "Standardise observations, images apart, by running statistics.")
+    normalize_rewards: bool = setting(False, "Divide rewards by the running deviation of the discounted return.")
+    action_masks: bool = setting(True, 'Obey info["action_mask"] or action_masks(), where the environment has them.')
+
+    log_path: str | None = setting(None, "The run directory. Commands default to OPENAI_LOGDIR, then to runs/.")
+    log_interval: int = setting(1, "Updates between rows of the log.", minimum=1)
+    info_keywords: tuple[str, ...] = setting(
+        (), "Entries of info to log: NAME for an episode's last value, sum:NAME for its total."
+    )
+    load_path: str | None = setting(None, "A checkpoint or run directory whose weights and statistics to start from.")
+    save_path: str | None = setting(None, "A file for the final model, besides the run directory's checkpoints.")
+    save_interval: int = setting(0, "Updates between numbered checkpoints; 0 for none.", minimum=0)
+
+    comm: Any = setting(None, "An mpi4py communicator. None: all ranks that the launcher started.")
+    mpi_rank_weight: float = setting(1.0, "This rank's weight in gradients and statistics; 0 only tests.", minimum=0)
+    device: str = setting("auto", "auto puts only convolutions on a GPU.", choices=["auto", "cpu", "gpu"])
+    xla: bool | None = setting(None, "Compile updates with XLA. None: yes, except convolutions on a CPU.")

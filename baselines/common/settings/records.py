@@ -1,0 +1,48 @@
+"""Settings as JSON, for config.json and checkpoints. Code is only ever named there, never stored."""
+
+import dataclasses
+import math
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from baselines.common.models import ACTIVATIONS
+from baselines.common.settings.config import RunConfig
+from baselines.common.settings.formulas import Formula
+
+_OBJECT = "python_object"
+
+
+def as_json(value: Any) -> Any:
+    """Plain data, with {"python_object": name} in place of whatever JSON cannot hold."""
+    if isinstance(value, np.ndarray | np.generic):
+        return as_json(value.tolist())
+    if value is None or isinstance(value, bool | int | str) or (isinstance(value, float) and not math.isnan(value)):
+        return value
+    if isinstance(value, Formula):
+        return value.source
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, list | tuple):
+        return [as_json(item) for item in value]
+    if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+        return {key: as_json(item) for key, item in value.items()}
+    named = value if hasattr(value, "__qualname__") else type(value)
+    if named.__name__ in ACTIVATIONS and str(named.__module__).startswith("tensorflow."):
+        return named.__name__
+    return {_OBJECT: f"{named.__module__}:{named.__qualname__}"}
+
+
+def settings_record(config: RunConfig) -> dict[str, Any]:
+    fields = (field.name for field in dataclasses.fields(config) if field.name != "comm")
+    return {name: as_json(getattr(config, name)) for name in fields}
+
+
+def missing_object(recorded: Any) -> str | None:
+    """The name of a Python object that a recorded setting needs and does not hold, if there is one."""
+    if isinstance(recorded, dict) and _OBJECT in recorded:
+        return str(recorded[_OBJECT])
+    items = recorded.values() if isinstance(recorded, dict) else recorded if isinstance(recorded, list) else ()
+    return next(filter(None, map(missing_object, items)), None)

@@ -1,0 +1,118 @@
+"""The observation and action spaces of a model, and conversions between them and its arrays."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import optree
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
+
+from baselines.common.errors import UsageError
+from baselines.common.graph.engine import Tree
+from baselines.common.vec_env.gym_compatibility import as_gymnasium_space
+
+_SIMPLE_SPACES = (Box, Discrete, MultiDiscrete, MultiBinary)
+_SIMPLE_NAMES = "Box, Discrete, MultiDiscrete or MultiBinary"
+
+
+def is_image(space: Space) -> bool:
+    """Whether a space holds pixels: a Box of three axes, or of two if they are bytes."""
+    return isinstance(space, Box) and (len(space.shape) == 3 or (len(space.shape) == 2 and space.dtype == np.uint8))
+
+
+def _parts(space: Space) -> Tree:
+    if isinstance(space, Dict):
+        return {key: _parts(space[key]) for key in sorted(space.spaces)}
+    if isinstance(space, Tuple):
+        return tuple(_parts(part) for part in space.spaces)
+    if not isinstance(space, _SIMPLE_SPACES):
+        raise UsageError(
+            f"Observations of {space} are not supported. Wrap the environment so that it gives "
+            f"{_SIMPLE_NAMES}, or a Dict or Tuple of those."
+        )
+    return space
+
+
+def _storage_dtype(space: Space) -> type:
+    if isinstance(space, Discrete | MultiDiscrete):
+        return np.int64
+    return np.uint8 if space.dtype == np.uint8 else np.float32
+
+
+def _converter(parts: Tree) -> Callable[[Any], Tree]:
+    if isinstance(parts, dict):
+        by_key = {key: _converter(part) for key, part in parts.items()}
+        return lambda value: {key: convert(value[key]) for key, convert in by_key.items()}
+    if isinstance(parts, tuple):
+        in_order = [_converter(part) for part in parts]
+        return lambda value: tuple(convert(item) for convert, item in zip(in_order, value, strict=True))
+    return functools.partial(np.asarray, dtype=_storage_dtype(parts))
+
+
+@dataclasses.dataclass
+class Spaces:
+    """A model's view of an environment.
+
+    Inside a model, observations are trees of uint8, int64 or float32 arrays, and actions are flat rows
+    that count from zero and know no bounds.
+    """
+
+    observation: Space
+    action: Space
+
+    def __post_init__(self) -> None:
+        self.observation, self.action = as_gymnasium_space(self.observation), as_gymnasium_space(self.action)
+        if not isinstance(self.action, _SIMPLE_SPACES):
+            raise UsageError(f"Actions of {self.action} are not supported. Wrap them as {_SIMPLE_NAMES}.")
+        self.observation_parts: Tree = _parts(self.observation)  # the simple spaces, nested like an observation
+        self.as_arrays = _converter(self.observation_parts)  # unchecked, for what an environment emits
+
+    def blank_observations(self, *leading: int) -> Tree:
+        return optree.tree_map(
+            lambda part: np.zeros(leading + part.shape, _storage_dtype(part)), self.observation_parts
+        )
+
+    def as_batch(self, observation: Any) -> tuple[Tree, bool]:
+        """Check one observation or a batch. Return it as a batch, and whether it was a single one."""
+        try:
+            arrays, structure = optree.tree_flatten(self.as_arrays(observation))
+        except (KeyError, IndexError, TypeError, ValueError) as error:
+            raise UsageError(f"The observation does not have the form of {self.observation}: {error!r}") from error
+        parts = optree.tree_leaves(self.observation_parts)
+        leading = arrays[0].shape[: max(0, arrays[0].ndim - len(parts[0].shape))][:1]
+        for array, part, given in zip(arrays, parts, self._given_parts(observation), strict=True):
+            if array.shape != leading + part.shape:
+                raise UsageError(f"An observation has shape {array.shape}; expected {part.shape}, or a batch of those.")
+            _check_values(array, part, given)
+        return structure.unflatten([array if leading else array[None] for array in arrays]), not leading
+
+    def _given_parts(self, observation: Any) -> list[Any]:
+        return [accessor(observation) for accessor in optree.tree_accessors(self.observation_parts)]
+
+    def shaped_actions(self, actions: np.ndarray) -> np.ndarray:
+        """A batch of the policy's actions, in the shape and numbering of the action space but not clipped."""
+        space: Any = self.action
+        actions = actions.reshape(-1, *space.shape)
+        return actions + space.start if isinstance(space, Discrete | MultiDiscrete) else actions
+
+    def valid_actions(self, actions: np.ndarray) -> np.ndarray:
+        """A batch of the policy's actions, as members of the action space."""
+        space, actions = self.action, self.shaped_actions(actions)
+        if isinstance(space, Box):
+            actions = actions if space.dtype.kind == "f" else np.rint(actions)
+            actions = np.minimum(np.maximum(actions, space.low), space.high)
+        return actions.astype(space.dtype, copy=False)
+
+
+def _check_values(array: np.ndarray, part: Space, given: Any) -> None:
+    if array.dtype == np.float32:
+        if not np.isfinite(array).all():
+            raise UsageError("The observation holds a NaN or an infinity.")
+    elif given is not array and not np.array_equal(array, given):
+        raise UsageError(f"The observation's values do not fit {part}. Pass it as the environment gave it, unscaled.")
+    elif isinstance(part, Discrete | MultiDiscrete):
+        sizes = part.n if isinstance(part, Discrete) else part.nvec
+        if np.any(array < part.start) or np.any(array >= part.start + sizes):
+            raise UsageError(f"The observation lies outside {part}.")

@@ -1,0 +1,95 @@
+"""The one place where a Runner meets its environments."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import optree
+
+from baselines.common.distributions import make_pdtype
+from baselines.common.episodes import EpisodeCounter
+from baselines.common.errors import RunError
+from baselines.common.graph.engine import Tree
+from baselines.common.settings.config import RunConfig
+from baselines.common.spaces import Spaces
+from baselines.common.vec_env import VecEnv
+
+
+class Transition(NamedTuple):
+    """The outcome of one step in N environments. What to act on next is the stepper's `observations`."""
+
+    rewards: np.ndarray  # [N]
+    dones: np.ndarray  # [N], true at every ending, after which the environment was reset
+    timeouts: dict[int, Tree]  # by environment, the last observation of each ending that still has a future
+    infos: Sequence[dict[str, Any]]
+
+
+class Stepper:
+    """Sends valid actions, refuses numbers that are not finite, tells time-outs from endings, and counts."""
+
+    def __init__(self, venv: VecEnv, config: RunConfig) -> None:
+        self.venv, self.num_envs = venv, venv.num_envs
+        self.spaces = Spaces(venv.observation_space, venv.action_space)
+        self.episodes = EpisodeCounter(venv.num_envs, venv.reports_episodes, config.info_keywords)
+        self.steps = 0  # in each environment
+        self._config = config
+        self._pdtype = make_pdtype(self.spaces.action)
+        self.observations: Tree = None
+        self.action_masks: np.ndarray | None = None  # [N, actions], where the environments give them
+
+    def reset(self) -> None:
+        self.observations = self._checked(self.venv.reset())
+        self.episodes.restart()
+        reset_infos = self.venv.reset_infos
+        if self._config.action_masks and any("action_mask" in info for info in reset_infos):
+            self.action_masks = self._masks(reset_infos)
+
+    def step(self, actions: np.ndarray) -> Transition:
+        """Take the policy's own actions, shaped [N, …] and not yet clipped."""
+        self.steps += 1
+        self._require_finite(actions, "The policy's action for", "Lower the learning rate, or normalise the inputs.")
+        observations, rewards, dones, infos = self.venv.step(self.spaces.valid_actions(actions))
+        rewards, dones = np.asarray(rewards, np.float64), np.asarray(dones, bool)
+        reward_list, done_list = rewards.tolist(), dones.tolist()  # lists are several times faster at this size
+        if not math.isfinite(sum(reward_list)):
+            self._require_finite(rewards, "The reward from")
+        self.observations = self._checked(observations)
+        self.episodes.add(self.steps, reward_list, done_list, infos)
+        if self.action_masks is not None:
+            reset_infos = self.venv.reset_infos
+            self.action_masks = self._masks([reset_infos[i] if done else infos[i] for i, done in enumerate(done_list)])
+        return Transition(rewards, dones, self._timeouts(done_list, infos) if True in done_list else {}, infos)
+
+    def _timeouts(self, dones: list[bool], infos: Sequence[dict[str, Any]]) -> dict[int, Tree]:
+        timeouts = {}
+        for index, info in enumerate(infos):
+            cut_short = dones[index] and info.get("TimeLimit.truncated") and "terminal_observation" in info
+            if cut_short and self._config.bootstrap_timeouts:
+                timeouts[index] = self.spaces.as_arrays(info["terminal_observation"])
+                for part in optree.tree_leaves(timeouts[index]):
+                    self._require_finite(part[None], "The last observation from", first_index=index)
+        return timeouts
+
+    def _checked(self, observations: Any) -> Tree:
+        observations = self.spaces.as_arrays(observations)
+        for part in optree.tree_leaves(observations):
+            self._require_finite(part, "The observation from")
+        return observations
+
+    def _require_finite(
+        self, batch: np.ndarray, source: str, mend: str = "Mend the environment.", first_index: int = 0
+    ) -> None:
+        # A dot product is the cheapest test that any NaN or infinity fails; it can also overflow, so look again.
+        if batch.dtype.kind != "f" or math.isfinite(np.vdot(batch, batch)):
+            return
+        faults = np.argwhere(~np.isfinite(batch))
+        if len(faults):
+            index, value = first_index + faults[0][0], batch[tuple(faults[0])]
+            raise RunError(f"{source} environment {index} holds {value} at its step {self.steps}. {mend}")
+
+    def _masks(self, infos: Sequence[dict[str, Any]]) -> np.ndarray:
+        for index, info in enumerate(infos):
+            if "action_mask" not in info:
+                raise RunError(f"Environment {index} gave no action mask at its step {self.steps}. Give one always.")
+        return self._pdtype.checked_masks([info["action_mask"] for info in infos], self.num_envs)

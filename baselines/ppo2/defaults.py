@@ -1,0 +1,62 @@
+"""PPO2's settings, and their presets."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+from baselines.common.settings.config import RunConfig
+from baselines.common.settings.fields import setting
+from baselines.common.settings.formulas import Schedule, linear
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config(RunConfig):
+    nsteps: int = setting(2048, "Steps in each environment between updates.", minimum=1)
+    nminibatches: int = setting(4, "Minibatches in each epoch.", minimum=1)
+    noptepochs: int = setting(4, "Passes over each batch.", minimum=1)
+    lr: Schedule = setting(3e-4, "Adam's learning rate.", minimum=0)
+    cliprange: Schedule = setting(0.2, "How far the probability ratio may move from 1 and still gain.", minimum=0)
+    clip_vf: bool = setting(True, "Clip changes of the value by cliprange too.")
+    lam: float = setting(0.95, "λ of generalised advantage estimation.", minimum=0, maximum=1)
+    ent_coef: float = setting(0.0, "The weight of the entropy bonus.")
+    vf_coef: float = setting(0.5, "The weight of the value loss.", minimum=0)
+    max_grad_norm: float | None = setting(0.5, "The gradient's norm is clipped to this; None for no clip.", above=0)
+    value_network: str | Callable[..., Any] | None = setting(
+        None, "None or shared: the policy's features. copy: a second network of the same kind. Or any network."
+    )
+    log_interval: int = 10
+
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "mujoco": {
+            "network": "mlp",
+            "value_network": "copy",
+            "nminibatches": 32,
+            "noptepochs": 10,
+            "lr": linear(3e-4),
+            "normalize_observations": True,
+            "normalize_rewards": True,
+            "log_interval": 1,
+        },
+        "atari": {
+            "network": "cnn",
+            "num_env": 8,
+            "nsteps": 128,
+            "ent_coef": 0.01,
+            "lr": linear(2.5e-4),
+            "cliprange": 0.1,
+            "log_interval": 1,
+        },
+        "classic_control": {
+            "network": "mlp",
+            "value_network": "copy",
+            "num_env": 8,
+            "nsteps": 128,
+            "nminibatches": 8,
+            "noptepochs": 10,
+            "lr": linear(1e-3),
+            "clip_vf": False,
+            "normalize_observations": True,
+            "normalize_rewards": True,
+            "log_interval": 1,
+        },
+    }

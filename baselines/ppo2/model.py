@@ -1,0 +1,85 @@
+"""PPO2's loss and update."""
+
+from baselines.common.advantages import EPSILON
+from baselines.common.graph.descent import GradientDescent
+from baselines.common.graph.optimizers import Adam
+from baselines.common.graph.tensorflow import Tensor, tf
+from baselines.common.math_util import explained_variance
+from baselines.common.minibatches import shuffled_minibatches
+from baselines.common.objectives import clipped_surrogate_loss
+from baselines.common.policies import ActorCritic, Outputs, Policy
+from baselines.common.policy_model import PolicyModel
+from baselines.common.ranks import Ranks
+from baselines.common.settings.formulas import scheduled
+from baselines.common.spaces import Spaces
+from baselines.common.training import Progress
+from baselines.ppo2.defaults import Config
+from baselines.ppo2.runner import Batch
+
+
+class Model(PolicyModel[Config]):
+    """To change the objective, override `loss`; to give it a schedule, `loss_settings`."""
+
+    def __init__(self, spaces: Spaces, config: Config, ranks: Ranks | None = None) -> None:
+        super().__init__(spaces, config, ranks)
+        self._descent = self.parts["optimizer"] = GradientDescent(
+            self.engine,
+            self.ranks,
+            lambda theta, batch, settings: self.loss(self.forward(theta, batch.inputs), batch, settings),
+            Adam(epsilon=1e-5),
+            self.layout.size,
+            xla=self.xla,
+            max_grad_norm=config.max_grad_norm,
+        )
+
+    def make_policy(self) -> Policy:
+        return ActorCritic(self.spaces, self.config.network, self.config.network_kwargs, self.config.value_network)
+
+    def loss(self, outputs: Outputs, batch: Batch, settings: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Terms with one value for each sample. The mean of "loss" is minimised; the others are logged."""
+        cliprange = settings["cliprange"]
+        advantages = (batch.returns - batch.values - settings["advantage_mean"]) / settings["advantage_deviation"]
+        log_ratio = batch.neglogpacs - outputs.distribution.neglogp(batch.actions)
+        ratio = tf.exp(log_ratio)
+        policy_loss = clipped_surrogate_loss(ratio, advantages, cliprange)
+
+        squared_error = tf.square(outputs.values - batch.returns)
+        if self.config.clip_vf:
+            clipped_values = batch.values + tf.clip_by_value(outputs.values - batch.values, -cliprange, cliprange)
+            squared_error = tf.maximum(squared_error, tf.square(clipped_values - batch.returns))
+        value_loss = 0.5 * squared_error
+
+        entropy = outputs.distribution.entropy()
+        return {
+            "loss": policy_loss - settings["ent_coef"] * entropy + self.config.vf_coef * value_loss,
+            "policy_loss": policy_loss,
+            "value_loss": value_loss,
+            "policy_entropy": entropy,
+            "approxkl": 0.5 * tf.square(log_ratio),
+            "clipfrac": tf.cast(tf.abs(ratio - 1) > cliprange, tf.float32),
+        }
+
+    def loss_settings(self, progress: Progress) -> dict[str, float]:
+        """Numbers that reach `loss` as tensors, and so can change between updates without a new compilation."""
+        return {"cliprange": scheduled(self.config.cliprange, progress.remaining), "ent_coef": self.config.ent_coef}
+
+    def update(self, batch: Batch, progress: Progress) -> dict[str, float]:
+        """Several epochs of minibatch steps on one batch. Returns the columns to log."""
+        config = self.config
+        valid = batch.valid.reshape(config.num_env or 1, -1)
+        minibatches = shuffled_minibatches(
+            valid, config.nminibatches, config.noptepochs, self.random.next(), recurrent=self.recurrent
+        )
+        mean, deviation = minibatches.moments(batch.returns - batch.values, self.ranks)
+        self.theta, means = self._descent.run(
+            self.theta,
+            batch,
+            minibatches,
+            scheduled(config.lr, progress.remaining),
+            advantage_mean=mean,
+            advantage_deviation=deviation + EPSILON,
+            **self.loss_settings(progress),
+        )
+        columns = {f"loss/{name}": value for name, value in means.items() if name != "loss"}
+        columns["misc/explained_variance"] = explained_variance(batch.values, batch.returns, self.ranks, batch.valid)
+        return columns

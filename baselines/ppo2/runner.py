@@ -1,0 +1,43 @@
+"""From experience to PPO2's batch."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from baselines.common.advantages import generalized_advantages
+from baselines.common.errors import UsageError
+from baselines.common.policies import Inputs
+from baselines.common.runners import RolloutRunner, as_rows
+from baselines.common.stepper import Stepper
+
+if TYPE_CHECKING:
+    from baselines.ppo2.model import Model
+
+
+class Batch(NamedTuple):
+    """One row for each step, with each environment's steps together."""
+
+    inputs: Inputs
+    actions: np.ndarray  # [rows, …], as sampled
+    neglogpacs: np.ndarray  # [rows], −log π(action) under the policy that acted
+    values: np.ndarray  # [rows], that policy's estimates
+    returns: np.ndarray  # [rows], λ-returns; the advantage is returns − values
+    valid: np.ndarray  # [rows], false for rows that must not be learned from
+
+
+class Runner(RolloutRunner):
+    def __init__(self, stepper: Stepper, model: "Model") -> None:
+        self.config = config = model.config
+        super().__init__(stepper, model, config.nsteps)
+        if self.steps_per_update < 2 * config.nminibatches:
+            raise UsageError(
+                f"nminibatches={config.nminibatches} is too many for a batch of {self.steps_per_update} steps "
+                f"(nsteps={config.nsteps} × num_env={stepper.num_envs}): standardising advantages takes two in each."
+            )
+
+    def run(self) -> Batch:
+        rollout = self.collect()
+        returns = generalized_advantages(rollout, self.config.gamma, self.config.lam) + rollout.values
+        return as_rows(
+            Batch(rollout.inputs, rollout.actions, rollout.neglogpacs, rollout.values, returns, rollout.valid)
+        )

@@ -1,0 +1,17 @@
+"""Train any algorithm: python -m baselines.run --alg=ppo2 --env=Hopper-v5. See --help."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from baselines.common.command_line.training_command import train_from_command_line
+
+
+def main(argv: Sequence[str] | None = None) -> Any:
+    """Train as the flags say, and return the model. Like `sys.argv`, `argv` may start with the program's name."""
+    if argv and not argv[0].startswith("-"):
+        argv = argv[1:]
+    return train_from_command_line(argv, alg="ppo2", env="Reacher-v5")
+
+
+if __name__ == "__main__":
+    main()
