@@ -56,12 +56,13 @@ class EpisodeCounter:
         for index, info in enumerate(infos):
             if self._names:
                 self._note_keywords(self._extras[index], info)
+            self._lengths[index] += 1
             if "episode" in info and isinstance(report := info["episode"], dict) and "r" in report:
                 self._reported = True
-                self._finish(index, step, np.asarray(report["r"]).item(), np.asarray(report["l"]).item(), info)
+                length = report.get("l", self._lengths[index])
+                self._finish(index, step, np.asarray(report["r"]).item(), np.asarray(length).item(), info)
             elif not self._reported:
-                self._scores[index] += info.get("raw_reward", rewards[index])
-                self._lengths[index] += 1
+                self._scores[index] += float(info.get("raw_reward", rewards[index]))
                 if dones[index] and not info.get("life_lost"):
                     self._finish(index, step, self._scores[index], self._lengths[index], info)
 

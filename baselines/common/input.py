@@ -43,6 +43,8 @@ def encoded(spaces: Spaces, observations: Tree) -> Iterator[Tree]:
             return tf.concat([tf.one_hot(*pair) for pair in zip(columns, part.nvec.ravel().tolist(), strict=True)], 1)
         values = tf.cast(values, tf.float32)
         if not (isinstance(part, Box) and is_image(part)):
+            if len(part.shape or ()) == 3:  # binary planes, which networks will scale like any image
+                return values * common_range
             return values if part.shape else values[:, None]
         if _range_of(part) != common_range:
             values *= common_range

@@ -24,5 +24,7 @@ def explained_variance(
     """1 − Var[y − ypred] / Var[y]: 1 is perfect, 0 is no better than a constant, and NaN means y is constant."""
     if np.ndim(y) != 1 or np.shape(ypred) != np.shape(y):
         raise ValueError(f"explained_variance takes two vectors of one length, not {np.shape(ypred)}, {np.shape(y)}.")
-    total, unexplained = (ranks or Ranks()).moments(np.stack([y, np.subtract(y, ypred)], axis=1), weights).variance
-    return float(1 - unexplained / total) if total > 0 else float("nan")
+    moments = (ranks or Ranks()).moments(np.stack([y, np.subtract(y, ypred)], axis=1), weights)
+    total, unexplained = moments.variance
+    rounding = (1e-12 * moments.mean[0]) ** 2  # an inexact mean leaves even a constant some variance
+    return float(1 - unexplained / total) if total > rounding else float("nan")

@@ -45,11 +45,17 @@ def activation_function(activation: Activation) -> Callable[[Tensor], Tensor]:
     return lambda x: getattr(tf.nn, name)(x)
 
 
-def require_sizes(name: str, value: Any, minimum: int = 1) -> None:
-    """Refuse a network option unless it is a whole number of at least `minimum`, or nested lists of them."""
-    for size in optree.tree_leaves(value, none_is_leaf=True):
-        if isinstance(size, bool) or not isinstance(size, numbers.Integral) or int(size) < minimum:
-            raise UsageError(f"{name} takes whole numbers of at least {minimum}, not {value!r}.")
+def require_sizes(name: str, value: Any, minimum: int = 1, nesting: int = 0) -> None:
+    """Refuse a network option unless it is a whole number of at least `minimum`, inside `nesting` levels of lists."""
+
+    def fits(item: Any, levels: int) -> bool:
+        if levels:
+            return isinstance(item, list | tuple) and all(fits(each, levels - 1) for each in item)
+        return isinstance(item, numbers.Integral) and not isinstance(item, bool) and int(item) >= minimum
+
+    if not fits(value, nesting):
+        form = f"a list of {'lists of ' * (nesting - 1)}whole numbers" if nesting else "a whole number"
+        raise UsageError(f"{name} takes {form} of at least {minimum}, not {value!r}.")
 
 
 def _joined(parts: Sequence[Tensor]) -> Tensor:
@@ -137,9 +143,9 @@ def cnn_small(pad: str = "VALID") -> Layers:
 @register("conv_only")
 def conv_only(convs: Sequence[tuple[int, int, int]] = _NATURE_CONVOLUTIONS) -> Layers:
     """Padded convolutions, each given as (filters, size, stride), with no dense layer."""
-    require_sizes("convs", convs)
     if not isinstance(convs, Sequence) or not all(isinstance(each, Sequence) and len(each) == 3 for each in convs):
         raise UsageError(f"convs is a list of (filters, size, stride), not {convs!r}.")
+    require_sizes("convs", convs, nesting=2)
 
     def layers(images: Tensor) -> Tensor:
         hidden = scale_pixels(images)
@@ -176,6 +182,6 @@ def build_impala_cnn(unscaled_images: Tensor, depths: Sequence[int] = (16, 32, 3
 @register("impala_cnn")
 def impala_cnn(depths: Sequence[int] = (16, 32, 32), emb_size: int = 256) -> Layers:
     """The residual network of Espeholt et al. (2018)."""
-    require_sizes("depths", depths)
+    require_sizes("depths", depths, nesting=1)
     require_sizes("emb_size", emb_size)
     return on_images(lambda images: build_impala_cnn(images, depths, emb_size))

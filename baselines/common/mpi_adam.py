@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from baselines.common.errors import UsageError
 from baselines.common.graph.optimizers import Adam
 from baselines.common.ranks import Ranks
 
@@ -28,8 +29,10 @@ class MpiAdam:
         self._combine: Any = self._ranks.mean if scale_grad_by_procs else self._ranks.sum
 
     def update(self, localg: np.ndarray, stepsize: float) -> None:
-        gradient = self._combine(np.asarray(localg, np.float32))
-        self._theta, self._slots = self._rule.step(self._theta, gradient, self._slots, stepsize)
+        if np.size(localg) != self._theta.size:
+            raise UsageError(f"MpiAdam has {self._theta.size} parameters, but the gradient has {np.size(localg)}.")
+        gradient = self._combine(np.asarray(localg, np.float32).ravel())
+        self._theta, self._slots = self._rule.step(self._theta, gradient, self._slots, np.float32(stepsize))
 
     def getflat(self) -> np.ndarray:
         return self._theta.copy()

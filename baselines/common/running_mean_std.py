@@ -34,7 +34,7 @@ def update_mean_var_count_from_moments(
     mean: np.ndarray, var: np.ndarray, count: float, batch_mean: np.ndarray, batch_var: np.ndarray, batch_count: float
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """The mean, variance and count of two sets of samples taken together."""
-    share = batch_count / (count + batch_count)
+    share = batch_count / (count + batch_count) if batch_count else 0.0
     shift = batch_mean - mean
     variance = (1 - share) * var + share * batch_var + share * (1 - share) * shift**2
     return mean + share * shift, variance, count + batch_count

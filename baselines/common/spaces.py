@@ -67,6 +67,8 @@ class Spaces:
         if not isinstance(self.action, _SIMPLE_SPACES):
             raise UsageError(f"Actions of {self.action} are not supported. Wrap them as {_SIMPLE_NAMES}.")
         self.observation_parts: Tree = _parts(self.observation)  # the simple spaces, nested like an observation
+        if not optree.tree_leaves(self.observation_parts):
+            raise UsageError(f"Observations of {self.observation} are not supported. Give them at least one part.")
         self.as_arrays = _converter(self.observation_parts)  # unchecked, for what an environment emits
 
     def blank_observations(self, *leading: int) -> Tree:
@@ -78,7 +80,7 @@ class Spaces:
         """Check one observation or a batch. Return it as a batch, and whether it was a single one."""
         try:
             arrays, structure = optree.tree_flatten(self.as_arrays(observation))
-        except (KeyError, IndexError, TypeError, ValueError) as error:
+        except (KeyError, IndexError, OverflowError, TypeError, ValueError) as error:
             raise UsageError(f"The observation does not have the form of {self.observation}: {error!r}") from error
         parts = optree.tree_leaves(self.observation_parts)
         leading = arrays[0].shape[: max(0, arrays[0].ndim - len(parts[0].shape))][:1]

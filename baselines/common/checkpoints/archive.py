@@ -1,8 +1,10 @@
 """Nested dicts of arrays and plain values, to and from one zip file."""
 
+import io
 import json
 import os
 import zipfile
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,8 @@ def write_checkpoint(path: str | os.PathLike[str], content: dict[str, Any]) -> N
 
     def detach(value: Any, name: str) -> Any:
         if isinstance(value, np.ndarray | np.generic):
+            while f"{name}.npy" in arrays:  # keys may hold slashes, so two paths can spell the same
+                name += "_"
             arrays[f"{name}.npy"] = np.asarray(value)
             return {_ARRAY: f"{name}.npy"}
         if isinstance(value, dict):
@@ -57,14 +61,14 @@ def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise
     except OSError as error:
         raise UsageError(f"Cannot read the checkpoint {path}: {error.strerror}.") from error
-    except (zipfile.BadZipFile, KeyError, ValueError, TypeError, EOFError) as error:
+    except (zipfile.BadZipFile, KeyError, ValueError, TypeError, EOFError, RuntimeError, zlib.error) as error:
         raise UsageError(f"{path} is not a baselines checkpoint, or is damaged: {error}.") from error
 
 
 def _attach(value: Any, archive: zipfile.ZipFile) -> Any:
     if isinstance(value, dict) and _ARRAY in value:
-        with archive.open(value[_ARRAY]) as member:
-            return np.lib.format.read_array(member, allow_pickle=False)
+        # Reading the whole member verifies its checksum before its header is believed.
+        return np.lib.format.read_array(io.BytesIO(archive.read(value[_ARRAY])), allow_pickle=False)
     if isinstance(value, dict):
         return {key: _attach(item, archive) for key, item in value.items()}
     return [_attach(item, archive) for item in value] if isinstance(value, list) else value

@@ -36,6 +36,8 @@ def _space(record: dict[str, Any]) -> Space:
         return Tuple(map(_space, record["parts"]))
     kind = _KINDS[record["kind"]]
     if kind is Discrete:
-        return Discrete(int(record["n"]), start=int(record["start"]))
+        # Older versions of Gymnasium take no dtype here, and always use int64.
+        options = {} if record["dtype"] == "int64" else {"dtype": record["dtype"]}
+        return Discrete(int(record["n"]), start=int(record["start"]), **options)
     arguments = {name: record[name] for name in _ARGUMENTS[kind]}
     return kind(**arguments) if kind is MultiBinary else kind(**arguments, dtype=record["dtype"])

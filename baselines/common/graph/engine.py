@@ -44,6 +44,7 @@ class Engine:
 
         It is traced at the first call with each set of shapes. With `any_rows` the first axis of every
         argument is left open and one trace serves, so the caller must keep dtypes and other axes fixed.
+        As in NumPy, a result that only passes on or reshapes an argument may share its memory.
         """
         traces: dict[object, tuple[Callable[..., list[np.ndarray]], optree.PyTreeSpec]] = {}
 
@@ -69,7 +70,8 @@ class Engine:
         def assign(new_values: Tree) -> None:
             self._check_open()
             if run is not None:
-                run(*optree.tree_leaves(new_values))
+                # A variable would keep the caller's own memory, wherever that happens to be aligned.
+                run(*map(np.array, optree.tree_leaves(new_values)))
 
         assign(values)
         return structure.unflatten(variables), assign

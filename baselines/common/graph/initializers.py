@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from baselines.common.graph.tensorflow import tf
+from baselines.common.errors import UsageError
+from baselines.common.graph.tensorflow import Tensor, tf
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,7 +64,7 @@ def as_initializer(given: Any) -> Initializer:
     if isinstance(given, Initializer):
         return given
     if tf.is_tensor(given):
-        given = tf.get_static_value(given)
+        return _from_tensor(given)
     if not callable(given):
         return Initializer(lambda shape, random: np.broadcast_to(given, shape))
 
@@ -74,10 +75,34 @@ def as_initializer(given: Any) -> Initializer:
         try:
             with tf.Graph().as_default() as graph, tf.compat.v1.Session(config=_cpu_only()) as session:
                 graph.seed = seed
-                initializer = given() if isinstance(given, type) else given
+                initializer = _seeded(given() if isinstance(given, type) else given, seed)
                 return session.run(tf.convert_to_tensor(initializer(list(shape), dtype=tf.float32)))
         finally:
             np.random.set_state(global_state)
+
+    return Initializer(draw)
+
+
+def _seeded(initializer: Any, seed: int) -> Any:
+    """Keras's initialisers ignore the graph's seed: without one of their own, they pick it when they are made."""
+    config = initializer.get_config() if hasattr(initializer, "get_config") else {}
+    return initializer.from_config(config | {"seed": seed}) if config.get("seed", 0) is None else initializer
+
+
+def _from_tensor(tensor: Tensor) -> Initializer:
+    """An initial value such as `0.1 * tf.random.normal(shape)`, computed apart from the graph that holds it."""
+    if (value := tf.get_static_value(tensor)) is not None:
+        return as_initializer(value)
+    definition = tf.compat.v1.graph_util.extract_sub_graph(tensor.graph.as_graph_def(), [tensor.op.name])
+    if any(node.op == "Placeholder" for node in definition.node):
+        raise UsageError("A variable's initial value depends on another variable. Give it an initializer of its own.")
+
+    def draw(shape: tuple[int, ...], random: np.random.Generator) -> np.ndarray:
+        for node in definition.node:
+            if "seed2" in node.attr:
+                node.attr["seed2"].i = int(random.integers(1, 2**31))
+        with tf.Graph().as_default(), tf.compat.v1.Session(config=_cpu_only()) as session:
+            return session.run(tf.import_graph_def(definition, return_elements=[tensor.name])[0])
 
     return Initializer(draw)
 

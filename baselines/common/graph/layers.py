@@ -89,6 +89,8 @@ def conv(
     """A convolution of `nf` filters, each `rf` square, on [rows, height, width, channels]."""
     if len(x.shape) != 4:
         raise UsageError(f"Convolution {scope!r} takes images, not rows of shape {x.shape[1:]}. Use network='mlp'.")
+    if pad not in ("VALID", "SAME"):
+        raise UsageError(f"pad must be VALID or SAME, not {pad!r}.")
     if pad == "VALID" and min(x.shape[1:3]) < rf:
         raise UsageError(
             f"The image is too small for this network: {x.shape[1]}×{x.shape[2]} reaches convolution {scope!r}, "

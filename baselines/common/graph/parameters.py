@@ -59,7 +59,7 @@ class Blueprint:
 
 @contextlib.contextmanager
 def _variables_from(getter: Callable[..., Tensor]) -> Iterator[None]:
-    # Entering a scope object resets the counters behind default names, so every pass gives the same names.
+    # Leaving a scope object restores the counters behind default names, so every pass gives the same names.
     with tf.compat.v1.variable_scope(tf.compat.v1.VariableScope(False, custom_getter=getter)):
         yield
 
@@ -77,16 +77,21 @@ def discover(build: Callable[[], object]) -> Blueprint:
     shapes: dict[str, tuple[int, ...]] = {}
     initializers: dict[str, Initializer] = {}
 
-    def record(getter: Any, name: str, shape: Any, initializer: Any, reuse: Any, trainable: Any, **_: Any) -> Tensor:
-        if name in shapes and not reuse:
+    def record(getter: Any, name: str, shape: Any, initializer: Any, **options: Any) -> Tensor:
+        if name in shapes and not options["reuse"]:
             raise UsageError(f"The network makes {name!r} twice. Give each layer its own scope, or set reuse=True.")
-        if trainable is False:
+        if options["trainable"] is False:
             raise UsageError(f"The network's variable {name!r} is not trainable. Make it a tf.constant.")
+        if options["dtype"] is not None and tf.as_dtype(options["dtype"]) != tf.float32:
+            raise UsageError(f"The network's variable {name!r} is not float32. Leave out its dtype.")
+        is_value = initializer is not None and not callable(initializer)
+        shape = tf.TensorShape(np.shape(initializer) if shape is None and is_value else shape)
         if name not in shapes:
-            if shape is None and (initializer is None or callable(initializer)):
-                raise UsageError(f"The network's variable {name!r} has no shape. Pass one to get_variable.")
-            shapes[name] = tuple(tf.TensorShape(np.shape(initializer) if shape is None else shape).as_list())
-            initializers[name] = as_initializer(initializer)
+            if not shape.is_fully_defined():
+                raise UsageError(f"The network's variable {name!r} has no shape, or only part of one. Pass it in full.")
+            shapes[name], initializers[name] = tuple(shape.as_list()), as_initializer(initializer)
+        elif not shape.is_compatible_with(shapes[name]):
+            raise UsageError(f"The network uses {name!r} with shapes {shapes[name]} and {shape}. Use two names.")
         return tf.compat.v1.placeholder(tf.float32, shapes[name])
 
     def refuse(make_variable: Any, **options: Any) -> None:
@@ -96,7 +101,9 @@ def discover(build: Callable[[], object]) -> Blueprint:
         build()
     layout = Layout({name: shapes[name] for name in sorted(shapes, key=lambda name: name.partition("/")[0])})
     require_memory(4 * _COPIES_IN_TRAINING * layout.size, f"{layout.size:,} parameters", "Choose a smaller network.")
-    kinds = {operation.type for operation in graph.get_operations()}
+    definition = graph.as_graph_def()
+    bodies = [function.node_def for function in definition.library.function]  # of loops and conditions
+    kinds = {node.op for node in itertools.chain(definition.node, *bodies)}
     return Blueprint(
         layout,
         initializers,

@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from baselines.common.errors import UsageError
+from baselines.common.graph.engine import Engine
+from baselines.common.graph.tensorflow import tf
+
+
+@pytest.fixture(params=["precompiled", "public"])
+def engine(request):
+    engine = Engine()
+    # Each route is tested with the other one gone.
+    setattr(engine.session, "run" if request.param == "precompiled" else "_make_callable_from_options", None)
+    yield engine
+    engine.close()
+
+
+def aligned_ones(size):
+    """TensorFlow borrows, and does not copy, an array that starts on a 64-byte boundary."""
+    memory = np.ones(size + 16, np.float32)
+    return memory[-memory.ctypes.data % 64 // 4 :][:size]
+
+
+@pytest.mark.parametrize("xla", [False, True])
+def test_trees_go_in_and_come_out(engine, xla):
+    function = engine.function(lambda x, unused, scale: {"same": (x["a"], x["a"], None), "y": x["a"] * scale}, xla=xla)
+    strided = np.arange(6, dtype=np.float32).reshape(2, 3).T
+    result = function({"a": strided, "b": None}, np.zeros(2, np.uint8), np.float32(2))
+    assert_array_equal(result["y"], 2 * strided, strict=True)
+    assert_array_equal(result["same"][:2], [strided, strided])
+    assert result["same"][2] is None
+
+
+@pytest.mark.parametrize(("any_rows", "expected"), [(False, [[2], [3]]), (True, [[None]])])
+def test_each_shape_is_traced_once(engine, any_rows, expected):
+    traced = []
+
+    def build(x):
+        traced.append(x.shape.as_list())
+        return tf.reduce_sum(x)
+
+    function = engine.function(build, any_rows=any_rows)
+    assert [function(np.ones(rows)) for rows in (2, 3, 2)] == [2, 3, 2]
+    assert traced == expected
+
+
+def test_variables_change_only_when_assigned(engine):
+    values = aligned_ones(64)
+    variables, assign = engine.variables({"a": values})
+    read = engine.function(lambda: variables["a"] + 0)
+    values[:] = 5
+    assert_array_equal(read(), 1)
+    assign({"a": values})
+    assert_array_equal(read(), 5)
+
+
+def test_a_closed_engine_says_so(engine):
+    function = engine.function(tf.square)
+    function(np.ones(1))
+    engine.close()
+    with pytest.raises(UsageError, match="closed"):
+        function(np.ones(1))
+
+
+def test_random_operations_follow_the_engines_seed():
+    first, again, other = (Engine(seed=seed).function(lambda: tf.random.normal([]))() for seed in (0, 0, 1))
+    assert first == again != other
+
+
+def test_global_state_is_untouched(engine):
+    default_graph = tf.compat.v1.get_default_graph()
+    before = (default_graph.version, default_graph.seed)
+    variable, _ = engine.variables(np.ones(2))
+    assert_array_equal(engine.function(lambda x: x + variable, xla=True)(np.ones(2)), 2)
+    assert tf.executing_eagerly()
+    assert tf.compat.v1.get_default_session() is None
+    assert (default_graph.version, default_graph.seed) == before
