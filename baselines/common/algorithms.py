@@ -1,15 +1,22 @@
 """Finding an algorithm by name. Any module that exports Config, Model, Runner and fit is one."""
 
+import contextlib
+import contextvars
 import importlib
 import importlib.util
+import sys
+from collections.abc import Iterator
 from types import ModuleType
 
 from baselines.common.errors import UsageError, suggestion
+from baselines.common.settings.config import RunConfig
 from baselines.common.settings.references import import_module
 
 BUILT_IN = ("ppo2", "trpo_mpi")
 _OTHER_NAMES = {"ppo": "ppo2", "trpo": "trpo_mpi"}
 _EXPORTS = ("Config", "Model", "Runner", "fit")
+
+_chosen: contextvars.ContextVar[ModuleType | None] = contextvars.ContextVar("chosen_algorithm", default=None)
 
 
 def find_algorithm(name: str | ModuleType) -> ModuleType:
@@ -17,7 +24,7 @@ def find_algorithm(name: str | ModuleType) -> ModuleType:
         module = name
     elif (built_in := _OTHER_NAMES.get(name, name)) in BUILT_IN:
         module = importlib.import_module(f"baselines.{built_in}")
-    elif (package := name.partition(".")[0]).isidentifier() and importlib.util.find_spec(package):
+    elif _can_import(name.partition(".")[0]):
         module = import_module(name, "the algorithm")
     else:
         raise UsageError(
@@ -27,11 +34,31 @@ def find_algorithm(name: str | ModuleType) -> ModuleType:
     missing = [export for export in _EXPORTS if not hasattr(module, export)]
     if missing:
         raise UsageError(f"Module {module.__name__!r} is not an algorithm: it lacks {', '.join(missing)}.")
+    if not (isinstance(module.Config, type) and issubclass(module.Config, RunConfig)):
+        raise UsageError(f"{module.__name__}.Config must be a subclass of baselines.common.settings.config.RunConfig.")
     return module
+
+
+def _can_import(package: str) -> bool:
+    return package.isidentifier() and (package in sys.modules or importlib.util.find_spec(package) is not None)
+
+
+@contextlib.contextmanager
+def running(algorithm: ModuleType) -> Iterator[None]:
+    """Record runs under this module's name. A variant that reuses PPO2's Model would otherwise pass for PPO2."""
+    token = _chosen.set(algorithm)
+    try:
+        yield
+    finally:
+        _chosen.reset(token)
 
 
 def algorithm_name(model: object) -> str:
     """The name under which `find_algorithm` finds this model's module."""
-    name = type(model).__module__.removesuffix(".model")
+    chosen = _chosen.get()
+    if chosen is not None and type(model) is chosen.Model:
+        name = chosen.__name__
+    else:
+        name = type(model).__module__.removesuffix(".model")
     short = name.removeprefix("baselines.")
     return short if short in BUILT_IN else name

@@ -1,11 +1,15 @@
 """How a command ends when something is wrong."""
 
 import contextlib
+import os
+import select
 import sys
 from collections.abc import Iterator
 
 from baselines.common.errors import RunError, UsageError, exit_code
 from baselines.common.ranks import Ranks
+
+_STDOUT = 1
 
 
 @contextlib.contextmanager
@@ -24,3 +28,15 @@ def reporting_errors() -> Iterator[Ranks]:
                 print(f"error: {source}{message}", file=sys.stderr, flush=True)
         ranks.gather(None)  # a launcher may kill rank 0 as soon as another rank exits
         raise SystemExit(exit_code(error)) from None
+    except BrokenPipeError:
+        if not _output_has_no_reader():
+            raise
+        os.dup2(os.open(os.devnull, os.O_WRONLY), _STDOUT)  # or Python complains again when it flushes at exit
+        raise SystemExit(1) from None
+
+
+def _output_has_no_reader() -> bool:
+    """True after `| head`, and false when the broken pipe is another, such as an environment's own."""
+    poll = select.poll()
+    poll.register(_STDOUT, select.POLLERR | select.POLLHUP)
+    return bool(poll.poll(0))

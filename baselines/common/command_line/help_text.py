@@ -15,7 +15,10 @@ _FLAG_WIDTH = 34
 _WIDTH = 110
 
 
-def help_text(program: str, alg: str, env: str, config_class: type[RunConfig]) -> str:
+def help_text(
+    program: str, alg: str, env: str, config_class: type[RunConfig], defaults: Mapping[str, Any] | None = None
+) -> str:
+    """`defaults` are the command's own, from its script or from --config."""
     shared = [name for name in field_names(RunConfig) if name != "comm"]
     own = [name for name in field_names(config_class) if name not in field_names(RunConfig)]
     sections = {
@@ -23,6 +26,9 @@ def help_text(program: str, alg: str, env: str, config_class: type[RunConfig]) -
             _entry(f"--alg={alg}", f"One of {', '.join(BUILT_IN)}, or your own module. Each has its own --help."),
             _entry(f"--env={env}", "A Gymnasium id, or module:Id to import the module that registers it."),
             _entry("--config=FILE", "Run again what a run's config.json records. Other flags win over it."),
+        ],
+        "Set by this command, over the preset and the defaults below:": [
+            f"  --{name}={value}" for name, value in (defaults or {}).items()
         ],
         f"Settings of {alg}:": [_setting(config_class, name) for name in own],
         "Settings of every algorithm:": [_setting(config_class, name) for name in shared],

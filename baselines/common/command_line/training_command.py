@@ -1,6 +1,5 @@
 """The command behind `baselines.run` and every `run_atari` and `run_mujoco`."""
 
-import json
 import os
 import re
 import sys
@@ -9,53 +8,80 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from baselines.common.algorithms import find_algorithm
+from baselines.common.algorithms import find_algorithm, running
 from baselines.common.command_line.exits import reporting_errors
 from baselines.common.command_line.flags import split_flags, take_text, typed_settings
 from baselines.common.command_line.help_text import help_text
-from baselines.common.errors import UsageError
-from baselines.common.settings.records import missing_object
-from baselines.common.settings.resolution import UnknownSettingError
+from baselines.common.command_line.reruns import read_run, require_repeatable
+from baselines.common.errors import UsageError, UsageTypeError
+from baselines.common.networks import network_options, registered_names
+from baselines.common.settings.config import RunConfig
+from baselines.common.settings.resolution import UnknownSettingError, field_names, older_spellings
 
-_OUTPUTS = ("log_path", "save_path")  # a rerun must not write over the run that it repeats
+_OTHER_BUDGETS = ("max_episodes", "max_iters", "max_seconds")
+# Flags of the original, for which a suggestion of a similar name would mislead.
+_UNSUPPORTED = ("play", "save_video_interval", "save_video_length", "gamestate")
 
 
 def train_from_command_line(argv: Sequence[str] | None, alg: str, env: str, **defaults: Any) -> Any:
     """Call an algorithm's `fit` as the flags say, and return the model. The arguments are the script's defaults."""
     with reporting_errors() as ranks:
         flags = split_flags(sys.argv[1:] if argv is None else argv)
-        if config_path := take_text(flags, "config"):
-            alg, env, defaults = ranks.from_first(lambda: _read_run(config_path))
+        config_path = take_text(flags, "config")
+        recorded = ranks.from_first(lambda: read_run(config_path)) if config_path else None
+        if recorded:
+            alg, env, defaults = recorded.alg, recorded.env, recorded.settings
+        usual_alg = alg
         alg, env = take_text(flags, "alg") or alg, take_text(flags, "env") or env
         algorithm = find_algorithm(alg)
+        if alg != usual_alg and not recorded:  # a script's defaults may be for its own algorithm only
+            defaults = {name: value for name, value in defaults.items() if name in field_names(algorithm.Config)}
         if "help" in flags:
             if ranks.rank == 0:
-                print(help_text(_program(), alg, env, algorithm.Config))
+                print(help_text(_program(), alg, env, algorithm.Config, defaults), flush=True)
             return None
 
-        given = typed_settings(flags, algorithm.Config)
-        if "network" in given and given["network"] != defaults.get("network"):
-            defaults.pop("network_kwargs", None)
-        if any(limit in given for limit in ("max_episodes", "max_iters", "max_seconds")) and not config_path:
+        if flags.get("network", flags.get("policy", defaults.get("network"))) != defaults.get("network"):
+            defaults.pop("network_kwargs", None)  # they were meant for another network
+        given = typed_settings(flags, algorithm.Config, defaults)
+        if recorded:
+            require_repeatable(recorded, alg, algorithm.Config, env, given)
+            if ranks.rank == 0 and recorded.ranks not in (None, ranks.size):
+                print(f"That run had {recorded.ranks} ranks and this one has {ranks.size}, so results will differ.")
+        elif any(given.get(limit) for limit in _OTHER_BUDGETS):
             defaults.pop("total_timesteps", None)
         settings = defaults | given
-        _require_complete({"env": env, **settings, **_options_not_given(settings)})
-        if not settings.get("log_path"):
-            settings["log_path"] = ranks.from_first(lambda: os.environ.get("OPENAI_LOGDIR") or _new_directory(alg, env))
+        # Every rank takes part, since ranks may have been given different flags.
+        directory = ranks.broadcast(os.environ.get("OPENAI_LOGDIR") or _new_directory(alg, env))
+        settings["log_path"] = settings.get("log_path") or directory
         try:
-            return algorithm.fit(settings.pop("network", None), env, **settings)
+            with running(algorithm):
+                return algorithm.fit(settings.pop("network", None), env, **settings)
         except UnknownSettingError as error:
-            raise UnknownSettingError(
-                error.name, [*error.known, "alg", "env", "config", "num_timesteps"], "--"
-            ) from None
+            raise _unknown_flag(error, alg, algorithm.Config) from None
 
 
 def run_atari(alg: str, argv: Sequence[str] | None = None, **defaults: Any) -> Any:
-    return train_from_command_line(argv, alg, "BreakoutNoFrameskip-v4", seed=0, total_timesteps=11_000_000, **defaults)
+    # The original's scripts ran 1.1 times their budget of 10M steps.
+    defaults = {"seed": 0, "total_timesteps": 11_000_000} | defaults
+    return train_from_command_line(argv, alg, "BreakoutNoFrameskip-v4", **defaults)
 
 
 def run_mujoco(alg: str, argv: Sequence[str] | None = None, **defaults: Any) -> Any:
-    return train_from_command_line(argv, alg, "Reacher-v5", seed=0, **defaults)
+    return train_from_command_line(argv, alg, "Reacher-v5", **({"seed": 0} | defaults))
+
+
+def _unknown_flag(error: UnknownSettingError, alg: str, config_class: type[RunConfig]) -> UsageError:
+    if error.name in _UNSUPPORTED:
+        return UsageTypeError(f"The original's --{error.name} is not supported. Leave it out.")
+    if owners := [name for name in registered_names() if error.name in network_options(name)[0]]:
+        return UsageTypeError(
+            f"--{error.name} is an option of {' and '.join(owners)}, not of this network. "
+            f"Leave it out, or give --network={owners[0]}."
+        )
+    known = [*error.known, *older_spellings(config_class), "alg", "env", "config", "help"]
+    message = UnknownSettingError(error.name, known, "--")
+    return UsageTypeError(f"{message} --help lists the settings of {alg} and the options of each network.")
 
 
 def _program() -> str:
@@ -66,33 +92,9 @@ def _program() -> str:
 def _new_directory(alg: str, env: str) -> str:
     name = re.sub(r"[^\w.-]", "_", f"{alg}-{env}-{time.strftime('%Y%m%d-%H%M%S')}")
     # Runs that start in the same second have made no folder yet, so the process number keeps them apart.
-    return str(Path("runs", f"{name}-{os.getpid()}"))
-
-
-def _read_run(name: str) -> tuple[str, str, dict[str, Any]]:
-    path = Path(name).expanduser()
-    path = path / "config.json" if path.is_dir() else path
-    try:
-        record = json.loads(path.read_text(encoding="utf-8-sig"))
-        return (
-            record["alg"],
-            record["env"],
-            {key: value for key, value in record["settings"].items() if key not in _OUTPUTS},
-        )
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise UsageError(f"{path} is not a run's config.json, with alg, env and settings: {error!r}.") from None
-
-
-def _options_not_given(settings: dict[str, Any]) -> dict[str, Any]:
-    options = settings.get("network_kwargs")
-    if not isinstance(options, dict):
-        return {}
-    return {"network_kwargs": None} | {name: value for name, value in options.items() if name not in settings}
-
-
-def _require_complete(settings: dict[str, Any]) -> None:
-    for name, value in settings.items():
-        if missing := missing_object(value):
-            raise UsageError(f"That run took {name} from Python ({missing}), which a file cannot hold. Give --{name}.")
+    path = first = Path("runs", f"{name}-{os.getpid()}")
+    repeats = 0
+    while os.path.lexists(path):  # a script may call main twice in a second
+        repeats += 1
+        path = Path(f"{first}-{repeats}")
+    return str(path)

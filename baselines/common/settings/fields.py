@@ -5,6 +5,7 @@ import functools
 import math
 import numbers
 import os
+import sys
 import types
 import typing
 from collections.abc import Callable, Mapping, Sequence
@@ -58,7 +59,7 @@ class Settings:
     def __post_init__(self) -> None:
         annotations = field_types(type(self))
         for field in dataclasses.fields(self):
-            value = _coerced(field.name, getattr(self, field.name), annotations[field.name])
+            value = coerced(field.name, getattr(self, field.name), annotations[field.name])
             description = describe(type(self), field.name)
             _check_limits(field.name, value, description)
             if callable(value) and float in alternatives(annotations[field.name]):
@@ -79,7 +80,8 @@ _TYPE_WORDS = {
 }
 
 
-def _coerced(name: str, value: Any, annotation: Any) -> Any:
+def coerced(name: str, value: Any, annotation: Any) -> Any:
+    """`value` as the type that `annotation` names, such as 1e6 as a whole number."""
     if value is None and type(None) in alternatives(annotation):
         return None
     for option in alternatives(annotation):
@@ -91,10 +93,15 @@ def _coerced(name: str, value: Any, annotation: Any) -> Any:
     raise UsageTypeError(f"{name} must be {expected}, not {value!r}.")
 
 
+def _is_finite(number: Any) -> bool:
+    # math.isfinite raises for a whole number beyond the range of floats.
+    return abs(number) <= sys.float_info.max if isinstance(number, int) else math.isfinite(number)
+
+
 def _converted(name: str, value: Any, option: Any) -> Any:
     kind = typing.get_origin(option) or option
     is_flag = isinstance(value, bool | np.bool_)
-    is_number = isinstance(value, numbers.Real) and not is_flag and math.isfinite(value)
+    is_number = isinstance(value, numbers.Real) and not is_flag and _is_finite(value)
     if kind is Any:
         return value
     if kind is bool:
@@ -111,7 +118,7 @@ def _converted(name: str, value: Any, option: Any) -> Any:
         return dict(value) if isinstance(value, Mapping) else _MISMATCH
     if kind is tuple and value is not None:
         items = value if isinstance(value, list | tuple) else [value]
-        return tuple(_coerced(f"Each of {name}", item, typing.get_args(option)[0]) for item in items)
+        return tuple(coerced(f"Each of {name}", item, typing.get_args(option)[0]) for item in items)
     return value if isinstance(value, kind) else _MISMATCH
 
 

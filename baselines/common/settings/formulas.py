@@ -3,6 +3,7 @@
 import ast
 import math
 import operator
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
@@ -31,7 +32,13 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(math, name) for name in ("sqrt", "exp", "log", "cos", "sin")},
 }
 _CONSTANTS = {"true": True, "false": False, "null": None, "pi": math.pi}
-_FAILURES = (SyntaxError, ValueError, TypeError, ArithmeticError, RecursionError)
+_FAILURES = (SyntaxError, ValueError, TypeError, ArithmeticError, RecursionError, MemoryError)
+
+
+def _parse(text: str) -> ast.expr:
+    # Python warns about text that is nearly code, such as "3in".
+    with warnings.catch_warnings(action="ignore"):
+        return ast.parse(text.strip(), mode="eval").body
 
 
 def _name(node: ast.expr) -> str:
@@ -52,7 +59,7 @@ def _evaluate(node: ast.expr, names: Mapping[str, Any]) -> Any:
             return names[_name(node)]
         case ast.List(items) | ast.Tuple(items):
             return (list if isinstance(node, ast.List) else tuple)(_evaluate(item, names) for item in items)
-        case ast.Dict(keys, values):
+        case ast.Dict(keys, values) if None not in keys:
             return {_evaluate(key, names): _evaluate(value, names) for key, value in zip(keys, values, strict=True)}  # type: ignore[arg-type]
         case ast.UnaryOp(kind, operand) if type(kind) in _OPERATORS:
             return _OPERATORS[type(kind)](number(operand))
@@ -68,7 +75,7 @@ def _evaluate(node: ast.expr, names: Mapping[str, Any]) -> Any:
 def parse_value(text: str) -> Any:
     """A literal or arithmetic on numbers. Anything else stays text."""
     try:
-        return _evaluate(ast.parse(text.strip(), mode="eval").body, _CONSTANTS)
+        return _evaluate(_parse(text), _CONSTANTS)
     except _FAILURES:
         return text
 
@@ -79,7 +86,7 @@ class Formula:
     def __init__(self, source: str) -> None:
         self.source = source.strip()
         try:
-            function = ast.parse(self.source, mode="eval").body
+            function = _parse(self.source)
         except _FAILURES as error:
             raise self._refusal(error) from None
         if not isinstance(function, ast.Lambda) or len(function.args.args) != 1:
@@ -88,9 +95,12 @@ class Formula:
 
     def __call__(self, remaining: float) -> float:
         try:
-            return float(_evaluate(self._body, _CONSTANTS | {self._argument: remaining}))
+            value = float(_evaluate(self._body, _CONSTANTS | {self._argument: remaining}))
         except _FAILURES as error:
             raise self._refusal(error) from None
+        if not math.isfinite(value):
+            raise self._refusal(f"it gives {value} at {self._argument}={remaining}")
+        return value
 
     def __repr__(self) -> str:
         return self.source

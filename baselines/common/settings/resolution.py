@@ -1,6 +1,7 @@
 """From what a user gave to one complete, checked Config."""
 
 import dataclasses
+import inspect
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -8,10 +9,11 @@ import optree
 
 from baselines.common.environments import EnvironmentSettings, resolve_id
 from baselines.common.environments.building import is_environment
+from baselines.common.environments.ids import ATARI_FAMILIES
 from baselines.common.errors import UsageError, UsageTypeError, suggestion
-from baselines.common.networks import Network, NetworkLike, build_network, network_options
+from baselines.common.networks import Network, NetworkLike, build_network, get_network_builder, network_options
 from baselines.common.settings.config import DEFAULT_TIMESTEPS, RunConfig
-from baselines.common.settings.fields import describe
+from baselines.common.settings.fields import coerced, describe
 from baselines.common.spaces import Spaces, is_image
 from baselines.common.vec_env.adapters import is_vectorized
 
@@ -84,6 +86,10 @@ def _with_network(config: ConfigType, network: NetworkLike) -> ConfigType:
     if not takes_any:
         _refuse_unknown(config, list(defaults))
     options = defaults | config.network_kwargs
+    for name, parameter in inspect.signature(get_network_builder(network)).parameters.items():
+        # Otherwise layer_norm="no" would count as true.
+        if parameter.annotation in (bool, int, float) and options.get(name) is not None:
+            options[name] = coerced(name, options[name], parameter.annotation)
     build_network(network, options)  # a builder checks its options, and builds no graph yet
     return dataclasses.replace(config, network=network, network_kwargs=options)
 
@@ -96,6 +102,9 @@ def _refuse_unknown(config: RunConfig, options: list[str]) -> None:
 
 def _preset(config_class: type[RunConfig], env: Any, given: RunConfig) -> tuple[str, dict[str, Any]]:
     presets, name = config_class.presets, given.preset
+    # Any family may be named, but a misspelt one would silently lose its preset.
+    if given.env_type not in (None, *presets, *ATARI_FAMILIES) and (hint := suggestion(str(given.env_type), presets)):
+        raise UsageError(f"Unknown env_type {given.env_type!r}.{hint}")
     if name is None:
         family = resolve_id(env, given.env_type, given.env_kwargs).family if isinstance(env, str) else given.env_type
         name = family if family is not None and family in presets else "none"

@@ -1,0 +1,39 @@
+import pytest
+
+from baselines.common.command_line.flags import split_flags, typed_settings
+from baselines.ppo2 import Config
+
+
+def settings(*words, defaults=None):
+    return typed_settings(split_flags(words), Config, defaults)
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        (["--num-timesteps=2e7"], {"total_timesteps": 20_000_000}),
+        (["--num_timesteps", "2e7"], {"total_timesteps": 20_000_000}),
+        (["--max_timesteps=1", "--num_timesteps=2", "--max_timesteps=3"], {"total_timesteps": 3}),
+        (["--ent-coef", "-0.5"], {"ent_coef": -0.5}),
+        (["--clip_vf", "--layer_norm"], {"clip_vf": True, "layer_norm": True}),
+        (["--clip_vf=false"], {"clip_vf": False}),
+        (["--load_path=a=b"], {"load_path": "a=b"}),
+        (["--log_path=1e3"], {"log_path": "1e3"}),
+        (["--policy", "cnn"], {"network": "cnn"}),
+        (["--max_grad_norm=None", "--value_network=None"], {"max_grad_norm": None, "value_network": None}),
+        (["--activation=tf.nn.relu"], {"activation": "tf.nn.relu"}),
+        (["--info_keywords=a, sum:b"], {"info_keywords": ["a", "sum:b"]}),
+        (["--info_keywords=[a,b]"], {"info_keywords": ["a", "b"]}),
+        (["--info_keywords=('a', 'b')"], {"info_keywords": ("a", "b")}),
+        (["--wrappers="], {"wrappers": []}),
+        (['--env_kwargs={"a": true}', "--env-kwargs.b=4x4"], {"env_kwargs": {"a": True, "b": "4x4"}}),
+    ],
+)
+def test_words_become_settings(words, expected):
+    assert settings(*words) == expected
+
+
+def test_an_entry_joins_the_default_dict_and_a_whole_dict_replaces_it():
+    defaults = {"env_kwargs": {"a": 1, "b": 2}}
+    assert settings("--env_kwargs.b=3", defaults=defaults) == {"env_kwargs": {"a": 1, "b": 3}}
+    assert settings("--env_kwargs={'b': 3}", defaults=defaults) == {"env_kwargs": {"b": 3}}
