@@ -15,7 +15,7 @@ demo: setup
 	$(VENV)/bin/python -m baselines.demo
 
 test: setup
-	$(VENV)/bin/python -m pytest -n 2 $(ARGS)
+	$(VENV)/bin/python -m pytest -n 2 --dist loadgroup $(ARGS)
 
 # Without MPI4PY_MPIABI, mpi4py would load the environment's own MPICH under Open MPI's launcher.
 test-openmpi: setup

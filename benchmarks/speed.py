@@ -3,7 +3,6 @@
 import argparse
 import json
 import os
-import platform
 import subprocess
 import sys
 import tempfile
@@ -15,7 +14,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
-import psutil
+from machine import hardware
 
 from baselines.logger import read_csv
 
@@ -124,14 +123,6 @@ def _medians(measurements: list[Measurement]) -> Measurement:
     return Measurement(*map(median, zip(*measurements, strict=True)))
 
 
-def _hardware() -> str:
-    cpuinfo = Path("/proc/cpuinfo")
-    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
-    model = next((line.partition(": ")[2] for line in lines if line.startswith("model name")), platform.machine())
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return f"{model}, {cores} cores, {psutil.virtual_memory().total / 2**30:.0f} GiB, {platform.system()}"
-
-
 def _versions(python: str, *packages: str) -> str:
     script = (
         "import importlib.metadata as metadata, platform, sys;"
@@ -155,7 +146,7 @@ def main() -> None:
     if arguments.repeats < 1:
         parser.error("--repeats must be at least 1.")
 
-    print("Hardware:", _hardware())
+    print("Hardware:", hardware())
     print("Ours:", _versions(sys.executable, "baselines", "tensorflow"))
     print("Peer:", _versions(arguments.peer_python, "stable-baselines3", "torch"))
     print(f"Medians of {arguments.repeats}. Pairs are ours / peer. Start-up lasts until the first update ends.\n")

@@ -1,17 +1,16 @@
 import io
 import os
-import shlex
 import subprocess
 import sys
 import time
 from contextlib import redirect_stdout
-from pathlib import Path
 
 import pytest
 from tqdm import tqdm
 
 from baselines import logger
 from baselines.common.logger import configured
+from tests.support.mpi import launch
 
 
 @pytest.fixture(autouse=True)
@@ -117,7 +116,6 @@ for sample in [[1], [2, 3, 4]][MPI.COMM_WORLD.rank]:
 logger.logkvs([{"plain": 10, "text": "first"}, {"plain": 20, "text": "second", "rare": 7}][MPI.COMM_WORLD.rank])
 logger.dumpkvs()
 """
-    launcher = shlex.split(os.environ.get("MPIEXEC", "")) or [Path(sys.executable).with_name("mpiexec")]
-    run(script, tmp_path, [*launcher, "-n", "2"])
+    assert launch(2, "-c", script, cwd=tmp_path).returncode == 0
     assert (tmp_path / "progress.csv").read_text() == "mean,plain,rare,text\n2.5,15.0,7.0,first\n"
     assert (tmp_path / "log-rank001.txt").read_text() == "Logging to .\n"

@@ -26,6 +26,8 @@ class Episode:
 def keyword_names(info_keywords: Sequence[str]) -> list[str]:
     names = [keyword.removeprefix("sum:") for keyword in info_keywords]
     for name in names:
+        if name.startswith(("max:", "min:", "mean:", "last:")):
+            raise UsageError(f"info_keywords takes NAME or sum:NAME, not {name!r}.")
         if name in ("r", "l", "t") or names.count(name) > 1:
             raise UsageError(f"info_keywords cannot hold {name!r}: a monitor file would have two columns of that name.")
     return names

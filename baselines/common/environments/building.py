@@ -41,6 +41,8 @@ def make_from_factory(factory: Callable[..., Any], env_kwargs: Mapping[str, Any]
 def _call_for_environment(
     role: str, function: Callable[..., Any], mend: str, arguments: tuple[Any, ...], options: Mapping[str, Any]
 ) -> Any:
+    if not callable(function):
+        raise UsageTypeError(f"The {role} must be a class or a function, not {function!r}.")
     try:
         inspect.signature(function).bind(*arguments, **options)
     except TypeError as error:

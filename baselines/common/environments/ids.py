@@ -6,7 +6,7 @@ import inspect
 import re
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import gymnasium
@@ -118,7 +118,7 @@ def make_from_spec(spec: EnvSpec, env_kwargs: Mapping[str, Any], frame_by_frame:
     try:
         if family == "atari":
             _import_ale()
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _without_model_deprecations(family):
             warnings.simplefilter("ignore", DeprecationWarning)
             return gymnasium.make(spec, **options)
     except (ImportError, gymnasium.error.DependencyNotInstalled) as error:
@@ -131,6 +131,22 @@ def make_from_spec(spec: EnvSpec, env_kwargs: Mapping[str, Any], frame_by_frame:
         raise UsageError(
             f"{spec.id} cannot be made with env_kwargs={dict(env_kwargs)}: {cause}.{_keyword_hint(spec, cause)}"
         ) from error
+
+
+@contextlib.contextmanager
+def _without_model_deprecations(family: str | None) -> Iterator[None]:
+    """MuJoCo complains of Gymnasium's own model files, on the screen and in a file in the working folder."""
+    if family != "mujoco":
+        yield
+        return
+    import mujoco
+
+    previous = mujoco.get_mju_user_warning()
+    mujoco.set_mju_user_warning(lambda text: "is deprecated" in text or print(f"MuJoCo: {text}", file=sys.stderr))
+    try:
+        yield
+    finally:
+        mujoco.set_mju_user_warning(previous)
 
 
 def _keyword_hint(spec: EnvSpec, cause: str) -> str:

@@ -16,6 +16,9 @@ from baselines.common.ranks import Ranks
 Loss: TypeAlias = Callable[[Tensor, Any, dict[str, Tensor]], dict[str, Tensor]]
 
 
+_LONG_THETA = 100_000
+
+
 def weighted_means(terms: Mapping[str, Tensor], weights: Tensor) -> dict[str, Tensor]:
     shares = tf.math.divide_no_nan(weights, tf.reduce_sum(weights))
     return {name: tf.reduce_sum(shares * term) for name, term in terms.items()}
@@ -48,7 +51,8 @@ class GradientDescent:
         self._slots = optimizer.initial_slots(size)
         self._run = engine.function(self._build_loop, xla=True) if xla and ranks.size == 1 else self._run_stepwise
         self._gradient = engine.function(self._build_gradient, xla=xla)
-        self._step = engine.function(self._build_step, xla=True)
+        # Even where the network is not compiled, fusing the passes over a long θ repays its compilation.
+        self._step = engine.function(self._build_step, xla=xla or size > _LONG_THETA)
         self.steps_applied = 0  # by the latest run
 
     def run(

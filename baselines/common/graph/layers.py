@@ -10,6 +10,8 @@ from baselines.common.errors import UsageError
 from baselines.common.graph.initializers import Initializer, constant, orthogonal
 from baselines.common.graph.tensorflow import Tensor, tf
 
+_SMALL_MATRIX = 128 * 128
+
 
 class Geometry(NamedTuple):
     size: int
@@ -52,6 +54,13 @@ def _record(names: tuple[str, str], inputs: Tensor, preactivations: Tensor, geom
         tape.append(LayerRecord(f"{scope}/{names[0]}", f"{scope}/{names[1]}", inputs, preactivations, geometry))
 
 
+def matrix_product(x: Tensor, weights: Tensor) -> Tensor:
+    if math.prod(weights.shape) > _SMALL_MATRIX:
+        return tf.matmul(x, weights)
+    # oneDNN takes over MatMul, and its set-up doubles the time that a small policy needs to act. It leaves this alone.
+    return tf.raw_ops.BatchMatMulV3(x=x, y=weights, Tout=tf.float32)
+
+
 def fc(
     x: Tensor,
     scope: str,
@@ -68,7 +77,7 @@ def fc(
     with tf.compat.v1.variable_scope(scope):
         weights = variable(names[0], (x.shape[1], nh), initializer or orthogonal(init_scale))
         bias = variable(names[1], (nh,), constant(init_bias))
-        preactivations = tf.nn.bias_add(tf.matmul(x, weights), bias)
+        preactivations = tf.nn.bias_add(matrix_product(x, weights), bias)
         _record(names, x, preactivations)
     return preactivations
 

@@ -40,6 +40,7 @@ def _native_errors_held_back() -> Iterator[None]:
 @functools.cache
 def _import_tensorflow() -> ModuleType:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # faster convolutions; not every processor gets it unasked
     try:
         with _native_errors_held_back():
             module = importlib.import_module("tensorflow")

@@ -4,11 +4,13 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
+import optree
 from tqdm import tqdm
 
 from baselines.common.algorithms import algorithm_name
 from baselines.common.environments import OpenEnvironment
 from baselines.common.episodes import keyword_names
+from baselines.common.input import is_channel_first
 from baselines.common.logger import Logger
 from baselines.common.policy_model import PolicyModel
 from baselines.common.settings.records import as_json, missing_object
@@ -21,12 +23,14 @@ Columns: TypeAlias = Callable[[Tally], Mapping[str, Any]]  # an algorithm's own 
 
 def summary(model: PolicyModel[Any], environment: OpenEnvironment, stepper: Stepper, budget: Budget) -> list[str]:
     config, ranks = model.config, model.ranks
+    parts = optree.tree_leaves(model.spaces.observation_parts)
     network = missing_object(as_json(config.network)) or config.network
     normalized = [name for name in ("observations", "rewards") if getattr(config, f"normalize_{name}")]
     lines = [
         f"Algorithm: {algorithm_name(model)}, preset {config.preset}, seed {config.seed}",
         f"Environment: {environment.name}, {stepper.num_envs} on each rank",
         *(f"  {note}" for note in environment.notes),
+        *(["  Images are read as channels first"] if any(map(is_channel_first, parts)) else []),
         *(["  Action masks are obeyed"] if stepper.action_masks is not None else []),
         f"Network: {network}, {model.layout.size:,} parameters; normalised: {' and '.join(normalized) or 'nothing'}",
         f"Ranks: {ranks.size}; threads on each: {ranks.host.cores}",

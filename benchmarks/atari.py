@@ -1,0 +1,57 @@
+"""The rate and memory of whole jobs on Pong. Run it on an idle machine."""
+
+import argparse
+import contextlib
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+from machine import hardware
+
+from baselines.logger import read_csv
+
+MPIEXEC = str(Path(sys.executable).with_name("mpiexec"))
+CASES = {
+    "trpo-8-ranks": [MPIEXEC, "-n", "8", sys.executable, "-m", "baselines.trpo_mpi.run_atari", "--max_iters=10"],
+}
+
+
+def job_memory(root: psutil.Process) -> int:
+    """Proportional set sizes, so that libraries shared between processes count once."""
+    total = 0
+    with contextlib.suppress(psutil.Error):
+        for process in [root, *root.children(recursive=True)]:
+            total += process.memory_full_info().pss
+    return total
+
+
+def measure(command: list[str]) -> tuple[list[float], int]:
+    """The steps a second in each row of the log but the first, which pays for start-up, and the peak memory."""
+    with tempfile.TemporaryDirectory() as directory:
+        flags = ["--env=PongNoFrameskip-v4", f"--log_path={directory}"]
+        peak = 0
+        with psutil.Popen([*command, *flags], stdout=subprocess.DEVNULL) as job:
+            while job.poll() is None:
+                peak = max(peak, job_memory(job))
+                time.sleep(1)
+        if job.returncode:
+            sys.exit(f"This command failed: {' '.join(command)}")
+        return list(read_csv(Path(directory, "progress.csv"))["fps"][1:]), peak
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    print("Hardware:", hardware())
+    print("| case | steps a second | in each logged stretch | peak memory, GB |\n| --- | --- | --- | --- |")
+    for name in parser.parse_args().cases:
+        rates, peak = measure(CASES[name])
+        overall = len(rates) / sum(1 / rate for rate in rates)
+        print(f"| {name} | {overall:.0f} | {', '.join(map(str, rates))} | {peak / 1e9:.1f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

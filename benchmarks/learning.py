@@ -1,0 +1,62 @@
+"""Train each case with its preset on seeds 0 to 2, and score the final models on new episodes."""
+
+import argparse
+from statistics import mean, median
+from typing import NamedTuple
+
+from machine import hardware
+
+from baselines.common import logger
+from baselines.common.algorithms import find_algorithm
+from baselines.common.evaluation import evaluate
+
+SEEDS = (0, 1, 2)
+EPISODES = 20
+EVALUATION_SEED = 1_000_000  # far from every training environment's
+
+
+class Case(NamedTuple):
+    alg: str
+    env: str
+    steps: int
+
+
+CASES = {
+    "ppo2-cartpole": Case("ppo2", "CartPole-v1", 100_000),
+    "trpo-cartpole": Case("trpo_mpi", "CartPole-v1", 97 * 1024),  # TRPO rounds its budget up
+    "ppo2-acrobot": Case("ppo2", "Acrobot-v1", 200_000),
+    "trpo-acrobot": Case("trpo_mpi", "Acrobot-v1", 200_000),
+    "ppo2-pendulum": Case("ppo2", "Pendulum-v1", 300_000),
+    "trpo-pendulum": Case("trpo_mpi", "Pendulum-v1", 300_000),
+}
+
+
+def scores(case: Case, seed: int) -> tuple[float, float]:
+    """The mean score with sampled actions, and with the most likely ones."""
+    with logger.using(logger.Logger(None, [])):
+        model = find_algorithm(case.alg).fit(None, case.env, total_timesteps=case.steps, seed=seed)
+    with model:
+        sampled, greedy = (
+            mean(evaluate(model, case.env, episodes=EPISODES, deterministic=greedy, seed=EVALUATION_SEED))
+            for greedy in (False, True)
+        )
+    return sampled, greedy
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--seeds", nargs="+", type=int, default=SEEDS)
+    arguments = parser.parse_args()
+    print("Hardware:", hardware())
+    print("| case | environment | steps | sampled, by seed | median | greedy, by seed | median |")
+    print("| --- | --- | --- | --- | --- | --- | --- |")
+    for name in arguments.cases:
+        case = CASES[name]
+        columns = zip(*(scores(case, seed) for seed in arguments.seeds), strict=True)
+        cells = [f"{', '.join(f'{score:.0f}' for score in column)} | {median(column):.0f}" for column in columns]
+        print(f"| {name} | {case.env} | {case.steps:,} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

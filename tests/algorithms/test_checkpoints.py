@@ -1,0 +1,88 @@
+"""A saved model is the same model."""
+
+import sys
+
+import numpy as np
+import optree
+import pytest
+from gymnasium.spaces import Box
+
+import baselines
+from baselines.common.graph.layers import fc
+from baselines.common.graph.tensorflow import tf
+from tests.support.algorithms import ALGORITHMS, each_algorithm
+from tests.support.mpi import run_ranks
+from tests.support.probes import Drift, NestedIdentity
+
+OBSERVATIONS = np.random.default_rng(0).normal(3, 2, (50, 3))
+PPO2 = ALGORITHMS["ppo2"]
+
+
+def answers(model):
+    return model.predict(OBSERVATIONS, deterministic=True)[0], model.value(OBSERVATIONS)
+
+
+def answers_of_files(paths):
+    return [answers(baselines.load(path)) for path in paths]
+
+
+def test_a_new_process_gives_the_same_answers_on_raw_observations(tmp_path):
+    expected = []
+    for algorithm in ALGORITHMS.values():
+        model = algorithm.briefly(algorithm.factory(Drift), normalize_observations=True, activation=tf.nn.relu)
+        model.save(tmp_path / algorithm.name)
+        expected.append(answers(model))
+    assert sorted(path.name for path in tmp_path.iterdir()) == sorted(ALGORITHMS)
+    np.testing.assert_equal(run_ranks(0, answers_of_files, [tmp_path / name for name in ALGORITHMS])[0], expected)
+
+
+@each_algorithm()
+def test_a_run_loads_whole_and_seeds_another(algorithm, tmp_path):
+    env, settings = algorithm.factory(Drift), {"normalize_observations": True, "normalize_rewards": True}
+    model = algorithm.briefly(env, log_path=tmp_path, save_interval=2, max_iters=5, **settings)
+    assert sorted(path.name for path in (tmp_path / "checkpoints").iterdir()) == ["00002", "00004", "latest"]
+    np.testing.assert_equal(*(optree.tree_leaves(each.state()["model"]) for each in (baselines.load(tmp_path), model)))
+
+    other = algorithm.briefly(env, seed=5, total_timesteps=0, load_path=tmp_path / "checkpoints/latest", **settings)
+    np.testing.assert_equal(answers(other), answers(model))
+    other.load(tmp_path / "checkpoints/00002")
+    assert not np.allclose(other.value(OBSERVATIONS), model.value(OBSERVATIONS))
+
+
+def test_nested_spaces_survive(tmp_path):
+    env = NestedIdentity(Box(np.float32([-1, 0]), np.float32([1, np.inf])), [0, 1])
+    model = PPO2.briefly(env, "cnn_small", total_timesteps=0, save_path=tmp_path / "model")
+    loaded = baselines.load(tmp_path / "model")
+    assert (loaded.spaces.observation, loaded.spaces.action) == (env.observation_space, env.action_space)
+    assert loaded.value(env.show(1, 1)) == model.value(env.show(1, 1))
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"num_hidden": 8}, r"pi/mlp_fc0/w is \(3, 64\) in the file and \(3, 8\) here"),
+        ({"value_network": "copy"}, "vf/mlp_fc0/w is absent in the file"),
+        ({"activation": "relu"}, "activation is tanh in the file and relu here"),
+        ({"normalize_observations": True}, "normalize_observations is False in the file"),
+    ],
+)
+def test_a_checkpoint_of_another_function_is_refused(tmp_path, settings, cause):
+    PPO2.briefly(Drift, total_timesteps=0, save_path=tmp_path / "model")
+    with pytest.raises(ValueError, match=cause):
+        PPO2.briefly(Drift, load_path=tmp_path / "model", **settings)
+
+
+def own_network(x):
+    return tf.nn.relu(fc(x, "own", 5))
+
+
+def test_code_is_named_and_never_imported(tmp_path, monkeypatch):
+    (tmp_path / "own_networks.py").write_text("from tests.algorithms.test_checkpoints import own_network")
+    monkeypatch.syspath_prepend(tmp_path)
+    model = PPO2.briefly(Drift, "own_networks:own_network", lr=lambda f: 1e-3 * f, save_path=tmp_path / "model")
+    del sys.modules["own_networks"]
+
+    with pytest.raises(ValueError, match=r"own_networks:own_network.*network="):
+        baselines.load(tmp_path / "model")
+    assert "own_networks" not in sys.modules
+    np.testing.assert_equal(answers(baselines.load(tmp_path / "model", network=own_network)), answers(model))

@@ -1,0 +1,59 @@
+"""Each algorithm finds the known answers of the probe environments."""
+
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
+
+from tests.support.algorithms import each_algorithm
+from tests.support.probes import Chain, Constant, Identity, NestedIdentity
+
+IDENTITIES = {
+    "Discrete": (Discrete(3, start=-1), [-1, 1]),
+    "MultiDiscrete": (MultiDiscrete([[2, 3]], start=[[0, 4]]), [[[0, 6]], [[1, 4]]]),
+    "MultiBinary": (MultiBinary(3), [[0, 1, 1], [1, 0, 1]]),
+    "Box": (Box(-1, 2, (2, 1)), [[[-0.5], [1.0]], [[0.5], [0.0]]]),
+}
+
+
+@each_algorithm()
+def test_a_timeout_keeps_its_future(algorithm):
+    model = algorithm.learn(algorithm.factory(Constant), gamma=0.9)
+    assert model.value([1.0]) == pytest.approx([10], abs=0.3)
+
+
+@each_algorithm()
+@pytest.mark.parametrize("case", [{"terminated": True}, {"bootstrap_timeouts": False}], ids=str)
+def test_an_ending_has_no_future(algorithm, case):
+    env = algorithm.factory(Constant, length=1, terminated="terminated" in case)
+    model = algorithm.learn(env, gamma=0.9, bootstrap_timeouts=case.get("bootstrap_timeouts", True))
+    assert model.value([1.0]) == pytest.approx([1], abs=0.05)
+
+
+@each_algorithm()
+def test_rewards_are_discounted(algorithm):
+    model = algorithm.learn(algorithm.factory(Chain), gamma=0.5)
+    assert model.value([0, 1, 2]) == pytest.approx([0.25, 0.5, 1], abs=0.05)
+
+
+@each_algorithm()
+@pytest.mark.parametrize("kind", IDENTITIES)
+def test_identity_in_each_action_space(algorithm, kind):
+    space, targets = IDENTITIES[kind]
+    if kind not in algorithm.action_kinds:
+        with pytest.raises(ValueError, match=kind):
+            algorithm.learn(lambda: Identity(space, targets))
+        return
+    model = algorithm.learn(lambda: Identity(space, targets))
+    np.testing.assert_allclose(model.predict([5, 6], deterministic=True)[0], targets, atol=0.15)
+    assert all(space.contains(model.predict(5)[0]) for _ in range(20))
+
+
+@each_algorithm()
+def test_images_and_vectors_are_both_read(algorithm):
+    space, targets = IDENTITIES[algorithm.action_kinds[0]]
+    env = NestedIdentity(space, targets)
+    model = algorithm.learn(lambda: NestedIdentity(space, targets), "cnn_small", normalize_observations=True)
+    for cue, in_image in np.ndindex(2, 2):
+        np.testing.assert_allclose(
+            model.predict(env.show(cue, in_image), deterministic=True)[0], targets[cue], atol=0.15
+        )

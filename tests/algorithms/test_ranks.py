@@ -1,0 +1,151 @@
+"""Training under a real MPI launcher. One launch serves all algorithms, because each start costs seconds."""
+
+import itertools
+import os
+import sys
+import time
+from unittest import mock
+
+import numpy as np
+import psutil
+import pytest
+
+from baselines import bench, logger
+from baselines.common import minibatches
+from baselines.common.distributions import PdType
+from baselines.common.launcher import launcher_rank
+from tests.support.algorithms import ALGORITHMS, each_algorithm
+from tests.support.mpi import launch, run_ranks
+from tests.support.probes import Constant, Drift, Faulty
+
+pytestmark = [pytest.mark.mpi, pytest.mark.xdist_group("ranks")]
+NORMALIZED = {"normalize_observations": True, "normalize_rewards": True}
+ALL_ENVIRONMENTS = 4
+
+
+def train_on(algorithm, environments, **settings):
+    """Train on some of four fixed environments, with the same noise and minibatches whoever holds them."""
+    streams, draw, calls = iter(environments), PdType.noise, itertools.count()
+
+    def matched_noise(pdtype, random, steps, count):
+        return draw(pdtype, np.random.default_rng(next(calls)), steps, ALL_ENVIRONMENTS)[:, environments]
+
+    def matched_minibatches(valid, count, epochs, random, **options):
+        rows = np.tile(np.arange(valid.size, dtype=np.int32).reshape(-1, 2).T, (epochs, 1))
+        return minibatches.Minibatches(rows, valid.ravel()[rows].astype(np.float32))
+
+    model_module = sys.modules[algorithm.module.Model.__module__]
+    with (
+        mock.patch.object(PdType, "noise", matched_noise),
+        mock.patch.object(model_module, "shuffled_minibatches", matched_minibatches, create=True),
+    ):
+        model = algorithm.briefly(
+            lambda: Drift(algorithm.action_space, next(streams)), num_env=len(environments), **NORMALIZED | settings
+        )
+    return model.theta, model.state()["model"]["statistics"]["observations"]["parts"]["0"]["variance"]
+
+
+def scenarios(folder):
+    rank, results = launcher_rank(), {}
+    for name, algorithm in ALGORITHMS.items():
+        results[name, "joined"] = train_on(
+            algorithm, [[0], [1, 2, 3]][rank], xla=True, log_path=folder / name / "joined"
+        )
+        results[name, "tester"] = train_on(
+            algorithm, [[3], [0]][rank], mpi_rank_weight=rank, log_path=folder / name / "tester"
+        )
+        env = algorithm.factory(Constant, length=[5, None][rank])
+        algorithm.briefly(env, max_episodes=5, log_path=folder / name / "endless")
+        algorithm.briefly(algorithm.factory(Drift), num_env=2, total_timesteps=112, log_path=folder / name / "streams")
+    return results
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("ranks")
+
+
+@pytest.fixture(scope="module")
+def results(folder):
+    return run_ranks(2, scenarios, folder)
+
+
+def numbers(path):
+    progress = logger.read_csv(path / "progress.csv")
+    return progress[[name for name in progress if not any(word in name.lower() for word in ("fps", "time", "steps"))]]
+
+
+def assert_equal_to_one_process(algorithm, results, folder, scenario, environments):
+    first, second = (result[algorithm.name, scenario] for result in results)
+    np.testing.assert_equal(first, second)
+    alone = folder / algorithm.name / f"{scenario}-alone"
+    theta, variance = train_on(algorithm, environments, log_path=alone)
+    start = algorithm.briefly(algorithm.factory(Drift), total_timesteps=0).theta
+    assert np.linalg.norm(first[0] - theta) < 0.01 * np.linalg.norm(theta - start)
+    np.testing.assert_allclose(first[1], variance, rtol=1e-3)
+    return numbers(folder / algorithm.name / scenario), numbers(alone)
+
+
+@each_algorithm()
+def test_ranks_of_unequal_size_equal_one_process_on_the_joined_batch(algorithm, results, folder):
+    together, alone = assert_equal_to_one_process(algorithm, results, folder, "joined", [0, 1, 2, 3])
+    np.testing.assert_allclose(together[list(alone)], alone, rtol=0.01, atol=1e-3)
+
+
+@each_algorithm()
+def test_a_rank_of_no_weight_changes_nothing(algorithm, results, folder):
+    tester, trainer = assert_equal_to_one_process(algorithm, results, folder, "tester", [0])
+    # The rank that only tests logs its own scores.
+    scores = bench.load_results(folder / algorithm.name / "tester")["r"]
+    assert tester["eprewmean"].iloc[-1] + trainer["eprewmean"].iloc[-1] == pytest.approx(2 * scores.mean(), rel=1e-3)
+
+
+@each_algorithm()
+def test_a_rank_without_endings_holds_nobody_up(algorithm, results, folder):
+    last = logger.read_csv(folder / algorithm.name / "endless/progress.csv").iloc[-1]
+    assert (last["eprewmean"], last["env_steps"]) == (5, 56)
+
+
+@each_algorithm()
+def test_the_budget_keeps_its_meaning_and_every_environment_has_its_own_stream(algorithm, results, folder):
+    run = folder / algorithm.name / "streams"
+    expected = 112 if algorithm.module.Config.budget_is_shared else 224
+    assert logger.read_csv(run / "progress.csv")["env_steps"].iloc[-1] == expected
+    scores = bench.load_results(run)["r"]
+    assert scores.nunique() == len(scores) == expected // 7
+
+
+def fail_on_rank_one():
+    step = 20 if launcher_rank() else -1
+    ALGORITHMS["ppo2"].briefly(lambda: Faulty("raise", step), num_workers=1)
+
+
+def processes_naming(text):
+    return [process for process in psutil.process_iter(["environ"]) if text in str(process.info["environ"])]
+
+
+def test_one_failing_rank_ends_the_job(tmp_path, monkeypatch):
+    monkeypatch.setenv("JOB_MARK", str(tmp_path))
+    finished = launch(2, "-c", f"import {__name__} as tests; tests.fail_on_rank_one()", timeout=120)
+    assert finished.returncode == 1
+    assert "Rank 1 failed" in finished.stderr and "ZeroDivisionError: the simulator broke" in finished.stderr
+    deadline = time.monotonic() + 10
+    while processes_naming(str(tmp_path)) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    assert not processes_naming(str(tmp_path))
+
+
+def test_a_launcher_of_another_library_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("PMI_SIZE" if "openmpi" in os.environ.get("MPIEXEC", "") else "OMPI_COMM_WORLD_SIZE", "2")
+    finished = launch(0, "-m", "baselines.run", "--env=CartPole-v1", cwd=tmp_path)
+    assert finished.returncode == 2 and "The launcher started 2 ranks, but MPI sees 1" in finished.stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_headline_command_trains_on_atari(tmp_path):
+    flags = ["--env=PongNoFrameskip-v4", "--num-timesteps=256", "--timesteps_per_batch=64"]
+    finished = launch(2, "-m", "baselines.trpo_mpi.run_atari", *flags, cwd=tmp_path)
+    assert (finished.returncode, finished.stderr) == (0, "")
+    (run,) = tmp_path.glob("runs/*")
+    progress = logger.read_csv(run / "progress.csv")
+    assert list(progress["env_steps"]) == [128, 256] and progress["meankl"].between(0, 0.0015).all()

@@ -1,0 +1,82 @@
+import dataclasses
+
+import numpy as np
+import pytest
+
+from baselines import logger, ppo2
+from baselines.common.graph.tensorflow import tf
+from baselines.common.policies import Inputs
+from baselines.common.settings.fields import setting
+from baselines.common.training import Progress
+from tests.support.probes import Drift
+from tests.support.reference import read_case, read_weights
+
+START = Progress(update=1, remaining=1.0, env_steps=0)
+
+
+def reference(name, **settings):
+    case, data, model = read_case(name, ppo2, **settings)
+    model.theta = read_weights(name, "before", model)
+    fields = (data[key] for key in ("actions", "neglogpacs", "values", "returns"))
+    return case, data, model, ppo2.Batch(Inputs(data["obs"]), *fields, np.ones(64, bool))
+
+
+@pytest.mark.parametrize("xla", [True, False])
+@pytest.mark.parametrize("name", ["ppo2_discrete", "ppo2_gaussian"])
+def test_the_originals_updates_are_reproduced(name, xla):
+    case, data, model, batch = reference(name, noptepochs=1, xla=xla)
+    for expected in data["losses"]:
+        columns = model.update(batch, START)
+        assert [columns[f"loss/{loss}"] for loss in case["loss_names"]] == pytest.approx(expected, rel=1e-4, abs=1e-6)
+    np.testing.assert_allclose(model.theta, read_weights(name, "after", model), atol=2e-6)
+
+
+def test_five_epochs_in_one_call_equal_the_originals_five_steps():
+    _, data, model, batch = reference("ppo2_gaussian", noptepochs=5)
+    assert model.update(batch, START)["loss/value_loss"] == pytest.approx(data["losses"][:, 1].mean(), rel=1e-5)
+    np.testing.assert_allclose(model.theta, read_weights("ppo2_gaussian", "after", model), atol=2e-6)
+
+
+def test_without_clip_vf_the_value_loss_is_the_plain_error():
+    def value_loss(clip_vf):
+        _, data, model, batch = reference("ppo2_discrete", noptepochs=1, clip_vf=clip_vf, xla=False)
+        plain = 0.5 * np.mean((model.value(data["obs"]) - data["returns"]) ** 2)
+        return model.update(batch._replace(values=batch.values + 1), START)["loss/value_loss"] / plain
+
+    assert value_loss(False) == pytest.approx(1, rel=1e-5)
+    assert value_loss(True) > 1.1
+
+
+def test_schedules_see_the_share_of_updates_left():
+    seen = []
+    ppo2.fit("mlp", Drift, nsteps=16, total_timesteps=70, lr=lambda remaining: seen.append(remaining) or 1e-3)
+    assert seen == [1, 0.75, 0.5, 0.25]
+
+
+def test_too_many_minibatches_are_refused_with_the_numbers(tmp_path):
+    with pytest.raises(ValueError, match="nminibatches=32 is too many for a batch of 16"):
+        ppo2.fit("mlp", Drift, nsteps=16, nminibatches=32, log_path=tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SparseConfig(ppo2.Config):
+    sparsity_coef: float = setting(0.0, "The weight of the features' size.")
+
+
+class SparseModel(ppo2.Model):
+    def loss(self, outputs, batch, settings):
+        terms = super().loss(outputs, batch, settings)
+        size = tf.reduce_mean(tf.abs(outputs.extras["latent"]), axis=-1)
+        return terms | {"loss": terms["loss"] + self.config.sparsity_coef * size, "feature_size": size}
+
+
+def test_the_loss_takes_a_term_from_outside(tmp_path):
+    def feature_size(coefficient):
+        settings = {"nsteps": 32, "max_iters": 10, "seed": 0, "lr": 3e-3, "log_path": tmp_path / str(coefficient)}
+        ppo2.fit_variant(
+            SparseConfig, SparseModel, ppo2.Runner, "mlp", Drift, settings | {"sparsity_coef": coefficient}
+        )
+        return logger.read_csv(settings["log_path"] / "progress.csv")["loss/feature_size"].iloc[-1]
+
+    assert feature_size(100) < 0.5 * feature_size(0)

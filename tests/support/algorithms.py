@@ -1,0 +1,74 @@
+"""Every algorithm, with the small settings at which the shared tests run it."""
+
+import dataclasses
+from collections.abc import Callable
+
+import pytest
+from gymnasium.spaces import Box, Discrete
+
+from baselines.common.algorithms import find_algorithm
+
+
+@dataclasses.dataclass(frozen=True)
+class Algorithm:
+    name: str
+    batch: Callable[[int, int], dict]  # (steps in each environment, environments) -> the settings that give that
+    learning: dict  # settings with which it solves the probes
+    columns: str  # the original's
+    action_kinds: tuple = ("Discrete", "MultiDiscrete", "MultiBinary", "Box")
+
+    @property
+    def module(self):
+        return find_algorithm(self.name)
+
+    @property
+    def action_space(self):
+        """One that it accepts, for tests that are about something else."""
+        return Discrete(3) if "Discrete" in self.action_kinds else Box(-1, 1, (2,))
+
+    def factory(self, env_class, **arguments):
+        return lambda: env_class(action_space=self.action_space, **arguments)
+
+    def briefly(self, env, network="mlp", steps=14, **settings):
+        """Train for a few small updates, which are over before XLA would have compiled them."""
+        defaults = {"seed": 0, "xla": False, **self.batch(steps, settings.get("num_env", 1))}
+        if not any(name.startswith(("max_i", "max_e", "max_s", "total_")) for name in settings):
+            defaults["max_iters"] = 3
+        return self.module.fit(network, env, **defaults | settings)
+
+    def learn(self, env, network="mlp", **settings):
+        return self.module.fit(network, env, **{"seed": 0, "log_interval": 1000} | self.learning | settings)
+
+
+ALGORITHMS = {
+    algorithm.name: algorithm
+    for algorithm in [
+        Algorithm(
+            "ppo2",
+            lambda steps, num_env: {"nsteps": steps, "log_interval": 1},
+            {"num_env": 8, "nsteps": 16, "lr": "lambda f: 3e-3 * f", "value_network": "copy", "max_iters": 100},
+            "fps loss/approxkl loss/clipfrac loss/policy_entropy loss/policy_loss loss/value_loss misc/nupdates "
+            "misc/explained_variance misc/serial_timesteps misc/time_elapsed misc/total_timesteps",
+        ),
+        Algorithm(
+            "trpo_mpi",
+            # On so few rows, little damping would let conjugate gradient amplify rounding.
+            lambda steps, num_env: {"timesteps_per_batch": steps * num_env, "cg_damping": 0.1},
+            {
+                "num_env": 8,
+                "timesteps_per_batch": 256,
+                "max_kl": 0.02,
+                "vf_stepsize": 3e-3,
+                "lam": 0.9,
+                "max_iters": 60,
+            },
+            "EpLenMean EpRewMean EpThisIter EpisodesSoFar TimeElapsed TimestepsSoFar entloss entropy "
+            "ev_tdlam_before meankl optimgain surrgain",
+        ),
+    ]
+}
+
+
+def each_algorithm(condition=lambda algorithm: True):
+    chosen = [algorithm for algorithm in ALGORITHMS.values() if condition(algorithm)]
+    return pytest.mark.parametrize("algorithm", chosen, ids=[algorithm.name for algorithm in chosen])

@@ -1,0 +1,53 @@
+"""Running tests under a real MPI launcher."""
+
+import importlib
+import os
+import pickle
+import shlex
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+
+
+def command(ranks, *python_arguments):
+    launcher = shlex.split(os.environ.get("MPIEXEC", "")) or [str(Path(sys.executable).with_name("mpiexec"))]
+    return [*([*launcher, "-n", str(ranks)] if ranks else []), sys.executable, *map(str, python_arguments)]
+
+
+def environment():
+    return os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))}
+
+
+def launch(ranks, *python_arguments, cwd=ROOT, timeout=400):
+    """Run Python on each rank, or without a launcher if `ranks` is 0."""
+    arguments = command(ranks, *python_arguments)
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(arguments, cwd=cwd, env=environment(), text=True, **pipes) as process:
+        try:
+            output, errors = process.communicate(timeout=timeout)
+        except subprocess.TimeoutExpired:
+            process.terminate()  # a killed launcher would leave its ranks behind
+            raise
+    return subprocess.CompletedProcess(arguments, process.returncode, output, errors)
+
+
+def run_ranks(ranks, function, *arguments):
+    """Call a module-level function on each rank, and return their results in order."""
+    module = ".".join(Path(function.__code__.co_filename).relative_to(ROOT).with_suffix("").parts)
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "call").write_bytes(pickle.dumps((module, function.__name__, arguments)))
+        # The mpi4py runner aborts the job when a rank raises.
+        finished = launch(ranks, *(["-m", "mpi4py"] if ranks else []), "-m", "tests.support.mpi", folder)
+        assert finished.returncode == 0, finished.stdout[-2000:] + finished.stderr
+        return [pickle.loads(Path(folder, str(rank)).read_bytes()) for rank in range(max(ranks, 1))]
+
+
+if __name__ == "__main__":
+    from baselines.common.launcher import launcher_rank
+
+    module, name, arguments = pickle.loads(Path(sys.argv[1], "call").read_bytes())
+    result = getattr(importlib.import_module(module), name)(*arguments)
+    Path(sys.argv[1], str(launcher_rank())).write_bytes(pickle.dumps(result))
