@@ -1,8 +1,9 @@
 """Train each case with its preset on seeds 0 to 2, and score the final models on new episodes."""
 
 import argparse
+from collections.abc import Mapping
 from statistics import mean, median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from machine import hardware
 
@@ -19,22 +20,34 @@ class Case(NamedTuple):
     alg: str
     env: str
     steps: int
+    settings: Mapping[str, Any] = {}  # over the preset
 
 
 CASES = {
     "ppo2-cartpole": Case("ppo2", "CartPole-v1", 100_000),
     "trpo-cartpole": Case("trpo_mpi", "CartPole-v1", 97 * 1024),  # TRPO rounds its budget up
+    "a2c-cartpole": Case("a2c", "CartPole-v1", 300_000),
+    "ppo1-cartpole": Case("ppo1", "CartPole-v1", 292 * 1024),
+    "acktr-cartpole": Case("acktr", "CartPole-v1", 300_000),
+    # Its last batch of whole episodes can pass the budget by 3,500 steps.
+    "acktr_cont-inverted-pendulum": Case("acktr_cont", "InvertedPendulum-v5", 296_500),
     "ppo2-acrobot": Case("ppo2", "Acrobot-v1", 200_000),
     "trpo-acrobot": Case("trpo_mpi", "Acrobot-v1", 200_000),
     "ppo2-pendulum": Case("ppo2", "Pendulum-v1", 300_000),
     "trpo-pendulum": Case("trpo_mpi", "Pendulum-v1", 300_000),
+    "trpo-subsample": Case("trpo_mpi", "CartPole-v1", 97 * 1024, {"subsample_factor": 0.25}),
+    "trpo-steps": Case("trpo_mpi", "CartPole-v1", 97 * 1024, {"steps_per_batch": 3}),
+    "trpo-parallel": Case("trpo_mpi", "CartPole-v1", 97 * 1024, {"line_search": "parallel"}),
+    "trpo-no-search": Case("trpo_mpi", "CartPole-v1", 97 * 1024, {"line_search": "none"}),
+    "trpo-async": Case("trpo_mpi", "CartPole-v1", 97 * 1024, {"async_workers": 2}),
+    "trpo-prioritized": Case("trpo_mpi", "CartPole-v1", 200_000, {"prioritized_paths": True}),
 }
 
 
 def scores(case: Case, seed: int) -> tuple[float, float]:
     """The mean score with sampled actions, and with the most likely ones."""
     with logger.using(logger.Logger(None, [])):
-        model = find_algorithm(case.alg).fit(None, case.env, total_timesteps=case.steps, seed=seed)
+        model = find_algorithm(case.alg).fit(None, case.env, total_timesteps=case.steps, seed=seed, **case.settings)
     with model:
         sampled, greedy = (
             mean(evaluate(model, case.env, episodes=EPISODES, deterministic=greedy, seed=EVALUATION_SEED))

@@ -8,6 +8,9 @@ from baselines.common.errors import UsageError
 from baselines.common.settings.config import RunConfig
 from baselines.common.settings.fields import setting
 
+_SEARCH_SETTINGS = ("backtrack_ratio", "max_backtracks")
+_PATH_SETTINGS = ("paths_per_batch", "paths_drawn", "prioritized_alpha", "prioritized_beta0", "max_batch_steps")
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config(RunConfig):
@@ -24,6 +27,28 @@ class Config(RunConfig):
     value_network: str | Callable[..., Any] = setting(
         "copy", "copy: a second network of the same kind. Or any network."
     )
+
+    steps_per_batch: int = setting(1, "Trust-region steps on each batch.", minimum=1)
+    subsample_factor: float = setting(
+        1.0, "The random share of the batch that serves a step. 1: all, and every fifth row for F.", above=0, maximum=1
+    )
+    line_search: str = setting(
+        "backtrack",
+        "Try fractions of the step in turn, all in one call, or take the full step.",
+        choices=["backtrack", "parallel", "none"],
+    )
+    backtrack_ratio: float = setting(0.5, "Each fraction of the search, relative to the one before.", above=0)
+    max_backtracks: int = setting(10, "Fractions to try, the full step included.", minimum=1)
+    async_workers: int = setting(0, "Threads that each add their own steps to the policy; 0 for none.", minimum=0)
+
+    prioritized_paths: bool = setting(False, "Learn from a draw of whole episodes that favours high returns.")
+    paths_per_batch: int = setting(16, "Episodes to collect on each rank, in place of timesteps_per_batch.", minimum=1)
+    paths_drawn: int = setting(8, "Draws from those episodes, for each rank.", minimum=1)
+    prioritized_alpha: float = setting(1.35, "An episode is drawn in proportion to rank^−α.", minimum=0, maximum=10)
+    prioritized_beta0: float = setting(
+        0.4, "The first exponent of the importance weights, which rises to 1.", minimum=0, maximum=1
+    )
+    max_batch_steps: int = setting(50_000, "The most steps that a rank takes to collect its episodes.", minimum=1)
 
     budget_is_shared: ClassVar[bool] = True
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
@@ -63,3 +88,19 @@ class Config(RunConfig):
         super().__post_init__()
         if self.value_network == "shared":
             raise UsageError("TRPO cannot share its network: fitting values would leave the trust region. Use copy.")
+        if self.backtrack_ratio >= 1:
+            raise UsageError(f"backtrack_ratio must be below 1 to shorten the step, not {self.backtrack_ratio}.")
+        if self.line_search == "none":
+            self._refuse_changed(_SEARCH_SETTINGS, "with line_search=none", "choose backtrack or parallel")
+        if not self.prioritized_paths:
+            self._refuse_changed(_PATH_SETTINGS, "without prioritized_paths", "set prioritized_paths=True")
+        if self.paths_drawn > self.paths_per_batch:
+            raise UsageError(
+                f"paths_drawn={self.paths_drawn} exceeds paths_per_batch={self.paths_per_batch}. "
+                "Lower the first or raise the second."
+            )
+
+    def _refuse_changed(self, names: tuple[str, ...], when: str, mend: str) -> None:
+        for name in names:
+            if getattr(self, name) != getattr(type(self), name):
+                raise UsageError(f"{name} has no effect {when}. Drop it, or {mend}.")

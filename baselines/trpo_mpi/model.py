@@ -1,12 +1,10 @@
 """TRPO's objective and update."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Sequence
 
 import numpy as np
-import optree
 
 from baselines.common import logger
-from baselines.common.errors import UsageError
 from baselines.common.graph.descent import GradientDescent, flat_gradient, weighted_means
 from baselines.common.graph.engine import Tree
 from baselines.common.graph.optimizers import Adam
@@ -18,25 +16,27 @@ from baselines.common.policy_model import PolicyModel
 from baselines.common.ranks import Ranks
 from baselines.common.spaces import Spaces
 from baselines.trpo_mpi.defaults import Config
+from baselines.trpo_mpi.line_search import Losses, line_search
 from baselines.trpo_mpi.runner import Batch
-from baselines.trpo_mpi.trust_region import NoStepError, line_search, natural_step
+from baselines.trpo_mpi.subsampling import step_batches
+from baselines.trpo_mpi.trust_region import NoStepError, natural_step
 
-_FISHER_STRIDE = 5  # every fifth row is enough for the curvature
 _VALUE_MINIBATCH = 64
 
 
 class Model(PolicyModel[Config]):
     """θ is the policy's weights followed by the value network's. Each half has its own update."""
 
+    supports_recurrence = False
+
     def __init__(self, spaces: Spaces, config: Config, ranks: Ranks | None = None) -> None:
         super().__init__(spaces, config, ranks)
-        if self.recurrent:
-            raise UsageError("trpo_mpi does not support recurrent networks. Use ppo2 or a2c, or frame_stack.")
         self._policy_size = self.layout.size_of("pi")
         self._value_size = self.layout.size - self._policy_size
         self._gradient = self.engine.function(self._build_gradient, xla=self.xla)
         self._losses = self.engine.function(self._build_losses, xla=self.xla)
         self._fisher_product = self.engine.function(self._build_fisher_product, xla=self.xla)
+        self._kl = self.engine.function(self._build_kl, any_rows=True)
         self._value_descent = self.parts["value_optimizer"] = GradientDescent(
             self.engine, self.ranks, self._value_loss, Adam(), self._value_size, xla=self.xla
         )
@@ -45,50 +45,56 @@ class Model(PolicyModel[Config]):
         return ActorCritic(self.spaces, self.config.network, self.config.network_kwargs, self.config.value_network)
 
     def update(self, batch: Batch) -> dict[str, float]:
-        """One trust-region step, then a fit of the values. Returns the columns to log."""
-        policy_theta, value_theta = np.split(self.theta, [self._policy_size])
-        policy_theta, columns = self._step_policy(policy_theta, batch)
-        self.theta = np.concatenate([policy_theta, self._fit_values(value_theta, batch)])
-        return columns | {"ev_tdlam_before": explained_variance(batch.values, batch.returns, self.ranks, batch.weights)}
+        """Step the policy, then fit the values. Returns the columns to log."""
+        return self.update_policy(batch, logger.get_current().log) | self.update_values(batch)
 
-    def _step_policy(self, theta: np.ndarray, batch: Batch) -> tuple[np.ndarray, dict[str, float]]:
-        config, samples = self.config, batch.weights.sum()
+    def update_policy(self, batch: Batch, log: Callable[[str], object]) -> dict[str, float]:
+        start = self.theta
+        for _ in range(self.config.steps_per_batch):
+            columns = self._step_policy(batch, log)
+        return columns | ({"realized_kl": self.kl_from(start, batch)} if self.config.steps_per_batch > 1 else {})
+
+    def update_values(self, batch: Batch) -> dict[str, float]:
+        config = self.config
+        if config.vf_iters:
+            count = max(1, int(self.ranks.mean(np.float64(len(batch.weights))) + 0.5) // _VALUE_MINIBATCH)
+            minibatches = shuffled_minibatches(batch.weights[None] > 0, count, config.vf_iters, self.random.next())
+            minibatches = minibatches._replace(weights=minibatches.weights * batch.weights[minibatches.rows])
+            policy_theta, theta = np.split(self.theta, [self._policy_size])
+            theta, _ = self._value_descent.run(theta, (batch.inputs, batch.returns), minibatches, config.vf_stepsize)
+            self.theta = np.concatenate([policy_theta, theta])
+        return {"ev_tdlam_before": explained_variance(batch.values, batch.returns, self.ranks, batch.weights)}
+
+    def kl_from(self, earlier_theta: np.ndarray, batch: Batch) -> float:
+        """The mean KL from an earlier policy to the present one."""
+        thetas = np.stack([earlier_theta, self.theta])[:, : self._policy_size]
+        return float(self.ranks.mean(self._kl(thetas, batch.inputs, batch.weights), batch.weights.sum()))
+
+    def _step_policy(self, batch: Batch, log: Callable[[str], object]) -> dict[str, float]:
+        """One trust-region step. Its KL is from the present policy, and its ratios are to the one that acted."""
+        config, ranks = self.config, self.ranks
+        theta, value_theta = np.split(self.theta, [self._policy_size])
+        batch, fisher_batch = step_batches(batch, config.subsample_factor, ranks, self.random)
+        samples = batch.weights.sum()
         local, old_parameters = self._gradient(theta, batch)
-        gradient, before = self.ranks.mean(local, samples)
-        fisher_inputs, fisher_weights = self._fisher_rows(batch)
+        gradient, before = ranks.mean(local, samples)
 
         def fisher_product(vector: np.ndarray) -> np.ndarray:
-            product = self._fisher_product(theta, fisher_inputs, fisher_weights, vector)
-            return self.ranks.mean(product, fisher_weights.sum()) + config.cg_damping * vector
+            product = self._fisher_product(theta, fisher_batch.inputs, fisher_batch.weights, vector)
+            return ranks.mean(product, fisher_batch.weights.sum()) + config.cg_damping * vector
 
-        def losses_at(fraction: float) -> Mapping[str, float]:
-            return self.ranks.mean(self._losses(theta + fraction * step, batch, old_parameters), samples)
+        def losses_at(fractions: Sequence[float]) -> list[Losses]:
+            candidates = [theta + fraction * step for fraction in fractions]
+            return ranks.mean(self._losses(candidates, batch, old_parameters), samples)
 
         try:
             step = natural_step(gradient, fisher_product, config.max_kl, config.cg_iters)
-            fraction, after = line_search(losses_at, before, config.max_kl)
-            theta = theta + fraction * step
+            fraction, after = line_search(losses_at, before, config)
+            self.theta = np.concatenate([theta + fraction * step, value_theta])
         except NoStepError as reason:
-            logger.get_current().log(f"The policy stays as it was: {reason}.")
+            log(f"The policy stays as it was: {reason}.")
             fraction, after = 0.0, before
-        return theta, {name: float(value) for name, value in after.items()} | {"step_fraction": fraction}
-
-    def _fisher_rows(self, batch: Batch) -> tuple[Inputs, np.ndarray]:
-        """This rank's part of every fifth row of the ranks' joined batch."""
-        rows = len(batch.weights)
-        earlier = sum(self.ranks.gather(rows if self.ranks.weight else 0)[: self.ranks.rank])
-        chosen = np.arange(-earlier % _FISHER_STRIDE, rows, _FISHER_STRIDE)
-        # A rank with none of those rows still takes part, with one row of no weight.
-        weights = batch.weights[chosen] if len(chosen) else np.zeros(1, np.float32)
-        inputs: Tree = batch.inputs
-        return optree.tree_map(lambda array: array[chosen if len(chosen) else [0]], inputs), weights  # type: ignore[return-value]
-
-    def _fit_values(self, theta: np.ndarray, batch: Batch) -> np.ndarray:
-        if not self.config.vf_iters:
-            return theta
-        count = max(1, int(self.ranks.mean(np.float64(len(batch.weights))) + 0.5) // _VALUE_MINIBATCH)
-        minibatches = shuffled_minibatches(batch.weights[None] > 0, count, self.config.vf_iters, self.random.next())
-        return self._value_descent.run(theta, (batch.inputs, batch.returns), minibatches, self.config.vf_stepsize)[0]
+        return {name: float(value) for name, value in after.items()} | {"step_fraction": fraction}
 
     # The graphs. Each pads its half of θ with zeros that nothing it computes depends on.
 
@@ -111,8 +117,12 @@ class Model(PolicyModel[Config]):
         }
         return weighted_means(terms, batch.weights)
 
-    def _build_losses(self, theta: Tensor, batch: Batch, old_parameters: Tensor) -> dict[str, Tensor]:
-        return self._objective(self._distribution(theta, batch.inputs), batch, old_parameters)
+    def _build_losses(self, thetas: list[Tensor], batch: Batch, old_parameters: Tensor) -> list[dict[str, Tensor]]:
+        return [self._objective(self._distribution(theta, batch.inputs), batch, old_parameters) for theta in thetas]
+
+    def _build_kl(self, thetas: Tensor, inputs: Inputs, weights: Tensor) -> Tensor:
+        earlier, present = (self._distribution(theta, inputs) for theta in tf.unstack(thetas, 2))
+        return weighted_means({"kl": earlier.kl(present)}, weights)["kl"]
 
     def _build_gradient(self, theta: Tensor, batch: Batch) -> Tree:
         distribution = self._distribution(theta, batch.inputs)

@@ -7,7 +7,7 @@ import numpy as np
 
 from baselines.common.advantages import generalized_advantages, standardized
 from baselines.common.policies import Inputs
-from baselines.common.runners import RolloutRunner, as_rows
+from baselines.common.runners import Rollout, RolloutRunner, as_rows
 from baselines.common.stepper import Stepper
 
 if TYPE_CHECKING:
@@ -27,15 +27,20 @@ class Batch(NamedTuple):
 
 
 class Runner(RolloutRunner):
-    def __init__(self, stepper: Stepper, model: "Model") -> None:
+    def __init__(self, stepper: Stepper, model: "Model", nsteps: int | None = None) -> None:
         self.config = model.config
-        super().__init__(stepper, model, math.ceil(self.config.timesteps_per_batch / stepper.num_envs))
+        super().__init__(stepper, model, nsteps or math.ceil(self.config.timesteps_per_batch / stepper.num_envs))
 
-    def run(self) -> Batch:
-        rollout = self.collect()
+    def run(self, remaining: float = 1.0) -> Batch:
+        """The next batch. Only prioritised paths depend on the `remaining` share of the budget."""
+        return self._standardized(self._rows(self.collect()))
+
+    def _rows(self, rollout: Rollout) -> Batch:
         advantages = generalized_advantages(rollout, self.config.gamma, self.config.lam)
         returns, weights = advantages + rollout.values, rollout.valid.astype(np.float32)
-        batch = as_rows(
+        return as_rows(
             Batch(rollout.inputs, rollout.actions, rollout.neglogpacs, advantages, rollout.values, returns, weights)
         )
+
+    def _standardized(self, batch: Batch) -> Batch:
         return batch._replace(advantages=standardized(batch.advantages, self.model.ranks, batch.weights))

@@ -1,13 +1,10 @@
 """The trust-region step, on functions that already average over ranks."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import numpy as np
 
 from baselines.common.cg import cg
-
-_KL_TOLERANCE = 1.5
-_CANDIDATES = 10
 
 
 class NoStepError(Exception):
@@ -27,15 +24,3 @@ def natural_step(
     if not 0 < curvature < np.inf:
         raise NoStepError("the Fisher matrix has no positive curvature along the gradient")
     return direction * (2 * max_kl / curvature) ** 0.5
-
-
-def line_search(
-    losses_at: Callable[[float], Mapping[str, float]], before: Mapping[str, float], max_kl: float
-) -> tuple[float, Mapping[str, float]]:
-    """The largest of the fractions 1, ½, ¼, … that stays near the trust region and loses nothing, with its losses."""
-    for fraction in (0.5**power for power in range(_CANDIDATES)):
-        after = losses_at(fraction)
-        finite = np.isfinite(list(after.values())).all()
-        if finite and after["meankl"] <= _KL_TOLERANCE * max_kl and after["optimgain"] >= before["optimgain"]:
-            return fraction, after
-    raise NoStepError("the line search found no improvement inside the trust region")

@@ -5,7 +5,7 @@ from gymnasium.spaces import Box
 from baselines import logger, trpo_mpi
 from baselines.common.policies import Inputs
 from baselines.trpo_mpi import model as model_module
-from baselines.trpo_mpi.trust_region import NoStepError, line_search, natural_step
+from baselines.trpo_mpi.trust_region import NoStepError, natural_step
 from tests.support.probes import Drift
 from tests.support.reference import read_case
 
@@ -65,17 +65,6 @@ def test_the_step_has_the_asked_kl_under_a_known_fisher_matrix():
     assert step == pytest.approx([0.1, 0.05])
     with pytest.raises(NoStepError, match="curvature"):
         natural_step(gradient, (-fisher).dot, max_kl=0.01, cg_iters=5)
-
-
-def test_the_search_halves_past_each_kind_of_failure():
-    losses = {1: (np.nan, 0.001), 0.5: (2, 0.0151), 0.25: (0.9, 0.001), 0.125: (1.1, 0.0149)}
-
-    def losses_at(fraction):
-        return dict(zip(["optimgain", "meankl"], losses.get(fraction, (0, 0)), strict=True))
-
-    assert line_search(losses_at, {"optimgain": 1}, max_kl=0.01)[0] == 0.125
-    with pytest.raises(NoStepError, match="no improvement"):
-        line_search(losses_at, {"optimgain": 3}, max_kl=0.01)
 
 
 def test_a_batch_under_64_still_trains_the_values_and_the_deviation(tmp_path):

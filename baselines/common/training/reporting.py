@@ -21,14 +21,16 @@ from baselines.common.training.tally import Tally
 Columns: TypeAlias = Callable[[Tally], Mapping[str, Any]]  # an algorithm's own names for a run's counters
 
 
-def summary(model: PolicyModel[Any], environment: OpenEnvironment, stepper: Stepper, budget: Budget) -> list[str]:
+def summary(
+    model: PolicyModel[Any], environment: OpenEnvironment, stepper: Stepper, num_envs: int, budget: Budget
+) -> list[str]:
     config, ranks = model.config, model.ranks
     parts = optree.tree_leaves(model.spaces.observation_parts)
     network = missing_object(as_json(config.network)) or config.network
     normalized = [name for name in ("observations", "rewards") if getattr(config, f"normalize_{name}")]
     lines = [
         f"Algorithm: {algorithm_name(model)}, preset {config.preset}, seed {config.seed}",
-        f"Environment: {environment.name}, {stepper.num_envs} on each rank",
+        f"Environment: {environment.name}, {num_envs} on each rank",
         *(f"  {note}" for note in environment.notes),
         *(["  Images are read as channels first"] if any(map(is_channel_first, parts)) else []),
         *(["  Action masks are obeyed"] if stepper.action_masks is not None else []),

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from baselines.common import logger
 from baselines.common.checkpoints.archive import read_checkpoint, write_checkpoint
-from baselines.common.environments import EnvLike, open_environment
+from baselines.common.environments import EnvLike
 from baselines.common.episodes import keyword_names
 from baselines.common.errors import UsageError
 from baselines.common.files import replacing, require_writable
@@ -26,6 +26,7 @@ from baselines.common.training.budget import Budget, Progress
 from baselines.common.training.monitor_files import MonitorFiles
 from baselines.common.training.provenance import run_record
 from baselines.common.training.reporting import Columns, Reporter, progress_bar, summary
+from baselines.common.training.steppers import Steppers
 from baselines.common.training.tally import RankReport, Tally
 
 _SEEDS_PER_RANK = 10_000  # the original's spacing of environment seeds
@@ -53,6 +54,7 @@ class Training(Generic[ConfigType]):
         self._request = config_class, network, env, settings
         self._env, self._columns = env, columns
         self._statistics: dict[str, Any] = {}
+        self._only_counted: Stepper | None = None
         self.tally = Tally()
         self.ranks = Ranks.join(settings.get("comm"))
 
@@ -71,15 +73,24 @@ class Training(Generic[ConfigType]):
         """Add columns to this update's row of the log."""
         self._statistics |= statistics
 
+    def open_stepper(self) -> Stepper:
+        """One more stepper like `stepper`, with environments of its own. Call it before `updates`."""
+        return self._steppers.open()
+
+    def count_only(self, stepper: Stepper) -> None:
+        """Count this stepper alone in the present update, because other threads are driving the rest."""
+        self._only_counted = stepper
+
     def updates(self, model: PolicyModel[Any], runner: Any) -> Iterator[Progress]:
         """Yield once for each update, and log and save between them. Every rank gets the same number."""
         self._model, self._runner = model, runner
+        self._resources.callback(model.finish_training)
         config, tally = self.config, self.tally
         budget = self._start()
         reporter = Reporter(self._logger, tally, self._columns, config.info_keywords)
         spent = budget.spent(tally)
         bar = self._resources.enter_context(progress_bar(self.ranks.rank == 0, spent))
-        self._clock, self._counted_steps = time.perf_counter(), 0
+        self._clock = time.perf_counter()
         while spent < 1:
             yield Progress(tally.updates + 1, 1 - spent, tally.env_steps)
             self._finish_update()
@@ -105,9 +116,10 @@ class Training(Generic[ConfigType]):
         self._loaded = ranks.from_first(lambda: read_checkpoint(config.load_path) if config.load_path else None)
         self._resources.enter_context(threadpool_limits(ranks.host.cores))
         env_seed = seed + _SEEDS_PER_RANK * ranks.rank
-        self._environment = open_environment(self._env, config, seed=env_seed, cores=ranks.host.cores)
-        self._resources.callback(self._environment.close)
-        self.stepper = Stepper(self._environment.venv, config)
+        self._steppers = Steppers(self._env, config, env_seed, ranks.host.cores)
+        self._resources.callback(self._steppers.close)
+        self.stepper = self._steppers.open()
+        self._environment = self._steppers.environments[0]
         self.spaces = self.stepper.spaces
         config = dataclasses.replace(config, seed=seed, num_env=self.stepper.num_envs)
         self.config: ConfigType = with_default_network(config, self.spaces)
@@ -121,9 +133,9 @@ class Training(Generic[ConfigType]):
         model.theta = ranks.broadcast(model.theta)
         batches = ranks.gather((ranks.weight, getattr(self._runner, "steps_per_update", None)))
         budget = Budget(self.config, [size for weight, size in batches if weight])
-        self.stepper.reset()
+        self._steppers.reset()
         self._open_logs()
-        for line in summary(model, self._environment, self.stepper, budget):
+        for line in summary(model, self._environment, self.stepper, self._steppers.num_envs, budget):
             self._logger.log(line)
         return budget
 
@@ -143,7 +155,7 @@ class Training(Generic[ConfigType]):
             self._logger.log("Logging to", directory)
         keywords = keyword_names(config.info_keywords)
         self._monitor_files = MonitorFiles(
-            self._directory, rank, self.stepper.num_envs, self._environment.name, keywords
+            self._directory, rank, self._steppers.num_envs, self._environment.name, keywords
         )
         self._resources.callback(self._monitor_files.close)
         if rank == 0:
@@ -151,16 +163,15 @@ class Training(Generic[ConfigType]):
                 file.write(json.dumps(run_record(self._model, self._env), indent=2).encode())
 
     def _finish_update(self) -> None:
-        stepper, ranks = self.stepper, self.ranks
+        ranks = self.ranks
         self._model.finish_update()
-        episodes = stepper.episodes.take()
+        steps, episodes = self._steppers.take(self._only_counted)
+        self._only_counted = None
         if self._monitor_files is not None:
             self._monitor_files.write(episodes)
         now = time.perf_counter()
-        report = RankReport(
-            ranks.weight > 0, stepper.num_envs, stepper.steps - self._counted_steps, episodes, now - self._clock
-        )
-        self._clock, self._counted_steps = now, stepper.steps
+        report = RankReport(ranks.weight > 0, self.stepper.num_envs, steps, episodes, now - self._clock)
+        self._clock = now
         self.tally.add(ranks.gather(report), report.trains, self.config.budget_is_shared)
         if ranks.size > 1 and self.tally.updates % _UPDATES_BETWEEN_COMPARISONS == 0:
             ranks.require_identical(self._model.theta, "The weights")

@@ -1,0 +1,67 @@
+"""A rank's environments: one stepper as a rule, more for algorithms that act in several threads."""
+
+import contextlib
+import dataclasses
+from typing import Any
+
+from baselines.common.environments import EnvLike, OpenEnvironment, open_environment
+from baselines.common.environments.building import is_environment
+from baselines.common.episodes import Episode
+from baselines.common.errors import UsageError
+from baselines.common.settings.config import RunConfig
+from baselines.common.stepper import Stepper
+from baselines.common.vec_env.adapters import is_vectorized
+
+
+class Steppers:
+    """Environments are numbered through all steppers, which gives each its own seed and monitor file."""
+
+    def __init__(self, env: EnvLike, config: RunConfig, seed: int, cores: int) -> None:
+        self._cleanup = contextlib.ExitStack()
+        self._env, self._config, self._seed, self._cores = env, config, seed, cores
+        self.environments: list[OpenEnvironment] = []
+        self._counted_steps: dict[Stepper, int] = {}
+
+    @property
+    def num_envs(self) -> int:
+        return sum(stepper.num_envs for stepper in self._counted_steps)
+
+    def open(self) -> Stepper:
+        env, mend = self._env, "Pass an id, or a factory that makes a new one in each call."
+        if self.environments and not isinstance(env, type) and (is_environment(env) or is_vectorized(env)):
+            raise UsageError(f"Each worker needs its own environment, but env is one that is already made. {mend}")
+        environment = open_environment(env, self._config, seed=self._seed + self.num_envs, cores=self._cores)
+        self._cleanup.callback(environment.close)
+        if any(_identities(environment) & _identities(other) for other in self.environments):
+            raise UsageError(f"Each worker needs its own environment, but the factory returned one twice. {mend}")
+        self.environments.append(environment)
+        stepper = Stepper(environment.venv, self._config)
+        self._counted_steps[stepper] = 0
+        return stepper
+
+    def reset(self) -> None:
+        for stepper in self._counted_steps:
+            stepper.reset()
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def take(self, only: Stepper | None = None) -> tuple[int, list[Episode]]:
+        """The steps, in each of a stepper's environments, and the episodes that no earlier call has counted."""
+        steps, episodes = 0, []
+        for position, (stepper, counted) in enumerate(self._counted_steps.items()):
+            if only not in (None, stepper):
+                continue
+            steps += stepper.steps - counted
+            self._counted_steps[stepper] = stepper.steps
+            first = position * stepper.num_envs
+            episodes += [
+                dataclasses.replace(each, env_index=first + each.env_index) for each in stepper.episodes.take()
+            ]
+        return steps, episodes
+
+
+def _identities(environment: OpenEnvironment) -> set[int]:
+    """Of the environments that live in this process."""
+    envs: list[Any] = getattr(environment.venv.unwrapped, "envs", [])
+    return {id(getattr(env, "unwrapped", env)) for env in envs}
