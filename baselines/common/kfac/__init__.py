@@ -1,0 +1,16 @@
+"""Kronecker-factored approximate curvature (Martens and Grosse 2015), for networks of `fc` and `conv` layers."""
+
+from baselines.common.kfac.blocks import Block, find_blocks, policy_blocks
+from baselines.common.kfac.fisher import Fisher, policy_fisher, value_fisher_loss
+from baselines.common.kfac.optimizer import KfacOptimizer, KfacSettings
+
+__all__ = [
+    "Block",
+    "Fisher",
+    "KfacOptimizer",
+    "KfacSettings",
+    "find_blocks",
+    "policy_blocks",
+    "policy_fisher",
+    "value_fisher_loss",
+]
