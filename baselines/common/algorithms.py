@@ -12,7 +12,7 @@ from baselines.common.errors import UsageError, suggestion
 from baselines.common.settings.config import RunConfig
 from baselines.common.settings.references import import_module
 
-BUILT_IN = ("ppo2", "trpo_mpi")
+BUILT_IN = ("ppo2", "ppo1", "trpo_mpi", "a2c", "acktr", "acktr_cont")
 _OTHER_NAMES = {"ppo": "ppo2", "trpo": "trpo_mpi"}
 _EXPORTS = ("Config", "Model", "Runner", "fit")
 

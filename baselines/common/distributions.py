@@ -5,6 +5,7 @@ A sample is a pure function of the distribution and of noise drawn outside the g
 
 import abc
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -139,6 +140,7 @@ class PdType:
     size: int  # of the network's output, of a row of noise, and of an action mask
     pdfromflat: Callable[[Tensor], Pd]
     noise_name: str  # the method of a NumPy Generator that draws the noise of `Pd.sample`
+    choice_starts: tuple[int, ...] = (0,)  # where each of several categorical choices begins
 
     @property
     def is_gaussian(self) -> bool:
@@ -167,7 +169,13 @@ class PdType:
         masks = np.asarray(masks, bool)
         if masks.size != rows * self.size:
             raise UsageError(f"An action mask needs {self.size} entries, but {rows} of them came as {masks.shape}.")
-        return masks.reshape(rows, self.size)
+        masks = masks.reshape(rows, self.size)
+        allowed = np.logical_or.reduceat(masks, self.choice_starts, axis=1)
+        if not allowed.all():
+            raise UsageError(
+                f"The action mask of environment {np.argwhere(~allowed)[0, 0]} allows no action. Allow one."
+            )
+        return masks
 
 
 def make_pdtype(ac_space: Space) -> PdType:
@@ -175,7 +183,9 @@ def make_pdtype(ac_space: Space) -> PdType:
         return PdType(int(ac_space.n), CategoricalPd, "gumbel")
     if isinstance(ac_space, MultiDiscrete):
         sizes = ac_space.nvec.ravel().tolist()
-        return PdType(sum(sizes), lambda flat: MultiCategoricalPd(sizes, flat), "gumbel")
+        return PdType(
+            sum(sizes), lambda flat: MultiCategoricalPd(sizes, flat), "gumbel", (0, *itertools.accumulate(sizes[:-1]))
+        )
     if isinstance(ac_space, MultiBinary):
         return PdType(math.prod(ac_space.shape), BernoulliPd, "logistic")
     if isinstance(ac_space, Box):

@@ -21,6 +21,11 @@ class Minibatches(NamedTuple):
         return moments.mean, np.sqrt(moments.variance)
 
 
+def minibatch_count(rows: int, size: int, ranks: Ranks) -> int:
+    """Collective. How many minibatches of about `size` rows a rank has, agreed although ranks' batches may differ."""
+    return max(1, round(float(ranks.mean(np.float64(rows)))) // size)
+
+
 def shuffled_minibatches(
     valid: np.ndarray, count: int, epochs: int, random: np.random.Generator, *, recurrent: bool = False
 ) -> Minibatches:

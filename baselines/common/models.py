@@ -11,6 +11,7 @@ from baselines.common.errors import UsageError, suggestion
 from baselines.common.graph.engine import Tree
 from baselines.common.graph.initializers import glorot_uniform
 from baselines.common.graph.layers import conv, conv_to_fc, fc, layer_normalization
+from baselines.common.graph.recurrence import fold_time, lstm_layer, unfold_time
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.input import scale_pixels
 from baselines.common.networks import Network, get_network_builder, register
@@ -19,10 +20,15 @@ __all__ = [
     "Network",
     "build_impala_cnn",
     "cnn",
+    "cnn_lnlstm",
+    "cnn_lstm",
     "cnn_small",
     "conv_only",
     "get_network_builder",
     "impala_cnn",
+    "impala_cnn_lstm",
+    "lnlstm",
+    "lstm",
     "mlp",
     "nature_cnn",
     "register",
@@ -185,3 +191,39 @@ def impala_cnn(depths: Sequence[int] = (16, 32, 32), emb_size: int = 256) -> Lay
     require_sizes("depths", depths, nesting=1)
     require_sizes("emb_size", emb_size)
     return on_images(lambda images: build_impala_cnn(images, depths, emb_size))
+
+
+def with_lstm(layers: Layers, nlstm: int, layer_norm: bool) -> Network:
+    """`layers` on every step at once, then an LSTM of `nlstm` units through time."""
+    require_sizes("nlstm", nlstm)
+
+    def network(x: Tree, state: Tensor, episode_starts: Tensor) -> tuple[Tensor, Tensor]:
+        features = unfold_time(layers(optree.tree_map(fold_time, x)), episode_starts)
+        return lstm_layer(features, state, episode_starts, "lnlstm" if layer_norm else "lstm", layer_norm)
+
+    return Network(network, state_size=2 * nlstm)
+
+
+@register("lstm")
+def lstm(nlstm: int = 128, layer_norm: bool = False) -> Network:
+    return with_lstm(flat_features, nlstm, layer_norm)
+
+
+@register("lnlstm")
+def lnlstm(nlstm: int = 128) -> Network:
+    return lstm(nlstm, layer_norm=True)
+
+
+@register("cnn_lstm")
+def cnn_lstm(nlstm: int = 128, layer_norm: bool = False, pad: str = "VALID") -> Network:
+    return with_lstm(cnn(pad), nlstm, layer_norm)
+
+
+@register("cnn_lnlstm")
+def cnn_lnlstm(nlstm: int = 128, pad: str = "VALID") -> Network:
+    return cnn_lstm(nlstm, layer_norm=True, pad=pad)
+
+
+@register("impala_cnn_lstm")
+def impala_cnn_lstm(nlstm: int = 256, depths: Sequence[int] = (16, 32, 32), emb_size: int = 256) -> Network:
+    return with_lstm(impala_cnn(depths, emb_size), nlstm, layer_norm=False)

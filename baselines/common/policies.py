@@ -11,6 +11,7 @@ from baselines.common.errors import UsageTypeError
 from baselines.common.graph.engine import Tree
 from baselines.common.graph.layers import conv_to_fc, fc
 from baselines.common.graph.parameters import Blueprint, discover, using_weights
+from baselines.common.graph.recurrence import fold_time, unfold_time
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.input import encoded
 from baselines.common.networks import Network, NetworkLike, build_network
@@ -62,24 +63,13 @@ class Policy(abc.ABC):
         """Run a network in a variable scope. Return features [rows, F], with time folded in, and the new state."""
         starts = inputs.episode_starts
         through_time = starts is not None and len(starts.shape) == 2
-        observations = optree.tree_map(_fold_time, inputs.observations) if through_time else inputs.observations
+        observations = optree.tree_map(fold_time, inputs.observations) if through_time else inputs.observations
         with tf.compat.v1.variable_scope(scope), encoded(self.spaces, observations) as x:
             if not network.state_size:
                 return _checked_features(network(x)), None
             states, starts = (inputs.states[0], starts) if through_time else (inputs.states, starts[None])
             latent, states = network(optree.tree_map(lambda part: unfold_time(part, starts), x), states, starts)
-            return _checked_features(_fold_time(latent)), states
-
-
-def _fold_time(x: Tensor) -> Tensor:
-    return tf.reshape(x, [-1, *x.shape[2:]])
-
-
-def unfold_time(rows: Tensor, episode_starts: Tensor) -> Tensor:
-    """Give [rows, …] the leading axes of `episode_starts`, where those are [T, N]."""
-    if episode_starts is None or len(episode_starts.shape) == 1:
-        return rows
-    return tf.reshape(rows, [episode_starts.shape[0], -1, *rows.shape[1:]])
+            return _checked_features(fold_time(latent)), states
 
 
 def _checked_features(latent: Any) -> Tensor:

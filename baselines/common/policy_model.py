@@ -2,7 +2,7 @@
 
 import abc
 import os
-from typing import Any, Generic, Protocol, Self
+from typing import Any, ClassVar, Generic, Protocol, Self
 
 import numpy as np
 import optree
@@ -40,11 +40,17 @@ class PolicyModel(abc.ABC, Generic[ConfigType]):
     A subclass gives `make_policy`, builds its update on `forward`, and lists its optimisers in `parts`.
     """
 
+    supports_recurrence: ClassVar[bool] = True
+
     def __init__(self, spaces: Spaces, config: ConfigType, ranks: Ranks | None = None) -> None:
         self.spaces, self.ranks = spaces, ranks or Ranks()
         self.config = config = with_default_network(config, spaces)
         self.seed = config.seed or 0
         self.policy = self.make_policy()
+        if self.recurrent and not self.supports_recurrence:
+            raise UsageError(
+                f"{algorithm_name(self)} does not support recurrent networks. Use ppo2 or a2c, or frame_stack."
+            )
         blueprint = self.policy.blueprint()
         self.layout = blueprint.layout
 
@@ -119,6 +125,9 @@ class PolicyModel(abc.ABC, Generic[ConfigType]):
         if self.observation_normalizer is not None:
             self.observation_normalizer.merge(self.ranks)
 
+    def finish_training(self) -> None:
+        """Called when a run ends, however it ends. A model that started threads stops them here."""
+
     # For users.
 
     def predict(
@@ -166,6 +175,7 @@ class PolicyModel(abc.ABC, Generic[ConfigType]):
         self.restore_weights(read_checkpoint(path))
 
     def close(self) -> None:
+        self.finish_training()
         self.engine.close()
 
     def __enter__(self) -> Self:

@@ -1,6 +1,6 @@
 """Collecting rollouts, for every on-policy algorithm."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import optree
@@ -11,30 +11,10 @@ from baselines.common.memory import require_memory
 from baselines.common.policies import Inputs
 from baselines.common.policy_model import PolicyModel
 from baselines.common.random_streams import RandomStream
+from baselines.common.rollouts import EpisodeQuota, Rollout, as_rows, as_steps, episode_numbers, valid_rows
 from baselines.common.stepper import Stepper, Transition
 
-
-class Rollout(NamedTuple):
-    """T steps in each of N environments. Every array leads with [T, N]."""
-
-    inputs: Inputs  # what the policy read, with observations as the environment gave them
-    actions: np.ndarray  # as sampled, not clipped
-    neglogpacs: np.ndarray  # −log π(action)
-    rewards: np.ndarray  # normalised, if the model does that
-    dones: np.ndarray  # the episode ended at this step, for whatever reason
-    terminated: np.ndarray  # it ended with no future to value
-    values: np.ndarray
-    next_values: np.ndarray  # of the true next observation, also where a time limit cut the episode
-    valid: np.ndarray  # false for steps that must not be learned from
-
-
-def as_rows(tree: Tree) -> Tree:
-    """[T, N, …] to [N·T, …], with each environment's steps together."""
-    return optree.tree_map(lambda array: array.swapaxes(0, 1).reshape(-1, *array.shape[2:]), tree)
-
-
-def _as_steps(rows: Tree, num_envs: int) -> Tree:
-    return optree.tree_map(lambda array: array.reshape(num_envs, -1, *array.shape[1:]).swapaxes(0, 1), rows)
+__all__ = ["Actor", "Rollout", "RolloutRunner", "as_rows", "episode_numbers", "valid_rows"]
 
 
 class Actor:
@@ -68,17 +48,33 @@ class RolloutRunner:
 
     def __init__(self, stepper: Stepper, model: PolicyModel[Any], nsteps: int) -> None:
         self.stepper, self.model, self.nsteps = stepper, model, nsteps
-        self.steps_per_update = nsteps * stepper.num_envs
+        rows = nsteps * stepper.num_envs
+        self.steps_per_update: int | None = rows  # a Runner that collects whole episodes sets None
+        self._between_episodes = np.ones(stepper.num_envs, bool)
         self._random = RandomStream(model.seed, "actions", model.ranks.rank)
         self._discounted_returns = np.zeros(stepper.num_envs)
         self._actor = Actor(stepper, model)
         # 100 bytes a step cover actions, rewards, values and the rest.
         step_bytes = 100 + sum(part.nbytes for part in optree.tree_leaves(stepper.spaces.blank_observations()))
-        batch = f"a batch of {self.steps_per_update:,} steps"
-        require_memory(2 * step_bytes * self.steps_per_update, batch, "Collect fewer steps for each update.")
+        require_memory(2 * step_bytes * rows, f"a batch of {rows:,} steps", "Collect fewer steps for each update.")
 
     def collect(self) -> Rollout:
-        """Act for `nsteps`, then compute all values and log-probabilities at once."""
+        """Act for `nsteps`."""
+        return self._collect(None)
+
+    def collect_episodes(self, min_steps: int = 0, min_episodes: int = 0) -> Rollout:
+        """Act until whole episodes meet both minimums, or for `nsteps`, where running episodes are cut.
+
+        Environments step together, so with several of them some steps fall outside those episodes and are not `valid`.
+        """
+        quota = EpisodeQuota(self._between_episodes, min_steps, min_episodes)
+        rollout = self._collect(quota)._replace(valid=np.array(quota.valid))
+        # What follows a cut counts as a new episode, or an endless one would never be learned from.
+        self._between_episodes = rollout.dones[-1] | (not quota.met)
+        return rollout
+
+    def _collect(self, quota: EpisodeQuota | None) -> Rollout:
+        """Act, then compute all values and log-probabilities at once."""
         stepper, model, shape = self.stepper, self.model, (self.nsteps, self.stepper.num_envs)
         noise = model.policy.pdtype.noise(self._random.next(), *shape)
         first, structure = optree.tree_flatten(self._actor.inputs())  # type: ignore[arg-type, var-annotated]
@@ -95,15 +91,18 @@ class RolloutRunner:
             actions.append(action)
             for index, observation in last_observations.items():
                 timeouts[step, index] = self._actor.inputs_at_timeout(index, observation)
+            if quota is not None and quota.add(dones[step]):
+                break
 
-        inputs, taken = structure.unflatten(stores), np.array(actions)
+        taken, rewards, dones = np.array(actions), rewards[: len(actions)], dones[: len(actions)]
+        inputs = structure.unflatten([store[: len(actions)] for store in stores])
         rows = as_rows(inputs)
-        values, neglogpacs = _as_steps(model.evaluate(rows, as_rows(taken)), stepper.num_envs)
+        values, neglogpacs = as_steps(model.evaluate(rows, as_rows(taken)), stepper.num_envs)
         next_values, terminated = self._next_values(values, dones, timeouts)
         if model.observation_normalizer is not None:
             model.observation_normalizer.observe(rows.observations)
         rewards = self._normalized(rewards, dones)
-        return Rollout(inputs, taken, neglogpacs, rewards, dones, terminated, values, next_values, np.ones(shape, bool))
+        return Rollout(inputs, taken, neglogpacs, rewards, dones, terminated, values, next_values, np.ones_like(dones))
 
     def state(self) -> dict[str, Any]:
         return {"random": self._random.state()}

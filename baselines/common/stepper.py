@@ -9,7 +9,7 @@ import optree
 
 from baselines.common.distributions import make_pdtype
 from baselines.common.episodes import EpisodeCounter
-from baselines.common.errors import RunError
+from baselines.common.errors import RunError, UsageError
 from baselines.common.graph.engine import Tree
 from baselines.common.settings.config import RunConfig
 from baselines.common.spaces import Spaces
@@ -59,6 +59,11 @@ class Stepper:
         if self.action_masks is not None:
             reset_infos = self.venv.reset_infos
             self.action_masks = self._masks([reset_infos[i] if done else infos[i] for i, done in enumerate(done_list)])
+        elif self.steps == 1 and self._config.action_masks and "action_mask" in infos[0]:
+            raise UsageError(
+                'step() gives info["action_mask"], but reset() gave none for the first action. '
+                "Return it from reset() too (a VecEnv: in reset_infos), or set action_masks=False."
+            )
         return Transition(rewards, dones, self._timeouts(done_list, infos) if True in done_list else {}, infos)
 
     def _timeouts(self, dones: list[bool], infos: Sequence[dict[str, Any]]) -> dict[int, Tree]:

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
+from baselines.common.errors import UsageError
 from baselines.common.settings.config import RunConfig
 from baselines.common.settings.fields import setting
 from baselines.common.settings.formulas import Schedule, linear
@@ -19,6 +20,11 @@ class Config(RunConfig):
     clip_vf: bool = setting(True, "Clip changes of the value by cliprange too.")
     lam: float = setting(0.95, "λ of generalised advantage estimation.", minimum=0, maximum=1)
     ent_coef: float = setting(0.0, "The weight of the entropy bonus.")
+    entropy_decay_time: float | None = setting(None, "Updates in which ent_coef falls tenfold; None keeps it.", above=0)
+    min_entropy: float = setting(0.0, "The floor of the decaying ent_coef.", minimum=0)
+    target_kl: float | None = setting(
+        None, "End an update before the first step whose mean log(π_old/π) exceeds this; None never does.", above=0
+    )
     vf_coef: float = setting(0.5, "The weight of the value loss.", minimum=0)
     max_grad_norm: float | None = setting(0.5, "The gradient's norm is clipped to this; None for no clip.", above=0)
     value_network: str | Callable[..., Any] | None = setting(
@@ -60,3 +66,12 @@ class Config(RunConfig):
             "log_interval": 1,
         },
     }
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.min_entropy and self.entropy_decay_time is None:
+            raise UsageError("min_entropy is the floor of a decay. Set entropy_decay_time too, or use ent_coef alone.")
+        if self.entropy_decay_time is not None and self.ent_coef <= self.min_entropy:
+            raise UsageError(
+                f"ent_coef={self.ent_coef} cannot decay to min_entropy={self.min_entropy}. Raise ent_coef."
+            )

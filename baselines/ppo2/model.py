@@ -30,6 +30,7 @@ class Model(PolicyModel[Config]):
             self.layout.size,
             xla=self.xla,
             max_grad_norm=config.max_grad_norm,
+            stop_above=None if config.target_kl is None else ("kl", config.target_kl),
         )
 
     def make_policy(self) -> Policy:
@@ -50,7 +51,7 @@ class Model(PolicyModel[Config]):
         value_loss = 0.5 * squared_error
 
         entropy = outputs.distribution.entropy()
-        return {
+        terms = {
             "loss": policy_loss - settings["ent_coef"] * entropy + self.config.vf_coef * value_loss,
             "policy_loss": policy_loss,
             "value_loss": value_loss,
@@ -58,10 +59,14 @@ class Model(PolicyModel[Config]):
             "approxkl": 0.5 * tf.square(log_ratio),
             "clipfrac": tf.cast(tf.abs(ratio - 1) > cliprange, tf.float32),
         }
+        return terms if self.config.target_kl is None else terms | {"kl": -log_ratio}
 
     def loss_settings(self, progress: Progress) -> dict[str, float]:
         """Numbers that reach `loss` as tensors, and so can change between updates without a new compilation."""
-        return {"cliprange": scheduled(self.config.cliprange, progress.remaining), "ent_coef": self.config.ent_coef}
+        config, ent_coef = self.config, self.config.ent_coef
+        if config.entropy_decay_time is not None:
+            ent_coef = max(ent_coef * 0.1 ** ((progress.update - 1) / config.entropy_decay_time), config.min_entropy)
+        return {"cliprange": scheduled(config.cliprange, progress.remaining), "ent_coef": ent_coef}
 
     def update(self, batch: Batch, progress: Progress) -> dict[str, float]:
         """Several epochs of minibatch steps on one batch. Returns the columns to log."""
@@ -71,6 +76,7 @@ class Model(PolicyModel[Config]):
             valid, config.nminibatches, config.noptepochs, self.random.next(), recurrent=self.recurrent
         )
         mean, deviation = minibatches.moments(batch.returns - batch.values, self.ranks)
+        settings = self.loss_settings(progress)
         self.theta, means = self._descent.run(
             self.theta,
             batch,
@@ -78,8 +84,12 @@ class Model(PolicyModel[Config]):
             scheduled(config.lr, progress.remaining),
             advantage_mean=mean,
             advantage_deviation=deviation + EPSILON,
-            **self.loss_settings(progress),
+            **settings,
         )
         columns = {f"loss/{name}": value for name, value in means.items() if name != "loss"}
         columns["misc/explained_variance"] = explained_variance(batch.values, batch.returns, self.ranks, batch.valid)
+        if config.target_kl is not None:
+            columns["misc/gradient_steps"] = self._descent.steps_applied
+        if config.entropy_decay_time is not None:
+            columns["misc/ent_coef"] = settings["ent_coef"]
         return columns

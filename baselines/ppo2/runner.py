@@ -29,9 +29,10 @@ class Runner(RolloutRunner):
     def __init__(self, stepper: Stepper, model: "Model") -> None:
         self.config = config = model.config
         super().__init__(stepper, model, config.nsteps)
-        if self.steps_per_update < 2 * config.nminibatches:
+        rows = config.nsteps * stepper.num_envs
+        if rows < 2 * config.nminibatches:
             raise UsageError(
-                f"nminibatches={config.nminibatches} is too many for a batch of {self.steps_per_update} steps "
+                f"nminibatches={config.nminibatches} is too many for a batch of {rows} steps "
                 f"(nsteps={config.nsteps} × num_env={stepper.num_envs}): standardising advantages takes two in each."
             )
 

@@ -80,3 +80,34 @@ def test_the_loss_takes_a_term_from_outside(tmp_path):
         return logger.read_csv(settings["log_path"] / "progress.csv")["loss/feature_size"].iloc[-1]
 
     assert feature_size(100) < 0.5 * feature_size(0)
+
+
+@pytest.mark.parametrize("xla", [True, False])
+def test_target_kl_stops_before_the_step_that_exceeds_it(xla):
+    _, _, plain, batch = reference("ppo2_gaussian", noptepochs=1, xla=False, lr=0.01)
+    actions, _, _, neglogpacs = plain.step(batch.inputs.observations)
+    batch = batch._replace(actions=actions, neglogpacs=neglogpacs)
+    thetas, divergences = [], []
+    for _ in range(8):
+        thetas.append(plain.theta)
+        divergences.append(np.mean(plain.evaluate(batch.inputs, batch.actions)[1] - batch.neglogpacs))
+        plain.update(batch, START)
+    limit = max(divergences) / 2
+    steps = next(index for index, divergence in enumerate(divergences) if divergence > limit)
+    assert 0 < steps < 8
+
+    _, _, model, _ = reference("ppo2_gaussian", noptepochs=8, xla=xla, lr=0.01, target_kl=limit)
+    assert model.update(batch, START)["misc/gradient_steps"] == steps == model.parts["optimizer"].state()["steps"]
+    np.testing.assert_allclose(model.theta, thetas[steps], atol=1e-5)
+
+
+def test_the_entropy_bonus_decays_to_its_floor():
+    def after(update, **settings):
+        _, _, model, batch = reference("ppo2_discrete", xla=False, **settings)
+        return model.update(batch, START._replace(update=update)), model.theta
+
+    for update, coefficient in [(3, 0.1), (99, 0.02)]:
+        columns, theta = after(update, ent_coef=1.0, entropy_decay_time=2, min_entropy=0.02)
+        assert columns["misc/ent_coef"] == pytest.approx(coefficient)
+        np.testing.assert_array_equal(theta, after(update, ent_coef=coefficient)[1])
+    assert not np.allclose(theta, after(update, ent_coef=1.0)[1])

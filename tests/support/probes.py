@@ -120,3 +120,49 @@ class Faulty(Drift):
                 (observation * np.nan, reward) if self.fault == "observation" else (observation, np.inf)
             )
         return observation, reward, *rest
+
+
+class Recall(gymnasium.Env):
+    """Shows a cue, then blanks, and pays for naming the cue at the fourth step."""
+
+    observation_space, action_space = Box(-1, 1, (1,)), Discrete(2)
+
+    def show(self, value):
+        return np.float32([value])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue, self.time = int(self.np_random.integers(2)), 0
+        return self.show(2 * self.cue - 1), {}
+
+    def step(self, action):
+        self.time += 1
+        return self.show(0), float(self.time == 4 and action == self.cue), self.time == 4, False, {}
+
+
+class PixelRecall(Recall):
+    observation_space = Box(0, 255, (36, 36, 1), np.uint8)
+
+    def show(self, value):
+        image = np.zeros((36, 36, 1), np.uint8)
+        image[:18], image[18:] = 255 * (value < 0), 255 * (value > 0)
+        return image
+
+
+class Masked(Drift):
+    """Allows a random half of its actions, and fails on any other."""
+
+    def __init__(self, action_space=None):
+        super().__init__(action_space or Discrete(3))
+        self.sizes = np.ravel(getattr(self.action_space, "nvec", getattr(self.action_space, "n", None)))
+
+    def observe(self):
+        self.allowed = [self.np_random.permutation(np.arange(size) < (size + 1) // 2) for size in self.sizes]
+        return super().observe()
+
+    def action_masks(self):
+        return np.concatenate(self.allowed)
+
+    def step(self, action):
+        assert all(allowed[choice] for allowed, choice in zip(self.allowed, np.ravel(action), strict=True)), "masked"
+        return super().step(action)

@@ -40,6 +40,21 @@ class Adam:
         return theta, {"mean": mean, "mean_square": mean_square, "steps": steps}
 
 
+@dataclasses.dataclass(frozen=True)
+class RMSProp:
+    """The mean square starts at 1, and ε is inside the root."""
+
+    decay: float = 0.99
+    epsilon: float = 1e-5
+
+    def initial_slots(self, size: int) -> Slots:
+        return {"mean_square": np.ones(size, np.float32)}
+
+    def step(self, theta: Any, gradient: Any, slots: Slots, rate: Any) -> tuple[Any, Slots]:
+        mean_square = self.decay * slots["mean_square"] + (1 - self.decay) * (gradient * gradient)
+        return theta - rate * gradient / (mean_square + self.epsilon) ** 0.5, {"mean_square": mean_square}
+
+
 def clip_by_norm(gradient: Tensor, max_norm: float | None) -> Tensor:
     if max_norm is None:
         return gradient

@@ -122,3 +122,11 @@ def linear(start: float) -> Formula:
 
 def scheduled(schedule: Schedule, remaining: float) -> float:
     return float(schedule(remaining)) if callable(schedule) else schedule
+
+
+ANNEALING = ("constant", "linear")
+
+
+def annealing(name: str, remaining: float) -> float:
+    """The factor that a schedule given by one of the names in ANNEALING puts on a rate."""
+    return remaining if name == "linear" else 1.0

@@ -1,0 +1,22 @@
+"""A2C's training loop."""
+
+from typing import Any
+
+from baselines.a2c.defaults import Config
+from baselines.a2c.model import Model
+from baselines.a2c.runner import Runner
+from baselines.common.actor_critic import columns
+from baselines.common.environments import EnvLike
+from baselines.common.networks import NetworkLike
+from baselines.common.training import Training
+
+
+def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
+    """Train A2C. `settings` are the fields of `Config` and the options of the network."""
+    with Training(Config, network, env, settings, columns) as run:
+        model = Model(run.spaces, run.config, run.ranks)
+        runner = Runner(run.stepper, model)
+        for progress in run.updates(model, runner):
+            batch = runner.run()
+            run.record(model.update(batch, progress))
+    return model

@@ -1,0 +1,41 @@
+"""A2C's settings, and their presets."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+from baselines.common.settings.config import RunConfig
+from baselines.common.settings.fields import setting
+from baselines.common.settings.formulas import ANNEALING
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config(RunConfig):
+    nsteps: int = setting(5, "Steps in each environment between updates.", minimum=1)
+    nminibatches: int = setting(1, "Gradient steps that each batch is split over.", minimum=1)
+    lr: float = setting(7e-4, "RMSProp's learning rate.", minimum=0)
+    lrschedule: str = setting("linear", "How the learning rate changes over the budget.", choices=ANNEALING)
+    alpha: float = setting(0.99, "The decay of RMSProp's mean square.", minimum=0, maximum=1)
+    epsilon: float = setting(1e-5, "Added to RMSProp's mean square.", above=0)
+    ent_coef: float = setting(0.01, "The weight of the entropy bonus.")
+    vf_coef: float = setting(0.5, "The weight of the value loss.", minimum=0)
+    max_grad_norm: float | None = setting(0.5, "The gradient's norm is clipped to this; None for no clip.", above=0)
+    value_network: str | Callable[..., Any] | None = setting(
+        None, "None or shared: the policy's features. copy: a second network of the same kind. Or any network."
+    )
+    log_interval: int = 100
+
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "mujoco": {"network": "mlp", "normalize_observations": True, "normalize_rewards": True},
+        "atari": {"network": "cnn", "num_env": 16},
+        "classic_control": {
+            "network": "mlp",
+            "value_network": "copy",
+            "num_env": 8,
+            "nsteps": 16,
+            "lr": 2e-3,
+            "ent_coef": 0.0,
+            "normalize_observations": True,
+            "normalize_rewards": True,
+        },
+    }

@@ -1,0 +1,47 @@
+"""A2C's update. Its loss is in `common/actor_critic.py`, because ACKTR shares it."""
+
+from baselines.a2c.defaults import Config
+from baselines.common.actor_critic import Batch, actor_critic_loss
+from baselines.common.graph.descent import GradientDescent
+from baselines.common.graph.optimizers import RMSProp
+from baselines.common.graph.tensorflow import Tensor
+from baselines.common.math_util import explained_variance
+from baselines.common.minibatches import shuffled_minibatches
+from baselines.common.policies import ActorCritic, Policy
+from baselines.common.policy_model import PolicyModel
+from baselines.common.ranks import Ranks
+from baselines.common.settings.formulas import annealing
+from baselines.common.spaces import Spaces
+from baselines.common.training import Progress
+
+
+class Model(PolicyModel[Config]):
+    def __init__(self, spaces: Spaces, config: Config, ranks: Ranks | None = None) -> None:
+        super().__init__(spaces, config, ranks)
+        self._descent = self.parts["optimizer"] = GradientDescent(
+            self.engine,
+            self.ranks,
+            self._loss,
+            RMSProp(config.alpha, config.epsilon),
+            self.layout.size,
+            xla=self.xla,
+            max_grad_norm=config.max_grad_norm,
+        )
+
+    def make_policy(self) -> Policy:
+        return ActorCritic(self.spaces, self.config.network, self.config.network_kwargs, self.config.value_network)
+
+    def update(self, batch: Batch, progress: Progress) -> dict[str, float]:
+        """One pass over the batch. Returns the columns to log."""
+        config = self.config
+        valid = batch.valid.reshape(config.num_env or 1, -1)
+        minibatches = shuffled_minibatches(valid, config.nminibatches, 1, self.random.next(), recurrent=self.recurrent)
+        rate = config.lr * annealing(config.lrschedule, progress.remaining)
+        self.theta, columns = self._descent.run(self.theta, batch, minibatches, rate)
+        del columns["loss"]
+        return columns | {
+            "explained_variance": explained_variance(batch.values, batch.returns, self.ranks, batch.valid)
+        }
+
+    def _loss(self, theta: Tensor, batch: Batch, settings: dict[str, Tensor]) -> dict[str, Tensor]:
+        return actor_critic_loss(self.forward(theta, batch.inputs), batch, self.config.ent_coef, self.config.vf_coef)

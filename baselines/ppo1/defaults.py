@@ -1,0 +1,55 @@
+"""PPO1's settings, and their presets."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+from baselines.common.settings.config import RunConfig
+from baselines.common.settings.fields import setting
+from baselines.common.settings.formulas import ANNEALING
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config(RunConfig):
+    timesteps_per_actorbatch: int = setting(
+        2048, "Steps on each rank between updates, shared by its environments.", minimum=2
+    )
+    clip_param: float = setting(0.2, "How far the probability ratio may move from 1 and still gain.", minimum=0)
+    ent_coef: float = setting(0.0, "The weight of the entropy bonus.", aliases=["entcoeff"])
+    optim_epochs: int = setting(10, "Passes over each batch.", minimum=1)
+    optim_stepsize: float = setting(3e-4, "Adam's learning rate.", minimum=0)
+    optim_batchsize: int | None = setting(64, "Rows of a minibatch on each rank; None for the whole batch.", minimum=1)
+    lam: float = setting(0.95, "λ of generalised advantage estimation.", minimum=0, maximum=1)
+    adam_epsilon: float = setting(1e-5, "Adam's ε.", above=0)
+    schedule: str = setting(
+        "constant", "How the learning rate and clip_param change over the budget.", choices=ANNEALING
+    )
+    value_network: str | Callable[..., Any] | None = setting(
+        "copy", "copy: a second network of the same kind. None or shared: the policy's features. Or any network."
+    )
+    normalize_observations: bool = True
+
+    budget_is_shared: ClassVar[bool] = True
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "mujoco": {"network": "mlp", "schedule": "linear"},
+        "atari": {
+            "network": "cnn",
+            "value_network": "shared",
+            "frame_stack": 1,
+            "normalize_observations": False,
+            "timesteps_per_actorbatch": 256,
+            "ent_coef": 0.01,
+            "optim_epochs": 4,
+            "optim_stepsize": 1e-3,
+            "schedule": "linear",
+        },
+        "classic_control": {
+            "network": "mlp",
+            "num_env": 8,
+            "timesteps_per_actorbatch": 1024,
+            "optim_stepsize": 1e-3,
+            "optim_batchsize": 128,
+            "schedule": "linear",
+            "normalize_rewards": True,
+        },
+    }

@@ -1,0 +1,38 @@
+"""From experience to PPO1's batch."""
+
+import math
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from baselines.common.advantages import generalized_advantages, standardized
+from baselines.common.policies import Inputs
+from baselines.common.runners import RolloutRunner, as_rows
+from baselines.common.stepper import Stepper
+
+if TYPE_CHECKING:
+    from baselines.ppo1.model import Model
+
+
+class Batch(NamedTuple):
+    """One row for each step, with each environment's steps together."""
+
+    inputs: Inputs
+    actions: np.ndarray  # [rows, …], as sampled
+    advantages: np.ndarray  # [rows], standardised over all ranks
+    values: np.ndarray  # [rows], before the update
+    returns: np.ndarray  # [rows], λ-returns
+    valid: np.ndarray  # [rows], false for rows that must not be learned from
+
+
+class Runner(RolloutRunner):
+    def __init__(self, stepper: Stepper, model: "Model") -> None:
+        self.config = model.config
+        super().__init__(stepper, model, math.ceil(self.config.timesteps_per_actorbatch / stepper.num_envs))
+
+    def run(self) -> Batch:
+        rollout = self.collect()
+        advantages = generalized_advantages(rollout, self.config.gamma, self.config.lam)
+        returns = advantages + rollout.values
+        batch = as_rows(Batch(rollout.inputs, rollout.actions, advantages, rollout.values, returns, rollout.valid))
+        return batch._replace(advantages=standardized(batch.advantages, self.model.ranks, batch.valid))

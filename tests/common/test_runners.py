@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+
+from baselines import ppo2
+from baselines.common.rollouts import as_rows, episode_numbers, valid_rows
+from baselines.common.runners import RolloutRunner
+from baselines.common.stepper import Stepper
+from baselines.common.vec_env import DummyVecEnv
+from tests.support.probes import Constant
+
+
+def runner_of(lengths, nsteps, **settings):
+    config = ppo2.Config(**settings)
+    stepper = Stepper(DummyVecEnv([lambda length=length: Constant(length=length) for length in lengths]), config)
+    stepper.reset()
+    return RolloutRunner(stepper, ppo2.Model(stepper.spaces, config), nsteps)
+
+
+def episode_lengths(rollout):
+    return list(np.bincount(episode_numbers(rollout)[rollout.valid]))
+
+
+def test_one_environment_wastes_no_step():
+    rollout = runner_of([4], 100).collect_episodes(min_steps=10)
+    assert rollout.valid.all() and episode_lengths(rollout) == [4, 4, 4]
+
+
+def test_a_long_episode_is_waited_for_and_a_part_of_one_is_left_out():
+    runner = runner_of([2, 7], 100)
+    assert episode_lengths(runner.collect_episodes(min_episodes=3)) == [2, 2, 7]
+    rollout = runner.collect_episodes(min_episodes=2)
+    assert episode_lengths(rollout) == [2, 7] and not rollout.valid[0, 0]
+
+
+def test_endless_episodes_are_cut_and_bootstrapped():
+    runner = runner_of([None], 6)
+    for _ in range(2):
+        rollout = runner.collect_episodes(min_steps=3)
+        assert episode_lengths(rollout) == [6] and not rollout.terminated.any()
+
+
+def test_rewards_are_divided_by_the_deviation_of_returns_that_run_across_rollouts():
+    runner = runner_of([3], 2, normalize_rewards=True, gamma=0.5)
+    for returns in ([1, 1.5], [1, 1.5, 1.75, 1], [1, 1.5, 1.75, 1, 1.5, 1.75]):
+        assert as_rows(runner.collect().rewards) == pytest.approx(1 / np.std(returns), rel=2e-3)
+
+
+def test_valid_rows_come_first_in_few_sizes():
+    sizes = set()
+    for count in range(1024, 2048, 7):
+        rows, weights = valid_rows(np.arange(3000), np.arange(3000) >= 3000 - count)
+        assert list(rows[weights > 0]) == list(range(3000 - count, 3000))
+        sizes.add(len(rows))
+    assert sizes == {1024, 1280, 1536, 1792, 2048}
