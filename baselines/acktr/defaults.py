@@ -1,0 +1,61 @@
+"""ACKTR's settings, and their presets."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+from baselines.common.settings.config import RunConfig
+from baselines.common.settings.fields import setting
+from baselines.common.settings.formulas import Schedule
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config(RunConfig):
+    nsteps: int = setting(20, "Steps in each environment between updates.", minimum=1)
+    lr: Schedule = setting(0.25, "The largest step along the natural gradient.", minimum=0)
+    lrschedule: str = setting("linear", "linear also anneals lr to zero.", choices=["constant", "linear"])
+    ent_coef: float = setting(0.01, "The weight of the entropy bonus.")
+    vf_coef: float = setting(0.5, "The weight of the value loss.", minimum=0)
+    vf_fisher_coef: float = setting(1.0, "The weight of the critic in the Fisher loss.", minimum=0)
+    max_grad_norm: float | None = setting(0.5, "The cold start's clip on the gradient's norm; None for none.", above=0)
+    kfac_clip: float = setting(0.001, "The trust region: a bound on a step's squared length under the Fisher.", above=0)
+    kfac_damping: float = setting(0.01, "Added to the Fisher's eigenvalues.", above=0)
+    kfac_decay: float = setting(0.99, "The decay of the running factors.", minimum=0, maximum=1)
+    kfac_cold_steps: int = setting(10, "Updates by plain momentum, while the first factors gather.", minimum=0)
+    kfac_period: int = setting(1, "Updates between eigendecompositions.", minimum=1)
+    kfac_convolution_rows: int | None = setting(
+        None, "Convolutions take their factors from this many random rows of each rank's batch. None: all.", minimum=1
+    )
+    is_async: bool = setting(True, "Decompose on a thread, and use the result kfac_period updates later.")
+    value_network: str | Callable[..., Any] | None = setting(
+        None, "None or shared: the policy's features. copy: a second network of the same kind. Or any network."
+    )
+    log_interval: int = 100
+
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "mujoco": {
+            "network": "mlp",
+            "value_network": "copy",
+            "nsteps": 2500,
+            "normalize_observations": True,
+            "normalize_rewards": True,
+            "log_interval": 1,
+        },
+        "atari": {
+            "network": "cnn",
+            "one_dim_bias": True,
+            "num_env": 32,
+            # The dense layer's factor is 3137 square, and takes seconds to decompose.
+            "kfac_period": 20,
+            "kfac_convolution_rows": 64,
+        },
+        "classic_control": {
+            "network": "mlp",
+            "value_network": "copy",
+            "num_env": 16,
+            "kfac_period": 5,
+            "normalize_observations": True,
+            "normalize_rewards": True,
+            "log_interval": 10,
+        },
+    }

@@ -1,0 +1,36 @@
+"""Continuous ACKTR's training loop."""
+
+import math
+import statistics
+from typing import Any
+
+from baselines.acktr_cont.defaults import Config
+from baselines.acktr_cont.model import Model
+from baselines.acktr_cont.runner import Runner
+from baselines.common.environments import EnvLike
+from baselines.common.networks import NetworkLike
+from baselines.common.training import Tally, Training
+
+
+def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
+    """Train continuous ACKTR. `settings` are the fields of `Config` and the options of the network."""
+    with Training(Config, network, env, settings, _columns) as run:
+        model = Model(run.spaces, run.config, run.ranks)
+        runner = Runner(run.stepper, model)
+        for _ in run.updates(model, runner):
+            batch = runner.run()
+            run.record(model.update(batch))
+    return model
+
+
+def _columns(tally: Tally) -> dict[str, float]:
+    """Over the episodes of the latest batch."""
+    latest = list(tally.recent)[-tally.new_episodes :] if tally.new_episodes else []
+    scores = [score for score, _, _ in latest]
+    if not scores:
+        return dict.fromkeys(("EpRewMean", "EpRewSEM", "EpLenMean"), math.nan)
+    return {
+        "EpRewMean": tally.mean_score(len(scores)),
+        "EpRewSEM": statistics.pstdev(scores) / math.sqrt(len(scores)),
+        "EpLenMean": tally.mean_length(len(scores)),
+    }

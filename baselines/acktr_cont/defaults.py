@@ -1,0 +1,32 @@
+"""Continuous ACKTR's settings, and their presets."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from baselines.common.settings.config import RunConfig
+from baselines.common.settings.fields import setting
+
+SMALLEST_RATE, LARGEST_RATE = 1e-8, 1.0
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config(RunConfig):
+    timesteps_per_batch: int = setting(2500, "Each rank plays whole episodes until it has this many steps.", minimum=1)
+    max_batch_steps: int = setting(
+        10_000, "A batch ends after this many steps in each environment, even if an episode has not.", minimum=1
+    )
+    lam: float = setting(0.97, "λ of generalised advantage estimation.", minimum=0, maximum=1)
+    desired_kl: float = setting(0.002, "The step size adapts to keep each update's KL near this.", above=0)
+    lr: float = setting(0.03, "The policy's first step size.", minimum=SMALLEST_RATE, maximum=LARGEST_RATE)
+    kfac_clip: float = setting(0.01, "A bound on the squared length of a policy step under the Fisher.", above=0)
+    vf_stepsize: float = setting(0.001, "The critic's step size.", minimum=0)
+    vf_iters: int = setting(25, "The critic's K-FAC steps on each batch.", minimum=0)
+    is_async: bool = setting(True, "Decompose on a thread, and use the result two steps later.")
+    normalize_observations: bool = True
+    bootstrap_timeouts: bool = False  # the critic sees the clock, and predicts the return up to the limit
+
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "mujoco": {"network": "mlp"},
+        "classic_control": {"network": "mlp"},
+    }
