@@ -14,8 +14,11 @@ from machine import hardware
 from baselines.logger import read_csv
 
 MPIEXEC = str(Path(sys.executable).with_name("mpiexec"))
+SAME_BATCH = ["--num_env=32", "--nsteps=20", "--max_iters=120", "--log_interval=20"]
 CASES = {
     "trpo-8-ranks": [MPIEXEC, "-n", "8", sys.executable, "-m", "baselines.trpo_mpi.run_atari", "--max_iters=10"],
+    # ACKTR's first stretch holds its cold start. From the third on, each is one period in the steady state.
+    **{alg: [sys.executable, "-m", f"baselines.{alg}.run_atari", *SAME_BATCH] for alg in ("a2c", "acktr")},
 }
 
 

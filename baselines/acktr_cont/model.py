@@ -56,7 +56,8 @@ class Model(PolicyModel[Config]):
         self.parts["value_optimizer"] = self.value_function.optimizer
 
     def make_policy(self) -> Policy:
-        return GaussianPolicy(self.spaces, self.config.network, self.config.network_kwargs)
+        config = self.config
+        return GaussianPolicy(self.spaces, config.network, config.network_kwargs, config.initial_deviation)
 
     def layout_of(self, scope: str) -> Layout:
         """The policy's part of θ, "pi", or the critic's, "vf"."""

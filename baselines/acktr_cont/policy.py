@@ -9,10 +9,11 @@ from gymnasium.spaces import Box, flatdim
 
 from baselines.common.distributions import DiagGaussianPd
 from baselines.common.errors import UsageError
-from baselines.common.graph.initializers import column_normalized
-from baselines.common.graph.layers import fc
+from baselines.common.graph.initializers import column_normalized, constant
+from baselines.common.graph.layers import fc, variable
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.input import encoded
+from baselines.common.kfac.blocks import LOGSTD
 from baselines.common.models import flat_features
 from baselines.common.networks import NetworkLike, build_network
 from baselines.common.policies import Inputs, Outputs, Policy
@@ -33,7 +34,7 @@ def critic(features: Tensor) -> Tensor:
 class GaussianPolicy(Policy):
     """The state holds the previous observation and the step's number. No weight affects it, so rows are independent."""
 
-    def __init__(self, spaces: Spaces, network: NetworkLike, options: Mapping[str, Any]) -> None:
+    def __init__(self, spaces: Spaces, network: NetworkLike, options: Mapping[str, Any], deviation: float) -> None:
         super().__init__(spaces)
         parts = optree.tree_leaves(spaces.observation_parts)
         if not isinstance(spaces.action, Box):
@@ -44,6 +45,7 @@ class GaussianPolicy(Policy):
         if self._network.state_size:
             raise UsageError("acktr_cont does not support recurrent networks. Use ppo2 or a2c, or frame_stack.")
         self.state_size = sum(map(flatdim, parts)) + 1
+        self._initial_logstd = constant(np.log(deviation))
         self._center, self._radius = _center_and_radius(spaces.action)
 
     def build(self, inputs: Inputs) -> Outputs:
@@ -53,12 +55,13 @@ class GaussianPolicy(Policy):
         both, time = tf.concat([current, states[:, :-1]], axis=1), states[:, -1:]
         with tf.compat.v1.variable_scope("pi"):
             latent = self._network(both)
-        unit: Any = self.pdtype.from_outputs(fc(latent, "pi", self.pdtype.size, initializer=column_normalized(0.1)))
+        mean = fc(latent, "pi", self.pdtype.size, initializer=column_normalized(0.1))
+        logstd = variable(LOGSTD, (1, self.pdtype.size), self._initial_logstd)
 
-        deviation = tf.exp(unit.logstd) + tf.zeros_like(unit.mean)
-        features = tf.concat([both, unit.mean, deviation, time / _STEPS_PER_CLOCK_UNIT, tf.ones_like(time)], axis=1)
+        deviation = tf.exp(logstd) + tf.zeros_like(mean)
+        features = tf.concat([both, mean, deviation, time / _STEPS_PER_CLOCK_UNIT, tf.ones_like(time)], axis=1)
         return Outputs(
-            DiagGaussianPd(self._center + self._radius * unit.mean, unit.logstd + np.log(self._radius)),
+            DiagGaussianPd(self._center + self._radius * mean, logstd + np.log(self._radius)),
             critic(features),
             tf.concat([current, time + 1], axis=1),
             {"critic_features": features},

@@ -15,7 +15,7 @@ IDENTITIES = {
 }
 
 
-@each_algorithm()
+@each_algorithm(lambda algorithm: not algorithm.critic_sees_clock)
 def test_a_timeout_keeps_its_future(algorithm):
     model = algorithm.learn(algorithm.factory(Constant), gamma=0.9)
     assert model.value([1.0]) == pytest.approx([10], abs=0.3)
@@ -29,7 +29,7 @@ def test_an_ending_has_no_future(algorithm, case):
     assert model.value([1.0]) == pytest.approx([1], abs=0.05)
 
 
-@each_algorithm()
+@each_algorithm(lambda algorithm: not algorithm.critic_sees_clock)
 def test_rewards_are_discounted(algorithm):
     model = algorithm.learn(algorithm.factory(Chain), gamma=0.5)
     assert model.value([0, 1, 2]) == pytest.approx([0.25, 0.5, 1], abs=0.05)
@@ -48,7 +48,7 @@ def test_identity_in_each_action_space(algorithm, kind):
     assert all(space.contains(model.predict(5)[0]) for _ in range(20))
 
 
-@each_algorithm()
+@each_algorithm(lambda algorithm: algorithm.reads_images)
 def test_images_and_vectors_are_both_read(algorithm):
     space, targets = IDENTITIES[algorithm.action_kinds[0]]
     env = NestedIdentity(space, targets)

@@ -44,7 +44,8 @@ def test_each_limit_ends_a_run(algorithm, tmp_path):
         assert last["eprewmean"] == 7
         return last["env_steps"]
 
-    assert steps_taken(total_timesteps=50) == (56 if algorithm.module.Config.budget_is_shared else 42)
+    rounds_up = algorithm.module.Config.budget_is_shared or algorithm.whole_episodes
+    assert steps_taken(total_timesteps=50) == (56 if rounds_up else 42)
     assert steps_taken(total_timesteps=1) == 14
     assert steps_taken(max_episodes=5) == 42
     assert steps_taken(max_iters=2, total_timesteps=1000) == 28

@@ -16,6 +16,9 @@ class Algorithm:
     learning: dict  # settings with which it solves the probes
     columns: str  # the original's
     action_kinds: tuple = ("Discrete", "MultiDiscrete", "MultiBinary", "Box")
+    critic_sees_clock: bool = False  # so a value depends on the state too, and ends at the time limit
+    reads_images: bool = True
+    whole_episodes: bool = False  # so the size of a batch is not known beforehand
 
     @property
     def module(self):
@@ -49,6 +52,53 @@ ALGORITHMS = {
             {"num_env": 8, "nsteps": 16, "lr": "lambda f: 3e-3 * f", "value_network": "copy", "max_iters": 100},
             "fps loss/approxkl loss/clipfrac loss/policy_entropy loss/policy_loss loss/value_loss misc/nupdates "
             "misc/explained_variance misc/serial_timesteps misc/time_elapsed misc/total_timesteps",
+        ),
+        Algorithm(
+            "ppo1",
+            lambda steps, num_env: {"timesteps_per_actorbatch": steps * num_env, "optim_epochs": 2},
+            {
+                "num_env": 8,
+                "timesteps_per_actorbatch": 128,
+                "optim_stepsize": 3e-3,
+                "schedule": "linear",
+                "optim_epochs": 4,
+                "max_iters": 100,
+            },
+            "EpLenMean EpRewMean EpThisIter EpisodesSoFar TimeElapsed TimestepsSoFar ev_tdlam_before "
+            "loss_ent loss_kl loss_pol_entpen loss_pol_surr loss_vf_loss",
+        ),
+        Algorithm(
+            "a2c",
+            lambda steps, num_env: {"nsteps": steps, "log_interval": 1},
+            # RMSProp's mean square starts at 1, and at the usual decay that would damp most of these updates.
+            {"num_env": 8, "lr": 3e-3, "alpha": 0.9, "ent_coef": 0.0, "value_network": "copy", "max_iters": 500},
+            "explained_variance nupdates policy_entropy total_timesteps value_loss",
+        ),
+        Algorithm(
+            "acktr",
+            # A short cold start, so that even three updates reach K-FAC and its thread.
+            lambda steps, num_env: {"nsteps": steps, "kfac_cold_steps": 1, "log_interval": 1},
+            {"num_env": 8, "nsteps": 8, "kfac_period": 10, "ent_coef": 0.0, "value_network": "copy", "max_iters": 300},
+            "explained_variance nupdates policy_entropy policy_loss total_timesteps value_loss",
+        ),
+        Algorithm(
+            "acktr_cont",
+            lambda steps, num_env: {"timesteps_per_batch": steps * num_env, "max_batch_steps": steps, "vf_iters": 20},
+            {
+                "num_env": 8,
+                "timesteps_per_batch": 256,
+                "desired_kl": 0.01,
+                # At the default, the best mean for a target near a bound lies far beyond it, where all is clipped.
+                "initial_deviation": 0.3,
+                "vf_iters": 5,
+                "vf_stepsize": 0.05,
+                "max_iters": 60,
+            },
+            "EpLenMean EpRewMean EpRewSEM KL EVBefore EVAfter",
+            action_kinds=("Box",),
+            critic_sees_clock=True,
+            reads_images=False,
+            whole_episodes=True,
         ),
         Algorithm(
             "trpo_mpi",
