@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from baselines.common.settings.config import RunConfig
 from baselines.common.settings.fields import setting
-from baselines.common.settings.formulas import ANNEALING
+from baselines.common.settings.formulas import ANNEALING, annealing
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -39,3 +39,6 @@ class Config(RunConfig):
             "normalize_rewards": True,
         },
     }
+
+    def rates(self, remaining: float) -> dict[str, float]:
+        return {"lr": self.lr * annealing(self.lrschedule, remaining)}

@@ -10,7 +10,6 @@ from baselines.common.minibatches import shuffled_minibatches
 from baselines.common.policies import ActorCritic, Policy
 from baselines.common.policy_model import PolicyModel
 from baselines.common.ranks import Ranks
-from baselines.common.settings.formulas import annealing
 from baselines.common.spaces import Spaces
 from baselines.common.training import Progress
 
@@ -36,7 +35,7 @@ class Model(PolicyModel[Config]):
         config = self.config
         valid = batch.valid.reshape(config.num_env or 1, -1)
         minibatches = shuffled_minibatches(valid, config.nminibatches, 1, self.random.next(), recurrent=self.recurrent)
-        rate = config.lr * annealing(config.lrschedule, progress.remaining)
+        rate = config.rates(progress.remaining)["lr"]
         self.theta, columns = self._descent.run(self.theta, batch, minibatches, rate)
         del columns["loss"]
         return columns | {

@@ -16,6 +16,10 @@ class RunError(RuntimeError):
     """A run cannot go on, for a reason that the message explains; commands exit with 1."""
 
 
+class NotFiniteError(RunError):
+    """A NaN or an infinity has appeared."""
+
+
 def suggestion(word: str, known: Iterable[str], prefix: str = "") -> str:
     """Return " Did you mean …?" for the closest known word, or nothing if none is close."""
     matches = difflib.get_close_matches(word, list(known), n=1)

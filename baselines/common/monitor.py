@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from baselines.common.errors import UsageError
+from baselines.common.files import replacing
 from baselines.common.wrappers import Info, Reset, Step, Wrapper, raw_reward
 
 EXTENSION = "monitor.csv"
@@ -40,12 +41,11 @@ class ResultsWriter:
         columns = list(dict.fromkeys(columns))
         self.t_start: float = float(parse_header(comment).get("t_start", time.time()))
 
-        # Write, then rename, so that a crash here cannot cost the rows of an earlier run.
-        draft = self.path.with_name(self.path.name + ".partial")
-        with draft.open("w", newline="", encoding="utf-8") as file:
-            file.write(comment if comment.endswith("\n") or not comment else comment + "\n")
-            csv.writer(file).writerows([columns, *(row + [""] * (len(columns) - len(row)) for row in rows)])
-        draft.replace(self.path)
+        text = io.StringIO(newline="")
+        text.write(comment if comment.endswith("\n") or not comment else comment + "\n")
+        csv.writer(text).writerows([columns, *(row + [""] * (len(columns) - len(row)) for row in rows)])
+        with replacing(self.path) as file:  # a crash here must not cost the rows of an earlier run
+            file.write(text.getvalue().encode())
         self._file = self.path.open("a", newline="", encoding="utf-8")
         self._table = csv.DictWriter(self._file, columns, extrasaction="ignore")
 

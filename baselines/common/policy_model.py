@@ -11,7 +11,7 @@ from baselines.common.algorithms import algorithm_name
 from baselines.common.checkpoints.archive import read_checkpoint, write_checkpoint
 from baselines.common.checkpoints.compatibility import require_compatible
 from baselines.common.checkpoints.space_records import spaces_record
-from baselines.common.errors import RunError, UsageError
+from baselines.common.errors import NotFiniteError, UsageError
 from baselines.common.graph.devices import choose_gpu
 from baselines.common.graph.engine import Engine
 from baselines.common.graph.tensorflow import Tensor
@@ -59,6 +59,11 @@ class PolicyModel(abc.ABC, Generic[ConfigType]):
         suits_xla = not blueprint.has_side_effects and (gpu is not None or not blueprint.has_convolutions)
         self.xla = suits_xla if config.xla is None else config.xla
 
+        self._identity = {
+            "algorithm": algorithm_name(self),
+            "settings": settings_record(config),
+            "spaces": spaces_record(spaces),
+        }
         self.random = RandomStream(self.seed, "updates", self.ranks.rank)
         self.parts: dict[str, Stateful] = {"random": self.random}  # checkpointed beside the weights
         self.observation_normalizer = self.make_normalizer() if config.normalize_observations else None
@@ -91,7 +96,9 @@ class PolicyModel(abc.ABC, Generic[ConfigType]):
         theta = np.array(theta, np.float32)
         if not np.isfinite(theta).all():
             name = next(name for name, array in self.layout.arrays(theta).items() if not np.isfinite(array).all())
-            raise RunError(f"The update made {name} NaN or infinite. Lower the learning rate, or normalise the inputs.")
+            raise NotFiniteError(
+                f"The update made {name} NaN or infinite. Lower the learning rate, or normalise the inputs."
+            )
         theta.flags.writeable = False
         self._theta = theta
 
@@ -192,8 +199,7 @@ class PolicyModel(abc.ABC, Generic[ConfigType]):
             "statistics": {name: normalizer.state() for name, normalizer in self._normalizers().items()},
             "parts": {name: part.state() for name, part in self.parts.items()},
         }
-        identity = {"algorithm": algorithm_name(self), "settings": settings_record(self.config)}
-        return identity | {"spaces": spaces_record(self.spaces), "model": model}
+        return self._identity | {"model": model}
 
     def restore(self, state: dict[str, Any]) -> None:
         self.restore_weights(state)
@@ -201,7 +207,7 @@ class PolicyModel(abc.ABC, Generic[ConfigType]):
             part.restore(state["model"]["parts"][name])
 
     def restore_weights(self, state: dict[str, Any]) -> None:
-        require_compatible(state, self.layout.shapes, self.spaces, settings_record(self.config))
+        require_compatible(state, self.layout.shapes, self.spaces, self._identity["settings"])
         self.theta = self.layout.flatten(state["model"]["parameters"])
         for name, normalizer in self._normalizers().items():
             if name in state["model"]["statistics"]:

@@ -15,6 +15,7 @@ import numpy as np
 import optree
 
 from baselines.common.errors import RunError, UsageError, exit_code
+from baselines.common.interruptions import Interrupted, blaming_signals, deferring, interrupt_from_another_rank
 from baselines.common.launcher import launcher_rank, launcher_size
 
 T = TypeVar("T")
@@ -22,6 +23,7 @@ T = TypeVar("T")
 _SPIN_SECONDS = 3e-4
 _NAP_SECONDS = 2e-4
 _SECONDS_FOR_ALL_TO_FAIL = 8.0
+_SECONDS_FOR_ALL_TO_STOP = 25.0
 
 
 class Moments(NamedTuple):
@@ -100,8 +102,8 @@ class Ranks:
             return array
         array = np.asarray(array, order="C")
         total = np.empty_like(array)
-        _wait(self.comm.Ibarrier())
-        self.comm.Allreduce(array, total)
+        with self._together():
+            self.comm.Allreduce(array, total)
         return total
 
     def mean(self, values: T, samples: float = 1.0) -> T:
@@ -138,15 +140,15 @@ class Ranks:
         """Every rank's value, on every rank."""
         if self.size == 1:
             return [value]
-        _wait(self.comm.Ibarrier())
-        return self.comm.allgather(value)
+        with self._together():
+            return self.comm.allgather(value)
 
     def broadcast(self, value: T) -> T:
         """Rank 0's value, on every rank."""
         if self.size == 1:
             return value
-        _wait(self.comm.Ibarrier())
-        return self.comm.bcast(value)
+        with self._together():
+            return self.comm.bcast(value)
 
     def require_identical(self, array: np.ndarray, what: str) -> None:
         checksums = self.gather(zlib.crc32(array.tobytes()))
@@ -180,12 +182,20 @@ class Ranks:
         An error that every rank meets, such as bad usage, is raised as usual on all of them.
         """
         if self.size == 1:
-            yield
+            with blaming_signals():
+                yield
             return
-        _wait(self.comm.Ibarrier())
-        side_channel = self.comm.Dup()
+        with self._together():
+            side_channel = self.comm.Dup()
         try:
-            yield
+            with blaming_signals():
+                yield
+        except Interrupted as interruption:
+            # Rank 0 has saved by the time it answers, so no rank leaves early and has it killed by the launcher.
+            if not interruption.shared and self._meet(interruption.number, _SECONDS_FOR_ALL_TO_STOP) is None:
+                self.comm.Abort(interruption.exit_code)
+            interruption.shared = True
+            raise
         except Exception as error:
             explained = isinstance(error, UsageError | RunError)
             if explained and _wait(side_channel.Ibarrier(), _SECONDS_FOR_ALL_TO_FAIL):
@@ -196,3 +206,18 @@ class Ranks:
             self.comm.Abort(exit_code(error))
         finally:
             side_channel.Free()
+
+    @contextlib.contextmanager
+    def _together(self) -> Iterator[None]:
+        """Every collective starts with the same meeting, so an interrupted rank can answer whichever one is open."""
+        with deferring():
+            if number := self._meet(0):
+                raise interrupt_from_another_rank(number)
+            yield
+
+    def _meet(self, signal_number: int, seconds: float = float("inf")) -> int | None:
+        """Wait for all ranks. Return a signal that one of them brought, else 0, or None if time ran out."""
+        from mpi4py import MPI
+
+        numbers = np.array([signal_number, 0])
+        return int(numbers[1]) if _wait(self.comm.Iallreduce(numbers[:1], numbers[1:], MPI.MAX), seconds) else None

@@ -1,7 +1,7 @@
 """The one place where a Runner meets its environments."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import optree
 
 from baselines.common.distributions import make_pdtype
 from baselines.common.episodes import EpisodeCounter
-from baselines.common.errors import RunError, UsageError
+from baselines.common.errors import NotFiniteError, RunError, UsageError
 from baselines.common.graph.engine import Tree
 from baselines.common.settings.config import RunConfig
 from baselines.common.spaces import Spaces
@@ -33,6 +33,7 @@ class Stepper:
         self.spaces = Spaces(venv.observation_space, venv.action_space)
         self.episodes = EpisodeCounter(venv.num_envs, venv.reports_episodes, config.info_keywords)
         self.steps = 0  # in each environment
+        self.on_step: Callable[[Transition], None] | None = None
         self._config = config
         self._pdtype = make_pdtype(self.spaces.action)
         self.observations: Tree = None
@@ -64,7 +65,10 @@ class Stepper:
                 'step() gives info["action_mask"], but reset() gave none for the first action. '
                 "Return it from reset() too (a VecEnv: in reset_infos), or set action_masks=False."
             )
-        return Transition(rewards, dones, self._timeouts(done_list, infos) if True in done_list else {}, infos)
+        transition = Transition(rewards, dones, self._timeouts(done_list, infos) if True in done_list else {}, infos)
+        if self.on_step is not None:
+            self.on_step(transition)
+        return transition
 
     def _timeouts(self, dones: list[bool], infos: Sequence[dict[str, Any]]) -> dict[int, Tree]:
         timeouts = {}
@@ -91,7 +95,7 @@ class Stepper:
         faults = np.argwhere(~np.isfinite(batch))
         if len(faults):
             index, value = first_index + faults[0][0], batch[tuple(faults[0])]
-            raise RunError(f"{source} environment {index} holds {value} at its step {self.steps}. {mend}")
+            raise NotFiniteError(f"{source} environment {index} holds {value} at its step {self.steps}. {mend}")
 
     def _masks(self, infos: Sequence[dict[str, Any]]) -> np.ndarray:
         for index, info in enumerate(infos):

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from baselines.common.settings.config import RunConfig
 from baselines.common.settings.fields import setting
-from baselines.common.settings.formulas import ANNEALING
+from baselines.common.settings.formulas import ANNEALING, annealing
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -53,3 +53,7 @@ class Config(RunConfig):
             "normalize_rewards": True,
         },
     }
+
+    def rates(self, remaining: float) -> dict[str, float]:
+        factor = annealing(self.schedule, remaining)
+        return {"optim_stepsize": self.optim_stepsize * factor, "clip_param": self.clip_param * factor}

@@ -16,7 +16,6 @@ from baselines.common.objectives import clipped_surrogate_loss
 from baselines.common.policies import ActorCritic, Policy
 from baselines.common.policy_model import PolicyModel
 from baselines.common.ranks import Ranks
-from baselines.common.settings.formulas import annealing
 from baselines.common.spaces import Spaces
 from baselines.common.training import Progress
 from baselines.ppo1.defaults import Config
@@ -61,13 +60,13 @@ class Model(PolicyModel[Config]):
     def update(self, batch: Batch, progress: Progress) -> dict[str, float]:
         """Several epochs of minibatch steps. Returns the columns to log, with the losses as they are afterwards."""
         config = self.config
-        factor = annealing(config.schedule, progress.remaining)
-        clip_param = np.float32(config.clip_param * factor)
+        rates = config.rates(progress.remaining)
+        clip_param = np.float32(rates["clip_param"])
         rows = batch, self._distribution_parameters(self.theta, batch.inputs)
         count = minibatch_count(len(batch.valid), config.optim_batchsize, self.ranks) if config.optim_batchsize else 1
         minibatches = shuffled_minibatches(batch.valid[None], count, config.optim_epochs, self.random.next())
         self.theta, _ = self._descent.run(
-            self.theta, rows, minibatches, config.optim_stepsize * factor, clip_param=float(clip_param)
+            self.theta, rows, minibatches, rates["optim_stepsize"], clip_param=float(clip_param)
         )
 
         weights = batch.valid.astype(np.float32)

@@ -63,7 +63,9 @@ def test_an_update_is_mpi_adam_on_numerical_gradients_with_rate_and_clip_anneale
 )
 def test_the_schedule_follows_each_stopping_rule(limit, monkeypatch):
     seen = []
-    monkeypatch.setattr("baselines.ppo1.model.annealing", lambda name, remaining: seen.append(remaining) or remaining)
+    monkeypatch.setattr(
+        "baselines.ppo1.defaults.annealing", lambda name, remaining: seen.append(remaining) or remaining
+    )
     ppo1.fit("mlp", Constant, timesteps_per_actorbatch=10, schedule="linear", xla=False, log_interval=1000, **limit)
     if "max_seconds" in limit:
         assert seen[0] == 1 and seen == sorted(set(seen), reverse=True) and seen[-1] > 0

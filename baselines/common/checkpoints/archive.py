@@ -1,19 +1,24 @@
 """Nested dicts of arrays and plain values, to and from one zip file."""
 
+import functools
 import io
 import json
+import math
 import os
 import zipfile
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from baselines.common.errors import UsageError
+from baselines.common.errors import RunError, UsageError
 from baselines.common.files import replacing
 
 FORMAT_VERSION = 1
+MAX_BYTES = 8 << 30  # unpacked
+_MAX_MANIFEST_BYTES = 64 << 20
 _MANIFEST = "manifest.json"
 _ARRAY = "__array__"
 
@@ -34,6 +39,8 @@ def write_checkpoint(path: str | os.PathLike[str], content: dict[str, Any]) -> N
         return value
 
     manifest = {"format": "baselines", "version": FORMAT_VERSION, **detach(content, "")}
+    if (size := sum(array.nbytes for array in arrays.values())) > MAX_BYTES - _MAX_MANIFEST_BYTES:
+        raise RunError(f"Cannot write {path}: it would hold {size:,} bytes, and a checkpoint's limit is {MAX_BYTES:,}.")
     with replacing(Path(path).expanduser()) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(_MANIFEST, json.dumps(manifest, indent=1))
         for name, array in arrays.items():
@@ -48,6 +55,11 @@ def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
         path = path / "checkpoints" / "latest"
     try:
         with zipfile.ZipFile(path) as archive:
+            size = sum(member.file_size for member in archive.infolist())
+            if size > MAX_BYTES or archive.getinfo(_MANIFEST).file_size > _MAX_MANIFEST_BYTES:
+                raise UsageError(
+                    f"{path} unpacks to {size:,} bytes. The limit is {MAX_BYTES:,}, {_MAX_MANIFEST_BYTES:,} of them JSON."
+                )
             manifest = json.loads(archive.read(_MANIFEST))
             if manifest["format"] != "baselines":
                 raise ValueError(f"its format is {manifest['format']!r}")
@@ -56,7 +68,7 @@ def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
                     f"{path} has format {manifest['version']}, and this version of baselines reads up to "
                     f"{FORMAT_VERSION}. Upgrade baselines."
                 )
-            return _attach(manifest, archive)
+            return _attach(manifest, functools.cache(functools.partial(_read_array, archive)))
     except UsageError:
         raise
     except OSError as error:
@@ -65,10 +77,21 @@ def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise UsageError(f"{path} is not a baselines checkpoint, or is damaged: {error}.") from error
 
 
-def _attach(value: Any, archive: zipfile.ZipFile) -> Any:
+def _read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    content = archive.read(name)  # whole, which verifies its checksum before its header is believed
+    stream = io.BytesIO(content)
+    is_first_version = np.lib.format.read_magic(stream) == (1, 0)
+    read_header = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
+    shape, _, dtype = read_header(stream)
+    if dtype.hasobject or math.prod(shape) * dtype.itemsize != len(content) - stream.tell():
+        raise ValueError(f"{name} does not hold the plain array of shape {shape} that it announces")
+    stream.seek(0)
+    return np.lib.format.read_array(stream, allow_pickle=False)
+
+
+def _attach(value: Any, read: Callable[[str], np.ndarray]) -> Any:
     if isinstance(value, dict) and _ARRAY in value:
-        # Reading the whole member verifies its checksum before its header is believed.
-        return np.lib.format.read_array(io.BytesIO(archive.read(value[_ARRAY])), allow_pickle=False)
+        return read(value[_ARRAY])
     if isinstance(value, dict):
-        return {key: _attach(item, archive) for key, item in value.items()}
-    return [_attach(item, archive) for item in value] if isinstance(value, list) else value
+        return {key: _attach(item, read) for key, item in value.items()}
+    return [_attach(item, read) for item in value] if isinstance(value, list) else value

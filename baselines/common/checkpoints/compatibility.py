@@ -19,7 +19,7 @@ def require_compatible(
     saved_settings = checkpoint["settings"]
     cause = (
         _tensor_mismatch(checkpoint["model"]["parameters"], shapes)
-        or _space_mismatch(spaces_from_record(checkpoint["spaces"]), spaces)
+        or space_mismatch(spaces_from_record(checkpoint["spaces"]), spaces, "the file")
         or _setting_mismatch(saved_settings, settings)
     )
     if cause:
@@ -43,11 +43,11 @@ def _meaning(part: Space) -> object:
     return (part.shape, part.dtype == np.uint8) if isinstance(part, Box) else part
 
 
-def _space_mismatch(saved: Spaces, spaces: Spaces) -> str | None:
+def space_mismatch(saved: Spaces, spaces: Spaces, source: str) -> str | None:
     if optree.tree_map(_meaning, saved.observation_parts) != optree.tree_map(_meaning, spaces.observation_parts):
-        return f"observations are {saved.observation} in the file and {spaces.observation} here"
+        return f"observations are {saved.observation} in {source} and {spaces.observation} here"
     if _meaning(saved.action) != _meaning(spaces.action):
-        return f"actions are {saved.action} in the file and {spaces.action} here"
+        return f"actions are {saved.action} in {source} and {spaces.action} here"
     return None
 
 

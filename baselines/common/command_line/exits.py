@@ -7,6 +7,8 @@ import sys
 from collections.abc import Iterator
 
 from baselines.common.errors import RunError, UsageError, exit_code
+from baselines.common.interruptions import Interrupted, raising_on_signals
+from baselines.common.launcher import launcher_rank
 from baselines.common.ranks import Ranks
 
 _STDOUT = 1
@@ -15,6 +17,18 @@ _STDOUT = 1
 @contextlib.contextmanager
 def reporting_errors() -> Iterator[Ranks]:
     """Join the launcher's ranks. An explained error becomes one message and an exit code, with no traceback."""
+    with raising_on_signals():
+        try:
+            with _explaining_errors() as ranks:
+                yield ranks
+        except Interrupted as interruption:
+            if launcher_rank() == 0 and not interruption.reported:
+                print(f"Stopped by {interruption}.", file=sys.stderr, flush=True)
+            raise SystemExit(interruption.exit_code) from None
+
+
+@contextlib.contextmanager
+def _explaining_errors() -> Iterator[Ranks]:
     ranks = Ranks()
     try:
         ranks = Ranks.join()

@@ -10,7 +10,7 @@ from baselines.common.settings.config import RunConfig
 from baselines.common.settings.records import missing_object
 from baselines.common.settings.resolution import field_names
 
-_OUTPUTS = ("log_path", "save_path")  # a rerun must not write over the run that it repeats
+_OUTPUTS = ("log_path", "save_path", "resume")  # a rerun must not write over the run that it repeats
 
 
 class RecordedRun(NamedTuple):

@@ -51,6 +51,8 @@ def train_from_command_line(argv: Sequence[str] | None, alg: str, env: str, **de
         elif any(given.get(limit) for limit in _OTHER_BUDGETS):
             defaults.pop("total_timesteps", None)
         settings = defaults | given
+        if settings.get("resume") and not (settings.get("log_path") or os.environ.get("OPENAI_LOGDIR")):
+            raise UsageError("--resume needs --log_path or OPENAI_LOGDIR, to say which run to continue.")
         # Every rank takes part, since ranks may have been given different flags.
         directory = ranks.broadcast(os.environ.get("OPENAI_LOGDIR") or _new_directory(alg, env))
         settings["log_path"] = settings.get("log_path") or directory

@@ -30,4 +30,5 @@ class EnvironmentSettings(Settings):
         "Processes that step the copies; 0 steps them in this one. None: chosen from the cores and the family. "
         "Results do not depend on it.",
         minimum=0,
+        may_change=True,
     )

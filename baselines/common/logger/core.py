@@ -62,6 +62,12 @@ class Logger:
                 if isinstance(output, SeqWriter):
                     output.writeseq([str(argument) for argument in args])
 
+    def rewind(self, env_steps: int) -> None:
+        """Drop the rows that are further on than `env_steps`, for a run that goes on from there."""
+        for output in self.output_formats:
+            if isinstance(output, KVWriter):
+                output.rewind(env_steps)
+
     def set_level(self, level: int) -> None:
         self.level = level
 

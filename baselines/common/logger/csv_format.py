@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from baselines.common.errors import UsageError
+from baselines.common.files import replacing
 from baselines.common.logger.writers import KVWriter, PathLike
 
 if TYPE_CHECKING:
@@ -40,14 +41,18 @@ class CSVOutputFormat(KVWriter):
             file.write(_encode([[row.get(key, "") for key in self.keys]]))
         self._stamp = self._current_stamp()
 
-    def _rewrite_with(self, keys: Iterable[str]) -> None:
+    def rewind(self, env_steps: int) -> None:
+        self._rewrite_with([], env_steps)
+
+    def _rewrite_with(self, keys: Iterable[str], last_step: int | None = None) -> None:
         """Replace the file in one step, so that neither a reader nor a crash meets half a table."""
         header, rows = _read_table(self._path) if self._path.exists() else ([], [])
+        if last_step is not None and "env_steps" in header:
+            rows = [row for row in rows if float(row[header.index("env_steps")] or 0) <= last_step]
         self.keys = header + sorted(set(keys).difference(header))
         padding = [""] * (len(self.keys) - len(header))
-        draft = self._path.with_name(f".{self._path.name}.partial")
-        draft.write_bytes(_encode([self.keys, *(row + padding for row in rows)]) if self.keys else b"")
-        draft.replace(self._path)
+        with replacing(self._path) as file:
+            file.write(_encode([self.keys, *(row + padding for row in rows)]) if self.keys else b"")
         self._stamp = self._current_stamp()
 
     def _current_stamp(self) -> tuple[int, int] | None:

@@ -1,5 +1,6 @@
 """progress.json: one JSON object on each line."""
 
+import itertools
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,7 +17,7 @@ class JSONOutputFormat(KVWriter):
     """Arrays become numbers or lists, and other objects that JSON lacks become their text."""
 
     def __init__(self, filename: PathLike, *, append: bool = False) -> None:
-        path = Path(filename)
+        self._path = path = Path(filename).absolute()
         self._file = path.open("ab" if append else "wb")
         if append:
             kept = _whole_rows(path.read_bytes())
@@ -28,6 +29,14 @@ class JSONOutputFormat(KVWriter):
         if kvs:
             self._file.write(json.dumps(dict(kvs), default=_plain).encode() + b"\n")
             self._file.flush()
+
+    def rewind(self, env_steps: int) -> None:
+        self._file.flush()
+        lines = self._path.read_bytes().splitlines(keepends=True)
+        kept = itertools.takewhile(
+            lambda line: json.loads(line.strip() or "{}").get("env_steps", 0) <= env_steps, lines
+        )
+        self._file.truncate(sum(map(len, kept)))
 
     def close(self) -> None:
         self._file.close()

@@ -27,7 +27,7 @@ class TensorBoardOutputFormat(KVWriter):
 
         directory = Path(dir)
         directory.mkdir(parents=True, exist_ok=True)
-        self._dumps = sum(1 for _ in _summary_events(directory)) if append else 0
+        self._dumps = sum(event.HasField("summary") for event in _events(directory)) if append else 0
         # TensorBoard reads files in the order of their names.
         seconds, nanoseconds = divmod(time.time_ns(), 10**9)
         path = directory / f"events.out.tfevents.{seconds}.{nanoseconds:09}.{os.getpid()}"
@@ -41,6 +41,10 @@ class TensorBoardOutputFormat(KVWriter):
         numbers = {str(key): number for key, value in kvs.items() if (number := as_number(value)) is not None}
         scalars = [{"tag": key, "simple_value": number} for key, number in numbers.items()]
         self._write_event(step=int(numbers.get("env_steps", self._dumps)), summary={"value": scalars})
+
+    def rewind(self, env_steps: int) -> None:
+        # Event files are never rewritten. This event tells readers to forget everything from its step on.
+        self._write_event(step=env_steps + 1, session_log={"status": "START"})
 
     def close(self) -> None:
         self._records.close()
@@ -60,13 +64,17 @@ def read_tb(path: PathLike) -> "pandas.DataFrame":
     if not source.exists():
         raise UsageError(f"{source} does not exist. Pass an event file, or a run's tb directory.")
     rows: defaultdict[int, dict[str, float]] = defaultdict(dict)
-    for event in _summary_events(source):
+    for event in _events(source):
+        if not event.HasField("summary"):
+            if event.HasField("session_log") and event.session_log.status == event.session_log.START:
+                rows = defaultdict(dict, {step: row for step, row in rows.items() if step < event.step})
+            continue
         scalars = (value for value in event.summary.value if value.HasField("simple_value"))
         rows[event.step].update((scalar.tag, scalar.simple_value) for scalar in scalars)
     return pandas.DataFrame([rows[step] for step in sorted(rows)]).sort_index(axis="columns")
 
 
-def _summary_events(source: Path) -> Iterator[Any]:
+def _events(source: Path) -> Iterator[Any]:
     from tensorboard.compat.proto.event_pb2 import Event
     from tensorboard.compat.tensorflow_stub import errors, pywrap_tensorflow
 
@@ -75,6 +83,4 @@ def _summary_events(source: Path) -> Iterator[Any]:
         with suppress(errors.OutOfRangeError, errors.DataLossError):  # the end, or a half-written last record
             while True:
                 reader.GetNext()
-                event = Event.FromString(reader.record())
-                if event.HasField("summary"):
-                    yield event
+                yield Event.FromString(reader.record())

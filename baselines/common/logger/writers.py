@@ -18,6 +18,9 @@ class KVWriter(_Writer):
     def writekvs(self, kvs: Mapping[str, Any]) -> None:
         raise NotImplementedError
 
+    def rewind(self, env_steps: int) -> None:
+        """Drop the rows that are further on than `env_steps`, where the format can."""
+
 
 class SeqWriter(_Writer):
     """A format that takes lines of text, given as words."""

@@ -27,6 +27,7 @@ class Description:
     maximum: float | None = None
     choices: Sequence[object] = ()
     aliases: Sequence[str] = ()  # older spellings, which only the command line accepts
+    may_change: bool = False  # when a run is resumed, because it does not alter what is learned from a batch
 
 
 def setting(default: Any, help: str, **limits: Any) -> Any:

@@ -18,7 +18,7 @@ class Progress(NamedTuple):
 class Budget:
     """The first limit that is reached ends the run."""
 
-    def __init__(self, config: RunConfig, batch_by_rank: list[int | None]) -> None:
+    def __init__(self, config: RunConfig, batch_by_rank: list[int | None], steps_taken: float) -> None:
         """`batch_by_rank` has each training rank's steps in an update, or None where that varies."""
         self._config, self._ranks = config, len(batch_by_rank)
         sizes = [size for size in batch_by_rank if size]
@@ -26,7 +26,9 @@ class Budget:
         self._steps: float = config.total_timesteps or 0
         if self._steps and self._batch:
             whole = math.ceil if config.budget_is_shared else math.floor
-            self._steps = max(1, whole(self._steps / self._batch)) * self._batch
+            # Counted from where a resumed run stands, since its batch may have another size now.
+            self._updates = max(0 if steps_taken else 1, whole((self._steps - steps_taken) / self._batch))
+            self._steps = steps_taken + self._updates * self._batch
 
     def spent(self, tally: Tally) -> float:
         """The share of the budget that is used up; 1 ends the run."""
@@ -46,7 +48,7 @@ class Budget:
             in_all = self._steps if config.budget_is_shared else self._steps * self._ranks
             steps = f"{in_all / self._ranks:,.0f} steps on each rank, {in_all:,.0f} in all"
             if self._batch:
-                steps += f", in {round(self._steps / self._batch):,} updates"
+                steps += f", with {self._updates:,} updates to go"
             if self._steps != config.total_timesteps:
                 steps += f" (total_timesteps={config.total_timesteps:,} in whole batches)"
             limits.append(steps)

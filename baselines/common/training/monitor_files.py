@@ -9,10 +9,12 @@ from baselines.common.monitor import ResultsWriter
 
 
 class MonitorFiles:
-    def __init__(self, directory: Path, rank: int, num_envs: int, env_name: str, keywords: list[str]) -> None:
+    def __init__(
+        self, directory: Path, rank: int, num_envs: int, env_name: str, keywords: list[str], append: bool
+    ) -> None:
         self._paths = [directory / f"{rank}.{index}.monitor.csv" for index in range(num_envs)]
         self._header = {"t_start": time.time(), "env_id": env_name}
-        self._writers = [ResultsWriter(path, self._header, keywords) for path in self._paths]
+        self._writers = [ResultsWriter(path, self._header, keywords, append) for path in self._paths]
         self._keywords = [set(keywords) for _ in self._paths]
 
     def write(self, episodes: Iterable[Episode]) -> None:

@@ -28,7 +28,7 @@ def summary(
     parts = optree.tree_leaves(model.spaces.observation_parts)
     network = missing_object(as_json(config.network)) or config.network
     normalized = [name for name in ("observations", "rewards") if getattr(config, f"normalize_{name}")]
-    lines = [
+    return [
         f"Algorithm: {algorithm_name(model)}, preset {config.preset}, seed {config.seed}",
         f"Environment: {environment.name}, {num_envs} on each rank",
         *(f"  {note}" for note in environment.notes),
@@ -38,7 +38,6 @@ def summary(
         f"Ranks: {ranks.size}; threads on each: {ranks.host.cores}",
         f"Budget: {budget.describe()}",
     ]
-    return lines + ([f"Starting from {config.load_path}"] if config.load_path else [])
 
 
 class Reporter:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 from baselines.common.environments import EnvLike, OpenEnvironment, open_environment
@@ -9,7 +10,8 @@ from baselines.common.environments.building import is_environment
 from baselines.common.episodes import Episode
 from baselines.common.errors import UsageError
 from baselines.common.settings.config import RunConfig
-from baselines.common.stepper import Stepper
+from baselines.common.stepper import Stepper, Transition
+from baselines.common.vec_env import VecEnv
 from baselines.common.vec_env.adapters import is_vectorized
 
 
@@ -32,12 +34,20 @@ class Steppers:
             raise UsageError(f"Each worker needs its own environment, but env is one that is already made. {mend}")
         environment = open_environment(env, self._config, seed=self._seed + self.num_envs, cores=self._cores)
         self._cleanup.callback(environment.close)
-        if any(_identities(environment) & _identities(other) for other in self.environments):
+        if self.holds(environment.venv):
             raise UsageError(f"Each worker needs its own environment, but the factory returned one twice. {mend}")
         self.environments.append(environment)
         stepper = Stepper(environment.venv, self._config)
         self._counted_steps[stepper] = 0
         return stepper
+
+    def holds(self, venv: VecEnv) -> bool:
+        """Whether training already steps any of these environments."""
+        return any(_identities(venv) & _identities(other.venv) for other in self.environments)
+
+    def watch(self, on_step: Callable[[Transition], None]) -> None:
+        for stepper in self._counted_steps:
+            stepper.on_step = on_step
 
     def reset(self) -> None:
         for stepper in self._counted_steps:
@@ -61,7 +71,7 @@ class Steppers:
         return steps, episodes
 
 
-def _identities(environment: OpenEnvironment) -> set[int]:
+def _identities(venv: VecEnv) -> set[int]:
     """Of the environments that live in this process."""
-    envs: list[Any] = getattr(environment.venv.unwrapped, "envs", [])
+    envs: list[Any] = getattr(venv.unwrapped, "envs", [venv])
     return {id(getattr(env, "unwrapped", env)) for env in envs}

@@ -2,30 +2,35 @@
 
 import contextlib
 import dataclasses
-import json
+import functools
 import secrets
 import time
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any, Generic, Self
 
 from threadpoolctl import threadpool_limits
 
 from baselines.common import logger
+from baselines.common.algorithms import algorithm_name
+from baselines.common.callbacks import CallbackList
 from baselines.common.checkpoints.archive import read_checkpoint, write_checkpoint
 from baselines.common.environments import EnvLike
-from baselines.common.episodes import keyword_names
 from baselines.common.errors import UsageError
-from baselines.common.files import replacing, require_writable
+from baselines.common.files import require_writable
+from baselines.common.interruptions import raise_if_interrupted, raising_on_signals
 from baselines.common.networks import NetworkLike
 from baselines.common.policy_model import PolicyModel
+from baselines.common.random_streams import generator
 from baselines.common.ranks import Ranks
+from baselines.common.settings.records import as_json
 from baselines.common.settings.resolution import ConfigType, resolve, with_default_network
 from baselines.common.stepper import Stepper
 from baselines.common.training.budget import Budget, Progress
-from baselines.common.training.monitor_files import MonitorFiles
+from baselines.common.training.outputs import Outputs, explaining_full_disk
+from baselines.common.training.periodic_evaluation import PeriodicEvaluation
 from baselines.common.training.provenance import run_record
 from baselines.common.training.reporting import Columns, Reporter, progress_bar, summary
+from baselines.common.training.resumption import accepted_changes, is_finished, read_latest, resume_summary
 from baselines.common.training.steppers import Steppers
 from baselines.common.training.tally import RankReport, Tally
 
@@ -53,15 +58,17 @@ class Training(Generic[ConfigType]):
     ) -> None:
         self._request = config_class, network, env, settings
         self._env, self._columns = env, columns
-        self._statistics: dict[str, Any] = {}
         self._only_counted: Stepper | None = None
+        self._evaluation: PeriodicEvaluation | None = None
+        self.statistics: dict[str, Any] = {}  # the present update's columns
         self.tally = Tally()
         self.ranks = Ranks.join(settings.get("comm"))
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as resources:
             self._resources = resources
-            resources.enter_context(self.ranks.failing_together())
+            for context in (raising_on_signals(), self.ranks.failing_together(), explaining_full_disk()):
+                resources.enter_context(context)
             self._open()
             self._resources = resources.pop_all()
         return self
@@ -71,7 +78,7 @@ class Training(Generic[ConfigType]):
 
     def record(self, statistics: Mapping[str, Any]) -> None:
         """Add columns to this update's row of the log."""
-        self._statistics |= statistics
+        self.statistics |= statistics
 
     def open_stepper(self) -> Stepper:
         """One more stepper like `stepper`, with environments of its own. Call it before `updates`."""
@@ -82,107 +89,177 @@ class Training(Generic[ConfigType]):
         self._only_counted = stepper
 
     def updates(self, model: PolicyModel[Any], runner: Any) -> Iterator[Progress]:
-        """Yield once for each update, and log and save between them. Every rank gets the same number."""
-        self._model, self._runner = model, runner
+        """Yield once for each update, and evaluate, log and save between them. Every rank gets the same number.
+
+        `runner` has `state()` and `restore(state)`, and `steps_per_update` where that is fixed.
+        """
+        self.model, self._runner = model, runner
         self._resources.callback(model.finish_training)
-        config, tally = self.config, self.tally
-        budget = self._start()
-        reporter = Reporter(self._logger, tally, self._columns, config.info_keywords)
-        spent = budget.spent(tally)
-        bar = self._resources.enter_context(progress_bar(self.ranks.rank == 0, spent))
+        self._restore()
+        if self._resumed and is_finished(self._resumed, self.config):
+            logger.get_current().log(f"The run in {self.config.log_path} is finished. Raise its budget to go on.")
+            return
+        self._start()
+        bar = self._resources.enter_context(progress_bar(self.ranks.rank == 0, 1 - self._remaining))
         self._clock = time.perf_counter()
-        while spent < 1:
-            yield Progress(tally.updates + 1, 1 - spent, tally.env_steps)
-            self._finish_update()
-            spent = budget.spent(tally)
-            if tally.updates == 1 or tally.updates % config.log_interval == 0 or spent == 1:
-                reporter.write_row(self._statistics)
-            self._statistics = {}
-            if config.save_interval and tally.updates % config.save_interval == 0:
-                self._save(self._checkpoint_path(f"{tally.updates:05}"))
-            bar.update(spent - bar.n)
-        self._save(self._checkpoint_path("latest"), config.save_path)
+        while not self._finished:
+            yield Progress(self.tally.updates + 1, self._remaining, self.tally.env_steps)
+            self._after_update()
+            bar.update(1 - self._remaining - bar.n)
+        self._callbacks.call("on_end", self)
 
     def _open(self) -> None:
+        """Everything that comes before the model."""
         config, ranks = resolve(*self._request), self.ranks
         ranks.weight = config.mpi_rank_weight
         if not any(ranks.gather(ranks.weight)):
             raise UsageError("mpi_rank_weight is 0 on every rank, so nothing would learn. Raise it on one.")
-        # A seed that the caller gave stays; only a missing one is drawn, once for all ranks.
-        drawn = ranks.broadcast(secrets.randbelow(2**30))
-        seed = drawn if config.seed is None else config.seed
-        if save_path := config.save_path:
-            ranks.from_first(lambda: require_writable(save_path, "save_path"))
-        self._loaded = ranks.from_first(lambda: read_checkpoint(config.load_path) if config.load_path else None)
+        self._callbacks = CallbackList(config.callbacks)
+        self._any_callbacks = any(ranks.gather(bool(config.callbacks)))
+        self._outputs = Outputs(config, ranks, self._resources)
+        self._resumed, self._loaded = ranks.from_first(lambda: self._read_checkpoints(config))
+
+        # A seed that the caller gave stays. A missing one is the resumed run's, or is drawn once for all ranks.
+        drawn = self._resumed["settings"]["seed"] if self._resumed else ranks.broadcast(secrets.randbelow(2**30))
+        seed = env_seed = drawn if config.seed is None else config.seed
+        if self._resumed and (updates := self._resumed["run"]["tally"]["updates"]):
+            env_seed = int(generator(seed, "environments", updates).integers(2**30))  # or the first episodes recur
         self._resources.enter_context(threadpool_limits(ranks.host.cores))
-        env_seed = seed + _SEEDS_PER_RANK * ranks.rank
-        self._steppers = Steppers(self._env, config, env_seed, ranks.host.cores)
+        self._steppers = Steppers(self._env, config, env_seed + _SEEDS_PER_RANK * ranks.rank, ranks.host.cores)
         self._resources.callback(self._steppers.close)
         self.stepper = self._steppers.open()
-        self._environment = self._steppers.environments[0]
         self.spaces = self.stepper.spaces
         config = dataclasses.replace(config, seed=seed, num_env=self.stepper.num_envs)
         self.config: ConfigType = with_default_network(config, self.spaces)
 
-    def _start(self) -> Budget:
-        """The last checks, and only then the first files."""
-        model, ranks = self._model, self.ranks
-        if self._loaded is not None:
+    def _read_checkpoints(self, config: ConfigType) -> tuple[Any, Any]:
+        """On rank 0: the run to resume, or else the weights to start from."""
+        if config.save_path:
+            require_writable(config.save_path, "save_path")
+        directory = self._outputs.directory
+        if config.resume and directory and (latest := read_latest(directory)):
+            return latest, None
+        return None, read_checkpoint(config.load_path) if config.load_path else None
+
+    def _restore(self) -> None:
+        model, resumed = self.model, self._resumed
+        if resumed:
+            if resumed["algorithm"] != algorithm_name(model):
+                raise UsageError(
+                    f"Cannot resume {self.config.log_path}: alg was {resumed['algorithm']} and is now {algorithm_name(model)}."
+                )
+            self._changes = self.ranks.from_first(lambda: accepted_changes(resumed, self.config, as_json(self._env)))
+            model.restore(resumed)
+            self._runner.restore(resumed["run"]["runner"])
+            self.tally.restore(resumed["run"]["tally"])
+        elif self._loaded:
             model.restore_weights(self._loaded)
-        self._loaded = None
-        model.theta = ranks.broadcast(model.theta)
+        model.theta = self.ranks.broadcast(model.theta)
+
+    def _start(self) -> None:
+        """The last checks, and only then the first files."""
+        config, model, ranks, tally = self.config, self.model, self.ranks, self.tally
         batches = ranks.gather((ranks.weight, getattr(self._runner, "steps_per_update", None)))
-        budget = Budget(self.config, [size for weight, size in batches if weight])
+        self._budget = Budget(config, [size for weight, size in batches if weight], tally.budget_steps)
+        self._remaining = 1 - self._budget.spent(tally)
+        if config.eval_interval or config.eval_env is not None:
+            self._evaluation = PeriodicEvaluation(model, self._env, self._steppers)
+            self._resources.callback(self._evaluation.close)
         self._steppers.reset()
-        self._open_logs()
-        for line in summary(model, self._environment, self.stepper, self._steppers.num_envs, budget):
-            self._logger.log(line)
-        return budget
+        if self._callbacks.has("on_step"):
+            self._steppers.watch(functools.partial(self._callbacks.call, "on_step", self))
 
-    def _open_logs(self) -> None:
-        config, rank = self.config, self.ranks.rank
-        callers_logger = None if config.log_path else logger.configured()
-        self._logger = callers_logger or logger.make_logger(config.log_path, rank=rank)
-        if callers_logger is None:
-            self._resources.callback(self._logger.close)
-            self._resources.enter_context(logger.using(self._logger))
-        directory = self._logger.get_dir()
-        self._directory = Path(directory) if directory else None
-        self._monitor_files = None
-        if self._directory is None:
-            return
-        if callers_logger is None:
-            self._logger.log("Logging to", directory)
-        keywords = keyword_names(config.info_keywords)
-        self._monitor_files = MonitorFiles(
-            self._directory, rank, self._steppers.num_envs, self._environment.name, keywords
+        environment, num_envs = self._steppers.environments[0], self._steppers.num_envs
+        record = run_record(model, self._env) if ranks.rank == 0 and self._outputs.directory else None
+        log = self._outputs.open(record, environment.name, num_envs, tally.env_steps if self._resumed else None)
+        lines = summary(model, environment, self.stepper, num_envs, self._budget)
+        if self._resumed:
+            lines += resume_summary(self._resumed, config, ranks.size, self._remaining)
+            lines += [f"  {change}" for change in self._changes]
+        elif self._loaded:
+            lines.append(f"Starting from {config.load_path}")
+        for line in lines:
+            log.log(line)
+        self._resumed = self._loaded = None
+        self._reporter = Reporter(log, tally, self._columns, config.info_keywords)
+        self._callbacks.call("on_start", self)
+        self._decide_whether_finished()
+        self._save(latest=True)
+
+    def _after_update(self) -> None:
+        config, tally, steps_before, seconds_before = self.config, self.tally, self.tally.env_steps, self.tally.seconds
+        self.model.finish_update()
+        self._count()
+        self._remaining = 1 - self._budget.spent(tally)
+        row_is_due = tally.updates == 1 or tally.updates % config.log_interval == 0 or not self._remaining
+        if self._evaluation and (
+            not self._remaining or self._evaluation.is_due(steps_before, tally.env_steps, row_is_due)
+        ):
+            started = time.perf_counter()
+            self.record(self._evaluation.run())
+            self._clock += time.perf_counter() - started  # or evaluating would shorten a run that has max_seconds
+        self._callbacks.call("on_update", self)
+        self._decide_whether_finished()
+        score = self.statistics.get("eval_eprewmean") if self._evaluation else None
+        if row_is_due or score is not None or self._finished:
+            self._reporter.write_row(self.statistics)
+        self.statistics = {}
+        self._save(
+            latest=tally.seconds // config.checkpoint_seconds > seconds_before // config.checkpoint_seconds,
+            numbered=bool(config.save_interval) and tally.updates % config.save_interval == 0,
+            score=score,
         )
-        self._resources.callback(self._monitor_files.close)
-        if rank == 0:
-            with replacing(self._directory / "config.json") as file:
-                file.write(json.dumps(run_record(self._model, self._env), indent=2).encode())
+        raise_if_interrupted()
 
-    def _finish_update(self) -> None:
+    def _count(self) -> None:
         ranks = self.ranks
-        self._model.finish_update()
         steps, episodes = self._steppers.take(self._only_counted)
         self._only_counted = None
-        if self._monitor_files is not None:
-            self._monitor_files.write(episodes)
+        if self._outputs.monitor_files is not None:
+            self._outputs.monitor_files.write(episodes)
         now = time.perf_counter()
         report = RankReport(ranks.weight > 0, self.stepper.num_envs, steps, episodes, now - self._clock)
         self._clock = now
         self.tally.add(ranks.gather(report), report.trains, self.config.budget_is_shared)
         if ranks.size > 1 and self.tally.updates % _UPDATES_BETWEEN_COMPARISONS == 0:
-            ranks.require_identical(self._model.theta, "The weights")
+            ranks.require_identical(self.model.theta, "The weights")
+        for episode in episodes:
+            self._callbacks.call("on_episode", self, episode)
 
-    def _checkpoint_path(self, name: str) -> Path | None:
-        return self._directory / "checkpoints" / name if self._directory else None
+    def _decide_whether_finished(self) -> None:
+        stopped = self._any_callbacks and any(self.ranks.gather(self._callbacks.stop_requested))
+        self._finished = stopped or not self._remaining
 
-    def _save(self, *paths: str | Path | None) -> None:
+    def _save(self, *, latest: bool, numbered: bool = False, score: float | None = None) -> None:
+        """Keep the present state for a signal, and write what is due. Collective if anything is."""
+        checkpointer = self._outputs.checkpointer
+
         def write() -> None:
-            for path in filter(None, paths):
-                run = {"tally": self.tally.state(), "runner": self._runner.state()}
-                write_checkpoint(path, self._model.state() | {"run": run})
+            # Before `latest` says that the run is finished, or a kill in between would lose this file for good.
+            if self._finished and self.config.save_path:
+                write_checkpoint(self.config.save_path, self._snapshot())
+            if checkpointer is None:
+                return
+            checkpointer.remember(self._snapshot())
+            if score is not None:
+                checkpointer.save_if_best(score)
+            if numbered:
+                checkpointer.save_numbered(self.tally.updates)
+            if latest or self._finished:
+                checkpointer.save_latest()
 
-        self.ranks.from_first(write)
+        if latest or numbered or score is not None or self._finished:
+            self.ranks.from_first(write)
+        else:
+            write()
+
+    def _snapshot(self) -> dict[str, Any]:
+        run = {
+            "env": as_json(self._env),
+            "ranks": self.ranks.size,
+            "remaining": self._remaining,
+            "finished": self._finished,
+            "tally": self.tally.state(),
+            "runner": self._runner.state(),
+        }
+        return self.model.state() | {"run": run}

@@ -120,7 +120,7 @@ def serve(channel: int, memory: int, parent: int, inherited: Sequence[Factory] =
     # The trainer decides how to stop, and needs its environments until then. A session of its own also spares the
     # worker the signals that terminals and launchers send to a whole process group.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     with contextlib.suppress(PermissionError):  # it leads one already
         os.setsid()
     for descriptor in (channel, memory):

@@ -1,0 +1,65 @@
+"""Evaluation during a run, which leaves training exactly as it would have been."""
+
+import contextlib
+import random
+from collections.abc import Iterator
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from baselines.common.environments import EnvLike
+from baselines.common.environments.building import is_environment
+from baselines.common.errors import UsageError
+from baselines.common.evaluation import Evaluator
+from baselines.common.policy_model import PolicyModel
+from baselines.common.random_streams import generator
+from baselines.common.training.steppers import Steppers
+from baselines.common.vec_env.adapters import is_vectorized
+
+
+@contextlib.contextmanager
+def _global_streams_kept() -> Iterator[None]:
+    """Some environments draw from the global streams, which training's copies then share."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
+class PeriodicEvaluation:
+    """Plays the same seeds each time, so that scores compare. The ranks share the episodes out."""
+
+    def __init__(self, model: PolicyModel[Any], training_env: EnvLike, steppers: Steppers) -> None:
+        self._config, self._ranks = config, ranks = model.config, model.ranks
+        env = training_env if config.eval_env is None else config.eval_env
+        mend = "Pass eval_env: an id, a factory that makes a new one in each call, or a second environment."
+        if env is training_env and not isinstance(env, type) and (is_environment(env) or is_vectorized(env)):
+            raise UsageError(f"Evaluation needs environments of its own, and env is already made. {mend}")
+        with _global_streams_kept():
+            self._evaluator = Evaluator(model, env)
+        if steppers.holds(self._evaluator.stepper.venv):
+            raise UsageError(f"Evaluation was given an environment that training uses. {mend}")
+        first = int(generator(ranks.broadcast(model.seed), "evaluation seeds").integers(2**30))
+        start, stop = (config.eval_episodes * rank // ranks.size for rank in (ranks.rank, ranks.rank + 1))
+        self._seeds = range(first + start, first + stop)
+
+    def is_due(self, steps_before: int, steps_now: int, row_is_due: bool) -> bool:
+        interval = self._config.eval_interval
+        return steps_now // interval > steps_before // interval if interval else row_is_due
+
+    def run(self) -> dict[str, float]:
+        """Collective. Returns the columns to log."""
+        with _global_streams_kept():
+            own = self._evaluator.play(self._seeds, self._config.eval_deterministic, self._config.eval_max_steps)
+        outcomes = [outcome for each in self._ranks.gather(own) for outcome in each]
+        return {
+            "eval_eprewmean": fmean(outcome.score for outcome in outcomes),
+            "eval_eplenmean": fmean(outcome.length for outcome in outcomes),
+            "eval_unfinished": sum(not outcome.finished for outcome in outcomes),
+        }
+
+    def close(self) -> None:
+        self._evaluator.close()

@@ -1,0 +1,98 @@
+"""Who may write to a run directory, and what becomes of an earlier run in it."""
+
+import contextlib
+import itertools
+import os
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+import filelock
+import psutil
+
+from baselines.common.errors import UsageError
+
+_MONITOR_FILES = "*monitor.csv"
+_LOGGER_FILES = ("progress.*", "progress-rank*.*", "log.txt", "log-rank*.txt", "tb", "tb-rank*")
+# config.json goes last: while it is there, a move that was cut short is taken up again.
+_OTHER_FILES = ("checkpoints", _MONITOR_FILES, "config.json")
+
+
+class RunDirectory:
+    def __init__(self, path: str) -> None:
+        self.path = Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111 (keeps links, never raises)
+        self.checkpoints = self.path / "checkpoints"
+        self._lock: filelock.BaseFileLock | None = None
+
+    def claim(self) -> None:
+        """Make the folder and lock it. The system drops the lock when the process ends, however it ends."""
+        if self._lock is not None:
+            return
+        lock = filelock.FileLock(self.path / ".lock", thread_local=False)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire(timeout=0)
+        except filelock.Timeout:
+            raise UsageError(f"Another run is live in {self.path}. Stop it, or choose another log_path.") from None
+        except OSError as error:
+            raise UsageError(f"Cannot use {self.path} for logs: {error.strerror}. Choose another directory.") from None
+        self._lock = lock
+
+    def release(self) -> None:
+        if self._lock is not None:
+            self._lock.release()
+
+    def remove_drafts(self) -> None:
+        """Those of a process that was killed while it wrote."""
+        for draft in (*self.path.glob(".*.partial"), *self.checkpoints.glob(".*.partial")):
+            draft.unlink()
+
+    def has_callers_monitors(self) -> bool:
+        """Whether the caller's own Monitor writes here, in which case a run's would count each episode twice."""
+        return any(path.parent == self.path.resolve() and path.match(_MONITOR_FILES) for path in _open_files())
+
+    def move_earlier_run(self, logger_is_callers: bool) -> Path | None:
+        """Move an earlier run's files, and nothing else, to a new folder. Return that, if there was such a run."""
+        logs = [] if logger_is_callers else self._matching(_LOGGER_FILES)
+        if not ((self.path / "config.json").exists() or any(path.stem == "progress" for path in logs)):
+            return None
+        return self._move([*logs, *self._matching(_OTHER_FILES)])
+
+    def move_earlier_files_of_rank(self, rank: int, logger_is_callers: bool) -> None:
+        """For a rank with a disk of its own, where rank 0 could not see its files."""
+        logs = [] if logger_is_callers else [f"*-rank{rank:03}", f"*-rank{rank:03}.*"]
+        self._move(self._matching([*logs, f"{rank}.*.monitor.csv"]))
+
+    def _matching(self, patterns: Iterable[str]) -> list[Path]:
+        return [path for pattern in patterns for path in sorted(self.path.glob(pattern))]
+
+    def _move(self, paths: list[Path]) -> Path | None:
+        in_use = {part for path in _open_files() for part in (path, *path.parents)} if paths else set()
+        paths = [path for path in paths if path.resolve() not in in_use]
+        if not paths:
+            return None
+        try:
+            destination = _new_folder(self.path.parent, f"{self.path.name}.old")
+        except OSError:  # the folder above may be read-only
+            destination = _new_folder(self.path, ".old")
+        for path in paths:
+            shutil.move(path, destination / path.name)
+        return destination
+
+
+def _new_folder(parent: Path, stem: str) -> Path:
+    for number in itertools.count(1):
+        with contextlib.suppress(FileExistsError):
+            (folder := parent / f"{stem}-{number}").mkdir()
+            break
+    return folder
+
+
+def _open_files() -> set[Path]:
+    """Of this process and its environment workers."""
+    paths: set[Path] = set()
+    this = psutil.Process()
+    for process in (this, *this.children(recursive=True)):
+        with contextlib.suppress(psutil.Error):
+            paths.update(Path(file.path) for file in process.open_files())
+    return paths
