@@ -6,14 +6,14 @@ from typing import Any, ClassVar
 
 from baselines.common.settings.config import RunConfig
 from baselines.common.settings.fields import setting
-from baselines.common.settings.formulas import Schedule
+from baselines.common.settings.formulas import ANNEALING, Schedule, annealing, scheduled
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config(RunConfig):
     nsteps: int = setting(20, "Steps in each environment between updates.", minimum=1)
     lr: Schedule = setting(0.25, "The largest step along the natural gradient.", minimum=0)
-    lrschedule: str = setting("linear", "linear also anneals lr to zero.", choices=["constant", "linear"])
+    lrschedule: str = setting("linear", "linear also anneals lr to zero.", choices=ANNEALING)
     ent_coef: float = setting(0.01, "The weight of the entropy bonus.")
     vf_coef: float = setting(0.5, "The weight of the value loss.", minimum=0)
     vf_fisher_coef: float = setting(1.0, "The weight of the critic in the Fisher loss.", minimum=0)
@@ -59,3 +59,6 @@ class Config(RunConfig):
             "log_interval": 10,
         },
     }
+
+    def rates(self, remaining: float) -> dict[str, float]:
+        return {"lr": scheduled(self.lr, remaining) * annealing(self.lrschedule, remaining)}

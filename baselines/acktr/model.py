@@ -13,7 +13,6 @@ from baselines.common.policies import ActorCritic, Policy
 from baselines.common.policy_model import PolicyModel
 from baselines.common.ranks import Ranks
 from baselines.common.runners import as_rows
-from baselines.common.settings.formulas import annealing, scheduled
 from baselines.common.spaces import Spaces
 from baselines.common.training import Progress
 
@@ -47,7 +46,7 @@ class Model(PolicyModel[Config]):
         """One K-FAC step on the whole batch. Returns the columns to log."""
         config, num_env = self.config, self.config.num_env or 1
         noise = as_rows(_CRITIC.noise(self.random.next(), len(batch.valid) // num_env, num_env))[:, 0]
-        rate = scheduled(config.lr, progress.remaining) * annealing(config.lrschedule, progress.remaining)
+        rate = config.rates(progress.remaining)["lr"]
         self.theta, means = self._optimizer.step(self.theta, (batch, noise), batch.valid, rate)
         return {name: mean for name, mean in means.items() if name != "loss"} | {
             "explained_variance": explained_variance(batch.values, batch.returns, self.ranks, batch.valid),

@@ -59,7 +59,7 @@ class PolicyModel(abc.ABC, Generic[ConfigType]):
         suits_xla = not blueprint.has_side_effects and (gpu is not None or not blueprint.has_convolutions)
         self.xla = suits_xla if config.xla is None else config.xla
 
-        self._identity = {
+        self._identity: dict[str, Any] = {
             "algorithm": algorithm_name(self),
             "settings": settings_record(config),
             "spaces": spaces_record(spaces),
@@ -126,6 +126,9 @@ class PolicyModel(abc.ABC, Generic[ConfigType]):
             for start in range(0, len(observations[0]), rows)
         ]
         return optree.tree_map(lambda *arrays: np.concatenate(arrays), *pieces)  # type: ignore[return-value]
+
+    def attach(self, venv: Any) -> None:
+        """Called with the training environments, before any checkpoint is restored."""
 
     def finish_update(self) -> None:
         """Collective. Lets the observations of the last rollout into the statistics."""

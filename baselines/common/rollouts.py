@@ -46,7 +46,8 @@ def valid_rows(rows: Tree, valid: np.ndarray) -> tuple[Tree, np.ndarray]:
     chosen = np.flatnonzero(valid)
     unit = 1 << max(0, len(chosen).bit_length() - 3)
     padded = np.resize(chosen, max(1, -(-len(chosen) // unit)) * unit)
-    return optree.tree_map(lambda array: array[padded], rows), np.float32(np.arange(len(padded)) < len(chosen))
+    weights = (np.arange(len(padded)) < len(chosen)).astype(np.float32)
+    return optree.tree_map(lambda array: array[padded], rows), weights
 
 
 class EpisodeQuota:

@@ -57,9 +57,8 @@ def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
         with zipfile.ZipFile(path) as archive:
             size = sum(member.file_size for member in archive.infolist())
             if size > MAX_BYTES or archive.getinfo(_MANIFEST).file_size > _MAX_MANIFEST_BYTES:
-                raise UsageError(
-                    f"{path} unpacks to {size:,} bytes. The limit is {MAX_BYTES:,}, {_MAX_MANIFEST_BYTES:,} of them JSON."
-                )
+                limit = f"The limit is {MAX_BYTES:,}, of which {_MAX_MANIFEST_BYTES:,} may be JSON."
+                raise UsageError(f"{path} unpacks to {size:,} bytes. {limit}")
             manifest = json.loads(archive.read(_MANIFEST))
             if manifest["format"] != "baselines":
                 raise ValueError(f"its format is {manifest['format']!r}")

@@ -34,7 +34,8 @@ def accepted_changes(checkpoint: Mapping[str, Any], config: RunConfig, env: Any)
     """Refuse a difference that would make this another experiment, and describe the other differences."""
     before = {"env": checkpoint["run"]["env"], **_flat(checkpoint["settings"])}
     now = {"env": env, **_flat(settings_record(config))}
-    refused, accepted = [], []
+    refused: list[str] = []
+    accepted: list[str] = []
     for name in now:
         if name in before and name not in _UNREMARKABLE and before[name] != now[name]:
             change = f"{name} was {_shown(before[name])} and is now {_shown(now[name])}"

@@ -95,6 +95,7 @@ class Training(Generic[ConfigType]):
         """
         self.model, self._runner = model, runner
         self._resources.callback(model.finish_training)
+        model.attach(self.stepper.venv)
         self._restore()
         if self._resumed and is_finished(self._resumed, self.config):
             logger.get_current().log(f"The run in {self.config.log_path} is finished. Raise its budget to go on.")
@@ -144,10 +145,8 @@ class Training(Generic[ConfigType]):
     def _restore(self) -> None:
         model, resumed = self.model, self._resumed
         if resumed:
-            if resumed["algorithm"] != algorithm_name(model):
-                raise UsageError(
-                    f"Cannot resume {self.config.log_path}: alg was {resumed['algorithm']} and is now {algorithm_name(model)}."
-                )
+            if (was := resumed["algorithm"]) != (now := algorithm_name(model)):
+                raise UsageError(f"Cannot resume {self.config.log_path}: alg was {was} and is now {now}.")
             self._changes = self.ranks.from_first(lambda: accepted_changes(resumed, self.config, as_json(self._env)))
             model.restore(resumed)
             self._runner.restore(resumed["run"]["runner"])
