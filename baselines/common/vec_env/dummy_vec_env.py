@@ -9,7 +9,7 @@ import numpy as np
 from baselines.common.errors import UsageError
 from baselines.common.vec_env import _batches
 from baselines.common.vec_env._group import Factory, Group, checked_factories, merge
-from baselines.common.vec_env.vec_env import StepResult, VecEnv
+from baselines.common.vec_env.vec_env import NotSteppingError, StepResult, VecEnv
 
 
 class DummyVecEnv(VecEnv):
@@ -44,7 +44,7 @@ class DummyVecEnv(VecEnv):
     def step_wait(self) -> StepResult:
         actions, self._actions = self._actions, None
         if actions is None:
-            raise UsageError("No step has begun. Call step_async() before step_wait().")
+            raise NotSteppingError
         observations, rewards, dones = self._allocate(), np.empty(self.num_envs), np.empty(self.num_envs, bool)
         return observations, rewards, dones, self._group.step(actions, observations, rewards, dones)
 

@@ -14,7 +14,7 @@ from baselines.common.vec_env import _batches
 from baselines.common.vec_env._group import Factory, checked_factories, merge
 from baselines.common.vec_env._worker import SharedStep, export_registry
 from baselines.common.vec_env._worker_process import WorkerProcess, stop
-from baselines.common.vec_env.vec_env import StepResult, VecEnv
+from baselines.common.vec_env.vec_env import AlreadySteppingError, NotSteppingError, StepResult, VecEnv
 
 _CONTEXTS = ("spawn", "forkserver", "fork")
 
@@ -76,7 +76,7 @@ class SubprocVecEnv(VecEnv):
 
     def step_wait(self) -> StepResult:
         if not self.waiting:
-            raise UsageError("No step has begun. Call step_async() before step_wait().")
+            raise NotSteppingError
         self.waiting = False
         infos = []
         for index, (info, reset_info) in enumerate(self._gather()):
@@ -98,7 +98,7 @@ class SubprocVecEnv(VecEnv):
         if self.closed:
             raise RunError("This SubprocVecEnv is closed, by close() or by a worker's failure. Make a new one.")
         if self.waiting:
-            raise UsageError("A step is under way. Call step_wait() first.")
+            raise AlreadySteppingError
 
     def _ask(self, name: str, *arguments: Any) -> list[Any]:
         self._check_ready()

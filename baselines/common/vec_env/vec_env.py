@@ -1,18 +1,20 @@
 """The VecEnv protocol and the base classes of its wrappers."""
 
 import contextlib
-import math
 import os
+import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, Self
 
+import cloudpickle
 import numpy as np
 from gymnasium import Space
 from gymnasium.vector import VectorEnv
 
 from baselines.common.errors import UsageError, UsageTypeError
+from baselines.common.tile_images import tile_images
 from baselines.common.vec_env import _batches
 from baselines.common.vec_env.gym_compatibility import as_gymnasium_space
 from baselines.common.vec_env.wrapper_chains import records_episodes
@@ -21,6 +23,16 @@ Info = dict[str, Any]
 StepResult = tuple[Any, np.ndarray, np.ndarray, list[Info]]  # observations, rewards [N], dones [N], infos
 
 _LAUNCHER_PREFIXES = ("OMPI_", "PMI_", "PMIX_", "HYDRA_", "HYDI_", "MPI_LOCAL", "MV2_COMM_WORLD_")
+
+
+class AlreadySteppingError(UsageError):
+    def __init__(self, message: str = "A step is under way. Call step_wait() first.") -> None:
+        super().__init__(message)
+
+
+class NotSteppingError(UsageError):
+    def __init__(self, message: str = "No step has begun. Call step_async() before step_wait().") -> None:
+        super().__init__(message)
 
 
 class VecEnv(ABC):
@@ -87,7 +99,7 @@ class VecEnv(ABC):
             return None
         if mode == "human" or not frames:
             raise UsageError(f"The environments cannot render as {mode!r}. Make them with render_mode={mode!r}.")
-        return _tile(frames)
+        return tile_images(frames)
 
     def close(self) -> None:
         if not self.closed:
@@ -181,6 +193,19 @@ class VecEnvObservationWrapper(VecEnvWrapper):
         return self.process(observations), rewards, dones, infos
 
 
+class CloudpickleWrapper:
+    """Lets `x`, such as a lambda, through multiprocessing's plain pickle."""
+
+    def __init__(self, x: Any) -> None:
+        self.x = x
+
+    def __getstate__(self) -> bytes:
+        return cloudpickle.dumps(self.x)
+
+    def __setstate__(self, pickled: bytes) -> None:
+        self.x = pickle.loads(pickled)
+
+
 @contextlib.contextmanager
 def clear_mpi_env_vars() -> Iterator[None]:
     """Hide the MPI launcher's variables, so that a process started meanwhile cannot take itself for this rank."""
@@ -196,9 +221,3 @@ def _first(batch: Any) -> Any:
     if isinstance(batch, dict):
         return {key: _first(part) for key, part in batch.items()}
     return tuple(map(_first, batch)) if isinstance(batch, tuple) else np.array(batch[0])
-
-
-def _tile(frames: list[np.ndarray]) -> np.ndarray:
-    columns = math.ceil(math.sqrt(len(frames)))
-    padded = frames + [np.zeros_like(frames[0])] * (-len(frames) % columns)
-    return np.vstack([np.hstack(padded[start : start + columns]) for start in range(0, len(padded), columns)])
