@@ -9,11 +9,10 @@ import time
 from pathlib import Path
 
 import psutil
-from machine import hardware
+from machine import MPIEXEC, hardware
 
 from baselines.logger import read_csv
 
-MPIEXEC = str(Path(sys.executable).with_name("mpiexec"))
 SAME_BATCH = ["--num_env=32", "--nsteps=20", "--max_iters=120", "--log_interval=20"]
 CASES = {
     "trpo-8-ranks": [MPIEXEC, "-n", "8", sys.executable, "-m", "baselines.trpo_mpi.run_atari", "--max_iters=10"],

@@ -41,6 +41,13 @@ CASES = {
     "trpo-no-search": Case("trpo_mpi", "CartPole-v1", 97 * 1024, {"line_search": "none"}),
     "trpo-async": Case("trpo_mpi", "CartPole-v1", 97 * 1024, {"async_workers": 2}),
     "trpo-prioritized": Case("trpo_mpi", "CartPole-v1", 200_000, {"prioritized_paths": True}),
+    "ppo2-taxi-masked": Case("ppo2", "Taxi-v4", 200_000, {"preset": "classic_control"}),
+    "ppo2-taxi-unmasked": Case("ppo2", "Taxi-v4", 200_000, {"preset": "classic_control", "action_masks": False}),
+    "deepq-cartpole": Case("deepq", "CartPole-v1", 100_000),
+    "deepq-acrobot": Case("deepq", "Acrobot-v1", 150_000),
+    "sac_discrete-cartpole": Case("sac_discrete", "CartPole-v1", 100_000),
+    "random-cartpole": Case("random", "CartPole-v1", 0),
+    "random-acrobot": Case("random", "Acrobot-v1", 0),
 }
 
 

@@ -2,9 +2,12 @@
 
 import os
 import platform
+import sys
 from pathlib import Path
 
 import psutil
+
+MPIEXEC = str(Path(sys.executable).with_name("mpiexec"))
 
 
 def hardware() -> str:

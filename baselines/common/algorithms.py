@@ -12,8 +12,10 @@ from baselines.common.errors import UsageError, suggestion
 from baselines.common.settings.config import RunConfig
 from baselines.common.settings.references import import_module
 
-BUILT_IN = ("ppo2", "ppo1", "trpo_mpi", "a2c", "acktr", "acktr_cont")
-_OTHER_NAMES = {"ppo": "ppo2", "trpo": "trpo_mpi"}
+BUILT_IN = ("ppo2", "ppo1", "trpo_mpi", "a2c", "acktr", "acktr_cont", "deepq", "sac_discrete", "random")
+_OTHER_NAMES = {"ppo": "ppo2", "trpo": "trpo_mpi", "dqn": "deepq", "random_agent": "random"}
+# A folder named random would hide the standard library's from a script that is run beside it.
+_PACKAGES = {"random": "random_agent"}
 _EXPORTS = ("Config", "Model", "Runner", "fit")
 
 _chosen: contextvars.ContextVar[ModuleType | None] = contextvars.ContextVar("chosen_algorithm", default=None)
@@ -23,7 +25,7 @@ def find_algorithm(name: str | ModuleType) -> ModuleType:
     if isinstance(name, ModuleType):
         module = name
     elif (built_in := _OTHER_NAMES.get(name, name)) in BUILT_IN:
-        module = importlib.import_module(f"baselines.{built_in}")
+        module = importlib.import_module(f"baselines.{_PACKAGES.get(built_in, built_in)}")
     elif _can_import(name.partition(".")[0]):
         module = import_module(name, "the algorithm")
     else:
@@ -60,5 +62,4 @@ def algorithm_name(model: object) -> str:
         name = chosen.__name__
     else:
         name = type(model).__module__.removesuffix(".model")
-    short = name.removeprefix("baselines.")
-    return short if short in BUILT_IN else name
+    return next((short for short in BUILT_IN if name == f"baselines.{_PACKAGES.get(short, short)}"), name)

@@ -66,6 +66,10 @@ class CategoricalPd(Pd):
         log_probabilities = tf.nn.log_softmax(self.logits)
         return -tf.reduce_sum(tf.exp(log_probabilities) * log_probabilities, axis=-1)
 
+    def expectation(self, values: Tensor) -> Tensor:
+        """The mean of `values`, which has one entry for each action."""
+        return tf.reduce_sum(tf.nn.softmax(self.logits) * values, axis=-1)
+
 
 class MultiCategoricalPd(Pd):
     def __init__(self, nvec: list[int], logits: Tensor) -> None:

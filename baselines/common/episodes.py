@@ -3,12 +3,13 @@
 import dataclasses
 import numbers
 import time
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from baselines.common.errors import UsageError
+from baselines.common.wrappers import raw_reward
 
 _ALWAYS_CARRIED = "is_success"
 
@@ -21,6 +22,16 @@ class Episode:
     step: int  # how many steps each environment had taken when it ended
     time: float
     extras: dict[str, Any]  # the info_keywords
+    cost: float = 0.0  # the sum of info["cost"]
+    discounted: tuple[float, float] = (0.0, 0.0)  # reward and cost, where discounts were asked for
+    exploit: bool | None = None  # whether it acted greedily, in a run that has such episodes
+
+
+class StepTotals(NamedTuple):
+    steps: int
+    reward: float  # raw
+    cost: float
+    has_costs: bool
 
 
 def keyword_names(info_keywords: Sequence[str]) -> list[str]:
@@ -41,8 +52,17 @@ def as_number(value: Any) -> float | None:
 class EpisodeCounter:
     """Takes info["episode"] where the environment gives it, and otherwise adds up the rewards."""
 
-    def __init__(self, num_envs: int, reports_episodes: bool, info_keywords: Sequence[str]) -> None:
-        self._reported = reports_episodes
+    def __init__(
+        self,
+        num_envs: int,
+        reports_episodes: bool,
+        info_keywords: Sequence[str],
+        discounts: tuple[float, float] | None = None,
+    ) -> None:
+        """`discounts` are those of reward and cost, if discounted sums are wanted."""
+        self.choose_exploit: Callable[[], bool] | None = None  # asked as each episode starts
+        self._reported, self._discounts = reports_episodes, discounts
+        self._steps, self._reward, self._cost, self._has_costs = 0, 0.0, 0.0, False
         self._names = keyword_names(info_keywords)
         self._summed = {keyword.removeprefix("sum:") for keyword in info_keywords if keyword.startswith("sum:")}
         self._num_envs = num_envs
@@ -53,18 +73,25 @@ class EpisodeCounter:
         """Forget the episodes in progress."""
         self._scores, self._lengths = [0.0] * self._num_envs, [0] * self._num_envs
         self._extras: list[dict[str, Any]] = [{} for _ in range(self._num_envs)]
+        self._costs, self._discounted = [0.0] * self._num_envs, [(0.0, 0.0)] * self._num_envs
+        self.exploiting = [False] * self._num_envs
 
     def add(self, step: int, rewards: Sequence[float], dones: Sequence[bool], infos: Sequence[dict[str, Any]]) -> None:
+        self._steps += len(infos)
         for index, info in enumerate(infos):
             if self._names:
                 self._note_keywords(self._extras[index], info)
+            reward = rewards[index] if "raw_reward" not in info else raw_reward(rewards[index], info)
+            self._reward += reward
+            if self._discounts or "cost" in info:
+                self._note_signals(index, reward, as_number(info.get("cost")))
             self._lengths[index] += 1
             if "episode" in info and isinstance(report := info["episode"], dict) and "r" in report:
                 self._reported = True
                 length = report.get("l", self._lengths[index])
                 self._finish(index, step, np.asarray(report["r"]).item(), np.asarray(length).item(), info)
             elif not self._reported:
-                self._scores[index] += float(info.get("raw_reward", rewards[index]))
+                self._scores[index] += reward
                 if dones[index] and not info.get("life_lost"):
                     self._finish(index, step, self._scores[index], self._lengths[index], info)
 
@@ -72,6 +99,22 @@ class EpisodeCounter:
         """The episodes that have ended since the last call."""
         finished, self._finished = self._finished, []
         return finished
+
+    def take_totals(self) -> StepTotals:
+        """Over the steps since the last call."""
+        totals = StepTotals(self._steps, self._reward, self._cost, self._has_costs)
+        self._steps, self._reward, self._cost = 0, 0.0, 0.0
+        return totals
+
+    def _note_signals(self, index: int, reward: float, cost: float | None) -> None:
+        self._has_costs |= cost is not None
+        cost = cost or 0.0
+        self._cost += cost
+        self._costs[index] += cost
+        if self._discounts:
+            (rewards, costs), age = self._discounted[index], self._lengths[index]
+            gamma, cost_gamma = self._discounts
+            self._discounted[index] = rewards + gamma**age * reward, costs + cost_gamma**age * cost
 
     def _note_keywords(self, extras: dict[str, Any], info: dict[str, Any]) -> None:
         for name in self._names:
@@ -89,5 +132,8 @@ class EpisodeCounter:
         extras = self._extras[index]
         if (success := as_number(info.get(_ALWAYS_CARRIED))) is not None:
             extras.setdefault(_ALWAYS_CARRIED, success)
-        self._finished.append(Episode(float(score), int(length), index, step, time.time(), extras))
+        signals = self._costs[index], self._discounted[index], self.exploiting[index] if self.choose_exploit else None
+        self._finished.append(Episode(float(score), int(length), index, step, time.time(), extras, *signals))
+        self._costs[index], self._discounted[index] = 0.0, (0.0, 0.0)
+        self.exploiting[index] = self.choose_exploit is not None and self.choose_exploit()
         self._scores[index], self._lengths[index], self._extras[index] = 0.0, 0, {}

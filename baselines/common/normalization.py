@@ -8,6 +8,7 @@ from gymnasium.spaces import Box
 
 from baselines.common.graph.engine import Engine, Tree
 from baselines.common.graph.tensorflow import tf
+from baselines.common.math_util import discounted_sums
 from baselines.common.ranks import Ranks
 from baselines.common.running_mean_std import RunningMeanStd
 from baselines.common.spaces import Spaces, is_image
@@ -78,5 +79,25 @@ class RewardNormalizer(RunningMeanStd):
     """Divides rewards by the running deviation of the discounted return."""
 
     def __call__(self, rewards: np.ndarray, discounted_returns: np.ndarray, ranks: Ranks) -> np.ndarray:
+        self.observe(discounted_returns, ranks)
+        return self.scaled(rewards)
+
+    def observe(self, discounted_returns: np.ndarray, ranks: Ranks) -> None:
         _merge(self, discounted_returns.ravel(), ranks)
-        return np.clip(rewards / np.sqrt(self.var + _EPSILON), -_CLIP, _CLIP)
+
+    def scaled(self, rewards: np.ndarray) -> np.ndarray:
+        return np.clip(rewards / float(np.sqrt(self.var + _EPSILON)), -_CLIP, _CLIP)
+
+
+class DiscountedReturns:
+    """The return so far: a discounted sum that runs forwards in time and starts again after each ending."""
+
+    def __init__(self, num_envs: int, gamma: float) -> None:
+        self._carried, self._gamma = np.zeros(num_envs), gamma
+
+    def __call__(self, rewards: np.ndarray, dones: np.ndarray) -> np.ndarray:
+        """The next [T, N] steps."""
+        discounts = self._gamma * np.concatenate([np.ones_like(dones[:1]), ~dones[:-1]])
+        returns = discounted_sums(rewards[::-1], discounts[::-1], self._carried)[::-1]
+        self._carried = returns[-1] * ~dones[-1]
+        return returns

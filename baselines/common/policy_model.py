@@ -110,14 +110,23 @@ class PolicyModel(abc.ABC, Generic[ConfigType]):
         """Build the policy at any θ, on raw observations."""
         return self._forward(self.layout.tensors(theta), inputs)
 
+    def forward_now(self, inputs: Inputs) -> Outputs:
+        """Build the policy on the weights that stay in the session. Call `refresh_weights` before running it."""
+        return self._forward(self._resident_weights, inputs)
+
+    def refresh_weights(self) -> None:
+        if self._resident_theta is not self._theta:
+            self._set_resident_weights(self.layout.arrays(self._theta))
+            self._resident_theta = self._theta
+
     def act(self, inputs: Inputs, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         """Sample actions, and give the next recurrent states. This is the hot path, so it checks nothing."""
-        self._refresh_resident_weights()
+        self.refresh_weights()
         return self._act(inputs, noise)
 
     def evaluate(self, inputs: Inputs, actions: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray | None]:
         """Values and, given actions, their negative log-probabilities, for any number of rows."""
-        self._refresh_resident_weights()
+        self.refresh_weights()
         observations = optree.tree_leaves(inputs.observations)
         rows = max(1, _BYTES_PER_CALL // sum(part[:1].nbytes for part in observations))
         whole: Any = (inputs, actions)
@@ -162,7 +171,7 @@ class PolicyModel(abc.ABC, Generic[ConfigType]):
         `S` is the recurrent state, and `M` marks the environments whose episode has just started.
         """
         inputs, rows, _ = self._checked_inputs(observation, S, M, action_mask)
-        self._refresh_resident_weights()
+        self.refresh_weights()
         actions, *rest = self._step(inputs, self.policy.pdtype.noise(self._prediction_random, rows))
         return self.spaces.shaped_actions(actions), *rest
 
@@ -225,22 +234,17 @@ class PolicyModel(abc.ABC, Generic[ConfigType]):
             inputs = inputs._replace(observations=self.observation_normalizer(inputs.observations))
         return self.policy(weights, inputs)
 
-    def _refresh_resident_weights(self) -> None:
-        if self._resident_theta is not self._theta:
-            self._set_resident_weights(self.layout.arrays(self._theta))
-            self._resident_theta = self._theta
-
     def _build_act(self, inputs: Inputs, noise: Tensor) -> tuple[Tensor, Tensor]:
         actions, _, states, _ = self._build_step(inputs, noise)
         return actions, states  # the session runs only what these need
 
     def _build_step(self, inputs: Inputs, noise: Tensor) -> tuple[Tensor, ...]:
-        outputs = self._forward(self._resident_weights, inputs)
+        outputs = self.forward_now(inputs)
         actions = outputs.distribution.sample(noise)
         return actions, outputs.values, outputs.states, outputs.distribution.neglogp(actions)
 
     def _build_evaluate(self, inputs: Inputs, actions: Tensor) -> tuple[Tensor, Tensor]:
-        outputs = self._forward(self._resident_weights, inputs)
+        outputs = self.forward_now(inputs)
         return outputs.values, None if actions is None else outputs.distribution.neglogp(actions)
 
     def _checked_inputs(self, observation: Any, state: Any, starts: Any, masks: Any) -> tuple[Inputs, int, bool]:

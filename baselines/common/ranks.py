@@ -36,6 +36,7 @@ class Host(NamedTuple):
     """This rank's share of its machine."""
 
     local_rank: int
+    ranks: int  # on this machine
     cores: int
 
 
@@ -94,7 +95,8 @@ class Ranks:
         name, cores = socket.gethostname(), _usable_cores()
         everyone = self.gather((name, cores))
         sharing = sum(other == name and bool(cores & theirs) for other, theirs in everyone)
-        return Host(sum(other == name for other, _ in everyone[: self.rank]), max(1, len(cores) // sharing))
+        here = [other == name for other, _ in everyone]
+        return Host(sum(here[: self.rank]), sum(here), max(1, len(cores) // sharing))
 
     def sum(self, array: np.ndarray) -> np.ndarray:
         """The plain sum over ranks, without their weights."""

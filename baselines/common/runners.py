@@ -6,8 +6,8 @@ import numpy as np
 import optree
 
 from baselines.common.graph.engine import Tree
-from baselines.common.math_util import discounted_sums
 from baselines.common.memory import require_memory
+from baselines.common.normalization import DiscountedReturns
 from baselines.common.policies import Inputs
 from baselines.common.policy_model import PolicyModel
 from baselines.common.random_streams import RandomStream
@@ -52,7 +52,7 @@ class RolloutRunner:
         self.steps_per_update: int | None = rows  # a Runner that collects whole episodes sets None
         self._between_episodes = np.ones(stepper.num_envs, bool)
         self._random = RandomStream(model.seed, "actions", model.ranks.rank)
-        self._discounted_returns = np.zeros(stepper.num_envs)
+        self._returns = DiscountedReturns(stepper.num_envs, model.config.gamma)
         self._actor = Actor(stepper, model)
         # 100 bytes a step cover actions, rewards, values and the rest.
         step_bytes = 100 + sum(part.nbytes for part in optree.tree_leaves(stepper.spaces.blank_observations()))
@@ -101,7 +101,8 @@ class RolloutRunner:
         next_values, terminated = self._next_values(values, dones, timeouts)
         if model.observation_normalizer is not None:
             model.observation_normalizer.observe(rows.observations)
-        rewards = self._normalized(rewards, dones)
+        if model.reward_normalizer is not None:
+            rewards = model.reward_normalizer(rewards, self._returns(rewards, dones), model.ranks)
         return Rollout(inputs, taken, neglogpacs, rewards, dones, terminated, values, next_values, np.ones_like(dones))
 
     def state(self) -> dict[str, Any]:
@@ -120,13 +121,3 @@ class RolloutRunner:
             last_inputs: Any = optree.tree_map(lambda *parts: np.stack(parts), *timeouts.values())  # type: ignore[arg-type]
             next_values[where], terminated[where] = self.model.evaluate(last_inputs)[0], False
         return next_values, terminated
-
-    def _normalized(self, rewards: np.ndarray, dones: np.ndarray) -> np.ndarray:
-        if self.model.reward_normalizer is None:
-            return rewards
-        # The return so far is a discounted sum that runs forwards in time and starts again after each ending.
-        continues = np.concatenate([np.ones_like(dones[:1]), ~dones[:-1]])
-        discounts = self.model.config.gamma * continues
-        returns = discounted_sums(rewards[::-1], discounts[::-1], self._discounted_returns)[::-1]
-        self._discounted_returns = returns[-1] * ~dones[-1]
-        return self.model.reward_normalizer(rewards, returns, self.model.ranks)

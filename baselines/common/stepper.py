@@ -31,7 +31,8 @@ class Stepper:
     def __init__(self, venv: VecEnv, config: RunConfig) -> None:
         self.venv, self.num_envs = venv, venv.num_envs
         self.spaces = Spaces(venv.observation_space, venv.action_space)
-        self.episodes = EpisodeCounter(venv.num_envs, venv.reports_episodes, config.info_keywords)
+        discounts = None if config.cost_gamma is None else (config.gamma, config.cost_gamma)
+        self.episodes = EpisodeCounter(venv.num_envs, venv.reports_episodes, config.info_keywords, discounts)
         self.steps = 0  # in each environment
         self.on_step: Callable[[Transition], None] | None = None
         self._config = config

@@ -10,7 +10,7 @@ from gymnasium.spaces import Box
 import baselines
 from baselines.common.graph.layers import fc
 from baselines.common.graph.tensorflow import tf
-from tests.support.algorithms import ALGORITHMS, each_algorithm
+from tests.support.algorithms import ALGORITHMS, each_learner
 from tests.support.mpi import run_ranks
 from tests.support.probes import Drift, NestedIdentity
 
@@ -36,11 +36,11 @@ def test_a_new_process_gives_the_same_answers_on_raw_observations(tmp_path):
     np.testing.assert_equal(run_ranks(0, answers_of_files, [tmp_path / name for name in ALGORITHMS])[0], expected)
 
 
-@each_algorithm()
+@each_learner()
 def test_a_run_loads_whole_and_seeds_another(algorithm, tmp_path):
     env, settings = algorithm.factory(Drift), {"normalize_observations": True, "normalize_rewards": True}
     model = algorithm.briefly(env, log_path=tmp_path, save_interval=2, max_iters=5, **settings)
-    assert sorted(path.name for path in (tmp_path / "checkpoints").iterdir()) == ["00002", "00004", "latest"]
+    assert sorted(path.name for path in (tmp_path / "checkpoints").glob("[!r]*")) == ["00002", "00004", "latest"]
     np.testing.assert_equal(*(optree.tree_leaves(each.state()["model"]) for each in (baselines.load(tmp_path), model)))
 
     other = algorithm.briefly(env, seed=5, total_timesteps=0, load_path=tmp_path / "checkpoints/latest", **settings)

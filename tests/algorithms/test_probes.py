@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 
-from tests.support.algorithms import each_algorithm
+from tests.support.algorithms import each_learner
 from tests.support.probes import Chain, Constant, Identity, NestedIdentity
 
 IDENTITIES = {
@@ -15,13 +15,13 @@ IDENTITIES = {
 }
 
 
-@each_algorithm(lambda algorithm: not algorithm.critic_sees_clock)
+@each_learner(lambda algorithm: not algorithm.critic_sees_clock)
 def test_a_timeout_keeps_its_future(algorithm):
     model = algorithm.learn(algorithm.factory(Constant), gamma=0.9)
     assert model.value([1.0]) == pytest.approx([10], abs=0.3)
 
 
-@each_algorithm()
+@each_learner()
 @pytest.mark.parametrize("case", [{"terminated": True}, {"bootstrap_timeouts": False}], ids=str)
 def test_an_ending_has_no_future(algorithm, case):
     env = algorithm.factory(Constant, length=1, terminated="terminated" in case)
@@ -29,13 +29,13 @@ def test_an_ending_has_no_future(algorithm, case):
     assert model.value([1.0]) == pytest.approx([1], abs=0.05)
 
 
-@each_algorithm(lambda algorithm: not algorithm.critic_sees_clock)
+@each_learner(lambda algorithm: not algorithm.critic_sees_clock)
 def test_rewards_are_discounted(algorithm):
     model = algorithm.learn(algorithm.factory(Chain), gamma=0.5)
     assert model.value([0, 1, 2]) == pytest.approx([0.25, 0.5, 1], abs=0.05)
 
 
-@each_algorithm()
+@each_learner()
 @pytest.mark.parametrize("kind", IDENTITIES)
 def test_identity_in_each_action_space(algorithm, kind):
     space, targets = IDENTITIES[kind]
@@ -48,7 +48,7 @@ def test_identity_in_each_action_space(algorithm, kind):
     assert all(space.contains(model.predict(5)[0]) for _ in range(20))
 
 
-@each_algorithm(lambda algorithm: algorithm.reads_images)
+@each_learner(lambda algorithm: algorithm.reads_images)
 def test_images_and_vectors_are_both_read(algorithm):
     space, targets = IDENTITIES[algorithm.action_kinds[0]]
     env = NestedIdentity(space, targets)

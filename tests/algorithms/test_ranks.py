@@ -1,21 +1,19 @@
 """Training under a real MPI launcher. One launch serves all algorithms, because each start costs seconds."""
 
 import itertools
-import os
 import sys
-import time
 from unittest import mock
 
 import numpy as np
-import psutil
 import pytest
 
 from baselines import bench, logger
 from baselines.common import minibatches
 from baselines.common.distributions import PdType
 from baselines.common.launcher import launcher_rank
+from baselines.common.off_policy.replay import Replay
 from tests.support.algorithms import ALGORITHMS, each_algorithm
-from tests.support.mpi import launch, run_ranks
+from tests.support.mpi import is_open_mpi, launch, run_ranks, survivors
 from tests.support.probes import Constant, Drift, Faulty
 
 pytestmark = [pytest.mark.mpi, pytest.mark.xdist_group("ranks")]
@@ -23,7 +21,7 @@ NORMALIZED = {"normalize_observations": True, "normalize_rewards": True}
 ALL_ENVIRONMENTS = 4
 
 
-def train_on(algorithm, environments, **settings):
+def train_on(algorithm, environments, mean_environments=None, **settings):
     """Train on some of four fixed environments, with the same noise and minibatches whoever holds them."""
     streams, draw, calls = iter(environments), PdType.noise, itertools.count()
 
@@ -34,9 +32,18 @@ def train_on(algorithm, environments, **settings):
         rows = np.tile(np.arange(valid.size, dtype=np.int32).reshape(-1, 2).T, (epochs, 1))
         return minibatches.Minibatches(rows, valid.ravel()[rows].astype(np.float32))
 
+    def whole_replay(replay, count, beta, random):
+        slots = np.flatnonzero(replay.state()["stepped"])
+        return slots, np.ones(len(slots), np.float32)
+
+    if algorithm.replays:  # whose periods count the steps of the mean rank; every size of batch is a new trace
+        settings |= algorithm.batch(14, mean_environments or len(environments))
+        settings |= {"train_freq": 7 * settings["train_freq"] // 2, "gradient_steps": 2, "xla": False}
+        settings |= {"exploration_fraction": 0, "exploration_final_eps": 0} if algorithm.name == "deepq" else {}
     model_module = sys.modules[algorithm.module.Model.__module__]
     with (
         mock.patch.object(PdType, "noise", matched_noise),
+        mock.patch.object(Replay, "draw", whole_replay),
         mock.patch.object(model_module, "shuffled_minibatches", matched_minibatches, create=True),
     ):
         model = algorithm.briefly(
@@ -45,11 +52,19 @@ def train_on(algorithm, environments, **settings):
     return model.theta, model.state()["model"]["statistics"]["observations"]["parts"]["0"]["variance"]
 
 
+def train_on_separate_disks(algorithm, disk):
+    """Rank 1 alone asks to stop, and rank 0 alone can see the checkpoint that the second run goes on from."""
+    settings = {"log_path": disk, "resume": True, "eval_interval": 1, "eval_episodes": 3}
+    stop = [lambda run: run.tally.updates == 2] if launcher_rank() else []
+    algorithm.briefly(algorithm.factory(Drift), max_iters=3, callbacks=stop, **settings)
+    return algorithm.briefly(algorithm.factory(Drift), max_iters=4, **settings).theta
+
+
 def scenarios(folder):
     rank, results = launcher_rank(), {}
     for name, algorithm in ALGORITHMS.items():
         results[name, "joined"] = train_on(
-            algorithm, [[0], [1, 2, 3]][rank], xla=True, log_path=folder / name / "joined"
+            algorithm, [[0], [1, 2, 3]][rank], 2, xla=True, log_path=folder / name / "joined"
         )
         results[name, "tester"] = train_on(
             algorithm, [[3], [0]][rank], mpi_rank_weight=rank, log_path=folder / name / "tester"
@@ -57,6 +72,7 @@ def scenarios(folder):
         env = algorithm.factory(Constant, length=[5, None][rank])
         algorithm.briefly(env, max_episodes=5, log_path=folder / name / "endless")
         algorithm.briefly(algorithm.factory(Drift), num_env=2, total_timesteps=112, log_path=folder / name / "streams")
+        results[name, "apart"] = train_on_separate_disks(algorithm, folder / name / f"disk-{rank}")
     return results
 
 
@@ -81,8 +97,10 @@ def assert_equal_to_one_process(algorithm, results, folder, scenario, environmen
     alone = folder / algorithm.name / f"{scenario}-alone"
     theta, variance = train_on(algorithm, environments, log_path=alone)
     start = algorithm.briefly(algorithm.factory(Drift), total_timesteps=0).theta
-    assert np.linalg.norm(first[0] - theta) < 0.01 * np.linalg.norm(theta - start)
-    np.testing.assert_allclose(first[1], variance, rtol=1e-3)
+    assert np.linalg.norm(first[0] - theta) <= 0.01 * np.linalg.norm(theta - start)
+    if algorithm.learns:
+        assert not np.array_equal(theta, start)
+        np.testing.assert_allclose(first[1], variance, rtol=1e-3)
     return numbers(folder / algorithm.name / scenario), numbers(alone)
 
 
@@ -115,13 +133,17 @@ def test_the_budget_keeps_its_meaning_and_every_environment_has_its_own_stream(a
     assert scores.nunique() == len(scores) == expected // 7
 
 
+@each_algorithm()
+def test_one_rank_stops_all_and_only_rank_0_needs_the_checkpoint(algorithm, results, folder):
+    np.testing.assert_equal(*(result[algorithm.name, "apart"] for result in results))
+    first, second = (folder / algorithm.name / f"disk-{rank}" for rank in (0, 1))
+    assert "Resuming after update 2" in (first / "log.txt").read_text() and not list(second.rglob("latest"))
+    assert list(logger.read_csv(first / "progress.csv")["env_steps"]) == [28, 56, 84, 112]
+
+
 def fail_on_rank_one():
     step = 20 if launcher_rank() else -1
     ALGORITHMS["ppo2"].briefly(lambda: Faulty("raise", step), num_workers=1)
-
-
-def processes_naming(text):
-    return [process for process in psutil.process_iter(["environ"]) if text in str(process.info["environ"])]
 
 
 def test_one_failing_rank_ends_the_job(tmp_path, monkeypatch):
@@ -129,20 +151,19 @@ def test_one_failing_rank_ends_the_job(tmp_path, monkeypatch):
     finished = launch(2, "-c", f"import {__name__} as tests; tests.fail_on_rank_one()", timeout=120)
     assert finished.returncode == 1
     assert "Rank 1 failed" in finished.stderr and "ZeroDivisionError: the simulator broke" in finished.stderr
-    deadline = time.monotonic() + 10
-    while processes_naming(str(tmp_path)) and time.monotonic() < deadline:
-        time.sleep(0.1)
-    assert not processes_naming(str(tmp_path))
+    assert not survivors(tmp_path)
 
 
 def test_a_launcher_of_another_library_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setenv("PMI_SIZE" if "openmpi" in os.environ.get("MPIEXEC", "") else "OMPI_COMM_WORLD_SIZE", "2")
+    monkeypatch.setenv("PMI_SIZE" if is_open_mpi() else "OMPI_COMM_WORLD_SIZE", "2")
     finished = launch(0, "-m", "baselines.run", "--env=CartPole-v1", cwd=tmp_path)
     assert finished.returncode == 2 and "The launcher started 2 ranks, but MPI sees 1" in finished.stderr
     assert not list(tmp_path.iterdir())
 
 
-def test_the_headline_command_trains_on_atari(tmp_path):
+def test_the_headline_command_trains_on_atari_and_needs_only_tcp(tmp_path, monkeypatch):
+    for name, value in {"pml": "ob1", "btl": "tcp,self", "btl_tcp_if_include": "lo"}.items():
+        monkeypatch.setenv(f"OMPI_MCA_{name}", value)  # Open MPI then uses no shared memory
     flags = ["--env=PongNoFrameskip-v4", "--num-timesteps=256", "--timesteps_per_batch=64"]
     finished = launch(2, "-m", "baselines.trpo_mpi.run_atari", *flags, cwd=tmp_path)
     assert (finished.returncode, finished.stderr) == (0, "")

@@ -10,7 +10,7 @@ import baselines
 from baselines import ppo2
 from baselines.common.evaluation import evaluate
 from baselines.common.spaces import Spaces
-from tests.support.algorithms import ALGORITHMS, each_algorithm
+from tests.support.algorithms import ALGORITHMS, each_algorithm, each_learner
 from tests.support.probes import Constant, Drift, PixelRecall, Recall
 from tests.support.reference import UPDATES
 
@@ -77,7 +77,7 @@ def test_a_timeout_is_valued_with_the_memory_of_its_episode(algorithm):
     assert model.value([1.0], S=state) == pytest.approx([2], abs=0.1)
 
 
-@each_algorithm(lambda algorithm: algorithm.name not in ("ppo2", "a2c"))
+@each_learner(lambda algorithm: algorithm.name not in ("ppo2", "a2c"))
 def test_the_others_say_that_they_have_no_memory(algorithm):
     with pytest.raises(ValueError, match=r"recurrent.*ppo2"):
         algorithm.briefly(algorithm.factory(Drift), "lstm")

@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 
 from baselines import bench, logger
-from baselines.common.errors import RunError
 from baselines.common.evaluation import evaluate
 from tests.support.algorithms import ALGORITHMS, each_algorithm
-from tests.support.probes import Constant, Drift, Faulty
+from tests.support.probes import Constant, Drift
 
 
 @each_algorithm()
@@ -70,14 +69,6 @@ def test_the_model_answers_at_any_batch_size(algorithm, tmp_path, monkeypatch):
     model.close()
     with pytest.raises(ValueError, match="closed"):
         model.predict(np.zeros(3))
-
-
-@each_algorithm()
-@pytest.mark.parametrize(("fault", "value"), [("observation", "nan"), ("reward", "inf")])
-def test_a_number_that_is_not_finite_stops_the_run_and_is_named(algorithm, fault, value, tmp_path):
-    steps = iter([1000, 17])
-    with pytest.raises(RunError, match=f"The {fault} from environment 1 holds {value} at its step 17"):
-        algorithm.briefly(lambda: Faulty(fault, next(steps), algorithm.action_space), num_env=2)
 
 
 def test_fit_uses_the_callers_logger_and_leaves_their_environment_open(tmp_path):

@@ -5,11 +5,11 @@ import random
 import numpy as np
 
 from baselines.common.graph.tensorflow import tf
-from tests.support.algorithms import each_algorithm
+from tests.support.algorithms import each_learner
 from tests.support.probes import Drift
 
 
-@each_algorithm()
+@each_learner()
 def test_a_seed_gives_the_same_weights_in_process_or_with_workers(algorithm):
     def weights(**settings):
         return algorithm.briefly(
@@ -21,7 +21,7 @@ def test_a_seed_gives_the_same_weights_in_process_or_with_workers(algorithm):
     assert not np.array_equal(weights(seed=1), first)
 
 
-@each_algorithm()
+@each_learner()
 def test_a_drawn_seed_is_kept_and_repeats_the_run(algorithm):
     drawn = algorithm.briefly(algorithm.factory(Drift), seed=None)
     np.testing.assert_array_equal(
@@ -29,7 +29,7 @@ def test_a_drawn_seed_is_kept_and_repeats_the_run(algorithm):
     )
 
 
-@each_algorithm()
+@each_learner()
 def test_models_touch_neither_each_other_nor_global_state(algorithm):
     numpy_state, python_state = np.random.get_state()[1].copy(), random.getstate()
     observations = np.arange(12.0).reshape(4, 3)

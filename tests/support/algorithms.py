@@ -15,9 +15,12 @@ class Algorithm:
     batch: Callable[[int, int], dict]  # (steps in each environment, environments) -> the settings that give that
     learning: dict  # settings with which it solves the probes
     columns: str  # the original's
+    annealed: dict = dataclasses.field(default_factory=dict)  # settings for a falling rate, where it is not the default
     action_kinds: tuple = ("Discrete", "MultiDiscrete", "MultiBinary", "Box")
     critic_sees_clock: bool = False  # so a value depends on the state too, and ends at the time limit
     reads_images: bool = True
+    learns: bool = True
+    replays: bool = False
     whole_episodes: bool = False  # so the size of a batch is not known beforehand
 
     @property
@@ -43,6 +46,21 @@ class Algorithm:
         return self.module.fit(network, env, **{"seed": 0, "log_interval": 1000} | self.learning | settings)
 
 
+def _replay_batch(steps, num_env):
+    often = {"train_freq": 2 * num_env, "learning_starts": 4 * num_env, "target_network_update_freq": 6 * num_env}
+    return often | {"block_steps": steps, "buffer_size": 1000, "log_interval": 1}
+
+
+_REPLAY_LEARNING = {
+    "num_env": 4,
+    "block_steps": 20,
+    "train_freq": 4,
+    "learning_starts": 80,
+    "lr": "lambda f: 1e-2 * f",
+    "polyak": 0.5,
+    "max_iters": 25,
+}
+
 ALGORITHMS = {
     algorithm.name: algorithm
     for algorithm in [
@@ -52,6 +70,7 @@ ALGORITHMS = {
             {"num_env": 8, "nsteps": 16, "lr": "lambda f: 3e-3 * f", "value_network": "copy", "max_iters": 100},
             "fps loss/approxkl loss/clipfrac loss/policy_entropy loss/policy_loss loss/value_loss misc/nupdates "
             "misc/explained_variance misc/serial_timesteps misc/time_elapsed misc/total_timesteps",
+            {"lr": "lambda f: 1e-3 * f"},
         ),
         Algorithm(
             "ppo1",
@@ -66,6 +85,7 @@ ALGORITHMS = {
             },
             "EpLenMean EpRewMean EpThisIter EpisodesSoFar TimeElapsed TimestepsSoFar ev_tdlam_before "
             "loss_ent loss_kl loss_pol_entpen loss_pol_surr loss_vf_loss",
+            {"schedule": "linear"},
         ),
         Algorithm(
             "a2c",
@@ -115,8 +135,32 @@ ALGORITHMS = {
             "EpLenMean EpRewMean EpThisIter EpisodesSoFar TimeElapsed TimestepsSoFar entloss entropy "
             "ev_tdlam_before meankl optimgain surrgain",
         ),
+        Algorithm(
+            "deepq",
+            lambda steps, num_env: _replay_batch(steps, num_env) | {"hiddens": [8]},
+            _REPLAY_LEARNING | {"hiddens": [16], "exploration_final_eps": 0.5, "print_freq": None},
+            "steps episodes loss loss/value loss/q_spread epsilon",
+            {"lr": "lambda f: 1e-3 * f", "exploration_fraction": 1.0, "prioritized_replay": True, "n_step": 3},
+            action_kinds=("Discrete",),
+            replays=True,
+        ),
+        Algorithm(
+            "sac_discrete",
+            _replay_batch,
+            # So small an α adds nothing to the values that the probes expect.
+            _REPLAY_LEARNING | {"alpha": 1e-3, "tune_alpha": False, "policy_lr": 1e-3},
+            "loss/critic_loss loss/actor_loss loss/value loss/alpha loss/policy_entropy",
+            {"lr": "lambda f: 1e-3 * f"},
+            action_kinds=("Discrete",),
+            replays=True,
+        ),
+        Algorithm("random", lambda steps, num_env: {"block_steps": steps, "log_interval": 1}, {}, "", learns=False),
     ]
 }
+
+
+def each_learner(condition=lambda algorithm: True):
+    return each_algorithm(lambda algorithm: algorithm.learns and condition(algorithm))
 
 
 def each_algorithm(condition=lambda algorithm: True):

@@ -7,7 +7,10 @@ import shlex
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
+
+import psutil
 
 ROOT = Path(__file__).parents[2]
 
@@ -15,6 +18,20 @@ ROOT = Path(__file__).parents[2]
 def command(ranks, *python_arguments):
     launcher = shlex.split(os.environ.get("MPIEXEC", "")) or [str(Path(sys.executable).with_name("mpiexec"))]
     return [*([*launcher, "-n", str(ranks)] if ranks else []), sys.executable, *map(str, python_arguments)]
+
+
+def is_open_mpi():
+    return "openmpi" in os.environ.get("MPIEXEC", "")
+
+
+def survivors(mark):
+    """The processes with `mark` in their environment that are still there after a grace of ten seconds."""
+    deadline = time.monotonic() + 10
+    while True:
+        found = [process for process in psutil.process_iter(["environ"]) if str(mark) in str(process.info["environ"])]
+        if not found or time.monotonic() > deadline:
+            return found
+        time.sleep(0.1)
 
 
 def environment():

@@ -166,3 +166,10 @@ class Masked(Drift):
     def step(self, action):
         assert all(allowed[choice] for allowed, choice in zip(self.allowed, np.ravel(action), strict=True)), "masked"
         return super().step(action)
+
+
+class Repeating(Drift):
+    """Every episode has the same noise, so that a run that restarts its episodes meets what it would have met."""
+
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=0)

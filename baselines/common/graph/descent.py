@@ -8,15 +8,13 @@ import optree
 
 from baselines.common.graph.engine import Engine, Tree
 from baselines.common.graph.optimizers import Optimizer, Slots, clip_by_norm
+from baselines.common.graph.parameters import LONG_THETA
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.minibatches import Minibatches
 from baselines.common.ranks import Ranks
 
 # (θ, minibatch, settings) -> named terms, each with one value per sample or a scalar. "loss" is minimised.
 Loss: TypeAlias = Callable[[Tensor, Any, dict[str, Tensor]], dict[str, Tensor]]
-
-
-_LONG_THETA = 100_000
 
 
 def weighted_means(terms: Mapping[str, Tensor], weights: Tensor) -> dict[str, Tensor]:
@@ -51,8 +49,7 @@ class GradientDescent:
         self._slots = optimizer.initial_slots(size)
         self._run = engine.function(self._build_loop, xla=True) if xla and ranks.size == 1 else self._run_stepwise
         self._gradient = engine.function(self._build_gradient, xla=xla)
-        # Even where the network is not compiled, fusing the passes over a long θ repays its compilation.
-        self._step = engine.function(self._build_step, xla=xla or size > _LONG_THETA)
+        self._step = engine.function(self._build_step, xla=xla or size > LONG_THETA)
         self.steps_applied = 0  # by the latest run
 
     def run(

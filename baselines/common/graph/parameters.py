@@ -14,6 +14,7 @@ from baselines.common.graph.initializers import Initializer, as_initializer
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.memory import require_memory
 
+LONG_THETA = 100_000  # from here on, fusing an optimiser's passes repays XLA's compilation, whatever the network
 _COPIES_IN_TRAINING = 8  # θ, its gradient and two moments, each before and after a step
 
 
@@ -32,11 +33,11 @@ class Layout:
 
     def tensors(self, theta: Tensor) -> dict[str, Tensor]:
         # The gradient of one split is one concatenation, while slices would each pad to the whole of θ.
-        pieces = zip(self.shapes.items(), tf.split(theta, self._sizes), strict=True)
+        pieces = zip(self.shapes.items(), tf.split(theta, self._sizes) if self._sizes else [], strict=True)
         return {name: tf.reshape(piece, shape) for (name, shape), piece in pieces}
 
     def flatten(self, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
-        return np.concatenate([np.ravel(arrays[name]) for name in self.shapes], dtype=np.float32)
+        return np.concatenate([np.ravel(arrays[name]) for name in self.shapes] or [[]], dtype=np.float32)
 
     def size_of(self, scope: str) -> int:
         """The number of parameters under a top-level variable scope."""

@@ -53,6 +53,10 @@ class RunConfig(EnvironmentSettings):
     info_keywords: tuple[str, ...] = setting(
         (), "Entries of info to log: NAME for an episode's last value, sum:NAME for its total.", may_change=True
     )
+    cost_scale: float = setting(1.0, 'Factor on info["cost"] in the scaled/ columns. No algorithm optimises costs.')
+    cost_gamma: float | None = setting(
+        None, "The discount of costs. Setting it adds the discounted/ columns.", minimum=0, maximum=1
+    )
     load_path: str | None = setting(
         None, "A checkpoint or run directory whose weights and statistics to start from.", may_change=True
     )
@@ -95,6 +99,10 @@ class RunConfig(EnvironmentSettings):
     xla: bool | None = setting(
         None, "Compile updates with XLA. None: yes, except convolutions on a CPU.", may_change=True
     )
+
+    def row_is_due(self, updates: int, episodes: range) -> bool:
+        """Whether to log a row after this many updates, in the last of which these episodes ended."""
+        return updates % self.log_interval == 0
 
     def rates(self, remaining: float) -> dict[str, float]:
         """The settings that follow a schedule, at this share of the budget left."""

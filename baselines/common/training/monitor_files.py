@@ -20,13 +20,14 @@ class MonitorFiles:
     def write(self, episodes: Iterable[Episode]) -> None:
         for episode in episodes:
             index = episode.env_index
-            if not self._keywords[index].issuperset(episode.extras):  # is_success comes unannounced
-                self._keywords[index].update(episode.extras)
+            extras = episode.extras if episode.exploit is None else episode.extras | {"exploit": int(episode.exploit)}
+            if not self._keywords[index].issuperset(extras):  # is_success comes unannounced
+                self._keywords[index].update(extras)
                 self._writers[index].close()
-                self._writers[index] = ResultsWriter(self._paths[index], self._header, episode.extras, append=True)
+                self._writers[index] = ResultsWriter(self._paths[index], self._header, extras, append=True)
             writer = self._writers[index]
             row = {"r": round(episode.score, 6), "l": episode.length, "t": round(episode.time - writer.t_start, 6)}
-            writer.write_row(episode.extras | row)
+            writer.write_row(extras | row)
 
     def close(self) -> None:
         for writer in self._writers:

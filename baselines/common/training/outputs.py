@@ -3,7 +3,7 @@
 import contextlib
 import errno
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from baselines.common import logger
 from baselines.common.episodes import keyword_names
 from baselines.common.errors import RunError, UsageError
 from baselines.common.files import replacing
+from baselines.common.interruptions import Interrupted, blaming_signals
 from baselines.common.ranks import Ranks
 from baselines.common.settings.config import RunConfig
 from baselines.common.training.checkpointer import Checkpointer
@@ -37,6 +38,15 @@ class Outputs:
             resources.callback(self.directory.release)
         self.monitor_files: MonitorFiles | None = None
         self.checkpointer: Checkpointer | None = None
+        self._save_rank_files: Callable[[Path], None] | None = None
+
+    def save_rank_files_with(self, save: Callable[[Path], None]) -> None:
+        self._save_rank_files = save
+
+    def save_rank_files(self) -> None:
+        """What each rank keeps beside the checkpoints, such as a replay."""
+        if self._save_rank_files is not None and self.directory is not None:
+            self._save_rank_files(self.directory.checkpoints)
 
     def open(
         self, record: dict[str, Any] | None, env_name: str, num_envs: int, resumed_at: int | None
@@ -55,12 +65,24 @@ class Outputs:
             keywords = keyword_names(self._config.info_keywords)
             self.monitor_files = MonitorFiles(directory.path, rank, num_envs, env_name, keywords, append=resuming)
             self._resources.callback(self.monitor_files.close)
+        # Entered first and so left last: a launcher may allow no time for more than the checkpoint.
+        self._resources.enter_context(self._saving_rank_files_if_interrupted())
         if rank == 0:
             with replacing(directory.path / "config.json") as file:
                 file.write(json.dumps(record, indent=2).encode())
             self.checkpointer = Checkpointer(directory.checkpoints, self._config.keep_checkpoints)
             self._resources.enter_context(self.checkpointer.saving_if_cut_short())
         return log
+
+    @contextlib.contextmanager
+    def _saving_rank_files_if_interrupted(self) -> Iterator[None]:
+        try:
+            with blaming_signals():
+                yield
+        except Interrupted:
+            with contextlib.suppress(RunError):  # a resumed run does without them, and says so
+                self.save_rank_files()
+            raise
 
     def _take_over(self, resuming: bool) -> Path | None:
         if self.directory is None:

@@ -13,6 +13,7 @@ from baselines.common.episodes import keyword_names
 from baselines.common.input import is_channel_first
 from baselines.common.logger import Logger
 from baselines.common.policy_model import PolicyModel
+from baselines.common.settings.config import RunConfig
 from baselines.common.settings.records import as_json, missing_object
 from baselines.common.stepper import Stepper
 from baselines.common.training.budget import Budget
@@ -26,7 +27,7 @@ def summary(
 ) -> list[str]:
     config, ranks = model.config, model.ranks
     parts = optree.tree_leaves(model.spaces.observation_parts)
-    network = missing_object(as_json(config.network)) or config.network
+    network = (missing_object(as_json(config.network)) or config.network) if model.layout.size else "none"
     normalized = [name for name in ("observations", "rewards") if getattr(config, f"normalize_{name}")]
     return [
         f"Algorithm: {algorithm_name(model)}, preset {config.preset}, seed {config.seed}",
@@ -41,9 +42,9 @@ def summary(
 
 
 class Reporter:
-    def __init__(self, logger: Logger, tally: Tally, columns: Columns | None, info_keywords: tuple[str, ...]) -> None:
-        self._logger, self._tally, self._columns = logger, tally, columns
-        self._unseen_keywords = keyword_names(info_keywords)
+    def __init__(self, logger: Logger, tally: Tally, columns: Columns | None, config: RunConfig) -> None:
+        self._logger, self._tally, self._columns, self._config = logger, tally, columns, config
+        self._unseen_keywords = keyword_names(config.info_keywords)
         self._last_row = tally.env_steps, tally.seconds
 
     def write_row(self, statistics: Mapping[str, Any]) -> None:
@@ -61,6 +62,8 @@ class Reporter:
             "fps": round(steps / seconds),
             "eprewmean": tally.mean_score(),
             "eplenmean": tally.mean_length(),
+            **tally.exploit_columns(),
+            **tally.signals.columns(self._config),
             **(self._columns(tally) if self._columns else {}),
             **statistics,
         }

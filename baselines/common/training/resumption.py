@@ -1,5 +1,6 @@
 """Whether a run may go on from a checkpoint, and what changes if it does."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -63,7 +64,8 @@ def resume_summary(checkpoint: Mapping[str, Any], config: RunConfig, ranks: int,
     if run["ranks"] != ranks:
         lines.append(f"  ranks were {run['ranks']} and are now {ranks}")
     lines.append(f"  the share of the budget left was {run['remaining']:.4g} and is now {remaining:.4g}")
-    before, now = config.rates(run["remaining"]), config.rates(remaining)
+    earlier_config = dataclasses.replace(config, **{name: checkpoint["settings"][name] for name in _BUDGETS})
+    before, now = earlier_config.rates(run["remaining"]), config.rates(remaining)
     return lines + [f"  {name} was {before[name]:.4g} and is now {rate:.4g}" for name, rate in now.items()]
 
 

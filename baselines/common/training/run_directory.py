@@ -61,7 +61,7 @@ class RunDirectory:
     def move_earlier_files_of_rank(self, rank: int, logger_is_callers: bool) -> None:
         """For a rank with a disk of its own, where rank 0 could not see its files."""
         logs = [] if logger_is_callers else [f"*-rank{rank:03}", f"*-rank{rank:03}.*"]
-        self._move(self._matching([*logs, f"{rank}.*.monitor.csv"]))
+        self._move(self._matching([*logs, f"{rank}.*.monitor.csv", f"checkpoints/*-rank{rank:03}.*"]))
 
     def _matching(self, patterns: Iterable[str]) -> list[Path]:
         return [path for pattern in patterns for path in sorted(self.path.glob(pattern))]

@@ -7,7 +7,7 @@ from typing import Any
 
 from baselines.common.environments import EnvLike, OpenEnvironment, open_environment
 from baselines.common.environments.building import is_environment
-from baselines.common.episodes import Episode
+from baselines.common.episodes import Episode, StepTotals
 from baselines.common.errors import UsageError
 from baselines.common.settings.config import RunConfig
 from baselines.common.stepper import Stepper, Transition
@@ -56,19 +56,20 @@ class Steppers:
     def close(self) -> None:
         self._cleanup.close()
 
-    def take(self, only: Stepper | None = None) -> tuple[int, list[Episode]]:
+    def take(self, only: Stepper | None = None) -> tuple[int, list[Episode], StepTotals]:
         """The steps, in each of a stepper's environments, and the episodes that no earlier call has counted."""
-        steps, episodes = 0, []
+        steps, episodes, totals = 0, [], []
         for position, (stepper, counted) in enumerate(self._counted_steps.items()):
             if only not in (None, stepper):
                 continue
             steps += stepper.steps - counted
             self._counted_steps[stepper] = stepper.steps
+            totals.append(stepper.episodes.take_totals())
             first = position * stepper.num_envs
             episodes += [
                 dataclasses.replace(each, env_index=first + each.env_index) for each in stepper.episodes.take()
             ]
-        return steps, episodes
+        return steps, episodes, StepTotals._make(map(sum, zip(*totals, strict=True)))
 
 
 def _identities(venv: VecEnv) -> set[int]:

@@ -6,7 +6,8 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from baselines.common.episodes import Episode
+from baselines.common.episodes import Episode, StepTotals
+from baselines.common.training.signals import SignalStatistics
 
 _WINDOW = 100  # episodes in each logged mean
 
@@ -18,6 +19,7 @@ class RankReport(NamedTuple):
     num_envs: int
     steps: int  # in each environment
     episodes: list[Episode]
+    totals: StepTotals
     seconds: float
 
 
@@ -36,6 +38,8 @@ class Tally:
     seconds: float = 0.0
     # Score, length and info_keywords. A rank that only tests sees the test ranks' episodes here.
     recent: deque[tuple[float, int, dict[str, Any]]] = dataclasses.field(default_factory=lambda: deque(maxlen=_WINDOW))
+    exploits: list[tuple[float, int]] = dataclasses.field(default_factory=list)  # recent greedy episodes, kept apart
+    signals: SignalStatistics = dataclasses.field(default_factory=SignalStatistics)
 
     def add(self, reports: list[RankReport], trains: bool, budget_is_shared: bool) -> None:
         training = [report for report in reports if report.trains]
@@ -46,16 +50,24 @@ class Tally:
         self.new_episodes = sum(len(report.episodes) for report in training)
         self.episodes += self.new_episodes
         self.seconds += reports[0].seconds  # one clock, so that all ranks stop together
-        episodes = [episode for report in reports if report.trains == trains for episode in report.episodes]
+        alike = [report for report in reports if report.trains == trains]
+        episodes = [episode for report in alike for episode in report.episodes]
         # In the order of their ending, or a full window would hold the last rank's episodes alone.
         episodes.sort(key=lambda episode: episode.step)
+        self.exploits = (self.exploits + [(each.score, each.length) for each in episodes if each.exploit])[-_WINDOW:]
+        episodes = [episode for episode in episodes if not episode.exploit]
         self.recent.extend((episode.score, episode.length, episode.extras) for episode in episodes)
+        self.signals.add(episodes, [report.totals for report in alike])
 
     def mean_score(self, window: int = _WINDOW) -> float:
         return _mean([score for score, _, _ in self.recent][-window:])
 
     def mean_length(self, window: int = _WINDOW) -> float:
         return _mean([length for _, length, _ in self.recent][-window:])
+
+    def exploit_columns(self) -> dict[str, float]:
+        names = ("exploit_eprewmean", "exploit_eplenmean")
+        return dict(zip(names, map(_mean, zip(*self.exploits, strict=True)), strict=False))
 
     def mean_extras(self) -> dict[str, Any]:
         """Each keyword's mean over the recent episodes that have it; for text, the latest."""
@@ -69,10 +81,11 @@ class Tally:
         }
 
     def state(self) -> dict[str, Any]:
-        return vars(self) | {"recent": list(self.recent)}
+        return vars(self) | {"recent": list(self.recent), "signals": self.signals.state()}
 
     def restore(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, recent=deque(map(tuple, state["recent"]), maxlen=_WINDOW))
+        self.signals.restore(state["signals"])
+        vars(self).update(state, recent=deque(map(tuple, state["recent"]), maxlen=_WINDOW), signals=self.signals)
 
 
 def budget_share(steps_by_rank: Sequence[int], budget_is_shared: bool) -> float:

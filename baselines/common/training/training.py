@@ -65,12 +65,12 @@ class Training(Generic[ConfigType]):
         self.ranks = Ranks.join(settings.get("comm"))
 
     def __enter__(self) -> Self:
-        with contextlib.ExitStack() as resources:
-            self._resources = resources
+        with contextlib.ExitStack() as on_failure:
+            self._resources = on_failure.enter_context(contextlib.ExitStack())
             for context in (raising_on_signals(), self.ranks.failing_together(), explaining_full_disk()):
-                resources.enter_context(context)
+                self._resources.enter_context(context)
             self._open()
-            self._resources = resources.pop_all()
+            on_failure.pop_all()
         return self
 
     def __exit__(self, *exception: Any) -> None:
@@ -91,7 +91,8 @@ class Training(Generic[ConfigType]):
     def updates(self, model: PolicyModel[Any], runner: Any) -> Iterator[Progress]:
         """Yield once for each update, and evaluate, log and save between them. Every rank gets the same number.
 
-        `runner` has `state()` and `restore(state)`, and `steps_per_update` where that is fixed.
+        `runner` has `state()` and `restore(state)`, and `steps_per_update` where that is fixed. One that keeps files
+        of its own on each rank also has `begin(folder to resume from, or None) -> summary lines` and `save_files(folder)`.
         """
         self.model, self._runner = model, runner
         self._resources.callback(model.finish_training)
@@ -168,10 +169,15 @@ class Training(Generic[ConfigType]):
         if self._callbacks.has("on_step"):
             self._steppers.watch(functools.partial(self._callbacks.call, "on_step", self))
 
+        directory, runner_lines = self._outputs.directory, []
+        if hasattr(self._runner, "begin"):
+            runner_lines = self._runner.begin(directory.checkpoints if directory and self._resumed else None)
+            self._outputs.save_rank_files_with(self._runner.save_files)
+
         environment, num_envs = self._steppers.environments[0], self._steppers.num_envs
-        record = run_record(model, self._env) if ranks.rank == 0 and self._outputs.directory else None
+        record = run_record(model, self._env) if ranks.rank == 0 and directory else None
         log = self._outputs.open(record, environment.name, num_envs, tally.env_steps if self._resumed else None)
-        lines = summary(model, environment, self.stepper, num_envs, self._budget)
+        lines = summary(model, environment, self.stepper, num_envs, self._budget) + runner_lines
         if self._resumed:
             lines += resume_summary(self._resumed, config, ranks.size, self._remaining)
             lines += [f"  {change}" for change in self._changes]
@@ -180,7 +186,7 @@ class Training(Generic[ConfigType]):
         for line in lines:
             log.log(line)
         self._resumed = self._loaded = None
-        self._reporter = Reporter(log, tally, self._columns, config.info_keywords)
+        self._reporter = Reporter(log, tally, self._columns, config)
         self._callbacks.call("on_start", self)
         self._decide_whether_finished()
         self._save(latest=True)
@@ -190,7 +196,8 @@ class Training(Generic[ConfigType]):
         self.model.finish_update()
         self._count()
         self._remaining = 1 - self._budget.spent(tally)
-        row_is_due = tally.updates == 1 or tally.updates % config.log_interval == 0 or not self._remaining
+        ended = range(tally.episodes - tally.new_episodes + 1, tally.episodes + 1)
+        row_is_due = tally.updates == 1 or config.row_is_due(tally.updates, ended) or not self._remaining
         if self._evaluation and (
             not self._remaining or self._evaluation.is_due(steps_before, tally.env_steps, row_is_due)
         ):
@@ -212,12 +219,12 @@ class Training(Generic[ConfigType]):
 
     def _count(self) -> None:
         ranks = self.ranks
-        steps, episodes = self._steppers.take(self._only_counted)
+        steps, episodes, totals = self._steppers.take(self._only_counted)
         self._only_counted = None
         if self._outputs.monitor_files is not None:
             self._outputs.monitor_files.write(episodes)
         now = time.perf_counter()
-        report = RankReport(ranks.weight > 0, self.stepper.num_envs, steps, episodes, now - self._clock)
+        report = RankReport(ranks.weight > 0, self.stepper.num_envs, steps, episodes, totals, now - self._clock)
         self._clock = now
         self.tally.add(ranks.gather(report), report.trains, self.config.budget_is_shared)
         if ranks.size > 1 and self.tally.updates % _UPDATES_BETWEEN_COMPARISONS == 0:
@@ -247,6 +254,8 @@ class Training(Generic[ConfigType]):
             if latest or self._finished:
                 checkpointer.save_latest()
 
+        if latest or numbered or self._finished:
+            self._outputs.save_rank_files()
         if latest or numbered or score is not None or self._finished:
             self.ranks.from_first(write)
         else:

@@ -49,7 +49,7 @@ def test_damage_is_reported_or_harmless(tmp_path):
 
 @pytest.mark.parametrize(
     ("entries", "message"),
-    [({"version": 99}, "Upgrade"), ({"format": "other"}, "not a baselines"), ({"a": {"__array__": "a.npy"}}, "pickle")],
+    [({"version": 99}, "Upgrade"), ({"format": "other"}, "not a baselines"), ({"a": {"__array__": "a.npy"}}, "plain")],
 )
 def test_newer_foreign_and_pickled_content_is_refused(tmp_path, entries, message):
     pickled = io.BytesIO()
@@ -59,6 +59,20 @@ def test_newer_foreign_and_pickled_content_is_refused(tmp_path, entries, message
         archive.writestr("a.npy", pickled.getvalue())
     with pytest.raises(UsageError, match=message):
         read_checkpoint(tmp_path / "file")
+
+
+def test_sizes_are_checked_before_anything_is_allocated(tmp_path, monkeypatch):
+    with zipfile.ZipFile(tmp_path / "liar", "w") as file:
+        file.writestr("manifest.json", json.dumps({"format": "baselines", "version": 1, "a": {"__array__": "a.npy"}}))
+        with file.open("a.npy", "w") as member:
+            np.lib.format.write_array_header_1_0(member, {"descr": "<f8", "fortran_order": False, "shape": (2**40,)})
+    with pytest.raises(UsageError, match=r"shape \(1099511627776,\)"):
+        read_checkpoint(tmp_path / "liar")
+
+    write_checkpoint(tmp_path / "large", {"a": np.zeros(1000)})
+    monkeypatch.setattr("baselines.common.checkpoints.archive.MAX_BYTES", 5000)
+    with pytest.raises(UsageError, match="The limit is 5,000"):
+        read_checkpoint(tmp_path / "large")
 
 
 def test_a_missing_file_is_named(tmp_path):

@@ -1,0 +1,83 @@
+"""DQN's settings, and their presets."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from baselines.common.errors import UsageError
+from baselines.common.off_policy.config import ReplayConfig
+from baselines.common.settings.fields import setting
+from baselines.common.settings.formulas import linear
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config(ReplayConfig):
+    gamma: float = 1.0
+    double_q: bool = setting(True, "The online network chooses the next action, and the target network values it.")
+    dueling: bool = setting(True, "Q = V + A − mean A, from two streams.")
+    hiddens: tuple[int, ...] = setting((256,), "The ReLU layers of each stream, after the network.")
+    layer_norm: bool = setting(False, "Normalise those layers, which param_noise works best with.")
+    td_loss: str = setting("huber", "The loss on the TD error.", choices=["huber", "mse"])
+    td_clip: float | None = setting(None, "Move each target to within this of the present value.", above=0)
+    temperature: float = setting(0.0, "τ of the policy softmax(Q/τ) and of its soft values; 0 is greedy.", minimum=0)
+
+    exploration_fraction: float = setting(
+        0.1, "The share of the budget in which ε falls, after the warm-up.", minimum=0
+    )
+    exploration_final_eps: float = setting(0.02, "Where ε ends.", minimum=0, maximum=1)
+    param_noise: bool = setting(False, "Explore by noise on the weights, sized to match ε, instead of random actions.")
+    output_noise: bool = setting(False, "Add noise of a learned size to Q, in acting, targets and the loss.")
+
+    print_freq: int | None = setting(
+        100, "Also log a row whenever this many more episodes have ended.", minimum=1, may_change=True
+    )
+    checkpoint_freq: int | None = setting(
+        10_000, "Steps between looks for a new best mean training score.", minimum=1, may_change=True
+    )
+    checkpoint_path: str | None = setting(
+        None, "A folder in which the file `model` keeps the model with that score.", may_change=True
+    )
+    restore_best: bool = setting(False, "Return that model, and not the last one.", may_change=True)
+
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "atari": {
+            "network": "conv_only",
+            "lr": 1e-4,
+            "buffer_size": 10_000,
+            "exploration_final_eps": 0.01,
+            "train_freq": 4,
+            "learning_starts": 10_000,
+            "target_network_update_freq": 1000,
+            "gamma": 0.99,
+            "prioritized_replay": True,
+        },
+        "classic_control": {
+            "network": "mlp",
+            "activation": "relu",
+            "hiddens": (),
+            "gamma": 0.99,
+            "lr": linear(1e-3),
+            "n_step": 5,
+            "batch_size": 128,
+            "train_freq": 4,
+            "buffer_size": 100_000,
+            "td_loss": "mse",
+            "target_network_update_freq": 250,
+            "exploration_fraction": 0.2,
+        },
+    }
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if any(size < 1 for size in self.hiddens):
+            raise UsageError(f"hiddens takes sizes of at least 1, not {list(self.hiddens)}.")
+
+    def rates(self, remaining: float) -> dict[str, float]:
+        warm_up = self.learning_starts / self.total_timesteps if self.total_timesteps else 0.0
+        past = max(0.0, 1 - remaining - warm_up)
+        share = past / self.exploration_fraction if past < self.exploration_fraction else 1.0
+        return super().rates(remaining) | {"epsilon": 1 - share + share * self.exploration_final_eps}
+
+    def row_is_due(self, updates: int, episodes: range) -> bool:
+        by_episodes = self.print_freq is not None and any(number % self.print_freq == 0 for number in episodes)
+        return by_episodes or super().row_is_due(updates, episodes)

@@ -1,0 +1,61 @@
+"""DQN's loss."""
+
+import numpy as np
+
+from baselines.common.distributions import CategoricalPd
+from baselines.common.graph.engine import Tree
+from baselines.common.graph.tensorflow import Tensor, tf
+from baselines.common.off_policy.model import ReplayModel, chosen
+from baselines.common.off_policy.replay import Batch
+from baselines.common.policies import Inputs
+from baselines.common.ranks import Ranks
+from baselines.common.spaces import Spaces
+from baselines.deepq.defaults import Config
+from baselines.deepq.policy import QPolicy, noisy_q
+
+
+class Model(ReplayModel[Config]):
+    policy: QPolicy
+
+    def __init__(self, spaces: Spaces, config: Config, ranks: Ranks | None = None) -> None:
+        super().__init__(spaces, config, ranks)
+        self.act_with = self.engine.function(self._build_act_with)  # (θ, inputs, noise, output noise)
+        self.divergence_from = self.engine.function(self._build_divergence)  # (θ, another θ, inputs)
+
+    def make_policy(self) -> QPolicy:
+        return QPolicy(self.spaces, self.config)
+
+    def noise_for_loss(self, rows: int) -> Tree:
+        shape = (3, rows, self.policy.pdtype.size)
+        return self.random.next().standard_normal(shape, np.float32) if self.config.output_noise else None
+
+    def loss(self, theta: Tensor, target: Tensor, batch: Batch, noise: Tree) -> dict[str, Tensor]:
+        config, policy = self.config, self.policy
+        noise = [None] * 3 if noise is None else tf.unstack(noise)
+        target_q = noisy_q(self.forward(target, batch.next_inputs), noise[0])
+        choosing_q = noisy_q(self.forward(theta, batch.next_inputs), noise[1]) if config.double_q else target_q
+        next_values = policy.soft_value(policy.distribution(choosing_q, batch.next_inputs.action_masks), target_q)
+
+        outputs = self.forward(theta, batch.inputs)
+        q = chosen(noisy_q(outputs, noise[2]), batch.actions)
+        targets = batch.rewards + batch.discounts * next_values
+        if config.td_clip is not None:
+            targets = q + tf.clip_by_value(targets - q, -config.td_clip, config.td_clip)
+        error = q - tf.stop_gradient(targets)
+        loss = 0.5 * tf.square(error)
+        if config.td_loss == "huber":
+            loss = tf.where(tf.abs(error) < 1, loss, tf.abs(error) - 0.5)
+        spread = tf.math.reduce_std(outputs.extras["q"], axis=1)
+        return {"loss": batch.weights * loss, "td_error": error, "value": outputs.values, "q_spread": spread}
+
+    def _build_act_with(self, theta: Tensor, inputs: Inputs, noise: Tensor, output_noise: Tensor) -> Tensor:
+        q = noisy_q(self.forward(theta, inputs), output_noise)
+        return self.policy.distribution(q, inputs.action_masks).sample(noise)
+
+    def _build_divergence(self, theta: Tensor, other: Tensor, inputs: Inputs) -> Tensor:
+        """The mean KL between softmax(Q) at two θ, which is how parameter noise measures its own size."""
+        first, second = (
+            CategoricalPd(self.policy.pdtype.from_outputs(q, inputs.action_masks).flatparam())
+            for q in (self.forward(each, inputs).extras["q"] for each in (theta, other))
+        )
+        return tf.reduce_mean(first.kl(second))

@@ -1,0 +1,90 @@
+"""DQN's exploration."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import optree
+
+from baselines.common.off_policy.replay import Batch
+from baselines.common.off_policy.runner import ReplayRunner, uniform_actions
+from baselines.common.policies import Inputs
+from baselines.common.stepper import Stepper
+from baselines.common.training import Progress
+from baselines.deepq.model import Model
+
+_FIRST_NOISE_SCALE = 0.01
+_NOISE_SCALE_STEP = 1.01
+
+
+class Runner(ReplayRunner):
+    """ε-greedy, or with parameter noise (Plappert et al. 2018), where each episode has its own perturbed weights."""
+
+    model: Model
+
+    def __init__(self, stepper: Stepper, model: Model) -> None:
+        super().__init__(stepper, model)
+        self._noise_scale = _FIRST_NOISE_SCALE
+        self._perturbed: dict[int, np.ndarray] = {}  # θ, by environment
+        self._perturbable = [
+            part for name, part in model.layout.slices.items() if "fully_connected" in name or "mlp_fc" in name
+        ]
+
+    def run(self, progress: Progress) -> Iterator[Batch]:
+        for batch in super().run(progress):
+            yield batch
+            if self.config.param_noise:
+                self._adapt_noise_scale(batch.inputs)
+
+    def explore(self, inputs: Inputs, noise: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        model, config = self.model, self.config
+        output_noise = random.standard_normal(noise.shape, np.float32) if config.output_noise else None
+        if config.param_noise:
+            for index in range(len(noise)):
+                if index not in self._perturbed:
+                    self._perturbed[index] = self._perturb(random)
+            arguments = (inputs, noise, output_noise)
+            return np.concatenate(
+                [model.act_with(self._perturbed[index], *_row(arguments, index)) for index in range(len(noise))]
+            )
+        at_random = (random.random(len(noise)) < self.rates["epsilon"]).tolist()
+        if all(at_random):
+            return uniform_actions(inputs, noise)
+        if output_noise is None:
+            actions = model.act(inputs, noise)[0]
+        else:
+            actions = model.act_with(model.theta, inputs, noise, output_noise)
+        return np.where(at_random, uniform_actions(inputs, noise), actions) if any(at_random) else actions
+
+    def episodes_ended(self, dones: np.ndarray) -> None:
+        self._perturbed = {index: theta for index, theta in self._perturbed.items() if not dones[index]}
+
+    def statistics(self) -> dict[str, float]:
+        epsilon = 1.0 if self.warming_up else float(self.rates["epsilon"])
+        columns = {"% time spent exploring": int(100 * epsilon + 1e-4), "epsilon": epsilon}
+        return columns | ({"param_noise_scale": self._noise_scale} if self.config.param_noise else {})
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | {"noise_scale": self._noise_scale}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        self._noise_scale = state["noise_scale"]
+
+    def _perturb(self, random: np.random.Generator) -> np.ndarray:
+        theta = self.model.theta.copy()
+        for part in self._perturbable:
+            theta[part] += self._noise_scale * random.standard_normal(part.stop - part.start, np.float32)
+        return theta
+
+    def _adapt_noise_scale(self, inputs: Inputs) -> None:
+        """Aim at the KL that ε-greedy has from greedy."""
+        model, epsilon = self.model, float(self.rates["epsilon"])
+        divergence = model.ranks.mean(model.divergence_from(model.theta, self._perturb(model.random.next()), inputs))
+        wanted = -math.log(1 - epsilon + epsilon / model.policy.pdtype.size)
+        self._noise_scale *= _NOISE_SCALE_STEP if divergence < wanted else 1 / _NOISE_SCALE_STEP
+
+
+def _row(tree: Any, index: int) -> Any:
+    return optree.tree_map(lambda array: array[index : index + 1], tree)

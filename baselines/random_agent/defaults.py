@@ -1,0 +1,14 @@
+"""The random agent's settings."""
+
+import dataclasses
+
+from baselines.common.settings.config import RunConfig
+from baselines.common.settings.fields import setting
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config(RunConfig):
+    block_steps: int = setting(
+        100, "Steps in each environment in a block, which is the update that logs and checkpoints count.", minimum=1
+    )
+    log_interval: int = 100

@@ -1,0 +1,38 @@
+"""SAC-discrete's settings, and their presets."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from baselines.common.off_policy.config import ReplayConfig
+from baselines.common.settings.fields import setting
+from baselines.common.settings.formulas import Schedule, linear
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config(ReplayConfig):
+    lr: Schedule = 3e-4
+    policy_lr: Schedule = setting(3e-4, "Adam's learning rate for the policy.", minimum=0)
+    alpha: float = setting(0.2, "α, the weight of entropy; where it is tuned, its first value.", above=0)
+    tune_alpha: bool = setting(True, "Tune α so that the policy's entropy meets its target.")
+    alpha_lr: Schedule = setting(3e-4, "Adam's learning rate for log α.", minimum=0)
+    target_entropy_share: float = setting(
+        0.5, "The target entropy, as a share of the largest: log of the allowed actions.", minimum=0, maximum=1
+    )
+    batch_size: int = 64
+    polyak: float | None = 0.995
+
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "atari": {"network": "cnn", "buffer_size": 100_000, "learning_starts": 20_000, "train_freq": 4},
+        "classic_control": {
+            "network": "mlp",
+            "activation": "relu",
+            "lr": linear(1e-3),
+            "policy_lr": linear(1e-3),
+            "n_step": 5,
+            "batch_size": 128,
+            "train_freq": 4,
+            "buffer_size": 100_000,
+            "polyak": 0.98,
+        },
+    }
