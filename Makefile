@@ -2,12 +2,15 @@
 PYTHON ?= python3
 VENV := .venv
 PEERS := .venv-peers
+OLD_GYM := .venv-gym-0.15
+LAST_GYM := .venv-gym-0.26
 OPENMPI_EXEC ?= mpiexec.openmpi
 
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 PIP_INSTALL := -m pip install --disable-pip-version-check --compile
+SITE_PACKAGES := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
 
-.PHONY: setup demo test test-openmpi lint benchmark
+.PHONY: setup demo test test-openmpi test-gym lint benchmark
 
 setup: $(VENV)/.installed
 
@@ -23,6 +26,11 @@ test-openmpi: setup
 	OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 \
 	OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe \
 	$(VENV)/bin/python -m pytest -m mpi $(ARGS)
+
+# The real gym, which `test` does not have and so deselects these. atari-py needs cmake, a C++ compiler and zlib.
+test-gym: $(OLD_GYM)/.installed $(LAST_GYM)/.installed
+	$(OLD_GYM)/bin/python -m pytest tests/gym $(ARGS)
+	$(LAST_GYM)/bin/python -m pytest tests/gym $(ARGS)
 
 lint: setup
 	$(VENV)/bin/ruff check .
@@ -42,6 +50,17 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(VENV)/bin/pip
 $(PEERS)/.installed: benchmarks/peers.txt constraints.txt | $(PEERS)/bin/pip
 	$(PEERS)/bin/python $(PIP_INSTALL) torch==2.13.0
 	$(PEERS)/bin/python $(PIP_INSTALL) -c constraints.txt -r benchmarks/peers.txt
+	touch $@
+
+# These borrow all else from $(VENV) through a path file. --no-deps also overrides gym's pin of an old cloudpickle.
+# MAKEFLAGS reaches the make that compiles atari-py's emulator.
+$(OLD_GYM)/.installed: PACKAGES := gym==0.15.7 atari-py==0.2.6
+$(LAST_GYM)/.installed: PACKAGES := gym==0.26.2
+$(OLD_GYM)/.installed $(LAST_GYM)/.installed: | $(VENV)/.installed
+	$(VENV)/bin/python -m venv --clear --without-pip $(@D)
+	MAKEFLAGS=-j2 $(VENV)/bin/python -m pip --python $(@D)/bin/python install --disable-pip-version-check \
+		--quiet --use-pep517 --no-deps $(PACKAGES)
+	$(VENV)/bin/python $(SITE_PACKAGES) >"$$($(@D)/bin/python $(SITE_PACKAGES))/dependencies.pth"
 	touch $@
 
 $(VENV)/bin/pip $(PEERS)/bin/pip:

@@ -10,7 +10,7 @@ from gymnasium.envs.registration import EnvSpec
 from baselines.common.environments.frames import FrameStack, LazyFrames, ScaledFloatFrame, WarpFrame
 from baselines.common.environments.ids import make_from_spec, resolve_id
 from baselines.common.errors import UsageError
-from baselines.common.wrappers import Reset, RewardWrapper, Step, TimeLimit, Wrapper
+from baselines.common.wrappers import FrameSkip, Reset, RewardWrapper, Step, TimeLimit, Wrapper
 
 __all__ = [
     "ClipRewardEnv",
@@ -126,40 +126,27 @@ class EpisodicLifeEnv(_PlaysDuringReset):
         return result
 
 
-class MaxAndSkipEnv(Wrapper):
+class MaxAndSkipEnv(FrameSkip):
     """Repeats each action `skip` times. Shows the maximum of the last two frames, because sprites flicker."""
 
-    def __init__(self, env: Any, skip: int = 4) -> None:
-        super().__init__(env)
-        if skip < 1:
-            raise UsageError(f"skip must be at least 1, not {skip}.")
-        self._skip = skip
-
-    def _step(self, action: Any) -> Step:
-        total, frame = 0.0, None
-        for _ in range(self._skip):
-            previous = frame
-            frame, reward, terminated, truncated, info = super()._step(action)
-            total += reward
-            if terminated or truncated:
-                break
+    def _shown(self, previous: Any, frame: Any) -> Any:
         # RAM bytes are not brightness, so their maximum would be a state that never was.
-        pooled = frame if previous is None or np.ndim(frame) < 2 else np.maximum(previous, frame)
-        return pooled, total, terminated, truncated, info
+        return frame if previous is None or np.ndim(frame) < 2 else np.maximum(previous, frame)
 
 
 class _EmulatorMaxAndSkip(MaxAndSkipEnv):
-    """MaxAndSkipEnv that plays the two unseen frames on the emulator itself, to save drawing them."""
+    """MaxAndSkipEnv that plays the unseen frames on the emulator itself, to save drawing them."""
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Any, skip: int) -> None:
         super().__init__(env, skip=2)
+        self._unseen = range(skip - 2)
         self._act = self.unwrapped.ale.act
         by_name = {action.name: action for action in self.unwrapped.ale.getLegalActionSet()}
         self._actions = [by_name[name] for name in _action_meanings(env)]
 
     def _step(self, action: Any) -> Step:
         # The emulator stands still once the game is over, so an ending here is reported by the next frame.
-        unseen = self._act(self._actions[action]) + self._act(self._actions[action])
+        unseen = sum(self._act(self._actions[action]) for _ in self._unseen)
         frame, reward, terminated, truncated, info = super()._step(action)
         return frame, unseen + reward, terminated, truncated, info
 
@@ -171,20 +158,19 @@ class ClipRewardEnv(RewardWrapper):
         return float(np.sign(reward))
 
 
-def make_game(spec: EnvSpec, env_kwargs: Mapping[str, Any]) -> Any:
+def make_game(spec: EnvSpec, env_kwargs: Mapping[str, Any], noop_max: int = 30, skip: int = 4) -> Any:
     """`make_atari` for a spec. `max_episode_steps` counts the agent's steps, not frames."""
     options = dict(env_kwargs)
     limit = options.pop("max_episode_steps", None)
     if options.get("frameskip", 1) != 1:
         raise UsageError(
-            "Atari preprocessing takes four frames a step itself. Drop frameskip from env_kwargs, "
-            "or pass a factory that builds the game as you want it."
+            "Atari preprocessing skips frames itself. Drop frameskip from env_kwargs, and set frame_skip instead."
         )
     env = make_from_spec(spec, options, frame_by_frame=True)
     if _action_meanings(env)[_NOOP] == "NOOP":  # Backgammon has no way to idle
-        env = NoopResetEnv(env)
+        env = NoopResetEnv(env, noop_max)
     is_bare = spec.entry_point == "ale_py.env:AtariEnv" and not (spec.max_episode_steps or spec.additional_wrappers)
-    env = _EmulatorMaxAndSkip(env) if is_bare else MaxAndSkipEnv(env)
+    env = _EmulatorMaxAndSkip(env, skip) if is_bare and skip > 2 else MaxAndSkipEnv(env, skip)
     return env if limit in (None, -1) else TimeLimit(env, limit)
 
 

@@ -30,6 +30,13 @@ class RunningMeanStd:
         self.mean, self.var, self.count = state["mean"], state["variance"], state["count"]
 
 
+class TfRunningMeanStd(RunningMeanStd):
+    """The same under the name of the original's class, which kept its numbers in TensorFlow variables."""
+
+    def __init__(self, epsilon: float = 1e-4, shape: tuple[int, ...] = (), scope: str = "") -> None:
+        super().__init__(epsilon, shape)
+
+
 def update_mean_var_count_from_moments(
     mean: np.ndarray, var: np.ndarray, count: float, batch_mean: np.ndarray, batch_var: np.ndarray, batch_count: float
 ) -> tuple[np.ndarray, np.ndarray, float]:

@@ -1,10 +1,13 @@
 """Single-environment wrappers that speak the step API of the environment they wrap."""
 
 import inspect
+from collections.abc import Iterable
 from typing import Any
 
 import gymnasium
 import numpy as np
+
+from baselines.common.errors import UsageError
 
 Info = dict[str, Any]
 Reset = tuple[Any, Info]  # observation, info
@@ -23,7 +26,11 @@ def _speaks_old_api(env: Any) -> bool:
         return env.speaks_old_api
     if isinstance(env, gymnasium.Env):
         return False
-    parameters = inspect.signature(getattr(env, "unwrapped", env).reset).parameters
+    core = getattr(env, "unwrapped", env)
+    parameters = inspect.signature(core.reset).parameters
+    if "seed" not in parameters and any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+        # reset(**options) tells nothing, but gym 0.26 is the one version with render_mode and without seed().
+        return hasattr(core, "seed") or not hasattr(core, "render_mode")
     return "seed" not in parameters or "return_info" in parameters
 
 
@@ -138,6 +145,38 @@ class TimeLimit(Wrapper):
     def _reset(self, **options: Any) -> Reset:
         self._steps = 0
         return super()._reset(**options)
+
+
+class FrameSkip(Wrapper):
+    """Repeats each action `skip` times, or until the episode ends.
+
+    Rewards add up, and so do `info["cost"]` and the entries named in `summed`. The rest of `info` is the last frame's.
+    """
+
+    def __init__(self, env: Any, skip: int = 4, summed: Iterable[str] = ()) -> None:
+        super().__init__(env)
+        if skip < 1:
+            raise UsageError(f"skip must be at least 1, not {skip}.")
+        self._skip = skip
+        self._summed = {"cost", "raw_reward", *summed}
+
+    def _step(self, action: Any) -> Step:
+        total, frame = 0.0, None
+        carried: Info = {}
+        for _ in range(self._skip):
+            previous = frame
+            frame, reward, terminated, truncated, info = super()._step(action)
+            total += reward
+            for name in self._summed.intersection(info):
+                carried[name] = carried.get(name, 0) + info[name]
+            if "episode" in info:  # a game that ended during a reset is reported in the middle of the next
+                carried["episode"] = info["episode"]
+            if terminated or truncated:
+                break
+        return self._shown(previous, frame), total, terminated, truncated, {**info, **carried} if carried else info
+
+    def _shown(self, previous: Any, frame: Any) -> Any:
+        return frame
 
 
 class ClipActionsWrapper(Wrapper):

@@ -4,7 +4,7 @@ import pytest
 from gymnasium.wrappers import RecordEpisodeStatistics
 
 from baselines.common import atari_wrappers as atari
-from baselines.common.environments import EnvironmentSettings, open_environment
+from baselines.common.environments import EnvironmentSettings, open_environment, resolve_id
 from baselines.common.monitor import Monitor
 
 
@@ -52,6 +52,23 @@ def test_every_game_is_scored_once_and_whole(stack, length):
     assert not any("episode" in info for info in infos if info.get("life_lost"))
 
 
+def test_another_projects_life_wrapper_also_gives_whole_games():
+    class EpisodicLifeEnv(gymnasium.Wrapper):
+        was_real_done = True
+
+        def step(self, action):
+            frame, reward, self.was_real_done, _, info = self.env.step(action)
+            return frame, reward, self.was_real_done or self.env.unwrapped.steps == 4, False, info
+
+        def reset(self, **options):
+            return self.env.reset(**options) if self.was_real_done else (self.env.step(0)[0], {})
+
+    venv = open_environment(EpisodicLifeEnv(ScriptedGame(9)), EnvironmentSettings(), seed=0, cores=1).venv
+    venv.reset()
+    infos = [venv.step(np.array([0]))[3][0] for _ in range(16)]
+    assert [info["episode"]["r"] for info in infos if "episode" in info] == [45, 45]
+
+
 def test_a_monitor_outside_the_stack_sums_raw_rewards_over_lives():
     env = Monitor(atari.ClipRewardEnv(atari.EpisodicLifeEnv(ScriptedGame(7))), None)
     for steps in (4, 2):
@@ -76,15 +93,17 @@ def test_a_real_game_scores_raw_points_over_all_lives():
 @pytest.mark.parametrize("name", ["ALE/Pong-v5", "Pong-v4", "FreewayNoFrameskip-v4", "Pong-ramNoFrameskip-v4"])
 def test_a_step_is_four_frames(name):
     opened = open_environment(name, EnvironmentSettings(env_kwargs={"max_episode_steps": 9}), seed=0, cores=1)
-    assert opened.venv.reset().shape == ((1, 128) if "-ram" in name else (1, 84, 84, 4))
+    assert opened.venv.reset().shape == ((1, 4 * 128) if "-ram" in name else (1, 84, 84, 4))
     frames = [opened.venv.step(np.array([0]))[3][0]["episode_frame_number"] for _ in range(5)]
     assert np.diff(frames).tolist() == [4] * 4
     assert f"Sticky-action probability: {0.25 if 'v5' in name else 0}" in opened.notes
 
 
-def test_make_atari_equals_the_plain_wrappers():
-    fast = atari.make_atari("ALE/Breakout-v5")
-    plain = atari.MaxAndSkipEnv(atari.NoopResetEnv(gymnasium.make("ALE/Breakout-v5", frameskip=1)))
+@pytest.mark.parametrize("skip", [4, 7])
+def test_make_atari_equals_the_plain_wrappers(skip):
+    name = "ALE/Breakout-v5"
+    fast = atari.make_atari(name) if skip == 4 else atari.make_game(resolve_id(name).spec, {}, skip=skip)
+    plain = atari.MaxAndSkipEnv(atari.NoopResetEnv(gymnasium.make(name, frameskip=1)), skip)
     np.testing.assert_equal(fast.reset(seed=1), plain.reset(seed=1))
     for action in np.random.default_rng(0).integers(4, size=2000):
         ours, expected = fast.step(action), plain.step(action)

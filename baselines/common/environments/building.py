@@ -7,12 +7,11 @@ from typing import Any
 
 import gymnasium
 
-from baselines.common.atari_wrappers import ClipRewardEnv, EpisodicLifeEnv, FireResetEnv, make_game, wrap_deepmind
-from baselines.common.environments.ids import ATARI_FAMILIES, ResolvedId, make_from_spec
+from baselines.common.environments.preprocessing import GeneralSteps
 from baselines.common.environments.scores import TallyMonitor, insert_tally
 from baselines.common.errors import UsageError, UsageTypeError
 from baselines.common.vec_env.adapters import is_vectorized
-from baselines.common.wrappers import RewardScaler, Wrapper
+from baselines.common.wrappers import RewardScaler, TimeLimit, Wrapper
 
 
 def name_of(thing: Any) -> str:
@@ -23,15 +22,6 @@ def name_of(thing: Any) -> str:
 def is_environment(thing: Any) -> bool:
     needed = ("step", "reset", "observation_space", "action_space")
     return not isinstance(thing, type) and all(hasattr(thing, name) for name in needed)
-
-
-def make_from_id(resolved: ResolvedId, env_kwargs: Mapping[str, Any]) -> Any:
-    if resolved.family not in ATARI_FAMILIES:
-        return make_from_spec(resolved.spec, env_kwargs)
-    game = make_game(resolved.spec, env_kwargs)
-    if resolved.family == "atari":
-        return wrap_deepmind(game)
-    return ClipRewardEnv(FireResetEnv(EpisodicLifeEnv(game)))
 
 
 def make_from_factory(factory: Callable[..., Any], env_kwargs: Mapping[str, Any]) -> Any:
@@ -69,6 +59,7 @@ class Recipe:
     """Calling it builds one copy. It is pickled for workers, so it depends on no registry."""
 
     make: Callable[[], Any]
+    steps: GeneralSteps
     wrappers: tuple[Callable[..., Any], ...]
     reward_scale: float
     borrowed: bool = False
@@ -77,11 +68,15 @@ class Recipe:
         return self.wrap(self.make())
 
     def wrap(self, env: Any) -> gymnasium.Env[Any, Any]:
-        env, tally = insert_tally(env)
+        env, tally = insert_tally(self.steps.skipping(env))
         if self.borrowed:
             env = _Borrowed(env)
+        # Above the tally, which then reports the episodes that a recorder of the user's never sees ending.
+        if self.steps.max_episode_steps:
+            env = TimeLimit(env, self.steps.max_episode_steps)
         for wrapper in self.wrappers:
             env = _call_for_environment("wrapper", wrapper, "Bind its arguments with functools.partial.", (env,), {})
+        env = self.steps.resized(env)
         if self.reward_scale != 1:
             env = RewardScaler(env, self.reward_scale)
         return TallyMonitor(env, tally)

@@ -13,7 +13,8 @@ from baselines.common.wrappers import ObservationWrapper, Reset, Step, Wrapper
 
 def _box_like(space: Any, low: Any, high: Any, shape: tuple[int, ...], dtype: Any) -> Any:
     """A Box from the same library as `space`: Gymnasium or gym."""
-    return type(space)(low=low, high=high, shape=shape, dtype=dtype)
+    # Old versions of gym refuse a shape beside bounds that are arrays.
+    return type(space)(low=np.full(shape, low, dtype), high=np.full(shape, high, dtype), dtype=dtype)
 
 
 class WarpFrame(ObservationWrapper):

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import inspect
+import os
 import re
 import sys
 import warnings
@@ -12,6 +13,14 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, load_env_creator, parse_env_id
 
+from baselines.common.environments.gym_ids import (
+    GymSpec,
+    counting_frames,
+    find_gym_spec,
+    gym_registry,
+    home_module,
+    make_with_gym,
+)
 from baselines.common.errors import UsageError, suggestion
 from baselines.common.settings.references import import_module
 
@@ -35,7 +44,7 @@ def resolve_id(env_id: str, env_type: str | None = None, env_kwargs: Mapping[str
     module, colon, name = env_id.rpartition(":")
     if colon:
         import_module(module, f"the environment {name}")
-    spec, notice = _find(name)
+    spec, notice = _find_in_gym(name) if module.partition(".")[0] == "gym" else _find(name)
     family = env_type or _family(spec)
     if family == "atari" and {**spec.kwargs, **(env_kwargs or {})}.get("obs_type") == "ram":
         family = "atari_ram"
@@ -44,8 +53,34 @@ def resolve_id(env_id: str, env_type: str | None = None, env_kwargs: Mapping[str
     return ResolvedId(module + colon + (name if keeps_name else spec.id), family, notice, spec)
 
 
+def portable(resolved: ResolvedId) -> ResolvedId:
+    """A worker cannot import the user's script by name, but it can be sent the script's class."""
+    entry_point = resolved.spec.entry_point
+    if not (isinstance(entry_point, str) and entry_point.startswith("__main__:")):
+        return resolved
+    creator: Any = load_env_creator(entry_point)
+    return dataclasses.replace(resolved, spec=dataclasses.replace(resolved.spec, entry_point=creator))
+
+
+def _find_in_gym(name: str) -> tuple[EnvSpec, str]:
+    spec = find_gym_spec(name)
+    if spec is None:
+        raise UsageError(f"gym has no environment {name!r}.{suggestion(name, gym_registry())}")
+    return spec, f"{name} comes from gym {sys.modules['gym'].__version__}."
+
+
+def _is_users_own_in_gym(name: str) -> bool:
+    """Then no environment that Gymnasium ships under the same name, in any version, may stand in for it."""
+    in_gym, in_gymnasium = find_gym_spec(name), gymnasium.registry.get(name)
+    if in_gym is None or home_module(in_gym).startswith(("gym.", "ale_py")):
+        return False
+    return in_gymnasium is None or home_module(in_gymnasium).startswith("gymnasium.")
+
+
 def _find(name: str) -> tuple[EnvSpec, str | None]:
     registry = gymnasium.registry
+    if _is_users_own_in_gym(name):
+        return _find_in_gym(name)
     if name in registry and not _is_tombstone(registry[name]):
         return registry[name], None
     try:
@@ -65,7 +100,11 @@ def _find(name: str) -> tuple[EnvSpec, str | None]:
         if version is None:
             return spec, f"{name} names no version; using {spec.id}."
         return spec, f"{name} is retired; using {spec.id}, whose scores may differ."
-    hint = suggestion(name, (known for known, spec in registry.items() if not _is_tombstone(spec)))
+    with contextlib.suppress(ImportError):
+        import gym  # noqa: F401
+    if name in gym_registry():
+        return _find_in_gym(name)
+    hint = suggestion(name, [*(known for known, spec in registry.items() if not _is_tombstone(spec)), *gym_registry()])
     if newest is not None:
         hint = f" Did you mean {get_env_id(namespace, base, newest)}?"
     elif not sys.modules.get("ale_py") and _ATARI_LOOKING.search(name):
@@ -94,10 +133,8 @@ def _find_retired_atari(name: str) -> tuple[EnvSpec, str] | None:
 
 
 def _family(spec: EnvSpec) -> str | None:
-    entry_point = spec.entry_point
-    module = entry_point.partition(":")[0] if isinstance(entry_point, str) else getattr(entry_point, "__module__", "")
-    parts = module.split(".")
-    if parts[0] == "ale_py":
+    parts = home_module(spec).split(".")
+    if parts[0] == "ale_py" or parts[:3] == ["gym", "envs", "atari"]:
         return "atari"
     return next((family for family in _FAMILIES if family in parts), None)
 
@@ -112,17 +149,22 @@ def _import_ale() -> None:
 def make_from_spec(spec: EnvSpec, env_kwargs: Mapping[str, Any], frame_by_frame: bool = False) -> Any:
     """Make one environment. `frame_by_frame` turns off an Atari game's own frame skip."""
     family = _family(spec)
-    options = {"disable_env_checker": True, **env_kwargs}
+    options = dict(env_kwargs)
     if frame_by_frame and (family == "atari" or "frameskip" in spec.kwargs):
         options["frameskip"] = 1
     try:
+        if isinstance(spec, GymSpec):
+            return make_with_gym(counting_frames(spec) if frame_by_frame else spec, options)
+        if options.get("render_mode") not in (None, "human"):
+            _render_without_a_display(family)
         if family == "atari":
             _import_ale()
         with warnings.catch_warnings(), _without_model_deprecations(family):
             warnings.simplefilter("ignore", DeprecationWarning)
-            return gymnasium.make(spec, **options)
+            return gymnasium.make(spec, **{"disable_env_checker": True, **options})
     except (ImportError, gymnasium.error.DependencyNotInstalled) as error:
-        mend = f"Run: pip install '{_PACKAGES[family]}'" if family in _PACKAGES else f"Install it. ({error})"
+        package = None if isinstance(spec, GymSpec) else _PACKAGES.get(family or "")
+        mend = f"Run: pip install '{package}'" if package else f"Install it. ({error})"
         raise UsageError(f"{spec.id} needs a package that cannot be imported. {mend}") from error
     except (TypeError, ValueError, AssertionError, RuntimeError, OSError, KeyError, gymnasium.error.Error) as error:
         if not env_kwargs:
@@ -131,6 +173,18 @@ def make_from_spec(spec: EnvSpec, env_kwargs: Mapping[str, Any], frame_by_frame:
         raise UsageError(
             f"{spec.id} cannot be made with env_kwargs={dict(env_kwargs)}: {cause}.{_keyword_hint(spec, cause)}"
         ) from error
+
+
+def _render_without_a_display(family: str | None) -> None:
+    """Left to choose, MuJoCo and pygame look for a window system first."""
+    if sys.platform != "linux" or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"):
+        return
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    if family == "mujoco":
+        import mujoco  # noqa: F401  (first, because with the variable set, a missing EGL would fail the import)
+
+        os.environ.setdefault("MUJOCO_GL", "egl")
 
 
 @contextlib.contextmanager

@@ -3,19 +3,25 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
-from gymnasium.envs.registration import load_env_creator
 
-from baselines.common.environments.building import Recipe, is_environment, make_from_factory, make_from_id, name_of
-from baselines.common.environments.ids import ATARI_FAMILIES, ResolvedId, resolve_id
+from baselines.common.environments.building import Recipe, is_environment, make_from_factory, name_of
+from baselines.common.environments.ids import ATARI_FAMILIES, ResolvedId, make_from_spec, portable, resolve_id
+from baselines.common.environments.preprocessing import (
+    ATARI_SWITCHES,
+    IMAGE_SETTINGS,
+    AtariSteps,
+    GeneralSteps,
+    stacked,
+)
 from baselines.common.environments.scores import remove_tally
 from baselines.common.environments.settings import EnvironmentSettings
 from baselines.common.errors import UsageError, UsageTypeError
 from baselines.common.settings.references import import_reference
-from baselines.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper, VecFrameStack
+from baselines.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper
 from baselines.common.vec_env.adapters import as_vec_env, is_vectorized
 
 
@@ -45,33 +51,35 @@ class OpenEnvironment:
 def open_environment(env: EnvLike, settings: EnvironmentSettings, *, seed: int, cores: int) -> OpenEnvironment:
     """Open an id, a factory, a Gymnasium or gym environment, or anything vectorized. Copy i is seeded `seed + i`."""
     notes: list[str] = []
-    frame_stack = settings.frame_stack
+    frame_stack, steps = settings.frame_stack, GeneralSteps.of(settings)
     with contextlib.ExitStack() as cleanup:
         if isinstance(env, str):
             resolved = resolve_id(env, settings.env_type, settings.env_kwargs)
-            notes += _id_notes(resolved, settings)
-            make = functools.partial(make_from_id, _portable(resolved), settings.env_kwargs)
-            venv, name = _open_copies(make, resolved.family, settings, cores, notes, cleanup), resolved.id
-            frame_stack = frame_stack or (4 if resolved.family == "atari" else 1)
+            recipe = _id_recipe(resolved, settings, notes)
+            venv, name = _open_copies(recipe, resolved.family, settings, cores, notes, cleanup), resolved.id
+            frame_stack, steps = frame_stack or (4 if resolved.family in ATARI_FAMILIES else 1), recipe.steps
         elif not isinstance(env, type) and is_vectorized(env):
             venv, name = _adopt_vector(env, settings), type(env).__name__
         elif is_environment(env):
             venv, name = _adopt_single(env, settings, cleanup), _name(env)
         elif callable(env):
-            make = functools.partial(make_from_factory, env, settings.env_kwargs)
-            venv, name = (
-                _open_copies(make, settings.env_type, settings, cores, notes, cleanup),
-                name_of(env).strip("<>"),
-            )
+            _refuse(settings, unusable_settings(env), "a factory", "Drop it, and wrap the game in the factory.")
+            recipe = _recipe(functools.partial(make_from_factory, env, settings.env_kwargs), steps, settings)
+            venv = _open_copies(recipe, settings.env_type, settings, cores, notes, cleanup)
+            name = name_of(env).strip("<>")
         else:
             raise UsageTypeError(f"env must be an id, a factory, an environment or a vector of them, not {env!r}.")
+        notes += steps.notes()
+        if settings.max_episode_steps:
+            besides = "" if isinstance(env, str) else ", besides any of the environment's own"
+            notes.append(f"Time limit: {settings.max_episode_steps:,} steps{besides}")
         if settings.wrappers:
             names = (wrapper if isinstance(wrapper, str) else name_of(wrapper) for wrapper in settings.wrappers)
             notes.append(f"Wrappers: {', '.join(names)}")
         if settings.reward_scale != 1:
             notes.append(f"Rewards are multiplied by {settings.reward_scale:g} for learning; scores stay raw")
         if frame_stack and frame_stack > 1:
-            venv = VecFrameStack(venv, frame_stack)
+            venv = stacked(venv, frame_stack)
             notes.append(f"Frame stack: {frame_stack}")
         venv.seed(seed)
         return OpenEnvironment(venv, name, notes, cleanup.pop_all())
@@ -82,28 +90,28 @@ def _name(env: Any) -> str:
     return getattr(getattr(core, "spec", None), "id", None) or type(core).__name__
 
 
-def _portable(resolved: ResolvedId) -> ResolvedId:
-    """A worker cannot import the user's script by name, but it can be sent the script's class."""
-    entry_point = resolved.spec.entry_point
-    if not (isinstance(entry_point, str) and entry_point.startswith("__main__:")):
-        return resolved
-    creator: Any = load_env_creator(entry_point)
-    return dataclasses.replace(resolved, spec=dataclasses.replace(resolved.spec, entry_point=creator))
+def _id_recipe(resolved: ResolvedId, settings: EnvironmentSettings, notes: list[str]) -> Recipe:
+    resolved, options = portable(resolved), settings.env_kwargs
+    notes += [resolved.notice] if resolved.notice else []
+    if settings.max_episode_steps and "max_episode_steps" in options:
+        raise UsageError("max_episode_steps is given both as a setting and in env_kwargs. Drop the one in env_kwargs.")
+    if resolved.family not in ATARI_FAMILIES:
+        _refuse(settings, ATARI_SWITCHES, f"{resolved.id}, which is not an Atari game", "Drop it.")
+        if settings.max_episode_steps:
+            options = {**options, "max_episode_steps": -1}  # no limit of the id's own, which could be the shorter
+        return _recipe(functools.partial(make_from_spec, resolved.spec, options), GeneralSteps.of(settings), settings)
+    if resolved.family == "atari_ram":
+        _refuse(settings, IMAGE_SETTINGS, "Atari RAM, which is not an image", "Drop it.")
+    atari = AtariSteps.of(settings)
+    notes += atari.notes(resolved, options)
+    return _recipe(functools.partial(atari.make, resolved, options), GeneralSteps(), settings)
 
 
-def _id_notes(resolved: ResolvedId, settings: EnvironmentSettings) -> list[str]:
-    notes = [resolved.notice] if resolved.notice else []
-    if resolved.family in ATARI_FAMILIES:
-        view = "84×84 grey frames" if resolved.family == "atari" else "RAM"
-        sticky = {**resolved.spec.kwargs, **settings.env_kwargs}.get("repeat_action_probability", 0.25)
-        notes.append(f"Atari: up to 30 no-ops, 4 frames a step, {view}, an episode for each life, clipped rewards")
-        notes.append(f"Sticky-action probability: {sticky:g}")
-    return notes
-
-
-def _recipe(make: Callable[[], Any], settings: EnvironmentSettings, borrowed: bool = False) -> Recipe:
+def _recipe(
+    make: Callable[[], Any], steps: GeneralSteps, settings: EnvironmentSettings, borrowed: bool = False
+) -> Recipe:
     wrappers = [import_reference(each, "a wrapper") if isinstance(each, str) else each for each in settings.wrappers]
-    return Recipe(make, tuple(wrappers), settings.reward_scale, borrowed)
+    return Recipe(make, steps, tuple(wrappers), settings.reward_scale, borrowed)
 
 
 def _worker_count(family: str | None, copies: int, requested: int | None, cores: int) -> int:
@@ -116,14 +124,13 @@ def _worker_count(family: str | None, copies: int, requested: int | None, cores:
 
 
 def _open_copies(
-    make: Callable[[], Any],
+    recipe: Recipe,
     family: str | None,
     settings: EnvironmentSettings,
     cores: int,
     notes: list[str],
     cleanup: contextlib.ExitStack,
 ) -> VecEnv:
-    recipe = _recipe(make, settings)
     copies = settings.num_env or 1
     workers = _worker_count(family, copies, settings.num_workers, cores)
     venv: VecEnv
@@ -140,10 +147,12 @@ def _open_copies(
 
 def _in_process(recipe: Recipe, copies: int) -> VecEnv:
     envs: list[Any] = []
+    innermost: list[Any] = []
     with contextlib.ExitStack() as on_failure:
         for _ in range(copies):
             env = recipe.make()
-            if any(getattr(env, "unwrapped", env) is other.unwrapped for other in envs):
+            innermost.append(getattr(env, "unwrapped", env))
+            if any(innermost[-1] is other for other in innermost[:-1]):
                 raise UsageError("The factory returned the same environment twice. Make a new one in each call.")
             on_failure.callback(getattr(env, "close", lambda: None))
             envs.append(recipe.wrap(env))
@@ -161,27 +170,44 @@ def _in_workers(recipe: Recipe, copies: int, in_series: int) -> VecEnv:
         raise
 
 
-def _refuse_unusable(settings: EnvironmentSettings, what: str, copies: int, *names: str) -> None:
-    mend = "Drop it, or pass an id or a factory as env."
-    if settings.num_env not in (None, copies):
-        raise UsageError(f"num_env={settings.num_env} cannot apply to {what}. {mend}")
+def unusable_settings(env: EnvLike) -> tuple[str, ...]:
+    """The settings that must keep their defaults, because `env` has settled those matters already."""
+    if isinstance(env, str):
+        return ()
+    if not isinstance(env, type) and is_vectorized(env):
+        for_each_copy = ("wrappers", "frame_skip", "max_episode_steps", *IMAGE_SETTINGS)
+        return *ATARI_SWITCHES, "env_kwargs", "num_workers", *for_each_copy
+    return (*ATARI_SWITCHES, "env_kwargs", "num_workers") if is_environment(env) else ATARI_SWITCHES
+
+
+def _refuse(settings: EnvironmentSettings, names: Iterable[str], what: str, mend: str) -> None:
     for name in names:
-        if getattr(settings, name):
+        value = getattr(settings, name)
+        # An Atari switch that is off asks for something too: the game may well have that step built in.
+        asks = value is not None if name in ATARI_SWITCHES else bool(value) and (name, value) != ("frame_skip", 1)
+        if asks:
             raise UsageError(f"{name} cannot apply to {what}. {mend}")
 
 
+def _refuse_for_ready_made(env: Any, settings: EnvironmentSettings, what: str, copies: int) -> None:
+    mend = "Drop it, or pass an id or a factory as env."
+    if settings.num_env not in (None, copies):
+        raise UsageError(f"num_env={settings.num_env} cannot apply to {what}. {mend}")
+    _refuse(settings, ATARI_SWITCHES, what, "Drop it, or pass an Atari id as env.")
+    _refuse(settings, unusable_settings(env), what, mend)
+
+
 def _adopt_single(env: Any, settings: EnvironmentSettings, cleanup: contextlib.ExitStack) -> VecEnv:
-    _refuse_unusable(settings, "one ready-made environment", 1, "env_kwargs", "num_workers")
+    _refuse_for_ready_made(env, settings, "one ready-made environment", 1)
     cleanup.callback(remove_tally, env)
-    venv = DummyVecEnv([_recipe(lambda: env, settings, borrowed=True)])
+    venv = DummyVecEnv([_recipe(lambda: env, GeneralSteps.of(settings), settings, borrowed=True)])
     cleanup.callback(venv.close)
     return venv
 
 
 def _adopt_vector(env: Any, settings: EnvironmentSettings) -> VecEnv:
     venv = as_vec_env(env)
-    what = f"a ready-made vector of {venv.num_envs} environments"
-    _refuse_unusable(settings, what, venv.num_envs, "wrappers", "env_kwargs", "num_workers")
+    _refuse_for_ready_made(env, settings, f"a ready-made vector of {venv.num_envs} environments", venv.num_envs)
     return venv if settings.reward_scale == 1 else _VecRewardScaler(venv, settings.reward_scale)
 
 

@@ -3,22 +3,15 @@
 from collections import deque
 from typing import Any
 
-import gymnasium
-
-from baselines.common.atari_wrappers import EpisodicLifeEnv, FireResetEnv
+from baselines.common.atari_wrappers import EpisodicLifeEnv
 from baselines.common.monitor import Monitor
 from baselines.common.vec_env.gym_compatibility import as_gymnasium
 from baselines.common.vec_env.wrapper_chains import EPISODE_RECORDERS, class_names, layers
-from baselines.common.wrappers import Reset, RewardWrapper, Step, Wrapper, raw_reward
+from baselines.common.wrappers import Reset, Step, Wrapper, raw_reward
 
 # Wrappers that serve learning and are no part of the task, so the score is counted beneath them.
-_LEARNING_AIDS = (
-    EpisodicLifeEnv,
-    FireResetEnv,
-    RewardWrapper,
-    gymnasium.RewardWrapper,
-    gymnasium.wrappers.NormalizeReward,
-)
+# They go by name, to cover Gymnasium's, gym's and the copies that many projects keep.
+_LEARNING_AIDS = frozenset({"EpisodicLifeEnv", "FireResetEnv", "RewardWrapper", "NormalizeReward"})
 
 
 class Tally(Wrapper):
@@ -60,6 +53,10 @@ class TallyMonitor(Monitor):
     def __init__(self, env: Any, tally: Tally) -> None:
         super().__init__(env, None, allow_early_resets=True)
         self._tally = tally
+        # Other projects' copies do not put "life_lost" into info.
+        self._foreign_lives = [
+            each for each in layers(env) if _ends_lives(each) and not isinstance(each, EpisodicLifeEnv)
+        ]
 
     def _step(self, action: Any) -> Step:
         step = Wrapper._step(self, action)
@@ -68,6 +65,8 @@ class TallyMonitor(Monitor):
         if not ended and not tally.finished:
             return step
         info = {name: value for name, value in step[4].items() if tally.defers or name != "episode"}
+        if step[2] and not all(getattr(layer, "was_real_done", True) for layer in self._foreign_lives):
+            info["life_lost"] = True
         if not (ended and info.get("life_lost")):
             if ended:
                 tally.finish()
@@ -76,10 +75,14 @@ class TallyMonitor(Monitor):
         return *step[:4], info
 
 
+def _ends_lives(layer: Any) -> bool:
+    return "EpisodicLifeEnv" in class_names(layer)
+
+
 def _holds_own_recorder(env: Any) -> bool:
     """Whether `env` reports whole episodes itself. A recorder above EpisodicLifeEnv sees single lives, so not that."""
     for layer in reversed(list(layers(env))):
-        if isinstance(layer, EpisodicLifeEnv):
+        if _ends_lives(layer):
             break
         if EPISODE_RECORDERS.intersection(class_names(layer)):
             return True
@@ -88,7 +91,7 @@ def _holds_own_recorder(env: Any) -> bool:
 
 def insert_tally(env: Any) -> tuple[Any, Tally]:
     """Put a `Tally` beneath the learning aids of `env`, or on top if there are none or it keeps its own score."""
-    aids = [layer for layer in layers(env) if isinstance(layer, _LEARNING_AIDS)]
+    aids = [layer for layer in layers(env) if _LEARNING_AIDS.intersection(class_names(layer))]
     if not aids or _holds_own_recorder(env):
         tally = Tally(as_gymnasium(env))
         return tally, tally

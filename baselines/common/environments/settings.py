@@ -22,9 +22,27 @@ class EnvironmentSettings(Settings):
         None, "The environment's family, such as atari or mujoco. None: inferred from the id."
     )
     reward_scale: float = setting(1.0, "Factor on the rewards that the agent learns from. Logged scores stay raw.")
-    frame_stack: int | None = setting(
-        None, "Observations stacked along the last axis. None: 4 for Atari pixels given by id, else 1.", minimum=1
+    frame_skip: int | None = setting(
+        None,
+        "Frames for which each action repeats; rewards and costs add up. None: 4 for Atari ids, else 1.",
+        minimum=1,
     )
+    frame_stack: int | None = setting(
+        None, "Recent observations joined along the last axis. None: 4 for Atari ids, else 1.", minimum=1
+    )
+    max_episode_steps: int | None = setting(
+        None, "A time limit in the agent's steps, in place of an id's own. It counts as a time-out.", minimum=1
+    )
+    frame_size: int | None = setting(
+        None, "Resize images to this width and height. None: 84 for Atari ids, else as they come.", minimum=1
+    )
+    grayscale: bool | None = setting(None, "Turn images grey. None: only for Atari ids.")
+    noop_max: int | None = setting(None, "Atari ids: the most idle frames that start a game. None: 30.", minimum=0)
+    episodic_life: bool | None = setting(
+        None, "Atari ids: a lost life ends the episode for learning. None: yes.", aliases=["episode_life"]
+    )
+    fire_reset: bool | None = setting(None, "Atari ids: press FIRE after a reset, in games that have it. None: yes.")
+    clip_rewards: bool | None = setting(None, "Atari ids: learn from the sign of each reward. None: yes.")
     num_workers: int | None = setting(
         None,
         "Processes that step the copies; 0 steps them in this one. None: chosen from the cores and the family. "

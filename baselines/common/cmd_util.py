@@ -1,0 +1,195 @@
+"""Environments and argument parsers for scripts in the manner of OpenAI Baselines."""
+
+import argparse
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from gymnasium import spaces
+
+from baselines.common import logger
+from baselines.common.atari_wrappers import make_game, wrap_deepmind
+from baselines.common.command_line.flags import split_flags
+from baselines.common.environments.ids import ResolvedId, make_from_spec, portable, resolve_id
+from baselines.common.errors import UsageError
+from baselines.common.launcher import launcher_rank
+from baselines.common.misc_util import set_global_seeds
+from baselines.common.monitor import Monitor
+from baselines.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
+from baselines.common.vec_env.gym_compatibility import as_gymnasium_space
+from baselines.common.wrappers import ClipActionsWrapper, ObservationWrapper, Reset, RewardScaler, Wrapper
+
+_SEEDS_PER_RANK = 10_000
+
+
+def make_vec_env(
+    env_id: str,
+    env_type: str | None,
+    num_env: int,
+    seed: int | None,
+    wrapper_kwargs: Mapping[str, Any] | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    start_index: int = 0,
+    reward_scale: float = 1.0,
+    flatten_dict_observations: bool = True,
+    gamestate: str | None = None,
+    initializer: Callable[..., Any] | None = None,
+    force_dummy: bool = False,
+) -> VecEnv:
+    """`num_env` results of `make_env`, each in a worker if there are several. Seeds differ between ranks."""
+    if num_env < 1:
+        raise UsageError(f"num_env must be at least 1, not {num_env}.")
+    rank = launcher_rank()
+    seed = None if seed is None else seed + _SEEDS_PER_RANK * rank
+    set_global_seeds(seed)
+    make = functools.partial(
+        make_env,
+        portable(_resolved(env_id, env_type, gamestate, env_kwargs)),
+        env_type,
+        rank,
+        seed=seed,
+        reward_scale=reward_scale,
+        flatten_dict_observations=flatten_dict_observations,
+        wrapper_kwargs=wrapper_kwargs,
+        env_kwargs=env_kwargs,
+        logger_dir=logger.get_current().get_dir(),
+        initializer=initializer,
+    )
+    factories = [functools.partial(make, start_index + index) for index in range(num_env)]
+    return DummyVecEnv(factories) if force_dummy or num_env == 1 else SubprocVecEnv(factories)
+
+
+def make_env(
+    env_id: str | ResolvedId,
+    env_type: str | None,
+    mpi_rank: int = 0,
+    subrank: int = 0,
+    seed: int | None = None,
+    reward_scale: float = 1.0,
+    gamestate: str | None = None,
+    flatten_dict_observations: bool = True,
+    wrapper_kwargs: Mapping[str, Any] | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    logger_dir: str | None = None,
+    initializer: Callable[..., Any] | None = None,
+) -> Any:
+    """One environment under a Monitor, seeded `seed + subrank`. `wrapper_kwargs` go to Atari's `wrap_deepmind`."""
+    if initializer is not None:
+        initializer(mpi_rank=mpi_rank, subrank=subrank)
+    resolved = _resolved(env_id, env_type, gamestate, env_kwargs) if isinstance(env_id, str) else env_id
+    # As in the original, only a script that asks for the Atari preprocessing gets it.
+    is_atari = env_type == "atari"
+    if wrapper_kwargs and not is_atari:
+        raise UsageError(f"wrapper_kwargs go to the Atari wrappers, but env_type is {env_type!r}. Drop them.")
+    env = (make_game if is_atari else make_from_spec)(resolved.spec, env_kwargs or {})
+    if flatten_dict_observations and isinstance(as_gymnasium_space(env.observation_space), spaces.Dict):
+        env = _Flattened(env)
+    env = _monitored(env, None if seed is None else seed + subrank, logger_dir, f"{mpi_rank}.{subrank}")
+    if is_atari:
+        env = wrap_deepmind(env, **(wrapper_kwargs or {}))
+    if isinstance(as_gymnasium_space(env.action_space), spaces.Box):
+        env = ClipActionsWrapper(env)
+    return env if reward_scale == 1 else RewardScaler(env, reward_scale)
+
+
+def make_atari_env(
+    env_id: str, num_env: int, seed: int | None, wrapper_kwargs: Mapping[str, Any] | None = None, start_index: int = 0
+) -> VecEnv:
+    return make_vec_env(env_id, "atari", num_env, seed, wrapper_kwargs, start_index=start_index)
+
+
+def make_mujoco_env(env_id: str, seed: int | None, reward_scale: float = 1.0) -> Any:
+    """One environment for this rank, with a monitor file in the logger's folder."""
+    rank, folder = launcher_rank(), logger.get_current().get_dir()
+    set_global_seeds(seed)
+    seed = None if seed is None else seed + _SEEDS_PER_RANK * rank
+    env = _monitored(make_from_spec(_resolved(env_id).spec, {}), seed, folder, str(rank))
+    return env if reward_scale == 1 else RewardScaler(env, reward_scale)
+
+
+def _resolved(
+    env_id: str, env_type: str | None = None, gamestate: str | None = None, env_kwargs: Mapping[str, Any] | None = None
+) -> ResolvedId:
+    if env_type == "retro" or gamestate is not None:
+        raise UsageError("Gym Retro and gamestate are not provided. Make the game yourself, inside a DummyVecEnv.")
+    resolved = resolve_id(env_id, env_type, env_kwargs)
+    if (env_type, resolved.family) == ("atari", "atari_ram"):
+        raise UsageError(f"env_type='atari' resizes pixels, and {env_id} gives RAM. Pass the id itself as env.")
+    if resolved.notice:
+        logger.get_current().log(resolved.notice)
+    return resolved
+
+
+def _monitored(env: Any, seed: int | None, folder: str | None, name: str) -> Any:
+    if seed is not None:
+        env = _Seeded(env, seed)
+    return Monitor(env, Path(folder, f"{name}.{Monitor.EXT}") if folder else None, allow_early_resets=True)
+
+
+class _Seeded(Wrapper):
+    """Seeds the first reset, unless that brings a seed of its own. Gymnasium has no other way to seed."""
+
+    def __init__(self, env: Any, seed: int) -> None:
+        super().__init__(env)
+        self._seed: int | None = seed
+        if self.speaks_old_api and hasattr(env, "seed"):
+            env.seed(seed)
+            self._seed = None
+
+    def _reset(self, **options: Any) -> Reset:
+        seed, self._seed = self._seed, None
+        if seed is not None and options.get("seed") is None:
+            options["seed"] = seed
+        return super()._reset(**options)
+
+
+class _Flattened(ObservationWrapper):
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        self._parts = as_gymnasium_space(env.observation_space)
+        self.observation_space = spaces.flatten_space(self._parts)
+
+    def observation(self, observation: Any) -> Any:
+        return spaces.flatten(self._parts, observation)
+
+
+def arg_parser() -> argparse.ArgumentParser:
+    """An empty parser whose help shows the defaults."""
+    return argparse.ArgumentParser(formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+
+
+def common_arg_parser() -> argparse.ArgumentParser:
+    """The flags of the original's `baselines.run`. A script decides what to do with them."""
+    parser = arg_parser()
+    add = parser.add_argument
+    add("--env", default="Reacher-v2", help="the environment's id")
+    add("--env_type", help="its family, such as atari or mujoco")
+    add("--seed", type=int, help="the random seed")
+    add("--alg", default="ppo2", help="the algorithm")
+    add("--num_timesteps", "--num-timesteps", type=float, default=1e6, help="the budget in environment steps")
+    add("--network", help="the network, such as mlp, cnn or lstm")
+    add("--gamestate", help="the starting state of a Gym Retro game")
+    add("--num_env", type=int, help="copies of the environment")
+    add("--reward_scale", type=float, default=1.0, help="a factor on the rewards")
+    add("--save_path", help="a file for the trained model")
+    add("--save_video_interval", type=int, default=0, help="steps between videos; 0 for none")
+    add("--save_video_length", type=int, default=200, help="steps in a video")
+    add("--log_path", help="a folder for the logs")
+    add("--play", action="store_true", help="show the trained model")
+    return parser
+
+
+def atari_arg_parser() -> argparse.ArgumentParser:
+    parser = common_arg_parser()
+    parser.set_defaults(env="BreakoutNoFrameskip-v4", num_timesteps=10_000_000)
+    return parser
+
+
+def mujoco_arg_parser() -> argparse.ArgumentParser:
+    return common_arg_parser()
+
+
+def parse_unknown_args(args: Sequence[str]) -> dict[str, str]:
+    """Read what a parser left over as text by name. A flag without a value gives "True"."""
+    return {name: "True" if value is None else value for name, value in split_flags(args).items()}

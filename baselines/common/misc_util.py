@@ -1,0 +1,35 @@
+"""Small helpers for scripts."""
+
+import argparse
+import random
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from baselines.common.errors import UsageError
+from baselines.common.launcher import launcher_rank
+
+
+def set_global_seeds(i: int | None) -> None:
+    """Seed Python and NumPy with `i` + 1000·rank, and TensorFlow too if it has been imported.
+
+    This is for the script's own draws. A run takes its randomness from its `seed` setting.
+    """
+    if i is not None and not (isinstance(i, int | np.integer) and i >= 0):
+        raise UsageError(f"A seed is a whole number from 0 up, not {i!r}.")
+    seed = None if i is None else int(i) + 1000 * launcher_rank()
+    random.seed(seed)
+    np.random.seed(seed)
+    if tensorflow := sys.modules.get("tensorflow"):
+        tensorflow.compat.v1.set_random_seed(seed)
+
+
+def zipsame(*seqs: Iterable[Any]) -> Iterator[tuple[Any, ...]]:
+    return zip(*seqs, strict=True)
+
+
+def boolean_flag(parser: argparse.ArgumentParser, name: str, default: bool = False, help: str | None = None) -> None:
+    """Add `--name` and `--no-name`."""
+    parser.add_argument(f"--{name}", action=argparse.BooleanOptionalAction, default=default, help=help)

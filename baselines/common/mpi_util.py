@@ -1,0 +1,91 @@
+"""Collective helpers for scripts with a loop of their own. A `comm` of None means all ranks that were launched."""
+
+import os
+import shutil
+import socket
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from baselines.common.errors import UsageError
+from baselines.common.files import replacing
+from baselines.common.logger import Logger
+from baselines.common.ranks import Ranks
+
+_REDUCTIONS: dict[str, Any] = {"mean": np.mean, "sum": np.sum}
+
+
+def sync_from_root(sess: Any, variables: Sequence[Any], comm: Any = None) -> None:
+    """Give the TensorFlow variables of a session the values that they have on rank 0."""
+    values = Ranks.join(comm).broadcast(sess.run(list(variables)))
+    with sess.graph.as_default():
+        sess.run([variable.assign(value) for variable, value in zip(variables, values, strict=True)])
+
+
+def gpu_count() -> int:
+    """How many NVIDIA GPUs this machine has."""
+    if shutil.which("nvidia-smi") is None:
+        return 0
+    listing = subprocess.run(["nvidia-smi", "--list-gpus"], capture_output=True, text=True).stdout
+    return sum(line.startswith("GPU ") for line in listing.splitlines())
+
+
+def setup_mpi_gpus() -> None:
+    """Show each of a machine's ranks one of its GPUs, unless CUDA_VISIBLE_DEVICES is set."""
+    local_rank, _ = get_local_rank_size(None)  # collective, so even a rank that has its devices takes part
+    if "CUDA_VISIBLE_DEVICES" not in os.environ:
+        count = gpu_count()
+        os.environ["CUDA_VISIBLE_DEVICES"] = str(local_rank % count) if count else ""
+
+
+def get_local_rank_size(comm: Any) -> tuple[int, int]:
+    """This rank's place among those on its machine, and their number."""
+    ranks, host = Ranks.join(comm), socket.gethostname()
+    return ranks.host.local_rank, ranks.gather(host).count(host)
+
+
+def share_file(comm: Any, path: str | os.PathLike[str]) -> None:
+    """Copy rank 0's file to the same path on every other machine."""
+    ranks, file = Ranks.join(comm), Path(path)
+
+    def read() -> bytes:
+        try:
+            return file.read_bytes()
+        except OSError as error:
+            raise UsageError(f"Rank 0 cannot share {file}: {error.strerror}. Write it there first.") from error
+
+    content = ranks.from_first(read)
+    if ranks.host.local_rank == 0 and ranks.rank != 0:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(file) as copy:
+            copy.write(content)
+    ranks.gather(None)  # no rank reads before its machine's copy is whole
+
+
+def dict_gather(comm: Any, d: Mapping[str, Any], op: str = "mean", assert_all_have_data: bool = True) -> dict[str, Any]:
+    """The mean or sum of each entry over the ranks that have it. Here None means this rank alone."""
+    if op not in _REDUCTIONS:
+        raise UsageError(f"op is 'mean' or 'sum', not {op!r}.")
+    everyones = Ranks(comm).gather(d)
+    reduced = {}
+    for key in dict.fromkeys(key for each in everyones for key in each):
+        values = [each[key] for each in everyones if key in each]
+        if assert_all_have_data and len(values) < len(everyones):
+            raise UsageError(
+                f"Only {len(values)} of {len(everyones)} ranks have {key!r}. "
+                "Give it on all, or pass assert_all_have_data=False."
+            )
+        reduced[key] = _REDUCTIONS[op](values, axis=0)
+    return reduced
+
+
+def mpi_weighted_mean(comm: Any, local_name2valcount: Mapping[str, tuple[Any, int]]) -> dict[str, Any]:
+    """From each rank's (value, count) for each name, the means weighted by count on rank 0, and {} on the others."""
+    row = Logger(None, [], Ranks.join(comm).comm)
+    for name, (value, count) in local_name2valcount.items():
+        if count:
+            row.name2val[name], row.name2cnt[name] = value, count
+    return row.dumpkvs()
