@@ -2,7 +2,8 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Sequence
+import random
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,17 +12,42 @@ from baselines.common.checkpoints.compatibility import space_mismatch
 from baselines.common.environments import EnvLike, open_environment
 from baselines.common.environments.building import is_environment
 from baselines.common.errors import UsageError
+from baselines.common.policies import Inputs
 from baselines.common.policy_model import PolicyModel
 from baselines.common.random_streams import generator
 from baselines.common.runners import Actor
-from baselines.common.stepper import Stepper
+from baselines.common.stepper import Stepper, Transition
 from baselines.common.vec_env.adapters import is_vectorized
+from baselines.common.vec_env.wrapper_chains import class_names, layers
 
 
 class Outcome(NamedTuple):
     score: float
     length: int
     finished: bool  # false where the step cap cut the episode; the score is then what it had so far
+
+
+@contextlib.contextmanager
+def global_streams_kept() -> Iterator[None]:
+    """Some environments draw from the global streams, which training's copies then share."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
+class _NormalizingActor(Actor):
+    """Stands in for the user's VecNormalize, which the model was trained inside."""
+
+    def __init__(self, stepper: Stepper, model: PolicyModel[Any], normalize: Callable[[Any], Any]) -> None:
+        super().__init__(stepper, model)
+        self._normalize = normalize
+
+    def inputs(self) -> Inputs:
+        inputs = super().inputs()
+        return inputs._replace(observations=self._normalize(inputs.observations))
 
 
 class Evaluator:
@@ -41,25 +67,42 @@ class Evaluator:
             if mismatch := space_mismatch(model.spaces, self.stepper.spaces, "the model"):
                 raise UsageError(f"The model cannot be evaluated on {environment.name}: {mismatch}.")
             self.close = cleanup.pop_all().close
+        normalizer = getattr(model, "wrapper_normalizer", None)
+        is_raw = not any("VecNormalize" in class_names(layer) for layer in layers(environment.venv))
+        self._normalize = model.engine.function(normalizer, any_rows=True) if normalizer and is_raw else None
 
-    def play(self, seeds: Sequence[int], deterministic: bool, max_steps: int) -> list[Outcome]:
+    def start(self, seed: int, deterministic: bool) -> Callable[[], Transition]:
+        """Reset environment i with `seed + i`. Each call of the result lets the model take a step in all of them."""
+        stepper, model = self.stepper, self._model
+        stepper.venv.seed(seed)
+        stepper.reset()
+        actor = _NormalizingActor(stepper, model, self._normalize) if self._normalize else Actor(stepper, model)
+        stream = None if deterministic else generator(seed, "evaluation")
+        return lambda: actor.step(model.policy.pdtype.noise(stream, stepper.num_envs))[1]
+
+    def play(
+        self, seeds: Sequence[int], deterministic: bool, max_steps: int, before_step: Callable[[], None] | None = None
+    ) -> list[Outcome]:
         """One episode for each seed.
 
         Each environment plays one episode a round, since taking the first to finish would favour short ones.
         """
-        size = self.stepper.num_envs
-        rounds = (seeds[start : start + size] for start in range(0, len(seeds), size))
-        return [outcome for each in rounds for outcome in self._round(each[0], len(each), deterministic, max_steps)]
+        size, outcomes = self.stepper.num_envs, []
+        for start in range(0, len(seeds), size):
+            step = self.start(seeds[start], deterministic)
+            outcomes += self._round(step, len(seeds[start : start + size]), max_steps, before_step)
+        return outcomes
 
-    def _round(self, seed: int, count: int, deterministic: bool, max_steps: int) -> list[Outcome]:
-        stepper, pdtype = self.stepper, self._model.policy.pdtype
-        stepper.venv.seed(seed)
-        stepper.reset()
-        actor, random = Actor(stepper, self._model), None if deterministic else generator(seed, "evaluation")
+    def _round(
+        self, step: Callable[[], Transition], count: int, max_steps: int, before_step: Callable[[], None] | None
+    ) -> list[Outcome]:
+        stepper = self.stepper
         outcomes: dict[int, Outcome] = {}
         so_far = np.zeros(stepper.num_envs)
         for _ in range(max_steps):
-            _, (rewards, _, _, infos) = actor.step(pdtype.noise(random, stepper.num_envs))
+            if before_step is not None:
+                before_step()
+            rewards, _, _, infos = step()
             so_far += [info.get("raw_reward", reward) for reward, info in zip(rewards, infos, strict=True)]
             for episode in stepper.episodes.take():
                 if episode.env_index < count:

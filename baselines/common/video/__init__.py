@@ -1,0 +1,1 @@
+"""Rendering environments, and filming them into MP4 files."""

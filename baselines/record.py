@@ -1,0 +1,56 @@
+"""Record transitions: python -m baselines.record --env=ID --out=FILE.npz. See --help."""
+
+import contextlib
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from baselines.common.checkpoints.archive import read_checkpoint
+from baselines.common.command_line.exits import reporting_errors
+from baselines.common.environments import EnvironmentSettings
+from baselines.common.errors import UsageError
+from baselines.common.playback.flags import read_command
+from baselines.common.playback.rebuilding import PlayFlags, rebuild
+from baselines.common.recording.recorder import RecordingSettings, record
+from baselines.common.settings.resolution import field_names
+
+_USAGE = """python -m baselines.record --env=ID --out=FILE.npz [--load_path=CHECKPOINT] [--name=value ...]
+
+Records steps of a random or trained policy as arrays shaped [num_timesteps, num_env, ...]."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Flags(RecordingSettings, PlayFlags, EnvironmentSettings):  # type: ignore[misc]
+    """Where these define a flag twice, the first wins."""
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    with reporting_errors(), contextlib.ExitStack() as resources:
+        if (flags := read_command(argv, _Flags, _USAGE)) is None:
+            return
+        settings: dict[str, Any]
+        if flags.load_path:
+            model, env, settings = rebuild(flags.load_path, read_checkpoint(flags.load_path), flags)
+            resources.enter_context(model)
+        elif flags.env and not (flags.alg or flags.network or flags.value_network):
+            model, env, settings = None, flags.env, {"env_kwargs": flags.env_kwargs, "wrappers": flags.wrappers or ()}
+        else:
+            raise UsageError(
+                "Give --load_path for a trained policy, or --env without --alg or --network for a random one."
+            )
+        # A setting of the environment that no flag changes stays as the model has it.
+        changed = {
+            name: getattr(flags, name)
+            for name, usual in vars(EnvironmentSettings()).items()
+            if getattr(flags, name) != usual
+        }
+        settings = changed | settings | {name: getattr(flags, name) for name in field_names(RecordingSettings)}
+        shapes = record(env, model=model, **settings)
+        if flags.out:
+            print(f"Wrote {flags.out}", *(f"  {name} {list(shape)}" for name, shape in shapes.items()), sep="\n")
+        if flags.frames:
+            print(f"Wrote the frames into {flags.frames}")
+
+
+if __name__ == "__main__":
+    main()
