@@ -60,6 +60,7 @@ __all__ = [
     "getkvs",
     "info",
     "log",
+    "log_image",
     "logkv",
     "logkv_mean",
     "logkvs",
@@ -106,6 +107,11 @@ def getkvs() -> dict[str, Any]:
 def log(*args: object, level: int = INFO) -> None:
     """Write a message, as `print` would, to stdout and log.txt."""
     get_current().log(*args, level=level)
+
+
+def log_image(name: str, image: Any) -> None:
+    """Record a uint8 array or a Pillow image in TensorBoard and Weights & Biases, where they are on."""
+    get_current().log_image(name, image)
 
 
 def debug(*args: object) -> None:

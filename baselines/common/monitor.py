@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import os
+import re
 import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -11,15 +12,18 @@ from typing import Any
 
 from baselines.common.errors import UsageError
 from baselines.common.files import replacing
+from baselines.common.logger.tables import read_table
 from baselines.common.wrappers import Info, Reset, Step, Wrapper, raw_reward
 
 EXTENSION = "monitor.csv"
+_HEADER_ENTRIES = (("t_start", r"(\d+\.?\d*)"), ("env_id", r'([^"]+)"'))
 
 
 class ResultsWriter:
     """Writes a monitor file: one comment line of JSON, then a CSV table with a row for each episode.
 
     With `append`, an existing file keeps its header, its `t_start` and its rows, and gains any new columns.
+    Episodes that ended after `until`, a `time.time()`, are dropped: a resumed run plays that stretch again.
     """
 
     def __init__(
@@ -28,6 +32,7 @@ class ResultsWriter:
         header: str | Mapping[str, Any] = "",
         extra_keys: Iterable[str] = (),
         append: bool = False,
+        until: float | None = None,
     ) -> None:
         self.path = _monitor_path(filename)
         self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -35,11 +40,13 @@ class ResultsWriter:
         rows: list[list[str]] = []
         comment = header if isinstance(header, str) else f"# {json.dumps(dict(header))} \n"
         if append and self.path.exists():
-            old_comment, table = read_complete_part(self.path)
-            if table:
-                comment, columns, rows = old_comment, table[0] + columns, table[1:]
+            old = read_table(self.path)
+            if old.header:
+                comment, columns, rows = old.comment, old.header + columns, old.rows
         columns = list(dict.fromkeys(columns))
         self.t_start: float = float(parse_header(comment).get("t_start", time.time()))
+        if until is not None:
+            rows = [row for row in rows if self.t_start + float(row[columns.index("t")]) <= until]
 
         text = io.StringIO(newline="")
         text.write(comment if comment.endswith("\n") or not comment else comment + "\n")
@@ -70,18 +77,9 @@ def parse_header(comment: str) -> dict[str, Any]:
     try:
         return dict(json.loads(comment.removeprefix("#")))
     except (ValueError, TypeError):
-        return {}
-
-
-def read_complete_part(path: Path) -> tuple[str, list[list[str]]]:
-    """A monitor file's comment line and table, without a last row that was cut short."""
-    text = path.read_bytes().decode("utf-8-sig", errors="replace")
-    lines = list(io.StringIO(text[: text.rfind("\n") + 1], newline=""))
-    comment = lines.pop(0) if lines and lines[0].startswith("#") else ""
-    table = [row for row in csv.reader(lines) if row]
-    if sum(line.count('"') for line in lines) % 2:  # cut inside a quoted value that holds a newline
-        table.pop()
-    return comment, table
+        # A spreadsheet takes the line for cells, and changes its quotes and commas.
+        start, name = (re.search(rf"{key}[\"\s]*:[\"\s]*{value}", comment) for key, value in _HEADER_ENTRIES)
+        return ({"t_start": float(start[1])} if start else {}) | ({"env_id": name[1]} if name else {})
 
 
 class Monitor(Wrapper):

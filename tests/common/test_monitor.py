@@ -37,7 +37,8 @@ def test_monitor_refuses_calls_out_of_order():
         env.reset()
 
 
-@pytest.mark.parametrize("torn", ["", "7.0,1", '7.0,1,2.0,"cut\n'])
+@pytest.mark.filterwarnings("ignore:The last row")
+@pytest.mark.parametrize("torn", ["", "7.0,1", "7.0,1,2.0,cu", '7.0,1,2.0,"cut\n'])
 def test_appending_keeps_one_header_and_drops_a_torn_row(tmp_path, torn):
     first = ResultsWriter(tmp_path, {"t_start": 5.0}, ["note"])
     first.write_row({"r": 1.0, "l": 2, "t": 0.5, "note": 'a,"b"\nc'})
@@ -59,3 +60,24 @@ def test_appending_to_nothing_starts_a_file(tmp_path):
     writer = ResultsWriter(tmp_path / "new" / "0.0", {"t_start": 9.0}, append=True)
     writer.close()
     assert (tmp_path / "new" / "0.0.monitor.csv").read_bytes() == b'# {"t_start": 9.0} \nr,l,t\r\n'
+
+
+@pytest.mark.filterwarnings("ignore:The last row")
+@pytest.mark.parametrize("header", ["", "#mine", {"t_start": 5.0}])
+def test_appending_after_a_cut_at_any_byte(tmp_path, header):
+    first = ResultsWriter(tmp_path, header)
+    first.write_row({"r": 1, "l": 2, "t": 3})
+    first.close()
+    whole, last = first.path.read_bytes(), b"40,50,60"
+    for end in range(len(last) + 1):
+        first.path.write_bytes(whole + last[:end])
+        second = ResultsWriter(tmp_path, header, append=True)
+        second.write_row({"r": 7, "l": 8, "t": 9})
+        second.close()
+        assert first.path.read_bytes() == whole + b"7,8,9\r\n"
+
+
+def test_episodes_after_a_checkpoint_are_dropped(tmp_path):
+    (tmp_path / "monitor.csv").write_text('# {"t_start": 100} \nr,l,t\n1,1,1.5\n2,2,2.5\n')
+    ResultsWriter(tmp_path, {"t_start": 200}, append=True, until=102).close()
+    assert rows(tmp_path / "monitor.csv") == [["r", "l", "t"], ["1", "1", "1.5"]]

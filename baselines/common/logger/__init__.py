@@ -6,6 +6,7 @@ from baselines.common.logger.current import configure, configured, get_current, 
 from baselines.common.logger.factory import make_logger, make_output_format
 from baselines.common.logger.human_format import HumanOutputFormat
 from baselines.common.logger.json_format import JSONOutputFormat, read_json
+from baselines.common.logger.tables import LogWarning
 from baselines.common.logger.tensorboard_format import TensorBoardOutputFormat, read_tb
 from baselines.common.logger.writers import KVWriter, SeqWriter
 
@@ -19,6 +20,7 @@ __all__ = [
     "HumanOutputFormat",
     "JSONOutputFormat",
     "KVWriter",
+    "LogWarning",
     "Logger",
     "SeqWriter",
     "TensorBoardOutputFormat",

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
+from baselines.common.errors import UsageError
 from baselines.common.logger.writers import KVWriter, SeqWriter, as_number
 
 DEBUG = 10
@@ -49,10 +50,9 @@ class Logger:
         row = dict(self.name2val) if self.comm is None else self._row_over_ranks()
         self.name2val.clear()
         self.name2cnt.clear()
-        if row and self.level < DISABLED:
-            for output in self.output_formats:
-                if isinstance(output, KVWriter):
-                    output.writekvs(dict(row))
+        if row:
+            for output in self._enabled_formats():
+                output.writekvs(dict(row))
         return row
 
     def log(self, *args: object, level: int = INFO) -> None:
@@ -64,9 +64,24 @@ class Logger:
 
     def rewind(self, env_steps: int) -> None:
         """Drop the rows that are further on than `env_steps`, for a run that goes on from there."""
-        for output in self.output_formats:
-            if isinstance(output, KVWriter):
-                output.rewind(env_steps)
+        for output in self._row_formats():
+            output.rewind(env_steps)
+
+    def log_config(self, config: Mapping[str, Any]) -> None:
+        """Record settings, as plain data, in the formats that take them."""
+        for output in self._enabled_formats():
+            output.write_config(config)
+
+    def log_graph(self, graph: Any) -> None:
+        """Record a TensorFlow Graph in the formats that take one."""
+        for output in self._enabled_formats():
+            output.write_graph(graph)
+
+    def log_image(self, name: str, image: Any) -> None:
+        """Record a Pillow image, or a uint8 array [H, W] or [H, W, 1, 3 or 4], in the formats that take one."""
+        picture = _as_picture(image)
+        for output in self._enabled_formats():
+            output.write_image(name, picture)
 
     def set_level(self, level: int) -> None:
         self.level = level
@@ -81,6 +96,12 @@ class Logger:
         for output in self.output_formats:
             output.close()
 
+    def _row_formats(self) -> list[KVWriter]:
+        return [output for output in self.output_formats if isinstance(output, KVWriter)]
+
+    def _enabled_formats(self) -> list[KVWriter]:
+        return self._row_formats() if self.level < DISABLED else []
+
     def _row_over_ranks(self) -> dict[str, Any]:
         """Weight each rank's value by its number of samples. Ranks other than 0 get an empty row."""
         local = {key: (value, self.name2cnt.get(key, 1)) for key, value in self.name2val.items()}
@@ -89,6 +110,18 @@ class Logger:
             for key, sample in entries.items():
                 samples[key].append(sample)
         return {key: _weighted_mean(found) for key, found in samples.items()}
+
+
+def _as_picture(image: Any) -> Any:
+    import numpy as np
+    from PIL import Image
+
+    if isinstance(image, Image.Image):
+        return image
+    array = np.asarray(image)
+    if array.dtype != np.uint8 or array.ndim < 2 or array.shape[2:] not in ((), (1,), (3,), (4,)) or not array.size:
+        raise UsageError(f"An image is uint8, [H, W] or [H, W, 1, 3 or 4], not {array.dtype} {list(array.shape)}.")
+    return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
 
 
 def _weighted_mean(samples: list[tuple[Any, int]]) -> Any:

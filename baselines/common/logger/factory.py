@@ -1,8 +1,10 @@
 """Build loggers from the names of formats."""
 
+import importlib.util
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 from baselines.common.errors import UsageError, suggestion
 from baselines.common.logger.core import Logger
@@ -10,6 +12,7 @@ from baselines.common.logger.csv_format import CSVOutputFormat
 from baselines.common.logger.human_format import HumanOutputFormat
 from baselines.common.logger.json_format import JSONOutputFormat
 from baselines.common.logger.tensorboard_format import TensorBoardOutputFormat
+from baselines.common.logger.wandb_format import WandbOutputFormat
 from baselines.common.logger.writers import KVWriter, PathLike
 
 _FILE_FORMATS: dict[str, tuple[Callable[..., KVWriter], str]] = {
@@ -17,6 +20,7 @@ _FILE_FORMATS: dict[str, tuple[Callable[..., KVWriter], str]] = {
     "csv": (CSVOutputFormat, "progress{suffix}.csv"),
     "json": (JSONOutputFormat, "progress{suffix}.json"),
     "tensorboard": (TensorBoardOutputFormat, "tb{suffix}"),
+    "wandb": (WandbOutputFormat, "wandb{suffix}"),
 }
 _FORMAT_NAMES = ("stdout", *_FILE_FORMATS)
 
@@ -28,21 +32,28 @@ def make_logger(
     rank: int,
     append: bool = False,
     log_suffix: str = "",
+    options: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> Logger:
     """Build one rank's logger without making it current.
 
     Without `format_strs`, rank 0 follows OPENAI_LOG_FORMAT and the others OPENAI_LOG_FORMAT_MPI. Without a directory
-    only stdout is left, and only on rank 0. `append` continues the files that are there.
+    only stdout is left, and only on rank 0. `append` continues the files that are there. `options` has further
+    arguments for formats, by their names.
     """
-    names = _format_names(format_strs, rank)
+    names = format_names(format_strs, rank)
     if dir is None:
         return Logger(None, [HumanOutputFormat()] if rank == 0 and "stdout" in names else [])
     directory = _make_directory(dir)
     suffix = f"{log_suffix}-rank{rank:03}" if rank else log_suffix
-    return Logger(str(directory), [make_output_format(name, directory, suffix, append=append) for name in names])
+    outputs = [
+        make_output_format(name, directory, suffix, append=append, **(options or {}).get(name, {})) for name in names
+    ]
+    return Logger(str(directory), outputs)
 
 
-def make_output_format(format: str, ev_dir: PathLike, log_suffix: str = "", *, append: bool = False) -> KVWriter:
+def make_output_format(
+    format: str, ev_dir: PathLike, log_suffix: str = "", *, append: bool = False, **options: Any
+) -> KVWriter:
     """Open one format, by name, in a directory."""
     _check_format(format)
     if format == "stdout":
@@ -50,12 +61,13 @@ def make_output_format(format: str, ev_dir: PathLike, log_suffix: str = "", *, a
     open_format, pattern = _FILE_FORMATS[format]
     path = _make_directory(ev_dir) / pattern.format(suffix=log_suffix)
     try:
-        return open_format(path, append=append)
+        return open_format(path, append=append, **options)
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror}. Choose another log directory.") from None
 
 
-def _format_names(format_strs: Iterable[str] | None, rank: int) -> list[str]:
+def format_names(format_strs: Iterable[str] | None, rank: int) -> list[str]:
+    """The formats that were given, or else those of the variables, once they are known to be usable."""
     origin = ""
     if format_strs is None:
         variable, default = ("OPENAI_LOG_FORMAT_MPI", "log") if rank else ("OPENAI_LOG_FORMAT", "stdout,log,csv")
@@ -74,6 +86,8 @@ def _check_format(name: str, origin: str = "") -> None:
             f"Unknown log format {name!r}{origin}.{suggestion(str(name), _FORMAT_NAMES)} "
             f"Choose from {', '.join(_FORMAT_NAMES)}."
         )
+    if name == "wandb" and importlib.util.find_spec("wandb") is None:
+        raise UsageError(f"The log format wandb{origin} needs its client. Run: pip install wandb")
 
 
 def _make_directory(name: PathLike) -> Path:

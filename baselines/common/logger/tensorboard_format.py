@@ -4,9 +4,11 @@ TensorBoard's EventFileWriter and loaders import TensorFlow wherever it is insta
 writer and reader beneath them.
 """
 
+import io
+import json
+import math
 import os
 import time
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -20,34 +22,63 @@ if TYPE_CHECKING:
 
 
 class TensorBoardOutputFormat(KVWriter):
-    """Write each row's numbers as scalars. The step is the row's `env_steps`, or else its number, from 1."""
+    """Write each row's numbers as scalars. The step is the latest `env_steps`, or else the row's number, from 1."""
 
     def __init__(self, dir: PathLike, *, append: bool = False) -> None:
         from tensorboard.summary.writer.record_writer import RecordWriter
 
         directory = Path(dir)
         directory.mkdir(parents=True, exist_ok=True)
-        self._dumps = sum(event.HasField("summary") for event in _events(directory)) if append else 0
+        earlier = _rows(directory) if append else {}
+        self._step = max(earlier, default=0)
+        self._follows_env_steps = any("env_steps" in row for row in earlier.values())
         # TensorBoard reads files in the order of their names.
         seconds, nanoseconds = divmod(time.time_ns(), 10**9)
         path = directory / f"events.out.tfevents.{seconds}.{nanoseconds:09}.{os.getpid()}"
         self._records = RecordWriter(path.open("wb"))
         self._write_event(file_version="brain.Event:2")
+        if not earlier:
+            # TensorBoard takes only a second start for a restart. This one also hides an earlier run in the folder.
+            self._start_at(0)
 
     def writekvs(self, kvs: Mapping[str, Any]) -> None:
         if not kvs:
             return
-        self._dumps += 1
         numbers = {str(key): number for key, value in kvs.items() if (number := as_number(value)) is not None}
         scalars = [{"tag": key, "simple_value": number} for key, number in numbers.items()]
-        self._write_event(step=int(numbers.get("env_steps", self._dumps)), summary={"value": scalars})
+        if math.isfinite(numbers.get("env_steps", math.nan)):
+            self._step, self._follows_env_steps = int(numbers["env_steps"]), True
+        elif not self._follows_env_steps:
+            self._step += 1
+        self._write_values(*scalars)
+
+    def write_config(self, config: Mapping[str, Any]) -> None:
+        # The indent makes it a block of code, in which Markdown leaves underscores and asterisks alone.
+        text = "\n".join(f"    {name}: {json.dumps(value, default=str)}" for name, value in config.items())
+        tensor = {"dtype": "DT_STRING", "string_val": [text.encode(errors="replace")]}
+        self._write_values({"tag": "config", "tensor": tensor, "metadata": {"plugin_data": {"plugin_name": "text"}}})
+
+    def write_graph(self, graph: Any) -> None:
+        self._write_event(graph_def=graph.as_graph_def(add_shapes=True).SerializeToString())
+
+    def write_image(self, name: str, image: Any) -> None:
+        image.save(png := io.BytesIO(), "PNG")
+        encoded = {"height": image.height, "width": image.width, "encoded_image_string": png.getvalue()}
+        self._write_values({"tag": name, "image": encoded})
 
     def rewind(self, env_steps: int) -> None:
-        # Event files are never rewritten. This event tells readers to forget everything from its step on.
-        self._write_event(step=env_steps + 1, session_log={"status": "START"})
+        self._step = min(self._step, env_steps)
+        self._start_at(env_steps + 1)
 
     def close(self) -> None:
         self._records.close()
+
+    def _start_at(self, step: int) -> None:
+        """Event files are never rewritten. This event tells readers to forget everything from its step on."""
+        self._write_event(step=step, session_log={"status": "START"})
+
+    def _write_values(self, *values: dict[str, Any]) -> None:
+        self._write_event(step=self._step, summary={"value": values})
 
     def _write_event(self, **fields: Any) -> None:
         from tensorboard.compat.proto.event_pb2 import Event
@@ -63,15 +94,21 @@ def read_tb(path: PathLike) -> "pandas.DataFrame":
     source = Path(path).expanduser()
     if not source.exists():
         raise UsageError(f"{source} does not exist. Pass an event file, or a run's tb directory.")
-    rows: defaultdict[int, dict[str, float]] = defaultdict(dict)
-    for event in _events(source):
-        if not event.HasField("summary"):
-            if event.HasField("session_log") and event.session_log.status == event.session_log.START:
-                rows = defaultdict(dict, {step: row for step, row in rows.items() if step < event.step})
-            continue
-        scalars = (value for value in event.summary.value if value.HasField("simple_value"))
-        rows[event.step].update((scalar.tag, scalar.simple_value) for scalar in scalars)
+    rows = _rows(source)
     return pandas.DataFrame([rows[step] for step in sorted(rows)]).sort_index(axis="columns")
+
+
+def _rows(source: Path) -> dict[int, dict[str, float]]:
+    rows: dict[int, dict[str, float]] = {}
+    for event in _events(source):
+        if event.session_log.status == event.session_log.START:
+            rows = {step: row for step, row in rows.items() if step < event.step}
+        scalars = {value.tag: value.simple_value for value in event.summary.value if value.HasField("simple_value")}
+        if math.isclose(scalars.get("env_steps", math.nan), event.step, rel_tol=1e-6):
+            scalars["env_steps"] = event.step  # a scalar has 24 bits, and the step is exact
+        if scalars:
+            rows.setdefault(event.step, {}).update(scalars)
+    return rows
 
 
 def _events(source: Path) -> Iterator[Any]:

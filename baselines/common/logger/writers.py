@@ -21,12 +21,29 @@ class KVWriter(_Writer):
     def rewind(self, env_steps: int) -> None:
         """Drop the rows that are further on than `env_steps`, where the format can."""
 
+    def write_config(self, config: Mapping[str, Any]) -> None:
+        """Record a run's settings, where the format can."""
+
+    def write_graph(self, graph: Any) -> None:
+        """Record a TensorFlow Graph, where the format can."""
+
+    def write_image(self, name: str, image: Any) -> None:
+        """Record a Pillow image beside the last row, where the format can."""
+
 
 class SeqWriter(_Writer):
     """A format that takes lines of text, given as words."""
 
     def writeseq(self, seq: Iterable[str]) -> None:
         raise NotImplementedError
+
+
+def is_past(logged_steps: Any, env_steps: int) -> bool:
+    """Whether a row's `env_steps`, which may be missing or text, is further on than these."""
+    try:
+        return float(logged_steps) > env_steps
+    except (TypeError, ValueError):
+        return False
 
 
 def as_number(value: Any) -> float | None:

@@ -8,6 +8,8 @@ import pytest
 from baselines.common.errors import UsageError
 from baselines.common.logger import HumanOutputFormat, make_logger, read_csv, read_json, read_tb
 
+pytestmark = pytest.mark.filterwarnings("ignore:The last row")
+
 
 def write(directory, name, *rows, append=False):
     logger = make_logger(directory, [name], rank=0, append=append)
@@ -127,7 +129,7 @@ def test_tensorboard_steps_follow_env_steps_or_the_dump_number(tmp_path):
             end = 12 + int.from_bytes(content[:8], "little")
             steps.append(Event.FromString(content[12:end]).step)
             content = content[end + 4 :]
-    assert steps == [0, 1, 2, 0, 3, 4096]
+    assert steps == [0, 0, 1, 2, 0, 3, 4096]
     assert read_tb(tmp_path / "tb").fillna(0).to_dict("list") == {"a": [1, 2, 3, 4], "env_steps": [0, 0, 0, 4096]}
 
 

@@ -1,0 +1,150 @@
+"""Loading runs and plotting them your own way, under the original's names."""
+
+import math
+import os
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from baselines.common.errors import UsageError
+from baselines.common.logger.writers import PathLike
+from baselines.common.plotting.averages import one_sided_ema, smooth, symmetric_ema
+from baselines.common.plotting.figures import add_legend_texts, styled
+from baselines.common.plotting.groups import name_without_seed
+from baselines.common.plotting.runs import Run, find_runs
+from baselines.common.plotting.style import COLORS
+
+__all__ = [
+    "COLORS",
+    "Result",
+    "default_split_fn",
+    "default_xy_fn",
+    "load_results",
+    "one_sided_ema",
+    "plot_results",
+    "smooth",
+    "symmetric_ema",
+]
+
+
+class Result(NamedTuple):
+    monitor: Any = None  # a DataFrame with a row for each episode
+    progress: Any = None  # a DataFrame with a row for each dump of the logger
+    dirname: Any = None
+    metadata: Any = None  # metadata.json, or else this library's config.json
+
+
+def load_results(
+    root_dir_or_dirs: PathLike | Iterable[PathLike],
+    enable_progress: bool = True,
+    enable_monitor: bool = True,
+    verbose: bool = False,
+) -> list[Result]:
+    """Every run in or below the folders, in the order of their names. A damaged log raises UsageError."""
+    results = [as_result(run, enable_progress, enable_monitor) for run in find_runs(root_dir_or_dirs)]
+    results = [result for result in results if result.monitor is not None or result.progress is not None]
+    if verbose:
+        print(*(f"Loaded {result.dirname}" for result in results), f"{len(results)} runs in all", sep="\n")
+    return results
+
+
+def as_result(run: Run, progress: bool = True, monitor: bool = True) -> Result:
+    metadata = run.read_json("metadata.json") or run.record
+    return Result(run.monitor if monitor else None, run.progress if progress else None, str(run.path), metadata)
+
+
+def default_xy_fn(r: Result) -> tuple[np.ndarray, np.ndarray]:
+    if r.monitor is None:
+        raise UsageError(f"{r.dirname} has no monitor files. Pass an xy_fn that reads `progress`.")
+    return np.cumsum(r.monitor["l"].to_numpy()), smooth(r.monitor["r"], radius=10)
+
+
+def default_split_fn(r: Result) -> str:
+    """The folder's name without its seed."""
+    return Path(name_without_seed(os.path.abspath(r.dirname))).name  # noqa: PTH100 (keeps links)
+
+
+def plot_results(
+    allresults: Sequence[Result],
+    *,
+    xy_fn: Callable[[Result], tuple[Any, Any]] = default_xy_fn,
+    split_fn: Callable[[Result], Any] | None = default_split_fn,
+    group_fn: Callable[[Result], Any] | None = default_split_fn,
+    average_group: bool = False,
+    shaded_std: bool = True,
+    shaded_err: bool = True,
+    figsize: tuple[float, float] | None = None,
+    legend_outside: bool = False,
+    resample: int = 0,
+    smooth_step: float = 1.0,
+    tiling: str = "vertical",
+    xlabel: str | None = None,
+    ylabel: str | None = None,
+) -> tuple[Any, np.ndarray]:
+    """Return a pyplot figure and its grid of axes: a panel for each `split_fn`, and a colour for each `group_fn`.
+
+    `resample` puts curves on that many even points with `symmetric_ema`. `average_group` draws a group's mean over the
+    range that all its runs cover, with bands of the deviation (dividing by n, as the original did) and its error.
+    """
+    from matplotlib import pyplot
+
+    panels: dict[Any, dict[Any, list[tuple[np.ndarray, np.ndarray]]]] = {}
+    for result in allresults:
+        x, y = xy_fn(result)
+        points = np.arange(len(y)) if x is None else np.asarray(x), np.asarray(y)
+        panel = panels.setdefault(split_fn(result) if split_fn else "", {})
+        panel.setdefault(group_fn(result) if group_fn else "", []).append(points)
+    rows, columns = _tiles(len(panels), tiling)
+    names = _in_order({name for groups in panels.values() for name in groups})
+    with styled():
+        size = figsize or (5 * columns, 3.5 * rows)
+        figure, grid = pyplot.subplots(rows, columns, squeeze=False, figsize=size, layout="constrained")
+        for axes, title in zip(grid.flat, _in_order(panels), strict=True):
+            entries = {}
+            for name in _in_order(panels[title]):
+                runs, color = panels[title][name], COLORS[names.index(name) % len(COLORS)]
+                if average_group:
+                    line = _draw_mean(axes, runs, color, resample or 512, smooth_step, shaded_std, shaded_err)
+                else:
+                    for x, y in runs:
+                        points = symmetric_ema(x, y, n=resample, decay_steps=smooth_step)[:2] if resample else (x, y)
+                        (line,) = axes.plot(*points, color=color)
+                entries[line] = f"{name} ({len(runs)})" if average_group else str(name)
+            if any(name not in ("", None) for name in panels[title]):
+                place = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if legend_outside else {}
+                add_legend_texts(axes, list(entries), list(entries.values()), **place)
+            axes.set(title=str(title), xlabel=xlabel or "", ylabel=ylabel or "")
+    return figure, grid
+
+
+def _in_order(names: Iterable[Any]) -> list[Any]:
+    try:
+        return sorted(names)
+    except TypeError:
+        return sorted(names, key=str)
+
+
+def _tiles(count: int, tiling: str) -> tuple[int, int]:
+    if not count:
+        raise UsageError("There are no results to plot. Check the folders that load_results was given.")
+    squarest = max(rows for rows in range(1, math.isqrt(count) + 1) if count % rows == 0)
+    rows = {"vertical": count, "horizontal": 1, "symmetric": squarest}
+    if tiling not in rows:
+        raise UsageError(f"tiling must be one of {', '.join(rows)}, not {tiling!r}.")
+    return rows[tiling], count // rows[tiling]
+
+
+def _draw_mean(
+    axes: Any, runs: list[tuple[np.ndarray, np.ndarray]], color: str, n: int, decay: float, std: bool, error: bool
+) -> Any:
+    if not all(len(x) for x, _ in runs):
+        raise UsageError("A run has no points yet, so its group has no mean. Leave it out.")
+    low, high = max(x[0] for x, _ in runs), min(x[-1] for x, _ in runs)
+    values = np.array([symmetric_ema(x, y, low, high, n, decay)[1] for x, y in runs])
+    x, mean, deviation = np.linspace(low, high, n), values.mean(axis=0), values.std(axis=0)
+    for shown, spread, alpha in ((error, deviation / math.sqrt(len(runs)), 0.3), (std, deviation, 0.15)):
+        if shown:
+            axes.fill_between(x, mean - spread, mean + spread, color=color, alpha=alpha, linewidth=0)
+    return axes.plot(x, mean, color=color)[0]

@@ -1,0 +1,17 @@
+"""Many runs: python -m baselines.sweep --seeds 0 1 2 --grid lr=1e-3,3e-4 --out DIR -- <run flags>. See --help."""
+
+import sys
+from collections.abc import Sequence
+
+from baselines.common.command_line.exits import reporting_errors
+from baselines.common.plotting.arguments import printing_notes
+from baselines.common.sweeps.command import sweep_from_command_line
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    with reporting_errors(), printing_notes():
+        sweep_from_command_line(sys.argv[1:] if argv is None else argv)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,108 @@
+"""Other libraries' logs, and logs that were saved again."""
+
+import csv
+import io
+import json
+import shutil
+
+import pandas
+import pytest
+
+from baselines import bench
+from baselines.common.errors import UsageError
+from baselines.logger import read_csv, read_json
+from tests.support.logs import LOGS
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def through_a_spreadsheet(text, delimiter=",", decimal=".", **options):
+    """Cut every line into cells, a monitor's comment too, and write a rectangle."""
+    rows = list(csv.reader(io.StringIO(text)))
+    width = max(map(len, rows))
+    rows = [[cell if cell.startswith("#") else cell.replace(".", decimal) for cell in row] for row in rows]
+    output = io.StringIO()
+    csv.writer(output, delimiter=delimiter, **options).writerows((row + [""] * width)[:width] for row in rows)
+    return output.getvalue()
+
+
+SAVED = {
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "doubled carriage returns": lambda text: text.replace("\n", "\r\r\n").encode(),
+    "blank rows": lambda text: ("\n" + text.replace("\n", "\n\n,,\n")).encode(),
+    "excel": lambda text: through_a_spreadsheet(text).encode("utf-8-sig"),
+    "german excel": lambda text: through_a_spreadsheet(text, ";", ",").encode("cp1252"),
+    "quoted decimal commas": lambda text: through_a_spreadsheet(text, ",", ",").encode(),
+    "all quoted": lambda text: through_a_spreadsheet(text, quoting=csv.QUOTE_ALL).encode(),
+    "unicode text": lambda text: through_a_spreadsheet(text, "\t").encode("utf-16"),
+    "delimiter hint": lambda text: ("sep=;\r\n" + through_a_spreadsheet(text, ";")).encode(),
+    "half a row": lambda text: (text + "12.5,1").encode(),
+}
+
+
+@pytest.mark.parametrize("run", ["ppo2_cartpole", "sb3_cartpole"])
+def test_progress_is_what_json_reads(run):
+    expected = pandas.DataFrame(map(json.loads, (LOGS / run / "progress.json").read_text().splitlines()))
+    pandas.testing.assert_frame_equal(read_json(LOGS / run / "progress.json"), expected)
+    pandas.testing.assert_frame_equal(read_csv(LOGS / run / "progress.csv"), expected, check_like=True, rtol=1e-6)
+
+
+@pytest.mark.parametrize("run", ["ppo2_cartpole", "sb3_cartpole"])
+def test_monitors_are_merged_by_the_clock(run):
+    episodes = []
+    for path in (LOGS / run).glob("*monitor.csv"):
+        comment, _, *rows = path.read_text().splitlines()
+        start = json.loads(comment[1:])["t_start"]
+        episodes += [(start + float(t), float(r)) for r, _, t in csv.reader(rows)]
+    results = bench.load_results(LOGS / run)
+    assert results["r"].tolist() == [score for _, score in sorted(episodes)]
+    assert {header["env_id"] for header in results.headers} == {"CartPole-v1"}
+
+
+@pytest.mark.parametrize("saved", SAVED.values(), ids=SAVED)
+def test_a_log_saved_again_gives_the_same_table(tmp_path, saved):
+    original = LOGS / "ppo2_cartpole"
+    copy = shutil.copytree(original, tmp_path / "run")
+    for name in ("progress.csv", "0.1.monitor.csv"):
+        (copy / name).write_bytes(saved((original / name).read_text()))
+    pandas.testing.assert_frame_equal(read_csv(copy / "progress.csv"), read_csv(original / "progress.csv"))
+    pandas.testing.assert_frame_equal(bench.load_results(copy), bench.load_results(original), check_exact=True)
+    assert bench.load_results(copy).headers == bench.load_results(original).headers
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("steps;r\n1.024;0,5\n", "may separate thousands"),
+        ('steps,r\r\n512,0.5\r\n"1,024",0.5\r\n', "Row 2 .* '1,024' in the column steps"),
+        ("steps,r\n1,0.5\n2,#NAME?\n", "Row 2 .* '#NAME\\?'"),
+        ("My run\nsteps;r\n1;2\n", "title above the header"),
+        ("My run,\nsteps,r\n1,2\n", "title above the header"),
+        ("steps,r\n1,2\nsteps,r\n1,3\n", "repeats the header"),
+        ("1,0.5\n2,0.7\n", "Put the header back"),
+        ("PK\x03\x04", "workbook"),
+    ],
+)
+def test_an_ambiguous_log_is_refused(tmp_path, text, cause):
+    (tmp_path / "progress.csv").write_bytes(text.encode())
+    with pytest.raises(UsageError, match=cause):
+        read_csv(tmp_path / "progress.csv")
+
+
+@pytest.mark.parametrize(("text", "values"), [("a,b\n1,2\n3,40", [2]), ("a,b\r\n1,2\r\n3,40", [2, 40])])
+def test_a_last_row_that_may_be_cut_is_pointed_out(tmp_path, text, values):
+    (tmp_path / "progress.csv").write_bytes(text.encode())
+    with pytest.warns(UserWarning, match="no line ending"):
+        assert read_csv(tmp_path / "progress.csv")["b"].tolist() == values
+
+
+def test_an_episode_without_a_length_is_refused(tmp_path):
+    (tmp_path / "monitor.csv").write_text("r,l,t\n1,2,3\n4,,6\n")
+    with pytest.raises(bench.LoadMonitorResultsError, match=r"Row 2 .* for l"):
+        bench.load_results(tmp_path)
+
+
+def test_the_oldest_monitors_are_json(tmp_path):
+    (tmp_path / "0.monitor.json").write_text('\ufeff{"t_start": 3}\r\n{"r": 1.5, "l": 2, "t": 4}\r\n{"r": 2')
+    assert bench.load_results(tmp_path).to_dict("list") == {"index": [0], "r": [1.5], "l": [2], "t": [4]}

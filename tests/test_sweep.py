@@ -1,0 +1,138 @@
+import json
+import os
+import shlex
+import signal
+import subprocess
+import time
+
+import pandas
+import psutil
+import pytest
+
+from baselines import sweep
+from baselines.common.sweeps.plan import plan
+from baselines.common.sweeps.processes import share_out
+from tests.support import mpi
+from tests.support.logs import write_run
+
+# Waits, once, in its second update until it is interrupted. With broken=True it cannot be made.
+LAB = """
+import json, os, pathlib, time
+import gymnasium
+from gymnasium.envs.classic_control import CartPoleEnv
+
+def make(broken):
+    if broken:
+        raise OSError("no licence")
+    return CartPoleEnv()
+
+def wait(run):
+    if run.tally.updates == 2 and not pathlib.Path("waiting").exists():
+        pathlib.Path("draft").write_text(json.dumps([os.getpid(), run.ranks.host.cores, os.environ["OMP_NUM_THREADS"]]))
+        os.rename("draft", "waiting")
+        time.sleep(500)
+
+gymnasium.register("Pole-v0", make)
+"""
+
+
+def test_a_sweep_is_interrupted_resumes_survives_a_failure_and_skips(tmp_path):
+    (tmp_path / "lab.py").write_text(LAB)
+    run = "--env=lab:Pole-v0 --callbacks=lab:wait --nsteps=64 --max_iters=3 --log_interval=1 --xla=False"
+    arguments = ["-m", "baselines.sweep", "--out=out", "--grid", "env_kwargs.broken=True,False", "--", *run.split()]
+    options = {"cwd": tmp_path, "env": mpi.environment(), "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(mpi.command(0, *arguments), start_new_session=True, **options) as process:
+        while not (tmp_path / "waiting").exists():
+            assert process.poll() is None, process.stderr.read()
+            time.sleep(0.05)
+        os.killpg(process.pid, signal.SIGINT)  # as a terminal does
+        errors = process.communicate()[1]
+    child, cores, threads = json.loads((tmp_path / "waiting").read_text())
+    assert process.returncode == 130 and "Traceback" not in errors and not psutil.pid_exists(child)
+    assert cores == int(threads) == max(1, len(os.sched_getaffinity(0)) // 2)
+
+    second = mpi.launch(0, *arguments, cwd=tmp_path)
+    assert second.returncode == 1 and "1 of 2 runs failed" in second.stderr and "no licence" in second.stderr
+    folder = tmp_path / "out" / "env_kwargs.broken=False" / "seed-0"
+    assert "Resuming after update 1" in (folder / "output.txt").read_text()
+    progress, table = pandas.read_csv(folder / "progress.csv"), pandas.read_csv(tmp_path / "out" / "summary.csv")
+    assert progress["env_steps"].tolist() == [64, 128, 192]
+    assert table["n"].tolist() == [0, 1] and table["mean"][1] == pytest.approx(progress["eprewmean"][2])
+    assert (tmp_path / "out" / "curves.png").exists()
+
+    third = mpi.launch(0, *arguments[:2], "--index=1", *arguments[2:], cwd=tmp_path)
+    assert (third.returncode, third.stdout) == (0, "Runs: 1 finished, none to do\n")
+
+
+def finished_sweep(out):
+    for job in plan(["lr=0.1,0.2"], [0, 1], ["--env=CartPole-v1"], out):
+        score = float(job.flags["lr"]) * 10 + 4 * job.seed
+        write_run(job.path, [0, score], command=job.command(), seed=job.seed)
+    return ["--out", str(out), "--seeds", "0", "1", "--grid", "lr=0.1,0.2"]
+
+
+def test_the_table_has_only_this_sweeps_runs(tmp_path, capsys):
+    flags = finished_sweep(tmp_path)
+    write_run(tmp_path / "lr=0.1" / "seed-0.old-1", [99], seed=0)
+    write_run(tmp_path / "lr=0.1" / "seed-2", [99], seed=2)
+    sweep.main([*flags, "--", "--env=CartPole-v1"])
+    table = pandas.read_csv(tmp_path / "summary.csv")
+    assert table[["lr", "n", "mean", "min", "max"]].to_numpy().tolist() == [[0.1, 2, 3, 1, 5], [0.2, 2, 4, 2, 6]]
+    assert table["std"].tolist() == pytest.approx([8**0.5] * 2)
+    assert pandas.read_csv(tmp_path / "curves.csv")["mean"].tolist() == [0, 3, 0, 4]
+    assert "3 ± 2.8284" in capsys.readouterr().out
+
+
+def test_a_finished_run_with_other_flags_is_not_skipped(tmp_path, capsys):
+    flags = finished_sweep(tmp_path)
+    for more, state in (([], "finished"), (["--gamma=0.5"], "to run")):
+        sweep.main([*flags, "--dry_run", "--", "--env=CartPole-v1", *more])
+        assert [line.rpartition(": ")[2] for line in capsys.readouterr().out.splitlines()] == [state] * 4
+
+
+def test_a_dry_run_prints_commands_and_writes_nothing(tmp_path, capsys):
+    grid = ["alg=ppo2,a2c", "env=CartPole-v1,Acrobot-v1", "lr=lambda f: min(f, 0.1)"]
+    sweep.main(["--out", str(tmp_path / "out"), "--dry-run", "--index=5", "--seeds", "3", "4", "--grid", *grid])
+    words = shlex.split(capsys.readouterr().out, comments=True)
+    assert words[3:-1] == ["--alg=ppo2", "--env=Acrobot-v1", "--lr=lambda f: min(f, 0.1)", "--seed=4", "--resume"]
+    assert not list(tmp_path.iterdir())
+
+
+def test_values_stay_whole_and_inside_the_folder(tmp_path):
+    values = ["../../x", ".._.._x", "/x", "$(x); `y`", "[1, 2]", "'a,b'", "it's", "x" * 300, "x" * 301, "a.old-1"]
+    jobs = plan([f"env_kwargs.v={','.join(values)}"], [0], ["--env_kwargs={}"], tmp_path)
+    assert [job.command()[3:5] for job in jobs] == [["--env_kwargs={}", f"--env_kwargs.v={each}"] for each in values]
+    for job in jobs:
+        job.path.mkdir(parents=True)  # raises for a name that is taken or too long
+        assert job.path.resolve().parent.parent == tmp_path.resolve()
+
+
+def test_cores_are_shared_only_when_there_are_too_few():
+    assert share_out([0, 2, 4, 6, 8], 2) == [[0, 2], [4, 6]]
+    assert share_out([0, 1], 3) == [[0], [1], [0]]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--grid lr", "name=value"),
+        ("--grid ../lr=1", "name=value"),
+        ("--grid lr=1e-3,0.001", "twice"),
+        ("--grid lr=1,2 -- --lr=3", "given again"),
+        ("--grid num_timesteps=1,2 -- --total-timesteps=3", "given again"),
+        ("--grid lrr=1,2", "Did you mean lr?"),
+        ("--grid log_path=a,b", "--out"),
+        ("-- --seed=1", "--seeds"),
+        ("--seeds 1 1", "must all differ"),
+        ("--seeds x", "invalid int"),
+        ("--jobs 0", "at least 1"),
+        ("--index 1", "from 0 to 0"),
+        ("--env=CartPole-v1", "after a lone --"),
+    ],
+)
+def test_bad_usage(tmp_path, capsys, flags, cause):
+    with pytest.raises(SystemExit, match="2"):
+        sweep.main(["--out", str(tmp_path / "out"), *flags.split()])
+    (message,) = capsys.readouterr().err.splitlines()
+    assert cause in message
+    assert not list(tmp_path.iterdir())
