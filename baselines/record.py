@@ -10,7 +10,7 @@ from baselines.common.command_line.exits import reporting_errors
 from baselines.common.environments import EnvironmentSettings
 from baselines.common.errors import UsageError
 from baselines.common.playback.flags import read_command
-from baselines.common.playback.rebuilding import PlayFlags, rebuild
+from baselines.common.playback.rebuilding import PlayFlags, current_id, rebuild
 from baselines.common.recording.recorder import RecordingSettings, record
 from baselines.common.settings.resolution import field_names
 
@@ -33,7 +33,8 @@ def main(argv: Sequence[str] | None = None) -> None:
             model, env, settings = rebuild(flags.load_path, read_checkpoint(flags.load_path), flags)
             resources.enter_context(model)
         elif flags.env and not (flags.alg or flags.network or flags.value_network):
-            model, env, settings = None, flags.env, {"env_kwargs": flags.env_kwargs, "wrappers": flags.wrappers or ()}
+            model, env = None, current_id(flags.env)
+            settings = {"env_kwargs": flags.env_kwargs, "wrappers": flags.wrappers or ()}
         else:
             raise UsageError(
                 "Give --load_path for a trained policy, or --env without --alg or --network for a random one."

@@ -24,6 +24,11 @@ def test_a_trained_policy_in_its_saved_environment(algorithm, tmp_path):
     assert data["truncated"][3].all() and not data["obs"][4, :, :3].any()
 
 
+def test_a_retired_id_brings_a_notice(tmp_path, capsys):
+    main(["--env=Pendulum-v0", "--num_timesteps=1", f"--out={tmp_path}/a.npz"])
+    assert "using Pendulum-v1" in capsys.readouterr().err
+
+
 def test_atari_views_and_frames(tmp_path):
     flags = "--env=PongNoFrameskip-v4 --num_timesteps=2 --width=160 --height=210 --noop_max=0 --fire_reset=False"
     main([*flags.split(), f"--out={tmp_path}/a.npz", f"--frames={tmp_path}/frames"])

@@ -2,6 +2,7 @@
 
 import dataclasses
 import shlex
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -40,6 +41,14 @@ class Rebuilt(NamedTuple):
     environment_settings: dict[str, Any]  # for `Evaluator`, over the model's own
 
 
+def current_id(env: str) -> str:
+    """The id that will really be played, with a notice if `env` is a retired one."""
+    resolved = resolve_id(env)
+    if resolved.notice:
+        print(resolved.notice, file=sys.stderr, flush=True)
+    return resolved.id
+
+
 def rebuild_model(path: str | Path, checkpoint: Mapping[str, Any], flags: ModelFlags) -> PolicyModel[Any]:
     _require(path, _model_needs(checkpoint, flags))
     others: dict[str, Any] = {"value_network": flags.value_network} if flags.value_network else {}
@@ -67,8 +76,7 @@ def rebuild(path: str | Path, checkpoint: Mapping[str, Any], flags: PlayFlags) -
         needs.append(shlex.quote(f"--wrappers={','.join(map(_reference, saved['wrappers']))}"))
     _require(path, needs + _model_needs(checkpoint, flags))
 
-    env = flags.env or saved_env
-    resolve_id(env)  # before the seconds that TensorFlow takes
+    env = current_id(flags.env or saved_env)  # before the seconds that TensorFlow takes
     model = rebuild_model(path, checkpoint, flags)
     return Rebuilt(model, env, {"env_kwargs": env_kwargs, "wrappers": flags.wrappers or ()})
 
