@@ -19,6 +19,7 @@ class LogSettings(Settings):
         "Formats to add to OPENAI_LOG_FORMAT's, which are stdout, log and csv: json, tensorboard or wandb.",
         may_change=True,
     )
+    plot_curves: bool = setting(True, "Keep curves.png up to date in the run directory.", may_change=True)
     wandb_project: str | None = setting(None, "Also log to this Weights & Biases project.", may_change=True)
     wandb_entity: str | None = setting(None, "The project's user or team. None: your default.", may_change=True)
     wandb_group: str | None = setting(None, "The run's group in Weights & Biases.", may_change=True)

@@ -168,12 +168,13 @@ def _with_decimal_points(rows: list[list[str]], delimiter: str, saved_again: boo
 
 def _refuse_formatted_numbers(cells: list[str], name: str, path: Path) -> None:
     others = [(number, cell) for number, cell in enumerate(cells, 1) if cell.strip() and not _NUMBER.fullmatch(cell)]
-    if not others or not all(_FORMATTED.fullmatch(cell) for _, cell in others):
+    formatted, has_numbers = all(_FORMATTED.fullmatch(cell) for _, cell in others), any(map(_NUMBER.fullmatch, cells))
+    if not others or not (formatted or has_numbers):
         return
     message = (
         f"Row {others[0][0]} of {path} has {others[0][1]!r} in the column {name}, which is not a plain number. "
         "Save numbers without thousands separators, units or other formatting."
     )
-    if any(map(_NUMBER.fullmatch, cells)):
+    if formatted and has_numbers:
         raise UsageError(message)
     note(f"{message} The column is read as text.")

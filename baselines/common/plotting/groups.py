@@ -16,7 +16,7 @@ from baselines.common.plotting.runs import Run
 # These say where a run went and how it was watched. Any other setting, a user's own too, makes another experiment.
 _INCIDENTAL = (
     *("seed", "resume", "preset", "num_workers", "device", "xla", "info_keywords"),
-    *("log_path", "log_interval", "log_formats", "wandb_*", "print_freq", "save_video_*"),
+    *("log_path", "log_interval", "log_formats", "plot_curves", "wandb_*", "print_freq", "save_video_*"),
     *("save_path", "save_interval", "save_replay", "keep_checkpoints", "checkpoint_seconds", "checkpoint_path"),
     *("eval_interval", "eval_episodes"),
 )

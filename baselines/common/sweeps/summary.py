@@ -73,6 +73,9 @@ def _last_point(run: Run, metric: str) -> tuple[float, float] | None:
     if series is None or not len(series.x):
         note(f"{run.path} has no value of {metric}, so the table leaves it out.")
         return None
+    if series.of_episodes:
+        note(f"{metric} is a column of single episodes, so it has no final value. Name a column of progress.csv.")
+        return None
     return series.x[-1], series.y[-1]
 
 

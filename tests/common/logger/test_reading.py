@@ -97,6 +97,12 @@ def test_a_last_row_that_may_be_cut_is_pointed_out(tmp_path, text, values):
         assert read_csv(tmp_path / "progress.csv")["b"].tolist() == values
 
 
+def test_text_among_numbers_is_pointed_out(tmp_path):
+    (tmp_path / "progress.csv").write_text("a,b\nseconds,x\n1,y\n")
+    with pytest.warns(UserWarning, match="'seconds' in the column a"):
+        read_csv(tmp_path / "progress.csv")
+
+
 def test_an_episode_without_a_length_is_refused(tmp_path):
     (tmp_path / "monitor.csv").write_text("r,l,t\n1,2,3\n4,,6\n")
     with pytest.raises(bench.LoadMonitorResultsError, match=r"Row 2 .* for l"):
