@@ -14,6 +14,7 @@ from baselines.common.evaluation import evaluate
 from baselines.common.playback.series import checkpoints_of
 from baselines.common.vec_env import DummyVecEnv, VecNormalize
 from baselines.evaluate import main
+from baselines.common.wrapper_normalization import WrapperNormalizer
 from tests.support.algorithms import ALGORITHMS, each_algorithm
 from tests.support.filming import SCREEN, Screen, refusal, screen_kwargs, times_in
 from tests.support.probes import Masked
@@ -76,8 +77,7 @@ def test_a_users_normalization_is_applied_once():
     with model, PPO2.briefly(make, total_timesteps=0) as bare:
         model.theta = bare.theta = np.random.default_rng(0).normal(0, 0.3, model.theta.shape)
         inside = scores(VecNormalize(DummyVecEnv([make])))
-        bare.wrapper_normalizer = bare.make_normalizer()
-        bare.wrapper_normalizer.restore(model.observation_normalizer.state())
+        bare.wrapper_normalizer = WrapperNormalizer.detached(model.state()["model"]["statistics"], (3,))
         assert scores(make) == pytest.approx(by_hand(model, make(), range(2)))
         assert scores(VecNormalize(DummyVecEnv([make]))) == inside
 

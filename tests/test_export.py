@@ -9,6 +9,7 @@ from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 
 from baselines.common.exporting import export
 from baselines.export import main
+from baselines.common.wrapper_normalization import WrapperNormalizer
 from tests.support.algorithms import ALGORITHMS
 from tests.support.filming import refusal, run_python
 from tests.support.probes import Drift, NestedIdentity
@@ -95,9 +96,11 @@ def answers(tmp_path_factory):
                 model.save(folder / "model")
                 main([str(folder / "model"), f"--out={folder / case}"])
             elif case == "wrapped":  # the same statistics, held as those of a user's VecNormalize
-                model.wrapper_normalizer, model.observation_normalizer = model.observation_normalizer, None
+                statistics, shape = model.state()["model"]["statistics"], model.spaces.observation.shape
+                own, model.observation_normalizer = model.observation_normalizer, None
+                model.wrapper_normalizer = WrapperNormalizer.detached(statistics, shape)
                 export(model, folder / case)
-                model.wrapper_normalizer, model.observation_normalizer = None, model.wrapper_normalizer
+                model.wrapper_normalizer, model.observation_normalizer = None, own
             else:
                 export(model, folder / case)
             for name, inputs, expected[case, name] in questions(model, random):

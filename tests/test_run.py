@@ -183,7 +183,8 @@ def test_help_is_that_of_the_chosen_algorithm(capsys):
     [
         (["--lrr=1"], "Did you mean --lr?"),
         (["--hepl"], "Did you mean --help?"),
-        (["--play"], "--play is not supported"),
+        (["--gamestate=x"], "--gamestate is not provided"),
+        *(([f"--alg={alg}"], f"{alg} is not provided") for alg in ("ddpg", "her", "acer", "gail")),
         (["--"], "names no flag"),
         (["--lr=lambda", "f:", "f"], "quote a value"),
         (["--lr"], "--lr needs a value"),

@@ -8,6 +8,7 @@ from baselines.a2c.runner import Runner
 from baselines.common.actor_critic import columns
 from baselines.common.environments import EnvLike
 from baselines.common.networks import NetworkLike
+from baselines.common.original_calls import fit_settings
 from baselines.common.training import Training
 
 
@@ -20,3 +21,25 @@ def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
             batch = runner.run()
             run.record(model.update(batch, progress))
     return model
+
+
+def learn(
+    network: NetworkLike,
+    env: EnvLike,
+    seed: int | None = None,
+    nsteps: int = 5,
+    total_timesteps: int = 80_000_000,
+    vf_coef: float = 0.5,
+    ent_coef: float = 0.01,
+    max_grad_norm: float | None = 0.5,
+    lr: float = 7e-4,
+    lrschedule: str = "linear",
+    epsilon: float = 1e-5,
+    alpha: float = 0.99,
+    gamma: float = 0.99,
+    log_interval: int = 100,
+    load_path: str | None = None,
+    **network_kwargs: Any,
+) -> Model:
+    """`fit`, called as the original was."""
+    return fit(network, env, **fit_settings(Config, network, locals()))

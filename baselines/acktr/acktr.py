@@ -8,6 +8,7 @@ from baselines.acktr.runner import Runner
 from baselines.common.actor_critic import columns
 from baselines.common.environments import EnvLike
 from baselines.common.networks import NetworkLike
+from baselines.common.original_calls import fit_settings
 from baselines.common.training import Training
 
 
@@ -20,3 +21,31 @@ def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
             batch = runner.run()
             run.record(model.update(batch, progress))
     return model
+
+
+def learn(
+    network: NetworkLike,
+    env: EnvLike,
+    seed: int | None,
+    total_timesteps: int = 40_000_000,
+    gamma: float = 0.99,
+    log_interval: int = 100,
+    nprocs: int = 32,
+    nsteps: int = 20,
+    ent_coef: float = 0.01,
+    vf_coef: float = 0.5,
+    vf_fisher_coef: float = 1.0,
+    lr: float = 0.25,
+    max_grad_norm: float | None = 0.5,
+    kfac_clip: float = 0.001,
+    save_interval: int | None = None,
+    lrschedule: str = "linear",
+    load_path: str | None = None,
+    is_async: bool = True,
+    **network_kwargs: Any,
+) -> Model:
+    """`fit`, called as the original was. `nprocs` is not used: threads follow the cores."""
+    if network == "cnn":  # at a period of 1, every update would wait seconds for its decomposition
+        for name in ("one_dim_bias", "kfac_period", "kfac_convolution_rows"):
+            network_kwargs.setdefault(name, Config.presets["atari"][name])
+    return fit(network, env, **fit_settings(Config, network, locals()))

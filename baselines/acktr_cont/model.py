@@ -67,9 +67,10 @@ class Model(PolicyModel[Config]):
         """Returns the columns to log."""
         samples = batch.weights.sum()
         if not self.ranks.sum(np.array([self.ranks.weight * samples]))[0]:
-            logger.warn(
+            logger.get_current().log(
                 f"No episode ended within max_batch_steps={self.config.max_batch_steps}, so nothing was learned. "
-                "Raise it, or give the environment a time limit."
+                "Raise it, or give the environment a time limit.",
+                level=logger.WARN,
             )
             return dict.fromkeys(("EVBefore", "EVAfter", "KL"), math.nan)
         columns = self.value_function.fit(batch.inputs, batch.returns, batch.weights)

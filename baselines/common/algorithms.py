@@ -16,6 +16,7 @@ BUILT_IN = ("ppo2", "ppo1", "trpo_mpi", "a2c", "acktr", "acktr_cont", "deepq", "
 _OTHER_NAMES = {"ppo": "ppo2", "trpo": "trpo_mpi", "dqn": "deepq", "random_agent": "random"}
 # A folder named random would hide the standard library's from a script that is run beside it.
 _PACKAGES = {"random": "random_agent"}
+_NOT_PROVIDED = ("ddpg", "her", "acer", "gail")  # the original had them
 _EXPORTS = ("Config", "Model", "Runner", "fit")
 
 _chosen: contextvars.ContextVar[ModuleType | None] = contextvars.ContextVar("chosen_algorithm", default=None)
@@ -26,6 +27,8 @@ def find_algorithm(name: str | ModuleType) -> ModuleType:
         module = name
     elif (built_in := _OTHER_NAMES.get(name, name)) in BUILT_IN:
         module = importlib.import_module(f"baselines.{_PACKAGES.get(built_in, built_in)}")
+    elif name in _NOT_PROVIDED:
+        raise UsageError(f"The original's {name} is not provided. Choose from {', '.join(BUILT_IN)}.")
     elif _can_import(name.partition(".")[0]):
         module = import_module(name, "the algorithm")
     else:

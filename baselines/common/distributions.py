@@ -15,8 +15,9 @@ from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Space
 
 from baselines.common.errors import UsageError
 from baselines.common.graph.initializers import constant
-from baselines.common.graph.layers import variable
+from baselines.common.graph.layers import fc, variable
 from baselines.common.graph.tensorflow import Tensor, tf
+from baselines.common.vec_env.gym_compatibility import as_gymnasium_space
 
 _MASKED_LOGIT = -1e30  # finite, so that a probability of zero times its logarithm stays zero
 
@@ -29,7 +30,18 @@ class Pd(abc.ABC):
         """The parameters, from which `PdType.pdfromflat` rebuilds this distribution."""
 
     @abc.abstractmethod
-    def sample(self, noise: Tensor) -> Tensor: ...
+    def _sample(self, noise: Tensor) -> Tensor: ...
+
+    def _draw_noise(self) -> Tensor:
+        """Gumbel's, unless a subclass says otherwise."""
+        return -tf.math.log(-tf.math.log(tf.random.uniform(tf.shape(self.flatparam()), minval=1e-20)))
+
+    def sample(self, noise: Tensor = None) -> Tensor:
+        """Without `noise` the graph draws its own, as the original's did, which no checkpoint can hold."""
+        return self._sample(self._draw_noise() if noise is None else noise)
+
+    def mode(self) -> Tensor:
+        return self._sample(tf.zeros_like(self._draw_noise()))
 
     @abc.abstractmethod
     def neglogp(self, x: Tensor) -> Tensor: ...
@@ -52,7 +64,7 @@ class CategoricalPd(Pd):
     def flatparam(self) -> Tensor:
         return self.logits
 
-    def sample(self, noise: Tensor) -> Tensor:
+    def _sample(self, noise: Tensor) -> Tensor:
         return tf.argmax(self.logits + noise, axis=-1)  # the Gumbel-max trick
 
     def neglogp(self, x: Tensor) -> Tensor:
@@ -79,7 +91,7 @@ class MultiCategoricalPd(Pd):
     def flatparam(self) -> Tensor:
         return self.logits
 
-    def sample(self, noise: Tensor) -> Tensor:
+    def _sample(self, noise: Tensor) -> Tensor:
         return tf.stack(list(map(CategoricalPd.sample, self.categoricals, tf.split(noise, self._sizes, -1))), axis=-1)
 
     def neglogp(self, x: Tensor) -> Tensor:
@@ -100,8 +112,15 @@ class DiagGaussianPd(Pd):
     def flatparam(self) -> Tensor:
         return tf.concat([self.mean, self.logstd + tf.zeros_like(self.mean)], axis=-1)
 
-    def sample(self, noise: Tensor) -> Tensor:
-        return self.mean + tf.exp(self.logstd) * noise
+    @property
+    def std(self) -> Tensor:
+        return tf.exp(self.logstd)
+
+    def _draw_noise(self) -> Tensor:
+        return tf.random.normal(tf.shape(self.mean))
+
+    def _sample(self, noise: Tensor) -> Tensor:
+        return self.mean + self.std * noise
 
     def neglogp(self, x: Tensor) -> Tensor:
         distance = (x - self.mean) * tf.exp(-self.logstd)
@@ -123,7 +142,10 @@ class BernoulliPd(Pd):
     def flatparam(self) -> Tensor:
         return self.logits
 
-    def sample(self, noise: Tensor) -> Tensor:
+    def _draw_noise(self) -> Tensor:
+        return super()._draw_noise() - super()._draw_noise()  # logistic
+
+    def _sample(self, noise: Tensor) -> Tensor:
         return tf.cast(self.logits + noise > 0, tf.float32)
 
     def neglogp(self, x: Tensor) -> Tensor:
@@ -166,6 +188,29 @@ class PdType:
             return DiagGaussianPd(outputs, variable("pi/logstd", (1, self.size), constant(0.0)))
         return self.pdfromflat(outputs if masks is None else tf.where(masks, outputs, _MASKED_LOGIT))
 
+    # The original's, for graphs that users build themselves.
+
+    def pdfromlatent(self, latent_vector: Tensor, init_scale: float = 1.0, init_bias: float = 0.0) -> tuple[Pd, Tensor]:
+        outputs = fc(latent_vector, "pi", self.size, init_scale=init_scale, init_bias=init_bias)
+        return self.from_outputs(outputs), outputs
+
+    def param_shape(self) -> list[int]:
+        return [2 * self.size if self.is_gaussian else self.size]
+
+    def sample_shape(self) -> list[int]:
+        if self.pdfromflat is CategoricalPd:
+            return []
+        return [len(self.choice_starts) if self.takes_masks else self.size]
+
+    def sample_dtype(self) -> Any:
+        return tf.float32 if self.is_gaussian else tf.int32
+
+    def param_placeholder(self, prepend_shape: list[int | None], name: str | None = None) -> Tensor:
+        return tf.compat.v1.placeholder(tf.float32, [*prepend_shape, *self.param_shape()], name)
+
+    def sample_placeholder(self, prepend_shape: list[int | None], name: str | None = None) -> Tensor:
+        return tf.compat.v1.placeholder(self.sample_dtype(), [*prepend_shape, *self.sample_shape()], name)
+
     def checked_masks(self, masks: Any, rows: int) -> np.ndarray:
         """Action masks as booleans, shaped [rows, size]."""
         if not self.takes_masks:
@@ -183,6 +228,7 @@ class PdType:
 
 
 def make_pdtype(ac_space: Space) -> PdType:
+    ac_space = as_gymnasium_space(ac_space)
     if isinstance(ac_space, Discrete):
         return PdType(int(ac_space.n), CategoricalPd, "gumbel")
     if isinstance(ac_space, MultiDiscrete):

@@ -9,16 +9,15 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from baselines.common.checkpoints.compatibility import space_mismatch
-from baselines.common.environments import EnvLike, open_environment
-from baselines.common.environments.building import is_environment
+from baselines.common.environments import EnvironmentSettings, EnvLike, open_environment
+from baselines.common.environments.opening import unusable_settings
 from baselines.common.errors import UsageError
 from baselines.common.policies import Inputs
 from baselines.common.policy_model import PolicyModel
 from baselines.common.random_streams import generator
 from baselines.common.runners import Actor
 from baselines.common.stepper import Stepper, Transition
-from baselines.common.vec_env.adapters import is_vectorized
-from baselines.common.vec_env.wrapper_chains import class_names, layers
+from baselines.common.wrapper_normalization import find_vec_normalize
 
 
 class Outcome(NamedTuple):
@@ -54,11 +53,9 @@ class Evaluator:
     """Environments of its own, built with the model's settings unless others are given."""
 
     def __init__(self, model: PolicyModel[Any], env: EnvLike, **environment_settings: Any) -> None:
-        settings: dict[str, Any] = {"num_env": None, "num_workers": None}
-        if not isinstance(env, type) and is_vectorized(env):
-            settings |= {"env_kwargs": {}, "wrappers": ()}
-        elif is_environment(env):
-            settings["env_kwargs"] = {}
+        settings = {
+            name: getattr(EnvironmentSettings(), name) for name in ("num_env", "num_workers", *unusable_settings(env))
+        }
         config = dataclasses.replace(model.config, **settings | environment_settings)
         self._model = model
         with contextlib.ExitStack() as cleanup:
@@ -67,9 +64,7 @@ class Evaluator:
             if mismatch := space_mismatch(model.spaces, self.stepper.spaces, "the model"):
                 raise UsageError(f"The model cannot be evaluated on {environment.name}: {mismatch}.")
             self.close = cleanup.pop_all().close
-        normalizer = getattr(model, "wrapper_normalizer", None)
-        is_raw = not any("VecNormalize" in class_names(layer) for layer in layers(environment.venv))
-        self._normalize = model.engine.function(normalizer, any_rows=True) if normalizer and is_raw else None
+        self._normalize = None if find_vec_normalize(environment.venv) else model.wrapper_normalizer
 
     def start(self, seed: int, deterministic: bool) -> Callable[[], Transition]:
         """Reset environment i with `seed + i`. Each call of the result lets the model take a step in all of them."""

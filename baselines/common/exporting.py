@@ -60,7 +60,7 @@ def _signatures(model: PolicyModel[Any]) -> dict[str, Signature]:
         raise UsageError(f"Two parts of the observation would share a name, among {names}. Rename a key.")
 
     inputs = Inputs(structure.unflatten(parts))
-    if (normalizer := getattr(model, "wrapper_normalizer", None)) is not None:
+    if (normalizer := model.wrapper_normalizer) is not None:
         inputs = Inputs(normalizer(inputs.observations))
     if model.recurrent:
         feeds["state"] = placeholder(tf.float32, (None, model.policy.state_size))

@@ -22,6 +22,7 @@ __all__ = [
     "cnn",
     "cnn_lnlstm",
     "cnn_lstm",
+    "cnn_medium",
     "cnn_small",
     "conv_only",
     "get_network_builder",
@@ -144,6 +145,12 @@ def cnn(pad: str = "VALID", one_dim_bias: bool = False) -> Layers:
 def cnn_small(pad: str = "VALID") -> Layers:
     """Two convolutions and 128 units."""
     return on_images(lambda images: _convolutions_then_dense(images, ((8, 8, 4), (16, 4, 2)), 128, pad=pad))
+
+
+@register("cnn_medium")
+def cnn_medium(pad: str = "VALID") -> Layers:
+    """The network of Mnih et al. (2013): two convolutions and 256 units."""
+    return on_images(lambda images: _convolutions_then_dense(images, ((16, 8, 4), (32, 4, 2)), 256, pad=pad))
 
 
 @register("conv_only")

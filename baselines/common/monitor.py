@@ -23,7 +23,6 @@ class ResultsWriter:
     """Writes a monitor file: one comment line of JSON, then a CSV table with a row for each episode.
 
     With `append`, an existing file keeps its header, its `t_start` and its rows, and gains any new columns.
-    Episodes that ended after `until`, a `time.time()`, are dropped: a resumed run plays that stretch again.
     """
 
     def __init__(
@@ -32,7 +31,6 @@ class ResultsWriter:
         header: str | Mapping[str, Any] = "",
         extra_keys: Iterable[str] = (),
         append: bool = False,
-        until: float | None = None,
     ) -> None:
         self.path = _monitor_path(filename)
         self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -45,8 +43,6 @@ class ResultsWriter:
                 comment, columns, rows = old.comment, old.header + columns, old.rows
         columns = list(dict.fromkeys(columns))
         self.t_start: float = float(parse_header(comment).get("t_start", time.time()))
-        if until is not None:
-            rows = [row for row in rows if self.t_start + float(row[columns.index("t")]) <= until]
 
         text = io.StringIO(newline="")
         text.write(comment if comment.endswith("\n") or not comment else comment + "\n")

@@ -6,6 +6,7 @@ import numpy as np
 import optree
 from gymnasium.spaces import Box
 
+from baselines.common.errors import UsageError
 from baselines.common.graph.engine import Engine, Tree
 from baselines.common.graph.tensorflow import tf
 from baselines.common.math_util import discounted_sums
@@ -37,7 +38,7 @@ class ObservationNormalizer:
         parts = enumerate(optree.tree_leaves(spaces.observation_parts))
         self._statistics = {index: RunningMeanStd(shape=part.shape) for index, part in parts if _is_normalized(part)}
         self._pending = {index: [np.zeros((0, *part.mean.shape))] for index, part in self._statistics.items()}
-        self._clip, self._variance_floor = clip, variance_floor
+        self._clip, self._variance_floor, self._epsilon = clip, variance_floor, _EPSILON
         self._variables, self._assign = engine.variables(self._coefficients())
 
     def __call__(self, observations: Tree) -> Tree:
@@ -59,17 +60,20 @@ class ObservationNormalizer:
 
     def state(self) -> dict[str, Any]:
         parts = {str(index): statistics.state() for index, statistics in self._statistics.items()}
-        return {"parts": parts, "clip": self._clip, "variance_floor": self._variance_floor}
+        return {"parts": parts, "clip": self._clip, "variance_floor": self._variance_floor, "epsilon": self._epsilon}
 
     def restore(self, state: dict[str, Any]) -> None:
+        if set(state["parts"]) != set(map(str, self._statistics)):
+            raise UsageError("The checkpoint normalises other parts of the observation. Load it inside VecNormalize.")
         self._clip, self._variance_floor = state["clip"], state["variance_floor"]
+        self._epsilon = state.get("epsilon", _EPSILON)
         for index, statistics in self._statistics.items():
             statistics.restore(state["parts"][str(index)])
         self._assign(self._coefficients())
 
     def _coefficients(self) -> Tree:
         def of(statistics: RunningMeanStd) -> tuple[np.ndarray, ...]:
-            scale = 1 / np.sqrt(np.maximum(statistics.var + _EPSILON, self._variance_floor))
+            scale = 1 / np.sqrt(np.maximum(statistics.var + self._epsilon, self._variance_floor))
             return tuple(np.asarray(value, np.float32) for value in (statistics.mean, scale, self._clip))
 
         return {index: of(statistics) for index, statistics in self._statistics.items()}

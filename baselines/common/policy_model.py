@@ -8,9 +8,9 @@ import numpy as np
 import optree
 
 from baselines.common.algorithms import algorithm_name
-from baselines.common.checkpoints.archive import read_checkpoint, write_checkpoint
-from baselines.common.checkpoints.compatibility import require_compatible
+from baselines.common.checkpoints.archive import write_checkpoint
 from baselines.common.checkpoints.space_records import spaces_record
+from baselines.common.checkpoints.weights import parameters_for, read_weights, statistics_of
 from baselines.common.errors import NotFiniteError, UsageError
 from baselines.common.graph.devices import choose_gpu
 from baselines.common.graph.engine import Engine
@@ -22,6 +22,7 @@ from baselines.common.ranks import Ranks
 from baselines.common.settings.records import settings_record
 from baselines.common.settings.resolution import ConfigType, with_default_network
 from baselines.common.spaces import Spaces
+from baselines.common.wrapper_normalization import WrapperNormalizer, find_vec_normalize
 
 _BYTES_PER_CALL = 1 << 24  # of observations; a network's activations are many times that
 
@@ -68,6 +69,8 @@ class PolicyModel(abc.ABC, Generic[ConfigType]):
         self.parts: dict[str, Stateful] = {"random": self.random}  # checkpointed beside the weights
         self.observation_normalizer = self.make_normalizer() if config.normalize_observations else None
         self.reward_normalizer = RewardNormalizer() if config.normalize_rewards else None
+        self.wrapper_normalizer: WrapperNormalizer | None = None
+        self.env_record: Any = None  # the id or name of what it was trained on
         # Apart from training's streams, so that using a model cannot change how it learns.
         self._prediction_random = generator(self.seed, "predictions", self.ranks.rank)
 
@@ -119,7 +122,7 @@ class PolicyModel(abc.ABC, Generic[ConfigType]):
             self._set_resident_weights(self.layout.arrays(self._theta))
             self._resident_theta = self._theta
 
-    def act(self, inputs: Inputs, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    def sample_actions(self, inputs: Inputs, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         """Sample actions, and give the next recurrent states. This is the hot path, so it checks nothing."""
         self.refresh_weights()
         return self._act(inputs, noise)
@@ -138,6 +141,10 @@ class PolicyModel(abc.ABC, Generic[ConfigType]):
 
     def attach(self, venv: Any) -> None:
         """Called with the training environments, before any checkpoint is restored."""
+        if (wrapper := find_vec_normalize(venv)) is not None:
+            self.wrapper_normalizer = WrapperNormalizer(wrapper, self.spaces.observation.shape)
+            for name in self._normalizers().keys() & self.wrapper_normalizer.statistics.keys():
+                raise UsageError(f"VecNormalize already normalises {name}. Drop it, or set normalize_{name}=False.")
 
     def finish_update(self) -> None:
         """Collective. Lets the observations of the last rollout into the statistics."""
@@ -159,7 +166,9 @@ class PolicyModel(abc.ABC, Generic[ConfigType]):
     ) -> tuple[Any, np.ndarray | None]:
         """Valid actions for one raw observation or a batch, and the recurrent state to pass to the next call."""
         inputs, rows, single = self._checked_inputs(observation, state, episode_start, action_mask)
-        actions, state = self.act(
+        if self.wrapper_normalizer is not None:
+            inputs = inputs._replace(observations=self.wrapper_normalizer(inputs.observations))
+        actions, state = self.sample_actions(
             inputs, self.policy.pdtype.noise(None if deterministic else self._prediction_random, rows)
         )
         actions = self.spaces.valid_actions(actions)
@@ -191,7 +200,7 @@ class PolicyModel(abc.ABC, Generic[ConfigType]):
 
     def load(self, path: str | os.PathLike[str]) -> None:
         """Take the weights and normalisation statistics of a checkpoint. Optimisers stay as they are."""
-        self.restore_weights(read_checkpoint(path))
+        self.restore_weights(read_weights(path))
 
     def close(self) -> None:
         self.finish_training()
@@ -211,7 +220,9 @@ class PolicyModel(abc.ABC, Generic[ConfigType]):
             "statistics": {name: normalizer.state() for name, normalizer in self._normalizers().items()},
             "parts": {name: part.state() for name, part in self.parts.items()},
         }
-        return self._identity | {"model": model}
+        if self.wrapper_normalizer is not None:
+            model["wrapper_statistics"] = self.wrapper_normalizer.state()
+        return self._identity | {"env": self.env_record, "model": model}
 
     def restore(self, state: dict[str, Any]) -> None:
         self.restore_weights(state)
@@ -219,11 +230,20 @@ class PolicyModel(abc.ABC, Generic[ConfigType]):
             part.restore(state["model"]["parts"][name])
 
     def restore_weights(self, state: dict[str, Any]) -> None:
-        require_compatible(state, self.layout.shapes, self.spaces, self._identity["settings"])
-        self.theta = self.layout.flatten(state["model"]["parameters"])
+        parameters = parameters_for(state, self.layout.shapes, self.spaces, self._identity["settings"])
+        statistics, wrapper = statistics_of(state), self.wrapper_normalizer
+        there = "observations" in statistics
+        if there != ("observations" in {*self._normalizers(), *(wrapper.statistics if wrapper else ())}):
+            raise UsageError(
+                f"The checkpoint does not fit this model: normalize_observations is {there} in the file and "
+                f"{not there} here, counting a VecNormalize."
+            )
+        self.theta = self.layout.flatten(parameters)
         for name, normalizer in self._normalizers().items():
-            if name in state["model"]["statistics"]:
-                normalizer.restore(state["model"]["statistics"][name])
+            if name in statistics:
+                normalizer.restore(statistics[name])
+        if wrapper is not None:
+            wrapper.restore(statistics)
 
     def _normalizers(self) -> dict[str, Stateful]:
         both: dict[str, Any] = {"observations": self.observation_normalizer, "rewards": self.reward_normalizer}

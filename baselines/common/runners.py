@@ -32,7 +32,7 @@ class Actor:
         return Inputs(self._stepper.observations, self._states, self._episode_starts, self._stepper.action_masks)
 
     def step(self, noise: np.ndarray) -> tuple[np.ndarray, Transition]:
-        actions, self._states = self._model.act(self.inputs(), noise)
+        actions, self._states = self._model.sample_actions(self.inputs(), noise)
         transition = self._stepper.step(actions)
         if self._states is not None:
             self._episode_starts = transition.dones.copy()

@@ -99,6 +99,13 @@ class Spaces:
         actions = actions.reshape(-1, *space.shape)
         return actions + space.start if isinstance(space, Discrete | MultiDiscrete) else actions
 
+    def flat_actions(self, actions: Any) -> np.ndarray:
+        """The inverse of `shaped_actions`."""
+        if isinstance(self.action, Discrete | MultiDiscrete):
+            actions = np.asarray(actions, np.int64) - self.action.start
+            return actions if isinstance(self.action, Discrete) else actions.reshape(len(actions), -1)
+        return np.asarray(actions, np.float32).reshape(len(actions), -1)
+
     def valid_actions(self, actions: np.ndarray) -> np.ndarray:
         """A batch of the policy's actions, as members of the action space."""
         space, actions = self.action, self.shaped_actions(actions)

@@ -1,14 +1,21 @@
 """DQN's training loop."""
 
+import math
+import os
+import sys
+from pathlib import Path
 from typing import Any
 
+from baselines.common.checkpoints.loading import load
 from baselines.common.environments import EnvLike
 from baselines.common.networks import NetworkLike
+from baselines.common.original_calls import LocalsCallback, fit_settings
 from baselines.common.training import Tally, Training
 from baselines.deepq.best import BestByTraining
 from baselines.deepq.defaults import Config
 from baselines.deepq.model import Model
 from baselines.deepq.runner import Runner
+from baselines.deepq.step_callback import BeforeEachStep
 
 
 def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
@@ -23,6 +30,48 @@ def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
             run.record(model.take_statistics() | runner.statistics())
         best.finish()
     return model
+
+
+def learn(
+    env: EnvLike,
+    network: NetworkLike,
+    seed: int | None = None,
+    lr: float = 5e-4,
+    total_timesteps: int = 100_000,
+    buffer_size: int = 50_000,
+    exploration_fraction: float = 0.1,
+    exploration_final_eps: float = 0.02,
+    train_freq: int = 1,
+    batch_size: int = 32,
+    print_freq: int | None = 100,
+    checkpoint_freq: int | None = 10_000,
+    checkpoint_path: str | None = None,
+    learning_starts: int = 1000,
+    gamma: float = 1.0,
+    target_network_update_freq: int = 500,
+    prioritized_replay: bool = False,
+    prioritized_replay_alpha: float = 0.6,
+    prioritized_replay_beta0: float = 0.4,
+    prioritized_replay_beta_iters: int | None = None,
+    prioritized_replay_eps: float = 1e-6,
+    param_noise: bool = False,
+    callback: LocalsCallback | None = None,
+    load_path: str | None = None,
+    **network_kwargs: Any,
+) -> Model:
+    """`fit`, called as the original was. It goes on from `checkpoint_path`, and returns its best model."""
+    if checkpoint_path and (earlier := Path(checkpoint_path, "model").expanduser()).exists():
+        load_path = str(earlier)
+    # Blocks that divide the budget, so that it is met to the step.
+    defaults = {"block_steps": math.gcd(int(total_timesteps), 100), "restore_best": True, "log_interval": sys.maxsize}
+    return fit(
+        network, env, **defaults | fit_settings(Config, network, locals(), callback and BeforeEachStep(callback))
+    )
+
+
+def load_act(path: str | os.PathLike[str], **settings: Any) -> Model:
+    """Read what `save_act` wrote. It takes the arguments of `baselines.load`."""
+    return load(path, **settings)
 
 
 def _columns(tally: Tally) -> dict[str, float]:

@@ -1,7 +1,12 @@
 """DQN's loss."""
 
+import os
+from pathlib import Path
+from typing import Any
+
 import numpy as np
 
+from baselines.common import logger
 from baselines.common.distributions import CategoricalPd
 from baselines.common.graph.engine import Tree
 from baselines.common.graph.tensorflow import Tensor, tf
@@ -19,8 +24,29 @@ class Model(ReplayModel[Config]):
 
     def __init__(self, spaces: Spaces, config: Config, ranks: Ranks | None = None) -> None:
         super().__init__(spaces, config, ranks)
+        self.epsilon = 0.0  # of the latest block of training
         self.act_with = self.engine.function(self._build_act_with)  # (θ, inputs, noise, output noise)
         self.divergence_from = self.engine.function(self._build_divergence)  # (θ, another θ, inputs)
+
+    def __call__(self, observations: Any, stochastic: bool = True, update_eps: float = -1) -> np.ndarray:
+        """The original's `act`: ε-greedy actions for a batch. `update_eps` sets ε from the next call on."""
+        actions, random = self.step(observations)[0], self._prediction_random
+        if stochastic:
+            anywhere = self.spaces.shaped_actions(random.integers(self.policy.pdtype.size, size=len(actions)))
+            actions = np.where(random.random(len(actions)) < self.epsilon, anywhere, actions)
+        self.epsilon = self.epsilon if update_eps < 0 else update_eps
+        return actions
+
+    def save_act(self, path: str | os.PathLike[str] | None = None) -> None:
+        self.save(path or Path(logger.get_current().get_dir() or ".", "model.pkl"))
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | {"epsilon": self.epsilon}
+
+    def restore_weights(self, state: dict[str, Any]) -> None:
+        super().restore_weights(state)
+        original = state.get("original")
+        self.epsilon = float(original.get("deepq/eps", 0) if isinstance(original, dict) else state.get("epsilon", 0))
 
     def make_policy(self) -> QPolicy:
         return QPolicy(self.spaces, self.config)

@@ -36,6 +36,7 @@ class Runner(ReplayRunner):
             yield batch
             if self.config.param_noise:
                 self._adapt_noise_scale(batch.inputs)
+        self.model.epsilon = float(self.rates["epsilon"])
 
     def explore(self, inputs: Inputs, noise: np.ndarray, random: np.random.Generator) -> np.ndarray:
         model, config = self.model, self.config
@@ -52,7 +53,7 @@ class Runner(ReplayRunner):
         if all(at_random):
             return uniform_actions(inputs, noise)
         if output_noise is None:
-            actions = model.act(inputs, noise)[0]
+            actions = model.sample_actions(inputs, noise)[0]
         else:
             actions = model.act_with(model.theta, inputs, noise, output_noise)
         return np.where(at_random, uniform_actions(inputs, noise), actions) if any(at_random) else actions

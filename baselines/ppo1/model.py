@@ -1,6 +1,7 @@
 """PPO1's loss and update."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +28,7 @@ class _ColumnNormalized(ActorCritic):
 
     def blueprint(self) -> Blueprint:
         blueprint = super().blueprint()
-        if self.network.name not in ("mlp", "cnn", "cnn_small"):
+        if self.network.name not in ("mlp", "cnn", "cnn_small", "cnn_medium"):
             return blueprint
         dense = [name for name, shape in blueprint.layout.shapes.items() if name.endswith("/w") and len(shape) == 2]
         initializers = {name: column_normalized(0.01 if name == "pi/w" else 1.0) for name in dense}
@@ -56,6 +57,10 @@ class Model(PolicyModel[Config]):
 
     def make_normalizer(self) -> ObservationNormalizer:
         return ObservationNormalizer(self.engine, self.spaces, clip=5.0, variance_floor=0.01)
+
+    def act(self, stochastic: bool, ob: Any) -> tuple[Any, float]:
+        """The original's: an action for one observation, and its value."""
+        return self.predict(ob, deterministic=not stochastic)[0], float(self.value(ob)[0])
 
     def update(self, batch: Batch, progress: Progress) -> dict[str, float]:
         """Several epochs of minibatch steps. Returns the columns to log, with the losses as they are afterwards."""

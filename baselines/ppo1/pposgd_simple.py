@@ -1,22 +1,60 @@
 """PPO1's training loop."""
 
+from collections.abc import Callable
 from typing import Any
 
 from baselines.common.environments import EnvLike
+from baselines.common.errors import UsageError
 from baselines.common.networks import NetworkLike
+from baselines.common.original_calls import EachIteration, LocalsCallback, fit_settings, require_one_limit
 from baselines.common.training import Training
 from baselines.common.training.reporting import episode_columns
+from baselines.ppo1.cnn_policy import CnnPolicy
 from baselines.ppo1.defaults import Config
+from baselines.ppo1.mlp_policy import MlpPolicy
 from baselines.ppo1.model import Model
 from baselines.ppo1.runner import Runner
+
+_WINDOW = 100  # episodes in the original's means
 
 
 def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
     """Train PPO1. `settings` are the fields of `Config` and the options of the network."""
-    with Training(Config, network, env, settings, episode_columns(window=100)) as run:
+    with Training(Config, network, env, settings, episode_columns(_WINDOW)) as run:
         model = Model(run.spaces, run.config, run.ranks)
         runner = Runner(run.stepper, model)
         for progress in run.updates(model, runner):
             batch = runner.run()
             run.record(model.update(batch, progress))
     return model
+
+
+def learn(
+    env: Any,
+    policy_fn: Callable[..., Any],
+    *,
+    timesteps_per_actorbatch: int,
+    clip_param: float,
+    entcoeff: float,
+    optim_epochs: int,
+    optim_stepsize: float,
+    optim_batchsize: int | None,
+    gamma: float,
+    lam: float,
+    max_timesteps: int = 0,
+    max_episodes: int = 0,
+    max_iters: int = 0,
+    max_seconds: float = 0,
+    callback: LocalsCallback | None = None,
+    adam_epsilon: float = 1e-5,
+    schedule: str = "constant",
+) -> Model:
+    """`fit`, called as the original was. `policy_fn(name, ob_space, ac_space)` returns an MlpPolicy or a CnnPolicy."""
+    limits = {"max_timesteps": max_timesteps, "max_episodes": max_episodes, "max_iters": max_iters}
+    require_one_limit(**limits, max_seconds=max_seconds)
+    policy = policy_fn("pi", env.observation_space, env.action_space)
+    if not isinstance(policy, MlpPolicy | CnnPolicy):
+        raise UsageError(f"policy_fn must return an MlpPolicy or a CnnPolicy, not {policy!r}. Give fit other networks.")
+    arguments = locals() | {"network_kwargs": policy.settings}
+    hook = callback and EachIteration(callback, _WINDOW)
+    return fit(policy.network, env, **fit_settings(Config, policy.network, arguments, hook))

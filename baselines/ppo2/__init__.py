@@ -2,7 +2,7 @@
 
 from baselines.ppo2.defaults import Config
 from baselines.ppo2.model import Model
-from baselines.ppo2.ppo2 import fit, fit_variant
+from baselines.ppo2.ppo2 import fit, fit_variant, learn
 from baselines.ppo2.runner import Batch, Runner
 
-__all__ = ["Batch", "Config", "Model", "Runner", "fit", "fit_variant"]
+__all__ = ["Batch", "Config", "Model", "Runner", "fit", "fit_variant", "learn"]

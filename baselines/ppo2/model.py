@@ -1,13 +1,17 @@
 """PPO2's loss and update."""
 
+from typing import Any
+
+import numpy as np
+
 from baselines.common.advantages import EPSILON
 from baselines.common.graph.descent import GradientDescent
 from baselines.common.graph.optimizers import Adam
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.math_util import explained_variance
-from baselines.common.minibatches import shuffled_minibatches
+from baselines.common.minibatches import Minibatches, shuffled_minibatches
 from baselines.common.objectives import clipped_surrogate_loss
-from baselines.common.policies import ActorCritic, Outputs, Policy
+from baselines.common.policies import ActorCritic, Inputs, Outputs, Policy
 from baselines.common.policy_model import PolicyModel
 from baselines.common.ranks import Ranks
 from baselines.common.settings.formulas import scheduled
@@ -19,6 +23,8 @@ from baselines.ppo2.runner import Batch
 
 class Model(PolicyModel[Config]):
     """To change the objective, override `loss`; to give it a schedule, `loss_settings`."""
+
+    loss_names = ["policy_loss", "value_loss", "policy_entropy", "approxkl", "clipfrac"]  # noqa: RUF012 (the original's)
 
     def __init__(self, spaces: Spaces, config: Config, ranks: Ranks | None = None) -> None:
         super().__init__(spaces, config, ranks)
@@ -75,17 +81,8 @@ class Model(PolicyModel[Config]):
         minibatches = shuffled_minibatches(
             valid, config.nminibatches, config.noptepochs, self.random.next(), recurrent=self.recurrent
         )
-        mean, deviation = minibatches.moments(batch.returns - batch.values, self.ranks)
         settings = self.loss_settings(progress)
-        self.theta, means = self._descent.run(
-            self.theta,
-            batch,
-            minibatches,
-            scheduled(config.lr, progress.remaining),
-            advantage_mean=mean,
-            advantage_deviation=deviation + EPSILON,
-            **settings,
-        )
+        means = self._descend(batch, minibatches, scheduled(config.lr, progress.remaining), settings)
         columns = {f"loss/{name}": value for name, value in means.items() if name != "loss"}
         columns["misc/explained_variance"] = explained_variance(batch.values, batch.returns, self.ranks, batch.valid)
         if config.target_kl is not None:
@@ -93,3 +90,44 @@ class Model(PolicyModel[Config]):
         if config.entropy_decay_time is not None:
             columns["misc/ent_coef"] = settings["ent_coef"]
         return columns
+
+    def train(
+        self,
+        lr: float,
+        cliprange: float,
+        obs: Any,
+        returns: Any,
+        masks: Any,
+        actions: Any,
+        values: Any,
+        neglogpacs: Any,
+        states: Any = None,
+    ) -> list[float]:
+        """The original's single step on the given rows, with each environment's together. Returns `loss_names`."""
+        inputs, rows = Inputs(self.spaces.as_batch(obs)[0]), len(returns)
+        if self.recurrent:
+            states = np.asarray(states, np.float32)
+            inputs = inputs._replace(
+                states=states.repeat(rows // len(states), 0), episode_starts=np.asarray(masks, bool)
+            )
+        neglogpacs, values, returns = np.asarray([neglogpacs, values, returns], np.float32)
+        batch = Batch(inputs, self.spaces.flat_actions(actions), neglogpacs, values, returns, np.ones(rows, bool))
+        valid = batch.valid.reshape(len(states) if self.recurrent else 1, -1)
+        whole = shuffled_minibatches(valid, 1, 1, self.random.next(), recurrent=self.recurrent)
+        means = self._descend(batch, whole, lr, self.loss_settings(Progress(1, 1.0, 0)) | {"cliprange": cliprange})
+        return [means[name] for name in self.loss_names]
+
+    def _descend(
+        self, batch: Batch, minibatches: Minibatches, rate: float, settings: dict[str, float]
+    ) -> dict[str, float]:
+        mean, deviation = minibatches.moments(batch.returns - batch.values, self.ranks)
+        self.theta, means = self._descent.run(
+            self.theta,
+            batch,
+            minibatches,
+            rate,
+            advantage_mean=mean,
+            advantage_deviation=deviation + EPSILON,
+            **settings,
+        )
+        return means

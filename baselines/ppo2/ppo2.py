@@ -1,9 +1,13 @@
 """PPO2's training loop."""
 
+from collections.abc import Callable
 from typing import Any
 
 from baselines.common.environments import EnvLike
+from baselines.common.errors import UsageError
 from baselines.common.networks import NetworkLike
+from baselines.common.original_calls import Hooks, fit_settings
+from baselines.common.settings.formulas import Schedule
 from baselines.common.training import Tally, Training
 from baselines.ppo2.defaults import Config
 from baselines.ppo2.model import Model
@@ -31,6 +35,39 @@ def fit_variant(
             batch = runner.run()
             run.record(model.update(batch, progress))
     return model
+
+
+def learn(
+    *,
+    network: NetworkLike,
+    env: EnvLike,
+    total_timesteps: int,
+    eval_env: Any = None,
+    seed: int | None = None,
+    nsteps: int = 2048,
+    ent_coef: float = 0.0,
+    lr: Schedule = 3e-4,
+    vf_coef: float = 0.5,
+    max_grad_norm: float | None = 0.5,
+    gamma: float = 0.99,
+    lam: float = 0.95,
+    log_interval: int = 10,
+    nminibatches: int = 4,
+    noptepochs: int = 4,
+    cliprange: Schedule = 0.2,
+    save_interval: int = 0,
+    load_path: str | None = None,
+    model_fn: None = None,
+    update_fn: Callable[[int], object] | None = None,
+    init_fn: Callable[[], object] | None = None,
+    mpi_rank_weight: float = 1,
+    comm: Any = None,
+    **network_kwargs: Any,
+) -> Model:
+    """`fit`, called as the original was."""
+    if model_fn is not None:
+        raise UsageError("model_fn is not provided. Subclass ppo2.Model, and pass that to ppo2.fit_variant.")
+    return fit(network, env, **fit_settings(Config, network, locals(), Hooks(init_fn, update_fn)))
 
 
 def _columns(tally: Tally) -> dict[str, float]:

@@ -34,7 +34,10 @@ class _AnywhereInBox(Pd):
     def flatparam(self) -> Tensor:
         return self.zeros
 
-    def sample(self, noise: Tensor) -> Tensor:
+    def _draw_noise(self) -> Tensor:
+        return tf.random.normal(tf.shape(self.zeros))
+
+    def _sample(self, noise: Tensor) -> Tensor:
         direction = np.float32(self._below) - np.float32(self._above)
         unbounded = tf.where(direction == 0, noise, direction * tf.abs(noise))
         return self._origin + tf.where(self._both, self._radius * tf.math.erf(noise / math.sqrt(2)), unbounded)

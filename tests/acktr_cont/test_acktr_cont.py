@@ -56,7 +56,7 @@ def test_the_value_function_fits_the_weighted_rows_and_leaves_the_policy():
     paths, weights = random_paths(200), np.arange(200) < 150
     targets = np.where(weights, np.sin(paths.observations[:, 0]) + paths.states[:, 1], 1e3)
     with model_with(vf_iters=120, vf_stepsize=0.1) as model:
-        critic, actions = model.value_function, model.act(paths, np.zeros((200, 2), np.float32))[0]
+        critic, actions = model.value_function, model.sample_actions(paths, np.zeros((200, 2), np.float32))[0]
 
         def explained():
             return 1 - np.var((targets - critic.predict(paths))[:150]) / np.var(targets[:150])
@@ -64,7 +64,7 @@ def test_the_value_function_fits_the_weighted_rows_and_leaves_the_policy():
         before, columns = explained(), critic.fit(paths, targets, weights)
         assert columns == pytest.approx({"EVBefore": before, "EVAfter": explained()}, abs=1e-4)
         assert before < 0.5 and explained() > 0.95
-        np.testing.assert_array_equal(model.act(paths, np.zeros((200, 2), np.float32))[0], actions)
+        np.testing.assert_array_equal(model.sample_actions(paths, np.zeros((200, 2), np.float32))[0], actions)
         with pytest.raises(ValueError, match="200 steps"):
             critic.fit(paths, targets[1:])
 
@@ -88,7 +88,9 @@ def test_the_step_size_follows_the_kl(lr, kl_ratio, next_lr):
     batch = acktr_cont.Batch(paths, actions, advantages, advantages, np.ones(64, np.float32))
 
     def gaussian(model):
-        return model.act(paths, np.zeros((64, 2), np.float32))[0], np.exp(model.parameters()["pi/logstd"], dtype=float)
+        return model.sample_actions(paths, np.zeros((64, 2), np.float32))[0], np.exp(
+            model.parameters()["pi/logstd"], dtype=float
+        )
 
     with model_with(lr=lr, vf_iters=0) as model:
         (old_mean, old), logged, (new_mean, new) = gaussian(model), model.update(batch)["KL"], gaussian(model)

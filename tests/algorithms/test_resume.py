@@ -13,6 +13,7 @@ import pytest
 import baselines
 from baselines import bench, logger
 from baselines.common.checkpoints.archive import read_checkpoint
+from baselines.common.plotting.runs import Run
 from tests.support.algorithms import ALGORITHMS, each_algorithm
 from tests.support.mpi import launch
 from tests.support.probes import Drift, Repeating
@@ -88,13 +89,14 @@ def test_a_larger_budget_carries_the_count_on_and_stretches_the_schedule(tmp_pat
     assert "lr was 0 and is now 0.0005" in log and "total_timesteps was 28 and is now 56" in log
 
 
-def test_rows_that_the_checkpoint_lacks_are_not_logged_twice(tmp_path):
+def test_training_that_the_checkpoint_lacks_is_neither_logged_nor_plotted_twice(tmp_path):
     PPO2.briefly(Drift, log_path=tmp_path, max_iters=5, save_interval=2)
     shutil.copy(tmp_path / "checkpoints/00002", tmp_path / "checkpoints/latest")
     with (tmp_path / "progress.csv").open("a") as file:
         file.write("84,7.")
     PPO2.briefly(Drift, log_path=tmp_path, max_iters=5, resume=True)
     assert list(progress(tmp_path)["env_steps"]) == [14, 28, 42, 56, 70]
+    assert len(bench.load_results(tmp_path)) == 16 and Run(tmp_path).monitor["l"].sum() == 70
 
 
 @pytest.mark.parametrize(

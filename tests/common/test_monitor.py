@@ -75,9 +75,3 @@ def test_appending_after_a_cut_at_any_byte(tmp_path, header):
         second.write_row({"r": 7, "l": 8, "t": 9})
         second.close()
         assert first.path.read_bytes() == whole + b"7,8,9\r\n"
-
-
-def test_episodes_after_a_checkpoint_are_dropped(tmp_path):
-    (tmp_path / "monitor.csv").write_text('# {"t_start": 100} \nr,l,t\n1,1,1.5\n2,2,2.5\n')
-    ResultsWriter(tmp_path, {"t_start": 200}, append=True, until=102).close()
-    assert rows(tmp_path / "monitor.csv") == [["r", "l", "t"], ["1", "1", "1.5"]]

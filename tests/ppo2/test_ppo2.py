@@ -31,6 +31,32 @@ def test_the_originals_updates_are_reproduced(name, xla):
     np.testing.assert_allclose(model.theta, read_weights(name, "after", model), atol=2e-6)
 
 
+@pytest.mark.parametrize("name", ["ppo2_discrete", "ppo2_gaussian"])
+def test_train_is_the_originals_step(name):
+    case, data, model, _ = reference(name, xla=False)
+    assert model.loss_names == case["loss_names"]
+    arrays = data["obs"], data["returns"], None, data["actions"], data["values"], data["neglogpacs"]
+    for expected in data["losses"]:
+        assert model.train(model.config.lr, model.config.cliprange, *arrays) == pytest.approx(
+            expected, rel=1e-4, abs=1e-6
+        )
+    np.testing.assert_allclose(model.theta, read_weights(name, "after", model), atol=2e-6)
+
+
+def test_train_follows_sequences_from_their_first_states():
+    model = ppo2.fit("lstm", Drift, nlstm=4, num_env=2, total_timesteps=0, xla=False)
+    random = np.random.default_rng(0)
+    model.theta = random.normal(size=model.theta.size)
+    observations, starts, first = random.normal(size=(5, 2, 3)), random.random((5, 2)) < 0.3, random.normal(size=(2, 8))
+    state, steps = first, []
+    for observation, start in zip(observations, starts, strict=True):
+        actions, values, state, neglogpacs = model.step(observation, S=state, M=start)
+        steps.append((observation, values + 2, start, actions, values, neglogpacs))
+    arrays = [np.concatenate(np.swapaxes(column, 0, 1)) for column in zip(*steps, strict=True)]
+    losses = dict(zip(model.loss_names, model.train(0, 0.2, *arrays, first), strict=True))
+    assert losses["approxkl"] < 1e-10 and losses["value_loss"] == pytest.approx(2, rel=1e-5)
+
+
 def test_five_epochs_in_one_call_equal_the_originals_five_steps():
     _, data, model, batch = reference("ppo2_gaussian", noptepochs=5)
     assert model.update(batch, START)["loss/value_loss"] == pytest.approx(data["losses"][:, 1].mean(), rel=1e-5)

@@ -18,7 +18,7 @@ def require_compatible(
 ) -> None:
     saved_settings = checkpoint["settings"]
     cause = (
-        _tensor_mismatch(checkpoint["model"]["parameters"], shapes)
+        tensor_mismatch(checkpoint["model"]["parameters"], shapes)
         or space_mismatch(spaces_from_record(checkpoint["spaces"]), spaces, "the file")
         or _setting_mismatch(saved_settings, settings)
     )
@@ -30,7 +30,7 @@ def require_compatible(
         raise UsageError(f"The checkpoint does not fit this model: {cause}. It was saved with {described}.")
 
 
-def _tensor_mismatch(saved: Mapping[str, np.ndarray], shapes: Mapping[str, tuple[int, ...]]) -> str | None:
+def tensor_mismatch(saved: Mapping[str, np.ndarray], shapes: Mapping[str, tuple[int, ...]]) -> str | None:
     for name in {**shapes, **saved}:
         there, here = np.shape(saved[name]) if name in saved else "absent", shapes.get(name, "absent")
         if there != here:
@@ -53,11 +53,7 @@ def space_mismatch(saved: Spaces, spaces: Spaces, source: str) -> str | None:
 
 def _setting_mismatch(saved: Mapping[str, Any], settings: Mapping[str, Any]) -> str | None:
     """Settings that change the function without changing any shape, such as the activation."""
-
-    def of(record: Mapping[str, Any]) -> dict[str, Any]:
-        return {"normalize_observations": record["normalize_observations"], **record["network_kwargs"]}
-
-    there, here = of(saved), of(settings)
+    there, here = saved["network_kwargs"], settings["network_kwargs"]
     for name in there.keys() & here.keys():
         if there[name] != here[name] and not missing_object([there[name], here[name]]):
             return f"{name} is {there[name]} in the file and {here[name]} here"

@@ -5,12 +5,13 @@ from types import ModuleType
 from typing import Any
 
 from baselines.common.algorithms import BUILT_IN, find_algorithm
-from baselines.common.checkpoints.archive import read_checkpoint
 from baselines.common.checkpoints.space_records import spaces_from_record
+from baselines.common.checkpoints.weights import read_weights
 from baselines.common.errors import UsageError
 from baselines.common.networks import NetworkLike, network_options, registered_names
 from baselines.common.settings.records import missing_object
 from baselines.common.settings.resolution import field_names, resolve
+from baselines.common.wrapper_normalization import WrapperNormalizer
 
 
 def load(
@@ -21,7 +22,12 @@ def load(
     No module that the file names is imported, so a network or algorithm of your own must be registered or passed.
     `settings` replace the saved ones.
     """
-    checkpoint = read_checkpoint(path)
+    checkpoint = read_weights(path)
+    if "original" in checkpoint:
+        raise UsageError(
+            f"{path} was written by the original Baselines, and records no spaces. "
+            "Load it with fit(network, env, total_timesteps=0, load_path=...), and save that model."
+        )
     if alg is None and checkpoint["algorithm"] not in BUILT_IN:
         raise UsageError(f"{path} was saved by the algorithm {checkpoint['algorithm']!r}. Pass that module as alg=.")
     algorithm = find_algorithm(alg or checkpoint["algorithm"])
@@ -46,6 +52,9 @@ def load(
 
     config = resolve(algorithm.Config, network, None, saved | options | {"preset": "none", "device": "auto"} | settings)
     model = algorithm.Model(spaces_from_record(checkpoint["spaces"]), config)
+    if (statistics := checkpoint["model"].get("wrapper_statistics")) is not None:
+        model.wrapper_normalizer = WrapperNormalizer.detached(statistics, model.spaces.observation.shape)
+    model.env_record = checkpoint["env"]
     model.restore(checkpoint)
     return model
 

@@ -9,7 +9,7 @@ from baselines.common.algorithms import BUILT_IN
 from baselines.common.networks import network_options, registered_names
 from baselines.common.settings.config import RunConfig
 from baselines.common.settings.fields import describe
-from baselines.common.settings.resolution import field_names
+from baselines.common.settings.resolution import all_presets, field_names
 
 _FLAG_WIDTH = 34
 _WIDTH = 110
@@ -26,13 +26,14 @@ def help_text(
             _entry(f"--alg={alg}", f"One of {', '.join(BUILT_IN)}, or your own module. Each has its own --help."),
             _entry(f"--env={env}", "A Gymnasium id, or module:Id to import the module that registers it."),
             _entry("--config=FILE", "Run again what a run's config.json records. Other flags win over it."),
+            _entry("--play", "After training, play until Ctrl-C and print each episode's score."),
         ],
         "Set by this command, over the preset and the defaults below:": [
             f"  --{name}={value}" for name, value in (defaults or {}).items()
         ],
-        f"Settings of {alg}:": [_setting(config_class, name) for name in own],
-        "Settings of every algorithm:": [_setting(config_class, name) for name in shared],
-        "Presets, which an id of that family brings:": [_entry(*each) for each in _listed(config_class.presets)],
+        f"Settings of {alg}:": [setting_entry(config_class, name) for name in own],
+        "Settings of every algorithm:": [setting_entry(config_class, name) for name in shared],
+        "Presets, which an id of that family brings:": [_entry(*each) for each in _listed(all_presets(config_class))],
         "Networks and their options:": [
             _entry(*each) for each in _listed({name: network_options(name)[0] for name in registered_names()})
         ],
@@ -45,7 +46,7 @@ def _listed(groups: Mapping[str, Mapping[str, Any]]) -> list[tuple[str, str]]:
     return [(name, ", ".join(f"{key}={value}" for key, value in group.items())) for name, group in groups.items()]
 
 
-def _setting(config_class: type[RunConfig], name: str) -> str:
+def setting_entry(config_class: type[RunConfig], name: str) -> str:
     field = next(field for field in dataclasses.fields(config_class) if field.name == name)
     default = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
     description = describe(config_class, name)

@@ -10,7 +10,8 @@ from baselines.common.settings.config import RunConfig
 from baselines.common.settings.records import missing_object
 from baselines.common.settings.resolution import field_names
 
-_OUTPUTS = ("log_path", "save_path", "resume")  # a rerun must not write over the run that it repeats
+# A rerun must not write over the run that it repeats, nor upload to wherever that one did.
+_OUTPUTS = ("log_path", "save_path", "checkpoint_path", "resume", "log_formats", "wandb_")
 
 
 class RecordedRun(NamedTuple):
@@ -32,7 +33,7 @@ def read_run(name: str) -> RecordedRun:
         raise UsageError(f"{path} is not JSON: {error}. Give a run directory or its config.json.") from None
     match record:
         case {"alg": str(alg), "env": env, "settings": dict(settings)} if isinstance(env, str) or missing_object(env):
-            kept = {key: value for key, value in settings.items() if key not in _OUTPUTS}
+            kept = {key: value for key, value in settings.items() if not key.startswith(_OUTPUTS)}
             return RecordedRun(alg, env, kept, record.get("ranks"))
     raise UsageError(f"{path} is not a run's config.json, which has the text alg and env, and a dict of settings.")
 

@@ -15,12 +15,14 @@ from baselines.common.command_line.help_text import help_text
 from baselines.common.command_line.reruns import read_run, require_repeatable
 from baselines.common.errors import UsageError, UsageTypeError
 from baselines.common.networks import network_options, registered_names
+from baselines.common.playback.playing import play
 from baselines.common.settings.config import RunConfig
+from baselines.common.settings.fields import coerced
 from baselines.common.settings.resolution import UnknownSettingError, field_names, older_spellings
 
 _OTHER_BUDGETS = ("max_episodes", "max_iters", "max_seconds")
 # Flags of the original, for which a suggestion of a similar name would mislead.
-_UNSUPPORTED = ("play", "save_video_interval", "save_video_length", "gamestate")
+_UNSUPPORTED = ("gamestate", "model_fn")
 
 
 def train_from_command_line(argv: Sequence[str] | None, alg: str, env: str, **defaults: Any) -> Any:
@@ -44,6 +46,7 @@ def train_from_command_line(argv: Sequence[str] | None, alg: str, env: str, **de
         if flags.get("network", flags.get("policy", defaults.get("network"))) != defaults.get("network"):
             defaults.pop("network_kwargs", None)  # they were meant for another network
         given = typed_settings(flags, algorithm.Config, defaults)
+        plays = coerced("play", given.pop("play", False), bool)
         if recorded:
             require_repeatable(recorded, alg, algorithm.Config, env, given)
             if ranks.rank == 0 and recorded.ranks not in (None, ranks.size):
@@ -58,9 +61,12 @@ def train_from_command_line(argv: Sequence[str] | None, alg: str, env: str, **de
         settings["log_path"] = settings.get("log_path") or directory
         try:
             with running(algorithm):
-                return algorithm.fit(settings.pop("network", None), env, **settings)
+                model = algorithm.fit(settings.pop("network", None), env, **settings)
         except UnknownSettingError as error:
             raise _unknown_flag(error, alg, algorithm.Config) from None
+    if plays and ranks.rank == 0:
+        play(model, env)
+    return model
 
 
 def run_atari(alg: str, argv: Sequence[str] | None = None, **defaults: Any) -> Any:
@@ -75,13 +81,13 @@ def run_mujoco(alg: str, argv: Sequence[str] | None = None, **defaults: Any) -> 
 
 def _unknown_flag(error: UnknownSettingError, alg: str, config_class: type[RunConfig]) -> UsageError:
     if error.name in _UNSUPPORTED:
-        return UsageTypeError(f"The original's --{error.name} is not supported. Leave it out.")
+        return UsageTypeError(f"The original's --{error.name} is not provided. Leave it out.")
     if owners := [name for name in registered_names() if error.name in network_options(name)[0]]:
         return UsageTypeError(
             f"--{error.name} is an option of {' and '.join(owners)}, not of this network. "
             f"Leave it out, or give --network={owners[0]}."
         )
-    known = [*error.known, *older_spellings(config_class), "alg", "env", "config", "help"]
+    known = [*error.known, *older_spellings(config_class), "alg", "env", "config", "play", "help"]
     message = UnknownSettingError(error.name, known, "--")
     return UsageTypeError(f"{message} --help lists the settings of {alg} and the options of each network.")
 

@@ -37,7 +37,7 @@ class Layout:
         return {name: tf.reshape(piece, shape) for (name, shape), piece in pieces}
 
     def flatten(self, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
-        return np.concatenate([np.ravel(arrays[name]) for name in self.shapes] or [[]], dtype=np.float32)
+        return np.concatenate([np.ravel(arrays[name]) for name in self.shapes] or [np.zeros(0)], dtype=np.float32)
 
     def size_of(self, scope: str) -> int:
         """The number of parameters under a top-level variable scope."""

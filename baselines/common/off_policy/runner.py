@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import optree
 
+from baselines.common.atari_wrappers import FrameStack
 from baselines.common.errors import NotFiniteError
 from baselines.common.memory import require_memory
 from baselines.common.normalization import DiscountedReturns
@@ -17,7 +18,9 @@ from baselines.common.policies import Inputs
 from baselines.common.random_streams import RandomStream
 from baselines.common.stepper import Stepper, Transition
 from baselines.common.training import Progress
-from baselines.common.vec_env import VecFrameStack
+from baselines.common.vec_env import DummyVecEnv, VecEnv, VecFrameStack
+from baselines.common.vec_env.wrapper_chains import layers
+from baselines.common.wrappers import ObservationWrapper
 
 
 class ReplayRunner:
@@ -43,7 +46,7 @@ class ReplayRunner:
 
     def explore(self, inputs: Inputs, noise: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """Actions after the warm-up, for Gumbel `noise` shaped [N, actions]."""
-        return self.model.act(inputs, noise)[0]
+        return self.model.sample_actions(inputs, noise)[0]
 
     def run(self, progress: Progress) -> Iterator[Batch]:
         """Take a block of steps, and yield a batch whenever a gradient step is due."""
@@ -92,7 +95,7 @@ class ReplayRunner:
             stepper.spaces,
             config.buffer_size,
             stepper.num_envs,
-            stack=stepper.venv.nstack if isinstance(stepper.venv, VecFrameStack) else 1,
+            stack=_stack_depth(stepper.venv),
             masks=0 if stepper.action_masks is None else stepper.action_masks.shape[1],
             alpha=config.prioritized_replay_alpha if config.prioritized_replay else None,
         )
@@ -131,7 +134,9 @@ class ReplayRunner:
         stepper = self.stepper
         actions = uniform_actions(inputs, noise) if self.warming_up else self.explore(inputs, noise, random)
         if True in stepper.episodes.exploiting:
-            actions = np.where(stepper.episodes.exploiting, self.model.act(inputs, np.zeros_like(noise))[0], actions)
+            actions = np.where(
+                stepper.episodes.exploiting, self.model.sample_actions(inputs, np.zeros_like(noise))[0], actions
+            )
         rewards, dones, timeouts, infos = transition = stepper.step(actions)
         last_inputs = {
             index: Inputs(observation, action_masks=_last_mask(infos[index])) for index, observation in timeouts.items()
@@ -163,6 +168,18 @@ class ReplayRunner:
 def uniform_actions(inputs: Inputs, noise: np.ndarray) -> np.ndarray:
     """The largest of equal Gumbel variates is a uniform draw."""
     return (noise if inputs.action_masks is None else np.where(inputs.action_masks, noise, -np.inf)).argmax(axis=1)
+
+
+def _stack_depth(venv: VecEnv) -> int:
+    """How many frames each observation is known to stack. A user's own wrapper above the stack might change them."""
+    if isinstance(venv, VecFrameStack):
+        return venv.nstack
+    for layer in layers(venv.envs[0]) if isinstance(venv, DummyVecEnv) else ():
+        if isinstance(layer, FrameStack):
+            return layer.k
+        if isinstance(layer, ObservationWrapper) or not type(layer).__module__.startswith("baselines."):
+            break
+    return 1
 
 
 def _last_mask(info: dict[str, Any]) -> np.ndarray | None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from baselines.common.command_line.flags import split_flags, typed_settings
-from baselines.common.command_line.help_text import _setting
+from baselines.common.command_line.help_text import setting_entry
 from baselines.common.errors import UsageError, suggestion
 from baselines.common.settings.fields import Settings, field_types
 from baselines.common.settings.resolution import field_names, older_spellings
@@ -19,7 +19,7 @@ def read_command(argv: Sequence[str] | None, settings_class: type[SettingsType],
     flags = split_flags(_all_as_flags(sys.argv[1:] if argv is None else argv, settings_class))
     names = field_names(settings_class)
     if "help" in flags:
-        print("\n".join([f"usage: {usage}", "", *(_setting(described, name) for name in names)]), flush=True)
+        print("\n".join([f"usage: {usage}", "", *(setting_entry(described, name) for name in names)]), flush=True)
         return None
     known = [*names, *older_spellings(described)]
     for flag in flags:

@@ -57,7 +57,7 @@ def rebuild_model(path: str | Path, checkpoint: Mapping[str, Any], flags: ModelF
 
 def rebuild(path: str | Path, checkpoint: Mapping[str, Any], flags: PlayFlags) -> Rebuilt:
     saved = checkpoint["settings"]
-    saved_env = checkpoint.get("env") or checkpoint.get("run", {}).get("env")
+    saved_env = checkpoint["env"]
     # How a run showed itself is no part of its task, and "human" would open a window.
     kept = {name: value for name, value in saved["env_kwargs"].items() if (name, value) != ("render_mode", "human")}
     env_kwargs = (kept if flags.saved_env_kwargs else {}) | flags.env_kwargs

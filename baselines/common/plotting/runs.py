@@ -31,10 +31,16 @@ class Run:
 
     @functools.cached_property
     def monitor(self) -> "pandas.DataFrame | None":
+        """Without the episodes whose training a kill undid, which would push the others along the axis of steps."""
         try:
-            return load_results(self.path)
+            episodes = load_results(self.path)
         except NoMonitorFilesError:
             return None
+        for start, end in (self.record or {}).get("undone", ()):
+            ended = episodes["t"] + min(header["t_start"] for header in episodes.headers)
+            episodes.drop(episodes.index[ended.between(start, end)], inplace=True)
+            episodes.reset_index(drop=True, inplace=True)
+        return episodes
 
     @functools.cached_property
     def progress(self) -> "pandas.DataFrame | None":

@@ -5,14 +5,16 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 from baselines.common.environments.settings import EnvironmentSettings
+from baselines.common.logger.settings import LogSettings
 from baselines.common.settings.fields import field_types, setting
 from baselines.common.settings.formulas import Schedule, scheduled
+from baselines.common.video.settings import VideoSettings
 
 DEFAULT_TIMESTEPS = 1_000_000
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class RunConfig(EnvironmentSettings):
+class RunConfig(LogSettings, VideoSettings, EnvironmentSettings):
     """The base of each algorithm's Config."""
 
     # Settings for each family of environments. They beat the defaults, and lose to what the user gives.

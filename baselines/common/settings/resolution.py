@@ -10,6 +10,7 @@ import optree
 from baselines.common.environments import EnvironmentSettings, resolve_id
 from baselines.common.environments.building import is_environment
 from baselines.common.environments.ids import ATARI_FAMILIES
+from baselines.common.environments.opening import unusable_settings
 from baselines.common.errors import UsageError, UsageTypeError, suggestion
 from baselines.common.networks import Network, NetworkLike, build_network, get_network_builder, network_options
 from baselines.common.settings.config import DEFAULT_TIMESTEPS, RunConfig
@@ -100,8 +101,16 @@ def _refuse_unknown(config: RunConfig, options: list[str]) -> None:
             raise UnknownSettingError(name, [*field_names(config), *options])
 
 
+def all_presets(config_class: type[RunConfig]) -> dict[str, Mapping[str, Any]]:
+    presets = dict(config_class.presets)
+    if "atari" in presets:  # RAM takes the same settings for learning, and an MLP on standardised bytes
+        learning = {name: value for name, value in presets["atari"].items() if name in field_names(config_class)}
+        presets.setdefault("atari_ram", learning | {"network": "mlp", "normalize_observations": True})
+    return presets
+
+
 def _preset(config_class: type[RunConfig], env: Any, given: RunConfig) -> tuple[str, dict[str, Any]]:
-    presets, name = config_class.presets, given.preset
+    presets, name = all_presets(config_class), given.preset
     # Any family may be named, but a misspelt one would silently lose its preset.
     if given.env_type not in (None, *presets, *ATARI_FAMILIES) and (hint := suggestion(str(given.env_type), presets)):
         raise UsageError(f"Unknown env_type {given.env_type!r}.{hint}")
@@ -115,5 +124,8 @@ def _preset(config_class: type[RunConfig], env: Any, given: RunConfig) -> tuple[
     preset = dict(presets.get(name, {}))
     if is_environment(env) or is_vectorized(env):  # already built, so the preset has no say in how
         for field in field_names(EnvironmentSettings):
+            preset.pop(field, None)
+    elif callable(env):
+        for field in unusable_settings(env):
             preset.pop(field, None)
     return name, preset

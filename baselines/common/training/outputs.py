@@ -36,6 +36,7 @@ class Outputs:
             raise UsageError("resume needs log_path, and not a logger configured on it, which starts its files afresh.")
         if self.directory is not None:
             resources.callback(self.directory.release)
+        config.checked_formats(None if self._callers_logger else config.log_path, ranks.rank)
         self.monitor_files: MonitorFiles | None = None
         self.checkpointer: Checkpointer | None = None
         self._save_rank_files: Callable[[Path], None] | None = None
@@ -92,7 +93,7 @@ class Outputs:
         return None if resuming else self.directory.move_earlier_run(self._callers_logger is not None)
 
     def _open_logger(self, resumed_at: int | None) -> logger.Logger:
-        log = logger.make_logger(self._config.log_path, rank=self._ranks.rank, append=resumed_at is not None)
+        log = self._config.open_logger(self._config.log_path, self._ranks.rank, append=resumed_at is not None)
         self._resources.callback(log.close)
         self._resources.enter_context(logger.using(log))
         if resumed_at is not None:

@@ -1,32 +1,16 @@
 """Evaluation during a run, which leaves training exactly as it would have been."""
 
-import contextlib
-import random
-from collections.abc import Iterator
 from statistics import fmean
 from typing import Any
-
-import numpy as np
 
 from baselines.common.environments import EnvLike
 from baselines.common.environments.building import is_environment
 from baselines.common.errors import UsageError
-from baselines.common.evaluation import Evaluator
+from baselines.common.evaluation import Evaluator, global_streams_kept
 from baselines.common.policy_model import PolicyModel
 from baselines.common.random_streams import generator
 from baselines.common.training.steppers import Steppers
 from baselines.common.vec_env.adapters import is_vectorized
-
-
-@contextlib.contextmanager
-def _global_streams_kept() -> Iterator[None]:
-    """Some environments draw from the global streams, which training's copies then share."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    try:
-        yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
 
 
 class PeriodicEvaluation:
@@ -38,7 +22,7 @@ class PeriodicEvaluation:
         mend = "Pass eval_env: an id, a factory that makes a new one in each call, or a second environment."
         if env is training_env and not isinstance(env, type) and (is_environment(env) or is_vectorized(env)):
             raise UsageError(f"Evaluation needs environments of its own, and env is already made. {mend}")
-        with _global_streams_kept():
+        with global_streams_kept():
             self._evaluator = Evaluator(model, env)
         if steppers.holds(self._evaluator.stepper.venv):
             raise UsageError(f"Evaluation was given an environment that training uses. {mend}")
@@ -52,7 +36,7 @@ class PeriodicEvaluation:
 
     def run(self) -> dict[str, float]:
         """Collective. Returns the columns to log."""
-        with _global_streams_kept():
+        with global_streams_kept():
             own = self._evaluator.play(self._seeds, self._config.eval_deterministic, self._config.eval_max_steps)
         outcomes = [outcome for each in self._ranks.gather(own) for outcome in each]
         return {

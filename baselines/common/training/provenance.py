@@ -10,19 +10,20 @@ from typing import Any
 import baselines
 from baselines.common.algorithms import algorithm_name
 from baselines.common.policy_model import PolicyModel
-from baselines.common.settings.records import as_json, settings_record
+from baselines.common.settings.records import settings_record
 
 FORMAT_VERSION = 1
 _PACKAGES = ("tensorflow", "numpy", "gymnasium", "mpi4py", "mujoco", "ale-py", "envpool", "gym")
 
 
-def run_record(model: PolicyModel[Any], env: object) -> dict[str, Any]:
+def run_record(model: PolicyModel[Any], undone: list[list[float]]) -> dict[str, Any]:
     return {
         "version": FORMAT_VERSION,
         "alg": algorithm_name(model),
-        "env": as_json(env),
+        "env": model.env_record,
         "settings": settings_record(model.config),
         "ranks": model.ranks.size,
+        "undone": undone,
         "command": sys.orig_argv,
         "versions": {"baselines": baselines.__version__, "python": platform.python_version(), **_package_versions()},
         "git": {"baselines": _git_state(Path(baselines.__file__).parent), "working_directory": _git_state(Path.cwd())},

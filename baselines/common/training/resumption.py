@@ -33,7 +33,7 @@ def read_latest(directory: RunDirectory) -> dict[str, Any] | None:
 
 def accepted_changes(checkpoint: Mapping[str, Any], config: RunConfig, env: Any) -> list[str]:
     """Refuse a difference that would make this another experiment, and describe the other differences."""
-    before = {"env": checkpoint["run"]["env"], **_flat(checkpoint["settings"])}
+    before = {"env": checkpoint["env"], **_flat(checkpoint["settings"])}
     now = {"env": env, **_flat(settings_record(config))}
     refused: list[str] = []
     accepted: list[str] = []

@@ -13,9 +13,9 @@ import psutil
 from baselines.common.errors import UsageError
 
 _MONITOR_FILES = "*monitor.csv"
-_LOGGER_FILES = ("progress.*", "progress-rank*.*", "log.txt", "log-rank*.txt", "tb", "tb-rank*")
+_LOGGER_FILES = ("progress.*", "progress-rank*.*", "log.txt", "log-rank*.txt", "tb", "tb-rank*", "wandb", "wandb-rank*")
 # config.json goes last: while it is there, a move that was cut short is taken up again.
-_OTHER_FILES = ("checkpoints", _MONITOR_FILES, "config.json")
+_OTHER_FILES = ("curves.png", "checkpoints", "videos", _MONITOR_FILES, "config.json")
 
 
 class RunDirectory:

@@ -42,11 +42,12 @@ class SignalStatistics:
     def columns(self, config: RunConfig) -> dict[str, float]:
         if not self._has_costs:
             return {}
-        columns = {}
-        for suffix, episodes, steps in [
-            ("", [self._episodes], [self._steps]),
-            ("_window", self._recent_episodes, self._recent_steps),
-        ]:
+        columns: dict[str, float] = {}
+        spans: dict[str, Any] = {
+            "": (self._episodes, self._steps),
+            "_window": (self._recent_episodes, self._recent_steps),
+        }
+        for suffix, (episodes, steps) in spans.items():
             reward, cost, discounted_reward, discounted_cost = _means(episodes, 4)
             plain = dict(zip(("RPE", "CPE", "RPS", "CPS"), (reward, cost, *_means(steps, 2)), strict=True))
             columns |= {f"{name}{suffix}": value for name, value in plain.items()}

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import secrets
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any, Generic, Self
@@ -11,28 +10,29 @@ from typing import Any, Generic, Self
 from threadpoolctl import threadpool_limits
 
 from baselines.common import logger
-from baselines.common.algorithms import algorithm_name
 from baselines.common.callbacks import CallbackList
-from baselines.common.checkpoints.archive import read_checkpoint, write_checkpoint
+from baselines.common.checkpoints.archive import write_checkpoint
 from baselines.common.environments import EnvLike
 from baselines.common.errors import UsageError
 from baselines.common.files import require_writable
 from baselines.common.interruptions import raise_if_interrupted, raising_on_signals
+from baselines.common.logger.run_description import DescribeRun
 from baselines.common.networks import NetworkLike
+from baselines.common.plotting.live import LiveCurves
 from baselines.common.policy_model import PolicyModel
-from baselines.common.random_streams import generator
 from baselines.common.ranks import Ranks
 from baselines.common.settings.records import as_json
 from baselines.common.settings.resolution import ConfigType, resolve, with_default_network
 from baselines.common.stepper import Stepper
 from baselines.common.training.budget import Budget, Progress
+from baselines.common.training.origin import Origin
 from baselines.common.training.outputs import Outputs, explaining_full_disk
 from baselines.common.training.periodic_evaluation import PeriodicEvaluation
 from baselines.common.training.provenance import run_record
 from baselines.common.training.reporting import Columns, Reporter, progress_bar, summary
-from baselines.common.training.resumption import accepted_changes, is_finished, read_latest, resume_summary
 from baselines.common.training.steppers import Steppers
 from baselines.common.training.tally import RankReport, Tally
+from baselines.common.video.training import TrainingVideos, with_rendering
 
 _SEEDS_PER_RANK = 10_000  # the original's spacing of environment seeds
 _UPDATES_BETWEEN_COMPARISONS = 20
@@ -56,10 +56,11 @@ class Training(Generic[ConfigType]):
         settings: Mapping[str, Any],
         columns: Columns | None = None,
     ) -> None:
-        self._request = config_class, network, env, settings
+        self._request = config_class, network, settings
         self._env, self._columns = env, columns
         self._only_counted: Stepper | None = None
         self._evaluation: PeriodicEvaluation | None = None
+        self._clock = 0.0
         self.statistics: dict[str, Any] = {}  # the present update's columns
         self.tally = Tally()
         self.ranks = Ranks.join(settings.get("comm"))
@@ -92,13 +93,14 @@ class Training(Generic[ConfigType]):
         """Yield once for each update, and evaluate, log and save between them. Every rank gets the same number.
 
         `runner` has `state()` and `restore(state)`, and `steps_per_update` where that is fixed. One that keeps files
-        of its own on each rank also has `begin(folder to resume from, or None) -> summary lines` and `save_files(folder)`.
+        on each rank also has `begin(folder to resume from or None) -> summary lines` and `save_files(folder)`.
         """
         self.model, self._runner = model, runner
         self._resources.callback(model.finish_training)
         model.attach(self.stepper.venv)
-        self._restore()
-        if self._resumed and is_finished(self._resumed, self.config):
+        model.env_record = as_json(self._env)
+        self._origin.restore(model, runner, self.tally)
+        if self._origin.is_finished(self.config):
             logger.get_current().log(f"The run in {self.config.log_path} is finished. Raise its budget to go on.")
             return
         self._start()
@@ -112,49 +114,28 @@ class Training(Generic[ConfigType]):
 
     def _open(self) -> None:
         """Everything that comes before the model."""
-        config, ranks = resolve(*self._request), self.ranks
+        config_class, network, settings = self._request
+        config, ranks = resolve(config_class, network, self._env, settings), self.ranks
         ranks.weight = config.mpi_rank_weight
         if not any(ranks.gather(ranks.weight)):
             raise UsageError("mpi_rank_weight is 0 on every rank, so nothing would learn. Raise it on one.")
-        self._callbacks = CallbackList(config.callbacks)
+        self._callbacks = CallbackList([*config.callbacks, DescribeRun, *([LiveCurves] if config.plot_curves else [])])
         self._any_callbacks = any(ranks.gather(bool(config.callbacks)))
         self._outputs = Outputs(config, ranks, self._resources)
-        self._resumed, self._loaded = ranks.from_first(lambda: self._read_checkpoints(config))
-
-        # A seed that the caller gave stays. A missing one is the resumed run's, or is drawn once for all ranks.
-        drawn = self._resumed["settings"]["seed"] if self._resumed else ranks.broadcast(secrets.randbelow(2**30))
-        seed = env_seed = drawn if config.seed is None else config.seed
-        if self._resumed and (updates := self._resumed["run"]["tally"]["updates"]):
-            env_seed = int(generator(seed, "environments", updates).integers(2**30))  # or the first episodes recur
+        if save_path := ranks.broadcast(config.save_path):
+            ranks.from_first(lambda: require_writable(save_path, "save_path"))
+        self._origin = Origin(config, self._env, self._outputs.directory, ranks)
+        if self._origin.implied_settings:
+            config = resolve(config_class, network, self._env, self._origin.implied_settings | dict(settings))
+        seed, env_seed = self._origin.seeds(config.seed)
         self._resources.enter_context(threadpool_limits(ranks.host.cores))
-        self._steppers = Steppers(self._env, config, env_seed + _SEEDS_PER_RANK * ranks.rank, ranks.host.cores)
+        rendering = with_rendering(config, self._env)
+        self._steppers = Steppers(self._env, rendering, env_seed + _SEEDS_PER_RANK * ranks.rank, ranks.host.cores)
         self._resources.callback(self._steppers.close)
         self.stepper = self._steppers.open()
         self.spaces = self.stepper.spaces
         config = dataclasses.replace(config, seed=seed, num_env=self.stepper.num_envs)
         self.config: ConfigType = with_default_network(config, self.spaces)
-
-    def _read_checkpoints(self, config: ConfigType) -> tuple[Any, Any]:
-        """On rank 0: the run to resume, or else the weights to start from."""
-        if config.save_path:
-            require_writable(config.save_path, "save_path")
-        directory = self._outputs.directory
-        if config.resume and directory and (latest := read_latest(directory)):
-            return latest, None
-        return None, read_checkpoint(config.load_path) if config.load_path else None
-
-    def _restore(self) -> None:
-        model, resumed = self.model, self._resumed
-        if resumed:
-            if (was := resumed["algorithm"]) != (now := algorithm_name(model)):
-                raise UsageError(f"Cannot resume {self.config.log_path}: alg was {was} and is now {now}.")
-            self._changes = self.ranks.from_first(lambda: accepted_changes(resumed, self.config, as_json(self._env)))
-            model.restore(resumed)
-            self._runner.restore(resumed["run"]["runner"])
-            self.tally.restore(resumed["run"]["tally"])
-        elif self._loaded:
-            model.restore_weights(self._loaded)
-        model.theta = self.ranks.broadcast(model.theta)
 
     def _start(self) -> None:
         """The last checks, and only then the first files."""
@@ -165,27 +146,28 @@ class Training(Generic[ConfigType]):
         if config.eval_interval or config.eval_env is not None:
             self._evaluation = PeriodicEvaluation(model, self._env, self._steppers)
             self._resources.callback(self._evaluation.close)
+        wrapper = model.wrapper_normalizer if self._origin.has_weights else None
+        loaded_statistics = wrapper.state() if wrapper else {}
         self._steppers.reset()
+        if wrapper:
+            wrapper.restore(loaded_statistics)  # which the reset has moved
+        run_path = self._outputs.directory.path if self._outputs.directory else None
+        self._videos = TrainingVideos(model, self._env, self.stepper, run_path, tally)
+        self._resources.callback(self._videos.close)
         if self._callbacks.has("on_step"):
             self._steppers.watch(functools.partial(self._callbacks.call, "on_step", self))
 
-        directory, runner_lines = self._outputs.directory, []
+        directory, resumes, runner_lines = self._outputs.directory, self._origin.resumes, []
         if hasattr(self._runner, "begin"):
-            runner_lines = self._runner.begin(directory.checkpoints if directory and self._resumed else None)
+            runner_lines = self._runner.begin(directory.checkpoints if directory and resumes else None)
             self._outputs.save_rank_files_with(self._runner.save_files)
 
         environment, num_envs = self._steppers.environments[0], self._steppers.num_envs
-        record = run_record(model, self._env) if ranks.rank == 0 and directory else None
-        log = self._outputs.open(record, environment.name, num_envs, tally.env_steps if self._resumed else None)
+        record = run_record(model, self._origin.undone) if ranks.rank == 0 and directory else None
+        log = self._outputs.open(record, environment.name, num_envs, tally.env_steps if resumes else None)
         lines = summary(model, environment, self.stepper, num_envs, self._budget) + runner_lines
-        if self._resumed:
-            lines += resume_summary(self._resumed, config, ranks.size, self._remaining)
-            lines += [f"  {change}" for change in self._changes]
-        elif self._loaded:
-            lines.append(f"Starting from {config.load_path}")
-        for line in lines:
+        for line in lines + self._origin.take_summary(config, self._remaining):
             log.log(line)
-        self._resumed = self._loaded = None
         self._reporter = Reporter(log, tally, self._columns, config)
         self._callbacks.call("on_start", self)
         self._decide_whether_finished()
@@ -253,6 +235,8 @@ class Training(Generic[ConfigType]):
                 checkpointer.save_numbered(self.tally.updates)
             if latest or self._finished:
                 checkpointer.save_latest()
+            if latest or numbered or self._finished:
+                self._clock += self._videos.film_checkpoint(self.tally.updates)
 
         if latest or numbered or self._finished:
             self._outputs.save_rank_files()
@@ -263,10 +247,12 @@ class Training(Generic[ConfigType]):
 
     def _snapshot(self) -> dict[str, Any]:
         run = {
-            "env": as_json(self._env),
+            "implied_settings": self._origin.implied_settings,
             "ranks": self.ranks.size,
             "remaining": self._remaining,
             "finished": self._finished,
+            "time": time.time(),
+            "undone": self._origin.undone,
             "tally": self.tally.state(),
             "runner": self._runner.state(),
         }

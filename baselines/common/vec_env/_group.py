@@ -100,7 +100,7 @@ class Group:
         return infos
 
     def render(self) -> list[Any]:
-        return [env.render() if env.render_mode else None for env in self.envs]
+        return [_frame(env) if env.render_mode else None for env in self.envs]
 
     def close(self) -> None:
         self._resources.close()
@@ -122,6 +122,14 @@ class Group:
         if action_masks is not None:
             info["action_mask"] = np.array(action_masks())
         return info
+
+
+def _frame(env: gymnasium.Env) -> Any:
+    # Gymnasium draws with whichever OpenGL context was made last, which may be another model's, or closed.
+    viewer = getattr(getattr(env.unwrapped, "mujoco_renderer", None), "viewer", None)
+    if viewer is not None and env.render_mode != "human":
+        viewer.make_context_current()
+    return env.render()
 
 
 def _mask_method(env: gymnasium.Env) -> Callable[[], Any] | None:

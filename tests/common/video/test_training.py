@@ -6,12 +6,10 @@ import pytest
 
 from baselines.common.callbacks import Callback
 from baselines.common.errors import UsageError
-from baselines.common.settings.config import RunConfig
 from baselines.common.video.episodes import is_filmed
 from tests.support.algorithms import ALGORITHMS, each_algorithm
 from tests.support.filming import SCREEN, Screen, screen_kwargs, times_in
 
-pytestmark = pytest.mark.skipif(not hasattr(RunConfig, "save_video_interval"), reason="Training has no videos")
 PPO2 = ALGORITHMS["ppo2"]
 
 

@@ -1,0 +1,1 @@
+"""Checkpoints that OpenAI Baselines wrote. They are only ever read."""

@@ -1,0 +1,108 @@
+"""The replay against a plain list of what happened."""
+
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Discrete
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from baselines.common.off_policy.priorities import Priorities
+from baselines.common.off_policy.replay import Replay
+from baselines.common.policies import Inputs
+from baselines.common.spaces import Spaces
+
+
+def play(replay, num_envs, stack, steps, random):
+    """Fill the replay, and return each environment's list of steps. Every frame and action is a new number."""
+    numbers = iter(range(1, 10**6))
+
+    def first():
+        return [next(numbers) * (random.random() < 0.5) for _ in range(stack - 1)] + [next(numbers)]
+
+    def inputs(observations):
+        observations = np.float32(observations)
+        return Inputs(observations, action_masks=observations[..., -1:] % 2 == [0, 1])
+
+    now, lists = [first() for _ in range(num_envs)], [[] for _ in range(num_envs)]
+    replay.start(inputs(now))
+    for _ in range(steps):
+        endings = random.choice(["", "terminated", "timeout"], num_envs, p=[0.7, 0.15, 0.15])
+        for index, ending in enumerate(endings):
+            following = [*now[index][1:], next(numbers)]
+            step = {"action": next(numbers), "reward": random.normal(), "ending": ending}
+            lists[index].append(step | {"observation": now[index], "next": following})
+            now[index] = first() if ending else following
+        last = [each[-1] for each in lists]
+        timeouts = {index: inputs(step["next"]) for index, step in enumerate(last) if step["ending"] == "timeout"}
+        actions, rewards = (np.array([step[name] for step in last]) for name in ("action", "reward"))
+        replay.add(actions, rewards, endings != "", timeouts, inputs(now))
+        if random.random() < 0.05:  # as on a resume
+            for each in lists:
+                each[-1]["ending"] = each[-1]["ending"] or "timeout"
+            now = [first() for _ in range(num_envs)]
+            replay.start(inputs(now))
+    return lists
+
+
+def naive_window(steps, n, gamma):
+    total = 0.0
+    for count, step in enumerate(steps[:n]):
+        total += gamma**count * step["reward"]
+        if step["ending"]:
+            break
+    return total, 0.0 if step["ending"] == "terminated" else gamma ** (count + 1), step["next"]
+
+
+def empty(size, num_envs=1, stack=1, **options):
+    replay = Replay(Spaces(Box(0, np.inf, (stack,)), Discrete(2)), size, num_envs, stack=stack, masks=2, **options)
+    replay.allocate()
+    return replay
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(st.integers(1, 3), st.integers(1, 4), st.integers(1, 5), st.integers(1, 90), st.booleans(), st.integers(0, 999))
+def test_every_window_that_can_be_drawn_is_what_happened(num_envs, stack, n, steps, prioritized, seed):
+    random, options = np.random.default_rng(seed), {"alpha": 0.6} if prioritized else {}
+    played, replay = (empty(20 * num_envs, num_envs, stack, **options) for _ in range(2))
+    lists = play(played, num_envs, stack, steps, random)
+    replay.restore(played.state())
+    futures = {step["action"]: each[start:] for each in lists for start, step in enumerate(each)}
+
+    slots = np.unique(replay.draw(3000, 1.0, random)[0])
+    assert len(slots) == len(replay) == len(played)
+    np.testing.assert_array_equal(np.unique(played.draw(3000, 1.0, random)[0]), slots)
+    batch = replay.windows(slots, np.ones(len(slots)), n, 0.9)
+    assert {each[-1]["action"] for each in lists} <= set(batch.actions)
+    for row, action in enumerate(batch.actions):
+        reward, discount, following = naive_window(futures[action], n, 0.9)
+        assert list(batch.inputs.observations[row]) == futures[action][0]["observation"]
+        assert (batch.rewards[row], batch.discounts[row]) == pytest.approx((reward, discount), abs=1e-5)
+        if discount:
+            assert list(batch.next_inputs.observations[row]) == following
+            assert list(batch.next_inputs.action_masks[row]) == [following[-1] % 2 == 0, following[-1] % 2 == 1]
+
+
+def test_it_holds_the_newest_transitions_and_draws_them_evenly():
+    replay, random = empty(10), np.random.default_rng(0)
+    now = Inputs(np.zeros((1, 1), np.float32), action_masks=np.ones((1, 2), bool))
+    replay.start(now)
+    for step in range(25):
+        replay.add(np.array([step]), np.zeros(1), np.array([step % 3 == 0]), {}, now)
+    actions, counts = np.unique(replay.windows(*replay.draw(20_000, 1, random), 1, 1).actions, return_counts=True)
+    assert list(actions) == list(range(15, 25))
+    np.testing.assert_allclose(counts, 2000, rtol=0.08)
+
+
+@pytest.mark.parametrize("size", [5, 33, 2000])
+def test_priorities_give_the_papers_probabilities_and_weights(size):
+    random, tree = np.random.default_rng(0), Priorities(size, alpha=0.6)
+    slots = random.choice(size, 5, replace=False)
+    tree.update(slots, np.array([0.1, 1, 4, 9, 20]))
+    tree.remove(slots[4])
+    tree.admit(slots[1])
+    masses = np.array([0.1, 20, 4, 9]) ** 0.6
+    drawn, weights = tree.draw(10_000, 0.5, random)
+    probabilities = masses / masses.sum()
+    np.testing.assert_allclose([np.mean(drawn == slot) for slot in slots], [*probabilities, 0], atol=2e-4)
+    expected = (4 * probabilities) ** -0.5
+    np.testing.assert_allclose([weights[drawn == slot][0] for slot in slots[:4]], expected / expected.max(), rtol=1e-6)
