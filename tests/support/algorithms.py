@@ -90,8 +90,8 @@ ALGORITHMS = {
         Algorithm(
             "a2c",
             lambda steps, num_env: {"nsteps": steps, "log_interval": 1},
-            # RMSProp's mean square starts at 1, and at the usual decay that would damp most of these updates.
-            {"num_env": 8, "lr": 3e-3, "alpha": 0.9, "ent_coef": 0.0, "value_network": "copy", "max_iters": 500},
+            # RMSProp's mean square starts at 1 and has ε inside its root, which as usual would damp these few updates.
+            {"num_env": 8, "lr": 1e-2, "alpha": 0.9, "epsilon": 1e-8, "value_network": "copy", "max_iters": 500},
             "explained_variance nupdates policy_entropy total_timesteps value_loss",
         ),
         Algorithm(

@@ -151,9 +151,6 @@ class Training(Generic[ConfigType]):
         self._steppers.reset()
         if wrapper:
             wrapper.restore(loaded_statistics)  # which the reset has moved
-        run_path = self._outputs.directory.path if self._outputs.directory else None
-        self._videos = TrainingVideos(model, self._env, self.stepper, run_path, tally)
-        self._resources.callback(self._videos.close)
         if self._callbacks.has("on_step"):
             self._steppers.watch(functools.partial(self._callbacks.call, "on_step", self))
 
@@ -161,6 +158,8 @@ class Training(Generic[ConfigType]):
         if hasattr(self._runner, "begin"):
             runner_lines = self._runner.begin(directory.checkpoints if directory and resumes else None)
             self._outputs.save_rank_files_with(self._runner.save_files)
+        self._videos = TrainingVideos(model, self._env, self.stepper, directory.path if directory else None, tally)
+        self._resources.callback(self._videos.close)
 
         environment, num_envs = self._steppers.environments[0], self._steppers.num_envs
         record = run_record(model, self._origin.undone) if ranks.rank == 0 and directory else None
