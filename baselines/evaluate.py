@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from baselines.common.command_line.exits import reporting_errors
+from baselines.common.generalization.level_test import describe
 from baselines.common.playback.flags import read_command
+from baselines.common.playback.level_scoring import level_report
 from baselines.common.playback.scoring import EvaluationFlags, as_text, evaluations
 
 _USAGE = """python -m baselines.evaluate RUN_OR_CHECKPOINT [--name=value ...]
@@ -21,6 +23,10 @@ def main(argv: Sequence[str] | None = None) -> list[dict[str, Any]]:
     with reporting_errors():
         if (flags := read_command(argv, EvaluationFlags, _USAGE)) is None:
             return []
+        if flags.test:
+            report = level_report(flags)
+            print(json.dumps(report) if flags.json else f"{describe(report)}\nEach level is in {report['table']}.")
+            return [report]
         # What an environment prints must not get into the JSON.
         with contextlib.redirect_stdout(sys.stderr), contextlib.closing(evaluations(flags)) as series:
             for report in series:

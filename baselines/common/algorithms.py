@@ -12,7 +12,18 @@ from baselines.common.errors import UsageError, suggestion
 from baselines.common.settings.config import RunConfig
 from baselines.common.settings.references import import_module
 
-BUILT_IN = ("ppo2", "ppo1", "trpo_mpi", "a2c", "acktr", "acktr_cont", "deepq", "sac_discrete", "random")
+BUILT_IN: tuple[str, ...] = (
+    "ppo2",
+    "ppo1",
+    "trpo_mpi",
+    "a2c",
+    "acktr",
+    "acktr_cont",
+    "deepq",
+    "sac_discrete",
+    "random",
+)
+BUILT_IN += ("ibac", "ibac_sni", "dist_match", "aup", "aup_encoder", "aup_q")
 _OTHER_NAMES = {"ppo": "ppo2", "trpo": "trpo_mpi", "dqn": "deepq", "random_agent": "random"}
 # A folder named random would hide the standard library's from a script that is run beside it.
 _PACKAGES = {"random": "random_agent"}

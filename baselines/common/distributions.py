@@ -135,6 +135,11 @@ class DiagGaussianPd(Pd):
         return tf.reduce_sum(self.logstd + tf.zeros_like(self.mean) + 0.5 * math.log(2 * math.pi * math.e), axis=-1)
 
 
+def standard_normal_kl(gaussian: DiagGaussianPd) -> Tensor:
+    """KL(gaussian ‖ N(0, I))."""
+    return gaussian.kl(DiagGaussianPd(0.0, tf.zeros(())))
+
+
 @dataclasses.dataclass
 class BernoulliPd(Pd):
     logits: Tensor

@@ -24,7 +24,7 @@ class Episode:
     extras: dict[str, Any]  # the info_keywords
     cost: float = 0.0  # the sum of info["cost"]
     discounted: tuple[float, float] = (0.0, 0.0)  # reward and cost, where discounts were asked for
-    exploit: bool | None = None  # whether it acted greedily, in a run that has such episodes
+    apart: tuple[str, bool] | None = None  # in a run that reports some episodes apart: their name, and if it is one
 
 
 class StepTotals(NamedTuple):
@@ -60,7 +60,8 @@ class EpisodeCounter:
         discounts: tuple[float, float] | None = None,
     ) -> None:
         """`discounts` are those of reward and cost, if discounted sums are wanted."""
-        self.choose_exploit: Callable[[], bool] | None = None  # asked as each episode starts
+        self._apart_name = ""
+        self._is_apart: Callable[[int], bool] = lambda index: False
         self._reported, self._discounts = reports_episodes, discounts
         self._steps, self._reward, self._cost, self._has_costs = 0, 0.0, 0.0, False
         self._names = keyword_names(info_keywords)
@@ -74,7 +75,11 @@ class EpisodeCounter:
         self._scores, self._lengths = [0.0] * self._num_envs, [0] * self._num_envs
         self._extras: list[dict[str, Any]] = [{} for _ in range(self._num_envs)]
         self._costs, self._discounted = [0.0] * self._num_envs, [(0.0, 0.0)] * self._num_envs
-        self.exploiting = [False] * self._num_envs
+        self.apart = [self._is_apart(index) for index in range(self._num_envs)]  # of the episodes under way
+
+    def set_apart(self, name: str, choose: Callable[[int], bool]) -> None:
+        """Report some episodes as `<name>_eprewmean` alone. `choose(environment)` is asked as each one starts."""
+        self._apart_name, self._is_apart = name, choose
 
     def add(self, step: int, rewards: Sequence[float], dones: Sequence[bool], infos: Sequence[dict[str, Any]]) -> None:
         self._steps += len(infos)
@@ -132,8 +137,9 @@ class EpisodeCounter:
         extras = self._extras[index]
         if (success := as_number(info.get(_ALWAYS_CARRIED))) is not None:
             extras.setdefault(_ALWAYS_CARRIED, success)
-        signals = self._costs[index], self._discounted[index], self.exploiting[index] if self.choose_exploit else None
+        apart = (self._apart_name, self.apart[index]) if self._apart_name else None
+        signals = self._costs[index], self._discounted[index], apart
         self._finished.append(Episode(float(score), int(length), index, step, time.time(), extras, *signals))
         self._costs[index], self._discounted[index] = 0.0, (0.0, 0.0)
-        self.exploiting[index] = self.choose_exploit is not None and self.choose_exploit()
+        self.apart[index] = self._is_apart(index)
         self._scores[index], self._lengths[index], self._extras[index] = 0.0, 0, {}

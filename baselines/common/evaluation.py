@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -24,6 +24,7 @@ class Outcome(NamedTuple):
     score: float
     length: int
     finished: bool  # false where the step cap cut the episode; the score is then what it had so far
+    extras: Mapping[str, Any] = {}  # as in `Episode`
 
 
 @contextlib.contextmanager
@@ -73,7 +74,7 @@ class Evaluator:
         stepper.reset()
         actor = _NormalizingActor(stepper, model, self._normalize) if self._normalize else Actor(stepper, model)
         stream = None if deterministic else generator(seed, "evaluation")
-        return lambda: actor.step(model.policy.pdtype.noise(stream, stepper.num_envs))[1]
+        return lambda: actor.step(model.policy.pdtype.noise(stream, stepper.num_envs))
 
     def play(
         self, seeds: Sequence[int], deterministic: bool, max_steps: int, before_step: Callable[[], None] | None = None
@@ -97,11 +98,11 @@ class Evaluator:
         for _ in range(max_steps):
             if before_step is not None:
                 before_step()
-            rewards, _, _, infos = step()
+            rewards, _, _, infos, _ = step()
             so_far += [info.get("raw_reward", reward) for reward, info in zip(rewards, infos, strict=True)]
             for episode in stepper.episodes.take():
                 if episode.env_index < count:
-                    outcomes.setdefault(episode.env_index, Outcome(episode.score, episode.length, True))
+                    outcomes.setdefault(episode.env_index, Outcome(episode.score, episode.length, True, episode.extras))
             if len(outcomes) == count:
                 break
         return [outcomes.get(index, Outcome(float(so_far[index]), max_steps, False)) for index in range(count)]

@@ -175,7 +175,9 @@ def _padded_convolution(x: Tensor, scope: str, filters: int, size: int, stride: 
     return conv(x, scope, nf=filters, rf=size, stride=stride, **options)
 
 
-def build_impala_cnn(unscaled_images: Tensor, depths: Sequence[int] = (16, 32, 32), emb_size: int = 256) -> Tensor:
+def build_impala_cnn(
+    unscaled_images: Tensor, depths: Sequence[int] = (16, 32, 32), emb_size: int | None = 256
+) -> Tensor:
     """The residual network of Espeholt et al. (2018)."""
     names = ("kernel", "bias")
     scopes = (f"layer_{index}" for index in range(5 * len(depths) + 1))
@@ -189,14 +191,16 @@ def build_impala_cnn(unscaled_images: Tensor, depths: Sequence[int] = (16, 32, 3
         for _ in range(2):
             hidden += convolution(tf.nn.relu(convolution(tf.nn.relu(hidden), depth)), depth)
     hidden = tf.nn.relu(conv_to_fc(hidden))
+    if emb_size is None:
+        return hidden
     return tf.nn.relu(fc(hidden, next(scopes), emb_size, initializer=glorot_uniform, names=names))
 
 
 @register("impala_cnn")
-def impala_cnn(depths: Sequence[int] = (16, 32, 32), emb_size: int = 256) -> Layers:
-    """The residual network of Espeholt et al. (2018)."""
+def impala_cnn(depths: Sequence[int] = (16, 32, 32), emb_size: int | None = 256) -> Layers:
+    """The residual network of Espeholt et al. (2018). Without `emb_size` it has no dense layer."""
     require_sizes("depths", depths, nesting=1)
-    require_sizes("emb_size", emb_size)
+    require_sizes("emb_size", 1 if emb_size is None else emb_size)
     return on_images(lambda images: build_impala_cnn(images, depths, emb_size))
 
 

@@ -25,6 +25,7 @@ class Inputs(NamedTuple):
     states: Any = None  # [..., state_size], before each step; through time, only the first step's is read
     episode_starts: Any = None  # [...], true where the state is cleared first
     action_masks: Any = None  # [..., actions], true where allowed
+    extras: Tree = None  # whatever else a policy of your own reads, such as noise
 
 
 class Outputs(NamedTuple):

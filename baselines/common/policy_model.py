@@ -2,7 +2,8 @@
 
 import abc
 import os
-from typing import Any, ClassVar, Generic, Protocol, Self
+from collections.abc import Callable
+from typing import Any, ClassVar, Generic, Protocol, Self, cast
 
 import numpy as np
 import optree
@@ -79,7 +80,7 @@ class PolicyModel(abc.ABC, Generic[ConfigType]):
         self._resident_weights, self._set_resident_weights = self.engine.variables(self.layout.arrays(self.theta))
         self._act = self.engine.function(self._build_act, any_rows=True)
         self._step = self.engine.function(self._build_step, any_rows=True)
-        self._evaluate = self.engine.function(self._build_evaluate, any_rows=True)
+        self._evaluate = self.row_function(self._build_evaluate)
 
     @abc.abstractmethod
     def make_policy(self) -> Policy: ...
@@ -114,30 +115,38 @@ class PolicyModel(abc.ABC, Generic[ConfigType]):
         return self._forward(self.layout.tensors(theta), inputs)
 
     def forward_now(self, inputs: Inputs) -> Outputs:
-        """Build the policy on the weights that stay in the session. Call `refresh_weights` before running it."""
+        """Build the policy on the weights that stay in the session. Run it through `row_function`."""
         return self._forward(self._resident_weights, inputs)
 
-    def refresh_weights(self) -> None:
+    def row_function(self, build: Callable[..., Any]) -> Callable[..., Any]:
+        """A function of `Inputs` and other arrays with any number of rows, which it runs in pieces at the present θ."""
+        function = self.engine.function(build, any_rows=True)
+
+        def call(inputs: Inputs, *others: Any) -> Any:
+            self._refresh_weights()
+            observations, whole = optree.tree_leaves(inputs.observations), cast(Any, (inputs, *others))
+            rows = max(1, _BYTES_PER_CALL // sum(part[:1].nbytes for part in observations))
+            pieces = [
+                function(*optree.tree_map(lambda array: array[start : start + rows], whole))  # noqa: B023
+                for start in range(0, len(observations[0]), rows)
+            ]
+            return pieces[0] if len(pieces) == 1 else optree.tree_map(lambda *arrays: np.concatenate(arrays), *pieces)
+
+        return call
+
+    def _refresh_weights(self) -> None:
         if self._resident_theta is not self._theta:
             self._set_resident_weights(self.layout.arrays(self._theta))
             self._resident_theta = self._theta
 
     def sample_actions(self, inputs: Inputs, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         """Sample actions, and give the next recurrent states. This is the hot path, so it checks nothing."""
-        self.refresh_weights()
+        self._refresh_weights()
         return self._act(inputs, noise)
 
     def evaluate(self, inputs: Inputs, actions: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray | None]:
         """Values and, given actions, their negative log-probabilities, for any number of rows."""
-        self.refresh_weights()
-        observations = optree.tree_leaves(inputs.observations)
-        rows = max(1, _BYTES_PER_CALL // sum(part[:1].nbytes for part in observations))
-        whole: Any = (inputs, actions)
-        pieces = [
-            self._evaluate(*optree.tree_map(lambda array: array[start : start + rows], whole))  # noqa: B023
-            for start in range(0, len(observations[0]), rows)
-        ]
-        return optree.tree_map(lambda *arrays: np.concatenate(arrays), *pieces)  # type: ignore[return-value]
+        return self._evaluate(inputs, actions)
 
     def attach(self, venv: Any) -> None:
         """Called with the training environments, before any checkpoint is restored."""
@@ -180,7 +189,7 @@ class PolicyModel(abc.ABC, Generic[ConfigType]):
         `S` is the recurrent state, and `M` marks the environments whose episode has just started.
         """
         inputs, rows, _ = self._checked_inputs(observation, S, M, action_mask)
-        self.refresh_weights()
+        self._refresh_weights()
         actions, *rest = self._step(inputs, self.policy.pdtype.noise(self._prediction_random, rows))
         return self.spaces.shaped_actions(actions), *rest
 

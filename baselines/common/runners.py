@@ -1,5 +1,6 @@
 """Collecting rollouts, for every on-policy algorithm."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -7,11 +8,11 @@ import optree
 
 from baselines.common.graph.engine import Tree
 from baselines.common.memory import require_memory
-from baselines.common.normalization import DiscountedReturns
 from baselines.common.policies import Inputs
 from baselines.common.policy_model import PolicyModel
 from baselines.common.random_streams import RandomStream
-from baselines.common.rollouts import EpisodeQuota, Rollout, as_rows, as_steps, episode_numbers, valid_rows
+from baselines.common.rollout_assembly import RolloutAssembler
+from baselines.common.rollouts import EpisodeQuota, Rollout, as_rows, episode_numbers, valid_rows
 from baselines.common.stepper import Stepper, Transition
 
 __all__ = ["Actor", "Rollout", "RolloutRunner", "as_rows", "episode_numbers", "valid_rows"]
@@ -22,38 +23,47 @@ class Actor:
 
     def __init__(self, stepper: Stepper, model: PolicyModel[Any]) -> None:
         self._stepper, self._model = stepper, model
-        self._states = self._episode_starts = None
+        self._states = self._episode_starts = self._extras = None
         if model.recurrent:
             self._states = np.zeros((stepper.num_envs, model.policy.state_size), np.float32)
             self._episode_starts = np.ones(stepper.num_envs, bool)
 
     def inputs(self) -> Inputs:
         """What the policy will read at the next step."""
-        return Inputs(self._stepper.observations, self._states, self._episode_starts, self._stepper.action_masks)
+        stepper = self._stepper
+        return Inputs(stepper.observations, self._states, self._episode_starts, stepper.action_masks, self._extras)
 
-    def step(self, noise: np.ndarray) -> tuple[np.ndarray, Transition]:
+    def plan_extras(self, extras: Iterable[Tree]) -> None:
+        """Give the policy's `extras` for each of the next steps. After those it has none."""
+        self._planned = iter(extras)
+        self._extras = next(self._planned)
+
+    def step(self, noise: np.ndarray) -> Transition:
         actions, self._states = self._model.sample_actions(self.inputs(), noise)
         transition = self._stepper.step(actions)
         if self._states is not None:
             self._episode_starts = transition.dones.copy()
-        return actions, transition
+        if self._extras is not None:
+            self._extras = next(self._planned, None)
+        return transition
 
     def inputs_at_timeout(self, index: int, observation: Tree) -> Inputs:
         """What the policy would have read in one environment, had the time limit not just cut its episode."""
         return Inputs(observation) if self._states is None else Inputs(observation, self._states[index], np.False_)
 
 
-class RolloutRunner:
+class RolloutRunner(RolloutAssembler):
     """The base of on-policy Runners, whose `run` turns `collect()` into the algorithm's own Batch."""
 
     def __init__(self, stepper: Stepper, model: PolicyModel[Any], nsteps: int) -> None:
-        self.stepper, self.model, self.nsteps = stepper, model, nsteps
+        super().__init__(model, stepper.num_envs)
+        self.stepper, self.nsteps = stepper, nsteps
         rows = nsteps * stepper.num_envs
         self.steps_per_update: int | None = rows  # a Runner that collects whole episodes sets None
         self._between_episodes = np.ones(stepper.num_envs, bool)
         self._random = RandomStream(model.seed, "actions", model.ranks.rank)
-        self._returns = DiscountedReturns(stepper.num_envs, model.config.gamma)
-        self._actor = Actor(stepper, model)
+        self.training_envs = np.ones(stepper.num_envs, bool)  # steps in the others are not `valid`
+        self.actor = Actor(stepper, model)
         # 100 bytes a step cover actions, rewards, values and the rest.
         step_bytes = 100 + sum(part.nbytes for part in optree.tree_leaves(stepper.spaces.blank_observations()))
         require_memory(2 * step_bytes * rows, f"a batch of {rows:,} steps", "Collect fewer steps for each update.")
@@ -75,49 +85,35 @@ class RolloutRunner:
 
     def _collect(self, quota: EpisodeQuota | None) -> Rollout:
         """Act, then compute all values and log-probabilities at once."""
-        stepper, model, shape = self.stepper, self.model, (self.nsteps, self.stepper.num_envs)
+        model, shape = self.model, (self.nsteps, self.stepper.num_envs)
         noise = model.policy.pdtype.noise(self._random.next(), *shape)
-        first, structure = optree.tree_flatten(self._actor.inputs())  # type: ignore[arg-type, var-annotated]
+        first, structure = optree.tree_flatten(self.actor.inputs())  # type: ignore[arg-type, var-annotated]
         # Stored by environment and viewed by step, so that `as_rows` copies no pixels.
         stores = [np.empty((*shape[::-1], *part.shape[1:]), part.dtype).swapaxes(0, 1) for part in first]
         actions, rewards, dones = [], np.empty(shape), np.empty(shape, bool)
         timeouts: dict[tuple[int, int], Inputs] = {}
 
         for step in range(self.nsteps):
-            inputs: Any = self._actor.inputs()
+            inputs: Any = self.actor.inputs()
             for store, part in zip(stores, optree.tree_leaves(inputs), strict=True):
                 store[step] = part
-            action, (rewards[step], dones[step], last_observations, _) = self._actor.step(noise[step])
-            actions.append(action)
-            for index, observation in last_observations.items():
-                timeouts[step, index] = self._actor.inputs_at_timeout(index, observation)
+            transition = self.actor.step(noise[step])
+            rewards[step], dones[step] = transition.rewards, transition.dones
+            actions.append(transition.actions)
+            for index, observation in transition.timeouts.items():
+                timeouts[step, index] = self.actor.inputs_at_timeout(index, observation)
             if quota is not None and quota.add(dones[step]):
                 break
 
-        taken, rewards, dones = np.array(actions), rewards[: len(actions)], dones[: len(actions)]
-        inputs = structure.unflatten([store[: len(actions)] for store in stores])
-        rows = as_rows(inputs)
-        values, neglogpacs = as_steps(model.evaluate(rows, as_rows(taken)), stepper.num_envs)
-        next_values, terminated = self._next_values(values, dones, timeouts)
-        if model.observation_normalizer is not None:
-            model.observation_normalizer.observe(rows.observations)
-        if model.reward_normalizer is not None:
-            rewards = model.reward_normalizer(rewards, self._returns(rewards, dones), model.ranks)
-        return Rollout(inputs, taken, neglogpacs, rewards, dones, terminated, values, next_values, np.ones_like(dones))
+        count = len(actions)
+        inputs = structure.unflatten([store[:count] for store in stores])
+        valid = np.tile(self.training_envs, (count, 1))
+        return self.assemble(
+            inputs, np.array(actions), rewards[:count], dones[:count], valid, timeouts, self.actor.inputs()
+        )
 
     def state(self) -> dict[str, Any]:
         return {"random": self._random.state()}
 
     def restore(self, state: dict[str, Any]) -> None:
         self._random.restore(state["random"])
-
-    def _next_values(
-        self, values: np.ndarray, dones: np.ndarray, timeouts: dict[tuple[int, int], Inputs]
-    ) -> tuple[np.ndarray, np.ndarray]:
-        last_values, _ = self.model.evaluate(self._actor.inputs()._replace(action_masks=None))
-        next_values, terminated = np.concatenate([values[1:], last_values[None]]), dones.copy()
-        if timeouts:
-            where = tuple(np.transpose(list(timeouts)))
-            last_inputs: Any = optree.tree_map(lambda *parts: np.stack(parts), *timeouts.values())  # type: ignore[arg-type]
-            next_values[where], terminated[where] = self.model.evaluate(last_inputs)[0], False
-        return next_values, terminated

@@ -23,6 +23,7 @@ class Transition(NamedTuple):
     dones: np.ndarray  # [N], true at every ending, after which the environment was reset
     timeouts: dict[int, Tree]  # by environment, the last observation of each ending that still has a future
     infos: Sequence[dict[str, Any]]
+    actions: np.ndarray  # [N, …], the policy's own
 
 
 class Stepper:
@@ -66,7 +67,8 @@ class Stepper:
                 'step() gives info["action_mask"], but reset() gave none for the first action. '
                 "Return it from reset() too (a VecEnv: in reset_infos), or set action_masks=False."
             )
-        transition = Transition(rewards, dones, self._timeouts(done_list, infos) if True in done_list else {}, infos)
+        timeouts = self._timeouts(done_list, infos) if True in done_list else {}
+        transition = Transition(rewards, dones, timeouts, infos, actions)
         if self.on_step is not None:
             self.on_step(transition)
         return transition

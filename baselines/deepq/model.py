@@ -9,8 +9,9 @@ import numpy as np
 from baselines.common import logger
 from baselines.common.distributions import CategoricalPd
 from baselines.common.graph.engine import Tree
+from baselines.common.graph.layers import chosen
 from baselines.common.graph.tensorflow import Tensor, tf
-from baselines.common.off_policy.model import ReplayModel, chosen
+from baselines.common.off_policy.model import ReplayModel
 from baselines.common.off_policy.replay import Batch
 from baselines.common.policies import Inputs
 from baselines.common.ranks import Ranks

@@ -31,7 +31,7 @@ class Model(PolicyModel[Config]):
         self._descent = self.parts["optimizer"] = GradientDescent(
             self.engine,
             self.ranks,
-            lambda theta, batch, settings: self.loss(self.forward(theta, batch.inputs), batch, settings),
+            lambda theta, batch, settings: self.loss(self.outputs_for_loss(theta, batch, settings), batch, settings),
             Adam(epsilon=1e-5),
             self.layout.size,
             xla=self.xla,
@@ -41,6 +41,9 @@ class Model(PolicyModel[Config]):
 
     def make_policy(self) -> Policy:
         return ActorCritic(self.spaces, self.config.network, self.config.network_kwargs, self.config.value_network)
+
+    def outputs_for_loss(self, theta: Tensor, batch: Batch, settings: dict[str, Tensor]) -> Outputs:
+        return self.forward(theta, batch.inputs)
 
     def loss(self, outputs: Outputs, batch: Batch, settings: dict[str, Tensor]) -> dict[str, Tensor]:
         """Terms with one value for each sample. The mean of "loss" is minimised; the others are logged."""
@@ -81,7 +84,8 @@ class Model(PolicyModel[Config]):
         minibatches = shuffled_minibatches(
             valid, config.nminibatches, config.noptepochs, self.random.next(), recurrent=self.recurrent
         )
-        settings = self.loss_settings(progress)
+        settings: dict[str, Any] = self.loss_settings(progress)
+        settings["epoch"] = np.arange(config.noptepochs).repeat(config.nminibatches)
         means = self._descend(batch, minibatches, scheduled(config.lr, progress.remaining), settings)
         columns = {f"loss/{name}": value for name, value in means.items() if name != "loss"}
         columns["misc/explained_variance"] = explained_variance(batch.values, batch.returns, self.ranks, batch.valid)
@@ -114,11 +118,13 @@ class Model(PolicyModel[Config]):
         batch = Batch(inputs, self.spaces.flat_actions(actions), neglogpacs, values, returns, np.ones(rows, bool))
         valid = batch.valid.reshape(len(states) if self.recurrent else 1, -1)
         whole = shuffled_minibatches(valid, 1, 1, self.random.next(), recurrent=self.recurrent)
-        means = self._descend(batch, whole, lr, self.loss_settings(Progress(1, 1.0, 0)) | {"cliprange": cliprange})
+        means = self._descend(
+            batch, whole, lr, self.loss_settings(Progress(1, 1.0, 0)) | {"cliprange": cliprange, "epoch": 0}
+        )
         return [means[name] for name in self.loss_names]
 
     def _descend(
-        self, batch: Batch, minibatches: Minibatches, rate: float, settings: dict[str, float]
+        self, batch: Batch, minibatches: Minibatches, rate: float, settings: dict[str, Any]
     ) -> dict[str, float]:
         mean, deviation = minibatches.moments(batch.returns - batch.values, self.ranks)
         self.theta, means = self._descent.run(

@@ -1,17 +1,20 @@
 """PPO2's training loop."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from baselines.common.environments import EnvLike
 from baselines.common.errors import UsageError
 from baselines.common.networks import NetworkLike
 from baselines.common.original_calls import Hooks, fit_settings
 from baselines.common.settings.formulas import Schedule
+from baselines.common.stepper import Stepper
 from baselines.common.training import Tally, Training
 from baselines.ppo2.defaults import Config
 from baselines.ppo2.model import Model
 from baselines.ppo2.runner import Runner
+
+ModelType = TypeVar("ModelType", bound=Model)
 
 
 def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
@@ -21,18 +24,18 @@ def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
 
 def fit_variant(
     config_class: type[Config],
-    model_class: type[Model],
-    runner_class: type[Runner],
+    model_class: type[ModelType],
+    runner_class: Callable[[Stepper, Any], Runner],
     network: NetworkLike,
     env: EnvLike,
     settings: dict[str, Any],
-) -> Model:
+) -> ModelType:
     """The same loop, with your own subclasses of any of its three parts."""
     with Training(config_class, network, env, settings, _columns) as run:
         model = model_class(run.spaces, run.config, run.ranks)
         runner = runner_class(run.stepper, model)
         for progress in run.updates(model, runner):
-            batch = runner.run()
+            batch = runner.run(progress)
             run.record(model.update(batch, progress))
     return model
 

@@ -1,14 +1,16 @@
 """From experience to PPO2's batch."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from baselines.common.advantages import generalized_advantages
 from baselines.common.errors import UsageError
 from baselines.common.policies import Inputs
-from baselines.common.runners import RolloutRunner, as_rows
+from baselines.common.runners import Rollout, RolloutRunner, as_rows
 from baselines.common.stepper import Stepper
+from baselines.common.training import Progress
+from baselines.ppo2.defaults import Config
 
 if TYPE_CHECKING:
     from baselines.ppo2.model import Model
@@ -23,6 +25,7 @@ class Batch(NamedTuple):
     values: np.ndarray  # [rows], that policy's estimates
     returns: np.ndarray  # [rows], λ-returns; the advantage is returns − values
     valid: np.ndarray  # [rows], false for rows that must not be learned from
+    extras: Any = None  # a tree of more arrays with these rows, for a loss of your own
 
 
 class Runner(RolloutRunner):
@@ -36,9 +39,10 @@ class Runner(RolloutRunner):
                 f"(nsteps={config.nsteps} × num_env={stepper.num_envs}): standardising advantages takes two in each."
             )
 
-    def run(self) -> Batch:
-        rollout = self.collect()
-        returns = generalized_advantages(rollout, self.config.gamma, self.config.lam) + rollout.values
-        return as_rows(
-            Batch(rollout.inputs, rollout.actions, rollout.neglogpacs, rollout.values, returns, rollout.valid)
-        )
+    def run(self, progress: Progress) -> Batch:
+        return batch_of(self.collect(), self.config)
+
+
+def batch_of(rollout: Rollout, config: Config) -> Batch:
+    returns = generalized_advantages(rollout, config.gamma, config.lam) + rollout.values
+    return as_rows(Batch(rollout.inputs, rollout.actions, rollout.neglogpacs, rollout.values, returns, rollout.valid))

@@ -34,5 +34,7 @@ class Config(ReplayConfig):
             "train_freq": 4,
             "buffer_size": 100_000,
             "polyak": 0.98,
+            "normalize_observations": True,
+            "target_entropy_share": 0.2,  # at half, one action in nine is the worse of two, and poles fall
         },
     }

@@ -5,10 +5,10 @@ from typing import Any
 
 from baselines.common.graph.engine import Tree
 from baselines.common.graph.initializers import constant
-from baselines.common.graph.layers import fc, variable
+from baselines.common.graph.layers import chosen, fc, variable
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.networks import build_network
-from baselines.common.off_policy.model import ReplayModel, chosen
+from baselines.common.off_policy.model import ReplayModel
 from baselines.common.off_policy.replay import Batch
 from baselines.common.policies import Inputs, Outputs, Policy
 from baselines.common.spaces import Spaces

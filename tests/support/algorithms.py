@@ -38,7 +38,7 @@ class Algorithm:
     def briefly(self, env, network="mlp", steps=14, **settings):
         """Train for a few small updates, which are over before XLA would have compiled them."""
         defaults = {"seed": 0, "xla": False, **self.batch(steps, settings.get("num_env", 1))}
-        if not any(name.startswith(("max_i", "max_e", "max_s", "total_")) for name in settings):
+        if not settings.keys() & {"max_iters", "max_episodes", "max_seconds", "total_timesteps"}:
             defaults["max_iters"] = 3
         return self.module.fit(network, env, **defaults | settings)
 
@@ -153,6 +153,13 @@ ALGORITHMS = {
             {"lr": "lambda f: 1e-3 * f"},
             action_kinds=("Discrete",),
             replays=True,
+        ),
+        Algorithm(
+            "ibac_sni",  # which stands for its family; tests/algorithms/test_variants.py has the others
+            lambda steps, num_env: {"nsteps": steps, "log_interval": 1, "latent_size": 4},
+            {"num_env": 8, "nsteps": 16, "lr": "lambda f: 3e-3 * f", "latent_size": 8, "max_iters": 100},
+            "loss/approxkl loss/policy_loss loss/value_loss loss/bottleneck_kl",
+            {"lr": "lambda f: 1e-3 * f"},
         ),
         Algorithm("random", lambda steps, num_env: {"block_steps": steps, "log_interval": 1}, {}, "", learns=False),
     ]

@@ -5,11 +5,14 @@ from types import ModuleType
 from typing import Any
 
 from baselines.common.algorithms import BUILT_IN, find_algorithm
+from baselines.common.checkpoints.archive import read_checkpoint
+from baselines.common.checkpoints.compatibility import space_mismatch
 from baselines.common.checkpoints.space_records import spaces_from_record
 from baselines.common.checkpoints.weights import read_weights
 from baselines.common.errors import UsageError
 from baselines.common.networks import NetworkLike, network_options, registered_names
-from baselines.common.settings.records import missing_object
+from baselines.common.ranks import Ranks
+from baselines.common.settings.records import as_json, missing_object
 from baselines.common.settings.resolution import field_names, resolve
 from baselines.common.wrapper_normalization import WrapperNormalizer
 
@@ -28,6 +31,29 @@ def load(
             f"{path} was written by the original Baselines, and records no spaces. "
             "Load it with fit(network, env, total_timesteps=0, load_path=...), and save that model."
         )
+    return _rebuilt(checkpoint, path, network, alg, settings)
+
+
+def load_for(model: Any, path: str | os.PathLike[str], alg: str) -> Any:
+    """Collective. A frozen model of `alg` that helps `model` learn, and so must suit its spaces."""
+    checkpoint = model.ranks.from_first(lambda: read_checkpoint(path))
+    if checkpoint["algorithm"] != alg:
+        raise UsageError(f"{path} was saved by {checkpoint['algorithm']}, and one of {alg} is needed here.")
+    if mismatch := space_mismatch(spaces_from_record(checkpoint["spaces"]), model.spaces, "the file"):
+        raise UsageError(f"{path} does not suit this environment: {mismatch}.")
+    is_same = checkpoint["settings"]["network"] == as_json(model.config.network)
+    network = model.config.network if is_same else None  # which may be the user's own
+    return _rebuilt(checkpoint, path, network, None, {}, model.ranks)
+
+
+def _rebuilt(
+    checkpoint: dict[str, Any],
+    path: object,
+    network: NetworkLike,
+    alg: str | ModuleType | None,
+    settings: dict[str, Any],
+    ranks: Ranks | None = None,
+) -> Any:
     if alg is None and checkpoint["algorithm"] not in BUILT_IN:
         raise UsageError(f"{path} was saved by the algorithm {checkpoint['algorithm']!r}. Pass that module as alg=.")
     algorithm = find_algorithm(alg or checkpoint["algorithm"])
@@ -51,7 +77,7 @@ def load(
     saved = {name: value for name, value in saved.items() if not missing_object(value)}
 
     config = resolve(algorithm.Config, network, None, saved | options | {"preset": "none", "device": "auto"} | settings)
-    model = algorithm.Model(spaces_from_record(checkpoint["spaces"]), config)
+    model = algorithm.Model(spaces_from_record(checkpoint["spaces"]), config, ranks)
     if (statistics := checkpoint["model"].get("wrapper_statistics")) is not None:
         model.wrapper_normalizer = WrapperNormalizer.detached(statistics, model.spaces.observation.shape)
     model.env_record = checkpoint["env"]

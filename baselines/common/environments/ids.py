@@ -21,6 +21,7 @@ from baselines.common.environments.gym_ids import (
     home_module,
     make_with_gym,
 )
+from baselines.common.environments.procgen import procgen_spec
 from baselines.common.errors import UsageError, suggestion
 from baselines.common.settings.references import import_module
 
@@ -41,6 +42,8 @@ class ResolvedId:
 
 def resolve_id(env_id: str, env_type: str | None = None, env_kwargs: Mapping[str, Any] | None = None) -> ResolvedId:
     """Look up `Id` or `module:Id`. `env_type` overrides the family; `env_kwargs` can turn Atari pixels into RAM."""
+    if spec := procgen_spec(env_id):
+        return ResolvedId(spec.id, "procgen", None, spec)
     module, colon, name = env_id.rpartition(":")
     if colon:
         import_module(module, f"the environment {name}")
@@ -162,6 +165,8 @@ def make_from_spec(spec: EnvSpec, env_kwargs: Mapping[str, Any], frame_by_frame:
         with warnings.catch_warnings(), _without_model_deprecations(family):
             warnings.simplefilter("ignore", DeprecationWarning)
             return gymnasium.make(spec, **{"disable_env_checker": True, **options})
+    except UsageError:
+        raise
     except (ImportError, gymnasium.error.DependencyNotInstalled) as error:
         package = None if isinstance(spec, GymSpec) else _PACKAGES.get(family or "")
         mend = f"Run: pip install '{package}'" if package else f"Install it. ({error})"

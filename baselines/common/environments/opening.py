@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol, TypeAlias
 
@@ -18,7 +19,7 @@ from baselines.common.environments.preprocessing import (
     stacked,
 )
 from baselines.common.environments.scores import remove_tally
-from baselines.common.environments.settings import EnvironmentSettings
+from baselines.common.environments.settings import PROCGEN_SETTINGS, EnvironmentSettings
 from baselines.common.errors import UsageError, UsageTypeError
 from baselines.common.settings.references import import_reference
 from baselines.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper
@@ -34,6 +35,7 @@ EnvLike: TypeAlias = str | Callable[..., Any] | _Steppable
 
 # Families whose step costs more than a message to a worker and back.
 _COSTLY_FAMILIES = (*ATARI_FAMILIES, "mujoco", "box2d")
+_OF_IDS = (*ATARI_SWITCHES, *PROCGEN_SETTINGS)
 
 
 @dataclasses.dataclass
@@ -55,9 +57,13 @@ def open_environment(env: EnvLike, settings: EnvironmentSettings, *, seed: int, 
     with contextlib.ExitStack() as cleanup:
         if isinstance(env, str):
             resolved = resolve_id(env, settings.env_type, settings.env_kwargs)
-            recipe = _id_recipe(resolved, settings, notes)
-            venv, name = _open_copies(recipe, resolved.family, settings, cores, notes, cleanup), resolved.id
-            frame_stack, steps = frame_stack or (4 if resolved.family in ATARI_FAMILIES else 1), recipe.steps
+            if resolved.family == "procgen":
+                recipes = _procgen_recipes(resolved, settings, notes)
+            else:
+                _refuse(settings, PROCGEN_SETTINGS, f"{resolved.id}, which is not a Procgen game", "Drop it.")
+                recipes = [_id_recipe(resolved, settings, notes, settings.env_kwargs)] * (settings.num_env or 1)
+            venv, name = _open_copies(recipes, resolved.family, settings, cores, notes, cleanup), resolved.id
+            frame_stack, steps = frame_stack or (4 if resolved.family in ATARI_FAMILIES else 1), recipes[0].steps
         elif not isinstance(env, type) and is_vectorized(env):
             venv, name = _adopt_vector(env, settings), type(env).__name__
         elif is_environment(env):
@@ -65,7 +71,7 @@ def open_environment(env: EnvLike, settings: EnvironmentSettings, *, seed: int, 
         elif callable(env):
             _refuse(settings, unusable_settings(env), "a factory", "Drop it, and wrap the game in the factory.")
             recipe = _recipe(functools.partial(make_from_factory, env, settings.env_kwargs), steps, settings)
-            venv = _open_copies(recipe, settings.env_type, settings, cores, notes, cleanup)
+            venv = _open_copies([recipe] * (settings.num_env or 1), settings.env_type, settings, cores, notes, cleanup)
             name = name_of(env).strip("<>")
         else:
             raise UsageTypeError(f"env must be an id, a factory, an environment or a vector of them, not {env!r}.")
@@ -90,8 +96,10 @@ def _name(env: Any) -> str:
     return getattr(getattr(core, "spec", None), "id", None) or type(core).__name__
 
 
-def _id_recipe(resolved: ResolvedId, settings: EnvironmentSettings, notes: list[str]) -> Recipe:
-    resolved, options = portable(resolved), settings.env_kwargs
+def _id_recipe(
+    resolved: ResolvedId, settings: EnvironmentSettings, notes: list[str], options: dict[str, Any]
+) -> Recipe:
+    resolved = portable(resolved)
     notes += [resolved.notice] if resolved.notice else []
     if settings.max_episode_steps and "max_episode_steps" in options:
         raise UsageError("max_episode_steps is given both as a setting and in env_kwargs. Drop the one in env_kwargs.")
@@ -105,6 +113,16 @@ def _id_recipe(resolved: ResolvedId, settings: EnvironmentSettings, notes: list[
     atari = AtariSteps.of(settings)
     notes += atari.notes(resolved, options)
     return _recipe(functools.partial(atari.make, resolved, options), GeneralSteps(), settings)
+
+
+def _procgen_recipes(resolved: ResolvedId, settings: EnvironmentSettings, notes: list[str]) -> list[Recipe]:
+    options = {name: value for name in PROCGEN_SETTINGS if (value := getattr(settings, name)) is not None}
+    options |= settings.env_kwargs
+    ranges = [settings.levels_of_copy(index) for index in range(settings.num_env or 1)]
+    listed = (f"{levels[0]:,} to {levels[-1]:,} in {count}" for levels, count in Counter(ranges).items())
+    notes.append(f"Procgen, {options.get('distribution_mode', 'easy')}: levels {', and '.join(listed)} of the copies")
+    each_copy = (options | {"start_level": levels.start, "num_levels": len(levels)} for levels in ranges)
+    return [_id_recipe(resolved, settings, notes, each) for each in each_copy]
 
 
 def _recipe(
@@ -124,49 +142,49 @@ def _worker_count(family: str | None, copies: int, requested: int | None, cores:
 
 
 def _open_copies(
-    recipe: Recipe,
+    recipes: list[Recipe],
     family: str | None,
     settings: EnvironmentSettings,
     cores: int,
     notes: list[str],
     cleanup: contextlib.ExitStack,
 ) -> VecEnv:
-    copies = settings.num_env or 1
+    copies = len(recipes)
     workers = _worker_count(family, copies, settings.num_workers, cores)
     venv: VecEnv
     if workers:
         in_series = -(-copies // workers)
         workers = -(-copies // in_series)
-        venv = _in_workers(recipe, copies, in_series)
+        venv = _in_workers(recipes, in_series)
     else:
-        venv = _in_process(recipe, copies)
+        venv = _in_process(recipes)
     cleanup.callback(venv.close)
     notes.append(f"Environment workers: {workers or 'none, stepping in this process'}")
     return venv
 
 
-def _in_process(recipe: Recipe, copies: int) -> VecEnv:
+def _in_process(recipes: list[Recipe]) -> VecEnv:
     envs: list[Any] = []
     innermost: list[Any] = []
     with contextlib.ExitStack() as on_failure:
-        for _ in range(copies):
+        for recipe in recipes:
             env = recipe.make()
             innermost.append(getattr(env, "unwrapped", env))
             if any(innermost[-1] is other for other in innermost[:-1]):
                 raise UsageError("The factory returned the same environment twice. Make a new one in each call.")
             on_failure.callback(getattr(env, "close", lambda: None))
             envs.append(recipe.wrap(env))
-        venv = DummyVecEnv([functools.partial(envs.__getitem__, index) for index in range(copies)])
+        venv = DummyVecEnv([functools.partial(envs.__getitem__, index) for index in range(len(envs))])
         on_failure.pop_all()
     return venv
 
 
-def _in_workers(recipe: Recipe, copies: int, in_series: int) -> VecEnv:
+def _in_workers(recipes: list[Recipe], in_series: int) -> VecEnv:
     try:
-        return SubprocVecEnv([recipe] * copies, in_series=in_series)
+        return SubprocVecEnv(recipes, in_series=in_series)
     except Exception:
         # If the cause is bad usage, building a copy here gives its one message in place of a worker's traceback.
-        recipe().close()
+        recipes[0]().close()
         raise
 
 
@@ -176,15 +194,15 @@ def unusable_settings(env: EnvLike) -> tuple[str, ...]:
         return ()
     if not isinstance(env, type) and is_vectorized(env):
         for_each_copy = ("wrappers", "frame_skip", "max_episode_steps", *IMAGE_SETTINGS)
-        return *ATARI_SWITCHES, "env_kwargs", "num_workers", *for_each_copy
-    return (*ATARI_SWITCHES, "env_kwargs", "num_workers") if is_environment(env) else ATARI_SWITCHES
+        return *_OF_IDS, "env_kwargs", "num_workers", *for_each_copy
+    return (*_OF_IDS, "env_kwargs", "num_workers") if is_environment(env) else _OF_IDS
 
 
 def _refuse(settings: EnvironmentSettings, names: Iterable[str], what: str, mend: str) -> None:
     for name in names:
         value = getattr(settings, name)
-        # An Atari switch that is off asks for something too: the game may well have that step built in.
-        asks = value is not None if name in ATARI_SWITCHES else bool(value) and (name, value) != ("frame_skip", 1)
+        # A game's switch that is off asks for something too: the environment may well have that step built in.
+        asks = value is not None if name in _OF_IDS else bool(value) and (name, value) != ("frame_skip", 1)
         if asks:
             raise UsageError(f"{name} cannot apply to {what}. {mend}")
 

@@ -4,7 +4,11 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from baselines.common.settings.fields import Settings, setting
+from baselines.common.errors import UsageError
+from baselines.common.settings.fields import Settings, coerced, setting
+
+PROCGEN_SETTINGS = ("num_levels", "start_level", "distribution_mode", "paint_vel_info")
+LEVEL_LIMIT = 2**31 - 1  # Procgen's levels are numbered below this
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -50,3 +54,20 @@ class EnvironmentSettings(Settings):
         minimum=0,
         may_change=True,
     )
+    num_levels: int | None = setting(None, "Procgen: the training levels; 0 for all. None: 200.", minimum=0)
+    start_level: int | None = setting(None, "Procgen: the first of them. None: 0.", minimum=0)
+    distribution_mode: str | None = setting(None, "Procgen: easy, hard, or another mode of the game. None: easy.")
+    paint_vel_info: bool | None = setting(None, "Procgen: show the agent's velocity in a corner. None: no.")
+
+    def training_levels(self) -> range:
+        """Procgen's. As for its other settings, an entry of `env_kwargs` wins."""
+        start, count = (self.env_kwargs.get(name, getattr(self, name)) for name in ("start_level", "num_levels"))
+        start = coerced("start_level", start or 0, int)
+        count = coerced("num_levels", 200 if count is None else count, int)
+        if min(start, count) < 0 or start + count > LEVEL_LIMIT:
+            raise UsageError(f"Procgen's levels run from 0 to {LEVEL_LIMIT - 1:,}. Check start_level and num_levels.")
+        return range(start, start + count if count else LEVEL_LIMIT)
+
+    def levels_of_copy(self, index: int) -> range:
+        """Override it to give the copies different levels."""
+        return self.training_levels()

@@ -58,6 +58,7 @@ class GradientDescent:
         """Take a step on each minibatch. Return the new θ, and each term's mean over the minibatches evaluated.
 
         A setting is a number, or an array with one number for each minibatch; the loss receives it as a scalar.
+        The loss also receives the minibatch's "weights", which are 0 for padding and for rows that are not valid.
         """
         count = len(minibatches.rows)
         per_step = {name: np.full(count, value, np.float32) for name, value in settings.items()}
@@ -76,7 +77,7 @@ class GradientDescent:
     def _build_gradient(
         self, theta: Tensor, minibatch: Tree, weights: Tensor, settings: dict[str, Tensor]
     ) -> tuple[Tensor, dict[str, Tensor]]:
-        means = weighted_means(self._loss(theta, minibatch, settings), weights)
+        means = weighted_means(self._loss(theta, minibatch, settings | {"weights": weights}), weights)
         return flat_gradient(means["loss"], theta), means
 
     def _build_step(self, theta: Tensor, gradient: Tensor, slots: Slots, rate: Tensor) -> tuple[Tensor, Slots]:

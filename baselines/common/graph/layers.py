@@ -129,3 +129,8 @@ def layer_normalization(x: Tensor, scope: str) -> Tensor:
         bias = variable("beta", (x.shape[-1],), constant(0.0))
         gain = variable("gamma", (x.shape[-1],), constant(1.0))
     return standardize_features(x, 1e-12) * gain + bias
+
+
+def chosen(values: Tensor, actions: Tensor) -> Tensor:
+    """values[row, actions[row]]"""
+    return tf.reduce_sum(values * tf.one_hot(actions, values.shape[-1]), axis=-1)

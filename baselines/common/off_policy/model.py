@@ -22,11 +22,6 @@ from baselines.common.spaces import Spaces
 ReplayConfigType = TypeVar("ReplayConfigType", bound=ReplayConfig)
 
 
-def chosen(values: Tensor, actions: Tensor) -> Tensor:
-    """values[row, actions[row]]"""
-    return tf.reduce_sum(values * tf.one_hot(actions, values.shape[-1]), axis=-1)
-
-
 class ReplayModel(PolicyModel[ReplayConfigType]):
     """A subclass gives `make_policy`, whose outputs have the extra "q", and `loss`."""
 
@@ -46,7 +41,7 @@ class ReplayModel(PolicyModel[ReplayConfigType]):
         self._gradient = self.engine.function(self._build_gradient, xla=self.xla)
         self._descend = self.engine.function(self._build_descent, xla=self.xla or self.layout.size > LONG_THETA)
         self._both = self.engine.function(self._build_both, xla=True)
-        self._q = self.engine.function(lambda inputs: self.forward_now(inputs).extras["q"], any_rows=True)
+        self._q = self.row_function(lambda inputs: self.forward_now(inputs).extras["q"])
 
     @abc.abstractmethod
     def loss(self, theta: Tensor, target: Tensor, batch: Batch, noise: Tree) -> dict[str, Tensor]:
@@ -65,7 +60,6 @@ class ReplayModel(PolicyModel[ReplayConfigType]):
 
     def q_values(self, observation: Any) -> np.ndarray:
         """[rows, actions], for one observation or a batch."""
-        self.refresh_weights()
         return self._q(Inputs(self.spaces.as_batch(observation)[0]))
 
     def update(self, batch: Batch, rates: dict[str, np.float32]) -> np.ndarray:

@@ -38,7 +38,7 @@ class ReplayRunner:
         self._learning_starts = float(self.config.learning_starts)
         self._episodes_since_warm_up = 0
         if self.config.exploit_freq:
-            stepper.episodes.choose_exploit = self._exploits_next
+            stepper.episodes.set_apart("exploit", self._exploits_next)
 
     @property
     def warming_up(self) -> bool:
@@ -133,11 +133,10 @@ class ReplayRunner:
     def _step(self, inputs: Inputs, noise: np.ndarray, random: np.random.Generator) -> Transition:
         stepper = self.stepper
         actions = uniform_actions(inputs, noise) if self.warming_up else self.explore(inputs, noise, random)
-        if True in stepper.episodes.exploiting:
-            actions = np.where(
-                stepper.episodes.exploiting, self.model.sample_actions(inputs, np.zeros_like(noise))[0], actions
-            )
-        rewards, dones, timeouts, infos = transition = stepper.step(actions)
+        if True in stepper.episodes.apart:
+            greedy, _ = self.model.sample_actions(inputs, np.zeros_like(noise))
+            actions = np.where(stepper.episodes.apart, greedy, actions)
+        rewards, dones, timeouts, infos, _ = transition = stepper.step(actions)
         last_inputs = {
             index: Inputs(observation, action_masks=_last_mask(infos[index])) for index, observation in timeouts.items()
         }
@@ -158,7 +157,7 @@ class ReplayRunner:
         scaled = np.asarray if normalizer is None else normalizer.scaled
         return self.replay.windows(self._slots, weights, config.n_step, config.gamma, scaled)
 
-    def _exploits_next(self) -> bool:
+    def _exploits_next(self, index: int) -> bool:
         if self.warming_up:
             return False
         self._episodes_since_warm_up += 1

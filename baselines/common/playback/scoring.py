@@ -36,11 +36,21 @@ class EvaluationFlags(PlayFlags):
     follow: bool = setting(False, "Go on with each new checkpoint of a live run, until it finishes.")
     json: bool = setting(False, "Print one line of JSON for each checkpoint.")
     video: str | None = setting(None, "An MP4 file for the episodes. Several checkpoints each add their update to it.")
-    overwrite: bool = setting(False, "Replace the video if it exists.")
+    overwrite: bool = setting(False, "Replace the video or table if it exists.")
     render: bool = setting(False, "Show the episodes in a window.")
+    test: bool = setting(False, "Procgen: play each training and test level once, and write a table and a picture.")
+    test_levels: int | None = setting(None, "How many test levels. None: as the run was set.", minimum=1)
+    out: str | None = setting(None, "The CSV file for --test. None: test.csv in the run.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.load_path is None:
+            raise UsageError("Name a run directory or a checkpoint: python -m baselines.evaluate runs/my-run")
+        for name in ("all", "follow", "video", "render", "episodes", "seed") if self.test else ("test_levels", "out"):
+            if getattr(self, name) != getattr(type(self), name):
+                raise UsageError(f"--{name} has no effect {'with' if self.test else 'without'} --test. Drop it.")
+        if self.out and not self.out.lower().endswith(".csv"):
+            raise UsageError(f"--out is a table, so it must end in .csv, unlike {self.out}.")
         if self.video and self.render:
             raise UsageError("An environment draws either into a window or into a video. Drop --render or --video.")
         if self.video and not self.video.lower().endswith(".mp4"):
@@ -49,13 +59,11 @@ class EvaluationFlags(PlayFlags):
 
 def evaluations(flags: EvaluationFlags) -> Generator[dict[str, Any], None, None]:
     """A report for each checkpoint that the flags select. Every one plays the same seeds."""
-    if flags.load_path is None:
-        raise UsageError("Name a run directory or a checkpoint: python -m baselines.evaluate runs/my-run")
     if flags.render:
         require_display()
     with contextlib.ExitStack() as resources:
         recipe = None
-        for path, checkpoint in _selected(expanded_path(flags.load_path, "load_path"), flags):
+        for path, checkpoint in _selected(expanded_path(str(flags.load_path), "load_path"), flags):
             video = _video_path(flags, checkpoint)
             # A resume can change a run's settings between two checkpoints.
             if recipe != (recipe := [checkpoint["algorithm"], checkpoint["settings"]]):

@@ -87,6 +87,9 @@ class RunConfig(LogSettings, VideoSettings, EnvironmentSettings):
     eval_deterministic: bool = setting(
         False, "Evaluate the most likely actions instead of sampled ones.", may_change=True
     )
+    test: bool = setting(False, "Procgen: at the end, play each training and test level once.", may_change=True)
+    test_levels: int = setting(1000, "Procgen: how many test levels.", minimum=1, may_change=True)
+    test_start_level: int = setting(500_000, "Procgen: the first of them.", minimum=0, may_change=True)
     callbacks: tuple[Any, ...] = setting(
         (), "Callback objects, functions of the run, or either as module:name.", may_change=True
     )
@@ -101,6 +104,11 @@ class RunConfig(LogSettings, VideoSettings, EnvironmentSettings):
     xla: bool | None = setting(
         None, "Compile updates with XLA. None: yes, except convolutions on a CPU.", may_change=True
     )
+
+    def level_splits(self, test_levels: int | None = None) -> dict[str, range]:
+        """Procgen's levels by their use: "train", "test", and any others that an algorithm has."""
+        first = self.test_start_level
+        return {"train": self.training_levels(), "test": range(first, first + (test_levels or self.test_levels))}
 
     def row_is_due(self, updates: int, episodes: range) -> bool:
         """Whether to log a row after this many updates, in the last of which these episodes ended."""

@@ -62,6 +62,8 @@ def resolve(config_class: type[ConfigType], network: NetworkLike, env: Any, give
     if isinstance(network, Network) and network.name:
         options, network = dict(network.options), network.name
     options |= early.network_kwargs | {name: value for name, value in given.items() if name not in fields}
+    if any(given.get(limit) for limit in ("max_episodes", "max_iters", "max_seconds")):
+        preset.pop("total_timesteps", None)
     settings = preset | {name: value for name, value in given.items() if name in fields}
     settings.update(network=network, network_kwargs=options, preset=preset_name)
     config = config_class(**settings)
@@ -125,6 +127,7 @@ def _preset(config_class: type[RunConfig], env: Any, given: RunConfig) -> tuple[
     if is_environment(env) or is_vectorized(env):  # already built, so the preset has no say in how
         for field in field_names(EnvironmentSettings):
             preset.pop(field, None)
+        preset.pop("eval_interval", None)  # which would need a second environment
     elif callable(env):
         for field in unusable_settings(env):
             preset.pop(field, None)

@@ -20,7 +20,7 @@ class MonitorFiles:
     def write(self, episodes: Iterable[Episode]) -> None:
         for episode in episodes:
             index = episode.env_index
-            extras = episode.extras if episode.exploit is None else episode.extras | {"exploit": int(episode.exploit)}
+            extras = episode.extras | ({episode.apart[0]: int(episode.apart[1])} if episode.apart else {})
             if not self._keywords[index].issuperset(extras):  # is_success comes unannounced
                 self._keywords[index].update(extras)
                 self._writers[index].close()

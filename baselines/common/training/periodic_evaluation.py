@@ -3,14 +3,24 @@
 from statistics import fmean
 from typing import Any
 
-from baselines.common.environments import EnvLike
+from baselines.common.environments import EnvLike, resolve_id
 from baselines.common.environments.building import is_environment
+from baselines.common.environments.settings import LEVEL_LIMIT
 from baselines.common.errors import UsageError
 from baselines.common.evaluation import Evaluator, global_streams_kept
 from baselines.common.policy_model import PolicyModel
 from baselines.common.random_streams import generator
+from baselines.common.settings.config import RunConfig
 from baselines.common.training.steppers import Steppers
 from baselines.common.vec_env.adapters import is_vectorized
+
+
+def _unseen_levels(config: RunConfig, env: EnvLike) -> dict[str, Any]:
+    """For Procgen, every level after the training ones; all of them, if training has all."""
+    if not isinstance(env, str) or resolve_id(env).family != "procgen":
+        return {}
+    levels = {"start_level": config.training_levels().stop % LEVEL_LIMIT, "num_levels": 0}
+    return {"env_kwargs": config.env_kwargs | levels}
 
 
 class PeriodicEvaluation:
@@ -23,7 +33,7 @@ class PeriodicEvaluation:
         if env is training_env and not isinstance(env, type) and (is_environment(env) or is_vectorized(env)):
             raise UsageError(f"Evaluation needs environments of its own, and env is already made. {mend}")
         with global_streams_kept():
-            self._evaluator = Evaluator(model, env)
+            self._evaluator = Evaluator(model, env, **_unseen_levels(config, env))
         if steppers.holds(self._evaluator.stepper.venv):
             raise UsageError(f"Evaluation was given an environment that training uses. {mend}")
         first = int(generator(ranks.broadcast(model.seed), "evaluation seeds").integers(2**30))

@@ -62,7 +62,7 @@ class Reporter:
             "fps": round(steps / seconds),
             "eprewmean": tally.mean_score(),
             "eplenmean": tally.mean_length(),
-            **tally.exploit_columns(),
+            **tally.apart_columns(),
             **tally.signals.columns(self._config),
             **(self._columns(tally) if self._columns else {}),
             **statistics,

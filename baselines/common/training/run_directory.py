@@ -14,8 +14,9 @@ from baselines.common.errors import UsageError
 
 _MONITOR_FILES = "*monitor.csv"
 _LOGGER_FILES = ("progress.*", "progress-rank*.*", "log.txt", "log-rank*.txt", "tb", "tb-rank*", "wandb", "wandb-rank*")
+_RESULTS = ("curves.png", "test.csv", "test.png", "representation.json", "pca.png", "reconstructions.png")
 # config.json goes last: while it is there, a move that was cut short is taken up again.
-_OTHER_FILES = ("curves.png", "checkpoints", "videos", _MONITOR_FILES, "config.json")
+_OTHER_FILES = (*_RESULTS, "checkpoints", "videos", _MONITOR_FILES, "config.json")
 
 
 class RunDirectory:

@@ -38,7 +38,7 @@ class Tally:
     seconds: float = 0.0
     # Score, length and info_keywords. A rank that only tests sees the test ranks' episodes here.
     recent: deque[tuple[float, int, dict[str, Any]]] = dataclasses.field(default_factory=lambda: deque(maxlen=_WINDOW))
-    exploits: list[tuple[float, int]] = dataclasses.field(default_factory=list)  # recent greedy episodes, kept apart
+    apart: dict[str, list[tuple[float, int]]] = dataclasses.field(default_factory=dict)  # see `set_apart`
     signals: SignalStatistics = dataclasses.field(default_factory=SignalStatistics)
 
     def add(self, reports: list[RankReport], trains: bool, budget_is_shared: bool) -> None:
@@ -54,8 +54,11 @@ class Tally:
         episodes = [episode for report in alike for episode in report.episodes]
         # In the order of their ending, or a full window would hold the last rank's episodes alone.
         episodes.sort(key=lambda episode: episode.step)
-        self.exploits = (self.exploits + [(each.score, each.length) for each in episodes if each.exploit])[-_WINDOW:]
-        episodes = [episode for episode in episodes if not episode.exploit]
+        for episode in episodes:
+            if episode.apart and episode.apart[1]:  # in new containers, since a snapshot may hold the old ones
+                earlier = self.apart.get(name := episode.apart[0], [])
+                self.apart = self.apart | {name: [*earlier, (episode.score, episode.length)][-_WINDOW:]}
+        episodes = [episode for episode in episodes if not (episode.apart and episode.apart[1])]
         self.recent.extend((episode.score, episode.length, episode.extras) for episode in episodes)
         self.signals.add(episodes, [report.totals for report in alike])
 
@@ -65,9 +68,12 @@ class Tally:
     def mean_length(self, window: int = _WINDOW) -> float:
         return _mean([length for _, length, _ in self.recent][-window:])
 
-    def exploit_columns(self) -> dict[str, float]:
-        names = ("exploit_eprewmean", "exploit_eplenmean")
-        return dict(zip(names, map(_mean, zip(*self.exploits, strict=True)), strict=False))
+    def apart_columns(self) -> dict[str, float]:
+        return {
+            f"{name}_{column}": _mean([episode[field] for episode in episodes])
+            for name, episodes in self.apart.items()
+            for field, column in enumerate(("eprewmean", "eplenmean"))
+        }
 
     def mean_extras(self) -> dict[str, Any]:
         """Each keyword's mean over the recent episodes that have it; for text, the latest."""

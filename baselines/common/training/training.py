@@ -15,6 +15,8 @@ from baselines.common.checkpoints.archive import write_checkpoint
 from baselines.common.environments import EnvLike
 from baselines.common.errors import UsageError
 from baselines.common.files import require_writable
+from baselines.common.generalization.final_test import run_final_test
+from baselines.common.generalization.level_test import require_levels, require_unseen
 from baselines.common.interruptions import raise_if_interrupted, raising_on_signals
 from baselines.common.logger.run_description import DescribeRun
 from baselines.common.networks import NetworkLike
@@ -102,6 +104,7 @@ class Training(Generic[ConfigType]):
         self._origin.restore(model, runner, self.tally)
         if self._origin.is_finished(self.config):
             logger.get_current().log(f"The run in {self.config.log_path} is finished. Raise its budget to go on.")
+            self._test(only_if_missing=True)
             return
         self._start()
         bar = self._resources.enter_context(progress_bar(self.ranks.rank == 0, 1 - self._remaining))
@@ -110,12 +113,21 @@ class Training(Generic[ConfigType]):
             yield Progress(self.tally.updates + 1, self._remaining, self.tally.env_steps)
             self._after_update()
             bar.update(1 - self._remaining - bar.n)
+        self._test(only_if_missing=False)
         self._callbacks.call("on_end", self)
+
+    def _test(self, only_if_missing: bool) -> None:
+        if self.config.test:
+            directory = self._outputs.directory
+            run_final_test(self.model, str(self._env), directory.path if directory else None, only_if_missing)
 
     def _open(self) -> None:
         """Everything that comes before the model."""
         config_class, network, settings = self._request
         config, ranks = resolve(config_class, network, self._env, settings), self.ranks
+        if config.test:
+            require_levels(self._env, "test")
+            require_unseen(config.level_splits())
         ranks.weight = config.mpi_rank_weight
         if not any(ranks.gather(ranks.weight)):
             raise UsageError("mpi_rank_weight is 0 on every rank, so nothing would learn. Raise it on one.")

@@ -1,0 +1,26 @@
+"""Experience with the encoder's reward in place of the environment's."""
+
+import numpy as np
+
+from baselines import ppo2
+from baselines.aup_q.model import Model
+from baselines.common.checkpoints.loading import load_for
+from baselines.common.errors import UsageError
+from baselines.common.policies import Inputs
+from baselines.common.rollouts import as_rows, as_steps
+from baselines.common.stepper import Stepper
+
+
+class Runner(ppo2.Runner):
+    def __init__(self, stepper: Stepper, model: Model) -> None:
+        super().__init__(stepper, model)
+        self._encoder = load_for(model, str(model.config.encoder_path), "aup_encoder")
+        self._index = model.config.latent_index
+        if self._index >= (size := self._encoder.config.latent_size):
+            raise UsageError(f"latent_index={self._index} is outside the encoder's latent of size {size}.")
+
+    def learning_rewards(
+        self, inputs: Inputs, actions: np.ndarray, rewards: np.ndarray, dones: np.ndarray
+    ) -> np.ndarray:
+        means = self._encoder.encode(as_rows(inputs.observations))[:, self._index]
+        return super().learning_rewards(inputs, actions, as_steps(means, rewards.shape[1]), dones)

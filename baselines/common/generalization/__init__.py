@@ -1,0 +1,1 @@
+"""Measuring how a model does on Procgen levels that it has not seen."""

@@ -1,0 +1,18 @@
+"""Training with distribution matching."""
+
+from typing import Any
+
+from baselines import ibac
+from baselines.common.environments import EnvLike
+from baselines.common.generalization.level_test import require_levels
+from baselines.common.networks import NetworkLike
+from baselines.dist_match.defaults import Config
+from baselines.dist_match.model import Model
+from baselines.dist_match.runner import Runner
+
+
+def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
+    """Train on a Procgen id, or on copies of your own of which the last `num_val_envs` are the validation ones."""
+    if isinstance(env, str):
+        require_levels(env, "dist_match")
+    return ibac.fit_variant(Config, Model, Runner, network, env, settings)

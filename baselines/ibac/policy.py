@@ -1,0 +1,27 @@
+"""An actor-critic whose heads read a Gaussian latent."""
+
+from baselines.common.distributions import DiagGaussianPd
+from baselines.common.graph.layers import fc
+from baselines.common.graph.tensorflow import tf
+from baselines.common.policies import ActorCritic, Inputs, Outputs
+from baselines.common.spaces import Spaces
+from baselines.ibac.defaults import Config
+
+
+class BottleneckPolicy(ActorCritic):
+    """The heads read z = μ + σε, where ε is `inputs.extras`, or μ where there is none, as in `predict`."""
+
+    def __init__(self, spaces: Spaces, config: Config) -> None:
+        super().__init__(spaces, config.network, config.network_kwargs)
+        self._latent_size = config.latent_size
+
+    def build(self, inputs: Inputs) -> Outputs:
+        features, _ = self.features(self.network, "pi", inputs)
+        mean, raw_deviation = tf.split(fc(features, "pi/bottleneck", 2 * self._latent_size), 2, axis=1)
+        bottleneck = DiagGaussianPd(mean, tf.math.log(tf.nn.softplus(raw_deviation - 5) + 1e-20))
+        at_mean = self.heads(mean, mean, inputs)
+        if inputs.extras is None:
+            return at_mean._replace(extras={"latent": mean, "bottleneck": bottleneck})
+        latent = bottleneck.sample(inputs.extras)
+        extras = {"latent": latent, "bottleneck": bottleneck, "at_mean": at_mean}
+        return self.heads(latent, latent, inputs)._replace(extras=extras)

@@ -1,0 +1,42 @@
+"""Train on a few CoinRun levels, and play those and unseen ones. It can be stopped and run again."""
+
+import argparse
+from pathlib import Path
+
+from machine import hardware
+
+from baselines.common.algorithms import find_algorithm
+from baselines.logger import read_csv
+
+ENV = "procgen-coinrun-v0"
+LEVELS = {"num_levels": 10, "test": True, "test_levels": 100, "seed": 0, "resume": True}
+# The preset's IMPALA network costs eight times as much for each frame.
+SMALL = LEVELS | {"network": "cnn", "total_timesteps": 204_800, "num_env": 16, "nsteps": 128, "eval_interval": 0}
+CASES = {
+    "random": LEVELS | {"num_env": 16, "total_timesteps": 64_000},
+    "ppo2": SMALL,
+    "ibac_sni": SMALL | {"analyse_rep": True, "plot_pca": True, "analysis_levels": 20},
+    "dist_match": SMALL | {"num_val_envs": 3},
+    "aup_encoder": {"frames": 4096, "max_iters": 4, "batch_size": 32, "num_env": 16, "seed": 0, "resume": True},
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--out", type=Path, default=Path("runs/coinrun"))
+    arguments, rows = parser.parse_args(), []
+    for name in arguments.cases:
+        settings, folder = dict(CASES[name]), arguments.out / name
+        find_algorithm(name).fit(settings.pop("network", None), ENV, log_path=folder, **settings).close()
+        if settings.get("test"):
+            means = read_csv(folder / "test.csv").groupby("split")["return"].mean()
+            last = read_csv(folder / "progress.csv").iloc[-1]
+            rows.append(f"| {name} | {last['eprewmean']:.1f} | {means['train']:.1f} | {means['test']:.1f} |")
+    print("Hardware:", hardware())
+    print("| algorithm | last 100 training episodes | each training level once | 100 unseen levels |")
+    print("| --- | --- | --- | --- |", *rows, sep="\n")
+
+
+if __name__ == "__main__":
+    main()
