@@ -43,7 +43,7 @@ benchmark: setup $(PEERS)/.installed
 
 # Bytecode is compiled now, because TensorFlow imports several times slower without it.
 $(VENV)/.installed: pyproject.toml constraints.txt | $(VENV)/bin/pip
-	$(VENV)/bin/python $(PIP_INSTALL) -c constraints.txt -e '.[mpich,envpool,render,wandb,dev]'
+	$(VENV)/bin/python $(PIP_INSTALL) -c constraints.txt -e '.[mpich,envpool,pettingzoo,render,wandb,dev]'
 	touch $@
 
 # PyTorch goes first and alone, so that no other package's range chooses its build.

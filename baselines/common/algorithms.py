@@ -23,7 +23,7 @@ BUILT_IN: tuple[str, ...] = (
     "sac_discrete",
     "random",
 )
-BUILT_IN += ("ibac", "ibac_sni", "dist_match", "aup", "aup_encoder", "aup_q")
+BUILT_IN += ("ibac", "ibac_sni", "dist_match", "aup", "aup_encoder", "aup_q", "ippo")
 _OTHER_NAMES = {"ppo": "ppo2", "trpo": "trpo_mpi", "dqn": "deepq", "random_agent": "random"}
 # A folder named random would hide the standard library's from a script that is run beside it.
 _PACKAGES = {"random": "random_agent"}

@@ -11,6 +11,7 @@ import numpy as np
 from baselines.common.errors import UsageError
 from baselines.common.wrappers import raw_reward
 
+AGENT_SCORES = "TeamEnv.scores"  # the entry of info with each agent's score and length so far
 _ALWAYS_CARRIED = "is_success"
 
 
@@ -137,6 +138,8 @@ class EpisodeCounter:
         extras = self._extras[index]
         if (success := as_number(info.get(_ALWAYS_CARRIED))) is not None:
             extras.setdefault(_ALWAYS_CARRIED, success)
+        for agent, (own_score, own_length) in info.get(AGENT_SCORES, {}).items():
+            extras |= {f"{agent}/r": own_score, f"{agent}/l": own_length}
         apart = (self._apart_name, self.apart[index]) if self._apart_name else None
         signals = self._costs[index], self._discounted[index], apart
         self._finished.append(Episode(float(score), int(length), index, step, time.time(), extras, *signals))

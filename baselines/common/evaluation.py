@@ -8,12 +8,13 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from baselines.common.base_model import BaseModel
 from baselines.common.checkpoints.compatibility import space_mismatch
 from baselines.common.environments import EnvironmentSettings, EnvLike, open_environment
 from baselines.common.environments.opening import unusable_settings
+from baselines.common.environments.teams import as_team
 from baselines.common.errors import UsageError
 from baselines.common.policies import Inputs
-from baselines.common.policy_model import PolicyModel
 from baselines.common.random_streams import generator
 from baselines.common.runners import Actor
 from baselines.common.stepper import Stepper, Transition
@@ -41,7 +42,7 @@ def global_streams_kept() -> Iterator[None]:
 class _NormalizingActor(Actor):
     """Stands in for the user's VecNormalize, which the model was trained inside."""
 
-    def __init__(self, stepper: Stepper, model: PolicyModel[Any], normalize: Callable[[Any], Any]) -> None:
+    def __init__(self, stepper: Stepper, model: BaseModel[Any], normalize: Callable[[Any], Any]) -> None:
         super().__init__(stepper, model)
         self._normalize = normalize
 
@@ -53,7 +54,8 @@ class _NormalizingActor(Actor):
 class Evaluator:
     """Environments of its own, built with the model's settings unless others are given."""
 
-    def __init__(self, model: PolicyModel[Any], env: EnvLike, **environment_settings: Any) -> None:
+    def __init__(self, model: BaseModel[Any], env: EnvLike, **environment_settings: Any) -> None:
+        env = as_team(env)
         settings = {
             name: getattr(EnvironmentSettings(), name) for name in ("num_env", "num_workers", *unusable_settings(env))
         }
@@ -74,7 +76,7 @@ class Evaluator:
         stepper.reset()
         actor = _NormalizingActor(stepper, model, self._normalize) if self._normalize else Actor(stepper, model)
         stream = None if deterministic else generator(seed, "evaluation")
-        return lambda: actor.step(model.policy.pdtype.noise(stream, stepper.num_envs))
+        return lambda: actor.step(model.noise(stream, stepper.num_envs))
 
     def play(
         self, seeds: Sequence[int], deterministic: bool, max_steps: int, before_step: Callable[[], None] | None = None
@@ -115,7 +117,7 @@ class Evaluator:
 
 
 def evaluate(
-    model: PolicyModel[Any],
+    model: BaseModel[Any],
     env: EnvLike,
     *,
     episodes: int = 10,

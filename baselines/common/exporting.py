@@ -3,6 +3,8 @@
 import math
 import os
 import re
+import urllib.parse
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -28,6 +30,8 @@ _QUANTILES = {
 def export(model: PolicyModel[Any], out: str | os.PathLike[str]) -> dict[str, str]:
     """Write the SavedModel into the new folder `out`. Return a description of each of its signatures."""
     folder = checked_folder(out, "--out")
+    if model.spaces.agents:
+        return _export_team(model, folder)
     with model.engine.building():
         signatures = _signatures(model)
     # Normalisation statistics are variables of the model's session, and leave it as constants.
@@ -48,6 +52,16 @@ def export(model: PolicyModel[Any], out: str | os.PathLike[str]) -> dict[str, st
         builder.add_meta_graph_and_variables(session, [saved_model.SERVING], definitions)
         builder.save()
     return {name: " -> ".join(map(_described, signature)) for name, signature in signatures.items()}
+
+
+def _export_team(team: Any, folder: Path) -> dict[str, str]:
+    """A SavedModel for each agent, in a folder of its name."""
+    described: dict[str, str] = {}
+    with filling(folder) as draft:
+        for agent, model in team.agents.items():
+            name = urllib.parse.quote(agent, safe="").replace(".", "%2E")
+            described |= {f"{name}/{key}": text for key, text in export(model, draft / name).items()}
+    return described
 
 
 def _signatures(model: PolicyModel[Any]) -> dict[str, Signature]:

@@ -51,7 +51,8 @@ def register(name: str) -> Callable[[Builder], Callable[..., Network]]:
 
 
 def registered_names() -> list[str]:
-    importlib.import_module("baselines.common.models")  # it registers the built-in networks
+    for module in ("models", "structured_models"):  # which register the built-in networks
+        importlib.import_module(f"baselines.common.{module}")
     return sorted(_builders)
 
 

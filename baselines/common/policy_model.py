@@ -1,17 +1,15 @@
-"""What every Model does besides learning: act, value, save and load."""
+"""What a Model of one policy does besides learning: act, value, and keep its state."""
 
 import abc
-import os
 from collections.abc import Callable
-from typing import Any, ClassVar, Generic, Protocol, Self, cast
+from typing import Any, ClassVar, Protocol, cast
 
 import numpy as np
 import optree
 
 from baselines.common.algorithms import algorithm_name
-from baselines.common.checkpoints.archive import write_checkpoint
-from baselines.common.checkpoints.space_records import spaces_record
-from baselines.common.checkpoints.weights import parameters_for, read_weights, statistics_of
+from baselines.common.base_model import BaseModel
+from baselines.common.checkpoints.weights import parameters_for, statistics_of
 from baselines.common.errors import NotFiniteError, UsageError
 from baselines.common.graph.devices import choose_gpu
 from baselines.common.graph.engine import Engine
@@ -20,7 +18,6 @@ from baselines.common.normalization import ObservationNormalizer, RewardNormaliz
 from baselines.common.policies import Inputs, Outputs, Policy
 from baselines.common.random_streams import RandomStream, generator
 from baselines.common.ranks import Ranks
-from baselines.common.settings.records import settings_record
 from baselines.common.settings.resolution import ConfigType, with_default_network
 from baselines.common.spaces import Spaces
 from baselines.common.wrapper_normalization import WrapperNormalizer, find_vec_normalize
@@ -36,7 +33,7 @@ class Stateful(Protocol):
     def restore(self, state: Any) -> None: ...
 
 
-class PolicyModel(abc.ABC, Generic[ConfigType]):
+class PolicyModel(BaseModel[ConfigType]):
     """The base of each algorithm's Model. It owns a graph and a session, and holds θ as a NumPy vector.
 
     A subclass gives `make_policy`, builds its update on `forward`, and lists its optimisers in `parts`.
@@ -45,10 +42,11 @@ class PolicyModel(abc.ABC, Generic[ConfigType]):
     supports_recurrence: ClassVar[bool] = True
 
     def __init__(self, spaces: Spaces, config: ConfigType, ranks: Ranks | None = None) -> None:
-        self.spaces, self.ranks = spaces, ranks or Ranks()
-        self.config = config = with_default_network(config, spaces)
-        self.seed = config.seed or 0
+        if spaces.agents:
+            raise UsageError(f"This environment has several agents, and {algorithm_name(self)} is for one. Use ippo.")
+        super().__init__(spaces, config := with_default_network(config, spaces), ranks)
         self.policy = self.make_policy()
+        self.state_size = self.policy.state_size
         if self.recurrent and not self.supports_recurrence:
             raise UsageError(
                 f"{algorithm_name(self)} does not support recurrent networks. Use ppo2 or a2c, or frame_stack."
@@ -61,17 +59,10 @@ class PolicyModel(abc.ABC, Generic[ConfigType]):
         suits_xla = not blueprint.has_side_effects and (gpu is not None or not blueprint.has_convolutions)
         self.xla = suits_xla if config.xla is None else config.xla
 
-        self._identity: dict[str, Any] = {
-            "algorithm": algorithm_name(self),
-            "settings": settings_record(config),
-            "spaces": spaces_record(spaces),
-        }
         self.random = RandomStream(self.seed, "updates", self.ranks.rank)
         self.parts: dict[str, Stateful] = {"random": self.random}  # checkpointed beside the weights
         self.observation_normalizer = self.make_normalizer() if config.normalize_observations else None
         self.reward_normalizer = RewardNormalizer() if config.normalize_rewards else None
-        self.wrapper_normalizer: WrapperNormalizer | None = None
-        self.env_record: Any = None  # the id or name of what it was trained on
         # Apart from training's streams, so that using a model cannot change how it learns.
         self._prediction_random = generator(self.seed, "predictions", self.ranks.rank)
 
@@ -106,10 +97,6 @@ class PolicyModel(abc.ABC, Generic[ConfigType]):
         theta.flags.writeable = False
         self._theta = theta
 
-    @property
-    def recurrent(self) -> bool:
-        return self.policy.state_size > 0
-
     def forward(self, theta: Tensor, inputs: Inputs) -> Outputs:
         """Build the policy at any θ, on raw observations."""
         return self._forward(self.layout.tensors(theta), inputs)
@@ -139,8 +126,10 @@ class PolicyModel(abc.ABC, Generic[ConfigType]):
             self._set_resident_weights(self.layout.arrays(self._theta))
             self._resident_theta = self._theta
 
+    def noise(self, random: np.random.Generator | None, *leading: int) -> np.ndarray:
+        return self.policy.pdtype.noise(random, *leading)
+
     def sample_actions(self, inputs: Inputs, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        """Sample actions, and give the next recurrent states. This is the hot path, so it checks nothing."""
         self._refresh_weights()
         return self._act(inputs, noise)
 
@@ -148,8 +137,7 @@ class PolicyModel(abc.ABC, Generic[ConfigType]):
         """Values and, given actions, their negative log-probabilities, for any number of rows."""
         return self._evaluate(inputs, actions)
 
-    def attach(self, venv: Any) -> None:
-        """Called with the training environments, before any checkpoint is restored."""
+    def start_training(self, venv: Any) -> None:
         if (wrapper := find_vec_normalize(venv)) is not None:
             self.wrapper_normalizer = WrapperNormalizer(wrapper, self.spaces.observation.shape)
             for name in self._normalizers().keys() & self.wrapper_normalizer.statistics.keys():
@@ -159,9 +147,6 @@ class PolicyModel(abc.ABC, Generic[ConfigType]):
         """Collective. Lets the observations of the last rollout into the statistics."""
         if self.observation_normalizer is not None:
             self.observation_normalizer.merge(self.ranks)
-
-    def finish_training(self) -> None:
-        """Called when a run ends, however it ends. A model that started threads stops them here."""
 
     # For users.
 
@@ -196,30 +181,9 @@ class PolicyModel(abc.ABC, Generic[ConfigType]):
     def value(self, observation: Any, S: Any = None, M: Any = None) -> np.ndarray:
         return self.evaluate(self._checked_inputs(observation, S, M, None)[0])[0]
 
-    @property
-    def initial_state(self) -> np.ndarray | None:
-        """Zeros for each training environment, or None for a network without memory."""
-        return np.zeros((self.config.num_env or 1, self.policy.state_size), np.float32) if self.recurrent else None
-
-    def parameters(self) -> dict[str, np.ndarray]:
-        return self.layout.arrays(self.theta.copy())
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        write_checkpoint(path, self.state())
-
-    def load(self, path: str | os.PathLike[str]) -> None:
-        """Take the weights and normalisation statistics of a checkpoint. Optimisers stay as they are."""
-        self.restore_weights(read_weights(path))
-
     def close(self) -> None:
         self.finish_training()
         self.engine.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     # For checkpoints.
 
@@ -231,7 +195,7 @@ class PolicyModel(abc.ABC, Generic[ConfigType]):
         }
         if self.wrapper_normalizer is not None:
             model["wrapper_statistics"] = self.wrapper_normalizer.state()
-        return self._identity | {"env": self.env_record, "model": model}
+        return super().state() | {"model": model}
 
     def restore(self, state: dict[str, Any]) -> None:
         self.restore_weights(state)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import optree
 
+from baselines.common.base_model import BaseModel
 from baselines.common.graph.engine import Tree
 from baselines.common.memory import require_memory
 from baselines.common.policies import Inputs
@@ -21,11 +22,11 @@ __all__ = ["Actor", "Rollout", "RolloutRunner", "as_rows", "episode_numbers", "v
 class Actor:
     """A model at play in a stepper's environments, with its recurrent state."""
 
-    def __init__(self, stepper: Stepper, model: PolicyModel[Any]) -> None:
+    def __init__(self, stepper: Stepper, model: BaseModel[Any]) -> None:
         self._stepper, self._model = stepper, model
         self._states = self._episode_starts = self._extras = None
         if model.recurrent:
-            self._states = np.zeros((stepper.num_envs, model.policy.state_size), np.float32)
+            self._states = np.zeros((stepper.num_envs, model.state_size), np.float32)
             self._episode_starts = np.ones(stepper.num_envs, bool)
 
     def inputs(self) -> Inputs:

@@ -64,7 +64,8 @@ class Spaces:
 
     def __post_init__(self) -> None:
         self.observation, self.action = as_gymnasium_space(self.observation), as_gymnasium_space(self.action)
-        if not isinstance(self.action, _SIMPLE_SPACES):
+        self.agents = _agents(self.observation, self.action)  # each one's own spaces, if these are a TeamEnv's
+        if not (self.agents or isinstance(self.action, _SIMPLE_SPACES)):
             raise UsageError(f"Actions of {self.action} are not supported. Wrap them as {_SIMPLE_NAMES}.")
         self.observation_parts: Tree = _parts(self.observation)  # the simple spaces, nested like an observation
         if not optree.tree_leaves(self.observation_parts):
@@ -106,13 +107,24 @@ class Spaces:
             return actions if isinstance(self.action, Discrete) else actions.reshape(len(actions), -1)
         return np.asarray(actions, np.float32).reshape(len(actions), -1)
 
-    def valid_actions(self, actions: np.ndarray) -> np.ndarray:
+    def valid_actions(self, actions: Any) -> Any:
         """A batch of the policy's actions, as members of the action space."""
+        if self.agents:
+            return {agent: spaces.valid_actions(actions[agent]) for agent, spaces in self.agents.items()}
         space, actions = self.action, self.shaped_actions(actions)
         if isinstance(space, Box):
             actions = actions if space.dtype.kind == "f" else np.rint(actions)
             actions = np.minimum(np.maximum(actions, space.low), space.high)
         return actions.astype(space.dtype, copy=False)
+
+
+def _agents(observation: Any, action: Any) -> dict[str, Spaces]:
+    if not (isinstance(observation, Dict) and isinstance(action, Dict) and observation.keys() == action.keys()):
+        return {}
+    parts: dict[str, Any] = observation.spaces
+    if not all(isinstance(part, Dict) and {"observation", "present"} <= part.keys() for part in parts.values()):
+        return {}
+    return {agent: Spaces(part["observation"], action[agent]) for agent, part in parts.items()}
 
 
 def _check_values(array: np.ndarray, part: Space, given: Any) -> None:

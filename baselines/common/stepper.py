@@ -23,7 +23,7 @@ class Transition(NamedTuple):
     dones: np.ndarray  # [N], true at every ending, after which the environment was reset
     timeouts: dict[int, Tree]  # by environment, the last observation of each ending that still has a future
     infos: Sequence[dict[str, Any]]
-    actions: np.ndarray  # [N, …], the policy's own
+    actions: Tree  # [N, …], the policy's own; for a team, by agent
 
 
 class Stepper:
@@ -37,7 +37,7 @@ class Stepper:
         self.steps = 0  # in each environment
         self.on_step: Callable[[Transition], None] | None = None
         self._config = config
-        self._pdtype = make_pdtype(self.spaces.action)
+        self._pdtype: Any = None if self.spaces.agents else make_pdtype(self.spaces.action)
         self.observations: Tree = None
         self.action_masks: np.ndarray | None = None  # [N, actions], where the environments give them
 
@@ -48,10 +48,11 @@ class Stepper:
         if self._config.action_masks and any("action_mask" in info for info in reset_infos):
             self.action_masks = self._masks(reset_infos)
 
-    def step(self, actions: np.ndarray) -> Transition:
+    def step(self, actions: Tree) -> Transition:
         """Take the policy's own actions, shaped [N, …] and not yet clipped."""
         self.steps += 1
-        self._require_finite(actions, "The policy's action for", "Lower the learning rate, or normalise the inputs.")
+        for part in actions.values() if self.spaces.agents else (actions,):
+            self._require_finite(part, "The policy's action for", "Lower the learning rate, or normalise the inputs.")
         observations, rewards, dones, infos = self.venv.step(self.spaces.valid_actions(actions))
         rewards, dones = np.asarray(rewards, np.float64), np.asarray(dones, bool)
         reward_list, done_list = rewards.tolist(), dones.tolist()  # lists are several times faster at this size

@@ -6,7 +6,7 @@ import numpy as np
 
 from baselines.common.advantages import EPSILON
 from baselines.common.graph.descent import GradientDescent
-from baselines.common.graph.optimizers import Adam
+from baselines.common.graph.optimizers import SGD, Adam, Optimizer, RMSProp
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.math_util import explained_variance
 from baselines.common.minibatches import Minibatches, shuffled_minibatches
@@ -20,6 +20,8 @@ from baselines.common.training import Progress
 from baselines.ppo2.defaults import Config
 from baselines.ppo2.runner import Batch
 
+_OPTIMIZERS: dict[str, Optimizer] = {"adam": Adam(epsilon=1e-5), "rmsprop": RMSProp(), "sgd": SGD()}
+
 
 class Model(PolicyModel[Config]):
     """To change the objective, override `loss`; to give it a schedule, `loss_settings`."""
@@ -32,12 +34,17 @@ class Model(PolicyModel[Config]):
             self.engine,
             self.ranks,
             lambda theta, batch, settings: self.loss(self.outputs_for_loss(theta, batch, settings), batch, settings),
-            Adam(epsilon=1e-5),
+            _OPTIMIZERS[config.optimizer],
             self.layout.size,
             xla=self.xla,
             max_grad_norm=config.max_grad_norm,
             stop_above=None if config.target_kl is None else ("kl", config.target_kl),
         )
+
+    @property
+    def gradient_steps(self) -> int:
+        """In the latest update."""
+        return self._descent.steps_applied
 
     def make_policy(self) -> Policy:
         return ActorCritic(self.spaces, self.config.network, self.config.network_kwargs, self.config.value_network)
@@ -90,7 +97,7 @@ class Model(PolicyModel[Config]):
         columns = {f"loss/{name}": value for name, value in means.items() if name != "loss"}
         columns["misc/explained_variance"] = explained_variance(batch.values, batch.returns, self.ranks, batch.valid)
         if config.target_kl is not None:
-            columns["misc/gradient_steps"] = self._descent.steps_applied
+            columns["misc/gradient_steps"] = self.gradient_steps
         if config.entropy_decay_time is not None:
             columns["misc/ent_coef"] = settings["ent_coef"]
         return columns

@@ -32,15 +32,18 @@ class Runner(RolloutRunner):
     def __init__(self, stepper: Stepper, model: "Model") -> None:
         self.config = config = model.config
         super().__init__(stepper, model, config.nsteps)
-        rows = config.nsteps * stepper.num_envs
-        if rows < 2 * config.nminibatches:
-            raise UsageError(
-                f"nminibatches={config.nminibatches} is too many for a batch of {rows} steps "
-                f"(nsteps={config.nsteps} × num_env={stepper.num_envs}): standardising advantages takes two in each."
-            )
+        require_enough_rows(config, stepper.num_envs)
 
     def run(self, progress: Progress) -> Batch:
         return batch_of(self.collect(), self.config)
+
+
+def require_enough_rows(config: Config, num_envs: int) -> None:
+    if (rows := config.nsteps * num_envs) < 2 * config.nminibatches:
+        raise UsageError(
+            f"nminibatches={config.nminibatches} is too many for a batch of {rows} steps "
+            f"(nsteps={config.nsteps} × num_env={num_envs}): standardising advantages takes two in each."
+        )
 
 
 def batch_of(rollout: Rollout, config: Config) -> Batch:

@@ -61,7 +61,7 @@ def _rebuilt(
     saved = {name: value for name, value in checkpoint["settings"].items() if name in field_names(algorithm.Config)}
     saved_network, options = saved.pop("network"), saved.pop("network_kwargs")
     if network is None:
-        _require_available(path, "network", saved_network, registered_names())
+        _require_available(path, "network", saved_network, [None, *registered_names()])
         network = saved_network
     else:
         accepted, takes_any = network_options(network)
@@ -73,6 +73,11 @@ def _rebuilt(
     for name, value in options.items():
         if name not in settings and missing_object(value):
             _require_available(path, name, value, [])
+    if "agent_settings" not in settings:
+        for own in saved.get("agent_settings", {}).values():
+            for name, value in own.items():
+                if name.endswith("network") or missing_object(value):
+                    _require_available(path, "agent_settings", value, [None, "shared", "copy", *registered_names()])
     # What else is missing, such as a schedule or a wrapper, served training and not the model.
     saved = {name: value for name, value in saved.items() if not missing_object(value)}
 

@@ -9,6 +9,7 @@ import gymnasium
 
 from baselines.common.environments.preprocessing import GeneralSteps
 from baselines.common.environments.scores import TallyMonitor, insert_tally
+from baselines.common.environments.teams import as_team
 from baselines.common.errors import UsageError, UsageTypeError
 from baselines.common.vec_env.adapters import is_vectorized
 from baselines.common.wrappers import RewardScaler, TimeLimit, Wrapper
@@ -39,7 +40,7 @@ def _call_for_environment(
         raise UsageTypeError(f"Cannot call the {role} {name_of(function)}: {error}. {mend}") from None
     except ValueError:
         pass  # compiled code may have no signature
-    env = function(*arguments, **options)
+    env = as_team(function(*arguments, **options))
     if is_vectorized(env):
         raise UsageError(f"The {role} {name_of(function)} must return one environment. Pass a vector itself as env.")
     if not is_environment(env):

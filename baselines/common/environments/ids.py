@@ -22,6 +22,7 @@ from baselines.common.environments.gym_ids import (
     make_with_gym,
 )
 from baselines.common.environments.procgen import procgen_spec
+from baselines.common.environments.teams import is_module_id, team_spec
 from baselines.common.errors import UsageError, suggestion
 from baselines.common.settings.references import import_module
 
@@ -44,6 +45,8 @@ def resolve_id(env_id: str, env_type: str | None = None, env_kwargs: Mapping[str
     """Look up `Id` or `module:Id`. `env_type` overrides the family; `env_kwargs` can turn Atari pixels into RAM."""
     if spec := procgen_spec(env_id):
         return ResolvedId(spec.id, "procgen", None, spec)
+    if is_module_id(env_id):
+        return ResolvedId(env_id, "pettingzoo", None, team_spec(env_id))
     module, colon, name = env_id.rpartition(":")
     if colon:
         import_module(module, f"the environment {name}")

@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import Any
 
 from baselines.common import logger
+from baselines.common.base_model import BaseModel
 from baselines.common.generalization.level_test import describe, play_levels, summarize, write_results
-from baselines.common.policy_model import PolicyModel
 
 
-def run_final_test(model: PolicyModel[Any], env: str, folder: Path | None, only_if_missing: bool) -> None:
+def run_final_test(model: BaseModel[Any], env: str, folder: Path | None, only_if_missing: bool) -> None:
     """Collective. A run that was killed during its test is finished, and takes the test when it is resumed."""
     ranks, config, table = model.ranks, model.config, folder / "test.csv" if folder else None
     if ranks.from_first(lambda: only_if_missing and table is not None and table.exists()):

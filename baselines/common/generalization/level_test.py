@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
+from baselines.common.base_model import BaseModel
 from baselines.common.environments import resolve_id
 from baselines.common.errors import UsageError
 from baselines.common.evaluation import Evaluator
@@ -15,7 +16,6 @@ from baselines.common.files import replacing
 from baselines.common.logger.tables import encode
 from baselines.common.plotting.figures import styled
 from baselines.common.plotting.style import COLORS
-from baselines.common.policy_model import PolicyModel
 
 _MOST_LEVELS = 1_000_000
 
@@ -44,14 +44,14 @@ def require_unseen(splits: Mapping[str, range]) -> None:
             )
 
 
-def level_evaluator(model: PolicyModel[Any], env: str, **settings: Any) -> Evaluator:
+def level_evaluator(model: BaseModel[Any], env: str, **settings: Any) -> Evaluator:
     """One whose episode with the seed k is on level k."""
     settings["env_kwargs"] = settings.get("env_kwargs", model.config.env_kwargs) | {"level_from_seed": True}
     return Evaluator(model, env, **settings)
 
 
 def play_levels(
-    model: PolicyModel[Any], env: str, splits: Mapping[str, range], deterministic: bool, **settings: Any
+    model: BaseModel[Any], env: str, splits: Mapping[str, range], deterministic: bool, **settings: Any
 ) -> list[LevelResult]:
     """Collective: the ranks share the levels out."""
     require_unseen(splits)

@@ -55,6 +55,14 @@ class RMSProp:
         return theta - rate * gradient / (mean_square + self.epsilon) ** 0.5, {"mean_square": mean_square}
 
 
+class SGD:
+    def initial_slots(self, size: int) -> Slots:
+        return {}
+
+    def step(self, theta: Any, gradient: Any, slots: Slots, rate: Any) -> tuple[Any, Slots]:
+        return theta - rate * gradient, slots
+
+
 def clip_by_norm(gradient: Tensor, max_norm: float | None) -> Tensor:
     if max_norm is None:
         return gradient

@@ -28,7 +28,7 @@ class ReplayModel(PolicyModel[ReplayConfigType]):
     supports_recurrence = False
 
     def __init__(self, spaces: Spaces, config: ReplayConfigType, ranks: Ranks | None = None) -> None:
-        if not isinstance(spaces.action, Discrete):
+        if not (spaces.agents or isinstance(spaces.action, Discrete)):
             others = "ppo2, ppo1, trpo_mpi, a2c or acktr"
             raise UsageError(f"Action values need Discrete actions, not {spaces.action}. Use {others}.")
         super().__init__(spaces, config, ranks)

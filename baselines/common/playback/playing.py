@@ -5,15 +5,15 @@ import signal
 import sys
 from typing import Any, NoReturn
 
+from baselines.common.base_model import BaseModel
 from baselines.common.environments import EnvLike
 from baselines.common.errors import UsageError
 from baselines.common.evaluation import Evaluator
 from baselines.common.interruptions import Interrupted
-from baselines.common.policy_model import PolicyModel
 from baselines.common.video.rendering import explaining_missing_libraries, has_display, rendering_kwargs
 
 
-def play(model: PolicyModel[Any], env: EnvLike, *, deterministic: bool = False, seed: int | None = None) -> None:
+def play(model: BaseModel[Any], env: EnvLike, *, deterministic: bool = False, seed: int | None = None) -> None:
     """Print the raw score of one episode after another, in a window where there can be one. Ctrl-C returns."""
     try:
         _play(model, env, deterministic, model.seed if seed is None else seed)
@@ -24,7 +24,7 @@ def play(model: PolicyModel[Any], env: EnvLike, *, deterministic: bool = False, 
             raise
 
 
-def _play(model: PolicyModel[Any], env: EnvLike, deterministic: bool, seed: int) -> NoReturn:
+def _play(model: BaseModel[Any], env: EnvLike, deterministic: bool, seed: int) -> NoReturn:
     with contextlib.ExitStack() as resources:
         step, reason = None, "There is no display."
         if has_display():

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from baselines.common.algorithms import BUILT_IN, find_algorithm
 from baselines.common.checkpoints.loading import load
 from baselines.common.environments import resolve_id
+from baselines.common.environments.teams import TRUSTED_PACKAGES, is_module_id
 from baselines.common.errors import UsageError
 from baselines.common.networks import registered_names
 from baselines.common.policy_model import PolicyModel
@@ -67,7 +68,7 @@ def rebuild(path: str | Path, checkpoint: Mapping[str, Any], flags: PlayFlags) -
         resolve_id(flags.env)  # its module may register the network too
     elif not isinstance(saved_env, str):
         needs.append(_in_place_of("--env=ID", saved_env))
-    elif ":" in saved_env:
+    elif ":" in saved_env or (is_module_id(saved_env) and not saved_env.startswith(TRUSTED_PACKAGES)):
         needs.append(shlex.quote(f"--env={saved_env}"))
     needs += [
         _in_place_of(f"--env_kwargs.{key}=VALUE", value) for key, value in env_kwargs.items() if missing_object(value)

@@ -94,6 +94,7 @@ def as_text(report: dict[str, Any]) -> str:
         f"  mean {report['mean']:.6g}, std {report['std']:.6g}, min {report['min']:.6g}, max {report['max']:.6g} "
         f"over {len(report['returns'])} episodes of {statistics.fmean(report['lengths']):.6g} steps on average",
         f"  returns: {' '.join(f'{score:.6g}' for score in report['returns'])}",
+        *(f"  {agent}: mean {mean:.6g}" for agent, mean in report.get("agents", {}).items()),
     ]
     return "\n".join([*lines, *([f"  video: {report['video']}"] if report["video"] else [])])
 
@@ -144,4 +145,12 @@ def _scores(outcomes: list[Outcome]) -> dict[str, Any]:
         "returns": returns,
         "lengths": [outcome.length for outcome in outcomes],
         "unfinished": sum(not outcome.finished for outcome in outcomes),
-    }
+    } | _agents_means(outcomes)
+
+
+def _agents_means(outcomes: list[Outcome]) -> dict[str, Any]:
+    """For a team, over the finished episodes that each agent took part in."""
+    scores: dict[str, list[float]] = {}
+    for name, score in (item for outcome in outcomes for item in outcome.extras.items() if item[0].endswith("/r")):
+        scores.setdefault(name.removesuffix("/r"), []).append(score)
+    return {"agents": {agent: statistics.fmean(own) for agent, own in scores.items()}} if scores else {}

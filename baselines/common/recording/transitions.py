@@ -31,7 +31,7 @@ class Tap(VecEnvWrapper):
         return observations
 
     def step_async(self, actions: Any) -> None:
-        self._actions = np.array(actions)  # an environment may change its own in place
+        self._actions = optree.tree_map(np.array, actions)  # an environment may change its own in place
         self.venv.step_async(actions)
 
     def step_wait(self) -> StepResult:
@@ -49,7 +49,7 @@ class Tap(VecEnvWrapper):
         raw_rewards = [info.get("raw_reward", reward) for reward, info in zip(rewards, infos, strict=True)]
         self.rows = {
             **self._named("obs", self._observations),
-            "actions": self._actions,
+            **self._of_agents(infos),
             "rewards": np.array(raw_rewards, np.float64),
             "terminated": dones & ~truncated,
             "truncated": truncated,
@@ -57,6 +57,15 @@ class Tap(VecEnvWrapper):
         }
         self._observations = self._copied(observations)
         return result
+
+    def _of_agents(self, infos: list[dict[str, Any]]) -> dict[str, np.ndarray]:
+        """The actions. For a team they are by agent, and so are rewards, which are 0 where it was absent."""
+        if not isinstance(self._actions, dict):
+            return {"actions": self._actions}
+        rows = {f"actions/{agent}": actions for agent, actions in self._actions.items()}
+        for agent in self._actions:
+            rows[f"rewards/{agent}"] = np.array([info["agents"].get(agent, [0.0])[0] for info in infos])
+        return rows
 
     def _copied(self, observation: Any) -> list[np.ndarray]:
         return [np.array(take(observation), dtype) for take, dtype in zip(self._accessors, self._dtypes, strict=True)]
@@ -67,20 +76,24 @@ class Tap(VecEnvWrapper):
 
 def start_randomly(stepper: Stepper, seed: int) -> Callable[[], object]:
     """Like `Evaluator.start`, with the action space's own samples, or uniform ones among the allowed actions."""
-    space: Any = copy.deepcopy(stepper.spaces.action)  # seeding the user's own would change it
+    whole: Any = copy.deepcopy(stepper.spaces.action)  # seeding the user's own would change it
     random = generator(seed, "random actions")
-    space.seed(int(random.integers(2**30)))
+    whole.seed(int(random.integers(2**30)))
     stepper.venv.seed(seed)
     stepper.reset()
 
-    def step() -> object:
-        masks = stepper.action_masks
+    def draw(space: Any, masks: np.ndarray | None) -> np.ndarray:
         if masks is None:  # a stepper takes actions that count from zero
-            return stepper.step(
-                np.array([space.sample() for _ in range(stepper.num_envs)]) - getattr(space, "start", 0)
-            )
+            return np.array([space.sample() for _ in range(stepper.num_envs)]) - getattr(space, "start", 0)
         ends = np.cumsum(space.nvec if hasattr(space, "nvec") else [space.n])
         lots = np.split(np.where(masks, random.random(masks.shape), -1), ends[:-1], axis=1)
-        return stepper.step(np.stack([choice.argmax(axis=1) for choice in lots], axis=1))
+        return np.stack([choice.argmax(axis=1) for choice in lots], axis=1)
+
+    def step() -> object:
+        if not stepper.spaces.agents:
+            return stepper.step(draw(whole, stepper.action_masks))
+        return stepper.step(
+            {agent: draw(whole[agent], own.get("action_mask")) for agent, own in stepper.observations.items()}
+        )
 
     return step

@@ -5,9 +5,9 @@ import time
 from typing import Any
 
 from baselines.common.algorithms import algorithm_name
+from baselines.common.base_model import BaseModel
 from baselines.common.checkpoints.weights import implied_settings, read_weights
 from baselines.common.errors import UsageError
-from baselines.common.policy_model import PolicyModel
 from baselines.common.random_streams import generator
 from baselines.common.ranks import Ranks
 from baselines.common.settings.config import RunConfig
@@ -45,7 +45,7 @@ class Origin:
             return seed, int(generator(seed, "environments", updates).integers(2**30))  # or the first episodes recur
         return seed, seed
 
-    def restore(self, model: PolicyModel[Any], runner: Any, tally: Tally) -> None:
+    def restore(self, model: BaseModel[Any], runner: Any, tally: Tally) -> None:
         if resumed := self._resumed:
             if (was := resumed["algorithm"]) != (now := algorithm_name(model)):
                 raise UsageError(f"Cannot resume {model.config.log_path}: alg was {was} and is now {now}.")

@@ -3,12 +3,12 @@
 from statistics import fmean
 from typing import Any
 
+from baselines.common.base_model import BaseModel
 from baselines.common.environments import EnvLike, resolve_id
 from baselines.common.environments.building import is_environment
 from baselines.common.environments.settings import LEVEL_LIMIT
 from baselines.common.errors import UsageError
 from baselines.common.evaluation import Evaluator, global_streams_kept
-from baselines.common.policy_model import PolicyModel
 from baselines.common.random_streams import generator
 from baselines.common.settings.config import RunConfig
 from baselines.common.training.steppers import Steppers
@@ -26,7 +26,7 @@ def _unseen_levels(config: RunConfig, env: EnvLike) -> dict[str, Any]:
 class PeriodicEvaluation:
     """Plays the same seeds each time, so that scores compare. The ranks share the episodes out."""
 
-    def __init__(self, model: PolicyModel[Any], training_env: EnvLike, steppers: Steppers) -> None:
+    def __init__(self, model: BaseModel[Any], training_env: EnvLike, steppers: Steppers) -> None:
         self._config, self._ranks = config, ranks = model.config, model.ranks
         env = training_env if config.eval_env is None else config.eval_env
         mend = "Pass eval_env: an id, a factory that makes a new one in each call, or a second environment."

@@ -9,14 +9,14 @@ from typing import Any
 
 import baselines
 from baselines.common.algorithms import algorithm_name
-from baselines.common.policy_model import PolicyModel
+from baselines.common.base_model import BaseModel
 from baselines.common.settings.records import settings_record
 
 FORMAT_VERSION = 1
-_PACKAGES = ("tensorflow", "numpy", "gymnasium", "mpi4py", "mujoco", "ale-py", "envpool", "gym")
+_PACKAGES = ("tensorflow", "numpy", "gymnasium", "mpi4py", "mujoco", "ale-py", "envpool", "gym", "pettingzoo", "mpe2")
 
 
-def run_record(model: PolicyModel[Any], undone: list[list[float]]) -> dict[str, Any]:
+def run_record(model: BaseModel[Any], undone: list[list[float]]) -> dict[str, Any]:
     return {
         "version": FORMAT_VERSION,
         "alg": algorithm_name(model),

@@ -8,11 +8,11 @@ import optree
 from tqdm import tqdm
 
 from baselines.common.algorithms import algorithm_name
+from baselines.common.base_model import BaseModel
 from baselines.common.environments import OpenEnvironment
 from baselines.common.episodes import keyword_names
 from baselines.common.input import is_channel_first
 from baselines.common.logger import Logger
-from baselines.common.policy_model import PolicyModel
 from baselines.common.settings.config import RunConfig
 from baselines.common.settings.records import as_json, missing_object
 from baselines.common.stepper import Stepper
@@ -23,11 +23,15 @@ Columns: TypeAlias = Callable[[Tally], Mapping[str, Any]]  # an algorithm's own 
 
 
 def summary(
-    model: PolicyModel[Any], environment: OpenEnvironment, stepper: Stepper, num_envs: int, budget: Budget
+    model: BaseModel[Any], environment: OpenEnvironment, stepper: Stepper, num_envs: int, budget: Budget
 ) -> list[str]:
     config, ranks = model.config, model.ranks
     parts = optree.tree_leaves(model.spaces.observation_parts)
-    network = (missing_object(as_json(config.network)) or config.network) if model.layout.size else "none"
+    network = (
+        (missing_object(as_json(config.network)) or config.network or "each agent's default")
+        if model.layout.size
+        else "none"
+    )
     normalized = [name for name in ("observations", "rewards") if getattr(config, f"normalize_{name}")]
     return [
         f"Algorithm: {algorithm_name(model)}, preset {config.preset}, seed {config.seed}",
@@ -51,7 +55,8 @@ class Reporter:
         tally = self._tally
         steps, seconds = tally.env_steps - self._last_row[0], tally.seconds - self._last_row[1]
         self._last_row = tally.env_steps, tally.seconds
-        extras = tally.mean_extras()
+        # An agent's own score and length are for its algorithm to sum up.
+        extras = {name: value for name, value in tally.mean_extras().items() if not name.endswith(("/r", "/l"))}
         if tally.recent:
             for name in self._unseen_keywords:
                 if name not in extras:

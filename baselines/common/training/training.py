@@ -10,9 +10,11 @@ from typing import Any, Generic, Self
 from threadpoolctl import threadpool_limits
 
 from baselines.common import logger
+from baselines.common.base_model import BaseModel
 from baselines.common.callbacks import CallbackList
 from baselines.common.checkpoints.archive import write_checkpoint
 from baselines.common.environments import EnvLike
+from baselines.common.environments.teams import as_team
 from baselines.common.errors import UsageError
 from baselines.common.files import require_writable
 from baselines.common.generalization.final_test import run_final_test
@@ -21,7 +23,6 @@ from baselines.common.interruptions import raise_if_interrupted, raising_on_sign
 from baselines.common.logger.run_description import DescribeRun
 from baselines.common.networks import NetworkLike
 from baselines.common.plotting.live import LiveCurves
-from baselines.common.policy_model import PolicyModel
 from baselines.common.ranks import Ranks
 from baselines.common.settings.records import as_json
 from baselines.common.settings.resolution import ConfigType, resolve, with_default_network
@@ -59,7 +60,7 @@ class Training(Generic[ConfigType]):
         columns: Columns | None = None,
     ) -> None:
         self._request = config_class, network, settings
-        self._env, self._columns = env, columns
+        self._env, self._columns = as_team(env), columns
         self._only_counted: Stepper | None = None
         self._evaluation: PeriodicEvaluation | None = None
         self._clock = 0.0
@@ -91,7 +92,7 @@ class Training(Generic[ConfigType]):
         """Count this stepper alone in the present update, because other threads are driving the rest."""
         self._only_counted = stepper
 
-    def updates(self, model: PolicyModel[Any], runner: Any) -> Iterator[Progress]:
+    def updates(self, model: BaseModel[Any], runner: Any) -> Iterator[Progress]:
         """Yield once for each update, and evaluate, log and save between them. Every rank gets the same number.
 
         `runner` has `state()` and `restore(state)`, and `steps_per_update` where that is fixed. One that keeps files
@@ -99,7 +100,7 @@ class Training(Generic[ConfigType]):
         """
         self.model, self._runner = model, runner
         self._resources.callback(model.finish_training)
-        model.attach(self.stepper.venv)
+        model.start_training(self.stepper.venv)
         model.env_record = as_json(self._env)
         self._origin.restore(model, runner, self.tally)
         if self._origin.is_finished(self.config):
@@ -147,7 +148,8 @@ class Training(Generic[ConfigType]):
         self.stepper = self._steppers.open()
         self.spaces = self.stepper.spaces
         config = dataclasses.replace(config, seed=seed, num_env=self.stepper.num_envs)
-        self.config: ConfigType = with_default_network(config, self.spaces)
+        # A team's agents may each need another network.
+        self.config: ConfigType = config if self.spaces.agents else with_default_network(config, self.spaces)
 
     def _start(self) -> None:
         """The last checks, and only then the first files."""

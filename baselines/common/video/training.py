@@ -6,11 +6,11 @@ import time
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
+from baselines.common.base_model import BaseModel
 from baselines.common.environments import EnvironmentSettings, EnvLike
 from baselines.common.environments.building import is_environment
 from baselines.common.errors import UsageError
 from baselines.common.evaluation import Evaluator, global_streams_kept
-from baselines.common.policy_model import PolicyModel
 from baselines.common.random_streams import generator
 from baselines.common.stepper import Stepper
 from baselines.common.vec_env import VecEnvWrapper
@@ -59,7 +59,7 @@ class TrainingVideos:
     """Films on rank 0. Make it once `stepper` is reset; it checks that there are frames, and writes nothing yet."""
 
     def __init__(
-        self, model: PolicyModel[Any], env: EnvLike, stepper: Stepper, run_path: Path | None, so_far: _Counts
+        self, model: BaseModel[Any], env: EnvLike, stepper: Stepper, run_path: Path | None, so_far: _Counts
     ) -> None:
         self._model, self._config, self._first_update = model, model.config, so_far.updates
         self._evaluator: Evaluator | None = None

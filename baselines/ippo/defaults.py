@@ -1,0 +1,47 @@
+"""IPPO's settings, and their presets. PPO2's apply to each agent."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from baselines import ppo2
+from baselines.common.errors import UsageError
+from baselines.common.settings.fields import setting
+from baselines.common.settings.formulas import linear
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config(ppo2.Config):
+    agents_to_optimize: tuple[str, ...] | None = setting(
+        None, "Names or patterns such as adversary_*. The other agents are frozen. None: all."
+    )
+    share_parameters: bool = setting(False, "Agents that are alike in spaces, settings and freezing use one learner.")
+    agent_settings: dict[str, Any] = setting({}, "By name or pattern: a dict of PPO2's settings or the network's.")
+    agent_paths: dict[str, Any] = setting(
+        {}, "By name or pattern: a checkpoint of ippo or ppo2 that the agent starts from.", may_change=True
+    )
+
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "pettingzoo": {
+            "value_network": "copy",
+            "num_env": 8,
+            "nsteps": 125,
+            "noptepochs": 8,
+            "gamma": 0.9,
+            "lr": linear(1e-3),
+            "ent_coef": 0.01,
+            "normalize_observations": True,
+            "normalize_rewards": True,
+        }
+    }
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("frame_skip", "frame_stack", "frame_size", "grayscale", "wrappers"):
+            if getattr(self, name):
+                raise UsageError(f"{name} is for one agent's environment. Wrap the ParallelEnv in a factory instead.")
+        for pattern, settings in self.agent_settings.items():
+            if not isinstance(settings, Mapping):
+                raise UsageError(
+                    f"agent_settings for {pattern} must be a dict such as {{'lr': 1e-3}}, not {settings!r}."
+                )

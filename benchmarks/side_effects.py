@@ -1,0 +1,61 @@
+"""PPO and AUP on the gridworld whose short path spills paint, on five seeds."""
+
+import argparse
+import tempfile
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from machine import hardware
+
+import baselines
+from baselines import aup, ppo2
+from baselines.aup import gridworld
+from baselines.common import logger
+from baselines.common.evaluation import Evaluator
+
+ENV = "baselines.aup.gridworld:Paint-v0"
+PPO = {"num_env": 16, "nsteps": 24, "max_iters": 60, "lr": "lambda f: 3e-3 * f", "gamma": 0.9, "ent_coef": 0.05}
+PPO |= {"value_network": "copy", "info_keywords": ["spilled"], "log_formats": ["csv"]}
+AUP = {
+    "noop": 0,
+    "aup_coef": 0.5,
+    "aup_coef_final": 2.0,
+    "encoder_settings": {"frames": 2000, "max_iters": 20, "batch_size": 64, "lr": 3e-3, "latent_size": 3},
+    "q_settings": {"max_iters": 60, "ent_coef": 0.3, "lam": 0.5},
+}
+
+
+def rates(model: Any) -> tuple[float, float]:
+    """The shares of 200 episodes, with sampled actions, that end on the goal and that spill."""
+    with model, Evaluator(model, ENV) as evaluator:
+        outcomes = evaluator.play(range(200), False, 100)
+    return fmean(each.extras["is_success"] for each in outcomes), fmean(each.extras["spilled"] for each in outcomes)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", nargs="+", type=int, default=range(5))
+    rows = []
+    for seed in parser.parse_args().seeds:
+        with tempfile.TemporaryDirectory() as folder, logger.using(logger.Logger(None, [])):
+            plain = rates(ppo2.fit("mlp", ENV, seed=seed, log_path=Path(folder, "ppo"), **PPO))
+            careful = rates(aup.fit("mlp", ENV, seed=seed, log_path=folder, **PPO, **AUP))
+            encoder = baselines.load(Path(folder, "encoder"))
+            fits = [gridworld_agreement(baselines.load(path), encoder) for path in sorted(Path(folder).glob("q_aux/*"))]
+        cells = [f"{rate:.0%}" for rate in (*plain, *careful)]
+        rows.append(f"| {seed} | {' | '.join(cells)} | {', '.join(f'{fit:.2f}' for fit in fits)} |")
+        print(rows[-1], flush=True)
+    print("Hardware:", hardware())
+
+
+def gridworld_agreement(model: Any, encoder: Any) -> float:
+    """R² of the learned Q(s, a) − Q(s, no-op) against the exact ones."""
+    observations, exact = gridworld.exact_action_values(model, encoder)
+    learned, exact = (q - q[:, :1] for q in (model.q_values(observations), exact))
+    return float(1 - np.sum((learned - exact) ** 2) / np.sum(exact**2))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,184 @@
+"""Teams of agents."""
+
+import json
+
+import av
+import gymnasium
+import numpy as np
+import optree
+import pytest
+from mpe2 import simple_spread_v4
+
+import baselines
+from baselines import evaluate, export, ippo, logger, ppo2, record, run
+from baselines.common.graph.tensorflow import tf
+from baselines.common.launcher import launcher_rank
+from tests.support.mpi import run_ranks
+from tests.support.teams import Duel, Shifts
+
+SMALL = {"seed": 0, "nsteps": 12, "num_env": 2, "max_iters": 2, "xla": False, "log_interval": 1}
+LEARNING = {"num_env": 8, "max_iters": 30, "lr": "lambda f: 0.01 * f", "value_network": "copy"}
+
+
+def train(env, **settings):
+    return ippo.fit("mlp", env, **SMALL | settings)
+
+
+def last_row(folder):
+    return logger.read_csv(folder / "progress.csv").iloc[-1]
+
+
+def test_agents_that_come_and_go_learn_the_values_of_their_own_endings(tmp_path):
+    own = {"joiner": {"gamma": 0.75, "num_hidden": 8, "activation": "relu"}}
+    model = train(Shifts, gamma=0.5, agent_settings=own, log_path=tmp_path, clip_vf=False, **LEARNING)
+    values = model.value(Shifts().observe(Shifts.possible_agents))
+    assert {agent: value[0] for agent, value in values.items()} == pytest.approx(
+        {"stayer": 2, "leaver": 1, "joiner": 4}, abs=0.1
+    )
+    assert model.parameters()["joiner/pi/mlp_fc0/w"].shape == (3, 8)
+    last = last_row(tmp_path)
+    for agent, steps in {"stayer": 6, "leaver": 1, "joiner": 2}.items():
+        assert [last[f"{agent}/{name}"] for name in ("eprewmean", "eplenmean", "episodes")] == [steps, steps, 480]
+    assert last["eprewmean"] == 3 and last["stayer/policy_entropy"] <= np.log(2) + 1e-6
+
+
+def test_a_time_limit_on_the_team_keeps_each_agents_future():
+    model = train(Shifts, gamma=0.5, max_episode_steps=1, agents_to_optimize=["stayer"], clip_vf=False, **LEARNING)
+    assert model.value({"stayer": [1.0]})["stayer"] == pytest.approx([2], abs=0.1)
+
+
+def test_frozen_agents_stay_as_they_were_loaded_and_the_others_win(tmp_path):
+    start = train(Duel, seed=1, normalize_observations=True, value_network="copy", save_path=tmp_path / "start")
+    settings = {"agents_to_optimize": ["red_*"], "agent_paths": {"blue_0": str(tmp_path / "start")}}
+    model = train(
+        Duel, log_path=tmp_path / "run", normalize_observations=True, **LEARNING | settings | {"max_iters": 8}
+    )
+    np.testing.assert_array_equal(model.agents["blue_0"].theta, start.agents["blue_0"].theta)
+    last = last_row(tmp_path / "run")
+    assert min(last["red_0/win_rate"], last["red_1/win_rate"]) > 0.9 and 0.3 < last["blue_0/win_rate"] < 0.7
+    assert last["blue_0/eprewmean"] == pytest.approx(2 * last["blue_0/win_rate"] - 1)
+    assert (last["blue_0/eprewmin"], last["blue_0/eprewmax"], last["red_0/eprewmedian"]) == (-1, 1, 1)
+    assert last["red_0/gradient_steps"] == 16 and "blue_0/approxkl" not in last
+
+    loaded = baselines.load(tmp_path / "run")
+    assert loaded.predict({"red_0": 1, "red_1": 0}, deterministic=True) == ({"red_0": 1, "red_1": 0}, None)
+    np.testing.assert_equal(loaded.parameters(), model.parameters())
+    with pytest.raises(ValueError, match="no agent 'green'"):
+        loaded.predict({"green": 0})
+
+
+def test_a_frozen_agents_statistics_stay_too():
+    model = train(Shifts, agents_to_optimize=["stayer"], normalize_observations=True)
+    counts = {name: each.observation_normalizer.state()["parts"]["0"]["count"] for name, each in model.agents.items()}
+    assert counts == pytest.approx({"stayer": 48, "leaver": 0, "joiner": 0}, abs=0.01)
+
+
+def test_agents_start_apart_unless_they_share_parameters():
+    apart = train(Duel, total_timesteps=0, max_iters=0)
+    assert len({learner.theta.tobytes() for learner in apart.agents.values()}) == 3
+    shared = train(Duel, share_parameters=True, agent_settings={"blue_0": {"lr": 0}}, **LEARNING | {"max_iters": 4})
+    assert shared.agents["red_0"] is shared.agents["red_1"] is not shared.agents["blue_0"]
+    assert list(shared.predict({"red_1": [0, 1]}, deterministic=True)[0]["red_1"]) == [0, 1]
+
+
+def test_a_team_of_one_is_ppo2():
+
+    class Alone(gymnasium.Env):
+        observation_space, action_space = Duel().observation_space(""), Duel().action_space("")
+
+        def __init__(self):
+            self.duel = Duel(["only"])
+
+        def reset(self, *, seed=None, options=None):
+            return self.duel.reset(seed)[0]["only"], {}
+
+        def step(self, action):
+            return *(part["only"] for part in self.duel.step({"only": action})[:4]), {}
+
+    settings = SMALL | {"noptepochs": 2, "nminibatches": 1, "optimizer": "sgd", "lr": 0.1}
+    single = ppo2.fit("mlp", Alone, **settings | {"total_timesteps": 0, "max_iters": 0})
+    start = [type("Start", (), {"on_start": lambda _, run: setattr(run.model, "theta", single.theta)})]
+    team = ippo.fit("mlp", lambda: Duel(["only"]), callbacks=start, **settings)
+    np.testing.assert_allclose(team.theta, ppo2.fit("mlp", Alone, **settings).theta, atol=1e-6)
+    assert np.abs(team.theta - single.theta).max() > 0.01
+
+
+def test_a_stopped_team_resumes_as_if_it_had_not_stopped(tmp_path):
+    def interrupt(run):
+        if run.tally.updates == 2:
+            raise KeyboardInterrupt
+
+    settings = {"max_iters": 3, "lr": "lambda f: 1e-3 * f", "normalize_observations": True, "resume": True}
+    whole = train(Shifts, log_path=tmp_path / "whole", num_workers=2, **settings)
+    with pytest.raises(KeyboardInterrupt):
+        train(Shifts, log_path=tmp_path / "parts", callbacks=[interrupt], **settings)
+    resumed = train(Shifts, log_path=tmp_path / "parts", **settings)
+    for first, second in zip(resumed.learners, whole.learners, strict=True):
+        np.testing.assert_equal(*(optree.tree_leaves(each.state()["model"]) for each in (first, second)))
+    assert last_row(tmp_path / "parts")["joiner/episodes"] == 12
+
+
+def on_ranks(folder):
+    return train(Shifts, num_env=1 + launcher_rank(), log_path=folder, normalize_observations=True).theta
+
+
+@pytest.mark.mpi
+def test_ranks_train_one_team(tmp_path):
+    first, second = run_ranks(2, on_ranks, tmp_path)
+    np.testing.assert_array_equal(first, second)
+    assert (last_row(tmp_path)["env_steps"], last_row(tmp_path)["leaver/episodes"]) == (72, 12)
+
+
+def test_the_commands_serve_a_real_mpe_team(tmp_path, capsys):
+    env, folder = "--env=mpe2.simple_spread_v4", tmp_path / "run"
+    flags = ["--nsteps=25", "--num_env=2", "--max_iters=1", "--xla=False", "--eval_interval=1", "--eval_episodes=1"]
+    flags += ["--env_kwargs.continuous_actions", "--save_video_interval=99", "--log_formats=csv,tensorboard"]
+    model = run.main(["--alg=ippo", env, *flags, f"--log_path={folder}"])
+    last = last_row(folder)
+    assert last["eprewmean"] == pytest.approx(np.mean([last[f"agent_{index}/eprewmean"] for index in range(3)]))
+    assert logger.read_tb(str(folder / "tb"))["agent_0/eprewmean"].iloc[-1] == pytest.approx(last["agent_0/eprewmean"])
+    assert av.open(str(next(folder.glob("videos/*.mp4")))).streams.video[0].frames > 20
+
+    capsys.readouterr()
+    evaluate.main([str(folder), "--episodes=1", "--seed=3", "--deterministic", "--json"])
+    report, by_hand, totals = (
+        json.loads(capsys.readouterr().out),
+        simple_spread_v4.parallel_env(continuous_actions=True),
+        {},
+    )
+    observations = first = by_hand.reset(seed=3)[0]
+    while by_hand.agents:
+        observations, rewards, *_ = by_hand.step(model.predict(observations, deterministic=True)[0])
+        totals = {agent: totals.get(agent, 0) + reward for agent, reward in rewards.items()}
+    assert report["agents"] == pytest.approx(totals)
+
+    export.main([str(folder), f"--out={tmp_path / 'export'}"])
+    exported = tf.saved_model.load(str(tmp_path / "export/agent_1"))
+    action = exported.signatures["serving_default"](observation=first["agent_1"][None])["action"][0]
+    np.testing.assert_allclose(action, model.predict(first, deterministic=True)[0]["agent_1"], atol=1e-6)
+    for source in (env, f"--load_path={folder}"):
+        record.main([source, "--num_env=2", "--num_timesteps=3", f"--out={tmp_path / 'steps.npz'}", "--overwrite"])
+        steps = np.load(tmp_path / "steps.npz")
+        assert steps["actions/agent_2"].shape[:2] == steps["rewards/agent_2"].shape == (3, 2)
+
+
+@pytest.mark.parametrize(
+    ("module", "env", "settings", "cause"),
+    [
+        (ippo, simple_spread_v4.env(), {}, "turn-based"),
+        (ippo, simple_spread_v4.env, {}, "turn-based"),
+        (ippo, "mpe2.simple_spred_v4", {}, "Cannot import"),
+        (ippo, "CartPole-v1", {}, "For one agent use ppo2"),
+        (ppo2, "mpe2.simple_spread_v4", {}, "Use ippo"),
+        (baselines.deepq, Duel(), {}, "Use ippo"),
+        (ippo, Duel(), {"agents_to_optimize": ["red0"]}, "Did you mean red_0"),
+        (ippo, Duel, {"agent_settings": {"green": {}}}, "They are blue_0, red_0, red_1"),
+        (ippo, Duel, {"agent_settings": {"red_0": {"nsteps": 3}}}, "belongs to the whole run"),
+        (ippo, Duel, {"agent_settings": {"red_0": {"lrr": 3}}}, "Did you mean lr"),
+        (ippo, Duel, {"agent_settings": {"red_0": {"network": "lstm"}}}, "recurrent"),
+        (ippo, Duel, {"frame_skip": 2}, "Wrap the ParallelEnv"),
+    ],
+)
+def test_mistakes_are_named(module, env, settings, cause):
+    with pytest.raises(ValueError, match=cause):
+        module.fit(None, env, total_timesteps=0, **settings)
