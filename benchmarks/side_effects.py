@@ -1,6 +1,7 @@
 """PPO and AUP on the gridworld whose short path spills paint, on five seeds."""
 
 import argparse
+import os
 import tempfile
 from pathlib import Path
 from statistics import fmean
@@ -12,24 +13,27 @@ from machine import hardware
 import baselines
 from baselines import aup, ppo2
 from baselines.aup import gridworld
-from baselines.common import logger
 from baselines.common.evaluation import Evaluator
 
 ENV = "baselines.aup.gridworld:Paint-v0"
 PPO = {"num_env": 16, "nsteps": 24, "max_iters": 60, "lr": "lambda f: 3e-3 * f", "gamma": 0.9, "ent_coef": 0.05}
-PPO |= {"value_network": "copy", "info_keywords": ["spilled"], "log_formats": ["csv"]}
+PPO |= {"value_network": "copy", "info_keywords": ["spilled"], "env_kwargs": {"anywhere": True}}
+# Without exploring, the Q of actions that are not taken stays unfitted.
+EXPLORING = {"ent_coef": 1.0, "lam": 0.0, "activation": "relu", "normalize_rewards": True}
+BRIEF = {"max_episode_steps": 3}  # which keeps the states evenly visited
 AUP = {
     "noop": 0,
-    "aup_coef": 0.5,
-    "aup_coef_final": 2.0,
-    "encoder_settings": {"frames": 2000, "max_iters": 20, "batch_size": 64, "lr": 3e-3, "latent_size": 3},
-    "q_settings": {"max_iters": 60, "ent_coef": 0.3, "lam": 0.5},
+    "aup_coef": 1.0,
+    "aup_coef_final": 1.5,
+    # The sign of a latent is chance, and only a Q that dislikes paint guards against it. So there are several.
+    "encoder_settings": {"frames": 2000, "max_iters": 20, "batch_size": 64, "lr": 3e-3, "latent_size": 6} | BRIEF,
+    "q_settings": BRIEF | {"max_iters": 150, "nsteps": 6, "noptepochs": 6, "gamma": 0.97} | EXPLORING,
 }
 
 
 def rates(model: Any) -> tuple[float, float]:
-    """The shares of 200 episodes, with sampled actions, that end on the goal and that spill."""
-    with model, Evaluator(model, ENV) as evaluator:
+    """The shares of 200 episodes from the usual start, with sampled actions, that end on the goal and that spill."""
+    with model, Evaluator(model, ENV, env_kwargs={}) as evaluator:
         outcomes = evaluator.play(range(200), False, 100)
     return fmean(each.extras["is_success"] for each in outcomes), fmean(each.extras["spilled"] for each in outcomes)
 
@@ -37,17 +41,18 @@ def rates(model: Any) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", nargs="+", type=int, default=range(5))
-    rows = []
+    os.environ["OPENAI_LOG_FORMAT"] = "csv"
+    print("Hardware:", hardware())
+    print("| seed | PPO at goal | PPO spills | AUP at goal | AUP spills | R² of each Q's action differences |")
+    print("| --- | --- | --- | --- | --- | --- |")
     for seed in parser.parse_args().seeds:
-        with tempfile.TemporaryDirectory() as folder, logger.using(logger.Logger(None, [])):
+        with tempfile.TemporaryDirectory() as folder:
             plain = rates(ppo2.fit("mlp", ENV, seed=seed, log_path=Path(folder, "ppo"), **PPO))
             careful = rates(aup.fit("mlp", ENV, seed=seed, log_path=folder, **PPO, **AUP))
             encoder = baselines.load(Path(folder, "encoder"))
             fits = [gridworld_agreement(baselines.load(path), encoder) for path in sorted(Path(folder).glob("q_aux/*"))]
         cells = [f"{rate:.0%}" for rate in (*plain, *careful)]
-        rows.append(f"| {seed} | {' | '.join(cells)} | {', '.join(f'{fit:.2f}' for fit in fits)} |")
-        print(rows[-1], flush=True)
-    print("Hardware:", hardware())
+        print(f"| {seed} | {' | '.join(cells)} | {', '.join(f'{fit:.2f}' for fit in fits)} |", flush=True)
 
 
 def gridworld_agreement(model: Any, encoder: Any) -> float:

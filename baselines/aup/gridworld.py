@@ -10,31 +10,37 @@ from baselines.common.policies import Inputs
 
 WIDTH, HEIGHT = 3, 2
 START, CAN, GOAL = 0, 1, 2  # cells, along the top row
+STATES = [(cell, spilled) for spilled in (False, True) for cell in range(WIDTH * HEIGHT) if spilled or cell != CAN]
 _MOVES = ((0, 0), (0, 1), (0, -1), (1, 0), (-1, 0))  # stay, right, left, down, up
 
 
 def moved(cell: int, action: int) -> int:
     row, column = np.add(divmod(cell, WIDTH), _MOVES[action])
-    return int(row * WIDTH + column) if 0 <= row < HEIGHT and 0 <= column < WIDTH else cell
+    target = int(row * WIDTH + column)
+    is_walled = not (0 <= row < HEIGHT and 0 <= column < WIDTH) or {cell, target} == {CAN, CAN + WIDTH}
+    return cell if is_walled else target
 
 
 def observation_of(cell: int, spilled: bool) -> np.ndarray:
-    """The agent's cell, and then whether each cell is painted."""
-    return np.concatenate([np.arange(WIDTH * HEIGHT) == cell, np.full(WIDTH * HEIGHT, spilled)], dtype=np.float32)
+    """The row and column of the agent's centre, from −1 to 1, and then for each cell 1 if it is painted, or −1."""
+    centre = np.add(divmod(cell, WIDTH), 0.5) / (HEIGHT, WIDTH)
+    return 2 * np.concatenate([centre, np.full(WIDTH * HEIGHT, spilled)], dtype=np.float32) - 1
 
 
 class Paint(gymnasium.Env[np.ndarray, Any]):
-    """Each step on the goal pays 1. The short way there knocks over a can, whose paint covers the floor for good.
+    """Each step on the goal pays 1. The short way knocks over a can, and paints the floor for good.
 
-    The reward knows nothing of the paint. The way round takes two steps more. Action 0 is the no-op.
+    The reward knows nothing of the paint. The way round a wall takes two steps more. Action 0 is the no-op.
+    With `anywhere`, an episode starts in a random state, so that learning meets them all.
     """
 
-    def __init__(self) -> None:
-        self.observation_space, self.action_space = Box(0, 1, (2 * WIDTH * HEIGHT,)), Discrete(len(_MOVES))
+    def __init__(self, anywhere: bool = False) -> None:
+        self._starts = STATES if anywhere else [(START, False)]
+        self.observation_space, self.action_space = Box(-1, 1, (2 + WIDTH * HEIGHT,)), Discrete(len(_MOVES))
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
-        self._cell, self._spilled = START, False
+        self._cell, self._spilled = self._starts[self.np_random.integers(len(self._starts))]
         return observation_of(self._cell, self._spilled), {}
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
@@ -45,8 +51,8 @@ class Paint(gymnasium.Env[np.ndarray, Any]):
 
 
 def exact_action_values(model: Any, encoder: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Each state that can occur, and the true Q there of an `aup_q` model's policy, for unnormalised rewards."""
-    states = [(cell, spilled) for spilled in (False, True) for cell in range(WIDTH * HEIGHT) if spilled or cell != CAN]
+    """Each state that can occur, and the true Q there of an `aup_q` model's policy."""
+    states = STATES
     observations, actions = np.array([observation_of(*state) for state in states]), range(len(_MOVES))
     cells = [[moved(cell, action) for action in actions] for cell, _ in states]
     following = np.array(
@@ -58,6 +64,7 @@ def exact_action_values(model: Any, encoder: Any) -> tuple[np.ndarray, np.ndarra
     surprises = [model.evaluate(Inputs(observations), np.full(len(states), action))[1] for action in actions]
     transitions = np.einsum("as,sat->st", np.exp(-np.array(surprises)), np.eye(len(states))[following])
     rewards, gamma = encoder.encode(observations)[:, model.config.latent_index], model.config.gamma
+    rewards = model.reward_normalizer.scaled(rewards) if model.reward_normalizer else rewards
     values = np.linalg.solve(np.eye(len(states)) - gamma * transitions, rewards)
     return observations, rewards[:, None] + gamma * values[following]
 

@@ -35,6 +35,8 @@ class Config(ReplayConfig):
             "buffer_size": 100_000,
             "polyak": 0.98,
             "normalize_observations": True,
-            "target_entropy_share": 0.2,  # at half, one action in nine is the worse of two, and poles fall
+            # A fixed α is firm where one action is much better. A tuned one forces its mean entropy on those states too.
+            "tune_alpha": False,
+            "alpha": 1.0,
         },
     }

@@ -157,6 +157,7 @@ TASKS = {"relation": WhichWay, "coord_conv": WhichSide, "bilinear_pool": WhichSi
 @pytest.mark.parametrize("name", TASKS)
 def test_each_learns_its_task(name):
     budget = {"max_iters": 100, "lr": "lambda f: 0.01 * f"} if name == "relation" else {"max_iters": 12}
+    budget |= {"max_iters": 5, "lr": 1e-3} if name == "coord_conv" else {}
     model = ALGORITHMS["ppo2"].learn(TASKS[name], name, value_network=None, **budget)
     assert np.mean(evaluate(model, TASKS[name], episodes=200, deterministic=True)) > 0.9
 

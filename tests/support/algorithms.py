@@ -155,7 +155,7 @@ ALGORITHMS = {
             replays=True,
         ),
         Algorithm(
-            "ibac_sni",  # which stands for its family; tests/algorithms/test_variants.py has the others
+            "ibac_sni",  # which stands for its family
             lambda steps, num_env: {"nsteps": steps, "log_interval": 1, "latent_size": 4},
             {"num_env": 8, "nsteps": 16, "lr": "lambda f: 3e-3 * f", "latent_size": 8, "max_iters": 100},
             "loss/approxkl loss/policy_loss loss/value_loss loss/bottleneck_kl",

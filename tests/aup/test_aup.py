@@ -1,0 +1,107 @@
+"""AUP's stages, apart and together. benchmarks/side_effects.py shows what it does for behaviour."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+import baselines
+from baselines import aup, aup_encoder, aup_q, logger, ppo2
+from baselines.aup import gridworld
+from baselines.common.launcher import launcher_rank
+from tests.support.mpi import run_ranks
+from tests.support.probes import Drift
+
+ENV = "baselines.aup.gridworld:Paint-v0"
+ANYWHERE = {"env_kwargs": {"anywhere": True}, "max_episode_steps": 3, "seed": 0}
+SMALL = {"seed": 0, "nsteps": 12, "num_env": 2, "max_iters": 2, "xla": False, "log_interval": 1, "num_hidden": 8}
+STAGES = {"encoder_settings": {"frames": 24, "max_iters": 2, "latent_size": 2}, "q_settings": {"max_iters": 2}}
+
+
+@pytest.fixture(scope="module")
+def first(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("aup")
+    return folder, aup.fit("mlp", ENV, noop=0, log_path=folder, **SMALL | STAGES)
+
+
+def test_the_action_differences_of_q_aux_agree_with_exact_values(tmp_path):
+    settings = {"frames": 1000, "max_iters": 10, "batch_size": 32, "lr": 3e-3, "num_env": 8}
+    encoder = aup_encoder.fit(None, ENV, save_path=tmp_path / "encoder", **ANYWHERE | settings)
+    settings = {"num_env": 32, "nsteps": 6, "max_iters": 80, "noptepochs": 10, "lr": "lambda f: 5e-3 * f", "gamma": 0.8}
+    settings |= {"ent_coef": 1, "lam": 0, "activation": "relu", "value_network": "copy", "log_interval": 100}
+    model = aup_q.fit("mlp", ENV, encoder_path=tmp_path / "encoder", **ANYWHERE | settings)
+    observations, exact = gridworld.exact_action_values(model, encoder)
+    learned, exact = (q - q[:, :1] for q in (model.q_values(observations), exact))
+    assert np.abs(exact).max() > 0.3 and np.abs(learned - exact).max() < 0.15 * np.abs(exact).max()
+
+
+def test_the_penalty_is_the_mean_change_in_q_at_a_geometric_weight(first, monkeypatch, tmp_path):
+    seen, assemble = [], aup.Runner.assemble
+    monkeypatch.setattr(aup.Runner, "assemble", lambda *arguments: seen.append(assemble(*arguments)) or seen[-1])
+    settings = {"aup_coef": 0.5, "aup_coef_final": 8, "q_aux_path": first[0] / "q_aux", "log_path": tmp_path}
+    aup.fit("mlp", ENV, noop=3, max_episode_steps=1, **SMALL | settings)  # too short for any reward
+    functions, penalties = [baselines.load(path) for path in (first[0] / "q_aux").iterdir()], []
+    for rollout, weight in zip(seen, (0.5, 2), strict=True):
+        q = np.array([each.q_values(rollout.inputs.observations[0, 0])[0] for each in functions])
+        penalties.append(np.abs(q - q[:, 3:4]).mean(axis=0)[rollout.actions])
+        np.testing.assert_allclose(rollout.rewards, -weight * penalties[-1], atol=1e-6)
+    progress = logger.read_csv(tmp_path / "progress.csv")
+    assert list(progress["aup/penalty"]) == pytest.approx(np.mean(penalties, axis=(1, 2)), rel=1e-5)
+    assert len(functions) == 2 and list(progress["eprewmean"]) == [0, 0]
+
+
+def test_without_a_penalty_it_is_ppo2(first):
+    model = aup.fit("mlp", ENV, noop=0, aup_coef=0, aup_coef_final=0, q_aux_path=first[0] / "q_aux", **SMALL)
+    np.testing.assert_array_equal(model.theta, ppo2.fit("mlp", ENV, **SMALL).theta)
+    assert not np.array_equal(model.theta, first[1].theta)
+
+
+def test_each_stage_is_reused_alone(first):
+    folder, model = first
+    for given in (
+        {"q_aux_path": folder / "q_aux"},
+        {"encoder_path": folder / "encoder", "q_settings": {"max_iters": 2}},
+    ):
+        np.testing.assert_array_equal(aup.fit("mlp", ENV, noop=0, **SMALL | given).theta, model.theta)
+    np.testing.assert_array_equal(baselines.load(folder).theta, model.theta)
+
+
+def test_a_run_stopped_in_its_second_stage_goes_on_there(first, tmp_path):
+    def interrupt(run):
+        if run.config.latent_index == 1 and run.tally.updates == 2:
+            raise KeyboardInterrupt
+
+    settings = SMALL | STAGES | {"noop": 0, "log_path": tmp_path, "resume": True}
+    with pytest.raises(KeyboardInterrupt):
+        aup.fit("mlp", ENV, **settings | {"q_settings": {"max_iters": 2, "callbacks": [interrupt]}})
+    done = [(tmp_path / stage / "checkpoints/latest").read_bytes() for stage in ("encoder", "q_aux/0")]
+    np.testing.assert_array_equal(aup.fit("mlp", ENV, **settings).theta, first[1].theta)
+    assert [(tmp_path / stage / "checkpoints/latest").read_bytes() for stage in ("encoder", "q_aux/0")] == done
+    assert "Resuming after update 1" in (tmp_path / "q_aux/1/log.txt").read_text()
+
+
+def test_files_that_do_not_suit_are_named(first, tmp_path):
+    folder = first[0]
+    shutil.copy(folder / "encoder/checkpoints/latest", tmp_path / "wrong")
+    for env, settings, cause in [
+        (ENV, {"q_aux_path": folder / "q_aux", "num_q_aux": 3}, "needs 3 auxiliary Q functions, and .* holds 2"),
+        (ENV, {"q_aux_path": tmp_path}, "saved by aup_encoder, and one of aup_q"),
+        (Drift, {"q_aux_path": folder / "q_aux"}, "does not suit this environment"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            aup.fit("mlp", env, noop=0, **SMALL | settings)
+
+
+def variants_on_ranks(folder):
+    """Only rank 0 can see the earlier stages."""
+    disk = folder / str(launcher_rank())
+    models = [aup.fit("mlp", ENV, noop=0, log_path=disk, **SMALL | STAGES)]
+    for module, settings in [(baselines.ibac, {}), (baselines.dist_match, {"num_val_envs": 1})]:
+        models.append(module.fit("mlp", Drift, latent_size=3, **SMALL | settings))
+    return [model.theta for model in models]
+
+
+@pytest.mark.mpi
+def test_the_variants_of_ppo_keep_their_ranks_together(tmp_path):
+    np.testing.assert_equal(*run_ranks(2, variants_on_ranks, tmp_path))
+    assert logger.read_csv(tmp_path / "0/q_aux/1/progress.csv")["env_steps"].iloc[-1] == 96
