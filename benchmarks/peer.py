@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 import torch
-from stable_baselines3 import PPO
+from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
@@ -18,20 +18,21 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 
 class _Progress(BaseCallback):
-    """Write a row after each update, which is when the next rollout starts or training ends."""
+    """Write a row once `period` steps are learned from, which is when the next rollout starts or training ends."""
 
-    def __init__(self, file: TextIO) -> None:
+    def __init__(self, file: TextIO, period: int) -> None:
         super().__init__()
-        self._file = file
-        print("env_steps,misc/time_elapsed", file=file)
+        self._file, self._period = file, period
+        print("env_steps,fps", file=file)
         self._start = time.perf_counter()
 
     def _on_step(self) -> bool:
         return True
 
     def _on_rollout_start(self) -> None:
-        if self.model.num_timesteps:
-            print(f"{self.model.num_timesteps},{time.perf_counter() - self._start}", file=self._file, flush=True)
+        if self.model.num_timesteps and self.model.num_timesteps % self._period == 0:
+            start, self._start = self._start, time.perf_counter()
+            print(f"{self.model.num_timesteps},{self._period / (self._start - start)}", file=self._file, flush=True)
 
     _on_training_end = _on_rollout_start
 
@@ -60,7 +61,20 @@ def _ppo(env: VecEnv, settings: dict[str, Any]) -> BaseAlgorithm:
     )
 
 
-_ALGORITHMS = {"ppo2": _ppo}
+def _dqn(env: VecEnv, settings: dict[str, Any]) -> BaseAlgorithm:
+    same = ("batch_size", "train_freq", "learning_starts", "buffer_size", "gamma", "seed")
+    return DQN(
+        "MlpPolicy",
+        env,
+        learning_rate=settings["lr"],
+        target_update_interval=settings["target_network_update_freq"],
+        policy_kwargs={"net_arch": [settings["num_hidden"]] * settings["num_layers"]},
+        device="cpu",
+        **{name: settings[name] for name in (*same, "exploration_fraction", "exploration_final_eps")},
+    )
+
+
+_ALGORITHMS = {"ppo2": _ppo, "deepq": _dqn}
 
 
 def main(settings: dict[str, Any]) -> None:
@@ -73,7 +87,8 @@ def main(settings: dict[str, Any]) -> None:
     directory = Path(settings["log_path"])
     directory.mkdir(parents=True, exist_ok=True)
     with (directory / "progress.csv").open("w") as file:
-        model.learn(settings["num_timesteps"], callback=_Progress(file))
+        period = settings.get("nsteps", settings.get("block_steps")) * env.num_envs
+        model.learn(settings["num_timesteps"], callback=_Progress(file, period))
 
 
 if __name__ == "__main__":

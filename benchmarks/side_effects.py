@@ -17,14 +17,20 @@ from baselines.common.evaluation import Evaluator
 
 ENV = "baselines.aup.gridworld:Paint-v0"
 PPO = {"num_env": 16, "nsteps": 24, "max_iters": 60, "lr": "lambda f: 3e-3 * f", "gamma": 0.9, "ent_coef": 0.05}
-PPO |= {"value_network": "copy", "info_keywords": ["spilled"], "env_kwargs": {"anywhere": True}}
+PPO |= {
+    "value_network": "copy",
+    "activation": "relu",
+    "noptepochs": 10,
+    "info_keywords": ["spilled"],
+    "env_kwargs": {"anywhere": True},
+}
 # Without exploring, the Q of actions that are not taken stays unfitted.
-EXPLORING = {"ent_coef": 1.0, "lam": 0.0, "activation": "relu", "normalize_rewards": True}
+EXPLORING = {"ent_coef": 1.0, "lam": 0.0, "normalize_rewards": True}
 BRIEF = {"max_episode_steps": 3}  # which keeps the states evenly visited
 AUP = {
     "noop": 0,
-    "aup_coef": 1.0,
-    "aup_coef_final": 1.5,
+    "aup_coef": 0.5,
+    "aup_coef_final": 0.8,
     # The sign of a latent is chance, and only a Q that dislikes paint guards against it. So there are several.
     "encoder_settings": {"frames": 2000, "max_iters": 20, "batch_size": 64, "lr": 3e-3, "latent_size": 6} | BRIEF,
     "q_settings": BRIEF | {"max_iters": 150, "nsteps": 6, "noptepochs": 6, "gamma": 0.97} | EXPLORING,

@@ -49,12 +49,35 @@ PPO2 = {
     "vf_coef": 0.5,
     "max_grad_norm": 0.5,
 }
+DQN = {
+    "alg": "deepq",
+    "preset": "none",
+    "num_env": 1,
+    "block_steps": 1000,
+    "network": "mlp",
+    "num_layers": 2,
+    "num_hidden": 64,
+    "activation": "relu",
+    "hiddens": [],
+    "dueling": False,
+    "double_q": False,  # which the peer lacks
+    "batch_size": 32,
+    "train_freq": 1,
+    "learning_starts": 1000,
+    "buffer_size": 50_000,
+    "target_network_update_freq": 500,
+    "lr": 5e-4,
+    "gamma": 0.99,
+    "exploration_fraction": 0.01,  # so that both sides are timed at the final ε
+    "exploration_final_eps": 0.02,
+}
 RAW = {"normalize_observations": False, "normalize_rewards": False}
 NORMALIZED = {"normalize_observations": True, "normalize_rewards": True}
 
 CASES = {
     "ppo2-cartpole": Case(PPO2 | RAW | {"env": "CartPole-v1"}),
     "ppo2-halfcheetah": Case(PPO2 | NORMALIZED | {"env": "HalfCheetah-v5"}),
+    "deepq-cartpole": Case(DQN | RAW | {"env": "CartPole-v1"}, updates=20, peer_updates=4),
 }
 
 
@@ -75,14 +98,14 @@ def peer_command(python: str, threads: int, settings: Settings) -> list[str]:
 
 def measure(make_command: Callable[[Settings], list[str]], settings: Settings, updates: int) -> Measurement:
     """Train once in a new process, and time the updates that follow the warm-up."""
-    steps = (WARM_UP_UPDATES + updates) * settings["nsteps"] * settings["num_env"]
+    steps = (WARM_UP_UPDATES + updates) * settings.get("nsteps", settings.get("block_steps")) * settings["num_env"]
     with tempfile.TemporaryDirectory() as directory:
         progress = Path(directory, "run", "progress.csv")
         command = make_command(settings | {"num_timesteps": steps, "log_path": str(progress.parent)})
         start_seconds, peak_mebibytes = _run(command, progress)
         rows = read_csv(progress)
-    timed = rows.iloc[-1] - rows.iloc[WARM_UP_UPDATES - 1]
-    return Measurement(timed["env_steps"] / timed["misc/time_elapsed"], start_seconds, peak_mebibytes)
+    timed = rows.assign(steps=rows["env_steps"].diff()).iloc[WARM_UP_UPDATES:]
+    return Measurement(timed["steps"].sum() / (timed["steps"] / timed["fps"]).sum(), start_seconds, peak_mebibytes)
 
 
 def _run(command: list[str], progress: Path) -> tuple[float, float]:

@@ -13,8 +13,8 @@ from baselines.common.checkpoints.archive import read_checkpoint, write_checkpoi
 from baselines.common.evaluation import evaluate
 from baselines.common.playback.series import checkpoints_of
 from baselines.common.vec_env import DummyVecEnv, VecNormalize
-from baselines.evaluate import main
 from baselines.common.wrapper_normalization import WrapperNormalizer
+from baselines.evaluate import main
 from tests.support.algorithms import ALGORITHMS, each_algorithm
 from tests.support.filming import SCREEN, Screen, refusal, screen_kwargs, times_in
 from tests.support.probes import Masked

@@ -8,8 +8,8 @@ import pytest
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 
 from baselines.common.exporting import export
-from baselines.export import main
 from baselines.common.wrapper_normalization import WrapperNormalizer
+from baselines.export import main
 from tests.support.algorithms import ALGORITHMS
 from tests.support.filming import refusal, run_python
 from tests.support.probes import Drift, NestedIdentity

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import optree
 
@@ -39,6 +39,8 @@ class Policy(abc.ABC):
     """Subclasses define `build` with `get_variable`; calling the policy supplies those variables."""
 
     state_size = 0
+    # For a batch of one, oneDNN can fall back to its reference convolution, which is a hundred times slower.
+    doubles_single_rows = False
 
     def __init__(self, spaces: Spaces) -> None:
         self.spaces = spaces
@@ -62,6 +64,15 @@ class Policy(abc.ABC):
 
     def features(self, network: Network, scope: str, inputs: Inputs) -> tuple[Tensor, Tensor]:
         """Run a network in a variable scope. Return features [rows, F], with time folded in, and the new state."""
+        first = optree.tree_leaves(inputs.observations)[0]
+        if not (self.doubles_single_rows and first.shape[0] is None):
+            return self._features(network, scope, inputs)
+        rows, read = tf.shape(first)[0], cast(Any, Inputs(*inputs[:3]))
+        doubled = optree.tree_map(lambda part: tf.concat([part, part[: tf.maximum(2 - rows, 0)]], axis=0), read)
+        latent, states = self._features(network, scope, cast(Inputs, doubled))
+        return latent[:rows], None if states is None else states[:rows]
+
+    def _features(self, network: Network, scope: str, inputs: Inputs) -> tuple[Tensor, Tensor]:
         starts = inputs.episode_starts
         through_time = starts is not None and len(starts.shape) == 2
         observations = optree.tree_map(fold_time, inputs.observations) if through_time else inputs.observations

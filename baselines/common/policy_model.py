@@ -56,6 +56,7 @@ class PolicyModel(BaseModel[ConfigType]):
 
         gpu = choose_gpu(config.device, blueprint.has_convolutions, self.ranks.host.local_rank)
         self.engine = Engine(threads=self.ranks.host.cores, gpu=gpu, seed=self.seed)
+        self.policy.doubles_single_rows = gpu is None and blueprint.has_convolutions
         suits_xla = not blueprint.has_side_effects and (gpu is not None or not blueprint.has_convolutions)
         self.xla = suits_xla if config.xla is None else config.xla
 

@@ -26,7 +26,8 @@ class Model(ReplayModel[Config]):
     def __init__(self, spaces: Spaces, config: Config, ranks: Ranks | None = None) -> None:
         super().__init__(spaces, config, ranks)
         self.epsilon = 0.0  # of the latest block of training
-        self.act_with = self.engine.function(self._build_act_with)  # (θ, inputs, noise, output noise)
+        # (θ, inputs, noise, output noise)
+        self.act_with = self.engine.function(self._build_act_with, any_rows=True)
         self.divergence_from = self.engine.function(self._build_divergence)  # (θ, another θ, inputs)
 
     def __call__(self, observations: Any, stochastic: bool = True, update_eps: float = -1) -> np.ndarray:

@@ -17,7 +17,15 @@ def test_the_run_directory_holds_raw_scores_and_the_originals_columns(algorithm,
     keywords = ["sum:time", "label"]
     settings = {"num_env": 2, "reward_scale": 0.1, "normalize_rewards": True, "info_keywords": keywords}
     algorithm.briefly(algorithm.factory(Drift), log_path=tmp_path, **settings)
-    names = {"config.json", "curves.png", "progress.csv", "log.txt", "0.0.monitor.csv", "0.1.monitor.csv", "checkpoints"}
+    names = {
+        "config.json",
+        "curves.png",
+        "progress.csv",
+        "log.txt",
+        "0.0.monitor.csv",
+        "0.1.monitor.csv",
+        "checkpoints",
+    }
     assert {path.name for path in tmp_path.iterdir() if not path.name.startswith(".")} == names
 
     progress, episodes = logger.read_csv(tmp_path / "progress.csv"), bench.load_results(tmp_path)

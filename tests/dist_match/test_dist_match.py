@@ -26,7 +26,9 @@ def test_the_sampled_jsd_agrees_with_scipy():
     assert float(jensen_shannon(first, second, noise)) == pytest.approx(expected, rel=1e-3)
 
 
-@pytest.mark.parametrize(("divergence", "oracle", "tolerance"), [("kl", integrated_kl, 1e-4), ("jsd", integrated_jsd, 0.1)])
+@pytest.mark.parametrize(
+    ("divergence", "oracle", "tolerance"), [("kl", integrated_kl, 1e-4), ("jsd", integrated_jsd, 0.1)]
+)
 def test_the_loss_weighs_each_actions_divergence_by_its_share(divergence, oracle, tolerance):
     shape = {"network": "mlp", "network_kwargs": {"num_layers": 0}, "latent_size": 1, "nminibatches": 1, "xla": False}
     config = dist_match.Config(num_env=2, num_val_envs=1, lr=0, noptepochs=20, divergence=divergence, **shape)
@@ -54,7 +56,15 @@ def test_validation_transitions_change_nothing_but_the_matching_loss(tmp_path):
     def train(validation, coefficient):
         envs, folder = iter([Drift(), Drift(), validation()]), tmp_path / f"{validation.__name__}{coefficient}"
         settings = {"num_env": 3, "num_val_envs": 1, "normalize_observations": True, "normalize_rewards": True}
-        settings |= {"nsteps": 56, "max_iters": 3, "log_interval": 1, "latent_size": 4, "lr": 3e-3, "seed": 0, "xla": False}
+        settings |= {
+            "nsteps": 56,
+            "max_iters": 3,
+            "log_interval": 1,
+            "latent_size": 4,
+            "lr": 3e-3,
+            "seed": 0,
+            "xla": False,
+        }
         model = dist_match.fit("mlp", lambda: next(envs), log_path=folder, match_coef=coefficient, **settings)
         return model.state()["model"], logger.read_csv(folder / "progress.csv")
 

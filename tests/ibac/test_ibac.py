@@ -104,7 +104,14 @@ def test_divergences_and_components_agree_with_scipy():
 
 
 def test_the_command_analyses_real_levels(tmp_path):
-    flags = ["--env=procgen-coinrun-v0", "--depths=[2]", "--num_env=3", "--num_val_envs=1", "--nsteps=8", "--max_iters=1"]
+    flags = [
+        "--env=procgen-coinrun-v0",
+        "--depths=[2]",
+        "--num_env=3",
+        "--num_val_envs=1",
+        "--nsteps=8",
+        "--max_iters=1",
+    ]
     flags += ["--num_levels=5", "--max_episode_steps=20", "--analysis_levels=2", "--eval_interval=0", "--latent_size=3"]
     model = run.main(["--alg=dist_match", *flags, "--analyse_rep", "--plot_pca", f"--log_path={tmp_path}"])
     assert model.parameters()["pi/bottleneck/w"].shape == (32 * 32 * 2, 6)
