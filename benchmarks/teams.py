@@ -40,9 +40,8 @@ def mean_return(module: str, agent: str, model: Any) -> float:
 
 
 def learning(out: Path) -> None:
-    print(
-        "| environment | agent | random | trained, by seed | frozen weights unchanged |\n| --- | --- | --- | --- | --- |"
-    )
+    print("| environment | agent | random | trained, by seed | frozen weights unchanged |")
+    print("| --- | --- | --- | --- | --- |")
     for name, (env, agent, settings) in CASES.items():
         scores, unchanged = [], []
         for seed in range(3):

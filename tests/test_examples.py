@@ -4,7 +4,6 @@ import json
 import runpy
 
 import numpy as np
-import pytest
 
 from baselines import evaluate, logger, run
 from tests.support.mpi import ROOT, launch
@@ -39,7 +38,6 @@ def test_extra_loss(tmp_path):
     assert feature_size(1) < 0.5 * feature_size(0)
 
 
-@pytest.mark.mpi
 def test_a_new_algorithm_runs_on_ranks_resumes_and_is_evaluated(tmp_path, capsys):
     flags = [*CARTPOLE, VANILLA, f"--log_path={tmp_path}", "--resume"]
     finished = launch(2, "-m", "baselines.run", *flags, "--max_iters=2")
@@ -59,7 +57,6 @@ def test_a_new_algorithm_is_swept(tmp_path):
     assert last_row(progress.parent)["env_steps"] == 512
 
 
-@pytest.mark.mpi
 def test_train_procgen(tmp_path):
     flags = [f"--log_dir={tmp_path}", "--timesteps_per_proc=1024", "--num_envs=2", "--depths", "2", "2"]
     finished = launch(2, "examples/train_procgen.py", *flags)

@@ -36,7 +36,7 @@ class RolloutAssembler:
         timeouts: dict[tuple[int, int], Inputs],
         following: Inputs,
     ) -> Rollout:
-        """Arrays lead with [T, N]. `timeouts` is keyed by step and environment, and `following` comes after them all."""
+        """Arrays lead with [T, N]. `timeouts` is keyed by step and environment, and `following` comes last."""
         model, rows, self._valid = self.model, as_rows(inputs), valid
         values, neglogpacs = as_steps(model.evaluate(rows, as_rows(actions)), dones.shape[1])
         last_values, _ = model.evaluate(following._replace(action_masks=None))

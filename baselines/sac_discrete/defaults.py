@@ -35,7 +35,7 @@ class Config(ReplayConfig):
             "buffer_size": 100_000,
             "polyak": 0.98,
             "normalize_observations": True,
-            # A fixed α is firm where one action is much better. A tuned one forces its mean entropy on those states too.
+            # Tuned to a mean entropy, α either grows until poles fall or shrinks until the policy is stuck.
             "tune_alpha": False,
             "alpha": 1.0,
         },

@@ -1,5 +1,7 @@
 """Continuous ACKTR's policy, critic and adaptive step."""
 
+import json
+
 import numpy as np
 import pytest
 from gymnasium.spaces import Box
@@ -8,6 +10,7 @@ from baselines import acktr_cont, logger
 from baselines.common.policies import Inputs
 from baselines.common.spaces import Spaces
 from tests.support.algorithms import ALGORITHMS
+from tests.support.mpi import launch
 from tests.support.probes import Constant, Drift, NestedIdentity
 
 CONTINUOUS = ALGORITHMS["acktr_cont"]
@@ -117,3 +120,9 @@ def test_what_it_cannot_do_is_refused():
         CONTINUOUS.briefly(lambda: NestedIdentity(UNIT, [0, 1]))
     with pytest.raises(ValueError, match="Raise max_batch_steps"):
         CONTINUOUS.briefly(CONTINUOUS.factory(Drift), max_batch_steps=5)
+
+
+def test_the_module_is_reachable_from_the_originals_script(tmp_path):
+    flags = ["--env=InvertedPendulum-v5", "--num-timesteps=0", f"--log_path={tmp_path}"]
+    assert launch(0, "-m", "baselines.acktr.run_mujoco", *flags).returncode == 0
+    assert json.loads((tmp_path / "config.json").read_text())["alg"] == "acktr_cont"

@@ -12,13 +12,20 @@ from baselines.common import minibatches
 from baselines.common.distributions import PdType
 from baselines.common.launcher import launcher_rank
 from baselines.common.off_policy.replay import Replay
-from tests.support.algorithms import ALGORITHMS, each_algorithm
+from tests.support import algorithms
+from tests.support.algorithms import ALGORITHMS
 from tests.support.mpi import is_open_mpi, launch, run_ranks, survivors
 from tests.support.probes import Constant, Drift, Faulty
 
 pytestmark = [pytest.mark.mpi, pytest.mark.xdist_group("ranks")]
 NORMALIZED = {"normalize_observations": True, "normalize_rewards": True}
 ALL_ENVIRONMENTS = 4
+# A second MPI library changes no algorithm's mathematics, so the two headline ones stand for all there.
+NAMES = ("ppo2", "trpo_mpi") if is_open_mpi() else tuple(ALGORITHMS)
+
+
+def each_algorithm():
+    return algorithms.each_algorithm(lambda algorithm: algorithm.name in NAMES)
 
 
 def train_on(algorithm, environments, mean_environments=None, **settings):
@@ -62,7 +69,8 @@ def train_on_separate_disks(algorithm, disk):
 
 def scenarios(folder):
     rank, results = launcher_rank(), {}
-    for name, algorithm in ALGORITHMS.items():
+    for name in NAMES:
+        algorithm = ALGORITHMS[name]
         results[name, "joined"] = train_on(
             algorithm, [[0], [1, 2, 3]][rank], 2, xla=True, log_path=folder / name / "joined"
         )

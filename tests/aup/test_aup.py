@@ -101,7 +101,6 @@ def variants_on_ranks(folder):
     return [model.theta for model in models]
 
 
-@pytest.mark.mpi
 def test_the_variants_of_ppo_keep_their_ranks_together(tmp_path):
     np.testing.assert_equal(*run_ranks(2, variants_on_ranks, tmp_path))
     assert logger.read_csv(tmp_path / "0/q_aux/1/progress.csv")["env_steps"].iloc[-1] == 96

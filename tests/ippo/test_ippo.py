@@ -122,7 +122,6 @@ def on_ranks(folder):
     return train(Shifts, num_env=1 + launcher_rank(), log_path=folder, normalize_observations=True).theta
 
 
-@pytest.mark.mpi
 def test_ranks_train_one_team(tmp_path):
     first, second = run_ranks(2, on_ranks, tmp_path)
     np.testing.assert_array_equal(first, second)

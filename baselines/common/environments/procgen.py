@@ -26,7 +26,7 @@ def procgen_spec(env_id: str) -> EnvSpec | None:
 
 
 class ProcgenEnv(gymnasium.Env[np.ndarray, Any]):
-    """Plays `num_levels` levels from `start_level`, or all for 0. With `level_from_seed`, `reset(seed=k)` plays level k.
+    """Plays `num_levels` levels from `start_level`, or all for 0. With `level_from_seed`, seed k plays level k.
 
     `info` has the "level_seed", and "is_success": whether this step completed the level.
     """
