@@ -1,38 +1,31 @@
 """AUP's three stages in a row."""
 
 import contextlib
+import dataclasses
 import functools
-import tempfile
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
+from typing import Any, NoReturn
 
 from baselines import aup_encoder, aup_q, ppo2
 from baselines.aup.defaults import Config
 from baselines.aup.model import Model
-from baselines.aup.runner import Runner, noop_index
+from baselines.aup.runner import Runner
 from baselines.common import logger
 from baselines.common.checkpoints.archive import read_checkpoint
-from baselines.common.environments import EnvironmentSettings, EnvLike, open_environment
+from baselines.common.environments import EnvironmentSettings, EnvLike
 from baselines.common.errors import UsageError
-from baselines.common.networks import NetworkLike
+from baselines.common.networks import NetworkLike, build_network
 from baselines.common.ranks import Ranks
 from baselines.common.settings.config import RunConfig
 from baselines.common.settings.resolution import field_names, resolve
+from baselines.common.training import Progress
 
 # What the earlier stages take over. Budgets, evaluation and outputs belong to the last.
 _OF_EVERY_STAGE = (
     *field_names(EnvironmentSettings),
-    *(
-        "seed",
-        "resume",
-        "comm",
-        "mpi_rank_weight",
-        "device",
-        "xla",
-        "checkpoint_seconds",
-        "action_masks",
-        "log_formats",
-    ),
+    *("seed", "resume", "comm", "mpi_rank_weight", "device", "xla", "checkpoint_seconds", "action_masks"),
 )
 _OF_PPO = (
     *(name for name in field_names(ppo2.Config) if name not in (*field_names(RunConfig), "clip_vf")),
@@ -40,19 +33,46 @@ _OF_PPO = (
 )
 
 
+class _ReadyError(BaseException):
+    """Ends a rehearsal. It is no Exception, because under MPI one of those aborts the job."""
+
+
+class _Rehearsal(Runner):
+    def draw_auxiliary(self, paths: list[Path] | None) -> list[Any]:
+        return []
+
+    def run(self, progress: Progress) -> NoReturn:
+        raise _ReadyError(self.config)
+
+
 def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
     """Train whichever of the encoder and the auxiliary Q functions are not given, and then the agent."""
     config, ranks = resolve(Config, network, env, settings), Ranks.join(settings.get("comm"))
+    if config.q_aux_path is not None or config.total_timesteps == 0:
+        return ppo2.fit_variant(Config, Model, Runner if config.q_aux_path else _Rehearsal, network, env, settings)
     with contextlib.ExitStack() as cleanup:
-        runner: Any = Runner
-        if config.q_aux_path is None:
-            folder = config.log_path or logger.get_current().get_dir()
-            folder = folder or cleanup.enter_context(tempfile.TemporaryDirectory())
-            runner = functools.partial(Runner, paths=_earlier_stages(config, env, Path(folder).expanduser(), ranks))
-        return ppo2.fit_variant(Config, Model, runner, network, env, settings)
+        folder = config.log_path or logger.get_current().get_dir() or cleanup.enter_context(TemporaryDirectory())
+        _plan(config, env, Path(folder).expanduser(), ranks)
+        # The last stage is taken as far as its first step. That finds its mistakes before hours go into the others,
+        # and settles the seed.
+        try:
+            with contextlib.nullcontext() if config.log_path else logger.using(logger.Logger(None, [])):
+                unwatched = {"callbacks": ()} | ({} if config.log_path else {"log_formats": ()})
+                return ppo2.fit_variant(
+                    Config, Model, _Rehearsal, network, env, settings | unwatched
+                )  # it was finished
+        except _ReadyError as ready:
+            seed = ready.args[0].seed
+        stages, paths = _plan(dataclasses.replace(config, seed=seed), env, Path(folder).expanduser(), ranks)
+        for stage in stages:
+            stage().close()
+        settings |= {"seed": seed, "resume": config.log_path is not None}
+        return ppo2.fit_variant(Config, Model, functools.partial(Runner, paths=paths), network, env, settings)
 
 
-def _earlier_stages(config: Config, env: EnvLike, folder: Path, ranks: Ranks) -> list[Path]:
+def _plan(config: Config, env: EnvLike, folder: Path, ranks: Ranks) -> tuple[list[Callable[[], Any]], list[Path]]:
+    """The checked calls of the earlier stages, and where they leave the Q functions."""
+
     def taken_over(*names: str) -> dict[str, Any]:
         return {name: getattr(config, name) for name in (*_OF_EVERY_STAGE, *names)} | {"preset": "none"}
 
@@ -63,19 +83,17 @@ def _earlier_stages(config: Config, env: EnvLike, folder: Path, ranks: Ranks) ->
         of_q["network_kwargs"] = config.q_settings.get("network_kwargs", {})
     q_network: Any = of_q.pop("network", config.network)
 
-    # Every mistake that a later stage would find, before hours go into the first.
     latent_size = resolve(aup_encoder.Config, None, env, of_encoder).latent_size
-    resolve(aup_q.Config, q_network, env, of_q)
-    with contextlib.closing(open_environment(env, config, seed=0, cores=1)) as environment:
-        noop_index(config, environment.venv.action_space)
+    checked = resolve(aup_q.Config, q_network, env, of_q)
+    if checked.network and build_network(checked.network, checked.network_kwargs).state_size:
+        raise UsageError("An auxiliary Q function cannot be recurrent. Give it another network in q_settings.")
     if config.encoder_path:
         latent_size = ranks.from_first(lambda: read_checkpoint(encoder_path)["settings"].get("latent_size", 1))
     if (config.num_q_aux or 0) > latent_size:
         raise UsageError(f"num_q_aux={config.num_q_aux} needs an encoder whose latent_size is that, not {latent_size}.")
 
-    if not config.encoder_path:
-        aup_encoder.fit(None, env, **of_encoder).close()
     paths = [folder / "q_aux" / str(index) for index in range(latent_size)]
+    stages: list[Any] = [] if config.encoder_path else [functools.partial(aup_encoder.fit, None, env, **of_encoder)]
     for index, path in enumerate(paths):
-        aup_q.fit(q_network, env, **of_q | {"latent_index": index, "log_path": path}).close()
-    return paths
+        stages.append(functools.partial(aup_q.fit, q_network, env, **of_q | {"latent_index": index, "log_path": path}))
+    return stages, paths

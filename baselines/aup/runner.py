@@ -1,5 +1,6 @@
 """Experience with a penalty for changing what could be attained."""
 
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from baselines.common.stepper import Stepper
 from baselines.common.training import Progress
 
 
-def noop_index(config: Config, space: Any) -> int:
+def _noop_index(config: Config, space: Any) -> int:
     if not isinstance(space, Discrete):
         raise UsageError(f"AUP needs Discrete actions, not {space}. Use ppo2.")
     if config.noop is None or not space.contains(config.noop):
@@ -40,14 +41,27 @@ class Runner(ppo2.Runner):
     def __init__(self, stepper: Stepper, model: Model, paths: list[Path] | None = None) -> None:
         """`paths` are the auxiliary Q functions to draw from, by default those in `q_aux_path`."""
         super().__init__(stepper, model)
-        config, ranks = self.config, model.ranks
-        self._noop = noop_index(config, stepper.spaces.action)
+        self._noop = _noop_index(self.config, stepper.spaces.action)
+        self._auxiliary = self.draw_auxiliary(paths)
+        self._checksums = [zlib.crc32(each.theta.tobytes()) for each in self._auxiliary]
+
+    def draw_auxiliary(self, paths: list[Path] | None) -> list[Any]:
+        config, model, ranks = self.config, self.model, self.model.ranks
         found = ranks.from_first(lambda: paths or q_functions_in(Path(str(config.q_aux_path)).expanduser()))
         count = config.num_q_aux or max(1, len(found))
         if len(found) < count:
             raise UsageError(f"AUP needs {count} auxiliary Q functions, and {config.q_aux_path} holds {len(found)}.")
         drawn = generator(ranks.broadcast(model.seed), "auxiliary").choice(len(found), count, replace=False)
-        self._auxiliary = [load_for(model, found[index], "aup_q") for index in sorted(drawn)]
+        return [load_for(model, found[index], "aup_q", config.q_settings) for index in sorted(drawn)]
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | {"auxiliary": self._checksums}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        self._checksums = self._checksums or state["auxiliary"]
+        if state["auxiliary"] not in ([], self._checksums):
+            raise UsageError("Cannot resume: the auxiliary Q functions are not the ones that this run began with.")
 
     def run(self, progress: Progress) -> ppo2.Batch:
         self._weight = self.config.penalty_weight(progress.remaining)

@@ -23,6 +23,8 @@ class Config(RunConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.total_timesteps == 0:  # which only builds or loads, whatever the epochs
+            object.__setattr__(self, "max_iters", 0)
         if min(self.channels, default=0) < 1 or min(self.hiddens, default=0) < 1:
             raise UsageError("channels and hiddens each take one or more sizes of at least 1.")
         if self.normalize_observations:

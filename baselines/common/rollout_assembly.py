@@ -39,7 +39,7 @@ class RolloutAssembler:
         """Arrays lead with [T, N]. `timeouts` is keyed by step and environment, and `following` comes last."""
         model, rows, self._valid = self.model, as_rows(inputs), valid
         values, neglogpacs = as_steps(model.evaluate(rows, as_rows(actions)), dones.shape[1])
-        last_values, _ = model.evaluate(following._replace(action_masks=None))
+        last_values, _ = model.evaluate(following)
         next_values, terminated = np.concatenate([values[1:], last_values[None]]), dones.copy()
         if timeouts:
             where = tuple(np.transpose(list(timeouts)))

@@ -48,9 +48,10 @@ class Actor:
             self._extras = next(self._planned, None)
         return transition
 
-    def inputs_at_timeout(self, index: int, observation: Tree) -> Inputs:
+    def inputs_at_timeout(self, index: int, transition: Transition) -> Inputs:
         """What the policy would have read in one environment, had the time limit not just cut its episode."""
-        return Inputs(observation) if self._states is None else Inputs(observation, self._states[index], np.False_)
+        inputs = Inputs(transition.timeouts[index], action_masks=self._stepper.last_mask(transition.infos[index]))
+        return inputs if self._states is None else inputs._replace(states=self._states[index], episode_starts=np.False_)
 
 
 class RolloutRunner(RolloutAssembler):
@@ -101,8 +102,8 @@ class RolloutRunner(RolloutAssembler):
             transition = self.actor.step(noise[step])
             rewards[step], dones[step] = transition.rewards, transition.dones
             actions.append(transition.actions)
-            for index, observation in transition.timeouts.items():
-                timeouts[step, index] = self.actor.inputs_at_timeout(index, observation)
+            for index in transition.timeouts:
+                timeouts[step, index] = self.actor.inputs_at_timeout(index, transition)
             if quota is not None and quota.add(dones[step]):
                 break
 

@@ -74,6 +74,13 @@ class Stepper:
             self.on_step(transition)
         return transition
 
+    def last_mask(self, info: dict[str, Any]) -> np.ndarray | None:
+        """For the last observation of a time-out. Where the environment allows nothing there, everything counts."""
+        if self.action_masks is None:
+            return None
+        mask = np.asarray(info.get("action_mask", ()), bool).ravel()
+        return mask if mask.any() else np.ones(self.action_masks.shape[1], bool)
+
     def _timeouts(self, dones: list[bool], infos: Sequence[dict[str, Any]]) -> dict[int, Tree]:
         timeouts = {}
         for index, info in enumerate(infos):

@@ -74,9 +74,12 @@ class Config(ReplayConfig):
 
     def rates(self, remaining: float) -> dict[str, float]:
         warm_up = self.learning_starts / self.total_timesteps if self.total_timesteps else 0.0
-        past = max(0.0, 1 - remaining - warm_up)
+        return super().rates(remaining) | {"epsilon": self.epsilon(remaining, warm_up)}
+
+    def epsilon(self, remaining: float, warm_up_share: float) -> float:
+        past = max(0.0, 1 - remaining - warm_up_share)
         share = past / self.exploration_fraction if past < self.exploration_fraction else 1.0
-        return super().rates(remaining) | {"epsilon": 1 - share + share * self.exploration_final_eps}
+        return 1 - share + share * self.exploration_final_eps
 
     def row_is_due(self, updates: int, episodes: range) -> bool:
         by_episodes = self.print_freq is not None and any(number % self.print_freq == 0 for number in episodes)

@@ -26,10 +26,19 @@ class Runner(ReplayRunner):
     def __init__(self, stepper: Stepper, model: Model) -> None:
         super().__init__(stepper, model)
         self._noise_scale = _FIRST_NOISE_SCALE
+        self._warm_up_share = 0.0
         self._perturbed: dict[int, np.ndarray] = {}  # θ, by environment
         self._perturbable = [
             part for name, part in model.layout.slices.items() if "fully_connected" in name or "mlp_fc" in name
         ]
+
+    def rates_at(self, progress: Progress) -> dict[str, float]:
+        rates = super().rates_at(progress)
+        if self.config.total_timesteps:
+            return rates
+        if self.warming_up:  # whose share of any other budget is known only as it ends
+            self._warm_up_share = 1 - progress.remaining
+        return rates | {"epsilon": self.config.epsilon(progress.remaining, self._warm_up_share)}
 
     def run(self, progress: Progress) -> Iterator[Batch]:
         for batch in super().run(progress):
@@ -67,11 +76,11 @@ class Runner(ReplayRunner):
         return columns | ({"param_noise_scale": self._noise_scale} if self.config.param_noise else {})
 
     def state(self) -> dict[str, Any]:
-        return super().state() | {"noise_scale": self._noise_scale}
+        return super().state() | {"noise_scale": self._noise_scale, "warm_up_share": self._warm_up_share}
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
-        self._noise_scale = state["noise_scale"]
+        self._noise_scale, self._warm_up_share = state["noise_scale"], state["warm_up_share"]
 
     def _perturb(self, random: np.random.Generator) -> np.ndarray:
         theta = self.model.theta.copy()

@@ -53,9 +53,14 @@ class Model(BaseModel[Config]):
         config = self.config
         if config.agent_paths and config.load_path:
             raise UsageError("load_path would replace what agent_paths loads. Give that file in agent_paths too.")
+        sources: dict[str, Any] = {}
         for pattern, path in config.agent_paths.items():
             checkpoint = self.ranks.from_first(lambda: read_weights(str(path)))  # noqa: B023
             for agent in matching(pattern, self.agents, "agent_paths"):
+                sources[agent] = source = path, checkpoint.get("agents", {}).get(agent)
+                for other, others_source in sources.items():
+                    if self.agents[other] is self.agents[agent] and others_source != source:
+                        raise UsageError(f"{other} and {agent} share parameters, and agent_paths gives them two sets.")
                 self.agents[agent].restore_weights(
                     _of_agent(checkpoint, agent) if "agents" in checkpoint else checkpoint
                 )

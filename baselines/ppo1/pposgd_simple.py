@@ -52,6 +52,8 @@ def learn(
     """`fit`, called as the original was. `policy_fn(name, ob_space, ac_space)` returns an MlpPolicy or a CnnPolicy."""
     limits = {"max_timesteps": max_timesteps, "max_episodes": max_episodes, "max_iters": max_iters}
     require_one_limit(**limits, max_seconds=max_seconds)
+    if not (max_seconds or any(limits.values())):
+        raise UsageError("Give one of max_timesteps, max_episodes, max_iters and max_seconds.")
     policy = policy_fn("pi", env.observation_space, env.action_space)
     if not isinstance(policy, MlpPolicy | CnnPolicy):
         raise UsageError(f"policy_fn must return an MlpPolicy or a CnnPolicy, not {policy!r}. Give fit other networks.")

@@ -62,6 +62,7 @@ def train_on(algorithm, environments, mean_environments=None, **settings):
 def train_on_separate_disks(algorithm, disk):
     """Rank 1 alone asks to stop, and rank 0 alone can see the checkpoint that the second run goes on from."""
     settings = {"log_path": disk, "resume": True, "eval_interval": 1, "eval_episodes": 3}
+    settings["save_interval"] = 0 if launcher_rank() else 1
     stop = [lambda run: run.tally.updates == 2] if launcher_rank() else []
     algorithm.briefly(algorithm.factory(Drift), max_iters=3, callbacks=stop, **settings)
     return algorithm.briefly(algorithm.factory(Drift), max_iters=4, **settings).theta

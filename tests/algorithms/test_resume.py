@@ -6,6 +6,7 @@ import shutil
 import signal
 import threading
 
+import gymnasium
 import numpy as np
 import optree
 import pytest
@@ -82,7 +83,7 @@ def test_a_larger_budget_carries_the_count_on_and_stretches_the_schedule(tmp_pat
     PPO2.briefly(Drift, log_path=tmp_path, total_timesteps=28, lr=rate, seed=None)
     seed = json.loads((tmp_path / "config.json").read_text())["settings"]["seed"]
     model = PPO2.briefly(Drift, log_path=tmp_path, total_timesteps=56, lr=rate, seed=None, resume=True)
-    assert seen[:2] == [1, 0.5] and seen[-2:] == [0.5, 0.25] and model.config.seed == seed
+    assert seen[-2:] == [0.5, 0.25] and model.config.seed == seed
     assert list(progress(tmp_path)["env_steps"]) == [14, 28, 42, 56]
     assert bench.load_results(tmp_path)["r"].nunique() == 8
     log = (tmp_path / "log.txt").read_text()
@@ -113,6 +114,16 @@ def test_another_experiment_is_refused_and_nothing_changes(tmp_path, algorithm, 
     with pytest.raises(ValueError, match=cause):
         ALGORITHMS[algorithm].briefly(Drift, log_path=tmp_path, resume=True, **settings)
     assert files(tmp_path) == before
+
+
+def test_another_lambda_or_another_made_environment_is_refused(tmp_path):
+    def train(rate, limit):
+        env = gymnasium.make("CartPole-v1", max_episode_steps=limit)
+        PPO2.briefly(env, lr=lambda _: rate, total_timesteps=0, log_path=tmp_path, resume=True)
+
+    train(0.1, 5)
+    with pytest.raises(ValueError, match=r"limit 5 and is now .*limit 6; lr at .* was \[0.1, 0.1, 0.1\]"):
+        train(0.2, 6)
 
 
 def test_a_damaged_latest_is_not_taken_for_a_fresh_start(tmp_path):

@@ -1,5 +1,6 @@
 """AUP's stages, apart and together. benchmarks/side_effects.py shows what it does for behaviour."""
 
+import json
 import shutil
 
 import numpy as np
@@ -66,18 +67,31 @@ def test_each_stage_is_reused_alone(first):
     np.testing.assert_array_equal(baselines.load(folder).theta, model.theta)
 
 
-def test_a_run_stopped_in_its_second_stage_goes_on_there(first, tmp_path):
-    def interrupt(run):
-        if run.config.latent_index == 1 and run.tally.updates == 2:
+def test_a_run_stopped_in_its_second_stage_goes_on_there(first, tmp_path, monkeypatch):
+    def interrupted(runner, progress):
+        if (runner.config.latent_index, progress.update) == (1, 2):
             raise KeyboardInterrupt
+        return ppo2.Runner.run(runner, progress)
 
     settings = SMALL | STAGES | {"noop": 0, "log_path": tmp_path, "resume": True}
-    with pytest.raises(KeyboardInterrupt):
-        aup.fit("mlp", ENV, **settings | {"q_settings": {"max_iters": 2, "callbacks": [interrupt]}})
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(aup_q.Runner, "run", interrupted)
+        aup.fit("mlp", ENV, **settings)
+    settings["seed"] = None  # it is the run's own from here on
     done = [(tmp_path / stage / "checkpoints/latest").read_bytes() for stage in ("encoder", "q_aux/0")]
     np.testing.assert_array_equal(aup.fit("mlp", ENV, **settings).theta, first[1].theta)
     assert [(tmp_path / stage / "checkpoints/latest").read_bytes() for stage in ("encoder", "q_aux/0")] == done
     assert "Resuming after update 1" in (tmp_path / "q_aux/1/log.txt").read_text()
+
+    monkeypatch.setattr(aup.Runner, "draw_auxiliary", lambda runner, paths: [baselines.load(paths[0])] * 2)
+    with pytest.raises(ValueError, match="not the ones that this run began with"):
+        aup.fit("mlp", ENV, **settings | {"max_iters": 3})
+
+
+def test_a_drawn_seed_serves_all_stages_and_a_callable_option_reaches_the_last(tmp_path):
+    model = aup.fit("mlp", ENV, noop=0, log_path=tmp_path, activation=lambda x: x, **SMALL | STAGES | {"seed": None})
+    seeds = {json.loads(path.read_text())["settings"]["seed"] for path in tmp_path.rglob("config.json")}
+    assert seeds == {model.config.seed}
 
 
 def test_files_that_do_not_suit_are_named(first, tmp_path):

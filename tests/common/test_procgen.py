@@ -72,6 +72,8 @@ def test_evaluation_is_on_unseen_levels_and_the_test_plays_each_level_once(tmp_p
     (tmp_path / "test.csv").unlink()  # as if the run had been killed during its test
     RANDOM.briefly(COINRUN, **settings)
     assert logger.read_csv(tmp_path / "test.csv").equals(table)
+    RANDOM.briefly(COINRUN, **settings | {"max_iters": 4, "test": False})
+    assert [path.name for path in tmp_path.glob("*test.csv")] == ["at-42.test.csv"]
 
 
 def test_the_evaluate_command_repeats_the_test(tmp_path):
@@ -90,6 +92,7 @@ def test_the_evaluate_command_repeats_the_test(tmp_path):
         ("procgen-coinran-v0", {}, "Did you mean coinrun"),
         (COINRUN, {"distribution_mode": "brutal"}, "no distribution_mode"),
         (COINRUN, {"env_kwargs": {"center_agents": True}}, "Did you mean center_agent"),
+        (COINRUN, {"env_kwargs": {"use_backgrounds": "no"}}, "must be True or False"),
         (COINRUN, {"test": True, "test_start_level": 100}, "none of them in two"),
         (COINRUN, {"test": True, "num_levels": 0}, "Change num_levels"),
         ("CartPole-v1", {"num_levels": 5}, "not a Procgen game"),

@@ -110,6 +110,12 @@ def test_epsilon_falls_after_the_warm_up(tmp_path):
     assert progress["mean 100 episode reward"].equals(progress["eprewmean"].round(1))
 
 
+def test_epsilon_waits_for_the_warm_up_under_other_budgets_too(tmp_path):
+    settings = {"learning_starts": 30, "exploration_fraction": 0.4, "exploration_final_eps": 0.2, "train_freq": 50}
+    DEEPQ.briefly(Drift, steps=10, max_iters=10, log_path=tmp_path, **settings)
+    assert list(logger.read_csv(tmp_path / "progress.csv")["% time spent exploring"][2:7]) == [100, 80, 60, 40, 20]
+
+
 def test_a_temperature_samples_the_softmax():
     actions, _, model = actions_by_episode(exploration_final_eps=0, temperature=0.5)
     assert actions.mean() == pytest.approx(softmax(model.q_values([1.0])[0] / 0.5)[1], abs=0.05)

@@ -67,6 +67,14 @@ def test_frozen_agents_stay_as_they_were_loaded_and_the_others_win(tmp_path):
         loaded.predict({"green": 0})
 
 
+def test_sharing_agents_cannot_load_two_sets_of_weights_and_a_schedule_does_not_stop_loading(tmp_path):
+    own = {"red_0": {"lr": lambda remaining: 1e-3}}
+    model = train(Duel, max_iters=0, total_timesteps=0, agent_settings=own, save_path=tmp_path / "team")
+    np.testing.assert_array_equal(baselines.load(tmp_path / "team").theta, model.theta)
+    with pytest.raises(ValueError, match="agent_paths gives them two sets"):
+        train(Duel, share_parameters=True, agent_paths={"*": str(tmp_path / "team")})
+
+
 def test_a_frozen_agents_statistics_stay_too():
     model = train(Shifts, agents_to_optimize=["stayer"], normalize_observations=True)
     counts = {name: each.observation_normalizer.state()["parts"]["0"]["count"] for name, each in model.agents.items()}

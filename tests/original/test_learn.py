@@ -121,7 +121,9 @@ def test_the_callback_of_each_iteration_gets_the_names_that_scripts_read(name):
 
 
 def test_ppo1_takes_a_cnn_policy_and_one_limit():
-    pi = pposgd_simple.learn(PixelRecall(), lambda *arguments: cnn_policy.CnnPolicy(*arguments, kind="small"), **PPO1)
+    pi = pposgd_simple.learn(
+        PixelRecall(), lambda *arguments: cnn_policy.CnnPolicy(*arguments, kind="small"), max_iters=1, **PPO1
+    )
     assert pi.parameters()["vf/w"].shape == (256, 1) and pi.act(True, PixelRecall().show(1))[0] in (0, 1)
     with pytest.raises(ValueError, match="only one of"):
         pposgd_simple.learn(Drift(), cnn_policy.CnnPolicy, max_iters=1, max_timesteps=1, **PPO1)

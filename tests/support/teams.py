@@ -14,6 +14,7 @@ class Shifts(ParallelEnv):
 
     def __init__(self, render_mode=None):
         self.render_mode = render_mode
+        self.buffers = {agent: np.zeros(self.observation_space(agent).shape, np.float32) for agent in self.stretches}
 
     def observation_space(self, agent):
         return Box(-9, 9, (1 + self.possible_agents.index(agent),))
@@ -22,7 +23,10 @@ class Shifts(ParallelEnv):
         return Box(-1, 1, (2,)) if agent == "joiner" else Discrete(3, start=1)
 
     def observe(self, agents):
-        return {agent: np.ones(self.observation_space(agent).shape, np.float32) for agent in agents}
+        """The same arrays each time, as a simulator's buffers would be."""
+        for agent, buffer in self.buffers.items():
+            buffer[:] = 1 if agent in agents else 9
+        return {agent: self.buffers[agent] for agent in agents}
 
     def at_work(self):
         return [agent for agent, (start, end) in self.stretches.items() if start <= self.time < end]

@@ -1,6 +1,7 @@
 """Rebuilding a model from a checkpoint alone."""
 
 import os
+from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
@@ -34,16 +35,22 @@ def load(
     return _rebuilt(checkpoint, path, network, alg, settings)
 
 
-def load_for(model: Any, path: str | os.PathLike[str], alg: str) -> Any:
-    """Collective. A frozen model of `alg` that helps `model` learn, and so must suit its spaces."""
+def load_for(model: Any, path: str | os.PathLike[str], alg: str, known: Mapping[str, Any] | None = None) -> Any:
+    """Collective. A frozen model of `alg` that helps `model` learn, and so must suit its spaces.
+
+    What the file only names, such as a network of the user's, is taken from `model`'s settings or from `known`.
+    """
     checkpoint = model.ranks.from_first(lambda: read_checkpoint(path))
     if checkpoint["algorithm"] != alg:
         raise UsageError(f"{path} was saved by {checkpoint['algorithm']}, and one of {alg} is needed here.")
     if mismatch := space_mismatch(spaces_from_record(checkpoint["spaces"]), model.spaces, "the file"):
         raise UsageError(f"{path} does not suit this environment: {mismatch}.")
-    is_same = checkpoint["settings"]["network"] == as_json(model.config.network)
-    network = model.config.network if is_same else None  # which may be the user's own
-    return _rebuilt(checkpoint, path, network, None, {}, model.ranks)
+    saved, config = checkpoint["settings"] | checkpoint["settings"]["network_kwargs"], model.config
+    networks = {name: getattr(config, name, None) for name in ("network", "value_network")}
+    at_hand = networks | config.network_kwargs | dict(known or {})
+    names = {*networks, *saved["network_kwargs"]} & at_hand.keys() & saved.keys()
+    same = {name: at_hand[name] for name in names if as_json(at_hand[name]) == saved[name]}
+    return _rebuilt(checkpoint, path, same.pop("network", None), None, same, model.ranks)
 
 
 def _rebuilt(
@@ -75,8 +82,10 @@ def _rebuilt(
             _require_available(path, name, value, [])
     if "agent_settings" not in settings:
         for own in saved.get("agent_settings", {}).values():
-            for name, value in own.items():
-                if name.endswith("network") or missing_object(value):
+            for name, value in list(own.items()):
+                if missing_object(value) and name in saved and not name.startswith(("network", "value_network")):
+                    del own[name]  # a schedule
+                elif name.endswith("network") or missing_object(value):
                     _require_available(path, "agent_settings", value, [None, "shared", "copy", *registered_names()])
     # What else is missing, such as a schedule or a wrapper, served training and not the model.
     saved = {name: value for name, value in saved.items() if not missing_object(value)}

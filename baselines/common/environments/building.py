@@ -48,7 +48,7 @@ def _call_for_environment(
     return env
 
 
-class _Borrowed(Wrapper):
+class Borrowed(Wrapper):
     """Lets the wrappers around a user's environment close, and leaves the environment open."""
 
     def close(self) -> None:
@@ -71,7 +71,7 @@ class Recipe:
     def wrap(self, env: Any) -> gymnasium.Env[Any, Any]:
         env, tally = insert_tally(self.steps.skipping(env))
         if self.borrowed:
-            env = _Borrowed(env)
+            env = Borrowed(env)
         # Above the tally, which then reports the episodes that a recorder of the user's never sees ending.
         if self.steps.max_episode_steps:
             env = TimeLimit(env, self.steps.max_episode_steps)

@@ -9,6 +9,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box, Discrete
 
 from baselines.common.errors import UsageError, suggestion
+from baselines.common.settings.fields import coerced
 
 GAMES = (
     *("bigfish", "bossfight", "caveflyer", "chaser", "climber", "coinrun", "dodgeball", "fruitbot"),
@@ -47,13 +48,17 @@ class ProcgenEnv(gymnasium.Env[np.ndarray, Any]):
             self._envpool, self._task = envpool, f"{game.capitalize()}{distribution_mode.capitalize()}-v0"
             if self._task not in envpool.list_all_envs():
                 raise UsageError(f"{game} has no distribution_mode {distribution_mode!r}. Choose easy or hard.")
-            known = envpool.make_spec(self._task).config._fields
+            defaults = envpool.make_spec(self._task).config
         except ImportError as error:
             raise UsageError(
                 f"Procgen needs EnvPool and Qt ({error}). Run: pip install 'baselines[envpool]'; apt install libqt5gui5"
             ) from None
-        for name in options.keys() - set(known):
-            raise UsageError(f"Procgen has no option {name}.{suggestion(name, known)}")
+        allowed = set(defaults._fields) - {"seed", "num_envs", "num_threads", "channel_first"}
+        for name in options.keys() - allowed:
+            raise UsageError(f"Procgen has no option {name} to set.{suggestion(name, allowed)}")
+        for name, value in options.items():
+            if isinstance(default := getattr(defaults, name), int):
+                options[name] = coerced(name, value, type(default))
         self._options = options | {"num_envs": 1, "num_threads": 1, "channel_first": False}
         self._level_from_seed, self.render_mode = level_from_seed, render_mode
         self._pool: Any = None

@@ -1,5 +1,6 @@
 """A PettingZoo ParallelEnv as one Gymnasium environment, so that workers, monitors and videos serve it too."""
 
+import copy
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -85,7 +86,7 @@ class TeamEnv(gymnasium.Env[dict[str, Any], dict[str, Any]]):
             name, reward = self._names[agent], float(rewards.get(agent, 0.0))
             truncated = bool(truncations.get(agent)) and not terminations.get(agent) and agent in observations
             ended = bool(terminations.get(agent) or truncations.get(agent)) or agent not in self.team.agents
-            outcomes[name] = reward, ended, observations[agent] if truncated else None
+            outcomes[name] = reward, ended, copy.deepcopy(observations[agent]) if truncated else None
             score, length = self._scores.get(name, (0.0, 0))
             self._scores[name] = [score + reward, length + 1]
         self._left = {agent for agent in acting if outcomes[self._names[agent]][1]}

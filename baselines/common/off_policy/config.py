@@ -33,6 +33,9 @@ class ReplayConfig(RunConfig):
 
     exploit_freq: int = setting(0, "After the warm-up, every such episode is greedy, and is logged apart.", minimum=0)
     block_steps: int = setting(
-        100, "Steps in each environment in a block, which is the update that logs and checkpoints count.", minimum=1
+        100,
+        "Steps of each environment in a block, which counts as an update.",
+        minimum=1,
+        may_change=True,
     )
     log_interval: int = 100

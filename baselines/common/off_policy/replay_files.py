@@ -23,8 +23,8 @@ def write_replay(path: Path, replay: Replay, owner: dict[str, Any]) -> None:
         np.savez(file, owner=json.dumps({"version": _FORMAT_VERSION} | owner), **replay.state())
 
 
-def read_replay(path: Path, replay: Replay, owner: dict[str, Any]) -> str | None:
-    """Fill `replay` from the file. If that cannot be done, leave it empty and return the reason."""
+def read_replay(path: Path, replay: Replay, owner: dict[str, Any]) -> dict[str, Any] | str:
+    """Fill `replay` from the file, and return its owner. Otherwise leave it empty, and return the reason."""
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as saved:
             written_by = json.loads(str(saved["owner"]))
@@ -37,4 +37,4 @@ def read_replay(path: Path, replay: Replay, owner: dict[str, Any]) -> str | None
     except (OSError, zipfile.BadZipFile, KeyError, ValueError, TypeError, EOFError) as error:
         replay.allocate()
         return f"{path.name} is damaged ({error})"
-    return None
+    return written_by

@@ -8,8 +8,11 @@ import numpy as np
 import optree
 
 from baselines.common.atari_wrappers import FrameStack
+from baselines.common.environments.building import Borrowed
+from baselines.common.environments.scores import Tally
 from baselines.common.errors import NotFiniteError
 from baselines.common.memory import require_memory
+from baselines.common.monitor import Monitor
 from baselines.common.normalization import DiscountedReturns
 from baselines.common.off_policy.model import ReplayModel
 from baselines.common.off_policy.replay import Batch, Replay
@@ -20,7 +23,7 @@ from baselines.common.stepper import Stepper, Transition
 from baselines.common.training import Progress
 from baselines.common.vec_env import DummyVecEnv, VecEnv, VecFrameStack
 from baselines.common.vec_env.wrapper_chains import layers
-from baselines.common.wrappers import ObservationWrapper
+from baselines.common.wrappers import RewardWrapper, TimeLimit
 
 
 class ReplayRunner:
@@ -48,10 +51,13 @@ class ReplayRunner:
         """Actions after the warm-up, for Gumbel `noise` shaped [N, actions]."""
         return self.model.sample_actions(inputs, noise)[0]
 
+    def rates_at(self, progress: Progress) -> dict[str, float]:
+        return self.config.rates(progress.remaining)
+
     def run(self, progress: Progress) -> Iterator[Batch]:
         """Take a block of steps, and yield a batch whenever a gradient step is due."""
         config, stepper, model, random = self.config, self.stepper, self.model, self._random.next()
-        self.rates = {name: np.float32(rate) for name, rate in config.rates(progress.remaining).items()}
+        self.rates = {name: np.float32(rate) for name, rate in self.rates_at(progress).items()}
         seen, outcomes = [], []
         for noise in model.policy.pdtype.noise(random, config.block_steps, stepper.num_envs):
             inputs = self._inputs()
@@ -82,11 +88,13 @@ class ReplayRunner:
     # For Training.
 
     def state(self) -> dict[str, Any]:
-        return {"random": self._random.state(), "steps": self.steps, "episodes": self._episodes_since_warm_up}
+        counts = {"steps": self.steps, "episodes": self._episodes_since_warm_up}
+        return counts | {"random": self._random.state(), "learning_starts": self._learning_starts}
 
     def restore(self, state: dict[str, Any]) -> None:
         self._random.restore(state["random"])
         self.steps, self._episodes_since_warm_up = state["steps"], state["episodes"]
+        self._learning_starts = state["learning_starts"]
 
     def begin(self, folder: Path | None) -> list[str]:
         """Collective. Make the replay, from `folder` if the run is resumed. Returns lines for the summary."""
@@ -109,8 +117,9 @@ class ReplayRunner:
         return lines
 
     def save_files(self, folder: Path) -> None:
-        if self.config.save_replay and self.steps:
-            write_replay(replay_path(folder, self.model.ranks.rank), self.replay, self._owner())
+        # Not before a step, or a file that could not be read this time would give way to an empty one.
+        if self.config.save_replay and self.stepper.steps:
+            write_replay(replay_path(folder, self.model.ranks.rank), self.replay, self._owner() | {"steps": self.steps})
 
     def _owner(self) -> dict[str, Any]:
         return {"seed": self.model.seed, "ranks": self.model.ranks.size, "num_env": self.stepper.num_envs}
@@ -118,14 +127,16 @@ class ReplayRunner:
     def _restore_replay(self, folder: Path) -> str:
         config, ranks = self.config, self.model.ranks
         path = replay_path(folder, ranks.rank)
-        reason = read_replay(path, self.replay, self._owner()) if config.save_replay else "save_replay is off"
+        found = read_replay(path, self.replay, self._owner()) if config.save_replay else "save_replay is off"
+        reason, missing = (found, 0.0) if isinstance(found, str) else (None, self.steps - found["steps"])
         if reason is None and len(self.replay) < min(self.steps, config.learning_starts, config.buffer_size) / 4:
             reason = f"{path.name} holds only {len(self.replay):,} transitions"
         if reason := next(filter(None, ranks.gather(reason)), None):
             refill = max(config.learning_starts, config.batch_size)
             self._learning_starts = self.steps + refill
             return f"it refills for {refill:,} steps before learning goes on, because {reason}"
-        return f"restored with {len(self.replay):,} transitions"
+        gap = f", without the last {missing:,.0f} steps, which came after it was written" if missing > 0 else ""
+        return f"restored with {len(self.replay):,} transitions{gap}"
 
     def _inputs(self) -> Inputs:
         return Inputs(self.stepper.observations, None, None, self.stepper.action_masks)
@@ -138,7 +149,8 @@ class ReplayRunner:
             actions = np.where(stepper.episodes.apart, greedy, actions)
         rewards, dones, timeouts, infos, _ = transition = stepper.step(actions)
         last_inputs = {
-            index: Inputs(observation, action_masks=_last_mask(infos[index])) for index, observation in timeouts.items()
+            index: Inputs(observation, action_masks=stepper.last_mask(infos[index]))
+            for index, observation in timeouts.items()
         }
         self.replay.add(actions, rewards, dones, last_inputs, self._inputs())
         if True in dones.tolist():
@@ -170,17 +182,12 @@ def uniform_actions(inputs: Inputs, noise: np.ndarray) -> np.ndarray:
 
 
 def _stack_depth(venv: VecEnv) -> int:
-    """How many frames each observation is known to stack. A user's own wrapper above the stack might change them."""
+    """How many frames each observation is known to stack. Other wrappers above the stack might change them."""
     if isinstance(venv, VecFrameStack):
         return venv.nstack
     for layer in layers(venv.envs[0]) if isinstance(venv, DummyVecEnv) else ():
         if isinstance(layer, FrameStack):
             return layer.k
-        if isinstance(layer, ObservationWrapper) or not type(layer).__module__.startswith("baselines."):
+        if not isinstance(layer, Monitor | Tally | RewardWrapper | TimeLimit | Borrowed):
             break
     return 1
-
-
-def _last_mask(info: dict[str, Any]) -> np.ndarray | None:
-    mask = np.asarray(info.get("action_mask", ()), bool).ravel()
-    return mask if mask.any() else None

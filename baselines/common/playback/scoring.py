@@ -46,9 +46,15 @@ class EvaluationFlags(PlayFlags):
         super().__post_init__()
         if self.load_path is None:
             raise UsageError("Name a run directory or a checkpoint: python -m baselines.evaluate runs/my-run")
-        for name in ("all", "follow", "video", "render", "episodes", "seed") if self.test else ("test_levels", "out"):
+        for name in (
+            ("all", "follow", "video", "render", "episodes", "seed", "max_steps")
+            if self.test
+            else ("test_levels", "out")
+        ):
             if getattr(self, name) != getattr(type(self), name):
                 raise UsageError(f"--{name} has no effect {'with' if self.test else 'without'} --test. Drop it.")
+        if self.test and {"start_level", "num_levels"} & self.env_kwargs.keys():
+            raise UsageError("--test plays the run's own levels. Drop start_level and num_levels from --env_kwargs.")
         if self.out and not self.out.lower().endswith(".csv"):
             raise UsageError(f"--out is a table, so it must end in .csv, unlike {self.out}.")
         if self.video and self.render:

@@ -52,6 +52,8 @@ def read_series(run: Run, xaxis: str, yaxis: str, last_step: float | None = None
         _note_surplus_episodes(run, monitor)
         x, y = episode_axis(monitor, xaxis), _numbers(run, monitor[name])
         steps = episode_axis(monitor, "timesteps")
+        for apart in {"val", "exploit"} & set(monitor) - {name}:  # only their steps count
+            y = np.where(monitor[apart] == 1, np.nan, y)
     elif in_progress is not None:
         x, y = _progress_axis(run, xaxis), _numbers(run, in_progress)
         steps = x if last_step is None else _progress_axis(run, "timesteps")

@@ -35,6 +35,14 @@ def as_json(value: Any) -> Any:
     return {_OBJECT: f"{named.__module__}:{named.__qualname__}"}
 
 
+def environment_record(env: Any) -> Any:
+    """An id, or the name of an object with what its specification says, by which a resume tells two apart."""
+    spec = getattr(env, "spec", None)
+    if not isinstance(getattr(spec, "id", None), str) or isinstance(env, type):
+        return as_json(env)
+    return {_OBJECT: f"{missing_object(as_json(env))} of {spec.id}, limit {getattr(spec, 'max_episode_steps', None)}"}  # type: ignore[union-attr]
+
+
 def settings_record(config: RunConfig) -> dict[str, Any]:
     fields = (field.name for field in dataclasses.fields(config) if field.name != "comm")
     return {name: as_json(getattr(config, name)) for name in fields}

@@ -12,13 +12,17 @@ from typing import Any
 from baselines.common.checkpoints.archive import read_checkpoint, write_checkpoint
 from baselines.common.errors import NotFiniteError, RunError, UsageError
 from baselines.common.interruptions import Interrupted, blaming_signals, watching_signals
+from baselines.common.settings.config import RunConfig
+from baselines.common.settings.records import as_json
+
+_MEASURE = ("eval_env", "eval_max_steps", "eval_deterministic")  # scores under other ones do not compare
 
 
 class Checkpointer:
     """Holds the state after the last finished update, so that any thread can write it at any moment, on its own."""
 
-    def __init__(self, folder: Path, keep: int) -> None:
-        self._folder, self._keep = folder, keep
+    def __init__(self, folder: Path, config: RunConfig) -> None:
+        self._folder, self._keep = folder, config.keep_checkpoints
         self._lock = threading.RLock()
         self._snapshot: dict[str, Any] | None = None
         self._written: dict[str, Any] | None = None
@@ -26,7 +30,9 @@ class Checkpointer:
         self._best_score = -math.inf
         # After a kill, `best` can be newer than `latest`, so it carries its own score.
         with contextlib.suppress(UsageError, KeyError):
-            self._best_score = read_checkpoint(folder / "best")["run"]["score"]
+            best = read_checkpoint(folder / "best")
+            if all(best["settings"][name] == as_json(getattr(config, name)) for name in _MEASURE):
+                self._best_score = best["run"]["score"]
 
     def remember(self, snapshot: dict[str, Any]) -> None:
         self._snapshot = snapshot
@@ -43,7 +49,8 @@ class Checkpointer:
         self.save_latest()  # first, so that a resumed run never finds numbers from its future
         write_checkpoint(self._folder / f"{update:05}", self._snapshot)
         numbered = sorted(
-            (path for path in self._folder.iterdir() if path.name.isdecimal()), key=lambda path: int(path.name)
+            (path for path in self._folder.iterdir() if path.name.isdecimal() and int(path.name) <= update),
+            key=lambda path: int(path.name),
         )
         for path in numbered[: -self._keep] if self._keep else []:
             path.unlink()

@@ -11,7 +11,6 @@ from baselines.common.errors import UsageError
 from baselines.common.random_streams import generator
 from baselines.common.ranks import Ranks
 from baselines.common.settings.config import RunConfig
-from baselines.common.settings.records import as_json
 from baselines.common.settings.resolution import field_names
 from baselines.common.training.resumption import accepted_changes, is_finished, read_latest, resume_summary
 from baselines.common.training.run_directory import RunDirectory
@@ -23,7 +22,7 @@ class Origin:
     """Rank 0 reads the file, and every method is collective."""
 
     def __init__(self, config: RunConfig, env: Any, directory: RunDirectory | None, ranks: Ranks) -> None:
-        self._env, self._ranks = env, ranks
+        self._ranks = ranks
         self._resumed: Any = ranks.from_first(lambda: read_latest(directory) if config.resume and directory else None)
         path = None if self._resumed else config.load_path
         self._loaded = ranks.from_first(lambda: read_weights(path) if path else None)
@@ -49,7 +48,7 @@ class Origin:
         if resumed := self._resumed:
             if (was := resumed["algorithm"]) != (now := algorithm_name(model)):
                 raise UsageError(f"Cannot resume {model.config.log_path}: alg was {was} and is now {now}.")
-            self._changes = self._ranks.from_first(lambda: accepted_changes(resumed, model.config, as_json(self._env)))
+            self._changes = self._ranks.from_first(lambda: accepted_changes(resumed, model.config, model.env_record))
             model.restore(resumed)
             runner.restore(resumed["run"]["runner"])
             tally.restore(resumed["run"]["tally"])

@@ -9,9 +9,9 @@ from typing import Any
 
 from baselines.common import logger
 from baselines.common.episodes import keyword_names
-from baselines.common.errors import RunError, UsageError
+from baselines.common.errors import NotFiniteError, RunError, UsageError
 from baselines.common.files import replacing
-from baselines.common.interruptions import Interrupted, blaming_signals
+from baselines.common.interruptions import blaming_signals
 from baselines.common.ranks import Ranks
 from baselines.common.settings.config import RunConfig
 from baselines.common.training.checkpointer import Checkpointer
@@ -67,20 +67,24 @@ class Outputs:
             self.monitor_files = MonitorFiles(directory.path, rank, num_envs, env_name, keywords, append=resuming)
             self._resources.callback(self.monitor_files.close)
         # Entered first and so left last: a launcher may allow no time for more than the checkpoint.
-        self._resources.enter_context(self._saving_rank_files_if_interrupted())
+        self._resources.enter_context(self._saving_rank_files_if_cut_short())
         if rank == 0:
+            if resumed_at is not None:
+                directory.retire_final_results(resumed_at)
             with replacing(directory.path / "config.json") as file:
                 file.write(json.dumps(record, indent=2).encode())
-            self.checkpointer = Checkpointer(directory.checkpoints, self._config.keep_checkpoints)
+            self.checkpointer = Checkpointer(directory.checkpoints, self._config)
             self._resources.enter_context(self.checkpointer.saving_if_cut_short())
         return log
 
     @contextlib.contextmanager
-    def _saving_rank_files_if_interrupted(self) -> Iterator[None]:
+    def _saving_rank_files_if_cut_short(self) -> Iterator[None]:
         try:
             with blaming_signals():
                 yield
-        except Interrupted:
+        except NotFiniteError:
+            raise
+        except BaseException:
             with contextlib.suppress(RunError):  # a resumed run does without them, and says so
                 self.save_rank_files()
             raise

@@ -7,8 +7,9 @@ from typing import Any
 from baselines.common.checkpoints.archive import read_checkpoint
 from baselines.common.errors import UsageError
 from baselines.common.settings.config import RunConfig
-from baselines.common.settings.fields import describe
-from baselines.common.settings.records import missing_object, settings_record
+from baselines.common.settings.fields import describe, field_types
+from baselines.common.settings.formulas import Schedule
+from baselines.common.settings.records import as_json, missing_object, settings_record
 from baselines.common.training.run_directory import RunDirectory
 
 _BUDGETS = ("total_timesteps", "max_episodes", "max_iters", "max_seconds")
@@ -31,6 +32,13 @@ def read_latest(directory: RunDirectory) -> dict[str, Any] | None:
     return checkpoint
 
 
+def schedule_samples(config: RunConfig) -> dict[str, list[float]]:
+    """Some values of each schedule that is a Python function, since all lambdas have the same name."""
+    names = [name for name, kind in field_types(type(config)).items() if kind == Schedule]
+    functions = {name: getattr(config, name) for name in names if missing_object(as_json(getattr(config, name)))}
+    return {name: [float(function(share)) for share in (1.0, 0.5, 0.1)] for name, function in functions.items()}
+
+
 def accepted_changes(checkpoint: Mapping[str, Any], config: RunConfig, env: Any) -> list[str]:
     """Refuse a difference that would make this another experiment, and describe the other differences."""
     before = {"env": checkpoint["env"], **_flat(checkpoint["settings"])}
@@ -41,6 +49,9 @@ def accepted_changes(checkpoint: Mapping[str, Any], config: RunConfig, env: Any)
         if name in before and name not in _UNREMARKABLE and before[name] != now[name]:
             change = f"{name} was {_shown(before[name])} and is now {_shown(now[name])}"
             (accepted if describe(type(config), name).may_change else refused).append(change)
+    for name, values in schedule_samples(config).items():
+        if (earlier := checkpoint["run"]["schedules"].get(name, values)) != values:
+            refused.append(f"{name} at f = 1, 0.5 and 0.1 was {earlier} and is now {values}")
     if refused:
         raise UsageError(
             f"Cannot resume {config.log_path}: {'; '.join(refused)}. "

@@ -14,9 +14,18 @@ from baselines.common.errors import UsageError
 
 _MONITOR_FILES = "*monitor.csv"
 _LOGGER_FILES = ("progress.*", "progress-rank*.*", "log.txt", "log-rank*.txt", "tb", "tb-rank*", "wandb", "wandb-rank*")
-_RESULTS = ("curves.png", "test.csv", "test.png", "representation.json", "pca.png", "reconstructions.png")
+_FINAL_RESULTS = ("test.csv", "test.png", "representation.json", "pca.png")
 # config.json goes last: while it is there, a move that was cut short is taken up again.
-_OTHER_FILES = (*_RESULTS, "checkpoints", "videos", _MONITOR_FILES, "config.json")
+_OTHER_FILES = (
+    *_FINAL_RESULTS,
+    "at-[0-9]*.*",
+    "curves.png",
+    "reconstructions.png",
+    "checkpoints",
+    "videos",
+    _MONITOR_FILES,
+    "config.json",
+)
 
 
 class RunDirectory:
@@ -48,6 +57,11 @@ class RunDirectory:
         for draft in (*self.path.glob(".*.partial"), *self.checkpoints.glob(".*.partial")):
             draft.unlink()
 
+    def retire_final_results(self, env_steps: int) -> None:
+        """A run that trains on must not keep an earlier model's results under their plain names."""
+        for path in self._matching(_FINAL_RESULTS):
+            path.replace(path.with_name(f"at-{env_steps}.{path.name}"))
+
     def has_callers_monitors(self) -> bool:
         """Whether the caller's own Monitor writes here, in which case a run's would count each episode twice."""
         return any(path.parent == self.path.resolve() and path.match(_MONITOR_FILES) for path in _open_files())
@@ -55,7 +69,8 @@ class RunDirectory:
     def move_earlier_run(self, logger_is_callers: bool) -> Path | None:
         """Move an earlier run's files, and nothing else, to a new folder. Return that, if there was such a run."""
         logs = [] if logger_is_callers else self._matching(_LOGGER_FILES)
-        if not ((self.path / "config.json").exists() or any(path.stem == "progress" for path in logs)):
+        marks = self.path / "config.json", self.checkpoints / "latest", self.checkpoints / "best"
+        if not (any(path.exists() for path in marks) or any(path.stem == "progress" for path in logs)):
             return None
         return self._move([*logs, *self._matching(_OTHER_FILES)])
 

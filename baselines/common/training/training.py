@@ -24,15 +24,17 @@ from baselines.common.logger.run_description import DescribeRun
 from baselines.common.networks import NetworkLike
 from baselines.common.plotting.live import LiveCurves
 from baselines.common.ranks import Ranks
-from baselines.common.settings.records import as_json
+from baselines.common.settings.records import environment_record
 from baselines.common.settings.resolution import ConfigType, resolve, with_default_network
 from baselines.common.stepper import Stepper
+from baselines.common.training.agreement import agreed
 from baselines.common.training.budget import Budget, Progress
 from baselines.common.training.origin import Origin
 from baselines.common.training.outputs import Outputs, explaining_full_disk
 from baselines.common.training.periodic_evaluation import PeriodicEvaluation
 from baselines.common.training.provenance import run_record
 from baselines.common.training.reporting import Columns, Reporter, progress_bar, summary
+from baselines.common.training.resumption import schedule_samples
 from baselines.common.training.steppers import Steppers
 from baselines.common.training.tally import RankReport, Tally
 from baselines.common.video.training import TrainingVideos, with_rendering
@@ -101,7 +103,7 @@ class Training(Generic[ConfigType]):
         self.model, self._runner = model, runner
         self._resources.callback(model.finish_training)
         model.start_training(self.stepper.venv)
-        model.env_record = as_json(self._env)
+        model.env_record = environment_record(self._env)
         self._origin.restore(model, runner, self.tally)
         if self._origin.is_finished(self.config):
             logger.get_current().log(f"The run in {self.config.log_path} is finished. Raise its budget to go on.")
@@ -125,7 +127,7 @@ class Training(Generic[ConfigType]):
     def _open(self) -> None:
         """Everything that comes before the model."""
         config_class, network, settings = self._request
-        config, ranks = resolve(config_class, network, self._env, settings), self.ranks
+        config, ranks = agreed(resolve(config_class, network, self._env, settings), self.ranks), self.ranks
         if config.test:
             require_levels(self._env, "test")
             require_unseen(config.level_splits())
@@ -135,11 +137,12 @@ class Training(Generic[ConfigType]):
         self._callbacks = CallbackList([*config.callbacks, DescribeRun, *([LiveCurves] if config.plot_curves else [])])
         self._any_callbacks = any(ranks.gather(bool(config.callbacks)))
         self._outputs = Outputs(config, ranks, self._resources)
-        if save_path := ranks.broadcast(config.save_path):
+        if save_path := config.save_path:
             ranks.from_first(lambda: require_writable(save_path, "save_path"))
         self._origin = Origin(config, self._env, self._outputs.directory, ranks)
         if self._origin.implied_settings:
-            config = resolve(config_class, network, self._env, self._origin.implied_settings | dict(settings))
+            settings = self._origin.implied_settings | dict(settings)
+            config = agreed(resolve(config_class, network, self._env, settings), ranks)
         seed, env_seed = self._origin.seeds(config.seed)
         self._resources.enter_context(threadpool_limits(ranks.host.cores))
         rendering = with_rendering(config, self._env)
@@ -157,6 +160,7 @@ class Training(Generic[ConfigType]):
         batches = ranks.gather((ranks.weight, getattr(self._runner, "steps_per_update", None)))
         self._budget = Budget(config, [size for weight, size in batches if weight], tally.budget_steps)
         self._remaining = 1 - self._budget.spent(tally)
+        self._schedules = schedule_samples(config) if self._outputs.directory else {}
         if config.eval_interval or config.eval_env is not None:
             self._evaluation = PeriodicEvaluation(model, self._env, self._steppers)
             self._resources.callback(self._evaluation.close)
@@ -261,6 +265,7 @@ class Training(Generic[ConfigType]):
     def _snapshot(self) -> dict[str, Any]:
         run = {
             "implied_settings": self._origin.implied_settings,
+            "schedules": self._schedules,
             "ranks": self.ranks.size,
             "remaining": self._remaining,
             "finished": self._finished,

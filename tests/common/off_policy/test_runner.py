@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from baselines import bench, logger
+from baselines.common.atari_wrappers import FrameStack
 from baselines.common.off_policy.model import ReplayModel
 from tests.support.algorithms import ALGORITHMS, each_algorithm
 from tests.support.probes import Constant, Drift
@@ -106,6 +107,15 @@ def test_without_its_replay_a_resumed_run_refills_first_and_says_so(tmp_path, ba
     DEEPQ.briefly(Drift, log_path=tmp_path / "run", max_iters=2, resume=True, **settings)
     assert len(batches) == 14 - 10
     assert re.search(f"refills for 10 steps .* because .*{cause}", (tmp_path / "run/log.txt").read_text())
+
+
+def test_a_stack_under_a_frame_skip_is_stored_as_the_agent_saw_it(batches):
+    class Counting(Constant):
+        def observe(self):
+            return np.float32([self.time])
+
+    DEEPQ.briefly(lambda: FrameStack(Counting(length=None), 4), frame_skip=3, max_iters=1)
+    assert set(np.diff(batches[-1][0].next_inputs.observations[:, 1:]).flat) == {1}
 
 
 def test_an_atari_transition_takes_under_8_kb(tmp_path):

@@ -1,4 +1,4 @@
-"""The rate and memory of whole jobs on Pong. Run it on an idle machine."""
+"""The rate and memory of whole jobs on pixels. Run it on an idle machine."""
 
 import argparse
 import contextlib
@@ -13,11 +13,14 @@ from machine import MPIEXEC, hardware
 
 from baselines.logger import read_csv
 
-SAME_BATCH = ["--num_env=32", "--nsteps=20", "--max_iters=120", "--log_interval=20"]
+PONG = "--env=PongNoFrameskip-v4"
+PROCGEN = ["--env=procgen-coinrun-v0", "--max_iters=2", "--eval_interval=0"]
+SAME_BATCH = [PONG, "--num_env=32", "--nsteps=20", "--max_iters=120", "--log_interval=20"]
 CASES = {
-    "trpo-8-ranks": [MPIEXEC, "-n", "8", sys.executable, "-m", "baselines.trpo_mpi.run_atari", "--max_iters=10"],
+    "trpo-8-ranks": [MPIEXEC, "-n", "8", sys.executable, "-m", "baselines.trpo_mpi.run_atari", PONG, "--max_iters=10"],
     # ACKTR's first stretch holds its cold start. From the third on, each is one period in the steady state.
     **{alg: [sys.executable, "-m", f"baselines.{alg}.run_atari", *SAME_BATCH] for alg in ("a2c", "acktr")},
+    "procgen-preset": [sys.executable, "-m", "baselines.run", "--alg=ibac_sni", *PROCGEN],
 }
 
 
@@ -33,9 +36,8 @@ def job_memory(root: psutil.Process) -> int:
 def measure(command: list[str]) -> tuple[list[float], int]:
     """The steps a second in each row of the log but the first, which pays for start-up, and the peak memory."""
     with tempfile.TemporaryDirectory() as directory:
-        flags = ["--env=PongNoFrameskip-v4", f"--log_path={directory}"]
         peak = 0
-        with psutil.Popen([*command, *flags], stdout=subprocess.DEVNULL) as job:
+        with psutil.Popen([*command, f"--log_path={directory}"], stdout=subprocess.DEVNULL) as job:
             while job.poll() is None:
                 peak = max(peak, job_memory(job))
                 time.sleep(1)
