@@ -92,7 +92,7 @@ class Model(PolicyModel[Config]):
             valid, config.nminibatches, config.noptepochs, self.random.next(), recurrent=self.recurrent
         )
         settings: dict[str, Any] = self.loss_settings(progress)
-        settings["epoch"] = np.arange(config.noptepochs).repeat(config.nminibatches)
+        settings["epoch"] = np.arange(config.noptepochs).repeat(len(minibatches.rows) // config.noptepochs)
         means = self._descend(batch, minibatches, scheduled(config.lr, progress.remaining), settings)
         columns = {f"loss/{name}": value for name, value in means.items() if name != "loss"}
         columns["misc/explained_variance"] = explained_variance(batch.values, batch.returns, self.ranks, batch.valid)
