@@ -2,21 +2,26 @@
 
 import argparse
 from pathlib import Path
+from statistics import fmean, stdev
 
 from machine import hardware
 
 from baselines.common.algorithms import find_algorithm
+from baselines.common.evaluation import evaluate
 from baselines.logger import read_csv
 
 ENV = "procgen-coinrun-v0"
+EPISODES = 60
 LEVELS = {"num_levels": 10, "test": True, "test_levels": 100, "seed": 0, "resume": True}
 # The preset's IMPALA network costs eight times as much for each frame.
 SMALL = LEVELS | {"network": "cnn", "total_timesteps": 204_800, "num_env": 16, "nsteps": 128, "eval_interval": 0}
+# At the usual 1e-4 the bottleneck's noise reaches the prior's within five updates, and so short a run never recovers.
+BOTTLENECK = SMALL | {"vib_coef": 1e-6}
 CASES = {
     "random": LEVELS | {"num_env": 16, "total_timesteps": 64_000},
     "ppo2": SMALL,
-    "ibac_sni": SMALL | {"analyse_rep": True, "plot_pca": True, "analysis_levels": 20},
-    "dist_match": SMALL | {"num_val_envs": 3},
+    "ibac_sni": BOTTLENECK | {"analyse_rep": True, "plot_pca": True, "analysis_levels": 10},
+    "dist_match": BOTTLENECK | {"num_val_envs": 3},
     "aup_encoder": {"frames": 4096, "max_iters": 4, "batch_size": 32, "num_env": 16, "seed": 0, "resume": True},
 }
 
@@ -28,13 +33,16 @@ def main() -> None:
     arguments, rows = parser.parse_args(), []
     for name in arguments.cases:
         settings, folder = dict(CASES[name]), arguments.out / name
-        find_algorithm(name).fit(settings.pop("network", None), ENV, log_path=folder, **settings).close()
+        model = find_algorithm(name).fit(settings.pop("network", None), ENV, log_path=folder, **settings)
         if settings.get("test"):
             means = read_csv(folder / "test.csv").groupby("split")["return"].mean()
-            last = read_csv(folder / "progress.csv").iloc[-1]
-            rows.append(f"| {name} | {last['eprewmean']:.1f} | {means['train']:.1f} | {means['test']:.1f} |")
+            trained_on = {"num_levels": len(model.config.level_splits()["train"])}
+            scores = evaluate(model, ENV, episodes=EPISODES, **trained_on)
+            error = stdev(scores) / EPISODES**0.5
+            rows.append(f"| {name} | {fmean(scores):.1f} ± {error:.1f} | {means['train']:.1f} | {means['test']:.1f} |")
+            print(rows[-1], flush=True)
     print("Hardware:", hardware())
-    print("| algorithm | last 100 training episodes | each training level once | 100 unseen levels |")
+    print("| algorithm | 60 episodes on the training levels | each training level once | 100 unseen levels |")
     print("| --- | --- | --- | --- |", *rows, sep="\n")
 
 

@@ -1,4 +1,4 @@
-"""Memory, threads and file descriptors over 30 cycles of fit, load and close, and over a run of ten default budgets."""
+"""Memory, threads and file descriptors over 30 cycles of fit, load and close, and over a run ten times as long as the demo."""
 
 import argparse
 import gc
@@ -13,9 +13,9 @@ from machine import hardware
 
 import baselines
 from baselines.common.algorithms import find_algorithm
-from baselines.common.settings.config import DEFAULT_TIMESTEPS
 
 CYCLES = 30
+USUAL_UPDATES = 100  # of 1,024 steps
 ALGORITHMS = ("ppo2", "acktr", "deepq")  # one compiled loop; threads and queues; a replay
 
 
@@ -37,12 +37,10 @@ def cycles(folder: Path) -> None:
 
 def long_run(folder: Path) -> None:
     def report(run: Any) -> None:
-        steps = run.tally.env_steps
-        if steps // DEFAULT_TIMESTEPS > (steps - steps // run.tally.updates) // DEFAULT_TIMESTEPS:
-            print(f"| after {steps // DEFAULT_TIMESTEPS}M steps | {held()} |", flush=True)
+        if run.tally.updates in (USUAL_UPDATES, 5 * USUAL_UPDATES, 10 * USUAL_UPDATES):
+            print(f"| after {run.tally.env_steps:,} steps | {held()} |", flush=True)
 
-    settings = {"total_timesteps": 10 * DEFAULT_TIMESTEPS + 1024, "num_env": 32, "nsteps": 32, "noptepochs": 2}
-    settings |= {"eval_interval": 200_000, "save_interval": 500, "seed": 0}
+    settings = {"max_iters": 10 * USUAL_UPDATES, "eval_interval": 50_000, "eval_episodes": 2, "save_interval": 20}
     find_algorithm("ppo2").fit(None, "CartPole-v1", log_path=folder, callbacks=[report], **settings)
 
 

@@ -24,7 +24,7 @@ from baselines.common.checkpoints.archive import read_checkpoint
 
 SIGNALS = (signal.SIGKILL, signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
 # A checkpoint after every update and a row of the log for each, so that many kills land in a write.
-COMMON = ["--resume", "--max_seconds=2", "--checkpoint_seconds=1e-6", "--save_interval=5", "--keep_checkpoints=3"]
+COMMON = ["--resume", "--max_seconds=1", "--checkpoint_seconds=1e-6", "--save_interval=5", "--keep_checkpoints=3"]
 COMMON += ["--log_interval=1", "--eval_interval=2000", "--eval_episodes=2", "--num_env=2", "--xla=False"]
 CARTPOLE = ["--env=CartPole-v1"]
 FLAGS = {
@@ -93,7 +93,7 @@ def main() -> None:
             folder = Path(parent, "run")
             command = [*([MPIEXEC, "-n", "2"] if ranks == 2 else []), sys.executable, "-m", "baselines.run"]
             command += [f"--alg={alg}", f"--log_path={folder}", *COMMON, *FLAGS.get(alg, CARTPOLE)]
-            if not kill(command, folder, number, choices.uniform(0, 2.5)):
+            if not kill(command, folder, number, choices.uniform(0, 1.5)):
                 counts["too late"] += 1
                 if counts["too late"] > arguments.kills:
                     sys.exit(f"Runs end before they can be killed: {' '.join(command)}")

@@ -22,11 +22,17 @@ def test_a_timeout_keeps_its_future(algorithm):
 
 
 @each_learner()
-@pytest.mark.parametrize("case", [{"terminated": True}, {"bootstrap_timeouts": False}], ids=str)
-def test_an_ending_has_no_future(algorithm, case):
-    env = algorithm.factory(Constant, length=1, terminated="terminated" in case)
-    model = algorithm.learn(env, gamma=0.9, bootstrap_timeouts=case.get("bootstrap_timeouts", True))
+def test_an_ending_at_the_time_limit_has_no_future(algorithm):
+    model = algorithm.learn(algorithm.factory(Constant, length=1, terminated=True), gamma=0.9)
     assert model.value([1.0]) == pytest.approx([1], abs=0.05)
+
+
+@each_learner()
+def test_without_bootstrapping_a_timeout_is_an_ending(algorithm):
+    ended = algorithm.briefly(algorithm.factory(Constant, terminated=True))
+    np.testing.assert_array_equal(
+        algorithm.briefly(algorithm.factory(Constant), bootstrap_timeouts=False).theta, ended.theta
+    )
 
 
 @each_learner(lambda algorithm: not algorithm.critic_sees_clock)

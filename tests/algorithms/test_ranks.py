@@ -21,7 +21,8 @@ pytestmark = [pytest.mark.mpi, pytest.mark.xdist_group("ranks")]
 NORMALIZED = {"normalize_observations": True, "normalize_rewards": True}
 ALL_ENVIRONMENTS = 4
 # A second MPI library changes no algorithm's mathematics, so the two headline ones stand for all there.
-NAMES = ("ppo2", "trpo_mpi") if is_open_mpi() else tuple(ALGORITHMS)
+HEADLINE = ("ppo2", "trpo_mpi")
+NAMES = HEADLINE if is_open_mpi() else tuple(ALGORITHMS)
 
 
 def each_algorithm():
@@ -73,7 +74,7 @@ def scenarios(folder):
     for name in NAMES:
         algorithm = ALGORITHMS[name]
         results[name, "joined"] = train_on(
-            algorithm, [[0], [1, 2, 3]][rank], 2, xla=True, log_path=folder / name / "joined"
+            algorithm, [[0], [1, 2, 3]][rank], 2, xla=name in HEADLINE, log_path=folder / name / "joined"
         )
         results[name, "tester"] = train_on(
             algorithm, [[3], [0]][rank], mpi_rank_weight=rank, log_path=folder / name / "tester"

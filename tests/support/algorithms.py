@@ -43,7 +43,10 @@ class Algorithm:
         return self.module.fit(network, env, **defaults | settings)
 
     def learn(self, env, network="mlp", **settings):
-        return self.module.fit(network, env, **{"seed": 0, "log_interval": 1000} | self.learning | settings)
+        """Without XLA, whose compilation would take longer than the training. Other tests show that it agrees."""
+        return self.module.fit(
+            network, env, **{"seed": 0, "log_interval": 1000, "xla": False} | self.learning | settings
+        )
 
 
 def _replay_batch(steps, num_env):

@@ -30,6 +30,8 @@ class Engine:
             allow_soft_placement=True,
             device_count={"GPU": 0} if gpu is None else {},
         )
+        # A second round of rewriting finds next to nothing, and is paid for at every trace.
+        options.graph_options.rewrite_options.meta_optimizer_iterations = 1
         options.gpu_options.allow_growth = True
         self.session = tf.compat.v1.Session(graph=self.graph, config=options)
 
