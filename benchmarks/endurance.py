@@ -1,4 +1,4 @@
-"""Memory, threads and file descriptors over 30 cycles of fit, load and close, and over a run ten times as long as the demo."""
+"""Memory, threads and descriptors over 30 cycles of fit, load and close, and over ten times the demo's run."""
 
 import argparse
 import gc

@@ -31,7 +31,7 @@ class Tap(VecEnvWrapper):
         return observations
 
     def step_async(self, actions: Any) -> None:
-        self._actions = optree.tree_map(np.array, actions)  # an environment may change its own in place
+        self._actions: Any = optree.tree_map(np.array, actions)  # an environment may change its own in place
         self.venv.step_async(actions)
 
     def step_wait(self) -> StepResult:

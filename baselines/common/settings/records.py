@@ -37,10 +37,10 @@ def as_json(value: Any) -> Any:
 
 def environment_record(env: Any) -> Any:
     """An id, or the name of an object with what its specification says, by which a resume tells two apart."""
-    spec = getattr(env, "spec", None)
+    spec: Any = getattr(env, "spec", None)
     if not isinstance(getattr(spec, "id", None), str) or isinstance(env, type):
         return as_json(env)
-    return {_OBJECT: f"{missing_object(as_json(env))} of {spec.id}, limit {getattr(spec, 'max_episode_steps', None)}"}  # type: ignore[union-attr]
+    return {_OBJECT: f"{missing_object(as_json(env))} of {spec.id}, limit {getattr(spec, 'max_episode_steps', None)}"}
 
 
 def settings_record(config: RunConfig) -> dict[str, Any]:

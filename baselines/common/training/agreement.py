@@ -1,6 +1,7 @@
 """Settings that steer the loop, on which ranks would wait for each other for ever if they differed."""
 
 import dataclasses
+from typing import Any
 
 from baselines.common.errors import UsageError
 from baselines.common.ranks import Ranks
@@ -21,4 +22,5 @@ def agreed(config: ConfigType, ranks: Ranks) -> ConfigType:
         for name in (*_OF_ALL, "eval_env"):
             if other[name] != first[name]:
                 raise UsageError(f"{name} is {first[name]} on rank 0 and {other[name]} on rank {rank}. Give one value.")
-    return dataclasses.replace(config, **{name: first[name] for name in _OF_THE_FIRST})
+    taken: dict[str, Any] = {name: first[name] for name in _OF_THE_FIRST}
+    return dataclasses.replace(config, **taken)
