@@ -87,7 +87,7 @@ class EpisodeCounter:
         for index, info in enumerate(infos):
             if self._names:
                 self._note_keywords(self._extras[index], info)
-            reward = rewards[index] if "raw_reward" not in info else raw_reward(rewards[index], info)
+            reward = raw_reward(rewards[index], info)
             self._reward += reward
             if self._discounts or "cost" in info:
                 self._note_signals(index, reward, as_number(info.get("cost")))

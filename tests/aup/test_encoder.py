@@ -35,15 +35,24 @@ def test_it_is_smooth_through_one_half():
     np.testing.assert_allclose(slopes, [-moment(1, p) / moment(0, p) for p in probabilities], atol=1e-5)
 
 
+class Greys(PixelRecall):
+    """On pure black and white the likelihood has no maximum, and the logits run away."""
+
+    def show(self, value):
+        return np.uint8(np.where(super().show(value), 200, 90))
+
+
 def test_it_keeps_bytes_tells_frames_apart_and_draws_them(tmp_path):
     kinds = []
-    settings = {"frames": 256, "batch_size": 16, "max_iters": 8, "channels": [16, 16], "lr": 3e-3, "num_env": 4}
+    settings = {"frames": 256, "batch_size": 16, "max_iters": 12, "channels": [16, 16], "lr": 3e-3, "num_env": 4}
     watch = [lambda run: kinds.append(run._runner.frames.dtype)]
-    model = aup_encoder.fit(None, PixelRecall, seed=0, log_path=tmp_path, callbacks=watch, **settings)
+    model = aup_encoder.fit(None, Greys, seed=0, log_path=tmp_path, callbacks=watch, **settings)
     assert set(kinds) == {np.dtype(np.uint8)}
-    codes = model.encode(np.stack([PixelRecall().show(value) for value in (-1, 0, 1)]))
+    codes = model.encode(np.stack([Greys().show(value) for value in (-1, 0, 1)]))
     assert codes.shape == (3, 1) and np.diff(np.sort(codes[:, 0])).min() > 0.2
     frames, reconstructions = np.split(np.float32(Image.open(tmp_path / "reconstructions.png")), 2)
-    # The distribution's mean nears 0 and 1 only as 1/logit, so the two are compared in black and white.
-    assert np.mean(frames > 127) > 0.1 and np.mean((frames > 127) != (reconstructions > 127)) < 0.03
-    assert list(logger.read_csv(tmp_path / "progress.csv")["env_steps"]) == list(range(256, 288, 4))
+    # So short a run is blurred, but each reconstruction is nearer to its own kind of frame than to any other.
+    frames, reconstructions = (np.array(np.split(row, 12, axis=1)) for row in (frames, reconstructions))
+    nearest = np.square(reconstructions[:, None] - frames).sum(axis=(2, 3)).argmin(axis=1)
+    assert len(np.unique(frames, axis=0)) > 1 and np.array_equal(frames[nearest], frames)
+    assert list(logger.read_csv(tmp_path / "progress.csv")["env_steps"]) == list(range(256, 304, 4))

@@ -11,7 +11,9 @@ BLUE = (0, 0x72, 0xB2)
 
 def fit(path, updates, *callbacks, **settings):
     settings |= {"num_env": 1, "nsteps": 64, "noptepochs": 1, "log_interval": 1, "xla": False, "seed": 0}
-    ppo2.fit("mlp", "CartPole-v1", log_path=path, max_iters=updates, callbacks=callbacks, **settings).close()
+    ppo2.fit(
+        "mlp", "CartPole-v1", log_path=path, max_iters=updates, plot_curves=False, callbacks=callbacks, **settings
+    ).close()
 
 
 def curve_pixels(image):
