@@ -33,6 +33,7 @@ class Model(PolicyModel[Config]):
             self.engine, self.ranks, self._loss, Adam(), self.layout.size, xla=self.xla
         )
         self._means = self.row_function(lambda inputs: self.forward_now(inputs).extras["posterior"].mean)
+        self._pairs = self.row_function(self._build_pairs)
 
     def make_policy(self) -> Autoencoder:
         return Autoencoder(self.spaces, self.config)
@@ -54,16 +55,16 @@ class Model(PolicyModel[Config]):
         """Some frames in a row, above the mean image of each one's code. Of a stack, the newest frame."""
         from PIL import Image
 
-        def build(inputs: Inputs) -> Tensor:
-            extras = self.forward_now(inputs).extras
-            log_normalizer = -log_density(extras["logits"], 0.0)  # whose slope is the mean of x
-            return tf.concat([extras["scaled"], tf.gradients(log_normalizer, extras["logits"])[0]], axis=1)
-
-        pairs = self.row_function(build)(Inputs(frames[np.linspace(0, len(frames) - 1, _PICTURED).astype(int)]))
+        pairs = self._pairs(Inputs(frames[np.linspace(0, len(frames) - 1, _PICTURED).astype(int)]))
         grid = np.hstack(list(pairs))
         pixels = np.uint8(np.rint(255 * np.clip(grid[..., -3:] if grid.shape[-1] % 3 == 0 else grid[..., -1], 0, 1)))
         with replacing(path) as file:
             Image.fromarray(pixels).save(file, "png")
+
+    def _build_pairs(self, inputs: Inputs) -> Tensor:
+        extras = self.forward_now(inputs).extras
+        log_normalizer = -log_density(extras["logits"], 0.0)  # whose slope is the mean of x
+        return tf.concat([extras["scaled"], tf.gradients(log_normalizer, extras["logits"])[0]], axis=1)
 
     def _loss(self, theta: Tensor, inputs: Inputs, settings: Tree) -> dict[str, Tensor]:
         extras = self.forward(theta, inputs).extras

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from gymnasium.spaces import Box
 from PIL import Image
 from scipy import integrate
 from scipy.special import expit, logit
@@ -38,21 +39,20 @@ def test_it_is_smooth_through_one_half():
 class Greys(PixelRecall):
     """On pure black and white the likelihood has no maximum, and the logits run away."""
 
+    observation_space = Box(0, 255, (8, 8, 3), np.uint8)
+
     def show(self, value):
-        return np.uint8(np.where(super().show(value), 200, 90))
+        return np.uint8(np.where(super().show(value)[14:22, :8], 200, 90)).repeat(3, axis=2)
 
 
 def test_it_keeps_bytes_tells_frames_apart_and_draws_them(tmp_path):
     kinds = []
-    settings = {"frames": 256, "batch_size": 16, "max_iters": 12, "channels": [16, 16], "lr": 3e-3, "num_env": 4}
+    settings = {"frames": 256, "batch_size": 32, "max_iters": 60, "channels": [16, 16], "lr": 3e-3, "num_env": 4}
     watch = [lambda run: kinds.append(run._runner.frames.dtype)]
     model = aup_encoder.fit(None, Greys, seed=0, log_path=tmp_path, callbacks=watch, **settings)
     assert set(kinds) == {np.dtype(np.uint8)}
     codes = model.encode(np.stack([Greys().show(value) for value in (-1, 0, 1)]))
     assert codes.shape == (3, 1) and np.diff(np.sort(codes[:, 0])).min() > 0.2
     frames, reconstructions = np.split(np.float32(Image.open(tmp_path / "reconstructions.png")), 2)
-    # So short a run is blurred, but each reconstruction is nearer to its own kind of frame than to any other.
-    frames, reconstructions = (np.array(np.split(row, 12, axis=1)) for row in (frames, reconstructions))
-    nearest = np.square(reconstructions[:, None] - frames).sum(axis=(2, 3)).argmin(axis=1)
-    assert len(np.unique(frames, axis=0)) > 1 and np.array_equal(frames[nearest], frames)
-    assert list(logger.read_csv(tmp_path / "progress.csv")["env_steps"]) == list(range(256, 304, 4))
+    assert np.abs(frames - reconstructions).mean() < 0.25 * np.abs(frames - frames.mean()).mean()
+    assert list(logger.read_csv(tmp_path / "progress.csv")["env_steps"]) == list(range(256, 496, 4))
