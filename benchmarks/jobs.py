@@ -14,7 +14,7 @@ from machine import MPIEXEC, hardware
 from baselines.logger import read_csv
 
 PONG = "--env=PongNoFrameskip-v4"
-PROCGEN = ["--env=procgen-coinrun-v0", "--max_iters=2", "--eval_interval=0"]
+PROCGEN = ["--env=procgen-coinrun-v0", "--max_iters=1", "--eval_interval=0"]
 SAME_BATCH = [PONG, "--num_env=32", "--nsteps=20", "--max_iters=120", "--log_interval=20"]
 CASES = {
     "trpo-8-ranks": [MPIEXEC, "-n", "8", sys.executable, "-m", "baselines.trpo_mpi.run_atari", PONG, "--max_iters=10"],
@@ -34,7 +34,7 @@ def job_memory(root: psutil.Process) -> int:
 
 
 def measure(command: list[str]) -> tuple[list[float], int]:
-    """The steps a second in each row of the log but the first, which pays for start-up, and the peak memory."""
+    """The steps a second in each row of the log after the first, if it has more, and the peak memory."""
     with tempfile.TemporaryDirectory() as directory:
         peak = 0
         with psutil.Popen([*command, f"--log_path={directory}"], stdout=subprocess.DEVNULL) as job:
@@ -43,7 +43,8 @@ def measure(command: list[str]) -> tuple[list[float], int]:
                 time.sleep(1)
         if job.returncode:
             sys.exit(f"This command failed: {' '.join(command)}")
-        return list(read_csv(Path(directory, "progress.csv"))["fps"][1:]), peak
+        rates = list(read_csv(Path(directory, "progress.csv"))["fps"])
+        return rates[1:] or rates, peak
 
 
 def main() -> None:

@@ -15,7 +15,8 @@ from tests.support.filming import refusal, run_python
 from tests.support.probes import Drift, NestedIdentity
 
 PPO2 = ALGORITHMS["ppo2"]
-pytestmark = pytest.mark.filterwarnings("ignore:.*length of a multi-dimensional")
+# In one group, so that the slow fixture runs once.
+pytestmark = [pytest.mark.filterwarnings("ignore:.*length of a multi-dimensional"), pytest.mark.xdist_group("export")]
 _ROWS, _SAMPLES = 32, 4000
 _SPACES = {
     "offset": Discrete(3, start=-1),

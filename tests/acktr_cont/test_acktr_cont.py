@@ -1,6 +1,7 @@
 """Continuous ACKTR's policy, critic and adaptive step."""
 
 import json
+import runpy
 
 import numpy as np
 import pytest
@@ -10,7 +11,6 @@ from baselines import acktr_cont, logger
 from baselines.common.policies import Inputs
 from baselines.common.spaces import Spaces
 from tests.support.algorithms import ALGORITHMS
-from tests.support.mpi import launch
 from tests.support.probes import Constant, Drift, NestedIdentity
 
 CONTINUOUS = ALGORITHMS["acktr_cont"]
@@ -122,7 +122,8 @@ def test_what_it_cannot_do_is_refused():
         CONTINUOUS.briefly(CONTINUOUS.factory(Drift), max_batch_steps=5)
 
 
-def test_the_module_is_reachable_from_the_originals_script(tmp_path):
+def test_the_module_is_reachable_from_the_originals_script(tmp_path, monkeypatch):
     flags = ["--env=InvertedPendulum-v5", "--num-timesteps=0", f"--log_path={tmp_path}"]
-    assert launch(0, "-m", "baselines.acktr.run_mujoco", *flags).returncode == 0
+    monkeypatch.setattr("sys.argv", ["run_mujoco", *flags])
+    runpy.run_module("baselines.acktr.run_mujoco", run_name="__main__")
     assert json.loads((tmp_path / "config.json").read_text())["alg"] == "acktr_cont"
