@@ -1,5 +1,7 @@
 """Small pieces of mathematics on NumPy arrays."""
 
+import math
+
 import numpy as np
 
 from baselines.common.ranks import Ranks
@@ -7,10 +9,21 @@ from baselines.common.ranks import Ranks
 
 def discounted_sums(values: np.ndarray, discounts: np.ndarray, beyond: np.ndarray | float = 0.0) -> np.ndarray:
     """y[t] = values[t] + discounts[t]·y[t+1] along the first axis, where y past the end is `beyond`."""
-    sums = np.empty(values.shape, np.float64)
-    for step in reversed(range(len(values))):
-        sums[step] = beyond = values[step] + discounts[step] * beyond
+    sums = np.array(values, np.float64)
+    reach = np.array(discounts, np.float64).reshape(discounts.shape + (1,) * (sums.ndim - discounts.ndim))
+    sums[-1:] += reach[-1:] * beyond
+    # Each pass doubles the steps that a sum covers (Hillis and Steele 1986), where a loop over t would take T passes.
+    span = 1
+    while span < len(sums):
+        sums[:-span] += reach[:-span] * sums[span:]
+        reach[:-span] *= reach[span:]
+        span *= 2
     return sums
+
+
+def all_finite(array: np.ndarray) -> bool:
+    # A dot product is the cheapest test that any NaN or infinity fails; it can also overflow, so look again.
+    return array.dtype.kind != "f" or math.isfinite(np.vdot(array, array)) or bool(np.isfinite(array).all())
 
 
 def discount(x: np.ndarray, gamma: float) -> np.ndarray:

@@ -39,6 +39,7 @@ class Policy(abc.ABC):
     """Subclasses define `build` with `get_variable`; calling the policy supplies those variables."""
 
     state_size = 0
+    shares_features = False  # between actions and values, so that values come almost free with actions
     # For a batch of one, oneDNN can fall back to its reference convolution, which is a hundred times slower.
     doubles_single_rows = False
 
@@ -68,7 +69,8 @@ class Policy(abc.ABC):
         if not (self.doubles_single_rows and first.shape[0] is None):
             return self._features(network, scope, inputs)
         rows, read = tf.shape(first)[0], cast(Any, Inputs(*inputs[:3]))
-        doubled = optree.tree_map(lambda part: tf.concat([part, part[: tf.maximum(2 - rows, 0)]], axis=0), read)
+        copies = tf.where(tf.equal(rows, 1), 2, 1)  # tiling once copies nothing
+        doubled = optree.tree_map(lambda part: _repeated(part, copies), read)
         latent, states = self._features(network, scope, cast(Inputs, doubled))
         return latent[:rows], None if states is None else states[:rows]
 
@@ -82,6 +84,10 @@ class Policy(abc.ABC):
             states, starts = (inputs.states[0], starts) if through_time else (inputs.states, starts[None])
             latent, states = network(optree.tree_map(lambda part: unfold_time(part, starts), x), states, starts)
             return _checked_features(fold_time(latent)), states
+
+
+def _repeated(rows: Tensor, copies: Tensor) -> Tensor:
+    return tf.ensure_shape(tf.tile(rows, [copies, *[1] * (len(rows.shape) - 1)]), [None, *rows.shape[1:]])
 
 
 def _checked_features(latent: Any) -> Tensor:
@@ -101,6 +107,7 @@ class ActorCritic(Policy):
         self.value_network: Network | None = None
         if value_network not in (None, "shared"):
             self.value_network = self.network if value_network == "copy" else build_network(value_network, {})
+        self.shares_features = self.value_network is None
         self.state_size = self.network.state_size + (self.value_network.state_size if self.value_network else 0)
 
     def build(self, inputs: Inputs) -> Outputs:

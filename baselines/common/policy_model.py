@@ -12,8 +12,9 @@ from baselines.common.base_model import BaseModel
 from baselines.common.checkpoints.weights import parameters_for, statistics_of
 from baselines.common.errors import NotFiniteError, UsageError
 from baselines.common.graph.devices import choose_gpu
-from baselines.common.graph.engine import Engine
+from baselines.common.graph.engine import Engine, unchanging
 from baselines.common.graph.tensorflow import Tensor
+from baselines.common.math_util import all_finite
 from baselines.common.normalization import ObservationNormalizer, RewardNormalizer
 from baselines.common.policies import Inputs, Outputs, Policy
 from baselines.common.random_streams import RandomStream, generator
@@ -59,6 +60,8 @@ class PolicyModel(BaseModel[ConfigType]):
         self.policy.doubles_single_rows = gpu is None and blueprint.has_convolutions
         suits_xla = not blueprint.has_side_effects and (gpu is not None or not blueprint.has_convolutions)
         self.xla = suits_xla if config.xla is None else config.xla
+        # A second pass over a rollout costs more than fetching values at every step only if there are convolutions.
+        self.evaluates_as_it_acts = blueprint.has_convolutions and self.policy.shares_features
 
         self.random = RandomStream(self.seed, "updates", self.ranks.rank)
         self.parts: dict[str, Stateful] = {"random": self.random}  # checkpointed beside the weights
@@ -89,13 +92,12 @@ class PolicyModel(BaseModel[ConfigType]):
 
     @theta.setter
     def theta(self, theta: np.ndarray) -> None:
-        theta = np.array(theta, np.float32)
-        if not np.isfinite(theta).all():
-            name = next(name for name, array in self.layout.arrays(theta).items() if not np.isfinite(array).all())
+        theta = unchanging(np.asarray(theta, np.float32))
+        if not all_finite(theta):
+            name = next(name for name, array in self.layout.arrays(theta).items() if not all_finite(array))
             raise NotFiniteError(
                 f"The update made {name} NaN or infinite. Lower the learning rate, or normalise the inputs."
             )
-        theta.flags.writeable = False
         self._theta = theta
 
     def forward(self, theta: Tensor, inputs: Inputs) -> Outputs:
@@ -133,6 +135,11 @@ class PolicyModel(BaseModel[ConfigType]):
     def sample_actions(self, inputs: Inputs, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         self._refresh_weights()
         return self._act(inputs, noise)
+
+    def sample_and_evaluate(self, inputs: Inputs, noise: np.ndarray) -> tuple[Any, ...]:
+        """Actions, values, next states and negative log-probabilities."""
+        self._refresh_weights()
+        return self._step(inputs, noise)
 
     def evaluate(self, inputs: Inputs, actions: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray | None]:
         """Values and, given actions, their negative log-probabilities, for any number of rows."""
@@ -175,8 +182,7 @@ class PolicyModel(BaseModel[ConfigType]):
         `S` is the recurrent state, and `M` marks the environments whose episode has just started.
         """
         inputs, rows, _ = self._checked_inputs(observation, S, M, action_mask)
-        self._refresh_weights()
-        actions, *rest = self._step(inputs, self.policy.pdtype.noise(self._prediction_random, rows))
+        actions, *rest = self.sample_and_evaluate(inputs, self.policy.pdtype.noise(self._prediction_random, rows))
         return self.spaces.shaped_actions(actions), *rest
 
     def value(self, observation: Any, S: Any = None, M: Any = None) -> np.ndarray:

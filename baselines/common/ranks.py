@@ -20,6 +20,7 @@ from baselines.common.launcher import launcher_rank, launcher_size
 
 T = TypeVar("T")
 
+_ONE = np.ones(1, np.float32)
 _SPIN_SECONDS = 3e-4
 _NAP_SECONDS = 2e-4
 _SECONDS_FOR_ALL_TO_FAIL = 8.0
@@ -81,6 +82,7 @@ class Ranks:
         self.comm, self.weight = comm, weight
         self.rank: int = 0 if comm is None else comm.Get_rank()
         self.size: int = 1 if comm is None else comm.Get_size()
+        self._has_met = False
 
     @classmethod
     def join(cls, comm: Any = None, weight: float = 1.0) -> "Ranks":
@@ -104,7 +106,10 @@ class Ranks:
             return array
         array = np.asarray(array, order="C")
         total = np.empty_like(array)
-        with self._together():
+        if self._has_met:
+            _wait(self.comm.Iallreduce(array, total))
+            return total
+        with self.together():
             self.comm.Allreduce(array, total)
         return total
 
@@ -113,15 +118,18 @@ class Ranks:
         if self.size == 1:
             return values
         arrays, structure = optree.tree_flatten(values)  # type: ignore[arg-type, var-annotated]
-        packed = np.concatenate([*map(np.ravel, arrays), np.ones(1, np.float32)])
-        weight = self.weight * float(samples)
-        # Zeros, not a product, so that not even a NaN gets in from a rank that has no say.
-        total = self.sum(packed * weight if weight else np.zeros_like(packed))
+        arrays = [*map(np.asarray, arrays)]
+        packed = np.concatenate([*arrays, _ONE], axis=None)
+        if weight := self.weight * float(samples):
+            packed *= weight
+        else:
+            packed.fill(0)  # not a product, so that not even a NaN gets in from a rank that has no say
+        total = self.sum(packed)
         total /= total[-1] or 1.0
         means, start = [], 0
         for array in arrays:
-            means.append(total[start : start + np.size(array)].reshape(np.shape(array)))
-            start += np.size(array)
+            means.append(total[start : start + array.size].reshape(array.shape))
+            start += array.size
         return structure.unflatten(means)  # type: ignore[return-value]
 
     def moments(self, values: np.ndarray, weights: np.ndarray | None = None) -> Moments:
@@ -142,14 +150,14 @@ class Ranks:
         """Every rank's value, on every rank."""
         if self.size == 1:
             return [value]
-        with self._together():
+        with self.together():
             return self.comm.allgather(value)
 
     def broadcast(self, value: T) -> T:
         """Rank 0's value, on every rank."""
         if self.size == 1:
             return value
-        with self._together():
+        with self.together():
             return self.comm.bcast(value)
 
     def require_identical(self, array: np.ndarray, what: str) -> None:
@@ -187,7 +195,7 @@ class Ranks:
             with blaming_signals():
                 yield
             return
-        with self._together():
+        with self.together():
             side_channel = self.comm.Dup()
         try:
             with blaming_signals():
@@ -210,12 +218,22 @@ class Ranks:
             side_channel.Free()
 
     @contextlib.contextmanager
-    def _together(self) -> Iterator[None]:
-        """Every collective starts with the same meeting, so an interrupted rank can answer whichever one is open."""
+    def together(self) -> Iterator[None]:
+        """Every collective starts with the same meeting, so an interrupted rank can answer whichever one is open.
+
+        The collectives in this block share one meeting, and signals wait for its end.
+        """
+        if self._has_met or self.size == 1:
+            yield
+            return
         with deferring():
             if number := self._meet(0):
                 raise interrupt_from_another_rank(number)
-            yield
+            self._has_met = True
+            try:
+                yield
+            finally:
+                self._has_met = False
 
     def _meet(self, signal_number: int, seconds: float = float("inf")) -> int | None:
         """Wait for all ranks. Return a signal that one of them brought, else 0, or None if time ran out."""

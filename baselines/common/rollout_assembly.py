@@ -1,5 +1,6 @@
 """From the steps that were taken to a Rollout."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -35,10 +36,17 @@ class RolloutAssembler:
         valid: np.ndarray,
         timeouts: dict[tuple[int, int], Inputs],
         following: Inputs,
+        evaluations: Sequence[tuple[np.ndarray, np.ndarray]] = (),
     ) -> Rollout:
-        """Arrays lead with [T, N]. `timeouts` is keyed by step and environment, and `following` comes last."""
+        """Arrays lead with [T, N]. `timeouts` is keyed by step and environment, and `following` comes last.
+
+        `evaluations` has each step's values and negative log-probabilities, if acting gave them.
+        """
         model, rows, self._valid = self.model, as_rows(inputs), valid
-        values, neglogpacs = as_steps(model.evaluate(rows, as_rows(actions)), dones.shape[1])
+        if evaluations:
+            values, neglogpacs = np.swapaxes(evaluations, 0, 1)
+        else:
+            values, neglogpacs = as_steps(model.evaluate(rows, as_rows(actions)), dones.shape[1])
         last_values, _ = model.evaluate(following)
         next_values, terminated = np.concatenate([values[1:], last_values[None]]), dones.copy()
         if timeouts:

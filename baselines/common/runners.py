@@ -40,7 +40,11 @@ class Actor:
         self._extras = next(self._planned)
 
     def step(self, noise: np.ndarray) -> Transition:
-        actions, self._states = self._model.sample_actions(self.inputs(), noise)
+        return self.take(*self._model.sample_actions(self.inputs(), noise))
+
+    def take(self, actions: Tree, states: np.ndarray | None) -> Transition:
+        """Step with what the model made of `inputs()`."""
+        self._states = states
         transition = self._stepper.step(actions)
         if self._states is not None:
             self._episode_starts = transition.dones.copy()
@@ -86,7 +90,6 @@ class RolloutRunner(RolloutAssembler):
         return rollout
 
     def _collect(self, quota: EpisodeQuota | None) -> Rollout:
-        """Act, then compute all values and log-probabilities at once."""
         model, shape = self.model, (self.nsteps, self.stepper.num_envs)
         noise = model.policy.pdtype.noise(self._random.next(), *shape)
         first, structure = optree.tree_flatten(self.actor.inputs())  # type: ignore[arg-type, var-annotated]
@@ -94,12 +97,18 @@ class RolloutRunner(RolloutAssembler):
         stores = [np.empty((*shape[::-1], *part.shape[1:]), part.dtype).swapaxes(0, 1) for part in first]
         actions, rewards, dones = [], np.empty(shape), np.empty(shape, bool)
         timeouts: dict[tuple[int, int], Inputs] = {}
+        evaluations = []
 
         for step in range(self.nsteps):
             inputs: Any = self.actor.inputs()
             for store, part in zip(stores, optree.tree_leaves(inputs), strict=True):
                 store[step] = part
-            transition = self.actor.step(noise[step])
+            if model.evaluates_as_it_acts:
+                chosen, values, states, neglogpacs = model.sample_and_evaluate(inputs, noise[step])
+                evaluations.append((values, neglogpacs))
+            else:
+                chosen, states = model.sample_actions(inputs, noise[step])
+            transition = self.actor.take(chosen, states)
             rewards[step], dones[step] = transition.rewards, transition.dones
             actions.append(transition.actions)
             for index in transition.timeouts:
@@ -110,9 +119,8 @@ class RolloutRunner(RolloutAssembler):
         count = len(actions)
         inputs = structure.unflatten([store[:count] for store in stores])
         valid = np.tile(self.training_envs, (count, 1))
-        return self.assemble(
-            inputs, np.array(actions), rewards[:count], dones[:count], valid, timeouts, self.actor.inputs()
-        )
+        steps = inputs, np.array(actions), rewards[:count], dones[:count], valid
+        return self.assemble(*steps, timeouts, self.actor.inputs(), evaluations)
 
     def state(self) -> dict[str, Any]:
         return {"random": self._random.state()}

@@ -70,6 +70,8 @@ class Spaces:
         self.observation_parts: Tree = _parts(self.observation)  # the simple spaces, nested like an observation
         if not optree.tree_leaves(self.observation_parts):
             raise UsageError(f"Observations of {self.observation} are not supported. Give them at least one part.")
+        start = self.action.start if isinstance(self.action, Discrete | MultiDiscrete) else 0
+        self._first_action = start if np.any(start) else None
         self.as_arrays = _converter(self.observation_parts)  # unchecked, for what an environment emits
 
     def blank_observations(self, *leading: int) -> Tree:
@@ -96,9 +98,8 @@ class Spaces:
 
     def shaped_actions(self, actions: np.ndarray) -> np.ndarray:
         """A batch of the policy's actions, in the shape and numbering of the action space but not clipped."""
-        space: Any = self.action
-        actions = actions.reshape(-1, *space.shape)
-        return actions + space.start if isinstance(space, Discrete | MultiDiscrete) else actions
+        actions = actions.reshape(-1, *self.action.shape or ())
+        return actions if self._first_action is None else actions + self._first_action
 
     def flat_actions(self, actions: Any) -> np.ndarray:
         """The inverse of `shaped_actions`."""

@@ -11,6 +11,7 @@ from baselines.common.distributions import make_pdtype
 from baselines.common.episodes import EpisodeCounter
 from baselines.common.errors import NotFiniteError, RunError, UsageError
 from baselines.common.graph.engine import Tree
+from baselines.common.math_util import all_finite
 from baselines.common.settings.config import RunConfig
 from baselines.common.spaces import Spaces
 from baselines.common.vec_env import VecEnv
@@ -93,19 +94,16 @@ class Stepper:
 
     def _checked(self, observations: Any) -> Tree:
         observations = self.spaces.as_arrays(observations)
-        for part in optree.tree_leaves(observations):
+        for part in (observations,) if type(observations) is np.ndarray else optree.tree_leaves(observations):
             self._require_finite(part, "The observation from")
         return observations
 
     def _require_finite(
         self, batch: np.ndarray, source: str, mend: str = "Mend the environment.", first_index: int = 0
     ) -> None:
-        # A dot product is the cheapest test that any NaN or infinity fails; it can also overflow, so look again.
-        if batch.dtype.kind != "f" or math.isfinite(np.vdot(batch, batch)):
-            return
-        faults = np.argwhere(~np.isfinite(batch))
-        if len(faults):
-            index, value = first_index + faults[0][0], batch[tuple(faults[0])]
+        if not all_finite(batch):
+            fault = np.argwhere(~np.isfinite(batch))[0]
+            index, value = first_index + fault[0], batch[tuple(fault)]
             raise NotFiniteError(f"{source} environment {index} holds {value} at its step {self.steps}. {mend}")
 
     def _masks(self, infos: Sequence[dict[str, Any]]) -> np.ndarray:

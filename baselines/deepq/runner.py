@@ -58,7 +58,8 @@ class Runner(ReplayRunner):
             return np.concatenate(
                 [model.act_with(self._perturbed[index], *_row(arguments, index)) for index in range(len(noise))]
             )
-        at_random = (random.random(len(noise)) < self.rates["epsilon"]).tolist()
+        epsilon = float(self.rates["epsilon"])
+        at_random = [random.random() < epsilon for _ in range(len(noise))]
         if all(at_random):
             return uniform_actions(inputs, noise)
         if output_noise is None:

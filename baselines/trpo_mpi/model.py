@@ -10,7 +10,7 @@ from baselines.common.graph.engine import Tree
 from baselines.common.graph.optimizers import Adam
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.math_util import explained_variance
-from baselines.common.minibatches import shuffled_minibatches
+from baselines.common.minibatches import minibatch_count, shuffled_minibatches
 from baselines.common.policies import ActorCritic, Inputs, Policy
 from baselines.common.policy_model import PolicyModel
 from baselines.common.ranks import Ranks
@@ -57,7 +57,7 @@ class Model(PolicyModel[Config]):
     def update_values(self, batch: Batch) -> dict[str, float]:
         config = self.config
         if config.vf_iters:
-            count = max(1, int(self.ranks.mean(np.float64(len(batch.weights))) + 0.5) // _VALUE_MINIBATCH)
+            count = minibatch_count(len(batch.weights), _VALUE_MINIBATCH, self.ranks)
             minibatches = shuffled_minibatches(batch.weights[None] > 0, count, config.vf_iters, self.random.next())
             minibatches = minibatches._replace(weights=minibatches.weights * batch.weights[minibatches.rows])
             policy_theta, theta = np.split(self.theta, [self._policy_size])

@@ -10,6 +10,15 @@ def test_discounting():
     assert_allclose(discounted_sums(np.ones(3), np.array([0.5, 0, 0.5]), beyond=8.0), [1.5, 1, 5])
 
 
+@pytest.mark.parametrize("length", [0, 1, 2, 7, 8, 9, 300])
+def test_discounted_sums_follow_their_recurrence(length):
+    random = np.random.default_rng(length)
+    values, beyond = random.normal(size=(length, 3)), random.normal(size=3)
+    discounts = random.choice([0, 0.5, 0.99, 1], size=(length, 3), p=[0.05, 0.05, 0.45, 0.45])
+    sums = discounted_sums(values, discounts, beyond)
+    assert_allclose(sums, values + discounts * np.concatenate([sums, [beyond]])[1:], atol=1e-12)
+
+
 def test_explained_variance():
     y, prediction = np.random.default_rng(0).normal(size=(2, 9))
     assert explained_variance(prediction, y) == pytest.approx(1 - np.var(y - prediction) / np.var(y))

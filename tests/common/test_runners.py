@@ -1,3 +1,4 @@
+import gymnasium
 import numpy as np
 import pytest
 
@@ -7,6 +8,18 @@ from baselines.common.runners import RolloutRunner
 from baselines.common.stepper import Stepper
 from baselines.common.vec_env import DummyVecEnv
 from tests.support.probes import Constant
+
+
+class Static(gymnasium.Env):
+    observation_space = gymnasium.spaces.Box(0, 255, (36, 36, 1), np.uint8)
+    action_space = gymnasium.spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        self.observation_space.seed(seed or 0)
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        return self.observation_space.sample(), 0.0, False, False, {}
 
 
 def runner_of(lengths, nsteps, **settings):
@@ -43,6 +56,20 @@ def test_rewards_are_divided_by_the_deviation_of_returns_that_run_across_rollout
     runner = runner_of([3], 2, normalize_rewards=True, gamma=0.5)
     for returns in ([1, 1.5], [1, 1.5, 1.75, 1], [1, 1.5, 1.75, 1, 1.5, 1.75]):
         assert as_rows(runner.collect().rewards) == pytest.approx(1 / np.std(returns), rel=2e-3)
+
+
+@pytest.mark.parametrize("network", ["cnn_small", "cnn_lstm"])
+def test_values_taken_while_acting_are_those_of_a_second_pass(network):
+    config = ppo2.Config(network=network, seed=0)
+    stepper = Stepper(DummyVecEnv([Static] * 3), config)
+    stepper.reset()
+    model = ppo2.Model(stepper.spaces, config)
+    model.theta = model.theta + np.random.default_rng(0).normal(0, 0.02, model.theta.size)
+    assert model.evaluates_as_it_acts
+    rollout = RolloutRunner(stepper, model, 4).collect()
+    values, neglogpacs = model.evaluate(as_rows(rollout.inputs), as_rows(rollout.actions))
+    assert min(values.std(), neglogpacs.std()) > 1e-3
+    np.testing.assert_allclose(as_rows((rollout.values, rollout.neglogpacs)), (values, neglogpacs), atol=1e-4)
 
 
 def test_valid_rows_come_first_in_few_sizes():

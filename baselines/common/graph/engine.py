@@ -1,6 +1,7 @@
 """One Graph with its Session, and the calls that cross into it."""
 
 import contextlib
+import operator
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
@@ -12,6 +13,19 @@ from baselines.common.errors import UsageError
 from baselines.common.graph.tensorflow import Tensor, tf
 
 Tree: TypeAlias = Any  # arrays or tensors, nested in tuples, named tuples and dicts; None is an empty branch
+
+_shape_and_dtype = operator.attrgetter("shape", "dtype")
+
+
+def frozen(array: np.ndarray) -> np.ndarray:
+    """Make it read-only, which promises that nothing will change it, and so spares it the copy of `unchanging`."""
+    array.setflags(write=False)
+    return array
+
+
+def unchanging(array: np.ndarray) -> np.ndarray:
+    # A session's results are aligned as it likes them. It would copy a copy again at every feed.
+    return frozen(np.array(array)) if array.flags.writeable else array
 
 
 class Engine:
@@ -48,16 +62,18 @@ class Engine:
         argument is left open and one trace serves, so the caller must keep dtypes and other axes fixed.
         As in NumPy, a result that only passes on or reshapes an argument may share its memory.
         """
-        traces: dict[object, tuple[Callable[..., list[np.ndarray]], optree.PyTreeSpec]] = {}
+        traces: list[tuple[object, Callable[..., list[np.ndarray]], optree.PyTreeSpec]] = []
 
         def call(*arguments: Tree) -> Tree:
             self._check_open()
             arrays, structure = optree.tree_flatten(arguments)  # type: ignore[arg-type, var-annotated]
-            key = structure if any_rows else (structure, *[(array.shape, array.dtype) for array in arrays])
-            trace = traces.get(key)
-            if trace is None:
-                trace = traces[key] = self._trace(build, arrays, structure, xla, any_rows)
-            return trace[1].unflatten(trace[0](*arrays))
+            key = structure, any_rows or [*map(_shape_and_dtype, arrays)]
+            for known, run, results in traces:  # there are few, and comparing is cheaper than hashing
+                if known == key:
+                    return results.unflatten(run(*arrays))
+            run, results = self._trace(build, arrays, structure, xla, any_rows)
+            traces.append((key, run, results))
+            return results.unflatten(run(*arrays))
 
         return call
 
@@ -73,7 +89,7 @@ class Engine:
             self._check_open()
             if run is not None:
                 # A variable would keep the caller's own memory, wherever that happens to be aligned.
-                run(*map(np.array, optree.tree_leaves(new_values)))
+                run(*map(unchanging, optree.tree_leaves(new_values)))
 
         assign(values)
         return structure.unflatten(variables), assign

@@ -8,7 +8,7 @@ from gymnasium.spaces import Discrete
 
 from baselines.common.errors import UsageError
 from baselines.common.graph.descent import flat_gradient
-from baselines.common.graph.engine import Tree
+from baselines.common.graph.engine import Tree, frozen
 from baselines.common.graph.optimizers import Adam, Slots, clip_by_norm
 from baselines.common.graph.parameters import LONG_THETA
 from baselines.common.graph.tensorflow import Tensor, tf
@@ -41,6 +41,7 @@ class ReplayModel(PolicyModel[ReplayConfigType]):
         self._gradient = self.engine.function(self._build_gradient, xla=self.xla)
         self._descend = self.engine.function(self._build_descent, xla=self.xla or self.layout.size > LONG_THETA)
         self._both = self.engine.function(self._build_both, xla=True)
+        self._act_at = self.engine.function(self._build_act_at, any_rows=True)
         self._q = self.row_function(lambda inputs: self.forward_now(inputs).extras["q"])
 
     @abc.abstractmethod
@@ -58,6 +59,10 @@ class ReplayModel(PolicyModel[ReplayConfigType]):
     def target_theta(self) -> np.ndarray:
         return self.theta if self._target is None else self._target
 
+    def sample_actions(self, inputs: Inputs, noise: np.ndarray) -> tuple[np.ndarray, None]:
+        # θ changes at nearly every step, so feeding it is cheaper than keeping the session's copy fresh.
+        return self._act_at(self._theta, inputs, noise), None
+
     def q_values(self, observation: Any) -> np.ndarray:
         """[rows, actions], for one observation or a batch."""
         return self._q(Inputs(self.spaces.as_batch(observation)[0]))
@@ -71,7 +76,7 @@ class ReplayModel(PolicyModel[ReplayConfigType]):
             *local, errors = self._gradient(self.theta, target, batch, noise)
             gradient, means = self.ranks.mean(local, len(batch.actions))
             theta, slots = self._descend(self.theta, gradient, self._slots, rates)
-        self.theta, self._slots = theta, slots
+        self.theta, self._slots = frozen(theta), slots
         polyak = self.config.polyak
         self._target = target if polyak is None else polyak * target + (1 - polyak) * theta
         self._totals += means
@@ -98,6 +103,9 @@ class ReplayModel(PolicyModel[ReplayConfigType]):
     def restore_weights(self, state: dict[str, Any]) -> None:
         super().restore_weights(state)
         self._target = None
+
+    def _build_act_at(self, theta: Tensor, inputs: Inputs, noise: Tensor) -> Tensor:
+        return self.forward(theta, inputs).distribution.sample(noise)
 
     def _build_gradient(self, theta: Tensor, target: Tensor, batch: Batch, noise: Tree) -> tuple[Tensor, ...]:
         terms = self.loss(theta, target, batch, noise)

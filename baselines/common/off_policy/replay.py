@@ -1,5 +1,6 @@
 """Past transitions, with each frame stored once."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 import optree
 
 from baselines.common.errors import UsageError
-from baselines.common.graph.engine import Tree
+from baselines.common.graph.engine import Tree, frozen
 from baselines.common.off_policy.priorities import Priorities
 from baselines.common.policies import Inputs
 from baselines.common.spaces import Spaces
@@ -22,6 +23,11 @@ class Batch(NamedTuple):
     discounts: np.ndarray  # [rows], γᵐ, or 0 where the episode terminated
     next_inputs: Inputs
     weights: np.ndarray  # [rows], importance weights
+
+
+@functools.cache
+def _equal_weights(count: int) -> np.ndarray:
+    return frozen(np.ones(count, np.float32))
 
 
 class Replay:
@@ -99,11 +105,10 @@ class Replay:
         """Slots to learn from, and their importance weights."""
         if self.priorities is not None:
             return self.priorities.draw(count, beta, random)
-        slots = np.zeros(0, np.int64)
+        slots = self._some_stepped_slots(2 * count, random)
         while len(slots) < count:
-            candidates = (random.random(2 * count) * self._used).astype(np.int64)
-            slots = np.concatenate([slots, candidates[self._stepped[candidates]]])
-        return slots[:count], np.ones(count, np.float32)
+            slots = np.concatenate([slots, self._some_stepped_slots(2 * count, random)])
+        return slots[:count], _equal_weights(count)
 
     def windows(
         self,
@@ -144,6 +149,10 @@ class Replay:
             np.array(state["heads"]).tolist(),
             np.array(state["episode_is_new"]).tolist(),
         )
+
+    def _some_stepped_slots(self, tries: int, random: np.random.Generator) -> np.ndarray:
+        candidates = (random.random(tries) * self._used).astype(np.int64)
+        return candidates[self._stepped[candidates]]
 
     def _mask(self, inputs: Inputs, index: int) -> np.ndarray | None:
         return inputs.action_masks[index] if self._has_masks else None
