@@ -1,19 +1,25 @@
-"""Train each case with its preset on seeds 0 to 2, and score the final models on new episodes."""
+"""Train each case with its preset on seeds 0 to 2, and score it. It can be stopped and run again."""
 
 import argparse
+import csv
+import fnmatch
+import itertools
+import os
 from collections.abc import Mapping
+from pathlib import Path
 from statistics import mean, median
 from typing import Any, NamedTuple
 
+import numpy as np
 from machine import hardware
 
-from baselines.common import logger
 from baselines.common.algorithms import find_algorithm
 from baselines.common.evaluation import evaluate
+from baselines.logger import read_csv
 
-SEEDS = (0, 1, 2)
 EPISODES = 20
 EVALUATION_SEED = 1_000_000  # far from every training environment's
+CURVE_POINTS = 20
 
 
 class Case(NamedTuple):
@@ -23,59 +29,87 @@ class Case(NamedTuple):
     settings: Mapping[str, Any] = {}  # over the preset
 
 
-CASES = {
-    "ppo2-cartpole": Case("ppo2", "CartPole-v1", 100_000),
-    "trpo-cartpole": Case("trpo_mpi", "CartPole-v1", 97 * 1024),  # TRPO rounds its budget up
-    "a2c-cartpole": Case("a2c", "CartPole-v1", 300_000),
-    "ppo1-cartpole": Case("ppo1", "CartPole-v1", 292 * 1024),
-    "acktr-cartpole": Case("acktr", "CartPole-v1", 300_000),
-    # Its last batch of whole episodes can pass the budget by 3,500 steps.
-    "acktr_cont-inverted-pendulum": Case("acktr_cont", "InvertedPendulum-v5", 296_500),
-    "ppo2-acrobot": Case("ppo2", "Acrobot-v1", 200_000),
-    "trpo-acrobot": Case("trpo_mpi", "Acrobot-v1", 200_000),
-    "ppo2-pendulum": Case("ppo2", "Pendulum-v1", 300_000),
-    "trpo-pendulum": Case("trpo_mpi", "Pendulum-v1", 300_000),
-    "trpo-subsample": Case("trpo_mpi", "CartPole-v1", 97 * 1024, {"subsample_factor": 0.25}),
-    "trpo-steps": Case("trpo_mpi", "CartPole-v1", 97 * 1024, {"steps_per_batch": 3}),
-    "trpo-parallel": Case("trpo_mpi", "CartPole-v1", 97 * 1024, {"line_search": "parallel"}),
-    "trpo-no-search": Case("trpo_mpi", "CartPole-v1", 97 * 1024, {"line_search": "none"}),
-    "trpo-async": Case("trpo_mpi", "CartPole-v1", 97 * 1024, {"async_workers": 2}),
-    "trpo-prioritized": Case("trpo_mpi", "CartPole-v1", 200_000, {"prioritized_paths": True}),
-    "ppo2-taxi-masked": Case("ppo2", "Taxi-v4", 200_000, {"preset": "classic_control"}),
-    "ppo2-taxi-unmasked": Case("ppo2", "Taxi-v4", 200_000, {"preset": "classic_control", "action_masks": False}),
-    "deepq-cartpole": Case("deepq", "CartPole-v1", 100_000),
-    "deepq-acrobot": Case("deepq", "Acrobot-v1", 150_000),
-    "sac_discrete-cartpole": Case("sac_discrete", "CartPole-v1", 100_000),
-    "random-cartpole": Case("random", "CartPole-v1", 0),
-    "random-acrobot": Case("random", "Acrobot-v1", 0),
+_MUJOCO = ("HalfCheetah-v5", "Hopper-v5", "Walker2d-v5")
+_DISCRETE = {"CartPole-v1": 100_000, "Acrobot-v1": 150_000, "MountainCar-v0": 150_000}
+_CONTINUOUS = {"Pendulum-v1": 300_000, "MountainCarContinuous-v0": 150_000}
+_ANY_ACTIONS = ("random", "ppo2", "ppo1", "trpo_mpi", "a2c", "acktr", "ibac", "ibac_sni")
+_TRPO_OPTIONS = {
+    "subsample_factor": 0.25,
+    "steps_per_batch": 3,
+    "async_workers": 2,
+    "prioritized_paths": True,
 }
 
 
-def scores(case: Case, seed: int) -> tuple[float, float]:
-    """The mean score with sampled actions, and with the most likely ones."""
-    with logger.using(logger.Logger(None, [])):
-        model = find_algorithm(case.alg).fit(None, case.env, total_timesteps=case.steps, seed=seed, **case.settings)
-    with model:
-        sampled, greedy = (
-            mean(evaluate(model, case.env, episodes=EPISODES, deterministic=greedy, seed=EVALUATION_SEED))
-            for greedy in (False, True)
+def _cases(group: str, algorithms: tuple[str, ...], budgets: Mapping[str, int]) -> dict[str, Case]:
+    pairs = itertools.product(budgets.items(), algorithms)
+    return {f"{group}/{env}/{alg}": Case(alg, env, steps) for (env, steps), alg in pairs}
+
+
+CASES = {
+    **_cases("mujoco", ("ppo2", "trpo_mpi"), dict.fromkeys(_MUJOCO, 1_000_000)),
+    **_cases("mujoco", ("ppo1", "acktr_cont"), {"Hopper-v5": 1_000_000}),
+    **{f"mujoco/{env}/tuned": Case("ppo2", env, 1_000_000, {"preset": "tuned"}) for env in _MUJOCO},
+    **_cases("classic", (*_ANY_ACTIONS, "deepq", "sac_discrete"), _DISCRETE),
+    **_cases("classic", (*_ANY_ACTIONS, "acktr_cont"), _CONTINUOUS),
+    **{
+        f"options/trpo_mpi/{name}={value}": Case("trpo_mpi", "CartPole-v1", 100_000, {name: value})
+        for name, value in [*_TRPO_OPTIONS.items(), ("line_search", "parallel"), ("line_search", "none")]
+    },
+    **{
+        f"options/ppo2/action_masks={on}": Case(
+            "ppo2", "Taxi-v4", 200_000, {"preset": "classic_control", "action_masks": on}
         )
-    return sampled, greedy
+        for on in (True, False)
+    },
+}
+
+
+class Result(NamedTuple):
+    curve: list[float]  # the mean of the last 100 training episodes, at even shares of the run
+    evaluation: float  # the final model's mean over new episodes
+
+
+def run(case: Case, seed: int, folder: Path) -> Result:
+    settings = {"total_timesteps": case.steps, "seed": seed, "log_path": folder, "resume": True, **case.settings}
+    with find_algorithm(case.alg).fit(None, case.env, **settings) as model:
+        evaluation = mean(evaluate(model, case.env, episodes=EPISODES, deterministic=False, seed=EVALUATION_SEED))
+    log = read_csv(folder / "progress.csv")
+    marks = np.arange(1, CURVE_POINTS + 1) / CURVE_POINTS * log["env_steps"].iloc[-1]
+    curve = np.interp(marks, log["env_steps"], log["eprewmean"], left=np.nan)
+    return Result(curve.tolist(), evaluation)
+
+
+def _listed(scores: list[float]) -> str:
+    return ", ".join(f"{score:.0f}" for score in scores)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument("--seeds", nargs="+", type=int, default=SEEDS)
+    parser.add_argument("--cases", nargs="+", default=["*"], help="patterns, such as 'mujoco/*' or 'classic/*/deepq'")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--out", type=Path, default=Path("runs/learning"), help="for the runs, and for curves.csv")
     arguments = parser.parse_args()
+    for pattern in arguments.cases:
+        if not fnmatch.filter(CASES, pattern):
+            parser.error(f"No case matches {pattern!r}. The cases are: {', '.join(CASES)}")
+    names = dict.fromkeys(name for pattern in arguments.cases for name in fnmatch.filter(CASES, pattern))
+    os.environ["OPENAI_LOG_FORMAT"] = "csv"
+
     print("Hardware:", hardware())
-    print("| case | environment | steps | sampled, by seed | median | greedy, by seed | median |")
-    print("| --- | --- | --- | --- | --- | --- | --- |")
-    for name in arguments.cases:
-        case = CASES[name]
-        columns = zip(*(scores(case, seed) for seed in arguments.seeds), strict=True)
-        cells = [f"{', '.join(f'{score:.0f}' for score in column)} | {median(column):.0f}" for column in columns]
-        print(f"| {name} | {case.env} | {case.steps:,} | {' | '.join(cells)} |", flush=True)
+    print("| case | steps | last 100 training episodes, by seed | mean | new episodes, by seed | median |")
+    print("| --- | --- | --- | --- | --- | --- |", flush=True)
+    curves: list[list[Any]] = [
+        ["case", "seed", *(f"{point / CURVE_POINTS:.0%}" for point in range(1, CURVE_POINTS + 1))]
+    ]
+    for name in names:
+        results = {seed: run(CASES[name], seed, arguments.out / name / str(seed)) for seed in arguments.seeds}
+        curves += [[name, seed, *(f"{score:.0f}" for score in result.curve)] for seed, result in results.items()]
+        trained, new = [each.curve[-1] for each in results.values()], [each.evaluation for each in results.values()]
+        cells = f"{_listed(trained)} | {mean(trained):.0f} | {_listed(new)} | {median(new):.0f}"
+        print(f"| {name} | {CASES[name].steps:,} | {cells} |", flush=True)
+    with (arguments.out / "curves.csv").open("w", newline="") as file:
+        csv.writer(file, lineterminator="\n").writerows(curves)
 
 
 if __name__ == "__main__":

@@ -1,95 +1,100 @@
-"""Train Stable-Baselines3 from our settings, and write the two columns of progress.csv that speed.py reads.
+"""Train a peer library from our settings, and write the one column of progress.csv that timing.py reads.
 
-This runs in the peers' environment, where `baselines` is not installed: peer.py SETTINGS_AS_JSON
+This runs in the peers' environment, where `baselines` is not installed: peer.py DIRECTORY SETTINGS_AS_JSON
 """
 
+import importlib
 import json
+import os
 import sys
-import time
 from pathlib import Path
 from typing import Any, TextIO
 
 import torch
-from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecFrameStack, VecNormalize
+
+Settings = dict[str, Any]
 
 
 class _Progress(BaseCallback):
-    """Write a row once `period` steps are learned from, which is when the next rollout starts or training ends."""
+    """Write a row once `period` steps are learned from, which is when the next rollout starts."""
 
     def __init__(self, file: TextIO, period: int) -> None:
         super().__init__()
         self._file, self._period = file, period
-        print("env_steps,fps", file=file)
-        self._start = time.perf_counter()
+        print("env_steps", file=file)
 
     def _on_step(self) -> bool:
         return True
 
     def _on_rollout_start(self) -> None:
         if self.model.num_timesteps and self.model.num_timesteps % self._period == 0:
-            start, self._start = self._start, time.perf_counter()
-            print(f"{self.model.num_timesteps},{self._period / (self._start - start)}", file=self._file, flush=True)
-
-    _on_training_end = _on_rollout_start
+            print(self.model.num_timesteps, file=self._file, flush=True)
 
 
-def _ppo(env: VecEnv, settings: dict[str, Any]) -> BaseAlgorithm:
-    if (settings["network"], settings["value_network"]) != ("mlp", "copy"):
-        sys.exit("The peer only matches network=mlp with value_network=copy. Extend _ppo for this case.")
-    layers = [settings["num_hidden"]] * settings["num_layers"]
-    return PPO(
-        "MlpPolicy",
-        env,
-        n_steps=settings["nsteps"],
-        batch_size=settings["nsteps"] * env.num_envs // settings["nminibatches"],
-        n_epochs=settings["noptepochs"],
-        learning_rate=settings["lr"],
-        gamma=settings["gamma"],
-        gae_lambda=settings["lam"],
-        clip_range=settings["cliprange"],
-        clip_range_vf=settings["cliprange"],
-        ent_coef=settings["ent_coef"],
-        vf_coef=settings["vf_coef"] / 2,  # Our value loss is half the squared error; theirs is all of it.
-        max_grad_norm=settings["max_grad_norm"],
-        policy_kwargs={"net_arch": {"pi": layers, "vf": layers}},
-        seed=settings["seed"],
-        device="cpu",
-    )
+def _same(settings: Settings, *names: str, **renamed: str) -> Settings:
+    return {name: settings[name] for name in names} | {theirs: settings[ours] for theirs, ours in renamed.items()}
 
 
-def _dqn(env: VecEnv, settings: dict[str, Any]) -> BaseAlgorithm:
-    same = ("batch_size", "train_freq", "learning_starts", "buffer_size", "gamma", "seed")
-    return DQN(
-        "MlpPolicy",
-        env,
-        learning_rate=settings["lr"],
-        target_update_interval=settings["target_network_update_freq"],
-        policy_kwargs={"net_arch": [settings["num_hidden"]] * settings["num_layers"]},
-        device="cpu",
-        **{name: settings[name] for name in (*same, "exploration_fraction", "exploration_final_eps")},
-    )
+def _ppo(settings: Settings) -> Settings:
+    names = {"n_steps": "nsteps", "n_epochs": "noptepochs", "learning_rate": "lr", "gae_lambda": "lam"}
+    return _same(settings, "ent_coef", "max_grad_norm", clip_range="cliprange", clip_range_vf="cliprange", **names) | {
+        "batch_size": settings["nsteps"] * settings["num_env"] // settings["nminibatches"],
+        "vf_coef": settings["vf_coef"] / 2,  # Our value loss is half the squared error; theirs is all of it.
+    }
 
 
-_ALGORITHMS = {"ppo2": _ppo, "deepq": _dqn}
+def _trpo(settings: Settings) -> Settings:
+    names = {"n_steps": "timesteps_per_batch", "target_kl": "max_kl", "cg_max_steps": "cg_iters", "gae_lambda": "lam"}
+    values = _same(settings, n_critic_updates="vf_iters", learning_rate="vf_stepsize") | {"batch_size": 64}
+    return _same(settings, "cg_damping", **names) | values | {"line_search_shrinking_factor": 0.5}
 
 
-def main(settings: dict[str, Any]) -> None:
-    torch.set_num_threads(settings["threads"])
-    env = make_vec_env(settings["env"], settings["num_env"], seed=settings["seed"])
+def _dqn(settings: Settings) -> Settings:
+    same = "batch_size", "train_freq", "learning_starts", "buffer_size", "exploration_fraction", "exploration_final_eps"
+    return _same(settings, *same, learning_rate="lr", target_update_interval="target_network_update_freq")
+
+
+def _a2c(settings: Settings) -> Settings:
+    return _same(settings, "ent_coef", "vf_coef", "max_grad_norm", n_steps="nsteps", learning_rate="lr")
+
+
+_ALGORITHMS = {"ppo2": ("PPO", _ppo), "trpo_mpi": ("TRPO", _trpo), "deepq": ("DQN", _dqn), "a2c": ("A2C", _a2c)}
+
+
+def _environment(settings: Settings) -> VecEnv:
+    options = {"seed": settings["seed"], "vec_env_cls": SubprocVecEnv if settings["workers"] else DummyVecEnv}
+    if settings["network"] == "cnn":
+        return VecFrameStack(make_atari_env(f"ale_py:{settings['env']}", settings["num_env"], **options), 4)
+    env = make_vec_env(settings["env"], settings["num_env"], **options)
     observations, rewards = settings["normalize_observations"], settings["normalize_rewards"]
     if observations or rewards:
-        env = VecNormalize(env, norm_obs=observations, norm_reward=rewards, gamma=settings["gamma"])
-    model = _ALGORITHMS[settings["alg"]](env, settings)
-    directory = Path(settings["log_path"])
+        return VecNormalize(env, norm_obs=observations, norm_reward=rewards, gamma=settings["gamma"])
+    return env
+
+
+def _model(env: VecEnv, settings: Settings) -> BaseAlgorithm:
+    name, translate = _ALGORITHMS[settings["alg"]]
+    module = "sbx" if settings["library"] == "sbx" else "sb3_contrib" if name == "TRPO" else "stable_baselines3"
+    algorithm = getattr(importlib.import_module(module), name)
+    options = translate(settings) | _same(settings, "gamma", "seed") | {"device": "cpu"}
+    if settings["network"] == "cnn":
+        return algorithm("CnnPolicy", env, **options)
+    layers = [settings["num_hidden"]] * settings["num_layers"]  # their actors and critics share none
+    return algorithm("MlpPolicy", env, policy_kwargs={"net_arch": layers}, **options)
+
+
+def main(directory: Path, settings: Settings) -> None:
+    torch.set_num_threads(settings["threads"])
+    os.environ["PJRT_NPROC"] = str(settings["threads"])  # JAX's pool
+    env = _environment(settings)
     directory.mkdir(parents=True, exist_ok=True)
     with (directory / "progress.csv").open("w") as file:
-        period = settings.get("nsteps", settings.get("block_steps")) * env.num_envs
-        model.learn(settings["num_timesteps"], callback=_Progress(file, period))
+        _model(env, settings).learn(settings["num_timesteps"], callback=_Progress(file, settings["period"]))
 
 
 if __name__ == "__main__":
-    main(json.loads(sys.argv[1]))
+    main(Path(sys.argv[1]), json.loads(sys.argv[2]))

@@ -18,11 +18,14 @@ from baselines import ippo
 from baselines.logger import read_csv
 
 EPISODES = 200
-STEPS = 100_000
 # The environment, the agent whose return is reported, and settings over the preset.
 CASES: Mapping[str, tuple[str, str, dict[str, Any]]] = {
-    "spread": ("mpe2.simple_spread_v4", "agent_0", {}),
-    "tag": ("mpe2.simple_tag_v4", "adversary_0", {"agents_to_optimize": ["adversary_*"], "share_parameters": True}),
+    "spread": ("mpe2.simple_spread_v4", "agent_0", {"total_timesteps": 100_000}),
+    "tag": (
+        "mpe2.simple_tag_v4",
+        "adversary_0",
+        {"total_timesteps": 500_000, "agents_to_optimize": ["adversary_*"], "share_parameters": True},
+    ),
 }
 
 
@@ -45,8 +48,8 @@ def learning(out: Path) -> None:
     for name, (env, agent, settings) in CASES.items():
         scores, unchanged = [], []
         for seed in range(3):
-            start = ippo.fit(None, env, total_timesteps=0, seed=seed, log_path=out / ".start", **settings)
-            run = {"total_timesteps": STEPS, "seed": seed, "log_path": out / name / str(seed), "resume": True}
+            start = ippo.fit(None, env, seed=seed, log_path=out / ".start", **settings | {"total_timesteps": 0})
+            run = {"seed": seed, "log_path": out / name / str(seed), "resume": True}
             model = ippo.fit(None, env, log_interval=2, **run | settings)
             scores.append(f"{mean_return(env, agent, model):.1f}")
             frozen = [seat.agents[0] for seat in model.seats if not seat.learns]

@@ -1,0 +1,86 @@
+"""What MPI costs: two ranks against two separate runs, and Allreduce against its size. Run it on an idle machine."""
+
+import argparse
+import json
+import math
+import subprocess
+import sys
+import time
+from statistics import median
+
+import numpy as np
+from machine import MPIEXEC, hardware
+from speed_cases import CASES, Settings
+from timing import our_command, race
+
+from baselines.common.ranks import Ranks
+
+_PPO2, _TRPO = (CASES[f"{name}-halfcheetah"].settings for name in ("ppo2", "trpo"))
+_WORK = {
+    "ppo2": _PPO2,
+    "trpo_mpi": _TRPO,
+    # Next to no Allreduce, so all that this one loses is the wait for the slower rank's rollout.
+    "ppo2, one gradient step": _PPO2 | {"noptepochs": 1, "nminibatches": 1},
+}
+_SIZES = (1, 1_000, 10_000, 100_000, 1_000_000, 10_000_000)
+_PROJECTED_RANKS = 64
+_NETWORKS = {"InfiniBand": (2e-6, 12.5e9), "10 Gb Ethernet": (30e-6, 1.25e9)}  # assumed seconds a hop, bytes a second
+# Parameters, and Allreduces for each step of a rank's environments.
+_PROJECTED = {"ppo2-halfcheetah": (11_085, 320 / 2048), "ppo2-pong": (1_687_719, 16 / 1024)}
+
+
+def _two_ranks(repeats: int) -> None:
+    print("| work | two ranks, steps a second | two runs together | median share |\n| --- | --- | --- | --- |")
+    for name, settings in _WORK.items():
+        runs, ranks = zip(*(_race(settings | {"seed": seed}) for seed in range(repeats)), strict=True)
+        cells = (", ".join(f"{speed:.0f}" for speed in speeds) for speeds in (ranks, runs))
+        print(f"| {name} | {' | '.join(cells)} | {median(np.divide(ranks, runs)):.0%} |", flush=True)
+
+
+def _race(settings: Settings) -> list[float]:
+    sides = [[our_command(settings)] * 2, [our_command(settings, [MPIEXEC, "-n", "2"])]]
+    return [sum(job.steps_per_second for job in jobs) for jobs in race(sides, seconds=8)]
+
+
+def _time_means() -> None:
+    """On each rank: the seconds that averaging a gradient of each size takes."""
+    ranks, seconds = Ranks.join(), []
+    for size in _SIZES:
+        gradient, samples = np.ones(size, np.float32), []
+        with ranks.together():
+            for _ in range(30 if size > 100_000 else 1000):
+                start = time.perf_counter()
+                ranks.mean(gradient)
+                samples.append(time.perf_counter() - start)
+        seconds.append(median(samples))
+    if ranks.rank == 0:
+        print(json.dumps(seconds))
+
+
+def _allreduce() -> None:
+    seconds = json.loads(subprocess.check_output([MPIEXEC, "-n", "2", sys.executable, __file__, "rank"]))
+    print("| parameters |", " | ".join(f"{size:,}" for size in _SIZES), "|\n|" + " --- |" * (len(_SIZES) + 1))
+    print("| µs on two ranks |", " | ".join(f"{1e6 * each:,.0f}" for each in seconds), "|\n")
+
+    print(f"| projected at {_PROJECTED_RANKS} ranks, µs for each step of a rank |", " | ".join(_NETWORKS), "|")
+    print("|" + " --- |" * (len(_NETWORKS) + 1))
+    for name, (size, per_step) in _PROJECTED.items():
+        # Rabenseifner's algorithm makes 2·log₂(P) hops, and sends 2·(P − 1)/P of the buffer: twice what two ranks do.
+        hops, share = 2 * math.log2(_PROJECTED_RANKS), 2 * (1 - 1 / _PROJECTED_RANKS)
+        local = share * np.interp(size, _SIZES, seconds)
+        costs = [local + hops * latency + share * 4 * size / rate for latency, rate in _NETWORKS.values()]
+        print(f"| {name} |", " | ".join(f"{1e6 * per_step * cost:.0f}" for cost in costs), "|")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("case", choices=["training", "allreduce", "rank"], help="allreduce starts `rank` itself")
+    case = parser.parse_args().case
+    if case == "rank":
+        return _time_means()
+    print("Hardware:", hardware())
+    return _two_ranks(repeats=3) if case == "training" else _allreduce()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,70 @@
+"""The work that is timed, as flags of `baselines.run`. peer.py translates them."""
+
+from typing import Any, NamedTuple
+
+Settings = dict[str, Any]
+
+
+class Case(NamedTuple):
+    settings: Settings
+    period: int  # steps for each row of the log
+    seconds: float = 8.0  # for which each side is timed
+
+
+_ENDLESS = {"num_timesteps": 100_000_000, "gamma": 0.99, "log_interval": 1}
+_MLP = _ENDLESS | {"num_env": 1, "network": "mlp", "num_layers": 2, "num_hidden": 64}
+_RAW = {"normalize_observations": False, "normalize_rewards": False}
+_CARTPOLE = _MLP | _RAW | {"env": "CartPole-v1"}
+_HALF_CHEETAH = _MLP | dict.fromkeys(_RAW, True) | {"env": "HalfCheetah-v5"}
+_PONG = _ENDLESS | _RAW | {"env": "PongNoFrameskip-v4", "num_env": 8, "network": "cnn"}
+
+_ACTOR_CRITIC = {"ent_coef": 0.01, "vf_coef": 0.5, "max_grad_norm": 0.5}
+_PPO2 = _ACTOR_CRITIC | {"alg": "ppo2", "lam": 0.95}
+_PPO2_MLP = _PPO2 | {
+    "nsteps": 2048,
+    "noptepochs": 10,
+    "nminibatches": 32,
+    "value_network": "copy",
+    "lr": 3e-4,
+    "cliprange": 0.2,
+    "ent_coef": 0.0,
+}
+_PPO2_CNN = _PPO2 | {"nsteps": 128, "noptepochs": 4, "nminibatches": 4, "lr": 2.5e-4, "cliprange": 0.1}
+_A2C = _ACTOR_CRITIC | {"alg": "a2c", "nsteps": 5, "lr": 7e-4, "log_interval": 10}
+_TRPO = {
+    "alg": "trpo_mpi",
+    "num_hidden": 32,
+    "timesteps_per_batch": 1024,
+    "max_kl": 0.01,
+    "cg_iters": 10,
+    "cg_damping": 0.1,
+    "lam": 0.98,
+    "vf_iters": 5,
+    "vf_stepsize": 1e-3,
+}
+_DQN = {
+    "alg": "deepq",
+    "preset": "none",
+    "block_steps": 1000,
+    "activation": "relu",
+    "hiddens": [],
+    "dueling": False,
+    "double_q": False,  # which the peers lack
+    "batch_size": 32,
+    "train_freq": 1,
+    "learning_starts": 1000,
+    "buffer_size": 50_000,
+    "target_network_update_freq": 500,
+    "lr": 5e-4,
+    "exploration_fraction": 1e-5,  # so that both sides are timed at the final ε
+    "exploration_final_eps": 0.02,
+}
+
+CASES = {
+    "ppo2-cartpole": Case(_CARTPOLE | _PPO2_MLP, 2048),
+    "ppo2-halfcheetah": Case(_HALF_CHEETAH | _PPO2_MLP, 2048),
+    "trpo-halfcheetah": Case(_HALF_CHEETAH | _TRPO, 1024),
+    "deepq-cartpole": Case(_CARTPOLE | _DQN, 1000),
+    "ppo2-pong": Case(_PONG | _PPO2_CNN, 1024, 16),
+    "a2c-pong": Case(_PONG | _A2C, 400),
+}
