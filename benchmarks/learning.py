@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from machine import hardware
 
-from baselines.common.algorithms import find_algorithm
+from baselines.common._algorithms import find_algorithm
 from baselines.common.evaluation import evaluate
 from baselines.logger import read_csv
 

@@ -8,12 +8,12 @@ import gymnasium
 import numpy as np
 import pytest
 
+from baselines.common._checkpoints.archive import read_checkpoint, write_checkpoint
+from baselines.common._wrapper_normalization import WrapperNormalizer
 from baselines.common.callbacks import Callback
-from baselines.common.checkpoints.archive import read_checkpoint, write_checkpoint
 from baselines.common.evaluation import evaluate
-from baselines.common.playback.series import checkpoints_of
+from baselines.common.playback._series import checkpoints_of
 from baselines.common.vec_env import DummyVecEnv, VecNormalize
-from baselines.common.wrapper_normalization import WrapperNormalizer
 from baselines.evaluate import main
 from tests.support.algorithms import ALGORITHMS, each_algorithm
 from tests.support.filming import SCREEN, Screen, refusal, screen_kwargs, times_in

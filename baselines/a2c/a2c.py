@@ -5,10 +5,10 @@ from typing import Any
 from baselines.a2c.defaults import Config
 from baselines.a2c.model import Model
 from baselines.a2c.runner import Runner
-from baselines.common.actor_critic import columns
+from baselines.common._actor_critic import columns
+from baselines.common._networks import NetworkLike
+from baselines.common._original_calls import fit_settings
 from baselines.common.environments import EnvLike
-from baselines.common.networks import NetworkLike
-from baselines.common.original_calls import fit_settings
 from baselines.common.training import Training
 
 

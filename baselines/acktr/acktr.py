@@ -5,10 +5,10 @@ from typing import Any
 from baselines.acktr.defaults import Config
 from baselines.acktr.model import Model
 from baselines.acktr.runner import Runner
-from baselines.common.actor_critic import columns
+from baselines.common._actor_critic import columns
+from baselines.common._networks import NetworkLike
+from baselines.common._original_calls import fit_settings
 from baselines.common.environments import EnvLike
-from baselines.common.networks import NetworkLike
-from baselines.common.original_calls import fit_settings
 from baselines.common.training import Training
 
 

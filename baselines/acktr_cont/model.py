@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
+from baselines.acktr_cont._policy import GaussianPolicy
+from baselines.acktr_cont._value_function import NeuralNetValueFunction
 from baselines.acktr_cont.defaults import LARGEST_RATE, SMALLEST_RATE, Config
-from baselines.acktr_cont.policy import GaussianPolicy
 from baselines.acktr_cont.runner import Batch
-from baselines.acktr_cont.value_function import NeuralNetValueFunction
 from baselines.common import logger
 from baselines.common.advantages import standardized
+from baselines.common.graph._parameters import Layout
 from baselines.common.graph.descent import weighted_means
-from baselines.common.graph.parameters import Layout
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.kfac import Fisher, KfacOptimizer, KfacSettings, policy_blocks, policy_fisher
 from baselines.common.policies import Inputs, Policy

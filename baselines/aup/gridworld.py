@@ -8,6 +8,8 @@ from gymnasium.spaces import Box, Discrete
 
 from baselines.common.policies import Inputs
 
+__all__ = ["Paint"]
+
 WIDTH, HEIGHT = 3, 2
 START, CAN, GOAL = 0, 1, 2  # cells, along the top row
 STATES = [(cell, spilled) for spilled in (False, True) for cell in range(WIDTH * HEIGHT) if spilled or cell != CAN]

@@ -10,13 +10,15 @@ from gymnasium.spaces import Discrete
 from baselines import ppo2
 from baselines.aup.defaults import Config
 from baselines.aup.model import Model
-from baselines.common.checkpoints.loading import load_for
+from baselines.common._checkpoints.loading import load_for
+from baselines.common._random_streams import generator
+from baselines.common._rollouts import as_rows, as_steps
 from baselines.common.errors import UsageError
 from baselines.common.policies import Inputs
-from baselines.common.random_streams import generator
-from baselines.common.rollouts import as_rows, as_steps
 from baselines.common.stepper import Stepper
 from baselines.common.training import Progress
+
+__all__ = ["Runner"]
 
 
 def _noop_index(config: Config, space: Any) -> int:

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import optree
 
-from baselines.aup_encoder.autoencoder import Autoencoder, log_density
+from baselines.aup_encoder._autoencoder import Autoencoder, log_density
 from baselines.aup_encoder.defaults import Config
+from baselines.common._files import replacing
 from baselines.common.distributions import standard_normal_kl
-from baselines.common.files import replacing
 from baselines.common.graph.descent import GradientDescent
 from baselines.common.graph.engine import Tree
 from baselines.common.graph.layers import conv_to_fc

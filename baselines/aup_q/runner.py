@@ -4,10 +4,10 @@ import numpy as np
 
 from baselines import ppo2
 from baselines.aup_q.model import Model
-from baselines.common.checkpoints.loading import load_for
+from baselines.common._checkpoints.loading import load_for
+from baselines.common._rollouts import as_rows, as_steps
 from baselines.common.errors import UsageError
 from baselines.common.policies import Inputs
-from baselines.common.rollouts import as_rows, as_steps
 from baselines.common.stepper import Stepper
 
 

@@ -6,6 +6,8 @@ from baselines.common.math_util import discounted_sums
 from baselines.common.ranks import Ranks
 from baselines.common.runners import Rollout
 
+__all__ = ["generalized_advantages", "standardized", "td_errors"]
+
 EPSILON = 1e-8  # added to the deviation of advantages before dividing by it
 
 

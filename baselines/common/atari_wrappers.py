@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from baselines.common.environments.frames import FrameStack, LazyFrames, ScaledFloatFrame, WarpFrame
-from baselines.common.environments.ids import make_from_spec, resolve_id
+from baselines.common.environments._frames import FrameStack, LazyFrames, ScaledFloatFrame, WarpFrame
+from baselines.common.environments._ids import make_from_spec, resolve_id
 from baselines.common.errors import UsageError
 from baselines.common.wrappers import FrameSkip, Reset, RewardWrapper, Step, TimeLimit, Wrapper
 

@@ -4,7 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from baselines.common.errors import UsageError, UsageTypeError, suggestion
-from baselines.common.settings.references import import_reference
+from baselines.common.settings._references import import_reference
+
+__all__ = ["Callback"]
 
 _HOOKS = ("on_start", "on_step", "on_episode", "on_update", "on_end")
 

@@ -9,15 +9,15 @@ from typing import Any
 from gymnasium import spaces
 
 from baselines.common import logger
+from baselines.common._command_line.flags import split_flags
+from baselines.common._launcher import launcher_rank
+from baselines.common._monitor import Monitor
 from baselines.common.atari_wrappers import make_game, wrap_deepmind
-from baselines.common.command_line.flags import split_flags
-from baselines.common.environments.ids import ResolvedId, make_from_spec, portable, resolve_id
+from baselines.common.environments._ids import ResolvedId, make_from_spec, portable, resolve_id
 from baselines.common.errors import UsageError
-from baselines.common.launcher import launcher_rank
 from baselines.common.misc_util import set_global_seeds
-from baselines.common.monitor import Monitor
 from baselines.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
-from baselines.common.vec_env.gym_compatibility import as_gymnasium_space
+from baselines.common.vec_env._gym_compatibility import as_gymnasium_space
 from baselines.common.wrappers import ClipActionsWrapper, ObservationWrapper, Reset, RewardScaler, Wrapper
 
 _SEEDS_PER_RANK = 10_000

@@ -17,7 +17,7 @@ from baselines.common.errors import UsageError
 from baselines.common.graph.initializers import constant
 from baselines.common.graph.layers import fc, variable
 from baselines.common.graph.tensorflow import Tensor, tf
-from baselines.common.vec_env.gym_compatibility import as_gymnasium_space
+from baselines.common.vec_env._gym_compatibility import as_gymnasium_space
 
 _MASKED_LOGIT = -1e30  # finite, so that a probability of zero times its logarithm stays zero
 

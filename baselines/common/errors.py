@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+__all__ = ["NotFiniteError", "RunError", "UsageError", "UsageTypeError"]
+
 
 class UsageError(ValueError):
     """Bad input. The message names the cause and the mend; commands exit with 2."""

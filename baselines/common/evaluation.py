@@ -8,17 +8,19 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from baselines.common.base_model import BaseModel
-from baselines.common.checkpoints.compatibility import space_mismatch
+from baselines.common._base_model import BaseModel
+from baselines.common._checkpoints.compatibility import space_mismatch
+from baselines.common._random_streams import generator
+from baselines.common._wrapper_normalization import find_vec_normalize
 from baselines.common.environments import EnvironmentSettings, EnvLike, open_environment
-from baselines.common.environments.opening import unusable_settings
-from baselines.common.environments.teams import as_team
+from baselines.common.environments._opening import unusable_settings
+from baselines.common.environments._teams import as_team
 from baselines.common.errors import UsageError
 from baselines.common.policies import Inputs
-from baselines.common.random_streams import generator
 from baselines.common.runners import Actor
 from baselines.common.stepper import Stepper, Transition
-from baselines.common.wrapper_normalization import find_vec_normalize
+
+__all__ = ["evaluate"]
 
 
 class Outcome(NamedTuple):

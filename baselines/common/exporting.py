@@ -13,9 +13,11 @@ from gymnasium.spaces import Box
 
 from baselines.common.errors import UsageError
 from baselines.common.graph.tensorflow import Tensor, tf
-from baselines.common.playback.destinations import checked_folder, filling
+from baselines.common.playback._destinations import checked_folder, filling
 from baselines.common.policies import Inputs
 from baselines.common.policy_model import PolicyModel
+
+__all__ = ["export"]
 
 Signature = tuple[dict[str, Tensor], dict[str, Tensor]]  # inputs and outputs, by name
 

@@ -12,6 +12,8 @@ from baselines.common.graph.engine import Tree
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.spaces import Spaces, is_image
 
+__all__ = ["scale_pixels"]
+
 _pixel_range: contextvars.ContextVar[float] = contextvars.ContextVar("pixel_range", default=255.0)
 
 

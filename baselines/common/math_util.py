@@ -6,6 +6,8 @@ import numpy as np
 
 from baselines.common.ranks import Ranks
 
+__all__ = ["discount", "discounted_sums", "explained_variance"]
+
 
 def discounted_sums(values: np.ndarray, discounts: np.ndarray, beyond: np.ndarray | float = 0.0) -> np.ndarray:
     """y[t] = values[t] + discounts[t]·y[t+1] along the first axis, where y past the end is `beyond`."""

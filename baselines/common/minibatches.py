@@ -7,6 +7,8 @@ import numpy as np
 
 from baselines.common.ranks import Ranks
 
+__all__ = ["Minibatches", "shuffled_minibatches"]
+
 
 class Minibatches(NamedTuple):
     """Row numbers for K steps: [K, rows], or [K, time, sequences] for a recurrent network."""

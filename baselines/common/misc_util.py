@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from baselines.common._launcher import launcher_rank
 from baselines.common.errors import UsageError
-from baselines.common.launcher import launcher_rank
 
 
 def set_global_seeds(i: int | None) -> None:

@@ -7,14 +7,14 @@ from typing import Any, TypeAlias
 
 import optree
 
+from baselines.common._networks import Network, get_network_builder, register
 from baselines.common.errors import UsageError, suggestion
+from baselines.common.graph._recurrence import fold_time, lstm_layer, unfold_time
 from baselines.common.graph.engine import Tree
 from baselines.common.graph.initializers import glorot_uniform
 from baselines.common.graph.layers import conv, conv_to_fc, fc, layer_normalization
-from baselines.common.graph.recurrence import fold_time, lstm_layer, unfold_time
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.input import scale_pixels
-from baselines.common.networks import Network, get_network_builder, register
 
 __all__ = [
     "Network",

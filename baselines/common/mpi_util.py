@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from baselines.common._files import replacing
 from baselines.common.errors import UsageError
-from baselines.common.files import replacing
 from baselines.common.logger import Logger
 from baselines.common.ranks import Ranks
 

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from baselines.common._plotting.averages import one_sided_ema, smooth, symmetric_ema
+from baselines.common._plotting.figures import add_legend_texts, styled
+from baselines.common._plotting.groups import name_without_seed
+from baselines.common._plotting.runs import Run, find_runs
+from baselines.common._plotting.style import COLORS
 from baselines.common.errors import UsageError
-from baselines.common.logger.writers import PathLike
-from baselines.common.plotting.averages import one_sided_ema, smooth, symmetric_ema
-from baselines.common.plotting.figures import add_legend_texts, styled
-from baselines.common.plotting.groups import name_without_seed
-from baselines.common.plotting.runs import Run, find_runs
-from baselines.common.plotting.style import COLORS
+from baselines.common.logger._writers import PathLike
 
 __all__ = [
     "COLORS",

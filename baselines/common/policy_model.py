@@ -7,21 +7,23 @@ from typing import Any, ClassVar, Protocol, cast
 import numpy as np
 import optree
 
-from baselines.common.algorithms import algorithm_name
-from baselines.common.base_model import BaseModel
-from baselines.common.checkpoints.weights import parameters_for, statistics_of
+from baselines.common._algorithms import algorithm_name
+from baselines.common._base_model import BaseModel
+from baselines.common._checkpoints.weights import parameters_for, statistics_of
+from baselines.common._normalization import ObservationNormalizer, RewardNormalizer
+from baselines.common._random_streams import RandomStream, generator
+from baselines.common._wrapper_normalization import WrapperNormalizer, find_vec_normalize
 from baselines.common.errors import NotFiniteError, UsageError
-from baselines.common.graph.devices import choose_gpu
+from baselines.common.graph._devices import choose_gpu
 from baselines.common.graph.engine import Engine, unchanging
 from baselines.common.graph.tensorflow import Tensor
 from baselines.common.math_util import all_finite
-from baselines.common.normalization import ObservationNormalizer, RewardNormalizer
 from baselines.common.policies import Inputs, Outputs, Policy
-from baselines.common.random_streams import RandomStream, generator
 from baselines.common.ranks import Ranks
-from baselines.common.settings.resolution import ConfigType, with_default_network
+from baselines.common.settings._resolution import ConfigType, with_default_network
 from baselines.common.spaces import Spaces
-from baselines.common.wrapper_normalization import WrapperNormalizer, find_vec_normalize
+
+__all__ = ["PolicyModel"]
 
 _BYTES_PER_CALL = 1 << 24  # of observations; a network's activations are many times that
 

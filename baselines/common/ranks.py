@@ -14,9 +14,11 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import optree
 
+from baselines.common._interruptions import Interrupted, blaming_signals, deferring, interrupt_from_another_rank
+from baselines.common._launcher import launcher_rank, launcher_size
 from baselines.common.errors import RunError, UsageError, exit_code
-from baselines.common.interruptions import Interrupted, blaming_signals, deferring, interrupt_from_another_rank
-from baselines.common.launcher import launcher_rank, launcher_size
+
+__all__ = ["Ranks"]
 
 T = TypeVar("T")
 

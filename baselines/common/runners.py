@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import optree
 
-from baselines.common.base_model import BaseModel
+from baselines.common._base_model import BaseModel
+from baselines.common._memory import require_memory
+from baselines.common._random_streams import RandomStream
+from baselines.common._rollout_assembly import RolloutAssembler
+from baselines.common._rollouts import EpisodeQuota, Rollout, as_rows, episode_numbers, valid_rows
 from baselines.common.graph.engine import Tree
-from baselines.common.memory import require_memory
 from baselines.common.policies import Inputs
 from baselines.common.policy_model import PolicyModel
-from baselines.common.random_streams import RandomStream
-from baselines.common.rollout_assembly import RolloutAssembler
-from baselines.common.rollouts import EpisodeQuota, Rollout, as_rows, episode_numbers, valid_rows
 from baselines.common.stepper import Stepper, Transition
 
 __all__ = ["Actor", "Rollout", "RolloutRunner", "as_rows", "episode_numbers", "valid_rows"]

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import optree
 
+from baselines.common._episodes import EpisodeCounter
 from baselines.common.distributions import make_pdtype
-from baselines.common.episodes import EpisodeCounter
 from baselines.common.errors import NotFiniteError, RunError, UsageError
 from baselines.common.graph.engine import Tree
 from baselines.common.math_util import all_finite

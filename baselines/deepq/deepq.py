@@ -6,16 +6,16 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from baselines.common.checkpoints.loading import load
+from baselines.common._checkpoints.loading import load
+from baselines.common._networks import NetworkLike
+from baselines.common._original_calls import LocalsCallback, fit_settings
 from baselines.common.environments import EnvLike
-from baselines.common.networks import NetworkLike
-from baselines.common.original_calls import LocalsCallback, fit_settings
 from baselines.common.training import Tally, Training
-from baselines.deepq.best import BestByTraining
+from baselines.deepq._best import BestByTraining
+from baselines.deepq._step_callback import BeforeEachStep
 from baselines.deepq.defaults import Config
 from baselines.deepq.model import Model
 from baselines.deepq.runner import Runner
-from baselines.deepq.step_callback import BeforeEachStep
 
 
 def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:

@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+from baselines.common._off_policy.config import ReplayConfig
 from baselines.common.errors import UsageError
-from baselines.common.off_policy.config import ReplayConfig
 from baselines.common.settings.fields import setting
 from baselines.common.settings.formulas import linear
 

@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 
 from baselines.common import logger
+from baselines.common._off_policy.model import ReplayModel
+from baselines.common._off_policy.replay import Batch
 from baselines.common.distributions import CategoricalPd
 from baselines.common.graph.engine import Tree
 from baselines.common.graph.layers import chosen
 from baselines.common.graph.tensorflow import Tensor, tf
-from baselines.common.off_policy.model import ReplayModel
-from baselines.common.off_policy.replay import Batch
 from baselines.common.policies import Inputs
 from baselines.common.ranks import Ranks
 from baselines.common.spaces import Spaces
+from baselines.deepq._policy import QPolicy, noisy_q
 from baselines.deepq.defaults import Config
-from baselines.deepq.policy import QPolicy, noisy_q
 
 
 class Model(ReplayModel[Config]):

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from baselines.common._off_policy.priorities import Priorities
 from baselines.common.errors import UsageError
-from baselines.common.off_policy.priorities import Priorities
 
 
 class ReplayBuffer:

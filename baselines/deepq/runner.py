@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import optree
 
-from baselines.common.off_policy.replay import Batch
-from baselines.common.off_policy.runner import ReplayRunner, uniform_actions
+from baselines.common._off_policy.replay import Batch
+from baselines.common._off_policy.runner import ReplayRunner, uniform_actions
 from baselines.common.policies import Inputs
 from baselines.common.stepper import Stepper
 from baselines.common.training import Progress

@@ -5,10 +5,10 @@ from typing import Any
 
 from baselines import ppo2
 from baselines.common import logger
+from baselines.common._generalization.level_test import require_levels
+from baselines.common._networks import NetworkLike
 from baselines.common.environments import EnvLike
-from baselines.common.generalization.level_test import require_levels
-from baselines.common.networks import NetworkLike
-from baselines.ibac.analysis import analyse
+from baselines.ibac._analysis import analyse
 from baselines.ibac.defaults import Config
 from baselines.ibac.model import Model
 from baselines.ibac.runner import Runner

@@ -6,12 +6,12 @@ import numpy as np
 import optree
 
 from baselines import ppo2
-from baselines.common.episodes import AGENT_SCORES
+from baselines.common._episodes import AGENT_SCORES
+from baselines.common._random_streams import RandomStream
+from baselines.common._rollout_assembly import RolloutAssembler
 from baselines.common.errors import NotFiniteError
 from baselines.common.graph.engine import Tree
 from baselines.common.policies import Inputs
-from baselines.common.random_streams import RandomStream
-from baselines.common.rollout_assembly import RolloutAssembler
 from baselines.common.runners import Actor
 from baselines.common.stepper import Stepper, Transition
 from baselines.ippo.model import Model

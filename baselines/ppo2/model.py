@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from baselines.common._objectives import clipped_surrogate_loss
 from baselines.common.advantages import EPSILON
 from baselines.common.graph.descent import GradientDescent
 from baselines.common.graph.optimizers import SGD, Adam, Optimizer, RMSProp
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.math_util import explained_variance
 from baselines.common.minibatches import Minibatches, shuffled_minibatches
-from baselines.common.objectives import clipped_surrogate_loss
 from baselines.common.policies import ActorCritic, Inputs, Outputs, Policy
 from baselines.common.policy_model import PolicyModel
 from baselines.common.ranks import Ranks

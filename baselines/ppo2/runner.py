@@ -15,6 +15,8 @@ from baselines.ppo2.defaults import Config
 if TYPE_CHECKING:
     from baselines.ppo2.model import Model
 
+__all__ = ["Batch", "Runner"]
+
 
 class Batch(NamedTuple):
     """One row for each step, with each environment's steps together."""

@@ -1,8 +1,8 @@
 """A model without weights."""
 
+from baselines.common._uniform_policy import UniformPolicy
 from baselines.common.policies import Policy
 from baselines.common.policy_model import PolicyModel
-from baselines.common.uniform_policy import UniformPolicy
 from baselines.random_agent.defaults import Config
 
 

@@ -3,13 +3,13 @@
 import math
 from typing import Any
 
+from baselines.common._networks import build_network
+from baselines.common._off_policy.model import ReplayModel
+from baselines.common._off_policy.replay import Batch
 from baselines.common.graph.engine import Tree
 from baselines.common.graph.initializers import constant
 from baselines.common.graph.layers import chosen, fc, variable
 from baselines.common.graph.tensorflow import Tensor, tf
-from baselines.common.networks import build_network
-from baselines.common.off_policy.model import ReplayModel
-from baselines.common.off_policy.replay import Batch
 from baselines.common.policies import Inputs, Outputs, Policy
 from baselines.common.spaces import Spaces
 from baselines.sac_discrete.defaults import Config

@@ -2,15 +2,15 @@
 
 from typing import Any
 
+from baselines.common._networks import NetworkLike
+from baselines.common._original_calls import EachIteration, LocalsCallback, fit_settings, require_one_limit
 from baselines.common.environments import EnvLike
-from baselines.common.networks import NetworkLike
-from baselines.common.original_calls import EachIteration, LocalsCallback, fit_settings, require_one_limit
 from baselines.common.training import Training
-from baselines.common.training.reporting import episode_columns
-from baselines.trpo_mpi.asynchronous import train_asynchronously
+from baselines.common.training._reporting import episode_columns
+from baselines.trpo_mpi._asynchronous import train_asynchronously
+from baselines.trpo_mpi._prioritized import make_runner
 from baselines.trpo_mpi.defaults import Config
 from baselines.trpo_mpi.model import Model
-from baselines.trpo_mpi.prioritized import make_runner
 
 _WINDOW = 40  # episodes in the original's means
 

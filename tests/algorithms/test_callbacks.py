@@ -5,8 +5,8 @@ import pytest
 
 import baselines
 from baselines import logger
+from baselines.common._checkpoints.archive import read_checkpoint
 from baselines.common.callbacks import Callback
-from baselines.common.checkpoints.archive import read_checkpoint
 from tests.support.algorithms import ALGORITHMS, each_algorithm
 from tests.support.probes import Constant, Drift
 

@@ -11,7 +11,7 @@ import pytest
 
 import baselines
 from baselines import logger
-from baselines.common.checkpoints.archive import read_checkpoint
+from baselines.common._checkpoints.archive import read_checkpoint
 from baselines.common.errors import RunError
 from tests.support.algorithms import ALGORITHMS, each_algorithm
 from tests.support.probes import Drift, Faulty

@@ -9,9 +9,9 @@ import pytest
 
 from baselines import bench, logger
 from baselines.common import minibatches
+from baselines.common._launcher import launcher_rank
+from baselines.common._off_policy.replay import Replay
 from baselines.common.distributions import PdType
-from baselines.common.launcher import launcher_rank
-from baselines.common.off_policy.replay import Replay
 from tests.support import algorithms
 from tests.support.algorithms import ALGORITHMS
 from tests.support.mpi import is_open_mpi, launch, run_ranks, survivors

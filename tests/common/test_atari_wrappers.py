@@ -4,8 +4,8 @@ import pytest
 from gymnasium.wrappers import RecordEpisodeStatistics
 
 from baselines.common import atari_wrappers as atari
+from baselines.common._monitor import Monitor
 from baselines.common.environments import EnvironmentSettings, open_environment, resolve_id
-from baselines.common.monitor import Monitor
 
 
 class ScriptedGame(gymnasium.Env):

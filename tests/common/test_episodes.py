@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from baselines.common.episodes import EpisodeCounter
+from baselines.common._episodes import EpisodeCounter
 from baselines.common.errors import UsageError
 
 

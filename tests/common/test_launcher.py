@@ -1,7 +1,7 @@
 import pytest
 
+from baselines.common._launcher import launcher_rank, launcher_size
 from baselines.common.errors import UsageError
-from baselines.common.launcher import launcher_rank, launcher_size
 
 
 @pytest.mark.parametrize(

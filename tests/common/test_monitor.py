@@ -4,8 +4,8 @@ import json
 import gymnasium
 import pytest
 
+from baselines.common._monitor import Monitor, ResultsWriter
 from baselines.common.errors import UsageError
-from baselines.common.monitor import Monitor, ResultsWriter
 from baselines.common.wrappers import RewardScaler
 
 

@@ -8,7 +8,7 @@ from PIL import Image
 
 from baselines import evaluate, logger, run
 from baselines.common.environments import EnvironmentSettings, open_environment
-from baselines.common.environments.procgen import GAMES, ProcgenEnv
+from baselines.common.environments._procgen import GAMES, ProcgenEnv
 from tests.support.algorithms import ALGORITHMS
 
 COINRUN = "procgen-coinrun-v0"

@@ -1,9 +1,9 @@
 import gymnasium
 import numpy as np
 
+from baselines.common._monitor import Monitor
 from baselines.common.atari_wrappers import FrameStack
 from baselines.common.environments import EnvironmentSettings, open_environment
-from baselines.common.monitor import Monitor
 from baselines.common.wrappers import ClipActionsWrapper, RewardScaler, TimeLimit
 
 

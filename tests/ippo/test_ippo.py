@@ -11,8 +11,8 @@ from mpe2 import simple_spread_v4
 
 import baselines
 from baselines import evaluate, export, ippo, logger, ppo2, record, run
+from baselines.common._launcher import launcher_rank
 from baselines.common.graph.tensorflow import tf
-from baselines.common.launcher import launcher_rank
 from tests.support.mpi import run_ranks
 from tests.support.teams import Duel, Shifts
 

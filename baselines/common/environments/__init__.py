@@ -4,9 +4,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from baselines.common.environments.ids import ResolvedId, resolve_id
-    from baselines.common.environments.opening import EnvLike, OpenEnvironment, open_environment
-    from baselines.common.environments.settings import EnvironmentSettings
+    from baselines.common.environments._ids import ResolvedId, resolve_id
+    from baselines.common.environments._opening import EnvLike, OpenEnvironment, open_environment
+    from baselines.common.environments._settings import EnvironmentSettings
 
 __all__ = ["EnvLike", "EnvironmentSettings", "OpenEnvironment", "ResolvedId", "open_environment", "resolve_id"]
 
@@ -17,4 +17,4 @@ def __getattr__(name: str) -> Any:
     # Lazy, so that `--help` reads the settings without importing Gymnasium.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES.get(name, 'opening')}"), name)
+    return getattr(importlib.import_module(f"{__name__}._{_HOMES.get(name, 'opening')}"), name)

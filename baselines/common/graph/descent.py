@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import optree
 
+from baselines.common.graph._parameters import LONG_THETA
 from baselines.common.graph.engine import Engine, Tree, frozen
 from baselines.common.graph.optimizers import Optimizer, Slots, clip_by_norm
-from baselines.common.graph.parameters import LONG_THETA
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.minibatches import Minibatches
 from baselines.common.ranks import Ranks

@@ -12,6 +12,8 @@ import optree
 from baselines.common.errors import UsageError
 from baselines.common.graph.tensorflow import Tensor, tf
 
+__all__ = ["Engine", "Tree"]
+
 Tree: TypeAlias = Any  # arrays or tensors, nested in tuples, named tuples and dicts; None is an empty branch
 
 _shape_and_dtype = operator.attrgetter("shape", "dtype")

@@ -10,6 +10,8 @@ import numpy as np
 from baselines.common.errors import UsageError
 from baselines.common.graph.tensorflow import Tensor, tf
 
+__all__ = ["Initializer", "column_normalized", "constant", "glorot_uniform", "orthogonal"]
+
 
 @dataclasses.dataclass(frozen=True)
 class Initializer:

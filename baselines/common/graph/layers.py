@@ -10,6 +10,8 @@ from baselines.common.errors import UsageError
 from baselines.common.graph.initializers import Initializer, constant, orthogonal
 from baselines.common.graph.tensorflow import Tensor, tf
 
+__all__ = ["conv", "conv_to_fc", "fc", "layer_normalization", "variable"]
+
 _SMALL_MATRIX = 128 * 128
 
 

@@ -16,6 +16,8 @@ from typing import Any, TypeAlias
 
 from baselines.common.errors import UsageError
 
+__all__ = ["Tensor", "tf"]
+
 Tensor: TypeAlias = Any
 
 

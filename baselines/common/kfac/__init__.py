@@ -1,8 +1,8 @@
 """Kronecker-factored approximate curvature (Martens and Grosse 2015), for networks of `fc` and `conv` layers."""
 
-from baselines.common.kfac.blocks import Block, find_blocks, policy_blocks
-from baselines.common.kfac.fisher import Fisher, policy_fisher, value_fisher_loss
-from baselines.common.kfac.optimizer import KfacOptimizer, KfacSettings
+from baselines.common.kfac._blocks import Block, find_blocks, policy_blocks
+from baselines.common.kfac._fisher import Fisher, policy_fisher, value_fisher_loss
+from baselines.common.kfac._optimizer import KfacOptimizer, KfacSettings
 
 __all__ = [
     "Block",

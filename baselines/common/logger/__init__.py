@@ -1,14 +1,14 @@
 """The tabular logger. It imports neither TensorFlow nor MPI; `baselines.logger` is its front for scripts."""
 
-from baselines.common.logger.core import DEBUG, DISABLED, ERROR, INFO, WARN, Logger
-from baselines.common.logger.csv_format import CSVOutputFormat, read_csv
-from baselines.common.logger.current import configure, configured, get_current, reset, scoped_configure, using
-from baselines.common.logger.factory import make_logger, make_output_format
-from baselines.common.logger.human_format import HumanOutputFormat
-from baselines.common.logger.json_format import JSONOutputFormat, read_json
-from baselines.common.logger.tables import LogWarning
-from baselines.common.logger.tensorboard_format import TensorBoardOutputFormat, read_tb
-from baselines.common.logger.writers import KVWriter, SeqWriter
+from baselines.common.logger._core import DEBUG, DISABLED, ERROR, INFO, WARN, Logger
+from baselines.common.logger._csv_format import CSVOutputFormat, read_csv
+from baselines.common.logger._current import configure, configured, get_current, reset, scoped_configure, using
+from baselines.common.logger._factory import make_logger, make_output_format
+from baselines.common.logger._human_format import HumanOutputFormat
+from baselines.common.logger._json_format import JSONOutputFormat, read_json
+from baselines.common.logger._tables import LogWarning
+from baselines.common.logger._tensorboard_format import TensorBoardOutputFormat, read_tb
+from baselines.common.logger._writers import KVWriter, SeqWriter
 
 __all__ = [
     "DEBUG",

@@ -4,12 +4,15 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
-from baselines.common.environments.settings import EnvironmentSettings
-from baselines.common.logger.settings import LogSettings
+from baselines.common._video.settings import VideoSettings
+from baselines.common.environments._settings import EnvironmentSettings
+from baselines.common.logger._settings import LogSettings
 from baselines.common.settings.fields import field_types, setting
 from baselines.common.settings.formulas import Schedule, scheduled
-from baselines.common.video.settings import VideoSettings
 
+__all__ = ["RunConfig"]
+
+OTHER_BUDGETS = ("max_episodes", "max_iters", "max_seconds")  # than total_timesteps
 DEFAULT_TIMESTEPS = 1_000_000
 
 

@@ -16,6 +16,8 @@ import numpy as np
 from baselines.common.errors import UsageError, UsageTypeError, suggestion
 from baselines.common.settings.formulas import Formula
 
+__all__ = ["setting"]
+
 
 @dataclasses.dataclass(frozen=True)
 class Description:

@@ -9,6 +9,8 @@ from typing import Any, TypeAlias
 
 from baselines.common.errors import UsageError
 
+__all__ = ["Schedule", "linear", "scheduled"]
+
 # A number, or a function of the share of the budget that remains, which falls from 1 towards 0.
 Schedule: TypeAlias = float | Callable[[float], float]
 

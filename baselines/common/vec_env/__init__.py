@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-from baselines.common.vec_env.adapters import as_vec_env, is_vectorized
+from baselines.common.vec_env._adapters import as_vec_env, is_vectorized
 from baselines.common.vec_env.dummy_vec_env import DummyVecEnv
 from baselines.common.vec_env.shmem_vec_env import ShmemVecEnv
 from baselines.common.vec_env.subproc_vec_env import SubprocVecEnv

@@ -10,9 +10,9 @@ import numpy as np
 
 from baselines.common.errors import UsageError, UsageTypeError
 from baselines.common.vec_env import _batches
-from baselines.common.vec_env.gym_compatibility import as_gymnasium
+from baselines.common.vec_env._gym_compatibility import as_gymnasium
+from baselines.common.vec_env._wrapper_chains import layers, records_episodes
 from baselines.common.vec_env.vec_env import Info
-from baselines.common.vec_env.wrapper_chains import layers, records_episodes
 
 Factory = Callable[[], Any]
 

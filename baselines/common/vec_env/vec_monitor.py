@@ -6,10 +6,10 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
-from baselines.common.episodes import EpisodeCounter
-from baselines.common.monitor import ResultsWriter
+from baselines.common._episodes import EpisodeCounter
+from baselines.common._monitor import ResultsWriter
+from baselines.common.vec_env._wrapper_chains import records_episodes
 from baselines.common.vec_env.vec_env import StepResult, VecEnvWrapper
-from baselines.common.vec_env.wrapper_chains import records_episodes
 
 
 class VecMonitor(VecEnvWrapper):

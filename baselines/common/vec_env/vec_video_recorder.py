@@ -5,12 +5,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from baselines.common._files import require_writable
+from baselines.common._video.files import VideoFile, unused_path
+from baselines.common._video.rendering import choose_backend, frame_rate, frames_of
 from baselines.common.errors import UsageError, UsageTypeError
-from baselines.common.files import require_writable
 from baselines.common.tile_images import tile_images
 from baselines.common.vec_env.vec_env import StepResult, VecEnvWrapper
-from baselines.common.video.files import VideoFile, unused_path
-from baselines.common.video.rendering import choose_backend, frame_rate, frames_of
 
 
 class VecVideoRecorder(VecEnvWrapper):

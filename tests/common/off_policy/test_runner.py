@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from baselines import bench, logger
+from baselines.common._off_policy.model import ReplayModel
 from baselines.common.atari_wrappers import FrameStack
-from baselines.common.off_policy.model import ReplayModel
 from tests.support.algorithms import ALGORITHMS, each_algorithm
 from tests.support.probes import Constant, Drift
 

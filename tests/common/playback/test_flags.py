@@ -1,5 +1,5 @@
-from baselines.common.playback.flags import read_command
-from baselines.common.playback.scoring import EvaluationFlags
+from baselines.common.playback._flags import read_command
+from baselines.common.playback._scoring import EvaluationFlags
 from tests.support.filming import run_python
 
 

@@ -1,6 +1,6 @@
 import numpy as np
 
-from baselines.common.video.files import VideoFile
+from baselines.common._video.files import VideoFile
 from tests.support.filming import read_video
 
 

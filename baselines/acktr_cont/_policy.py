@@ -1,0 +1,77 @@
+"""A Gaussian policy on two consecutive observations, and a critic that also sees that policy and the clock."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import optree
+from gymnasium.spaces import Box, flatdim
+
+from baselines.common._networks import NetworkLike, build_network
+from baselines.common.distributions import DiagGaussianPd
+from baselines.common.errors import UsageError
+from baselines.common.graph.initializers import column_normalized, constant
+from baselines.common.graph.layers import fc, variable
+from baselines.common.graph.tensorflow import Tensor, tf
+from baselines.common.input import encoded
+from baselines.common.kfac._blocks import LOGSTD
+from baselines.common.models import flat_features
+from baselines.common.policies import Inputs, Outputs, Policy
+from baselines.common.spaces import Spaces, is_image
+
+_CRITIC_UNITS = (64, 64)
+_STEPS_PER_CLOCK_UNIT = 10
+
+
+def critic(features: Tensor) -> Tensor:
+    """Values [rows], from the policy's extra output "critic_features"."""
+    with tf.compat.v1.variable_scope("vf"):
+        for number, units in enumerate(_CRITIC_UNITS, start=1):
+            features = tf.nn.elu(fc(features, f"h{number}", units, initializer=column_normalized()))
+        return fc(features, "hfinal", 1, initializer=column_normalized())[:, 0]
+
+
+class GaussianPolicy(Policy):
+    """The state holds the previous observation and the step's number. No weight affects it, so rows are independent."""
+
+    def __init__(self, spaces: Spaces, network: NetworkLike, options: Mapping[str, Any], deviation: float) -> None:
+        super().__init__(spaces)
+        parts = optree.tree_leaves(spaces.observation_parts)
+        if not isinstance(spaces.action, Box):
+            raise UsageError(f"acktr_cont needs Box actions, not {spaces.action}. Use acktr.")
+        if any(map(is_image, parts)):
+            raise UsageError(f"acktr_cont reads vectors, and {spaces.observation} holds an image. Use acktr.")
+        self._network = build_network(network, options)
+        if self._network.state_size:
+            raise UsageError("acktr_cont does not support recurrent networks. Use ppo2 or a2c, or frame_stack.")
+        self.state_size = sum(map(flatdim, parts)) + 1
+        self._initial_logstd = constant(np.log(deviation))
+        self._center, self._radius = _center_and_radius(spaces.action)
+
+    def build(self, inputs: Inputs) -> Outputs:
+        with encoded(self.spaces, inputs.observations) as x:
+            current = flat_features(x)
+        states = tf.where(inputs.episode_starts[:, None], 0.0, inputs.states)
+        both, time = tf.concat([current, states[:, :-1]], axis=1), states[:, -1:]
+        with tf.compat.v1.variable_scope("pi"):
+            latent = self._network(both)
+        mean = fc(latent, "pi", self.pdtype.size, initializer=column_normalized(0.1))
+        logstd = variable(LOGSTD, (1, self.pdtype.size), self._initial_logstd)
+
+        deviation = tf.exp(logstd) + tf.zeros_like(mean)
+        features = tf.concat([both, mean, deviation, time / _STEPS_PER_CLOCK_UNIT, tf.ones_like(time)], axis=1)
+        return Outputs(
+            DiagGaussianPd(self._center + self._radius * mean, logstd + np.log(self._radius)),
+            critic(features),
+            tf.concat([current, time + 1], axis=1),
+            {"critic_features": features},
+        )
+
+
+def _center_and_radius(space: Box) -> tuple[np.ndarray, np.ndarray]:
+    """The map from [−1, 1] to the bounds. A dimension without a finite range keeps its own units."""
+    low, high = space.low.ravel().astype(np.float64), space.high.ravel().astype(np.float64)
+    largest = np.finfo(np.float32).max  # which some environments write for infinity
+    bounded = (-largest < low) & (low < high) & (high < largest)
+    low, high = np.where(bounded, low, -1.0), np.where(bounded, high, 1.0)
+    return ((high + low) / 2).astype(np.float32), ((high - low) / 2).astype(np.float32)

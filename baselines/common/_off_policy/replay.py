@@ -1,0 +1,194 @@
+"""Past transitions, with each frame stored once."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import optree
+
+from baselines.common._off_policy.priorities import Priorities
+from baselines.common.errors import UsageError
+from baselines.common.graph.engine import Tree, frozen
+from baselines.common.policies import Inputs
+from baselines.common.spaces import Spaces
+
+
+class Batch(NamedTuple):
+    """Windows of up to n steps. The target of each is `rewards` + `discounts`·V(`next_inputs`)."""
+
+    inputs: Inputs
+    actions: np.ndarray  # [rows]
+    rewards: np.ndarray  # [rows], Σ γᵏ r over the window's m steps
+    discounts: np.ndarray  # [rows], γᵐ, or 0 where the episode terminated
+    next_inputs: Inputs
+    weights: np.ndarray  # [rows], importance weights
+
+
+@functools.cache
+def _equal_weights(count: int) -> np.ndarray:
+    return frozen(np.ones(count, np.float32))
+
+
+class Replay:
+    """A ring of slots for each environment. Slot `position · num_envs + environment` is followed by `slot + num_envs`.
+
+    A slot holds an observation and, once `stepped`, what was done there; the following slot then holds the outcome.
+    The last observation of a time-out and the newest one are in slots that are not stepped, where windows end.
+    Of a stack of frames a slot holds the newest, and the slots before it hold the others.
+    """
+
+    def __init__(
+        self, spaces: Spaces, size: int, num_envs: int, *, stack: int = 1, masks: int = 0, alpha: float | None = None
+    ) -> None:
+        """`masks` is the length of an action mask, or 0 for none. With `alpha`, draws follow priorities."""
+        if size < 4 * stack * num_envs:
+            raise UsageError(f"buffer_size={size} is too small: these environments need {4 * stack * num_envs}.")
+        self._num_envs, self._stack, self._has_masks = num_envs, stack, masks > 0
+        self.size = slots = (size // num_envs + stack) * num_envs
+        blanks, self._structure = optree.tree_flatten(spaces.blank_observations())
+        if stack > 1:
+            blanks = [np.split(blanks[0], stack, axis=-1)[0]]
+        self._row_types: dict[str, tuple[tuple[int, ...], Any]] = {
+            **{f"frames{index}": (blank.shape, blank.dtype) for index, blank in enumerate(blanks)},
+            "masks": ((masks,), bool),
+            "actions": ((), np.int32),
+            "rewards": ((), np.float32),
+            "terminated": ((), bool),
+            "stepped": ((), bool),
+        }
+        row_bytes = sum(np.empty(shape, dtype).nbytes for shape, dtype in self._row_types.values())
+        self.nbytes = slots * (row_bytes + (0 if alpha is None else 17))
+        self._alpha = alpha
+
+    def allocate(self) -> None:
+        """Make it empty. This is apart from the constructor, so that `nbytes` can be checked first."""
+        self._heads = list(range(-self._num_envs, 0))  # each environment's newest slot
+        self._episode_is_new = [False] * self._num_envs
+        self._used = 0  # slots from here on have never been written
+        self._arrays = {name: np.zeros((self.size, *shape), dtype) for name, (shape, dtype) in self._row_types.items()}
+        *self._frames, self._masks, self._actions, self._rewards, self._terminated, self._stepped = (
+            self._arrays.values()
+        )
+        self.priorities = None if self._alpha is None else Priorities(self.size, self._alpha)
+
+    def __len__(self) -> int:
+        return int(np.count_nonzero(self._stepped))
+
+    def start(self, inputs: Inputs) -> None:
+        """Begin an episode in every environment."""
+        parts = optree.tree_leaves(inputs.observations)
+        for index in range(self._num_envs):
+            if self._episode_is_new[index]:  # nothing was done in it, so the new one takes its slots
+                self._heads[index] = (self._heads[index] - self._stack * self._num_envs) % self.size
+            self._write_first([part[index] for part in parts], self._mask(inputs, index), index)
+
+    def add(
+        self, actions: np.ndarray, rewards: np.ndarray, dones: np.ndarray, timeouts: Mapping[int, Inputs], now: Inputs
+    ) -> None:
+        """One step of every environment. `timeouts` has the last inputs of those that a time limit cut."""
+        parts = optree.tree_leaves(now.observations)
+        for index, done in enumerate(dones.tolist()):
+            slot, cut = self._heads[index], timeouts.get(index)
+            if cut is not None:
+                self._write_newest(optree.tree_leaves(cut.observations), cut.action_masks, index)
+            (self._write_first if done else self._write_newest)(
+                [part[index] for part in parts], self._mask(now, index), index
+            )
+            self._actions[slot], self._rewards[slot] = actions[index], rewards[index]
+            self._terminated[slot] = done and cut is None
+            if self.priorities is not None:
+                self.priorities.admit(slot)
+            self._stepped[slot] = True  # last, so that a signal at any point leaves a replay that can be saved
+
+    def draw(self, count: int, beta: float, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Slots to learn from, and their importance weights."""
+        if self.priorities is not None:
+            return self.priorities.draw(count, beta, random)
+        slots = self._some_stepped_slots(2 * count, random)
+        while len(slots) < count:
+            slots = np.concatenate([slots, self._some_stepped_slots(2 * count, random)])
+        return slots[:count], _equal_weights(count)
+
+    def windows(
+        self,
+        slots: np.ndarray,
+        weights: np.ndarray,
+        steps: int,
+        gamma: float,
+        scaled: Callable[[np.ndarray], np.ndarray] = np.asarray,
+    ) -> Batch:
+        """Follow each slot for up to `steps` steps, and never across a reset. `scaled` normalises rewards."""
+        rewards, going = scaled(self._rewards[slots]), ~self._terminated[slots]
+        discounts, ends = np.float32(gamma) * going, (slots + self._num_envs) % self.size
+        for _ in range(steps - 1):
+            going &= self._stepped[ends]
+            rewards = rewards + going * discounts * scaled(self._rewards[ends])
+            continues = ~self._terminated[ends]
+            discounts = np.where(going, np.float32(gamma) * continues * discounts, discounts)
+            ends = (ends + going * self._num_envs) % self.size
+            going &= continues
+        return Batch(self._inputs(slots), self._actions[slots], rewards, discounts, self._inputs(ends), weights)
+
+    def state(self) -> dict[str, Any]:
+        """Arrays that are views, so write them out before the next step."""
+        state: dict[str, Any] = {name: array[: self._used] for name, array in self._arrays.items()}
+        if self.priorities is not None:
+            state |= {"masses": self.priorities.masses[: self._used], "largest": self.priorities.largest}
+        return state | {"heads": self._heads, "episode_is_new": self._episode_is_new}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self._used = len(state["stepped"])
+        for name, array in self._arrays.items():
+            array[: self._used] = state[name]
+        if self.priorities is not None:
+            self.priorities.masses[: self._used] = state["masses"] * self._stepped[: self._used]
+            self.priorities.largest = float(state["largest"])
+            self.priorities.refresh(np.arange(self._used))
+        self._heads, self._episode_is_new = (
+            np.array(state["heads"]).tolist(),
+            np.array(state["episode_is_new"]).tolist(),
+        )
+
+    def _some_stepped_slots(self, tries: int, random: np.random.Generator) -> np.ndarray:
+        candidates = (random.random(tries) * self._used).astype(np.int64)
+        return candidates[self._stepped[candidates]]
+
+    def _mask(self, inputs: Inputs, index: int) -> np.ndarray | None:
+        return inputs.action_masks[index] if self._has_masks else None
+
+    def _write_first(self, parts: list[np.ndarray], mask: np.ndarray | None, index: int) -> None:
+        # Every frame of the stack, because wrappers differ in what they put before an episode's start.
+        for frame in np.split(parts[0], self._stack, axis=-1)[:-1] if self._stack > 1 else ():
+            self._write([frame], None, index)
+        self._write_newest(parts, mask, index)
+        self._episode_is_new[index] = True
+
+    def _write_newest(self, parts: list[np.ndarray], mask: np.ndarray | None, index: int) -> None:
+        self._write([parts[0][..., -self._frames[0].shape[-1] :]] if self._stack > 1 else parts, mask, index)
+
+    def _write(self, frames: list[np.ndarray], mask: np.ndarray | None, index: int) -> None:
+        self._episode_is_new[index] = False
+        slot = (self._heads[index] + self._num_envs) % self.size
+        # The oldest transition needs this slot for the first frame of its stack.
+        oldest = (slot + (self._stack - 1) * self._num_envs) % self.size
+        if self._stepped[oldest]:
+            self._stepped[oldest] = False
+            if self.priorities is not None:
+                self.priorities.remove(oldest)
+        for store, frame in zip(self._frames, frames, strict=True):
+            store[slot] = frame
+        if self._has_masks:
+            self._masks[slot] = True if mask is None else mask
+        self._used = max(self._used, slot + 1)
+        self._heads[index] = slot
+
+    def _inputs(self, slots: np.ndarray) -> Inputs:
+        observations: Tree
+        if self._stack == 1:
+            observations = self._structure.unflatten([store.take(slots, axis=0) for store in self._frames])
+        else:
+            ages = range(self._stack - 1, -1, -1)
+            frames = [self._frames[0].take(slots - age * self._num_envs, axis=0, mode="wrap") for age in ages]
+            observations = np.concatenate(frames, axis=-1)
+        return Inputs(observations, action_masks=self._masks[slots] if self._has_masks else None)

@@ -1,0 +1,40 @@
+"""A rank's replay as a file beside the checkpoint."""
+
+import json
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from baselines.common._files import replacing
+from baselines.common._off_policy.replay import Replay
+
+_FORMAT_VERSION = 1
+
+
+def replay_path(folder: Path, rank: int) -> Path:
+    return folder / f"replay-rank{rank:03}.npz"
+
+
+def write_replay(path: Path, replay: Replay, owner: dict[str, Any]) -> None:
+    """`owner` describes the run, so that no other takes this replay for its own."""
+    with replacing(path) as file:
+        np.savez(file, owner=json.dumps({"version": _FORMAT_VERSION} | owner), **replay.state())
+
+
+def read_replay(path: Path, replay: Replay, owner: dict[str, Any]) -> dict[str, Any] | str:
+    """Fill `replay` from the file, and return its owner. Otherwise leave it empty, and return the reason."""
+    try:
+        with path.open("rb") as file, np.load(file, allow_pickle=False) as saved:
+            written_by = json.loads(str(saved["owner"]))
+            for name, value in ({"version": _FORMAT_VERSION} | owner).items():
+                if written_by[name] != value:
+                    return f"{path.name} was written with {name}={written_by[name]}, not {value}"
+            replay.restore(saved)
+    except FileNotFoundError:
+        return f"{path.name} is missing"
+    except (OSError, zipfile.BadZipFile, KeyError, ValueError, TypeError, EOFError) as error:
+        replay.allocate()
+        return f"{path.name} is damaged ({error})"
+    return written_by

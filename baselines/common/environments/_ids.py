@@ -1,0 +1,222 @@
+"""From an environment id, current or retired, to an environment."""
+
+import contextlib
+import dataclasses
+import inspect
+import os
+import re
+import sys
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, load_env_creator, parse_env_id
+
+from baselines.common.environments._gym_ids import (
+    GymSpec,
+    counting_frames,
+    find_gym_spec,
+    gym_registry,
+    home_module,
+    make_with_gym,
+)
+from baselines.common.environments._procgen import procgen_spec
+from baselines.common.environments._teams import is_module_id, team_spec
+from baselines.common.errors import UsageError, suggestion
+from baselines.common.settings._references import import_module
+
+ATARI_FAMILIES = ("atari", "atari_ram")
+_FAMILIES = ("mujoco", "classic_control", "box2d", "toy_text", "procgen")
+_PACKAGES = {"atari": "baselines[atari]", "mujoco": "baselines[mujoco]", "box2d": "gymnasium[box2d]"}
+_ATARI_LOOKING = re.compile(r"^ALE/|NoFrameskip|Deterministic|-ram|-v[04]$")
+_RETIRED_ATARI = re.compile(r"(?P<game>(ALE/)?\w+?)(?P<ram>-ram)?(?P<skip>NoFrameskip|Deterministic)?(?P<version>-v\d)")
+
+
+@dataclasses.dataclass(frozen=True)
+class ResolvedId:
+    id: str  # today's id, with its `module:` prefix; resolving it again gives the same environment
+    family: str | None
+    notice: str | None  # what a retired id was replaced by
+    spec: EnvSpec = dataclasses.field(repr=False, compare=False)
+
+
+def resolve_id(env_id: str, env_type: str | None = None, env_kwargs: Mapping[str, Any] | None = None) -> ResolvedId:
+    """Look up `Id` or `module:Id`. `env_type` overrides the family; `env_kwargs` can turn Atari pixels into RAM."""
+    if spec := procgen_spec(env_id):
+        return ResolvedId(spec.id, "procgen", None, spec)
+    if is_module_id(env_id):
+        return ResolvedId(env_id, "pettingzoo", None, team_spec(env_id))
+    module, colon, name = env_id.rpartition(":")
+    if colon:
+        import_module(module, f"the environment {name}")
+    spec, notice = _find_in_gym(name) if module.partition(".")[0] == "gym" else _find(name)
+    family = env_type or _family(spec)
+    if family == "atari" and {**spec.kwargs, **(env_kwargs or {})}.get("obs_type") == "ram":
+        family = "atari_ram"
+    # No current id means RAM, so the old one is the only id that says so.
+    keeps_name = "-ram" in name or "Deterministic" in name
+    return ResolvedId(module + colon + (name if keeps_name else spec.id), family, notice, spec)
+
+
+def portable(resolved: ResolvedId) -> ResolvedId:
+    """A worker cannot import the user's script by name, but it can be sent the script's class."""
+    entry_point = resolved.spec.entry_point
+    if not (isinstance(entry_point, str) and entry_point.startswith("__main__:")):
+        return resolved
+    creator: Any = load_env_creator(entry_point)
+    return dataclasses.replace(resolved, spec=dataclasses.replace(resolved.spec, entry_point=creator))
+
+
+def _find_in_gym(name: str) -> tuple[EnvSpec, str]:
+    spec = find_gym_spec(name)
+    if spec is None:
+        raise UsageError(f"gym has no environment {name!r}.{suggestion(name, gym_registry())}")
+    return spec, f"{name} comes from gym {sys.modules['gym'].__version__}."
+
+
+def _is_users_own_in_gym(name: str) -> bool:
+    """Then no environment that Gymnasium ships under the same name, in any version, may stand in for it."""
+    in_gym, in_gymnasium = find_gym_spec(name), gymnasium.registry.get(name)
+    if in_gym is None or home_module(in_gym).startswith(("gym.", "ale_py")):
+        return False
+    return in_gymnasium is None or home_module(in_gymnasium).startswith("gymnasium.")
+
+
+def _find(name: str) -> tuple[EnvSpec, str | None]:
+    registry = gymnasium.registry
+    if _is_users_own_in_gym(name):
+        return _find_in_gym(name)
+    if name in registry and not _is_tombstone(registry[name]):
+        return registry[name], None
+    try:
+        namespace, base, version = parse_env_id(name)
+    except gymnasium.error.Error:
+        raise UsageError(f"{name!r} is not an environment id such as CartPole-v1 or my_module:MyEnv-v0.") from None
+    if find_highest_version(namespace, base) is None:
+        with contextlib.suppress(ImportError):
+            _import_ale()
+        if name in registry:
+            return registry[name], None
+        if found := _find_retired_atari(name):
+            return found
+    newest = find_highest_version(namespace, base)
+    if newest is not None and (version is None or version < newest):
+        spec = registry[get_env_id(namespace, base, newest)]
+        if version is None:
+            return spec, f"{name} names no version; using {spec.id}."
+        return spec, f"{name} is retired; using {spec.id}, whose scores may differ."
+    with contextlib.suppress(ImportError):
+        import gym  # noqa: F401
+    if name in gym_registry():
+        return _find_in_gym(name)
+    hint = suggestion(name, [*(known for known, spec in registry.items() if not _is_tombstone(spec)), *gym_registry()])
+    if newest is not None:
+        hint = f" Did you mean {get_env_id(namespace, base, newest)}?"
+    elif not sys.modules.get("ale_py") and _ATARI_LOOKING.search(name):
+        hint += f" If it is an Atari game, run: pip install '{_PACKAGES['atari']}'"
+    raise UsageError(f"Unknown environment {name!r}.{hint or ' If a module registers it, name it as module:' + name}")
+
+
+def _is_tombstone(spec: EnvSpec) -> bool:
+    """Gymnasium keeps the mujoco-py ids registered, with an entry point that only raises."""
+    return getattr(spec.entry_point, "__name__", "") == "_raise_mujoco_py_error"
+
+
+def _find_retired_atari(name: str) -> tuple[EnvSpec, str] | None:
+    match = _RETIRED_ATARI.fullmatch(name)
+    if not match:
+        return None
+    spec = gymnasium.registry.get(match["game"] + ("NoFrameskip" if match["skip"] else "") + match["version"])
+    if spec is None or _family(spec) != "atari":
+        return None
+    changes: dict[str, Any] = {"obs_type": "ram"} if match["ram"] else {}
+    if match["skip"] == "Deterministic":
+        changes["frameskip"] = 4
+    listed = " and ".join(f"{key}={value!r}" for key, value in changes.items())
+    notice = f"{name} is retired; using {spec.id} with {listed}."
+    return dataclasses.replace(spec, kwargs={**spec.kwargs, **changes}), notice
+
+
+def _family(spec: EnvSpec) -> str | None:
+    parts = home_module(spec).split(".")
+    if parts[0] == "ale_py" or parts[:3] == ["gym", "envs", "atari"]:
+        return "atari"
+    return next((family for family in _FAMILIES if family in parts), None)
+
+
+def _import_ale() -> None:
+    """Register the Atari ids, and silence the banner that the first emulator prints."""
+    import ale_py
+
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+
+
+def make_from_spec(spec: EnvSpec, env_kwargs: Mapping[str, Any], frame_by_frame: bool = False) -> Any:
+    """Make one environment. `frame_by_frame` turns off an Atari game's own frame skip."""
+    family = _family(spec)
+    options = dict(env_kwargs)
+    if frame_by_frame and (family == "atari" or "frameskip" in spec.kwargs):
+        options["frameskip"] = 1
+    try:
+        if isinstance(spec, GymSpec):
+            return make_with_gym(counting_frames(spec) if frame_by_frame else spec, options)
+        if options.get("render_mode") not in (None, "human"):
+            _render_without_a_display(family)
+        if family == "atari":
+            _import_ale()
+        with warnings.catch_warnings(), _without_model_deprecations(family):
+            warnings.simplefilter("ignore", DeprecationWarning)
+            return gymnasium.make(spec, **{"disable_env_checker": True, **options})
+    except UsageError:
+        raise
+    except (ImportError, gymnasium.error.DependencyNotInstalled) as error:
+        package = None if isinstance(spec, GymSpec) else _PACKAGES.get(family or "")
+        mend = f"Run: pip install '{package}'" if package else f"Install it. ({error})"
+        raise UsageError(f"{spec.id} needs a package that cannot be imported. {mend}") from error
+    except (TypeError, ValueError, AssertionError, RuntimeError, OSError, KeyError, gymnasium.error.Error) as error:
+        if not env_kwargs:
+            raise
+        cause = str(error).partition(" was raised from the environment creator")[0].rstrip(".")
+        raise UsageError(
+            f"{spec.id} cannot be made with env_kwargs={dict(env_kwargs)}: {cause}.{_keyword_hint(spec, cause)}"
+        ) from error
+
+
+def _render_without_a_display(family: str | None) -> None:
+    """Left to choose, MuJoCo and pygame look for a window system first."""
+    if sys.platform != "linux" or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"):
+        return
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    if family == "mujoco":
+        import mujoco  # noqa: F401  (first, because with the variable set, a missing EGL would fail the import)
+
+        os.environ.setdefault("MUJOCO_GL", "egl")
+
+
+@contextlib.contextmanager
+def _without_model_deprecations(family: str | None) -> Iterator[None]:
+    """MuJoCo complains of Gymnasium's own model files, on the screen and in a file in the working folder."""
+    if family != "mujoco":
+        yield
+        return
+    import mujoco
+
+    previous = mujoco.get_mju_user_warning()
+    mujoco.set_mju_user_warning(lambda text: "is deprecated" in text or print(f"MuJoCo: {text}", file=sys.stderr))
+    try:
+        yield
+    finally:
+        mujoco.set_mju_user_warning(previous)
+
+
+def _keyword_hint(spec: EnvSpec, cause: str) -> str:
+    unexpected = re.search(r"unexpected keyword argument '(\w+)'", cause)
+    if not unexpected:
+        return ""
+    creator: Any = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
+    parameters = inspect.signature(creator).parameters.values()
+    names = [parameter.name for parameter in parameters if parameter.kind is not parameter.VAR_KEYWORD]
+    names.append("max_episode_steps")
+    return suggestion(unexpected[1], names) or f" It takes {', '.join(names)}."

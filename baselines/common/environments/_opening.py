@@ -1,0 +1,243 @@
+"""The one way from anything a user calls an environment to a seeded VecEnv."""
+
+import contextlib
+import dataclasses
+import functools
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+from baselines.common.environments._building import Recipe, is_environment, make_from_factory, name_of
+from baselines.common.environments._ids import ATARI_FAMILIES, ResolvedId, make_from_spec, portable, resolve_id
+from baselines.common.environments._preprocessing import (
+    ATARI_SWITCHES,
+    IMAGE_SETTINGS,
+    AtariSteps,
+    GeneralSteps,
+    stacked,
+)
+from baselines.common.environments._scores import remove_tally
+from baselines.common.environments._settings import PROCGEN_SETTINGS, EnvironmentSettings
+from baselines.common.errors import UsageError, UsageTypeError
+from baselines.common.settings._references import import_reference
+from baselines.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper
+from baselines.common.vec_env._adapters import as_vec_env, is_vectorized
+
+
+class _Steppable(Protocol):
+    @property
+    def step(self) -> Callable[..., Any]: ...
+
+
+EnvLike: TypeAlias = str | Callable[..., Any] | _Steppable
+
+# Families whose step costs more than a message to a worker and back.
+_COSTLY_FAMILIES = (*ATARI_FAMILIES, "mujoco", "box2d")
+_OF_IDS = (*ATARI_SWITCHES, *PROCGEN_SETTINGS)
+
+
+@dataclasses.dataclass
+class OpenEnvironment:
+    venv: VecEnv  # seeded, not yet reset
+    name: str
+    notes: list[str]  # lines for the start-up summary
+    _cleanup: contextlib.ExitStack = dataclasses.field(repr=False)
+
+    def close(self) -> None:
+        """Close what `open_environment` made, and nothing of the user's."""
+        self._cleanup.close()
+
+
+def open_environment(env: EnvLike, settings: EnvironmentSettings, *, seed: int, cores: int) -> OpenEnvironment:
+    """Open an id, a factory, a Gymnasium or gym environment, or anything vectorized. Copy i is seeded `seed + i`."""
+    notes: list[str] = []
+    frame_stack, steps = settings.frame_stack, GeneralSteps.of(settings)
+    with contextlib.ExitStack() as cleanup:
+        if isinstance(env, str):
+            resolved = resolve_id(env, settings.env_type, settings.env_kwargs)
+            if resolved.family == "procgen":
+                recipes = _procgen_recipes(resolved, settings, notes)
+            else:
+                _refuse(settings, PROCGEN_SETTINGS, f"{resolved.id}, which is not a Procgen game", "Drop it.")
+                recipes = [_id_recipe(resolved, settings, notes, settings.env_kwargs)] * (settings.num_env or 1)
+            venv, name = _open_copies(recipes, resolved.family, settings, cores, notes, cleanup), resolved.id
+            frame_stack, steps = frame_stack or (4 if resolved.family in ATARI_FAMILIES else 1), recipes[0].steps
+        elif not isinstance(env, type) and is_vectorized(env):
+            venv, name = _adopt_vector(env, settings), type(env).__name__
+        elif is_environment(env):
+            venv, name = _adopt_single(env, settings, cleanup), _name(env)
+        elif callable(env):
+            _refuse(settings, unusable_settings(env), "a factory", "Drop it, and wrap the game in the factory.")
+            recipe = _recipe(functools.partial(make_from_factory, env, settings.env_kwargs), steps, settings)
+            venv = _open_copies([recipe] * (settings.num_env or 1), settings.env_type, settings, cores, notes, cleanup)
+            name = name_of(env).strip("<>")
+        else:
+            raise UsageTypeError(f"env must be an id, a factory, an environment or a vector of them, not {env!r}.")
+        notes += steps.notes()
+        if settings.max_episode_steps:
+            besides = "" if isinstance(env, str) else ", besides any of the environment's own"
+            notes.append(f"Time limit: {settings.max_episode_steps:,} steps{besides}")
+        if settings.wrappers:
+            names = (wrapper if isinstance(wrapper, str) else name_of(wrapper) for wrapper in settings.wrappers)
+            notes.append(f"Wrappers: {', '.join(names)}")
+        if settings.reward_scale != 1:
+            notes.append(f"Rewards are multiplied by {settings.reward_scale:g} for learning; scores stay raw")
+        if frame_stack and frame_stack > 1:
+            venv = stacked(venv, frame_stack)
+            notes.append(f"Frame stack: {frame_stack}")
+        venv.seed(seed)
+        return OpenEnvironment(venv, name, notes, cleanup.pop_all())
+
+
+def _name(env: Any) -> str:
+    core = getattr(env, "unwrapped", env)
+    return getattr(getattr(core, "spec", None), "id", None) or type(core).__name__
+
+
+def _id_recipe(
+    resolved: ResolvedId, settings: EnvironmentSettings, notes: list[str], options: dict[str, Any]
+) -> Recipe:
+    resolved = portable(resolved)
+    notes += [resolved.notice] if resolved.notice else []
+    if settings.max_episode_steps and "max_episode_steps" in options:
+        raise UsageError("max_episode_steps is given both as a setting and in env_kwargs. Drop the one in env_kwargs.")
+    if resolved.family not in ATARI_FAMILIES:
+        _refuse(settings, ATARI_SWITCHES, f"{resolved.id}, which is not an Atari game", "Drop it.")
+        if settings.max_episode_steps:
+            options = {**options, "max_episode_steps": -1}  # no limit of the id's own, which could be the shorter
+        return _recipe(functools.partial(make_from_spec, resolved.spec, options), GeneralSteps.of(settings), settings)
+    if resolved.family == "atari_ram":
+        _refuse(settings, IMAGE_SETTINGS, "Atari RAM, which is not an image", "Drop it.")
+    atari = AtariSteps.of(settings)
+    notes += atari.notes(resolved, options)
+    return _recipe(functools.partial(atari.make, resolved, options), GeneralSteps(), settings)
+
+
+def _procgen_recipes(resolved: ResolvedId, settings: EnvironmentSettings, notes: list[str]) -> list[Recipe]:
+    options = {name: value for name in PROCGEN_SETTINGS if (value := getattr(settings, name)) is not None}
+    options |= settings.env_kwargs
+    ranges = [settings.levels_of_copy(index) for index in range(settings.num_env or 1)]
+    listed = (f"{levels[0]:,} to {levels[-1]:,} in {count}" for levels, count in Counter(ranges).items())
+    notes.append(f"Procgen, {options.get('distribution_mode', 'easy')}: levels {', and '.join(listed)} of the copies")
+    each_copy = (options | {"start_level": levels.start, "num_levels": len(levels)} for levels in ranges)
+    return [_id_recipe(resolved, settings, notes, each) for each in each_copy]
+
+
+def _recipe(
+    make: Callable[[], Any], steps: GeneralSteps, settings: EnvironmentSettings, borrowed: bool = False
+) -> Recipe:
+    wrappers = [import_reference(each, "a wrapper") if isinstance(each, str) else each for each in settings.wrappers]
+    return Recipe(make, steps, tuple(wrappers), settings.reward_scale, borrowed)
+
+
+def _worker_count(family: str | None, copies: int, requested: int | None, cores: int) -> int:
+    if requested is None:
+        useful = min(cores, copies)
+        return useful if useful > 1 and family in _COSTLY_FAMILIES else 0
+    if requested > copies:
+        raise UsageError(f"num_workers={requested} exceeds num_env={copies}. Lower the first or raise the second.")
+    return requested
+
+
+def _open_copies(
+    recipes: list[Recipe],
+    family: str | None,
+    settings: EnvironmentSettings,
+    cores: int,
+    notes: list[str],
+    cleanup: contextlib.ExitStack,
+) -> VecEnv:
+    copies = len(recipes)
+    workers = _worker_count(family, copies, settings.num_workers, cores)
+    venv: VecEnv
+    if workers:
+        in_series = -(-copies // workers)
+        workers = -(-copies // in_series)
+        venv = _in_workers(recipes, in_series)
+    else:
+        venv = _in_process(recipes)
+    cleanup.callback(venv.close)
+    notes.append(f"Environment workers: {workers or 'none, stepping in this process'}")
+    return venv
+
+
+def _in_process(recipes: list[Recipe]) -> VecEnv:
+    envs: list[Any] = []
+    innermost: list[Any] = []
+    with contextlib.ExitStack() as on_failure:
+        for recipe in recipes:
+            env = recipe.make()
+            innermost.append(getattr(env, "unwrapped", env))
+            if any(innermost[-1] is other for other in innermost[:-1]):
+                raise UsageError("The factory returned the same environment twice. Make a new one in each call.")
+            on_failure.callback(getattr(env, "close", lambda: None))
+            envs.append(recipe.wrap(env))
+        venv = DummyVecEnv([functools.partial(envs.__getitem__, index) for index in range(len(envs))])
+        on_failure.pop_all()
+    return venv
+
+
+def _in_workers(recipes: list[Recipe], in_series: int) -> VecEnv:
+    try:
+        return SubprocVecEnv(recipes, in_series=in_series)
+    except Exception:
+        # If the cause is bad usage, building a copy here gives its one message in place of a worker's traceback.
+        recipes[0]().close()
+        raise
+
+
+def unusable_settings(env: EnvLike) -> tuple[str, ...]:
+    """The settings that must keep their defaults, because `env` has settled those matters already."""
+    if isinstance(env, str):
+        return ()
+    if not isinstance(env, type) and is_vectorized(env):
+        for_each_copy = ("wrappers", "frame_skip", "max_episode_steps", *IMAGE_SETTINGS)
+        return *_OF_IDS, "env_kwargs", "num_workers", *for_each_copy
+    return (*_OF_IDS, "env_kwargs", "num_workers") if is_environment(env) else _OF_IDS
+
+
+def _refuse(settings: EnvironmentSettings, names: Iterable[str], what: str, mend: str) -> None:
+    for name in names:
+        value = getattr(settings, name)
+        # A game's switch that is off asks for something too: the environment may well have that step built in.
+        asks = value is not None if name in _OF_IDS else bool(value) and (name, value) != ("frame_skip", 1)
+        if asks:
+            raise UsageError(f"{name} cannot apply to {what}. {mend}")
+
+
+def _refuse_for_ready_made(env: Any, settings: EnvironmentSettings, what: str, copies: int) -> None:
+    mend = "Drop it, or pass an id or a factory as env."
+    if settings.num_env not in (None, copies):
+        raise UsageError(f"num_env={settings.num_env} cannot apply to {what}. {mend}")
+    _refuse(settings, ATARI_SWITCHES, what, "Drop it, or pass an Atari id as env.")
+    _refuse(settings, unusable_settings(env), what, mend)
+
+
+def _adopt_single(env: Any, settings: EnvironmentSettings, cleanup: contextlib.ExitStack) -> VecEnv:
+    _refuse_for_ready_made(env, settings, "one ready-made environment", 1)
+    cleanup.callback(remove_tally, env)
+    venv = DummyVecEnv([_recipe(lambda: env, GeneralSteps.of(settings), settings, borrowed=True)])
+    cleanup.callback(venv.close)
+    return venv
+
+
+def _adopt_vector(env: Any, settings: EnvironmentSettings) -> VecEnv:
+    venv = as_vec_env(env)
+    _refuse_for_ready_made(env, settings, f"a ready-made vector of {venv.num_envs} environments", venv.num_envs)
+    return venv if settings.reward_scale == 1 else _VecRewardScaler(venv, settings.reward_scale)
+
+
+class _VecRewardScaler(VecEnvWrapper):
+    def __init__(self, venv: VecEnv, scale: float) -> None:
+        super().__init__(venv)
+        self._scale = scale
+
+    def reset(self) -> Any:
+        return self.venv.reset()
+
+    def step_wait(self) -> Any:
+        observations, rewards, dones, infos = self.venv.step_wait()
+        infos = [{"raw_reward": float(reward), **info} for reward, info in zip(rewards, infos, strict=True)]
+        return observations, np.asarray(rewards) * self._scale, dones, infos

@@ -1,0 +1,140 @@
+"""Which steps of preprocessing an environment gets, from its kind of observation and the settings."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from baselines.common.atari_wrappers import ClipRewardEnv, EpisodicLifeEnv, FireResetEnv, make_game
+from baselines.common.environments._frames import WarpFrame
+from baselines.common.environments._ids import ResolvedId
+from baselines.common.environments._settings import EnvironmentSettings
+from baselines.common.errors import UsageError
+from baselines.common.input import is_channel_first
+from baselines.common.spaces import is_image
+from baselines.common.vec_env import VecEnv, VecEnvObservationWrapper, VecFrameStack
+from baselines.common.vec_env._gym_compatibility import as_gymnasium
+from baselines.common.vec_env._wrapper_chains import class_names, layers
+from baselines.common.wrappers import FrameSkip
+
+ATARI_SWITCHES = ("noop_max", "episodic_life", "fire_reset", "clip_rewards")
+IMAGE_SETTINGS = ("frame_size", "grayscale")
+
+_SKIPPING_WRAPPERS = {"FrameSkip", "MaxAndSkipEnv", "MaxAndSkipObservation", "AtariPreprocessing"}
+
+
+class AtariSteps(NamedTuple):
+    """For an Atari id. The defaults are those of Mnih et al. 2015."""
+
+    noop_max: int = 30
+    frame_skip: int = 4
+    max_episode_steps: int | None = None
+    episodic_life: bool = True
+    fire_reset: bool = True
+    frame_size: int = 84
+    grayscale: bool = True
+    clip_rewards: bool = True
+
+    @classmethod
+    def of(cls, settings: EnvironmentSettings) -> "AtariSteps":
+        return cls(**{name: value for name in cls._fields if (value := getattr(settings, name)) is not None})
+
+    def make(self, resolved: ResolvedId, env_kwargs: Mapping[str, Any]) -> Any:
+        # The time limit lies beneath the lost lives, so that it counts the whole game.
+        options = {"max_episode_steps": self.max_episode_steps, **env_kwargs}
+        env = make_game(resolved.spec, options, self.noop_max, self.frame_skip)
+        if self.episodic_life:
+            env = EpisodicLifeEnv(env)
+        if self.fire_reset:
+            env = FireResetEnv(env)
+        if resolved.family == "atari":
+            env = WarpFrame(env, self.frame_size, self.frame_size, self.grayscale)
+        return ClipRewardEnv(env) if self.clip_rewards else env
+
+    def notes(self, resolved: ResolvedId, env_kwargs: Mapping[str, Any]) -> list[str]:
+        options = {**resolved.spec.kwargs, **env_kwargs}
+        is_grey = self.grayscale or options.get("obs_type") == "grayscale"
+        pixels = f"{self.frame_size}×{self.frame_size} {'grey' if is_grey else 'colour'} frames"
+        parts = [
+            f"up to {self.noop_max} no-ops" if self.noop_max else "no no-ops",
+            f"{self.frame_skip} frame{'s' * (self.frame_skip > 1)} a step",
+            pixels if resolved.family == "atari" else "RAM",
+            f"an episode for each {'life' if self.episodic_life else 'game'}",
+            "FIRE on reset if the game has it" if self.fire_reset else "no FIRE on reset",
+            "clipped rewards" if self.clip_rewards else "raw rewards",
+        ]
+        sticky = options.get("repeat_action_probability", 0.25)
+        return [f"Atari: {', '.join(parts)}", f"Sticky-action probability: {sticky:g}"]
+
+
+class GeneralSteps(NamedTuple):
+    """For every other environment. By default there are none."""
+
+    frame_skip: int = 1
+    summed: tuple[str, ...] = ()  # further entries of info that add up over skipped frames
+    max_episode_steps: int | None = None
+    frame_size: int | None = None
+    grayscale: bool = False
+
+    @classmethod
+    def of(cls, settings: EnvironmentSettings) -> "GeneralSteps":
+        # A run's settings also name the entries whose totals it logs, and those must not miss the skipped frames.
+        keywords = getattr(settings, "info_keywords", ())
+        summed = tuple(keyword.removeprefix("sum:") for keyword in keywords if keyword.startswith("sum:"))
+        skip, grayscale = settings.frame_skip or 1, bool(settings.grayscale)
+        return cls(skip, summed, settings.max_episode_steps, settings.frame_size, grayscale)
+
+    def skipping(self, env: Any) -> Any:
+        if self.frame_skip == 1:
+            return env
+        for layer in layers(env):
+            if _SKIPPING_WRAPPERS.intersection(class_names(layer)) or getattr(layer, "_frameskip", 1) != 1:
+                raise UsageError(
+                    f"frame_skip={self.frame_skip} would multiply the skip of the environment's own "
+                    f"{type(layer).__name__}. Drop one of the two."
+                )
+        return FrameSkip(as_gymnasium(env), self.frame_skip, self.summed)
+
+    def resized(self, env: Any) -> Any:
+        if self.frame_size is None and not self.grayscale:
+            return env
+        space = env.observation_space
+        if not (is_image(space) and space.dtype == np.uint8 and space.shape[2:] in ((), (1,), (3,))):
+            raise UsageError(
+                f"frame_size and grayscale need uint8 images shaped [H, W], [H, W, 1] or [H, W, 3], not {space}. "
+                "Drop them, or make such images with wrappers."
+            )
+        height, width = (self.frame_size or side for side in space.shape[:2])
+        return WarpFrame(env, width, height, self.grayscale)
+
+    def notes(self) -> list[str]:
+        notes = [f"Frame skip: {self.frame_skip}, with rewards and costs summed"] if self.frame_skip > 1 else []
+        if self.frame_size:
+            notes.append(f"Images are resized to {self.frame_size}×{self.frame_size}")
+        return [*notes, "Images are turned grey"] if self.grayscale else notes
+
+
+def stacked(venv: VecEnv, count: int) -> VecEnv:
+    """Join vectors end to end, and images as channels."""
+    space = venv.observation_space
+    if not (isinstance(space, Box) and space.shape):
+        raise UsageError(
+            f"frame_stack needs Box observations with at least one axis, not {space}. "
+            "Drop it, or add wrappers=gymnasium.wrappers:FlattenObservation."
+        )
+    if is_image(space) and (len(space.shape) == 2 or is_channel_first(space)):
+        venv = _ChannelsLast(venv)
+    return VecFrameStack(venv, count)
+
+
+class _ChannelsLast(VecEnvObservationWrapper):
+    """Without it, a stack along the last axis would lay such images side by side."""
+
+    def __init__(self, venv: Any) -> None:
+        space = venv.observation_space
+        low, high = self.process(np.stack([space.low, space.high]))
+        super().__init__(venv, Box(low, high, dtype=space.dtype))
+
+    def process(self, obs: Any) -> Any:
+        return obs[..., None] if obs.ndim == 3 else np.moveaxis(obs, 1, -1)

@@ -1,0 +1,106 @@
+"""One raw score for each whole episode, whatever the wrappers in between do to rewards and endings."""
+
+from collections import deque
+from typing import Any
+
+from baselines.common._monitor import Monitor
+from baselines.common.atari_wrappers import EpisodicLifeEnv
+from baselines.common.vec_env._gym_compatibility import as_gymnasium
+from baselines.common.vec_env._wrapper_chains import EPISODE_RECORDERS, class_names, layers
+from baselines.common.wrappers import Reset, Step, Wrapper, raw_reward
+
+# Wrappers that serve learning and are no part of the task, so the score is counted beneath them.
+# They go by name, to cover Gymnasium's, gym's and the copies that many projects keep.
+_LEARNING_AIDS = frozenset({"EpisodicLifeEnv", "FireResetEnv", "RewardWrapper", "NormalizeReward"})
+
+
+class Tally(Wrapper):
+    """Counts scores low in a chain of wrappers, for the `TallyMonitor` at its top.
+
+    It adds nothing to `info`, because Gymnasium's RecordEpisodeStatistics fails on finding an "episode" there.
+    """
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        self.defers = _holds_own_recorder(env)
+        self.finished: deque[tuple[float, int]] = deque()  # score and length
+        self._score = 0.0
+        self._length = 0
+
+    def finish(self) -> None:
+        if self._length:
+            self.finished.append((self._score, self._length))
+        self._score, self._length = 0.0, 0
+
+    def _reset(self, **options: Any) -> Reset:
+        self._score, self._length = 0.0, 0
+        return super()._reset(**options)
+
+    def _step(self, action: Any) -> Step:
+        step = super()._step(action)
+        self._score += raw_reward(step[1], step[4])
+        self._length += 1
+        if step[2] or step[3]:
+            if self.defers:  # this ending is the own recorder's to report
+                self._score, self._length = 0.0, 0
+            self.finish()
+        return step
+
+
+class TallyMonitor(Monitor):
+    """Reports a `Tally`'s scores, including those of episodes that a wrapper in between ends early."""
+
+    def __init__(self, env: Any, tally: Tally) -> None:
+        super().__init__(env, None, allow_early_resets=True)
+        self._tally = tally
+        # Other projects' copies do not put "life_lost" into info.
+        self._foreign_lives = [
+            each for each in layers(env) if _ends_lives(each) and not isinstance(each, EpisodicLifeEnv)
+        ]
+
+    def _step(self, action: Any) -> Step:
+        step = Wrapper._step(self, action)
+        tally = self._tally
+        ended = step[2] or step[3]
+        if not ended and not tally.finished:
+            return step
+        info = {name: value for name, value in step[4].items() if tally.defers or name != "episode"}
+        if step[2] and not all(getattr(layer, "was_real_done", True) for layer in self._foreign_lives):
+            info["life_lost"] = True
+        if not (ended and info.get("life_lost")):
+            if ended:
+                tally.finish()
+            if tally.finished:
+                info["episode"] = self._record(*tally.finished.popleft(), info)
+        return *step[:4], info
+
+
+def _ends_lives(layer: Any) -> bool:
+    return "EpisodicLifeEnv" in class_names(layer)
+
+
+def _holds_own_recorder(env: Any) -> bool:
+    """Whether `env` reports whole episodes itself. A recorder above EpisodicLifeEnv sees single lives, so not that."""
+    for layer in reversed(list(layers(env))):
+        if _ends_lives(layer):
+            break
+        if EPISODE_RECORDERS.intersection(class_names(layer)):
+            return True
+    return False
+
+
+def insert_tally(env: Any) -> tuple[Any, Tally]:
+    """Put a `Tally` beneath the learning aids of `env`, or on top if there are none or it keeps its own score."""
+    aids = [layer for layer in layers(env) if _LEARNING_AIDS.intersection(class_names(layer))]
+    if not aids or _holds_own_recorder(env):
+        tally = Tally(as_gymnasium(env))
+        return tally, tally
+    tally = aids[-1].env = Tally(aids[-1].env)
+    return as_gymnasium(env), tally
+
+
+def remove_tally(env: Any) -> None:
+    """Undo `insert_tally`, for an environment that goes back to its owner."""
+    for layer in layers(env):
+        if isinstance(getattr(layer, "env", None), Tally):
+            layer.env = layer.env.env

@@ -1,0 +1,126 @@
+"""A PettingZoo ParallelEnv as one Gymnasium environment, so that workers, monitors and videos serve it too."""
+
+import copy
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.spaces import Dict, Discrete, MultiBinary
+from gymnasium.vector.utils import batch_space, create_empty_array, iterate
+
+from baselines.common._episodes import AGENT_SCORES
+from baselines.common.errors import RunError, UsageError
+from baselines.common.settings._references import import_module
+from baselines.common.vec_env._wrapper_chains import class_names
+
+_MODULE_ID = re.compile(r"\w+(\.\w+)+")
+TRUSTED_PACKAGES = ("mpe2.", "pettingzoo.")  # whose modules a checkpoint may name
+
+
+def is_module_id(env_id: str) -> bool:
+    return bool(_MODULE_ID.fullmatch(env_id)) and env_id not in gymnasium.registry
+
+
+def team_spec(env_id: str) -> EnvSpec:
+    """For the name of a module with a `parallel_env`, such as mpe2.simple_spread_v4."""
+    try:
+        module = import_module(env_id, "the environment")
+    except UsageError as error:
+        if env_id.startswith(TRUSTED_PACKAGES):
+            raise UsageError(f"{error} MPE comes with: pip install 'baselines[pettingzoo]'") from None
+        raise
+    if not hasattr(module, "parallel_env"):
+        kind = "is turn-based" if hasattr(module, "env") else "is not an environment id"
+        raise UsageError(f"{env_id} {kind}: it has no parallel_env, in which all agents act at once.")
+    return EnvSpec(env_id, f"{__name__}:make_team", kwargs={"module": env_id}, order_enforce=False)
+
+
+def make_team(module: str, **options: Any) -> "TeamEnv":
+    return TeamEnv(import_module(module, "the environment").parallel_env(**options))
+
+
+def as_team(env: Any) -> Any:
+    """Wrap a multi-agent environment, and return anything else as it is."""
+    if isinstance(env, type):
+        return env
+    if "AECEnv" in class_names(env):
+        raise UsageError("This PettingZoo environment is turn-based. Pass its parallel_env(), if it has one.")
+    return TeamEnv(env) if "ParallelEnv" in class_names(env) else env
+
+
+class TeamEnv(gymnasium.Env[dict[str, Any], dict[str, Any]]):
+    """Observes, for each possible agent, its "observation", whether it is "present", and its "action_mask".
+
+    An episode lasts until no agent is left, and its reward is the mean over the possible agents. `info["agents"]`
+    has, for each agent that acted, its reward, whether it has left, and its last observation if it was truncated.
+    """
+
+    def __init__(self, env: Any) -> None:
+        self.team, self.render_mode = env, getattr(env, "render_mode", None)
+        self.metadata = {"render_modes": ["human", "rgb_array"]} | dict(getattr(env, "metadata", {}))
+        self._names = {agent: str(agent) for agent in env.possible_agents}
+        actions = {name: env.action_space(agent) for agent, name in self._names.items()}
+        parts: dict[str, Any] = {}
+        for agent, name in self._names.items():
+            mask = {"action_mask": MultiBinary(int(actions[name].n))} if isinstance(actions[name], Discrete) else {}
+            parts[name] = Dict({"observation": env.observation_space(agent), "present": Discrete(2), **mask})
+        self._parts, self.observation_space, self.action_space = parts, Dict(parts), Dict(actions)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[dict[str, Any], dict[str, Any]]:
+        observations, infos = self.team.reset(seed=seed, options=options)
+        self._last = {name: _blank(part["observation"]) for name, part in self._parts.items()}
+        self._scores: dict[str, list[float]] = {}
+        self._left: set[Any] = set()
+        return self._observe(observations, infos), {}
+
+    def step(self, action: Mapping[str, Any]) -> tuple[dict[str, Any], float, bool, bool, dict[str, Any]]:
+        acting = self._present
+        observations, rewards, terminations, truncations, infos = self.team.step(
+            {agent: action[self._names[agent]] for agent in acting}
+        )
+        outcomes = {}
+        for agent in acting:
+            name, reward = self._names[agent], float(rewards.get(agent, 0.0))
+            truncated = bool(truncations.get(agent)) and not terminations.get(agent) and agent in observations
+            ended = bool(terminations.get(agent) or truncations.get(agent)) or agent not in self.team.agents
+            outcomes[name] = reward, ended, copy.deepcopy(observations[agent]) if truncated else None
+            score, length = self._scores.get(name, (0.0, 0))
+            self._scores[name] = [score + reward, length + 1]
+        self._left = {agent for agent in acting if outcomes[self._names[agent]][1]}
+        observation, info = self._observe(observations, infos), dict[str, Any](agents=outcomes)
+        costs = [infos[agent]["cost"] for agent in acting if "cost" in infos.get(agent, {})]
+        info |= {"cost": sum(costs) / len(self._names)} if costs else {}
+        info[AGENT_SCORES] = dict(self._scores)
+        reward = sum(outcome[0] for outcome in outcomes.values()) / len(self._names)
+        return observation, reward, not self._present, False, info
+
+    def render(self) -> Any:
+        return self.team.render()
+
+    def close(self) -> None:
+        self.team.close()
+
+    def _observe(self, observations: Mapping[Any, Any], infos: Mapping[Any, Any]) -> dict[str, Any]:
+        """An absent agent keeps its last observation, which nothing learns from."""
+        self._present = [agent for agent in self.team.agents if agent not in self._left]
+        for agent in self._present:
+            if agent not in self._names or agent not in observations:
+                raise RunError(f"Agent {agent!r} is to act, but has no observation or is not in possible_agents.")
+        joint = {}
+        for agent, name in self._names.items():
+            present = agent in self._present
+            own = self._last[name] = observations[agent] if present else self._last[name]
+            joint[name] = {"observation": own, "present": int(present)}
+            if "action_mask" in self._parts[name].spaces:
+                sources = (own, infos.get(agent)) if present else ()
+                masks = (each["action_mask"] for each in sources if isinstance(each, Mapping) and "action_mask" in each)
+                anything = np.ones(self._parts[name]["action_mask"].shape)
+                joint[name]["action_mask"] = np.asarray(next(masks, anything), np.int8)
+        return joint
+
+
+def _blank(space: Any) -> Any:
+    return next(iterate(batch_space(space, 1), create_empty_array(space, 1)))

@@ -1,0 +1,131 @@
+"""The Logger: it gathers a row of values and hands it to its output formats."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar
+
+from baselines.common.errors import UsageError
+from baselines.common.logger._writers import KVWriter, SeqWriter, as_number
+
+DEBUG = 10
+INFO = 20
+WARN = 30
+ERROR = 40
+DISABLED = 50
+
+
+class Logger:
+    """With an MPI communicator, `dumpkvs` is collective, and its rank 0 writes the means over all ranks."""
+
+    CURRENT: ClassVar["Logger | None"] = None  # what the functions of `baselines.logger` write to
+    DEFAULT: ClassVar["Logger | None"] = None  # what `reset` returns to
+
+    def __init__(self, dir: str | None, output_formats: Iterable[KVWriter | SeqWriter], comm: Any = None) -> None:
+        self.dir = dir
+        self.output_formats = list(output_formats)
+        self.comm = comm
+        self.level = INFO
+        self.name2val: defaultdict[str, Any] = defaultdict(float)
+        self.name2cnt: defaultdict[str, int] = defaultdict(int)
+
+    def logkv(self, key: str, val: Any) -> None:
+        """Set a value in the pending row."""
+        self.name2val[key] = val
+        self.name2cnt.pop(key, None)
+
+    def logkvs(self, d: Mapping[str, Any]) -> None:
+        """Set several values in the pending row."""
+        for key, value in d.items():
+            self.logkv(key, value)
+
+    def logkv_mean(self, key: str, val: Any) -> None:
+        """Add a sample to a value that is the mean of its samples since the last dump."""
+        count = self.name2cnt[key]
+        total = self.name2val[key] * count if count else 0.0
+        self.name2val[key] = (total + val) / (count + 1)
+        self.name2cnt[key] = count + 1
+
+    def dumpkvs(self) -> dict[str, Any]:
+        """Write the pending row, start a new one, and return what was written."""
+        row = dict(self.name2val) if self.comm is None else self._row_over_ranks()
+        self.name2val.clear()
+        self.name2cnt.clear()
+        if row:
+            for output in self._enabled_formats():
+                output.writekvs(dict(row))
+        return row
+
+    def log(self, *args: object, level: int = INFO) -> None:
+        """Write a message, as `print` would, to the formats that take text."""
+        if level >= self.level:
+            for output in self.output_formats:
+                if isinstance(output, SeqWriter):
+                    output.writeseq([str(argument) for argument in args])
+
+    def rewind(self, env_steps: int) -> None:
+        """Drop the rows that are further on than `env_steps`, for a run that goes on from there."""
+        for output in self._row_formats():
+            output.rewind(env_steps)
+
+    def log_config(self, config: Mapping[str, Any]) -> None:
+        """Record settings, as plain data, in the formats that take them."""
+        for output in self._enabled_formats():
+            output.write_config(config)
+
+    def log_graph(self, graph: Any) -> None:
+        """Record a TensorFlow Graph in the formats that take one."""
+        for output in self._enabled_formats():
+            output.write_graph(graph)
+
+    def log_image(self, name: str, image: Any) -> None:
+        """Record a Pillow image, or a uint8 array [H, W] or [H, W, 1, 3 or 4], in the formats that take one."""
+        picture = _as_picture(image)
+        for output in self._enabled_formats():
+            output.write_image(name, picture)
+
+    def set_level(self, level: int) -> None:
+        self.level = level
+
+    def set_comm(self, comm: Any) -> None:
+        self.comm = comm
+
+    def get_dir(self) -> str | None:
+        return self.dir
+
+    def close(self) -> None:
+        for output in self.output_formats:
+            output.close()
+
+    def _row_formats(self) -> list[KVWriter]:
+        return [output for output in self.output_formats if isinstance(output, KVWriter)]
+
+    def _enabled_formats(self) -> list[KVWriter]:
+        return self._row_formats() if self.level < DISABLED else []
+
+    def _row_over_ranks(self) -> dict[str, Any]:
+        """Weight each rank's value by its number of samples. Ranks other than 0 get an empty row."""
+        local = {key: (value, self.name2cnt.get(key, 1)) for key, value in self.name2val.items()}
+        samples = defaultdict(list)
+        for entries in self.comm.gather(local) or []:
+            for key, sample in entries.items():
+                samples[key].append(sample)
+        return {key: _weighted_mean(found) for key, found in samples.items()}
+
+
+def _as_picture(image: Any) -> Any:
+    import numpy as np
+    from PIL import Image
+
+    if isinstance(image, Image.Image):
+        return image
+    array = np.asarray(image)
+    if array.dtype != np.uint8 or array.ndim < 2 or array.shape[2:] not in ((), (1,), (3,), (4,)) or not array.size:
+        raise UsageError(f"An image is uint8, [H, W] or [H, W, 1, 3 or 4], not {array.dtype} {list(array.shape)}.")
+    return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
+
+
+def _weighted_mean(samples: list[tuple[Any, int]]) -> Any:
+    numbers = [(number, count) for value, count in samples if (number := as_number(value)) is not None]
+    if not numbers:
+        return samples[0][0]  # Text has no mean, so the lowest rank speaks for all.
+    return sum(number * count for number, count in numbers) / sum(count for _, count in numbers)

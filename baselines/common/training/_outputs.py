@@ -1,0 +1,120 @@
+"""Where a run writes: its logger, monitor files, config.json and checkpoints."""
+
+import contextlib
+import errno
+import json
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from baselines.common import logger
+from baselines.common._episodes import keyword_names
+from baselines.common._files import replacing
+from baselines.common._interruptions import blaming_signals
+from baselines.common.errors import NotFiniteError, RunError, UsageError
+from baselines.common.ranks import Ranks
+from baselines.common.settings.config import RunConfig
+from baselines.common.training._checkpointer import Checkpointer
+from baselines.common.training._monitor_files import MonitorFiles
+from baselines.common.training._run_directory import RunDirectory
+
+
+class Outputs:
+    """Knows its directory from the start, but writes nothing until `open`."""
+
+    def __init__(self, config: RunConfig, ranks: Ranks, resources: contextlib.ExitStack) -> None:
+        self._config, self._ranks, self._resources = config, ranks, resources
+        self._callers_logger = logger.configured()
+        callers_path = self._callers_logger.get_dir() if self._callers_logger else None
+        path = config.log_path or callers_path
+        self.directory = RunDirectory(path) if path else None
+        if config.log_path and (
+            not callers_path or Path(callers_path).resolve() != RunDirectory(config.log_path).path.resolve()
+        ):
+            self._callers_logger = None
+        if config.resume and ranks.from_first(lambda: self._callers_logger is not None or path is None):
+            raise UsageError("resume needs log_path, and not a logger configured on it, which starts its files afresh.")
+        if self.directory is not None:
+            resources.callback(self.directory.release)
+        config.checked_formats(None if self._callers_logger else config.log_path, ranks.rank)
+        self.monitor_files: MonitorFiles | None = None
+        self.checkpointer: Checkpointer | None = None
+        self._save_rank_files: Callable[[Path], None] | None = None
+
+    def save_rank_files_with(self, save: Callable[[Path], None]) -> None:
+        self._save_rank_files = save
+
+    def save_rank_files(self) -> None:
+        """What each rank keeps beside the checkpoints, such as a replay."""
+        if self._save_rank_files is not None and self.directory is not None:
+            self._save_rank_files(self.directory.checkpoints)
+
+    def open(
+        self, record: dict[str, Any] | None, env_name: str, num_envs: int, resumed_at: int | None
+    ) -> logger.Logger:
+        """Collective. `record` is rank 0's config.json, and `resumed_at` the env_steps that a resumed run is at."""
+        directory, rank, resuming = self.directory, self._ranks.rank, resumed_at is not None
+        moved_to = self._ranks.from_first(lambda: self._take_over(resuming))
+        if directory is not None and rank > 0 and not resuming:
+            directory.move_earlier_files_of_rank(rank, self._callers_logger is not None)
+        log = self._callers_logger or self._open_logger(resumed_at)
+        if directory is None:
+            return log
+        if moved_to:
+            log.log(f"The earlier run in this folder is now in {moved_to}. To continue a run, add --resume.")
+        if not directory.has_callers_monitors():
+            keywords = keyword_names(self._config.info_keywords)
+            self.monitor_files = MonitorFiles(directory.path, rank, num_envs, env_name, keywords, append=resuming)
+            self._resources.callback(self.monitor_files.close)
+        # Entered first and so left last: a launcher may allow no time for more than the checkpoint.
+        self._resources.enter_context(self._saving_rank_files_if_cut_short())
+        if rank == 0:
+            if resumed_at is not None:
+                directory.retire_final_results(resumed_at)
+            with replacing(directory.path / "config.json") as file:
+                file.write(json.dumps(record, indent=2).encode())
+            self.checkpointer = Checkpointer(directory.checkpoints, self._config)
+            self._resources.enter_context(self.checkpointer.saving_if_cut_short())
+        return log
+
+    @contextlib.contextmanager
+    def _saving_rank_files_if_cut_short(self) -> Iterator[None]:
+        try:
+            with blaming_signals():
+                yield
+        except NotFiniteError:
+            raise
+        except BaseException:
+            with contextlib.suppress(RunError):  # a resumed run does without them, and says so
+                self.save_rank_files()
+            raise
+
+    def _take_over(self, resuming: bool) -> Path | None:
+        if self.directory is None:
+            return None
+        self.directory.claim()
+        self.directory.remove_drafts()
+        return None if resuming else self.directory.move_earlier_run(self._callers_logger is not None)
+
+    def _open_logger(self, resumed_at: int | None) -> logger.Logger:
+        log = self._config.open_logger(self._config.log_path, self._ranks.rank, append=resumed_at is not None)
+        self._resources.callback(log.close)
+        self._resources.enter_context(logger.using(log))
+        if resumed_at is not None:
+            log.rewind(resumed_at)  # a killed run has logged updates that its checkpoint lacks
+        if self._config.log_path:
+            log.log("Logging to", log.get_dir())
+        return log
+
+
+@contextlib.contextmanager
+def explaining_full_disk() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise RunError(
+            f"Cannot write {error.filename or 'the logs'}: {error.strerror}. "
+            "The last checkpoint is whole. Make room, and add --resume to go on."
+        ) from error

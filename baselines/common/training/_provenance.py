@@ -1,0 +1,53 @@
+"""config.json: what it takes to say how a run was made, and to make it again."""
+
+import importlib.metadata
+import platform
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import baselines
+from baselines.common._algorithms import algorithm_name
+from baselines.common._base_model import BaseModel
+from baselines.common.settings._records import settings_record
+
+FORMAT_VERSION = 1
+_PACKAGES = ("tensorflow", "numpy", "gymnasium", "mpi4py", "mujoco", "ale-py", "envpool", "gym", "pettingzoo", "mpe2")
+
+
+def run_record(model: BaseModel[Any], undone: list[list[float]]) -> dict[str, Any]:
+    return {
+        "version": FORMAT_VERSION,
+        "alg": algorithm_name(model),
+        "env": model.env_record,
+        "settings": settings_record(model.config),
+        "ranks": model.ranks.size,
+        "undone": undone,
+        "command": sys.orig_argv,
+        "versions": {"baselines": baselines.__version__, "python": platform.python_version(), **_package_versions()},
+        "git": {"baselines": _git_state(Path(baselines.__file__).parent), "working_directory": _git_state(Path.cwd())},
+    }
+
+
+def _package_versions() -> dict[str, str]:
+    versions = {}
+    for package in _PACKAGES:
+        try:
+            versions[package] = importlib.metadata.version(package)
+        except importlib.metadata.PackageNotFoundError:
+            continue
+    return versions
+
+
+def _git_state(folder: Path) -> dict[str, Any] | None:
+    def git(*arguments: str) -> str:
+        command = ["git", "--no-optional-locks", "-C", str(folder), *arguments]
+        return subprocess.run(command, capture_output=True, text=True, check=True, timeout=10).stdout.strip()
+
+    try:
+        # An installed copy may lie, untracked, inside somebody else's repository.
+        git("ls-files", "--error-unmatch", ".")
+        return {"commit": git("rev-parse", "HEAD"), "modified": bool(git("status", "--porcelain", "-uno"))}
+    except (OSError, subprocess.SubprocessError):
+        return None

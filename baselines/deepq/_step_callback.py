@@ -1,0 +1,31 @@
+"""The original's `callback(locals, globals)`, which comes before every step."""
+
+from typing import Any
+
+from baselines.common._original_calls import LocalsCallback
+from baselines.common.stepper import Transition
+from baselines.common.wrappers import raw_reward
+
+
+class BeforeEachStep:
+    """`episode_rewards` has the raw score of each episode of the first environment, the running one last."""
+
+    def __init__(self, callback: LocalsCallback) -> None:
+        self._callback, self._episode_rewards, self._stopped = callback, [0.0], False
+
+    def on_start(self, run: Any) -> bool:
+        self._steps = round(run.tally.budget_steps)
+        return self._ask(run)
+
+    def on_step(self, run: Any, transition: Transition) -> bool:
+        self._steps += len(transition.dones)
+        self._episode_rewards[-1] += raw_reward(transition.rewards[0], transition.infos[0])
+        if transition.dones[0] and not transition.infos[0].get("life_lost"):
+            self._episode_rewards.append(0.0)
+        return self._ask(run)
+
+    def _ask(self, run: Any) -> bool:
+        if not self._stopped and self._steps < run.config.total_timesteps:
+            names = {"t": self._steps, "episode_rewards": self._episode_rewards, "act": run.model, "run": run}
+            self._stopped = bool(self._callback(names, {}))
+        return self._stopped
