@@ -21,7 +21,8 @@ CASES = {
     "random": LEVELS | {"num_env": 16, "total_timesteps": 64_000},
     "ppo2": SMALL,
     "ibac_sni": BOTTLENECK | {"analyse_rep": True, "plot_pca": True, "analysis_levels": 10},
-    "dist_match": BOTTLENECK | {"num_val_envs": 3},
+    # With three validation rows for each action in a minibatch, the KL is above 10,000, and 1e-3 of it drowns the loss.
+    "dist_match": BOTTLENECK | {"num_val_envs": 3, "match_coef": 1e-6},
     "aup_encoder": {"frames": 4096, "max_iters": 4, "batch_size": 32, "num_env": 16, "seed": 0, "resume": True},
 }
 

@@ -88,7 +88,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", default=["*"], help="patterns, such as 'mujoco/*' or 'classic/*/deepq'")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    parser.add_argument("--out", type=Path, default=Path("runs/learning"), help="for the runs, and for curves.csv")
+    parser.add_argument("--out", type=Path, default=Path("runs/learning"), help="finished runs here are reused")
     arguments = parser.parse_args()
     for pattern in arguments.cases:
         if not fnmatch.filter(CASES, pattern):

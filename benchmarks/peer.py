@@ -41,7 +41,7 @@ def _same(settings: Settings, *names: str, **renamed: str) -> Settings:
 
 def _ppo(settings: Settings) -> Settings:
     names = {"n_steps": "nsteps", "n_epochs": "noptepochs", "learning_rate": "lr", "gae_lambda": "lam"}
-    return _same(settings, "ent_coef", "max_grad_norm", clip_range="cliprange", clip_range_vf="cliprange", **names) | {
+    return _same(settings, "ent_coef", "max_grad_norm", clip_range="cliprange", **names) | {
         "batch_size": settings["nsteps"] * settings["num_env"] // settings["nminibatches"],
         "vf_coef": settings["vf_coef"] / 2,  # Our value loss is half the squared error; theirs is all of it.
     }

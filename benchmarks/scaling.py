@@ -1,8 +1,10 @@
 """What MPI costs: two ranks against two separate runs, and Allreduce against its size. Run it on an idle machine."""
 
 import argparse
+import contextlib
 import json
 import math
+import os
 import subprocess
 import sys
 import time
@@ -38,7 +40,9 @@ def _two_ranks(repeats: int) -> None:
 
 
 def _race(settings: Settings) -> list[float]:
-    sides = [[our_command(settings)] * 2, [our_command(settings, [MPIEXEC, "-n", "2"])]]
+    # Pinned, so that each run takes one thread, as each rank does.
+    runs = [our_command(settings, ["taskset", "-c", str(core)]) for core in sorted(os.sched_getaffinity(0))[:2]]
+    sides = [runs, [our_command(settings, [MPIEXEC, "-n", "2"])]]
     return [sum(job.steps_per_second for job in jobs) for jobs in race(sides, seconds=8)]
 
 
@@ -47,7 +51,8 @@ def _time_means() -> None:
     ranks, seconds = Ranks.join(), []
     for size in _SIZES:
         gradient, samples = np.ones(size, np.float32), []
-        with ranks.together():
+        # As in training: small networks are compiled and meet once, and large ones meet at every step.
+        with ranks.together() if size <= 100_000 else contextlib.nullcontext():
             for _ in range(30 if size > 100_000 else 1000):
                 start = time.perf_counter()
                 ranks.mean(gradient)

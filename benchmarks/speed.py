@@ -1,6 +1,7 @@
 """Compare steady-state training speed with Stable-Baselines3 and SBX at equal settings. Run it on an idle machine."""
 
 import argparse
+import itertools
 import json
 import subprocess
 import sys
@@ -36,7 +37,7 @@ class Peer(NamedTuple):
 
 def compare(case: Case, python: str, repeats: int) -> tuple[list[Measurement], dict[Peer, list[Measurement]]]:
     """Our runs, and those of each library at its best setting."""
-    ways = {(1, False), (cores(), False), (cores(), case.settings["num_env"] > 1)}
+    ways = set(itertools.product((1, cores()), (False, case.settings["num_env"] > 1)))
     libraries = [library for library, algorithms in _LIBRARIES.items() if case.settings["alg"] in algorithms]
     peers = [Peer(python, library, *way) for library in libraries for way in sorted(ways)]
     ours: list[Measurement] = []

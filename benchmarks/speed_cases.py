@@ -19,7 +19,7 @@ _HALF_CHEETAH = _MLP | dict.fromkeys(_RAW, True) | {"env": "HalfCheetah-v5"}
 _PONG = _ENDLESS | _RAW | {"env": "PongNoFrameskip-v4", "num_env": 8, "network": "cnn"}
 
 _ACTOR_CRITIC = {"ent_coef": 0.01, "vf_coef": 0.5, "max_grad_norm": 0.5}
-_PPO2 = _ACTOR_CRITIC | {"alg": "ppo2", "lam": 0.95}
+_PPO2 = _ACTOR_CRITIC | {"alg": "ppo2", "lam": 0.95, "clip_vf": False}  # SBX cannot clip values
 _PPO2_MLP = _PPO2 | {
     "nsteps": 2048,
     "noptepochs": 10,
@@ -36,6 +36,7 @@ _TRPO = {
     "num_hidden": 32,
     "timesteps_per_batch": 1024,
     "max_kl": 0.01,
+    "subsample_factor": 0.999,  # At 1, our Fisher products would see every fifth row, and the peer's see all.
     "cg_iters": 10,
     "cg_damping": 0.1,
     "lam": 0.98,

@@ -21,6 +21,11 @@ EPISODES = 200
 # The environment, the agent whose return is reported, and settings over the preset.
 CASES: Mapping[str, tuple[str, str, dict[str, Any]]] = {
     "spread": ("mpe2.simple_spread_v4", "agent_0", {"total_timesteps": 100_000}),
+    "adversary": (
+        "mpe2.simple_adversary_v4",
+        "agent_0",
+        {"total_timesteps": 100_000, "agents_to_optimize": ["agent_*"]},
+    ),
     "tag": (
         "mpe2.simple_tag_v4",
         "adversary_0",

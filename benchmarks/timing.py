@@ -29,7 +29,7 @@ _POLL_SECONDS = 0.01
 class Measurement(NamedTuple):
     steps_per_second: float
     start_seconds: float  # from launch to the first row of the log
-    peak_mebibytes: float  # resident memory of the main process
+    peak_mebibytes: float  # the main process's resident memory, and what its workers do not share
 
 
 def our_command(settings: Settings, launcher: Sequence[str] = ()) -> Command:
@@ -71,7 +71,8 @@ class _Job:
         (start, steps_before), (end, steps) = self.rows[_WARM_UP_ROWS], self.rows[-1]
         status = Path(f"/proc/{self._process.pid}/status").read_text()
         peak_kibibytes = int(status.partition("VmHWM:")[2].split()[0])
-        return Measurement((steps - steps_before) / (end - start), self.rows[0][0], peak_kibibytes / 1024)
+        memory = 1024 * peak_kibibytes + sum(worker.memory_full_info().uss for worker in self._family[1:])
+        return Measurement((steps - steps_before) / (end - start), self.rows[0][0], memory / 2**20)
 
     def kill(self) -> None:
         with contextlib.suppress(psutil.NoSuchProcess):

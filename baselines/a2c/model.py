@@ -1,4 +1,4 @@
-"""A2C's update. Its loss is in `common/actor_critic.py`, because ACKTR shares it."""
+"""A2C's update. Its loss is in `common/_actor_critic.py`, because ACKTR shares it."""
 
 from baselines.a2c.defaults import Config
 from baselines.common._actor_critic import Batch, actor_critic_loss

@@ -20,7 +20,7 @@ class NeuralNetValueFunction:
     """A model's critic, whose weights are the end of its θ. `paths` are the rows of episodes, as in `Batch.inputs`."""
 
     def __init__(self, model: "Model") -> None:
-        self._model, self._layout = model, model.layout_of("vf")
+        self._model, self._layout = model, model.layout.within("vf")
         settings = KfacSettings(
             clip=0.3,
             damping=0.1,

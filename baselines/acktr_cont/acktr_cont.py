@@ -24,7 +24,7 @@ def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
 
 
 def _columns(tally: Tally) -> dict[str, float]:
-    """Over the episodes of the latest batch."""
+    """Over the episodes of the latest batch, or its last 100."""
     latest = list(tally.recent)[-tally.new_episodes :] if tally.new_episodes else []
     scores = [score for score, _, _ in latest]
     if not scores:

@@ -1,16 +1,12 @@
 """Continuous ACKTR's update: the critic's fit, one policy step, and the step size for the next."""
 
-import math
-
 import numpy as np
 
 from baselines.acktr_cont._policy import GaussianPolicy
 from baselines.acktr_cont._value_function import NeuralNetValueFunction
 from baselines.acktr_cont.defaults import LARGEST_RATE, SMALLEST_RATE, Config
 from baselines.acktr_cont.runner import Batch
-from baselines.common import logger
 from baselines.common.advantages import standardized
-from baselines.common.graph._parameters import Layout
 from baselines.common.graph.descent import weighted_means
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.kfac import Fisher, KfacOptimizer, KfacSettings, policy_blocks, policy_fisher
@@ -42,7 +38,7 @@ class _AdaptiveRate:
 class Model(PolicyModel[Config]):
     def __init__(self, spaces: Spaces, config: Config, ranks: Ranks | None = None) -> None:
         super().__init__(spaces, config, ranks)
-        layout = self.layout_of("pi")
+        layout = self.layout.within("pi")
         self._policy_size = layout.size
         settings = KfacSettings(
             clip=config.kfac_clip, period=2, is_async=config.is_async, cold_steps=1, cold_rate_share=0.1
@@ -59,20 +55,9 @@ class Model(PolicyModel[Config]):
         config = self.config
         return GaussianPolicy(self.spaces, config.network, config.network_kwargs, config.initial_deviation)
 
-    def layout_of(self, scope: str) -> Layout:
-        """The policy's part of θ, "pi", or the critic's, "vf"."""
-        return Layout({name: shape for name, shape in self.layout.shapes.items() if name.startswith(f"{scope}/")})
-
     def update(self, batch: Batch) -> dict[str, float]:
         """Returns the columns to log."""
         samples = batch.weights.sum()
-        if not self.ranks.sum(np.array([self.ranks.weight * samples]))[0]:
-            logger.get_current().log(
-                f"No episode ended within max_batch_steps={self.config.max_batch_steps}, so nothing was learned. "
-                "Raise it, or give the environment a time limit.",
-                level=logger.WARN,
-            )
-            return dict.fromkeys(("EVBefore", "EVAfter", "KL"), math.nan)
         columns = self.value_function.fit(batch.inputs, batch.returns, batch.weights)
 
         batch = batch._replace(advantages=standardized(batch.advantages, self.ranks, batch.weights))

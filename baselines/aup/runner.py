@@ -54,7 +54,7 @@ class Runner(ppo2.Runner):
         if len(found) < count:
             raise UsageError(f"AUP needs {count} auxiliary Q functions, and {config.q_aux_path} holds {len(found)}.")
         drawn = generator(ranks.broadcast(model.seed), "auxiliary").choice(len(found), count, replace=False)
-        return [load_for(model, found[index], "aup_q", config.q_settings) for index in sorted(drawn)]
+        return [load_for(model, self.stepper.venv, found[index], "aup_q", config.q_settings) for index in sorted(drawn)]
 
     def state(self) -> dict[str, Any]:
         return super().state() | {"auxiliary": self._checksums}

@@ -10,13 +10,12 @@ from baselines.aup_encoder.defaults import Config
 from baselines.common._uniform_policy import UniformPolicy
 from baselines.common.distributions import DiagGaussianPd
 from baselines.common.graph.initializers import constant, orthogonal
-from baselines.common.graph.layers import conv, conv_to_fc, fc, variable
+from baselines.common.graph.layers import HIDDEN_GAIN, conv, conv_to_fc, fc, variable
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.input import encoded, scale_pixels
 from baselines.common.policies import Inputs, Outputs
 from baselines.common.spaces import Spaces, is_image
 
-_GAIN = math.sqrt(2)
 _NEAR_HALF = 0.1  # of the logit; below it the series is exact in float32, and the closed form's gradient is not
 
 
@@ -47,9 +46,9 @@ class Autoencoder(UniformPolicy):
         for index, size in enumerate(self._config.channels if self.reads_image else self._config.hiddens):
             shapes.append(hidden.shape[1:])
             if self.reads_image:
-                hidden = conv(hidden, f"encoder/c{index}", nf=size, rf=3, stride=2, pad="SAME", init_scale=_GAIN)
+                hidden = conv(hidden, f"encoder/c{index}", nf=size, rf=3, stride=2, pad="SAME", init_scale=HIDDEN_GAIN)
             else:
-                hidden = fc(hidden, f"encoder/fc{index}", size, init_scale=_GAIN)
+                hidden = fc(hidden, f"encoder/fc{index}", size, init_scale=HIDDEN_GAIN)
             hidden = tf.nn.relu(hidden)
         moments = fc(conv_to_fc(hidden), "encoder/latent", 2 * self._config.latent_size, init_scale=0.1)
         posterior = DiagGaussianPd(*tf.split(moments, 2, axis=1))
@@ -62,8 +61,8 @@ class Autoencoder(UniformPolicy):
 
     def _widened(self, x: Tensor, scope: str, shape: list[int]) -> Tensor:
         if not self.reads_image:
-            return fc(x, scope, shape[0], init_scale=_GAIN)
-        weights = variable(f"{scope}/w", (3, 3, shape[-1], x.shape[-1]), orthogonal(_GAIN))
+            return fc(x, scope, shape[0], init_scale=HIDDEN_GAIN)
+        weights = variable(f"{scope}/w", (3, 3, shape[-1], x.shape[-1]), orthogonal(HIDDEN_GAIN))
         bias = variable(f"{scope}/b", (shape[-1],), constant(0.0))
         return tf.nn.conv2d_transpose(x, weights, [tf.shape(x)[0], *shape], 2, "SAME") + bias
 

@@ -14,7 +14,7 @@ from baselines.common.stepper import Stepper
 class Runner(ppo2.Runner):
     def __init__(self, stepper: Stepper, model: Model) -> None:
         super().__init__(stepper, model)
-        self._encoder = load_for(model, str(model.config.encoder_path), "aup_encoder")
+        self._encoder = load_for(model, stepper.venv, str(model.config.encoder_path), "aup_encoder")
         self._index = model.config.latent_index
         if self._index >= (size := self._encoder.config.latent_size):
             raise UsageError(f"latent_index={self._index} is outside the encoder's latent of size {size}.")

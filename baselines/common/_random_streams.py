@@ -4,6 +4,8 @@ import zlib
 
 import numpy as np
 
+SEEDS_PER_RANK = 10_000  # the original's spacing of environment seeds
+
 
 def generator(seed: int, purpose: str, *position: int) -> np.random.Generator:
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(zlib.crc32(purpose.encode()), *position)))

@@ -1,6 +1,5 @@
 """Networks with a structure built in. They use only dense and convolution layers, so K-FAC can train them too."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,17 +7,15 @@ import numpy as np
 from baselines.common._networks import register
 from baselines.common.errors import UsageError
 from baselines.common.graph.engine import Tree
-from baselines.common.graph.layers import conv, conv_to_fc, fc
+from baselines.common.graph.layers import HIDDEN_GAIN, conv, conv_to_fc, fc
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.input import scale_pixels
 from baselines.common.models import Layers, flat_features, mlp, on_images, require_sizes
 
-_GAIN = math.sqrt(2)
-
 
 def _pointwise(x: Tensor, scope: str, units: int) -> Tensor:
     """One dense layer at every position of [rows, height, width, features]."""
-    return conv(x, scope, nf=units, rf=1, stride=1, init_scale=_GAIN, one_dim_bias=True)
+    return conv(x, scope, nf=units, rf=1, stride=1, init_scale=HIDDEN_GAIN, one_dim_bias=True)
 
 
 def _for_each_row(constant: np.ndarray, x: Tensor) -> Tensor:
@@ -65,7 +62,7 @@ def coord_conv(pad: str = "SAME") -> Layers:
         hidden = tf.concat([scale_pixels(images), _for_each_row(_coordinates(*images.shape[1:3]), images)], axis=-1)
         for number, (filters, size, stride) in enumerate([(32, 8, 4), (64, 7, 3), (64, 3, 1)], start=1):
             hidden = tf.nn.relu(
-                conv(hidden, f"c{number}", nf=filters, rf=size, stride=stride, pad=pad, init_scale=_GAIN)
+                conv(hidden, f"c{number}", nf=filters, rf=size, stride=stride, pad=pad, init_scale=HIDDEN_GAIN)
             )
         return conv_to_fc(hidden)
 

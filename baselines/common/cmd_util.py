@@ -12,6 +12,7 @@ from baselines.common import logger
 from baselines.common._command_line.flags import split_flags
 from baselines.common._launcher import launcher_rank
 from baselines.common._monitor import Monitor
+from baselines.common._random_streams import SEEDS_PER_RANK
 from baselines.common.atari_wrappers import make_game, wrap_deepmind
 from baselines.common.environments._ids import ResolvedId, make_from_spec, portable, resolve_id
 from baselines.common.errors import UsageError
@@ -19,8 +20,6 @@ from baselines.common.misc_util import set_global_seeds
 from baselines.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 from baselines.common.vec_env._gym_compatibility import as_gymnasium_space
 from baselines.common.wrappers import ClipActionsWrapper, ObservationWrapper, Reset, RewardScaler, Wrapper
-
-_SEEDS_PER_RANK = 10_000
 
 
 def make_vec_env(
@@ -41,7 +40,7 @@ def make_vec_env(
     if num_env < 1:
         raise UsageError(f"num_env must be at least 1, not {num_env}.")
     rank = launcher_rank()
-    seed = None if seed is None else seed + _SEEDS_PER_RANK * rank
+    seed = None if seed is None else seed + SEEDS_PER_RANK * rank
     set_global_seeds(seed)
     make = functools.partial(
         make_env,
@@ -103,7 +102,7 @@ def make_mujoco_env(env_id: str, seed: int | None, reward_scale: float = 1.0) ->
     """One environment for this rank, with a monitor file in the logger's folder."""
     rank, folder = launcher_rank(), logger.get_current().get_dir()
     set_global_seeds(seed)
-    seed = None if seed is None else seed + _SEEDS_PER_RANK * rank
+    seed = None if seed is None else seed + SEEDS_PER_RANK * rank
     env = _monitored(make_from_spec(_resolved(env_id).spec, {}), seed, folder, str(rank))
     return env if reward_scale == 1 else RewardScaler(env, reward_scale)
 

@@ -19,6 +19,9 @@ from baselines.common.graph.layers import fc, variable
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.vec_env._gym_compatibility import as_gymnasium_space
 
+__all__ = ["BernoulliPd", "CategoricalPd", "DiagGaussianPd", "MultiCategoricalPd", "Pd", "PdType", "make_pdtype"]
+
+LOGSTD = "pi/logstd"
 _MASKED_LOGIT = -1e30  # finite, so that a probability of zero times its logarithm stays zero
 
 
@@ -190,7 +193,7 @@ class PdType:
     def from_outputs(self, outputs: Tensor, masks: Tensor = None) -> Pd:
         """The distribution with these logits or means. A Gaussian makes its variable `pi/logstd` here."""
         if self.is_gaussian:
-            return DiagGaussianPd(outputs, variable("pi/logstd", (1, self.size), constant(0.0)))
+            return DiagGaussianPd(outputs, variable(LOGSTD, (1, self.size), constant(0.0)))
         return self.pdfromflat(outputs if masks is None else tf.where(masks, outputs, _MASKED_LOGIT))
 
     # The original's, for graphs that users build themselves.

@@ -19,6 +19,7 @@ from baselines.common.errors import UsageError
 from baselines.common.policies import Inputs
 from baselines.common.runners import Actor
 from baselines.common.stepper import Stepper, Transition
+from baselines.common.wrappers import raw_reward
 
 __all__ = ["evaluate"]
 
@@ -103,7 +104,7 @@ class Evaluator:
             if before_step is not None:
                 before_step()
             rewards, _, _, infos, _ = step()
-            so_far += [info.get("raw_reward", reward) for reward, info in zip(rewards, infos, strict=True)]
+            so_far += list(map(raw_reward, rewards, infos))
             for episode in stepper.episodes.take():
                 if episode.env_index < count:
                     outcomes.setdefault(episode.env_index, Outcome(episode.score, episode.length, True, episode.extras))

@@ -10,9 +10,12 @@ __all__ = ["discount", "discounted_sums", "explained_variance"]
 
 
 def discounted_sums(values: np.ndarray, discounts: np.ndarray, beyond: np.ndarray | float = 0.0) -> np.ndarray:
-    """y[t] = values[t] + discounts[t]·y[t+1] along the first axis, where y past the end is `beyond`."""
+    """y[t] = values[t] + discounts[t]·y[t+1] along the first axis, where y past the end is `beyond`.
+
+    `discounts` has the leading axes of `values`.
+    """
     sums = np.array(values, np.float64)
-    reach = np.array(discounts, np.float64).reshape(discounts.shape + (1,) * (sums.ndim - discounts.ndim))
+    reach = np.array(discounts, np.float64).reshape(np.shape(discounts) + (1,) * (sums.ndim - np.ndim(discounts)))
     sums[-1:] += reach[-1:] * beyond
     # Each pass doubles the steps that a sum covers (Hillis and Steele 1986), where a loop over t would take T passes.
     span = 1

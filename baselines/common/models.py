@@ -1,6 +1,5 @@
 """The built-in networks. Each builder returns a function from observations to features."""
 
-import math
 import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -12,7 +11,7 @@ from baselines.common.errors import UsageError, suggestion
 from baselines.common.graph._recurrence import fold_time, lstm_layer, unfold_time
 from baselines.common.graph.engine import Tree
 from baselines.common.graph.initializers import glorot_uniform
-from baselines.common.graph.layers import conv, conv_to_fc, fc, layer_normalization
+from baselines.common.graph.layers import HIDDEN_GAIN, conv, conv_to_fc, fc, layer_normalization
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.input import scale_pixels
 
@@ -39,7 +38,6 @@ Layers: TypeAlias = Callable[[Tree], Tensor]
 Activation: TypeAlias = str | Callable[[Tensor], Tensor]
 
 ACTIVATIONS = ("tanh", "relu", "elu", "selu", "leaky_relu", "gelu", "silu", "sigmoid", "softplus")
-_HIDDEN_GAIN = math.sqrt(2)
 
 
 def activation_function(activation: Activation) -> Callable[[Tensor], Tensor]:
@@ -109,7 +107,7 @@ def mlp(num_layers: int = 2, num_hidden: int = 64, activation: Activation = "tan
     def network(x: Tree) -> Tensor:
         hidden = flat_features(x)
         for index in range(num_layers):
-            hidden = fc(hidden, f"mlp_fc{index}", num_hidden, init_scale=_HIDDEN_GAIN)
+            hidden = fc(hidden, f"mlp_fc{index}", num_hidden, init_scale=HIDDEN_GAIN)
             if layer_norm:
                 hidden = layer_normalization(hidden, f"LayerNorm_{index}" if index else "LayerNorm")
             hidden = activate(hidden)
@@ -123,9 +121,9 @@ def _convolutions_then_dense(
 ) -> Tensor:
     hidden = scale_pixels(images)
     for number, (filters, size, stride) in enumerate(convs, start=1):
-        hidden = conv(hidden, f"c{number}", nf=filters, rf=size, stride=stride, init_scale=_HIDDEN_GAIN, **options)
+        hidden = conv(hidden, f"c{number}", nf=filters, rf=size, stride=stride, init_scale=HIDDEN_GAIN, **options)
         hidden = tf.nn.relu(hidden)
-    return tf.nn.relu(fc(conv_to_fc(hidden), "fc1", units, init_scale=_HIDDEN_GAIN))
+    return tf.nn.relu(fc(conv_to_fc(hidden), "fc1", units, init_scale=HIDDEN_GAIN))
 
 
 _NATURE_CONVOLUTIONS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # filters, size, stride

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import socket
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -43,8 +42,8 @@ def setup_mpi_gpus() -> None:
 
 def get_local_rank_size(comm: Any) -> tuple[int, int]:
     """This rank's place among those on its machine, and their number."""
-    ranks, host = Ranks.join(comm), socket.gethostname()
-    return ranks.host.local_rank, ranks.gather(host).count(host)
+    host = Ranks.join(comm).host
+    return host.local_rank, host.ranks
 
 
 def share_file(comm: Any, path: str | os.PathLike[str]) -> None:

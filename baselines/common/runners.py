@@ -10,13 +10,13 @@ from baselines.common._base_model import BaseModel
 from baselines.common._memory import require_memory
 from baselines.common._random_streams import RandomStream
 from baselines.common._rollout_assembly import RolloutAssembler
-from baselines.common._rollouts import EpisodeQuota, Rollout, as_rows, episode_numbers, valid_rows
+from baselines.common._rollouts import EpisodeQuota, Rollout, as_rows
 from baselines.common.graph.engine import Tree
 from baselines.common.policies import Inputs
 from baselines.common.policy_model import PolicyModel
 from baselines.common.stepper import Stepper, Transition
 
-__all__ = ["Actor", "Rollout", "RolloutRunner", "as_rows", "episode_numbers", "valid_rows"]
+__all__ = ["Rollout", "RolloutRunner", "as_rows"]
 
 
 class Actor:
@@ -84,7 +84,7 @@ class RolloutRunner(RolloutAssembler):
         Environments step together, so with several of them some steps fall outside those episodes and are not `valid`.
         """
         quota = EpisodeQuota(self._between_episodes, min_steps, min_episodes)
-        rollout = self._collect(quota)._replace(valid=np.array(quota.valid))
+        rollout = self._collect(quota)
         # What follows a cut counts as a new episode, or an endless one would never be learned from.
         self._between_episodes = rollout.dones[-1] | (not quota.met)
         return rollout
@@ -118,7 +118,7 @@ class RolloutRunner(RolloutAssembler):
 
         count = len(actions)
         inputs = structure.unflatten([store[:count] for store in stores])
-        valid = np.tile(self.training_envs, (count, 1))
+        valid = np.tile(self.training_envs, (count, 1)) & (True if quota is None else np.array(quota.valid))
         steps = inputs, np.array(actions), rewards[:count], dones[:count], valid
         return self.assemble(*steps, timeouts, self.actor.inputs(), evaluations)
 

@@ -117,8 +117,8 @@ class Spaces:
         space, actions = self.action, self.shaped_actions(actions)
         if isinstance(space, Box):
             actions = actions if space.dtype.kind == "f" else np.rint(actions)
-            actions = np.minimum(np.maximum(actions, space.low), space.high)
-        return actions.astype(space.dtype, copy=False)
+            return np.minimum(np.maximum(actions, space.low), space.high).astype(space.dtype, copy=False)
+        return actions.astype(space.dtype)  # a copy too, since an environment may change what it is given
 
 
 def _agents(observation: Any, action: Any) -> dict[str, Spaces]:

@@ -10,7 +10,18 @@ from baselines.deepq.model import Model
 from baselines.deepq.replay_buffer import PrioritizedReplayBuffer, ReplayBuffer
 from baselines.deepq.runner import Runner
 
-__all__ = ["Batch", "Config", "Model", "PrioritizedReplayBuffer", "ReplayBuffer", "Runner", "fit", "learn", "load_act"]
+__all__ = [
+    "Batch",
+    "Config",
+    "Model",
+    "PrioritizedReplayBuffer",
+    "ReplayBuffer",
+    "Runner",
+    "fit",
+    "learn",
+    "load_act",
+    "wrap_atari_dqn",
+]
 
 
 def wrap_atari_dqn(env: Any) -> Any:

@@ -1,6 +1,7 @@
 """Action values, and the policy that they imply."""
 
 from baselines.common._networks import build_network
+from baselines.common._objectives import soft_value
 from baselines.common.distributions import CategoricalPd
 from baselines.common.graph.initializers import glorot_uniform
 from baselines.common.graph.layers import fc, layer_normalization
@@ -40,9 +41,8 @@ class QPolicy(Policy):
         return CategoricalPd(self.pdtype.from_outputs(tf.zeros_like(q), only_best).flatparam())
 
     def soft_value(self, distribution: CategoricalPd, q: Tensor) -> Tensor:
-        """V = Σ π·(Q − τ log π)"""
-        value = distribution.expectation(q)
-        return value + self._config.temperature * distribution.entropy() if self._config.temperature else value
+        temperature = self._config.temperature
+        return soft_value(distribution, q, temperature) if temperature else distribution.expectation(q)
 
     def _stream(self, hidden: Tensor, scope: str, outputs: int) -> Tensor:
         with tf.compat.v1.variable_scope(f"q_func/{scope}"):

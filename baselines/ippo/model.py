@@ -68,7 +68,7 @@ class Model(BaseModel[Config]):
     def inputs_of(self, agent: str, observations: Any) -> Inputs:
         """One agent's share of a `TeamEnv`'s observations."""
         own = observations[agent]
-        masks = own.get("action_mask") if self.agents[agent].config.action_masks else None
+        masks = self._mask_in(own, agent)
         return Inputs(own["observation"], action_masks=None if masks is None else masks > 0)
 
     def noise(self, random: np.random.Generator | None, *leading: int) -> np.ndarray:
@@ -91,12 +91,15 @@ class Model(BaseModel[Config]):
         """Actions by agent, for the agents whose observations are given, as a ParallelEnv gives and takes them."""
         actions = {}
         for agent, own in self._checked(observation).items():
-            mask = (action_mask or {}).get(agent, own.get("action_mask") if isinstance(own, Mapping) else None)
+            mask = (action_mask or {}).get(agent, self._mask_in(own, str(agent)))
             actions[agent] = self.agents[str(agent)].predict(own, deterministic=deterministic, action_mask=mask)[0]
         return actions, None
 
     def step(self, observation: Mapping[Any, Any], S: None = None, M: None = None) -> dict[Any, tuple[Any, ...]]:
-        return {agent: self.agents[str(agent)].step(own) for agent, own in self._checked(observation).items()}
+        return {
+            agent: self.agents[str(agent)].step(own, action_mask=self._mask_in(own, str(agent)))
+            for agent, own in self._checked(observation).items()
+        }
 
     def value(self, observation: Mapping[Any, Any], S: None = None, M: None = None) -> dict[Any, np.ndarray]:
         return {agent: self.agents[str(agent)].value(own) for agent, own in self._checked(observation).items()}
@@ -126,6 +129,9 @@ class Model(BaseModel[Config]):
             if len({state["agents"].get(agent) for agent in seat.agents}) > 1:
                 raise UsageError(f"{' and '.join(seat.agents)} share parameters here and not in the checkpoint.")
             learner.restore_weights(_of_agent(state, seat.agents[0]))
+
+    def _mask_in(self, own: Any, agent: str) -> Any:
+        return own.get("action_mask") if isinstance(own, Mapping) and self.agents[agent].config.action_masks else None
 
     def _checked(self, observation: Any) -> Mapping[Any, Any]:
         if not isinstance(observation, Mapping):

@@ -14,7 +14,7 @@ from baselines.common.graph.optimizers import Adam
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.math_util import explained_variance
 from baselines.common.minibatches import minibatch_count, shuffled_minibatches
-from baselines.common.policies import ActorCritic, Policy
+from baselines.common.policies import ActorCritic, Inputs, Policy
 from baselines.common.policy_model import PolicyModel
 from baselines.common.ranks import Ranks
 from baselines.common.spaces import Spaces
@@ -59,8 +59,10 @@ class Model(PolicyModel[Config]):
         return ObservationNormalizer(self.engine, self.spaces, clip=5.0, variance_floor=0.01)
 
     def act(self, stochastic: bool, ob: Any) -> tuple[Any, float]:
-        """The original's: an action for one observation, and its value."""
-        return self.predict(ob, deterministic=not stochastic)[0], float(self.value(ob)[0])
+        """The original's: an action for one observation, as the training environment emitted it, and its value."""
+        noise = self.noise(self._prediction_random if stochastic else None, 1)
+        actions, values, *_ = self.sample_and_evaluate(Inputs(self.spaces.as_batch(ob)[0]), noise)
+        return self.spaces.valid_actions(actions)[0], float(values[0])
 
     def update(self, batch: Batch, progress: Progress) -> dict[str, float]:
         """Several epochs of minibatch steps. Returns the columns to log, with the losses as they are afterwards."""

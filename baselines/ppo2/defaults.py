@@ -9,6 +9,17 @@ from baselines.common.settings.config import RunConfig
 from baselines.common.settings.fields import setting
 from baselines.common.settings.formulas import Schedule, linear
 
+_MUJOCO = {
+    "network": "mlp",
+    "value_network": "copy",
+    "nminibatches": 32,
+    "noptepochs": 10,
+    "lr": linear(3e-4),
+    "normalize_observations": True,
+    "normalize_rewards": True,
+    "log_interval": 1,
+}
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config(RunConfig):
@@ -34,15 +45,16 @@ class Config(RunConfig):
     log_interval: int = 10
 
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        "mujoco": {
-            "network": "mlp",
-            "value_network": "copy",
-            "nminibatches": 32,
-            "noptepochs": 10,
-            "lr": linear(3e-4),
-            "normalize_observations": True,
-            "normalize_rewards": True,
-            "log_interval": 1,
+        "mujoco": _MUJOCO,
+        "tuned": {
+            **_MUJOCO,
+            "activation": "relu",
+            "num_hidden": 128,
+            "num_env": 4,
+            "nsteps": 512,
+            "nminibatches": 16,
+            "lam": 0.9,
+            "clip_vf": False,
         },
         "atari": {
             "network": "cnn",

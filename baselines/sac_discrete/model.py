@@ -1,9 +1,9 @@
 """SAC-discrete's networks and losses."""
 
 import math
-from typing import Any
 
 from baselines.common._networks import build_network
+from baselines.common._objectives import soft_value
 from baselines.common._off_policy.model import ReplayModel
 from baselines.common._off_policy.replay import Batch
 from baselines.common.graph.engine import Tree
@@ -15,11 +15,6 @@ from baselines.common.spaces import Spaces
 from baselines.sac_discrete.defaults import Config
 
 _CRITICS = ("q1", "q2")
-
-
-def _soft_value(distribution: Any, q: Tensor, alpha: Tensor) -> Tensor:
-    """V = Σ π·(Q − α log π)"""
-    return distribution.expectation(q) + alpha * distribution.entropy()
 
 
 class _ActorAndCritics(Policy):
@@ -42,7 +37,7 @@ class _ActorAndCritics(Policy):
             log_alpha = variable("alpha/log", (1,), constant(log_alpha))[0]
         q = tf.minimum(*critics.values())
         extras = critics | {"q": q, "log_alpha": log_alpha}
-        return Outputs(distribution, _soft_value(distribution, q, tf.exp(log_alpha)), extras=extras)
+        return Outputs(distribution, soft_value(distribution, q, tf.exp(log_alpha)), extras=extras)
 
 
 class Model(ReplayModel[Config]):
@@ -59,12 +54,12 @@ class Model(ReplayModel[Config]):
         alpha, entropy = tf.stop_gradient(tf.exp(extras["log_alpha"])), distribution.entropy()
 
         next_policy = self.forward(theta, batch.next_inputs).distribution
-        next_values = _soft_value(next_policy, self.forward(target, batch.next_inputs).extras["q"], alpha)
+        next_values = soft_value(next_policy, self.forward(target, batch.next_inputs).extras["q"], alpha)
         targets = tf.stop_gradient(batch.rewards + batch.discounts * next_values)
         errors = [chosen(extras[scope], batch.actions) - targets for scope in _CRITICS]
         critic_loss = batch.weights * 0.5 * (tf.square(errors[0]) + tf.square(errors[1]))
 
-        actor_loss = -_soft_value(distribution, tf.stop_gradient(extras["q"]), alpha)
+        actor_loss = -soft_value(distribution, tf.stop_gradient(extras["q"]), alpha)
         loss = critic_loss + actor_loss
         if self.config.tune_alpha:
             uniform = self.policy.pdtype.from_outputs(tf.zeros_like(extras["q"]), batch.inputs.action_masks)

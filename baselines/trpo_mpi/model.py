@@ -31,7 +31,7 @@ class Model(PolicyModel[Config]):
 
     def __init__(self, spaces: Spaces, config: Config, ranks: Ranks | None = None) -> None:
         super().__init__(spaces, config, ranks)
-        self._policy_size = self.layout.size_of("pi")
+        self._policy_size = self.layout.within("pi").size
         self._value_size = self.layout.size - self._policy_size
         self._gradient = self.engine.function(self._build_gradient, xla=self.xla)
         self._losses = self.engine.function(self._build_losses, xla=self.xla)

@@ -10,6 +10,7 @@ import baselines
 from baselines import aup, aup_encoder, aup_q, logger, ppo2
 from baselines.aup import gridworld
 from baselines.common._launcher import launcher_rank
+from baselines.common.vec_env import DummyVecEnv, VecNormalize
 from tests.support.mpi import run_ranks
 from tests.support.probes import Drift
 
@@ -100,6 +101,7 @@ def test_files_that_do_not_suit_are_named(first, tmp_path):
     for env, settings, cause in [
         (ENV, {"q_aux_path": folder / "q_aux", "num_q_aux": 3}, "needs 3 auxiliary Q functions, and .* holds 2"),
         (ENV, {"q_aux_path": tmp_path}, "saved by aup_encoder, and one of aup_q"),
+        (VecNormalize(DummyVecEnv([gridworld.Paint] * 2)), {"q_aux_path": folder / "q_aux"}, "without a VecNormalize"),
         (Drift, {"q_aux_path": folder / "q_aux"}, "does not suit this environment"),
     ]:
         with pytest.raises(ValueError, match=cause):

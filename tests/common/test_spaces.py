@@ -58,3 +58,10 @@ def test_bad_observations_are_refused(space, observation, message):
 def test_unsupported_spaces_are_refused(observation, action):
     with pytest.raises(UsageError, match="not supported"):
         Spaces(observation, action)
+
+
+@pytest.mark.parametrize("space", [Discrete(3), MultiDiscrete([3, 3]), MultiBinary(2), Box(-9, 9, (2,))])
+def test_an_environment_gets_its_own_copy_of_the_actions(space):
+    spaces = Spaces(Discrete(2), space)
+    actions = spaces.flat_actions([space.sample()])
+    assert not np.shares_memory(spaces.valid_actions(actions), actions)

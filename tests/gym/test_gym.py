@@ -8,7 +8,8 @@ import pytest
 from baselines import logger
 from baselines.common import cmd_util
 from baselines.common._monitor import Monitor
-from baselines.common.environments import EnvironmentSettings, open_environment, resolve_id
+from baselines.common.environments import EnvironmentSettings, open_environment
+from baselines.common.environments._ids import resolve_id
 from baselines.common.errors import UsageError
 from baselines.common.vec_env import SubprocVecEnv
 from tests.support.mpi import launch

@@ -8,7 +8,8 @@ from baselines.common.mpi_adam import MpiAdam
 from baselines.common.policies import Inputs
 from baselines.common.spaces import Spaces
 from baselines.common.training import Progress
-from tests.support.probes import Constant
+from baselines.common.vec_env import DummyVecEnv, VecNormalize
+from tests.support.probes import Constant, Drift
 
 RANDOM = np.random.default_rng(0)
 OBSERVATIONS, ACTIONS = np.float32(RANDOM.normal(size=(2, 40, 2)))
@@ -80,3 +81,13 @@ def test_weights_start_column_normalised_and_the_filter_has_its_clip_and_floor()
     # The observation was always 1, so the deviation is the floor's 0.1 and the clip is reached at 1.5.
     near, at, beyond = model.value([[1.45], [1.501], [9.0]])
     assert near != at == beyond
+
+
+def test_act_reads_what_a_vec_normalize_emitted():
+    venv = VecNormalize(DummyVecEnv([lambda: Drift(SPACES.action)]))
+    model = ppo1.fit("mlp", venv, max_iters=1, timesteps_per_actorbatch=64, normalize_observations=False, xla=False)
+    raw = np.float32([3] * len(venv.ob_rms.mean))
+    emitted = np.clip((raw - venv.ob_rms.mean) / np.sqrt(venv.ob_rms.var + venv.epsilon), -10, 10)
+    action, value = model.act(False, emitted)
+    assert action == pytest.approx(model.predict(raw, deterministic=True)[0], rel=1e-3)
+    assert value == pytest.approx(model.value(emitted)[0])

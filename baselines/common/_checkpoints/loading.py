@@ -11,7 +11,7 @@ from baselines.common._checkpoints.compatibility import space_mismatch
 from baselines.common._checkpoints.space_records import spaces_from_record
 from baselines.common._checkpoints.weights import read_weights
 from baselines.common._networks import NetworkLike, network_options, registered_names
-from baselines.common._wrapper_normalization import WrapperNormalizer
+from baselines.common._wrapper_normalization import WrapperNormalizer, find_vec_normalize
 from baselines.common.errors import UsageError
 from baselines.common.ranks import Ranks
 from baselines.common.settings._records import as_json, missing_object
@@ -35,8 +35,10 @@ def load(
     return _rebuilt(checkpoint, path, network, alg, settings)
 
 
-def load_for(model: Any, path: str | os.PathLike[str], alg: str, known: Mapping[str, Any] | None = None) -> Any:
-    """Collective. A frozen model of `alg` that helps `model` learn, and so must suit its spaces.
+def load_for(
+    model: Any, venv: Any, path: str | os.PathLike[str], alg: str, known: Mapping[str, Any] | None = None
+) -> Any:
+    """Collective. A frozen model of `alg` that helps `model` learn in `venv`, and so must suit its observations.
 
     What the file only names, such as a network of the user's, is taken from `model`'s settings or from `known`.
     """
@@ -50,7 +52,16 @@ def load_for(model: Any, path: str | os.PathLike[str], alg: str, known: Mapping[
     at_hand = networks | config.network_kwargs | dict(known or {})
     names = {*networks, *saved["network_kwargs"]} & at_hand.keys() & saved.keys()
     same = {name: at_hand[name] for name in names if as_json(at_hand[name]) == saved[name]}
-    return _rebuilt(checkpoint, path, same.pop("network", None), None, same, model.ranks)
+    helper = _rebuilt(checkpoint, path, same.pop("network", None), None, same, model.ranks)
+    wrapper = find_vec_normalize(venv)
+    here = wrapper and WrapperNormalizer(wrapper, model.spaces.observation.shape)
+    there, here = (bool(each and "observations" in each.statistics) for each in (helper.wrapper_normalizer, here))
+    if there != here:
+        raise UsageError(
+            f"{path} learned {'inside' if there else 'without'} a VecNormalize of observations, and this run "
+            f"{'is inside one' if here else 'has none'}. Train both in the same way, or use normalize_observations."
+        )
+    return helper
 
 
 def _rebuilt(

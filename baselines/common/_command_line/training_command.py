@@ -68,14 +68,14 @@ def train_from_command_line(argv: Sequence[str] | None, alg: str, env: str, **de
     return model
 
 
-def run_atari(alg: str, argv: Sequence[str] | None = None, **defaults: Any) -> Any:
+def run_atari(alg: str, **defaults: Any) -> Any:
     # The original's scripts ran 1.1 times their budget of 10M steps.
     defaults = {"seed": 0, "total_timesteps": 11_000_000} | defaults
-    return train_from_command_line(argv, alg, "BreakoutNoFrameskip-v4", **defaults)
+    return train_from_command_line(None, alg, "BreakoutNoFrameskip-v4", **defaults)
 
 
-def run_mujoco(alg: str, argv: Sequence[str] | None = None, **defaults: Any) -> Any:
-    return train_from_command_line(argv, alg, "Reacher-v5", **({"seed": 0} | defaults))
+def run_mujoco(alg: str, **defaults: Any) -> Any:
+    return train_from_command_line(None, alg, "Reacher-v5", **({"seed": 0} | defaults))
 
 
 def _unknown_flag(error: UnknownSettingError, alg: str, config_class: type[RunConfig]) -> UsageError:

@@ -12,7 +12,7 @@ from baselines.common._base_model import BaseModel
 from baselines.common._files import replacing
 from baselines.common._plotting.figures import styled
 from baselines.common._plotting.style import COLORS
-from baselines.common.environments import resolve_id
+from baselines.common.environments._ids import resolve_id
 from baselines.common.errors import UsageError
 from baselines.common.evaluation import Evaluator
 from baselines.common.logger._tables import encode

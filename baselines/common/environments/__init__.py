@@ -4,13 +4,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from baselines.common.environments._ids import ResolvedId, resolve_id
-    from baselines.common.environments._opening import EnvLike, OpenEnvironment, open_environment
+    from baselines.common.environments._opening import EnvLike, open_environment
     from baselines.common.environments._settings import EnvironmentSettings
 
-__all__ = ["EnvLike", "EnvironmentSettings", "OpenEnvironment", "ResolvedId", "open_environment", "resolve_id"]
+__all__ = ["EnvLike", "EnvironmentSettings", "open_environment"]
 
-_HOMES = {"EnvironmentSettings": "settings", "ResolvedId": "ids", "resolve_id": "ids"}
+_HOMES = {"EnvironmentSettings": "settings"}
 
 
 def __getattr__(name: str) -> Any:

@@ -39,9 +39,9 @@ class Layout:
     def flatten(self, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
         return np.concatenate([np.ravel(arrays[name]) for name in self.shapes] or [np.zeros(0)], dtype=np.float32)
 
-    def size_of(self, scope: str) -> int:
-        """The number of parameters under a top-level variable scope."""
-        return sum(math.prod(shape) for name, shape in self.shapes.items() if name.startswith(f"{scope}/"))
+    def within(self, scope: str) -> "Layout":
+        """The part of θ under a top-level variable scope."""
+        return Layout({name: shape for name, shape in self.shapes.items() if name.startswith(f"{scope}/")})
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Minibatch gradient descent on a flat vector: one XLA call alone, split at the Allreduce under MPI."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
@@ -77,7 +78,8 @@ class GradientDescent:
             theta, self._slots, batch, minibatches, np.float32(rate), {tuple(settings): table}
         )
         self.steps_applied = int(evaluated) - int(stopped)
-        return frozen(theta), dict(zip(self._terms, (totals / evaluated).tolist(), strict=True))
+        means = dict(zip(self._terms, (totals / evaluated).tolist(), strict=True))
+        return frozen(theta) if self.steps_applied else theta, means
 
     def state(self) -> Slots:
         return self._slots
@@ -100,6 +102,10 @@ class GradientDescent:
     def _should_stop(self, means: Any) -> Any:
         return self._stop_above is not None and means[self._terms.index(self._stop_above[0])] > self._stop_above[1]
 
+    @functools.cached_property
+    def _is_compiled_everywhere(self) -> bool:
+        return all(self._ranks.gather(self._xla))
+
     def _run_stepwise(
         self, theta: np.ndarray, slots: Slots, batch: Tree, minibatches: Minibatches, rate: Any, settings: _Settings
     ) -> tuple[Any, ...]:
@@ -107,7 +113,7 @@ class GradientDescent:
         samples = minibatches.weights.reshape(len(table), -1).sum(axis=1).tolist()
         gradient, totals = None, 0.0
         # Compiled steps are so short that a signal can wait for the last, as it does for the compiled loop.
-        with self._ranks.together() if self._xla else contextlib.nullcontext():
+        with self._ranks.together() if self._is_compiled_everywhere else contextlib.nullcontext():
             for index, (rows, weights) in enumerate(zip(*minibatches, strict=True)):
                 minibatch = structure.unflatten([array.take(rows, axis=0) for array in arrays])
                 data = minibatch, weights, {names: table[index]}

@@ -27,7 +27,8 @@ def frozen(array: np.ndarray) -> np.ndarray:
 
 def unchanging(array: np.ndarray) -> np.ndarray:
     # A session's results are aligned as it likes them. It would copy a copy again at every feed.
-    return frozen(np.array(array)) if array.flags.writeable else array
+    owner = array.base if isinstance(array.base, np.ndarray) else array
+    return array if type(owner) is np.ndarray and not owner.flags.writeable else frozen(np.array(array))
 
 
 class Engine:

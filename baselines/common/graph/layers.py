@@ -12,6 +12,7 @@ from baselines.common.graph.tensorflow import Tensor, tf
 
 __all__ = ["conv", "conv_to_fc", "fc", "layer_normalization", "variable"]
 
+HIDDEN_GAIN = math.sqrt(2)  # the init_scale of hidden layers
 _SMALL_MATRIX = 128 * 128
 
 

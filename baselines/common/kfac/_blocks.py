@@ -5,13 +5,12 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from baselines.common._memory import require_memory
+from baselines.common.distributions import LOGSTD
 from baselines.common.errors import UsageError
 from baselines.common.graph._parameters import Layout
 from baselines.common.graph.layers import LayerRecord, recording_layers
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.policies import Policy
-
-LOGSTD = "pi/logstd"
 
 # In float32: a batch's factor, the average before and after it, a snapshot and two bases. In float64: LAPACK's four.
 _BYTES_PER_ENTRY = 6 * 4 + 4 * 8

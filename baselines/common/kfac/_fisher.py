@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from baselines.common.distributions import DiagGaussianPd, Pd
+from baselines.common.distributions import LOGSTD, DiagGaussianPd, Pd
 from baselines.common.graph.layers import LayerRecord
 from baselines.common.graph.tensorflow import Tensor, tf
-from baselines.common.kfac._blocks import LOGSTD, Block
+from baselines.common.kfac._blocks import Block
 
 
 class Fisher(NamedTuple):

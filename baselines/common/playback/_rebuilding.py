@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from baselines.common._algorithms import BUILT_IN, find_algorithm
 from baselines.common._checkpoints.loading import load
 from baselines.common._networks import registered_names
-from baselines.common.environments import resolve_id
+from baselines.common.environments._ids import resolve_id
 from baselines.common.environments._teams import TRUSTED_PACKAGES, is_module_id
 from baselines.common.errors import UsageError
 from baselines.common.policy_model import PolicyModel

@@ -12,6 +12,7 @@ from baselines.common.errors import UsageError
 from baselines.common.stepper import Stepper
 from baselines.common.vec_env import VecEnvWrapper
 from baselines.common.vec_env.vec_env import StepResult
+from baselines.common.wrappers import raw_reward
 
 
 class Tap(VecEnvWrapper):
@@ -46,7 +47,7 @@ class Tap(VecEnvWrapper):
             for part, last in zip(following, self._copied(infos[index]["terminal_observation"]), strict=True):
                 part[index] = last
         truncated = dones & [bool(info.get("TimeLimit.truncated")) for info in infos]
-        raw_rewards = [info.get("raw_reward", reward) for reward, info in zip(rewards, infos, strict=True)]
+        raw_rewards = list(map(raw_reward, rewards, infos))
         self.rows = {
             **self._named("obs", self._observations),
             **self._of_agents(infos),

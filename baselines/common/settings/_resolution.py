@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 import optree
 
 from baselines.common._networks import Network, NetworkLike, build_network, get_network_builder, network_options
-from baselines.common.environments import EnvironmentSettings, resolve_id
+from baselines.common.environments import EnvironmentSettings
 from baselines.common.environments._building import is_ready_made
-from baselines.common.environments._ids import ATARI_FAMILIES
+from baselines.common.environments._ids import ATARI_FAMILIES, resolve_id
 from baselines.common.environments._opening import unusable_settings
 from baselines.common.errors import UsageError, UsageTypeError, suggestion
 from baselines.common.settings.config import DEFAULT_TIMESTEPS, OTHER_BUDGETS, RunConfig

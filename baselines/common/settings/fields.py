@@ -28,7 +28,7 @@ class Description:
     above: float | None = None
     maximum: float | None = None
     choices: Sequence[object] = ()
-    aliases: Sequence[str] = ()  # older spellings, which only the command line accepts
+    aliases: Sequence[str] = ()  # older spellings, which only the command line and `learn` accept
     may_change: bool = False  # when a run is resumed, because it does not alter what is learned from a batch
 
 

@@ -5,8 +5,9 @@ from typing import Any
 
 from baselines.common._base_model import BaseModel
 from baselines.common._random_streams import generator
-from baselines.common.environments import EnvLike, resolve_id
+from baselines.common.environments import EnvLike
 from baselines.common.environments._building import is_ready_made
+from baselines.common.environments._ids import resolve_id
 from baselines.common.environments._settings import LEVEL_LIMIT
 from baselines.common.errors import UsageError
 from baselines.common.evaluation import Evaluator, global_streams_kept

@@ -10,7 +10,7 @@ from tqdm import tqdm
 from baselines.common._algorithms import algorithm_name
 from baselines.common._base_model import BaseModel
 from baselines.common._episodes import keyword_names
-from baselines.common.environments import OpenEnvironment
+from baselines.common.environments._opening import OpenEnvironment
 from baselines.common.input import is_channel_first
 from baselines.common.logger import Logger
 from baselines.common.settings._records import as_json, missing_object

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from baselines.common._episodes import Episode, StepTotals
-from baselines.common.environments import EnvLike, OpenEnvironment, open_environment
+from baselines.common.environments import EnvLike, open_environment
 from baselines.common.environments._building import is_ready_made
+from baselines.common.environments._opening import OpenEnvironment
 from baselines.common.errors import UsageError
 from baselines.common.settings.config import RunConfig
 from baselines.common.stepper import Stepper, Transition

@@ -18,6 +18,7 @@ from baselines.common._generalization.level_test import require_levels, require_
 from baselines.common._interruptions import raise_if_interrupted, raising_on_signals
 from baselines.common._networks import NetworkLike
 from baselines.common._plotting.live import LiveCurves
+from baselines.common._random_streams import SEEDS_PER_RANK
 from baselines.common._video.training import TrainingVideos, with_rendering
 from baselines.common.callbacks import CallbackList
 from baselines.common.environments import EnvLike
@@ -39,7 +40,6 @@ from baselines.common.training._resumption import schedule_samples
 from baselines.common.training._steppers import Steppers
 from baselines.common.training._tally import RankReport, Tally
 
-_SEEDS_PER_RANK = 10_000  # the original's spacing of environment seeds
 _UPDATES_BETWEEN_COMPARISONS = 20
 
 
@@ -146,7 +146,7 @@ class Training(Generic[ConfigType]):
         seed, env_seed = self._origin.seeds(config.seed)
         self._resources.enter_context(threadpool_limits(ranks.host.cores))
         rendering = with_rendering(config, self._env)
-        self._steppers = Steppers(self._env, rendering, env_seed + _SEEDS_PER_RANK * ranks.rank, ranks.host.cores)
+        self._steppers = Steppers(self._env, rendering, env_seed + SEEDS_PER_RANK * ranks.rank, ranks.host.cores)
         self._resources.callback(self._steppers.close)
         self.stepper = self._steppers.open()
         self.spaces = self.stepper.spaces

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from baselines.common.environments import resolve_id
+from baselines.common.environments._ids import resolve_id
 from baselines.common.errors import UsageError
 
 

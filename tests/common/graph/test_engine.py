@@ -76,3 +76,12 @@ def test_global_state_is_untouched(engine):
     assert tf.executing_eagerly()
     assert tf.compat.v1.get_default_session() is None
     assert (default_graph.version, default_graph.seed) == before
+
+
+def test_a_read_only_view_of_memory_that_can_change_is_copied(engine):
+    values = aligned_ones(64)
+    view = values[:]
+    view.setflags(write=False)
+    variable, _ = engine.variables(view)
+    values[:] = 5
+    assert_array_equal(engine.function(lambda: variable + 0)(), 1)

@@ -18,7 +18,7 @@ def test_top_level_scopes_lie_together():
     layout = discover(lambda: [get_variable(name, (2, 1)) for name in ("vf/w", "pi/w", "vf/b", "pi/b")]).layout
     theta = np.arange(8, dtype=np.float32)
     assert list(layout.shapes) == ["pi/w", "pi/b", "vf/w", "vf/b"]
-    assert (layout.size_of("pi"), layout.size_of("p")) == (4, 0)
+    assert (layout.within("pi").size, layout.within("p").size) == (4, 0)
     assert_array_equal(layout.flatten(layout.arrays(theta)), theta)
     assert_array_equal(Engine().function(layout.tensors)(theta)["vf/w"], [[4], [5]])
 
