@@ -22,7 +22,7 @@ EPISODES = 200
 CASES: Mapping[str, tuple[str, str, dict[str, Any]]] = {
     "spread": ("mpe2.simple_spread_v4", "agent_0", {"total_timesteps": 100_000}),
     "adversary": (
-        "mpe2.simple_adversary_v4",
+        "mpe2.simple_adversary_v3",
         "agent_0",
         {"total_timesteps": 100_000, "agents_to_optimize": ["agent_*"]},
     ),
