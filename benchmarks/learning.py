@@ -32,6 +32,8 @@ class Case(NamedTuple):
 _MUJOCO = ("HalfCheetah-v5", "Hopper-v5", "Walker2d-v5")
 _DISCRETE = {"CartPole-v1": 100_000, "Acrobot-v1": 150_000, "MountainCar-v0": 150_000}
 _CONTINUOUS = {"Pendulum-v1": 300_000, "MountainCarContinuous-v0": 150_000}
+# The preset's rate, over the first fifth of a 10M-step run.
+_FIRST_FIFTH = {"lr": "lambda f: 2.5e-4 * (0.8 + 0.2 * f)"}
 _ANY_ACTIONS = ("random", "ppo2", "ppo1", "trpo_mpi", "a2c", "acktr", "ibac", "ibac_sni")
 _TRPO_OPTIONS = {
     "subsample_factor": 0.25,
@@ -50,6 +52,7 @@ CASES = {
     **_cases("mujoco", ("ppo2", "trpo_mpi"), dict.fromkeys(_MUJOCO, 1_000_000)),
     **_cases("mujoco", ("ppo1", "acktr_cont"), {"Hopper-v5": 1_000_000}),
     **{f"mujoco/{env}/tuned": Case("ppo2", env, 1_000_000, {"preset": "tuned"}) for env in _MUJOCO},
+    "atari/PongNoFrameskip-v4/ppo2": Case("ppo2", "PongNoFrameskip-v4", 2_000_000, _FIRST_FIFTH),
     **_cases("classic", (*_ANY_ACTIONS, "deepq", "sac_discrete"), _DISCRETE),
     **_cases("classic", (*_ANY_ACTIONS, "acktr_cont"), _CONTINUOUS),
     **{

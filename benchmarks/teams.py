@@ -47,10 +47,11 @@ def mean_return(module: str, agent: str, model: Any) -> float:
     return total / EPISODES
 
 
-def learning(out: Path) -> None:
+def learning(names: list[str], out: Path) -> None:
     print("| environment | agent | random | trained, by seed | frozen weights unchanged |")
     print("| --- | --- | --- | --- | --- |")
-    for name, (env, agent, settings) in CASES.items():
+    for name in names:
+        env, agent, settings = CASES[name]
         scores, unchanged = [], []
         for seed in range(3):
             start = ippo.fit(None, env, seed=seed, log_path=out / ".start", **settings | {"total_timesteps": 0})
@@ -109,11 +110,12 @@ def cost() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", choices=["learning", "cost"])
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES), help="of `learning`")
     parser.add_argument("--out", type=Path, default=Path("runs/teams"))
     arguments = parser.parse_args()
     os.environ["OPENAI_LOG_FORMAT"] = "csv"
     print("Hardware:", hardware())
-    learning(arguments.out) if arguments.case == "learning" else cost()
+    learning(arguments.cases, arguments.out) if arguments.case == "learning" else cost()
 
 
 if __name__ == "__main__":
