@@ -48,18 +48,18 @@ def _race(settings: Settings) -> list[float]:
 
 def _time_means() -> None:
     """On each rank: the seconds that averaging a gradient of each size takes."""
-    ranks, seconds = Ranks.join(), []
-    for size in _SIZES:
-        gradient, samples = np.ones(size, np.float32), []
+    ranks = Ranks.join()
+    samples: dict[int, list[float]] = {size: [] for size in _SIZES}
+    for size in _SIZES * 5:  # in rounds, so that a slow spell does not fall on one size
+        gradient = np.ones(size, np.float32)
         # As in training: small networks are compiled and meet once, and large ones meet at every step.
         with ranks.together() if size <= 100_000 else contextlib.nullcontext():
-            for _ in range(30 if size > 100_000 else 1000):
+            for _ in range(10 if size > 100_000 else 200):
                 start = time.perf_counter()
                 ranks.mean(gradient)
-                samples.append(time.perf_counter() - start)
-        seconds.append(median(samples))
+                samples[size].append(time.perf_counter() - start)
     if ranks.rank == 0:
-        print(json.dumps(seconds))
+        print(json.dumps([median(each) for each in samples.values()]))
 
 
 def _allreduce() -> None:

@@ -33,8 +33,8 @@ class _Steppable(Protocol):
 
 EnvLike: TypeAlias = str | Callable[..., Any] | _Steppable
 
-# Families whose step costs more than a message to a worker and back.
-_COSTLY_FAMILIES = (*ATARI_FAMILIES, "mujoco", "box2d")
+# From this many copies on, a family's step costs more than the messages to workers and back.
+_COPIES_FOR_WORKERS: dict[str | None, int] = {**dict.fromkeys(ATARI_FAMILIES, 2), "mujoco": 16, "box2d": 16}
 _OF_IDS = (*ATARI_SWITCHES, *PROCGEN_SETTINGS)
 
 
@@ -134,8 +134,8 @@ def _recipe(
 
 def _worker_count(family: str | None, copies: int, requested: int | None, cores: int) -> int:
     if requested is None:
-        useful = min(cores, copies)
-        return useful if useful > 1 and family in _COSTLY_FAMILIES else 0
+        worthwhile = cores > 1 and family in _COPIES_FOR_WORKERS and copies >= _COPIES_FOR_WORKERS[family]
+        return min(cores, copies) if worthwhile else 0
     if requested > copies:
         raise UsageError(f"num_workers={requested} exceeds num_env={copies}. Lower the first or raise the second.")
     return requested

@@ -1,3 +1,4 @@
+import contextlib
 import functools
 import subprocess
 import sys
@@ -57,6 +58,12 @@ def test_each_episode_has_one_raw_score(env, settings, reward, score, length):
 def test_copies_are_seeded_in_turn(env):
     observations = opened(env, num_env=2, frame_stack=2).venv.reset()
     np.testing.assert_equal(observations[:, 4:], [cart().reset(seed=seed)[0] for seed in (3, 4)])
+
+
+@pytest.mark.parametrize(("copies", "workers"), [(4, "none, stepping in this process"), (16, "2")])
+def test_cheap_steps_go_to_workers_only_in_bulk(copies, workers):
+    with contextlib.closing(opened("InvertedPendulum-v5", num_env=copies)) as environment:
+        assert f"Environment workers: {workers}" in environment.notes
 
 
 def test_workers_do_not_change_results():
