@@ -28,6 +28,13 @@ def _is_normalized(part: Any) -> bool:
     return isinstance(part, Box) and not (is_image(part) and part.is_bounded())
 
 
+def standardized(values: Any, mean: Any, scale: Any, clip: Any) -> Any:
+    """Of an array or a tensor."""
+    if isinstance(values, np.ndarray):
+        return np.clip((values.astype(np.float32) - mean) * scale, -clip, clip)
+    return tf.clip_by_value((tf.cast(values, tf.float32) - mean) * scale, -clip, clip)
+
+
 class ObservationNormalizer:
     """Standardises the vector parts of observations inside the graph.
 
@@ -43,8 +50,8 @@ class ObservationNormalizer:
 
     def __call__(self, observations: Tree) -> Tree:
         parts, structure = optree.tree_flatten(observations)
-        for index, (mean, scale, clip) in self._variables.items():
-            parts[index] = tf.clip_by_value((tf.cast(parts[index], tf.float32) - mean) * scale, -clip, clip)
+        for index, coefficients in self._variables.items():
+            parts[index] = standardized(parts[index], *coefficients)
         return structure.unflatten(parts)
 
     def observe(self, observations: Tree) -> None:

@@ -5,8 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from baselines.common._normalization import standardized
 from baselines.common.errors import UsageError
-from baselines.common.graph.tensorflow import tf
 from baselines.common.running_mean_std import RunningMeanStd
 from baselines.common.vec_env._wrapper_chains import class_names, layers
 
@@ -55,10 +55,7 @@ class WrapperNormalizer:
                 "Call step() on what the training environment emits, or put VecNormalize outermost."
             )
         mean, scale = np.float32(statistics.mean), np.float32(1 / np.sqrt(statistics.var + self._wrapper.epsilon))
-        clip = float(getattr(self._wrapper, self._clip_name))
-        if isinstance(observations, np.ndarray):
-            return np.clip((observations.astype(np.float32) - mean) * scale, -clip, clip)
-        return tf.clip_by_value((tf.cast(observations, tf.float32) - mean) * scale, -clip, clip)
+        return standardized(observations, mean, scale, float(getattr(self._wrapper, self._clip_name)))
 
     def state(self) -> dict[str, Any]:
         """In the form of the model's own normalisers, so that either can take the other's."""

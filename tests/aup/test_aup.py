@@ -58,6 +58,16 @@ def test_without_a_penalty_it_is_ppo2(first):
     assert not np.array_equal(model.theta, first[1].theta)
 
 
+def test_the_last_stage_may_be_recurrent(first):
+    settings = {name: value for name, value in SMALL.items() if name != "num_hidden"} | {"nlstm": 4}
+    penalised, free = (
+        aup.fit("lstm", ENV, noop=0, aup_coef=weight, aup_coef_final=weight, q_aux_path=first[0] / "q_aux", **settings)
+        for weight in (1, 0)
+    )
+    np.testing.assert_array_equal(free.theta, ppo2.fit("lstm", ENV, **settings).theta)
+    assert not np.array_equal(penalised.theta, free.theta)
+
+
 def test_each_stage_is_reused_alone(first):
     folder, model = first
     for given in (

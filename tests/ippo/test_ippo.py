@@ -7,6 +7,7 @@ import gymnasium
 import numpy as np
 import optree
 import pytest
+from gymnasium.spaces import Dict, MultiBinary
 from mpe2 import simple_spread_v4
 
 import baselines
@@ -89,8 +90,22 @@ def test_agents_start_apart_unless_they_share_parameters():
     assert list(shared.predict({"red_1": [0, 1]}, deterministic=True)[0]["red_1"]) == [0, 1]
 
 
-def test_a_team_of_one_is_ppo2():
+@pytest.mark.parametrize(("obeyed", "actions"), [(True, {1}), (False, {0, 1})])
+def test_a_mask_in_the_observation_holds_after_training_too(obeyed, actions):
+    class MaskedDuel(Duel):
+        def observation_space(self, agent):
+            return Dict(cue=super().observation_space(agent), action_mask=MultiBinary(2))
 
+        def reset(self, seed=None, options=None):
+            cues, infos = super().reset(seed)
+            return {agent: {"cue": cue, "action_mask": np.int8([0, 1])} for agent, cue in cues.items()}, infos
+
+    model = train(lambda: MaskedDuel(["red_0"]), action_masks=obeyed, total_timesteps=0, max_iters=0)
+    seen = {"red_0": {"cue": np.zeros(64, int), "action_mask": np.int8([[0, 1]] * 64)}}
+    assert set(model.predict(seen)[0]["red_0"]) == set(model.step(seen)["red_0"][0]) == actions
+
+
+def test_a_team_of_one_is_ppo2():
     class Alone(gymnasium.Env):
         observation_space, action_space = Duel().observation_space(""), Duel().action_space("")
 
