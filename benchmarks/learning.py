@@ -1,7 +1,6 @@
 """Train each case with its preset on seeds 0 to 2, and score it. It can be stopped and run again."""
 
 import argparse
-import csv
 import fnmatch
 import itertools
 import os
@@ -11,6 +10,7 @@ from statistics import mean, median
 from typing import Any, NamedTuple
 
 import numpy as np
+from curves import CURVES, SHARES, replace_curves
 from machine import hardware
 
 from baselines.common._algorithms import find_algorithm
@@ -19,7 +19,6 @@ from baselines.logger import read_csv
 
 EPISODES = 20
 EVALUATION_SEED = 1_000_000  # far from every training environment's
-CURVE_POINTS = 20
 
 
 class Case(NamedTuple):
@@ -78,7 +77,7 @@ def run(case: Case, seed: int, folder: Path) -> Result:
     with find_algorithm(case.alg).fit(None, case.env, **settings) as model:
         evaluation = mean(evaluate(model, case.env, episodes=EPISODES, deterministic=False, seed=EVALUATION_SEED))
     log = read_csv(folder / "progress.csv")
-    marks = np.arange(1, CURVE_POINTS + 1) / CURVE_POINTS * log["env_steps"].iloc[-1]
+    marks = SHARES * log["env_steps"].iloc[-1]
     curve = np.interp(marks, log["env_steps"], log["eprewmean"], left=np.nan)
     return Result(curve.tolist(), evaluation)
 
@@ -92,6 +91,7 @@ def main() -> None:
     parser.add_argument("--cases", nargs="+", default=["*"], help="patterns, such as 'mujoco/*' or 'classic/*/deepq'")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--out", type=Path, default=Path("runs/learning"), help="finished runs here are reused")
+    parser.add_argument("--curves", type=Path, default=CURVES, help="the rows of other cases and seeds are kept")
     arguments = parser.parse_args()
     for pattern in arguments.cases:
         if not fnmatch.filter(CASES, pattern):
@@ -102,17 +102,12 @@ def main() -> None:
     print("Hardware:", hardware())
     print("| case | steps | last 100 training episodes, by seed | mean | new episodes, by seed | median |")
     print("| --- | --- | --- | --- | --- | --- |", flush=True)
-    curves: list[list[Any]] = [
-        ["case", "seed", *(f"{point / CURVE_POINTS:.0%}" for point in range(1, CURVE_POINTS + 1))]
-    ]
     for name in names:
         results = {seed: run(CASES[name], seed, arguments.out / name / str(seed)) for seed in arguments.seeds}
-        curves += [[name, seed, *(f"{score:.0f}" for score in result.curve)] for seed, result in results.items()]
+        replace_curves(arguments.curves, name, CASES[name].steps, {seed: each.curve for seed, each in results.items()})
         trained, new = [each.curve[-1] for each in results.values()], [each.evaluation for each in results.values()]
         cells = f"{_listed(trained)} | {mean(trained):.0f} | {_listed(new)} | {median(new):.0f}"
         print(f"| {name} | {CASES[name].steps:,} | {cells} |", flush=True)
-    with (arguments.out / "curves.csv").open("w", newline="") as file:
-        csv.writer(file, lineterminator="\n").writerows(curves)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.input import encoded
 from baselines.common.models import flat_features
 from baselines.common.policies import Inputs, Outputs, Policy
-from baselines.common.spaces import Spaces, is_image
+from baselines.common.spaces import Spaces, has_range, is_image
 
 _CRITIC_UNITS = (64, 64)
 _STEPS_PER_CLOCK_UNIT = 10
@@ -70,7 +70,6 @@ class GaussianPolicy(Policy):
 def _center_and_radius(space: Box) -> tuple[np.ndarray, np.ndarray]:
     """The map from [−1, 1] to the bounds. A dimension without a finite range keeps its own units."""
     low, high = space.low.ravel().astype(np.float64), space.high.ravel().astype(np.float64)
-    largest = np.finfo(np.float32).max  # which some environments write for infinity
-    bounded = (-largest < low) & (low < high) & (high < largest)
+    bounded = has_range(space).ravel()
     low, high = np.where(bounded, low, -1.0), np.where(bounded, high, 1.0)
     return ((high + low) / 2).astype(np.float32), ((high - low) / 2).astype(np.float32)

@@ -14,7 +14,7 @@ from baselines.common.graph.layers import HIDDEN_GAIN, conv, conv_to_fc, fc, var
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.input import encoded, scale_pixels
 from baselines.common.policies import Inputs, Outputs
-from baselines.common.spaces import Spaces, is_image
+from baselines.common.spaces import Spaces, has_range, is_image
 
 _NEAR_HALF = 0.1  # of the logit; below it the series is exact in float32, and the closed form's gradient is not
 
@@ -75,7 +75,7 @@ class Autoencoder(UniformPolicy):
             if not isinstance(part, Box):
                 return x
             low, width = np.float64(part.low), np.float64(part.high) - np.float64(part.low)
-            bounded = (width > 0) & (width < 1e30)
+            bounded = has_range(part)
             linear = (x - np.float32(np.where(bounded, low, 0))) / np.float32(np.where(bounded, width, 1))
             return tf.where(bounded, tf.clip_by_value(linear, 0.0, 1.0), tf.sigmoid(x))
 

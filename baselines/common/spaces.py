@@ -24,6 +24,12 @@ def is_image(space: Space) -> bool:
     return isinstance(space, Box) and (len(space.shape) == 3 or (len(space.shape) == 2 and space.dtype == np.uint8))
 
 
+def has_range(space: Box) -> np.ndarray:
+    """Which entries lie between two distinct bounds. Some environments write a huge number for infinity."""
+    width = space.high.astype(np.float64) - space.low
+    return (width > 0) & (width < 1e30)
+
+
 def _parts(space: Space) -> Tree:
     if isinstance(space, Dict):
         return {key: _parts(space[key]) for key in sorted(space.spaces)}

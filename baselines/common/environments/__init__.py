@@ -12,8 +12,12 @@ __all__ = ["EnvLike", "EnvironmentSettings", "open_environment"]
 _HOMES = {"EnvironmentSettings": "settings"}
 
 
-def __getattr__(name: str) -> Any:
+def _lazy_attribute(name: str) -> Any:
     # Lazy, so that `--help` reads the settings without importing Gymnasium.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f"{__name__}._{_HOMES.get(name, 'opening')}"), name)
+
+
+if not TYPE_CHECKING:  # or mypy would accept any name from here
+    __getattr__ = _lazy_attribute

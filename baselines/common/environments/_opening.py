@@ -34,7 +34,7 @@ class _Steppable(Protocol):
 EnvLike: TypeAlias = str | Callable[..., Any] | _Steppable
 
 # From this many copies on, a family's step costs more than the messages to workers and back.
-_COPIES_FOR_WORKERS: dict[str | None, int] = {**dict.fromkeys(ATARI_FAMILIES, 2), "mujoco": 16, "box2d": 16}
+_COPIES_FOR_WORKERS: dict[str | None, int] = {**dict.fromkeys(ATARI_FAMILIES, 2), "mujoco": 64, "box2d": 64}
 _OF_IDS = (*ATARI_SWITCHES, *PROCGEN_SETTINGS)
 
 

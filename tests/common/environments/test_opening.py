@@ -60,7 +60,7 @@ def test_copies_are_seeded_in_turn(env):
     np.testing.assert_equal(observations[:, 4:], [cart().reset(seed=seed)[0] for seed in (3, 4)])
 
 
-@pytest.mark.parametrize(("copies", "workers"), [(4, "none, stepping in this process"), (16, "2")])
+@pytest.mark.parametrize(("copies", "workers"), [(4, "none, stepping in this process"), (64, "2")])
 def test_cheap_steps_go_to_workers_only_in_bulk(copies, workers):
     with contextlib.closing(opened("InvertedPendulum-v5", num_env=copies)) as environment:
         assert f"Environment workers: {workers}" in environment.notes
