@@ -32,7 +32,6 @@ class Config(RunConfig):
             "network": "mlp",
             "value_network": "copy",
             "num_env": 8,
-            "nsteps": 16,
             "lr": 2e-3,
             "ent_coef": 0.0,
             "normalize_observations": True,
