@@ -30,6 +30,7 @@ class NeuralNetValueFunction:
             is_async=model.config.is_async,
             cold_steps=50,
             cold_rate_share=0.1,
+            cold_max_grad_norm=1000.0,  # plain momentum diverges on returns in the hundreds, such as Pendulum's
         )
         blocks = policy_blocks(model.policy, self._layout)
         self.optimizer = KfacOptimizer(

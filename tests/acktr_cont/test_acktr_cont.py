@@ -55,6 +55,11 @@ def test_the_policy_and_critic_match_numpy_through_an_episode():
         assert neglogp == pytest.approx([expected], abs=1e-4)
 
 
+def test_the_critics_cold_start_survives_pendulums_large_returns(tmp_path):
+    acktr_cont.fit(None, "Pendulum-v1", max_iters=4, seed=0, log_path=tmp_path).close()
+    assert logger.read_csv(tmp_path / "progress.csv")["EVAfter"].iloc[-1] > 0.5
+
+
 def test_the_value_function_fits_the_weighted_rows_and_leaves_the_policy():
     paths, weights = random_paths(200), np.arange(200) < 150
     targets = np.where(weights, np.sin(paths.observations[:, 0]) + paths.states[:, 1], 1e3)
