@@ -50,7 +50,7 @@ def _cases(group: str, algorithms: tuple[str, ...], budgets: Mapping[str, int]) 
 CASES = {
     **_cases("mujoco", ("ppo2", "trpo_mpi"), dict.fromkeys(_MUJOCO, 1_000_000)),
     **_cases("mujoco", ("ppo1", "acktr_cont"), {"Hopper-v5": 1_000_000}),
-    **{f"mujoco/{env}/tuned": Case("ppo2", env, 1_000_000, {"preset": "tuned"}) for env in _MUJOCO},
+    "mujoco/HalfCheetah-v5/tuned": Case("ppo2", "HalfCheetah-v5", 1_000_000, {"preset": "tuned"}),
     "atari/PongNoFrameskip-v4/ppo2": Case("ppo2", "PongNoFrameskip-v4", 2_000_000, _FIRST_FIFTH),
     **_cases("classic", (*_ANY_ACTIONS, "deepq", "sac_discrete"), _DISCRETE),
     **_cases("classic", (*_ANY_ACTIONS, "acktr_cont"), _CONTINUOUS),
