@@ -83,7 +83,7 @@ def run(case: Case, seed: int, folder: Path) -> Result:
 
 
 def _listed(scores: list[float]) -> str:
-    return ", ".join(f"{score:.0f}" for score in scores)
+    return ", ".join(f"{score:z.0f}" for score in scores)
 
 
 def main() -> None:
@@ -106,7 +106,7 @@ def main() -> None:
         results = {seed: run(CASES[name], seed, arguments.out / name / str(seed)) for seed in arguments.seeds}
         replace_curves(arguments.curves, name, CASES[name].steps, {seed: each.curve for seed, each in results.items()})
         trained, new = [each.curve[-1] for each in results.values()], [each.evaluation for each in results.values()]
-        cells = f"{_listed(trained)} | {mean(trained):.0f} | {_listed(new)} | {median(new):.0f}"
+        cells = f"{_listed(trained)} | {mean(trained):z.0f} | {_listed(new)} | {median(new):z.0f}"
         print(f"| {name} | {CASES[name].steps:,} | {cells} |", flush=True)
 
 

@@ -58,9 +58,8 @@ def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
         try:
             with contextlib.nullcontext() if config.log_path else logger.using(logger.Logger(None, [])):
                 unwatched = {"callbacks": ()} | ({} if config.log_path else {"log_formats": ()})
-                return ppo2.fit_variant(
-                    Config, Model, _Rehearsal, network, env, settings | unwatched
-                )  # it was finished
+                # Only a run that was finished already returns from here.
+                return ppo2.fit_variant(Config, Model, _Rehearsal, network, env, settings | unwatched)
         except _ReadyError as ready:
             seed = ready.args[0].seed
         stages, paths = _plan(dataclasses.replace(config, seed=seed), env, Path(folder).expanduser(), ranks)

@@ -67,10 +67,8 @@ def divergences(model: Model, sets: Mapping[str, Steps]) -> dict[str, Any]:
             members = membership(sets[first]), membership(sets[second])
             enough = np.minimum(*(each.sum(axis=0) for each in members)) >= 2
             values = kl((sets[first].latents, sets[second].latents), members).tolist()
-            report["overall"][name] = values[0]
-            report["by_action"][name] = [value if fits else None for value, fits in zip(values, enough, strict=True)][
-                1:
-            ]
+            fitted = [value if fits else None for value, fits in zip(values, enough, strict=True)]
+            report["overall"][name], report["by_action"][name] = values[0], fitted[1:]
     return report
 
 
