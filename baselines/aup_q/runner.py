@@ -1,5 +1,8 @@
 """Experience with the encoder's reward in place of the environment's."""
 
+import zlib
+from typing import Any
+
 import numpy as np
 
 from baselines import ppo2
@@ -15,9 +18,18 @@ class Runner(ppo2.Runner):
     def __init__(self, stepper: Stepper, model: Model) -> None:
         super().__init__(stepper, model)
         self._encoder = load_for(model, stepper.venv, str(model.config.encoder_path), "aup_encoder")
+        self._checksum = zlib.crc32(self._encoder.theta.tobytes())
         self._index = model.config.latent_index
         if self._index >= (size := self._encoder.config.latent_size):
             raise UsageError(f"latent_index={self._index} is outside the encoder's latent of size {size}.")
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | {"encoder": self._checksum}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        if state["encoder"] != self._checksum:  # by its weights, since its folder may have moved
+            raise UsageError("Cannot resume: the encoder is not the one that this run began with.")
 
     def learning_rewards(
         self, inputs: Inputs, actions: np.ndarray, rewards: np.ndarray, dones: np.ndarray

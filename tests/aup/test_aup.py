@@ -99,6 +99,18 @@ def test_a_run_stopped_in_its_second_stage_goes_on_there(first, tmp_path, monkey
         aup.fit("mlp", ENV, **settings | {"max_iters": 3})
 
 
+def test_a_moved_run_resumes_only_with_its_own_encoder(first, tmp_path):
+    folder = shutil.copytree(first[0], tmp_path / "moved")
+    settings = SMALL | STAGES | {"noop": 0, "log_path": folder, "resume": True}
+    aup.fit("mlp", ENV, **settings | {"max_iters": 3})
+    assert list(logger.read_csv(folder / "progress.csv")["misc/nupdates"]) == [1, 2, 3]
+
+    longer = STAGES["encoder_settings"] | {"max_iters": 3, "seed": 0, "num_env": 2, "xla": False}
+    aup_encoder.fit(None, ENV, log_path=folder / "encoder", resume=True, **longer)
+    with pytest.raises(ValueError, match="the encoder is not the one that this run began with"):
+        aup.fit("mlp", ENV, **settings | {"max_iters": 4})
+
+
 def test_a_drawn_seed_serves_all_stages_and_a_callable_option_reaches_the_last(tmp_path):
     model = aup.fit("mlp", ENV, noop=0, log_path=tmp_path, activation=lambda x: x, **SMALL | STAGES | {"seed": None})
     seeds = {json.loads(path.read_text())["settings"]["seed"] for path in tmp_path.rglob("config.json")}
