@@ -1,0 +1,52 @@
+"""Train PPO2 on Pong, and have Stable-Baselines3 repeat each update from the same state, with the same actions."""
+
+import argparse
+import os
+import subprocess
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from baselines import logger, ppo2
+from baselines.common.minibatches import Minibatches
+
+# Stable-Baselines3 clips values in another way, so neither side does. The tests check ours against the original's.
+SETTINGS = {"seed": 0, "lr": 2.5e-4, "clip_vf": False}
+
+
+def record(folder: Path, updates: int, load_path: str | None) -> None:
+    class Recording(ppo2.Model):
+        def _descend(self, batch: ppo2.Batch, minibatches: Minibatches, *others: Any) -> dict[str, float]:
+            slots, theta = self.parts["optimizer"].state(), self.theta
+            means = super()._descend(batch, minibatches, *others)
+            vectors = {"before": theta, "after": self.theta, "mean": slots["mean"], "mean_square": slots["mean_square"]}
+            arrays = {name: getattr(batch, name) for name in ("actions", "neglogpacs", "returns")}
+            for kind, vector in vectors.items():
+                arrays |= {f"{kind}/{name}": array for name, array in self.layout.arrays(vector).items()}
+            path = folder / f"{len(list(folder.iterdir())):05}.npz"
+            np.savez(path, frames=batch.inputs.observations, rows=minibatches.rows, steps=slots["steps"], **arrays)
+            return means
+
+    settings = SETTINGS | {"max_iters": updates, "load_path": load_path}
+    with logger.scoped_configure(os.fspath(folder.parent / "log"), []):
+        ppo2.fit_variant(ppo2.Config, Recording, ppo2.Runner, "cnn", "PongNoFrameskip-v4", settings).close()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peer_python", default=".venv-peers/bin/python", help="a Python with peers.txt installed")
+    parser.add_argument("--updates", type=int, default=8, help="a new agent's first games end in the seventh")
+    parser.add_argument("--load_path", help="start from this checkpoint or run")
+    arguments = parser.parse_args()
+    if not Path(arguments.peer_python).is_file():
+        parser.error(f"{arguments.peer_python} does not exist. Run `make benchmark`, or pass --peer_python.")
+    with TemporaryDirectory() as scratch:
+        (folder := Path(scratch, "updates")).mkdir()
+        record(folder, arguments.updates, arguments.load_path)
+        subprocess.run([arguments.peer_python, Path(__file__).with_name("parity_peer.py"), folder], check=True)
+
+
+if __name__ == "__main__":
+    main()
