@@ -1,6 +1,7 @@
 """Train PPO2 on Pong, and have Stable-Baselines3 repeat each update from the same state, with the same actions."""
 
 import argparse
+import json
 import os
 import subprocess
 from pathlib import Path
@@ -11,12 +12,14 @@ import numpy as np
 
 from baselines import logger, ppo2
 from baselines.common.minibatches import Minibatches
+from baselines.common.settings._records import settings_record
 
+ENV = "PongNoFrameskip-v4"
 # Stable-Baselines3 clips values in another way, so neither side does. The tests check ours against the original's.
 SETTINGS = {"seed": 0, "lr": 2.5e-4, "clip_vf": False}
 
 
-def record(folder: Path, updates: int, load_path: str | None) -> None:
+def record(folder: Path, updates: int, load_path: str | None) -> ppo2.Config:
     class Recording(ppo2.Model):
         def _descend(self, batch: ppo2.Batch, minibatches: Minibatches, *others: Any) -> dict[str, float]:
             slots, theta = self.parts["optimizer"].state(), self.theta
@@ -30,8 +33,11 @@ def record(folder: Path, updates: int, load_path: str | None) -> None:
             return means
 
     settings = SETTINGS | {"max_iters": updates, "load_path": load_path}
-    with logger.scoped_configure(os.fspath(folder.parent / "log"), []):
-        ppo2.fit_variant(ppo2.Config, Recording, ppo2.Runner, "cnn", "PongNoFrameskip-v4", settings).close()
+    with (
+        logger.scoped_configure(os.fspath(folder.parent / "log"), []),
+        ppo2.fit_variant(ppo2.Config, Recording, ppo2.Runner, "cnn", ENV, settings) as model,
+    ):
+        return model.config
 
 
 def main() -> None:
@@ -44,8 +50,12 @@ def main() -> None:
         parser.error(f"{arguments.peer_python} does not exist. Run `make benchmark`, or pass --peer_python.")
     with TemporaryDirectory() as scratch:
         (folder := Path(scratch, "updates")).mkdir()
-        record(folder, arguments.updates, arguments.load_path)
-        subprocess.run([arguments.peer_python, Path(__file__).with_name("parity_peer.py"), folder], check=True)
+        config = record(folder, arguments.updates, arguments.load_path)
+        settings = settings_record(config) | {"alg": "ppo2", "env": ENV, "library": "sb3", "workers": 0}
+        subprocess.run(
+            [arguments.peer_python, Path(__file__).with_name("parity_peer.py"), folder, json.dumps(settings)],
+            check=True,
+        )
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
-"""Stable-Baselines3's side of parity.py. It runs in the peers' environment: parity_peer.py FOLDER"""
+"""Stable-Baselines3's side of parity.py. It runs in the peers' environment: parity_peer.py FOLDER SETTINGS_AS_JSON"""
 
+import json
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,11 +9,9 @@ from unittest import mock
 
 import numpy as np
 import torch
+from peer import Settings, make_model
 from stable_baselines3 import PPO
-from stable_baselines3.common.env_util import make_atari_env
-from stable_baselines3.common.vec_env import VecFrameStack
 
-ENVIRONMENTS, STEPS, EPOCHS = 8, 128, 4
 LAYERS = {
     "pi/c1": "features_extractor.cnn.0",
     "pi/c2": "features_extractor.cnn.2",
@@ -34,18 +33,10 @@ def translated(ours: Mapping[str, np.ndarray], kind: str) -> dict[str, torch.Ten
     return weights
 
 
-def make_model() -> PPO:
-    env = VecFrameStack(make_atari_env("ale_py:PongNoFrameskip-v4", ENVIRONMENTS, seed=0), 4)
-    settings = {"learning_rate": 2.5e-4, "clip_range": 0.1, "ent_coef": 0.01, "vf_coef": 0.25}
-    model = PPO("CnnPolicy", env, n_steps=STEPS, n_epochs=EPOCHS, batch_size=256, **settings)
-
-    def correct_epsilon(optimizer: torch.optim.Optimizer, *arguments: Any) -> None:
-        """TensorFlow adds ε before Adam's bias is corrected, and PyTorch after."""
-        steps = float(next(iter(optimizer.state.values()))["step"]) + 1
-        optimizer.param_groups[0]["eps"] = 1e-5 / (1 - 0.999**steps) ** 0.5
-
-    model.policy.optimizer.register_step_pre_hook(correct_epsilon)
-    return model
+def correct_epsilon(optimizer: torch.optim.Optimizer, *arguments: Any) -> None:
+    """TensorFlow adds ε before Adam's bias is corrected, and PyTorch after."""
+    steps = float(next(iter(optimizer.state.values()))["step"]) + 1
+    optimizer.param_groups[0]["eps"] = 1e-5 / (1 - 0.999**steps) ** 0.5
 
 
 def restore(model: PPO, ours: Mapping[str, np.ndarray], nudge: float = 0.0) -> None:
@@ -62,7 +53,7 @@ def flat(weights: Mapping[str, torch.Tensor]) -> torch.Tensor:
 
 def repeat(model: PPO, ours: Mapping[str, np.ndarray]) -> str:
     """One rollout with our actions and one update with our minibatches. Returns the differences as table cells."""
-    policy, actions = model.policy, iter(torch.tensor(ours["actions"].reshape(ENVIRONMENTS, STEPS).T))
+    policy, actions = model.policy, iter(torch.tensor(ours["actions"].reshape(model.n_envs, -1).T))
 
     def act(observations: torch.Tensor) -> tuple[torch.Tensor, ...]:
         chosen = next(actions)
@@ -70,11 +61,11 @@ def repeat(model: PPO, ours: Mapping[str, np.ndarray]) -> str:
 
     with (
         mock.patch.object(policy, "forward", act),
-        mock.patch("numpy.random.permutation", side_effect=2 * list(ours["rows"].reshape(EPOCHS, -1))),
+        mock.patch("numpy.random.permutation", side_effect=2 * list(ours["rows"].reshape(model.n_epochs, -1))),
         mock.patch.object(torch.Tensor, "std", lambda x: torch.std(x, correction=0)),  # of the advantages, as in NumPy
     ):
         restore(model, ours)
-        model.learn(ENVIRONMENTS * STEPS, reset_num_timesteps=False)
+        model.learn(model.n_envs * model.n_steps, reset_num_timesteps=False)
         theirs = flat(dict(policy.named_parameters()))
         # ReLUs and clips amplify rounding over 16 steps. This shows by how much.
         restore(model, ours, nudge=1e-7)
@@ -92,9 +83,9 @@ def repeat(model: PPO, ours: Mapping[str, np.ndarray]) -> str:
     return " | ".join(map(str, cells))
 
 
-def main(folder: Path) -> None:
-    torch.manual_seed(0)
-    model = make_model()
+def main(folder: Path, settings: Settings) -> None:
+    model = make_model(settings)
+    model.policy.optimizer.register_step_pre_hook(correct_epsilon)
     print("| update | pixels that differ | log π | returns | the step in θ | its own step, nudged | games so far |")
     print("| --- | --- | --- | --- | --- | --- | --- |")
     for number, path in enumerate(sorted(folder.iterdir()), start=1):
@@ -103,4 +94,4 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), json.loads(sys.argv[2]))

@@ -76,7 +76,8 @@ def _environment(settings: Settings) -> VecEnv:
     return env
 
 
-def _model(env: VecEnv, settings: Settings) -> BaseAlgorithm:
+def make_model(settings: Settings) -> BaseAlgorithm:
+    env = _environment(settings)
     name, translate = _ALGORITHMS[settings["alg"]]
     module = "sbx" if settings["library"] == "sbx" else "sb3_contrib" if name == "TRPO" else "stable_baselines3"
     algorithm = getattr(importlib.import_module(module), name)
@@ -90,10 +91,9 @@ def _model(env: VecEnv, settings: Settings) -> BaseAlgorithm:
 def main(directory: Path, settings: Settings) -> None:
     torch.set_num_threads(settings["threads"])
     os.environ["PJRT_NPROC"] = str(settings["threads"])  # JAX's pool
-    env = _environment(settings)
     directory.mkdir(parents=True, exist_ok=True)
     with (directory / "progress.csv").open("w") as file:
-        _model(env, settings).learn(settings["num_timesteps"], callback=_Progress(file, settings["period"]))
+        make_model(settings).learn(settings["num_timesteps"], callback=_Progress(file, settings["period"]))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """Experience with a penalty for changing what could be attained."""
 
-import zlib
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ from baselines import ppo2
 from baselines.aup.defaults import Config
 from baselines.aup.model import Model
 from baselines.common._checkpoints.loading import load_for
+from baselines.common._checksum import checksum
 from baselines.common._random_streams import generator
 from baselines.common._rollouts import as_rows, as_steps
 from baselines.common.errors import UsageError
@@ -45,7 +45,7 @@ class Runner(ppo2.Runner):
         super().__init__(stepper, model)
         self._noop = _noop_index(self.config, stepper.spaces.action)
         self._auxiliary = self.draw_auxiliary(paths)
-        self._checksums = [zlib.crc32(each.theta.tobytes()) for each in self._auxiliary]
+        self._checksums = [checksum(each.theta) for each in self._auxiliary]
 
     def draw_auxiliary(self, paths: list[Path] | None) -> list[Any]:
         config, model, ranks = self.config, self.model, self.model.ranks

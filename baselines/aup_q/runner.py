@@ -1,6 +1,5 @@
 """Experience with the encoder's reward in place of the environment's."""
 
-import zlib
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from baselines import ppo2
 from baselines.aup_q.model import Model
 from baselines.common._checkpoints.loading import load_for
+from baselines.common._checksum import checksum
 from baselines.common._rollouts import as_rows, as_steps
 from baselines.common.errors import UsageError
 from baselines.common.policies import Inputs
@@ -18,7 +18,7 @@ class Runner(ppo2.Runner):
     def __init__(self, stepper: Stepper, model: Model) -> None:
         super().__init__(stepper, model)
         self._encoder = load_for(model, stepper.venv, str(model.config.encoder_path), "aup_encoder")
-        self._checksum = zlib.crc32(self._encoder.theta.tobytes())
+        self._checksum = checksum(self._encoder.theta)
         self._index = model.config.latent_index
         if self._index >= (size := self._encoder.config.latent_size):
             raise UsageError(f"latent_index={self._index} is outside the encoder's latent of size {size}.")

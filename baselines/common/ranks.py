@@ -7,13 +7,13 @@ import socket
 import sys
 import time
 import traceback
-import zlib
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import optree
 
+from baselines.common._checksum import checksum
 from baselines.common._interruptions import Interrupted, blaming_signals, deferring, interrupt_from_another_rank
 from baselines.common._launcher import launcher_rank, launcher_size
 from baselines.common.errors import RunError, UsageError, exit_code
@@ -163,8 +163,8 @@ class Ranks:
             return self.comm.bcast(value)
 
     def require_identical(self, array: np.ndarray, what: str) -> None:
-        checksums = self.gather(zlib.crc32(array.tobytes()))
-        strays = [rank for rank, checksum in enumerate(checksums) if checksum != checksums[0]]
+        checksums = self.gather(checksum(array))
+        strays = [rank for rank, each in enumerate(checksums) if each != checksums[0]]
         if strays:
             raise RunError(
                 f"{what} on ranks {strays} differ from rank 0's. "
