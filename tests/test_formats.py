@@ -4,11 +4,13 @@ import json
 import shutil
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import pytest
 
 import baselines
-from baselines import bench, logger, run
+from baselines import bench, evaluate, logger, ppo2, run
+from baselines.common import atari_wrappers, wrappers
 
 FORMAT_1 = Path(__file__).parent / "data" / "format-1"
 EXPECTED = json.loads((FORMAT_1 / "expected.json").read_text())
@@ -34,3 +36,29 @@ def test_format_1_resumes(name, tmp_path):
     assert episodes and list(bench.load_results(folder)["r"])[: len(episodes)] == episodes
     has_replay = name in ("deepq", "sac_discrete")
     assert ("restored with 64 transitions" in (folder / "log.txt").read_text()) == has_replay
+
+
+def resume_with_own_objects(folder, *chain):
+    env = bench.Monitor(gymnasium.make("CartPole-v1"), None)
+    settings = {"num_hidden": 4, "nsteps": 32, "xla": False, "max_iters": 3, "log_interval": 1, "resume": True}
+    ppo2.fit("mlp", env, wrappers=chain, log_path=folder, **settings).close()
+
+
+def test_format_1_resumes_wherever_our_own_classes_have_moved(tmp_path):
+    folder = shutil.copytree(FORMAT_1 / "own_objects", tmp_path / "run")
+    chain = atari_wrappers.ScaledFloatFrame, atari_wrappers.ClipRewardEnv
+    with pytest.raises(ValueError, match="wrappers was"):
+        resume_with_own_objects(folder, *chain, wrappers.RewardScaler)
+    with pytest.raises(ValueError, match="wrappers was"):  # a namesake from elsewhere
+        resume_with_own_objects(folder, *chain, type("TimeLimit", (wrappers.TimeLimit,), {}))
+    resume_with_own_objects(folder, *chain, wrappers.TimeLimit)
+    assert list(logger.read_csv(folder / "progress.csv")["env_steps"]) == [32, 64, 96]
+
+
+def test_the_flag_that_a_format_1_run_asks_for_works_and_so_does_the_one_that_its_release_asked_for(capsys):
+    flags = [str(FORMAT_1 / "own_objects"), "--env=CartPole-v1", "--episodes=2"]
+    with pytest.raises(SystemExit):
+        evaluate.main(flags)
+    asked = capsys.readouterr().err.split()[-1]
+    earlier = asked.replace("atari_wrappers:ScaledFloatFrame", "environments._frames:ScaledFloatFrame")
+    assert asked != earlier and evaluate.main([*flags, asked]) == evaluate.main([*flags, earlier])

@@ -14,7 +14,7 @@ from baselines.common._networks import NetworkLike, network_options, registered_
 from baselines.common._wrapper_normalization import WrapperNormalizer, find_vec_normalize
 from baselines.common.errors import UsageError
 from baselines.common.ranks import Ranks
-from baselines.common.settings._records import as_json, missing_object
+from baselines.common.settings._records import as_json, missing_object, same_record
 from baselines.common.settings._resolution import field_names, resolve
 
 
@@ -51,7 +51,7 @@ def load_for(
     networks = {name: getattr(config, name, None) for name in ("network", "value_network")}
     at_hand = networks | config.network_kwargs | dict(known or {})
     names = {*networks, *saved["network_kwargs"]} & at_hand.keys() & saved.keys()
-    same = {name: at_hand[name] for name in names if as_json(at_hand[name]) == saved[name]}
+    same = {name: at_hand[name] for name in names if same_record(as_json(at_hand[name]), saved[name])}
     helper = _rebuilt(checkpoint, path, same.pop("network", None), None, same, model.ranks)
     wrapper = find_vec_normalize(venv)
     here = wrapper and WrapperNormalizer(wrapper, model.spaces.observation.shape)

@@ -15,6 +15,7 @@ from baselines.common.environments._teams import TRUSTED_PACKAGES, is_module_id
 from baselines.common.errors import UsageError
 from baselines.common.policy_model import PolicyModel
 from baselines.common.settings._records import missing_object
+from baselines.common.settings._references import current_reference
 from baselines.common.settings.fields import Settings, setting
 
 
@@ -98,7 +99,7 @@ def _model_needs(checkpoint: Mapping[str, Any], flags: ModelFlags) -> list[str]:
 
 def _reference(recorded: Any) -> str:
     """The flag's value for a recorded name. What cannot be imported under that name is left for the user to fill."""
-    name = missing_object(recorded) or str(recorded)
+    name = current_reference(missing_object(recorded) or str(recorded))
     if "<" in name or name == "functools:partial":
         return "MODULE:NAME"
     return name.replace("__main__", "MODULE")

@@ -1,8 +1,10 @@
 """Settings as JSON, for config.json and checkpoints. Code is only ever named there, never stored."""
 
 import dataclasses
+import json
 import math
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +15,8 @@ from baselines.common.settings.config import RunConfig
 from baselines.common.settings.formulas import Formula
 
 _OBJECT = "python_object"
+_OWN_MODULE = re.compile(r'(?<="python_object": ")baselines\.[\w.]+:')
+_PRIVATE_FILE = re.compile(r"^(baselines\.[\w.]+)\._\w+$")
 
 
 def as_json(value: Any) -> Any:
@@ -32,7 +36,14 @@ def as_json(value: Any) -> Any:
     named = value if hasattr(value, "__qualname__") else type(value)
     if named.__name__ in ACTIVATIONS and str(named.__module__).startswith("tensorflow."):
         return named.__name__
-    return {_OBJECT: f"{named.__module__}:{named.__qualname__}"}
+    module = _PRIVATE_FILE.sub(r"\1", str(named.__module__))  # its package offers it, and stays where it is
+    return {_OBJECT: f"{module}:{named.__qualname__}"}
+
+
+def same_record(first: Any, second: Any) -> bool:
+    """Whether two records mean the same. This library's own objects go by name, since they move between releases."""
+    first, second = (json.loads(_OWN_MODULE.sub("baselines:", json.dumps(each))) for each in (first, second))
+    return bool(first == second)
 
 
 def environment_record(env: Any) -> Any:

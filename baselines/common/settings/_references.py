@@ -7,6 +7,18 @@ from typing import Any
 
 from baselines.common.errors import UsageError, suggestion
 
+# Format 1 recorded some of our objects under these private modules, and its messages told users to type those.
+_FORMAT_1_HOMES = {
+    "baselines.common.environments._frames": "baselines.common.atari_wrappers",
+    "baselines.common._monitor": "baselines.bench",
+}
+
+
+def current_reference(reference: str) -> str:
+    """`module:attribute` under the module that offers it today."""
+    module, colon, path = reference.partition(":")
+    return _FORMAT_1_HOMES.get(module, module) + colon + path
+
 
 def import_module(name: str, purpose: str) -> ModuleType:
     """Import the module that a user named as the home of `purpose`, such as "the network"."""
@@ -22,7 +34,7 @@ def import_module(name: str, purpose: str) -> ModuleType:
 
 def import_reference(reference: str, purpose: str) -> Any:
     """Return the object that `module:attribute` names."""
-    module_name, _, path = reference.partition(":")
+    module_name, _, path = current_reference(reference).partition(":")
     if not path:
         raise UsageError(f"Name {purpose} as module:name, not {reference!r}.")
     module = import_module(module_name, purpose)

@@ -12,7 +12,7 @@ from typing import Any
 from baselines.common._checkpoints.archive import read_checkpoint, write_checkpoint
 from baselines.common._interruptions import Interrupted, blaming_signals, watching_signals
 from baselines.common.errors import NotFiniteError, RunError, UsageError
-from baselines.common.settings._records import as_json
+from baselines.common.settings._records import as_json, same_record
 from baselines.common.settings.config import RunConfig
 
 _MEASURE = ("eval_env", "eval_max_steps", "eval_deterministic")  # scores under other ones do not compare
@@ -31,7 +31,7 @@ class Checkpointer:
         # After a kill, `best` can be newer than `latest`, so it carries its own score.
         with contextlib.suppress(UsageError, KeyError):
             best = read_checkpoint(folder / "best")
-            if all(best["settings"][name] == as_json(getattr(config, name)) for name in _MEASURE):
+            if all(same_record(best["settings"][name], as_json(getattr(config, name))) for name in _MEASURE):
                 self._best_score = best["run"]["score"]
 
     def remember(self, snapshot: dict[str, Any]) -> None:

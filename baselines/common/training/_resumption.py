@@ -6,7 +6,7 @@ from typing import Any
 
 from baselines.common._checkpoints.archive import read_checkpoint
 from baselines.common.errors import UsageError
-from baselines.common.settings._records import as_json, missing_object, settings_record
+from baselines.common.settings._records import as_json, missing_object, same_record, settings_record
 from baselines.common.settings.config import OTHER_BUDGETS, RunConfig
 from baselines.common.settings.fields import describe, field_types
 from baselines.common.settings.formulas import Schedule
@@ -46,7 +46,7 @@ def accepted_changes(checkpoint: Mapping[str, Any], config: RunConfig, env: Any)
     refused: list[str] = []
     accepted: list[str] = []
     for name in now:
-        if name in before and name not in _UNREMARKABLE and before[name] != now[name]:
+        if name in before and name not in _UNREMARKABLE and not same_record(before[name], now[name]):
             change = f"{name} was {_shown(before[name])} and is now {_shown(now[name])}"
             (accepted if describe(type(config), name).may_change else refused).append(change)
     for name, values in schedule_samples(config).items():
