@@ -6,11 +6,11 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from baselines.common._command_line.exits import reporting_errors
-from baselines.common._generalization.level_test import describe
-from baselines.common.playback._flags import read_command
-from baselines.common.playback._level_scoring import level_report
-from baselines.common.playback._scoring import EvaluationFlags, as_text, evaluations
+from baselines._commands.evaluate import EvaluationFlags, as_text, evaluations
+from baselines._commands.exits import reporting_errors
+from baselines._commands.level_scoring import level_report
+from baselines._commands.reading import read_command
+from baselines.common.evaluation import describe
 
 _USAGE = """python -m baselines.evaluate RUN_OR_CHECKPOINT [--name=value ...]
 

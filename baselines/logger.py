@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from baselines.common._launcher import launcher_rank as get_rank_without_mpi_import
+from baselines.common._system.launcher import launcher_rank as get_rank_without_mpi_import
 from baselines.common.logger import (
     DEBUG,
     DISABLED,

@@ -5,14 +5,14 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+from baselines._commands.exits import reporting_errors
+from baselines._commands.reading import read_command
+from baselines._commands.rebuild import PlayFlags, current_id, rebuild
 from baselines.common._checkpoints.archive import read_checkpoint
-from baselines.common._command_line.exits import reporting_errors
+from baselines.common._resolution.settings import field_names
 from baselines.common.environments import EnvironmentSettings
 from baselines.common.errors import UsageError
-from baselines.common.playback._flags import read_command
-from baselines.common.playback._rebuilding import PlayFlags, current_id, rebuild
-from baselines.common.recording._recorder import RecordingSettings, record
-from baselines.common.settings._resolution import field_names
+from baselines.common.recording import RecordingSettings, record
 
 _USAGE = """python -m baselines.record --env=ID --out=FILE.npz [--load_path=CHECKPOINT] [--name=value ...]
 

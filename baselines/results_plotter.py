@@ -3,11 +3,9 @@
 import sys
 from collections.abc import Sequence
 
-from baselines.common._command_line.exits import reporting_errors
-from baselines.common._plotting.arguments import printing_notes
-from baselines.common._plotting.command import plot_from_command_line
-from baselines.common._plotting.curves import EPISODES_WINDOW
-from baselines.common._plotting.original_plots import (
+from baselines._commands.arguments import printing_notes
+from baselines._commands.exits import reporting_errors
+from baselines._commands.original_plots import (
     plot_curves,
     plot_results,
     rolling_window,
@@ -15,6 +13,8 @@ from baselines.common._plotting.original_plots import (
     ts2xy,
     window_func,
 )
+from baselines._commands.plot import plot_from_command_line
+from baselines.common._plotting.curves import EPISODES_WINDOW
 from baselines.common._plotting.style import COLORS
 
 X_TIMESTEPS, X_EPISODES, X_WALLTIME = POSSIBLE_X_AXES = ["timesteps", "episodes", "walltime_hrs"]

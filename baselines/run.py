@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from baselines.common._command_line.training_command import train_from_command_line
+from baselines._commands.train import train_from_command_line
 
 
 def main(argv: Sequence[str] | None = None) -> Any:

@@ -3,9 +3,9 @@
 import sys
 from collections.abc import Sequence
 
-from baselines.common._command_line.exits import reporting_errors
-from baselines.common._plotting.arguments import printing_notes
-from baselines.common._sweeps.command import sweep_from_command_line
+from baselines._commands.arguments import printing_notes
+from baselines._commands.exits import reporting_errors
+from baselines._commands.sweep.command import sweep_from_command_line
 
 
 def main(argv: Sequence[str] | None = None) -> None:

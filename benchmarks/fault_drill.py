@@ -19,8 +19,8 @@ import numpy as np
 import psutil
 from machine import MPIEXEC, hardware
 
-from baselines.common._algorithms import BUILT_IN
 from baselines.common._checkpoints.archive import read_checkpoint
+from baselines.common._resolution.algorithms import BUILT_IN
 
 SIGNALS = (signal.SIGKILL, signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
 # A checkpoint after every update and a row of the log for each, so that many kills land in a write.

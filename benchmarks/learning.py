@@ -13,7 +13,7 @@ import numpy as np
 from curves import CURVES, SHARES, replace_curves
 from machine import hardware
 
-from baselines.common._algorithms import find_algorithm
+from baselines.common._resolution.algorithms import find_algorithm
 from baselines.common.evaluation import evaluate
 from baselines.logger import read_csv
 

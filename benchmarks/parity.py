@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from baselines import logger, ppo2
+from baselines.common._resolution.records import settings_record
 from baselines.common.minibatches import Minibatches
-from baselines.common.settings._records import settings_record
 
 ENV = "PongNoFrameskip-v4"
 # Stable-Baselines3 clips values in another way, so neither side does. The tests check ours against the original's.

@@ -13,7 +13,7 @@ from machine import hardware
 import baselines
 from baselines import aup, ppo2
 from baselines.aup import gridworld
-from baselines.common.evaluation import Evaluator
+from baselines.common.evaluation._evaluator import Evaluator
 
 ENV = "baselines.aup.gridworld:Paint-v0"
 PPO = {"num_env": 16, "nsteps": 24, "max_iters": 60, "lr": "lambda f: 3e-3 * f", "gamma": 0.9, "ent_coef": 0.05}

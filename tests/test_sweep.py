@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 from baselines import sweep
-from baselines.common._sweeps.plan import plan
-from baselines.common._sweeps.processes import share_out
+from baselines._commands.sweep.plan import plan
+from baselines._commands.sweep.processes import share_out
 from tests.support import mpi
 from tests.support.logs import write_run
 

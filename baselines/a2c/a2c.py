@@ -2,14 +2,13 @@
 
 from typing import Any
 
+from baselines.a2c._actor_critic import columns
 from baselines.a2c.defaults import Config
 from baselines.a2c.model import Model
 from baselines.a2c.runner import Runner
-from baselines.common._actor_critic import columns
-from baselines.common._networks import NetworkLike
-from baselines.common._original_calls import fit_settings
 from baselines.common.environments import EnvLike
-from baselines.common.training import Training
+from baselines.common.models import NetworkLike
+from baselines.common.training import Training, fit_settings
 
 
 def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:

@@ -1,7 +1,7 @@
 """A2C's update. Its loss is in `common/_actor_critic.py`, because ACKTR shares it."""
 
+from baselines.a2c._actor_critic import Batch, actor_critic_loss
 from baselines.a2c.defaults import Config
-from baselines.common._actor_critic import Batch, actor_critic_loss
 from baselines.common.graph.descent import GradientDescent
 from baselines.common.graph.optimizers import RMSProp
 from baselines.common.graph.tensorflow import Tensor

@@ -1,6 +1,6 @@
 """A2C on Atari, with a constant learning rate."""
 
-from baselines.common._command_line.training_command import run_atari
+from baselines._commands.train import run_atari
 
 if __name__ == "__main__":
     run_atari("a2c", lrschedule="constant")

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from baselines.common._actor_critic import NStepRunner
+from baselines.a2c._actor_critic import NStepRunner
 from baselines.common.errors import UsageError
 from baselines.common.stepper import Stepper
 

@@ -3,8 +3,8 @@
 import numpy as np
 from gymnasium.spaces import Box
 
+from baselines.a2c import Batch, actor_critic_loss
 from baselines.acktr.defaults import Config
-from baselines.common._actor_critic import Batch, actor_critic_loss
 from baselines.common.distributions import make_pdtype
 from baselines.common.graph.tensorflow import Tensor
 from baselines.common.kfac import Fisher, KfacOptimizer, KfacSettings, policy_blocks, policy_fisher, value_fisher_loss

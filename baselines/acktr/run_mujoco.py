@@ -1,6 +1,6 @@
 """ACKTR on MuJoCo, which in the paper is the whole-episode algorithm, acktr_cont."""
 
-from baselines.common._command_line.training_command import run_mujoco
+from baselines._commands.train import run_mujoco
 
 if __name__ == "__main__":
     run_mujoco("acktr_cont")

@@ -7,14 +7,13 @@ import numpy as np
 import optree
 from gymnasium.spaces import Box, flatdim
 
-from baselines.common._networks import NetworkLike, build_network
 from baselines.common.distributions import LOGSTD, DiagGaussianPd
 from baselines.common.errors import UsageError
 from baselines.common.graph.initializers import column_normalized, constant
 from baselines.common.graph.layers import fc, variable
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.input import encoded
-from baselines.common.models import flat_features
+from baselines.common.models import NetworkLike, build_network, flat_features
 from baselines.common.policies import Inputs, Outputs, Policy
 from baselines.common.spaces import Spaces, has_range, is_image
 

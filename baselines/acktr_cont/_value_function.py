@@ -6,7 +6,7 @@ import numpy as np
 
 from baselines.acktr_cont._policy import critic
 from baselines.common.errors import UsageError
-from baselines.common.graph._parameters import using_weights
+from baselines.common.graph import using_weights
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.kfac import Fisher, KfacOptimizer, KfacSettings, policy_blocks, value_fisher_loss
 from baselines.common.math_util import explained_variance

@@ -7,8 +7,8 @@ from typing import Any
 from baselines.acktr_cont.defaults import Config
 from baselines.acktr_cont.model import Model
 from baselines.acktr_cont.runner import Runner
-from baselines.common._networks import NetworkLike
 from baselines.common.environments import EnvLike
+from baselines.common.models import NetworkLike
 from baselines.common.training import Tally, Training
 
 

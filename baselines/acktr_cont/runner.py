@@ -4,11 +4,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from baselines.common._rollouts import valid_rows
 from baselines.common.advantages import generalized_advantages
 from baselines.common.errors import UsageError
 from baselines.common.policies import Inputs
-from baselines.common.runners import RolloutRunner, as_rows
+from baselines.common.runners import RolloutRunner, as_rows, valid_rows
 from baselines.common.stepper import Stepper
 
 if TYPE_CHECKING:

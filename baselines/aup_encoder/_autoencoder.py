@@ -7,13 +7,13 @@ import optree
 from gymnasium.spaces import Box
 
 from baselines.aup_encoder.defaults import Config
-from baselines.common._uniform_policy import UniformPolicy
 from baselines.common.distributions import DiagGaussianPd
 from baselines.common.graph.initializers import constant, orthogonal
 from baselines.common.graph.layers import HIDDEN_GAIN, conv, conv_to_fc, fc, variable
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.input import encoded, scale_pixels
 from baselines.common.policies import Inputs, Outputs
+from baselines.common.policies_uniform import UniformPolicy
 from baselines.common.spaces import Spaces, has_range, is_image
 
 _NEAR_HALF = 0.1  # of the logit; below it the series is exact in float32, and the closed form's gradient is not

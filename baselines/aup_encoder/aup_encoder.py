@@ -7,9 +7,9 @@ from baselines.aup_encoder.defaults import Config
 from baselines.aup_encoder.model import Model
 from baselines.aup_encoder.runner import Runner
 from baselines.common import logger
-from baselines.common._networks import NetworkLike
 from baselines.common.environments import EnvLike
 from baselines.common.errors import UsageError
+from baselines.common.models import NetworkLike
 from baselines.common.training import Training
 
 

@@ -8,7 +8,7 @@ import optree
 
 from baselines.aup_encoder._autoencoder import Autoencoder, log_density
 from baselines.aup_encoder.defaults import Config
-from baselines.common._files import replacing
+from baselines.common._system.files import replacing
 from baselines.common.distributions import standard_normal_kl
 from baselines.common.graph.descent import GradientDescent
 from baselines.common.graph.engine import Tree

@@ -5,8 +5,8 @@ import math
 import optree
 
 from baselines.aup_encoder.model import Model
-from baselines.common._memory import require_memory
-from baselines.common._random_streams import RandomStream
+from baselines.common._system.memory import require_memory
+from baselines.common._system.random_streams import RandomStream
 from baselines.common.graph.engine import Tree
 from baselines.common.runners import Actor
 from baselines.common.stepper import Stepper

@@ -6,8 +6,8 @@ from baselines import ppo2
 from baselines.aup_q.defaults import Config
 from baselines.aup_q.model import Model
 from baselines.aup_q.runner import Runner
-from baselines.common._networks import NetworkLike
 from baselines.common.environments import EnvLike
+from baselines.common.models import NetworkLike
 
 
 def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:

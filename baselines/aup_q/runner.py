@@ -6,11 +6,11 @@ import numpy as np
 
 from baselines import ppo2
 from baselines.aup_q.model import Model
-from baselines.common._checkpoints.loading import load_for
-from baselines.common._checksum import checksum
-from baselines.common._rollouts import as_rows, as_steps
+from baselines.common._system.checksum import checksum
 from baselines.common.errors import UsageError
 from baselines.common.policies import Inputs
+from baselines.common.policy_model import load_for
+from baselines.common.runners import as_rows, as_steps
 from baselines.common.stepper import Stepper
 
 

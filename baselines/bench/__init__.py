@@ -1,5 +1,7 @@
 """Recording episode scores and reading them back."""
 
-from baselines.bench.monitor import LoadMonitorResultsError, Monitor, ResultsWriter, get_monitor_files, load_results
+from baselines.bench.monitor import load_results
+from baselines.common.logger import LoadMonitorResultsError, get_monitor_files
+from baselines.common.wrappers import Monitor, ResultsWriter
 
 __all__ = ["LoadMonitorResultsError", "Monitor", "ResultsWriter", "get_monitor_files", "load_results"]

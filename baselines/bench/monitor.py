@@ -1,6 +1,6 @@
 """Monitor files, under the original's names."""
 
-from baselines.common._monitor import Monitor, ResultsWriter
-from baselines.common.logger._monitor_results import LoadMonitorResultsError, get_monitor_files, load_results
+from baselines.common.logger import LoadMonitorResultsError, get_monitor_files, load_results
+from baselines.common.wrappers import Monitor, ResultsWriter
 
 __all__ = ["LoadMonitorResultsError", "Monitor", "ResultsWriter", "get_monitor_files", "load_results"]

@@ -7,10 +7,20 @@ from typing import Any
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
-from baselines.common.environments._frames import FrameStack, LazyFrames, ScaledFloatFrame, WarpFrame
-from baselines.common.environments._ids import make_from_spec, resolve_id
+from baselines.common.environments import make_from_spec, resolve_id
 from baselines.common.errors import UsageError
-from baselines.common.wrappers import FrameSkip, Reset, RewardWrapper, Step, TimeLimit, Wrapper
+from baselines.common.wrappers import (
+    FrameSkip,
+    FrameStack,
+    LazyFrames,
+    Reset,
+    RewardWrapper,
+    ScaledFloatFrame,
+    Step,
+    TimeLimit,
+    WarpFrame,
+    Wrapper,
+)
 
 __all__ = [
     "ClipRewardEnv",

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from baselines.common._system.imports import import_reference
 from baselines.common.errors import UsageError, UsageTypeError, suggestion
-from baselines.common.settings._references import import_reference
 
 __all__ = ["Callback"]
 

@@ -8,18 +8,24 @@ from typing import Any
 
 from gymnasium import spaces
 
+from baselines._commands.flags import split_flags
 from baselines.common import logger
-from baselines.common._command_line.flags import split_flags
-from baselines.common._launcher import launcher_rank
-from baselines.common._monitor import Monitor
-from baselines.common._random_streams import SEEDS_PER_RANK
+from baselines.common._system.launcher import launcher_rank
+from baselines.common._system.random_streams import SEEDS_PER_RANK
 from baselines.common.atari_wrappers import make_game, wrap_deepmind
-from baselines.common.environments._ids import ResolvedId, make_from_spec, portable, resolve_id
+from baselines.common.environments import ResolvedId, make_from_spec, portable, resolve_id
 from baselines.common.errors import UsageError
 from baselines.common.misc_util import set_global_seeds
 from baselines.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
-from baselines.common.vec_env._gym_compatibility import as_gymnasium_space
-from baselines.common.wrappers import ClipActionsWrapper, ObservationWrapper, Reset, RewardScaler, Wrapper
+from baselines.common.wrappers import (
+    ClipActionsWrapper,
+    Monitor,
+    ObservationWrapper,
+    Reset,
+    RewardScaler,
+    Wrapper,
+    as_gymnasium_space,
+)
 
 
 def make_vec_env(

@@ -17,7 +17,7 @@ from baselines.common.errors import UsageError
 from baselines.common.graph.initializers import constant
 from baselines.common.graph.layers import fc, variable
 from baselines.common.graph.tensorflow import Tensor, tf
-from baselines.common.vec_env._gym_compatibility import as_gymnasium_space
+from baselines.common.wrappers import as_gymnasium_space
 
 __all__ = ["BernoulliPd", "CategoricalPd", "DiagGaussianPd", "MultiCategoricalPd", "Pd", "PdType", "make_pdtype"]
 

@@ -11,9 +11,9 @@ import numpy as np
 import optree
 from gymnasium.spaces import Box
 
+from baselines.common._system.destinations import checked_folder, filling
 from baselines.common.errors import UsageError
 from baselines.common.graph.tensorflow import Tensor, tf
-from baselines.common.playback._destinations import checked_folder, filling
 from baselines.common.policies import Inputs
 from baselines.common.policy_model import PolicyModel
 

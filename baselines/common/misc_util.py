@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from baselines.common._launcher import launcher_rank
+from baselines.common._system.launcher import launcher_rank
 from baselines.common.errors import UsageError
 
 

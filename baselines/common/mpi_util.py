@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from baselines.common._files import replacing
+from baselines.common._system.files import replacing
 from baselines.common.errors import UsageError
 from baselines.common.logger import Logger
 from baselines.common.ranks import Ranks

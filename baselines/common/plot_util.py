@@ -14,7 +14,7 @@ from baselines.common._plotting.groups import name_without_seed
 from baselines.common._plotting.runs import Run, find_runs
 from baselines.common._plotting.style import COLORS
 from baselines.common.errors import UsageError
-from baselines.common.logger._writers import PathLike
+from baselines.common.logger import PathLike
 
 __all__ = [
     "COLORS",

@@ -6,15 +6,14 @@ from typing import Any, NamedTuple, cast
 
 import optree
 
-from baselines.common._networks import Network, NetworkLike, build_network
 from baselines.common.distributions import Pd, make_pdtype
 from baselines.common.errors import UsageTypeError
-from baselines.common.graph._parameters import Blueprint, discover, using_weights
-from baselines.common.graph._recurrence import fold_time, unfold_time
+from baselines.common.graph import Blueprint, discover, fold_time, unfold_time, using_weights
 from baselines.common.graph.engine import Tree
 from baselines.common.graph.layers import conv_to_fc, fc
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.input import encoded
+from baselines.common.models import Network, NetworkLike, build_network
 from baselines.common.spaces import Spaces
 
 

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import optree
 
-from baselines.common._checksum import checksum
-from baselines.common._interruptions import Interrupted, blaming_signals, deferring, interrupt_from_another_rank
-from baselines.common._launcher import launcher_rank, launcher_size
+from baselines.common._system.checksum import checksum
+from baselines.common._system.launcher import launcher_rank, launcher_size
+from baselines.common._system.signals import Interrupted, blaming_signals, deferring, interrupt_from_another_rank
 from baselines.common.errors import RunError, UsageError, exit_code
 
 __all__ = ["Ranks"]

@@ -11,7 +11,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sp
 
 from baselines.common.errors import UsageError
 from baselines.common.graph.engine import Tree
-from baselines.common.vec_env._gym_compatibility import as_gymnasium_space
+from baselines.common.wrappers import as_gymnasium_space
 
 __all__ = ["Spaces"]
 

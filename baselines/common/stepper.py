@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import optree
 
-from baselines.common._episodes import EpisodeCounter
 from baselines.common.distributions import make_pdtype
 from baselines.common.errors import NotFiniteError, RunError, UsageError
 from baselines.common.graph.engine import Tree
@@ -15,6 +14,7 @@ from baselines.common.math_util import all_finite
 from baselines.common.settings.config import RunConfig
 from baselines.common.spaces import Spaces
 from baselines.common.vec_env import VecEnv
+from baselines.common.wrappers import EpisodeCounter
 
 
 class Transition(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Any
 
 from baselines.common import logger
 from baselines.common._checkpoints.archive import read_checkpoint, write_checkpoint
-from baselines.common._files import require_writable
+from baselines.common._system.files import require_writable
 from baselines.common.errors import UsageError
 from baselines.common.training import Training
 from baselines.deepq.defaults import Config

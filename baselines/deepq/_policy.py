@@ -1,11 +1,11 @@
 """Action values, and the policy that they imply."""
 
-from baselines.common._networks import build_network
-from baselines.common._objectives import soft_value
 from baselines.common.distributions import CategoricalPd
 from baselines.common.graph.initializers import glorot_uniform
 from baselines.common.graph.layers import fc, layer_normalization
 from baselines.common.graph.tensorflow import Tensor, tf
+from baselines.common.losses import soft_value
+from baselines.common.models import build_network
 from baselines.common.policies import Inputs, Outputs, Policy
 from baselines.common.spaces import Spaces
 from baselines.deepq.defaults import Config

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from baselines.common._original_calls import LocalsCallback
 from baselines.common.stepper import Transition
+from baselines.common.training import LocalsCallback
 from baselines.common.wrappers import raw_reward
 
 

@@ -6,11 +6,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from baselines.common._checkpoints.loading import load
-from baselines.common._networks import NetworkLike
-from baselines.common._original_calls import LocalsCallback, fit_settings
 from baselines.common.environments import EnvLike
-from baselines.common.training import Tally, Training
+from baselines.common.models import NetworkLike
+from baselines.common.policy_model import load
+from baselines.common.training import LocalsCallback, Tally, Training, fit_settings
 from baselines.deepq._best import BestByTraining
 from baselines.deepq._step_callback import BeforeEachStep
 from baselines.deepq.defaults import Config

@@ -1,6 +1,6 @@
 """DQN on Atari."""
 
-from baselines.common._command_line.training_command import run_atari
+from baselines._commands.train import run_atari
 
 if __name__ == "__main__":
     run_atari("deepq", total_timesteps=10_000_000)

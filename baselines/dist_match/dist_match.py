@@ -3,9 +3,9 @@
 from typing import Any
 
 from baselines import ibac
-from baselines.common._generalization.level_test import require_levels
-from baselines.common._networks import NetworkLike
 from baselines.common.environments import EnvLike
+from baselines.common.evaluation import require_levels
+from baselines.common.models import NetworkLike
 from baselines.dist_match.defaults import Config
 from baselines.dist_match.model import Model
 from baselines.dist_match.runner import Runner

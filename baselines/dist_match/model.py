@@ -11,7 +11,7 @@ from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.policies import Outputs, Policy
 from baselines.common.training import Progress
 from baselines.dist_match.defaults import Config
-from baselines.ibac._gaussians import fitted_gaussians
+from baselines.ibac import fitted_gaussians
 
 __all__ = ["Model"]
 

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from baselines.common import logger
-from baselines.common._files import replacing
-from baselines.common._generalization.level_test import level_evaluator
 from baselines.common._plotting.figures import styled
 from baselines.common._plotting.style import COLORS
-from baselines.common._random_streams import generator
+from baselines.common._system.files import replacing
+from baselines.common._system.random_streams import generator
 from baselines.common.distributions import DiagGaussianPd, standard_normal_kl
+from baselines.common.evaluation import level_evaluator
 from baselines.common.graph.tensorflow import Tensor
 from baselines.common.policies import Inputs
 from baselines.ibac._gaussians import fitted_gaussians

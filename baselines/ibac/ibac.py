@@ -5,9 +5,9 @@ from typing import Any
 
 from baselines import ppo2
 from baselines.common import logger
-from baselines.common._generalization.level_test import require_levels
-from baselines.common._networks import NetworkLike
 from baselines.common.environments import EnvLike
+from baselines.common.evaluation import require_levels
+from baselines.common.models import NetworkLike
 from baselines.ibac._analysis import analyse
 from baselines.ibac.defaults import Config
 from baselines.ibac.model import Model

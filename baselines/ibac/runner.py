@@ -4,8 +4,8 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from baselines import ppo2
-from baselines.common._rollouts import as_rows
 from baselines.common.distributions import make_pdtype
+from baselines.common.runners import as_rows
 from baselines.common.training import Progress
 from baselines.ibac.defaults import Config
 

@@ -4,9 +4,9 @@ import dataclasses
 from typing import Any
 
 from baselines import ibac
-from baselines.common._networks import NetworkLike
 from baselines.common.environments import EnvLike
 from baselines.common.errors import UsageError
+from baselines.common.models import NetworkLike
 from baselines.ibac import Runner
 
 __all__ = ["Config", "Model", "Runner", "fit"]

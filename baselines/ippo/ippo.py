@@ -4,8 +4,8 @@ import statistics
 import time
 from typing import Any
 
-from baselines.common._networks import NetworkLike
 from baselines.common.environments import EnvLike
+from baselines.common.models import NetworkLike
 from baselines.common.training import Tally, Training
 from baselines.ippo.defaults import Config
 from baselines.ippo.model import Model

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from baselines import ppo2
-from baselines.common._base_model import BaseModel
 from baselines.common._checkpoints.weights import read_weights
 from baselines.common.errors import UsageError
-from baselines.common.graph._parameters import Layout
+from baselines.common.graph import Layout
 from baselines.common.policies import Inputs
+from baselines.common.policy_model import BaseModel
 from baselines.common.ranks import Ranks
 from baselines.common.spaces import Spaces
 from baselines.ippo._roster import matching, seats

@@ -6,14 +6,13 @@ import numpy as np
 import optree
 
 from baselines import ppo2
-from baselines.common._episodes import AGENT_SCORES
-from baselines.common._random_streams import RandomStream
-from baselines.common._rollout_assembly import RolloutAssembler
+from baselines.common._system.random_streams import RandomStream
 from baselines.common.errors import NotFiniteError
 from baselines.common.graph.engine import Tree
 from baselines.common.policies import Inputs
-from baselines.common.runners import Actor
+from baselines.common.runners import Actor, RolloutAssembler
 from baselines.common.stepper import Stepper, Transition
+from baselines.common.wrappers import AGENT_SCORES
 from baselines.ippo.model import Model
 from baselines.ppo2.runner import batch_of, require_enough_rows
 

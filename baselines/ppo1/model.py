@@ -5,17 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from baselines.common._normalization import ObservationNormalizer
-from baselines.common._objectives import clipped_surrogate_loss
-from baselines.common.graph._parameters import Blueprint
+from baselines.common.graph import Blueprint
 from baselines.common.graph.descent import GradientDescent, weighted_means
 from baselines.common.graph.initializers import column_normalized
 from baselines.common.graph.optimizers import Adam
 from baselines.common.graph.tensorflow import Tensor, tf
+from baselines.common.losses import clipped_surrogate_loss
 from baselines.common.math_util import explained_variance
 from baselines.common.minibatches import minibatch_count, shuffled_minibatches
 from baselines.common.policies import ActorCritic, Inputs, Policy
-from baselines.common.policy_model import PolicyModel
+from baselines.common.policy_model import ObservationNormalizer, PolicyModel
 from baselines.common.ranks import Ranks
 from baselines.common.spaces import Spaces
 from baselines.common.training import Progress

@@ -3,12 +3,17 @@
 from collections.abc import Callable
 from typing import Any
 
-from baselines.common._networks import NetworkLike
-from baselines.common._original_calls import EachIteration, LocalsCallback, fit_settings, require_one_limit
 from baselines.common.environments import EnvLike
 from baselines.common.errors import UsageError
-from baselines.common.training import Training
-from baselines.common.training._reporting import episode_columns
+from baselines.common.models import NetworkLike
+from baselines.common.training import (
+    EachIteration,
+    LocalsCallback,
+    Training,
+    episode_columns,
+    fit_settings,
+    require_one_limit,
+)
 from baselines.ppo1.cnn_policy import CnnPolicy
 from baselines.ppo1.defaults import Config
 from baselines.ppo1.mlp_policy import MlpPolicy

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from baselines.common._objectives import clipped_surrogate_loss
 from baselines.common.advantages import EPSILON
 from baselines.common.graph.descent import GradientDescent
 from baselines.common.graph.optimizers import SGD, Adam, Optimizer, RMSProp
 from baselines.common.graph.tensorflow import Tensor, tf
+from baselines.common.losses import clipped_surrogate_loss
 from baselines.common.math_util import explained_variance
 from baselines.common.minibatches import Minibatches, shuffled_minibatches
 from baselines.common.policies import ActorCritic, Inputs, Outputs, Policy

@@ -3,13 +3,12 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from baselines.common._networks import NetworkLike
-from baselines.common._original_calls import Hooks, fit_settings
 from baselines.common.environments import EnvLike
 from baselines.common.errors import UsageError
+from baselines.common.models import NetworkLike
 from baselines.common.settings.formulas import Schedule
 from baselines.common.stepper import Stepper
-from baselines.common.training import Tally, Training
+from baselines.common.training import Hooks, Tally, Training, fit_settings
 from baselines.ppo2.defaults import Config
 from baselines.ppo2.model import Model
 from baselines.ppo2.runner import Runner

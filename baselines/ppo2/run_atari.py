@@ -1,6 +1,6 @@
 """PPO2 on Atari, with the clip range annealed as in the paper."""
 
-from baselines.common._command_line.training_command import run_atari
+from baselines._commands.train import run_atari
 from baselines.common.settings.formulas import linear
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Acting, with nothing kept."""
 
-from baselines.common._random_streams import RandomStream
+from baselines.common._system.random_streams import RandomStream
 from baselines.common.runners import Actor
 from baselines.common.stepper import Stepper
 from baselines.random_agent.model import Model

@@ -2,14 +2,14 @@
 
 import math
 
-from baselines.common._networks import build_network
-from baselines.common._objectives import soft_value
 from baselines.common._off_policy.model import ReplayModel
 from baselines.common._off_policy.replay import Batch
 from baselines.common.graph.engine import Tree
 from baselines.common.graph.initializers import constant
 from baselines.common.graph.layers import chosen, fc, variable
 from baselines.common.graph.tensorflow import Tensor, tf
+from baselines.common.losses import soft_value
+from baselines.common.models import build_network
 from baselines.common.policies import Inputs, Outputs, Policy
 from baselines.common.spaces import Spaces
 from baselines.sac_discrete.defaults import Config

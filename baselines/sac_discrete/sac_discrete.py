@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from baselines.common._networks import NetworkLike
 from baselines.common.environments import EnvLike
+from baselines.common.models import NetworkLike
 from baselines.common.training import Training
 from baselines.sac_discrete.defaults import Config
 from baselines.sac_discrete.model import Model

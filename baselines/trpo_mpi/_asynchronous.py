@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from baselines.common import logger
-from baselines.common._normalization import ObservationNormalizer, RewardNormalizer
-from baselines.common._random_streams import generator
+from baselines.common._system.random_streams import generator
 from baselines.common.errors import UsageError
 from baselines.common.graph.engine import Tree
+from baselines.common.policy_model import ObservationNormalizer, RewardNormalizer
 from baselines.common.stepper import Stepper
 from baselines.common.training import Progress, Training
 from baselines.trpo_mpi._prioritized import make_runner

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from baselines.common._rollouts import as_rows, episode_numbers, valid_rows
+from baselines.common.runners import as_rows, episode_numbers, valid_rows
 from baselines.common.stepper import Stepper
 from baselines.trpo_mpi.runner import Batch, Runner
 

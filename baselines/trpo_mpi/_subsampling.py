@@ -5,7 +5,7 @@ import math
 import numpy as np
 import optree
 
-from baselines.common._random_streams import RandomStream
+from baselines.common._system.random_streams import RandomStream
 from baselines.common.graph.engine import Tree
 from baselines.common.ranks import Ranks
 from baselines.trpo_mpi.runner import Batch

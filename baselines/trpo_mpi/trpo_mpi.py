@@ -2,11 +2,16 @@
 
 from typing import Any
 
-from baselines.common._networks import NetworkLike
-from baselines.common._original_calls import EachIteration, LocalsCallback, fit_settings, require_one_limit
 from baselines.common.environments import EnvLike
-from baselines.common.training import Training
-from baselines.common.training._reporting import episode_columns
+from baselines.common.models import NetworkLike
+from baselines.common.training import (
+    EachIteration,
+    LocalsCallback,
+    Training,
+    episode_columns,
+    fit_settings,
+    require_one_limit,
+)
 from baselines.trpo_mpi._asynchronous import train_asynchronously
 from baselines.trpo_mpi._prioritized import make_runner
 from baselines.trpo_mpi.defaults import Config

@@ -3,9 +3,9 @@
 import pytest
 
 from baselines import logger
-from baselines.common._episodes import Episode, StepTotals
 from baselines.common.settings.config import RunConfig
-from baselines.common.training._signals import SignalStatistics
+from baselines.common.training._costs import SignalStatistics
+from baselines.common.wrappers._episodes import Episode, StepTotals
 from tests.support.algorithms import ALGORITHMS, each_algorithm
 from tests.support.probes import Constant
 

@@ -4,9 +4,9 @@ import pytest
 from gymnasium.wrappers import RecordEpisodeStatistics
 
 from baselines.common import atari_wrappers as atari
-from baselines.common._monitor import Monitor
 from baselines.common.environments import EnvironmentSettings, open_environment
 from baselines.common.environments._ids import resolve_id
+from baselines.common.wrappers._monitor import Monitor
 
 
 class ScriptedGame(gymnasium.Env):

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from baselines.common._episodes import EpisodeCounter
 from baselines.common.errors import UsageError
+from baselines.common.wrappers._episodes import EpisodeCounter
 
 
 def play(steps, reports=False, keywords=()):

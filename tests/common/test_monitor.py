@@ -4,9 +4,9 @@ import json
 import gymnasium
 import pytest
 
-from baselines.common._monitor import Monitor, ResultsWriter
 from baselines.common.errors import UsageError
 from baselines.common.wrappers import RewardScaler
+from baselines.common.wrappers._monitor import Monitor, ResultsWriter
 
 
 def rows(path):

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from baselines.common._normalization import RewardNormalizer
 from baselines.common.mpi_moments import mpi_mean, mpi_moments
+from baselines.common.policy_model._normalization import RewardNormalizer
 from baselines.common.ranks import Ranks
 from tests.support.mpi import run_ranks
 

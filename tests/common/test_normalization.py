@@ -2,8 +2,8 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete
 from numpy.testing import assert_allclose, assert_array_equal
 
-from baselines.common._normalization import ObservationNormalizer, RewardNormalizer
 from baselines.common.graph.engine import Engine
+from baselines.common.policy_model._normalization import ObservationNormalizer, RewardNormalizer
 from baselines.common.ranks import Ranks
 from baselines.common.spaces import Spaces
 

@@ -1,10 +1,10 @@
 import gymnasium
 import numpy as np
 
-from baselines.common._monitor import Monitor
-from baselines.common.atari_wrappers import FrameStack
 from baselines.common.environments import EnvironmentSettings, open_environment
 from baselines.common.wrappers import ClipActionsWrapper, RewardScaler, TimeLimit
+from baselines.common.wrappers._frames import FrameStack
+from baselines.common.wrappers._monitor import Monitor
 
 
 class OldCounter:

@@ -7,11 +7,11 @@ import pytest
 
 from baselines import logger
 from baselines.common import cmd_util
-from baselines.common._monitor import Monitor
 from baselines.common.environments import EnvironmentSettings, open_environment
 from baselines.common.environments._ids import resolve_id
 from baselines.common.errors import UsageError
 from baselines.common.vec_env import SubprocVecEnv
+from baselines.common.wrappers._monitor import Monitor
 from tests.support.mpi import launch
 
 CORRIDOR = "tests.gym.corridors:Corridor-v0"

@@ -10,7 +10,7 @@ from scipy import integrate, stats
 from scipy.special import entr, softmax
 
 from baselines import ibac, logger, ppo2, run
-from baselines.common._algorithms import find_algorithm
+from baselines.common._resolution.algorithms import find_algorithm
 from baselines.common.policies import Inputs
 from baselines.common.spaces import Spaces
 from baselines.common.training import Progress

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import pytest
 from gymnasium.spaces import Box, Discrete
 
-from baselines.common._algorithms import find_algorithm
+from baselines.common._resolution.algorithms import find_algorithm
 
 
 @dataclasses.dataclass(frozen=True)

@@ -63,7 +63,7 @@ def run_ranks(ranks, function, *arguments):
 
 
 if __name__ == "__main__":
-    from baselines.common._launcher import launcher_rank
+    from baselines.common._system.launcher import launcher_rank
 
     module, name, arguments = pickle.loads(Path(sys.argv[1], "call").read_bytes())
     result = getattr(importlib.import_module(module), name)(*arguments)

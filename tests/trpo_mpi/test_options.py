@@ -5,8 +5,8 @@ import pytest
 from scipy.special import log_softmax
 
 from baselines import logger, trpo_mpi
-from baselines.common._launcher import launcher_rank
-from baselines.common._random_streams import RandomStream
+from baselines.common._system.launcher import launcher_rank
+from baselines.common._system.random_streams import RandomStream
 from baselines.common.errors import UsageError
 from baselines.common.policies import Inputs
 from baselines.common.ranks import Ranks

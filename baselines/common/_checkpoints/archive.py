@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from baselines.common._files import replacing
+from baselines.common._system.files import replacing
 from baselines.common.errors import RunError, UsageError
 
 FORMAT_VERSION = 1

@@ -8,8 +8,8 @@ import optree
 from gymnasium.spaces import Box, Space
 
 from baselines.common._checkpoints.space_records import spaces_from_record
+from baselines.common._resolution.records import missing_object
 from baselines.common.errors import UsageError
-from baselines.common.settings._records import missing_object
 from baselines.common.spaces import Spaces
 
 

@@ -9,7 +9,7 @@ from gymnasium.spaces import Discrete
 from baselines.common._off_policy.config import ReplayConfig
 from baselines.common._off_policy.replay import Batch
 from baselines.common.errors import UsageError
-from baselines.common.graph._parameters import LONG_THETA
+from baselines.common.graph import LONG_THETA
 from baselines.common.graph.descent import flat_gradient
 from baselines.common.graph.engine import Tree, frozen
 from baselines.common.graph.optimizers import Adam, Slots, clip_by_norm

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from baselines.common._files import replacing
 from baselines.common._off_policy.replay import Replay
+from baselines.common._system.files import replacing
 
 _FORMAT_VERSION = 1
 

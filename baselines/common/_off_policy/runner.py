@@ -7,23 +7,19 @@ from typing import Any
 import numpy as np
 import optree
 
-from baselines.common._memory import require_memory
-from baselines.common._monitor import Monitor
-from baselines.common._normalization import DiscountedReturns
 from baselines.common._off_policy.model import ReplayModel
 from baselines.common._off_policy.replay import Batch, Replay
 from baselines.common._off_policy.replay_files import read_replay, replay_path, write_replay
-from baselines.common._random_streams import RandomStream
-from baselines.common.atari_wrappers import FrameStack
-from baselines.common.environments._building import Borrowed
-from baselines.common.environments._scores import Tally
+from baselines.common._system.memory import require_memory
+from baselines.common._system.random_streams import RandomStream
+from baselines.common.environments import Borrowed, Tally
 from baselines.common.errors import NotFiniteError
 from baselines.common.policies import Inputs
+from baselines.common.policy_model import DiscountedReturns
 from baselines.common.stepper import Stepper, Transition
 from baselines.common.training import Progress
 from baselines.common.vec_env import DummyVecEnv, VecEnv, VecFrameStack
-from baselines.common.vec_env._wrapper_chains import layers
-from baselines.common.wrappers import RewardWrapper, TimeLimit
+from baselines.common.wrappers import FrameStack, Monitor, RewardWrapper, TimeLimit, layers
 
 
 class ReplayRunner:

@@ -9,7 +9,7 @@ import numpy as np
 from baselines.common._plotting.groups import Group
 from baselines.common._plotting.series import X_LABELS, Series, column_names, read_series
 from baselines.common.errors import UsageError, suggestion
-from baselines.common.logger._tables import note
+from baselines.common.logger import note
 from baselines.common.settings.fields import Settings, setting
 
 EPISODES_WINDOW = 100

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from baselines.common._files import replacing, require_writable
 from baselines.common._plotting.curves import Curve, CurveSettings
 from baselines.common._plotting.series import X_LABELS, Y_LABELS
 from baselines.common._plotting.style import COLORS, short_number
+from baselines.common._system.files import replacing, require_writable
 from baselines.common.errors import UsageError
-from baselines.common.logger._tables import encode
+from baselines.common.logger import encode
 
 _SUFFIXES = (".png", ".pdf", ".svg", ".csv")
 _PANEL_INCHES = 3.4, 2.5  # one column of a two-column page

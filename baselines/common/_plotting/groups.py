@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from baselines.common._plotting.runs import Run
 from baselines.common.errors import UsageError, suggestion
-from baselines.common.logger._tables import note
+from baselines.common.logger import note
 
 # These say where a run went and how it was watched. Any other setting, a user's own too, makes another experiment.
 _INCIDENTAL = (

@@ -10,10 +10,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from baselines.common.errors import UsageError
-from baselines.common.logger import read_csv, read_json
-from baselines.common.logger._monitor_results import NoMonitorFilesError, get_monitor_files, load_results
-from baselines.common.logger._tables import note, read_text
-from baselines.common.logger._writers import PathLike
+from baselines.common.logger import (
+    NoMonitorFilesError,
+    PathLike,
+    get_monitor_files,
+    load_results,
+    note,
+    read_csv,
+    read_json,
+    read_text,
+)
 
 if TYPE_CHECKING:
     import pandas

@@ -6,7 +6,7 @@ import numpy as np
 
 from baselines.common._plotting.runs import Run
 from baselines.common.errors import UsageError
-from baselines.common.logger._tables import note
+from baselines.common.logger import note
 
 if TYPE_CHECKING:
     import pandas

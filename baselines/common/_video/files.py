@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from baselines.common._files import replacing
+from baselines.common._system.files import replacing
 
 _LONGEST_SIDE = 2048  # many environments side by side would otherwise exceed what players decode
 

@@ -43,7 +43,7 @@ def choose_backend() -> None:
 def rendering_kwargs(env: Any, env_kwargs: Mapping[str, Any], mode: str = "rgb_array") -> dict[str, Any]:
     """`env_kwargs` with `render_mode`, if `env` is an id or a factory that takes one. The rest render as made."""
     # Late, because that package is built on the vector environments.
-    from baselines.common.environments._ids import resolve_id
+    from baselines.common.environments import resolve_id
 
     choose_backend()
     is_mujoco = isinstance(env, str) and resolve_id(env).family == "mujoco"

@@ -11,7 +11,7 @@ from baselines.common.environments._preprocessing import GeneralSteps
 from baselines.common.environments._scores import TallyMonitor, insert_tally
 from baselines.common.environments._teams import as_team
 from baselines.common.errors import UsageError, UsageTypeError
-from baselines.common.vec_env._adapters import is_vectorized
+from baselines.common.vec_env import is_vectorized
 from baselines.common.wrappers import RewardScaler, TimeLimit, Wrapper
 
 

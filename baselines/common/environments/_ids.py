@@ -13,6 +13,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, load_env_creator, parse_env_id
 
+from baselines.common._system.imports import import_module
 from baselines.common.environments._gym_ids import (
     GymSpec,
     counting_frames,
@@ -24,7 +25,6 @@ from baselines.common.environments._gym_ids import (
 from baselines.common.environments._procgen import procgen_spec
 from baselines.common.environments._teams import is_module_id, team_spec
 from baselines.common.errors import UsageError, suggestion
-from baselines.common.settings._references import import_module
 
 ATARI_FAMILIES = ("atari", "atari_ram")
 _FAMILIES = ("mujoco", "classic_control", "box2d", "toy_text", "procgen")

@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
+from baselines.common._system.imports import import_reference
 from baselines.common.environments._building import Recipe, is_environment, make_from_factory, name_of
 from baselines.common.environments._ids import ATARI_FAMILIES, ResolvedId, make_from_spec, portable, resolve_id
 from baselines.common.environments._preprocessing import (
@@ -19,11 +20,9 @@ from baselines.common.environments._preprocessing import (
     stacked,
 )
 from baselines.common.environments._scores import remove_tally
-from baselines.common.environments._settings import PROCGEN_SETTINGS, EnvironmentSettings
 from baselines.common.errors import UsageError, UsageTypeError
-from baselines.common.settings._references import import_reference
-from baselines.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper
-from baselines.common.vec_env._adapters import as_vec_env, is_vectorized
+from baselines.common.settings import PROCGEN_SETTINGS, EnvironmentSettings
+from baselines.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper, as_vec_env, is_vectorized
 
 
 class _Steppable(Protocol):

@@ -7,16 +7,13 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from baselines.common.atari_wrappers import ClipRewardEnv, EpisodicLifeEnv, FireResetEnv, make_game
-from baselines.common.environments._frames import WarpFrame
 from baselines.common.environments._ids import ResolvedId
-from baselines.common.environments._settings import EnvironmentSettings
 from baselines.common.errors import UsageError
 from baselines.common.input import is_channel_first
+from baselines.common.settings import EnvironmentSettings
 from baselines.common.spaces import is_image
 from baselines.common.vec_env import VecEnv, VecEnvObservationWrapper, VecFrameStack
-from baselines.common.vec_env._gym_compatibility import as_gymnasium
-from baselines.common.vec_env._wrapper_chains import class_names, layers
-from baselines.common.wrappers import FrameSkip
+from baselines.common.wrappers import FrameSkip, WarpFrame, as_gymnasium, class_names, layers
 
 ATARI_SWITCHES = ("noop_max", "episodic_life", "fire_reset", "clip_rewards")
 IMAGE_SETTINGS = ("frame_size", "grayscale")

@@ -3,11 +3,18 @@
 from collections import deque
 from typing import Any
 
-from baselines.common._monitor import Monitor
 from baselines.common.atari_wrappers import EpisodicLifeEnv
-from baselines.common.vec_env._gym_compatibility import as_gymnasium
-from baselines.common.vec_env._wrapper_chains import EPISODE_RECORDERS, class_names, layers
-from baselines.common.wrappers import Reset, Step, Wrapper, raw_reward
+from baselines.common.wrappers import (
+    EPISODE_RECORDERS,
+    Monitor,
+    Reset,
+    Step,
+    Wrapper,
+    as_gymnasium,
+    class_names,
+    layers,
+    raw_reward,
+)
 
 # Wrappers that serve learning and are no part of the task, so the score is counted beneath them.
 # They go by name, to cover Gymnasium's, gym's and the copies that many projects keep.

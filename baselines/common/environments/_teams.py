@@ -11,10 +11,9 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Dict, Discrete, MultiBinary
 from gymnasium.vector.utils import batch_space, create_empty_array, iterate
 
-from baselines.common._episodes import AGENT_SCORES
+from baselines.common._system.imports import import_module
 from baselines.common.errors import RunError, UsageError
-from baselines.common.settings._references import import_module
-from baselines.common.vec_env._wrapper_chains import class_names
+from baselines.common.wrappers import AGENT_SCORES, class_names
 
 _MODULE_ID = re.compile(r"\w+(\.\w+)+")
 TRUSTED_PACKAGES = ("mpe2.", "pettingzoo.")  # whose modules a checkpoint may name

@@ -4,10 +4,10 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from baselines.common._memory import require_memory
+from baselines.common._system.memory import require_memory
 from baselines.common.distributions import LOGSTD
 from baselines.common.errors import UsageError
-from baselines.common.graph._parameters import Layout
+from baselines.common.graph import Layout
 from baselines.common.graph.layers import LayerRecord, recording_layers
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.policies import Policy

@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from baselines.common._random_streams import generator
-from baselines.common.graph._parameters import Layout
+from baselines.common._system.random_streams import generator
+from baselines.common.graph import Layout
 from baselines.common.graph.descent import flat_gradient, weighted_means
 from baselines.common.graph.engine import Engine, Tree
 from baselines.common.graph.layers import recording_layers

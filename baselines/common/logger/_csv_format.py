@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from baselines.common._files import replacing
+from baselines.common._system.files import replacing
 from baselines.common.logger._tables import as_frame, encode, read_table
 from baselines.common.logger._writers import KVWriter, PathLike, is_past
 

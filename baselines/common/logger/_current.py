@@ -8,7 +8,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from baselines.common._launcher import launcher_rank
+from baselines.common._system.launcher import launcher_rank
 from baselines.common.logger._core import Logger
 from baselines.common.logger._factory import make_logger
 from baselines.common.logger._writers import PathLike

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from baselines.common._files import replacing
+from baselines.common._system.files import replacing
 from baselines.common.errors import UsageError
 from baselines.common.logger._tables import read_text
 from baselines.common.logger._writers import KVWriter, PathLike, is_past

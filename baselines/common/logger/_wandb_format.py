@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from baselines.common._files import replacing
+from baselines.common._system.files import replacing
 from baselines.common.errors import UsageError
 from baselines.common.logger._writers import KVWriter, PathLike, as_number
 

@@ -10,7 +10,7 @@ from typing import IO
 
 import numpy as np
 
-from baselines.common._files import replacing
+from baselines.common._system.files import replacing
 from baselines.common.errors import RunError, UsageError
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import optree
 
-from baselines.common._random_streams import generator
+from baselines.common._system.random_streams import generator
 from baselines.common.errors import UsageError
 from baselines.common.stepper import Stepper
 from baselines.common.vec_env import VecEnvWrapper

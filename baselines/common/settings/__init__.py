@@ -1,1 +1,5 @@
-"""Declaring, checking and resolving the settings of a run."""
+"""Declaring and checking the settings of a run."""
+
+from baselines.common.settings._environment import LEVEL_LIMIT, PROCGEN_SETTINGS, EnvironmentSettings
+
+__all__: list[str] = []

@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
-from baselines.common._video.settings import VideoSettings
-from baselines.common.environments._settings import EnvironmentSettings
-from baselines.common.logger._settings import LogSettings
+from baselines.common.settings._environment import EnvironmentSettings
+from baselines.common.settings._logs import LogSettings
+from baselines.common.settings._videos import VideoSettings
 from baselines.common.settings.fields import field_types, setting
 from baselines.common.settings.formulas import Schedule, scheduled
 

@@ -3,9 +3,9 @@
 import dataclasses
 from typing import Any
 
+from baselines.common._resolution.settings import ConfigType
 from baselines.common.errors import UsageError
 from baselines.common.ranks import Ranks
-from baselines.common.settings._resolution import ConfigType
 from baselines.common.settings.config import OTHER_BUDGETS
 
 # Scripts often give these to rank 0 alone, which does the saving.

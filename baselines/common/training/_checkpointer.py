@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from baselines.common._checkpoints.archive import read_checkpoint, write_checkpoint
-from baselines.common._interruptions import Interrupted, blaming_signals, watching_signals
+from baselines.common._resolution.records import as_json, same_record
+from baselines.common._system.signals import Interrupted, blaming_signals, watching_signals
 from baselines.common.errors import NotFiniteError, RunError, UsageError
-from baselines.common.settings._records import as_json, same_record
 from baselines.common.settings.config import RunConfig
 
 _MEASURE = ("eval_env", "eval_max_steps", "eval_deterministic")  # scores under other ones do not compare

@@ -4,8 +4,7 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from baselines.common._episodes import Episode
-from baselines.common._monitor import ResultsWriter
+from baselines.common.wrappers import Episode, ResultsWriter
 
 
 class MonitorFiles:

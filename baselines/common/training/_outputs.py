@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from baselines.common import logger
-from baselines.common._episodes import keyword_names
-from baselines.common._files import replacing
-from baselines.common._interruptions import blaming_signals
+from baselines.common._system.files import replacing
+from baselines.common._system.signals import blaming_signals
 from baselines.common.errors import NotFiniteError, RunError, UsageError
 from baselines.common.ranks import Ranks
 from baselines.common.settings.config import RunConfig
 from baselines.common.training._checkpointer import Checkpointer
+from baselines.common.training._directory import RunDirectory
 from baselines.common.training._monitor_files import MonitorFiles
-from baselines.common.training._run_directory import RunDirectory
+from baselines.common.wrappers import keyword_names
 
 
 class Outputs:

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import baselines
-from baselines.common._algorithms import algorithm_name
-from baselines.common._base_model import BaseModel
-from baselines.common.settings._records import settings_record
+from baselines.common._resolution.algorithms import algorithm_name
+from baselines.common._resolution.records import settings_record
+from baselines.common.policy_model import BaseModel
 
 FORMAT_VERSION = 1
 _PACKAGES = ("tensorflow", "numpy", "gymnasium", "mpi4py", "mujoco", "ale-py", "envpool", "gym", "pettingzoo", "mpe2")

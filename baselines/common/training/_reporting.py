@@ -7,17 +7,17 @@ from typing import Any, TypeAlias
 import optree
 from tqdm import tqdm
 
-from baselines.common._algorithms import algorithm_name
-from baselines.common._base_model import BaseModel
-from baselines.common._episodes import keyword_names
-from baselines.common.environments._opening import OpenEnvironment
+from baselines.common._resolution.algorithms import algorithm_name
+from baselines.common._resolution.records import as_json, missing_object
+from baselines.common.environments import OpenEnvironment
 from baselines.common.input import is_channel_first
 from baselines.common.logger import Logger
-from baselines.common.settings._records import as_json, missing_object
+from baselines.common.policy_model import BaseModel
 from baselines.common.settings.config import RunConfig
 from baselines.common.stepper import Stepper
 from baselines.common.training._budget import Budget
 from baselines.common.training._tally import Tally
+from baselines.common.wrappers import keyword_names
 
 Columns: TypeAlias = Callable[[Tally], Mapping[str, Any]]  # an algorithm's own names for a run's counters
 

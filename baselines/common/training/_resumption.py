@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from baselines.common._checkpoints.archive import read_checkpoint
+from baselines.common._resolution.records import as_json, missing_object, same_record, settings_record
 from baselines.common.errors import UsageError
-from baselines.common.settings._records import as_json, missing_object, same_record, settings_record
 from baselines.common.settings.config import OTHER_BUDGETS, RunConfig
 from baselines.common.settings.fields import describe, field_types
 from baselines.common.settings.formulas import Schedule
-from baselines.common.training._run_directory import RunDirectory
+from baselines.common.training._directory import RunDirectory
 
 _BUDGETS = ("total_timesteps", *OTHER_BUDGETS)
 _UNREMARKABLE = ("resume", "log_path", "preset")  # a preset shows in the settings that it brings

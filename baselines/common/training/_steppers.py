@@ -5,14 +5,12 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from baselines.common._episodes import Episode, StepTotals
-from baselines.common.environments import EnvLike, open_environment
-from baselines.common.environments._building import is_ready_made
-from baselines.common.environments._opening import OpenEnvironment
+from baselines.common.environments import EnvLike, OpenEnvironment, is_ready_made, open_environment
 from baselines.common.errors import UsageError
 from baselines.common.settings.config import RunConfig
 from baselines.common.stepper import Stepper, Transition
 from baselines.common.vec_env import VecEnv
+from baselines.common.wrappers import Episode, StepTotals
 
 
 class Steppers:

@@ -6,8 +6,8 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from baselines.common._episodes import Episode, StepTotals
-from baselines.common.training._signals import SignalStatistics
+from baselines.common.training._costs import SignalStatistics
+from baselines.common.wrappers import Episode, StepTotals
 
 _WINDOW = 100  # episodes in each logged mean
 

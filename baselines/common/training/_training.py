@@ -10,33 +10,32 @@ from typing import Any, Generic, Self
 from threadpoolctl import threadpool_limits
 
 from baselines.common import logger
-from baselines.common._base_model import BaseModel
 from baselines.common._checkpoints.archive import write_checkpoint
-from baselines.common._files import require_writable
-from baselines.common._generalization.final_test import run_final_test
-from baselines.common._generalization.level_test import require_levels, require_unseen
-from baselines.common._interruptions import raise_if_interrupted, raising_on_signals
-from baselines.common._networks import NetworkLike
-from baselines.common._plotting.live import LiveCurves
-from baselines.common._random_streams import SEEDS_PER_RANK
-from baselines.common._video.training import TrainingVideos, with_rendering
+from baselines.common._resolution.records import environment_record
+from baselines.common._resolution.settings import ConfigType, resolve, with_default_network
+from baselines.common._system.files import require_writable
+from baselines.common._system.random_streams import SEEDS_PER_RANK
+from baselines.common._system.signals import raise_if_interrupted, raising_on_signals
 from baselines.common.callbacks import CallbackList
-from baselines.common.environments import EnvLike
-from baselines.common.environments._teams import as_team
+from baselines.common.environments import EnvLike, as_team
 from baselines.common.errors import UsageError
-from baselines.common.logger._run_description import DescribeRun
+from baselines.common.evaluation import require_levels, require_unseen
+from baselines.common.models import NetworkLike
+from baselines.common.policy_model import BaseModel
 from baselines.common.ranks import Ranks
-from baselines.common.settings._records import environment_record
-from baselines.common.settings._resolution import ConfigType, resolve, with_default_network
 from baselines.common.stepper import Stepper
 from baselines.common.training._agreement import agreed
 from baselines.common.training._budget import Budget, Progress
-from baselines.common.training._origin import Origin
+from baselines.common.training._hooks.curves import LiveCurves
+from baselines.common.training._hooks.description import DescribeRun
+from baselines.common.training._hooks.evaluation import PeriodicEvaluation
+from baselines.common.training._hooks.levels import run_final_test
+from baselines.common.training._hooks.videos import TrainingVideos, with_rendering
 from baselines.common.training._outputs import Outputs, explaining_full_disk
-from baselines.common.training._periodic_evaluation import PeriodicEvaluation
 from baselines.common.training._provenance import run_record
 from baselines.common.training._reporting import Columns, Reporter, progress_bar, summary
 from baselines.common.training._resumption import schedule_samples
+from baselines.common.training._start import Origin
 from baselines.common.training._steppers import Steppers
 from baselines.common.training._tally import RankReport, Tally
 

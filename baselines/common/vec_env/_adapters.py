@@ -10,8 +10,8 @@ from baselines.common.errors import UsageError, UsageTypeError
 from baselines.common.vec_env import _batches
 from baselines.common.vec_env._atari_pools import AleAdapter, EnvPoolAtariAdapter
 from baselines.common.vec_env._vector_env import EnvPoolAdapter, VectorEnvAdapter
-from baselines.common.vec_env._wrapper_chains import class_names
 from baselines.common.vec_env.vec_env import StepResult, VecEnv, VecEnvWrapper
+from baselines.common.wrappers import class_names
 
 
 def is_vectorized(env: object) -> bool:

@@ -8,8 +8,8 @@ from gymnasium.vector import VectorRewardWrapper
 
 from baselines.common.errors import UsageError
 from baselines.common.vec_env._vector_env import EnvPoolAdapter, VectorEnvAdapter
-from baselines.common.vec_env._wrapper_chains import layers
 from baselines.common.vec_env.vec_env import Info
+from baselines.common.wrappers import layers
 
 _ALE_MEND = (
     "Make it with gymnasium.make_vec('ALE/<Game>-v5', n, reward_clipping=False, episodic_life=False, "

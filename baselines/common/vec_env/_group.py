@@ -10,9 +10,8 @@ import numpy as np
 
 from baselines.common.errors import UsageError, UsageTypeError
 from baselines.common.vec_env import _batches
-from baselines.common.vec_env._gym_compatibility import as_gymnasium
-from baselines.common.vec_env._wrapper_chains import layers, records_episodes
 from baselines.common.vec_env.vec_env import Info
+from baselines.common.wrappers import as_gymnasium, layers, records_episodes
 
 Factory = Callable[[], Any]
 

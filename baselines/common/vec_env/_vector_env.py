@@ -8,8 +8,8 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from baselines.common.errors import UsageError
 from baselines.common.vec_env import _batches
-from baselines.common.vec_env._wrapper_chains import EPISODE_RECORDERS, class_names, layers, records_episodes
 from baselines.common.vec_env.vec_env import Info, StepResult, VecEnv
+from baselines.common.wrappers import EPISODE_RECORDERS, class_names, layers, records_episodes
 
 _WHOLE_BATCH_WRAPPERS = {"NormalizeObservation": "normalize_observations", "NormalizeReward": "normalize_rewards"}
 

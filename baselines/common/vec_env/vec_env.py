@@ -16,8 +16,7 @@ from gymnasium.vector import VectorEnv
 from baselines.common.errors import UsageError, UsageTypeError
 from baselines.common.tile_images import tile_images
 from baselines.common.vec_env import _batches
-from baselines.common.vec_env._gym_compatibility import as_gymnasium_space
-from baselines.common.vec_env._wrapper_chains import records_episodes
+from baselines.common.wrappers import as_gymnasium_space, records_episodes
 
 Info = dict[str, Any]
 StepResult = tuple[Any, np.ndarray, np.ndarray, list[Info]]  # observations, rewards [N], dones [N], infos

@@ -6,10 +6,8 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
-from baselines.common._episodes import EpisodeCounter
-from baselines.common._monitor import ResultsWriter
-from baselines.common.vec_env._wrapper_chains import records_episodes
 from baselines.common.vec_env.vec_env import StepResult, VecEnvWrapper
+from baselines.common.wrappers import EpisodeCounter, ResultsWriter, records_episodes
 
 
 class VecMonitor(VecEnvWrapper):

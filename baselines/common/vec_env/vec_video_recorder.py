@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from baselines.common._files import require_writable
+from baselines.common._system.files import require_writable
 from baselines.common._video.files import VideoFile, unused_path
 from baselines.common._video.rendering import choose_backend, frame_rate, frames_of
 from baselines.common.errors import UsageError, UsageTypeError

@@ -1,6 +1,6 @@
 import pytest
 
-from baselines.common._command_line.flags import split_flags, typed_settings
+from baselines._commands.flags import split_flags, typed_settings
 from baselines.ppo2 import Config
 
 

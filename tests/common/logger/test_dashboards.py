@@ -12,8 +12,8 @@ from PIL import Image
 from baselines import ppo2
 from baselines.common.errors import UsageError
 from baselines.common.logger import make_logger, read_csv
-from baselines.common.logger._run_description import DescribeRun
-from baselines.common.logger._settings import LogSettings
+from baselines.common.settings._logs import LogSettings
+from baselines.common.training._hooks.description import DescribeRun
 
 PICTURE = np.arange(24, dtype=np.uint8).reshape(2, 4, 3)
 

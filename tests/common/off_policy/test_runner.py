@@ -7,7 +7,7 @@ import pytest
 
 from baselines import bench, logger
 from baselines.common._off_policy.model import ReplayModel
-from baselines.common.atari_wrappers import FrameStack
+from baselines.common.wrappers._frames import FrameStack
 from tests.support.algorithms import ALGORITHMS, each_algorithm
 from tests.support.probes import Constant, Drift
 

@@ -3,8 +3,8 @@ import signal
 
 import pytest
 
-from baselines.common._interruptions import raising_on_signals
-from baselines.common.playback._playing import play
+from baselines.common._system.signals import raising_on_signals
+from baselines.common.playback import play
 from tests.support.algorithms import ALGORITHMS, each_algorithm
 from tests.support.filming import Screen
 

@@ -3,8 +3,8 @@ import pytest
 from PIL import Image
 
 from baselines import ppo2
-from baselines.common._plotting.live import LiveCurves
 from baselines.common._plotting.sketch import sketch
+from baselines.common.training._hooks.curves import LiveCurves
 
 BLUE = (0, 0x72, 0xB2)
 

@@ -5,10 +5,10 @@ from gymnasium.vector import SyncVectorEnv
 from gymnasium.wrappers import TransformObservation, vector
 from numpy.testing import assert_allclose
 
-from baselines.common._episodes import EpisodeCounter
 from baselines.common.environments import EnvironmentSettings, open_environment
 from baselines.common.errors import UsageError
 from baselines.common.vec_env import DummyVecEnv, VecNormalize
+from baselines.common.wrappers._episodes import EpisodeCounter
 from tests.common.vec_env.environments import Counter, Nested
 
 

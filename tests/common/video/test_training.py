@@ -4,9 +4,9 @@ import signal
 import numpy as np
 import pytest
 
-from baselines.common._video.episodes import is_filmed
 from baselines.common.callbacks import Callback
 from baselines.common.errors import UsageError
+from baselines.common.training._hooks.episode_videos import is_filmed
 from tests.support.algorithms import ALGORITHMS, each_algorithm
 from tests.support.filming import SCREEN, Screen, screen_kwargs, times_in
 

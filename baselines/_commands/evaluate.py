@@ -1,0 +1,162 @@
+"""What `python -m baselines.evaluate` does: score one checkpoint, or each of a run's."""
+
+import contextlib
+import dataclasses
+import statistics
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from baselines._commands.flags import expanded_path
+from baselines._commands.rebuild import PlayFlags, Rebuilt, rebuild
+from baselines._commands.series import Checkpoint, checkpoints_of, counter
+from baselines.common._checkpoints.archive import read_checkpoint
+from baselines.common._resolution.records import as_json
+from baselines.common._system.destinations import checked_file
+from baselines.common._video.files import VideoFile
+from baselines.common._video.rendering import (
+    explaining_missing_libraries,
+    frame_rate,
+    frames_of,
+    rendering_kwargs,
+    require_display,
+)
+from baselines.common.errors import UsageError
+from baselines.common.evaluation import Evaluator, Outcome
+from baselines.common.settings.fields import setting
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EvaluationFlags(PlayFlags):
+    episodes: int = setting(10, "Episodes for each checkpoint, seeded seed, seed + 1, …", minimum=1)
+    max_steps: int = setting(100_000, "An episode is cut here, and reported as unfinished.", minimum=1)
+    all: bool = setting(False, "Go through all of the run's checkpoints, oldest first.")
+    follow: bool = setting(False, "Go on with each new checkpoint of a live run, until it finishes.")
+    json: bool = setting(False, "Print one line of JSON for each checkpoint.")
+    video: str | None = setting(None, "An MP4 file for the episodes. Several checkpoints each add their update to it.")
+    overwrite: bool = setting(False, "Replace the video or table if it exists.")
+    render: bool = setting(False, "Show the episodes in a window.")
+    test: bool = setting(False, "Procgen: play each training and test level once, and write a table and a picture.")
+    test_levels: int | None = setting(None, "How many test levels. None: as the run was set.", minimum=1)
+    out: str | None = setting(None, "The CSV file for --test. None: test.csv in the run.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.load_path is None:
+            raise UsageError("Name a run directory or a checkpoint: python -m baselines.evaluate runs/my-run")
+        for name in (
+            ("all", "follow", "video", "render", "episodes", "seed", "max_steps")
+            if self.test
+            else ("test_levels", "out")
+        ):
+            if getattr(self, name) != getattr(type(self), name):
+                raise UsageError(f"--{name} has no effect {'with' if self.test else 'without'} --test. Drop it.")
+        if self.test and {"start_level", "num_levels"} & self.env_kwargs.keys():
+            raise UsageError("--test plays the run's own levels. Drop start_level and num_levels from --env_kwargs.")
+        if self.out and not self.out.lower().endswith(".csv"):
+            raise UsageError(f"--out is a table, so it must end in .csv, unlike {self.out}.")
+        if self.video and self.render:
+            raise UsageError("An environment draws either into a window or into a video. Drop --render or --video.")
+        if self.video and not self.video.lower().endswith(".mp4"):
+            raise UsageError(f"Videos are MP4 files, so --video must end in .mp4, unlike {self.video}.")
+
+
+def evaluations(flags: EvaluationFlags) -> Generator[dict[str, Any], None, None]:
+    """A report for each checkpoint that the flags select. Every one plays the same seeds."""
+    if flags.render:
+        require_display()
+    with contextlib.ExitStack() as resources:
+        recipe = None
+        for path, checkpoint in _selected(expanded_path(str(flags.load_path), "load_path"), flags):
+            video = _video_path(flags, checkpoint)
+            # A resume can change a run's settings between two checkpoints.
+            if recipe != (recipe := [checkpoint["algorithm"], checkpoint["settings"]]):
+                resources.close()
+                rebuilt = rebuild(path, checkpoint, flags)
+                resources.callback(rebuilt.model.close)
+                evaluator = resources.enter_context(_evaluator(rebuilt, flags))
+            rebuilt.model.restore(checkpoint)  # as it was read, though a live run may have replaced the file since
+            outcomes = _play(evaluator, flags, video)
+            yield _scores(outcomes) | {
+                "checkpoint": str(path),
+                "update": counter(checkpoint, "updates"),
+                "env_steps": counter(checkpoint, "env_steps"),
+                "env": rebuilt.env,
+                "env_kwargs": as_json(rebuilt.environment_settings["env_kwargs"]),
+                "seed": flags.seed,
+                "deterministic": flags.deterministic,
+                "video": video and str(video),
+            }
+
+
+def as_text(report: dict[str, Any]) -> str:
+    position = "" if report["update"] is None else f" (update {report['update']:,}, {report['env_steps']:,} steps)"
+    options = "".join(f", {name}={value!r}" for name, value in report["env_kwargs"].items())
+    actions = "most likely" if report["deterministic"] else "sampled"
+    lines = [
+        f"{report['checkpoint']}{position} on {report['env']}{options}; {actions} actions, seed {report['seed']}",
+        f"  mean {report['mean']:.6g}, std {report['std']:.6g}, min {report['min']:.6g}, max {report['max']:.6g} "
+        f"over {len(report['returns'])} episodes of {statistics.fmean(report['lengths']):.6g} steps on average",
+        f"  returns: {' '.join(f'{score:.6g}' for score in report['returns'])}",
+        *(f"  {agent}: mean {mean:.6g}" for agent, mean in report.get("agents", {}).items()),
+    ]
+    return "\n".join([*lines, *([f"  video: {report['video']}"] if report["video"] else [])])
+
+
+def _selected(path: Path, flags: EvaluationFlags) -> Iterator[Checkpoint]:
+    if flags.all or flags.follow:
+        return checkpoints_of(path, from_first=flags.all, follow=flags.follow)
+    return iter([(path / "checkpoints" / "latest" if path.is_dir() else path, read_checkpoint(path))])
+
+
+def _video_path(flags: EvaluationFlags, checkpoint: dict[str, Any]) -> Path | None:
+    if flags.video is None:
+        return None
+    path = Path(flags.video)
+    if flags.all or flags.follow:
+        path = path.with_stem(f"{path.stem}-{counter(checkpoint, 'updates'):05}")
+    return checked_file(path, "--video", flags.overwrite)
+
+
+def _evaluator(rebuilt: Rebuilt, flags: EvaluationFlags) -> Evaluator:
+    settings = dict(rebuilt.environment_settings)
+    if flags.video or flags.render:
+        mode = "human" if flags.render else "rgb_array"
+        settings["env_kwargs"] = rendering_kwargs(rebuilt.env, settings["env_kwargs"], mode)
+    return Evaluator(rebuilt.model, rebuilt.env, **settings)
+
+
+def _play(evaluator: Evaluator, flags: EvaluationFlags, video: Path | None) -> list[Outcome]:
+    venv, outcomes = evaluator.stepper.venv, []
+    with contextlib.ExitStack() as resources:
+        clip = resources.enter_context(VideoFile(video, frame_rate(venv))) if video else None
+        film = (lambda: clip.add(frames_of(venv)[0])) if clip else None
+        if flags.render:
+            resources.enter_context(explaining_missing_libraries())
+        seeds = range(flags.seed, flags.seed + flags.episodes)
+        for seed in resources.enter_context(tqdm(seeds, unit="episode", leave=False, disable=None)):
+            outcomes += evaluator.play([seed], flags.deterministic, flags.max_steps, film)
+    return outcomes
+
+
+def _scores(outcomes: list[Outcome]) -> dict[str, Any]:
+    returns = [outcome.score for outcome in outcomes]
+    return {
+        "mean": statistics.fmean(returns),
+        "std": statistics.pstdev(returns),
+        "min": min(returns),
+        "max": max(returns),
+        "returns": returns,
+        "lengths": [outcome.length for outcome in outcomes],
+        "unfinished": sum(not outcome.finished for outcome in outcomes),
+    } | _agents_means(outcomes)
+
+
+def _agents_means(outcomes: list[Outcome]) -> dict[str, Any]:
+    """For a team, over the finished episodes that each agent took part in."""
+    scores: dict[str, list[float]] = {}
+    for name, score in (item for outcome in outcomes for item in outcome.extras.items() if item[0].endswith("/r")):
+        scores.setdefault(name.removesuffix("/r"), []).append(score)
+    return {"agents": {agent: statistics.fmean(own) for agent, own in scores.items()}} if scores else {}

@@ -1,0 +1,89 @@
+"""The command behind `baselines.results_plotter`."""
+
+import dataclasses
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+from tqdm import tqdm
+
+from baselines._commands.arguments import Parser
+from baselines._commands.flags import expanded_path
+from baselines.common._plotting.curves import CurveSettings, make_curves
+from baselines.common._plotting.figures import count_text, require_outputs, save
+from baselines.common._plotting.groups import Group, group_runs, incidental_settings, require_settings
+from baselines.common._plotting.runs import Run, find_runs
+from baselines.common.errors import UsageError
+from baselines.common.logger import PathLike
+from baselines.common.settings.fields import alternatives, describe, field_types
+from baselines.common.settings.formulas import parse_value
+
+_LARGEST_PANEL = 20  # inches
+
+
+def plot_from_command_line(argv: Sequence[str]) -> None:
+    flags = _parser().read(argv)
+    settings = CurveSettings(**{field.name: getattr(flags, field.name) for field in dataclasses.fields(CurveSettings)})
+    outputs = [expanded_path(name, "out") for name in flags.out or ["results.png"]]
+    require_outputs(outputs)
+    if flags.size and not all(1.5 <= inches <= _LARGEST_PANEL for inches in flags.size):
+        raise UsageError(f"--size is a panel's width and height in inches, each from 1.5 to {_LARGEST_PANEL}.")
+
+    runs = required_runs(flags.dirs or ["./log"])
+    groups = _groups(runs, settings, flags.ignore, flags.separate)
+    if flags.labels:
+        groups = _relabelled(groups, flags.labels)
+    with tqdm(groups, desc="Reading", unit="group", leave=False, disable=None) as reading:
+        curves = make_curves(reading, settings)
+    save(curves, settings, outputs, title=flags.task_name, ylabel=flags.ylabel, size=flags.size)
+    for curve in curves:
+        print(f"{curve.panel}{': ' if curve.panel else ''}{curve.label} ({count_text(curve)})")
+    print(f"Wrote {', '.join(map(str, outputs))}")
+
+
+def required_runs(dirs: PathLike | Iterable[PathLike]) -> list[Run]:
+    if runs := find_runs(dirs):
+        return runs
+    raise UsageError("No progress.csv, progress.json or *monitor.csv is in or below those folders. Check --dirs.")
+
+
+def _groups(
+    runs: list[Run], settings: CurveSettings, ignore: Collection[str], separate: Collection[str]
+) -> list[Group]:
+    require_settings(runs, [*ignore, *separate])
+    return group_runs(runs, [*incidental_settings(settings.yaxis), *ignore], separate)
+
+
+def _relabelled(groups: list[Group], labels: list[str]) -> list[Group]:
+    old = list(dict.fromkeys(group.label for group in groups))
+    if len(labels) != len(old) or len(set(labels)) != len(old):
+        raise UsageError(f"--labels needs {len(old)} different names, in this order, for: {'; '.join(old)}.")
+    return [group._replace(label=labels[old.index(group.label)]) for group in groups]
+
+
+def _parser() -> Parser:
+    parser = Parser("results_plotter", "Learning curves. Runs that differ only in their seed share a curve.")
+    several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
+    parser.add_argument("--dirs", **several, metavar="DIR", help="Runs, or folders that hold runs. Default: ./log.")
+    parser.add_argument(
+        "--out",
+        **several,
+        metavar="FILE",
+        help="Figures (.png, .pdf, .svg) and the plotted numbers (.csv). Default: results.png.",
+    )
+    for field in dataclasses.fields(CurveSettings):
+        description = describe(CurveSettings, field.name)
+        choices = f" One of {', '.join(map(str, description.choices))}." if description.choices else ""
+        default = "" if field.default is None else f" Default: {field.default}."
+        parser.add_argument(
+            f"--{field.name}",
+            type=str if str in alternatives(field_types(CurveSettings)[field.name]) else parse_value,
+            default=field.default,
+            help=f"{description.help}{choices}{default}".replace("%", "%%"),
+        )
+    parser.add_argument("--ignore", **several, metavar="SETTING", help="Pool runs that differ in these settings.")
+    parser.add_argument("--separate", **several, metavar="SETTING", help="Also split by these, such as seed.")
+    parser.add_argument("--labels", **several, metavar="NAME", help="Your own names for the curves, in order.")
+    parser.add_argument("--task_name", "--title", metavar="TEXT", help="The title. Default: the environment.")
+    parser.add_argument("--ylabel", metavar="TEXT", help="Your own name for the y axis.")
+    parser.add_argument("--size", nargs=2, type=float, metavar=("W", "H"), help="A panel in inches. Default: 3.4 2.5.")
+    return parser

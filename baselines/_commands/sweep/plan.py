@@ -1,0 +1,113 @@
+"""From a grid and seeds to runs, each with its flags and its folder."""
+
+import hashlib
+import itertools
+import json
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from baselines._commands.flags import split_flags
+from baselines.common._plotting.runs import Run
+from baselines.common._resolution.settings import older_spellings
+from baselines.common.errors import UsageError
+from baselines.common.settings.config import RunConfig
+from baselines.common.settings.formulas import parse_value
+
+_RESERVED = {
+    "seed": "Give --seeds, before the --.",
+    "log_path": "Each run gets a folder in --out.",
+    "resume": "A sweep always resumes.",
+    "save_path": "Every run would write the same file. Each has its checkpoints in its own folder.",
+    "help": "For the flags of a run, see python -m baselines.run --help.",
+}
+_NAME = re.compile(r"[A-Za-z_][\w.-]*")
+_PIECES = re.compile(r"""(?<!\w)(?:"[^"]*"|'[^']*')|.""", re.DOTALL)  # quoted text, or one character
+_LONGEST_NAME = 120
+
+
+class Job(NamedTuple):
+    point: tuple[tuple[str, str], ...]  # its names and values in the grid
+    seed: int
+    flags: Mapping[str, str | None]  # all but its folder
+    path: Path
+
+    @property
+    def name(self) -> str:
+        return " ".join(f"{name}={value}" for name, value in (*self.point, ("seed", self.seed)))
+
+    def command(self) -> list[str]:
+        words = [f"--{name}" if value is None else f"--{name}={value}" for name, value in self.flags.items()]
+        return [sys.executable, "-m", "baselines.run", *words, f"--log_path={self.path}"]
+
+    def has_run_as_asked(self) -> bool:
+        """Whether the folder holds a finished run that had these very flags."""
+        try:
+            run = Run(self.path)
+            command = (run.record or {}).get("command", [])
+            if not run.finished or "baselines.run" not in command:
+                return False
+            flags = split_flags(command[command.index("baselines.run") + 1 :])
+        except UsageError:
+            return False
+        return flags | {"log_path": None} == {**self.flags, "log_path": None}  # the sweep may have been moved
+
+
+def plan(grid_words: Sequence[str], seeds: Sequence[int], run_words: Sequence[str], out: Path) -> list[Job]:
+    """Seed by seed, so that an unfinished sweep covers the whole grid, and a new seed keeps the old indices."""
+    if len(set(seeds)) < len(seeds) or min(seeds) < 0:
+        raise UsageError(f"--seeds must all differ and be at least 0, not {' '.join(map(str, seeds))}.")
+    shared, axes = split_flags(run_words), [_axis(word) for word in grid_words]
+    spellings = older_spellings(RunConfig)
+    names = [spellings.get(name, name) for name in (*(name for name, _ in axes), *shared)]
+    for position, name in enumerate(names):
+        if name in _RESERVED:
+            raise UsageError(f"A sweep cannot take --{name} for its runs. {_RESERVED[name]}")
+        if position < len(axes) and name in names[position + 1 :]:
+            raise UsageError(f"{name} is in the grid and is given again. Give it once.")
+    points = list(itertools.product(*([(name, value) for value in values] for name, values in axes)))
+    jobs = []
+    for seed, point in itertools.product(seeds, points):
+        # A whole dict comes before its single entries, which would otherwise be lost under it.
+        flags = dict(sorted((shared | dict(point)).items(), key=lambda flag: "." in flag[0]))
+        flags |= {"seed": str(seed), "resume": None}
+        jobs.append(Job(point, seed, flags, out / _folder(point) / f"seed-{seed}"))
+    return jobs
+
+
+def _axis(word: str) -> tuple[str, list[str]]:
+    name, _, text = word.partition("=")
+    values = _split_values(text)
+    if not _NAME.fullmatch(name) or not all(values):
+        raise UsageError(f"--grid takes name=value,value with no empty value, such as lr=1e-3,3e-4; not {word!r}.")
+    meanings = [parse_value(value) for value in values]
+    for position, meaning in enumerate(meanings):
+        if meaning in meanings[:position]:
+            raise UsageError(f"--grid {name} has the value {values[position]} twice. Give it once.")
+    return name.replace("-", "_"), values
+
+
+def _split_values(text: str) -> list[str]:
+    """At the commas outside brackets and quotes."""
+    values, depth = [""], 0
+    for piece in _PIECES.findall(text):
+        depth += (piece in ("(", "[", "{")) - (piece in (")", "]", "}"))
+        if piece == "," and depth == 0:
+            values.append("")
+        else:
+            values[-1] += piece
+    if depth:
+        raise UsageError(f"The brackets in {text!r} do not match. Mend that --grid.")
+    return [value.strip() for value in values]
+
+
+def _folder(point: tuple[tuple[str, str], ...]) -> str:
+    """One harmless name. Where it had to be changed, a digest keeps different values apart."""
+    pairs = sorted(point)  # so that reordering the grid finds the same runs
+    name = ",".join(f"{name}={re.sub(r'[^A-Za-z0-9_.+-]', '_', value)}" for name, value in pairs)
+    is_faithful = name == ",".join(map("=".join, pairs)) and len(name) <= _LONGEST_NAME
+    if is_faithful and not re.search(r"(\.old-\d+|-proc\d*)$", name):  # readers pass over such names
+        return name
+    return f"{name[:_LONGEST_NAME]}_{hashlib.sha256(json.dumps(pairs).encode()).hexdigest()[:8]}"

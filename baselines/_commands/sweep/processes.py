@@ -1,0 +1,126 @@
+"""Running jobs side by side, each on cores of its own."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from baselines._commands.sweep.plan import Job
+from baselines.common._system.signals import deferring, raise_if_interrupted
+from baselines.common.errors import RunError
+
+OUTPUT = "output.txt"
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+_LAUNCHER_PREFIXES = ("PMI_", "PMIX_", "OMPI_COMM_WORLD_")  # srun sets them, and each run would join that job
+_SECONDS_TO_SAVE = 120
+
+
+class _Running(NamedTuple):
+    job: Job
+    process: subprocess.Popen[bytes]
+    cores: list[int]
+    output_start: int
+
+
+def usable_cores() -> list[int]:
+    return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else list(range(os.cpu_count() or 1))
+
+
+def share_out(cores: Sequence[int], slots: int) -> list[list[int]]:
+    """Equal shares, since the number of threads can change a run's rounding. They overlap only if they must."""
+    each = max(1, len(cores) // slots)
+    return [[cores[(slot * each + offset) % len(cores)] for offset in range(each)] for slot in range(slots)]
+
+
+def run_jobs(
+    jobs: Sequence[Job], slots: int, on_start: Callable[[Job], None], on_end: Callable[[Job, str | None], None]
+) -> None:
+    """`on_end` gets the reason why a job failed, or None. However this ends, no run is left behind."""
+    waiting, free = deque(jobs), share_out(usable_cores(), slots)
+    running: list[_Running] = []
+    try:
+        while waiting or running:
+            while waiting and free:
+                job = waiting.popleft()
+                try:
+                    with deferring():  # or a signal could come between starting a process and knowing of it
+                        running.append(_start(job, free[0]))
+                except OSError as error:
+                    on_end(job, f"Cannot start it in {job.path}: {error.strerror}.")
+                    continue
+                del free[0]
+                on_start(job)
+            time.sleep(0.05)
+            for each in [each for each in running if each.process.poll() is not None]:
+                raise_if_interrupted()  # Ctrl-C reaches the runs too, and is no failure of theirs
+                running.remove(each)
+                free.append(each.cores)
+                on_end(each.job, _reason(each) if each.process.returncode else None)
+    finally:
+        _stop([each.process for each in running])
+
+
+def _start(job: Job, cores: list[int]) -> _Running:
+    variables = {name: value for name, value in os.environ.items() if not name.startswith(_LAUNCHER_PREFIXES)}
+    variables |= dict.fromkeys(_THREAD_VARIABLES, str(len(cores)))
+    defaults = {"WANDB_NAME": job.name, "WANDB_RUN_GROUP": job.path.absolute().parent.name[:128]}
+    job.path.mkdir(parents=True, exist_ok=True)
+    with (job.path / OUTPUT).open("ab") as output, _confined_to(cores):
+        start = output.tell()
+        process = subprocess.Popen(
+            job.command(), stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=defaults | variables
+        )
+    return _Running(job, process, cores, start)
+
+
+@contextlib.contextmanager
+def _confined_to(cores: list[int]) -> Iterator[None]:
+    """A process started inside inherits these cores, and a run sizes its threads and workers from them."""
+    if not hasattr(os, "sched_setaffinity"):
+        yield
+        return
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, cores)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
+
+
+def _reason(ended: _Running) -> str:
+    code, path = ended.process.returncode, ended.job.path / OUTPUT
+    if code < 0:
+        return f"Ended by signal {-code} ({signal.strsignal(-code)}). See {path}"
+    try:
+        with path.open("rb") as output:
+            output.seek(max(ended.output_start, path.stat().st_size - 4000))
+            lines = output.read().decode(errors="replace").strip().splitlines()
+    except OSError:
+        lines = []
+    errors = [line.removeprefix("error: ") for line in lines if line.startswith("error: ")]
+    return f"{(errors or lines or [f'Exit code {code}.'])[-1]} See {path}"
+
+
+def _stop(processes: list[subprocess.Popen[bytes]]) -> None:
+    """Ask each run to save and end. Kill those that take too long, or all at a later Ctrl-C."""
+    if not processes:
+        return
+    try:
+        for process in processes:
+            process.terminate()
+        with contextlib.suppress(OSError):  # the terminal may be gone
+            print("Waiting for the runs to save. The same command continues them.", file=sys.stderr, flush=True)
+        deadline = time.monotonic() + _SECONDS_TO_SAVE
+        for process in processes:
+            process.wait(max(0, deadline - time.monotonic()))
+    except subprocess.TimeoutExpired:
+        raise RunError("Some runs did not stop and were killed. They resume from their last checkpoints.") from None
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()

@@ -1,1 +1,0 @@
-"""Measuring how a model does on Procgen levels that it has not seen."""

@@ -1,0 +1,136 @@
+"""From what a user gave to one complete, checked Config."""
+
+import dataclasses
+import inspect
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import optree
+
+from baselines.common.environments import (
+    ATARI_FAMILIES,
+    EnvironmentSettings,
+    is_ready_made,
+    resolve_id,
+    unusable_settings,
+)
+from baselines.common.errors import UsageError, UsageTypeError, suggestion
+from baselines.common.models import Network, NetworkLike, build_network, get_network_builder, network_options
+from baselines.common.settings.config import DEFAULT_TIMESTEPS, OTHER_BUDGETS, RunConfig
+from baselines.common.settings.fields import coerced, describe
+from baselines.common.spaces import Spaces, is_image
+
+ConfigType = TypeVar("ConfigType", bound=RunConfig)
+
+_SMALLEST_CNN_IMAGE = 36
+
+
+class UnknownSettingError(UsageTypeError):
+    """Keeps its parts, so that the command line can say the same in flags."""
+
+    def __init__(self, name: str, known: list[str], prefix: str = "") -> None:
+        super().__init__(f"Unknown setting {prefix}{name}.{suggestion(name, known, prefix)}")
+        self.name, self.known = name, known
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.name, self.known)
+
+
+def field_names(settings_class: Any) -> list[str]:
+    return [field.name for field in dataclasses.fields(settings_class)]
+
+
+def older_spellings(config_class: type[RunConfig]) -> dict[str, str]:
+    return {alias: name for name in field_names(config_class) for alias in describe(config_class, name).aliases}
+
+
+def resolve(config_class: type[ConfigType], network: NetworkLike, env: Any, given: Mapping[str, Any]) -> ConfigType:
+    """Lay `given` over the preset for `env`. Settings that are not fields become options of the network."""
+    fields = field_names(config_class)
+    for alias, name in older_spellings(config_class).items():
+        if alias in given:
+            raise UsageTypeError(f"fit spells {alias} as {name}.")
+    # Checking the given fields alone first puts their types right before the preset is chosen from them.
+    early = RunConfig(
+        **{name: given[name] for name in ("preset", "env_type", "env_kwargs", "network_kwargs") if name in given}
+    )
+    preset_name, preset = _preset(config_class, env, early)
+    preset_network = preset.pop("network", None)
+    options = {name: preset.pop(name) for name in list(preset) if name not in fields}
+    if network is None:
+        network = preset_network
+    elif network != preset_network:
+        options = {}  # they were meant for another network
+    if isinstance(network, Network) and network.name:
+        options, network = dict(network.options), network.name
+    options |= early.network_kwargs | {name: value for name, value in given.items() if name not in fields}
+    if any(given.get(limit) for limit in OTHER_BUDGETS):
+        preset.pop("total_timesteps", None)
+    settings = preset | {name: value for name, value in given.items() if name in fields}
+    settings.update(network=network, network_kwargs=options, preset=preset_name)
+    config = config_class(**settings)
+    if network is None:
+        _refuse_unknown(config, [*network_options("mlp")[0], *network_options("cnn")[0]])
+    else:
+        config = _with_network(config, network)
+    if config.total_timesteps is None and not (config.max_episodes or config.max_iters or config.max_seconds):
+        config = dataclasses.replace(config, total_timesteps=DEFAULT_TIMESTEPS)
+    return config
+
+
+def with_default_network(config: ConfigType, spaces: Spaces) -> ConfigType:
+    if config.network is not None:
+        return config
+    images = [part for part in optree.tree_leaves(spaces.observation_parts) if is_image(part)]
+    suit_cnn = images and all(sorted(image.shape)[-2] >= _SMALLEST_CNN_IMAGE for image in images)
+    return _with_network(config, "cnn" if suit_cnn else "mlp")
+
+
+def _with_network(config: ConfigType, network: NetworkLike) -> ConfigType:
+    defaults, takes_any = network_options(network)
+    if not takes_any:
+        _refuse_unknown(config, list(defaults))
+    options = defaults | config.network_kwargs
+    for name, parameter in inspect.signature(get_network_builder(network)).parameters.items():
+        # Otherwise layer_norm="no" would count as true.
+        if parameter.annotation in (bool, int, float) and options.get(name) is not None:
+            options[name] = coerced(name, options[name], parameter.annotation)
+    build_network(network, options)  # a builder checks its options, and builds no graph yet
+    return dataclasses.replace(config, network=network, network_kwargs=options)
+
+
+def _refuse_unknown(config: RunConfig, options: list[str]) -> None:
+    for name in config.network_kwargs:
+        if name not in options:
+            raise UnknownSettingError(name, [*field_names(config), *options])
+
+
+def all_presets(config_class: type[RunConfig]) -> dict[str, Mapping[str, Any]]:
+    presets = dict(config_class.presets)
+    if "atari" in presets:  # RAM takes the same settings for learning, and an MLP on standardised bytes
+        learning = {name: value for name, value in presets["atari"].items() if name in field_names(config_class)}
+        presets.setdefault("atari_ram", learning | {"network": "mlp", "normalize_observations": True})
+    return presets
+
+
+def _preset(config_class: type[RunConfig], env: Any, given: RunConfig) -> tuple[str, dict[str, Any]]:
+    presets, name = all_presets(config_class), given.preset
+    # Any family may be named, but a misspelt one would silently lose its preset.
+    if given.env_type not in (None, *presets, *ATARI_FAMILIES) and (hint := suggestion(str(given.env_type), presets)):
+        raise UsageError(f"Unknown env_type {given.env_type!r}.{hint}")
+    if name is None:
+        family = resolve_id(env, given.env_type, given.env_kwargs).family if isinstance(env, str) else given.env_type
+        name = family if family is not None and family in presets else "none"
+    if name not in (*presets, "none"):
+        raise UsageError(
+            f"Unknown preset {name!r}.{suggestion(name, presets)} Choose from {', '.join([*presets, 'none'])}."
+        )
+    preset = dict(presets.get(name, {}))
+    if is_ready_made(env):  # already built, so the preset has no say in how
+        for field in field_names(EnvironmentSettings):
+            preset.pop(field, None)
+        preset.pop("eval_interval", None)  # which would need a second environment
+    elif callable(env):
+        for field in unusable_settings(env):
+            preset.pop(field, None)
+    return name, preset

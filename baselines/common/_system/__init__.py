@@ -1,0 +1,1 @@
+"""What the library asks of the machine: files, memory, signals, imports, the launcher and random streams."""

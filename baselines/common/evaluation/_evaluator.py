@@ -1,0 +1,132 @@
+"""Scoring a model on whole episodes, apart from its training."""
+
+import contextlib
+import dataclasses
+import random
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from baselines.common._checkpoints.compatibility import space_mismatch
+from baselines.common._system.random_streams import generator
+from baselines.common.environments import EnvironmentSettings, EnvLike, as_team, open_environment, unusable_settings
+from baselines.common.errors import UsageError
+from baselines.common.policies import Inputs
+from baselines.common.policy_model import BaseModel, find_vec_normalize
+from baselines.common.runners import Actor
+from baselines.common.stepper import Stepper, Transition
+from baselines.common.wrappers import raw_reward
+
+
+class Outcome(NamedTuple):
+    score: float
+    length: int
+    finished: bool  # false where the step cap cut the episode; the score is then what it had so far
+    extras: Mapping[str, Any] = {}  # as in `Episode`
+
+
+@contextlib.contextmanager
+def global_streams_kept() -> Iterator[None]:
+    """Some environments draw from the global streams, which training's copies then share."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
+class _NormalizingActor(Actor):
+    """Stands in for the user's VecNormalize, which the model was trained inside."""
+
+    def __init__(self, stepper: Stepper, model: BaseModel[Any], normalize: Callable[[Any], Any]) -> None:
+        super().__init__(stepper, model)
+        self._normalize = normalize
+
+    def inputs(self) -> Inputs:
+        inputs = super().inputs()
+        return inputs._replace(observations=self._normalize(inputs.observations))
+
+
+class Evaluator:
+    """Environments of its own, built with the model's settings unless others are given."""
+
+    def __init__(self, model: BaseModel[Any], env: EnvLike, **environment_settings: Any) -> None:
+        env = as_team(env)
+        settings = {
+            name: getattr(EnvironmentSettings(), name) for name in ("num_env", "num_workers", *unusable_settings(env))
+        }
+        config = dataclasses.replace(model.config, **settings | environment_settings)
+        self._model = model
+        with contextlib.ExitStack() as cleanup:
+            environment = cleanup.enter_context(contextlib.closing(open_environment(env, config, seed=0, cores=1)))
+            self.stepper = Stepper(environment.venv, config)
+            if mismatch := space_mismatch(model.spaces, self.stepper.spaces, "the model"):
+                raise UsageError(f"The model cannot be evaluated on {environment.name}: {mismatch}.")
+            self.close = cleanup.pop_all().close
+        self._normalize = None if find_vec_normalize(environment.venv) else model.wrapper_normalizer
+
+    def start(self, seed: int, deterministic: bool) -> Callable[[], Transition]:
+        """Reset environment i with `seed + i`. Each call of the result lets the model take a step in all of them."""
+        stepper, model = self.stepper, self._model
+        stepper.venv.seed(seed)
+        stepper.reset()
+        actor = _NormalizingActor(stepper, model, self._normalize) if self._normalize else Actor(stepper, model)
+        stream = None if deterministic else generator(seed, "evaluation")
+        return lambda: actor.step(model.noise(stream, stepper.num_envs))
+
+    def play(
+        self, seeds: Sequence[int], deterministic: bool, max_steps: int, before_step: Callable[[], None] | None = None
+    ) -> list[Outcome]:
+        """One episode for each seed.
+
+        Each environment plays one episode a round, since taking the first to finish would favour short ones.
+        """
+        size, outcomes = self.stepper.num_envs, []
+        for start in range(0, len(seeds), size):
+            step = self.start(seeds[start], deterministic)
+            outcomes += self._round(step, len(seeds[start : start + size]), max_steps, before_step)
+        return outcomes
+
+    def _round(
+        self, step: Callable[[], Transition], count: int, max_steps: int, before_step: Callable[[], None] | None
+    ) -> list[Outcome]:
+        stepper = self.stepper
+        outcomes: dict[int, Outcome] = {}
+        so_far = np.zeros(stepper.num_envs)
+        for _ in range(max_steps):
+            if before_step is not None:
+                before_step()
+            rewards, _, _, infos, _ = step()
+            so_far += list(map(raw_reward, rewards, infos))
+            for episode in stepper.episodes.take():
+                if episode.env_index < count:
+                    outcomes.setdefault(episode.env_index, Outcome(episode.score, episode.length, True, episode.extras))
+            if len(outcomes) == count:
+                break
+        return [outcomes.get(index, Outcome(float(so_far[index]), max_steps, False)) for index in range(count)]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def evaluate(
+    model: BaseModel[Any],
+    env: EnvLike,
+    *,
+    episodes: int = 10,
+    deterministic: bool = False,
+    seed: int = 0,
+    max_steps: int = 100_000,
+    **environment_settings: Any,
+) -> list[float]:
+    """The raw scores of whole episodes, seeded `seed`, `seed + 1`, …"""
+    with Evaluator(model, env, **environment_settings) as evaluator:
+        outcomes = evaluator.play(range(seed, seed + episodes), deterministic, max_steps)
+    if not all(outcome.finished for outcome in outcomes):
+        raise UsageError(f"An episode did not end within max_steps={max_steps:,}. Raise that, or add a time limit.")
+    return [outcome.score for outcome in outcomes]

@@ -1,0 +1,48 @@
+"""Networks: the built-in ones, and the registry that settings name them by."""
+
+from baselines.common.models import _structured  # which registers its networks
+from baselines.common.models._registry import (
+    Network,
+    NetworkLike,
+    build_network,
+    get_network_builder,
+    network_options,
+    register,
+    registered_names,
+)
+from baselines.common.models._standard import (
+    ACTIVATIONS,
+    build_impala_cnn,
+    cnn,
+    cnn_lnlstm,
+    cnn_lstm,
+    cnn_medium,
+    cnn_small,
+    conv_only,
+    flat_features,
+    impala_cnn,
+    impala_cnn_lstm,
+    lnlstm,
+    lstm,
+    mlp,
+    nature_cnn,
+)
+
+__all__ = [
+    "Network",
+    "build_impala_cnn",
+    "cnn",
+    "cnn_lnlstm",
+    "cnn_lstm",
+    "cnn_medium",
+    "cnn_small",
+    "conv_only",
+    "get_network_builder",
+    "impala_cnn",
+    "impala_cnn_lstm",
+    "lnlstm",
+    "lstm",
+    "mlp",
+    "nature_cnn",
+    "register",
+]

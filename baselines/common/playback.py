@@ -1,0 +1,49 @@
+"""The original's `--play`: watching a model until Ctrl-C."""
+
+import contextlib
+import signal
+import sys
+from typing import Any, NoReturn
+
+from baselines.common._system.signals import Interrupted
+from baselines.common._video.rendering import explaining_missing_libraries, has_display, rendering_kwargs
+from baselines.common.environments import EnvLike
+from baselines.common.errors import UsageError
+from baselines.common.evaluation import Evaluator
+from baselines.common.policy_model import BaseModel
+
+__all__ = ["play"]
+
+
+def play(model: BaseModel[Any], env: EnvLike, *, deterministic: bool = False, seed: int | None = None) -> None:
+    """Print the raw score of one episode after another, in a window where there can be one. Ctrl-C returns."""
+    try:
+        _play(model, env, deterministic, model.seed if seed is None else seed)
+    except KeyboardInterrupt:
+        pass
+    except Interrupted as interruption:  # the form that Ctrl-C takes inside a command
+        if interruption.number != signal.SIGINT:
+            raise
+
+
+def _play(model: BaseModel[Any], env: EnvLike, deterministic: bool, seed: int) -> NoReturn:
+    with contextlib.ExitStack() as resources:
+        step, reason = None, "There is no display."
+        if has_display():
+            env_kwargs = rendering_kwargs(env, model.config.env_kwargs, "human")
+            settings = {"env_kwargs": env_kwargs} if "render_mode" in env_kwargs else {}
+            try:
+                with explaining_missing_libraries():
+                    evaluator = resources.enter_context(Evaluator(model, env, **settings))
+                    step = evaluator.start(seed, deterministic)
+            except UsageError as error:  # if the window was not the cause, the second try raises it again
+                resources.close()
+                reason = str(error)
+        if step is None:
+            evaluator = resources.enter_context(Evaluator(model, env))
+            step = evaluator.start(seed, deterministic)
+            print(f"Playing without a window, until Ctrl-C. {reason}", file=sys.stderr, flush=True)
+        while True:
+            step()
+            for episode in evaluator.stepper.episodes.take():
+                print(f"episode_rew={episode.score}", flush=True)

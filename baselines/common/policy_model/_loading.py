@@ -1,0 +1,116 @@
+"""Rebuilding a model from a checkpoint alone."""
+
+import os
+from collections.abc import Mapping
+from types import ModuleType
+from typing import Any
+
+from baselines.common._checkpoints.archive import read_checkpoint
+from baselines.common._checkpoints.compatibility import space_mismatch
+from baselines.common._checkpoints.space_records import spaces_from_record
+from baselines.common._checkpoints.weights import read_weights
+from baselines.common._resolution.algorithms import BUILT_IN, find_algorithm
+from baselines.common._resolution.records import as_json, missing_object, same_record
+from baselines.common._resolution.settings import field_names, resolve
+from baselines.common.errors import UsageError
+from baselines.common.models import NetworkLike, network_options, registered_names
+from baselines.common.policy_model._wrapper_normalization import WrapperNormalizer, find_vec_normalize
+from baselines.common.ranks import Ranks
+
+
+def load(
+    path: str | os.PathLike[str], *, network: NetworkLike = None, alg: str | ModuleType | None = None, **settings: Any
+) -> Any:
+    """The model in a checkpoint or run directory, ready for `predict`.
+
+    No module that the file names is imported, so a network or algorithm of your own must be registered or passed.
+    `settings` replace the saved ones.
+    """
+    checkpoint = read_weights(path)
+    if "original" in checkpoint:
+        raise UsageError(
+            f"{path} was written by the original Baselines, and records no spaces. "
+            "Load it with fit(network, env, total_timesteps=0, load_path=...), and save that model."
+        )
+    return _rebuilt(checkpoint, path, network, alg, settings)
+
+
+def load_for(
+    model: Any, venv: Any, path: str | os.PathLike[str], alg: str, known: Mapping[str, Any] | None = None
+) -> Any:
+    """Collective. A frozen model of `alg` that helps `model` learn in `venv`, and so must suit its observations.
+
+    What the file only names, such as a network of the user's, is taken from `model`'s settings or from `known`.
+    """
+    checkpoint = model.ranks.from_first(lambda: read_checkpoint(path))
+    if checkpoint["algorithm"] != alg:
+        raise UsageError(f"{path} was saved by {checkpoint['algorithm']}, and one of {alg} is needed here.")
+    if mismatch := space_mismatch(spaces_from_record(checkpoint["spaces"]), model.spaces, "the file"):
+        raise UsageError(f"{path} does not suit this environment: {mismatch}.")
+    saved, config = checkpoint["settings"] | checkpoint["settings"]["network_kwargs"], model.config
+    networks = {name: getattr(config, name, None) for name in ("network", "value_network")}
+    at_hand = networks | config.network_kwargs | dict(known or {})
+    names = {*networks, *saved["network_kwargs"]} & at_hand.keys() & saved.keys()
+    same = {name: at_hand[name] for name in names if same_record(as_json(at_hand[name]), saved[name])}
+    helper = _rebuilt(checkpoint, path, same.pop("network", None), None, same, model.ranks)
+    wrapper = find_vec_normalize(venv)
+    here = wrapper and WrapperNormalizer(wrapper, model.spaces.observation.shape)
+    there, here = (bool(each and "observations" in each.statistics) for each in (helper.wrapper_normalizer, here))
+    if there != here:
+        raise UsageError(
+            f"{path} learned {'inside' if there else 'without'} a VecNormalize of observations, and this run "
+            f"{'is inside one' if here else 'has none'}. Train both in the same way, or use normalize_observations."
+        )
+    return helper
+
+
+def _rebuilt(
+    checkpoint: dict[str, Any],
+    path: object,
+    network: NetworkLike,
+    alg: str | ModuleType | None,
+    settings: dict[str, Any],
+    ranks: Ranks | None = None,
+) -> Any:
+    if alg is None and checkpoint["algorithm"] not in BUILT_IN:
+        raise UsageError(f"{path} was saved by the algorithm {checkpoint['algorithm']!r}. Pass that module as alg=.")
+    algorithm = find_algorithm(alg or checkpoint["algorithm"])
+
+    saved = {name: value for name, value in checkpoint["settings"].items() if name in field_names(algorithm.Config)}
+    saved_network, options = saved.pop("network"), saved.pop("network_kwargs")
+    if network is None:
+        _require_available(path, "network", saved_network, [None, *registered_names()])
+        network = saved_network
+    else:
+        accepted, takes_any = network_options(network)
+        options = {name: value for name, value in options.items() if takes_any or name in accepted}
+    if "value_network" not in settings:
+        _require_available(
+            path, "value_network", saved.get("value_network"), [None, "shared", "copy", *registered_names()]
+        )
+    for name, value in options.items():
+        if name not in settings and missing_object(value):
+            _require_available(path, name, value, [])
+    if "agent_settings" not in settings:
+        for own in saved.get("agent_settings", {}).values():
+            for name, value in list(own.items()):
+                if missing_object(value) and name in saved and not name.startswith(("network", "value_network")):
+                    del own[name]  # a schedule
+                elif name.endswith("network") or missing_object(value):
+                    _require_available(path, "agent_settings", value, [None, "shared", "copy", *registered_names()])
+    # What else is missing, such as a schedule or a wrapper, served training and not the model.
+    saved = {name: value for name, value in saved.items() if not missing_object(value)}
+
+    config = resolve(algorithm.Config, network, None, saved | options | {"preset": "none", "device": "auto"} | settings)
+    model = algorithm.Model(spaces_from_record(checkpoint["spaces"]), config, ranks)
+    if (statistics := checkpoint["model"].get("wrapper_statistics")) is not None:
+        model.wrapper_normalizer = WrapperNormalizer.detached(statistics, model.spaces.observation.shape)
+    model.env_record = checkpoint["env"]
+    model.restore(checkpoint)
+    return model
+
+
+def _require_available(path: object, name: str, value: Any, available: list[Any]) -> None:
+    if value not in available:
+        mend = "Import the module that registers it, or pass" if isinstance(value, str) and ":" not in value else "Pass"
+        raise UsageError(f"{path} needs your own {name}, {missing_object(value) or value}. {mend} it as {name}=.")

@@ -1,0 +1,1 @@
+"""A run's extras, each a callback."""

@@ -1,0 +1,107 @@
+"""curves.png, kept up to date while a run trains."""
+
+import contextlib
+import math
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from baselines.common._plotting.runs import Run
+from baselines.common._system.files import replacing
+from baselines.common.callbacks import Callback
+from baselines.common.logger import WARN, get_current, read_table
+
+_NAMES = {"eprewmean": "Mean return, last 100 episodes", "eval_eprewmean": "Evaluation"}
+_MOST_POINTS = 1000
+
+
+class _Trace:
+    """Evenly thinned points, so that a picture costs the same however long the run is."""
+
+    def __init__(self) -> None:
+        self._kept: list[tuple[float, float]] = []
+        self._newest: list[tuple[float, float]] = []
+        self._stride, self._count = 1, 0
+
+    def add(self, x: float, y: float) -> None:
+        if not math.isfinite(y):
+            return
+        self._newest = [(x, y)]
+        if self._count % self._stride == 0:
+            self._kept.append(self._newest.pop())
+            if len(self._kept) > _MOST_POINTS:
+                self._kept, self._stride = self._kept[::2], self._stride * 2
+        self._count += 1
+
+    def points(self) -> list[tuple[float, float]]:
+        return self._kept + self._newest
+
+
+class LiveCurves(Callback):
+    """Draws on rank 0, at most every `seconds` and for at most `share` of the time, and once more at the end."""
+
+    def __init__(self, seconds: float = 10.0, share: float = 0.01) -> None:
+        self._seconds, self._share = seconds, share
+        self._path: Path | None = None
+
+    def on_start(self, run: Any) -> None:
+        directory = get_current().get_dir()
+        self._path = Path(directory, "curves.png").absolute() if directory and run.ranks.rank == 0 else None
+        if self._path is None:
+            return
+        self._traces = {column: _Trace() for column in _NAMES}
+        self._due, self._warned, self._title = time.monotonic() + self._seconds, False, ""
+        with self._surviving():
+            if record := Run(self._path.parent).record:
+                env = f" on {record['env']}" if isinstance(record["env"], str) else ""
+                self._title = f"{record['alg']}{env}, seed {run.config.seed}"
+            if run.tally.updates:
+                self._recall(self._path.with_name("progress.csv"))
+            else:
+                self._path.unlink(missing_ok=True)  # it shows an earlier run
+
+    def on_update(self, run: Any) -> None:
+        if self._path is None:
+            return
+        if run.tally.new_episodes:
+            self._traces["eprewmean"].add(run.tally.env_steps, run.tally.mean_score())
+        if "eval_eprewmean" in run.statistics:
+            self._traces["eval_eprewmean"].add(run.tally.env_steps, run.statistics["eval_eprewmean"])
+        if (started := time.monotonic()) >= self._due:
+            with self._surviving():
+                self._draw(self._path, run)
+            now = time.monotonic()
+            self._due = now + max(self._seconds, (now - started) / self._share)
+
+    def on_end(self, run: Any) -> None:
+        if self._path is not None and run.tally.updates:
+            with self._surviving():
+                get_current().log_image("curves", self._draw(self._path, run))
+
+    def _recall(self, progress: Path) -> None:
+        """The stretch before a resume."""
+        _, header, rows = read_table(progress) if progress.exists() else ("", [], [])
+        for column in self._traces.keys() & header:
+            x, y = header.index("env_steps"), header.index(column)
+            for row in rows:
+                if row[x] and row[y]:
+                    self._traces[column].add(float(row[x]), float(row[y]))
+
+    def _draw(self, path: Path, run: Any) -> Any:
+        from baselines.common._plotting.sketch import sketch
+
+        lines = {_NAMES[column]: trace.points() for column, trace in self._traces.items()}
+        image = sketch(self._title, lines, run.tally.env_steps)
+        with replacing(path) as file:
+            image.save(file, "PNG", compress_level=1)
+        return image
+
+    @contextlib.contextmanager
+    def _surviving(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # no picture is worth a run
+            if not self._warned:
+                self._warned = True
+                get_current().log(f"curves.png is not up to date, and the run goes on: {error}", level=WARN)

@@ -1,0 +1,30 @@
+"""Single-environment wrappers that speak the step API of the environment they wrap."""
+
+from baselines.common.wrappers._base import (
+    ClipActionsWrapper,
+    FrameSkip,
+    ObservationWrapper,
+    Reset,
+    RewardScaler,
+    RewardWrapper,
+    Step,
+    TimeLimit,
+    Wrapper,
+    raw_reward,
+)
+from baselines.common.wrappers._chains import EPISODE_RECORDERS, class_names, layers, records_episodes
+from baselines.common.wrappers._episodes import AGENT_SCORES, Episode, EpisodeCounter, StepTotals, keyword_names
+from baselines.common.wrappers._frames import FrameStack, LazyFrames, ScaledFloatFrame, WarpFrame
+from baselines.common.wrappers._gym import as_gymnasium, as_gymnasium_space
+from baselines.common.wrappers._monitor import EXTENSION, Monitor, ResultsWriter, parse_header
+
+__all__ = [
+    "ClipActionsWrapper",
+    "FrameSkip",
+    "ObservationWrapper",
+    "RewardScaler",
+    "RewardWrapper",
+    "TimeLimit",
+    "Wrapper",
+    "raw_reward",
+]

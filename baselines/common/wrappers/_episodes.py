@@ -1,0 +1,148 @@
+"""Whole episodes with their raw scores, picked out of the steps of a VecEnv."""
+
+import dataclasses
+import numbers
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from baselines.common.errors import UsageError
+from baselines.common.wrappers._base import raw_reward
+
+AGENT_SCORES = "TeamEnv.scores"  # the entry of info with each agent's score and length so far
+_ALWAYS_CARRIED = "is_success"
+
+
+@dataclasses.dataclass(frozen=True)
+class Episode:
+    score: float
+    length: int
+    env_index: int
+    step: int  # how many steps each environment had taken when it ended
+    time: float
+    extras: dict[str, Any]  # the info_keywords
+    cost: float = 0.0  # the sum of info["cost"]
+    discounted: tuple[float, float] = (0.0, 0.0)  # reward and cost, where discounts were asked for
+    apart: tuple[str, bool] | None = None  # in a run that reports some episodes apart: their name, and if it is one
+
+
+class StepTotals(NamedTuple):
+    steps: int
+    reward: float  # raw
+    cost: float
+    has_costs: bool
+
+
+def keyword_names(info_keywords: Sequence[str]) -> list[str]:
+    names = [keyword.removeprefix("sum:") for keyword in info_keywords]
+    for name in names:
+        if name.startswith(("max:", "min:", "mean:", "last:")):
+            raise UsageError(f"info_keywords takes NAME or sum:NAME, not {name!r}.")
+        if name in ("r", "l", "t") or names.count(name) > 1:
+            raise UsageError(f"info_keywords cannot hold {name!r}: a monitor file would have two columns of that name.")
+    return names
+
+
+def as_number(value: Any) -> float | None:
+    is_scalar = isinstance(value, numbers.Real) or (isinstance(value, np.ndarray | np.bool_) and value.size == 1)
+    return float(np.ravel(value)[0]) if is_scalar and np.asarray(value).dtype.kind in "biuf" else None
+
+
+class EpisodeCounter:
+    """Takes info["episode"] where the environment gives it, and otherwise adds up the rewards."""
+
+    def __init__(
+        self,
+        num_envs: int,
+        reports_episodes: bool,
+        info_keywords: Sequence[str],
+        discounts: tuple[float, float] | None = None,
+    ) -> None:
+        """`discounts` are those of reward and cost, if discounted sums are wanted."""
+        self._apart_name = ""
+        self._is_apart: Callable[[int], bool] = lambda index: False
+        self._reported, self._discounts = reports_episodes, discounts
+        self._steps, self._reward, self._cost, self._has_costs = 0, 0.0, 0.0, False
+        self._names = keyword_names(info_keywords)
+        self._summed = {keyword.removeprefix("sum:") for keyword in info_keywords if keyword.startswith("sum:")}
+        self._num_envs = num_envs
+        self._finished: list[Episode] = []
+        self.restart()
+
+    def restart(self) -> None:
+        """Forget the episodes in progress."""
+        self._scores, self._lengths = [0.0] * self._num_envs, [0] * self._num_envs
+        self._extras: list[dict[str, Any]] = [{} for _ in range(self._num_envs)]
+        self._costs, self._discounted = [0.0] * self._num_envs, [(0.0, 0.0)] * self._num_envs
+        self.apart = [self._is_apart(index) for index in range(self._num_envs)]  # of the episodes under way
+
+    def set_apart(self, name: str, choose: Callable[[int], bool]) -> None:
+        """Report some episodes as `<name>_eprewmean` alone. `choose(environment)` is asked as each one starts."""
+        self._apart_name, self._is_apart = name, choose
+
+    def add(self, step: int, rewards: Sequence[float], dones: Sequence[bool], infos: Sequence[dict[str, Any]]) -> None:
+        self._steps += len(infos)
+        for index, info in enumerate(infos):
+            if self._names:
+                self._note_keywords(self._extras[index], info)
+            reward = raw_reward(rewards[index], info)
+            self._reward += reward
+            if self._discounts or "cost" in info:
+                self._note_signals(index, reward, as_number(info.get("cost")))
+            self._lengths[index] += 1
+            if "episode" in info and isinstance(report := info["episode"], dict) and "r" in report:
+                self._reported = True
+                length = report.get("l", self._lengths[index])
+                self._finish(index, step, np.asarray(report["r"]).item(), np.asarray(length).item(), info)
+            elif not self._reported:
+                self._scores[index] += reward
+                if dones[index] and not info.get("life_lost"):
+                    self._finish(index, step, self._scores[index], self._lengths[index], info)
+
+    def take(self) -> list[Episode]:
+        """The episodes that have ended since the last call."""
+        finished, self._finished = self._finished, []
+        return finished
+
+    def take_totals(self) -> StepTotals:
+        """Over the steps since the last call."""
+        totals = StepTotals(self._steps, self._reward, self._cost, self._has_costs)
+        self._steps, self._reward, self._cost = 0, 0.0, 0.0
+        return totals
+
+    def _note_signals(self, index: int, reward: float, cost: float | None) -> None:
+        self._has_costs |= cost is not None
+        cost = cost or 0.0
+        self._cost += cost
+        self._costs[index] += cost
+        if self._discounts:
+            (rewards, costs), age = self._discounted[index], self._lengths[index]
+            gamma, cost_gamma = self._discounts
+            self._discounted[index] = rewards + gamma**age * reward, costs + cost_gamma**age * cost
+
+    def _note_keywords(self, extras: dict[str, Any], info: dict[str, Any]) -> None:
+        for name in self._names:
+            if name not in info:
+                continue
+            number = as_number(info[name])
+            if name not in self._summed:
+                extras[name] = str(info[name]) if number is None else number
+            elif number is None:
+                raise UsageError(f"info[{name!r}] is {info[name]!r}, which cannot be summed. Drop 'sum:' before it.")
+            else:
+                extras[name] = extras.get(name, 0.0) + number
+
+    def _finish(self, index: int, step: int, score: float, length: int, info: dict[str, Any]) -> None:
+        extras = self._extras[index]
+        if (success := as_number(info.get(_ALWAYS_CARRIED))) is not None:
+            extras.setdefault(_ALWAYS_CARRIED, success)
+        for agent, (own_score, own_length) in info.get(AGENT_SCORES, {}).items():
+            extras |= {f"{agent}/r": own_score, f"{agent}/l": own_length}
+        apart = (self._apart_name, self.apart[index]) if self._apart_name else None
+        signals = self._costs[index], self._discounted[index], apart
+        self._finished.append(Episode(float(score), int(length), index, step, time.time(), extras, *signals))
+        self._costs[index], self._discounted[index] = 0.0, (0.0, 0.0)
+        self.apart[index] = self._is_apart(index)
+        self._scores[index], self._lengths[index], self._extras[index] = 0.0, 0, {}

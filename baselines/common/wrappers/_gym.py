@@ -1,0 +1,114 @@
+"""Environments and spaces of the old `gym` package, presented as Gymnasium's. `gym` itself is never imported."""
+
+import inspect
+from typing import Any
+
+import gymnasium
+from gymnasium import spaces
+
+from baselines.common.errors import UsageTypeError
+from baselines.common.wrappers._chains import class_names, layers
+
+
+def as_gymnasium_space(space: Any) -> gymnasium.Space:
+    """Return the Gymnasium space that equals a space of either library."""
+    if isinstance(space, gymnasium.Space):
+        return space
+    for name in class_names(space):
+        match name:
+            case "Box":
+                return spaces.Box(space.low, space.high, space.shape, space.dtype)
+            case "Discrete":
+                return spaces.Discrete(int(space.n), start=int(getattr(space, "start", 0)))
+            case "MultiDiscrete":
+                return spaces.MultiDiscrete(space.nvec)
+            case "MultiBinary":
+                return spaces.MultiBinary(space.n)
+            case "Tuple":
+                return spaces.Tuple([as_gymnasium_space(part) for part in space.spaces])
+            case "Dict":
+                # Pairs keep their order, where a dict would be sorted.
+                return spaces.Dict([(key, as_gymnasium_space(part)) for key, part in space.spaces.items()])
+    raise UsageTypeError(
+        f"{space!r} is not a known space. Use Box, Discrete, MultiDiscrete, MultiBinary, Tuple or Dict."
+    )
+
+
+def as_gymnasium(env: Any) -> gymnasium.Env:
+    """Return a Gymnasium environment unchanged, and adapt one of any version of gym."""
+    # A Gymnasium wrapper may pass an old environment's API through, so the core counts too.
+    if isinstance(env, gymnasium.Env) and isinstance(getattr(env, "unwrapped", None), gymnasium.Env):
+        return env
+    missing = [name for name in ("reset", "step", "observation_space", "action_space") if not hasattr(env, name)]
+    if missing:
+        raise UsageTypeError(
+            f"{env!r} is not an environment: it has no {', '.join(missing)}. Give a Gymnasium or gym environment."
+        )
+    return _GymAdapter(env)
+
+
+class _GymAdapter(gymnasium.Env):
+    def __init__(self, env: Any) -> None:
+        self.env = env
+        self.observation_space = as_gymnasium_space(env.observation_space)
+        self.action_space = as_gymnasium_space(env.action_space)
+        self.metadata = dict(getattr(env, "metadata", None) or {})
+        modes = self.metadata["render_modes"] = (
+            self.metadata.get("render_modes", self.metadata.get("render.modes")) or []
+        )
+        self._mode_is_fixed = getattr(env, "render_mode", None) is not None
+        self.render_mode = env.render_mode if self._mode_is_fixed else "rgb_array" if "rgb_array" in modes else None
+        self._reset_takes_seed = _reset_takes_seed(env)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "env":
+            raise AttributeError(name)
+        return getattr(self.env, name)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        arguments: dict[str, Any] = {"options": options} if options else {}
+        if seed is not None and self._reset_takes_seed:
+            arguments["seed"] = seed
+        elif seed is not None and hasattr(self.env, "seed"):
+            self.env.seed(seed)
+        result = self.env.reset(**arguments)
+        return result if self._includes_info(result) else (result, {})
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        result = self.env.step(action)
+        if len(result) == 5:
+            return result
+        observation, reward, done, info = result
+        truncated = bool(done and info.get("TimeLimit.truncated", False))
+        return observation, reward, bool(done) and not truncated, truncated, info
+
+    def render(self) -> Any:
+        if self.render_mode is None:
+            return None
+        return self.env.render() if self._mode_is_fixed else self.env.render(mode=self.render_mode)
+
+    def close(self) -> None:
+        if hasattr(self.env, "close"):
+            self.env.close()
+
+    def _includes_info(self, result: Any) -> bool:
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+            return False
+        # A bare observation of Tuple(anything, Dict) looks like (observation, info) but for its keys.
+        space = self.observation_space
+        last = space.spaces[1] if isinstance(space, spaces.Tuple) and len(space) == 2 else None
+        return not (isinstance(last, spaces.Dict) and set(last.keys()) == set(result[1]))
+
+
+def _reset_takes_seed(env: Any) -> bool:
+    """Whether reset(seed=) reaches a layer that names it. Wrappers of every version accept **kwargs."""
+    for layer in layers(env):
+        if not hasattr(layer, "reset"):
+            break
+        parameters = inspect.signature(layer.reset).parameters
+        if "seed" in parameters:
+            return True
+        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+            return False
+    return not hasattr(env, "seed")
