@@ -6,9 +6,8 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from baselines._commands.evaluate import EvaluationFlags, as_text, evaluations
+from baselines._commands.evaluate import EvaluationFlags, as_text, evaluations, level_report
 from baselines._commands.exits import reporting_errors
-from baselines._commands.level_scoring import level_report
 from baselines._commands.reading import read_command
 from baselines.common.evaluation import describe
 

@@ -15,7 +15,8 @@ from machine import cores, hardware
 from speed_cases import CASES, Case, Settings
 from timing import Command, Measurement, our_command, race
 
-from baselines.common.environments import EnvironmentSettings, open_environment
+from baselines.common.environments import open_environment
+from baselines.common.settings._groups import EnvironmentSettings
 
 _LIBRARIES = {"sb3": ("ppo2", "trpo_mpi", "deepq", "a2c"), "sbx": ("ppo2", "deepq")}
 _CONTENDER = 0.85  # A library that reaches this share of the faster one's speed in the first race stays in.

@@ -12,7 +12,7 @@ from baselines._commands.series import checkpoints_of
 from baselines.common._checkpoints.archive import read_checkpoint, write_checkpoint
 from baselines.common.callbacks import Callback
 from baselines.common.evaluation import evaluate
-from baselines.common.policy_model._wrapper_normalization import WrapperNormalizer
+from baselines.common.policy_model._normalization import WrapperNormalizer
 from baselines.common.vec_env import DummyVecEnv, VecNormalize
 from baselines.evaluate import main
 from tests.support.algorithms import ALGORITHMS, each_algorithm

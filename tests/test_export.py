@@ -8,7 +8,7 @@ import pytest
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 
 from baselines.common.exporting import export
-from baselines.common.policy_model._wrapper_normalization import WrapperNormalizer
+from baselines.common.policy_model._normalization import WrapperNormalizer
 from baselines.export import main
 from tests.support.algorithms import ALGORITHMS
 from tests.support.filming import refusal, run_python

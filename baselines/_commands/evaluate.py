@@ -9,22 +9,16 @@ from typing import Any
 
 from tqdm import tqdm
 
-from baselines._commands.flags import expanded_path
 from baselines._commands.rebuild import PlayFlags, Rebuilt, rebuild
 from baselines._commands.series import Checkpoint, checkpoints_of, counter
 from baselines.common._checkpoints.archive import read_checkpoint
 from baselines.common._resolution.records import as_json
-from baselines.common._system.destinations import checked_file
+from baselines.common._system.files import checked_file, expanded_path
 from baselines.common._video.files import VideoFile
-from baselines.common._video.rendering import (
-    explaining_missing_libraries,
-    frame_rate,
-    frames_of,
-    rendering_kwargs,
-    require_display,
-)
+from baselines.common._video.rendering import explaining_missing_libraries, frame_rate, frames_of, require_display
+from baselines.common.environments import rendering_kwargs
 from baselines.common.errors import UsageError
-from baselines.common.evaluation import Evaluator, Outcome
+from baselines.common.evaluation import Evaluator, Outcome, play_levels, require_levels, summarize, write_results
 from baselines.common.settings.fields import setting
 
 
@@ -89,6 +83,22 @@ def evaluations(flags: EvaluationFlags) -> Generator[dict[str, Any], None, None]
                 "deterministic": flags.deterministic,
                 "video": video and str(video),
             }
+
+
+def level_report(flags: EvaluationFlags) -> dict[str, Any]:
+    """Its "mean", "std" and "returns" are those of the test levels."""
+    path = expanded_path(str(flags.load_path), "load_path")
+    checkpoint = read_checkpoint(path)
+    require_levels(flags.env or checkpoint["env"], "--test")
+    beside = path / "test.csv" if path.is_dir() else path.with_name(f"{path.name}.test.csv")
+    table = checked_file(flags.out or beside, "--out", flags.overwrite)
+    checked_file(table.with_suffix(".png"), "--out", flags.overwrite)
+    model, env, settings = rebuild(path, checkpoint, flags)
+    with model:
+        results = play_levels(model, env, model.config.level_splits(flags.test_levels), flags.deterministic, **settings)
+    write_results(results, env, table)
+    summary = summarize(results)
+    return {name: summary["test"][name] for name in ("mean", "std", "returns")} | summary | {"table": str(table)}
 
 
 def as_text(report: dict[str, Any]) -> str:

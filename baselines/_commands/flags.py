@@ -1,33 +1,13 @@
 """From command-line words to settings."""
 
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any, get_origin
 
-from baselines.common._resolution.settings import field_names, older_spellings
+from baselines.common._system.files import expanded_path
 from baselines.common.errors import UsageError
 from baselines.common.settings.config import RunConfig
-from baselines.common.settings.fields import alternatives, field_types
+from baselines.common.settings.fields import alternatives, field_names, field_types, older_spellings
 from baselines.common.settings.formulas import parse_value
-
-
-def split_flags(words: Sequence[str]) -> dict[str, str | None]:
-    """Read `--name=value`, `--name value` and a bare `--name`, which gives None. Hyphens in names are underscores."""
-    flags: dict[str, str | None] = {}
-    waiting = None
-    for word in words:
-        if word == "-h" or word.startswith("--"):
-            name, has_value, value = ("--help" if word == "-h" else word)[2:].partition("=")
-            name = name.replace("-", "_")
-            if not name:
-                raise UsageError(f"{word!r} names no flag. Write --name=value.")
-            flags.pop(name, None)  # the last mention wins, even over another spelling in between
-            flags[name], waiting = (value, None) if has_value else (None, name)
-        elif waiting is not None:
-            flags[waiting], waiting = word, None
-        else:
-            raise UsageError(f"{word!r} belongs to no flag. Write --name=value, and quote a value that has spaces.")
-    return flags
 
 
 def take_text(flags: dict[str, str | None], name: str) -> str | None:
@@ -35,13 +15,6 @@ def take_text(flags: dict[str, str | None], name: str) -> str | None:
     if name in flags and not flags[name]:
         raise UsageError(f"--{name} needs a value.")
     return flags.pop(name, None)
-
-
-def expanded_path(text: str, flag: str) -> Path:
-    try:
-        return Path(text).expanduser()
-    except RuntimeError:
-        raise UsageError(f"--{flag}={text} names no known home folder. Start it with ~/ for your own.") from None
 
 
 def typed_settings(

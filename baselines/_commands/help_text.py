@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from baselines.common._resolution.algorithms import BUILT_IN
-from baselines.common._resolution.settings import all_presets, field_names
+from baselines.common._resolution.settings import all_presets
 from baselines.common.models import network_options, registered_names
 from baselines.common.settings.config import RunConfig
-from baselines.common.settings.fields import describe
+from baselines.common.settings.fields import describe, field_names
 
 _FLAG_WIDTH = 34
 _WIDTH = 110

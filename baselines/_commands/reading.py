@@ -4,11 +4,11 @@ import sys
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from baselines._commands.flags import split_flags, typed_settings
+from baselines._commands.flags import typed_settings
 from baselines._commands.help_text import setting_entry
-from baselines.common._resolution.settings import field_names, older_spellings
+from baselines.common.cmd_util import split_flags
 from baselines.common.errors import UsageError, suggestion
-from baselines.common.settings.fields import Settings, field_types
+from baselines.common.settings.fields import Settings, field_names, field_types, older_spellings
 
 SettingsType = TypeVar("SettingsType", bound=Settings)
 

@@ -4,11 +4,11 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from baselines._commands.flags import expanded_path
 from baselines.common._resolution.records import missing_object
-from baselines.common._resolution.settings import field_names
+from baselines.common._system.files import expanded_path
 from baselines.common.errors import UsageError, suggestion
 from baselines.common.settings.config import RunConfig
+from baselines.common.settings.fields import field_names
 
 # A rerun must not write over the run that it repeats, nor upload to wherever that one did.
 _OUTPUTS = ("log_path", "save_path", "checkpoint_path", "resume", "log_formats", "wandb_")

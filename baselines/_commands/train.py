@@ -9,16 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from baselines._commands.exits import reporting_errors
-from baselines._commands.flags import split_flags, take_text, typed_settings
+from baselines._commands.flags import take_text, typed_settings
 from baselines._commands.help_text import help_text
 from baselines._commands.reruns import read_run, require_repeatable
 from baselines.common._resolution.algorithms import find_algorithm, running
-from baselines.common._resolution.settings import UnknownSettingError, field_names, older_spellings
+from baselines.common._resolution.settings import UnknownSettingError
+from baselines.common.cmd_util import split_flags
 from baselines.common.errors import UsageError, UsageTypeError
 from baselines.common.models import network_options, registered_names
 from baselines.common.playback import play
 from baselines.common.settings.config import OTHER_BUDGETS, RunConfig
-from baselines.common.settings.fields import coerced
+from baselines.common.settings.fields import coerced, field_names, older_spellings
 
 # Flags of the original, for which a suggestion of a similar name would mislead.
 _UNSUPPORTED = ("gamestate", "model_fn")

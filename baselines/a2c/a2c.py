@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from baselines.a2c._actor_critic import columns
 from baselines.a2c.defaults import Config
 from baselines.a2c.model import Model
 from baselines.a2c.runner import Runner
 from baselines.common.environments import EnvLike
 from baselines.common.models import NetworkLike
-from baselines.common.training import Training, fit_settings
+from baselines.common.training import Tally, Training, fit_settings
+
+__all__ = ["fit", "learn"]
 
 
 def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
@@ -42,3 +43,7 @@ def learn(
 ) -> Model:
     """`fit`, called as the original was."""
     return fit(network, env, **fit_settings(Config, network, locals()))
+
+
+def columns(tally: Tally) -> dict[str, float]:
+    return {"nupdates": tally.updates, "total_timesteps": round(tally.budget_steps)}

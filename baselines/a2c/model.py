@@ -1,17 +1,32 @@
-"""A2C's update. Its loss is in `common/_actor_critic.py`, because ACKTR shares it."""
+"""A2C's loss, which ACKTR shares, and its update."""
 
-from baselines.a2c._actor_critic import Batch, actor_critic_loss
 from baselines.a2c.defaults import Config
+from baselines.a2c.runner import Batch
 from baselines.common.graph.descent import GradientDescent
 from baselines.common.graph.optimizers import RMSProp
-from baselines.common.graph.tensorflow import Tensor
+from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.math_util import explained_variance
 from baselines.common.minibatches import shuffled_minibatches
-from baselines.common.policies import ActorCritic, Policy
+from baselines.common.policies import ActorCritic, Outputs, Policy
 from baselines.common.policy_model import PolicyModel
 from baselines.common.ranks import Ranks
 from baselines.common.spaces import Spaces
 from baselines.common.training import Progress
+
+__all__ = ["Model"]
+
+
+def actor_critic_loss(outputs: Outputs, batch: Batch, ent_coef: float, vf_coef: float) -> dict[str, Tensor]:
+    """−Â·log π − ent_coef·H + vf_coef·(V − R)² for each sample, with its terms."""
+    policy_loss = (batch.returns - batch.values) * outputs.distribution.neglogp(batch.actions)
+    value_loss = tf.square(outputs.values - batch.returns)
+    entropy = outputs.distribution.entropy()
+    return {
+        "loss": policy_loss - ent_coef * entropy + vf_coef * value_loss,
+        "policy_loss": policy_loss,
+        "value_loss": value_loss,
+        "policy_entropy": entropy,
+    }
 
 
 class Model(PolicyModel[Config]):

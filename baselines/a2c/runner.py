@@ -1,13 +1,41 @@
 """From experience to A2C's batch."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from baselines.a2c._actor_critic import NStepRunner
+import numpy as np
+
+from baselines.common.advantages import generalized_advantages
 from baselines.common.errors import UsageError
+from baselines.common.policies import Inputs
+from baselines.common.policy_model import PolicyModel
+from baselines.common.runners import RolloutRunner, as_rows
 from baselines.common.stepper import Stepper
 
 if TYPE_CHECKING:
     from baselines.a2c.model import Model
+
+
+__all__ = ["Runner"]
+
+
+class Batch(NamedTuple):
+    """One row for each step, with each environment's steps together."""
+
+    inputs: Inputs
+    actions: np.ndarray  # [rows, …], as sampled
+    values: np.ndarray  # [rows], before the update
+    returns: np.ndarray  # [rows], discounted to the end of the episode or rollout, and bootstrapped there
+    valid: np.ndarray  # [rows], false for rows that must not be learned from
+
+
+class NStepRunner(RolloutRunner):
+    def __init__(self, stepper: Stepper, model: PolicyModel[Any]) -> None:
+        super().__init__(stepper, model, model.config.nsteps)
+
+    def run(self) -> Batch:
+        rollout = self.collect()
+        returns = generalized_advantages(rollout, self.model.config.gamma, lam=1.0) + rollout.values
+        return as_rows(Batch(rollout.inputs, rollout.actions, rollout.values, returns, rollout.valid))
 
 
 class Runner(NStepRunner):

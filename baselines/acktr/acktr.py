@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from baselines.a2c import columns
+from baselines.a2c.a2c import columns
 from baselines.acktr.defaults import Config
 from baselines.acktr.model import Model
 from baselines.acktr.runner import Runner

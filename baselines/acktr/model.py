@@ -3,7 +3,8 @@
 import numpy as np
 from gymnasium.spaces import Box
 
-from baselines.a2c import Batch, actor_critic_loss
+from baselines.a2c.model import actor_critic_loss
+from baselines.a2c.runner import Batch
 from baselines.acktr.defaults import Config
 from baselines.common.distributions import make_pdtype
 from baselines.common.graph.tensorflow import Tensor

@@ -14,12 +14,14 @@ from baselines.aup.model import Model
 from baselines.aup.runner import Runner
 from baselines.common import logger
 from baselines.common._checkpoints.archive import read_checkpoint
-from baselines.common._resolution.settings import field_names, resolve
-from baselines.common.environments import EnvironmentSettings, EnvLike
+from baselines.common._resolution.settings import resolve
+from baselines.common.environments import EnvLike
 from baselines.common.errors import UsageError
 from baselines.common.models import NetworkLike, build_network
 from baselines.common.ranks import Ranks
+from baselines.common.settings import EnvironmentSettings
 from baselines.common.settings.config import RunConfig
+from baselines.common.settings.fields import field_names
 from baselines.common.training import Progress
 
 # What the earlier stages take over. Budgets, evaluation and outputs belong to the last.

@@ -9,11 +9,11 @@ from gymnasium.spaces import Discrete
 from baselines import ppo2
 from baselines.aup.defaults import Config
 from baselines.aup.model import Model
-from baselines.common._system.checksum import checksum
 from baselines.common._system.random_streams import generator
 from baselines.common.errors import UsageError
 from baselines.common.policies import Inputs
 from baselines.common.policy_model import load_for
+from baselines.common.ranks import checksum
 from baselines.common.runners import as_rows, as_steps
 from baselines.common.stepper import Stepper
 from baselines.common.training import Progress

@@ -12,8 +12,7 @@ from baselines.common.graph.initializers import constant, orthogonal
 from baselines.common.graph.layers import HIDDEN_GAIN, conv, conv_to_fc, fc, variable
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.input import encoded, scale_pixels
-from baselines.common.policies import Inputs, Outputs
-from baselines.common.policies_uniform import UniformPolicy
+from baselines.common.policies import Inputs, Outputs, UniformPolicy
 from baselines.common.spaces import Spaces, has_range, is_image
 
 _NEAR_HALF = 0.1  # of the logit; below it the series is exact in float32, and the closed form's gradient is not

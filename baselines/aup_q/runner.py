@@ -6,10 +6,10 @@ import numpy as np
 
 from baselines import ppo2
 from baselines.aup_q.model import Model
-from baselines.common._system.checksum import checksum
 from baselines.common.errors import UsageError
 from baselines.common.policies import Inputs
 from baselines.common.policy_model import load_for
+from baselines.common.ranks import checksum
 from baselines.common.runners import as_rows, as_steps
 from baselines.common.stepper import Stepper
 

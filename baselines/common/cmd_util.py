@@ -8,12 +8,11 @@ from typing import Any
 
 from gymnasium import spaces
 
-from baselines._commands.flags import split_flags
 from baselines.common import logger
 from baselines.common._system.launcher import launcher_rank
 from baselines.common._system.random_streams import SEEDS_PER_RANK
-from baselines.common.atari_wrappers import make_game, wrap_deepmind
-from baselines.common.environments import ResolvedId, make_from_spec, portable, resolve_id
+from baselines.common.atari_wrappers import wrap_deepmind
+from baselines.common.environments import ResolvedId, make_from_spec, make_game, portable, resolve_id
 from baselines.common.errors import UsageError
 from baselines.common.misc_util import set_global_seeds
 from baselines.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
@@ -26,6 +25,18 @@ from baselines.common.wrappers import (
     Wrapper,
     as_gymnasium_space,
 )
+
+__all__ = [
+    "arg_parser",
+    "atari_arg_parser",
+    "common_arg_parser",
+    "make_atari_env",
+    "make_env",
+    "make_mujoco_env",
+    "make_vec_env",
+    "mujoco_arg_parser",
+    "parse_unknown_args",
+]
 
 
 def make_vec_env(
@@ -193,6 +204,25 @@ def atari_arg_parser() -> argparse.ArgumentParser:
 
 def mujoco_arg_parser() -> argparse.ArgumentParser:
     return common_arg_parser()
+
+
+def split_flags(words: Sequence[str]) -> dict[str, str | None]:
+    """Read `--name=value`, `--name value` and a bare `--name`, which gives None. Hyphens in names are underscores."""
+    flags: dict[str, str | None] = {}
+    waiting = None
+    for word in words:
+        if word == "-h" or word.startswith("--"):
+            name, has_value, value = ("--help" if word == "-h" else word)[2:].partition("=")
+            name = name.replace("-", "_")
+            if not name:
+                raise UsageError(f"{word!r} names no flag. Write --name=value.")
+            flags.pop(name, None)  # the last mention wins, even over another spelling in between
+            flags[name], waiting = (value, None) if has_value else (None, name)
+        elif waiting is not None:
+            flags[waiting], waiting = word, None
+        else:
+            raise UsageError(f"{word!r} belongs to no flag. Write --name=value, and quote a value that has spaces.")
+    return flags
 
 
 def parse_unknown_args(args: Sequence[str]) -> dict[str, str]:

@@ -11,7 +11,7 @@ import numpy as np
 import optree
 from gymnasium.spaces import Box
 
-from baselines.common._system.destinations import checked_folder, filling
+from baselines.common._system.files import checked_folder, filling
 from baselines.common.errors import UsageError
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.policies import Inputs

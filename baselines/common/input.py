@@ -10,7 +10,7 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete, Space
 
 from baselines.common.graph.engine import Tree
 from baselines.common.graph.tensorflow import Tensor, tf
-from baselines.common.spaces import Spaces, is_image
+from baselines.common.spaces import Spaces, is_channel_first, is_image
 
 __all__ = ["scale_pixels"]
 
@@ -20,11 +20,6 @@ _pixel_range: contextvars.ContextVar[float] = contextvars.ContextVar("pixel_rang
 def scale_pixels(images: Tensor) -> Tensor:
     """Bring the images that a network was given to [0, 1], unless they came that way."""
     return tf.cast(images, tf.float32) * (1 / _pixel_range.get())
-
-
-def is_channel_first(space: Space) -> bool:
-    shape = space.shape or ()
-    return is_image(space) and len(shape) == 3 and shape[0] < min(shape[1:]) and shape[2] > 4
 
 
 def _range_of(image: Box) -> float:

@@ -1,12 +1,16 @@
 """Small pieces of mathematics on NumPy arrays."""
 
 import math
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from baselines.common.ranks import Ranks
 
 __all__ = ["discount", "discounted_sums", "explained_variance"]
+
+
+Tree: TypeAlias = Any  # arrays or tensors, nested in tuples, named tuples and dicts; None is an empty branch
 
 
 def discounted_sums(values: np.ndarray, discounts: np.ndarray, beyond: np.ndarray | float = 0.0) -> np.ndarray:

@@ -5,16 +5,19 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple, cast
 
 import optree
+from gymnasium.spaces import Box
 
-from baselines.common.distributions import Pd, make_pdtype
+from baselines.common.distributions import Pd, UniformPd, make_pdtype
 from baselines.common.errors import UsageTypeError
-from baselines.common.graph import Blueprint, discover, fold_time, unfold_time, using_weights
+from baselines.common.graph import Blueprint, discover, using_weights
 from baselines.common.graph.engine import Tree
-from baselines.common.graph.layers import conv_to_fc, fc
+from baselines.common.graph.layers import conv_to_fc, fc, fold_time, unfold_time
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.input import encoded
 from baselines.common.models import Network, NetworkLike, build_network
 from baselines.common.spaces import Spaces
+
+__all__ = ["ActorCritic", "Inputs", "Outputs", "Policy"]
 
 
 class Inputs(NamedTuple):
@@ -128,3 +131,12 @@ class ActorCritic(Policy):
         values = unfold_time(tf.squeeze(fc(value_latent, "vf", 1), axis=1), inputs.episode_starts)
         extras = {"latent": unfold_time(latent, inputs.episode_starts)}
         return Outputs(self.pdtype.from_outputs(logits, inputs.action_masks), values, extras=extras)
+
+
+class UniformPolicy(Policy):
+    def build(self, inputs: Inputs) -> Outputs:
+        rows = tf.shape(optree.tree_leaves(inputs.observations)[0])[0]
+        zeros = tf.zeros((rows, self.pdtype.size))
+        if isinstance(self.spaces.action, Box):
+            return Outputs(UniformPd(zeros, self.spaces.action), tf.zeros(rows))
+        return Outputs(self.pdtype.from_outputs(zeros, inputs.action_masks), tf.zeros(rows))

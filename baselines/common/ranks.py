@@ -7,13 +7,13 @@ import socket
 import sys
 import time
 import traceback
+import zlib
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import optree
 
-from baselines.common._system.checksum import checksum
 from baselines.common._system.launcher import launcher_rank, launcher_size
 from baselines.common._system.signals import Interrupted, blaming_signals, deferring, interrupt_from_another_rank
 from baselines.common.errors import RunError, UsageError, exit_code
@@ -27,6 +27,11 @@ _SPIN_SECONDS = 3e-4
 _NAP_SECONDS = 2e-4
 _SECONDS_FOR_ALL_TO_FAIL = 8.0
 _SECONDS_FOR_ALL_TO_STOP = 25.0
+
+
+def checksum(array: np.ndarray) -> int:
+    """Checkpoints hold these numbers, so the method must not change."""
+    return zlib.crc32(array.tobytes())
 
 
 class Moments(NamedTuple):

@@ -10,7 +10,7 @@ import optree
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 
 from baselines.common.errors import UsageError
-from baselines.common.graph.engine import Tree
+from baselines.common.math_util import Tree
 from baselines.common.wrappers import as_gymnasium_space
 
 __all__ = ["Spaces"]
@@ -22,6 +22,11 @@ _SIMPLE_NAMES = "Box, Discrete, MultiDiscrete or MultiBinary"
 def is_image(space: Space) -> bool:
     """Whether a space holds pixels: a Box of three axes, or of two if they are bytes."""
     return isinstance(space, Box) and (len(space.shape) == 3 or (len(space.shape) == 2 and space.dtype == np.uint8))
+
+
+def is_channel_first(space: Space) -> bool:
+    shape = space.shape or ()
+    return is_image(space) and len(shape) == 3 and shape[0] < min(shape[1:]) and shape[2] > 4
 
 
 def has_range(space: Box) -> np.ndarray:

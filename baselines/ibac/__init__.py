@@ -1,6 +1,6 @@
 """PPO through an information bottleneck (Igl et al. 2019)."""
 
-from baselines.ibac._gaussians import fitted_gaussians
+from baselines.ibac._bottleneck import fitted_gaussians
 from baselines.ibac.defaults import Config
 from baselines.ibac.ibac import fit, fit_variant
 from baselines.ibac.model import Model

@@ -4,7 +4,7 @@ from baselines import ppo2
 from baselines.common.distributions import standard_normal_kl
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.policies import Outputs, Policy
-from baselines.ibac._policy import BottleneckPolicy
+from baselines.ibac._bottleneck import BottleneckPolicy
 from baselines.ibac.defaults import Config
 
 

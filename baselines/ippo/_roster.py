@@ -6,10 +6,11 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from baselines import ppo2
-from baselines.common._resolution.settings import field_names, resolve
+from baselines.common._resolution.settings import resolve
 from baselines.common._system.random_streams import generator
 from baselines.common.errors import UsageError, suggestion
 from baselines.common.settings.config import RunConfig
+from baselines.common.settings.fields import field_names
 from baselines.common.spaces import Spaces
 from baselines.ippo.defaults import Config
 

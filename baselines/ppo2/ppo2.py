@@ -8,7 +8,7 @@ from baselines.common.errors import UsageError
 from baselines.common.models import NetworkLike
 from baselines.common.settings.formulas import Schedule
 from baselines.common.stepper import Stepper
-from baselines.common.training import Hooks, Tally, Training, fit_settings
+from baselines.common.training import Tally, Training, fit_settings
 from baselines.ppo2.defaults import Config
 from baselines.ppo2.model import Model
 from baselines.ppo2.runner import Runner
@@ -71,7 +71,7 @@ def learn(
     """`fit`, called as the original was."""
     if model_fn is not None:
         raise UsageError("model_fn is not provided. Subclass ppo2.Model, and pass that to ppo2.fit_variant.")
-    return fit(network, env, **fit_settings(Config, network, locals(), Hooks(init_fn, update_fn)))
+    return fit(network, env, **fit_settings(Config, network, locals(), _Hooks(init_fn, update_fn)))
 
 
 def _columns(tally: Tally) -> dict[str, float]:
@@ -81,3 +81,18 @@ def _columns(tally: Tally) -> dict[str, float]:
         "misc/total_timesteps": round(tally.budget_steps),
         "misc/time_elapsed": tally.seconds,
     }
+
+
+class _Hooks:
+    """PPO2's `init_fn()` and `update_fn(update)`. What they return does not stop the run."""
+
+    def __init__(self, init_fn: Callable[[], object] | None, update_fn: Callable[[int], object] | None) -> None:
+        self._init_fn, self._update_fn = init_fn, update_fn
+
+    def on_start(self, run: Any) -> None:
+        if self._init_fn is not None:
+            self._init_fn()
+
+    def on_update(self, run: Any) -> None:
+        if self._update_fn is not None:
+            self._update_fn(run.tally.updates)

@@ -1,7 +1,6 @@
 """A model without weights."""
 
-from baselines.common.policies import Policy
-from baselines.common.policies_uniform import UniformPolicy
+from baselines.common.policies import Policy, UniformPolicy
 from baselines.common.policy_model import PolicyModel
 from baselines.random_agent.defaults import Config
 

@@ -15,9 +15,8 @@ from baselines.common.policies import ActorCritic, Inputs, Policy
 from baselines.common.policy_model import PolicyModel
 from baselines.common.ranks import Ranks
 from baselines.common.spaces import Spaces
-from baselines.trpo_mpi._line_search import Losses, line_search
 from baselines.trpo_mpi._subsampling import step_batches
-from baselines.trpo_mpi._trust_region import NoStepError, natural_step
+from baselines.trpo_mpi._trust_region import Losses, NoStepError, line_search, natural_step
 from baselines.trpo_mpi.defaults import Config
 from baselines.trpo_mpi.runner import Batch
 

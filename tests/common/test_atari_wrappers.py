@@ -4,8 +4,9 @@ import pytest
 from gymnasium.wrappers import RecordEpisodeStatistics
 
 from baselines.common import atari_wrappers as atari
-from baselines.common.environments import EnvironmentSettings, open_environment
+from baselines.common.environments import open_environment
 from baselines.common.environments._ids import resolve_id
+from baselines.common.settings._groups import EnvironmentSettings
 from baselines.common.wrappers._monitor import Monitor
 
 

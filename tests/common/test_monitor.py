@@ -5,8 +5,9 @@ import gymnasium
 import pytest
 
 from baselines.common.errors import UsageError
+from baselines.common.logger._monitor_files import ResultsWriter
 from baselines.common.wrappers import RewardScaler
-from baselines.common.wrappers._monitor import Monitor, ResultsWriter
+from baselines.common.wrappers._monitor import Monitor
 
 
 def rows(path):

@@ -5,7 +5,8 @@ import pytest
 
 from baselines import bench, logger
 from baselines.common.atari_wrappers import make_atari, wrap_deepmind
-from baselines.common.environments import EnvironmentSettings, open_environment
+from baselines.common.environments import open_environment
+from baselines.common.settings._groups import EnvironmentSettings
 
 
 def test_the_wrappers_keep_the_old_api_and_obey_seed():

@@ -7,9 +7,10 @@ import pytest
 
 from baselines import logger
 from baselines.common import cmd_util
-from baselines.common.environments import EnvironmentSettings, open_environment
+from baselines.common.environments import open_environment
 from baselines.common.environments._ids import resolve_id
 from baselines.common.errors import UsageError
+from baselines.common.settings._groups import EnvironmentSettings
 from baselines.common.vec_env import SubprocVecEnv
 from baselines.common.wrappers._monitor import Monitor
 from tests.support.mpi import launch

@@ -8,13 +8,12 @@ from pathlib import Path
 from tqdm import tqdm
 
 from baselines._commands.arguments import Parser
-from baselines._commands.flags import expanded_path
 from baselines._commands.sweep.checks import mistake_in
 from baselines._commands.sweep.plan import Job, plan
 from baselines._commands.sweep.processes import run_jobs, usable_cores
 from baselines._commands.sweep.summary import summarise
 from baselines.common._plotting.series import MONITOR_COLUMNS
-from baselines.common._system.files import require_writable
+from baselines.common._system.files import expanded_path, require_writable
 from baselines.common._system.launcher import launcher_size
 from baselines.common.errors import RunError, UsageError
 from baselines.common.logger import note

@@ -9,11 +9,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from baselines._commands.flags import split_flags
 from baselines.common._plotting.runs import Run
-from baselines.common._resolution.settings import older_spellings
+from baselines.common.cmd_util import split_flags
 from baselines.common.errors import UsageError
 from baselines.common.settings.config import RunConfig
+from baselines.common.settings.fields import older_spellings
 from baselines.common.settings.formulas import parse_value
 
 _RESERVED = {

@@ -7,17 +7,12 @@ from typing import Any, TypeVar
 
 import optree
 
-from baselines.common.environments import (
-    ATARI_FAMILIES,
-    EnvironmentSettings,
-    is_ready_made,
-    resolve_id,
-    unusable_settings,
-)
+from baselines.common.environments import ATARI_FAMILIES, is_ready_made, resolve_id, unusable_settings
 from baselines.common.errors import UsageError, UsageTypeError, suggestion
 from baselines.common.models import Network, NetworkLike, build_network, get_network_builder, network_options
+from baselines.common.settings import EnvironmentSettings
 from baselines.common.settings.config import DEFAULT_TIMESTEPS, OTHER_BUDGETS, RunConfig
-from baselines.common.settings.fields import coerced, describe
+from baselines.common.settings.fields import coerced, field_names, older_spellings
 from baselines.common.spaces import Spaces, is_image
 
 ConfigType = TypeVar("ConfigType", bound=RunConfig)
@@ -34,14 +29,6 @@ class UnknownSettingError(UsageTypeError):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.name, self.known)
-
-
-def field_names(settings_class: Any) -> list[str]:
-    return [field.name for field in dataclasses.fields(settings_class)]
-
-
-def older_spellings(config_class: type[RunConfig]) -> dict[str, str]:
-    return {alias: name for name in field_names(config_class) for alias in describe(config_class, name).aliases}
 
 
 def resolve(config_class: type[ConfigType], network: NetworkLike, env: Any, given: Mapping[str, Any]) -> ConfigType:

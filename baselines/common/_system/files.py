@@ -3,6 +3,7 @@
 import contextlib
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -36,3 +37,46 @@ def require_writable(name: str, setting: str) -> None:
         raise UsageError(f"{setting} names the folder {path}. Name a file.")
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise UsageError(f"{setting} cannot be written, because {folder} is not a writable folder. Choose another.")
+
+
+def expanded_path(text: str, flag: str) -> Path:
+    try:
+        return Path(text).expanduser()
+    except RuntimeError:
+        raise UsageError(f"--{flag}={text} names no known home folder. Start it with ~/ for your own.") from None
+
+
+def checked_file(name: str | os.PathLike[str], setting: str, overwrite: bool) -> Path:
+    path = expanded_path(os.fspath(name), setting.lstrip("-"))
+    require_writable(str(path), setting)
+    if path.exists() and not path.is_file():  # a device would be replaced by the finished file
+        raise UsageError(f"{setting} names {path}, which is not an ordinary file. Choose another.")
+    if path.exists() and path.stat().st_size and not overwrite:
+        raise UsageError(f"{path} exists. Choose another {setting}, or add --overwrite.")
+    return path
+
+
+def checked_folder(name: str | os.PathLike[str], setting: str) -> Path:
+    path = expanded_path(os.fspath(name), setting.lstrip("-")).resolve()
+    if path.exists() and not (path.is_dir() and not any(path.iterdir())):
+        raise UsageError(f"{path} exists. Give {setting} a new or empty folder.")
+    require_writable(str(_draft_of(path)), setting)
+    return path
+
+
+@contextlib.contextmanager
+def filling(folder: Path) -> Iterator[Path]:
+    """Give a draft folder, which takes the place of a missing or empty `folder` once it is whole."""
+    draft = _draft_of(folder)
+    try:
+        draft.mkdir(parents=True)
+        yield draft
+        draft.replace(folder)
+    except OSError as error:
+        raise RunError(f"Cannot write {folder}: {error.strerror or error}.") from error
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _draft_of(folder: Path) -> Path:
+    return folder.with_name(f".{folder.name}.{secrets.token_hex(4)}.partial")

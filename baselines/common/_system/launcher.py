@@ -1,8 +1,12 @@
 """What an MPI launcher says about this process, read from its variables so that MPI need not start."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 
 from baselines.common.errors import UsageError
+
+_LAUNCHER_PREFIXES = ("OMPI_", "PMI_", "PMIX_", "HYDRA_", "HYDI_", "MPI_LOCAL", "MV2_COMM_WORLD_")
 
 
 def launcher_rank() -> int:
@@ -22,3 +26,13 @@ def _first_number(*variables: str) -> int | None:
                 raise UsageError(f"{variable} is {text!r}, not a whole number. Unset it: the MPI launcher sets it.")
             return int(text)
     return None
+
+
+@contextlib.contextmanager
+def clear_mpi_env_vars() -> Iterator[None]:
+    """Hide the MPI launcher's variables, so that a process started meanwhile cannot take itself for this rank."""
+    hidden = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith(_LAUNCHER_PREFIXES)}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)

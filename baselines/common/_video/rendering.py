@@ -2,18 +2,17 @@
 
 import contextlib
 import functools
-import inspect
 import os
 import re
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from baselines.common._system.launcher import clear_mpi_env_vars
 from baselines.common.errors import UsageError
-from baselines.common.vec_env.vec_env import clear_mpi_env_vars
 
 _USUAL_FRAME_RATE = 30
 _OPENGL_WORDS = re.compile(r"EGL|OpenGL|GLFW|gladLoadGL|OSMesa|MUJOCO_GL")
@@ -40,28 +39,8 @@ def choose_backend() -> None:
         os.environ.setdefault("MUJOCO_GL", "egl")
 
 
-def rendering_kwargs(env: Any, env_kwargs: Mapping[str, Any], mode: str = "rgb_array") -> dict[str, Any]:
-    """`env_kwargs` with `render_mode`, if `env` is an id or a factory that takes one. The rest render as made."""
-    # Late, because that package is built on the vector environments.
-    from baselines.common.environments import resolve_id
-
-    choose_backend()
-    is_mujoco = isinstance(env, str) and resolve_id(env).family == "mujoco"
-    if is_mujoco and mode == "rgb_array" and (failure := _opengl_failure(os.environ.get("MUJOCO_GL"))):
-        raise _without_opengl(failure)
-    return {**env_kwargs, "render_mode": mode} if isinstance(env, str) or _takes_render_mode(env) else dict(env_kwargs)
-
-
-def _takes_render_mode(factory: Any) -> bool:
-    try:
-        inspect.signature(factory).bind_partial(render_mode=None)
-    except (TypeError, ValueError):
-        return False
-    return True
-
-
 @functools.cache
-def _opengl_failure(backend: str | None) -> str | None:
+def opengl_failure(backend: str | None) -> str | None:
     """Tried in another process, because a broken OpenGL may abort the one that asks for it."""
     with clear_mpi_env_vars():
         trial = subprocess.run([sys.executable, "-c", _OPENGL_TRIAL], capture_output=True, text=True, check=False)
@@ -71,7 +50,7 @@ def _opengl_failure(backend: str | None) -> str | None:
     return errors[0] if errors else f"exit code {trial.returncode}"
 
 
-def _without_opengl(cause: str) -> UsageError:
+def without_opengl(cause: str) -> UsageError:
     return UsageError(
         f"MuJoCo has no OpenGL to render with (MUJOCO_GL={os.environ.get('MUJOCO_GL', '')}; {cause.rstrip('.')}). "
         "Install EGL, on Debian or Ubuntu with: apt install libegl1 libegl-mesa0 libgl1-mesa-dri, "
@@ -90,7 +69,7 @@ def explaining_missing_libraries() -> Iterator[None]:
         if re.search(r"pygame.* not installed|No module named 'pygame", str(error), re.IGNORECASE):
             raise UsageError("This environment draws with pygame. Run: pip install 'baselines[render]'") from error
         if _OPENGL_WORDS.search(f"{type(error).__name__} {error}"):
-            raise _without_opengl(str(error).strip().rpartition("\n")[2]) from error
+            raise without_opengl(str(error).strip().rpartition("\n")[2]) from error
         raise
 
 

@@ -1,9 +1,11 @@
 """Turning an id, a factory or a ready-made environment into the VecEnv that a run steps."""
 
-from baselines.common.environments._building import Borrowed, is_ready_made
+from baselines.common.environments._building import Borrowed
 from baselines.common.environments._ids import ATARI_FAMILIES, ResolvedId, make_from_spec, portable, resolve_id
-from baselines.common.environments._opening import EnvLike, OpenEnvironment, open_environment, unusable_settings
+from baselines.common.environments._opening import OpenEnvironment, open_environment
+from baselines.common.environments._preprocessing import make_game
 from baselines.common.environments._scores import Tally
+from baselines.common.environments._source import EnvLike, is_ready_made, rendering_kwargs, unusable_settings
 from baselines.common.environments._teams import TRUSTED_PACKAGES, as_team, is_module_id
 from baselines.common.settings import EnvironmentSettings
 

@@ -9,6 +9,7 @@ import gymnasium
 
 from baselines.common.environments._preprocessing import GeneralSteps
 from baselines.common.environments._scores import TallyMonitor, insert_tally
+from baselines.common.environments._source import is_environment
 from baselines.common.environments._teams import as_team
 from baselines.common.errors import UsageError, UsageTypeError
 from baselines.common.vec_env import is_vectorized
@@ -18,16 +19,6 @@ from baselines.common.wrappers import RewardScaler, TimeLimit, Wrapper
 def name_of(thing: Any) -> str:
     thing = getattr(thing, "func", thing)  # a functools.partial has no name of its own
     return getattr(thing, "__name__", type(thing).__name__)
-
-
-def is_environment(thing: Any) -> bool:
-    needed = ("step", "reset", "observation_space", "action_space")
-    return not isinstance(thing, type) and all(hasattr(thing, name) for name in needed)
-
-
-def is_ready_made(env: Any) -> bool:
-    """Whether it is one object, of which no second copy can be opened, as one can of an id or a factory."""
-    return not isinstance(env, type) and (is_environment(env) or is_vectorized(env))
 
 
 def make_from_factory(factory: Callable[..., Any], env_kwargs: Mapping[str, Any]) -> Any:

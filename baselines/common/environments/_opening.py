@@ -5,12 +5,12 @@ import dataclasses
 import functools
 from collections import Counter
 from collections.abc import Callable, Iterable
-from typing import Any, Protocol, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from baselines.common._system.imports import import_reference
-from baselines.common.environments._building import Recipe, is_environment, make_from_factory, name_of
+from baselines.common.environments._building import Recipe, make_from_factory, name_of
 from baselines.common.environments._ids import ATARI_FAMILIES, ResolvedId, make_from_spec, portable, resolve_id
 from baselines.common.environments._preprocessing import (
     ATARI_SWITCHES,
@@ -20,21 +20,13 @@ from baselines.common.environments._preprocessing import (
     stacked,
 )
 from baselines.common.environments._scores import remove_tally
+from baselines.common.environments._source import OF_IDS, EnvLike, is_environment, unusable_settings
 from baselines.common.errors import UsageError, UsageTypeError
 from baselines.common.settings import PROCGEN_SETTINGS, EnvironmentSettings
 from baselines.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper, as_vec_env, is_vectorized
 
-
-class _Steppable(Protocol):
-    @property
-    def step(self) -> Callable[..., Any]: ...
-
-
-EnvLike: TypeAlias = str | Callable[..., Any] | _Steppable
-
 # From this many copies on, a family's step costs more than the messages to workers and back.
 _COPIES_FOR_WORKERS: dict[str | None, int] = {**dict.fromkeys(ATARI_FAMILIES, 2), "mujoco": 64, "box2d": 64}
-_OF_IDS = (*ATARI_SWITCHES, *PROCGEN_SETTINGS)
 
 
 @dataclasses.dataclass
@@ -187,21 +179,11 @@ def _in_workers(recipes: list[Recipe], in_series: int) -> VecEnv:
         raise
 
 
-def unusable_settings(env: EnvLike) -> tuple[str, ...]:
-    """The settings that must keep their defaults, because `env` has settled those matters already."""
-    if isinstance(env, str):
-        return ()
-    if not isinstance(env, type) and is_vectorized(env):
-        for_each_copy = ("wrappers", "frame_skip", "max_episode_steps", *IMAGE_SETTINGS)
-        return *_OF_IDS, "env_kwargs", "num_workers", *for_each_copy
-    return (*_OF_IDS, "env_kwargs", "num_workers") if is_environment(env) else _OF_IDS
-
-
 def _refuse(settings: EnvironmentSettings, names: Iterable[str], what: str, mend: str) -> None:
     for name in names:
         value = getattr(settings, name)
         # A game's switch that is off asks for something too: the environment may well have that step built in.
-        asks = value is not None if name in _OF_IDS else bool(value) and (name, value) != ("frame_skip", 1)
+        asks = value is not None if name in OF_IDS else bool(value) and (name, value) != ("frame_skip", 1)
         if asks:
             raise UsageError(f"{name} cannot apply to {what}. {mend}")
 

@@ -4,21 +4,51 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box
 
-from baselines.common.atari_wrappers import ClipRewardEnv, EpisodicLifeEnv, FireResetEnv, make_game
-from baselines.common.environments._ids import ResolvedId
+from baselines.common.environments._ids import ResolvedId, make_from_spec
 from baselines.common.errors import UsageError
-from baselines.common.input import is_channel_first
 from baselines.common.settings import EnvironmentSettings
-from baselines.common.spaces import is_image
+from baselines.common.spaces import is_channel_first, is_image
 from baselines.common.vec_env import VecEnv, VecEnvObservationWrapper, VecFrameStack
-from baselines.common.wrappers import FrameSkip, WarpFrame, as_gymnasium, class_names, layers
+from baselines.common.wrappers import (
+    NOOP,
+    ClipRewardEnv,
+    EmulatorMaxAndSkip,
+    EpisodicLifeEnv,
+    FireResetEnv,
+    FrameSkip,
+    MaxAndSkipEnv,
+    NoopResetEnv,
+    TimeLimit,
+    WarpFrame,
+    action_meanings,
+    as_gymnasium,
+    class_names,
+    layers,
+)
 
 ATARI_SWITCHES = ("noop_max", "episodic_life", "fire_reset", "clip_rewards")
 IMAGE_SETTINGS = ("frame_size", "grayscale")
 
 _SKIPPING_WRAPPERS = {"FrameSkip", "MaxAndSkipEnv", "MaxAndSkipObservation", "AtariPreprocessing"}
+
+
+def make_game(spec: EnvSpec, env_kwargs: Mapping[str, Any], noop_max: int = 30, skip: int = 4) -> Any:
+    """`make_atari` for a spec. `max_episode_steps` counts the agent's steps, not frames."""
+    options = dict(env_kwargs)
+    limit = options.pop("max_episode_steps", None)
+    if options.get("frameskip", 1) != 1:
+        raise UsageError(
+            "Atari preprocessing skips frames itself. Drop frameskip from env_kwargs, and set frame_skip instead."
+        )
+    env = make_from_spec(spec, options, frame_by_frame=True)
+    if action_meanings(env)[NOOP] == "NOOP":  # Backgammon has no way to idle
+        env = NoopResetEnv(env, noop_max)
+    is_bare = spec.entry_point == "ale_py.env:AtariEnv" and not (spec.max_episode_steps or spec.additional_wrappers)
+    env = EmulatorMaxAndSkip(env, skip) if is_bare and skip > 2 else MaxAndSkipEnv(env, skip)
+    return env if limit in (None, -1) else TimeLimit(env, limit)
 
 
 class AtariSteps(NamedTuple):

@@ -3,9 +3,9 @@
 from collections import deque
 from typing import Any
 
-from baselines.common.atari_wrappers import EpisodicLifeEnv
 from baselines.common.wrappers import (
     EPISODE_RECORDERS,
+    EpisodicLifeEnv,
     Monitor,
     Reset,
     Step,

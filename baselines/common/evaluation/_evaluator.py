@@ -8,13 +8,14 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from baselines.common._checkpoints.compatibility import space_mismatch
+from baselines.common._checkpoints.weights import space_mismatch
 from baselines.common._system.random_streams import generator
-from baselines.common.environments import EnvironmentSettings, EnvLike, as_team, open_environment, unusable_settings
+from baselines.common.environments import EnvLike, as_team, open_environment, unusable_settings
 from baselines.common.errors import UsageError
 from baselines.common.policies import Inputs
 from baselines.common.policy_model import BaseModel, find_vec_normalize
 from baselines.common.runners import Actor
+from baselines.common.settings import EnvironmentSettings
 from baselines.common.stepper import Stepper, Transition
 from baselines.common.wrappers import raw_reward
 

@@ -4,17 +4,16 @@ import contextlib
 import operator
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import optree
 
 from baselines.common.errors import UsageError
 from baselines.common.graph.tensorflow import Tensor, tf
+from baselines.common.math_util import Tree
 
 __all__ = ["Engine", "Tree"]
-
-Tree: TypeAlias = Any  # arrays or tensors, nested in tuples, named tuples and dicts; None is an empty branch
 
 _shape_and_dtype = operator.attrgetter("shape", "dtype")
 
@@ -29,6 +28,16 @@ def unchanging(array: np.ndarray) -> np.ndarray:
     # A session's results are aligned as it likes them. It would copy a copy again at every feed.
     owner = array.base if isinstance(array.base, np.ndarray) else array
     return array if type(owner) is np.ndarray and not owner.flags.writeable else frozen(np.array(array))
+
+
+def choose_gpu(device: str, has_convolutions: bool, local_rank: int) -> int | None:
+    """The GPU for this rank, or None for the CPU, where a small dense network is done before a GPU has begun."""
+    if device == "cpu" or (device == "auto" and not has_convolutions):
+        return None
+    gpus = len(tf.config.get_visible_devices("GPU"))
+    if device == "gpu" and not gpus:
+        raise UsageError("device is gpu, but TensorFlow sees none. Install tensorflow[and-cuda], or use device=cpu.")
+    return local_rank % gpus if gpus else None
 
 
 class Engine:

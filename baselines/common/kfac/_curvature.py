@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from baselines.common.kfac._decomposer import Decomposer
-from baselines.common.kfac._decomposition import Decomposition, Outcome
+from baselines.common.kfac._decomposition import Decomposer, Decomposition, Outcome
 from baselines.common.ranks import Ranks
 
 

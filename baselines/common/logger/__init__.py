@@ -7,10 +7,13 @@ from baselines.common.logger._factory import format_names, make_logger, make_out
 from baselines.common.logger._human_format import HumanOutputFormat
 from baselines.common.logger._json_format import JSONOutputFormat, read_json
 from baselines.common.logger._monitor_files import (
+    EXTENSION,
     LoadMonitorResultsError,
     NoMonitorFilesError,
+    ResultsWriter,
     get_monitor_files,
     load_results,
+    parse_header,
 )
 from baselines.common.logger._tables import LogWarning, encode, note, read_table, read_text
 from baselines.common.logger._tensorboard_format import TensorBoardOutputFormat, read_tb

@@ -1,6 +1,5 @@
 """Networks: the built-in ones, and the registry that settings name them by."""
 
-from baselines.common.models import _structured  # which registers its networks
 from baselines.common.models._registry import (
     Network,
     NetworkLike,

@@ -7,10 +7,18 @@ from typing import Any, TypeAlias
 import optree
 
 from baselines.common.errors import UsageError, suggestion
-from baselines.common.graph import fold_time, lstm_layer, unfold_time
 from baselines.common.graph.engine import Tree
 from baselines.common.graph.initializers import glorot_uniform
-from baselines.common.graph.layers import HIDDEN_GAIN, conv, conv_to_fc, fc, layer_normalization
+from baselines.common.graph.layers import (
+    HIDDEN_GAIN,
+    conv,
+    conv_to_fc,
+    fc,
+    fold_time,
+    layer_normalization,
+    lstm_layer,
+    unfold_time,
+)
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.input import scale_pixels
 from baselines.common.models._registry import Network, register

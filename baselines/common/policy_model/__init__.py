@@ -3,7 +3,11 @@
 from baselines.common.policy_model._base import BaseModel
 from baselines.common.policy_model._loading import load, load_for
 from baselines.common.policy_model._model import PolicyModel
-from baselines.common.policy_model._normalization import DiscountedReturns, ObservationNormalizer, RewardNormalizer
-from baselines.common.policy_model._wrapper_normalization import find_vec_normalize
+from baselines.common.policy_model._normalization import (
+    DiscountedReturns,
+    ObservationNormalizer,
+    RewardNormalizer,
+    find_vec_normalize,
+)
 
 __all__ = ["PolicyModel"]

@@ -15,7 +15,7 @@ from baselines.common._resolution.settings import ConfigType
 from baselines.common.graph import Layout
 from baselines.common.graph.engine import Engine
 from baselines.common.policies import Inputs
-from baselines.common.policy_model._wrapper_normalization import WrapperNormalizer
+from baselines.common.policy_model._normalization import WrapperNormalizer
 from baselines.common.ranks import Ranks
 from baselines.common.spaces import Spaces
 

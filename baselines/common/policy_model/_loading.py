@@ -6,16 +6,16 @@ from types import ModuleType
 from typing import Any
 
 from baselines.common._checkpoints.archive import read_checkpoint
-from baselines.common._checkpoints.compatibility import space_mismatch
 from baselines.common._checkpoints.space_records import spaces_from_record
-from baselines.common._checkpoints.weights import read_weights
+from baselines.common._checkpoints.weights import read_weights, space_mismatch
 from baselines.common._resolution.algorithms import BUILT_IN, find_algorithm
 from baselines.common._resolution.records import as_json, missing_object, same_record
-from baselines.common._resolution.settings import field_names, resolve
+from baselines.common._resolution.settings import resolve
 from baselines.common.errors import UsageError
 from baselines.common.models import NetworkLike, network_options, registered_names
-from baselines.common.policy_model._wrapper_normalization import WrapperNormalizer, find_vec_normalize
+from baselines.common.policy_model._normalization import WrapperNormalizer, find_vec_normalize
 from baselines.common.ranks import Ranks
+from baselines.common.settings.fields import field_names
 
 
 def load(

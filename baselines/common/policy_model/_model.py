@@ -12,14 +12,17 @@ from baselines.common._resolution.algorithms import algorithm_name
 from baselines.common._resolution.settings import ConfigType, with_default_network
 from baselines.common._system.random_streams import RandomStream, generator
 from baselines.common.errors import NotFiniteError, UsageError
-from baselines.common.graph import choose_gpu
-from baselines.common.graph.engine import Engine, unchanging
+from baselines.common.graph.engine import Engine, choose_gpu, unchanging
 from baselines.common.graph.tensorflow import Tensor
 from baselines.common.math_util import all_finite
 from baselines.common.policies import Inputs, Outputs, Policy
 from baselines.common.policy_model._base import BaseModel
-from baselines.common.policy_model._normalization import ObservationNormalizer, RewardNormalizer
-from baselines.common.policy_model._wrapper_normalization import WrapperNormalizer, find_vec_normalize
+from baselines.common.policy_model._normalization import (
+    ObservationNormalizer,
+    RewardNormalizer,
+    WrapperNormalizer,
+    find_vec_normalize,
+)
 from baselines.common.ranks import Ranks
 from baselines.common.spaces import Spaces
 

@@ -9,8 +9,7 @@ import numpy as np
 from PIL import Image
 
 from baselines.common.errors import UsageError
-from baselines.common.input import is_channel_first
-from baselines.common.spaces import is_image
+from baselines.common.spaces import is_channel_first, is_image
 
 
 class Pictures:

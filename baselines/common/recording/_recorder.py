@@ -11,18 +11,19 @@ import numpy as np
 from PIL import Image
 from tqdm import tqdm
 
-from baselines.common._resolution.settings import UnknownSettingError, field_names
-from baselines.common._system.destinations import checked_file, checked_folder, filling
-from baselines.common._video.rendering import frames_of, rendering_kwargs
-from baselines.common.environments import EnvironmentSettings, EnvLike, open_environment
+from baselines.common._resolution.settings import UnknownSettingError
+from baselines.common._system.files import checked_file, checked_folder, filling
+from baselines.common._video.rendering import frames_of
+from baselines.common.environments import EnvLike, open_environment, rendering_kwargs
 from baselines.common.errors import UsageError
 from baselines.common.evaluation import Evaluator
 from baselines.common.policy_model import PolicyModel
 from baselines.common.recording._arrays import writing_npz
 from baselines.common.recording._pictures import Pictures
 from baselines.common.recording._transitions import Tap, start_randomly
+from baselines.common.settings import EnvironmentSettings
 from baselines.common.settings.config import RunConfig
-from baselines.common.settings.fields import Settings, setting
+from baselines.common.settings.fields import Settings, field_names, setting
 from baselines.common.stepper import Stepper
 
 

@@ -11,8 +11,7 @@ from baselines.common._system.random_streams import RandomStream
 from baselines.common.graph.engine import Tree
 from baselines.common.policies import Inputs
 from baselines.common.policy_model import BaseModel, PolicyModel
-from baselines.common.runners._assembly import RolloutAssembler
-from baselines.common.runners._rollout import EpisodeQuota, Rollout
+from baselines.common.runners._rollout import EpisodeQuota, Rollout, RolloutAssembler
 from baselines.common.stepper import Stepper, Transition
 
 

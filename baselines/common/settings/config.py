@@ -4,9 +4,7 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
-from baselines.common.settings._environment import EnvironmentSettings
-from baselines.common.settings._logs import LogSettings
-from baselines.common.settings._videos import VideoSettings
+from baselines.common.settings._groups import EnvironmentSettings, LogSettings, VideoSettings
 from baselines.common.settings.fields import field_types, setting
 from baselines.common.settings.formulas import Schedule, scheduled
 

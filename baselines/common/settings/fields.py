@@ -49,6 +49,14 @@ def describe(settings_class: type, name: str) -> Description:
 field_types: Callable[[Any], dict[str, Any]] = functools.cache(typing.get_type_hints)
 
 
+def field_names(settings_class: Any) -> list[str]:
+    return [field.name for field in dataclasses.fields(settings_class)]
+
+
+def older_spellings(config_class: type) -> dict[str, str]:
+    return {alias: name for name in field_names(config_class) for alias in describe(config_class, name).aliases}
+
+
 def alternatives(annotation: Any) -> tuple[Any, ...]:
     """The members of a union, or the annotation alone."""
     is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)

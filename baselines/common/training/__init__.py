@@ -1,14 +1,13 @@
 """What every run needs around its algorithm: settings, seeds, ranks, environments, budget, logs and checkpoints."""
 
-from baselines.common.training._budget import Progress
+from baselines.common.training._budget import Budget, Progress
 from baselines.common.training._original_calls import (
     EachIteration,
-    Hooks,
     LocalsCallback,
+    episode_columns,
     fit_settings,
     require_one_limit,
 )
-from baselines.common.training._reporting import episode_columns
 from baselines.common.training._tally import Tally
 from baselines.common.training._training import Training
 

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from baselines.common import logger
-from baselines.common._resolution.settings import field_names, older_spellings
 from baselines.common.errors import UsageError
 from baselines.common.models import NetworkLike, network_options
 from baselines.common.settings.config import RunConfig
+from baselines.common.settings.fields import field_names, older_spellings
+from baselines.common.training._reporting import Columns
 
 LocalsCallback = Callable[[dict[str, Any], dict[str, Any]], object]
 
@@ -65,16 +66,13 @@ class EachIteration:
     on_update = on_start
 
 
-class Hooks:
-    """PPO2's `init_fn()` and `update_fn(update)`. What they return does not stop the run."""
-
-    def __init__(self, init_fn: Callable[[], object] | None, update_fn: Callable[[int], object] | None) -> None:
-        self._init_fn, self._update_fn = init_fn, update_fn
-
-    def on_start(self, run: Any) -> None:
-        if self._init_fn is not None:
-            self._init_fn()
-
-    def on_update(self, run: Any) -> None:
-        if self._update_fn is not None:
-            self._update_fn(run.tally.updates)
+def episode_columns(window: int) -> Columns:
+    """The original's names for the counters in the algorithms that share their budget."""
+    return lambda tally: {
+        "EpLenMean": tally.mean_length(window),
+        "EpRewMean": tally.mean_score(window),
+        "EpThisIter": tally.new_episodes,
+        "EpisodesSoFar": tally.episodes,
+        "TimestepsSoFar": round(tally.budget_steps),
+        "TimeElapsed": tally.seconds,
+    }

@@ -10,10 +10,10 @@ from tqdm import tqdm
 from baselines.common._resolution.algorithms import algorithm_name
 from baselines.common._resolution.records import as_json, missing_object
 from baselines.common.environments import OpenEnvironment
-from baselines.common.input import is_channel_first
 from baselines.common.logger import Logger
 from baselines.common.policy_model import BaseModel
 from baselines.common.settings.config import RunConfig
+from baselines.common.spaces import is_channel_first
 from baselines.common.stepper import Stepper
 from baselines.common.training._budget import Budget
 from baselines.common.training._tally import Tally
@@ -80,15 +80,3 @@ def progress_bar(shown: bool, spent: float) -> tqdm:
     """A bar over the share of the budget, drawn only on a terminal."""
     layout = "{percentage:3.0f}% |{bar}| {elapsed} elapsed, {remaining} left"
     return tqdm(total=1.0, initial=spent, bar_format=layout, leave=False, disable=not (shown and sys.stderr.isatty()))
-
-
-def episode_columns(window: int) -> Columns:
-    """The original's names for the counters in the algorithms that share their budget."""
-    return lambda tally: {
-        "EpLenMean": tally.mean_length(window),
-        "EpRewMean": tally.mean_score(window),
-        "EpThisIter": tally.new_episodes,
-        "EpisodesSoFar": tally.episodes,
-        "TimestepsSoFar": round(tally.budget_steps),
-        "TimeElapsed": tally.seconds,
-    }

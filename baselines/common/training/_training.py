@@ -24,7 +24,6 @@ from baselines.common.models import NetworkLike
 from baselines.common.policy_model import BaseModel
 from baselines.common.ranks import Ranks
 from baselines.common.stepper import Stepper
-from baselines.common.training._agreement import agreed
 from baselines.common.training._budget import Budget, Progress
 from baselines.common.training._hooks.curves import LiveCurves
 from baselines.common.training._hooks.description import DescribeRun
@@ -34,8 +33,7 @@ from baselines.common.training._hooks.videos import TrainingVideos, with_renderi
 from baselines.common.training._outputs import Outputs, explaining_full_disk
 from baselines.common.training._provenance import run_record
 from baselines.common.training._reporting import Columns, Reporter, progress_bar, summary
-from baselines.common.training._resumption import schedule_samples
-from baselines.common.training._start import Origin
+from baselines.common.training._start import Origin, agreed, schedule_samples
 from baselines.common.training._steppers import Steppers
 from baselines.common.training._tally import RankReport, Tally
 

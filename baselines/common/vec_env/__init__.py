@@ -3,6 +3,7 @@
 import importlib
 from typing import Any
 
+from baselines.common._system.launcher import clear_mpi_env_vars
 from baselines.common.vec_env._adapters import as_vec_env, is_vectorized
 from baselines.common.vec_env.dummy_vec_env import DummyVecEnv
 from baselines.common.vec_env.shmem_vec_env import ShmemVecEnv
@@ -14,7 +15,6 @@ from baselines.common.vec_env.vec_env import (
     VecEnv,
     VecEnvObservationWrapper,
     VecEnvWrapper,
-    clear_mpi_env_vars,
 )
 from baselines.common.vec_env.vec_frame_stack import VecFrameStack
 from baselines.common.vec_env.vec_monitor import VecMonitor

@@ -15,10 +15,10 @@ from typing import Any
 
 import cloudpickle
 
+from baselines.common._system.launcher import clear_mpi_env_vars
 from baselines.common.errors import RunError, UsageError
 from baselines.common.vec_env._group import Factory
 from baselines.common.vec_env._worker import Failure, serve
-from baselines.common.vec_env.vec_env import clear_mpi_env_vars
 
 _CLOSE_SECONDS = 5.0
 _LIVENESS_MILLISECONDS = 500

@@ -1,10 +1,8 @@
 """The VecEnv protocol and the base classes of its wrappers."""
 
-import contextlib
-import os
 import pickle
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -13,15 +11,24 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.vector import VectorEnv
 
+from baselines.common._system.launcher import clear_mpi_env_vars
 from baselines.common.errors import UsageError, UsageTypeError
 from baselines.common.tile_images import tile_images
 from baselines.common.vec_env import _batches
 from baselines.common.wrappers import as_gymnasium_space, records_episodes
 
+__all__ = [
+    "AlreadySteppingError",
+    "CloudpickleWrapper",
+    "NotSteppingError",
+    "VecEnv",
+    "VecEnvObservationWrapper",
+    "VecEnvWrapper",
+    "clear_mpi_env_vars",
+]
+
 Info = dict[str, Any]
 StepResult = tuple[Any, np.ndarray, np.ndarray, list[Info]]  # observations, rewards [N], dones [N], infos
-
-_LAUNCHER_PREFIXES = ("OMPI_", "PMI_", "PMIX_", "HYDRA_", "HYDI_", "MPI_LOCAL", "MV2_COMM_WORLD_")
 
 
 class AlreadySteppingError(UsageError):
@@ -203,16 +210,6 @@ class CloudpickleWrapper:
 
     def __setstate__(self, pickled: bytes) -> None:
         self.x = pickle.loads(pickled)
-
-
-@contextlib.contextmanager
-def clear_mpi_env_vars() -> Iterator[None]:
-    """Hide the MPI launcher's variables, so that a process started meanwhile cannot take itself for this rank."""
-    hidden = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith(_LAUNCHER_PREFIXES)}
-    try:
-        yield
-    finally:
-        os.environ.update(hidden)
 
 
 def _first(batch: Any) -> Any:

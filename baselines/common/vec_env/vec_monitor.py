@@ -6,8 +6,9 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
+from baselines.common.logger import ResultsWriter
 from baselines.common.vec_env.vec_env import StepResult, VecEnvWrapper
-from baselines.common.wrappers import EpisodeCounter, ResultsWriter, records_episodes
+from baselines.common.wrappers import EpisodeCounter, records_episodes
 
 
 class VecMonitor(VecEnvWrapper):

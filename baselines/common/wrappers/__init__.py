@@ -1,8 +1,20 @@
 """Single-environment wrappers that speak the step API of the environment they wrap."""
 
+from baselines.common.logger import EXTENSION, ResultsWriter, parse_header
+from baselines.common.wrappers._atari import (
+    NOOP,
+    ClipRewardEnv,
+    EmulatorMaxAndSkip,
+    EpisodicLifeEnv,
+    FireResetEnv,
+    MaxAndSkipEnv,
+    NoopResetEnv,
+    action_meanings,
+)
 from baselines.common.wrappers._base import (
     ClipActionsWrapper,
     FrameSkip,
+    Info,
     ObservationWrapper,
     Reset,
     RewardScaler,
@@ -16,7 +28,7 @@ from baselines.common.wrappers._chains import EPISODE_RECORDERS, class_names, la
 from baselines.common.wrappers._episodes import AGENT_SCORES, Episode, EpisodeCounter, StepTotals, keyword_names
 from baselines.common.wrappers._frames import FrameStack, LazyFrames, ScaledFloatFrame, WarpFrame
 from baselines.common.wrappers._gym import as_gymnasium, as_gymnasium_space
-from baselines.common.wrappers._monitor import EXTENSION, Monitor, ResultsWriter, parse_header
+from baselines.common.wrappers._monitor import Monitor
 
 __all__ = [
     "ClipActionsWrapper",

@@ -1,81 +1,13 @@
 """Episode scores, reported in `info["episode"]` and written to monitor files."""
 
-import csv
-import io
-import json
 import os
-import re
 import time
-from collections.abc import Iterable, Mapping
-from pathlib import Path
+from collections.abc import Iterable
 from typing import Any
 
-from baselines.common._system.files import replacing
 from baselines.common.errors import UsageError
-from baselines.common.logger import read_table
+from baselines.common.logger import EXTENSION, ResultsWriter
 from baselines.common.wrappers._base import Info, Reset, Step, Wrapper, raw_reward
-
-EXTENSION = "monitor.csv"
-_HEADER_ENTRIES = (("t_start", r"(\d+\.?\d*)"), ("env_id", r'([^"]+)"'))
-
-
-class ResultsWriter:
-    """Writes a monitor file: one comment line of JSON, then a CSV table with a row for each episode.
-
-    With `append`, an existing file keeps its header, its `t_start` and its rows, and gains any new columns.
-    """
-
-    def __init__(
-        self,
-        filename: str | os.PathLike[str],
-        header: str | Mapping[str, Any] = "",
-        extra_keys: Iterable[str] = (),
-        append: bool = False,
-    ) -> None:
-        self.path = _monitor_path(filename)
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        columns = ["r", "l", "t", *extra_keys]
-        rows: list[list[str]] = []
-        comment = header if isinstance(header, str) else f"# {json.dumps(dict(header))} \n"
-        if append and self.path.exists():
-            old = read_table(self.path)
-            if old.header:
-                comment, columns, rows = old.comment, old.header + columns, old.rows
-        columns = list(dict.fromkeys(columns))
-        self.t_start: float = float(parse_header(comment).get("t_start", time.time()))
-
-        text = io.StringIO(newline="")
-        text.write(comment if comment.endswith("\n") or not comment else comment + "\n")
-        csv.writer(text).writerows([columns, *(row + [""] * (len(columns) - len(row)) for row in rows)])
-        with replacing(self.path) as file:  # a crash here must not cost the rows of an earlier run
-            file.write(text.getvalue().encode())
-        self._file = self.path.open("a", newline="", encoding="utf-8")
-        self._table = csv.DictWriter(self._file, columns, extrasaction="ignore")
-
-    def write_row(self, epinfo: Mapping[str, Any]) -> None:
-        """Add an episode. Columns that it lacks stay empty, and keys that are not columns are left out."""
-        self._table.writerow(epinfo)
-        self._file.flush()
-
-    def close(self) -> None:
-        self._file.close()
-
-
-def _monitor_path(filename: str | os.PathLike[str]) -> Path:
-    path = Path(filename).expanduser()
-    if path.is_dir() or os.fspath(filename).endswith(os.sep):
-        return path / EXTENSION
-    return path if path.name.endswith(EXTENSION) else path.with_name(f"{path.name}.{EXTENSION}")
-
-
-def parse_header(comment: str) -> dict[str, Any]:
-    """The JSON object in a monitor file's first line, or an empty one."""
-    try:
-        return dict(json.loads(comment.removeprefix("#")))
-    except (ValueError, TypeError):
-        # A spreadsheet takes the line for cells, and changes its quotes and commas.
-        start, name = (re.search(rf"{key}[\"\s]*:[\"\s]*{value}", comment) for key, value in _HEADER_ENTRIES)
-        return ({"t_start": float(start[1])} if start else {}) | ({"env_id": name[1]} if name else {})
 
 
 class Monitor(Wrapper):

@@ -1,6 +1,7 @@
 import pytest
 
-from baselines._commands.flags import split_flags, typed_settings
+from baselines._commands.flags import typed_settings
+from baselines.common.cmd_util import split_flags
 from baselines.ppo2 import Config
 
 

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 from gymnasium.wrappers import RecordEpisodeStatistics, TimeLimit, TransformReward
 
-from baselines.common.environments import EnvironmentSettings, open_environment
+from baselines.common.environments import open_environment
 from baselines.common.errors import UsageError
+from baselines.common.settings._groups import EnvironmentSettings
 from baselines.common.vec_env import DummyVecEnv
 
 

@@ -16,7 +16,7 @@ from baselines.common.graph.engine import Engine
 from baselines.common.graph.layers import conv, conv_to_fc, fc, layer_normalization, recording_layers
 from baselines.common.graph.tensorflow import tf
 from baselines.common.kfac import Fisher, KfacOptimizer, KfacSettings, policy_fisher
-from baselines.common.kfac import _decomposer as decomposer
+from baselines.common.kfac import _decomposition as decomposer
 from baselines.common.kfac._blocks import find_blocks
 from baselines.common.ranks import Ranks
 

@@ -5,8 +5,9 @@ from gymnasium.vector import SyncVectorEnv
 from gymnasium.wrappers import TransformObservation, vector
 from numpy.testing import assert_allclose
 
-from baselines.common.environments import EnvironmentSettings, open_environment
+from baselines.common.environments import open_environment
 from baselines.common.errors import UsageError
+from baselines.common.settings._groups import EnvironmentSettings
 from baselines.common.vec_env import DummyVecEnv, VecNormalize
 from baselines.common.wrappers._episodes import EpisodeCounter
 from tests.common.vec_env.environments import Counter, Nested

@@ -8,11 +8,12 @@ from typing import Any, Protocol, TypeVar
 
 from baselines.common._system.random_streams import generator
 from baselines.common._video.files import VideoFile, unused_path
-from baselines.common._video.rendering import frame_rate, frames_of, rendering_kwargs
-from baselines.common.environments import EnvironmentSettings, EnvLike, is_ready_made
+from baselines.common._video.rendering import frame_rate, frames_of
+from baselines.common.environments import EnvLike, is_ready_made, rendering_kwargs
 from baselines.common.errors import UsageError
 from baselines.common.evaluation import Evaluator, global_streams_kept
 from baselines.common.policy_model import BaseModel
+from baselines.common.settings import EnvironmentSettings
 from baselines.common.stepper import Stepper
 from baselines.common.training._hooks.episode_videos import EpisodeRecorder
 from baselines.common.vec_env import VecEnvWrapper

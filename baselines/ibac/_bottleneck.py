@@ -2,7 +2,7 @@
 
 from baselines.common.distributions import DiagGaussianPd
 from baselines.common.graph.layers import fc
-from baselines.common.graph.tensorflow import tf
+from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.policies import ActorCritic, Inputs, Outputs
 from baselines.common.spaces import Spaces
 from baselines.ibac.defaults import Config
@@ -25,3 +25,12 @@ class BottleneckPolicy(ActorCritic):
         latent = bottleneck.sample(inputs.extras)
         extras = {"latent": latent, "bottleneck": bottleneck, "at_mean": at_mean}
         return self.heads(latent, latent, inputs)._replace(extras=extras)
+
+
+def fitted_gaussians(latents: Tensor, members: Tensor) -> DiagGaussianPd:
+    """A diagonal Gaussian for each group. `members` is [rows, groups], with 1 where a row of `latents` belongs."""
+    counts = tf.reduce_sum(members, axis=0)[:, None]
+    means = tf.matmul(members, latents, transpose_a=True) / tf.maximum(counts, 1)
+    squares = tf.reduce_sum(members[:, :, None] * tf.square(latents[:, None] - means), axis=0)
+    deviations = tf.sqrt(squares / tf.maximum(counts - 1, 1) + 1e-12)  # the root has no gradient at 0
+    return DiagGaussianPd(means, tf.math.log(deviations + 1e-3))
