@@ -20,7 +20,7 @@ _RUN_WIDE = {*field_names(RunConfig), "nsteps"} - {
 }
 
 
-class Seat(NamedTuple):
+class LearnerPlan(NamedTuple):
     agents: list[str]
     spaces: Spaces
     config: ppo2.Config
@@ -36,7 +36,7 @@ def matching(pattern: str, agents: Collection[str], setting: str) -> list[str]:
     return found
 
 
-def seats(agents: Mapping[str, Spaces], config: Config) -> list[Seat]:
+def seats(agents: Mapping[str, Spaces], config: Config) -> list[LearnerPlan]:
     patterns = ["*"] if config.agents_to_optimize is None else config.agents_to_optimize
     learning = {agent for pattern in patterns for agent in matching(pattern, agents, "agents_to_optimize")}
     own: dict[str, dict[str, Any]] = {agent: {} for agent in agents}
@@ -55,7 +55,7 @@ def seats(agents: Mapping[str, Spaces], config: Config) -> list[Seat]:
         else:
             groups.append((kind, [agent]))
     return [
-        Seat(members, spaces, _learner_config(config, settings, members), learns)
+        LearnerPlan(members, spaces, _learner_config(config, settings, members), learns)
         for (spaces, settings, learns), members in groups
     ]
 

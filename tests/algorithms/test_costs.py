@@ -4,7 +4,7 @@ import pytest
 
 from baselines import logger
 from baselines.common.settings.config import RunConfig
-from baselines.common.training._costs import SignalStatistics
+from baselines.common.training._costs import CostStatistics
 from baselines.common.wrappers._episodes import Episode, StepTotals
 from tests.support.algorithms import ALGORITHMS, each_algorithm
 from tests.support.probes import Constant
@@ -38,11 +38,11 @@ def test_without_costs_there_are_no_such_columns(tmp_path):
 
 
 def test_windows_hold_the_last_100_episodes_and_100000_steps():
-    statistics = SignalStatistics()
+    statistics = CostStatistics()
     for update in range(1000):
         cost = float(update >= 950)
         statistics.add([Episode(5, 250, 0, 0, 0, {}, cost)], [StepTotals(250, 5, cost, True)])
-        statistics, state = SignalStatistics(), statistics.state()
+        statistics, state = CostStatistics(), statistics.state()
         statistics.restore(state)
     columns = statistics.columns(RunConfig())
     assert (columns["CPE"], columns["epcostmean"]) == (0.05, 0.5)

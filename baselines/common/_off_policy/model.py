@@ -11,7 +11,7 @@ from baselines.common._off_policy.replay import Batch
 from baselines.common.errors import UsageError
 from baselines.common.graph import LONG_THETA
 from baselines.common.graph.descent import flat_gradient
-from baselines.common.graph.engine import Tree, frozen
+from baselines.common.graph.engine import Tree, read_only
 from baselines.common.graph.optimizers import Adam, Slots, clip_by_norm
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.policies import Inputs
@@ -76,7 +76,7 @@ class ReplayModel(PolicyModel[ReplayConfigType]):
             *local, errors = self._gradient(self.theta, target, batch, noise)
             gradient, means = self.ranks.mean(local, len(batch.actions))
             theta, slots = self._descend(self.theta, gradient, self._slots, rates)
-        self.theta, self._slots = frozen(theta), slots
+        self.theta, self._slots = read_only(theta), slots
         polyak = self.config.polyak
         self._target = target if polyak is None else polyak * target + (1 - polyak) * theta
         self._totals += means

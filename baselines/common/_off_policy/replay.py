@@ -9,7 +9,7 @@ import optree
 
 from baselines.common._off_policy.priorities import Priorities
 from baselines.common.errors import UsageError
-from baselines.common.graph.engine import Tree, frozen
+from baselines.common.graph.engine import Tree, read_only
 from baselines.common.policies import Inputs
 from baselines.common.spaces import Spaces
 
@@ -27,7 +27,7 @@ class Batch(NamedTuple):
 
 @functools.cache
 def _equal_weights(count: int) -> np.ndarray:
-    return frozen(np.ones(count, np.float32))
+    return read_only(np.ones(count, np.float32))
 
 
 class Replay:

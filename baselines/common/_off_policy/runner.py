@@ -12,7 +12,7 @@ from baselines.common._off_policy.replay import Batch, Replay
 from baselines.common._off_policy.replay_files import read_replay, replay_path, write_replay
 from baselines.common._system.memory import require_memory
 from baselines.common._system.random_streams import RandomStream
-from baselines.common.environments import Borrowed, Tally
+from baselines.common.environments import Borrowed, ScoreKeeper
 from baselines.common.errors import NotFiniteError
 from baselines.common.policies import Inputs
 from baselines.common.policy_model import DiscountedReturns
@@ -184,6 +184,6 @@ def _stack_depth(venv: VecEnv) -> int:
     for layer in layers(venv.envs[0]) if isinstance(venv, DummyVecEnv) else ():
         if isinstance(layer, FrameStack):
             return layer.k
-        if not isinstance(layer, Monitor | Tally | RewardWrapper | TimeLimit | Borrowed):
+        if not isinstance(layer, Monitor | ScoreKeeper | RewardWrapper | TimeLimit | Borrowed):
             break
     return 1

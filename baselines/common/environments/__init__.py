@@ -4,7 +4,7 @@ from baselines.common.environments._building import Borrowed
 from baselines.common.environments._ids import ATARI_FAMILIES, ResolvedId, make_from_spec, portable, resolve_id
 from baselines.common.environments._opening import OpenEnvironment, open_environment
 from baselines.common.environments._preprocessing import make_game
-from baselines.common.environments._scores import Tally
+from baselines.common.environments._scores import ScoreKeeper
 from baselines.common.environments._source import EnvLike, is_ready_made, rendering_kwargs, unusable_settings
 from baselines.common.environments._teams import TRUSTED_PACKAGES, as_team, is_module_id
 from baselines.common.settings import EnvironmentSettings

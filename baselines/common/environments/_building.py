@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium
 
 from baselines.common.environments._preprocessing import GeneralSteps
-from baselines.common.environments._scores import TallyMonitor, insert_tally
+from baselines.common.environments._scores import ScoreMonitor, insert_score_keeper
 from baselines.common.environments._source import is_environment
 from baselines.common.environments._teams import as_team
 from baselines.common.errors import UsageError, UsageTypeError
@@ -65,10 +65,10 @@ class Recipe:
         return self.wrap(self.make())
 
     def wrap(self, env: Any) -> gymnasium.Env[Any, Any]:
-        env, tally = insert_tally(self.steps.skipping(env))
+        env, keeper = insert_score_keeper(self.steps.skipping(env))
         if self.borrowed:
             env = Borrowed(env)
-        # Above the tally, which then reports the episodes that a recorder of the user's never sees ending.
+        # Above the keeper, which then reports the episodes that a recorder of the user's never sees ending.
         if self.steps.max_episode_steps:
             env = TimeLimit(env, self.steps.max_episode_steps)
         for wrapper in self.wrappers:
@@ -76,4 +76,4 @@ class Recipe:
         env = self.steps.resized(env)
         if self.reward_scale != 1:
             env = RewardScaler(env, self.reward_scale)
-        return TallyMonitor(env, tally)
+        return ScoreMonitor(env, keeper)

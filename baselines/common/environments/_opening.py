@@ -19,7 +19,7 @@ from baselines.common.environments._preprocessing import (
     GeneralSteps,
     stacked,
 )
-from baselines.common.environments._scores import remove_tally
+from baselines.common.environments._scores import remove_score_keeper
 from baselines.common.environments._source import OF_IDS, EnvLike, is_environment, unusable_settings
 from baselines.common.errors import UsageError, UsageTypeError
 from baselines.common.settings import PROCGEN_SETTINGS, EnvironmentSettings
@@ -198,7 +198,7 @@ def _refuse_for_ready_made(env: Any, settings: EnvironmentSettings, what: str, c
 
 def _adopt_single(env: Any, settings: EnvironmentSettings, cleanup: contextlib.ExitStack) -> VecEnv:
     _refuse_for_ready_made(env, settings, "one ready-made environment", 1)
-    cleanup.callback(remove_tally, env)
+    cleanup.callback(remove_score_keeper, env)
     venv = DummyVecEnv([_recipe(lambda: env, GeneralSteps.of(settings), settings, borrowed=True)])
     cleanup.callback(venv.close)
     return venv

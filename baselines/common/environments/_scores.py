@@ -21,8 +21,8 @@ from baselines.common.wrappers import (
 _LEARNING_AIDS = frozenset({"EpisodicLifeEnv", "FireResetEnv", "RewardWrapper", "NormalizeReward"})
 
 
-class Tally(Wrapper):
-    """Counts scores low in a chain of wrappers, for the `TallyMonitor` at its top.
+class ScoreKeeper(Wrapper):
+    """Counts scores low in a chain of wrappers, for the `ScoreMonitor` at its top.
 
     It adds nothing to `info`, because Gymnasium's RecordEpisodeStatistics fails on finding an "episode" there.
     """
@@ -54,12 +54,12 @@ class Tally(Wrapper):
         return step
 
 
-class TallyMonitor(Monitor):
-    """Reports a `Tally`'s scores, including those of episodes that a wrapper in between ends early."""
+class ScoreMonitor(Monitor):
+    """Reports a `ScoreKeeper`'s scores, including those of episodes that a wrapper in between ends early."""
 
-    def __init__(self, env: Any, tally: Tally) -> None:
+    def __init__(self, env: Any, keeper: ScoreKeeper) -> None:
         super().__init__(env, None, allow_early_resets=True)
-        self._tally = tally
+        self._keeper = keeper
         # Other projects' copies do not put "life_lost" into info.
         self._foreign_lives = [
             each for each in layers(env) if _ends_lives(each) and not isinstance(each, EpisodicLifeEnv)
@@ -67,18 +67,18 @@ class TallyMonitor(Monitor):
 
     def _step(self, action: Any) -> Step:
         step = Wrapper._step(self, action)
-        tally = self._tally
+        keeper = self._keeper
         ended = step[2] or step[3]
-        if not ended and not tally.finished:
+        if not ended and not keeper.finished:
             return step
-        info = {name: value for name, value in step[4].items() if tally.defers or name != "episode"}
+        info = {name: value for name, value in step[4].items() if keeper.defers or name != "episode"}
         if step[2] and not all(getattr(layer, "was_real_done", True) for layer in self._foreign_lives):
             info["life_lost"] = True
         if not (ended and info.get("life_lost")):
             if ended:
-                tally.finish()
-            if tally.finished:
-                info["episode"] = self._record(*tally.finished.popleft(), info)
+                keeper.finish()
+            if keeper.finished:
+                info["episode"] = self._record(*keeper.finished.popleft(), info)
         return *step[:4], info
 
 
@@ -96,18 +96,18 @@ def _holds_own_recorder(env: Any) -> bool:
     return False
 
 
-def insert_tally(env: Any) -> tuple[Any, Tally]:
-    """Put a `Tally` beneath the learning aids of `env`, or on top if there are none or it keeps its own score."""
+def insert_score_keeper(env: Any) -> tuple[Any, ScoreKeeper]:
+    """Put a `ScoreKeeper` beneath the learning aids of `env`, or on top if there are none or it keeps its own score."""
     aids = [layer for layer in layers(env) if _LEARNING_AIDS.intersection(class_names(layer))]
     if not aids or _holds_own_recorder(env):
-        tally = Tally(as_gymnasium(env))
-        return tally, tally
-    tally = aids[-1].env = Tally(aids[-1].env)
-    return as_gymnasium(env), tally
+        keeper = ScoreKeeper(as_gymnasium(env))
+        return keeper, keeper
+    keeper = aids[-1].env = ScoreKeeper(aids[-1].env)
+    return as_gymnasium(env), keeper
 
 
-def remove_tally(env: Any) -> None:
-    """Undo `insert_tally`, for an environment that goes back to its owner."""
+def remove_score_keeper(env: Any) -> None:
+    """Undo `insert_score_keeper`, for an environment that goes back to its owner."""
     for layer in layers(env):
-        if isinstance(getattr(layer, "env", None), Tally):
+        if isinstance(getattr(layer, "env", None), ScoreKeeper):
             layer.env = layer.env.env

@@ -9,7 +9,7 @@ import numpy as np
 import optree
 
 from baselines.common.graph._parameters import LONG_THETA
-from baselines.common.graph.engine import Engine, Tree, frozen
+from baselines.common.graph.engine import Engine, Tree, read_only
 from baselines.common.graph.optimizers import Optimizer, Slots, clip_by_norm
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.minibatches import Minibatches
@@ -79,7 +79,7 @@ class GradientDescent:
         )
         self.steps_applied = int(evaluated) - int(stopped)
         means = dict(zip(self._terms, (totals / evaluated).tolist(), strict=True))
-        return frozen(theta) if self.steps_applied else theta, means
+        return read_only(theta) if self.steps_applied else theta, means
 
     def state(self) -> Slots:
         return self._slots

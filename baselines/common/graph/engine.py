@@ -18,16 +18,16 @@ __all__ = ["Engine", "Tree"]
 _shape_and_dtype = operator.attrgetter("shape", "dtype")
 
 
-def frozen(array: np.ndarray) -> np.ndarray:
-    """Make it read-only, which promises that nothing will change it, and so spares it the copy of `unchanging`."""
+def read_only(array: np.ndarray) -> np.ndarray:
+    """Make it read-only, which promises that nothing will change it, and so spares it the copy of `as_read_only`."""
     array.setflags(write=False)
     return array
 
 
-def unchanging(array: np.ndarray) -> np.ndarray:
+def as_read_only(array: np.ndarray) -> np.ndarray:
     # A session's results are aligned as it likes them. It would copy a copy again at every feed.
     owner = array.base if isinstance(array.base, np.ndarray) else array
-    return array if type(owner) is np.ndarray and not owner.flags.writeable else frozen(np.array(array))
+    return array if type(owner) is np.ndarray and not owner.flags.writeable else read_only(np.array(array))
 
 
 def choose_gpu(device: str, has_convolutions: bool, local_rank: int) -> int | None:
@@ -101,7 +101,7 @@ class Engine:
             self._check_open()
             if run is not None:
                 # A variable would keep the caller's own memory, wherever that happens to be aligned.
-                run(*map(unchanging, optree.tree_leaves(new_values)))
+                run(*map(as_read_only, optree.tree_leaves(new_values)))
 
         assign(values)
         return structure.unflatten(variables), assign

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from baselines.common.kfac._decomposition import Decomposer, Decomposition, Outcome
+from baselines.common.kfac._decomposition import Decomposer, Decomposition, DecompositionResult
 from baselines.common.ranks import Ranks
 
 
@@ -69,7 +69,7 @@ class Curvature:
             self._decomposer.submit(self._snapshot)
 
     def _adopt(self, fresh: list[Decomposition]) -> None:
-        self.retries += sum(int(each.outcome) == Outcome.RETRIED for each in fresh)
-        self.failures += sum(int(each.outcome) == Outcome.FAILED for each in fresh)
+        self.retries += sum(int(each.outcome) == DecompositionResult.RETRIED for each in fresh)
+        self.failures += sum(int(each.outcome) == DecompositionResult.FAILED for each in fresh)
         pairs = zip(self.decompositions or fresh, fresh, strict=True)
-        self.decompositions = [old if int(new.outcome) == Outcome.FAILED else new for old, new in pairs]
+        self.decompositions = [old if int(new.outcome) == DecompositionResult.FAILED else new for old, new in pairs]

@@ -16,7 +16,7 @@ _SMALLEST_EIGENVALUE = 1e-6
 _RETRY_SHIFTS = (1e-6, 1e-3)  # added to the diagonal, as shares of its largest entry
 
 
-class Outcome(enum.IntEnum):
+class DecompositionResult(enum.IntEnum):
     SOLVED = 0
     RETRIED = 1
     FAILED = 2
@@ -27,7 +27,7 @@ class Decomposition(NamedTuple):
 
     values: np.ndarray  # [size]
     vectors: np.ndarray  # [size, size], in columns
-    outcome: np.ndarray  # [], an Outcome; after FAILED the other two describe only the factor's diagonal
+    outcome: np.ndarray  # [], an DecompositionResult; after FAILED the other two describe only the factor's diagonal
 
 
 def decompose(factor: np.ndarray) -> Decomposition:
@@ -43,11 +43,13 @@ def decompose(factor: np.ndarray) -> Decomposition:
         except np.linalg.LinAlgError:
             continue
         if np.isfinite(values).all() and np.isfinite(vectors).all():
-            return _rounded(values - shift, vectors, Outcome.RETRIED if share else Outcome.SOLVED)
-    return _rounded(diagonal, np.eye(len(factor)), Outcome.FAILED)
+            return _rounded(
+                values - shift, vectors, DecompositionResult.RETRIED if share else DecompositionResult.SOLVED
+            )
+    return _rounded(diagonal, np.eye(len(factor)), DecompositionResult.FAILED)
 
 
-def _rounded(values: np.ndarray, vectors: np.ndarray, outcome: Outcome) -> Decomposition:
+def _rounded(values: np.ndarray, vectors: np.ndarray, outcome: DecompositionResult) -> Decomposition:
     values = np.where(values > _SMALLEST_EIGENVALUE, values, 0.0).clip(max=np.finfo(np.float32).max)
     return Decomposition(values.astype(np.float32), vectors.astype(np.float32, order="C"), np.array(outcome, np.int32))
 

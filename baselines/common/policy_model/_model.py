@@ -12,7 +12,7 @@ from baselines.common._resolution.algorithms import algorithm_name
 from baselines.common._resolution.settings import ConfigType, with_default_network
 from baselines.common._system.random_streams import RandomStream, generator
 from baselines.common.errors import NotFiniteError, UsageError
-from baselines.common.graph.engine import Engine, choose_gpu, unchanging
+from baselines.common.graph.engine import Engine, as_read_only, choose_gpu
 from baselines.common.graph.tensorflow import Tensor
 from baselines.common.math_util import all_finite
 from baselines.common.policies import Inputs, Outputs, Policy
@@ -95,7 +95,7 @@ class PolicyModel(BaseModel[ConfigType]):
 
     @theta.setter
     def theta(self, theta: np.ndarray) -> None:
-        theta = unchanging(np.asarray(theta, np.float32))
+        theta = as_read_only(np.asarray(theta, np.float32))
         if not all_finite(theta):
             name = next(name for name, array in self.layout.arrays(theta).items() if not all_finite(array))
             raise NotFiniteError(

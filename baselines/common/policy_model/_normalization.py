@@ -30,7 +30,7 @@ def _is_normalized(part: Any) -> bool:
     return isinstance(part, Box) and not (is_image(part) and part.is_bounded())
 
 
-def standardized(values: Any, mean: Any, scale: Any, clip: Any) -> Any:
+def scaled_and_clipped(values: Any, mean: Any, scale: Any, clip: Any) -> Any:
     """Of an array or a tensor."""
     if isinstance(values, np.ndarray):
         return np.clip((values.astype(np.float32) - mean) * scale, -clip, clip)
@@ -53,7 +53,7 @@ class ObservationNormalizer:
     def __call__(self, observations: Tree) -> Tree:
         parts, structure = optree.tree_flatten(observations)
         for index, coefficients in self._variables.items():
-            parts[index] = standardized(parts[index], *coefficients)
+            parts[index] = scaled_and_clipped(parts[index], *coefficients)
         return structure.unflatten(parts)
 
     def observe(self, observations: Tree) -> None:
@@ -160,7 +160,7 @@ class WrapperNormalizer:
                 "Call step() on what the training environment emits, or put VecNormalize outermost."
             )
         mean, scale = np.float32(statistics.mean), np.float32(1 / np.sqrt(statistics.var + self._wrapper.epsilon))
-        return standardized(observations, mean, scale, float(getattr(self._wrapper, self._clip_name)))
+        return scaled_and_clipped(observations, mean, scale, float(getattr(self._wrapper, self._clip_name)))
 
     def state(self) -> dict[str, Any]:
         """In the form of the model's own normalisers, so that either can take the other's."""

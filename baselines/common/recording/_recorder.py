@@ -20,7 +20,7 @@ from baselines.common.evaluation import Evaluator
 from baselines.common.policy_model import PolicyModel
 from baselines.common.recording._arrays import writing_npz
 from baselines.common.recording._pictures import Pictures
-from baselines.common.recording._transitions import Tap, start_randomly
+from baselines.common.recording._transitions import TransitionRecorder, start_randomly
 from baselines.common.settings import EnvironmentSettings
 from baselines.common.settings.config import RunConfig
 from baselines.common.settings.fields import Settings, field_names, setting
@@ -77,7 +77,7 @@ def record(
 
     with contextlib.ExitStack() as resources:
         stepper, start = _open(env, model, options, environment_settings, resources)
-        tap = stepper.venv = Tap(stepper)
+        tap = stepper.venv = TransitionRecorder(stepper)
         pictures = add = None
         if options.frames:
             folder = resources.enter_context(filling(checked_folder(options.frames, "--frames")))

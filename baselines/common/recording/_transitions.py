@@ -15,7 +15,7 @@ from baselines.common.vec_env.vec_env import StepResult
 from baselines.common.wrappers import raw_reward
 
 
-class Tap(VecEnvWrapper):
+class TransitionRecorder(VecEnvWrapper):
     """Keeps the latest step as `rows`. It sits beneath the stepper, which rounds observations to float32."""
 
     def __init__(self, stepper: Stepper) -> None:

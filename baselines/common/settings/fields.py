@@ -20,7 +20,7 @@ __all__ = ["setting"]
 
 
 @dataclasses.dataclass(frozen=True)
-class Description:
+class FieldDescription:
     """What `setting` records about a field."""
 
     help: str = ""
@@ -33,17 +33,20 @@ class Description:
 
 
 def setting(default: Any, help: str, **limits: Any) -> Any:
-    """Declare a field of a `Settings` class. `limits` are the other fields of `Description`."""
-    metadata = {Description: Description(help, **limits)}
+    """Declare a field of a `Settings` class. `limits` are the other fields of `FieldDescription`."""
+    metadata = {FieldDescription: FieldDescription(help, **limits)}
     if isinstance(default, dict):
         return dataclasses.field(default_factory=default.copy, metadata=metadata)
     return dataclasses.field(default=default, metadata=metadata)
 
 
-def describe(settings_class: type, name: str) -> Description:
+def describe(settings_class: type, name: str) -> FieldDescription:
     """A field's description. A subclass that only changes the default inherits it."""
     fields = (vars(base).get("__dataclass_fields__", {}).get(name) for base in settings_class.__mro__)
-    return next((each.metadata[Description] for each in fields if each and Description in each.metadata), Description())
+    return next(
+        (each.metadata[FieldDescription] for each in fields if each and FieldDescription in each.metadata),
+        FieldDescription(),
+    )
 
 
 field_types: Callable[[Any], dict[str, Any]] = functools.cache(typing.get_type_hints)
@@ -133,7 +136,7 @@ def _converted(name: str, value: Any, option: Any) -> Any:
     return value if isinstance(value, kind) else _MISMATCH
 
 
-def _check_limits(name: str, value: Any, description: Description) -> None:
+def _check_limits(name: str, value: Any, description: FieldDescription) -> None:
     if description.choices and value is not None and value not in description.choices:
         choices = [str(choice) for choice in description.choices]
         raise UsageError(f"{name} must be one of {', '.join(choices)}, not {value!r}.{suggestion(str(value), choices)}")
@@ -147,7 +150,7 @@ def _check_limits(name: str, value: Any, description: Description) -> None:
         raise UsageError(f"{name} must be at most {description.maximum}, not {value}.")
 
 
-def _check_schedule(name: str, schedule: Callable[[float], float], description: Description) -> None:
+def _check_schedule(name: str, schedule: Callable[[float], float], description: FieldDescription) -> None:
     # A formula is free of side effects, so it can be tried out; a user's function may count its calls.
     if isinstance(schedule, Formula):
         for percent in range(100, 0, -1):

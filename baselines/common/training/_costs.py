@@ -15,7 +15,7 @@ _WINDOW_STEPS = 100_000
 _BUCKET_STEPS = 1000  # short updates are merged, which keeps the window cheap to checkpoint
 
 
-class SignalStatistics:
+class CostStatistics:
     """Counts from the start of a run, since the first cost may come late. Each row leads with its count."""
 
     def __init__(self) -> None:

@@ -46,7 +46,7 @@ class MonitorFiles:
             writer.close()
 
 
-class Outputs:
+class RunFiles:
     """Knows its directory from the start, but writes nothing until `open`."""
 
     def __init__(self, config: RunConfig, ranks: Ranks, resources: contextlib.ExitStack) -> None:

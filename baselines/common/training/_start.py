@@ -28,7 +28,7 @@ _OF_THE_FIRST = ("save_path", "save_interval", "checkpoint_seconds", "log_interv
 _OF_ALL = ("total_timesteps", *OTHER_BUDGETS, "eval_interval", "eval_episodes", "test")
 
 
-class Origin:
+class StartingPoint:
     """Rank 0 reads the file, and every method is collective."""
 
     def __init__(self, config: RunConfig, env: Any, directory: RunDirectory | None, ranks: Ranks) -> None:
@@ -155,7 +155,7 @@ def _shown(recorded: Any) -> Any:
     return missing_object(recorded) or recorded
 
 
-def agreed(config: ConfigType, ranks: Ranks) -> ConfigType:
+def settings_of_all_ranks(config: ConfigType, ranks: Ranks) -> ConfigType:
     """Collective."""
     if ranks.size == 1:
         return config

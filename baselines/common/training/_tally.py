@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from baselines.common.training._costs import SignalStatistics
+from baselines.common.training._costs import CostStatistics
 from baselines.common.wrappers import Episode, StepTotals
 
 _WINDOW = 100  # episodes in each logged mean
@@ -39,7 +39,7 @@ class Tally:
     # Score, length and info_keywords. A rank that only tests sees the test ranks' episodes here.
     recent: deque[tuple[float, int, dict[str, Any]]] = dataclasses.field(default_factory=lambda: deque(maxlen=_WINDOW))
     apart: dict[str, list[tuple[float, int]]] = dataclasses.field(default_factory=dict)  # see `set_apart`
-    signals: SignalStatistics = dataclasses.field(default_factory=SignalStatistics)
+    signals: CostStatistics = dataclasses.field(default_factory=CostStatistics)
 
     def add(self, reports: list[RankReport], trains: bool, budget_is_shared: bool) -> None:
         training = [report for report in reports if report.trains]

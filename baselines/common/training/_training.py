@@ -30,10 +30,10 @@ from baselines.common.training._hooks.description import DescribeRun
 from baselines.common.training._hooks.evaluation import PeriodicEvaluation
 from baselines.common.training._hooks.levels import run_final_test
 from baselines.common.training._hooks.videos import TrainingVideos, with_rendering
-from baselines.common.training._outputs import Outputs, explaining_full_disk
+from baselines.common.training._outputs import RunFiles, explaining_full_disk
 from baselines.common.training._provenance import run_record
 from baselines.common.training._reporting import Columns, Reporter, progress_bar, summary
-from baselines.common.training._start import Origin, agreed, schedule_samples
+from baselines.common.training._start import StartingPoint, schedule_samples, settings_of_all_ranks
 from baselines.common.training._steppers import Steppers
 from baselines.common.training._tally import RankReport, Tally
 
@@ -124,7 +124,10 @@ class Training(Generic[ConfigType]):
     def _open(self) -> None:
         """Everything that comes before the model."""
         config_class, network, settings = self._request
-        config, ranks = agreed(resolve(config_class, network, self._env, settings), self.ranks), self.ranks
+        config, ranks = (
+            settings_of_all_ranks(resolve(config_class, network, self._env, settings), self.ranks),
+            self.ranks,
+        )
         if config.test:
             require_levels(self._env, "test")
             require_unseen(config.level_splits())
@@ -133,13 +136,13 @@ class Training(Generic[ConfigType]):
             raise UsageError("mpi_rank_weight is 0 on every rank, so nothing would learn. Raise it on one.")
         self._callbacks = CallbackList([*config.callbacks, DescribeRun, *([LiveCurves] if config.plot_curves else [])])
         self._any_callbacks = any(ranks.gather(bool(config.callbacks)))
-        self._outputs = Outputs(config, ranks, self._resources)
+        self._outputs = RunFiles(config, ranks, self._resources)
         if save_path := config.save_path:
             ranks.from_first(lambda: require_writable(save_path, "save_path"))
-        self._origin = Origin(config, self._env, self._outputs.directory, ranks)
+        self._origin = StartingPoint(config, self._env, self._outputs.directory, ranks)
         if self._origin.implied_settings:
             settings = self._origin.implied_settings | dict(settings)
-            config = agreed(resolve(config_class, network, self._env, settings), ranks)
+            config = settings_of_all_ranks(resolve(config_class, network, self._env, settings), ranks)
         seed, env_seed = self._origin.seeds(config.seed)
         self._resources.enter_context(threadpool_limits(ranks.host.cores))
         rendering = with_rendering(config, self._env)

@@ -16,7 +16,7 @@ from baselines.common.wrappers import as_gymnasium, layers, records_episodes
 Factory = Callable[[], Any]
 
 
-class Description(NamedTuple):
+class SpacesReport(NamedTuple):
     observation_space: gymnasium.Space
     action_space: gymnasium.Space
     reports_episodes: bool
@@ -33,7 +33,7 @@ def checked_factories(env_fns: Iterable[Factory]) -> list[Factory]:
     return factories
 
 
-def merge(descriptions: Sequence[Description]) -> Description:
+def merge(descriptions: Sequence[SpacesReport]) -> SpacesReport:
     """Describe a batch of environments, whose observations must fit the same arrays."""
 
     def layout(space: gymnasium.Space) -> Any:
@@ -52,7 +52,7 @@ def merge(descriptions: Sequence[Description]) -> Description:
     return first._replace(reports_episodes=all(other.reports_episodes for other in descriptions))
 
 
-class Group:
+class EnvironmentGroup:
     """Writes observations into the batch it is handed, which may be new arrays or shared memory."""
 
     def __init__(self, factories: Sequence[Factory], first_index: int = 0) -> None:
@@ -72,9 +72,9 @@ class Group:
             partial(_batches.put, self._space) if _batches.is_nested(self._space) else np.ndarray.__setitem__
         )
 
-    def describe(self) -> list[Description]:
+    def describe(self) -> list[SpacesReport]:
         return [
-            Description(env.observation_space, env.action_space, records_episodes(env), env.spec) for env in self.envs
+            SpacesReport(env.observation_space, env.action_space, records_episodes(env), env.spec) for env in self.envs
         ]
 
     def reset(self, seed: int | None, observations: Any) -> None:

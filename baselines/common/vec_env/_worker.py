@@ -23,7 +23,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from baselines.common.errors import UsageError
 from baselines.common.vec_env import _batches
-from baselines.common.vec_env._group import Description, Factory, Group
+from baselines.common.vec_env._group import EnvironmentGroup, Factory, SpacesReport
 from baselines.common.vec_env.vec_env import Info
 
 _ALIGNMENT = 64  # bytes: a cache line, and enough for any dtype
@@ -91,9 +91,9 @@ class _Commands:
     def __init__(self, memory: int, inherited: Sequence[Factory], resources: contextlib.ExitStack) -> None:
         self._memory, self._inherited, self._resources = memory, inherited, resources
 
-    def build(self, first_index: int, factories: bytes | None, registry: list[bytes]) -> list[Description]:
+    def build(self, first_index: int, factories: bytes | None, registry: list[bytes]) -> list[SpacesReport]:
         _import_registry(registry)
-        self._group = Group(self._inherited if factories is None else pickle.loads(factories), first_index)
+        self._group = EnvironmentGroup(self._inherited if factories is None else pickle.loads(factories), first_index)
         self._resources.callback(self._group.close)
         self._rows = slice(first_index, first_index + len(self._group.envs))
         return [description._replace(spec=_portable(description.spec)) for description in self._group.describe()]

@@ -8,7 +8,7 @@ import numpy as np
 
 from baselines.common.errors import UsageError
 from baselines.common.vec_env import _batches
-from baselines.common.vec_env._group import Factory, Group, checked_factories, merge
+from baselines.common.vec_env._group import EnvironmentGroup, Factory, checked_factories, merge
 from baselines.common.vec_env.vec_env import NotSteppingError, StepResult, VecEnv
 
 
@@ -16,7 +16,7 @@ class DummyVecEnv(VecEnv):
     """The fastest choice when a step costs less than a message to another process."""
 
     def __init__(self, env_fns: Iterable[Factory]) -> None:
-        self._group = Group(checked_factories(env_fns))
+        self._group = EnvironmentGroup(checked_factories(env_fns))
         self.envs = self._group.envs
         try:
             space, action_space, self.reports_episodes, self.spec = merge(self._group.describe())
