@@ -14,7 +14,9 @@ from baselines.common.math_util import all_finite
 from baselines.common.settings.config import RunConfig
 from baselines.common.spaces import Spaces
 from baselines.common.vec_env import VecEnv
-from baselines.common.wrappers import EpisodeCounter
+from baselines.common.wrappers import Episode, EpisodeCounter, StepTotals
+
+__all__ = ["Stepper", "Transition"]
 
 
 class Transition(NamedTuple):
@@ -27,6 +29,15 @@ class Transition(NamedTuple):
     actions: Tree  # [N, …], the policy's own; for a team, by agent
 
 
+class Counts(NamedTuple):
+    """What a stepper has done since it was last asked."""
+
+    steps: int  # in each environment
+    num_envs: int
+    episodes: list[Episode]  # those that ended
+    totals: StepTotals
+
+
 class Stepper:
     """Sends valid actions, refuses numbers that are not finite, tells time-outs from endings, and counts."""
 
@@ -36,6 +47,7 @@ class Stepper:
         discounts = None if config.cost_gamma is None else (config.gamma, config.cost_gamma)
         self.episodes = EpisodeCounter(venv.num_envs, venv.reports_episodes, config.info_keywords, discounts)
         self.steps = 0  # in each environment
+        self._steps_taken = 0  # by `take_counts`
         self.on_step: Callable[[Transition], None] | None = None
         self._config = config
         self._pdtype: Any = None if self.spaces.agents else make_pdtype(self.spaces.action)
@@ -74,6 +86,11 @@ class Stepper:
         if self.on_step is not None:
             self.on_step(transition)
         return transition
+
+    def take_counts(self) -> Counts:
+        """The steps, finished episodes and totals since the last call."""
+        steps, self._steps_taken = self.steps - self._steps_taken, self.steps
+        return Counts(steps, self.num_envs, self.episodes.take(), self.episodes.take_totals())
 
     def last_mask(self, info: dict[str, Any]) -> np.ndarray | None:
         """For the last observation of a time-out. Where the environment allows nothing there, everything counts."""

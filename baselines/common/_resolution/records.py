@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from baselines.common.environments import EnvSource
 from baselines.common.models import ACTIVATIONS
 from baselines.common.settings.config import RunConfig
 from baselines.common.settings.formulas import Formula
@@ -46,8 +47,9 @@ def same_record(first: Any, second: Any) -> bool:
     return bool(first == second)
 
 
-def environment_record(env: Any) -> Any:
+def environment_record(env: object) -> Any:
     """An id, or the name of an object with what its specification says, by which a resume tells two apart."""
+    env = env.given if isinstance(env, EnvSource) else env
     spec: Any = getattr(env, "spec", None)
     if not isinstance(getattr(spec, "id", None), str) or isinstance(env, type):
         return as_json(env)

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import optree
 
-from baselines.common.environments import ATARI_FAMILIES, is_ready_made, resolve_id, unusable_settings
+from baselines.common.environments import ATARI_FAMILIES, EnvLike, EnvSource
 from baselines.common.errors import UsageError, UsageTypeError, suggestion
 from baselines.common.models import Network, NetworkLike, build_network, get_network_builder, network_options
 from baselines.common.settings import EnvironmentSettings
@@ -31,7 +31,14 @@ class UnknownSettingError(UsageTypeError):
         return type(self), (self.name, self.known)
 
 
-def resolve(config_class: type[ConfigType], network: NetworkLike, env: Any, given: Mapping[str, Any]) -> ConfigType:
+def source_of(env: EnvLike | EnvSource, given: Mapping[str, Any]) -> EnvSource:
+    """Parse `env` under the settings that a user gave."""
+    return EnvSource.of(env, given.get("env_type"), given.get("env_kwargs"))
+
+
+def resolve(
+    config_class: type[ConfigType], network: NetworkLike, env: EnvLike | EnvSource | None, given: Mapping[str, Any]
+) -> ConfigType:
     """Lay `given` over the preset for `env`. Settings that are not fields become options of the network."""
     fields = field_names(config_class)
     for alias, name in older_spellings(config_class).items():
@@ -41,7 +48,7 @@ def resolve(config_class: type[ConfigType], network: NetworkLike, env: Any, give
     early = RunConfig(
         **{name: given[name] for name in ("preset", "env_type", "env_kwargs", "network_kwargs") if name in given}
     )
-    preset_name, preset = _preset(config_class, env, early)
+    preset_name, preset = _preset(config_class, None if env is None else source_of(env, given), early)
     preset_network = preset.pop("network", None)
     options = {name: preset.pop(name) for name in list(preset) if name not in fields}
     if network is None:
@@ -100,24 +107,24 @@ def all_presets(config_class: type[RunConfig]) -> dict[str, Mapping[str, Any]]:
     return presets
 
 
-def _preset(config_class: type[RunConfig], env: Any, given: RunConfig) -> tuple[str, dict[str, Any]]:
+def _preset(config_class: type[RunConfig], source: EnvSource | None, given: RunConfig) -> tuple[str, dict[str, Any]]:
     presets, name = all_presets(config_class), given.preset
     # Any family may be named, but a misspelt one would silently lose its preset.
     if given.env_type not in (None, *presets, *ATARI_FAMILIES) and (hint := suggestion(str(given.env_type), presets)):
         raise UsageError(f"Unknown env_type {given.env_type!r}.{hint}")
     if name is None:
-        family = resolve_id(env, given.env_type, given.env_kwargs).family if isinstance(env, str) else given.env_type
+        family = source.family if source else given.env_type
         name = family if family is not None and family in presets else "none"
     if name not in (*presets, "none"):
         raise UsageError(
             f"Unknown preset {name!r}.{suggestion(name, presets)} Choose from {', '.join([*presets, 'none'])}."
         )
     preset = dict(presets.get(name, {}))
-    if is_ready_made(env):  # already built, so the preset has no say in how
+    if source and source.is_ready_made:  # already built, so the preset has no say in how
         for field in field_names(EnvironmentSettings):
             preset.pop(field, None)
         preset.pop("eval_interval", None)  # which would need a second environment
-    elif callable(env):
-        for field in unusable_settings(env):
+    elif source:
+        for field in source.unusable_settings:
             preset.pop(field, None)
     return name, preset

@@ -5,7 +5,7 @@ from baselines.common.environments._ids import ATARI_FAMILIES, ResolvedId, make_
 from baselines.common.environments._opening import OpenEnvironment, open_environment
 from baselines.common.environments._preprocessing import make_game
 from baselines.common.environments._scores import ScoreKeeper
-from baselines.common.environments._source import EnvLike, is_ready_made, rendering_kwargs, unusable_settings
+from baselines.common.environments._source import EnvLike, EnvSource, is_ready_made, rendering_kwargs
 from baselines.common.environments._teams import TRUSTED_PACKAGES, as_team, is_module_id
 from baselines.common.settings import EnvironmentSettings
 

@@ -37,6 +37,7 @@ _RETIRED_ATARI = re.compile(r"(?P<game>(ALE/)?\w+?)(?P<ram>-ram)?(?P<skip>NoFram
 class ResolvedId:
     id: str  # today's id, with its `module:` prefix; resolving it again gives the same environment
     family: str | None
+    own_family: str | None  # whatever env_type and env_kwargs say
     notice: str | None  # what a retired id was replaced by
     spec: EnvSpec = dataclasses.field(repr=False, compare=False)
 
@@ -44,9 +45,9 @@ class ResolvedId:
 def resolve_id(env_id: str, env_type: str | None = None, env_kwargs: Mapping[str, Any] | None = None) -> ResolvedId:
     """Look up `Id` or `module:Id`. `env_type` overrides the family; `env_kwargs` can turn Atari pixels into RAM."""
     if spec := procgen_spec(env_id):
-        return ResolvedId(spec.id, "procgen", None, spec)
+        return ResolvedId(spec.id, "procgen", "procgen", None, spec)
     if is_module_id(env_id):
-        return ResolvedId(env_id, "pettingzoo", None, team_spec(env_id))
+        return ResolvedId(env_id, "pettingzoo", "pettingzoo", None, team_spec(env_id))
     module, colon, name = env_id.rpartition(":")
     if colon:
         import_module(module, f"the environment {name}")
@@ -56,7 +57,7 @@ def resolve_id(env_id: str, env_type: str | None = None, env_kwargs: Mapping[str
         family = "atari_ram"
     # No current id means RAM, so the old one is the only id that says so.
     keeps_name = "-ram" in name or "Deterministic" in name
-    return ResolvedId(module + colon + (name if keeps_name else spec.id), family, notice, spec)
+    return ResolvedId(module + colon + (name if keeps_name else spec.id), family, _family(spec), notice, spec)
 
 
 def portable(resolved: ResolvedId) -> ResolvedId:

@@ -11,7 +11,7 @@ import numpy as np
 
 from baselines.common._system.imports import import_reference
 from baselines.common.environments._building import Recipe, make_from_factory, name_of
-from baselines.common.environments._ids import ATARI_FAMILIES, ResolvedId, make_from_spec, portable, resolve_id
+from baselines.common.environments._ids import ATARI_FAMILIES, ResolvedId, make_from_spec, portable
 from baselines.common.environments._preprocessing import (
     ATARI_SWITCHES,
     IMAGE_SETTINGS,
@@ -20,10 +20,10 @@ from baselines.common.environments._preprocessing import (
     stacked,
 )
 from baselines.common.environments._scores import remove_score_keeper
-from baselines.common.environments._source import OF_IDS, EnvLike, is_environment, unusable_settings
-from baselines.common.errors import UsageError, UsageTypeError
+from baselines.common.environments._source import OF_IDS, EnvLike, EnvSource
+from baselines.common.errors import UsageError
 from baselines.common.settings import PROCGEN_SETTINGS, EnvironmentSettings
-from baselines.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper, as_vec_env, is_vectorized
+from baselines.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper, as_vec_env
 
 # From this many copies on, a family's step costs more than the messages to workers and back.
 _COPIES_FOR_WORKERS: dict[str | None, int] = {**dict.fromkeys(ATARI_FAMILIES, 2), "mujoco": 64, "box2d": 64}
@@ -41,13 +41,15 @@ class OpenEnvironment:
         self._cleanup.close()
 
 
-def open_environment(env: EnvLike, settings: EnvironmentSettings, *, seed: int, cores: int) -> OpenEnvironment:
+def open_environment(
+    env: EnvLike | EnvSource, settings: EnvironmentSettings, *, seed: int, cores: int
+) -> OpenEnvironment:
     """Open an id, a factory, a Gymnasium or gym environment, or anything vectorized. Copy i is seeded `seed + i`."""
+    source = EnvSource.of(env, settings.env_type, settings.env_kwargs)
     notes: list[str] = []
     frame_stack, steps = settings.frame_stack, GeneralSteps.of(settings)
     with contextlib.ExitStack() as cleanup:
-        if isinstance(env, str):
-            resolved = resolve_id(env, settings.env_type, settings.env_kwargs)
+        if resolved := source.resolved:
             if resolved.family == "procgen":
                 recipes = _procgen_recipes(resolved, settings, notes)
             else:
@@ -55,20 +57,18 @@ def open_environment(env: EnvLike, settings: EnvironmentSettings, *, seed: int, 
                 recipes = [_id_recipe(resolved, settings, notes, settings.env_kwargs)] * (settings.num_env or 1)
             venv, name = _open_copies(recipes, resolved.family, settings, cores, notes, cleanup), resolved.id
             frame_stack, steps = frame_stack or (4 if resolved.family in ATARI_FAMILIES else 1), recipes[0].steps
-        elif not isinstance(env, type) and is_vectorized(env):
-            venv, name = _adopt_vector(env, settings), type(env).__name__
-        elif is_environment(env):
-            venv, name = _adopt_single(env, settings, cleanup), _name(env)
-        elif callable(env):
-            _refuse(settings, unusable_settings(env), "a factory", "Drop it, and wrap the game in the factory.")
-            recipe = _recipe(functools.partial(make_from_factory, env, settings.env_kwargs), steps, settings)
-            venv = _open_copies([recipe] * (settings.num_env or 1), settings.env_type, settings, cores, notes, cleanup)
-            name = name_of(env).strip("<>")
+        elif source.kind == "vector":
+            venv, name = _adopt_vector(source, settings), type(source.given).__name__
+        elif source.kind == "single":
+            venv, name = _adopt_single(source, settings, cleanup), _name(source.given)
         else:
-            raise UsageTypeError(f"env must be an id, a factory, an environment or a vector of them, not {env!r}.")
+            _refuse(settings, source.unusable_settings, "a factory", "Drop it, and wrap the game in the factory.")
+            recipe = _recipe(functools.partial(make_from_factory, source.given, settings.env_kwargs), steps, settings)
+            venv = _open_copies([recipe] * (settings.num_env or 1), source.family, settings, cores, notes, cleanup)
+            name = name_of(source.given).strip("<>")
         notes += steps.notes()
         if settings.max_episode_steps:
-            besides = "" if isinstance(env, str) else ", besides any of the environment's own"
+            besides = "" if source.resolved else ", besides any of the environment's own"
             notes.append(f"Time limit: {settings.max_episode_steps:,} steps{besides}")
         if settings.wrappers:
             names = (wrapper if isinstance(wrapper, str) else name_of(wrapper) for wrapper in settings.wrappers)
@@ -188,25 +188,25 @@ def _refuse(settings: EnvironmentSettings, names: Iterable[str], what: str, mend
             raise UsageError(f"{name} cannot apply to {what}. {mend}")
 
 
-def _refuse_for_ready_made(env: Any, settings: EnvironmentSettings, what: str, copies: int) -> None:
+def _refuse_for_ready_made(source: EnvSource, settings: EnvironmentSettings, what: str, copies: int) -> None:
     mend = "Drop it, or pass an id or a factory as env."
     if settings.num_env not in (None, copies):
         raise UsageError(f"num_env={settings.num_env} cannot apply to {what}. {mend}")
     _refuse(settings, ATARI_SWITCHES, what, "Drop it, or pass an Atari id as env.")
-    _refuse(settings, unusable_settings(env), what, mend)
+    _refuse(settings, source.unusable_settings, what, mend)
 
 
-def _adopt_single(env: Any, settings: EnvironmentSettings, cleanup: contextlib.ExitStack) -> VecEnv:
-    _refuse_for_ready_made(env, settings, "one ready-made environment", 1)
-    cleanup.callback(remove_score_keeper, env)
-    venv = DummyVecEnv([_recipe(lambda: env, GeneralSteps.of(settings), settings, borrowed=True)])
+def _adopt_single(source: EnvSource, settings: EnvironmentSettings, cleanup: contextlib.ExitStack) -> VecEnv:
+    _refuse_for_ready_made(source, settings, "one ready-made environment", 1)
+    cleanup.callback(remove_score_keeper, source.given)
+    venv = DummyVecEnv([_recipe(lambda: source.given, GeneralSteps.of(settings), settings, borrowed=True)])
     cleanup.callback(venv.close)
     return venv
 
 
-def _adopt_vector(env: Any, settings: EnvironmentSettings) -> VecEnv:
-    venv = as_vec_env(env)
-    _refuse_for_ready_made(env, settings, f"a ready-made vector of {venv.num_envs} environments", venv.num_envs)
+def _adopt_vector(source: EnvSource, settings: EnvironmentSettings) -> VecEnv:
+    venv = as_vec_env(source.given)
+    _refuse_for_ready_made(source, settings, f"a ready-made vector of {venv.num_envs} environments", venv.num_envs)
     return venv if settings.reward_scale == 1 else _VecRewardScaler(venv, settings.reward_scale)
 
 

@@ -1,17 +1,27 @@
-"""What a user gave as `env`."""
+"""What a user gave as `env`: an id, a factory, one environment or a vector of them."""
 
+import dataclasses
 import inspect
 import os
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias, cast
 
 from baselines.common._video.rendering import choose_backend, opengl_failure, without_opengl
-from baselines.common.environments._ids import resolve_id
+from baselines.common.environments._ids import ResolvedId, resolve_id
 from baselines.common.environments._preprocessing import ATARI_SWITCHES, IMAGE_SETTINGS
-from baselines.common.settings import PROCGEN_SETTINGS
+from baselines.common.environments._teams import as_team
+from baselines.common.errors import UsageTypeError
+from baselines.common.settings import PROCGEN_SETTINGS, EnvironmentSettings
 from baselines.common.vec_env import is_vectorized
 
 OF_IDS = (*ATARI_SWITCHES, *PROCGEN_SETTINGS)
+_OF_MAKING = (*OF_IDS, "env_kwargs", "num_workers")
+_UNUSABLE_SETTINGS: dict[str, tuple[str, ...]] = {
+    "id": (),
+    "factory": OF_IDS,
+    "single": _OF_MAKING,
+    "vector": (*_OF_MAKING, "wrappers", "frame_skip", "max_episode_steps", *IMAGE_SETTINGS),
+}
 
 
 class _Steppable(Protocol):
@@ -27,28 +37,68 @@ def is_environment(thing: Any) -> bool:
     return not isinstance(thing, type) and all(hasattr(thing, name) for name in needed)
 
 
-def is_ready_made(env: Any) -> bool:
-    """Whether it is one object, of which no second copy can be opened, as one can of an id or a factory."""
-    return not isinstance(env, type) and (is_environment(env) or is_vectorized(env))
+@dataclasses.dataclass(frozen=True, eq=False)
+class EnvSource:
+    """An `env` argument, parsed once. Make one with `EnvSource.of`."""
+
+    given: Any  # the id, factory or object; a PettingZoo environment is wrapped as a team
+    kind: Literal["id", "factory", "single", "vector"]
+    family: str | None  # which chooses the preset and the preprocessing
+    resolved: ResolvedId | None = None  # for an id
+
+    @classmethod
+    def of(
+        cls, env: "EnvLike | EnvSource", env_type: str | None = None, env_kwargs: Mapping[str, Any] | None = None
+    ) -> "EnvSource":
+        """Parse `env`, unless it is parsed already. The two settings can change the family."""
+        if isinstance(env, EnvSource):
+            return env
+        checked = EnvironmentSettings(env_type=env_type, env_kwargs=cast(dict[str, Any], env_kwargs or {}))
+        if isinstance(env, str):
+            resolved = resolve_id(env, checked.env_type, checked.env_kwargs)
+            return cls(env, "id", resolved.family, resolved)
+        env = as_team(env)
+        if is_vectorized(env):
+            return cls(env, "vector", checked.env_type)
+        if is_environment(env):
+            return cls(env, "single", checked.env_type)
+        if callable(env):
+            return cls(env, "factory", checked.env_type)
+        raise UsageTypeError(f"env must be an id, a factory, an environment or a vector of them, not {env!r}.")
+
+    @property
+    def is_ready_made(self) -> bool:
+        """Whether it is one object, of which no second copy can be opened, as one can of an id or a factory."""
+        return self.kind in ("single", "vector")
+
+    @property
+    def has_levels(self) -> bool:
+        """Whether it is the id of a Procgen game."""
+        return self.resolved is not None and self.resolved.own_family == "procgen"
+
+    @property
+    def unusable_settings(self) -> tuple[str, ...]:
+        """The settings that must keep their defaults, because the environment has settled those matters already."""
+        return _UNUSABLE_SETTINGS[self.kind]
+
+    def rendering_kwargs(self, env_kwargs: Mapping[str, Any], mode: str = "rgb_array") -> dict[str, Any]:
+        """`env_kwargs` with `render_mode`, for an id or a factory that takes one. The rest render as made."""
+        choose_backend()
+        is_mujoco = self.resolved is not None and self.resolved.own_family == "mujoco"
+        if is_mujoco and mode == "rgb_array" and (failure := opengl_failure(os.environ.get("MUJOCO_GL"))):
+            raise without_opengl(failure)
+        takes_mode = self.kind == "id" or (self.kind == "factory" and _takes_render_mode(self.given))
+        return {**env_kwargs, "render_mode": mode} if takes_mode else dict(env_kwargs)
 
 
-def unusable_settings(env: EnvLike) -> tuple[str, ...]:
-    """The settings that must keep their defaults, because `env` has settled those matters already."""
-    if isinstance(env, str):
-        return ()
-    if not isinstance(env, type) and is_vectorized(env):
-        for_each_copy = ("wrappers", "frame_skip", "max_episode_steps", *IMAGE_SETTINGS)
-        return *OF_IDS, "env_kwargs", "num_workers", *for_each_copy
-    return (*OF_IDS, "env_kwargs", "num_workers") if is_environment(env) else OF_IDS
+def is_ready_made(env: EnvLike | EnvSource) -> bool:
+    return EnvSource.of(env).is_ready_made
 
 
-def rendering_kwargs(env: Any, env_kwargs: Mapping[str, Any], mode: str = "rgb_array") -> dict[str, Any]:
-    """`env_kwargs` with `render_mode`, if `env` is an id or a factory that takes one. The rest render as made."""
-    choose_backend()
-    is_mujoco = isinstance(env, str) and resolve_id(env).family == "mujoco"
-    if is_mujoco and mode == "rgb_array" and (failure := opengl_failure(os.environ.get("MUJOCO_GL"))):
-        raise without_opengl(failure)
-    return {**env_kwargs, "render_mode": mode} if isinstance(env, str) or _takes_render_mode(env) else dict(env_kwargs)
+def rendering_kwargs(
+    env: EnvLike | EnvSource, env_kwargs: Mapping[str, Any], mode: str = "rgb_array"
+) -> dict[str, Any]:
+    return EnvSource.of(env).rendering_kwargs(env_kwargs, mode)
 
 
 def _takes_render_mode(factory: Any) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from baselines.common._checkpoints.weights import space_mismatch
 from baselines.common._system.random_streams import generator
-from baselines.common.environments import EnvLike, as_team, open_environment, unusable_settings
+from baselines.common.environments import EnvLike, EnvSource, open_environment
 from baselines.common.errors import UsageError
 from baselines.common.policies import Inputs
 from baselines.common.policy_model import BaseModel, find_vec_normalize
@@ -50,18 +50,23 @@ class _NormalizingActor(Actor):
         return inputs._replace(observations=self._normalize(inputs.observations))
 
 
+def source_for(model: BaseModel[Any], env: EnvLike | EnvSource, settings: Mapping[str, Any]) -> EnvSource:
+    """Parse `env` under the model's own settings, where `settings` gives no others."""
+    config = model.config
+    return EnvSource.of(env, settings.get("env_type", config.env_type), settings.get("env_kwargs", config.env_kwargs))
+
+
 class Evaluator:
     """Environments of its own, built with the model's settings unless others are given."""
 
-    def __init__(self, model: BaseModel[Any], env: EnvLike, **environment_settings: Any) -> None:
-        env = as_team(env)
-        settings = {
-            name: getattr(EnvironmentSettings(), name) for name in ("num_env", "num_workers", *unusable_settings(env))
-        }
+    def __init__(self, model: BaseModel[Any], env: EnvLike | EnvSource, **environment_settings: Any) -> None:
+        source = source_for(model, env, environment_settings)
+        defaults = EnvironmentSettings()
+        settings = {name: getattr(defaults, name) for name in ("num_env", "num_workers", *source.unusable_settings)}
         config = dataclasses.replace(model.config, **settings | environment_settings)
         self._model = model
         with contextlib.ExitStack() as cleanup:
-            environment = cleanup.enter_context(contextlib.closing(open_environment(env, config, seed=0, cores=1)))
+            environment = cleanup.enter_context(contextlib.closing(open_environment(source, config, seed=0, cores=1)))
             self.stepper = Stepper(environment.venv, config)
             if mismatch := space_mismatch(model.spaces, self.stepper.spaces, "the model"):
                 raise UsageError(f"The model cannot be evaluated on {environment.name}: {mismatch}.")

@@ -11,7 +11,7 @@ from tqdm import tqdm
 from baselines.common._plotting.figures import styled
 from baselines.common._plotting.style import COLORS
 from baselines.common._system.files import replacing
-from baselines.common.environments import resolve_id
+from baselines.common.environments import EnvLike, EnvSource
 from baselines.common.errors import UsageError
 from baselines.common.evaluation._evaluator import Evaluator
 from baselines.common.logger import encode
@@ -28,8 +28,8 @@ class LevelResult(NamedTuple):
     completed: bool
 
 
-def require_levels(env: Any, setting: str) -> None:
-    if not isinstance(env, str) or resolve_id(env).family != "procgen":
+def require_levels(env: EnvLike | EnvSource, setting: str) -> None:
+    if not EnvSource.of(env).has_levels:
         raise UsageError(f"{setting} needs the levels of a Procgen id, such as procgen-coinrun-v0. Drop it.")
 
 
@@ -44,14 +44,14 @@ def require_unseen(splits: Mapping[str, range]) -> None:
             )
 
 
-def level_evaluator(model: BaseModel[Any], env: str, **settings: Any) -> Evaluator:
+def level_evaluator(model: BaseModel[Any], env: EnvLike | EnvSource, **settings: Any) -> Evaluator:
     """One whose episode with the seed k is on level k."""
     settings["env_kwargs"] = settings.get("env_kwargs", model.config.env_kwargs) | {"level_from_seed": True}
     return Evaluator(model, env, **settings)
 
 
 def play_levels(
-    model: BaseModel[Any], env: str, splits: Mapping[str, range], deterministic: bool, **settings: Any
+    model: BaseModel[Any], env: EnvLike | EnvSource, splits: Mapping[str, range], deterministic: bool, **settings: Any
 ) -> list[LevelResult]:
     """Collective: the ranks share the levels out."""
     require_unseen(splits)

@@ -16,9 +16,11 @@ from baselines.common.wrappers import class_names
 
 def is_vectorized(env: object) -> bool:
     """Whether `env` is a batch of environments, of this library or another."""
+    if isinstance(env, type):
+        return False
     if isinstance(env, VecEnv | VectorEnv) or "EnvPoolMixin" in class_names(env):
         return True
-    return not isinstance(env, type) and all(hasattr(env, name) for name in ("num_envs", "reset", "step"))
+    return all(hasattr(env, name) for name in ("num_envs", "reset", "step"))
 
 
 def as_vec_env(env: Any) -> VecEnv:

@@ -3,7 +3,7 @@
 import dataclasses
 import numbers
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +26,7 @@ class Episode:
     cost: float = 0.0  # the sum of info["cost"]
     discounted: tuple[float, float] = (0.0, 0.0)  # reward and cost, where discounts were asked for
     apart: tuple[str, bool] | None = None  # in a run that reports some episodes apart: their name, and if it is one
+    labels: Mapping[str, bool] = dataclasses.field(default_factory=dict)  # for each kind reported apart: is it one?
 
 
 class StepTotals(NamedTuple):
@@ -68,7 +69,7 @@ class EpisodeCounter:
         self._names = keyword_names(info_keywords)
         self._summed = {keyword.removeprefix("sum:") for keyword in info_keywords if keyword.startswith("sum:")}
         self._num_envs = num_envs
-        self._finished: list[Episode] = []
+        self.finished: list[Episode] = []  # since the last `take`
         self.restart()
 
     def restart(self) -> None:
@@ -103,7 +104,7 @@ class EpisodeCounter:
 
     def take(self) -> list[Episode]:
         """The episodes that have ended since the last call."""
-        finished, self._finished = self._finished, []
+        finished, self.finished = self.finished, []
         return finished
 
     def take_totals(self) -> StepTotals:
@@ -142,7 +143,7 @@ class EpisodeCounter:
             extras |= {f"{agent}/r": own_score, f"{agent}/l": own_length}
         apart = (self._apart_name, self.apart[index]) if self._apart_name else None
         signals = self._costs[index], self._discounted[index], apart
-        self._finished.append(Episode(float(score), int(length), index, step, time.time(), extras, *signals))
+        self.finished.append(Episode(float(score), int(length), index, step, time.time(), extras, *signals))
         self._costs[index], self._discounted[index] = 0.0, (0.0, 0.0)
         self.apart[index] = self._is_apart(index)
         self._scores[index], self._lengths[index], self._extras[index] = 0.0, 0, {}

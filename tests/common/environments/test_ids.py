@@ -52,7 +52,7 @@ def test_bad_ids_are_explained(given, message):
 def test_missing_extras_name_their_install_line():
     script = """
 import sys
-from baselines.common.environments import EnvironmentSettings
+from baselines.common.settings import EnvironmentSettings
 assert "gymnasium" not in sys.modules
 sys.modules.update(ale_py=None, mujoco=None, Box2D=None)
 from baselines.common.environments import open_environment
