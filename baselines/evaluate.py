@@ -8,8 +8,8 @@ from typing import Any
 
 from baselines._commands.evaluate import EvaluationFlags, as_text, evaluations, level_report
 from baselines._commands.exits import reporting_errors
-from baselines._commands.reading import read_command
 from baselines.common.evaluation import describe
+from baselines.common.settings import read_command
 
 _USAGE = """python -m baselines.evaluate RUN_OR_CHECKPOINT [--name=value ...]
 

@@ -4,12 +4,12 @@ import dataclasses
 from collections.abc import Sequence
 
 from baselines._commands.exits import reporting_errors
-from baselines._commands.reading import read_command
 from baselines._commands.rebuild import ModelFlags, rebuild_model
 from baselines.common._checkpoints.archive import read_checkpoint
 from baselines.common._system.files import checked_folder
 from baselines.common.errors import UsageError
 from baselines.common.exporting import export
+from baselines.common.settings import read_command
 from baselines.common.settings.fields import setting
 
 _USAGE = """python -m baselines.export RUN_OR_CHECKPOINT --out=FOLDER [--name=value ...]

@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from baselines._commands.exits import reporting_errors
-from baselines._commands.reading import read_command
 from baselines._commands.rebuild import PlayFlags, current_id, rebuild
 from baselines.common._checkpoints.archive import read_checkpoint
 from baselines.common.errors import UsageError
 from baselines.common.recording import RecordingSettings, record
-from baselines.common.settings import EnvironmentSettings
+from baselines.common.settings import EnvironmentSettings, read_command
 from baselines.common.settings.fields import field_names
 
 _USAGE = """python -m baselines.record --env=ID --out=FILE.npz [--load_path=CHECKPOINT] [--name=value ...]

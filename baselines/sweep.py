@@ -3,8 +3,7 @@
 import sys
 from collections.abc import Sequence
 
-from baselines._commands.arguments import printing_notes
-from baselines._commands.exits import reporting_errors
+from baselines._commands.exits import printing_notes, reporting_errors
 from baselines._commands.sweep.command import sweep_from_command_line
 
 

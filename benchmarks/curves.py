@@ -8,7 +8,7 @@ import numpy as np
 import pandas
 from matplotlib.figure import Figure
 
-from baselines.common._plotting.style import COLORS, short_number
+from baselines.common._plotting.figures import COLORS, short_number
 
 CURVES = Path(__file__).parents[1] / "docs" / "curves.csv"
 SHARES = np.arange(1, 21) / 20  # of a run, at which its curve is kept

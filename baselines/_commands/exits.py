@@ -4,11 +4,14 @@ import contextlib
 import os
 import select
 import sys
+import warnings
 from collections.abc import Iterator
+from typing import Any
 
 from baselines.common._system.launcher import launcher_rank
 from baselines.common._system.signals import Interrupted, raising_on_signals
 from baselines.common.errors import RunError, UsageError, exit_code
+from baselines.common.logger import LogWarning
 from baselines.common.ranks import Ranks
 
 _STDOUT = 1
@@ -54,3 +57,19 @@ def _output_has_no_reader() -> bool:
     poll = select.poll()
     poll.register(_STDOUT, select.POLLERR | select.POLLHUP)
     return bool(poll.poll(0))
+
+
+@contextlib.contextmanager
+def printing_notes() -> Iterator[None]:
+    """Show each warning once, as a line without its place in the source."""
+    seen = set()
+
+    def show(message: Warning | str, *_: Any) -> None:
+        if str(message) not in seen:
+            seen.add(str(message))
+            print(f"note: {message}", file=sys.stderr, flush=True)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", LogWarning)
+        warnings.showwarning = show  # type: ignore[assignment]
+        yield

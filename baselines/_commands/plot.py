@@ -6,14 +6,13 @@ from typing import Any
 
 from tqdm import tqdm
 
-from baselines._commands.arguments import Parser
 from baselines.common._plotting.curves import CurveSettings, make_curves
 from baselines.common._plotting.figures import count_text, require_outputs, save
-from baselines.common._plotting.groups import Group, group_runs, incidental_settings, require_settings
-from baselines.common._plotting.runs import Run, find_runs
+from baselines.common._plotting.runs import Group, Run, find_runs, group_runs, incidental_settings, require_settings
 from baselines.common._system.files import expanded_path
 from baselines.common.errors import UsageError
 from baselines.common.logger import PathLike
+from baselines.common.settings import Parser
 from baselines.common.settings.fields import alternatives, describe, field_types
 from baselines.common.settings.formulas import parse_value
 

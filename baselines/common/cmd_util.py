@@ -15,6 +15,7 @@ from baselines.common.atari_wrappers import wrap_deepmind
 from baselines.common.environments import ResolvedId, make_from_spec, make_game, portable, resolve_id
 from baselines.common.errors import UsageError
 from baselines.common.misc_util import set_global_seeds
+from baselines.common.settings import split_flags
 from baselines.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 from baselines.common.wrappers import (
     ClipActionsWrapper,
@@ -204,25 +205,6 @@ def atari_arg_parser() -> argparse.ArgumentParser:
 
 def mujoco_arg_parser() -> argparse.ArgumentParser:
     return common_arg_parser()
-
-
-def split_flags(words: Sequence[str]) -> dict[str, str | None]:
-    """Read `--name=value`, `--name value` and a bare `--name`, which gives None. Hyphens in names are underscores."""
-    flags: dict[str, str | None] = {}
-    waiting = None
-    for word in words:
-        if word == "-h" or word.startswith("--"):
-            name, has_value, value = ("--help" if word == "-h" else word)[2:].partition("=")
-            name = name.replace("-", "_")
-            if not name:
-                raise UsageError(f"{word!r} names no flag. Write --name=value.")
-            flags.pop(name, None)  # the last mention wins, even over another spelling in between
-            flags[name], waiting = (value, None) if has_value else (None, name)
-        elif waiting is not None:
-            flags[waiting], waiting = word, None
-        else:
-            raise UsageError(f"{word!r} belongs to no flag. Write --name=value, and quote a value that has spaces.")
-    return flags
 
 
 def parse_unknown_args(args: Sequence[str]) -> dict[str, str]:

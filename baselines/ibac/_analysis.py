@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from baselines.common import logger
-from baselines.common._plotting.figures import styled
-from baselines.common._plotting.style import COLORS
+from baselines.common._plotting.figures import COLORS, styled
 from baselines.common._system.files import replacing
 from baselines.common._system.random_streams import generator
 from baselines.common.distributions import DiagGaussianPd, standard_normal_kl

@@ -7,16 +7,15 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from baselines._commands.arguments import Parser
-from baselines._commands.sweep.checks import mistake_in
-from baselines._commands.sweep.plan import Job, plan
+from baselines._commands.sweep.plan import Job, mistake_in, plan
 from baselines._commands.sweep.processes import run_jobs, usable_cores
 from baselines._commands.sweep.summary import summarise
-from baselines.common._plotting.series import MONITOR_COLUMNS
+from baselines.common._plotting.curves import MONITOR_COLUMNS
 from baselines.common._system.files import expanded_path, require_writable
 from baselines.common._system.launcher import launcher_size
 from baselines.common.errors import RunError, UsageError
 from baselines.common.logger import note
+from baselines.common.settings import Parser
 
 
 def sweep_from_command_line(argv: Sequence[str]) -> None:

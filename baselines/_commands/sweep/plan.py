@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from baselines.common._plotting.runs import Run
-from baselines.common.cmd_util import split_flags
+from baselines.common._resolution.algorithms import find_algorithm
+from baselines.common._resolution.settings import resolve
 from baselines.common.errors import UsageError
+from baselines.common.settings import split_flags, take_text, typed_settings
 from baselines.common.settings.config import RunConfig
 from baselines.common.settings.fields import older_spellings
 from baselines.common.settings.formulas import parse_value
@@ -111,3 +113,20 @@ def _folder(point: tuple[tuple[str, str], ...]) -> str:
     if is_faithful and not re.search(r"(\.old-\d+|-proc\d*)$", name):  # readers pass over such names
         return name
     return f"{name[:_LONGEST_NAME]}_{hashlib.sha256(json.dumps(pairs).encode()).hexdigest()[:8]}"
+
+
+def mistake_in(run_flags: Mapping[str, str | None]) -> str | None:
+    """What `baselines.run` would refuse before it builds anything. A --config file is left for it to judge."""
+    flags = dict(run_flags)
+    if "config" in flags:
+        return None
+    try:
+        config_class = find_algorithm(take_text(flags, "alg") or "ppo2").Config
+        env = take_text(flags, "env") or "Reacher-v5"
+        settings = typed_settings(flags, config_class)
+        resolve(config_class, settings.pop("network", None), env, settings)
+    except UsageError as error:
+        return str(error)
+    except Exception:  # the user's own module has failed, and the run will keep the traceback
+        return None
+    return None

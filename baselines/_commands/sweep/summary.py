@@ -6,11 +6,9 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from baselines._commands.sweep.plan import Job
-from baselines.common._plotting.curves import CurveSettings, make_curves
+from baselines.common._plotting.curves import CurveSettings, make_curves, read_series
 from baselines.common._plotting.figures import save, spreadsheet_text
-from baselines.common._plotting.groups import Group, environment_name
-from baselines.common._plotting.runs import Run
-from baselines.common._plotting.series import read_series
+from baselines.common._plotting.runs import Group, Run, environment_name
 from baselines.common._system.files import replacing
 from baselines.common.errors import UsageError
 from baselines.common.logger import encode, note

@@ -1,4 +1,4 @@
-"""Curves as a figure for a paper, and as a table of the plotted numbers."""
+"""Drawing curves: for the commands, for a run's curves.png, and for the original's plotting functions."""
 
 import contextlib
 import math
@@ -9,12 +9,22 @@ from typing import Any
 
 import numpy as np
 
-from baselines.common._plotting.curves import Curve, CurveSettings
-from baselines.common._plotting.series import X_LABELS, Y_LABELS
-from baselines.common._plotting.style import COLORS, short_number
+from baselines.common._plotting.curves import X_LABELS, Y_LABELS, Curve, CurveSettings
 from baselines.common._system.files import replacing, require_writable
 from baselines.common.errors import UsageError
 from baselines.common.logger import encode
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart, without the yellow that is lost on white.
+COLORS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
+
+
+def short_number(value: float) -> str:
+    """1500000 is 1.5M."""
+    for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if abs(value) >= size:
+            return f"{value / size:g}{suffix}"
+    return f"{value:g}"
+
 
 _SUFFIXES = (".png", ".pdf", ".svg", ".csv")
 _PANEL_INCHES = 3.4, 2.5  # one column of a two-column page

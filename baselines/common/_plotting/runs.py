@@ -1,15 +1,17 @@
-"""Finding run directories, and reading what is in one."""
+"""Finding runs, reading their files, and telling which of them repeat one experiment."""
 
 import functools
 import json
 import os
 import re
 import zipfile
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from baselines.common.errors import UsageError
+from baselines.common.errors import UsageError, suggestion
 from baselines.common.logger import (
     NoMonitorFilesError,
     PathLike,
@@ -106,3 +108,114 @@ def find_runs(roots: PathLike | Iterable[PathLike]) -> list[Run]:
     if left_out := sorted(str(path) for path in earlier if path.resolve() not in seen):
         note(f"Earlier runs that were moved aside are left out: {', '.join(left_out)}. Name one to include it.")
     return runs
+
+
+# These say where a run went and how it was watched. Any other setting, a user's own too, makes another experiment.
+_INCIDENTAL = (
+    *("seed", "resume", "preset", "num_workers", "device", "xla", "info_keywords"),
+    *("log_path", "log_interval", "log_formats", "plot_curves", "wandb_*", "print_freq", "save_video_*"),
+    *("save_path", "save_interval", "save_replay", "keep_checkpoints", "checkpoint_seconds", "checkpoint_path"),
+    *("eval_interval", "eval_episodes", "test", "test_*level*", "analyse_rep", "analysis_levels", "plot_pca"),
+)
+_EVALUATION = ("eval_env", "eval_max_steps", "eval_deterministic")  # they matter only to the evaluation's columns
+_SEED_SUFFIX = re.compile(r"(^|[-_/])seed[-_=]?\d+$|(^|/|(?<!\de)-)\d+$")
+
+
+class Group(NamedTuple):
+    panel: str  # the environment
+    label: str
+    runs: list[Run]
+
+
+def incidental_settings(column: str) -> tuple[str, ...]:
+    return _INCIDENTAL if column.startswith("eval_") else _INCIDENTAL + _EVALUATION
+
+
+def environment_name(run: Run) -> str:
+    return _shown(_settings(run, "")["env"])
+
+
+def group_runs(runs: Sequence[Run], ignored: Collection[str], kept: Collection[str] = ()) -> list[Group]:
+    """Runs are alike if they differ only in settings that match a pattern in `ignored` and are not in `kept`."""
+    folders = _folder_names(runs)
+    alike: dict[tuple[str, str], tuple[dict[str, Any], list[Run]]] = {}
+    for run in runs:
+        settings = {
+            name: value
+            for name, value in _settings(run, folders[run]).items()
+            if name in kept or not any(fnmatchcase(name, each) or name.startswith(f"{each}.") for each in ignored)
+        }
+        panel = _shown(settings.pop("env", ""))
+        alike.setdefault((panel, json.dumps(settings, sort_keys=True)), (settings, []))[1].append(run)
+    groups = []
+    for (panel, _), (settings, members) in alike.items():
+        neighbours = [other for (other_panel, _), (other, _) in alike.items() if other_panel == panel]
+        groups.append(Group(panel, _label(settings, neighbours), members))
+        _note_repeated_seeds(groups[-1])
+    return groups
+
+
+def require_settings(runs: Sequence[Run], names: Collection[str]) -> None:
+    known = {part for run in runs for name in _settings(run, "") for part in (name, name.partition(".")[0])}
+    for name in names:
+        if name not in known:
+            raise UsageError(f"No run has a setting {name}.{suggestion(name, known)} A run's config.json lists them.")
+
+
+def name_without_seed(path: str) -> str:
+    """The paths ppo-3, ppo_seed3 and ppo/3 all become ppo."""
+    return _SEED_SUFFIX.sub("", path)
+
+
+def _folder_names(runs: Sequence[Run]) -> dict[Run, str]:
+    """For runs without a record: as much of their paths as tells them apart."""
+    paths = {run: Path(name_without_seed(os.path.abspath(run.path))) for run in runs}  # noqa: PTH100 (keeps links)
+    unrecorded = [path.parent for run, path in paths.items() if run.record is None]
+    shared = os.path.commonpath(unrecorded) if unrecorded else os.sep
+    return {run: os.path.relpath(path, shared) for run, path in paths.items()}
+
+
+def _settings(run: Run, folder: str) -> dict[str, Any]:
+    if run.record is None:
+        headers = [] if run.monitor is None else run.monitor.headers
+        env = next((name for header in headers if (name := header.get("env_id")) not in (None, "None")), "")
+        return {"env": env, "folder": folder}
+    settings = {"alg": run.record["alg"], "env": run.record["env"], "ranks": run.record.get("ranks", 1)}
+    for name, value in run.record["settings"].items():
+        if name == "network_kwargs":  # flags name them one by one
+            settings |= value
+        elif name == "callbacks":  # this library's own only watch
+            settings[name] = [each for each in value if not _shown(each).startswith("baselines.")]
+        elif isinstance(value, dict) and "python_object" not in value:
+            settings |= {f"{name}.{key}": entry for key, entry in value.items()}
+        else:
+            settings[name] = value
+    if run.is_earlier:
+        settings["earlier run"] = str(run.path)
+    return {
+        name: int(value) if isinstance(value, float) and value % 1 == 0 else value for name, value in settings.items()
+    }
+
+
+def _label(settings: Mapping[str, Any], neighbours: list[dict[str, Any]]) -> str:
+    """The algorithm, and what sets this experiment apart from the others of that algorithm."""
+    if "folder" in settings and "alg" not in settings:
+        return str(settings["folder"])
+    rivals = [other for other in neighbours if other.get("alg") == settings.get("alg")]
+    parts = [
+        f"{name}={_shown(value)}"
+        for name, value in settings.items()
+        if name == "earlier run" or any(name not in other or other[name] != value for other in rivals)
+    ]
+    return ", ".join([*([settings["alg"]] if "alg" in settings else []), *parts]) or "all"
+
+
+def _shown(value: Any) -> str:
+    return str(value.get("python_object", value) if isinstance(value, dict) else value)
+
+
+def _note_repeated_seeds(group: Group) -> None:
+    seeds = Counter(run.record["settings"].get("seed") for run in group.runs if run.record)
+    for seed, count in seeds.items():
+        if count > 1 and seed is not None:
+            note(f"{count} runs of {group.label} have the seed {seed}. They may be copies, which narrow the band.")

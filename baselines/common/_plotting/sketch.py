@@ -6,7 +6,7 @@ from typing import Any
 
 from PIL import Image, ImageDraw, ImageFont
 
-from baselines.common._plotting.style import COLORS, short_number
+from baselines.common._plotting.figures import COLORS, short_number
 
 Points = Sequence[tuple[float, float]]
 

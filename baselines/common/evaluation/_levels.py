@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from baselines.common._plotting.figures import styled
-from baselines.common._plotting.style import COLORS
+from baselines.common._plotting.figures import COLORS, styled
 from baselines.common._system.files import replacing
 from baselines.common.environments import EnvLike, EnvSource
 from baselines.common.errors import UsageError

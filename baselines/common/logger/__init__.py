@@ -1,11 +1,18 @@
 """The tabular logger. It imports neither TensorFlow nor MPI; `baselines.logger` is its front for scripts."""
 
-from baselines.common.logger._core import DEBUG, DISABLED, ERROR, INFO, WARN, Logger
-from baselines.common.logger._csv_format import CSVOutputFormat, read_csv
-from baselines.common.logger._current import configure, configured, get_current, reset, scoped_configure, using
-from baselines.common.logger._factory import format_names, make_logger, make_output_format
-from baselines.common.logger._human_format import HumanOutputFormat
-from baselines.common.logger._json_format import JSONOutputFormat, read_json
+from baselines.common.logger._configuration import (
+    configure,
+    configured,
+    format_names,
+    get_current,
+    make_logger,
+    make_output_format,
+    reset,
+    scoped_configure,
+    using,
+)
+from baselines.common.logger._core import DEBUG, DISABLED, ERROR, INFO, WARN, KVWriter, Logger, PathLike, SeqWriter
+from baselines.common.logger._dashboards import TensorBoardOutputFormat, read_tb
 from baselines.common.logger._monitor_files import (
     EXTENSION,
     LoadMonitorResultsError,
@@ -16,8 +23,13 @@ from baselines.common.logger._monitor_files import (
     parse_header,
 )
 from baselines.common.logger._tables import LogWarning, encode, note, read_table, read_text
-from baselines.common.logger._tensorboard_format import TensorBoardOutputFormat, read_tb
-from baselines.common.logger._writers import KVWriter, PathLike, SeqWriter
+from baselines.common.logger._text_formats import (
+    CSVOutputFormat,
+    HumanOutputFormat,
+    JSONOutputFormat,
+    read_csv,
+    read_json,
+)
 
 __all__ = [
     "DEBUG",

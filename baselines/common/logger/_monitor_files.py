@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 from baselines.common._system.files import replacing
 from baselines.common.errors import UsageError
-from baselines.common.logger._json_format import read_objects
+from baselines.common.logger._core import PathLike
 from baselines.common.logger._tables import as_frame, note, read_table
-from baselines.common.logger._writers import PathLike
+from baselines.common.logger._text_formats import read_objects
 
 if TYPE_CHECKING:
     import pandas

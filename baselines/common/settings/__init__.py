@@ -1,5 +1,14 @@
 """Declaring and checking the settings of a run."""
 
+from baselines.common.settings._flags import (
+    Parser,
+    help_entry,
+    read_command,
+    setting_entry,
+    split_flags,
+    take_text,
+    typed_settings,
+)
 from baselines.common.settings._groups import LEVEL_LIMIT, PROCGEN_SETTINGS, EnvironmentSettings
 
 __all__: list[str] = []

@@ -1,7 +1,6 @@
 import pytest
 
-from baselines._commands.flags import typed_settings
-from baselines.common.cmd_util import split_flags
+from baselines.common.settings import split_flags, typed_settings
 from baselines.ppo2 import Config
 
 

@@ -1,5 +1,5 @@
 from baselines._commands.evaluate import EvaluationFlags
-from baselines._commands.reading import read_command
+from baselines.common.settings import read_command
 from tests.support.filming import run_python
 
 

@@ -1,0 +1,189 @@
+"""The formats that are text: the table of the terminal and log.txt, progress.csv and progress.json."""
+
+import itertools
+import json
+import os
+import re
+import sys
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TextIO
+
+from baselines.common._system.files import replacing
+from baselines.common.errors import UsageError, UsageTypeError
+from baselines.common.logger._core import KVWriter, PathLike, SeqWriter, as_number, is_past
+from baselines.common.logger._tables import as_frame, encode, read_table, read_text
+
+if TYPE_CHECKING:
+    import pandas
+
+_CELL_WIDTH = 30
+
+
+class HumanOutputFormat(KVWriter, SeqWriter):
+    """Write to a path, to an open stream, or by default to whatever `sys.stdout` is at the time."""
+
+    def __init__(self, filename_or_file: PathLike | TextIO | None = None, *, append: bool = False) -> None:
+        self._stream: TextIO | None
+        self._owns_stream = False
+        if isinstance(filename_or_file, str | os.PathLike):
+            self._stream = Path(filename_or_file).open("a" if append else "w", encoding="utf-8")  # noqa: SIM115
+            self._owns_stream = True
+        elif filename_or_file is None or hasattr(filename_or_file, "write"):
+            self._stream = filename_or_file
+        else:
+            raise UsageTypeError(f"Cannot write a log to {filename_or_file!r}. Pass a path or an open text file.")
+
+    def writekvs(self, kvs: Mapping[str, Any]) -> None:
+        if kvs:
+            self._write(_table(kvs))
+
+    def writeseq(self, seq: Iterable[str]) -> None:
+        self._write(" ".join(seq))
+
+    def close(self) -> None:
+        if self._owns_stream and self._stream is not None:
+            self._stream.close()
+
+    def _write(self, text: str) -> None:
+        stream = sys.stdout if self._stream is None else self._stream
+        # A progress bar has to be lifted while we print, and none can exist before tqdm is imported.
+        tqdm = None if self._owns_stream else sys.modules.get("tqdm")
+        with tqdm.tqdm.external_write_mode(file=stream) if tqdm else nullcontext():
+            stream.write(text + "\n")
+            stream.flush()
+
+
+def _table(kvs: Mapping[str, Any]) -> str:
+    keys = sorted(kvs, key=lambda key: str(key).lower())
+    labels = _labels([str(key) for key in keys])
+    cells = [_cell(kvs[key]) for key in keys]
+    label_width, cell_width = max(map(len, labels)), max(map(len, cells))
+    lines = [f"| {label:{label_width}} | {cell:{cell_width}} |" for label, cell in zip(labels, cells, strict=True)]
+    rule = "-" * len(lines[0])
+    return "\n".join([rule, *lines, rule])
+
+
+def _labels(keys: list[str]) -> list[str]:
+    """Shorten the keys, except those that could then not be told apart."""
+    uses = Counter(map(_shorten, keys))
+    return [_shorten(key) if uses[_shorten(key)] == 1 else key for key in keys]
+
+
+def _cell(value: Any) -> str:
+    number = as_number(value)
+    return _shorten(str(value)) if number is None else f"{number:<8.3g}"
+
+
+def _shorten(text: str) -> str:
+    line = " ".join(text.splitlines())
+    return line if len(line) <= _CELL_WIDTH else line[: _CELL_WIDTH - 3] + "..."
+
+
+class CSVOutputFormat(KVWriter):
+    """Columns start sorted. Later keys are added on the right, and are empty in earlier rows."""
+
+    def __init__(self, filename: PathLike, *, append: bool = False) -> None:
+        self._path = Path(filename).absolute()
+        self.keys: list[str] = []
+        self._stamp: tuple[int, int] | None = None
+        if append:
+            self._rewrite_with([])
+        else:
+            self._path.write_bytes(b"")
+
+    def writekvs(self, kvs: Mapping[str, Any]) -> None:
+        if not kvs:
+            return
+        row = {str(key).strip(): "" if value is None else str(value) for key, value in kvs.items()}
+        # A file that someone else saved meanwhile may be in another dialect, so it is read back as well.
+        if row.keys() - self.keys or self._stamp != self._current_stamp():
+            self._rewrite_with(row)
+        with self._path.open("ab") as file:
+            file.write(encode([[row.get(key, "") for key in self.keys]]))
+        self._stamp = self._current_stamp()
+
+    def rewind(self, env_steps: int) -> None:
+        self._rewrite_with([], env_steps)
+
+    def _rewrite_with(self, keys: Iterable[str], last_step: int | None = None) -> None:
+        """Replace the file in one step, so that neither a reader nor a crash meets half a table."""
+        _, header, rows = read_table(self._path) if self._path.exists() else ("", [], [])
+        if last_step is not None and "env_steps" in header:
+            column = header.index("env_steps")
+            rows = list(itertools.takewhile(lambda row: not is_past(row[column], last_step), rows))
+        self.keys = header + sorted(set(keys).difference(header))
+        padding = [""] * (len(self.keys) - len(header))
+        with replacing(self._path) as file:
+            file.write(encode([self.keys, *(row + padding for row in rows)]) if self.keys else b"")
+        self._stamp = self._current_stamp()
+
+    def _current_stamp(self) -> tuple[int, int] | None:
+        try:
+            status = self._path.stat()
+        except FileNotFoundError:
+            return None
+        return status.st_size, status.st_mtime_ns
+
+
+def read_csv(fname: PathLike) -> "pandas.DataFrame":
+    """Read progress.csv, even while it is being written or after a spreadsheet has saved it."""
+    path = Path(fname).expanduser()
+    return as_frame(read_table(path), path)
+
+
+class JSONOutputFormat(KVWriter):
+    """Arrays become numbers or lists, and other objects that JSON lacks become their text."""
+
+    def __init__(self, filename: PathLike, *, append: bool = False) -> None:
+        self._path = Path(filename).absolute()
+        if append and self._path.exists():
+            self._keep(_whole_lines(self._path))
+        else:
+            self._path.write_bytes(b"")
+
+    def writekvs(self, kvs: Mapping[str, Any]) -> None:
+        if kvs:
+            with self._path.open("ab") as file:
+                file.write(json.dumps(dict(kvs), default=_plain).encode() + b"\n")
+
+    def rewind(self, env_steps: int) -> None:
+        lines = _whole_lines(self._path)
+        self._keep(itertools.takewhile(lambda line: not is_past(line[1].get("env_steps"), env_steps), lines))
+
+    def _keep(self, lines: Iterable[tuple[str, dict[str, Any]]]) -> None:
+        with replacing(self._path) as file:
+            file.write("".join(f"{text}\n" for text, _ in lines).encode())
+
+
+def read_json(fname: PathLike) -> "pandas.DataFrame":
+    """Read progress.json, leaving out a half-written last row."""
+    import pandas
+
+    return pandas.DataFrame(read_objects(Path(fname).expanduser()))
+
+
+def read_objects(path: Path) -> list[dict[str, Any]]:
+    return [row for _, row in _whole_lines(path)]
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+def _whole_lines(path: Path) -> list[tuple[str, dict[str, Any]]]:
+    """Each line with its object. Only the last line, if it has no ending, may fail to hold one."""
+    texts = re.split(r"\r\n?|\n", read_text(path).removeprefix("\ufeff"))
+    lines = []
+    for number, text in enumerate(texts, start=1):
+        try:
+            row = json.loads(text)
+        except ValueError:
+            row = None
+        if isinstance(row, dict):
+            lines.append((text, row))
+        elif text.strip() and (number < len(texts) or row is not None):
+            raise UsageError(f"Line {number} of {path} is not a JSON object. Give each row one line, or delete it.")
+    return lines

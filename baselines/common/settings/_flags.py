@@ -1,0 +1,155 @@
+"""Command-line flags: splitting words, giving values their types, and the lines of --help."""
+
+import argparse
+import dataclasses
+import re
+import sys
+import textwrap
+from collections.abc import Mapping, Sequence
+from typing import Any, NoReturn, TypeVar, get_origin
+
+from baselines.common._system.files import expanded_path
+from baselines.common.errors import UsageError, suggestion
+from baselines.common.settings.config import RunConfig
+from baselines.common.settings.fields import Settings, alternatives, describe, field_names, field_types, older_spellings
+from baselines.common.settings.formulas import parse_value
+
+SettingsType = TypeVar("SettingsType", bound=Settings)
+
+_FLAG_WIDTH = 34
+_WIDTH = 110
+
+
+def split_flags(words: Sequence[str]) -> dict[str, str | None]:
+    """Read `--name=value`, `--name value` and a bare `--name`, which gives None. Hyphens in names are underscores."""
+    flags: dict[str, str | None] = {}
+    waiting = None
+    for word in words:
+        if word == "-h" or word.startswith("--"):
+            name, has_value, value = ("--help" if word == "-h" else word)[2:].partition("=")
+            name = name.replace("-", "_")
+            if not name:
+                raise UsageError(f"{word!r} names no flag. Write --name=value.")
+            flags.pop(name, None)  # the last mention wins, even over another spelling in between
+            flags[name], waiting = (value, None) if has_value else (None, name)
+        elif waiting is not None:
+            flags[waiting], waiting = word, None
+        else:
+            raise UsageError(f"{word!r} belongs to no flag. Write --name=value, and quote a value that has spaces.")
+    return flags
+
+
+def take_text(flags: dict[str, str | None], name: str) -> str | None:
+    """Remove a flag that needs a value, and return the value if the flag was there."""
+    if name in flags and not flags[name]:
+        raise UsageError(f"--{name} needs a value.")
+    return flags.pop(name, None)
+
+
+def typed_settings(
+    flags: Mapping[str, str | None], config_class: type[RunConfig], defaults: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """Give each flag its present name and a value of its field's type.
+
+    `--env_kwargs.x=1` sets one entry, and keeps the others that `defaults` has for that dict.
+    """
+    spellings, annotations = older_spellings(config_class), field_types(config_class)
+    settings: dict[str, Any] = {}
+    for flag, text in flags.items():
+        name, _, key = flag.partition(".")
+        name = spellings.get(name, name)
+        annotation = annotations[name] if name in field_names(config_class) else Any
+        if key and get_origin(annotation) is not dict:
+            raise UsageError(f"--{flag} sets an entry of {name}, which is not a dict setting such as env_kwargs.")
+        value = {key: _typed(flag, text, Any)} if key else _typed(flag, text, annotation)
+        earlier = settings.get(name, (defaults or {}).get(name) if key else None)
+        settings[name] = earlier | value if isinstance(earlier, dict) and isinstance(value, dict) else value
+    return settings
+
+
+def _typed(flag: str, text: str | None, annotation: Any) -> Any:
+    kinds = [get_origin(option) or option for option in alternatives(annotation)]
+    if text is None:
+        if bool not in kinds and Any not in kinds:
+            raise UsageError(f"--{flag} needs a value.")
+        return True
+    if text == "None" and type(None) in kinds:
+        return None
+    if str in kinds:  # a path or a name stays as it was typed, even if it looks like a number
+        if not text:  # most likely an unset shell variable, and an empty load_path would train from scratch
+            raise UsageError(f"--{flag} needs a value.")
+        if flag.endswith("_path"):
+            expanded_path(text, flag)
+        return text
+    value = parse_value(text)
+    if tuple in kinds and isinstance(value, str):
+        return [item.strip() for item in value.strip("[]() ").split(",") if item.strip()]
+    return value
+
+
+def read_command(argv: Sequence[str] | None, settings_class: type[SettingsType], usage: str) -> SettingsType | None:
+    """The settings that the words give, or None once --help is printed. A word on its own is `load_path`."""
+    described: Any = settings_class
+    flags = split_flags(_all_as_flags(sys.argv[1:] if argv is None else argv, settings_class))
+    names = field_names(settings_class)
+    if "help" in flags:
+        print("\n".join([f"usage: {usage}", "", *(setting_entry(described, name) for name in names)]), flush=True)
+        return None
+    known = [*names, *older_spellings(described)]
+    for flag in flags:
+        if (name := flag.partition(".")[0]) not in known:
+            raise UsageError(f"Unknown flag --{name}.{suggestion(name, known, '--')} --help lists them.")
+    return settings_class(**typed_settings(flags, described))
+
+
+def _all_as_flags(words: Sequence[str], settings_class: type[Settings]) -> list[str]:
+    switches = [name for name, kind in field_types(settings_class).items() if kind is bool]
+    result: list[str] = []
+    paths = []
+    for previous, word in zip(["", *words], words, strict=False):
+        awaits_value = previous.startswith("--") and "=" not in previous
+        if previous[2:].replace("-", "_") in switches:
+            awaits_value = awaits_value and word.lower() in ("true", "false", "0", "1")
+        if awaits_value or word == "-h" or word.startswith("--"):
+            result.append(word)
+        else:
+            paths.append(word)
+            result.append(f"--load_path={word}")
+    if len(paths) > 1:
+        raise UsageError(f"Give one run or checkpoint, not {' and '.join(paths)}. Quote a value that has spaces.")
+    return result
+
+
+class Parser(argparse.ArgumentParser):
+    """Names take - or _, and a mistake is a UsageError."""
+
+    def __init__(self, command: str, description: str, **options: Any) -> None:
+        super().__init__(f"python -m baselines.{command}", description=description, allow_abbrev=False, **options)
+
+    def read(self, words: Sequence[str], hint: str = "") -> argparse.Namespace:
+        spelled = [re.sub(r"(?<=^--)[\w-]+", lambda name: name[0].replace("-", "_"), word) for word in words]
+        known = re.findall(r"--\w+", self.format_help())
+        for name in (word.partition("=")[0] for word in spelled if word.startswith("--")):
+            if name not in known:
+                raise UsageError(f"Unknown flag {name}.{suggestion(name, known)} {hint or '--help lists the flags.'}")
+        return self.parse_args(spelled)
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message[0].upper()}{message[1:]}. See --help.")
+
+
+def setting_entry(config_class: type[RunConfig], name: str) -> str:
+    field = next(field for field in dataclasses.fields(config_class) if field.name == name)
+    default = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
+    description = describe(config_class, name)
+    notes = [description.help]
+    if description.choices:
+        notes.append(f"One of {', '.join(map(str, description.choices))}.")
+    if description.aliases:
+        notes.append(f"Also {', '.join(f'--{alias}' for alias in description.aliases)}.")
+    return help_entry(f"--{name}={default}", " ".join(notes))
+
+
+def help_entry(flag: str, text: str) -> str:
+    lead = f"  {flag} ".ljust(_FLAG_WIDTH)
+    return textwrap.fill(text, _WIDTH, initial_indent=lead, subsequent_indent=" " * _FLAG_WIDTH) or lead.rstrip()
