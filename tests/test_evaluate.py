@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 import pytest
 
-from baselines._commands.series import checkpoints_of
+from baselines._commands.evaluate import checkpoints_of
 from baselines.common._checkpoints.archive import read_checkpoint, write_checkpoint
 from baselines.common.callbacks import Callback
 from baselines.common.evaluation import evaluate

@@ -6,11 +6,11 @@ import sys
 from typing import Any, NoReturn
 
 from baselines.common._system.signals import Interrupted
-from baselines.common._video.rendering import explaining_missing_libraries, has_display
 from baselines.common.environments import EnvLike, rendering_kwargs
 from baselines.common.errors import UsageError
 from baselines.common.evaluation import Evaluator
 from baselines.common.policy_model import BaseModel
+from baselines.common.vec_env import explaining_missing_libraries, has_display
 
 __all__ = ["play"]
 

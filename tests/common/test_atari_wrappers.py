@@ -7,7 +7,7 @@ from baselines.common import atari_wrappers as atari
 from baselines.common.environments import open_environment
 from baselines.common.environments._ids import resolve_id
 from baselines.common.settings._groups import EnvironmentSettings
-from baselines.common.wrappers._monitor import Monitor
+from baselines.common.wrappers._episodes import Monitor
 
 
 class ScriptedGame(gymnasium.Env):

@@ -7,7 +7,7 @@ import pytest
 from baselines.common.errors import UsageError
 from baselines.common.logger._monitor_files import ResultsWriter
 from baselines.common.wrappers import RewardScaler
-from baselines.common.wrappers._monitor import Monitor
+from baselines.common.wrappers._episodes import Monitor
 
 
 def rows(path):

@@ -12,7 +12,7 @@ from baselines.common.environments._ids import resolve_id
 from baselines.common.errors import UsageError
 from baselines.common.settings._groups import EnvironmentSettings
 from baselines.common.vec_env import SubprocVecEnv
-from baselines.common.wrappers._monitor import Monitor
+from baselines.common.wrappers._episodes import Monitor
 from tests.support.mpi import launch
 
 CORRIDOR = "tests.gym.corridors:Corridor-v0"

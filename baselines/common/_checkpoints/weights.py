@@ -7,26 +7,29 @@ from typing import Any
 
 import numpy as np
 import optree
-from gymnasium.spaces import Box, Space
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 
+from baselines.common._checkpoints import original
 from baselines.common._checkpoints.archive import MAX_BYTES, read_checkpoint
-from baselines.common._checkpoints.original import translation
-from baselines.common._checkpoints.original.files import is_original, read_variables
-from baselines.common._checkpoints.space_records import spaces_from_record
 from baselines.common._resolution.records import missing_object
 from baselines.common.errors import UsageError
 from baselines.common.spaces import Spaces
 
+_KINDS: dict[str, Any] = {kind.__name__: kind for kind in (Box, Discrete, MultiDiscrete, MultiBinary)}
+_ARGUMENTS = {Box: ("low", "high"), Discrete: ("n", "start"), MultiDiscrete: ("nvec", "start"), MultiBinary: ("n",)}
+
 
 def read_weights(path: str | os.PathLike[str]) -> dict[str, Any]:
     path = Path(path).expanduser()
-    return {"original": read_variables(path, MAX_BYTES)} if is_original(path) else read_checkpoint(path)
+    return (
+        {"original": original.read_variables(path, MAX_BYTES)} if original.is_original(path) else read_checkpoint(path)
+    )
 
 
 def statistics_of(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
     """Whether a model or a VecNormalize gathered them makes no difference to the weights."""
     if "original" in checkpoint:
-        return translation.statistics(checkpoint["original"])
+        return original.statistics(checkpoint["original"])
     return checkpoint["model"].get("wrapper_statistics", {}) | checkpoint["model"]["statistics"]
 
 
@@ -37,7 +40,7 @@ def parameters_for(
     if "original" not in checkpoint:
         require_compatible(checkpoint, shapes, spaces, settings)
         return checkpoint["model"]["parameters"]
-    parameters = translation.parameters(checkpoint["original"], shapes)
+    parameters = original.parameters(checkpoint["original"], shapes)
     if cause := tensor_mismatch(parameters, shapes):
         raise UsageError(
             f"The checkpoint does not fit this model: {cause}. Give the settings that it was trained with."
@@ -56,7 +59,7 @@ def implied_settings(checkpoint: Mapping[str, Any], preset: str | None, wrapper:
             implied["normalize_rewards"] = True
     if variables is not None and preset == "classic_control":
         implied["preset"] = "none"  # the original had none, and ours may choose another activation
-    if isinstance(variables, dict) and "vf/w" in (names := translation.weights(variables)):
+    if isinstance(variables, dict) and "vf/w" in (names := original.weights(variables)):
         is_copy = any(name.startswith("vf/") and name.count("/") > 1 for name in names)
         implied["value_network"] = "copy" if is_copy else None
     return implied
@@ -107,3 +110,36 @@ def _setting_mismatch(saved: Mapping[str, Any], settings: Mapping[str, Any]) -> 
         if there[name] != here[name] and not missing_object([there[name], here[name]]):
             return f"{name} is {there[name]} in the file and {here[name]} here"
     return None
+
+
+def spaces_record(spaces: Spaces) -> dict[str, Any]:
+    return {"observation": _record(spaces.observation), "action": _record(spaces.action)}
+
+
+def spaces_from_record(record: dict[str, Any]) -> Spaces:
+    return Spaces(_space(record["observation"]), _space(record["action"]))
+
+
+def _record(space: Space) -> dict[str, Any]:
+    if isinstance(space, Dict):
+        return {"kind": "Dict", "keys": list(space.spaces), "parts": list(map(_record, space.spaces.values()))}
+    if isinstance(space, Tuple):
+        return {"kind": "Tuple", "parts": list(map(_record, space.spaces))}
+    kind = next(kind for kind in _ARGUMENTS if isinstance(space, kind))
+    return {"kind": kind.__name__, "dtype": str(space.dtype)} | {
+        name: getattr(space, name) for name in _ARGUMENTS[kind]
+    }
+
+
+def _space(record: dict[str, Any]) -> Space:
+    if record["kind"] == "Dict":
+        return Dict(list(zip(record["keys"], map(_space, record["parts"]), strict=True)))
+    if record["kind"] == "Tuple":
+        return Tuple(map(_space, record["parts"]))
+    kind = _KINDS[record["kind"]]
+    if kind is Discrete:
+        # Older versions of Gymnasium take no dtype here, and always use int64.
+        options = {} if record["dtype"] == "int64" else {"dtype": record["dtype"]}
+        return Discrete(int(record["n"]), start=int(record["start"]), **options)
+    arguments = {name: record[name] for name in _ARGUMENTS[kind]}
+    return kind(**arguments) if kind is MultiBinary else kind(**arguments, dtype=record["dtype"])

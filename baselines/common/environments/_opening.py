@@ -3,14 +3,15 @@
 import contextlib
 import dataclasses
 import functools
+import inspect
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 from baselines.common._system.imports import import_reference
-from baselines.common.environments._building import Recipe, make_from_factory, name_of
 from baselines.common.environments._ids import ATARI_FAMILIES, ResolvedId, make_from_spec, portable
 from baselines.common.environments._preprocessing import (
     ATARI_SWITCHES,
@@ -19,14 +20,79 @@ from baselines.common.environments._preprocessing import (
     GeneralSteps,
     stacked,
 )
-from baselines.common.environments._scores import remove_score_keeper
-from baselines.common.environments._source import OF_IDS, EnvLike, EnvSource
-from baselines.common.errors import UsageError
+from baselines.common.environments._scores import ScoreMonitor, insert_score_keeper, remove_score_keeper
+from baselines.common.environments._source import OF_IDS, EnvLike, EnvSource, is_environment
+from baselines.common.environments._teams import as_team
+from baselines.common.errors import UsageError, UsageTypeError
 from baselines.common.settings import PROCGEN_SETTINGS, EnvironmentSettings
-from baselines.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper, as_vec_env
+from baselines.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper, as_vec_env, is_vectorized
+from baselines.common.wrappers import RewardScaler, TimeLimit, Wrapper
 
 # From this many copies on, a family's step costs more than the messages to workers and back.
 _COPIES_FOR_WORKERS: dict[str | None, int] = {**dict.fromkeys(ATARI_FAMILIES, 2), "mujoco": 64, "box2d": 64}
+
+
+def name_of(thing: Any) -> str:
+    thing = getattr(thing, "func", thing)  # a functools.partial has no name of its own
+    return getattr(thing, "__name__", type(thing).__name__)
+
+
+def make_from_factory(factory: Callable[..., Any], env_kwargs: Mapping[str, Any]) -> Any:
+    return _call_for_environment("factory", factory, "Pass what it takes as env_kwargs.", (), env_kwargs)
+
+
+def _call_for_environment(
+    role: str, function: Callable[..., Any], mend: str, arguments: tuple[Any, ...], options: Mapping[str, Any]
+) -> Any:
+    if not callable(function):
+        raise UsageTypeError(f"The {role} must be a class or a function, not {function!r}.")
+    try:
+        inspect.signature(function).bind(*arguments, **options)
+    except TypeError as error:
+        raise UsageTypeError(f"Cannot call the {role} {name_of(function)}: {error}. {mend}") from None
+    except ValueError:
+        pass  # compiled code may have no signature
+    env = as_team(function(*arguments, **options))
+    if is_vectorized(env):
+        raise UsageError(f"The {role} {name_of(function)} must return one environment. Pass a vector itself as env.")
+    if not is_environment(env):
+        raise UsageTypeError(f"The {role} {name_of(function)} must return an environment, not {env!r}.")
+    return env
+
+
+class Borrowed(Wrapper):
+    """Lets the wrappers around a user's environment close, and leaves the environment open."""
+
+    def close(self) -> None:
+        pass
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """Calling it builds one copy. It is pickled for workers, so it depends on no registry."""
+
+    make: Callable[[], Any]
+    steps: GeneralSteps
+    wrappers: tuple[Callable[..., Any], ...]
+    reward_scale: float
+    borrowed: bool = False
+
+    def __call__(self) -> gymnasium.Env[Any, Any]:
+        return self.wrap(self.make())
+
+    def wrap(self, env: Any) -> gymnasium.Env[Any, Any]:
+        env, keeper = insert_score_keeper(self.steps.skipping(env))
+        if self.borrowed:
+            env = Borrowed(env)
+        # Above the keeper, which then reports the episodes that a recorder of the user's never sees ending.
+        if self.steps.max_episode_steps:
+            env = TimeLimit(env, self.steps.max_episode_steps)
+        for wrapper in self.wrappers:
+            env = _call_for_environment("wrapper", wrapper, "Bind its arguments with functools.partial.", (env,), {})
+        env = self.steps.resized(env)
+        if self.reward_scale != 1:
+            env = RewardScaler(env, self.reward_scale)
+        return ScoreMonitor(env, keeper)
 
 
 @dataclasses.dataclass

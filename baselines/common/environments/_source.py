@@ -6,13 +6,12 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, Protocol, TypeAlias, cast
 
-from baselines.common._video.rendering import choose_backend, opengl_failure, without_opengl
 from baselines.common.environments._ids import ResolvedId, resolve_id
 from baselines.common.environments._preprocessing import ATARI_SWITCHES, IMAGE_SETTINGS
 from baselines.common.environments._teams import as_team
 from baselines.common.errors import UsageTypeError
 from baselines.common.settings import PROCGEN_SETTINGS, EnvironmentSettings
-from baselines.common.vec_env import is_vectorized
+from baselines.common.vec_env import choose_backend, is_vectorized, opengl_failure, without_opengl
 
 OF_IDS = (*ATARI_SWITCHES, *PROCGEN_SETTINGS)
 _OF_MAKING = (*OF_IDS, "env_kwargs", "num_workers")

@@ -13,10 +13,8 @@ from baselines.common.graph.engine import Engine, Tree
 from baselines.common.graph.layers import recording_layers
 from baselines.common.graph.optimizers import clip_by_norm
 from baselines.common.graph.tensorflow import Tensor, tf
-from baselines.common.kfac._blocks import Block
-from baselines.common.kfac._curvature import Curvature
-from baselines.common.kfac._decomposition import Decomposition
-from baselines.common.kfac._fisher import Fisher, batch_factors
+from baselines.common.kfac._curvature import Curvature, Decomposition
+from baselines.common.kfac._fisher import Block, Fisher, batch_factors
 from baselines.common.ranks import Ranks
 
 # (θ, batch) -> named terms with one value for each row, of which "loss" is minimised; and the Fisher loss.

@@ -7,8 +7,7 @@ from typing import Any, Generic, Self
 import numpy as np
 
 from baselines.common._checkpoints.archive import write_checkpoint
-from baselines.common._checkpoints.space_records import spaces_record
-from baselines.common._checkpoints.weights import read_weights
+from baselines.common._checkpoints.weights import read_weights, spaces_record
 from baselines.common._resolution.algorithms import algorithm_name
 from baselines.common._resolution.records import settings_record
 from baselines.common._resolution.settings import ConfigType

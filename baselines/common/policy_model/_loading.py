@@ -6,8 +6,7 @@ from types import ModuleType
 from typing import Any
 
 from baselines.common._checkpoints.archive import read_checkpoint
-from baselines.common._checkpoints.space_records import spaces_from_record
-from baselines.common._checkpoints.weights import read_weights, space_mismatch
+from baselines.common._checkpoints.weights import read_weights, space_mismatch, spaces_from_record
 from baselines.common._resolution.algorithms import BUILT_IN, find_algorithm
 from baselines.common._resolution.records import as_json, missing_object, same_record
 from baselines.common._resolution.settings import resolve

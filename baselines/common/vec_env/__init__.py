@@ -1,10 +1,20 @@
 """Batches of environments that step together and reset themselves."""
 
-import importlib
-from typing import Any
-
 from baselines.common._system.launcher import clear_mpi_env_vars
 from baselines.common.vec_env._adapters import as_vec_env, is_vectorized
+from baselines.common.vec_env._video import (
+    EpisodeRecorder,
+    VideoFile,
+    choose_backend,
+    explaining_missing_libraries,
+    frame_rate,
+    frames_of,
+    has_display,
+    opengl_failure,
+    require_display,
+    unused_path,
+    without_opengl,
+)
 from baselines.common.vec_env.dummy_vec_env import DummyVecEnv
 from baselines.common.vec_env.shmem_vec_env import ShmemVecEnv
 from baselines.common.vec_env.subproc_vec_env import SubprocVecEnv
@@ -20,6 +30,7 @@ from baselines.common.vec_env.vec_frame_stack import VecFrameStack
 from baselines.common.vec_env.vec_monitor import VecMonitor
 from baselines.common.vec_env.vec_normalize import VecNormalize
 from baselines.common.vec_env.vec_remove_dict_obs import VecExtractDictObs
+from baselines.common.vec_env.vec_video_recorder import VecVideoRecorder
 
 __all__ = [
     "AlreadySteppingError",
@@ -40,10 +51,3 @@ __all__ = [
     "clear_mpi_env_vars",
     "is_vectorized",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    # Lazy, so that only those who record need the video library.
-    if name != "VecVideoRecorder":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return importlib.import_module(f"{__name__}.vec_video_recorder").VecVideoRecorder

@@ -12,8 +12,7 @@ import numpy as np
 from baselines.common.errors import RunError, UsageError
 from baselines.common.vec_env import _batches
 from baselines.common.vec_env._group import Factory, checked_factories, merge
-from baselines.common.vec_env._worker import SharedStep, export_registry
-from baselines.common.vec_env._worker_process import WorkerProcess, stop
+from baselines.common.vec_env._workers import SharedStep, WorkerProcess, export_registry, stop
 from baselines.common.vec_env.vec_env import AlreadySteppingError, NotSteppingError, StepResult, VecEnv
 
 _CONTEXTS = ("spawn", "forkserver", "fork")

@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from baselines.common._system.files import require_writable
-from baselines.common._video.files import VideoFile, unused_path
-from baselines.common._video.rendering import choose_backend, frame_rate, frames_of
 from baselines.common.errors import UsageError, UsageTypeError
 from baselines.common.tile_images import tile_images
+from baselines.common.vec_env._video import VideoFile, choose_backend, frame_rate, frames_of, unused_path
 from baselines.common.vec_env.vec_env import StepResult, VecEnvWrapper
 
 

@@ -12,6 +12,7 @@ from baselines.common.wrappers._atari import (
     action_meanings,
 )
 from baselines.common.wrappers._base import (
+    EPISODE_RECORDERS,
     ClipActionsWrapper,
     FrameSkip,
     Info,
@@ -22,13 +23,21 @@ from baselines.common.wrappers._base import (
     Step,
     TimeLimit,
     Wrapper,
+    class_names,
+    layers,
     raw_reward,
+    records_episodes,
 )
-from baselines.common.wrappers._chains import EPISODE_RECORDERS, class_names, layers, records_episodes
-from baselines.common.wrappers._episodes import AGENT_SCORES, Episode, EpisodeCounter, StepTotals, keyword_names
+from baselines.common.wrappers._episodes import (
+    AGENT_SCORES,
+    Episode,
+    EpisodeCounter,
+    Monitor,
+    StepTotals,
+    keyword_names,
+)
 from baselines.common.wrappers._frames import FrameStack, LazyFrames, ScaledFloatFrame, WarpFrame
 from baselines.common.wrappers._gym import as_gymnasium, as_gymnasium_space
-from baselines.common.wrappers._monitor import Monitor
 
 __all__ = [
     "ClipActionsWrapper",

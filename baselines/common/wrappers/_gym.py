@@ -7,7 +7,7 @@ import gymnasium
 from gymnasium import spaces
 
 from baselines.common.errors import UsageTypeError
-from baselines.common.wrappers._chains import class_names, layers
+from baselines.common.wrappers._base import class_names, layers
 
 
 def as_gymnasium_space(space: Any) -> gymnasium.Space:

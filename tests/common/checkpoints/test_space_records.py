@@ -3,7 +3,7 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 from baselines.common._checkpoints.archive import read_checkpoint, write_checkpoint
-from baselines.common._checkpoints.space_records import spaces_from_record, spaces_record
+from baselines.common._checkpoints.weights import spaces_from_record, spaces_record
 from baselines.common.spaces import Spaces
 
 

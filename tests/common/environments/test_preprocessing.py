@@ -20,7 +20,7 @@ from baselines.common.settings.config import RunConfig
 from baselines.common.vec_env import DummyVecEnv
 from baselines.common.wrappers import RewardScaler
 from baselines.common.wrappers._atari import MaxAndSkipEnv
-from baselines.common.wrappers._monitor import Monitor
+from baselines.common.wrappers._episodes import Monitor
 
 
 class Clock(gymnasium.Env):

@@ -16,8 +16,8 @@ from baselines.common.graph.engine import Engine
 from baselines.common.graph.layers import conv, conv_to_fc, fc, layer_normalization, recording_layers
 from baselines.common.graph.tensorflow import tf
 from baselines.common.kfac import Fisher, KfacOptimizer, KfacSettings, policy_fisher
-from baselines.common.kfac import _decomposition as decomposer
-from baselines.common.kfac._blocks import find_blocks
+from baselines.common.kfac import _curvature as decomposer
+from baselines.common.kfac._fisher import find_blocks
 from baselines.common.ranks import Ranks
 
 ROWS = 12

@@ -9,7 +9,7 @@ from baselines.common.atari_wrappers import wrap_deepmind
 from baselines.common.errors import UsageError
 from baselines.common.tile_images import tile_images
 from baselines.common.vec_env import DummyVecEnv, ShmemVecEnv, VecExtractDictObs, VecMonitor, VecNormalize
-from baselines.common.wrappers._monitor import Monitor
+from baselines.common.wrappers._episodes import Monitor
 from tests.common.test_atari_wrappers import ScriptedGame
 from tests.common.vec_env.environments import Counter, Nested
 

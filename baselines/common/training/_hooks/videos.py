@@ -7,16 +7,13 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from baselines.common._system.random_streams import generator
-from baselines.common._video.files import VideoFile, unused_path
-from baselines.common._video.rendering import frame_rate, frames_of
 from baselines.common.environments import EnvLike, is_ready_made, rendering_kwargs
 from baselines.common.errors import UsageError
 from baselines.common.evaluation import Evaluator, global_streams_kept
 from baselines.common.policy_model import BaseModel
 from baselines.common.settings import EnvironmentSettings
 from baselines.common.stepper import Stepper
-from baselines.common.training._hooks.episode_videos import EpisodeRecorder
-from baselines.common.vec_env import VecEnvWrapper
+from baselines.common.vec_env import EpisodeRecorder, VecEnvWrapper, VideoFile, frame_rate, frames_of, unused_path
 from baselines.common.vec_env.vec_env import StepResult
 from baselines.common.vec_env.vec_video_recorder import VecVideoRecorder
 

@@ -1,0 +1,252 @@
+"""Reading the checkpoints of OpenAI Baselines: joblib dicts, older joblib lists, and Saver bundles."""
+
+import math
+import os
+import pickle
+import re
+import struct
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, BinaryIO, ClassVar
+
+import numpy as np
+
+from baselines.common.errors import UsageError
+from baselines.common.graph.tensorflow import tf
+
+Variables = dict[str, np.ndarray] | list[np.ndarray]
+Shapes = Mapping[str, tuple[int, ...]]
+
+_WEIGHT = re.compile(r"(?:(?:ppo2|a2c|acktr)_model|model|pi)/(?P<name>.+)|deepq/(?P<q>q_func/.+)")
+_NOT_A_WEIGHT = re.compile(r"/(Adam|RMSProp|Momentum)(_\d+)?$|/(runningsum|runningsumsq|count|beta[12]_power)$")
+_PPO1_NAMES = [
+    (r"^pol/logstd$", "pi/logstd"),
+    (r"^(pol/final|logits)/", "pi/"),
+    (r"^(vf/final|value)/", "vf/"),
+    (r"^pol/fc(\d+)/", lambda match: f"pi/mlp_fc{int(match[1]) - 1}/"),
+    (r"^vf/fc(\d+)/", lambda match: f"vf/mlp_fc{int(match[1]) - 1}/"),
+    (r"^l(\d)/", r"pi/c\1/"),
+    (r"^lin/", "pi/fc1/"),
+    (r"/(kernel|W)$", "/w"),
+    (r"/bias$", "/b"),
+]
+# The orders in which its versions made the policy's and the critic's networks, their heads, and the log-std.
+_LIST_ORDERS = (
+    ("policy", "critic", "pi", "logstd", "vf"),
+    ("policy", "critic", "vf", "pi", "logstd"),
+    ("policy", "pi", "critic", "vf", "logstd"),
+)
+_LSTM_ORDER = ("wx", "gx", "bx", "wh", "gh", "bh", "b", "gc", "bc")
+
+
+def is_original(path: Path) -> bool:
+    if _bundle_prefix(path):
+        return True
+    try:
+        with path.open("rb") as file:
+            return file.read(1) == pickle.PROTO
+    except OSError:
+        return False
+
+
+def read_variables(path: Path, max_bytes: int) -> Variables:
+    if prefix := _bundle_prefix(path):
+        return _read_bundle(prefix, max_bytes)
+    if path.stat().st_size > max_bytes:
+        raise UsageError(f"{path} has {path.stat().st_size:,} bytes. The limit is {max_bytes:,}.")
+    try:
+        with path.open("rb") as file:
+            variables = read_arrays(file)
+    except ForeignObjectError as error:
+        raise UsageError(
+            f"{path} is a pickle that holds {error}, and only arrays are read from one; nothing in it was run. "
+            "Use the file that the original's model.save wrote, not save_act's."
+        ) from None
+    except (pickle.PickleError, struct.error, ValueError, TypeError, LookupError, AttributeError, EOFError) as error:
+        raise UsageError(f"{path} is not a checkpoint of the original Baselines, or is damaged: {error!r}.") from None
+    if isinstance(variables, list):
+        return variables
+    return {name.removesuffix(":0"): array for name, array in variables.items()}
+
+
+def _bundle_prefix(path: Path) -> str | None:
+    """A bundle is named by its prefix, or by any of its files."""
+    is_part = path.suffix in (".index", ".meta") or path.suffix.startswith(".data-")
+    if path.is_file() and not is_part:
+        return None
+    prefix = str(path.with_suffix("") if is_part else path)
+    return prefix if Path(f"{prefix}.index").is_file() else None
+
+
+def _read_bundle(prefix: str, max_bytes: int) -> dict[str, np.ndarray]:
+    try:
+        reader = tf.compat.v1.train.NewCheckpointReader(str(Path(prefix).absolute()))
+        shapes, dtypes = reader.get_variable_to_shape_map(), reader.get_variable_to_dtype_map()
+        sizes = {name: math.prod(shapes[name]) * dtype.size for name, dtype in dtypes.items() if dtype.is_floating}
+        if sum(sizes.values()) > max_bytes:
+            raise UsageError(f"{prefix} unpacks to {sum(sizes.values()):,} bytes. The limit is {max_bytes:,}.")
+        return {name: np.asarray(reader.get_tensor(name)) for name in sizes}
+    except (tf.errors.OpError, RuntimeError, IndexError) as error:
+        raise UsageError(f"{prefix} is a damaged or incomplete TensorFlow checkpoint: {error}") from None
+
+
+class ForeignObjectError(pickle.UnpicklingError):
+    """The pickle names something that is not an array."""
+
+
+class _NumberType:
+    """Stands in for np.dtype, whose own state could describe arrays of pointers."""
+
+    def __init__(self, name: str, *ignored: object) -> None:
+        self.dtype = np.dtype(str(name))
+        if self.dtype.kind not in "biuf":
+            raise ForeignObjectError(f"an array of {self.dtype}")
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.dtype = self.dtype.newbyteorder(state[1])
+
+
+class _ArrayHeader:
+    """joblib pickles this, and then puts the array's bytes straight into the stream."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._state = state
+
+    def read(self, file: BinaryIO) -> np.ndarray:
+        shape, dtype = tuple(map(int, self._state["shape"])), self._state["dtype"].dtype
+        if self._state.get("numpy_array_alignment_bytes") is not None:
+            file.read(file.read(1)[0])
+        size = math.prod(shape) * dtype.itemsize
+        if not 0 <= size <= os.fstat(file.fileno()).st_size - file.tell():
+            raise ValueError(f"it ends before its array of shape {shape} does")
+        return np.frombuffer(file.read(size), dtype).reshape(shape, order=self._state["order"])
+
+
+def _scalar(kind: _NumberType, content: bytes) -> np.ndarray:
+    return np.frombuffer(content, kind.dtype).reshape(())
+
+
+def _stand_in(module: str, name: str) -> Any:
+    match module.removeprefix("sklearn.externals.").replace("._core.", ".core."), name:
+        case "joblib.numpy_pickle", "NumpyArrayWrapper":
+            return _ArrayHeader
+        case "numpy", "dtype":
+            return _NumberType
+        case "numpy.core.multiarray", "scalar":
+            return _scalar
+        case "numpy", "ndarray":
+            return None  # joblib only mentions it
+    raise ForeignObjectError(f"{module}.{name}")
+
+
+class _Unpickler(pickle._Unpickler):  # the one in Python, because joblib's format needs a hook after each object
+    stack: list[Any]
+
+    def __init__(self, file: BinaryIO) -> None:
+        super().__init__(file)
+        self._file = file
+
+    def find_class(self, module: str, name: str) -> Any:
+        return _stand_in(module, name)
+
+    def get_extension(self, code: int) -> None:
+        raise ForeignObjectError(f"the registered extension {code}")
+
+    def _load_build(self) -> None:
+        state, instance = self.stack.pop(), self.stack[-1]
+        if not isinstance(instance, _NumberType | _ArrayHeader):
+            raise ForeignObjectError(f"a {type(instance).__name__} with a state")
+        instance.__setstate__(state)
+        if isinstance(instance, _ArrayHeader):
+            self.stack[-1] = instance.read(self._file)
+
+    dispatch: ClassVar[dict[int, Any]] = {**pickle._Unpickler.dispatch, pickle.BUILD[0]: _load_build}
+
+
+def read_arrays(file: BinaryIO) -> dict[str, np.ndarray] | list[np.ndarray]:
+    content = _Unpickler(file).load()
+    is_named = isinstance(content, dict) and all(isinstance(name, str) for name in content)
+    if not (is_named or isinstance(content, list)):
+        raise ForeignObjectError(f"a {type(content).__name__}")
+    for item in content.values() if is_named else content:
+        if not isinstance(item, np.ndarray):
+            raise ForeignObjectError(f"a {type(item).__name__}")
+    return content
+
+
+def weights(variables: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    found = {
+        match["name"] or match["q"]: array
+        for name, array in variables.items()
+        if (match := _WEIGHT.fullmatch(name)) and not _NOT_A_WEIGHT.search(name)
+    }
+    if not {"pol/final/kernel", "logits/kernel"} & found.keys():
+        return found
+    renamed = {}
+    for name, array in found.items():
+        for pattern, replacement in _PPO1_NAMES:
+            name = re.sub(pattern, replacement, name)  # type: ignore[call-overload]
+        renamed[name] = array
+    return renamed
+
+
+def parameters(variables: Variables, shapes: Shapes) -> dict[str, np.ndarray]:
+    """The weights for a model of these shapes. Whatever does not fit is left for the caller to name."""
+    found = _named(variables, shapes) if isinstance(variables, list) else weights(variables)
+    if found and "pi/w" not in found and len(set(shapes.get("pi/w", ()))) == 1:
+        # It had no policy head where the features were as many as the actions.
+        found |= {"pi/w": np.eye(shapes["pi/w"][0]), "pi/b": np.zeros(shapes["pi/b"])}
+    return {
+        name: array.reshape(shapes[name]) if _fits(array, shapes.get(name)) else array for name, array in found.items()
+    }
+
+
+def statistics(variables: Variables) -> dict[str, Any]:
+    """Those of VecNormalize or of a policy's own filter, as a checkpoint of ours holds them."""
+    if isinstance(variables, list):
+        return {}
+
+    def of(scope: str) -> dict[str, Any]:
+        mean, variance, count = (variables[f"{scope}/{name}"] for name in ("mean", "std", "count"))  # "std" is σ²
+        return {"mean": mean, "variance": variance, "count": float(count)}
+
+    found: dict[str, Any] = {"rewards": of("ret_rms")} if "ret_rms/mean" in variables else {}
+    if "ob_rms/mean" in variables:
+        found["observations"] = {"parts": {"0": of("ob_rms")}, "clip": 10.0, "variance_floor": 0.0}
+    for name, total in variables.items():
+        if name.endswith("/runningsum") and _WEIGHT.fullmatch(name):
+            count = float(variables[name.replace("runningsum", "count")])
+            if "observations" in found and count >= 1:
+                raise UsageError("The checkpoint normalises observations twice, which no model here can do.")
+            part = {"mean": total / count, "variance": variables[f"{name}sq"] / count - (total / count) ** 2}
+            own = {"parts": {"0": part | {"count": count}}, "variance_floor": 0.01}
+            # A filter that never saw data only clips.
+            found["observations"] = found.get("observations", own) | {"clip": 5.0}
+    return found
+
+
+def _fits(array: np.ndarray, shape: tuple[int, ...] | None) -> bool:
+    """A convolution's bias came with and without axes of length 1."""
+    if shape is None or array.shape == shape:
+        return shape is not None
+    return 4 in (array.ndim, len(shape)) and array.squeeze().shape == tuple(size for size in shape if size != 1)
+
+
+def _named(arrays: list[np.ndarray], shapes: Shapes) -> dict[str, np.ndarray]:
+    def group(name: str) -> str:
+        scope, _, rest = name.partition("/")
+        return {"w": scope, "b": scope, "logstd": "logstd"}.get(rest, "critic" if scope == "vf" else "policy")
+
+    def place_in_lstm(name: str) -> int:
+        return 1 + _LSTM_ORDER.index(name.rpartition("/")[2]) if re.search(r"/(ln)?lstm/", name) else 0
+
+    count = len(shapes)
+    if len(arrays) in (count, 3 * count, 3 * count + 2):  # alone, or before RMSProp's or Adam's slots
+        for order in _LIST_ORDERS:
+            names = sorted(shapes, key=lambda name: (order.index(group(name)), place_in_lstm(name)))
+            if all(map(_fits, arrays, map(shapes.get, names))):
+                return dict(zip(names, arrays, strict=False))
+    raise UsageError(
+        f"The checkpoint is a list of arrays shaped {[array.shape for array in arrays]}, and this model's are "
+        f"{list(shapes.values())}. Give the network, and value_network, that it was trained with."
+    )

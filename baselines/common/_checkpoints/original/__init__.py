@@ -1,1 +1,0 @@
-"""Checkpoints that OpenAI Baselines wrote. They are only ever read."""

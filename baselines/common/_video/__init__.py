@@ -1,1 +1,0 @@
-"""Rendering environments, and filming them into MP4 files."""

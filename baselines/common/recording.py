@@ -1,0 +1,291 @@
+"""Recording transitions as data for dynamics models: T steps in each of N environments, written as they are taken."""
+
+import contextlib
+import copy
+import dataclasses
+import functools
+import os
+import re
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import optree
+from PIL import Image
+from tqdm import tqdm
+
+from baselines.common._resolution.settings import UnknownSettingError
+from baselines.common._system.files import checked_file, checked_folder, filling, replacing
+from baselines.common._system.random_streams import generator
+from baselines.common.environments import EnvLike, open_environment, rendering_kwargs
+from baselines.common.errors import RunError, UsageError
+from baselines.common.evaluation import Evaluator
+from baselines.common.policy_model import PolicyModel
+from baselines.common.settings import EnvironmentSettings
+from baselines.common.settings.config import RunConfig
+from baselines.common.settings.fields import Settings, field_names, setting
+from baselines.common.spaces import is_channel_first, is_image
+from baselines.common.stepper import Stepper
+from baselines.common.vec_env import VecEnvWrapper, frames_of
+from baselines.common.vec_env.vec_env import StepResult
+from baselines.common.wrappers import raw_reward
+
+__all__ = ["record"]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RecordingSettings(Settings):
+    out: str | None = setting(None, "The .npz file to write.")
+    num_timesteps: int = setting(1000, "Steps in each environment.", minimum=1, aliases=["total_timesteps"])
+    width: int | None = setting(None, "With height, the size of the rendered views. None: no views.", minimum=1)
+    height: int | None = setting(None, "With width, the size of the rendered views.", minimum=1)
+    frames: str | None = setting(None, "A new folder for what the agent sees, as PNG files.")
+    compress: bool = setting(False, "Compress the .npz file.")
+    overwrite: bool = setting(False, "Replace the .npz file if it exists.")
+    seed: int = setting(0, "Environment i gets seed + i. It also seeds the actions.", minimum=0)
+    deterministic: bool = setting(False, "Take the model's most likely actions instead of sampled ones.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (self.out or self.frames):
+            raise UsageError("There is nowhere to record to. Give --out=FILE.npz, --frames=FOLDER or both.")
+        if (self.width is None) != (self.height is None):
+            raise UsageError("Views need both width and height. Give the other too.")
+        if self.width and not self.out:
+            raise UsageError("Views go into the .npz file. Give out, or drop width and height.")
+        if self.out:
+            out = checked_file(self.out, "--out", self.overwrite)
+        if self.frames:
+            folder = checked_folder(self.frames, "--frames")
+        if self.out and self.frames and out.resolve().is_relative_to(folder):
+            raise UsageError(f"The frames need a folder of their own. Put {self.out} elsewhere.")
+
+
+def record(
+    env: EnvLike, out: str | os.PathLike[str] | None = None, *, model: PolicyModel[Any] | None = None, **settings: Any
+) -> dict[str, tuple[int, ...]]:
+    """Record `model`, or a random policy, and return the shape of each array.
+
+    `settings` are the fields of `RecordingSettings` and `EnvironmentSettings`; the latter beat the model's own.
+    """
+    own, others = field_names(RecordingSettings), [*field_names(EnvironmentSettings), "action_masks"]
+    for name in settings:
+        if name not in (*own, *others):
+            raise UnknownSettingError(name, [*own, *others])
+    environment_settings = {name: settings.pop(name) for name in others if name in settings}
+    options = RecordingSettings(out=None if out is None else os.fspath(out), **settings)
+    if options.deterministic and model is None:
+        raise UsageError("A random policy has no most likely action. Drop deterministic, or give a model.")
+    if options.width:
+        env_kwargs = environment_settings.get("env_kwargs", model.config.env_kwargs if model else {})
+        if "render_mode" in (env_kwargs := rendering_kwargs(env, env_kwargs)):
+            environment_settings["env_kwargs"] = env_kwargs
+
+    with contextlib.ExitStack() as resources:
+        stepper, start = _open(env, model, options, environment_settings, resources)
+        tap = stepper.venv = TransitionRecorder(stepper)
+        pictures = add = None
+        if options.frames:
+            folder = resources.enter_context(filling(checked_folder(options.frames, "--frames")))
+            frame_stack = environment_settings.get("frame_stack", model.config.frame_stack if model else None)
+            pictures = Pictures(folder, tap.parts, frame_stack)
+        if options.out:
+            path = checked_file(options.out, "--out", options.overwrite)
+            add = resources.enter_context(writing_npz(path, options.num_timesteps, options.compress))
+        step = start()
+        for time in resources.enter_context(tqdm(range(options.num_timesteps), unit="step", leave=False, disable=None)):
+            before = _before_step(stepper, options)
+            step()
+            stepper.episodes.take()  # or they would pile up
+            rows = tap.rows | before
+            if add:
+                add(rows)
+            if pictures:
+                pictures.add(time, rows)
+    return {name: (options.num_timesteps, *row.shape) for name, row in rows.items()}
+
+
+def _open(
+    env: EnvLike,
+    model: PolicyModel[Any] | None,
+    options: RecordingSettings,
+    environment_settings: dict[str, Any],
+    resources: contextlib.ExitStack,
+) -> tuple[Stepper, Callable[[], Callable[[], object]]]:
+    if model is not None:
+        evaluator = resources.enter_context(Evaluator(model, env, **environment_settings))
+        return evaluator.stepper, functools.partial(evaluator.start, options.seed, options.deterministic)
+    config = RunConfig(**environment_settings)
+    environment = resources.enter_context(contextlib.closing(open_environment(env, config, seed=0, cores=1)))
+    stepper = Stepper(environment.venv, config)
+    return stepper, functools.partial(start_randomly, stepper, options.seed)
+
+
+def _before_step(stepper: Stepper, options: RecordingSettings) -> dict[str, np.ndarray]:
+    rows = {} if stepper.action_masks is None else {"action_masks": stepper.action_masks.copy()}
+    if options.width and options.height:
+        size = options.width, options.height
+        views = (Image.fromarray(frame).resize(size, Image.Resampling.BOX) for frame in frames_of(stepper.venv))
+        rows["views"] = np.stack([np.asarray(view) for view in views])
+    return rows
+
+
+class TransitionRecorder(VecEnvWrapper):
+    """Keeps the latest step as `rows`. It sits beneath the stepper, which rounds observations to float32."""
+
+    def __init__(self, stepper: Stepper) -> None:
+        super().__init__(stepper.venv)
+        self._accessors, spaces, _ = optree.tree_flatten_with_accessor(stepper.spaces.observation_parts)
+        self._suffixes = ["".join(f"/{key}" for key in accessor.path) for accessor in self._accessors]
+        self._dtypes = [space.dtype for space in spaces]
+        self.parts = self._named("obs", spaces)
+        self.rows: dict[str, np.ndarray] = {}
+
+    def reset(self) -> Any:
+        observations = self.venv.reset()
+        self._observations = self._copied(observations)
+        return observations
+
+    def step_async(self, actions: Any) -> None:
+        self._actions: Any = optree.tree_map(np.array, actions)  # an environment may change its own in place
+        self.venv.step_async(actions)
+
+    def step_wait(self) -> StepResult:
+        observations, rewards, dones, infos = result = self.venv.step_wait()
+        following, dones = self._copied(observations), np.asarray(dones, bool)
+        for index in np.flatnonzero(dones):
+            if "terminal_observation" not in infos[index]:
+                raise UsageError(
+                    'The environment ended an episode without info["terminal_observation"], so next_obs is unknown. '
+                    "Pass an id, a factory or a VecEnv that gives it."
+                )
+            for part, last in zip(following, self._copied(infos[index]["terminal_observation"]), strict=True):
+                part[index] = last
+        truncated = dones & [bool(info.get("TimeLimit.truncated")) for info in infos]
+        raw_rewards = list(map(raw_reward, rewards, infos))
+        self.rows = {
+            **self._named("obs", self._observations),
+            **self._of_agents(infos),
+            "rewards": np.array(raw_rewards, np.float64),
+            "terminated": dones & ~truncated,
+            "truncated": truncated,
+            **self._named("next_obs", following),
+        }
+        self._observations = self._copied(observations)
+        return result
+
+    def _of_agents(self, infos: list[dict[str, Any]]) -> dict[str, np.ndarray]:
+        """The actions. For a team they are by agent, and so are rewards, which are 0 where it was absent."""
+        if not isinstance(self._actions, dict):
+            return {"actions": self._actions}
+        rows = {f"actions/{agent}": actions for agent, actions in self._actions.items()}
+        for agent in self._actions:
+            rows[f"rewards/{agent}"] = np.array([info["agents"].get(agent, [0.0])[0] for info in infos])
+        return rows
+
+    def _copied(self, observation: Any) -> list[np.ndarray]:
+        return [np.array(take(observation), dtype) for take, dtype in zip(self._accessors, self._dtypes, strict=True)]
+
+    def _named(self, name: str, parts: list[Any]) -> dict[str, Any]:
+        return {name + suffix: part for suffix, part in zip(self._suffixes, parts, strict=True)}
+
+
+def start_randomly(stepper: Stepper, seed: int) -> Callable[[], object]:
+    """Like `Evaluator.start`, with the action space's own samples, or uniform ones among the allowed actions."""
+    whole: Any = copy.deepcopy(stepper.spaces.action)  # seeding the user's own would change it
+    random = generator(seed, "random actions")
+    whole.seed(int(random.integers(2**30)))
+    stepper.venv.seed(seed)
+    stepper.reset()
+
+    def draw(space: Any, masks: np.ndarray | None) -> np.ndarray:
+        if masks is None:  # a stepper takes actions that count from zero
+            return np.array([space.sample() for _ in range(stepper.num_envs)]) - getattr(space, "start", 0)
+        ends = np.cumsum(space.nvec if hasattr(space, "nvec") else [space.n])
+        lots = np.split(np.where(masks, random.random(masks.shape), -1), ends[:-1], axis=1)
+        return np.stack([choice.argmax(axis=1) for choice in lots], axis=1)
+
+    def step() -> object:
+        if not stepper.spaces.agents:
+            return stepper.step(draw(whole, stepper.action_masks))
+        return stepper.step(
+            {agent: draw(whole[agent], own.get("action_mask")) for agent, own in stepper.observations.items()}
+        )
+
+    return step
+
+
+@contextlib.contextmanager
+def writing_npz(path: Path, steps: int, compress: bool) -> Iterator[Callable[[Mapping[str, np.ndarray]], None]]:
+    """Give a function to call `steps` times, with one row of each array. The file appears after the last."""
+    # A zip is written one member at a time, so the arrays wait in files. Those have no name, and go with the process.
+    waiting: dict[str, IO[bytes]] = {}
+
+    def add(rows: Mapping[str, np.ndarray]) -> None:
+        if not waiting:
+            _require_room(path, [steps * row.nbytes for row in rows.values()])
+        for name, row in rows.items():
+            if name not in waiting:
+                waiting[name] = resources.enter_context(tempfile.TemporaryFile(dir=path.parent))  # noqa: SIM115
+                header = {"descr": row.dtype.str, "fortran_order": False, "shape": (steps, *row.shape)}
+                np.lib.format.write_array_header_1_0(waiting[name], header)
+            try:
+                waiting[name].write(row.tobytes())
+            except OSError as error:
+                raise RunError(f"Cannot write {path}: {error.strerror}.") from error
+
+    with contextlib.ExitStack() as resources:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield add
+        method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
+        with replacing(path) as file, zipfile.ZipFile(file, "w", method) as archive:
+            for name, content in waiting.items():
+                with content, archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    content.seek(0)
+                    shutil.copyfileobj(content, member)
+
+
+def _require_room(path: Path, sizes: list[int]) -> None:
+    needed, free = sum(sizes) + max(sizes), shutil.disk_usage(path.parent).free  # one array at a time is there twice
+    if needed > free:
+        raise UsageError(
+            f"Writing {path} takes {needed / 1e9:,.1f} GB, and its disk has {free / 1e9:,.1f} GB free. "
+            "Record fewer steps or smaller views, or write elsewhere."
+        )
+
+
+class Pictures:
+    """Writes `<part>-<environment>-<step>.png` for each part of an observation that is an image."""
+
+    def __init__(self, folder: Path, parts: Mapping[str, Any], frame_stack: int | None) -> None:
+        self._folder, self._frame_stack = folder, frame_stack
+        self._parts = {name: space for name, space in parts.items() if is_image(space)}
+        if not self._parts:
+            raise UsageError(
+                "frames shows what the agent sees, and these observations hold no image. "
+                "Give width and height to record rendered views instead."
+            )
+
+    def add(self, step: int, rows: Mapping[str, np.ndarray]) -> None:
+        for name, space in self._parts.items():
+            stem = re.sub(r"[^\w-]", ".", name)
+            for index, image in enumerate(rows[name]):
+                Image.fromarray(self._picture(image, space)).save(self._folder / f"{stem}-{index}-{step:06}.png")
+
+    def _picture(self, image: np.ndarray, space: Any) -> np.ndarray:
+        """Grey or RGB bytes, with stacked frames side by side, oldest first."""
+        if image.dtype != np.uint8 or space.high.max() < 255:
+            shown = (space.low, space.high) if space.is_bounded() else (image, image)
+            low, high = float(shown[0].min()), float(shown[1].max())
+            image = np.rint(255 * np.clip((image - low) / (high - low or 1), 0, 1)).astype(np.uint8)
+        if image.ndim == 2:
+            return image
+        image = np.moveaxis(image, 0, -1) if is_channel_first(space) else image
+        channels = image.shape[-1]
+        if channels % 3 == 0 and channels != self._frame_stack:
+            return np.hstack(np.split(image, channels // 3, axis=-1))
+        return np.hstack(list(np.moveaxis(image, -1, 0)))
