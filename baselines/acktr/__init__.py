@@ -3,7 +3,6 @@
 from baselines.acktr.acktr import fit, learn
 from baselines.acktr.defaults import Config
 from baselines.acktr.model import Model
-from baselines.acktr.runner import Runner
-from baselines.common._off_policy.replay import Batch
+from baselines.acktr.runner import Batch, Runner
 
 __all__ = ["Batch", "Config", "Model", "Runner", "fit", "learn"]
