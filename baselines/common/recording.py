@@ -31,7 +31,7 @@ from baselines.common.settings.fields import Settings, field_names, setting
 from baselines.common.spaces import is_channel_first, is_image
 from baselines.common.stepper import Stepper
 from baselines.common.vec_env import VecEnvWrapper, frames_of
-from baselines.common.vec_env.vec_env import StepResult
+from baselines.common.vec_env.vec_env import StepResult, endings
 from baselines.common.wrappers import raw_reward
 
 __all__ = ["record"]
@@ -156,22 +156,22 @@ class TransitionRecorder(VecEnvWrapper):
 
     def step_wait(self) -> StepResult:
         observations, rewards, dones, infos = result = self.venv.step_wait()
-        following, dones = self._copied(observations), np.asarray(dones, bool)
-        for index in np.flatnonzero(dones):
-            if "terminal_observation" not in infos[index]:
+        following, truncated = self._copied(observations), np.zeros(self.num_envs, bool)
+        for index, last, is_timeout in endings(dones, infos):
+            if last is None:
                 raise UsageError(
                     'The environment ended an episode without info["terminal_observation"], so next_obs is unknown. '
                     "Pass an id, a factory or a VecEnv that gives it."
                 )
-            for part, last in zip(following, self._copied(infos[index]["terminal_observation"]), strict=True):
-                part[index] = last
-        truncated = dones & [bool(info.get("TimeLimit.truncated")) for info in infos]
+            truncated[index] = is_timeout
+            for part, last_part in zip(following, self._copied(last), strict=True):
+                part[index] = last_part
         raw_rewards = list(map(raw_reward, rewards, infos))
         self.rows = {
             **self._named("obs", self._observations),
             **self._of_agents(infos),
             "rewards": np.array(raw_rewards, np.float64),
-            "terminated": dones & ~truncated,
+            "terminated": np.logical_and(dones, ~truncated),
             "truncated": truncated,
             **self._named("next_obs", following),
         }

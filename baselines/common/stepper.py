@@ -9,12 +9,12 @@ import optree
 
 from baselines.common.distributions import make_pdtype
 from baselines.common.errors import NotFiniteError, RunError, UsageError
-from baselines.common.graph.engine import Tree
-from baselines.common.math_util import all_finite
+from baselines.common.math_util import Tree, all_finite
 from baselines.common.settings.config import RunConfig
 from baselines.common.spaces import Spaces
 from baselines.common.vec_env import VecEnv
-from baselines.common.wrappers import Episode, EpisodeCounter, StepTotals
+from baselines.common.vec_env.vec_env import endings
+from baselines.common.wrappers import Episode, EpisodeCounter, Info, StepTotals
 
 __all__ = ["Stepper", "Transition"]
 
@@ -25,7 +25,7 @@ class Transition(NamedTuple):
     rewards: np.ndarray  # [N]
     dones: np.ndarray  # [N], true at every ending, after which the environment was reset
     timeouts: dict[int, Tree]  # by environment, the last observation of each ending that still has a future
-    infos: Sequence[dict[str, Any]]
+    infos: Sequence[Info]
     actions: Tree  # [N, …], the policy's own; for a team, by agent
 
 
@@ -55,6 +55,7 @@ class Stepper:
         self.action_masks: np.ndarray | None = None  # [N, actions], where the environments give them
 
     def reset(self) -> None:
+        """Start a new episode in every environment, and set `observations`."""
         self.observations = self._checked(self.venv.reset())
         self.episodes.restart()
         reset_infos = self.venv.reset_infos
@@ -62,7 +63,7 @@ class Stepper:
             self.action_masks = self._masks(reset_infos)
 
     def step(self, actions: Tree) -> Transition:
-        """Take the policy's own actions, shaped [N, …] and not yet clipped."""
+        """Step every environment with the policy's own actions, shaped [N, …] and not yet clipped."""
         self.steps += 1
         for part in actions.values() if self.spaces.agents else (actions,):
             self._require_finite(part, "The policy's action for", "Lower the learning rate, or normalise the inputs.")
@@ -92,24 +93,23 @@ class Stepper:
         steps, self._steps_taken = self.steps - self._steps_taken, self.steps
         return Counts(steps, self.num_envs, self.episodes.take(), self.episodes.take_totals())
 
-    def last_mask(self, info: dict[str, Any]) -> np.ndarray | None:
-        """For the last observation of a time-out. Where the environment allows nothing there, everything counts."""
+    def last_mask(self, info: Info) -> np.ndarray | None:
+        """The action mask for the last observation of a time-out. If it allows nothing, everything is allowed."""
         if self.action_masks is None:
             return None
         mask = np.asarray(info.get("action_mask", ()), bool).ravel()
         return mask if mask.any() else np.ones(self.action_masks.shape[1], bool)
 
-    def _timeouts(self, dones: list[bool], infos: Sequence[dict[str, Any]]) -> dict[int, Tree]:
+    def _timeouts(self, dones: list[bool], infos: Sequence[Info]) -> dict[int, Tree]:
         timeouts = {}
-        for index, info in enumerate(infos):
-            cut_short = dones[index] and info.get("TimeLimit.truncated") and "terminal_observation" in info
-            if cut_short and self._config.bootstrap_timeouts:
-                timeouts[index] = self.spaces.as_arrays(info["terminal_observation"])
+        for index, last, is_timeout in endings(dones, infos):
+            if is_timeout and last is not None and self._config.bootstrap_timeouts:
+                timeouts[index] = self.spaces.as_arrays(last)
                 for part in optree.tree_leaves(timeouts[index]):
                     self._require_finite(part[None], "The last observation from", first_index=index)
         return timeouts
 
-    def _checked(self, observations: Any) -> Tree:
+    def _checked(self, observations: Tree) -> Tree:
         observations = self.spaces.as_arrays(observations)
         for part in (observations,) if type(observations) is np.ndarray else optree.tree_leaves(observations):
             self._require_finite(part, "The observation from")
@@ -123,7 +123,7 @@ class Stepper:
             index, value = first_index + fault[0], batch[tuple(fault)]
             raise NotFiniteError(f"{source} environment {index} holds {value} at its step {self.steps}. {mend}")
 
-    def _masks(self, infos: Sequence[dict[str, Any]]) -> np.ndarray:
+    def _masks(self, infos: Sequence[Info]) -> np.ndarray:
         for index, info in enumerate(infos):
             if "action_mask" not in info:
                 raise RunError(f"Environment {index} gave no action mask at its step {self.steps}. Give one always.")

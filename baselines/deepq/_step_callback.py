@@ -4,7 +4,7 @@ from typing import Any
 
 from baselines.common.stepper import Transition
 from baselines.common.training import LocalsCallback
-from baselines.common.wrappers import raw_reward
+from baselines.common.wrappers import RunningEpisode
 
 
 class BeforeEachStep:
@@ -12,6 +12,7 @@ class BeforeEachStep:
 
     def __init__(self, callback: LocalsCallback) -> None:
         self._callback, self._episode_rewards, self._stopped = callback, [0.0], False
+        self._episode = RunningEpisode()
 
     def on_start(self, run: Any) -> bool:
         self._steps = round(run.tally.budget_steps)
@@ -19,8 +20,10 @@ class BeforeEachStep:
 
     def on_step(self, run: Any, transition: Transition) -> bool:
         self._steps += len(transition.dones)
-        self._episode_rewards[-1] += raw_reward(transition.rewards[0], transition.infos[0])
+        self._episode.add(transition.rewards[0], transition.infos[0])
+        self._episode_rewards[-1] = self._episode.score
         if transition.dones[0] and not transition.infos[0].get("life_lost"):
+            self._episode = RunningEpisode()
             self._episode_rewards.append(0.0)
         return self._ask(run)
 

@@ -19,6 +19,7 @@ from baselines.common._system.imports import import_module
 from baselines.common.environments._procgen import procgen_spec
 from baselines.common.environments._teams import is_module_id, team_spec
 from baselines.common.errors import UsageError, suggestion
+from baselines.common.vec_env import choose_backend, has_display
 from baselines.common.wrappers import TimeLimit
 
 ATARI_FAMILIES = ("atari", "atari_ram")
@@ -183,14 +184,14 @@ def make_from_spec(spec: EnvSpec, env_kwargs: Mapping[str, Any], frame_by_frame:
 
 def _render_without_a_display(family: str | None) -> None:
     """Left to choose, MuJoCo and pygame look for a window system first."""
-    if sys.platform != "linux" or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"):
+    if has_display():
         return
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     if family == "mujoco":
         import mujoco  # noqa: F401  (first, because with the variable set, a missing EGL would fail the import)
 
-        os.environ.setdefault("MUJOCO_GL", "egl")
+        choose_backend()
 
 
 @contextlib.contextmanager

@@ -1,19 +1,19 @@
 """One raw score for each whole episode, whatever the wrappers in between do to rewards and endings."""
 
 from collections import deque
-from typing import Any
 
 from baselines.common.wrappers import (
     EPISODE_RECORDERS,
+    Environment,
     EpisodicLifeEnv,
     Monitor,
     Reset,
+    RunningEpisode,
     Step,
     Wrapper,
     as_gymnasium,
     class_names,
     layers,
-    raw_reward,
 )
 
 # Wrappers that serve learning and are no part of the task, so the score is counted beneath them.
@@ -27,29 +27,28 @@ class ScoreKeeper(Wrapper):
     It adds nothing to `info`, because Gymnasium's RecordEpisodeStatistics fails on finding an "episode" there.
     """
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Environment) -> None:
         super().__init__(env)
         self.defers = _holds_own_recorder(env)
-        self.finished: deque[tuple[float, int]] = deque()  # score and length
-        self._score = 0.0
-        self._length = 0
+        self.finished: deque[RunningEpisode] = deque()
+        self._episode = RunningEpisode()
 
     def finish(self) -> None:
-        if self._length:
-            self.finished.append((self._score, self._length))
-        self._score, self._length = 0.0, 0
+        """End the episode under way, if it has had a step."""
+        if self._episode.length:
+            self.finished.append(self._episode)
+        self._episode = RunningEpisode()
 
-    def _reset(self, **options: Any) -> Reset:
-        self._score, self._length = 0.0, 0
+    def _reset(self, **options: object) -> Reset:
+        self._episode = RunningEpisode()
         return super()._reset(**options)
 
-    def _step(self, action: Any) -> Step:
+    def _step(self, action: object) -> Step:
         step = super()._step(action)
-        self._score += raw_reward(step[1], step[4])
-        self._length += 1
+        self._episode.add(step[1], step[4])
         if step[2] or step[3]:
             if self.defers:  # this ending is the own recorder's to report
-                self._score, self._length = 0.0, 0
+                self._episode = RunningEpisode()
             self.finish()
         return step
 
@@ -57,7 +56,7 @@ class ScoreKeeper(Wrapper):
 class ScoreMonitor(Monitor):
     """Reports a `ScoreKeeper`'s scores, including those of episodes that a wrapper in between ends early."""
 
-    def __init__(self, env: Any, keeper: ScoreKeeper) -> None:
+    def __init__(self, env: Environment, keeper: ScoreKeeper) -> None:
         super().__init__(env, None, allow_early_resets=True)
         self._keeper = keeper
         # Other projects' copies do not put "life_lost" into info.
@@ -65,7 +64,7 @@ class ScoreMonitor(Monitor):
             each for each in layers(env) if _ends_lives(each) and not isinstance(each, EpisodicLifeEnv)
         ]
 
-    def _step(self, action: Any) -> Step:
+    def _step(self, action: object) -> Step:
         step = Wrapper._step(self, action)
         keeper = self._keeper
         ended = step[2] or step[3]
@@ -78,15 +77,15 @@ class ScoreMonitor(Monitor):
             if ended:
                 keeper.finish()
             if keeper.finished:
-                info["episode"] = self._record(*keeper.finished.popleft(), info)
+                info["episode"] = self._record(keeper.finished.popleft(), info)
         return *step[:4], info
 
 
-def _ends_lives(layer: Any) -> bool:
+def _ends_lives(layer: object) -> bool:
     return "EpisodicLifeEnv" in class_names(layer)
 
 
-def _holds_own_recorder(env: Any) -> bool:
+def _holds_own_recorder(env: Environment) -> bool:
     """Whether `env` reports whole episodes itself. A recorder above EpisodicLifeEnv sees single lives, so not that."""
     for layer in reversed(list(layers(env))):
         if _ends_lives(layer):
@@ -96,7 +95,7 @@ def _holds_own_recorder(env: Any) -> bool:
     return False
 
 
-def insert_score_keeper(env: Any) -> tuple[Any, ScoreKeeper]:
+def insert_score_keeper(env: Environment) -> tuple[Environment, ScoreKeeper]:
     """Put a `ScoreKeeper` beneath the learning aids of `env`, or on top if there are none or it keeps its own score."""
     aids = [layer for layer in layers(env) if _LEARNING_AIDS.intersection(class_names(layer))]
     if not aids or _holds_own_recorder(env):
@@ -106,7 +105,7 @@ def insert_score_keeper(env: Any) -> tuple[Any, ScoreKeeper]:
     return as_gymnasium(env), keeper
 
 
-def remove_score_keeper(env: Any) -> None:
+def remove_score_keeper(env: Environment) -> None:
     """Undo `insert_score_keeper`, for an environment that goes back to its owner."""
     for layer in layers(env):
         if isinstance(getattr(layer, "env", None), ScoreKeeper):

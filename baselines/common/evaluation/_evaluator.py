@@ -12,15 +12,17 @@ from baselines.common._checkpoints.weights import space_mismatch
 from baselines.common._system.random_streams import generator
 from baselines.common.environments import EnvLike, EnvSource, open_environment
 from baselines.common.errors import UsageError
+from baselines.common.math_util import Tree
 from baselines.common.policies import Inputs
 from baselines.common.policy_model import BaseModel, find_vec_normalize
 from baselines.common.runners import Actor
 from baselines.common.settings import EnvironmentSettings
 from baselines.common.stepper import Stepper, Transition
-from baselines.common.wrappers import raw_reward
 
 
 class Outcome(NamedTuple):
+    """How one episode of an evaluation went."""
+
     score: float
     length: int
     finished: bool  # false where the step cap cut the episode; the score is then what it had so far
@@ -29,7 +31,7 @@ class Outcome(NamedTuple):
 
 @contextlib.contextmanager
 def global_streams_kept() -> Iterator[None]:
-    """Some environments draw from the global streams, which training's copies then share."""
+    """Put Python's and NumPy's global random streams back afterwards. Some environments draw from them."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
     try:
         yield
@@ -41,7 +43,7 @@ def global_streams_kept() -> Iterator[None]:
 class _NormalizingActor(Actor):
     """Stands in for the user's VecNormalize, which the model was trained inside."""
 
-    def __init__(self, stepper: Stepper, model: BaseModel[Any], normalize: Callable[[Any], Any]) -> None:
+    def __init__(self, stepper: Stepper, model: BaseModel[Any], normalize: Callable[[Tree], Tree]) -> None:
         super().__init__(stepper, model)
         self._normalize = normalize
 
@@ -50,17 +52,17 @@ class _NormalizingActor(Actor):
         return inputs._replace(observations=self._normalize(inputs.observations))
 
 
-def source_for(model: BaseModel[Any], env: EnvLike | EnvSource, settings: Mapping[str, Any]) -> EnvSource:
+def _source_for(model: BaseModel[Any], env: EnvLike | EnvSource, settings: Mapping[str, Any]) -> EnvSource:
     """Parse `env` under the model's own settings, where `settings` gives no others."""
     config = model.config
     return EnvSource.of(env, settings.get("env_type", config.env_type), settings.get("env_kwargs", config.env_kwargs))
 
 
 class Evaluator:
-    """Environments of its own, built with the model's settings unless others are given."""
+    """Lets a model play in environments of its own, built with the model's settings unless others are given."""
 
     def __init__(self, model: BaseModel[Any], env: EnvLike | EnvSource, **environment_settings: Any) -> None:
-        source = source_for(model, env, environment_settings)
+        source = _source_for(model, env, environment_settings)
         defaults = EnvironmentSettings()
         settings = {name: getattr(defaults, name) for name in ("num_env", "num_workers", *source.unusable_settings)}
         config = dataclasses.replace(model.config, **settings | environment_settings)
@@ -100,18 +102,17 @@ class Evaluator:
     ) -> list[Outcome]:
         stepper = self.stepper
         outcomes: dict[int, Outcome] = {}
-        so_far = np.zeros(stepper.num_envs)
         for _ in range(max_steps):
             if before_step is not None:
                 before_step()
-            rewards, _, _, infos, _ = step()
-            so_far += list(map(raw_reward, rewards, infos))
+            step()
             for episode in stepper.episodes.take():
                 if episode.env_index < count:
                     outcomes.setdefault(episode.env_index, Outcome(episode.score, episode.length, True, episode.extras))
             if len(outcomes) == count:
                 break
-        return [outcomes.get(index, Outcome(float(so_far[index]), max_steps, False)) for index in range(count)]
+        running = stepper.episodes.running
+        return [outcomes.get(index, Outcome(running[index].score, max_steps, False)) for index in range(count)]
 
     def __enter__(self) -> Self:
         return self
@@ -130,7 +131,10 @@ def evaluate(
     max_steps: int = 100_000,
     **environment_settings: Any,
 ) -> list[float]:
-    """The raw scores of whole episodes, seeded `seed`, `seed + 1`, …"""
+    """Play whole episodes, seeded `seed`, `seed + 1`, …, and return their raw scores.
+
+    `environment_settings` replace the model's own. An episode longer than `max_steps` is an error.
+    """
     with Evaluator(model, env, **environment_settings) as evaluator:
         outcomes = evaluator.play(range(seed, seed + episodes), deterministic, max_steps)
     if not all(outcome.finished for outcome in outcomes):

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from baselines.common._plotting.figures import COLORS, styled
 from baselines.common._system.files import replacing
 from baselines.common.environments import EnvLike, EnvSource
 from baselines.common.errors import UsageError
@@ -20,6 +19,8 @@ _MOST_LEVELS = 1_000_000
 
 
 class LevelResult(NamedTuple):
+    """The episode on one level."""
+
     split: str
     level: int
     score: float
@@ -28,11 +29,13 @@ class LevelResult(NamedTuple):
 
 
 def require_levels(env: EnvLike | EnvSource, setting: str) -> None:
+    """Refuse `setting` unless `env` is a Procgen id."""
     if not EnvSource.of(env).has_levels:
         raise UsageError(f"{setting} needs the levels of a Procgen id, such as procgen-coinrun-v0. Drop it.")
 
 
 def require_unseen(splits: Mapping[str, range]) -> None:
+    """Refuse sets of levels that overlap the test set, or are too large to play through."""
     test = splits["test"]
     for name, levels in splits.items():
         if len(levels) > _MOST_LEVELS or (name != "test" and levels.start < test.stop and test.start < levels.stop):
@@ -44,7 +47,7 @@ def require_unseen(splits: Mapping[str, range]) -> None:
 
 
 def level_evaluator(model: BaseModel[Any], env: EnvLike | EnvSource, **settings: Any) -> Evaluator:
-    """One whose episode with the seed k is on level k."""
+    """An Evaluator whose episode with the seed k is on level k."""
     settings["env_kwargs"] = settings.get("env_kwargs", model.config.env_kwargs) | {"level_from_seed": True}
     return Evaluator(model, env, **settings)
 
@@ -52,7 +55,7 @@ def level_evaluator(model: BaseModel[Any], env: EnvLike | EnvSource, **settings:
 def play_levels(
     model: BaseModel[Any], env: EnvLike | EnvSource, splits: Mapping[str, range], deterministic: bool, **settings: Any
 ) -> list[LevelResult]:
-    """Collective: the ranks share the levels out."""
+    """Play each level once, with the ranks sharing them out. Every rank must call it."""
     require_unseen(splits)
     ranks, results = model.ranks, []
     own = [(split, level) for split, levels in splits.items() for level in levels][ranks.rank :: ranks.size]
@@ -68,6 +71,7 @@ def play_levels(
 
 
 def summarize(results: list[LevelResult]) -> dict[str, Any]:
+    """The returns of each set with their statistics, and the gap between training and test."""
     summary: dict[str, Any] = {}
     for split in dict.fromkeys(result.split for result in results):
         returns = [result.score for result in results if result.split == split]
@@ -78,6 +82,7 @@ def summarize(results: list[LevelResult]) -> dict[str, Any]:
 
 
 def describe(summary: Mapping[str, Any]) -> str:
+    """A summary in one line of text."""
     parts = [
         f"{split} {each['mean']:.4g} over {len(each['returns']):,} levels ({each['completed']:.0%} completed)"
         for split, each in summary.items()
@@ -87,8 +92,10 @@ def describe(summary: Mapping[str, Any]) -> str:
 
 
 def write_results(results: list[LevelResult], env: str, table: Path) -> None:
-    """The table, and beside it the picture, which is written first: a table means that the test is done."""
-    from matplotlib.figure import Figure
+    """Write the table, and a picture beside it. The table comes last, so that it marks a finished test."""
+    from matplotlib.figure import Figure  # late, because training imports this file
+
+    from baselines.common._plotting.figures import COLORS, styled
 
     summary = summarize(results)
     gap = summary.pop("gap")

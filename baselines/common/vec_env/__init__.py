@@ -25,6 +25,7 @@ from baselines.common.vec_env.vec_env import (
     VecEnv,
     VecEnvObservationWrapper,
     VecEnvWrapper,
+    endings,
 )
 from baselines.common.vec_env.vec_frame_stack import VecFrameStack
 from baselines.common.vec_env.vec_monitor import VecMonitor

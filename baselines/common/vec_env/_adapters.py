@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from baselines.common.errors import UsageError, UsageTypeError
+from baselines.common.math_util import Tree
 from baselines.common.vec_env import _batches
 from baselines.common.vec_env._atari_pools import AleAdapter, EnvPoolAtariAdapter
 from baselines.common.vec_env._vector_env import EnvPoolAdapter, VectorEnvAdapter
@@ -59,12 +60,12 @@ class _DuckAdapter(VecEnvWrapper):
                 "version. Pass its environment factories to DummyVecEnv or SubprocVecEnv."
             )
         super().__init__(venv)
-        self._actions: Any = None
+        self._actions: Tree = None
 
-    def reset(self) -> Any:
+    def reset(self) -> Tree:
         return _batches.copy(self.observation_space, self.venv.reset())
 
-    def step_async(self, actions: Any) -> None:
+    def step_async(self, actions: Tree) -> None:
         self._actions = actions
 
     def step_wait(self) -> StepResult:

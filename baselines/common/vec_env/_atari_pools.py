@@ -4,12 +4,12 @@ import warnings
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import VectorRewardWrapper
+from gymnasium.vector import VectorEnv, VectorRewardWrapper
 
 from baselines.common.errors import UsageError
+from baselines.common.math_util import Tree
 from baselines.common.vec_env._vector_env import EnvPoolAdapter, VectorEnvAdapter
-from baselines.common.vec_env.vec_env import Info
-from baselines.common.wrappers import layers
+from baselines.common.wrappers import EpisodeCounter, Info, layers
 
 _ALE_MEND = (
     "Make it with gymnasium.make_vec('ALE/<Game>-v5', n, reward_clipping=False, episodic_life=False, "
@@ -17,26 +17,19 @@ _ALE_MEND = (
 )
 
 
-class _Scores:
-    """Raw scores of the games under way."""
-
-    def __init__(self, count: int) -> None:
-        self.returns, self.lengths = np.zeros(count), np.zeros(count, int)
-
-    def record(self, rewards: np.ndarray, game_over: np.ndarray, infos: list[Info]) -> None:
-        self.returns += rewards
-        self.lengths += 1
-        for index, info in enumerate(infos):
-            info.pop("episode", None)  # a wrapper's, which counts clipped rewards and single lives
-            if game_over[index]:
-                info["episode"] = {"r": float(self.returns[index]), "l": int(self.lengths[index])}
-        self.returns[game_over] = self.lengths[game_over] = 0
+def _report_games(games: EpisodeCounter, rewards: np.ndarray, game_over: np.ndarray, infos: list[Info]) -> None:
+    """Count a step, and give each game that it ends an info["episode"]."""
+    for info in infos:
+        info.pop("episode", None)  # a wrapper's, which counts clipped rewards and single lives
+    games.add(0, rewards.tolist(), game_over.tolist(), infos)
+    for game in games.take():
+        infos[game.env_index]["episode"] = {"r": game.score, "l": game.length}
 
 
 class AleAdapter(VectorEnvAdapter):
     """ale_py's AtariVectorEnv. It hides its settings unless gymnasium.make_vec made it, and never gives raw rewards."""
 
-    def __init__(self, venv: Any) -> None:
+    def __init__(self, venv: VectorEnv) -> None:
         super().__init__(venv)
         self.reports_episodes = True
         self._settings: dict[str, Any] | None = self._core.spec.kwargs if self._core.spec else None
@@ -54,9 +47,9 @@ class AleAdapter(VectorEnvAdapter):
             )
         self._may_clip = self._may_cut_games = settings is None
 
-    def reset(self) -> Any:
+    def reset(self) -> Tree:
         observations = super().reset()
-        self._scores = _Scores(self.num_envs)
+        self._games = EpisodeCounter(self.num_envs)
         self._frames, self._lives = (_column(self.reset_infos, key) for key in ("episode_frame_number", "lives"))
         return observations
 
@@ -71,14 +64,14 @@ class AleAdapter(VectorEnvAdapter):
         else:
             signals_lives = self._settings is None or self._settings.get("life_loss_info", False)
             game_over = dones & ~(signals_lives & (lives > 0) & (lives < self._lives) & ~timeouts)
-        self._scores.record(rewards, game_over, infos)
+        _report_games(self._games, rewards, game_over, infos)
         self._may_clip = self._may_clip and np.abs(rewards).max() <= 1
         for index in np.flatnonzero(game_over & ~timeouts):
             self._warn_if_suspect(infos[index]["episode"]["r"], self._lives[index])
         self._frames, self._lives = frames, lives
         return game_over
 
-    def _restart(self, dones: np.ndarray, finished: np.ndarray, observations: Any) -> None:
+    def _restart(self, dones: np.ndarray, finished: np.ndarray, observations: Tree) -> None:
         super()._restart(dones, finished, observations)
         for index in np.flatnonzero(finished):
             info = self.reset_infos[index]
@@ -99,7 +92,7 @@ class AleAdapter(VectorEnvAdapter):
 class EnvPoolAtariAdapter(EnvPoolAdapter):
     """EnvPool's Atari, whose infos hold the raw reward and the true end of the game."""
 
-    def __init__(self, venv: Any) -> None:
+    def __init__(self, venv: VectorEnv) -> None:
         super().__init__(venv)
         self.reports_episodes = True
         self._step_limit = self._core.config["max_episode_steps"]
@@ -109,21 +102,21 @@ class EnvPoolAtariAdapter(EnvPoolAdapter):
                 "Pass the pool itself, or make it with episodic_life=False."
             )
 
-    def reset(self) -> Any:
-        self._scores = _Scores(self.num_envs)
+    def reset(self) -> Tree:
+        self._games = EpisodeCounter(self.num_envs)
         return super().reset()
 
     def _finished(self, rewards: np.ndarray, dones: np.ndarray, infos: list[Info]) -> np.ndarray:
         terminated = _column(infos, "terminated") > 0
         # The pool limits whole games, but counts single lives when it decides whether to call that a truncation.
-        timeouts = dones & ~terminated & (self._scores.lengths + 1 >= self._step_limit)
+        timeouts = dones & ~terminated & [game.length + 1 >= self._step_limit for game in self._games.running]
         for index in np.flatnonzero(timeouts):
             infos[index]["TimeLimit.truncated"] = True
         game_over = dones & terminated | timeouts
-        self._scores.record(_column(infos, "reward"), game_over, infos)
+        _report_games(self._games, _column(infos, "reward"), game_over, infos)
         return game_over
 
-    def _restart(self, dones: np.ndarray, finished: np.ndarray, observations: Any) -> None:
+    def _restart(self, dones: np.ndarray, finished: np.ndarray, observations: Tree) -> None:
         super()._restart(dones, finished, observations)
         continuing = np.flatnonzero(dones & ~finished)
         if len(continuing):

@@ -7,13 +7,14 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from baselines.common.errors import UsageError
+from baselines.common.math_util import Tree
 
 
 def is_nested(space: Space) -> bool:
     return isinstance(space, spaces.Dict | spaces.Tuple)
 
 
-def map_leaves(function: Callable[..., Any], space: Space, *values: Any) -> Any:
+def map_leaves(function: Callable[..., Any], space: Space, *values: Tree) -> Tree:
     """Call function(leaf space, *leaf values) at every leaf.
 
     The space gives the structure, because environments return lists both for tuples and for arrays.
@@ -25,20 +26,20 @@ def map_leaves(function: Callable[..., Any], space: Space, *values: Any) -> Any:
     return function(space, *values)
 
 
-def allocate(space: Space, count: int) -> Any:
+def allocate(space: Space, count: int) -> Tree:
     return map_leaves(lambda leaf: np.empty((count, *leaf.shape), leaf.dtype), space)
 
 
-def copy(space: Space, value: Any) -> Any:
+def copy(space: Space, value: Tree) -> Tree:
     """Copy a value or a batch into new arrays of the space's dtype."""
     return map_leaves(lambda leaf, part: np.array(part, leaf.dtype), space, value)
 
 
-def take(space: Space, batch: Any, index: Any) -> Any:
+def take(space: Space, batch: Tree, index: Any) -> Tree:
     return map_leaves(lambda _, array: array[index], space, batch)
 
 
-def put(space: Space, batch: Any, index: Any, value: Any) -> None:
+def put(space: Space, batch: Tree, index: Any, value: Tree) -> None:
     map_leaves(lambda _, array, part: array.__setitem__(index, part), space, batch, value)
 
 
@@ -53,11 +54,11 @@ def check_batchable(space: Space) -> None:
     map_leaves(check, space)
 
 
-def check_observation(space: Space, observation: Any, index: int) -> None:
+def check_observation(space: Space, observation: Tree, index: int) -> None:
     """Refuse an observation that does not fit, which NumPy might otherwise broadcast silently."""
     mend = "Make observation_space describe what reset() and step() return."
 
-    def check(leaf: Space, part: Any) -> None:
+    def check(leaf: Space, part: Tree) -> None:
         if np.shape(part) != leaf.shape:
             raise UsageError(
                 f"Environment {index} gave an observation of shape {np.shape(part)} for a space of shape "
@@ -70,7 +71,7 @@ def check_observation(space: Space, observation: Any, index: int) -> None:
         raise UsageError(f"Environment {index} gave an observation without the parts of {space}. {mend}") from error
 
 
-def split_actions(space: Space, actions: Any, count: int) -> Any:
+def split_actions(space: Space, actions: Tree, count: int) -> Tree:
     """Return a sequence of one action for each environment, from such a sequence or from a batch."""
     if type(actions) is np.ndarray and actions.ndim and len(actions) == count:
         return actions

@@ -9,9 +9,9 @@ import gymnasium
 import numpy as np
 
 from baselines.common.errors import UsageError, UsageTypeError
+from baselines.common.math_util import Tree
 from baselines.common.vec_env import _batches
-from baselines.common.vec_env.vec_env import Info
-from baselines.common.wrappers import as_gymnasium, layers, records_episodes
+from baselines.common.wrappers import Info, as_gymnasium, layers, records_episodes
 
 Factory = Callable[[], Any]
 
@@ -77,14 +77,14 @@ class EnvironmentGroup:
             SpacesReport(env.observation_space, env.action_space, records_episodes(env), env.spec) for env in self.envs
         ]
 
-    def reset(self, seed: int | None, observations: Any) -> None:
+    def reset(self, seed: int | None, observations: Tree) -> None:
         for index in range(len(self.envs)):
             position = self._first_index + index
             observation = self._reset_one(index, {} if seed is None else {"seed": seed + position})
             _batches.check_observation(self._space, observation, position)
             self._put(observations, index, observation)
 
-    def step(self, actions: Any, observations: Any, rewards: np.ndarray, dones: np.ndarray) -> list[Info]:
+    def step(self, actions: Tree, observations: Tree, rewards: np.ndarray, dones: np.ndarray) -> list[Info]:
         infos = []
         for index, env in enumerate(self.envs):
             observation, rewards[index], terminated, truncated, info = env.step(actions[index])

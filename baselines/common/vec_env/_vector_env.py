@@ -7,9 +7,10 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from baselines.common.errors import UsageError
+from baselines.common.math_util import Tree
 from baselines.common.vec_env import _batches
-from baselines.common.vec_env.vec_env import Info, StepResult, VecEnv
-from baselines.common.wrappers import EPISODE_RECORDERS, class_names, layers, records_episodes
+from baselines.common.vec_env.vec_env import StepResult, VecEnv
+from baselines.common.wrappers import EPISODE_RECORDERS, Info, class_names, layers, records_episodes
 
 _WHOLE_BATCH_WRAPPERS = {"NormalizeObservation": "normalize_observations", "NormalizeReward": "normalize_rewards"}
 
@@ -24,7 +25,7 @@ class VectorEnvAdapter(VecEnv):
         # metadata is often a class attribute, which the latest instance has overwritten.
         mode = getattr(core, "autoreset_mode", None) or venv.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._resets_itself = AutoresetMode(mode) is AutoresetMode.SAME_STEP
-        self._actions: Any = None
+        self._actions: Tree = None
         self.reports_episodes = records_episodes(venv) or _workers_record_episodes(core)
         self._has_masks = isinstance(core, SyncVectorEnv | AsyncVectorEnv) and all(
             core.call("has_wrapper_attr", "action_masks")
@@ -35,12 +36,12 @@ class VectorEnvAdapter(VecEnv):
                     f"Gymnasium's vector {name} cannot reset one environment alone. Remove it and set {setting}=True."
                 )
 
-    def reset(self) -> Any:
+    def reset(self) -> Tree:
         observations, infos = self.venv.reset(seed=self._take_seed())
         self.reset_infos[:] = self._with_masks(self._split(infos))
         return _batches.copy(self.observation_space, observations)
 
-    def step_async(self, actions: Any) -> None:
+    def step_async(self, actions: Tree) -> None:
         space = self.action_space
         self._actions = actions if _batches.is_nested(space) else np.asarray(actions, space.dtype)
 
@@ -75,7 +76,7 @@ class VectorEnvAdapter(VecEnv):
         """Mark the endings that call for a reset, which in Atari pools leaves out lost lives."""
         return dones
 
-    def _separate_ending(self, infos: list[Info], index: Any) -> Any:
+    def _separate_ending(self, infos: list[Info], index: Any) -> Tree:
         """Part a same-step info into the ending's and the reset's, and return the last observation."""
         info = infos[index]
         last, ending = info.pop("final_obs", None), info.pop("final_info", None)
@@ -88,7 +89,7 @@ class VectorEnvAdapter(VecEnv):
         infos[index], self.reset_infos[index] = ending, info
         return last
 
-    def _restart(self, dones: np.ndarray, finished: np.ndarray, observations: Any) -> None:
+    def _restart(self, dones: np.ndarray, finished: np.ndarray, observations: Tree) -> None:
         if not finished.any():
             return
         space = self.observation_space
@@ -138,11 +139,11 @@ class EnvPoolAdapter(VectorEnvAdapter):
             return [None] * self.num_envs
         return list(self._core.render(env_ids=np.arange(self.num_envs)))
 
-    def _restart(self, dones: np.ndarray, finished: np.ndarray, observations: Any) -> None:
+    def _restart(self, dones: np.ndarray, finished: np.ndarray, observations: Tree) -> None:
         if finished.any():
             self._insert(observations, *self.venv.reset(options={"reset_mask": finished.copy()}))
 
-    def _insert(self, observations: Any, fresh: Any, infos: Info) -> None:
+    def _insert(self, observations: Tree, fresh: Tree, infos: Info) -> None:
         order = infos["env_id"]
         _batches.put(self.observation_space, observations, order, fresh)
         for index, info in zip(order, _split_infos(infos, len(order)), strict=True):

@@ -8,6 +8,7 @@ import os
 import re
 import subprocess
 import sys
+from abc import abstractmethod
 from collections.abc import Iterator
 from fractions import Fraction
 from pathlib import Path
@@ -18,7 +19,8 @@ import numpy as np
 from baselines.common._system.files import replacing
 from baselines.common._system.launcher import clear_mpi_env_vars
 from baselines.common.errors import UsageError
-from baselines.common.vec_env.vec_env import StepResult, VecEnvWrapper
+from baselines.common.math_util import Tree
+from baselines.common.vec_env.vec_env import StepResult, VecEnv, VecEnvWrapper
 from baselines.common.wrappers import EpisodeCounter
 
 _USUAL_FRAME_RATE = 30
@@ -32,16 +34,18 @@ _LONGEST_SIDE = 2048  # many environments side by side would otherwise exceed wh
 
 
 def has_display() -> bool:
+    """Whether a window can be opened."""
     return sys.platform != "linux" or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
 
 
 def require_display() -> None:
+    """Refuse to go on if no window can be opened."""
     if not has_display():
         raise UsageError("There is no display to open a window on. Set DISPLAY, or write a file with --video=FILE.mp4.")
 
 
 def choose_backend() -> None:
-    """MuJoCo's usual OpenGL needs a display. Workers inherit this choice, so it comes before they start."""
+    """Without a display, have MuJoCo draw with EGL. Workers inherit the choice, so call it before they start."""
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     if not has_display():
         os.environ.setdefault("MUJOCO_GL", "egl")
@@ -49,7 +53,7 @@ def choose_backend() -> None:
 
 @functools.cache
 def opengl_failure(backend: str | None) -> str | None:
-    """Tried in another process, because a broken OpenGL may abort the one that asks for it."""
+    """Why MuJoCo cannot draw, or None. It is tried in another process, which a broken OpenGL may abort."""
     with clear_mpi_env_vars():
         trial = subprocess.run([sys.executable, "-c", _OPENGL_TRIAL], capture_output=True, text=True, check=False)
     if trial.returncode == 0 or "No module named 'mujoco'" in trial.stderr:  # making the environment reports that
@@ -59,6 +63,7 @@ def opengl_failure(backend: str | None) -> str | None:
 
 
 def without_opengl(cause: str) -> UsageError:
+    """The error that says how to give MuJoCo an OpenGL."""
     return UsageError(
         f"MuJoCo has no OpenGL to render with (MUJOCO_GL={os.environ.get('MUJOCO_GL', '')}; {cause.rstrip('.')}). "
         "Install EGL, on Debian or Ubuntu with: apt install libegl1 libegl-mesa0 libgl1-mesa-dri, "
@@ -68,7 +73,7 @@ def without_opengl(cause: str) -> UsageError:
 
 @contextlib.contextmanager
 def explaining_missing_libraries() -> Iterator[None]:
-    """Going by the text, which is all that arrives from a worker."""
+    """Turn a failure of pygame or OpenGL into advice. It goes by the text, which is all that a worker sends."""
     try:
         yield
     except UsageError:
@@ -81,21 +86,20 @@ def explaining_missing_libraries() -> Iterator[None]:
         raise
 
 
-def frames_of(venv: Any) -> list[np.ndarray]:
+def frames_of(venv: VecEnv) -> list[np.ndarray]:
     """What each environment shows now, as bytes shaped [height, width, 3]."""
     with explaining_missing_libraries():
         try:
-            frames = list(venv.get_images())
+            frames = [np.asarray(frame) for frame in venv.get_images()]
         except NotImplementedError:
             raise UsageError(_NO_FRAMES) from None
-    for frame in frames:
-        if not (isinstance(frame, np.ndarray) and frame.dtype == np.uint8 and frame.shape[2:] in ((3,), (4,))):
-            raise UsageError(_NO_FRAMES)
+    if not all(frame.dtype == np.uint8 and frame.shape[2:] in ((3,), (4,)) for frame in frames):
+        raise UsageError(_NO_FRAMES)
     return [frame[..., :3] for frame in frames]
 
 
-def frame_rate(venv: Any) -> float:
-    """The environment's own, where it can be seen from this process."""
+def frame_rate(venv: VecEnv) -> float:
+    """The environment's own frames a second, where this process can see them, and otherwise the usual rate."""
     core = getattr(venv, "unwrapped", venv)
     metadata = getattr(getattr(core, "envs", [core])[0], "metadata", None) or {}
     return float(metadata.get("render_fps") or _USUAL_FRAME_RATE)
@@ -108,7 +112,10 @@ def unused_path(path: Path) -> Path:
 
 
 class VideoFile:
-    """Encodes RGB frames as they come. Closing keeps them, whatever cut the recording short; no frames, no file."""
+    """An MP4 file that encodes RGB frames as they come, and appears under its name once it can be played.
+
+    Closing keeps the frames, whatever cut the recording short. Without frames there is no file.
+    """
 
     def __init__(self, path: Path, frames_per_second: float) -> None:
         self.path, self.frames = path, 0
@@ -117,6 +124,7 @@ class VideoFile:
         self._stream: Any = None
 
     def add(self, frame: np.ndarray) -> None:
+        """Append a frame of bytes shaped [height, width, 3]."""
         import av  # late, because every user of the vector environments would pay for it
 
         # Colour is stored for blocks of 2×2 pixels.
@@ -127,6 +135,7 @@ class VideoFile:
         self.frames += 1
 
     def close(self) -> None:
+        """Finish the file."""
         stream, self._stream = self._stream, None
         if stream is not None:
             with self._resources:
@@ -155,49 +164,77 @@ class VideoFile:
 
 
 def is_filmed(episode: int, cap: int) -> bool:
-    """Perfect squares below the cap, then its multiples."""
+    """Whether an episode gets a video: the perfect squares below `cap` do, and then its multiples."""
     return math.isqrt(episode) ** 2 == episode if episode < cap else episode % cap == 0
 
 
-class EpisodeRecorder(VecEnvWrapper):
-    """Films the first environment, whose present episode has the number `episode`. On Atari those are whole games."""
+class ClipRecorder(VecEnvWrapper):
+    """Base of wrappers that film clips of up to `video_length` frames. A frame shows the state a step starts from."""
 
-    def __init__(self, venv: Any, directory: Path, cap: int, episode: int, max_frames: int) -> None:
+    def __init__(self, venv: VecEnv, directory: str | os.PathLike[str], video_length: int) -> None:
         super().__init__(venv)
-        self._directory, self._cap, self._episode, self._max_frames = directory, cap, episode, max_frames
-        self._counter = EpisodeCounter(1, self.reports_episodes, ())
-        self._is_new = True
+        self.directory, self.video_length = Path(directory).expanduser().absolute(), video_length
         self._clip: VideoFile | None = None
 
-    def reset(self) -> Any:
-        self.close_video_recorder()
-        self._episode += not self._is_new
-        self._is_new = True
-        return self.venv.reset()
+    @abstractmethod
+    def _name_of_new_clip(self) -> str | None:
+        """A file name, if a clip is to start with the coming step."""
 
-    def step_async(self, actions: Any) -> None:
-        if self._is_new and is_filmed(self._episode, self._cap):
-            path = unused_path(self._directory / f"episode{self._episode:06}.mp4")
-            self._clip = VideoFile(path, frame_rate(self.venv))
-        self._is_new = False
+    @abstractmethod
+    def _picture(self, frames: list[np.ndarray]) -> np.ndarray:
+        """The clip's frame, from those of the environments."""
+
+    @property
+    def recording(self) -> bool:
+        """Whether a clip is under way."""
+        return self._clip is not None
+
+    def step_async(self, actions: Tree) -> None:
+        if self._clip is None and (name := self._name_of_new_clip()):
+            self._clip = VideoFile(unused_path(self.directory / name), frame_rate(self.venv))
         if self._clip is not None:
-            self._clip.add(frames_of(self.venv)[0])
-            if self._clip.frames >= self._max_frames:
+            self._clip.add(self._picture(frames_of(self.venv)))
+            if self._clip.frames >= self.video_length:
                 self.close_video_recorder()
         self.venv.step_async(actions)
 
-    def step_wait(self) -> StepResult:
-        _, rewards, dones, infos = result = self.venv.step_wait()
-        self._counter.add(0, rewards[:1], dones[:1], infos[:1])
-        if self._counter.take():
-            self.close_video_recorder()
-            self._episode, self._is_new = self._episode + 1, True
-        return result
-
     def close_video_recorder(self) -> None:
+        """Finish the clip that is under way, and leave the environments open."""
         clip, self._clip = self._clip, None
         if clip is not None:
             clip.close()
 
     def close_extras(self) -> None:
         self.close_video_recorder()
+
+
+class EpisodeRecorder(ClipRecorder):
+    """Films the first environment, whose present episode has the number `episode`. On Atari those are whole games."""
+
+    def __init__(self, venv: VecEnv, directory: Path, cap: int, episode: int, max_frames: int) -> None:
+        super().__init__(venv, directory, max_frames)
+        self._cap, self._episode, self._is_new = cap, episode, True
+        self._counter = EpisodeCounter(1, self.reports_episodes)
+
+    def _name_of_new_clip(self) -> str | None:
+        return f"episode{self._episode:06}.mp4" if self._is_new and is_filmed(self._episode, self._cap) else None
+
+    def _picture(self, frames: list[np.ndarray]) -> np.ndarray:
+        return frames[0]
+
+    def reset(self) -> Tree:
+        if not self._is_new:
+            self._end_episode()
+        return self.venv.reset()
+
+    def step_wait(self) -> StepResult:
+        _, rewards, dones, infos = result = self.venv.step_wait()
+        self._is_new = False
+        self._counter.add(0, rewards[:1], dones[:1], infos[:1])
+        if self._counter.take():
+            self._end_episode()
+        return result
+
+    def _end_episode(self) -> None:
+        self.close_video_recorder()
+        self._episode, self._is_new = self._episode + 1, True

@@ -28,9 +28,10 @@ from gymnasium.envs.registration import EnvSpec
 
 from baselines.common._system.launcher import clear_mpi_env_vars
 from baselines.common.errors import RunError, UsageError
+from baselines.common.math_util import Tree
 from baselines.common.vec_env import _batches
 from baselines.common.vec_env._group import EnvironmentGroup, Factory, SpacesReport
-from baselines.common.vec_env.vec_env import Info
+from baselines.common.wrappers import Info
 
 _ALIGNMENT = 64  # bytes: a cache line, and enough for any dtype
 _ORPHAN_POLL_SECONDS = 0.5
@@ -123,7 +124,7 @@ class _Commands:
         self._group.reset(seed, self._observations)
         return self._group.reset_infos
 
-    def step(self, actions: Any) -> list[tuple[Info, Info | None]]:
+    def step(self, actions: Tree) -> list[tuple[Info, Info | None]]:
         infos = self._group.step(actions, self._observations, self._rewards, self._dones)
         return [(info, self._group.reset_infos[i] if self._dones[i] else None) for i, info in enumerate(infos)]
 

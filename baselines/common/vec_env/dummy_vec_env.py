@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from baselines.common.errors import UsageError
+from baselines.common.math_util import Tree
 from baselines.common.vec_env import _batches
 from baselines.common.vec_env._group import EnvironmentGroup, Factory, checked_factories, merge
 from baselines.common.vec_env.vec_env import NotSteppingError, StepResult, VecEnv
@@ -25,20 +25,20 @@ class DummyVecEnv(VecEnv):
             raise
         super().__init__(len(self.envs), space, action_space)
         self.reset_infos = self._group.reset_infos
-        self._actions: Any = None
+        self._actions: Tree = None
         self._allocate = (
             partial(_batches.allocate, space, self.num_envs)
             if space.shape is None
             else partial(np.empty, (self.num_envs, *space.shape), space.dtype)
         )
 
-    def reset(self) -> Any:
+    def reset(self) -> Tree:
         observations = self._allocate()
         self._actions = None
         self._group.reset(self._take_seed(), observations)
         return observations
 
-    def step_async(self, actions: Any) -> None:
+    def step_async(self, actions: Tree) -> None:
         self._actions = _batches.split_actions(self.action_space, actions, self.num_envs)
 
     def step_wait(self) -> StepResult:

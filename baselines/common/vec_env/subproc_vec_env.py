@@ -10,6 +10,7 @@ import cloudpickle
 import numpy as np
 
 from baselines.common.errors import RunError, UsageError
+from baselines.common.math_util import Tree
 from baselines.common.vec_env import _batches
 from baselines.common.vec_env._group import Factory, checked_factories, merge
 from baselines.common.vec_env._workers import SharedStep, WorkerProcess, export_registry, stop
@@ -60,13 +61,13 @@ class SubprocVecEnv(VecEnv):
         self._shared = SharedStep(memory, space, count)
         self._ask("attach", space, count)
 
-    def reset(self) -> Any:
+    def reset(self) -> Tree:
         if self.waiting:
             self.step_wait()
         self.reset_infos[:] = self._ask("reset", self._take_seed())
         return _batches.copy(self.observation_space, self._shared.observations)
 
-    def step_async(self, actions: Any) -> None:
+    def step_async(self, actions: Tree) -> None:
         self._check_ready()
         actions = _batches.split_actions(self.action_space, actions, self.num_envs)
         self.waiting = True

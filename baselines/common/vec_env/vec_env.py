@@ -2,7 +2,7 @@
 
 import pickle
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -13,9 +13,10 @@ from gymnasium.vector import VectorEnv
 
 from baselines.common._system.launcher import clear_mpi_env_vars
 from baselines.common.errors import UsageError, UsageTypeError
+from baselines.common.math_util import Tree
 from baselines.common.tile_images import tile_images
 from baselines.common.vec_env import _batches
-from baselines.common.wrappers import as_gymnasium_space, records_episodes
+from baselines.common.wrappers import Info, as_gymnasium_space, records_episodes
 
 __all__ = [
     "AlreadySteppingError",
@@ -27,16 +28,26 @@ __all__ = [
     "clear_mpi_env_vars",
 ]
 
-Info = dict[str, Any]
-StepResult = tuple[Any, np.ndarray, np.ndarray, list[Info]]  # observations, rewards [N], dones [N], infos
+StepResult = tuple[Tree, np.ndarray, np.ndarray, list[Info]]  # observations, rewards [N], dones [N], infos
+
+
+def endings(dones: Iterable[bool], infos: Sequence[Info]) -> Iterator[tuple[int, Tree | None, bool]]:
+    """For each episode that a step ended: the environment, its last observation if given, and whether time ran out."""
+    for index, done in enumerate(dones):
+        if done:
+            yield index, infos[index].get("terminal_observation"), bool(infos[index].get("TimeLimit.truncated"))
 
 
 class AlreadySteppingError(UsageError):
+    """A step was begun before the last one was finished."""
+
     def __init__(self, message: str = "A step is under way. Call step_wait() first.") -> None:
         super().__init__(message)
 
 
 class NotSteppingError(UsageError):
+    """A step was waited for that had not been begun."""
+
     def __init__(self, message: str = "No step has begun. Call step_async() before step_wait().") -> None:
         super().__init__(message)
 
@@ -51,7 +62,7 @@ class VecEnv(ABC):
     closed = False
     _next_seed: int | None = None
 
-    def __init__(self, num_envs: int, observation_space: Any, action_space: Any) -> None:
+    def __init__(self, num_envs: int, observation_space: Space, action_space: Space) -> None:
         self.num_envs = num_envs
         self.observation_space: Space = as_gymnasium_space(observation_space)
         self.action_space: Space = as_gymnasium_space(action_space)
@@ -67,18 +78,19 @@ class VecEnv(ABC):
         return False
 
     @abstractmethod
-    def reset(self) -> Any:
+    def reset(self) -> Tree:
         """Reset every environment and return the batch of observations."""
 
     @abstractmethod
-    def step_async(self, actions: Any) -> None:
+    def step_async(self, actions: Tree) -> None:
         """Begin a step, with one action for each environment."""
 
     @abstractmethod
     def step_wait(self) -> StepResult:
         """Finish the step and return (observations, rewards, dones, infos)."""
 
-    def step(self, actions: Any) -> StepResult:
+    def step(self, actions: Tree) -> StepResult:
+        """Take one action in each environment, and return (observations, rewards, dones, infos)."""
         self.step_async(actions)
         return self.step_wait()
 
@@ -108,6 +120,7 @@ class VecEnv(ABC):
         return tile_images(frames)
 
     def close(self) -> None:
+        """Close the environments. Calling it again does nothing."""
         if not self.closed:
             self.closed = True
             self.close_extras()
@@ -117,6 +130,7 @@ class VecEnv(ABC):
 
     @property
     def unwrapped(self) -> Any:
+        """The VecEnv beneath all wrappers."""
         return self
 
     def __enter__(self) -> Self:
@@ -129,7 +143,7 @@ class VecEnv(ABC):
 class VecEnvWrapper(VecEnv):
     """Changes a VecEnv, `venv`, whose public attributes show through. Subclasses define reset and step_wait."""
 
-    def __init__(self, venv: Any, observation_space: Any = None, action_space: Any = None) -> None:
+    def __init__(self, venv: VecEnv, observation_space: Space | None = None, action_space: Space | None = None) -> None:
         if isinstance(venv, VectorEnv) or not hasattr(venv, "num_envs"):
             raise UsageTypeError(
                 f"{type(self).__name__} wraps a VecEnv, not a {type(venv).__name__}. "
@@ -150,7 +164,7 @@ class VecEnvWrapper(VecEnv):
     def reports_episodes(self) -> bool:
         return records_episodes(self.venv)
 
-    def step_async(self, actions: Any) -> None:
+    def step_async(self, actions: Tree) -> None:
         self.venv.step_async(actions)
 
     def seed(self, seed: int | None = None) -> None:
@@ -183,10 +197,10 @@ class VecEnvObservationWrapper(VecEnvWrapper):
     """Applies `process` to every batch of observations, and to terminal observations as batches of one."""
 
     @abstractmethod
-    def process(self, obs: Any) -> Any:
+    def process(self, obs: Tree) -> Tree:
         """Transform a batch of any size."""
 
-    def reset(self) -> Any:
+    def reset(self) -> Tree:
         return self.process(self.venv.reset())
 
     def step_wait(self) -> StepResult:
@@ -202,7 +216,7 @@ class VecEnvObservationWrapper(VecEnvWrapper):
 class CloudpickleWrapper:
     """Lets `x`, such as a lambda, through multiprocessing's plain pickle."""
 
-    def __init__(self, x: Any) -> None:
+    def __init__(self, x: object) -> None:
         self.x = x
 
     def __getstate__(self) -> bytes:
@@ -212,7 +226,7 @@ class CloudpickleWrapper:
         self.x = pickle.loads(pickled)
 
 
-def _first(batch: Any) -> Any:
+def _first(batch: Tree) -> Tree:
     """Copy the first row, going by the batch's own structure: wrappers often leave their space undeclared."""
     if isinstance(batch, dict):
         return {key: _first(part) for key, part in batch.items()}

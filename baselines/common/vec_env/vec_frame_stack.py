@@ -6,13 +6,13 @@ import numpy as np
 from gymnasium import spaces
 
 from baselines.common.errors import UsageError
-from baselines.common.vec_env.vec_env import StepResult, VecEnvWrapper
+from baselines.common.vec_env.vec_env import StepResult, VecEnv, VecEnvWrapper
 
 
 class VecFrameStack(VecEnvWrapper):
     """Joins the last `nstack` observations along the last axis, oldest first, with zeros before an episode's start."""
 
-    def __init__(self, venv: Any, nstack: int) -> None:
+    def __init__(self, venv: VecEnv, nstack: int) -> None:
         super().__init__(venv)
         frame = self.observation_space
         if not isinstance(nstack, int | np.integer) or nstack < 1:

@@ -4,10 +4,10 @@ import os
 import time
 from collections import deque
 from collections.abc import Iterable
-from typing import Any
 
 from baselines.common.logger import ResultsWriter
-from baselines.common.vec_env.vec_env import StepResult, VecEnvWrapper
+from baselines.common.math_util import Tree
+from baselines.common.vec_env.vec_env import StepResult, VecEnv, VecEnvWrapper
 from baselines.common.wrappers import EpisodeCounter, records_episodes
 
 
@@ -19,7 +19,7 @@ class VecMonitor(VecEnvWrapper):
 
     def __init__(
         self,
-        venv: Any,
+        venv: VecEnv,
         filename: str | os.PathLike[str] | None = None,
         keep_buf: int = 0,
         info_keywords: Iterable[str] = (),
@@ -34,7 +34,7 @@ class VecMonitor(VecEnvWrapper):
         header = {"t_start": self.tstart}
         self.results_writer = ResultsWriter(filename, header, self.info_keywords) if filename else None
 
-    def reset(self) -> Any:
+    def reset(self) -> Tree:
         self._counter.restart()
         return self.venv.reset()
 

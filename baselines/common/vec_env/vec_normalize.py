@@ -6,8 +6,9 @@ import numpy as np
 from gymnasium import spaces
 
 from baselines.common.errors import UsageError
+from baselines.common.math_util import Tree
 from baselines.common.running_mean_std import RunningMeanStd
-from baselines.common.vec_env.vec_env import StepResult, VecEnvWrapper
+from baselines.common.vec_env.vec_env import StepResult, VecEnv, VecEnvWrapper
 
 
 class VecNormalize(VecEnvWrapper):
@@ -19,7 +20,7 @@ class VecNormalize(VecEnvWrapper):
 
     def __init__(
         self,
-        venv: Any,
+        venv: VecEnv,
         ob: bool = True,
         ret: bool = True,
         clipob: float = 10.0,
@@ -50,7 +51,7 @@ class VecNormalize(VecEnvWrapper):
             dtype: Any = np.float64 if space.dtype == np.float64 else np.float32
             self.observation_space = spaces.Box(-clipob, clipob, space.shape, dtype)
 
-    def reset(self) -> Any:
+    def reset(self) -> Tree:
         self.ret = np.zeros(self.num_envs)
         return self._obfilt(self.venv.reset())
 
@@ -68,7 +69,7 @@ class VecNormalize(VecEnvWrapper):
         self.ret[np.asarray(dones, bool)] = 0.0
         return observations, rewards, dones, infos
 
-    def normalize_obs(self, obs: Any) -> Any:
+    def normalize_obs(self, obs: Tree) -> Tree:
         """Normalise a batch by the present statistics, and leave them as they are."""
         # Through _obfilt, because subclasses change the formula there.
         statistics = self.ob_rms
@@ -78,7 +79,7 @@ class VecNormalize(VecEnvWrapper):
         finally:
             self.ob_rms = statistics
 
-    def _obfilt(self, obs: Any) -> Any:
+    def _obfilt(self, obs: Tree) -> Tree:
         """Add a batch to the statistics, and normalise it."""
         if self.ob_rms is None:
             return obs

@@ -1,17 +1,16 @@
 """Picking one part of Dict observations."""
 
-from typing import Any
-
 from gymnasium import spaces
 
 from baselines.common.errors import UsageError
-from baselines.common.vec_env.vec_env import VecEnvObservationWrapper
+from baselines.common.math_util import Tree
+from baselines.common.vec_env.vec_env import VecEnv, VecEnvObservationWrapper
 
 
 class VecExtractDictObs(VecEnvObservationWrapper):
     """Shows only the entry `key` of each observation."""
 
-    def __init__(self, venv: Any, key: str) -> None:
+    def __init__(self, venv: VecEnv, key: str) -> None:
         super().__init__(venv)
         space = self.observation_space
         if not isinstance(space, spaces.Dict):
@@ -21,5 +20,5 @@ class VecExtractDictObs(VecEnvObservationWrapper):
         self.key = key
         self.observation_space = space[key]
 
-    def process(self, obs: Any) -> Any:
+    def process(self, obs: Tree) -> Tree:
         return obs[self.key]

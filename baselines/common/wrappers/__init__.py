@@ -14,6 +14,7 @@ from baselines.common.wrappers._atari import (
 from baselines.common.wrappers._base import (
     EPISODE_RECORDERS,
     ClipActionsWrapper,
+    Environment,
     FrameSkip,
     Info,
     ObservationWrapper,
@@ -33,6 +34,7 @@ from baselines.common.wrappers._episodes import (
     Episode,
     EpisodeCounter,
     Monitor,
+    RunningEpisode,
     StepTotals,
     keyword_names,
 )

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from baselines.common.errors import UsageError
-from baselines.common.wrappers._base import FrameSkip, Reset, RewardWrapper, Step, Wrapper
+from baselines.common.wrappers._base import Environment, FrameSkip, Info, Reset, RewardWrapper, Step, Wrapper
 
 NOOP, _FIRE = 0, 1
 
 
 def action_meanings(env: Any) -> list[str]:
+    """The names of an Atari game's actions. Refuses any other environment."""
     if not hasattr(env.unwrapped, "get_action_meanings"):
         raise UsageError(f"Atari preprocessing needs an Atari game, and {type(env.unwrapped).__name__} is not one.")
     if hasattr(env.action_space, "low"):
@@ -23,11 +24,11 @@ def action_meanings(env: Any) -> list[str]:
 class _PlaysDuringReset(Wrapper):
     """Base of wrappers whose reset takes steps. The score of a game that ends there is delivered by a later step."""
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Environment) -> None:
         super().__init__(env)
-        self._undelivered: deque[Any] = deque()
+        self._undelivered: deque[Info] = deque()
 
-    def _play(self, actions: Sequence[int], options: dict[str, Any], attempts: int = 3) -> Reset:
+    def _play(self, actions: Sequence[int], options: dict[str, object], attempts: int = 3) -> Reset:
         """Take steps that the agent does not see. If they end the episode, reset and start over."""
         for action in actions:
             observation, _, terminated, truncated, info = super()._step(action)
@@ -39,7 +40,7 @@ class _PlaysDuringReset(Wrapper):
                 return self._play(actions, options, attempts - 1) if attempts > 1 else start
         return observation, {name: value for name, value in info.items() if name != "episode"}
 
-    def _step(self, action: Any) -> Step:
+    def _step(self, action: object) -> Step:
         return self._delivering(super()._step(action))
 
     def _delivering(self, step: Step) -> Step:
@@ -51,14 +52,14 @@ class _PlaysDuringReset(Wrapper):
 class NoopResetEnv(_PlaysDuringReset):
     """Starts each game with 1 to `noop_max` idle steps, drawn from the environment's own random stream."""
 
-    def __init__(self, env: Any, noop_max: int = 30) -> None:
+    def __init__(self, env: Environment, noop_max: int = 30) -> None:
         super().__init__(env)
         if action_meanings(env)[NOOP] != "NOOP":
             raise UsageError("NoopResetEnv needs action 0 to be NOOP. Pass full_action_space=True to the game.")
         self.noop_max = noop_max
         self.override_num_noops: int | None = None
 
-    def _reset(self, **options: Any) -> Reset:
+    def _reset(self, **options: object) -> Reset:
         result = super()._reset(**options)
         count = self.override_num_noops
         if count is None:
@@ -71,12 +72,12 @@ class NoopResetEnv(_PlaysDuringReset):
 class FireResetEnv(_PlaysDuringReset):
     """Presses FIRE and then the next action after each reset, for games that wait for it. Others are left alone."""
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Environment) -> None:
         super().__init__(env)
         meanings = action_meanings(env)
         self._opening = (_FIRE, _FIRE + 1)[: len(meanings) - 1] if meanings[_FIRE : _FIRE + 1] == ["FIRE"] else ()
 
-    def _reset(self, **options: Any) -> Reset:
+    def _reset(self, **options: object) -> Reset:
         result = super()._reset(**options)
         return self._play(self._opening, options) if self._opening else result
 
@@ -84,13 +85,13 @@ class FireResetEnv(_PlaysDuringReset):
 class EpisodicLifeEnv(_PlaysDuringReset):
     """Ends an episode at each lost life, marked by `info["life_lost"]`. The reset after it continues the game."""
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Environment) -> None:
         super().__init__(env)
         self.lives = 0
         self.was_real_done = True
         self._between_lives = False
 
-    def _step(self, action: Any) -> Step:
+    def _step(self, action: object) -> Step:
         observation, reward, terminated, truncated, info = Wrapper._step(self, action)
         self.was_real_done = terminated or truncated
         lives = self.unwrapped.ale.lives()
@@ -101,7 +102,7 @@ class EpisodicLifeEnv(_PlaysDuringReset):
             terminated, info = True, {**info, "life_lost": True}
         return self._delivering((observation, reward, terminated, truncated, info))
 
-    def _reset(self, **options: Any) -> Reset:
+    def _reset(self, **options: object) -> Reset:
         continues = self._between_lives and options.get("seed") is None
         result = self._play([NOOP], options, attempts=1) if continues else super()._reset(**options)
         self._between_lives = False
@@ -120,7 +121,7 @@ class MaxAndSkipEnv(FrameSkip):
 class EmulatorMaxAndSkip(MaxAndSkipEnv):
     """MaxAndSkipEnv that plays the unseen frames on the emulator itself, to save drawing them."""
 
-    def __init__(self, env: Any, skip: int) -> None:
+    def __init__(self, env: Environment, skip: int) -> None:
         super().__init__(env, skip=2)
         self._unseen = range(skip - 2)
         self._act = self.unwrapped.ale.act
@@ -137,5 +138,5 @@ class EmulatorMaxAndSkip(MaxAndSkipEnv):
 class ClipRewardEnv(RewardWrapper):
     """Replaces each reward by its sign."""
 
-    def reward(self, reward: Any) -> float:
+    def reward(self, reward: float) -> float:
         return float(np.sign(reward))

@@ -1,8 +1,8 @@
-"""Single-environment wrappers that speak the step API of the environment they wrap."""
+"""The base of single-environment wrappers, the simplest ones, and ways to look through a chain of them."""
 
 import inspect
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Protocol, SupportsFloat
 
 import gymnasium
 import numpy as np
@@ -12,16 +12,29 @@ from baselines.common.errors import UsageError
 Info = dict[str, Any]
 Reset = tuple[Any, Info]  # observation, info
 Step = tuple[Any, Any, bool, bool, Info]  # observation, reward, terminated, truncated, info
+
 EPISODE_RECORDERS = frozenset({"Monitor", "RecordEpisodeStatistics", "VecMonitor"})
 
 
-def raw_reward(reward: Any, info: Info) -> float:
+class Environment(Protocol):
+    """One environment, of Gymnasium or of any version of gym."""
+
+    observation_space: Any
+    action_space: Any
+
+    @property
+    def reset(self) -> Callable[..., Any]: ...
+
+    @property
+    def step(self) -> Callable[..., Any]: ...
+
+
+def raw_reward(reward: SupportsFloat, info: Info) -> float:
     """A step's reward from before any `RewardWrapper` changed it."""
-    raw: Any = info.get("raw_reward", reward)
-    return float(raw)
+    return float(info.get("raw_reward", reward))
 
 
-def layers(env: Any) -> Iterator[Any]:
+def layers(env: object) -> Iterator[Any]:
     """Yield an environment, single or vectorized, and then everything that it wraps."""
     seen = set()
     while env is not None and id(env) not in seen:
@@ -37,7 +50,7 @@ def class_names(value: object) -> list[str]:
     return [base.__name__ for base in type(value).__mro__]
 
 
-def records_episodes(env: Any) -> bool:
+def records_episodes(env: object) -> bool:
     """Whether something in the chain is known to supply info["episode"]."""
     for layer in layers(env):
         attributes = getattr(layer, "__dict__", {})
@@ -51,7 +64,7 @@ def records_episodes(env: Any) -> bool:
     return False
 
 
-def _speaks_old_api(env: Any) -> bool:
+def _speaks_old_api(env: Environment) -> bool:
     """Whether `reset` returns a bare observation and `step` four values, as in gym before 0.26."""
     if isinstance(env, Wrapper):
         return env.speaks_old_api
@@ -65,19 +78,20 @@ def _speaks_old_api(env: Any) -> bool:
     return "seed" not in parameters or "return_info" in parameters
 
 
-class Wrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
+class Wrapper(gymnasium.Wrapper):
     """Base of wrappers that are written once, in Gymnasium's terms, and also work on old gym environments.
 
     Subclasses override `_step` and `_reset`, and reach the wrapped environment through `super()`.
     """
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Environment) -> None:
         # Gymnasium refuses to wrap anything but its own class, so its set-up is shown a blank environment.
         super().__init__(gymnasium.Env())
         self.env: Any = env
         self.speaks_old_api = _speaks_old_api(env)
 
-    def step(self, action: Any) -> Any:
+    def step(self, action: object) -> Any:
+        """Take a step, and return four or five values as the wrapped environment does."""
         if not self.speaks_old_api:
             return self._step(action)
         observation, reward, terminated, truncated, info = self._step(action)
@@ -85,18 +99,19 @@ class Wrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
             info["TimeLimit.truncated"] = not terminated
         return observation, reward, terminated or truncated, info
 
-    def reset(self, **options: Any) -> Any:
+    def reset(self, **options: object) -> Any:
+        """Start an episode, and return the observation with or without info, as the wrapped environment does."""
         result = self._reset(**options)
         return result[0] if self.speaks_old_api else result
 
-    def _step(self, action: Any) -> Step:
+    def _step(self, action: object) -> Step:
         if not self.speaks_old_api:
             return self.env.step(action)
         observation, reward, done, info = self.env.step(action)
         truncated = bool(done and info.get("TimeLimit.truncated"))
         return observation, reward, bool(done) and not truncated, truncated, info
 
-    def _reset(self, **options: Any) -> Reset:
+    def _reset(self, **options: object) -> Reset:
         if not self.speaks_old_api:
             return self.env.reset(**options)
         seed = options.pop("seed", None)
@@ -104,7 +119,7 @@ class Wrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
             self.env.seed(seed)
         return self.env.reset(**{name: value for name, value in options.items() if value is not None}), {}
 
-    def render(self, *arguments: Any, **options: Any) -> Any:
+    def render(self, *arguments: object, **options: object) -> Any:
         return self.env.render(*arguments, **options)
 
     @property
@@ -126,13 +141,14 @@ class ObservationWrapper(Wrapper):
     """Passes every observation through `observation`."""
 
     def observation(self, observation: Any) -> Any:
+        """Return what the agent sees in place of `observation`."""
         raise NotImplementedError
 
-    def _step(self, action: Any) -> Step:
+    def _step(self, action: object) -> Step:
         observation, reward, terminated, truncated, info = super()._step(action)
         return self.observation(observation), reward, terminated, truncated, info
 
-    def _reset(self, **options: Any) -> Reset:
+    def _reset(self, **options: object) -> Reset:
         observation, info = super()._reset(**options)
         return self.observation(observation), info
 
@@ -141,9 +157,10 @@ class RewardWrapper(Wrapper):
     """Passes every reward through `reward`, and keeps the unchanged one as `info["raw_reward"]`."""
 
     def reward(self, reward: Any) -> Any:
+        """Return what the agent gets in place of `reward`."""
         raise NotImplementedError
 
-    def _step(self, action: Any) -> Step:
+    def _step(self, action: object) -> Step:
         observation, reward, terminated, truncated, info = super()._step(action)
         # A copy, because some environments hand out the same dictionary at every step.
         return observation, self.reward(reward), terminated, truncated, {"raw_reward": reward, **info}
@@ -152,7 +169,7 @@ class RewardWrapper(Wrapper):
 class RewardScaler(RewardWrapper):
     """Multiplies rewards by `scale`."""
 
-    def __init__(self, env: Any, scale: float = 0.01) -> None:
+    def __init__(self, env: Environment, scale: float = 0.01) -> None:
         super().__init__(env)
         self.scale = scale
 
@@ -163,17 +180,17 @@ class RewardScaler(RewardWrapper):
 class TimeLimit(Wrapper):
     """Truncates episodes after `max_episode_steps` steps."""
 
-    def __init__(self, env: Any, max_episode_steps: int | None = None) -> None:
+    def __init__(self, env: Environment, max_episode_steps: int | None = None) -> None:
         super().__init__(env)
         self._limit = float("inf") if max_episode_steps is None else max_episode_steps
         self._steps = 0
 
-    def _step(self, action: Any) -> Step:
+    def _step(self, action: object) -> Step:
         observation, reward, terminated, truncated, info = super()._step(action)
         self._steps += 1
         return observation, reward, terminated, truncated or self._steps >= self._limit, info
 
-    def _reset(self, **options: Any) -> Reset:
+    def _reset(self, **options: object) -> Reset:
         self._steps = 0
         return super()._reset(**options)
 
@@ -184,14 +201,14 @@ class FrameSkip(Wrapper):
     Rewards add up, and so do `info["cost"]` and the entries named in `summed`. The rest of `info` is the last frame's.
     """
 
-    def __init__(self, env: Any, skip: int = 4, summed: Iterable[str] = ()) -> None:
+    def __init__(self, env: Environment, skip: int = 4, summed: Iterable[str] = ()) -> None:
         super().__init__(env)
         if skip < 1:
             raise UsageError(f"skip must be at least 1, not {skip}.")
         self._skip = skip
         self._summed = {"cost", "raw_reward", *summed}
 
-    def _step(self, action: Any) -> Step:
+    def _step(self, action: object) -> Step:
         total, frame = 0.0, None
         carried: Info = {}
         for _ in range(self._skip):

@@ -5,20 +5,46 @@ import numbers
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsFloat
 
 import numpy as np
 
 from baselines.common.errors import UsageError
 from baselines.common.logger import EXTENSION, ResultsWriter
-from baselines.common.wrappers._base import Info, Reset, Step, Wrapper, raw_reward
+from baselines.common.wrappers._base import Environment, Info, Reset, Step, Wrapper
 
 AGENT_SCORES = "TeamEnv.scores"  # the entry of info with each agent's score and length so far
 _ALWAYS_CARRIED = "is_success"
 
 
+@dataclasses.dataclass(slots=True)
+class RunningEpisode:
+    """The raw score and the length of an episode so far."""
+
+    score: float = 0.0
+    length: int = 0
+
+    def add(self, reward: SupportsFloat, info: Info) -> float:
+        """Count one step, and return its raw reward."""
+        raw = float(info.get("raw_reward", reward))  # `raw_reward`, without a call at every step
+        self.score += raw
+        self.length += 1
+        return raw
+
+
+@dataclasses.dataclass(slots=True)
+class _DetailedEpisode(RunningEpisode):
+    """With the other fields of `Episode` that build up step by step."""
+
+    extras: dict[str, float | str] = dataclasses.field(default_factory=dict)
+    cost: float = 0.0
+    discounted: tuple[float, float] = (0.0, 0.0)
+
+
 @dataclasses.dataclass(frozen=True)
 class Episode:
+    """A finished episode, with its raw score. On Atari it is a whole game."""
+
     score: float
     length: int
     env_index: int
@@ -32,6 +58,8 @@ class Episode:
 
 
 class StepTotals(NamedTuple):
+    """Sums over steps of all environments, whether or not their episodes have ended."""
+
     steps: int
     reward: float  # raw
     cost: float
@@ -39,6 +67,7 @@ class StepTotals(NamedTuple):
 
 
 def keyword_names(info_keywords: Sequence[str]) -> list[str]:
+    """The entries of `info` that `info_keywords` names, without any "sum:"."""
     names = [keyword.removeprefix("sum:") for keyword in info_keywords]
     for name in names:
         if name.startswith(("max:", "min:", "mean:", "last:")):
@@ -48,19 +77,22 @@ def keyword_names(info_keywords: Sequence[str]) -> list[str]:
     return names
 
 
-def as_number(value: Any) -> float | None:
+def _as_number(value: Any) -> float | None:
     is_scalar = isinstance(value, numbers.Real) or (isinstance(value, np.ndarray | np.bool_) and value.size == 1)
     return float(np.ravel(value)[0]) if is_scalar and np.asarray(value).dtype.kind in "biuf" else None
 
 
 class EpisodeCounter:
-    """Takes info["episode"] where the environment gives it, and otherwise adds up the rewards."""
+    """Finds the whole episodes in the steps of several environments.
+
+    It takes info["episode"] where the environment gives it, and otherwise adds up the raw rewards.
+    """
 
     def __init__(
         self,
         num_envs: int,
-        reports_episodes: bool,
-        info_keywords: Sequence[str],
+        reports_episodes: bool = False,
+        info_keywords: Sequence[str] = (),
         discounts: tuple[float, float] | None = None,
     ) -> None:
         """`discounts` are those of reward and cost, if discounted sums are wanted."""
@@ -76,33 +108,37 @@ class EpisodeCounter:
 
     def restart(self) -> None:
         """Forget the episodes in progress."""
-        self._scores, self._lengths = [0.0] * self._num_envs, [0] * self._num_envs
-        self._extras: list[dict[str, Any]] = [{} for _ in range(self._num_envs)]
-        self._costs, self._discounted = [0.0] * self._num_envs, [(0.0, 0.0)] * self._num_envs
+        self.running = [_DetailedEpisode() for _ in range(self._num_envs)]
         self.apart = [self._is_apart(index) for index in range(self._num_envs)]  # of the episodes under way
 
     def set_apart(self, name: str, choose: Callable[[int], bool]) -> None:
         """Report some episodes as `<name>_eprewmean` alone. `choose(environment)` is asked as each one starts."""
         self._apart_name, self._is_apart = name, choose
 
-    def add(self, step: int, rewards: Sequence[float], dones: Sequence[bool], infos: Sequence[dict[str, Any]]) -> None:
+    def add(
+        self,
+        step: int,
+        rewards: Sequence[float] | np.ndarray,
+        dones: Sequence[bool] | np.ndarray,
+        infos: Sequence[Info],
+    ) -> None:
+        """Count one step of every environment. `step` is its number, which the episodes that end with it keep."""
         self._steps += len(infos)
         for index, info in enumerate(infos):
-            if self._names:
-                self._note_keywords(self._extras[index], info)
-            reward = raw_reward(rewards[index], info)
+            episode = self.running[index]
+            reward = episode.add(rewards[index], info)
             self._reward += reward
+            if self._names:
+                self._note_keywords(episode, info)
             if self._discounts or "cost" in info:
-                self._note_signals(index, reward, as_number(info.get("cost")))
-            self._lengths[index] += 1
+                self._note_cost(episode, reward, _as_number(info.get("cost")))
             if "episode" in info and isinstance(report := info["episode"], dict) and "r" in report:
                 self._reported = True
-                length = report.get("l", self._lengths[index])
-                self._finish(index, step, np.asarray(report["r"]).item(), np.asarray(length).item(), info)
-            elif not self._reported:
-                self._scores[index] += reward
-                if dones[index] and not info.get("life_lost"):
-                    self._finish(index, step, self._scores[index], self._lengths[index], info)
+                episode.score = float(np.asarray(report["r"]).item())
+                episode.length = int(np.asarray(report.get("l", episode.length)).item())
+                self._finish(index, step, info)
+            elif dones[index] and not (self._reported or info.get("life_lost")):
+                self._finish(index, step, info)
 
     def take(self) -> list[Episode]:
         """The episodes that have ended since the last call."""
@@ -110,45 +146,46 @@ class EpisodeCounter:
         return finished
 
     def take_totals(self) -> StepTotals:
-        """Over the steps since the last call."""
+        """The totals of the steps since the last call."""
         totals = StepTotals(self._steps, self._reward, self._cost, self._has_costs)
         self._steps, self._reward, self._cost = 0, 0.0, 0.0
         return totals
 
-    def _note_signals(self, index: int, reward: float, cost: float | None) -> None:
+    def _note_cost(self, episode: _DetailedEpisode, reward: float, cost: float | None) -> None:
         self._has_costs |= cost is not None
         cost = cost or 0.0
         self._cost += cost
-        self._costs[index] += cost
+        episode.cost += cost
         if self._discounts:
-            (rewards, costs), age = self._discounted[index], self._lengths[index]
+            (rewards, costs), age = episode.discounted, episode.length - 1
             gamma, cost_gamma = self._discounts
-            self._discounted[index] = rewards + gamma**age * reward, costs + cost_gamma**age * cost
+            episode.discounted = rewards + gamma**age * reward, costs + cost_gamma**age * cost
 
-    def _note_keywords(self, extras: dict[str, Any], info: dict[str, Any]) -> None:
+    def _note_keywords(self, episode: _DetailedEpisode, info: Info) -> None:
         for name in self._names:
             if name not in info:
                 continue
-            number = as_number(info[name])
+            number = _as_number(info[name])
             if name not in self._summed:
-                extras[name] = str(info[name]) if number is None else number
+                episode.extras[name] = str(info[name]) if number is None else number
             elif number is None:
                 raise UsageError(f"info[{name!r}] is {info[name]!r}, which cannot be summed. Drop 'sum:' before it.")
             else:
-                extras[name] = extras.get(name, 0.0) + number
+                episode.extras[name] = float(episode.extras.get(name, 0.0)) + number
 
-    def _finish(self, index: int, step: int, score: float, length: int, info: dict[str, Any]) -> None:
-        extras = self._extras[index]
-        if (success := as_number(info.get(_ALWAYS_CARRIED))) is not None:
-            extras.setdefault(_ALWAYS_CARRIED, success)
+    def _finish(self, index: int, step: int, info: Info) -> None:
+        ended, self.running[index] = self.running[index], _DetailedEpisode()
+        if (success := _as_number(info.get(_ALWAYS_CARRIED))) is not None:
+            ended.extras.setdefault(_ALWAYS_CARRIED, success)
         for agent, (own_score, own_length) in info.get(AGENT_SCORES, {}).items():
-            extras |= {f"{agent}/r": own_score, f"{agent}/l": own_length}
+            ended.extras |= {f"{agent}/r": own_score, f"{agent}/l": own_length}
         apart = (self._apart_name, self.apart[index]) if self._apart_name else None
-        signals = self._costs[index], self._discounted[index], apart
-        self.finished.append(Episode(float(score), int(length), index, step, time.time(), extras, *signals))
-        self._costs[index], self._discounted[index] = 0.0, (0.0, 0.0)
+        self.finished.append(
+            Episode(
+                ended.score, ended.length, index, step, time.time(), ended.extras, ended.cost, ended.discounted, apart
+            )
+        )
         self.apart[index] = self._is_apart(index)
-        self._scores[index], self._lengths[index], self._extras[index] = 0.0, 0, {}
 
 
 class Monitor(Wrapper):
@@ -162,7 +199,7 @@ class Monitor(Wrapper):
 
     def __init__(
         self,
-        env: Any,
+        env: Environment,
         filename: str | os.PathLike[str] | None,
         allow_early_resets: bool = False,
         reset_keywords: Iterable[str] = (),
@@ -182,10 +219,9 @@ class Monitor(Wrapper):
         self.episode_rewards: list[float] = []
         self.episode_lengths: list[int] = []
         self.episode_times: list[float] = []
-        self._score = 0.0
-        self._length = 0
+        self._episode = RunningEpisode()
         self._between_lives = False
-        self._reset_values: dict[str, Any] = {}
+        self._reset_values: Info = {}
 
     def _reset(self, **options: Any) -> Reset:
         if not self.needs_reset and not self.allow_early_resets:
@@ -196,49 +232,53 @@ class Monitor(Wrapper):
                 raise UsageError(f"Monitor records {name!r} for each episode, so pass it to reset() or its options.")
             self._reset_values[name] = given[name]
         if not self._between_lives or options.get("seed") is not None:
-            self._score, self._length = 0.0, 0
+            self._episode = RunningEpisode()
         self.needs_reset = self._between_lives = False
         return super()._reset(**options)
 
-    def _step(self, action: Any) -> Step:
+    def _step(self, action: object) -> Step:
         if self.needs_reset:
             raise UsageError("step() came with no episode running. Call reset() first, and after each ending.")
         observation, reward, terminated, truncated, info = super()._step(action)
-        self._score += raw_reward(reward, info)
-        self._length += 1
+        self._episode.add(reward, info)
         self.total_steps += 1
         if terminated or truncated:
             self.needs_reset = True
             self._between_lives = bool(info.get("life_lost"))
             if not self._between_lives:
-                info = {**info, "episode": self._record(self._score, self._length, info)}
+                info = {**info, "episode": self._record(self._episode, info)}
         return observation, reward, terminated, truncated, info
 
-    def _record(self, score: float, length: int, info: Info) -> dict[str, Any]:
+    def _record(self, ended: RunningEpisode, info: Info) -> Info:
         seconds = time.time() - self.tstart
-        self.episode_rewards.append(score)
-        self.episode_lengths.append(length)
+        self.episode_rewards.append(ended.score)
+        self.episode_lengths.append(ended.length)
         self.episode_times.append(seconds)
-        episode = {"r": round(score, 6), "l": length, "t": round(seconds, 6), **self._reset_values}
+        episode = {"r": round(ended.score, 6), "l": ended.length, "t": round(seconds, 6), **self._reset_values}
         episode.update((name, info[name]) for name in self.info_keywords if name in info)
         if self.results_writer:
             self.results_writer.write_row(episode)
         return episode
 
     def close(self) -> None:
+        """Close the monitor file and the environment."""
         if self.results_writer:
             self.results_writer.close()
         if hasattr(self.env, "close"):
             self.env.close()
 
     def get_total_steps(self) -> int:
+        """The steps taken in all episodes, the present one included."""
         return self.total_steps
 
     def get_episode_rewards(self) -> list[float]:
+        """The raw score of each finished episode."""
         return self.episode_rewards
 
     def get_episode_lengths(self) -> list[int]:
+        """The steps of each finished episode."""
         return self.episode_lengths
 
     def get_episode_times(self) -> list[float]:
+        """When each episode ended, in seconds since this Monitor was made."""
         return self.episode_times

@@ -3,15 +3,17 @@
 import copy
 from collections import deque
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from baselines.common.errors import UsageError
-from baselines.common.wrappers._base import ObservationWrapper, Reset, Step, Wrapper
+from baselines.common.wrappers._base import Environment, ObservationWrapper, Reset, Step, Wrapper
 
 
-def _box_like(space: Any, low: Any, high: Any, shape: tuple[int, ...], dtype: Any) -> Any:
+def _box_like(space: Any, low: ArrayLike, high: ArrayLike, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
     """A Box from the same library as `space`: Gymnasium or gym."""
     # Old versions of gym refuse a shape beside bounds that are arrays.
     return type(space)(low=np.full(shape, low, dtype), high=np.full(shape, high, dtype), dtype=dtype)
@@ -21,7 +23,12 @@ class WarpFrame(ObservationWrapper):
     """Resizes frames, by default to 84×84×1 grey. `dict_space_key` names the frame in a Dict observation."""
 
     def __init__(
-        self, env: Any, width: int = 84, height: int = 84, grayscale: bool = True, dict_space_key: str | None = None
+        self,
+        env: Environment,
+        width: int = 84,
+        height: int = 84,
+        grayscale: bool = True,
+        dict_space_key: str | None = None,
     ) -> None:
         super().__init__(env)
         _opencv().setNumThreads(0)  # frames are too small to gain from threads, which would compete with workers
@@ -51,7 +58,7 @@ class WarpFrame(ObservationWrapper):
         return frame if self._key is None else {**observation, self._key: frame}
 
 
-def _opencv() -> Any:
+def _opencv() -> ModuleType:
     """OpenCV comes with an extra, so it is imported only when frames are resized."""
     try:
         import cv2
@@ -63,11 +70,11 @@ def _opencv() -> Any:
 class ScaledFloatFrame(ObservationWrapper):
     """Turns bytes into float32 in [0, 1], which takes four times the memory."""
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Environment) -> None:
         super().__init__(env)
         self.observation_space = _box_like(env.observation_space, 0, 1, env.observation_space.shape, np.float32)
 
-    def observation(self, observation: Any) -> np.ndarray:
+    def observation(self, observation: ArrayLike) -> np.ndarray:
         return np.asarray(observation, dtype=np.float32) / 255
 
 
@@ -77,7 +84,7 @@ class LazyFrames:
     def __init__(self, frames: Sequence[np.ndarray]) -> None:
         self._frames = tuple(frames)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         # The result is not kept: a replay buffer of joined stacks would hold every frame several times.
         joined = np.concatenate(self._frames, axis=-1)
         return joined if dtype is None else joined.astype(dtype, copy=False)
@@ -93,7 +100,7 @@ class LazyFrames:
         return *self._frames[0].shape[:-1], sum(frame.shape[-1] for frame in self._frames)
 
     @property
-    def dtype(self) -> np.dtype[Any]:
+    def dtype(self) -> np.dtype:
         return self._frames[0].dtype
 
     def count(self) -> int:
@@ -101,13 +108,14 @@ class LazyFrames:
         return self.shape[-1]
 
     def frame(self, i: int) -> np.ndarray:
+        """Channel `i`, which for grey frames is frame `i`, oldest first."""
         return self[..., i]
 
 
 class FrameStack(Wrapper):
     """Shows the last `k` frames as `LazyFrames`. A reset fills the stack with the first frame."""
 
-    def __init__(self, env: Any, k: int) -> None:
+    def __init__(self, env: Environment, k: int) -> None:
         super().__init__(env)
         self.k = k
         self.frames: deque[np.ndarray] = deque(maxlen=k)
@@ -115,12 +123,12 @@ class FrameStack(Wrapper):
         low, high = (np.concatenate([bound] * k, axis=-1) for bound in (space.low, space.high))
         self.observation_space = _box_like(space, low, high, low.shape, space.dtype)
 
-    def _reset(self, **options: Any) -> Reset:
+    def _reset(self, **options: object) -> Reset:
         frame, info = super()._reset(**options)
         self.frames.extend([frame] * self.k)
         return LazyFrames(self.frames), info
 
-    def _step(self, action: Any) -> Step:
+    def _step(self, action: object) -> Step:
         frame, reward, terminated, truncated, info = super()._step(action)
         self.frames.append(frame)
         return LazyFrames(self.frames), reward, terminated, truncated, info

@@ -7,7 +7,7 @@ import gymnasium
 from gymnasium import spaces
 
 from baselines.common.errors import UsageTypeError
-from baselines.common.wrappers._base import class_names, layers
+from baselines.common.wrappers._base import Environment, Info, Reset, Step, class_names, layers
 
 
 def as_gymnasium_space(space: Any) -> gymnasium.Space:
@@ -65,9 +65,9 @@ class _GymAdapter(gymnasium.Env):
             raise AttributeError(name)
         return getattr(self.env, name)
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> Reset:
         super().reset(seed=seed)
-        arguments: dict[str, Any] = {"options": options} if options else {}
+        arguments: dict[str, object] = {"options": options} if options else {}
         if seed is not None and self._reset_takes_seed:
             arguments["seed"] = seed
         elif seed is not None and hasattr(self.env, "seed"):
@@ -75,7 +75,7 @@ class _GymAdapter(gymnasium.Env):
         result = self.env.reset(**arguments)
         return result if self._includes_info(result) else (result, {})
 
-    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+    def step(self, action: object) -> Step:
         result = self.env.step(action)
         if len(result) == 5:
             return result
@@ -92,7 +92,7 @@ class _GymAdapter(gymnasium.Env):
         if hasattr(self.env, "close"):
             self.env.close()
 
-    def _includes_info(self, result: Any) -> bool:
+    def _includes_info(self, result: object) -> bool:
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             return False
         # A bare observation of Tuple(anything, Dict) looks like (observation, info) but for its keys.
@@ -101,7 +101,7 @@ class _GymAdapter(gymnasium.Env):
         return not (isinstance(last, spaces.Dict) and set(last.keys()) == set(result[1]))
 
 
-def _reset_takes_seed(env: Any) -> bool:
+def _reset_takes_seed(env: Environment) -> bool:
     """Whether reset(seed=) reaches a layer that names it. Wrappers of every version accept **kwargs."""
     for layer in layers(env):
         if not hasattr(layer, "reset"):
