@@ -8,8 +8,8 @@ logger.dumpkvs()
 
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any
+from contextlib import ContextDecorator, contextmanager
+from typing import TYPE_CHECKING, Any
 
 from baselines.common._system.launcher import launcher_rank as get_rank_without_mpi_import
 from baselines.common.logger import (
@@ -35,6 +35,11 @@ from baselines.common.logger import (
     reset,
     scoped_configure,
 )
+
+if TYPE_CHECKING:
+    from mpi4py.MPI import Comm
+    from numpy.typing import ArrayLike
+    from PIL.Image import Image
 
 __all__ = [
     "DEBUG",
@@ -81,17 +86,17 @@ __all__ = [
 ]
 
 
-def logkv(key: str, val: Any) -> None:
+def logkv(key: str, val: object) -> None:
     """Set a value in the pending row."""
     get_current().logkv(key, val)
 
 
-def logkv_mean(key: str, val: Any) -> None:
+def logkv_mean(key: str, val: float) -> None:
     """Add a sample to a value that is the mean of its samples since the last dump."""
     get_current().logkv_mean(key, val)
 
 
-def logkvs(d: Mapping[str, Any]) -> None:
+def logkvs(d: Mapping[str, object]) -> None:
     """Set several values in the pending row."""
     get_current().logkvs(d)
 
@@ -111,24 +116,28 @@ def log(*args: object, level: int = INFO) -> None:
     get_current().log(*args, level=level)
 
 
-def log_image(name: str, image: Any) -> None:
+def log_image(name: str, image: "Image | ArrayLike") -> None:
     """Record a uint8 array or a Pillow image in TensorBoard and Weights & Biases, where they are on."""
     get_current().log_image(name, image)
 
 
 def debug(*args: object) -> None:
+    """Write a message at the level DEBUG."""
     log(*args, level=DEBUG)
 
 
 def info(*args: object) -> None:
+    """Write a message at the level INFO."""
     log(*args, level=INFO)
 
 
 def warn(*args: object) -> None:
+    """Write a message at the level WARN."""
     log(*args, level=WARN)
 
 
 def error(*args: object) -> None:
+    """Write a message at the level ERROR."""
     log(*args, level=ERROR)
 
 
@@ -137,7 +146,7 @@ def set_level(level: int) -> None:
     get_current().set_level(level)
 
 
-def set_comm(comm: Any) -> None:
+def set_comm(comm: "Comm | None") -> None:
     """Average each row over the ranks of an MPI communicator, or stop doing so with None."""
     get_current().set_comm(comm)
 
@@ -157,7 +166,7 @@ def profile_kv(scopename: str) -> Iterator[None]:
         getkvs()[f"wait_{scopename}"] += time.perf_counter() - start
 
 
-def profile(n: str) -> Any:
+def profile(n: str) -> ContextDecorator:
     """Return a decorator that adds the seconds spent in a function to the value `wait_<n>`."""
     return profile_kv(n)
 

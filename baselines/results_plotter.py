@@ -6,9 +6,10 @@ The functions are the original's. They draw through pyplot, so that `plt.show()`
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from baselines._commands.exits import printing_notes, reporting_errors
 from baselines._commands.plot import plot_from_command_line, required_runs
@@ -20,11 +21,15 @@ from baselines.common._plotting.curves import (
     make_curves,
     trailing_mean,
 )
-from baselines.common._plotting.figures import COLORS, draw, styled
-from baselines.common._plotting.runs import group_runs, incidental_settings
+from baselines.common._plotting.figures import COLORS, color, draw, draw_line, styled
+from baselines.common._plotting.runs import Run, group_runs, incidental_settings
 from baselines.common.errors import UsageError
 from baselines.common.logger import PathLike
-from baselines.common.plot_util import as_result
+from baselines.common.plot_util import Result, as_result
+
+if TYPE_CHECKING:
+    import pandas
+    from matplotlib.figure import Figure
 
 X_TIMESTEPS, X_EPISODES, X_WALLTIME = POSSIBLE_X_AXES = ["timesteps", "episodes", "walltime_hrs"]
 Y_REWARD, Y_TIMESTEPS = "reward", "timesteps"
@@ -53,12 +58,14 @@ def rolling_window(a: np.ndarray, window: int) -> np.ndarray:
     return np.lib.stride_tricks.sliding_window_view(a, window, axis=-1)
 
 
-def window_func(x: np.ndarray, y: np.ndarray, window: int, func: Callable[..., Any]) -> tuple[np.ndarray, np.ndarray]:
+def window_func(
+    x: np.ndarray, y: np.ndarray, window: int, func: Callable[..., np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
     """`func` of each whole window of y, at the x where that window ends."""
     return x[window - 1 :], func(rolling_window(y, window), axis=-1)
 
 
-def ts2xy(ts: Any, xaxis: str, yaxis: str = "reward") -> tuple[np.ndarray, np.ndarray]:
+def ts2xy(ts: "pandas.DataFrame", xaxis: str, yaxis: str = "reward") -> tuple[np.ndarray, np.ndarray]:
     """Points from the table of `bench.load_results`. Episodes count from 0 here, as in the original."""
     x = episode_axis(ts, CurveSettings(xaxis=xaxis).xaxis) - (xaxis == "episodes")
     if (column := MONITOR_COLUMNS.get(yaxis, yaxis)) not in ts:
@@ -66,21 +73,20 @@ def ts2xy(ts: Any, xaxis: str, yaxis: str = "reward") -> tuple[np.ndarray, np.nd
     return x, ts[column].to_numpy()
 
 
-def split_by_task(result: Any) -> str:
+def split_by_task(result: Result) -> str:
     """The name of a Result's folder, up to its first hyphen."""
     return Path(result.dirname).name.partition("-")[0]
 
 
-def plot_curves(xy_list: Sequence[tuple[Any, Any]], xaxis: str, yaxis: str, title: str) -> Any:
+def plot_curves(xy_list: Sequence[tuple[ArrayLike, ArrayLike]], xaxis: str, yaxis: str, title: str) -> "Figure":
     """Scatter each run's episodes under their trailing mean, and return the figure."""
     from matplotlib import pyplot
 
     with styled():
         figure, axes = pyplot.subplots(figsize=(6, 3), layout="constrained")
         for index, (x, y) in enumerate(xy_list):
-            color = COLORS[index % len(COLORS)]
-            axes.scatter(x, y, s=2, color=color, alpha=0.3, linewidths=0)
-            axes.plot(x, trailing_mean(np.asarray(y), EPISODES_WINDOW), color=color)
+            axes.scatter(x, y, s=2, color=color(index), alpha=0.3, linewidths=0)
+            draw_line(axes, x, trailing_mean(np.asarray(y), EPISODES_WINDOW), index)
         axes.set(title=title, xlabel=xaxis, ylabel=yaxis, xlim=(0, None))
     return figure
 
@@ -91,14 +97,14 @@ def plot_results(
     xaxis: str = "timesteps",
     yaxis: str = "reward",
     title: str = "",
-    split_fn: Callable[[Any], Any] | None = None,
+    split_fn: Callable[[Result], object] | None = None,
     **options: Any,
-) -> Any:
+) -> "Figure":
     """Return the command's figure. `split_fn` names each Result's panel, and `options` are further flags."""
     from matplotlib import pyplot
 
     settings = CurveSettings(xaxis=xaxis, yaxis=yaxis, num_timesteps=num_timesteps, **options)  # type: ignore[arg-type]
-    panels: dict[str | None, list[Any]] = {}
+    panels: dict[str | None, list[Run]] = {}
     for run in required_runs(dirs):
         panels.setdefault(str(split_fn(as_result(run))) if split_fn else None, []).append(run)
     groups = []
@@ -113,6 +119,7 @@ def plot_results(
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    """Plot as the flags say. Without `argv`, they are the command line's."""
     with reporting_errors(), printing_notes():
         plot_from_command_line(sys.argv[1:] if argv is None else argv)
 

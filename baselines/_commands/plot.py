@@ -1,14 +1,14 @@
 """The command behind `baselines.results_plotter`."""
 
 import dataclasses
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tqdm import tqdm
 
 from baselines.common._plotting.curves import CurveSettings, make_curves
-from baselines.common._plotting.figures import count_text, require_outputs, save
-from baselines.common._plotting.runs import Group, Run, find_runs, group_runs, incidental_settings, require_settings
+from baselines.common._plotting.figures import require_outputs, save
+from baselines.common._plotting.runs import Run, RunGroup, find_runs, group_runs, incidental_settings, require_settings
 from baselines.common._system.files import expanded_path
 from baselines.common.errors import UsageError
 from baselines.common.logger import PathLike
@@ -20,6 +20,7 @@ _LARGEST_PANEL = 20  # inches
 
 
 def plot_from_command_line(argv: Sequence[str]) -> None:
+    """Plot the runs that the flags name, and print their groups."""
     flags = _parser().read(argv)
     settings = CurveSettings(**{field.name: getattr(flags, field.name) for field in dataclasses.fields(CurveSettings)})
     outputs = [expanded_path(name, "out") for name in flags.out or ["results.png"]]
@@ -28,31 +29,26 @@ def plot_from_command_line(argv: Sequence[str]) -> None:
         raise UsageError(f"--size is a panel's width and height in inches, each from 1.5 to {_LARGEST_PANEL}.")
 
     runs = required_runs(flags.dirs or ["./log"])
-    groups = _groups(runs, settings, flags.ignore, flags.separate)
+    require_settings(runs, [*flags.ignore, *flags.separate])
+    groups = group_runs(runs, [*incidental_settings(settings.yaxis), *flags.ignore], flags.separate)
     if flags.labels:
         groups = _relabelled(groups, flags.labels)
     with tqdm(groups, desc="Reading", unit="group", leave=False, disable=None) as reading:
         curves = make_curves(reading, settings)
     save(curves, settings, outputs, title=flags.task_name, ylabel=flags.ylabel, size=flags.size)
     for curve in curves:
-        print(f"{curve.panel}{': ' if curve.panel else ''}{curve.label} ({count_text(curve)})")
+        print(f"{curve.panel}{': ' if curve.panel else ''}{curve.caption}")
     print(f"Wrote {', '.join(map(str, outputs))}")
 
 
 def required_runs(dirs: PathLike | Iterable[PathLike]) -> list[Run]:
+    """The runs in or below the folders, of which there must be some."""
     if runs := find_runs(dirs):
         return runs
     raise UsageError("No progress.csv, progress.json or *monitor.csv is in or below those folders. Check --dirs.")
 
 
-def _groups(
-    runs: list[Run], settings: CurveSettings, ignore: Collection[str], separate: Collection[str]
-) -> list[Group]:
-    require_settings(runs, [*ignore, *separate])
-    return group_runs(runs, [*incidental_settings(settings.yaxis), *ignore], separate)
-
-
-def _relabelled(groups: list[Group], labels: list[str]) -> list[Group]:
+def _relabelled(groups: list[RunGroup], labels: list[str]) -> list[RunGroup]:
     old = list(dict.fromkeys(group.label for group in groups))
     if len(labels) != len(old) or len(set(labels)) != len(old):
         raise UsageError(f"--labels needs {len(old)} different names, in this order, for: {'; '.join(old)}.")

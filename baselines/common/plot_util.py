@@ -2,17 +2,23 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from baselines.common._plotting.figures import COLORS, add_legend_texts, styled
+from baselines.common._plotting.figures import COLORS, add_legend, draw_band, draw_line, styled
 from baselines.common._plotting.runs import Run, find_runs, name_without_seed
 from baselines.common.errors import UsageError
 from baselines.common.logger import PathLike
+
+if TYPE_CHECKING:
+    import pandas
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+    from matplotlib.lines import Line2D
 
 __all__ = [
     "COLORS",
@@ -26,10 +32,15 @@ __all__ = [
     "symmetric_ema",
 ]
 
+_Points = tuple[np.ndarray, np.ndarray]
+_Resampled = tuple[np.ndarray, np.ndarray, np.ndarray]  # the grid, the averages, and the weight behind each
+
 
 class Result(NamedTuple):
-    monitor: Any = None  # a DataFrame with a row for each episode
-    progress: Any = None  # a DataFrame with a row for each dump of the logger
+    """The logs of one run."""
+
+    monitor: "pandas.DataFrame | None" = None  # a row for each episode
+    progress: "pandas.DataFrame | None" = None  # a row for each dump of the logger
     dirname: Any = None
     metadata: Any = None  # metadata.json, or else this library's config.json
 
@@ -49,11 +60,13 @@ def load_results(
 
 
 def as_result(run: Run, progress: bool = True, monitor: bool = True) -> Result:
+    """Read a run's logs, or those of them that are asked for."""
     metadata = run.read_json("metadata.json") or run.record
     return Result(run.monitor if monitor else None, run.progress if progress else None, str(run.path), metadata)
 
 
 def default_xy_fn(r: Result) -> tuple[np.ndarray, np.ndarray]:
+    """Each episode's score, averaged with the ten on either side, against steps."""
     if r.monitor is None:
         raise UsageError(f"{r.dirname} has no monitor files. Pass an xy_fn that reads `progress`.")
     return np.cumsum(r.monitor["l"].to_numpy()), smooth(r.monitor["r"], radius=10)
@@ -67,9 +80,9 @@ def default_split_fn(r: Result) -> str:
 def plot_results(
     allresults: Sequence[Result],
     *,
-    xy_fn: Callable[[Result], tuple[Any, Any]] = default_xy_fn,
-    split_fn: Callable[[Result], Any] | None = default_split_fn,
-    group_fn: Callable[[Result], Any] | None = default_split_fn,
+    xy_fn: Callable[[Result], tuple[ArrayLike | None, ArrayLike]] = default_xy_fn,
+    split_fn: Callable[[Result], Hashable] | None = default_split_fn,
+    group_fn: Callable[[Result], Hashable] | None = default_split_fn,
     average_group: bool = False,
     shaded_std: bool = True,
     shaded_err: bool = True,
@@ -80,7 +93,7 @@ def plot_results(
     tiling: str = "vertical",
     xlabel: str | None = None,
     ylabel: str | None = None,
-) -> tuple[Any, np.ndarray]:
+) -> tuple["Figure", np.ndarray]:
     """Return a pyplot figure and its grid of axes: a panel for each `split_fn`, and a colour for each `group_fn`.
 
     `resample` puts curves on that many even points with `symmetric_ema`. `average_group` draws a group's mean over the
@@ -88,10 +101,10 @@ def plot_results(
     """
     from matplotlib import pyplot
 
-    panels: dict[Any, dict[Any, list[tuple[np.ndarray, np.ndarray]]]] = {}
+    panels: dict[Hashable, dict[Hashable, list[_Points]]] = {}
     for result in allresults:
         x, y = xy_fn(result)
-        points = np.arange(len(y)) if x is None else np.asarray(x), np.asarray(y)
+        points = np.arange(len(np.asarray(y))) if x is None else np.asarray(x), np.asarray(y)
         panel = panels.setdefault(split_fn(result) if split_fn else "", {})
         panel.setdefault(group_fn(result) if group_fn else "", []).append(points)
     rows, columns = _tiles(len(panels), tiling)
@@ -102,17 +115,17 @@ def plot_results(
         for axes, title in zip(grid.flat, _in_order(panels), strict=True):
             entries = {}
             for name in _in_order(panels[title]):
-                runs, color = panels[title][name], COLORS[names.index(name) % len(COLORS)]
+                runs, index = panels[title][name], names.index(name)
                 if average_group:
-                    line = _draw_mean(axes, runs, color, resample or 512, smooth_step, shaded_std, shaded_err)
+                    line = _draw_mean(axes, runs, index, resample or 512, smooth_step, shaded_std, shaded_err)
                 else:
                     for x, y in runs:
                         points = symmetric_ema(x, y, n=resample, decay_steps=smooth_step)[:2] if resample else (x, y)
-                        (line,) = axes.plot(*points, color=color)
+                        line = draw_line(axes, *points, index)
                 entries[line] = f"{name} ({len(runs)})" if average_group else str(name)
             if any(name not in ("", None) for name in panels[title]):
                 place = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if legend_outside else {}
-                add_legend_texts(axes, list(entries), list(entries.values()), **place)
+                add_legend(axes, entries, **place)
             axes.set(title=str(title), xlabel=xlabel or "", ylabel=ylabel or "")
     return figure, grid
 
@@ -134,9 +147,7 @@ def _tiles(count: int, tiling: str) -> tuple[int, int]:
     return rows[tiling], count // rows[tiling]
 
 
-def _draw_mean(
-    axes: Any, runs: list[tuple[np.ndarray, np.ndarray]], color: str, n: int, decay: float, std: bool, error: bool
-) -> Any:
+def _draw_mean(axes: "Axes", runs: list[_Points], index: int, n: int, decay: float, std: bool, error: bool) -> "Line2D":
     if not all(len(x) for x, _ in runs):
         raise UsageError("A run has no points yet, so its group has no mean. Leave it out.")
     low, high = max(x[0] for x, _ in runs), min(x[-1] for x, _ in runs)
@@ -144,11 +155,8 @@ def _draw_mean(
     x, mean, deviation = np.linspace(low, high, n), values.mean(axis=0), values.std(axis=0)
     for shown, spread, alpha in ((error, deviation / math.sqrt(len(runs)), 0.3), (std, deviation, 0.15)):
         if shown:
-            axes.fill_between(x, mean - spread, mean + spread, color=color, alpha=alpha, linewidth=0)
-    return axes.plot(x, mean, color=color)[0]
-
-
-Resampled = tuple[np.ndarray, np.ndarray, np.ndarray]  # the grid, the averages, and the weight behind each
+            draw_band(axes, x, mean - spread, mean + spread, index, alpha)
+    return draw_line(axes, x, mean, index)
 
 
 def smooth(y: ArrayLike, radius: int, mode: str = "two_sided", valid_only: bool = False) -> np.ndarray:
@@ -180,7 +188,7 @@ def one_sided_ema(
     n: int = 512,
     decay_steps: float = 1.0,
     low_counts_threshold: float = 1e-8,
-) -> Resampled:
+) -> _Resampled:
     """At `n` even points from `low` to `high`, average what came before, with weights that fall by e in
     `decay_steps` steps of that grid. Where the weights sum to less than the threshold, the average is NaN."""
     x, y, grid = _checked(xolds, yolds, low, high, n, decay_steps)
@@ -195,7 +203,7 @@ def symmetric_ema(
     n: int = 512,
     decay_steps: float = 1.0,
     low_counts_threshold: float = 1e-8,
-) -> Resampled:
+) -> _Resampled:
     """Like `one_sided_ema`, over what came before and what comes after."""
     x, y, grid = _checked(xolds, yolds, low, high, n, decay_steps)
     both = _decayed_sums(x, y, grid, decay_steps) + _decayed_sums(-x, y, -grid[::-1], decay_steps)[:, ::-1]
@@ -227,7 +235,7 @@ def _decayed_sums(x: np.ndarray, y: np.ndarray, grid: np.ndarray, decay_steps: f
     return lfilter([1.0], [1.0, -np.exp(-1 / decay_steps)], arrivals)
 
 
-def _averaged(grid: np.ndarray, sums: np.ndarray, threshold: float) -> Resampled:
+def _averaged(grid: np.ndarray, sums: np.ndarray, threshold: float) -> _Resampled:
     values, weights = sums
     enough = (weights >= threshold) & (weights > 0)
     return grid, np.divide(values, weights, out=np.full(len(grid), np.nan), where=enough), weights

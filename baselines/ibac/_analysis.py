@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from baselines.common import logger
-from baselines.common._plotting.figures import COLORS, styled
 from baselines.common._system.files import replacing
 from baselines.common._system.random_streams import generator
 from baselines.common.distributions import DiagGaussianPd, standard_normal_kl
@@ -109,6 +108,8 @@ def _listed(values: Mapping[str, float]) -> str:
 
 def _plot(sets: Mapping[str, Steps], path: Path) -> None:
     from matplotlib.figure import Figure
+
+    from baselines.common._plotting.figures import COLORS, styled
 
     thinned = [Steps._make(field[:: -(-len(field) // _POINTS)] for field in steps) for steps in sets.values()]
     steps, names = _joined(thinned), np.repeat(list(sets), [len(each.actions) for each in thinned])

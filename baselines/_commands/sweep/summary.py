@@ -6,9 +6,9 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from baselines._commands.sweep.plan import Job
-from baselines.common._plotting.curves import CurveSettings, make_curves, read_series
+from baselines.common._plotting.curves import CurveSettings, make_curves, read_points
 from baselines.common._plotting.figures import save, spreadsheet_text
-from baselines.common._plotting.runs import Group, Run, environment_name
+from baselines.common._plotting.runs import Run, RunGroup, environment_name
 from baselines.common._system.files import replacing
 from baselines.common.errors import UsageError
 from baselines.common.logger import encode, note
@@ -26,7 +26,7 @@ def summarise(jobs: Sequence[Job], failed: Collection[Path], metric: str, out: P
             runs[job.point].append(run)
     _write_table(runs, len(jobs) // len(runs), metric, out / "summary.csv")
     groups = [
-        Group(environment_name(found[0]), _label(point, found[0]), found) for point, found in runs.items() if found
+        RunGroup(environment_name(found[0]), _label(point, found[0]), found) for point, found in runs.items() if found
     ]
     for name in _PLOTS:
         (out / name).unlink(missing_ok=True)  # an earlier sweep's must not pass for this one's
@@ -64,7 +64,7 @@ def _write_table(runs: dict[Point, list[Run]], seeds: int, metric: str, path: Pa
 
 def _last_point(run: Run, metric: str) -> tuple[float, float] | None:
     try:
-        series = read_series(run, "timesteps", metric)
+        series = read_points(run, "timesteps", metric)
     except UsageError as error:
         note(f"Left out of the table: {error}")
         return None

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from baselines.common._plotting.runs import Group, Run
+from baselines.common._plotting.runs import Run, RunGroup
 from baselines.common.errors import UsageError, suggestion
 from baselines.common.logger import note
 from baselines.common.settings.fields import Settings, setting
@@ -38,16 +38,21 @@ _SECONDS = ("misc/time_elapsed", "time_elapsed", "TimeElapsed", "time/time_elaps
 _SCORES = ("eprewmean", "EpRewMean", "rollout/ep_rew_mean", "mean 100 episode reward")
 _LENGTHS = ("eplenmean", "EpLenMean", "rollout/ep_len_mean")
 _SYNONYMS = {"reward": _SCORES, "eprewmean": _SCORES, "timesteps": _LENGTHS, "eplenmean": _LENGTHS}
+EPISODES_WINDOW = 100
+_RESAMPLES = 2000
+_X_SPELLINGS = {"steps": "timesteps", "env_steps": "timesteps", "time": "walltime_hrs", "hours": "walltime_hrs"}
 
 
-class Series(NamedTuple):
+class RunPoints(NamedTuple):
+    """One run's points: a column of its logs against steps, episodes or time."""
+
     x: np.ndarray  # in order
     y: np.ndarray  # finite
     of_episodes: bool  # a point for each episode, rather than for each row of progress
 
 
-def read_series(run: Run, xaxis: str, yaxis: str, last_step: float | None = None) -> Series | None:
-    """None if the run does not log `yaxis`."""
+def read_points(run: Run, xaxis: str, yaxis: str, last_step: float | None = None) -> RunPoints | None:
+    """A run's points up to `last_step`, or None if it does not log `yaxis`."""
     in_progress = _first_of(run.progress, _SYNONYMS.get(yaxis, (yaxis,)))
     name = MONITOR_COLUMNS.get(yaxis, yaxis)
     monitor = run.monitor if yaxis in MONITOR_COLUMNS or in_progress is None else None
@@ -70,10 +75,11 @@ def read_series(run: Run, xaxis: str, yaxis: str, last_step: float | None = None
             f"In {run.path}, {X_LABELS[xaxis].lower()} go backwards: the log was sorted, or holds several runs. "
             "Put its rows back in order, and give each run a folder."
         )
-    return Series(x[kept], y[kept], monitor is not None and name in monitor)
+    return RunPoints(x[kept], y[kept], monitor is not None and name in monitor)
 
 
 def episode_axis(monitor: "pandas.DataFrame", xaxis: str) -> np.ndarray:
+    """Where on the x axis each episode ended."""
     if xaxis == "timesteps":
         return np.cumsum(monitor["l"].to_numpy(float))
     if xaxis == "episodes":
@@ -81,7 +87,7 @@ def episode_axis(monitor: "pandas.DataFrame", xaxis: str) -> np.ndarray:
     return monitor["t"].to_numpy(float) / _SECONDS_IN[xaxis]
 
 
-def column_names(run: Run) -> set[str]:
+def _column_names(run: Run) -> set[str]:
     return {str(name) for frame in (run.progress, run.monitor) if frame is not None for name in frame} - {"index"}
 
 
@@ -127,13 +133,10 @@ def _note_surplus_episodes(run: Run, monitor: "pandas.DataFrame") -> None:
         )
 
 
-EPISODES_WINDOW = 100
-_RESAMPLES = 2000
-_X_SPELLINGS = {"steps": "timesteps", "env_steps": "timesteps", "time": "walltime_hrs", "hours": "walltime_hrs"}
-
-
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CurveSettings(Settings):
+    """What is plotted against what, and how runs are smoothed and combined."""
+
     xaxis: str = setting("timesteps", "Steps, episodes or time.", choices=[*X_LABELS, *_X_SPELLINGS])
     yaxis: str = setting(
         "reward", "reward or timesteps (each episode's score or length), or any column of progress or monitor files."
@@ -163,7 +166,9 @@ class CurveSettings(Settings):
                 raise UsageError(f"{name} has no effect with smooth={self.smooth}. Give --smooth={kind}.")
 
 
-class Curve(NamedTuple):
+class LearningCurve(NamedTuple):
+    """A line and its band, which sum up a group of runs."""
+
     panel: str
     label: str
     runs: int
@@ -174,15 +179,21 @@ class Curve(NamedTuple):
     high: np.ndarray
     n: np.ndarray  # the runs that reach each x
 
+    @property
+    def caption(self) -> str:
+        """The label, and how many runs are behind it."""
+        return f"{self.label} (n={self.runs}{f', {self.unfinished} unfinished' if self.unfinished else ''})"
 
-def make_curves(groups: Iterable[Group], settings: CurveSettings) -> list[Curve]:
+
+def make_curves(groups: Iterable[RunGroup], settings: CurveSettings) -> list[LearningCurve]:
+    """Read, smooth and combine the runs of each group."""
     read = [
-        (group, {run: read_series(run, settings.xaxis, settings.yaxis, settings.num_timesteps) for run in group.runs})
+        (group, {run: read_points(run, settings.xaxis, settings.yaxis, settings.num_timesteps) for run in group.runs})
         for group in groups
     ]
     everything = {run: series for _, members in read for run, series in members.items()}
     if all(series is None for series in everything.values()):
-        known = sorted({name for run in everything for name in column_names(run)})
+        known = sorted({name for run in everything for name in _column_names(run)})
         choices = f"Choose from {', '.join(known)}." if known else "The logs are empty so far."
         raise UsageError(f"No run logs {settings.yaxis}.{suggestion(settings.yaxis, [*known, 'reward'])} {choices}")
     usable = {run: series for run, series in everything.items() if series is not None and len(series.x)}
@@ -210,7 +221,7 @@ def trailing_mean(y: np.ndarray, window: int) -> np.ndarray:
     return pandas.Series(y).rolling(window, min_periods=1).mean().to_numpy()
 
 
-def _smoothed(series: Series, settings: CurveSettings) -> Series:
+def _smoothed(series: RunPoints, settings: CurveSettings) -> RunPoints:
     if settings.smooth == "fem":
         from baselines.common.smoothing import smooth
 
@@ -220,7 +231,9 @@ def _smoothed(series: Series, settings: CurveSettings) -> Series:
     return series if window == 1 else series._replace(y=trailing_mean(series.y, window))
 
 
-def _combined(group: Group, members: list[Series], unfinished: list[bool], settings: CurveSettings) -> Curve:
+def _combined(
+    group: RunGroup, members: list[RunPoints], unfinished: list[bool], settings: CurveSettings
+) -> LearningCurve:
     x = _shared_axis(group, members, unfinished, settings.points)
     values = np.array([np.interp(x, each.x, each.y, left=np.nan, right=np.nan) for each in members])
     reached = np.isfinite(values).any(axis=0)
@@ -231,10 +244,12 @@ def _combined(group: Group, members: list[Series], unfinished: list[bool], setti
         columns = (runs == present.T).all(axis=1)
         summary[:, columns] = _summary(values[runs][:, columns], settings.statistic)
     centre, low, high = summary
-    return Curve(group.panel, group.label, len(members), sum(unfinished), x, centre, low, high, present.sum(axis=0))
+    return LearningCurve(
+        group.panel, group.label, len(members), sum(unfinished), x, centre, low, high, present.sum(axis=0)
+    )
 
 
-def _shared_axis(group: Group, members: list[Series], unfinished: list[bool], points: int) -> np.ndarray:
+def _shared_axis(group: RunGroup, members: list[RunPoints], unfinished: list[bool], points: int) -> np.ndarray:
     """Nothing is extrapolated. The shortest run ends the curve, unless it is known to be unfinished."""
     longest = max(each.x[-1] for each in members)
     start = max(each.x[0] for each in members)

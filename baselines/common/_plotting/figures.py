@@ -3,31 +3,30 @@
 import contextlib
 import math
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from baselines.common._plotting.curves import X_LABELS, Y_LABELS, Curve, CurveSettings
+from baselines.common._plotting.curves import X_LABELS, Y_LABELS, CurveSettings, LearningCurve
 from baselines.common._system.files import replacing, require_writable
 from baselines.common.errors import UsageError
 from baselines.common.logger import encode
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+    from matplotlib.legend import Legend
+    from matplotlib.lines import Line2D
+    from PIL.Image import Image
+
 # Okabe and Ito's colours, which colour-blind readers can tell apart, without the yellow that is lost on white.
 COLORS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
-
-
-def short_number(value: float) -> str:
-    """1500000 is 1.5M."""
-    for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
-        if abs(value) >= size:
-            return f"{value / size:g}{suffix}"
-    return f"{value:g}"
-
-
 _SUFFIXES = (".png", ".pdf", ".svg", ".csv")
 _PANEL_INCHES = 3.4, 2.5  # one column of a two-column page
+_LEGEND_GAP_INCHES = 30 / 72  # clears the x axis's ticks and label
 _MARKERS = (None, "o", "s", "^", "D", "v")  # once the colours run out
 _BANDS = {"mean": "Mean ± standard deviation over runs", "iqm": "Interquartile mean, 95% bootstrap interval"}
 _STYLE: dict[Any, Any] = {
@@ -56,12 +55,14 @@ _STYLE: dict[Any, Any] = {
 
 
 def styled() -> contextlib.AbstractContextManager[None]:
+    """A block inside which matplotlib draws in this library's style."""
     import matplotlib
 
     return matplotlib.rc_context(_STYLE)
 
 
 def require_outputs(paths: Iterable[Path]) -> None:
+    """Refuse now a path that `save` could not or should not write."""
     for path in paths:
         if path.suffix.lower() not in _SUFFIXES:
             raise UsageError(f"Cannot tell the format of {path}. End its name with one of {', '.join(_SUFFIXES)}.")
@@ -70,8 +71,15 @@ def require_outputs(paths: Iterable[Path]) -> None:
         require_writable(str(path), "--out")
 
 
-def save(curves: Sequence[Curve], settings: CurveSettings, paths: Iterable[Path], **looks: Any) -> None:
-    """Write each path in the format of its suffix. `looks` are the options of `draw`."""
+def save(
+    curves: Sequence[LearningCurve],
+    settings: CurveSettings,
+    paths: Iterable[Path],
+    title: str | None = None,
+    ylabel: str | None = None,
+    size: Sequence[float] | None = None,
+) -> None:
+    """Write to each path, in the format of its suffix, the figure of `draw` or the plotted numbers."""
     for path in paths:
         with replacing(path) as file:
             if path.suffix.lower() == ".csv":
@@ -80,21 +88,19 @@ def save(curves: Sequence[Curve], settings: CurveSettings, paths: Iterable[Path]
             from matplotlib.figure import Figure  # without pyplot, so no display is looked for
 
             with styled():
-                figure = draw(Figure(), curves, settings, **looks)
+                figure = draw(Figure(), curves, settings, title, ylabel, size)
                 figure.savefig(file, format=path.suffix[1:].lower(), dpi=300, bbox_inches="tight", pad_inches=0.04)
 
 
 def draw(
-    figure: Any,
-    curves: Sequence[Curve],
+    figure: "Figure",
+    curves: Sequence[LearningCurve],
     settings: CurveSettings,
     title: str | None = None,
     ylabel: str | None = None,
     size: Sequence[float] | None = None,
-) -> Any:
-    """One panel for each environment, with its legend beneath, where it hides no data. `size` is a panel's."""
-    from matplotlib.ticker import MaxNLocator
-
+) -> "Figure":
+    """Draw a panel for each environment, with its legend beneath, where it hides no data. `size` is a panel's."""
     panels = list(dict.fromkeys(curve.panel for curve in curves))
     labels = list(dict.fromkeys(curve.label for curve in curves))
     columns = 2 if len(panels) == 4 else min(len(panels), 3)
@@ -108,18 +114,74 @@ def draw(
             shown = [curve for curve in curves if curve.panel == panel]
             lines = [_draw_curve(axes, curve, labels.index(curve.label)) for curve in shown]
             axes.set_title(title if title and len(panels) == 1 else panel)
-            axes.set_xlabel(X_LABELS[settings.xaxis])
             axes.set_ylabel(ylabel or Y_LABELS.get(settings.yaxis, settings.yaxis))
-            axes.set_xlim(0, max(curve.x[-1] for curve in shown) * 1.02 or 1)
-            counts = settings.xaxis in ("timesteps", "episodes")
-            axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10], integer=counts))
-            if counts:
-                axes.xaxis.set_major_formatter(lambda value, _: short_number(value))
-            legend_inches = max(legend_inches, _add_legend(axes, lines, shown, settings, width))
+            _set_x_axis(axes, settings.xaxis, max(curve.x[-1] for curve in shown))
+            legend_inches = max(legend_inches, _add_legend_beneath(axes, lines, shown, settings, width))
         if title and len(panels) > 1:
             figure.suptitle(title)
         figure.set_size_inches(width * columns, (height + legend_inches) * rows)
     return figure
+
+
+def picture_of_run(title: str, traces: Mapping[str, Sequence[tuple[float, float]]], last_step: int) -> "Image":
+    """Draw a run's curves.png from named lists of (steps, value). It leaves pyplot and its backend alone."""
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+    from matplotlib.figure import Figure
+    from PIL.Image import fromarray
+
+    with styled():
+        canvas = FigureCanvasAgg(Figure(figsize=(6, 11 / 3), dpi=120))
+        # Fixed margins and a fixed title, because working them out takes longer than drawing does.
+        axes = canvas.figure.add_axes((0.1, 0.12, 0.86, 0.72))
+        axes.set_title(" ".join(title.split()), loc="left", y=1.1)
+        entries = {}
+        for index, (name, points) in enumerate(traces.items()):
+            if points:
+                steps, values = np.transpose(points)
+                entries[draw_line(axes, steps, values, index)] = f"{name}: {values[-1]:.5g}"
+        _set_x_axis(axes, "timesteps", last_step)
+        if entries:
+            add_legend(axes, entries, loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
+        else:
+            axes.set_yticks([])
+            axes.text(0.5, 0.5, "No episode has ended yet", horizontalalignment="center", transform=axes.transAxes)
+        canvas.draw()
+    return fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+
+
+def color(index: int) -> str:
+    """The colour of a figure's curve with this number."""
+    return COLORS[index % len(COLORS)]
+
+
+def draw_line(axes: "Axes", x: ArrayLike, y: ArrayLike, index: int) -> "Line2D":
+    """Draw a figure's curve with this number. Markers tell curves apart once the colours run out."""
+    marker = _MARKERS[index // len(COLORS) % len(_MARKERS)]
+    if np.size(x) == 1:
+        return axes.plot(x, y, color=color(index), marker=marker or "o")[0]
+    return axes.plot(x, y, color=color(index), marker=marker, markevery=0.15 if marker else None)[0]
+
+
+def draw_band(axes: "Axes", x: ArrayLike, low: ArrayLike, high: ArrayLike, index: int, alpha: float = 0.18) -> None:
+    """Shade between two edges, in the colour of the curve with this number."""
+    axes.fill_between(x, low, high, color=color(index), alpha=alpha, linewidth=0)
+
+
+def add_legend(axes: "Axes", entries: Mapping["Line2D", str], **options: Any) -> "Legend":
+    """Name lines. `options` go to matplotlib's `legend`."""
+    # The texts are set afterwards, because matplotlib may hide an entry that starts with an underscore.
+    legend = axes.legend(list(entries), ["entry"] * len(entries), **options)
+    for text, entry in zip(legend.get_texts(), entries.values(), strict=True):
+        text.set_text(entry)
+    return legend
+
+
+def short_number(value: float) -> str:
+    """1500000 is 1.5M."""
+    for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if abs(value) >= size:
+            return f"{value / size:g}{suffix}"
+    return f"{value:g}"
 
 
 def spreadsheet_text(text: str) -> str:
@@ -131,37 +193,44 @@ def spreadsheet_text(text: str) -> str:
     return text
 
 
-def _draw_curve(axes: Any, curve: Curve, index: int) -> Any:
-    color, marker = COLORS[index % len(COLORS)], _MARKERS[index // len(COLORS) % len(_MARKERS)]
+def _draw_curve(axes: "Axes", curve: LearningCurve, index: int) -> "Line2D":
     whole = curve.n == curve.runs
-    axes.fill_between(curve.x, curve.low, curve.high, color=color, alpha=0.18, linewidth=0)
+    draw_band(axes, curve.x, curve.low, curve.high, index)
     if not whole.all():
-        axes.plot(curve.x, curve.centre, color=color, linestyle=(0, (1, 1.2)))
-    marks = (
-        {"marker": marker or "o"} if len(curve.x) == 1 else {"marker": marker, "markevery": 0.15 if marker else None}
-    )
-    return axes.plot(curve.x, np.where(whole, curve.centre, np.nan), color=color, **marks)[0]
+        axes.plot(curve.x, curve.centre, color=color(index), linestyle=(0, (1, 1.2)))
+    return draw_line(axes, curve.x, np.where(whole, curve.centre, np.nan), index)
 
 
-def _add_legend(axes: Any, lines: list[Any], curves: list[Curve], settings: CurveSettings, width: float) -> float:
+def _set_x_axis(axes: "Axes", xaxis: str, end: float) -> None:
+    from matplotlib.ticker import MaxNLocator
+
+    axes.set(xlabel=X_LABELS[xaxis], xlim=(0, end * 1.02 or 1))
+    counts = xaxis in ("timesteps", "episodes")
+    axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10], integer=counts))
+    if counts:
+        axes.xaxis.set_major_formatter(lambda value, _: short_number(value))
+
+
+def _add_legend_beneath(
+    axes: "Axes", lines: list["Line2D"], curves: list[LearningCurve], settings: CurveSettings, width: float
+) -> float:
     """Return the height that it takes, in inches."""
-    from matplotlib.transforms import offset_copy
+    from matplotlib.transforms import ScaledTranslation
 
-    entries = [textwrap.fill(f"{curve.label} ({count_text(curve)})", max(20, int(width * 14))) for curve in curves]
+    entries = [textwrap.fill(curve.caption, max(20, int(width * 14))) for curve in curves]
     remarks = [
         *([_BANDS[settings.statistic]] if any(curve.runs > 1 for curve in curves) else []),
         *(["Dotted where some runs have no data"] if any((curve.n < curve.runs).any() for curve in curves) else []),
     ]
-    legend = add_legend_texts(
+    legend = add_legend(
         axes,
-        lines,
-        entries,
+        dict(zip(lines, entries, strict=True)),
         title="\n".join(remarks) or None,
         title_fontsize=7,
         alignment="left",
         loc="upper left",
         bbox_to_anchor=(0, 0),
-        bbox_transform=offset_copy(axes.transAxes, axes.figure, y=-30, units="points"),
+        bbox_transform=axes.transAxes + ScaledTranslation(0, -_LEGEND_GAP_INCHES, axes.figure.dpi_scale_trans),
         borderaxespad=0,
         borderpad=0.1,
         labelspacing=0.35,
@@ -170,19 +239,7 @@ def _add_legend(axes: Any, lines: list[Any], curves: list[Curve], settings: Curv
     return 0.14 * len("\n".join(entries + remarks).splitlines())
 
 
-def add_legend_texts(axes: Any, lines: list[Any], entries: list[str], **options: Any) -> Any:
-    # The texts are set afterwards, because matplotlib may hide an entry that starts with an underscore.
-    legend = axes.legend(lines, ["entry"] * len(lines), **options)
-    for text, entry in zip(legend.get_texts(), entries, strict=True):
-        text.set_text(entry)
-    return legend
-
-
-def count_text(curve: Curve) -> str:
-    return f"n={curve.runs}" + (f", {curve.unfinished} unfinished" if curve.unfinished else "")
-
-
-def _numbers(curves: Sequence[Curve], settings: CurveSettings) -> bytes:
+def _numbers(curves: Sequence[LearningCurve], settings: CurveSettings) -> bytes:
     rows: list[list[object]] = [
         ["env", "group", "column", settings.xaxis, settings.statistic, "low", "high", "n", "unfinished"]
     ]

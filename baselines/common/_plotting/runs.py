@@ -28,6 +28,15 @@ if TYPE_CHECKING:
 
 _EARLIER_RUN = re.compile(r".*\.old-\d+")
 _OTHER_PROCESS = re.compile(r".*-proc\d*")  # the original's copies of a run's log, one for each process
+# These say where a run went and how it was watched. Any other setting, a user's own too, makes another experiment.
+_INCIDENTAL = (
+    *("seed", "resume", "preset", "num_workers", "device", "xla", "info_keywords"),
+    *("log_path", "log_interval", "log_formats", "plot_curves", "wandb_*", "print_freq", "save_video_*"),
+    *("save_path", "save_interval", "save_replay", "keep_checkpoints", "checkpoint_seconds", "checkpoint_path"),
+    *("eval_interval", "eval_episodes", "test", "test_*level*", "analyse_rep", "analysis_levels", "plot_pca"),
+)
+_EVALUATION = ("eval_env", "eval_max_steps", "eval_deterministic")  # they matter only to the evaluation's columns
+_SEED_SUFFIX = re.compile(r"(^|[-_/])seed[-_=]?\d+$|(^|/|(?<!\de)-)\d+$")
 
 
 class Run:
@@ -39,7 +48,7 @@ class Run:
 
     @functools.cached_property
     def monitor(self) -> "pandas.DataFrame | None":
-        """Without the episodes whose training a kill undid, which would push the others along the axis of steps."""
+        """The episodes, less those whose training a kill undid, which would push the others along the axis of steps."""
         try:
             episodes = load_results(self.path)
         except NoMonitorFilesError:
@@ -52,21 +61,21 @@ class Run:
 
     @functools.cached_property
     def progress(self) -> "pandas.DataFrame | None":
-        # The longer one, since a format may have been switched on or off when the run was resumed.
+        """progress.csv or progress.json, whichever is longer, since a resume may have switched a format on or off."""
         readers = {self.path / "progress.json": read_json, self.path / "progress.csv": read_csv}
         return max((read(path) for path, read in readers.items() if path.is_file()), key=len, default=None)
 
     @functools.cached_property
     def record(self) -> dict[str, Any] | None:
         """config.json, if it is this library's."""
-        match record := self.read_json("config.json"):
-            case {"alg": str(), "env": _, "settings": dict()}:
-                return record
+        match self.read_json("config.json"):
+            case {"alg": str(), "env": _, "settings": dict()} as record:
+                return dict(record)
         return None
 
     @functools.cached_property
     def finished(self) -> bool | None:
-        """None for another library's run, which does not say."""
+        """Whether the run came to its end. None for another library's run, which does not say."""
         if self.record is None:
             return None
         try:
@@ -76,10 +85,11 @@ class Run:
         except (OSError, zipfile.BadZipFile, KeyError, ValueError):
             return False
 
-    def read_json(self, name: str) -> Any:
+    def read_json(self, name: str) -> object:
+        """The content of one of the run's JSON files, or None if it is missing."""
         path = self.path / name
         try:
-            return json.loads(read_text(path).removeprefix("\ufeff")) if path.is_file() else None
+            return json.loads(read_text(path)[0]) if path.is_file() else None
         except json.JSONDecodeError as error:
             raise UsageError(f"{path} is not JSON: {error}. Mend it, or move it away.") from None
 
@@ -110,35 +120,28 @@ def find_runs(roots: PathLike | Iterable[PathLike]) -> list[Run]:
     return runs
 
 
-# These say where a run went and how it was watched. Any other setting, a user's own too, makes another experiment.
-_INCIDENTAL = (
-    *("seed", "resume", "preset", "num_workers", "device", "xla", "info_keywords"),
-    *("log_path", "log_interval", "log_formats", "plot_curves", "wandb_*", "print_freq", "save_video_*"),
-    *("save_path", "save_interval", "save_replay", "keep_checkpoints", "checkpoint_seconds", "checkpoint_path"),
-    *("eval_interval", "eval_episodes", "test", "test_*level*", "analyse_rep", "analysis_levels", "plot_pca"),
-)
-_EVALUATION = ("eval_env", "eval_max_steps", "eval_deterministic")  # they matter only to the evaluation's columns
-_SEED_SUFFIX = re.compile(r"(^|[-_/])seed[-_=]?\d+$|(^|/|(?<!\de)-)\d+$")
+class RunGroup(NamedTuple):
+    """Runs that repeat one experiment, and so share a curve."""
 
-
-class Group(NamedTuple):
     panel: str  # the environment
     label: str
     runs: list[Run]
 
 
 def incidental_settings(column: str) -> tuple[str, ...]:
+    """Patterns of the settings that make no difference to a plot of this column."""
     return _INCIDENTAL if column.startswith("eval_") else _INCIDENTAL + _EVALUATION
 
 
 def environment_name(run: Run) -> str:
+    """The id of a run's environment, or nothing if its files name none."""
     return _shown(_settings(run, "")["env"])
 
 
-def group_runs(runs: Sequence[Run], ignored: Collection[str], kept: Collection[str] = ()) -> list[Group]:
+def group_runs(runs: Sequence[Run], ignored: Collection[str], kept: Collection[str] = ()) -> list[RunGroup]:
     """Runs are alike if they differ only in settings that match a pattern in `ignored` and are not in `kept`."""
     folders = _folder_names(runs)
-    alike: dict[tuple[str, str], tuple[dict[str, Any], list[Run]]] = {}
+    alike: dict[tuple[str, str], tuple[dict[str, object], list[Run]]] = {}
     for run in runs:
         settings = {
             name: value
@@ -150,12 +153,13 @@ def group_runs(runs: Sequence[Run], ignored: Collection[str], kept: Collection[s
     groups = []
     for (panel, _), (settings, members) in alike.items():
         neighbours = [other for (other_panel, _), (other, _) in alike.items() if other_panel == panel]
-        groups.append(Group(panel, _label(settings, neighbours), members))
+        groups.append(RunGroup(panel, _label(settings, neighbours), members))
         _note_repeated_seeds(groups[-1])
     return groups
 
 
 def require_settings(runs: Sequence[Run], names: Collection[str]) -> None:
+    """Refuse a name that is not a setting of any run."""
     known = {part for run in runs for name in _settings(run, "") for part in (name, name.partition(".")[0])}
     for name in names:
         if name not in known:
@@ -175,7 +179,7 @@ def _folder_names(runs: Sequence[Run]) -> dict[Run, str]:
     return {run: os.path.relpath(path, shared) for run, path in paths.items()}
 
 
-def _settings(run: Run, folder: str) -> dict[str, Any]:
+def _settings(run: Run, folder: str) -> dict[str, object]:
     if run.record is None:
         headers = [] if run.monitor is None else run.monitor.headers
         env = next((name for header in headers if (name := header.get("env_id")) not in (None, "None")), "")
@@ -197,7 +201,7 @@ def _settings(run: Run, folder: str) -> dict[str, Any]:
     }
 
 
-def _label(settings: Mapping[str, Any], neighbours: list[dict[str, Any]]) -> str:
+def _label(settings: Mapping[str, object], neighbours: list[dict[str, object]]) -> str:
     """The algorithm, and what sets this experiment apart from the others of that algorithm."""
     if "folder" in settings and "alg" not in settings:
         return str(settings["folder"])
@@ -207,14 +211,14 @@ def _label(settings: Mapping[str, Any], neighbours: list[dict[str, Any]]) -> str
         for name, value in settings.items()
         if name == "earlier run" or any(name not in other or other[name] != value for other in rivals)
     ]
-    return ", ".join([*([settings["alg"]] if "alg" in settings else []), *parts]) or "all"
+    return ", ".join([*([str(settings["alg"])] if "alg" in settings else []), *parts]) or "all"
 
 
-def _shown(value: Any) -> str:
+def _shown(value: object) -> str:
     return str(value.get("python_object", value) if isinstance(value, dict) else value)
 
 
-def _note_repeated_seeds(group: Group) -> None:
+def _note_repeated_seeds(group: RunGroup) -> None:
     seeds = Counter(run.record["settings"].get("seed") for run in group.runs if run.record)
     for seed, count in seeds.items():
         if count > 1 and seed is not None:

@@ -7,13 +7,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from baselines.common._system.launcher import launcher_rank
 from baselines.common.errors import UsageError, suggestion
 from baselines.common.logger._core import KVWriter, Logger, PathLike
 from baselines.common.logger._dashboards import TensorBoardOutputFormat, WandbOutputFormat
 from baselines.common.logger._text_formats import CSVOutputFormat, HumanOutputFormat, JSONOutputFormat
+
+if TYPE_CHECKING:
+    from mpi4py.MPI import Comm
 
 _FILE_FORMATS: dict[str, tuple[Callable[..., KVWriter], str]] = {
     "log": (HumanOutputFormat, "log{suffix}.txt"),
@@ -32,7 +35,7 @@ def make_logger(
     rank: int,
     append: bool = False,
     log_suffix: str = "",
-    options: Mapping[str, Mapping[str, Any]] | None = None,
+    options: Mapping[str, Mapping[str, object]] | None = None,
 ) -> Logger:
     """Build one rank's logger without making it current.
 
@@ -125,7 +128,10 @@ def using(logger: Logger) -> Iterator[Logger]:
 
 
 def configure(
-    dir: PathLike | None = None, format_strs: Iterable[str] | None = None, comm: Any = None, log_suffix: str = ""
+    dir: PathLike | None = None,
+    format_strs: Iterable[str] | None = None,
+    comm: "Comm | None" = None,
+    log_suffix: str = "",
 ) -> None:
     """Start logging to `dir`, or else to OPENAI_LOGDIR, or else to a new temporary directory.
 
@@ -136,7 +142,7 @@ def configure(
 
 @contextmanager
 def scoped_configure(
-    dir: PathLike | None = None, format_strs: Iterable[str] | None = None, comm: Any = None
+    dir: PathLike | None = None, format_strs: Iterable[str] | None = None, comm: "Comm | None" = None
 ) -> Iterator[None]:
     """Configure a logger for a block, then close it and restore the previous one."""
     with closing(_start(dir, format_strs, comm)) as logger, using(logger):
@@ -150,7 +156,9 @@ def reset() -> None:
         Logger.CURRENT = Logger.DEFAULT
 
 
-def _start(dir: PathLike | None, format_strs: Iterable[str] | None, comm: Any, log_suffix: str = "") -> Logger:
+def _start(
+    dir: PathLike | None, format_strs: Iterable[str] | None, comm: "Comm | None", log_suffix: str = ""
+) -> Logger:
     directory = dir or os.environ.get("OPENAI_LOGDIR")
     if not directory:
         directory = Path(tempfile.gettempdir(), f"openai-{datetime.now():%Y-%m-%d-%H-%M-%S-%f}")

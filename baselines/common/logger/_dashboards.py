@@ -18,12 +18,16 @@ from baselines.common.logger._core import KVWriter, PathLike, as_number
 
 if TYPE_CHECKING:
     import pandas
+    import tensorflow as tf
+    from PIL.Image import Image
+    from tensorboard.compat.proto.event_pb2 import Event
 
 
 class TensorBoardOutputFormat(KVWriter):
     """Write each row's numbers as scalars. The step is the latest `env_steps`, or else the row's number, from 1."""
 
     def __init__(self, dir: PathLike, *, append: bool = False) -> None:
+        # TensorBoard's own EventFileWriter and loaders import TensorFlow wherever it is installed.
         from tensorboard.summary.writer.record_writer import RecordWriter
 
         directory = Path(dir)
@@ -40,7 +44,7 @@ class TensorBoardOutputFormat(KVWriter):
             # TensorBoard takes only a second start for a restart. This one also hides an earlier run in the folder.
             self._start_at(0)
 
-    def writekvs(self, kvs: Mapping[str, Any]) -> None:
+    def writekvs(self, kvs: Mapping[str, object]) -> None:
         if not kvs:
             return
         numbers = {str(key): number for key, value in kvs.items() if (number := as_number(value)) is not None}
@@ -51,16 +55,16 @@ class TensorBoardOutputFormat(KVWriter):
             self._step += 1
         self._write_values(*scalars)
 
-    def write_config(self, config: Mapping[str, Any]) -> None:
+    def write_config(self, config: Mapping[str, object]) -> None:
         # The indent makes it a block of code, in which Markdown leaves underscores and asterisks alone.
         text = "\n".join(f"    {name}: {json.dumps(value, default=str)}" for name, value in config.items())
         tensor = {"dtype": "DT_STRING", "string_val": [text.encode(errors="replace")]}
         self._write_values({"tag": "config", "tensor": tensor, "metadata": {"plugin_data": {"plugin_name": "text"}}})
 
-    def write_graph(self, graph: Any) -> None:
+    def write_graph(self, graph: "tf.Graph") -> None:
         self._write_event(graph_def=graph.as_graph_def(add_shapes=True).SerializeToString())
 
-    def write_image(self, name: str, image: Any) -> None:
+    def write_image(self, name: str, image: "Image") -> None:
         image.save(png := io.BytesIO(), "PNG")
         encoded = {"height": image.height, "width": image.width, "encoded_image_string": png.getvalue()}
         self._write_values({"tag": name, "image": encoded})
@@ -76,10 +80,10 @@ class TensorBoardOutputFormat(KVWriter):
         """Event files are never rewritten. This event tells readers to forget everything from its step on."""
         self._write_event(step=step, session_log={"status": "START"})
 
-    def _write_values(self, *values: dict[str, Any]) -> None:
+    def _write_values(self, *values: Mapping[str, object]) -> None:
         self._write_event(step=self._step, summary={"value": values})
 
-    def _write_event(self, **fields: Any) -> None:
+    def _write_event(self, **fields: object) -> None:
         from tensorboard.compat.proto.event_pb2 import Event
 
         self._records.write(Event(wall_time=time.time(), **fields).SerializeToString())
@@ -110,7 +114,7 @@ def _rows(source: Path) -> dict[int, dict[str, float]]:
     return rows
 
 
-def _events(source: Path) -> Iterator[Any]:
+def _events(source: Path) -> Iterator["Event"]:
     from tensorboard.compat.proto.event_pb2 import Event
     from tensorboard.compat.tensorflow_stub import errors, pywrap_tensorflow
 
@@ -123,7 +127,10 @@ def _events(source: Path) -> Iterator[Any]:
 
 
 class WandbOutputFormat(KVWriter):
-    """`options` go to `wandb.init`. With `append`, the run that this folder holds goes on under its id."""
+    """Log through the client of Weights & Biases, whose variables, such as WANDB_MODE, apply as usual.
+
+    `options` go to `wandb.init`. With `append`, the run that this folder holds goes on under its id.
+    """
 
     def __init__(self, dir: PathLike, *, append: bool = False, **options: Any) -> None:
         import wandb
@@ -151,7 +158,7 @@ class WandbOutputFormat(KVWriter):
             ) from error
         self._env_steps: float | None = None
 
-    def writekvs(self, kvs: Mapping[str, Any]) -> None:
+    def writekvs(self, kvs: Mapping[str, object]) -> None:
         row = {str(key): value if isinstance(value, str) else as_number(value) for key, value in kvs.items()}
         if (env_steps := as_number(kvs.get("env_steps"))) is not None:
             if self._env_steps is None:
@@ -160,10 +167,10 @@ class WandbOutputFormat(KVWriter):
             self._env_steps = env_steps
         self._log({key: value for key, value in row.items() if value is not None})
 
-    def write_config(self, config: Mapping[str, Any]) -> None:
+    def write_config(self, config: Mapping[str, object]) -> None:
         self._run.config.update(dict(config), allow_val_change=True)  # a resumed run may have a larger budget
 
-    def write_image(self, name: str, image: Any) -> None:
+    def write_image(self, name: str, image: "Image") -> None:
         import wandb
 
         self._log({name: wandb.Image(image)})
@@ -171,6 +178,6 @@ class WandbOutputFormat(KVWriter):
     def close(self) -> None:
         self._run.finish(exit_code=int(sys.exception() is not None))
 
-    def _log(self, row: dict[str, Any]) -> None:
+    def _log(self, row: Mapping[str, object]) -> None:
         if row:
-            self._run.log(row if self._env_steps is None else {"env_steps": self._env_steps} | row)
+            self._run.log(dict(row) if self._env_steps is None else {"env_steps": self._env_steps, **row})

@@ -1,7 +1,6 @@
 """Monitor files: writing one, and reading a folder of them."""
 
 import csv
-import io
 import json
 import os
 import re
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from baselines.common._system.files import replacing
 from baselines.common.errors import UsageError
 from baselines.common.logger._core import PathLike
-from baselines.common.logger._tables import as_frame, note, read_table
+from baselines.common.logger._tables import Table, as_frame, note, read_table
 from baselines.common.logger._text_formats import read_objects
 
 if TYPE_CHECKING:
@@ -33,41 +32,37 @@ class ResultsWriter:
 
     def __init__(
         self,
-        filename: str | os.PathLike[str],
-        header: str | Mapping[str, Any] = "",
+        filename: PathLike,
+        header: str | Mapping[str, object] = "",
         extra_keys: Iterable[str] = (),
         append: bool = False,
     ) -> None:
         self.path = _monitor_path(filename)
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        columns = ["r", "l", "t", *extra_keys]
-        rows: list[list[str]] = []
+        old = read_table(self.path) if append and self.path.exists() else Table()
         comment = header if isinstance(header, str) else f"# {json.dumps(dict(header))} \n"
-        if append and self.path.exists():
-            old = read_table(self.path)
-            if old.header:
-                comment, columns, rows = old.comment, old.header + columns, old.rows
-        columns = list(dict.fromkeys(columns))
+        comment = old.comment if old.header else comment
+        table = old.reshaped([*_COLUMNS, *extra_keys], ending="\r\n")
         self.t_start: float = float(parse_header(comment).get("t_start", time.time()))
 
-        text = io.StringIO(newline="")
-        text.write(comment if comment.endswith("\n") or not comment else comment + "\n")
-        csv.writer(text).writerows([columns, *(row + [""] * (len(columns) - len(row)) for row in rows)])
+        if comment and not comment.endswith("\n"):
+            comment += "\n"
         with replacing(self.path) as file:  # a crash here must not cost the rows of an earlier run
-            file.write(text.getvalue().encode())
+            file.write(comment.encode() + table.content)
         self._file = self.path.open("a", newline="", encoding="utf-8")
-        self._table = csv.DictWriter(self._file, columns, extrasaction="ignore")
+        self._table = csv.DictWriter(self._file, table.header, extrasaction="ignore")
 
-    def write_row(self, epinfo: Mapping[str, Any]) -> None:
+    def write_row(self, epinfo: Mapping[str, object]) -> None:
         """Add an episode. Columns that it lacks stay empty, and keys that are not columns are left out."""
         self._table.writerow(epinfo)
         self._file.flush()
 
     def close(self) -> None:
+        """Close the file."""
         self._file.close()
 
 
-def _monitor_path(filename: str | os.PathLike[str]) -> Path:
+def _monitor_path(filename: PathLike) -> Path:
     path = Path(filename).expanduser()
     if path.is_dir() or os.fspath(filename).endswith(os.sep):
         return path / EXTENSION
@@ -89,11 +84,11 @@ class LoadMonitorResultsError(UsageError):
 
 
 class NoMonitorFilesError(LoadMonitorResultsError):
-    """Unlike a damaged file, this is no fault of a run that only logs its progress."""
+    """A folder holds no monitor file at all. Unlike a damaged file, that is no fault of a run that has progress.csv."""
 
 
 def get_monitor_files(dir: PathLike) -> list[str]:
-    """Hidden files are left out: macOS and spreadsheets put theirs beside a log."""
+    """The monitor files in a folder, without the hidden copies that macOS and spreadsheets put beside them."""
     found = (path for ending in (EXTENSION, _OLDEST_EXTENSION) for path in Path(dir).expanduser().glob(f"*{ending}"))
     return sorted(str(path) for path in found if not path.name.startswith(("._", ".~", "~$")))
 

@@ -1,11 +1,14 @@
-"""The one reader of CSV logs: ours, other libraries', and whatever a spreadsheet has made of them."""
+"""CSV logs: ours, other libraries', and whatever a spreadsheet has made of them.
 
-import codecs
+pandas parses them. A file that is not as we write it is tidied first, or refused if pandas would misread it.
+"""
+
 import csv
 import io
+import itertools
 import re
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -14,13 +17,11 @@ from baselines.common.errors import UsageError
 if TYPE_CHECKING:
     import pandas
 
-_COMMENT = re.compile(r'"?#[\s{]')
-_MONITOR_HEADER = "r,l,t"
-_DELIMITER_HINT = re.compile(r"sep=(.)\s*")
-_QUOTED = re.compile(r'"[^"]*"')
-_NUMBER = re.compile(r"\s*[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf)\s*", re.IGNORECASE | re.ASCII)
+_COMMENT = r'"?#[ \t{][^\r\n]*|#.*(?=\nr,l,t)'
+_ABOVE_HEADER = re.compile(rf'(?:sep=(?P<delimiter>.) *|(?P<comment>{_COMMENT})|[,;" \t]*)[\r\n]')
+_NOT_PUNCTUATION = bytes(set(range(256)) - set(b',"\r\n'))
+_NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 _DECIMAL_COMMA = re.compile(r"\s*[-+]?\d*,\d+([eE][-+]?\d+)?\s*")
-_DECIMAL_POINT = re.compile(r"\s*[-+]?\d*\.\d+([eE][-+]?\d+)?\s*")
 _THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2}(,\d{3})+\s*")
 _FORMATTED = re.compile(r"[-+−('$€£\s]*\d[\d.,'’\s]*([eE][-+−]?\d+)?[-)%$€£\s]*|#[A-Z/0]+[!?]|#{3,}")
 
@@ -30,109 +31,154 @@ class LogWarning(UserWarning):
 
 
 def note(message: str) -> None:
+    """Warn with a LogWarning."""
     warnings.warn(message, LogWarning, stacklevel=2)
 
 
 class Table(NamedTuple):
-    comment: str  # the line above the header, without its ending
-    header: list[str]
-    rows: list[list[str]]  # whole ones, each as wide as the header
+    """A CSV log as we would have written it: with commas, decimal points, and a cell for each column in each row."""
+
+    header: Sequence[str] = ()
+    content: bytes = b""  # the header and the rows
+    comment: str = ""  # the line above the header
+
+    def reshaped(self, columns: Iterable[str] = (), rows: int | None = None, ending: str = "\n") -> "Table":
+        """This table with those of the `columns` that it lacks, and with at most this many `rows`."""
+        added = [name for name in dict.fromkeys(columns) if name not in self.header]
+        header, records = [*self.header, *added], itertools.islice(_records(self.content), 1, None)
+        padded = (cells + [""] * len(added) for cells in itertools.islice(records, rows))
+        return Table(header, encode(itertools.chain([header], padded), ending), self.comment)
+
+    def numbers(self, columns: Collection[str]) -> "pandas.DataFrame":
+        """These columns, with NaN wherever the table has no number."""
+        import pandas
+
+        found = _parsed(self, usecols=lambda name: name in columns)
+        return found.reindex(columns=list(columns)).apply(pandas.to_numeric, errors="coerce")
 
 
-def read_text(path: Path) -> str:
-    """Decode a file as Windows programs may have encoded it. A byte-order mark stays, as a sign of that."""
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "\ufeff" + content.decode("utf-16", errors="replace")
-    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        raise UsageError(f"{path} is a workbook, not text. Save it as CSV.")
-    try:
-        return codecs.getincrementaldecoder("utf-8")().decode(content)  # a crash can cut the last character in two
-    except UnicodeDecodeError:
-        return content.decode("cp1252", errors="replace")
-
-
-def read_table(path: Path) -> Table:
-    """Blank rows and a half-written last row are left out, and decimal commas become points."""
-    text = read_text(path)
-    lines = list(io.StringIO(text.removeprefix("\ufeff"), newline=""))
-    # Writers of logs end their first line with a bare newline, unless it is a monitor's header.
-    first = _QUOTED.sub("", lines[0]) if lines else ""
-    saved_again = text.startswith("\ufeff") or ("\r" in first and not first.startswith(_MONITOR_HEADER))
-    comment = delimiter = ""
-    while lines:
-        if hint := _DELIMITER_HINT.fullmatch(lines[0]):
-            delimiter = hint[1]
-        elif _COMMENT.match(lines[0]) or (lines[0][0] == "#" and "".join(lines[1:2]).startswith(_MONITOR_HEADER)):
-            comment = comment or lines[0].rstrip("\r\n")
-        elif lines[0].strip(',;" \t\r\n'):
-            break
-        del lines[0]
-    delimiter = delimiter or _delimiter(lines[:5])
-    saved_again |= delimiter != ","
-    if comment.startswith('"'):  # a spreadsheet cuts the comment into quoted cells
-        comment = delimiter.join(next(csv.reader([comment], delimiter=delimiter)))
-    comment = comment.rstrip(delimiter)
-
-    records = _whole_records("".join(lines), delimiter, saved_again, path)
-    header, rows = _rectangular(records, delimiter, path)
-    return Table(comment, header, _with_decimal_points(rows, delimiter, saved_again, path))
-
-
-def as_frame(table: Table, path: Path) -> "pandas.DataFrame":
-    import pandas
-
-    if not table.header:
-        return pandas.DataFrame()
-    frame = pandas.read_csv(io.BytesIO(encode([table.header, *table.rows])))
-    for index, name in enumerate(table.header):
-        if not pandas.api.types.is_numeric_dtype(frame.dtypes.iloc[index]):
-            _refuse_formatted_numbers([row[index] for row in table.rows], name, path)
-    return frame
-
-
-def encode(rows: Iterable[Sequence[object]]) -> bytes:
+def encode(rows: Iterable[Iterable[object]], ending: str = "\n") -> bytes:
+    """Rows as CSV, in UTF-8."""
     lines = []
     for row in rows:
         # The csv module quotes a carriage return only when it is part of the line ending, so swap that afterwards.
-        line = io.StringIO()
-        csv.writer(line, lineterminator="\r\n").writerow(row)
-        lines.append(line.getvalue().removesuffix("\r\n") + "\n")
+        csv.writer(line := io.StringIO(), lineterminator="\r\n").writerow(row)
+        lines.append(line.getvalue().removesuffix("\r\n") + ending)
     return "".join(lines).encode(errors="replace")
 
 
-def _delimiter(first_lines: list[str]) -> str:
+def read_text(path: Path) -> tuple[str, bool]:
+    """A file's text, and whether a byte-order mark came before it."""
+    from charset_normalizer import from_path
+
+    try:
+        decoded = from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], preemptive_behaviour=False).best()
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    if decoded is None:
+        raise UsageError(f"{path} is a workbook, or text in an unknown encoding. Save it as CSV in UTF-8.")
+    return str(decoded), decoded.bom
+
+
+def read_table(path: Path) -> Table:
+    """Read a CSV log, less its blank rows and a half-written last row."""
+    text, has_mark = read_text(path)
+    start, comment, delimiter = _dialect(text)
+    # Writers of logs end their first line with a bare newline, unless it is a monitor's header.
+    has_return = re.match(r'(?!r,l,t)(?:"[^"]*"|[^\r\n])*+\r', text)
+    saved_again = bool(has_mark or has_return or delimiter != ",")
+    content = text[start:].encode()
+    del text  # it may be large
+
+    header = [name.strip() for name in next(_records(content, delimiter), [])]
+    while header and not header[-1]:
+        header.pop()
+    if len(header) > 1 and all(map(_NUMBER.fullmatch, header)) and "." in "".join(header):
+        raise UsageError(f"{path} starts with numbers where the names of its columns belong. Put the header back.")
+    if not saved_again and _is_tidy(content, header):
+        return Table(header, content, comment)
+    if not (records := _whole_records(content, delimiter, saved_again, path)):
+        return Table(comment=comment)
+    rows = _with_decimal_points(_rectangular(records[1:], header, delimiter, path), delimiter, saved_again, path)
+    return Table(header, encode([header, *rows]), comment)
+
+
+def as_frame(table: Table, path: Path) -> "pandas.DataFrame":
+    """Parse a table. Refuse formatted numbers among plain ones, and point out any other text among numbers."""
+    import pandas
+
+    frame = _parsed(table)
+    for name, column in frame.select_dtypes(exclude=["number", "bool"]).items():
+        cells = column.dropna().astype(str).drop_duplicates()
+        is_number = pandas.to_numeric(cells, errors="coerce").notna()
+        others = cells[~is_number & (cells.str.strip() != "")]
+        formatted = all(map(_FORMATTED.fullmatch, others))
+        if others.empty or not (formatted or is_number.any()):
+            continue
+        message = (
+            f"Row {others.index[0] + 1} of {path} has {others.iloc[0]!r} in the column {name}, which is not a plain "
+            "number. Save numbers without thousands separators, units or other formatting."
+        )
+        if formatted and is_number.any():
+            raise UsageError(message)
+        note(f"{message} The column is read as text.")
+    return frame
+
+
+def _parsed(table: Table, **options: object) -> "pandas.DataFrame":
+    import pandas
+
+    with warnings.catch_warnings(action="ignore", category=pandas.errors.DtypeWarning):  # `as_frame` names the row
+        return pandas.read_csv(io.BytesIO(table.content), **options) if table.header else pandas.DataFrame()
+
+
+def _records(content: bytes, delimiter: str = ",") -> Iterator[list[str]]:
+    csv.field_size_limit(max(csv.field_size_limit(), len(content)))
+    return csv.reader(io.TextIOWrapper(io.BytesIO(content), "utf-8", newline=""), delimiter=delimiter)
+
+
+def _dialect(text: str) -> tuple[int, str, str]:
+    """Where the header starts, the first comment above it, and the delimiter."""
+    start, comment, delimiter = 0, "", ""
+    while line := _ABOVE_HEADER.match(text, start):
+        start, comment, delimiter = line.end(), comment or line["comment"] or "", line["delimiter"] or delimiter
     # A title above the header has no delimiter, so look a little further.
-    for line in _QUOTED.sub("", "".join(first_lines)).splitlines():
-        if found := [delimiter for delimiter in ",;\t|" if delimiter in line]:
-            return max(found, key=line.count)
-    return ","
+    for row in re.sub(r'"[^"]*"', "", text[start : start + 2**20]).splitlines()[:5]:
+        delimiter = delimiter or max((each for each in ",;\t|" if each in row), key=row.count, default="")
+    delimiter = delimiter or ","
+    if comment.startswith('"'):  # a spreadsheet cuts the comment into quoted cells
+        comment = delimiter.join(next(_records(comment.encode(), delimiter)))
+    return start, comment.rstrip(f"{delimiter}\r"), delimiter
 
 
-def _whole_records(text: str, delimiter: str, saved_again: bool, path: Path) -> list[list[str]]:
-    csv.field_size_limit(max(csv.field_size_limit(), len(text) + 1))
+def _is_tidy(content: bytes, header: list[str]) -> bool:
+    """Whether each row is whole and as wide as the header. It looks at no single row, which would be slow."""
+    names = encode([header], ending="")
+    punctuation = re.sub(rb'"[^"]*"', b"", content.translate(None, _NOT_PUNCTUATION)).replace(b"\r\n", b"\n")
+    return (
+        content.startswith((names + b"\n", names + b"\r\n"))
+        and content.endswith(b"\n")
+        and punctuation == (b"," * (len(header) - 1) + b"\n") * punctuation.count(b"\n")
+        and not re.search(rb'\n(?:[," \t\r]*+\n|%s)' % re.escape(names), content)  # a blank row, or the header again
+        and not re.search(rb'"[-+ ]*\d*,\d', content)  # perhaps a decimal comma
+    )
+
+
+def _whole_records(content: bytes, delimiter: str, saved_again: bool, path: Path) -> list[list[str]]:
     # The marker becomes a record of its own after a whole row, but joins a half-written one, even inside quotes.
-    *records, tail = csv.reader(io.StringIO(text + "$", newline=""), delimiter=delimiter)
+    *records, tail = _records(content + b"$", delimiter)
     tail[-1] = tail[-1].removesuffix("$")
-    if records and len(tail) == len(records[0]) and tail[-1].strip():
+    is_full = not records or len(tail) == len(records[0])
+    if records and is_full and tail[-1].strip():
         # Spreadsheets may leave the ending off a whole row. The writers of logs do so only when they are killed.
         outcome = "is kept, but its last value may be cut short" if saved_again else "is left out as half-written"
         note(f"The last row of {path} has no line ending, and {outcome}. If it is whole, add a newline.")
-    if saved_again and (not records or len(tail) == len(records[0])):
+    if is_full and saved_again:
         records.append(tail)
     return [record for record in records if any(map(str.strip, record))]
 
 
-def _rectangular(records: list[list[str]], delimiter: str, path: Path) -> tuple[list[str], list[list[str]]]:
-    header, *rows = records or [[]]
-    header = [name.strip() for name in header]
-    while header and not header[-1]:
-        header.pop()
-    if len(header) > 1 and all(_NUMBER.fullmatch(name) for name in header) and any("." in name for name in header):
-        raise UsageError(f"{path} starts with numbers where the names of its columns belong. Put the header back.")
+def _rectangular(rows: list[list[str]], header: list[str], delimiter: str, path: Path) -> list[list[str]]:
     for number, row in enumerate(rows, start=1):
         if any(map(str.strip, row[len(header) :])):
             raise UsageError(
@@ -143,19 +189,15 @@ def _rectangular(records: list[list[str]], delimiter: str, path: Path) -> tuple[
             raise UsageError(f"Row {number} of {path} repeats the header. Give each run a file of its own.")
     if short := [number for number, row in enumerate(rows, start=1) if len(row) < len(header)]:
         note(f"Row {short[0]} of {path} has fewer values than columns. The rest count as empty; was it cut short?")
-    return header, [(row + [""] * len(header))[: len(header)] for row in rows]
+    return [(row + [""] * len(header))[: len(header)] for row in rows]
 
 
 def _with_decimal_points(rows: list[list[str]], delimiter: str, saved_again: bool, path: Path) -> list[list[str]]:
-    commas = [
-        (index, cell)
-        for row in rows
-        for index, cell in enumerate(row)
-        if "," in cell and _DECIMAL_COMMA.fullmatch(cell)
-    ]
+    suspects = ((index, cell) for row in rows for index, cell in enumerate(row) if "," in cell)
+    commas = [(index, cell) for index, cell in suspects if _DECIMAL_COMMA.fullmatch(cell)]
     if not commas or not (saved_again or len({index for index, _ in commas}) > 1):
         return rows  # in a file as it was written, "1,2" is somebody's text
-    point = next((cell for row in rows for cell in row if _DECIMAL_POINT.fullmatch(cell)), None)
+    point = next((cell for row in rows for cell in row if "." in cell and _NUMBER.fullmatch(cell)), None)
     if point and delimiter != ",":
         raise UsageError(
             f"{path} has both {commas[0][1]!r} and {point!r}, so one of the marks may separate thousands. "
@@ -164,17 +206,3 @@ def _with_decimal_points(rows: list[list[str]], delimiter: str, saved_again: boo
     if point or (delimiter != ";" and all(_THOUSANDS.fullmatch(cell) for _, cell in commas)):
         return rows
     return [[cell.replace(",", ".") if _DECIMAL_COMMA.fullmatch(cell) else cell for cell in row] for row in rows]
-
-
-def _refuse_formatted_numbers(cells: list[str], name: str, path: Path) -> None:
-    others = [(number, cell) for number, cell in enumerate(cells, 1) if cell.strip() and not _NUMBER.fullmatch(cell)]
-    formatted, has_numbers = all(_FORMATTED.fullmatch(cell) for _, cell in others), any(map(_NUMBER.fullmatch, cells))
-    if not others or not (formatted or has_numbers):
-        return
-    message = (
-        f"Row {others[0][0]} of {path} has {others[0][1]!r} in the column {name}, which is not a plain number. "
-        "Save numbers without thousands separators, units or other formatting."
-    )
-    if formatted and has_numbers:
-        raise UsageError(message)
-    note(f"{message} The column is read as text.")

@@ -9,12 +9,12 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from baselines.common._system.files import replacing
 from baselines.common.errors import UsageError, UsageTypeError
-from baselines.common.logger._core import KVWriter, PathLike, SeqWriter, as_number, is_past
-from baselines.common.logger._tables import as_frame, encode, read_table, read_text
+from baselines.common.logger._core import KVWriter, PathLike, SeqWriter, as_number
+from baselines.common.logger._tables import Table, as_frame, encode, read_table, read_text
 
 if TYPE_CHECKING:
     import pandas
@@ -36,9 +36,9 @@ class HumanOutputFormat(KVWriter, SeqWriter):
         else:
             raise UsageTypeError(f"Cannot write a log to {filename_or_file!r}. Pass a path or an open text file.")
 
-    def writekvs(self, kvs: Mapping[str, Any]) -> None:
+    def writekvs(self, kvs: Mapping[str, object]) -> None:
         if kvs:
-            self._write(_table(kvs))
+            self._write(_two_columns(kvs))
 
     def writeseq(self, seq: Iterable[str]) -> None:
         self._write(" ".join(seq))
@@ -56,7 +56,7 @@ class HumanOutputFormat(KVWriter, SeqWriter):
             stream.flush()
 
 
-def _table(kvs: Mapping[str, Any]) -> str:
+def _two_columns(kvs: Mapping[str, object]) -> str:
     keys = sorted(kvs, key=lambda key: str(key).lower())
     labels = _labels([str(key) for key in keys])
     cells = [_cell(kvs[key]) for key in keys]
@@ -72,7 +72,7 @@ def _labels(keys: list[str]) -> list[str]:
     return [_shorten(key) if uses[_shorten(key)] == 1 else key for key in keys]
 
 
-def _cell(value: Any) -> str:
+def _cell(value: object) -> str:
     number = as_number(value)
     return _shorten(str(value)) if number is None else f"{number:<8.3g}"
 
@@ -83,44 +83,50 @@ def _shorten(text: str) -> str:
 
 
 class CSVOutputFormat(KVWriter):
-    """Columns start sorted. Later keys are added on the right, and are empty in earlier rows."""
+    """Write one rectangular, quoted table. Columns start sorted, and later keys join on the right."""
 
     def __init__(self, filename: PathLike, *, append: bool = False) -> None:
         self._path = Path(filename).absolute()
         self.keys: list[str] = []
         self._stamp: tuple[int, int] | None = None
+        self._table: Table | None = None  # kept until the next row, so that a resume reads the file once
         if append:
-            self._rewrite_with([])
+            self._rewrite(self.table())
         else:
             self._path.write_bytes(b"")
 
-    def writekvs(self, kvs: Mapping[str, Any]) -> None:
+    def writekvs(self, kvs: Mapping[str, object]) -> None:
         if not kvs:
             return
         row = {str(key).strip(): "" if value is None else str(value) for key, value in kvs.items()}
         # A file that someone else saved meanwhile may be in another dialect, so it is read back as well.
         if row.keys() - self.keys or self._stamp != self._current_stamp():
-            self._rewrite_with(row)
+            self._rewrite(self.table().reshaped(sorted(row)))
         with self._path.open("ab") as file:
             file.write(encode([[row.get(key, "") for key in self.keys]]))
-        self._stamp = self._current_stamp()
+        self._stamp, self._table = self._current_stamp(), None
 
     def rewind(self, env_steps: int) -> None:
-        self._rewrite_with([], env_steps)
+        table = self.table()
+        if (past := table.numbers(["env_steps"])["env_steps"] > env_steps).any():
+            self._rewrite(table.reshaped(rows=past.argmax()))
 
-    def _rewrite_with(self, keys: Iterable[str], last_step: int | None = None) -> None:
+    def table(self) -> Table:
+        """What the file holds."""
+        stamp = self._current_stamp()
+        if self._table is not None and stamp == self._stamp:
+            return self._table
+        return read_table(self._path) if stamp and stamp[0] else Table()
+
+    def _rewrite(self, table: Table) -> None:
         """Replace the file in one step, so that neither a reader nor a crash meets half a table."""
-        _, header, rows = read_table(self._path) if self._path.exists() else ("", [], [])
-        if last_step is not None and "env_steps" in header:
-            column = header.index("env_steps")
-            rows = list(itertools.takewhile(lambda row: not is_past(row[column], last_step), rows))
-        self.keys = header + sorted(set(keys).difference(header))
-        padding = [""] * (len(self.keys) - len(header))
         with replacing(self._path) as file:
-            file.write(encode([self.keys, *(row + padding for row in rows)]) if self.keys else b"")
-        self._stamp = self._current_stamp()
+            file.write(table.content)
+        self.keys = list(table.header)
+        self._stamp, self._table = self._current_stamp(), table
 
     def _current_stamp(self) -> tuple[int, int] | None:
+        """The file's size and time, or None if it is gone."""
         try:
             status = self._path.stat()
         except FileNotFoundError:
@@ -135,7 +141,7 @@ def read_csv(fname: PathLike) -> "pandas.DataFrame":
 
 
 class JSONOutputFormat(KVWriter):
-    """Arrays become numbers or lists, and other objects that JSON lacks become their text."""
+    """Write an object on each line. Arrays become numbers or lists, and whatever else JSON lacks becomes its text."""
 
     def __init__(self, filename: PathLike, *, append: bool = False) -> None:
         self._path = Path(filename).absolute()
@@ -144,16 +150,16 @@ class JSONOutputFormat(KVWriter):
         else:
             self._path.write_bytes(b"")
 
-    def writekvs(self, kvs: Mapping[str, Any]) -> None:
+    def writekvs(self, kvs: Mapping[str, object]) -> None:
         if kvs:
             with self._path.open("ab") as file:
                 file.write(json.dumps(dict(kvs), default=_plain).encode() + b"\n")
 
     def rewind(self, env_steps: int) -> None:
         lines = _whole_lines(self._path)
-        self._keep(itertools.takewhile(lambda line: not is_past(line[1].get("env_steps"), env_steps), lines))
+        self._keep(itertools.takewhile(lambda line: not _is_past(line[1], env_steps), lines))
 
-    def _keep(self, lines: Iterable[tuple[str, dict[str, Any]]]) -> None:
+    def _keep(self, lines: Iterable[tuple[str, dict[str, object]]]) -> None:
         with replacing(self._path) as file:
             file.write("".join(f"{text}\n" for text, _ in lines).encode())
 
@@ -165,17 +171,18 @@ def read_json(fname: PathLike) -> "pandas.DataFrame":
     return pandas.DataFrame(read_objects(Path(fname).expanduser()))
 
 
-def read_objects(path: Path) -> list[dict[str, Any]]:
+def read_objects(path: Path) -> list[dict[str, object]]:
+    """The object on each whole line of a file."""
     return [row for _, row in _whole_lines(path)]
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
-def _whole_lines(path: Path) -> list[tuple[str, dict[str, Any]]]:
+def _whole_lines(path: Path) -> list[tuple[str, dict[str, object]]]:
     """Each line with its object. Only the last line, if it has no ending, may fail to hold one."""
-    texts = re.split(r"\r\n?|\n", read_text(path).removeprefix("\ufeff"))
+    texts = re.split(r"\r\n?|\n", read_text(path)[0])
     lines = []
     for number, text in enumerate(texts, start=1):
         try:
@@ -187,3 +194,7 @@ def _whole_lines(path: Path) -> list[tuple[str, dict[str, Any]]]:
         elif text.strip() and (number < len(texts) or row is not None):
             raise UsageError(f"Line {number} of {path} is not a JSON object. Give each row one line, or delete it.")
     return lines
+
+
+def _is_past(row: Mapping[str, object], env_steps: int) -> bool:
+    return (as_number(row.get("env_steps")) or 0) > env_steps

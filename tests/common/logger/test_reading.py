@@ -1,9 +1,13 @@
 """Other libraries' logs, and logs that were saved again."""
 
 import csv
+import functools
 import io
 import json
 import shutil
+import time
+import timeit
+import zipfile
 
 import pandas
 import pytest
@@ -81,13 +85,35 @@ def test_a_log_saved_again_gives_the_same_table(tmp_path, saved):
         ("My run,\nsteps,r\n1,2\n", "title above the header"),
         ("steps,r\n1,2\nsteps,r\n1,3\n", "repeats the header"),
         ("1,0.5\n2,0.7\n", "Put the header back"),
-        ("PK\x03\x04", "workbook"),
     ],
 )
 def test_an_ambiguous_log_is_refused(tmp_path, text, cause):
     (tmp_path / "progress.csv").write_bytes(text.encode())
     with pytest.raises(UsageError, match=cause):
         read_csv(tmp_path / "progress.csv")
+
+
+def test_a_workbook_is_refused(tmp_path):
+    with zipfile.ZipFile(tmp_path / "progress.csv", "w", zipfile.ZIP_DEFLATED) as workbook:
+        workbook.write(LOGS / "ppo2_cartpole" / "progress.csv", "xl/worksheets/sheet1.xml")
+    with pytest.raises(UsageError, match="workbook"):
+        read_csv(tmp_path / "progress.csv")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_names_beyond_ascii_survive_each_encoding(tmp_path, encoding):
+    (tmp_path / "progress.csv").write_bytes("Größe,durée\n1,2\n".encode(encoding))
+    assert read_csv(tmp_path / "progress.csv").to_dict("list") == {"Größe": [1], "durée": [2]}
+
+
+def test_a_long_log_takes_at_most_three_times_as_long_as_pandas(tmp_path):
+    header, *rows = (LOGS / "ppo2_cartpole" / "progress.csv").read_text().splitlines(keepends=True)
+    (path := tmp_path / "progress.csv").write_text(header + "".join(rows) * 8000)
+    ours, theirs = (
+        min(timeit.repeat(functools.partial(read, path), timer=time.process_time, number=1, repeat=3))
+        for read in (read_csv, pandas.read_csv)
+    )
+    assert ours <= 3 * theirs
 
 
 @pytest.mark.parametrize(("text", "values"), [("a,b\n1,2\n3,40", [2]), ("a,b\r\n1,2\r\n3,40", [2, 40])])

@@ -1,10 +1,14 @@
+import charset_normalizer
 import numpy as np
 import pytest
+from charset_normalizer import from_path
 from PIL import Image
 
 from baselines import ppo2
-from baselines.common._plotting.sketch import sketch
+from baselines.common._plotting.figures import picture_of_run
 from baselines.common.training._hooks.curves import LiveCurves
+from baselines.logger import read_csv
+from tests.support.mpi import launch
 
 BLUE = (0, 0x72, 0xB2)
 
@@ -17,9 +21,9 @@ def fit(path, updates, *callbacks, **settings):
 
 
 def curve_pixels(image):
-    """As shares of the axes' width and height, from their lower left corner."""
-    rows, columns = np.nonzero((np.asarray(image)[58:390] == BLUE).all(axis=-1))
-    return (columns - 72) / 618, (384 - 58 - rows) / 322
+    """As shares of the run's steps and of the axes' height, from their lower left corner."""
+    rows, columns = np.nonzero((np.asarray(image)[70:392] == BLUE).all(axis=-1))
+    return (columns - 72) / (619 / 1.02), (387 - 70 - rows) / 317
 
 
 def test_the_picture_follows_the_run_and_spans_a_resume(tmp_path):
@@ -45,13 +49,39 @@ def test_a_picture_that_cannot_be_written_costs_one_line(tmp_path):
     assert len((tmp_path / "progress.csv").read_text().splitlines()) == 4
 
 
+def test_a_resume_reads_the_log_once(tmp_path, monkeypatch):
+    fit(tmp_path, 2, LiveCurves())
+    with (tmp_path / "progress.csv").open("r+") as log:
+        log.write(log.readlines()[-1].replace("128,", "192,", 1))  # as if the run had been killed past its checkpoint
+    opened = []
+    monkeypatch.setattr(
+        charset_normalizer, "from_path", lambda path, **how: opened.append(path) or from_path(path, **how)
+    )
+    fit(tmp_path, 3, LiveCurves(), resume=True)
+    assert opened.count(tmp_path / "progress.csv") == 1
+    assert read_csv(tmp_path / "progress.csv")["env_steps"].tolist() == [64, 128, 192]
+
+
+def test_importing_the_algorithms_loads_no_plotting():
+    code = """
+import sys
+from baselines.common._resolution.algorithms import BUILT_IN, find_algorithm
+for name in BUILT_IN:
+    find_algorithm(name)
+print(sorted({"matplotlib", "pandas", "baselines.common._plotting"} & set(sys.modules)))
+"""
+    finished = launch(0, "-c", code)
+    assert finished.stdout.splitlines()[-1:] == ["[]"], finished.stderr
+
+
 def test_points_land_where_they_belong():
-    across, up = curve_pixels(sketch("title", {"score": [(0, -20), (500, 40), (1000, -20)]}, 1000))
-    np.testing.assert_allclose(up, 1 - abs(2 * across - 1), atol=0.01)
+    across, up = curve_pixels(picture_of_run("title", {"score": [(0, -20), (500, 40), (1000, -20)]}, 1000))
+    margin = 0.05  # matplotlib's, above and below the data
+    np.testing.assert_allclose(up, (margin + 1 - abs(2 * across - 1)) / (1 + 2 * margin), atol=0.01)
     assert np.ptp(across) > 0.99
 
 
 @pytest.mark.parametrize("values", [[], [0], [-200, -200], [1e-9, 2e-9], [-1e30, 1e30], [500, 500 + 1e-11]])
 def test_any_scale_can_be_drawn(values):
-    image = sketch("γ $\n", {"score": list(enumerate(values, start=1))}, 2)
+    image = picture_of_run("γ $\n", {"score": list(enumerate(values, start=1))}, 2)
     assert bool(len(curve_pixels(image)[0])) == bool(values)

@@ -1,16 +1,19 @@
 """curves.png, kept up to date while a run trains."""
 
 import contextlib
+import json
 import math
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from baselines.common._plotting.runs import Run
 from baselines.common._system.files import replacing
 from baselines.common.callbacks import Callback
-from baselines.common.logger import WARN, get_current, read_table
+from baselines.common.logger import WARN, CSVOutputFormat, get_current
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 _NAMES = {"eprewmean": "Mean return, last 100 episodes", "eval_eprewmean": "Evaluation"}
 _MOST_POINTS = 1000
@@ -25,7 +28,7 @@ class _Trace:
         self._stride, self._count = 1, 0
 
     def add(self, x: float, y: float) -> None:
-        if not math.isfinite(y):
+        if not (math.isfinite(x) and math.isfinite(y)):
             return
         self._newest = [(x, y)]
         if self._count % self._stride == 0:
@@ -53,11 +56,11 @@ class LiveCurves(Callback):
         self._traces = {column: _Trace() for column in _NAMES}
         self._due, self._warned, self._title = time.monotonic() + self._seconds, False, ""
         with self._surviving():
-            if record := Run(self._path.parent).record:
-                env = f" on {record['env']}" if isinstance(record["env"], str) else ""
-                self._title = f"{record['alg']}{env}, seed {run.config.seed}"
+            record = json.loads(self._path.with_name("config.json").read_bytes())
+            env = f" on {record['env']}" if isinstance(record["env"], str) else ""
+            self._title = f"{record['alg']}{env}, seed {run.config.seed}"
             if run.tally.updates:
-                self._recall(self._path.with_name("progress.csv"))
+                self._recall()
             else:
                 self._path.unlink(missing_ok=True)  # it shows an earlier run
 
@@ -79,20 +82,20 @@ class LiveCurves(Callback):
             with self._surviving():
                 get_current().log_image("curves", self._draw(self._path, run))
 
-    def _recall(self, progress: Path) -> None:
-        """The stretch before a resume."""
-        _, header, rows = read_table(progress) if progress.exists() else ("", [], [])
-        for column in self._traces.keys() & header:
-            x, y = header.index("env_steps"), header.index(column)
-            for row in rows:
-                if row[x] and row[y]:
-                    self._traces[column].add(float(row[x]), float(row[y]))
+    def _recall(self) -> None:
+        """Add the stretch before a resume. The logger has just read it, so the file is not read again."""
+        for output in get_current().output_formats:
+            if isinstance(output, CSVOutputFormat):
+                earlier = output.table().numbers(["env_steps", *_NAMES])
+                for column, trace in self._traces.items():
+                    for steps, value in zip(earlier["env_steps"], earlier[column], strict=True):
+                        trace.add(steps, value)
 
-    def _draw(self, path: Path, run: Any) -> Any:
-        from baselines.common._plotting.sketch import sketch
+    def _draw(self, path: Path, run: Any) -> "Image":
+        from baselines.common._plotting.figures import picture_of_run
 
-        lines = {_NAMES[column]: trace.points() for column, trace in self._traces.items()}
-        image = sketch(self._title, lines, run.tally.env_steps)
+        traces = {_NAMES[column]: trace.points() for column, trace in self._traces.items()}
+        image = picture_of_run(self._title, traces, run.tally.env_steps)
         with replacing(path) as file:
             image.save(file, "PNG", compress_level=1)
         return image
