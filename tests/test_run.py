@@ -253,6 +253,17 @@ def test_flags_fill_the_gaps_in_a_run_made_from_python():
     assert (model.config.lr, model.config.preset) == (0.5, "none")
 
 
+def test_help_lists_each_setting_once_under_its_group(capsys):
+    run.main(["--help"])
+    sections = {part.partition(":")[0]: part for part in capsys.readouterr().out.split("\n\n")}
+    homes = {
+        name: [title for title, text in sections.items() if f"\n  --{name}=" in text] for name in vars(ppo2.Config())
+    }
+    assert homes.pop("comm") == []  # only Python can pass one
+    assert all(len(titles) == 1 for titles in homes.values())
+    assert homes["cliprange"] + homes["max_iters"] + homes["resume"] == ["Settings of ppo2", "Budget", "Checkpoints"]
+
+
 def test_help_and_argument_errors_import_no_tensorflow():
     script = """
 import contextlib, sys

@@ -1,8 +1,6 @@
 """The command behind `baselines.results_plotter`."""
 
-import dataclasses
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from tqdm import tqdm
 
@@ -13,8 +11,7 @@ from baselines.common._system.files import expanded_path
 from baselines.common.errors import UsageError
 from baselines.common.logger import PathLike
 from baselines.common.settings import Parser
-from baselines.common.settings.fields import alternatives, describe, field_types
-from baselines.common.settings.formulas import parse_value
+from baselines.common.settings.fields import field_names
 
 _LARGEST_PANEL = 20  # inches
 
@@ -22,7 +19,7 @@ _LARGEST_PANEL = 20  # inches
 def plot_from_command_line(argv: Sequence[str]) -> None:
     """Plot the runs that the flags name, and print their groups."""
     flags = _parser().read(argv)
-    settings = CurveSettings(**{field.name: getattr(flags, field.name) for field in dataclasses.fields(CurveSettings)})
+    settings = CurveSettings(**{name: getattr(flags, name) for name in field_names(CurveSettings)})
     outputs = [expanded_path(name, "out") for name in flags.out or ["results.png"]]
     require_outputs(outputs)
     if flags.size and not all(1.5 <= inches <= _LARGEST_PANEL for inches in flags.size):
@@ -57,27 +54,12 @@ def _relabelled(groups: list[RunGroup], labels: list[str]) -> list[RunGroup]:
 
 def _parser() -> Parser:
     parser = Parser("results_plotter", "Learning curves. Runs that differ only in their seed share a curve.")
-    several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
-    parser.add_argument("--dirs", **several, metavar="DIR", help="Runs, or folders that hold runs. Default: ./log.")
-    parser.add_argument(
-        "--out",
-        **several,
-        metavar="FILE",
-        help="Figures (.png, .pdf, .svg) and the plotted numbers (.csv). Default: results.png.",
-    )
-    for field in dataclasses.fields(CurveSettings):
-        description = describe(CurveSettings, field.name)
-        choices = f" One of {', '.join(map(str, description.choices))}." if description.choices else ""
-        default = "" if field.default is None else f" Default: {field.default}."
-        parser.add_argument(
-            f"--{field.name}",
-            type=str if str in alternatives(field_types(CurveSettings)[field.name]) else parse_value,
-            default=field.default,
-            help=f"{description.help}{choices}{default}".replace("%", "%%"),
-        )
-    parser.add_argument("--ignore", **several, metavar="SETTING", help="Pool runs that differ in these settings.")
-    parser.add_argument("--separate", **several, metavar="SETTING", help="Also split by these, such as seed.")
-    parser.add_argument("--labels", **several, metavar="NAME", help="Your own names for the curves, in order.")
+    parser.add_list("--dirs", "DIR", "Runs, or folders that hold runs. Default: ./log.")
+    parser.add_list("--out", "FILE", "Figures (.png, .pdf, .svg) and the plotted numbers (.csv). Default: results.png.")
+    parser.add_settings(CurveSettings)
+    parser.add_list("--ignore", "SETTING", "Pool runs that differ in these settings.")
+    parser.add_list("--separate", "SETTING", "Also split by these, such as seed.")
+    parser.add_list("--labels", "NAME", "Your own names for the curves, in order.")
     parser.add_argument("--task_name", "--title", metavar="TEXT", help="The title. Default: the environment.")
     parser.add_argument("--ylabel", metavar="TEXT", help="Your own name for the y axis.")
     parser.add_argument("--size", nargs=2, type=float, metavar=("W", "H"), help="A panel in inches. Default: 3.4 2.5.")

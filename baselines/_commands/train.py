@@ -10,16 +10,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from baselines._commands.exits import reporting_errors
-from baselines._commands.help_text import help_text
-from baselines.common._resolution.algorithms import find_algorithm, running
+from baselines.common._resolution.algorithms import BUILT_IN, find_algorithm, running
 from baselines.common._resolution.records import missing_object
-from baselines.common._resolution.settings import UnknownSettingError
+from baselines.common._resolution.settings import UnknownSettingError, all_presets
 from baselines.common._system.files import expanded_path
 from baselines.common.errors import UsageError, UsageTypeError, suggestion
 from baselines.common.models import network_options, registered_names
 from baselines.common.playback import play
-from baselines.common.settings import split_flags, take_text, typed_settings
-from baselines.common.settings.config import OTHER_BUDGETS, RunConfig
+from baselines.common.settings import help_entry, setting_entry, split_flags, take_text, typed_settings
+from baselines.common.settings.config import GROUPS, OTHER_BUDGETS, RunConfig
 from baselines.common.settings.fields import coerced, field_names, older_spellings
 
 # Flags of the original, for which a suggestion of a similar name would mislead.
@@ -31,7 +30,7 @@ def train_from_command_line(argv: Sequence[str] | None, alg: str, env: str, **de
     with reporting_errors() as ranks:
         flags = split_flags(sys.argv[1:] if argv is None else argv)
         config_path = take_text(flags, "config")
-        recorded = ranks.from_first(lambda: read_run(config_path)) if config_path else None
+        recorded = ranks.from_first(lambda: _read_run(config_path)) if config_path else None
         if recorded:
             alg, env, defaults = recorded.alg, recorded.env, recorded.settings
         usual_alg = alg
@@ -41,7 +40,7 @@ def train_from_command_line(argv: Sequence[str] | None, alg: str, env: str, **de
             defaults = {name: value for name, value in defaults.items() if name in field_names(algorithm.Config)}
         if "help" in flags:
             if ranks.rank == 0:
-                print(help_text(_program(), alg, env, algorithm.Config, defaults), flush=True)
+                print(_help_text(alg, env, algorithm.Config, defaults), flush=True)
             return None
 
         if flags.get("network", flags.get("policy", defaults.get("network"))) != defaults.get("network"):
@@ -49,7 +48,7 @@ def train_from_command_line(argv: Sequence[str] | None, alg: str, env: str, **de
         given = typed_settings(flags, algorithm.Config, defaults)
         plays = coerced("play", given.pop("play", False), bool)
         if recorded:
-            require_repeatable(recorded, alg, algorithm.Config, env, given)
+            _require_repeatable(recorded, alg, algorithm.Config, env, given)
             if ranks.rank == 0 and recorded.ranks not in (None, ranks.size):
                 print(f"That run had {recorded.ranks} ranks and this one has {ranks.size}, so results will differ.")
         elif any(given.get(limit) for limit in OTHER_BUDGETS):
@@ -70,13 +69,14 @@ def train_from_command_line(argv: Sequence[str] | None, alg: str, env: str, **de
     return model
 
 
-def run_atari(alg: str, **defaults: Any) -> Any:
-    # The original's scripts ran 1.1 times their budget of 10M steps.
+def run_atari(alg: str, **defaults: object) -> object:
+    """An algorithm's Atari script. As in the original, it runs 1.1 times a budget of 10M steps."""
     defaults = {"seed": 0, "total_timesteps": 11_000_000} | defaults
     return train_from_command_line(None, alg, "BreakoutNoFrameskip-v4", **defaults)
 
 
-def run_mujoco(alg: str, **defaults: Any) -> Any:
+def run_mujoco(alg: str, **defaults: object) -> object:
+    """An algorithm's MuJoCo script."""
     return train_from_command_line(None, alg, "Reacher-v5", **({"seed": 0} | defaults))
 
 
@@ -91,6 +91,36 @@ def _unknown_flag(error: UnknownSettingError, alg: str, config_class: type[RunCo
     known = [*error.known, *older_spellings(config_class), "alg", "env", "config", "play", "help"]
     message = UnknownSettingError(error.name, known, "--")
     return UsageTypeError(f"{message} --help lists the settings of {alg} and the options of each network.")
+
+
+def _help_text(alg: str, env: str, config_class: type[RunConfig], defaults: Mapping[str, object]) -> str:
+    """`defaults` are the command's own, from its script or from --config."""
+    own = [name for name in field_names(config_class) if name not in field_names(RunConfig)]
+    sections = {
+        f"usage: {_program()} [--name=value ...]": [
+            help_entry(f"--alg={alg}", f"One of {', '.join(BUILT_IN)}, or your own module. Each has its own --help."),
+            help_entry(f"--env={env}", "A Gymnasium id, or module:Id to import the module that registers it."),
+            help_entry("--config=FILE", "Run again what a run's config.json records. Other flags win over it."),
+            help_entry("--play", "After training, play until Ctrl-C and print each episode's score."),
+        ],
+        "Set by this command, over the preset and the defaults below:": [
+            f"  --{name}={value}" for name, value in defaults.items()
+        ],
+        f"Settings of {alg}:": [setting_entry(config_class, name) for name in own],
+        **{
+            f"{title}:": [setting_entry(config_class, name) for name in field_names(group) if name != "comm"]
+            for title, group in GROUPS.items()
+        },
+        "Presets, which an id of that family brings:": _listed(all_presets(config_class)),
+        "Networks and their options:": _listed({name: network_options(name)[0] for name in registered_names()}),
+    }
+    ending = 'Names take - or _. A schedule is a number or a formula of the budget left: --lr="lambda f: 3e-4 * f".'
+    return "\n\n".join([*("\n".join([title, *lines]) for title, lines in sections.items() if lines), ending])
+
+
+def _listed(groups: Mapping[str, Mapping[str, object]]) -> list[str]:
+    texts = {name: ", ".join(f"{key}={value}" for key, value in group.items()) for name, group in groups.items()}
+    return [help_entry(name, text) for name, text in texts.items()]
 
 
 def _program() -> str:
@@ -113,14 +143,14 @@ def _new_directory(alg: str, env: str) -> str:
 _OUTPUTS = ("log_path", "save_path", "checkpoint_path", "resume", "log_formats", "wandb_")
 
 
-class RecordedRun(NamedTuple):
+class _RecordedRun(NamedTuple):
     alg: str
     env: Any  # an id, or the name of a Python object
     settings: dict[str, Any]
     ranks: int | None
 
 
-def read_run(name: str) -> RecordedRun:
+def _read_run(name: str) -> _RecordedRun:
     """Read a config.json, or the one in a run directory."""
     path = expanded_path(name, "config")
     try:
@@ -133,12 +163,12 @@ def read_run(name: str) -> RecordedRun:
     match record:
         case {"alg": str(alg), "env": env, "settings": dict(settings)} if isinstance(env, str) or missing_object(env):
             kept = {key: value for key, value in settings.items() if not key.startswith(_OUTPUTS)}
-            return RecordedRun(alg, env, kept, record.get("ranks"))
+            return _RecordedRun(alg, env, kept, record.get("ranks"))
     raise UsageError(f"{path} is not a run's config.json, which has the text alg and env, and a dict of settings.")
 
 
-def require_repeatable(
-    run: RecordedRun, alg: str, config_class: type[RunConfig], env: Any, given: Mapping[str, Any]
+def _require_repeatable(
+    run: _RecordedRun, alg: str, config_class: type[RunConfig], env: object, given: Mapping[str, object]
 ) -> None:
     """Refuse flags that contradict the record, and a record with gaps that no flag fills."""
     fields = field_names(config_class)

@@ -19,6 +19,7 @@ from baselines.common.settings import Parser
 
 
 def sweep_from_command_line(argv: Sequence[str]) -> None:
+    """Train the runs that the flags ask for and that are not finished, then sum them up."""
     split = argv.index("--") if "--" in argv else len(argv)
     flags = _parser().read(argv[:split], "The flags of the runs go after a lone --.")
     if (launcher_size() or 1) > 1:
@@ -100,14 +101,11 @@ def _parser() -> Parser:
         usage="%(prog)s --out DIR [--seeds N ...] [--grid NAME=A,B ...] [options] -- FLAGS OF baselines.run",
     )
     parser.add_argument("--out", required=True, metavar="DIR", help="Runs go to DIR/<settings>/seed-<N>.")
-    parser.add_argument("--seeds", nargs="+", action="extend", type=int, metavar="N", help="Default: 0.")
-    parser.add_argument(
+    parser.add_list("--seeds", "N", "Default: 0.", int)
+    parser.add_list(
         "--grid",
-        nargs="+",
-        action="extend",
-        default=[],
-        metavar="NAME=A,B",
-        help="Values of any flag of baselines.run, such as lr=1e-3,3e-4, alg=ppo2,a2c or env_kwargs.g=3,10.",
+        "NAME=A,B",
+        "Values of any flag of baselines.run, such as lr=1e-3,3e-4, alg=ppo2,a2c or env_kwargs.g=3,10.",
     )
     parser.add_argument("--jobs", type=int, metavar="N", help="Runs at a time. Default: one for each core.")
     parser.add_argument("--metric", default="eprewmean", help="The column to report and plot. Default: eprewmean.")

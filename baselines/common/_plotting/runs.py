@@ -69,8 +69,8 @@ class Run:
     def record(self) -> dict[str, Any] | None:
         """config.json, if it is this library's."""
         match self.read_json("config.json"):
-            case {"alg": str(), "env": _, "settings": dict()} as record:
-                return dict(record)
+            case dict({"alg": str(), "env": _, "settings": dict()}) as record:
+                return record
         return None
 
     @functools.cached_property

@@ -10,8 +10,8 @@ import optree
 from baselines.common.environments import ATARI_FAMILIES, EnvLike, EnvSource
 from baselines.common.errors import UsageError, UsageTypeError, suggestion
 from baselines.common.models import Network, NetworkLike, build_network, get_network_builder, network_options
-from baselines.common.settings import EnvironmentSettings
-from baselines.common.settings.config import DEFAULT_TIMESTEPS, OTHER_BUDGETS, RunConfig
+from baselines.common.settings import DEFAULT_TIMESTEPS, EnvironmentSettings
+from baselines.common.settings.config import OTHER_BUDGETS, RunConfig
 from baselines.common.settings.fields import coerced, field_names, older_spellings
 from baselines.common.spaces import Spaces, is_image
 

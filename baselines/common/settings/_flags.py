@@ -5,12 +5,11 @@ import dataclasses
 import re
 import sys
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn, TypeVar, get_origin
 
 from baselines.common._system.files import expanded_path
 from baselines.common.errors import UsageError, suggestion
-from baselines.common.settings.config import RunConfig
 from baselines.common.settings.fields import Settings, alternatives, describe, field_names, field_types, older_spellings
 from baselines.common.settings.formulas import parse_value
 
@@ -47,7 +46,7 @@ def take_text(flags: dict[str, str | None], name: str) -> str | None:
 
 
 def typed_settings(
-    flags: Mapping[str, str | None], config_class: type[RunConfig], defaults: Mapping[str, Any] | None = None
+    flags: Mapping[str, str | None], config_class: type[Settings], defaults: Mapping[str, object] | None = None
 ) -> dict[str, Any]:
     """Give each flag its present name and a value of its field's type.
 
@@ -67,7 +66,7 @@ def typed_settings(
     return settings
 
 
-def _typed(flag: str, text: str | None, annotation: Any) -> Any:
+def _typed(flag: str, text: str | None, annotation: object) -> object:
     kinds = [get_origin(option) or option for option in alternatives(annotation)]
     if text is None:
         if bool not in kinds and Any not in kinds:
@@ -89,17 +88,16 @@ def _typed(flag: str, text: str | None, annotation: Any) -> Any:
 
 def read_command(argv: Sequence[str] | None, settings_class: type[SettingsType], usage: str) -> SettingsType | None:
     """The settings that the words give, or None once --help is printed. A word on its own is `load_path`."""
-    described: Any = settings_class
     flags = split_flags(_all_as_flags(sys.argv[1:] if argv is None else argv, settings_class))
     names = field_names(settings_class)
     if "help" in flags:
-        print("\n".join([f"usage: {usage}", "", *(setting_entry(described, name) for name in names)]), flush=True)
+        print("\n".join([f"usage: {usage}", "", *(setting_entry(settings_class, name) for name in names)]), flush=True)
         return None
-    known = [*names, *older_spellings(described)]
+    known = [*names, *older_spellings(settings_class)]
     for flag in flags:
         if (name := flag.partition(".")[0]) not in known:
             raise UsageError(f"Unknown flag --{name}.{suggestion(name, known, '--')} --help lists them.")
-    return settings_class(**typed_settings(flags, described))
+    return settings_class(**typed_settings(flags, settings_class))
 
 
 def _all_as_flags(words: Sequence[str], settings_class: type[Settings]) -> list[str]:
@@ -121,12 +119,25 @@ def _all_as_flags(words: Sequence[str], settings_class: type[Settings]) -> list[
 
 
 class Parser(argparse.ArgumentParser):
-    """Names take - or _, and a mistake is a UsageError."""
+    """For commands whose flags take several words. Names take - or _, and a mistake is a UsageError."""
 
-    def __init__(self, command: str, description: str, **options: Any) -> None:
-        super().__init__(f"python -m baselines.{command}", description=description, allow_abbrev=False, **options)
+    def __init__(self, command: str, description: str, usage: str | None = None) -> None:
+        super().__init__(f"python -m baselines.{command}", usage, description, allow_abbrev=False)
+
+    def add_list(self, flag: str, metavar: str, help: str, kind: Callable[[str], object] = str) -> None:
+        """Add a flag that takes several words, and may be repeated."""
+        self.add_argument(flag, nargs="+", action="extend", default=[], type=kind, metavar=metavar, help=help)
+
+    def add_settings(self, settings_class: type[Settings]) -> None:
+        """Add a flag for each of a class's settings."""
+        for field in dataclasses.fields(settings_class):
+            is_text = str in alternatives(field_types(settings_class)[field.name])
+            text = _explanation(settings_class, field.name).replace("%", "%%")
+            text += "" if field.default is None else f" Default: {field.default}."
+            self.add_argument(f"--{field.name}", type=str if is_text else parse_value, default=field.default, help=text)
 
     def read(self, words: Sequence[str], hint: str = "") -> argparse.Namespace:
+        """Parse the words. `hint` ends the message about an unknown flag."""
         spelled = [re.sub(r"(?<=^--)[\w-]+", lambda name: name[0].replace("-", "_"), word) for word in words]
         known = re.findall(r"--\w+", self.format_help())
         for name in (word.partition("=")[0] for word in spelled if word.startswith("--")):
@@ -138,18 +149,24 @@ class Parser(argparse.ArgumentParser):
         raise UsageError(f"{message[0].upper()}{message[1:]}. See --help.")
 
 
-def setting_entry(config_class: type[RunConfig], name: str) -> str:
-    field = next(field for field in dataclasses.fields(config_class) if field.name == name)
+def setting_entry(settings_class: type[Settings], name: str) -> str:
+    """A setting's lines in --help."""
+    field = next(field for field in dataclasses.fields(settings_class) if field.name == name)
     default = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
-    description = describe(config_class, name)
+    return help_entry(f"--{name}={default}", _explanation(settings_class, name))
+
+
+def _explanation(settings_class: type[Settings], name: str) -> str:
+    description = describe(settings_class, name)
     notes = [description.help]
     if description.choices:
         notes.append(f"One of {', '.join(map(str, description.choices))}.")
     if description.aliases:
         notes.append(f"Also {', '.join(f'--{alias}' for alias in description.aliases)}.")
-    return help_entry(f"--{name}={default}", " ".join(notes))
+    return " ".join(notes)
 
 
 def help_entry(flag: str, text: str) -> str:
+    """A flag, and its text wrapped beside it."""
     lead = f"  {flag} ".ljust(_FLAG_WIDTH)
     return textwrap.fill(text, _WIDTH, initial_indent=lead, subsequent_indent=" " * _FLAG_WIDTH) or lead.rstrip()

@@ -8,6 +8,7 @@ from baselines.common.errors import UsageError
 from baselines.common.logger import Logger, format_names, make_logger
 from baselines.common.settings.fields import Settings, coerced, setting
 
+DEFAULT_TIMESTEPS = 1_000_000
 PROCGEN_SETTINGS = ("num_levels", "start_level", "distribution_mode", "paint_vel_info")
 LEVEL_LIMIT = 2**31 - 1  # Procgen's levels are numbered below this
 _WANDB_OPTIONS = ("project", "entity", "group", "name", "tags")
@@ -15,7 +16,7 @@ _WANDB_OPTIONS = ("project", "entity", "group", "name", "tags")
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class EnvironmentSettings(Settings):
-    """The part of every algorithm's Config that `open_environment` reads."""
+    """How many copies of the environment there are, and how each is made and preprocessed."""
 
     num_env: int | None = setting(
         None, "Copies of the environment on each rank. None: one, or all of a vector environment.", minimum=1
@@ -62,7 +63,7 @@ class EnvironmentSettings(Settings):
     paint_vel_info: bool | None = setting(None, "Procgen: show the agent's velocity in a corner. None: no.")
 
     def training_levels(self) -> range:
-        """Procgen's. As for its other settings, an entry of `env_kwargs` wins."""
+        """Procgen's training levels. As for its other settings, an entry of `env_kwargs` wins."""
         start, count = (self.env_kwargs.get(name, getattr(self, name)) for name in ("start_level", "num_levels"))
         start = coerced("start_level", start or 0, int)
         count = coerced("num_levels", 200 if count is None else count, int)
@@ -71,14 +72,121 @@ class EnvironmentSettings(Settings):
         return range(start, start + count if count else LEVEL_LIMIT)
 
     def levels_of_copy(self, index: int) -> range:
-        """Override it to give the copies different levels."""
+        """The Procgen levels of one copy. Override it to give the copies different levels."""
         return self.training_levels()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class LogSettings(Settings):
-    """The part of every algorithm's Config that opens its logger."""
+class LearningSettings(Settings):
+    """The network, the seed, and how observations and rewards are read."""
 
+    network: str | Callable[..., Any] | None = setting(
+        None,
+        "A registered name or module:function. None: the preset's, else mlp, or cnn for images.",
+        aliases=["policy"],
+    )
+    network_kwargs: dict[str, Any] = setting({}, "The network's options, which can also be given one by one.")
+    preset: str | None = setting(None, "A named set of settings, or none. None: the family's, for an id.")
+    seed: int | None = setting(None, "None: a fresh one, which is printed and saved.", minimum=0)
+    gamma: float = setting(0.99, "The discount for each step.", minimum=0, maximum=1)
+    bootstrap_timeouts: bool = setting(True, "Value the state where a time limit cut an episode, as if it went on.")
+    normalize_observations: bool = setting(False, "Standardise observations, images apart, by running statistics.")
+    normalize_rewards: bool = setting(False, "Divide rewards by the running deviation of the discounted return.")
+    action_masks: bool = setting(True, 'Obey info["action_mask"] or action_masks(), where the environment has them.')
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BudgetSettings(Settings):
+    """When a run ends."""
+
+    total_timesteps: int | None = setting(
+        None,
+        f"The budget in environment steps; 0 only builds or loads. None: {DEFAULT_TIMESTEPS:,} unless another is set.",
+        minimum=0,
+        aliases=["num_timesteps", "max_timesteps"],
+        may_change=True,
+    )
+    max_episodes: int = setting(
+        0, "Stop after this many episodes over all ranks; 0 for no limit.", minimum=0, may_change=True
+    )
+    max_iters: int = setting(0, "Stop after this many updates; 0 for no limit.", minimum=0, may_change=True)
+    max_seconds: float = setting(0.0, "Stop after this much training time; 0 for no limit.", minimum=0, may_change=True)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CheckpointSettings(Settings):
+    """What a run starts from, and what it saves."""
+
+    load_path: str | None = setting(
+        None, "A checkpoint or run directory whose weights and statistics to start from.", may_change=True
+    )
+    save_path: str | None = setting(
+        None, "A file for the final model, besides the run directory's checkpoints.", may_change=True
+    )
+    save_interval: int = setting(0, "Updates between numbered checkpoints; 0 for none.", minimum=0, may_change=True)
+    keep_checkpoints: int = setting(
+        10, "How many numbered checkpoints stay, the newest; 0 for all.", minimum=0, may_change=True
+    )
+    checkpoint_seconds: float = setting(
+        600.0, "Training time between writes of checkpoints/latest.", above=0, may_change=True
+    )
+    resume: bool = setting(False, "Continue the run in log_path, or start it if there is none yet.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EvaluationSettings(Settings):
+    """Episodes that are played apart from training, to score the policy."""
+
+    eval_interval: int = setting(
+        0, "Environment steps between evaluations, which keep checkpoints/best.", minimum=0, may_change=True
+    )
+    eval_env: Any = setting(
+        None, "Where to evaluate. None: new copies of env. Alone, it evaluates at each logged row.", may_change=True
+    )
+    eval_episodes: int = setting(10, "Episodes in each evaluation, over all ranks.", minimum=1, may_change=True)
+    eval_max_steps: int = setting(
+        27_000, "An evaluation episode is cut here, with its score so far.", minimum=1, may_change=True
+    )
+    eval_deterministic: bool = setting(
+        False, "Evaluate the most likely actions instead of sampled ones.", may_change=True
+    )
+    test: bool = setting(False, "Procgen: at the end, play each training and test level once.", may_change=True)
+    test_levels: int = setting(1000, "Procgen: how many test levels.", minimum=1, may_change=True)
+    test_start_level: int = setting(500_000, "Procgen: the first of them.", minimum=0, may_change=True)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class MachineSettings(Settings):
+    """The ranks and devices that do the work."""
+
+    comm: Any = setting(None, "An mpi4py communicator. None: all ranks that the launcher started.")
+    mpi_rank_weight: float = setting(
+        1.0, "This rank's weight in gradients and statistics; 0 only tests.", minimum=0, may_change=True
+    )
+    device: str = setting(
+        "auto", "auto puts only convolutions on a GPU.", choices=["auto", "cpu", "gpu"], may_change=True
+    )
+    xla: bool | None = setting(
+        None, "Compile updates with XLA. None: yes, except convolutions on a CPU.", may_change=True
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LogSettings(Settings):
+    """Where a run writes, what it reports, and who watches it."""
+
+    log_path: str | None = setting(None, "The run directory. Commands default to OPENAI_LOGDIR, then to runs/.")
+    log_interval: int = setting(1, "Updates between rows of the log.", minimum=1, may_change=True)
+    info_keywords: tuple[str, ...] = setting(
+        (), "Entries of info to log: NAME for an episode's last value, sum:NAME for its total.", may_change=True
+    )
+    cost_scale: float = setting(1.0, 'Factor on info["cost"] in the scaled/ columns. No algorithm optimises costs.')
+    cost_gamma: float | None = setting(
+        None, "The discount of costs. Setting it adds the discounted/ columns.", minimum=0, maximum=1
+    )
+    callbacks: tuple[Any, ...] = setting(
+        (), "Callback objects, functions of the run, or either as module:name.", may_change=True
+    )
     log_formats: tuple[str, ...] = setting(
         (),
         "Formats to add to OPENAI_LOG_FORMAT's, which are stdout, log and csv: json, tensorboard or wandb.",
@@ -101,6 +209,7 @@ class LogSettings(Settings):
         return format_names([*format_names(None, rank), *(added if rank == 0 else [])], rank)
 
     def open_logger(self, directory: str | None, rank: int, append: bool) -> Logger:
+        """This rank's logger. `append` continues the files that are there."""
         formats = self.checked_formats(directory, rank)
         return make_logger(directory, formats, rank=rank, append=append, options={"wandb": self._wandb_options()})
 
