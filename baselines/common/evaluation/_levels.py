@@ -97,8 +97,6 @@ def write_results(results: list[LevelResult], env: str, table: Path) -> None:
 
     from baselines.common._plotting.figures import COLORS, styled
 
-    from baselines.common._plotting.figures import COLORS, styled
-
     summary = summarize(results)
     gap = summary.pop("gap")
     with styled(), replacing(table.with_suffix(".png")) as file:
