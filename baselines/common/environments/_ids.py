@@ -9,7 +9,7 @@ import re
 import statistics
 import sys
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import gymnasium
@@ -20,7 +20,9 @@ from baselines.common.environments._procgen import procgen_spec
 from baselines.common.environments._teams import is_module_id, team_spec
 from baselines.common.errors import UsageError, suggestion
 from baselines.common.vec_env import choose_backend, has_display
-from baselines.common.wrappers import TimeLimit
+from baselines.common.wrappers import Environment, TimeLimit
+
+EnvKwargs = Mapping[str, Any]  # keyword arguments for an environment's constructor or factory
 
 ATARI_FAMILIES = ("atari", "atari_ram")
 _FAMILIES = ("mujoco", "classic_control", "box2d", "toy_text", "procgen")
@@ -33,6 +35,8 @@ _ATARI_PY_DEFAULTS = {"frameskip": (2, 5), "repeat_action_probability": 0.0}
 
 @dataclasses.dataclass(frozen=True)
 class ResolvedId:
+    """An id, with the specification that makes its environment."""
+
     id: str  # today's id, with its `module:` prefix; resolving it again gives the same environment
     family: str | None
     own_family: str | None  # whatever env_type and env_kwargs say
@@ -40,7 +44,7 @@ class ResolvedId:
     spec: EnvSpec = dataclasses.field(repr=False, compare=False)
 
 
-def resolve_id(env_id: str, env_type: str | None = None, env_kwargs: Mapping[str, Any] | None = None) -> ResolvedId:
+def resolve_id(env_id: str, env_type: str | None = None, env_kwargs: EnvKwargs | None = None) -> ResolvedId:
     """Look up `Id` or `module:Id`. `env_type` overrides the family; `env_kwargs` can turn Atari pixels into RAM."""
     if spec := procgen_spec(env_id):
         return ResolvedId(spec.id, "procgen", "procgen", None, spec)
@@ -59,34 +63,38 @@ def resolve_id(env_id: str, env_type: str | None = None, env_kwargs: Mapping[str
 
 
 def portable(resolved: ResolvedId) -> ResolvedId:
-    """A worker cannot import the user's script by name, but it can be sent the script's class."""
+    """Make an id fit for a worker, which cannot import the user's script but can be sent the script's class."""
     entry_point = resolved.spec.entry_point
     if not (isinstance(entry_point, str) and entry_point.startswith("__main__:")):
         return resolved
-    creator: Any = load_env_creator(entry_point)
-    return dataclasses.replace(resolved, spec=dataclasses.replace(resolved.spec, entry_point=creator))
+    return dataclasses.replace(resolved, spec=dataclasses.replace(resolved.spec, entry_point=_creator(resolved.spec)))
+
+
+def _creator(spec: EnvSpec) -> Any:
+    """The class or function that makes the environment."""
+    return load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
 
 
 def _find_in_gym(name: str) -> tuple[EnvSpec, str]:
-    spec = find_gym_spec(name)
+    spec = _find_gym_spec(name)
     if spec is None:
-        raise UsageError(f"gym has no environment {name!r}.{suggestion(name, gym_registry())}")
+        raise UsageError(f"gym has no environment {name!r}.{suggestion(name, _gym_registry())}")
     return spec, f"{name} comes from gym {sys.modules['gym'].__version__}."
 
 
 def _is_users_own_in_gym(name: str) -> bool:
-    """Then no environment that Gymnasium ships under the same name, in any version, may stand in for it."""
-    in_gym, in_gymnasium = find_gym_spec(name), gymnasium.registry.get(name)
-    if in_gym is None or home_module(in_gym).startswith(("gym.", "ale_py")):
+    """Whether the user registered this id with gym alone. Gymnasium's of the same name must then not replace it."""
+    in_gym, in_gymnasium = _find_gym_spec(name), gymnasium.registry.get(name)
+    if in_gym is None or _home_module(in_gym).startswith(("gym.", "ale_py")):
         return False
-    return in_gymnasium is None or home_module(in_gymnasium).startswith("gymnasium.")
+    return in_gymnasium is None or _home_module(in_gymnasium).startswith("gymnasium.")
 
 
 def _find(name: str) -> tuple[EnvSpec, str | None]:
     registry = gymnasium.registry
     if _is_users_own_in_gym(name):
         return _find_in_gym(name)
-    if name in registry and not _is_tombstone(registry[name]):
+    if name in registry and not _is_unusable(registry[name]):
         return registry[name], None
     try:
         namespace, base, version = parse_env_id(name)
@@ -107,9 +115,9 @@ def _find(name: str) -> tuple[EnvSpec, str | None]:
         return spec, f"{name} is retired; using {spec.id}, whose scores may differ."
     with contextlib.suppress(ImportError):
         import gym  # noqa: F401
-    if name in gym_registry():
+    if name in _gym_registry():
         return _find_in_gym(name)
-    hint = suggestion(name, [*(known for known, spec in registry.items() if not _is_tombstone(spec)), *gym_registry()])
+    hint = suggestion(name, [*(known for known, spec in registry.items() if not _is_unusable(spec)), *_gym_registry()])
     if newest is not None:
         hint = f" Did you mean {get_env_id(namespace, base, newest)}?"
     elif not sys.modules.get("ale_py") and _ATARI_LOOKING.search(name):
@@ -117,7 +125,7 @@ def _find(name: str) -> tuple[EnvSpec, str | None]:
     raise UsageError(f"Unknown environment {name!r}.{hint or ' If a module registers it, name it as module:' + name}")
 
 
-def _is_tombstone(spec: EnvSpec) -> bool:
+def _is_unusable(spec: EnvSpec) -> bool:
     """Gymnasium keeps the mujoco-py ids registered, with an entry point that only raises."""
     return getattr(spec.entry_point, "__name__", "") == "_raise_mujoco_py_error"
 
@@ -129,7 +137,7 @@ def _find_retired_atari(name: str) -> tuple[EnvSpec, str] | None:
     spec = gymnasium.registry.get(match["game"] + ("NoFrameskip" if match["skip"] else "") + match["version"])
     if spec is None or _family(spec) != "atari":
         return None
-    changes: dict[str, Any] = {"obs_type": "ram"} if match["ram"] else {}
+    changes: dict[str, object] = {"obs_type": "ram"} if match["ram"] else {}
     if match["skip"] == "Deterministic":
         changes["frameskip"] = 4
     listed = " and ".join(f"{key}={value!r}" for key, value in changes.items())
@@ -138,7 +146,7 @@ def _find_retired_atari(name: str) -> tuple[EnvSpec, str] | None:
 
 
 def _family(spec: EnvSpec) -> str | None:
-    parts = home_module(spec).split(".")
+    parts = _home_module(spec).split(".")
     if parts[0] == "ale_py" or parts[:3] == ["gym", "envs", "atari"]:
         return "atari"
     return next((family for family in _FAMILIES if family in parts), None)
@@ -151,15 +159,15 @@ def _import_ale() -> None:
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 
 
-def make_from_spec(spec: EnvSpec, env_kwargs: Mapping[str, Any], frame_by_frame: bool = False) -> Any:
+def make_from_spec(spec: EnvSpec, env_kwargs: EnvKwargs, frame_by_frame: bool = False) -> Environment:
     """Make one environment. `frame_by_frame` turns off an Atari game's own frame skip."""
     family = _family(spec)
     options = dict(env_kwargs)
     if frame_by_frame and (family == "atari" or "frameskip" in spec.kwargs):
         options["frameskip"] = 1
     try:
-        if isinstance(spec, GymSpec):
-            return make_with_gym(counting_frames(spec) if frame_by_frame else spec, options)
+        if isinstance(spec, _GymSpec):
+            return _make_with_gym(_counting_frames(spec) if frame_by_frame else spec, options)
         if options.get("render_mode") not in (None, "human"):
             _render_without_a_display(family)
         if family == "atari":
@@ -170,9 +178,9 @@ def make_from_spec(spec: EnvSpec, env_kwargs: Mapping[str, Any], frame_by_frame:
     except UsageError:
         raise
     except (ImportError, gymnasium.error.DependencyNotInstalled) as error:
-        package = None if isinstance(spec, GymSpec) else _PACKAGES.get(family or "")
-        mend = f"Run: pip install '{package}'" if package else f"Install it. ({error})"
-        raise UsageError(f"{spec.id} needs a package that cannot be imported. {mend}") from error
+        package = None if isinstance(spec, _GymSpec) else _PACKAGES.get(family or "")
+        advice = f"Run: pip install '{package}'" if package else f"Install it. ({error})"
+        raise UsageError(f"{spec.id} needs a package that cannot be imported. {advice}") from error
     except (TypeError, ValueError, AssertionError, RuntimeError, OSError, KeyError, gymnasium.error.Error) as error:
         if not env_kwargs:
             raise
@@ -214,38 +222,37 @@ def _keyword_hint(spec: EnvSpec, cause: str) -> str:
     unexpected = re.search(r"unexpected keyword argument '(\w+)'", cause)
     if not unexpected:
         return ""
-    creator: Any = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
-    parameters = inspect.signature(creator).parameters.values()
+    parameters = inspect.signature(_creator(spec)).parameters.values()
     names = [parameter.name for parameter in parameters if parameter.kind is not parameter.VAR_KEYWORD]
     names.append("max_episode_steps")
     return suggestion(unexpected[1], names) or f" It takes {', '.join(names)}."
 
 
-class GymSpec(EnvSpec):
+class _GymSpec(EnvSpec):
     """A copy of an entry in gym's registry, so that a worker needs no registry to make it."""
 
 
-def home_module(spec: Any) -> str:
+def _home_module(spec: EnvSpec) -> str:
     entry_point = spec.entry_point
     return entry_point.partition(":")[0] if isinstance(entry_point, str) else getattr(entry_point, "__module__", "")
 
 
-def gym_registry() -> Mapping[str, Any]:
-    """Empty unless something has imported gym."""
+def _gym_registry() -> Mapping[str, Any]:
+    """The entries of gym's registry, or none if nothing has imported gym."""
     if not hasattr(sys.modules.get("gym"), "envs"):
         return {}
     registry = importlib.import_module("gym.envs").registry
     return getattr(registry, "env_specs", registry)
 
 
-def find_gym_spec(name: str) -> GymSpec | None:
-    if name not in gym_registry():
+def _find_gym_spec(name: str) -> _GymSpec | None:
+    if name not in _gym_registry():
         return None
-    entry = gym_registry()[name]
+    entry = _gym_registry()[name]
     # Early versions keep these two private.
     entry_point, kwargs = (vars(entry).get(key, vars(entry).get(f"_{key}")) for key in ("entry_point", "kwargs"))
     defaults = _ATARI_PY_DEFAULTS if entry_point == "gym.envs.atari:AtariEnv" else {}
-    return GymSpec(
+    return _GymSpec(
         name,
         entry_point,
         reward_threshold=entry.reward_threshold,
@@ -254,17 +261,16 @@ def find_gym_spec(name: str) -> GymSpec | None:
     )
 
 
-def counting_frames(spec: GymSpec) -> GymSpec:
+def _counting_frames(spec: _GymSpec) -> _GymSpec:
     """gym limits Atari games in steps, so the limit must grow when the id's own frame skip is turned off."""
     skip = spec.kwargs.get("frameskip", 1)
     frames = statistics.mean(range(*skip)) if isinstance(skip, tuple) else skip
     return dataclasses.replace(spec, max_episode_steps=spec.max_episode_steps and int(spec.max_episode_steps * frames))
 
 
-def make_with_gym(spec: GymSpec, env_kwargs: Mapping[str, Any]) -> Any:
+def _make_with_gym(spec: _GymSpec, env_kwargs: EnvKwargs) -> Environment:
     """An environment in its own step API. `gym.make` is left out, because its checks fail on NumPy 2."""
-    creator: Any = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
-    options = {**spec.kwargs, **env_kwargs}
+    creator, options = _creator(spec), {**spec.kwargs, **env_kwargs}
     limit = options.pop("max_episode_steps", None) or spec.max_episode_steps
     if options.get("render_mode") == "rgb_array" and not _takes_render_mode(creator):
         del options["render_mode"]  # such an environment is told the mode at each call of render()
@@ -273,7 +279,7 @@ def make_with_gym(spec: GymSpec, env_kwargs: Mapping[str, Any]) -> Any:
     return env if limit in (None, -1) else TimeLimit(env, limit)
 
 
-def _takes_render_mode(creator: Any) -> bool:
+def _takes_render_mode(creator: Callable[..., object]) -> bool:
     parameters = inspect.signature(creator).parameters
     passes_on = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
     return "render_mode" in parameters or (passes_on and hasattr(importlib.import_module("gym").Env, "render_mode"))

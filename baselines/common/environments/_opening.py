@@ -5,58 +5,59 @@ import dataclasses
 import functools
 import inspect
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable
 
 import gymnasium
 import numpy as np
 
 from baselines.common._system.imports import import_reference
-from baselines.common.environments._ids import ATARI_FAMILIES, ResolvedId, make_from_spec, portable
+from baselines.common.environments._ids import ATARI_FAMILIES, EnvKwargs, ResolvedId, make_from_spec, portable
 from baselines.common.environments._preprocessing import (
     ATARI_SWITCHES,
     IMAGE_SETTINGS,
     AtariSteps,
     GeneralSteps,
-    stacked,
+    with_frame_stack,
 )
 from baselines.common.environments._scores import ScoreMonitor, insert_score_keeper, remove_score_keeper
-from baselines.common.environments._source import OF_IDS, EnvLike, EnvSource, is_environment
+from baselines.common.environments._source import ID_SETTINGS, EnvLike, EnvSource, is_environment
 from baselines.common.environments._teams import as_team
 from baselines.common.errors import UsageError, UsageTypeError
+from baselines.common.math_util import Tree
 from baselines.common.settings import PROCGEN_SETTINGS, EnvironmentSettings
 from baselines.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper, as_vec_env, is_vectorized
-from baselines.common.wrappers import RewardScaler, TimeLimit, Wrapper
+from baselines.common.vec_env.vec_env import StepResult
+from baselines.common.wrappers import Environment, RewardScaler, TimeLimit, Wrapper
 
 # From this many copies on, a family's step costs more than the messages to workers and back.
 _COPIES_FOR_WORKERS: dict[str | None, int] = {**dict.fromkeys(ATARI_FAMILIES, 2), "mujoco": 64, "box2d": 64}
 
 
-def name_of(thing: Any) -> str:
+def _name_of(thing: object) -> str:
     thing = getattr(thing, "func", thing)  # a functools.partial has no name of its own
     return getattr(thing, "__name__", type(thing).__name__)
 
 
-def make_from_factory(factory: Callable[..., Any], env_kwargs: Mapping[str, Any]) -> Any:
+def _make_from_factory(factory: Callable[..., object], env_kwargs: EnvKwargs) -> Environment:
     return _call_for_environment("factory", factory, "Pass what it takes as env_kwargs.", (), env_kwargs)
 
 
 def _call_for_environment(
-    role: str, function: Callable[..., Any], mend: str, arguments: tuple[Any, ...], options: Mapping[str, Any]
-) -> Any:
+    role: str, function: Callable[..., object], advice: str, arguments: tuple[object, ...], options: EnvKwargs
+) -> Environment:
     if not callable(function):
         raise UsageTypeError(f"The {role} must be a class or a function, not {function!r}.")
     try:
         inspect.signature(function).bind(*arguments, **options)
     except TypeError as error:
-        raise UsageTypeError(f"Cannot call the {role} {name_of(function)}: {error}. {mend}") from None
+        raise UsageTypeError(f"Cannot call the {role} {_name_of(function)}: {error}. {advice}") from None
     except ValueError:
         pass  # compiled code may have no signature
     env = as_team(function(*arguments, **options))
     if is_vectorized(env):
-        raise UsageError(f"The {role} {name_of(function)} must return one environment. Pass a vector itself as env.")
+        raise UsageError(f"The {role} {_name_of(function)} must return one environment. Pass a vector itself as env.")
     if not is_environment(env):
-        raise UsageTypeError(f"The {role} {name_of(function)} must return an environment, not {env!r}.")
+        raise UsageTypeError(f"The {role} {_name_of(function)} must return an environment, not {env!r}.")
     return env
 
 
@@ -64,24 +65,30 @@ class Borrowed(Wrapper):
     """Lets the wrappers around a user's environment close, and leaves the environment open."""
 
     def close(self) -> None:
-        pass
+        """Do nothing."""
 
 
 @dataclasses.dataclass(frozen=True)
-class Recipe:
+class _Recipe:
     """Calling it builds one copy. It is pickled for workers, so it depends on no registry."""
 
-    make: Callable[[], Any]
+    make: Callable[[], Environment]
     steps: GeneralSteps
-    wrappers: tuple[Callable[..., Any], ...]
+    wrappers: tuple[Callable[..., object], ...]
     reward_scale: float
     borrowed: bool = False
 
-    def __call__(self) -> gymnasium.Env[Any, Any]:
-        return self.wrap(self.make())
+    def __call__(self) -> gymnasium.Env:
+        env = self.make()
+        try:
+            return self._wrapped(env)
+        except BaseException:
+            if hasattr(env, "close") and not self.borrowed:
+                env.close()
+            raise
 
-    def wrap(self, env: Any) -> gymnasium.Env[Any, Any]:
-        env, keeper = insert_score_keeper(self.steps.skipping(env))
+    def _wrapped(self, env: Environment) -> gymnasium.Env:
+        env, keeper = insert_score_keeper(self.steps.with_frame_skip(env))
         if self.borrowed:
             env = Borrowed(env)
         # Above the keeper, which then reports the episodes that a recorder of the user's never sees ending.
@@ -89,7 +96,7 @@ class Recipe:
             env = TimeLimit(env, self.steps.max_episode_steps)
         for wrapper in self.wrappers:
             env = _call_for_environment("wrapper", wrapper, "Bind its arguments with functools.partial.", (env,), {})
-        env = self.steps.resized(env)
+        env = self.steps.with_resizing(env)
         if self.reward_scale != 1:
             env = RewardScaler(env, self.reward_scale)
         return ScoreMonitor(env, keeper)
@@ -97,6 +104,8 @@ class Recipe:
 
 @dataclasses.dataclass
 class OpenEnvironment:
+    """The environments of a run, as `open_environment` made or adopted them."""
+
     venv: VecEnv  # seeded, not yet reset
     name: str
     notes: list[str]  # lines for the start-up summary
@@ -126,36 +135,34 @@ def open_environment(
         elif source.kind == "vector":
             venv, name = _adopt_vector(source, settings), type(source.given).__name__
         elif source.kind == "single":
-            venv, name = _adopt_single(source, settings, cleanup), _name(source.given)
+            venv, name = _adopt_single(source, settings, cleanup), _name_of_environment(source.given)
         else:
             _refuse(settings, source.unusable_settings, "a factory", "Drop it, and wrap the game in the factory.")
-            recipe = _recipe(functools.partial(make_from_factory, source.given, settings.env_kwargs), steps, settings)
+            recipe = _recipe(functools.partial(_make_from_factory, source.given, settings.env_kwargs), steps, settings)
             venv = _open_copies([recipe] * (settings.num_env or 1), source.family, settings, cores, notes, cleanup)
-            name = name_of(source.given).strip("<>")
+            name = _name_of(source.given).strip("<>")
         notes += steps.notes()
         if settings.max_episode_steps:
             besides = "" if source.resolved else ", besides any of the environment's own"
             notes.append(f"Time limit: {settings.max_episode_steps:,} steps{besides}")
         if settings.wrappers:
-            names = (wrapper if isinstance(wrapper, str) else name_of(wrapper) for wrapper in settings.wrappers)
+            names = (wrapper if isinstance(wrapper, str) else _name_of(wrapper) for wrapper in settings.wrappers)
             notes.append(f"Wrappers: {', '.join(names)}")
         if settings.reward_scale != 1:
             notes.append(f"Rewards are multiplied by {settings.reward_scale:g} for learning; scores stay raw")
         if frame_stack and frame_stack > 1:
-            venv = stacked(venv, frame_stack)
+            venv = with_frame_stack(venv, frame_stack)
             notes.append(f"Frame stack: {frame_stack}")
         venv.seed(seed)
         return OpenEnvironment(venv, name, notes, cleanup.pop_all())
 
 
-def _name(env: Any) -> str:
+def _name_of_environment(env: object) -> str:
     core = getattr(env, "unwrapped", env)
     return getattr(getattr(core, "spec", None), "id", None) or type(core).__name__
 
 
-def _id_recipe(
-    resolved: ResolvedId, settings: EnvironmentSettings, notes: list[str], options: dict[str, Any]
-) -> Recipe:
+def _id_recipe(resolved: ResolvedId, settings: EnvironmentSettings, notes: list[str], options: EnvKwargs) -> _Recipe:
     resolved = portable(resolved)
     notes += [resolved.notice] if resolved.notice else []
     if settings.max_episode_steps and "max_episode_steps" in options:
@@ -172,7 +179,7 @@ def _id_recipe(
     return _recipe(functools.partial(atari.make, resolved, options), GeneralSteps(), settings)
 
 
-def _procgen_recipes(resolved: ResolvedId, settings: EnvironmentSettings, notes: list[str]) -> list[Recipe]:
+def _procgen_recipes(resolved: ResolvedId, settings: EnvironmentSettings, notes: list[str]) -> list[_Recipe]:
     options = {name: value for name in PROCGEN_SETTINGS if (value := getattr(settings, name)) is not None}
     options |= settings.env_kwargs
     ranges = [settings.levels_of_copy(index) for index in range(settings.num_env or 1)]
@@ -183,10 +190,10 @@ def _procgen_recipes(resolved: ResolvedId, settings: EnvironmentSettings, notes:
 
 
 def _recipe(
-    make: Callable[[], Any], steps: GeneralSteps, settings: EnvironmentSettings, borrowed: bool = False
-) -> Recipe:
+    make: Callable[[], Environment], steps: GeneralSteps, settings: EnvironmentSettings, borrowed: bool = False
+) -> _Recipe:
     wrappers = [import_reference(each, "a wrapper") if isinstance(each, str) else each for each in settings.wrappers]
-    return Recipe(make, steps, tuple(wrappers), settings.reward_scale, borrowed)
+    return _Recipe(make, steps, tuple(wrappers), settings.reward_scale, borrowed)
 
 
 def _worker_count(family: str | None, copies: int, requested: int | None, cores: int) -> int:
@@ -199,7 +206,7 @@ def _worker_count(family: str | None, copies: int, requested: int | None, cores:
 
 
 def _open_copies(
-    recipes: list[Recipe],
+    recipes: list[_Recipe],
     family: str | None,
     settings: EnvironmentSettings,
     cores: int,
@@ -214,29 +221,13 @@ def _open_copies(
         workers = -(-copies // in_series)
         venv = _in_workers(recipes, in_series)
     else:
-        venv = _in_process(recipes)
+        venv = DummyVecEnv(recipes)
     cleanup.callback(venv.close)
     notes.append(f"Environment workers: {workers or 'none, stepping in this process'}")
     return venv
 
 
-def _in_process(recipes: list[Recipe]) -> VecEnv:
-    envs: list[Any] = []
-    innermost: list[Any] = []
-    with contextlib.ExitStack() as on_failure:
-        for recipe in recipes:
-            env = recipe.make()
-            innermost.append(getattr(env, "unwrapped", env))
-            if any(innermost[-1] is other for other in innermost[:-1]):
-                raise UsageError("The factory returned the same environment twice. Make a new one in each call.")
-            on_failure.callback(getattr(env, "close", lambda: None))
-            envs.append(recipe.wrap(env))
-        venv = DummyVecEnv([functools.partial(envs.__getitem__, index) for index in range(len(envs))])
-        on_failure.pop_all()
-    return venv
-
-
-def _in_workers(recipes: list[Recipe], in_series: int) -> VecEnv:
+def _in_workers(recipes: list[_Recipe], in_series: int) -> VecEnv:
     try:
         return SubprocVecEnv(recipes, in_series=in_series)
     except Exception:
@@ -245,21 +236,21 @@ def _in_workers(recipes: list[Recipe], in_series: int) -> VecEnv:
         raise
 
 
-def _refuse(settings: EnvironmentSettings, names: Iterable[str], what: str, mend: str) -> None:
+def _refuse(settings: EnvironmentSettings, names: Iterable[str], what: str, advice: str) -> None:
     for name in names:
         value = getattr(settings, name)
         # A game's switch that is off asks for something too: the environment may well have that step built in.
-        asks = value is not None if name in OF_IDS else bool(value) and (name, value) != ("frame_skip", 1)
+        asks = value is not None if name in ID_SETTINGS else bool(value) and (name, value) != ("frame_skip", 1)
         if asks:
-            raise UsageError(f"{name} cannot apply to {what}. {mend}")
+            raise UsageError(f"{name} cannot apply to {what}. {advice}")
 
 
 def _refuse_for_ready_made(source: EnvSource, settings: EnvironmentSettings, what: str, copies: int) -> None:
-    mend = "Drop it, or pass an id or a factory as env."
+    advice = "Drop it, or pass an id or a factory as env."
     if settings.num_env not in (None, copies):
-        raise UsageError(f"num_env={settings.num_env} cannot apply to {what}. {mend}")
+        raise UsageError(f"num_env={settings.num_env} cannot apply to {what}. {advice}")
     _refuse(settings, ATARI_SWITCHES, what, "Drop it, or pass an Atari id as env.")
-    _refuse(settings, source.unusable_settings, what, mend)
+    _refuse(settings, source.unusable_settings, what, advice)
 
 
 def _adopt_single(source: EnvSource, settings: EnvironmentSettings, cleanup: contextlib.ExitStack) -> VecEnv:
@@ -281,10 +272,10 @@ class _VecRewardScaler(VecEnvWrapper):
         super().__init__(venv)
         self._scale = scale
 
-    def reset(self) -> Any:
+    def reset(self) -> Tree:
         return self.venv.reset()
 
-    def step_wait(self) -> Any:
+    def step_wait(self) -> StepResult:
         observations, rewards, dones, infos = self.venv.step_wait()
         infos = [{"raw_reward": float(reward), **info} for reward, info in zip(rewards, infos, strict=True)]
         return observations, np.asarray(rewards) * self._scale, dones, infos

@@ -1,13 +1,12 @@
 """Which steps of preprocessing an environment gets, from its kind of observation and the settings."""
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box
 
-from baselines.common.environments._ids import ResolvedId, make_from_spec
+from baselines.common.environments._ids import EnvKwargs, ResolvedId, make_from_spec
 from baselines.common.errors import UsageError
 from baselines.common.settings import EnvironmentSettings
 from baselines.common.spaces import is_channel_first, is_image
@@ -16,6 +15,7 @@ from baselines.common.wrappers import (
     NOOP,
     ClipRewardEnv,
     EmulatorMaxAndSkip,
+    Environment,
     EpisodicLifeEnv,
     FireResetEnv,
     FrameSkip,
@@ -23,6 +23,7 @@ from baselines.common.wrappers import (
     NoopResetEnv,
     TimeLimit,
     WarpFrame,
+    Wrapper,
     action_meanings,
     as_gymnasium,
     class_names,
@@ -35,7 +36,7 @@ IMAGE_SETTINGS = ("frame_size", "grayscale")
 _SKIPPING_WRAPPERS = {"FrameSkip", "MaxAndSkipEnv", "MaxAndSkipObservation", "AtariPreprocessing"}
 
 
-def make_game(spec: EnvSpec, env_kwargs: Mapping[str, Any], noop_max: int = 30, skip: int = 4) -> Any:
+def make_game(spec: EnvSpec, env_kwargs: EnvKwargs, noop_max: int = 30, skip: int = 4) -> Wrapper:
     """`make_atari` for a spec. `max_episode_steps` counts the agent's steps, not frames."""
     options = dict(env_kwargs)
     limit = options.pop("max_episode_steps", None)
@@ -52,7 +53,7 @@ def make_game(spec: EnvSpec, env_kwargs: Mapping[str, Any], noop_max: int = 30, 
 
 
 class AtariSteps(NamedTuple):
-    """For an Atari id. The defaults are those of Mnih et al. 2015."""
+    """The preprocessing of an Atari id. The defaults are those of Mnih et al. 2015."""
 
     noop_max: int = 30
     frame_skip: int = 4
@@ -65,9 +66,11 @@ class AtariSteps(NamedTuple):
 
     @classmethod
     def of(cls, settings: EnvironmentSettings) -> "AtariSteps":
+        """The defaults, with the settings that are given in their place."""
         return cls(**{name: value for name in cls._fields if (value := getattr(settings, name)) is not None})
 
-    def make(self, resolved: ResolvedId, env_kwargs: Mapping[str, Any]) -> Any:
+    def make(self, resolved: ResolvedId, env_kwargs: EnvKwargs) -> Environment:
+        """Make one copy of the game, with these steps."""
         # The time limit lies beneath the lost lives, so that it counts the whole game.
         options = {"max_episode_steps": self.max_episode_steps, **env_kwargs}
         env = make_game(resolved.spec, options, self.noop_max, self.frame_skip)
@@ -79,7 +82,8 @@ class AtariSteps(NamedTuple):
             env = WarpFrame(env, self.frame_size, self.frame_size, self.grayscale)
         return ClipRewardEnv(env) if self.clip_rewards else env
 
-    def notes(self, resolved: ResolvedId, env_kwargs: Mapping[str, Any]) -> list[str]:
+    def notes(self, resolved: ResolvedId, env_kwargs: EnvKwargs) -> list[str]:
+        """Lines for the start-up summary."""
         options = {**resolved.spec.kwargs, **env_kwargs}
         is_grey = self.grayscale or options.get("obs_type") == "grayscale"
         pixels = f"{self.frame_size}×{self.frame_size} {'grey' if is_grey else 'colour'} frames"
@@ -96,7 +100,7 @@ class AtariSteps(NamedTuple):
 
 
 class GeneralSteps(NamedTuple):
-    """For every other environment. By default there are none."""
+    """The preprocessing of every other environment. By default there is none."""
 
     frame_skip: int = 1
     summed: tuple[str, ...] = ()  # further entries of info that add up over skipped frames
@@ -106,13 +110,15 @@ class GeneralSteps(NamedTuple):
 
     @classmethod
     def of(cls, settings: EnvironmentSettings) -> "GeneralSteps":
+        """The steps that the settings ask for."""
         # A run's settings also name the entries whose totals it logs, and those must not miss the skipped frames.
         keywords = getattr(settings, "info_keywords", ())
         summed = tuple(keyword.removeprefix("sum:") for keyword in keywords if keyword.startswith("sum:"))
         skip, grayscale = settings.frame_skip or 1, bool(settings.grayscale)
         return cls(skip, summed, settings.max_episode_steps, settings.frame_size, grayscale)
 
-    def skipping(self, env: Any) -> Any:
+    def with_frame_skip(self, env: Environment) -> Environment:
+        """Add the frame skip, if there is one."""
         if self.frame_skip == 1:
             return env
         for layer in layers(env):
@@ -123,7 +129,8 @@ class GeneralSteps(NamedTuple):
                 )
         return FrameSkip(as_gymnasium(env), self.frame_skip, self.summed)
 
-    def resized(self, env: Any) -> Any:
+    def with_resizing(self, env: Environment) -> Environment:
+        """Add the resizing and greying of images, if there is any."""
         if self.frame_size is None and not self.grayscale:
             return env
         space = env.observation_space
@@ -136,14 +143,15 @@ class GeneralSteps(NamedTuple):
         return WarpFrame(env, width, height, self.grayscale)
 
     def notes(self) -> list[str]:
+        """Lines for the start-up summary."""
         notes = [f"Frame skip: {self.frame_skip}, with rewards and costs summed"] if self.frame_skip > 1 else []
         if self.frame_size:
             notes.append(f"Images are resized to {self.frame_size}×{self.frame_size}")
         return [*notes, "Images are turned grey"] if self.grayscale else notes
 
 
-def stacked(venv: VecEnv, count: int) -> VecEnv:
-    """Join vectors end to end, and images as channels."""
+def with_frame_stack(venv: VecEnv, count: int) -> VecEnv:
+    """Stack the last `count` observations: vectors end to end, and images as channels."""
     space = venv.observation_space
     if not (isinstance(space, Box) and space.shape):
         raise UsageError(
@@ -156,12 +164,12 @@ def stacked(venv: VecEnv, count: int) -> VecEnv:
 
 
 class _ChannelsLast(VecEnvObservationWrapper):
-    """Without it, a stack along the last axis would lay such images side by side."""
+    """Gives images a last axis of channels, without which a stack would lay them side by side."""
 
     def __init__(self, venv: Any) -> None:
         space = venv.observation_space
         low, high = self.process(np.stack([space.low, space.high]))
         super().__init__(venv, Box(low, high, dtype=space.dtype))
 
-    def process(self, obs: Any) -> Any:
+    def process(self, obs: np.ndarray) -> np.ndarray:
         return obs[..., None] if obs.ndim == 3 else np.moveaxis(obs, 1, -1)

@@ -10,6 +10,7 @@ from gymnasium.spaces import Box, Discrete
 
 from baselines.common.errors import UsageError, suggestion
 from baselines.common.settings.fields import coerced
+from baselines.common.wrappers import Info, Reset, Step
 
 GAMES = (
     *("bigfish", "bossfight", "caveflyer", "chaser", "climber", "coinrun", "dodgeball", "fruitbot"),
@@ -19,6 +20,7 @@ _ID = re.compile(r"(procgen:)?procgen-(?P<game>\w+)(-v0)?")
 
 
 def procgen_spec(env_id: str) -> EnvSpec | None:
+    """The specification for a Procgen id, or None for any other id."""
     if not (match := _ID.fullmatch(env_id)):
         return None
     if (game := match["game"]) not in GAMES:
@@ -26,7 +28,7 @@ def procgen_spec(env_id: str) -> EnvSpec | None:
     return EnvSpec(f"procgen-{game}-v0", f"{__name__}:ProcgenEnv", kwargs={"game": game})
 
 
-class ProcgenEnv(gymnasium.Env[np.ndarray, Any]):
+class ProcgenEnv(gymnasium.Env):
     """Plays `num_levels` levels from `start_level`, or all for 0. With `level_from_seed`, seed k plays level k.
 
     `info` has the "level_seed", and "is_success": whether this step completed the level.
@@ -64,7 +66,7 @@ class ProcgenEnv(gymnasium.Env[np.ndarray, Any]):
         self._pool: Any = None
         self.observation_space, self.action_space = Box(0, 255, (64, 64, 3), np.uint8), Discrete(15)
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> Reset:
         super().reset(seed=seed)
         if seed is not None or self._pool is None:  # a pool is seeded only as it is made, which takes milliseconds
             self.close()
@@ -75,9 +77,9 @@ class ProcgenEnv(gymnasium.Env[np.ndarray, Any]):
         self._frame = frames[0]
         return self._frame, {"level_seed": int(infos["level_seed"][0])}
 
-    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+    def step(self, action: int) -> Step:
         frames, rewards, terminated, truncated, infos = self._pool.step(np.array([action], np.int32))
-        info: dict[str, Any] = {"level_seed": int(infos["level_seed"][0])}
+        info: Info = {"level_seed": int(infos["level_seed"][0])}
         info["is_success"] = bool(infos["prev_level_complete"][0] and terminated[0])
         self._frame = frames[0]
         return self._frame, float(rewards[0]), bool(terminated[0]), bool(truncated[0]), info

@@ -29,7 +29,7 @@ class ScoreKeeper(Wrapper):
 
     def __init__(self, env: Environment) -> None:
         super().__init__(env)
-        self.defers = _holds_own_recorder(env)
+        self.has_recorder = _holds_own_recorder(env)
         self.finished: deque[RunningEpisode] = deque()
         self._episode = RunningEpisode()
 
@@ -47,7 +47,7 @@ class ScoreKeeper(Wrapper):
         step = super()._step(action)
         self._episode.add(step[1], step[4])
         if step[2] or step[3]:
-            if self.defers:  # this ending is the own recorder's to report
+            if self.has_recorder:  # the environment's own recorder reports this ending
                 self._episode = RunningEpisode()
             self.finish()
         return step
@@ -70,7 +70,7 @@ class ScoreMonitor(Monitor):
         ended = step[2] or step[3]
         if not ended and not keeper.finished:
             return step
-        info = {name: value for name, value in step[4].items() if keeper.defers or name != "episode"}
+        info = {name: value for name, value in step[4].items() if keeper.has_recorder or name != "episode"}
         if step[2] and not all(getattr(layer, "was_real_done", True) for layer in self._foreign_lives):
             info["life_lost"] = True
         if not (ended and info.get("life_lost")):

@@ -2,36 +2,36 @@
 
 import dataclasses
 import inspect
-import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, Literal, Protocol, TypeAlias, cast
 
-from baselines.common.environments._ids import ResolvedId, resolve_id
+from baselines.common.environments._ids import EnvKwargs, ResolvedId, resolve_id
 from baselines.common.environments._preprocessing import ATARI_SWITCHES, IMAGE_SETTINGS
 from baselines.common.environments._teams import as_team
 from baselines.common.errors import UsageTypeError
 from baselines.common.settings import PROCGEN_SETTINGS, EnvironmentSettings
-from baselines.common.vec_env import choose_backend, is_vectorized, opengl_failure, without_opengl
+from baselines.common.vec_env import choose_backend, is_vectorized, require_opengl
 
-OF_IDS = (*ATARI_SWITCHES, *PROCGEN_SETTINGS)
-_OF_MAKING = (*OF_IDS, "env_kwargs", "num_workers")
+ID_SETTINGS = (*ATARI_SWITCHES, *PROCGEN_SETTINGS)
+_MAKING_SETTINGS = (*ID_SETTINGS, "env_kwargs", "num_workers")
 _UNUSABLE_SETTINGS: dict[str, tuple[str, ...]] = {
     "id": (),
-    "factory": OF_IDS,
-    "single": _OF_MAKING,
-    "vector": (*_OF_MAKING, "wrappers", "frame_skip", "max_episode_steps", *IMAGE_SETTINGS),
+    "factory": ID_SETTINGS,
+    "single": _MAKING_SETTINGS,
+    "vector": (*_MAKING_SETTINGS, "wrappers", "frame_skip", "max_episode_steps", *IMAGE_SETTINGS),
 }
 
 
 class _Steppable(Protocol):
     @property
-    def step(self) -> Callable[..., Any]: ...
+    def step(self) -> Callable[..., object]: ...
 
 
-EnvLike: TypeAlias = str | Callable[..., Any] | _Steppable
+EnvLike: TypeAlias = str | Callable[..., object] | _Steppable
 
 
-def is_environment(thing: Any) -> bool:
+def is_environment(thing: object) -> bool:
+    """Whether `thing` is an environment object of any library."""
     needed = ("step", "reset", "observation_space", "action_space")
     return not isinstance(thing, type) and all(hasattr(thing, name) for name in needed)
 
@@ -47,7 +47,7 @@ class EnvSource:
 
     @classmethod
     def of(
-        cls, env: "EnvLike | EnvSource", env_type: str | None = None, env_kwargs: Mapping[str, Any] | None = None
+        cls, env: "EnvLike | EnvSource", env_type: str | None = None, env_kwargs: EnvKwargs | None = None
     ) -> "EnvSource":
         """Parse `env`, unless it is parsed already. The two settings can change the family."""
         if isinstance(env, EnvSource):
@@ -80,12 +80,11 @@ class EnvSource:
         """The settings that must keep their defaults, because the environment has settled those matters already."""
         return _UNUSABLE_SETTINGS[self.kind]
 
-    def rendering_kwargs(self, env_kwargs: Mapping[str, Any], mode: str = "rgb_array") -> dict[str, Any]:
+    def rendering_kwargs(self, env_kwargs: EnvKwargs, mode: str = "rgb_array") -> dict[str, Any]:
         """`env_kwargs` with `render_mode`, for an id or a factory that takes one. The rest render as made."""
         choose_backend()
-        is_mujoco = self.resolved is not None and self.resolved.own_family == "mujoco"
-        if is_mujoco and mode == "rgb_array" and (failure := opengl_failure(os.environ.get("MUJOCO_GL"))):
-            raise without_opengl(failure)
+        if mode == "rgb_array" and self.resolved and self.resolved.own_family == "mujoco":
+            require_opengl()
         takes_mode = self.kind == "id" or (self.kind == "factory" and _takes_render_mode(self.given))
         return {**env_kwargs, "render_mode": mode} if takes_mode else dict(env_kwargs)
 
@@ -94,13 +93,11 @@ def is_ready_made(env: EnvLike | EnvSource) -> bool:
     return EnvSource.of(env).is_ready_made
 
 
-def rendering_kwargs(
-    env: EnvLike | EnvSource, env_kwargs: Mapping[str, Any], mode: str = "rgb_array"
-) -> dict[str, Any]:
+def rendering_kwargs(env: EnvLike | EnvSource, env_kwargs: EnvKwargs, mode: str = "rgb_array") -> dict[str, Any]:
     return EnvSource.of(env).rendering_kwargs(env_kwargs, mode)
 
 
-def _takes_render_mode(factory: Any) -> bool:
+def _takes_render_mode(factory: Callable[..., object]) -> bool:
     try:
         inspect.signature(factory).bind_partial(render_mode=None)
     except (TypeError, ValueError):

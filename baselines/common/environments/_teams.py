@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import gymnasium
@@ -13,18 +13,19 @@ from gymnasium.vector.utils import batch_space, create_empty_array, iterate
 
 from baselines.common._system.imports import import_module
 from baselines.common.errors import RunError, UsageError
-from baselines.common.wrappers import AGENT_SCORES, class_names
+from baselines.common.wrappers import AGENT_SCORES, AnySpace, Info, Observation, Reset, Step, class_names
 
 _MODULE_ID = re.compile(r"\w+(\.\w+)+")
 TRUSTED_PACKAGES = ("mpe2.", "pettingzoo.")  # whose modules a checkpoint may name
 
 
 def is_module_id(env_id: str) -> bool:
+    """Whether an id names a Python module, as PettingZoo's do."""
     return bool(_MODULE_ID.fullmatch(env_id)) and env_id not in gymnasium.registry
 
 
 def team_spec(env_id: str) -> EnvSpec:
-    """For the name of a module with a `parallel_env`, such as mpe2.simple_spread_v4."""
+    """The specification for the name of a module with a `parallel_env`, such as mpe2.simple_spread_v4."""
     try:
         module = import_module(env_id, "the environment")
     except UsageError as error:
@@ -37,7 +38,8 @@ def team_spec(env_id: str) -> EnvSpec:
     return EnvSpec(env_id, f"{__name__}:make_team", kwargs={"module": env_id}, order_enforce=False)
 
 
-def make_team(module: str, **options: Any) -> "TeamEnv":
+def make_team(module: str, **options: object) -> "TeamEnv":
+    """The entry point that `team_spec` names."""
     return TeamEnv(import_module(module, "the environment").parallel_env(**options))
 
 
@@ -50,7 +52,7 @@ def as_team(env: Any) -> Any:
     return TeamEnv(env) if "ParallelEnv" in class_names(env) else env
 
 
-class TeamEnv(gymnasium.Env[dict[str, Any], dict[str, Any]]):
+class TeamEnv(gymnasium.Env):
     """Observes, for each possible agent, its "observation", whether it is "present", and its "action_mask".
 
     An episode lasts until no agent is left, and its reward is the mean over the possible agents. `info["agents"]`
@@ -62,20 +64,20 @@ class TeamEnv(gymnasium.Env[dict[str, Any], dict[str, Any]]):
         self.metadata = {"render_modes": ["human", "rgb_array"]} | dict(getattr(env, "metadata", {}))
         self._names = {agent: str(agent) for agent in env.possible_agents}
         actions = {name: env.action_space(agent) for agent, name in self._names.items()}
-        parts: dict[str, Any] = {}
+        parts: dict[str, AnySpace] = {}
         for agent, name in self._names.items():
             mask = {"action_mask": MultiBinary(int(actions[name].n))} if isinstance(actions[name], Discrete) else {}
             parts[name] = Dict({"observation": env.observation_space(agent), "present": Discrete(2), **mask})
         self._parts, self.observation_space, self.action_space = parts, Dict(parts), Dict(actions)
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[dict[str, Any], dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> Reset:
         observations, infos = self.team.reset(seed=seed, options=options)
         self._last = {name: _blank(part["observation"]) for name, part in self._parts.items()}
         self._scores: dict[str, list[float]] = {}
-        self._left: set[Any] = set()
+        self._left: set[Hashable] = set()
         return self._observe(observations, infos), {}
 
-    def step(self, action: Mapping[str, Any]) -> tuple[dict[str, Any], float, bool, bool, dict[str, Any]]:
+    def step(self, action: Mapping[str, object]) -> Step:
         acting = self._present
         observations, rewards, terminations, truncations, infos = self.team.step(
             {agent: action[self._names[agent]] for agent in acting}
@@ -89,7 +91,7 @@ class TeamEnv(gymnasium.Env[dict[str, Any], dict[str, Any]]):
             score, length = self._scores.get(name, (0.0, 0))
             self._scores[name] = [score + reward, length + 1]
         self._left = {agent for agent in acting if outcomes[self._names[agent]][1]}
-        observation, info = self._observe(observations, infos), dict[str, Any](agents=outcomes)
+        observation, info = self._observe(observations, infos), Info(agents=outcomes)
         costs = [infos[agent]["cost"] for agent in acting if "cost" in infos.get(agent, {})]
         info |= {"cost": sum(costs) / len(self._names)} if costs else {}
         info[AGENT_SCORES] = dict(self._scores)
@@ -102,8 +104,8 @@ class TeamEnv(gymnasium.Env[dict[str, Any], dict[str, Any]]):
     def close(self) -> None:
         self.team.close()
 
-    def _observe(self, observations: Mapping[Any, Any], infos: Mapping[Any, Any]) -> dict[str, Any]:
-        """An absent agent keeps its last observation, which nothing learns from."""
+    def _observe(self, observations: Mapping[Hashable, Observation], infos: Mapping[Hashable, Info]) -> Observation:
+        """The team's observation. An absent agent keeps its last one, which nothing learns from."""
         self._present = [agent for agent in self.team.agents if agent not in self._left]
         for agent in self._present:
             if agent not in self._names or agent not in observations:
@@ -121,5 +123,5 @@ class TeamEnv(gymnasium.Env[dict[str, Any], dict[str, Any]]):
         return joint
 
 
-def _blank(space: Any) -> Any:
+def _blank(space: gymnasium.Space) -> Observation:
     return next(iterate(batch_space(space, 1), create_empty_array(space, 1)))

@@ -3,17 +3,15 @@
 from baselines.common._system.launcher import clear_mpi_env_vars
 from baselines.common.vec_env._adapters import as_vec_env, is_vectorized
 from baselines.common.vec_env._video import (
-    EpisodeRecorder,
     VideoFile,
     choose_backend,
     explaining_missing_libraries,
     frame_rate,
     frames_of,
     has_display,
-    opengl_failure,
     require_display,
+    require_opengl,
     unused_path,
-    without_opengl,
 )
 from baselines.common.vec_env.dummy_vec_env import DummyVecEnv
 from baselines.common.vec_env.shmem_vec_env import ShmemVecEnv
@@ -22,6 +20,7 @@ from baselines.common.vec_env.vec_env import (
     AlreadySteppingError,
     CloudpickleWrapper,
     NotSteppingError,
+    StepResult,
     VecEnv,
     VecEnvObservationWrapper,
     VecEnvWrapper,
@@ -31,7 +30,7 @@ from baselines.common.vec_env.vec_frame_stack import VecFrameStack
 from baselines.common.vec_env.vec_monitor import VecMonitor
 from baselines.common.vec_env.vec_normalize import VecNormalize
 from baselines.common.vec_env.vec_remove_dict_obs import VecExtractDictObs
-from baselines.common.vec_env.vec_video_recorder import VecVideoRecorder
+from baselines.common.vec_env.vec_video_recorder import EpisodeRecorder, VecVideoRecorder
 
 __all__ = [
     "AlreadySteppingError",

@@ -1,18 +1,24 @@
-"""Other libraries' vectorized environments, presented as a VecEnv."""
+"""Other libraries' vectorized environments, presented as a VecEnv: Gymnasium's, EnvPool's and ale_py's."""
 
+import re
+import warnings
 from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorRewardWrapper
 
 from baselines.common.errors import UsageError, UsageTypeError
 from baselines.common.math_util import Tree
 from baselines.common.vec_env import _batches
-from baselines.common.vec_env._atari_pools import AleAdapter, EnvPoolAtariAdapter
-from baselines.common.vec_env._vector_env import EnvPoolAdapter, VectorEnvAdapter
 from baselines.common.vec_env.vec_env import StepResult, VecEnv, VecEnvWrapper
-from baselines.common.wrappers import class_names
+from baselines.common.wrappers import EPISODE_RECORDERS, EpisodeCounter, Info, class_names, layers, records_episodes
+
+_WHOLE_BATCH_WRAPPERS = {"NormalizeObservation": "normalize_observations", "NormalizeReward": "normalize_rewards"}
+_ALE_ADVICE = (
+    "Make it with gymnasium.make_vec('ALE/<Game>-v5', n, reward_clipping=False, episodic_life=False, "
+    "autoreset_mode='SameStep'); life_loss_info=True ends episodes at lost lives without restarting the game."
+)
 
 
 def is_vectorized(env: object) -> bool:
@@ -36,12 +42,12 @@ def as_vec_env(env: Any) -> VecEnv:
         return _DuckAdapter(env)
     core: Any = env.unwrapped
     if "EnvPoolMixin" in class_names(core):
-        return EnvPoolAtariAdapter(env) if "episodic_life" in core.config else EnvPoolAdapter(env)
+        return _EnvPoolAtariAdapter(env) if "episodic_life" in core.config else _EnvPoolAdapter(env)
     if "AtariVectorEnv" in class_names(core):
-        return AleAdapter(env)
+        return _AleAdapter(env)
     if env is core and env.spec is not None and type(env).__module__.startswith("gymnasium.envs."):
-        return VectorEnvAdapter(_separate(env.spec, env.num_envs))
-    return VectorEnvAdapter(env)
+        return _VectorEnvAdapter(_separate(env.spec, env.num_envs))
+    return _VectorEnvAdapter(env)
 
 
 def _separate(spec: gymnasium.envs.registration.EnvSpec, count: int) -> VectorEnv:
@@ -76,3 +82,297 @@ class _DuckAdapter(VecEnvWrapper):
                 info["terminal_observation"] = _batches.copy(self.observation_space, info["terminal_observation"])
         observations = _batches.copy(self.observation_space, observations)
         return observations, np.array(rewards, float), np.array(dones, bool), infos
+
+
+class _VectorEnvAdapter(VecEnv):
+    """A Gymnasium VectorEnv. Finished environments are reset at once, so that no autoreset spends a step on it."""
+
+    def __init__(self, venv: Any) -> None:
+        super().__init__(venv.num_envs, venv.single_observation_space, venv.single_action_space)
+        self.venv = venv
+        self._core = core = venv.unwrapped
+        # metadata is often a class attribute, which the latest instance has overwritten.
+        mode = getattr(core, "autoreset_mode", None) or venv.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        self._resets_itself = AutoresetMode(mode) is AutoresetMode.SAME_STEP
+        self._actions: Tree = None
+        self.reports_episodes = records_episodes(venv) or _workers_record_episodes(core)
+        self._has_masks = isinstance(core, SyncVectorEnv | AsyncVectorEnv) and all(
+            core.call("has_wrapper_attr", "action_masks")
+        )
+        for name, setting in _WHOLE_BATCH_WRAPPERS.items():
+            if not self._resets_itself and any(name in class_names(layer) for layer in layers(venv)):
+                raise UsageError(
+                    f"Gymnasium's vector {name} cannot reset one environment alone. Remove it and set {setting}=True."
+                )
+
+    def reset(self) -> Tree:
+        observations, infos = self.venv.reset(seed=self._take_seed())
+        self.reset_infos[:] = self._with_masks(self._split(infos))
+        return _batches.copy(self.observation_space, observations)
+
+    def step_async(self, actions: Tree) -> None:
+        space = self.action_space
+        self._actions = actions if _batches.is_nested(space) else np.asarray(actions, space.dtype)
+
+    def step_wait(self) -> StepResult:
+        space = self.observation_space
+        observations, rewards, terminated, truncated, batched_infos = self.venv.step(self._actions)
+        observations, rewards = _batches.copy(space, observations), np.array(rewards, float)
+        dones, timeouts = np.logical_or(terminated, truncated), np.logical_and(truncated, np.logical_not(terminated))
+        infos = self._with_masks(self._split(batched_infos))
+        ended = np.flatnonzero(dones).tolist()
+        for index in ended:
+            if self._resets_itself:
+                last = self._separate_ending(infos, index)
+            else:
+                last = _batches.take(space, observations, index)
+            if last is not None:
+                infos[index]["terminal_observation"] = _batches.copy(space, last)
+            # Without the last observation there is nothing to bootstrap from.
+            infos[index]["TimeLimit.truncated"] = bool(timeouts[index]) and last is not None
+        finished = self._finished(rewards, dones, infos)
+        if ended and not self._resets_itself:
+            self._restart(dones, finished, observations)
+        return observations, rewards, dones, infos
+
+    def get_images(self) -> list[np.ndarray | None]:
+        return list(self.venv.render()) if self.venv.render_mode else [None] * self.num_envs
+
+    def close_extras(self) -> None:
+        self.venv.close()
+
+    def _finished(self, rewards: np.ndarray, dones: np.ndarray, infos: list[Info]) -> np.ndarray:
+        """Mark the endings that call for a reset, which in Atari pools leaves out lost lives."""
+        return dones
+
+    def _separate_ending(self, infos: list[Info], index: int) -> Tree:
+        """Part a same-step info into the ending's and the reset's, and return the last observation."""
+        info = infos[index]
+        last, ending = info.pop("final_obs", None), info.pop("final_info", None)
+        if ending is None:
+            ending = dict(info)
+        if "episode" in info:  # a vector wrapper's, which describes the ending
+            ending["episode"] = info.pop("episode")
+        if self._has_masks:  # the last state's mask has gone with the reset
+            ending["action_mask"] = np.ones_like(info["action_mask"])
+        infos[index], self.reset_infos[index] = ending, info
+        return last
+
+    def _restart(self, dones: np.ndarray, finished: np.ndarray, observations: Tree) -> None:
+        if not finished.any():
+            return
+        space = self.observation_space
+        fresh, infos = self.venv.reset(options=_PartialReset(finished.copy()))
+        if not isinstance(self._core, SyncVectorEnv | AsyncVectorEnv):
+            kept = (_batches.take(space, batch, ~finished) for batch in (observations, fresh))
+            _batches.map_leaves(self._check_untouched, space, *kept)
+        _batches.put(space, observations, finished, _batches.take(space, fresh, finished))
+        infos = self._with_masks(self._split(infos))
+        for index in np.flatnonzero(finished):
+            self.reset_infos[index] = infos[index]
+
+    def _check_untouched(self, _: object, before: np.ndarray, after: np.ndarray) -> None:
+        if not np.array_equal(before, np.asarray(after, before.dtype), equal_nan=True):
+            raise UsageError(
+                f"{type(self._core).__name__} ignores reset(options={{'reset_mask': ...}}), so one episode cannot "
+                "end without the others. Use gymnasium.make_vec(..., vectorization_mode='sync'), or same-step "
+                "autoreset."
+            )
+
+    def _split(self, infos: Info | list[Info]) -> list[Info]:
+        return [dict(info) for info in infos] if isinstance(infos, list) else _split_infos(infos, self.num_envs)
+
+    def _with_masks(self, infos: list[Info]) -> list[Info]:
+        if self._has_masks:
+            for info, mask in zip(infos, self._core.call("action_masks"), strict=True):
+                info["action_mask"] = np.array(mask)
+        return infos
+
+
+class _EnvPoolAdapter(_VectorEnvAdapter):
+    """An EnvPool pool. It is seeded when it is made, and its partial reset returns only the environments reset."""
+
+    def __init__(self, venv: Any) -> None:
+        super().__init__(venv)
+        if self._core.is_async or self._core.config["max_num_players"] != 1:
+            raise UsageError(
+                "This EnvPool pool does not step one player in every environment at once. "
+                "Make it without batch_size and max_num_players."
+            )
+
+    def seed(self, seed: int | None = None) -> None:
+        """Do nothing: only envpool.make(seed=) can seed a pool."""
+
+    def get_images(self) -> list[np.ndarray | None]:
+        if self._core.render_mode != "rgb_array":
+            return [None] * self.num_envs
+        return list(self._core.render(env_ids=np.arange(self.num_envs)))
+
+    def _restart(self, dones: np.ndarray, finished: np.ndarray, observations: Tree) -> None:
+        if finished.any():
+            self._insert(observations, *self.venv.reset(options={"reset_mask": finished.copy()}))
+
+    def _insert(self, observations: Tree, fresh: Tree, infos: Info) -> None:
+        order = infos["env_id"]
+        _batches.put(self.observation_space, observations, order, fresh)
+        for index, info in zip(order, _split_infos(infos, len(order)), strict=True):
+            self.reset_infos[index] = info
+
+
+class _PartialReset(dict[str, Any]):
+    """Reset options that still give their mask after it has been popped.
+
+    SyncVectorEnv and AsyncVectorEnv pop the mask before RecordEpisodeStatistics looks for it, and that wrapper would
+    then forget the episodes under way in all the other environments.
+    """
+
+    def __init__(self, mask: np.ndarray) -> None:
+        super().__init__(reset_mask=mask)
+        self._mask = mask
+
+    def __contains__(self, key: object) -> bool:
+        return key == "reset_mask" or super().__contains__(key)
+
+    def __missing__(self, key: str) -> np.ndarray:
+        if key != "reset_mask":
+            raise KeyError(key)
+        return self._mask
+
+    def pop(self, key: str, *default: Any) -> Any:
+        return super().pop(key, self._mask) if key == "reset_mask" else super().pop(key, *default)
+
+
+def _split_infos(batched: Info, count: int) -> list[Info]:
+    """Turn a dict of arrays, where `_key` marks the environments that have `key`, into a dict for each."""
+    infos: list[Info] = [{} for _ in range(count)]
+    for key, values in batched.items():
+        if isinstance(key, str) and key.startswith("_") and key[1:] in batched:
+            continue
+        if isinstance(values, dict):
+            values = _split_infos(values, count)
+        elif not hasattr(values, "__len__") or isinstance(values, str) or getattr(values, "ndim", 1) == 0:
+            values = [values] * count
+        present = batched.get(f"_{key}")
+        for index in range(count) if present is None else np.flatnonzero(present):
+            value = values[index]
+            infos[index][key] = value.copy() if isinstance(value, np.ndarray) else value
+    return infos
+
+
+def _workers_record_episodes(core: Any) -> bool:
+    # Wrappers in other processes show only in their description, "<Outer<Inner<...>>>".
+    return isinstance(core, AsyncVectorEnv) and all(
+        EPISODE_RECORDERS.intersection(re.findall(r"<(\w+)", description)) for description in core.call("__str__")
+    )
+
+
+def _report_games(games: EpisodeCounter, rewards: np.ndarray, game_over: np.ndarray, infos: list[Info]) -> None:
+    """Count a step, and give each game that it ends an info["episode"]."""
+    for info in infos:
+        info.pop("episode", None)  # a wrapper's, which counts clipped rewards and single lives
+    games.add(0, rewards.tolist(), game_over.tolist(), infos)
+    for game in games.take():
+        infos[game.env_index]["episode"] = {"r": game.score, "l": game.length}
+
+
+class _AleAdapter(_VectorEnvAdapter):
+    """ale_py's AtariVectorEnv. It hides its settings unless gymnasium.make_vec made it, and never gives raw rewards."""
+
+    def __init__(self, venv: VectorEnv) -> None:
+        super().__init__(venv)
+        self.reports_episodes = True
+        self._settings = self._core.spec.kwargs if self._core.spec else None
+        if self._core.batch_size != self.num_envs:
+            raise UsageError("This AtariVectorEnv steps only some environments at a time. Make it without batch_size.")
+        if any(isinstance(layer, VectorRewardWrapper) for layer in layers(venv)):
+            raise UsageError(
+                "A reward wrapper hides this AtariVectorEnv's scores. "
+                "Change rewards in a VecEnvWrapper around as_vec_env(pool) instead."
+            )
+        settings = self._settings
+        if settings is not None and (settings.get("reward_clipping", True) or settings.get("episodic_life")):
+            raise UsageError(
+                f"This AtariVectorEnv clips rewards or restarts at a lost life, which hides the score. {_ALE_ADVICE}"
+            )
+        self._may_clip = self._may_cut_games = settings is None
+
+    def reset(self) -> Tree:
+        observations = super().reset()
+        self._games = EpisodeCounter(self.num_envs)
+        self._frames, self._lives = (_column(self.reset_infos, key) for key in ("episode_frame_number", "lives"))
+        return observations
+
+    def _finished(self, rewards: np.ndarray, dones: np.ndarray, infos: list[Info]) -> np.ndarray:
+        frames, lives = _column(infos, "episode_frame_number"), _column(infos, "lives")
+        restarted = frames <= self._frames
+        timeouts = np.array([info.get("TimeLimit.truncated", False) for info in infos])
+        if self._resets_itself:
+            game_over = dones & restarted
+        elif restarted.any():
+            raise UsageError(f"This AtariVectorEnv restarted a game that had lives left. {_ALE_ADVICE}")
+        else:
+            signals_lives = self._settings is None or self._settings.get("life_loss_info", False)
+            game_over = dones & ~(signals_lives & (lives > 0) & (lives < self._lives) & ~timeouts)
+        _report_games(self._games, rewards, game_over, infos)
+        self._may_clip = self._may_clip and np.abs(rewards).max() <= 1
+        for index in np.flatnonzero(game_over & ~timeouts):
+            self._warn_if_suspect(infos[index]["episode"]["r"], self._lives[index])
+        self._frames, self._lives = frames, lives
+        return game_over
+
+    def _restart(self, dones: np.ndarray, finished: np.ndarray, observations: Tree) -> None:
+        super()._restart(dones, finished, observations)
+        for index in np.flatnonzero(finished):
+            info = self.reset_infos[index]
+            self._frames[index], self._lives[index] = info["episode_frame_number"], info["lives"]
+
+    def _warn_if_suspect(self, score: float, lives_left: int) -> None:
+        """Hidden settings leave only signs, which some games show anyway: Pong's rewards are all ±1."""
+        if self._may_cut_games and lives_left > 1:
+            sign = "ended a game with lives left, so its scores may be those of one life"
+        elif self._may_clip and score:
+            sign = "has given no reward beyond ±1, so its scores may be clipped"
+        else:
+            return
+        self._may_clip = self._may_cut_games = False
+        warnings.warn(f"This AtariVectorEnv {sign}. {_ALE_ADVICE}", stacklevel=2)
+
+
+class _EnvPoolAtariAdapter(_EnvPoolAdapter):
+    """EnvPool's Atari, whose infos hold the raw reward and the true end of the game."""
+
+    def __init__(self, venv: VectorEnv) -> None:
+        super().__init__(venv)
+        self.reports_episodes = True
+        self._step_limit = self._core.config["max_episode_steps"]
+        if self._core.config["episodic_life"] and venv is not self._core:
+            raise UsageError(
+                "Gymnasium's wrappers cannot continue an EnvPool game after a lost life. "
+                "Pass the pool itself, or make it with episodic_life=False."
+            )
+
+    def reset(self) -> Tree:
+        self._games = EpisodeCounter(self.num_envs)
+        return super().reset()
+
+    def _finished(self, rewards: np.ndarray, dones: np.ndarray, infos: list[Info]) -> np.ndarray:
+        terminated = _column(infos, "terminated") > 0
+        # The pool limits whole games, but counts single lives when it decides whether to call that a truncation.
+        timeouts = dones & ~terminated & [game.length + 1 >= self._step_limit for game in self._games.running]
+        for index in np.flatnonzero(timeouts):
+            infos[index]["TimeLimit.truncated"] = True
+        game_over = dones & terminated | timeouts
+        _report_games(self._games, _column(infos, "reward"), game_over, infos)
+        return game_over
+
+    def _restart(self, dones: np.ndarray, finished: np.ndarray, observations: Tree) -> None:
+        super()._restart(dones, finished, observations)
+        continuing = np.flatnonzero(dones & ~finished)
+        if len(continuing):
+            # reset() would start a new game. The pool's own autoreset, which ignores the action, goes on with this one.
+            fresh, *_, infos = self._core.step(np.zeros(len(continuing), int), continuing)
+            self._insert(observations, fresh, infos)
+
+
+def _column(infos: list[Info], key: str) -> np.ndarray:
+    return np.array([info[key] for info in infos])

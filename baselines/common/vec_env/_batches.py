@@ -1,7 +1,6 @@
 """Batches of a space's values: one array, or dicts and tuples of arrays, with environments on the first axis."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
@@ -9,12 +8,15 @@ from gymnasium import Space, spaces
 from baselines.common.errors import UsageError
 from baselines.common.math_util import Tree
 
+Index = int | slice | np.ndarray | None
+
 
 def is_nested(space: Space) -> bool:
+    """Whether the space has parts."""
     return isinstance(space, spaces.Dict | spaces.Tuple)
 
 
-def map_leaves(function: Callable[..., Any], space: Space, *values: Tree) -> Tree:
+def map_leaves(function: Callable[..., object], space: Space, *values: Tree) -> Tree:
     """Call function(leaf space, *leaf values) at every leaf.
 
     The space gives the structure, because environments return lists both for tuples and for arrays.
@@ -27,6 +29,7 @@ def map_leaves(function: Callable[..., Any], space: Space, *values: Tree) -> Tre
 
 
 def allocate(space: Space, count: int) -> Tree:
+    """A batch whose entries are not yet set."""
     return map_leaves(lambda leaf: np.empty((count, *leaf.shape), leaf.dtype), space)
 
 
@@ -35,15 +38,19 @@ def copy(space: Space, value: Tree) -> Tree:
     return map_leaves(lambda leaf, part: np.array(part, leaf.dtype), space, value)
 
 
-def take(space: Space, batch: Tree, index: Any) -> Tree:
+def take(space: Space, batch: Tree, index: Index) -> Tree:
+    """`batch[index]` at every leaf."""
     return map_leaves(lambda _, array: array[index], space, batch)
 
 
-def put(space: Space, batch: Tree, index: Any, value: Tree) -> None:
+def put(space: Space, batch: Tree, index: Index, value: Tree) -> None:
+    """`batch[index] = value` at every leaf."""
     map_leaves(lambda _, array, part: array.__setitem__(index, part), space, batch, value)
 
 
 def check_batchable(space: Space) -> None:
+    """Refuse a space whose values have no fixed shape."""
+
     def check(leaf: Space) -> None:
         if leaf.shape is None or leaf.dtype is None:
             raise UsageError(
@@ -56,19 +63,19 @@ def check_batchable(space: Space) -> None:
 
 def check_observation(space: Space, observation: Tree, index: int) -> None:
     """Refuse an observation that does not fit, which NumPy might otherwise broadcast silently."""
-    mend = "Make observation_space describe what reset() and step() return."
+    advice = "Make observation_space describe what reset() and step() return."
 
     def check(leaf: Space, part: Tree) -> None:
         if np.shape(part) != leaf.shape:
             raise UsageError(
                 f"Environment {index} gave an observation of shape {np.shape(part)} for a space of shape "
-                f"{leaf.shape}. {mend}"
+                f"{leaf.shape}. {advice}"
             )
 
     try:
         map_leaves(check, space, observation)
     except (LookupError, TypeError) as error:
-        raise UsageError(f"Environment {index} gave an observation without the parts of {space}. {mend}") from error
+        raise UsageError(f"Environment {index} gave an observation without the parts of {space}. {advice}") from error
 
 
 def split_actions(space: Space, actions: Tree, count: int) -> Tree:

@@ -11,19 +11,22 @@ import numpy as np
 from baselines.common.errors import UsageError, UsageTypeError
 from baselines.common.math_util import Tree
 from baselines.common.vec_env import _batches
-from baselines.common.wrappers import Info, as_gymnasium, layers, records_episodes
+from baselines.common.wrappers import Environment, Info, Observation, as_gymnasium, innermost, layers, records_episodes
 
-Factory = Callable[[], Any]
+Factory = Callable[[], Environment]
 
 
 class SpacesReport(NamedTuple):
+    """What a VecEnv must know about an environment that may live in another process."""
+
     observation_space: gymnasium.Space
     action_space: gymnasium.Space
     reports_episodes: bool
-    spec: Any
+    spec: object
 
 
 def checked_factories(env_fns: Iterable[Factory]) -> list[Factory]:
+    """`env_fns` as a list. Refuses anything but one or more functions."""
     factories = list(env_fns) if isinstance(env_fns, Iterable) else []
     if not factories or not all(map(callable, factories)):
         raise UsageTypeError(
@@ -33,10 +36,10 @@ def checked_factories(env_fns: Iterable[Factory]) -> list[Factory]:
     return factories
 
 
-def merge(descriptions: Sequence[SpacesReport]) -> SpacesReport:
+def common_spaces(descriptions: Sequence[SpacesReport]) -> SpacesReport:
     """Describe a batch of environments, whose observations must fit the same arrays."""
 
-    def layout(space: gymnasium.Space) -> Any:
+    def layout(space: gymnasium.Space) -> Tree:
         # Bounds may differ, as they do between variants of one task.
         return _batches.map_leaves(lambda leaf: (leaf.shape, leaf.dtype, np.ravel(getattr(leaf, "n", 0))[0]), space)
 
@@ -62,8 +65,8 @@ class EnvironmentGroup:
             for factory in factories:
                 self.envs.append(as_gymnasium(factory()))
                 resources.callback(self.envs[-1].close)
-            if len({id(env.unwrapped) for env in self.envs}) < len(self.envs):
-                raise UsageError("Two of env_fns returned the same environment. Make a new one inside each function.")
+            if len({id(innermost(env)) for env in self.envs}) < len(self.envs):
+                raise UsageError("A factory returned the same environment twice. Make a new one in each call.")
             self._resources = resources.pop_all()
         self.reset_infos: list[Info] = [{} for _ in self.envs]
         self._space = self.envs[0].observation_space
@@ -73,18 +76,21 @@ class EnvironmentGroup:
         )
 
     def describe(self) -> list[SpacesReport]:
+        """A report on each environment."""
         return [
             SpacesReport(env.observation_space, env.action_space, records_episodes(env), env.spec) for env in self.envs
         ]
 
     def reset(self, seed: int | None, observations: Tree) -> None:
+        """Reset all, each with `seed` plus its index in the whole VecEnv."""
         for index in range(len(self.envs)):
             position = self._first_index + index
-            observation = self._reset_one(index, {} if seed is None else {"seed": seed + position})
+            observation = self._reset_one(index, None if seed is None else seed + position)
             _batches.check_observation(self._space, observation, position)
             self._put(observations, index, observation)
 
     def step(self, actions: Tree, observations: Tree, rewards: np.ndarray, dones: np.ndarray) -> list[Info]:
+        """Step all, fill in the three batches, and reset the environments whose episodes end."""
         infos = []
         for index, env in enumerate(self.envs):
             observation, rewards[index], terminated, truncated, info = env.step(actions[index])
@@ -93,19 +99,21 @@ class EnvironmentGroup:
             if done:
                 info["terminal_observation"] = _batches.copy(self._space, observation)
                 info["TimeLimit.truncated"] = not terminated
-                observation = self._reset_one(index, {})
+                observation = self._reset_one(index)
             self._put(observations, index, observation)
             infos.append(info)
         return infos
 
-    def render(self) -> list[Any]:
+    def render(self) -> list[np.ndarray | None]:
+        """What each environment draws."""
         return [_frame(env) if env.render_mode else None for env in self.envs]
 
     def close(self) -> None:
+        """Close all, even if one of them fails to."""
         self._resources.close()
 
-    def _reset_one(self, index: int, arguments: dict[str, Any]) -> Any:
-        result = self.envs[index].reset(**arguments)
+    def _reset_one(self, index: int, seed: int | None = None) -> Observation:
+        result = self.envs[index].reset() if seed is None else self.envs[index].reset(seed=seed)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise UsageError(
                 f"reset() of environment {self._first_index + index} did not return (observation, info), as a "
@@ -131,5 +139,5 @@ def _frame(env: gymnasium.Env) -> Any:
     return env.render()
 
 
-def _mask_method(env: gymnasium.Env) -> Callable[[], Any] | None:
+def _mask_method(env: gymnasium.Env) -> Callable[[], object] | None:
     return next(filter(callable, (getattr(layer, "action_masks", None) for layer in layers(env))), None)

@@ -3,12 +3,10 @@
 import contextlib
 import functools
 import itertools
-import math
 import os
 import re
 import subprocess
 import sys
-from abc import abstractmethod
 from collections.abc import Iterator
 from fractions import Fraction
 from pathlib import Path
@@ -19,9 +17,7 @@ import numpy as np
 from baselines.common._system.files import replacing
 from baselines.common._system.launcher import clear_mpi_env_vars
 from baselines.common.errors import UsageError
-from baselines.common.math_util import Tree
-from baselines.common.vec_env.vec_env import StepResult, VecEnv, VecEnvWrapper
-from baselines.common.wrappers import EpisodeCounter
+from baselines.common.vec_env.vec_env import VecEnv
 
 _USUAL_FRAME_RATE = 30
 _OPENGL_WORDS = re.compile(r"EGL|OpenGL|GLFW|gladLoadGL|OSMesa|MUJOCO_GL")
@@ -51,8 +47,14 @@ def choose_backend() -> None:
         os.environ.setdefault("MUJOCO_GL", "egl")
 
 
+def require_opengl() -> None:
+    """Refuse to go on if MuJoCo cannot draw frames."""
+    if failure := _opengl_failure(os.environ.get("MUJOCO_GL")):
+        raise _without_opengl(failure)
+
+
 @functools.cache
-def opengl_failure(backend: str | None) -> str | None:
+def _opengl_failure(backend: str | None) -> str | None:
     """Why MuJoCo cannot draw, or None. It is tried in another process, which a broken OpenGL may abort."""
     with clear_mpi_env_vars():
         trial = subprocess.run([sys.executable, "-c", _OPENGL_TRIAL], capture_output=True, text=True, check=False)
@@ -62,8 +64,7 @@ def opengl_failure(backend: str | None) -> str | None:
     return errors[0] if errors else f"exit code {trial.returncode}"
 
 
-def without_opengl(cause: str) -> UsageError:
-    """The error that says how to give MuJoCo an OpenGL."""
+def _without_opengl(cause: str) -> UsageError:
     return UsageError(
         f"MuJoCo has no OpenGL to render with (MUJOCO_GL={os.environ.get('MUJOCO_GL', '')}; {cause.rstrip('.')}). "
         "Install EGL, on Debian or Ubuntu with: apt install libegl1 libegl-mesa0 libgl1-mesa-dri, "
@@ -82,7 +83,7 @@ def explaining_missing_libraries() -> Iterator[None]:
         if re.search(r"pygame.* not installed|No module named 'pygame", str(error), re.IGNORECASE):
             raise UsageError("This environment draws with pygame. Run: pip install 'baselines[render]'") from error
         if _OPENGL_WORDS.search(f"{type(error).__name__} {error}"):
-            raise without_opengl(str(error).strip().rpartition("\n")[2]) from error
+            raise _without_opengl(str(error).strip().rpartition("\n")[2]) from error
         raise
 
 
@@ -161,80 +162,3 @@ class VideoFile:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-
-def is_filmed(episode: int, cap: int) -> bool:
-    """Whether an episode gets a video: the perfect squares below `cap` do, and then its multiples."""
-    return math.isqrt(episode) ** 2 == episode if episode < cap else episode % cap == 0
-
-
-class ClipRecorder(VecEnvWrapper):
-    """Base of wrappers that film clips of up to `video_length` frames. A frame shows the state a step starts from."""
-
-    def __init__(self, venv: VecEnv, directory: str | os.PathLike[str], video_length: int) -> None:
-        super().__init__(venv)
-        self.directory, self.video_length = Path(directory).expanduser().absolute(), video_length
-        self._clip: VideoFile | None = None
-
-    @abstractmethod
-    def _name_of_new_clip(self) -> str | None:
-        """A file name, if a clip is to start with the coming step."""
-
-    @abstractmethod
-    def _picture(self, frames: list[np.ndarray]) -> np.ndarray:
-        """The clip's frame, from those of the environments."""
-
-    @property
-    def recording(self) -> bool:
-        """Whether a clip is under way."""
-        return self._clip is not None
-
-    def step_async(self, actions: Tree) -> None:
-        if self._clip is None and (name := self._name_of_new_clip()):
-            self._clip = VideoFile(unused_path(self.directory / name), frame_rate(self.venv))
-        if self._clip is not None:
-            self._clip.add(self._picture(frames_of(self.venv)))
-            if self._clip.frames >= self.video_length:
-                self.close_video_recorder()
-        self.venv.step_async(actions)
-
-    def close_video_recorder(self) -> None:
-        """Finish the clip that is under way, and leave the environments open."""
-        clip, self._clip = self._clip, None
-        if clip is not None:
-            clip.close()
-
-    def close_extras(self) -> None:
-        self.close_video_recorder()
-
-
-class EpisodeRecorder(ClipRecorder):
-    """Films the first environment, whose present episode has the number `episode`. On Atari those are whole games."""
-
-    def __init__(self, venv: VecEnv, directory: Path, cap: int, episode: int, max_frames: int) -> None:
-        super().__init__(venv, directory, max_frames)
-        self._cap, self._episode, self._is_new = cap, episode, True
-        self._counter = EpisodeCounter(1, self.reports_episodes)
-
-    def _name_of_new_clip(self) -> str | None:
-        return f"episode{self._episode:06}.mp4" if self._is_new and is_filmed(self._episode, self._cap) else None
-
-    def _picture(self, frames: list[np.ndarray]) -> np.ndarray:
-        return frames[0]
-
-    def reset(self) -> Tree:
-        if not self._is_new:
-            self._end_episode()
-        return self.venv.reset()
-
-    def step_wait(self) -> StepResult:
-        _, rewards, dones, infos = result = self.venv.step_wait()
-        self._is_new = False
-        self._counter.add(0, rewards[:1], dones[:1], infos[:1])
-        if self._counter.take():
-            self._end_episode()
-        return result
-
-    def _end_episode(self) -> None:
-        self.close_video_recorder()
-        self._episode, self._is_new = self._episode + 1, True

@@ -25,6 +25,7 @@ import cloudpickle
 import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
+from numpy.typing import DTypeLike
 
 from baselines.common._system.launcher import clear_mpi_env_vars
 from baselines.common.errors import RunError, UsageError
@@ -47,7 +48,7 @@ serve(*{arguments!r})
 """
 
 
-class Failure(NamedTuple):
+class _Failure(NamedTuple):
     """The reply that stands for an exception, which might not itself survive pickling."""
 
     text: str
@@ -63,7 +64,7 @@ class SharedStep:
         self.rewards = self._append((), float)
         self.dones = self._append((), bool)
 
-    def _append(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    def _append(self, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
         offset = self._size
         self._size += (self._count * math.prod(shape) * np.dtype(dtype).itemsize // _ALIGNMENT + 1) * _ALIGNMENT
         if os.fstat(self._descriptor).st_size < self._size:
@@ -84,7 +85,7 @@ def export_registry() -> list[bytes]:
     return specs
 
 
-def _call_pickled(function: bytes, /, **arguments: Any) -> Any:
+def _call_pickled(function: bytes, /, **arguments: object) -> gymnasium.Env:
     return pickle.loads(function)(**arguments)
 
 
@@ -97,7 +98,7 @@ def _import_registry(specs: list[bytes]) -> None:
             gymnasium.registry[spec.id] = spec
 
 
-def _portable(spec: Any) -> Any:
+def _portable(spec: object) -> EnvSpec | None:
     """Leave out the arguments, which may hold objects that cannot leave this process."""
     return replace(spec, kwargs={}, additional_wrappers=()) if isinstance(spec, EnvSpec) else None
 
@@ -128,7 +129,7 @@ class _Commands:
         infos = self._group.step(actions, self._observations, self._rewards, self._dones)
         return [(info, self._group.reset_infos[i] if self._dones[i] else None) for i, info in enumerate(infos)]
 
-    def render(self) -> list[Any]:
+    def render(self) -> list[np.ndarray | None]:
         return self._group.render()
 
 
@@ -154,9 +155,9 @@ def _answer(commands: _Commands, message: bytes) -> bytes:
         name, arguments = pickle.loads(message)
         return cloudpickle.dumps(getattr(commands, name)(*arguments))
     except UsageError as error:
-        return pickle.dumps(Failure(str(error), is_usage=True))
+        return pickle.dumps(_Failure(str(error), is_usage=True))
     except Exception:
-        return pickle.dumps(Failure(traceback.format_exc().rstrip(), is_usage=False))
+        return pickle.dumps(_Failure(traceback.format_exc().rstrip(), is_usage=False))
 
 
 def _exit_when_orphaned(parent: int) -> None:
@@ -168,6 +169,8 @@ def _exit_when_orphaned(parent: int) -> None:
 
 
 class WorkerProcess:
+    """The parent's handle on the worker that steps the environments in `rows`."""
+
     def __init__(self, index: int, rows: range, memory: int, inherited: Sequence[Factory] | None) -> None:
         """Fork a worker that inherits the given factories, or else start a fresh interpreter."""
         self.rows = slice(rows.start, rows.stop)
@@ -193,12 +196,14 @@ class WorkerProcess:
         self._poller = select.poll()
         self._poller.register(self.remote, select.POLLIN)
 
-    def send(self, name: str, *arguments: Any) -> None:
+    def send(self, name: str, *arguments: object) -> None:
+        """Have the worker call a method of its `_Commands`."""
         message = cloudpickle.dumps((name, arguments))
         with contextlib.suppress(OSError):  # receive() explains a dead worker
             self.remote.send_bytes(message)
 
-    def receive(self) -> Any:
+    def receive(self) -> list[Any] | None:
+        """Wait for the next reply. Raises the worker's error, or one that says how it died."""
         try:
             # A process that the environment forked may keep the channel open after the worker's death.
             while not self._poller.poll(_LIVENESS_MILLISECONDS):
@@ -207,17 +212,19 @@ class WorkerProcess:
             reply = self.remote.recv()
         except (EOFError, OSError):
             raise RunError(f"{self._name} {_describe_exit(self._exit_code(_CLOSE_SECONDS))}.") from None
-        if not isinstance(reply, Failure):
+        if not isinstance(reply, _Failure):
             return reply
         raise UsageError(reply.text) if reply.is_usage else RunError(f"{self._name} failed:\n{reply.text}")
 
     def hang_up(self) -> None:
+        """Tell the worker to finish."""
         # Closing is not enough, since forked processes hold copies of this end.
         with contextlib.suppress(OSError), socket.socket(fileno=os.dup(self.remote.fileno())) as channel:
             channel.shutdown(socket.SHUT_RDWR)
         self.remote.close()
 
     def reap(self, deadline: float) -> None:
+        """Wait for the worker to exit, and kill it at `deadline`."""
         if self._exit_code(max(0.0, deadline - time.monotonic())) is None:
             self._process.kill()
             self._exit_code(None)
@@ -233,7 +240,7 @@ class WorkerProcess:
         return self._process.exitcode
 
 
-def stop(workers: list[WorkerProcess], owner: int) -> None:
+def stop_workers(workers: list[WorkerProcess], owner: int) -> None:
     """Let the workers close their environments, and kill those that take too long."""
     if os.getpid() != owner:  # a forked copy of the VecEnv is being collected
         return

@@ -8,7 +8,7 @@ import numpy as np
 from baselines.common.errors import UsageError
 from baselines.common.math_util import Tree
 from baselines.common.vec_env import _batches
-from baselines.common.vec_env._group import EnvironmentGroup, Factory, checked_factories, merge
+from baselines.common.vec_env._group import EnvironmentGroup, Factory, checked_factories, common_spaces
 from baselines.common.vec_env.vec_env import NotSteppingError, StepResult, VecEnv
 
 
@@ -19,7 +19,7 @@ class DummyVecEnv(VecEnv):
         self._group = EnvironmentGroup(checked_factories(env_fns))
         self.envs = self._group.envs
         try:
-            space, action_space, self.reports_episodes, self.spec = merge(self._group.describe())
+            space, action_space, self.reports_episodes, self.spec = common_spaces(self._group.describe())
         except UsageError:
             self._group.close()
             raise

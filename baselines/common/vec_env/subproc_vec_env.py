@@ -12,8 +12,8 @@ import numpy as np
 from baselines.common.errors import RunError, UsageError
 from baselines.common.math_util import Tree
 from baselines.common.vec_env import _batches
-from baselines.common.vec_env._group import Factory, checked_factories, merge
-from baselines.common.vec_env._workers import SharedStep, WorkerProcess, export_registry, stop
+from baselines.common.vec_env._group import Factory, checked_factories, common_spaces
+from baselines.common.vec_env._workers import SharedStep, WorkerProcess, export_registry, stop_workers
 from baselines.common.vec_env.vec_env import AlreadySteppingError, NotSteppingError, StepResult, VecEnv
 
 _CONTEXTS = ("spawn", "forkserver", "fork")
@@ -29,7 +29,7 @@ class SubprocVecEnv(VecEnv):
     """
 
     def __init__(
-        self, env_fns: Iterable[Factory], spaces: Any = None, context: str = "spawn", in_series: int = 1
+        self, env_fns: Iterable[Factory], spaces: object = None, context: str = "spawn", in_series: int = 1
     ) -> None:
         factories = checked_factories(env_fns)
         if context not in _CONTEXTS:
@@ -39,7 +39,7 @@ class SubprocVecEnv(VecEnv):
         self.in_series = in_series
         self.waiting = False
         self._workers: list[WorkerProcess] = []
-        self._stop = weakref.finalize(self, stop, self._workers, os.getpid())
+        self._stop = weakref.finalize(self, stop_workers, self._workers, os.getpid())
         try:
             with _nameless_file() as memory:
                 self._start(factories, memory.fileno(), fork=context == "fork")
@@ -56,7 +56,7 @@ class SubprocVecEnv(VecEnv):
         registry = [] if fork else export_registry()
         for worker in self._workers:
             worker.send("build", worker.rows.start, None if fork else _pickled(factories[worker.rows]), registry)
-        space, action_space, self.reports_episodes, self.spec = merge(self._gather())
+        space, action_space, self.reports_episodes, self.spec = common_spaces(self._gather())
         super().__init__(count, space, action_space)
         self._shared = SharedStep(memory, space, count)
         self._ask("attach", space, count)
@@ -100,7 +100,7 @@ class SubprocVecEnv(VecEnv):
         if self.waiting:
             raise AlreadySteppingError
 
-    def _ask(self, name: str, *arguments: Any) -> list[Any]:
+    def _ask(self, name: str, *arguments: object) -> list[Any]:
         self._check_ready()
         for worker in self._workers:
             worker.send(name, *arguments)

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import cloudpickle
 import numpy as np
+import optree
 from gymnasium import Space
 from gymnasium.vector import VectorEnv
 
@@ -209,7 +210,10 @@ class VecEnvObservationWrapper(VecEnvWrapper):
             if "terminal_observation" in info:
                 space = as_gymnasium_space(self.venv.observation_space)
                 batch = _batches.take(space, _batches.copy(space, info["terminal_observation"]), np.newaxis)
-                info["terminal_observation"] = _first(self.process(batch))
+                # By the result's own structure, because wrappers often leave their new space undeclared.
+                info["terminal_observation"] = optree.tree_map(
+                    lambda part: np.array(part[0]), self.process(batch), is_leaf=lambda part: isinstance(part, list)
+                )
         return self.process(observations), rewards, dones, infos
 
 
@@ -224,10 +228,3 @@ class CloudpickleWrapper:
 
     def __setstate__(self, pickled: bytes) -> None:
         self.x = pickle.loads(pickled)
-
-
-def _first(batch: Tree) -> Tree:
-    """Copy the first row, going by the batch's own structure: wrappers often leave their space undeclared."""
-    if isinstance(batch, dict):
-        return {key: _first(part) for key, part in batch.items()}
-    return tuple(map(_first, batch)) if isinstance(batch, tuple) else np.array(batch[0])

@@ -30,7 +30,7 @@ class VecMonitor(VecEnvWrapper):
         self.tstart, self.epcount = time.time(), 0
         self.epret_buf: deque[float] = deque(maxlen=keep_buf)
         self.eplen_buf: deque[int] = deque(maxlen=keep_buf)
-        self._counter = EpisodeCounter(self.num_envs, records_episodes(venv), ())
+        self._counter = EpisodeCounter(self.num_envs, records_episodes(venv))
         header = {"t_start": self.tstart}
         self.results_writer = ResultsWriter(filename, header, self.info_keywords) if filename else None
 

@@ -1,7 +1,5 @@
 """Running normalisation of a VecEnv's observations and rewards."""
 
-from typing import Any
-
 import numpy as np
 from gymnasium import spaces
 
@@ -48,7 +46,7 @@ class VecNormalize(VecEnvWrapper):
                 )
             self.ob_rms = RunningMeanStd(shape=space.shape)
             # Under a space of bytes, whoever stores the observations would round them to whole numbers.
-            dtype: Any = np.float64 if space.dtype == np.float64 else np.float32
+            dtype: type = np.float64 if space.dtype == np.float64 else np.float32
             self.observation_space = spaces.Box(-clipob, clipob, space.shape, dtype)
 
     def reset(self) -> Tree:
@@ -73,7 +71,7 @@ class VecNormalize(VecEnvWrapper):
         """Normalise a batch by the present statistics, and leave them as they are."""
         # Through _obfilt, because subclasses change the formula there.
         statistics = self.ob_rms
-        self.ob_rms = None if statistics is None else _Frozen(statistics)
+        self.ob_rms = None if statistics is None else _FixedStatistics(statistics)
         try:
             return self._obfilt(obs)
         finally:
@@ -88,9 +86,9 @@ class VecNormalize(VecEnvWrapper):
         return np.clip(standardised, -self.clipob, self.clipob).astype(self.observation_space.dtype, copy=False)
 
 
-class _Frozen(RunningMeanStd):
+class _FixedStatistics(RunningMeanStd):
     def __init__(self, statistics: RunningMeanStd) -> None:
         self.mean, self.var, self.count = statistics.mean, statistics.var, statistics.count
 
-    def update_from_moments(self, batch_mean: Any, batch_var: Any, batch_count: float) -> None:
+    def update_from_moments(self, batch_mean: object, batch_var: object, batch_count: float) -> None:
         pass

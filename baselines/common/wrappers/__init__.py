@@ -1,6 +1,5 @@
 """Single-environment wrappers that speak the step API of the environment they wrap."""
 
-from baselines.common.logger import EXTENSION, ResultsWriter, parse_header
 from baselines.common.wrappers._atari import (
     NOOP,
     ClipRewardEnv,
@@ -13,10 +12,12 @@ from baselines.common.wrappers._atari import (
 )
 from baselines.common.wrappers._base import (
     EPISODE_RECORDERS,
+    AnySpace,
     ClipActionsWrapper,
     Environment,
     FrameSkip,
     Info,
+    Observation,
     ObservationWrapper,
     Reset,
     RewardScaler,
@@ -39,7 +40,7 @@ from baselines.common.wrappers._episodes import (
     keyword_names,
 )
 from baselines.common.wrappers._frames import FrameStack, LazyFrames, ScaledFloatFrame, WarpFrame
-from baselines.common.wrappers._gym import as_gymnasium, as_gymnasium_space
+from baselines.common.wrappers._gym import as_gymnasium, as_gymnasium_space, innermost
 
 __all__ = [
     "ClipActionsWrapper",

@@ -7,12 +7,21 @@ from typing import Any
 import numpy as np
 
 from baselines.common.errors import UsageError
-from baselines.common.wrappers._base import Environment, FrameSkip, Info, Reset, RewardWrapper, Step, Wrapper
+from baselines.common.wrappers._base import (
+    Environment,
+    FrameSkip,
+    Info,
+    Observation,
+    Reset,
+    RewardWrapper,
+    Step,
+    Wrapper,
+)
 
 NOOP, _FIRE = 0, 1
 
 
-def action_meanings(env: Any) -> list[str]:
+def action_meanings(env: Environment) -> list[str]:
     """The names of an Atari game's actions. Refuses any other environment."""
     if not hasattr(env.unwrapped, "get_action_meanings"):
         raise UsageError(f"Atari preprocessing needs an Atari game, and {type(env.unwrapped).__name__} is not one.")
@@ -113,7 +122,7 @@ class EpisodicLifeEnv(_PlaysDuringReset):
 class MaxAndSkipEnv(FrameSkip):
     """Repeats each action `skip` times. Shows the maximum of the last two frames, because sprites flicker."""
 
-    def _shown(self, previous: Any, frame: Any) -> Any:
+    def _shown(self, previous: Observation, frame: Observation) -> Observation:
         # RAM bytes are not brightness, so their maximum would be a state that never was.
         return frame if previous is None or np.ndim(frame) < 2 else np.maximum(previous, frame)
 

@@ -2,16 +2,18 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Protocol, SupportsFloat
+from typing import Any, Protocol, SupportsFloat, TypeAlias
 
 import gymnasium
 import numpy as np
 
 from baselines.common.errors import UsageError
 
+Observation: TypeAlias = Any  # whatever the observation space holds
+AnySpace: TypeAlias = Any  # a space of Gymnasium or of gym
 Info = dict[str, Any]
-Reset = tuple[Any, Info]  # observation, info
-Step = tuple[Any, Any, bool, bool, Info]  # observation, reward, terminated, truncated, info
+Reset = tuple[Observation, Info]
+Step = tuple[Observation, float, bool, bool, Info]  # observation, reward, terminated, truncated, info
 
 EPISODE_RECORDERS = frozenset({"Monitor", "RecordEpisodeStatistics", "VecMonitor"})
 
@@ -19,8 +21,11 @@ EPISODE_RECORDERS = frozenset({"Monitor", "RecordEpisodeStatistics", "VecMonitor
 class Environment(Protocol):
     """One environment, of Gymnasium or of any version of gym."""
 
-    observation_space: Any
-    action_space: Any
+    observation_space: AnySpace
+    action_space: AnySpace
+
+    @property
+    def unwrapped(self) -> Any: ...
 
     @property
     def reset(self) -> Callable[..., Any]: ...
@@ -64,6 +69,12 @@ def records_episodes(env: object) -> bool:
     return False
 
 
+def from_old_step(observation: Observation, reward: float, done: bool, info: Info) -> Step:
+    """Gymnasium's five values of a step, from the four of gym before 0.26."""
+    truncated = bool(done and info.get("TimeLimit.truncated"))
+    return observation, reward, bool(done) and not truncated, truncated, info
+
+
 def _speaks_old_api(env: Environment) -> bool:
     """Whether `reset` returns a bare observation and `step` four values, as in gym before 0.26."""
     if isinstance(env, Wrapper):
@@ -105,11 +116,7 @@ class Wrapper(gymnasium.Wrapper):
         return result[0] if self.speaks_old_api else result
 
     def _step(self, action: object) -> Step:
-        if not self.speaks_old_api:
-            return self.env.step(action)
-        observation, reward, done, info = self.env.step(action)
-        truncated = bool(done and info.get("TimeLimit.truncated"))
-        return observation, reward, bool(done) and not truncated, truncated, info
+        return from_old_step(*self.env.step(action)) if self.speaks_old_api else self.env.step(action)
 
     def _reset(self, **options: object) -> Reset:
         if not self.speaks_old_api:
@@ -140,7 +147,7 @@ class Wrapper(gymnasium.Wrapper):
 class ObservationWrapper(Wrapper):
     """Passes every observation through `observation`."""
 
-    def observation(self, observation: Any) -> Any:
+    def observation(self, observation: Observation) -> Observation:
         """Return what the agent sees in place of `observation`."""
         raise NotImplementedError
 
@@ -156,7 +163,7 @@ class ObservationWrapper(Wrapper):
 class RewardWrapper(Wrapper):
     """Passes every reward through `reward`, and keeps the unchanged one as `info["raw_reward"]`."""
 
-    def reward(self, reward: Any) -> Any:
+    def reward(self, reward: float) -> float:
         """Return what the agent gets in place of `reward`."""
         raise NotImplementedError
 
@@ -173,7 +180,7 @@ class RewardScaler(RewardWrapper):
         super().__init__(env)
         self.scale = scale
 
-    def reward(self, reward: Any) -> Any:
+    def reward(self, reward: float) -> float:
         return reward * self.scale
 
 
@@ -223,7 +230,7 @@ class FrameSkip(Wrapper):
                 break
         return self._shown(previous, frame), total, terminated, truncated, {**info, **carried} if carried else info
 
-    def _shown(self, previous: Any, frame: Any) -> Any:
+    def _shown(self, previous: Observation, frame: Observation) -> Observation:
         return frame
 
 

@@ -14,15 +14,18 @@ from baselines.common.logger import EXTENSION, ResultsWriter
 from baselines.common.wrappers._base import Environment, Info, Reset, Step, Wrapper
 
 AGENT_SCORES = "TeamEnv.scores"  # the entry of info with each agent's score and length so far
-_ALWAYS_CARRIED = "is_success"
 
 
 @dataclasses.dataclass(slots=True)
 class RunningEpisode:
-    """The raw score and the length of an episode so far."""
+    """The sums of an episode so far. Everything that keeps a score keeps it in one of these."""
 
-    score: float = 0.0
+    score: float = 0.0  # raw
     length: int = 0
+    # An `EpisodeCounter` also fills in these fields of `Episode`.
+    extras: dict[str, float | str] = dataclasses.field(default_factory=dict)
+    cost: float = 0.0
+    discounted: tuple[float, float] = (0.0, 0.0)
 
     def add(self, reward: SupportsFloat, info: Info) -> float:
         """Count one step, and return its raw reward."""
@@ -30,15 +33,6 @@ class RunningEpisode:
         self.score += raw
         self.length += 1
         return raw
-
-
-@dataclasses.dataclass(slots=True)
-class _DetailedEpisode(RunningEpisode):
-    """With the other fields of `Episode` that build up step by step."""
-
-    extras: dict[str, float | str] = dataclasses.field(default_factory=dict)
-    cost: float = 0.0
-    discounted: tuple[float, float] = (0.0, 0.0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,7 +102,7 @@ class EpisodeCounter:
 
     def restart(self) -> None:
         """Forget the episodes in progress."""
-        self.running = [_DetailedEpisode() for _ in range(self._num_envs)]
+        self.running = [RunningEpisode() for _ in range(self._num_envs)]
         self.apart = [self._is_apart(index) for index in range(self._num_envs)]  # of the episodes under way
 
     def set_apart(self, name: str, choose: Callable[[int], bool]) -> None:
@@ -151,7 +145,7 @@ class EpisodeCounter:
         self._steps, self._reward, self._cost = 0, 0.0, 0.0
         return totals
 
-    def _note_cost(self, episode: _DetailedEpisode, reward: float, cost: float | None) -> None:
+    def _note_cost(self, episode: RunningEpisode, reward: float, cost: float | None) -> None:
         self._has_costs |= cost is not None
         cost = cost or 0.0
         self._cost += cost
@@ -161,7 +155,7 @@ class EpisodeCounter:
             gamma, cost_gamma = self._discounts
             episode.discounted = rewards + gamma**age * reward, costs + cost_gamma**age * cost
 
-    def _note_keywords(self, episode: _DetailedEpisode, info: Info) -> None:
+    def _note_keywords(self, episode: RunningEpisode, info: Info) -> None:
         for name in self._names:
             if name not in info:
                 continue
@@ -174,9 +168,9 @@ class EpisodeCounter:
                 episode.extras[name] = float(episode.extras.get(name, 0.0)) + number
 
     def _finish(self, index: int, step: int, info: Info) -> None:
-        ended, self.running[index] = self.running[index], _DetailedEpisode()
-        if (success := _as_number(info.get(_ALWAYS_CARRIED))) is not None:
-            ended.extras.setdefault(_ALWAYS_CARRIED, success)
+        ended, self.running[index] = self.running[index], RunningEpisode()
+        if (success := _as_number(info.get("is_success"))) is not None:
+            ended.extras.setdefault("is_success", success)
         for agent, (own_score, own_length) in info.get(AGENT_SCORES, {}).items():
             ended.extras |= {f"{agent}/r": own_score, f"{agent}/l": own_length}
         apart = (self._apart_name, self.apart[index]) if self._apart_name else None

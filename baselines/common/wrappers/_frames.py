@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from baselines.common.errors import UsageError
-from baselines.common.wrappers._base import Environment, ObservationWrapper, Reset, Step, Wrapper
+from baselines.common.wrappers._base import AnySpace, Environment, Observation, ObservationWrapper, Reset, Step, Wrapper
 
 
-def _box_like(space: Any, low: ArrayLike, high: ArrayLike, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
+def _box_like(space: AnySpace, low: ArrayLike, high: ArrayLike, shape: tuple[int, ...], dtype: DTypeLike) -> AnySpace:
     """A Box from the same library as `space`: Gymnasium or gym."""
     # Old versions of gym refuse a shape beside bounds that are arrays.
     return type(space)(low=np.full(shape, low, dtype), high=np.full(shape, high, dtype), dtype=dtype)
@@ -49,7 +49,7 @@ class WarpFrame(ObservationWrapper):
             whole.spaces[self._key] = warped
             self.observation_space = whole
 
-    def observation(self, observation: Any) -> Any:
+    def observation(self, observation: Observation) -> Observation:
         cv2 = _opencv()
         frame = observation if self._key is None else observation[self._key]
         if self._to_grey:
@@ -97,10 +97,12 @@ class LazyFrames:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The shape of the joined stack."""
         return *self._frames[0].shape[:-1], sum(frame.shape[-1] for frame in self._frames)
 
     @property
     def dtype(self) -> np.dtype:
+        """The type of the frames' entries."""
         return self._frames[0].dtype
 
     def count(self) -> int:

@@ -7,10 +7,10 @@ import gymnasium
 from gymnasium import spaces
 
 from baselines.common.errors import UsageTypeError
-from baselines.common.wrappers._base import Environment, Info, Reset, Step, class_names, layers
+from baselines.common.wrappers._base import AnySpace, Environment, Info, Reset, Step, class_names, from_old_step, layers
 
 
-def as_gymnasium_space(space: Any) -> gymnasium.Space:
+def as_gymnasium_space(space: AnySpace) -> gymnasium.Space:
     """Return the Gymnasium space that equals a space of either library."""
     if isinstance(space, gymnasium.Space):
         return space
@@ -47,6 +47,12 @@ def as_gymnasium(env: Any) -> gymnasium.Env:
     return _GymAdapter(env)
 
 
+def innermost(env: gymnasium.Env) -> object:
+    """The environment beneath all wrappers, even if it is one of gym's."""
+    core = env.unwrapped
+    return getattr(core.env, "unwrapped", core.env) if isinstance(core, _GymAdapter) else core
+
+
 class _GymAdapter(gymnasium.Env):
     def __init__(self, env: Any) -> None:
         self.env = env
@@ -77,11 +83,7 @@ class _GymAdapter(gymnasium.Env):
 
     def step(self, action: object) -> Step:
         result = self.env.step(action)
-        if len(result) == 5:
-            return result
-        observation, reward, done, info = result
-        truncated = bool(done and info.get("TimeLimit.truncated", False))
-        return observation, reward, bool(done) and not truncated, truncated, info
+        return result if len(result) == 5 else from_old_step(*result)
 
     def render(self) -> Any:
         if self.render_mode is None:

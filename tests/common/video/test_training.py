@@ -6,7 +6,7 @@ import pytest
 
 from baselines.common.callbacks import Callback
 from baselines.common.errors import UsageError
-from baselines.common.vec_env._video import is_filmed
+from baselines.common.vec_env.vec_video_recorder import is_filmed
 from tests.support.algorithms import ALGORITHMS, each_algorithm
 from tests.support.filming import SCREEN, Screen, screen_kwargs, times_in
 
