@@ -4,9 +4,8 @@ import contextlib
 import json
 import sys
 from collections.abc import Sequence
-from typing import Any
 
-from baselines._commands.evaluate import EvaluationFlags, as_text, evaluations, level_report
+from baselines._commands.evaluate import EvaluationFlags, Report, as_text, evaluations, level_report
 from baselines._commands.exits import reporting_errors
 from baselines.common.evaluation import describe
 from baselines.common.settings import read_command
@@ -16,7 +15,7 @@ _USAGE = """python -m baselines.evaluate RUN_OR_CHECKPOINT [--name=value ...]
 Plays whole episodes in the environment that the model was trained in, and reports their raw scores."""
 
 
-def main(argv: Sequence[str] | None = None) -> list[dict[str, Any]]:
+def main(argv: Sequence[str] | None = None) -> list[Report]:
     """Evaluate as the flags say, and return the report on each checkpoint."""
     reports, output = [], sys.stdout
     with reporting_errors():

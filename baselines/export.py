@@ -23,6 +23,7 @@ class _Flags(ModelFlags):
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    """Export as the flags say."""
     with reporting_errors():
         if (flags := read_command(argv, _Flags, _USAGE)) is None:
             return

@@ -20,10 +20,11 @@ Records steps of a random or trained policy as arrays shaped [num_timesteps, num
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _Flags(RecordingSettings, PlayFlags, EnvironmentSettings):  # type: ignore[misc]
-    """Where these define a flag twice, the first wins."""
+    """The flags of all three classes. Where two define the same flag, the first wins."""
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    """Record as the flags say."""
     with reporting_errors(), contextlib.ExitStack() as resources:
         if (flags := read_command(argv, _Flags, _USAGE)) is None:
             return

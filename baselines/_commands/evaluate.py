@@ -12,23 +12,24 @@ from typing import Any
 
 from tqdm import tqdm
 
-from baselines._commands.rebuild import PlayFlags, Rebuilt, rebuild
-from baselines.common._checkpoints.archive import read_checkpoint
+from baselines._commands.rebuild import PlayFlags, rebuild
+from baselines.common._checkpoints.archive import Checkpoint, read_checkpoint
 from baselines.common._resolution.records import as_json
 from baselines.common._system.files import checked_file, expanded_path
-from baselines.common.environments import rendering_kwargs
 from baselines.common.errors import UsageError
 from baselines.common.evaluation import Evaluator, Outcome, play_levels, require_levels, summarize, write_results
 from baselines.common.settings.fields import setting
-from baselines.common.vec_env import VideoFile, explaining_missing_libraries, frame_rate, frames_of, require_display
+from baselines.common.vec_env import explaining_missing_libraries, require_display
 
-_SECONDS_BETWEEN_LOOKS = 0.5
+_POLL_SECONDS = 0.5
 
-Checkpoint = tuple[Path, dict[str, Any]]
+Report = dict[str, Any]  # what --json prints
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class EvaluationFlags(PlayFlags):
+    """The flags of `baselines.evaluate`."""
+
     episodes: int = setting(10, "Episodes for each checkpoint, seeded seed, seed + 1, …", minimum=1)
     max_steps: int = setting(100_000, "An episode is cut here, and reported as unfinished.", minimum=1)
     all: bool = setting(False, "Go through all of the run's checkpoints, oldest first.")
@@ -45,11 +46,8 @@ class EvaluationFlags(PlayFlags):
         super().__post_init__()
         if self.load_path is None:
             raise UsageError("Name a run directory or a checkpoint: python -m baselines.evaluate runs/my-run")
-        for name in (
-            ("all", "follow", "video", "render", "episodes", "seed", "max_steps")
-            if self.test
-            else ("test_levels", "out")
-        ):
+        unused = ("all", "follow", "video", "render", "episodes", "seed", "max_steps")
+        for name in unused if self.test else ("test_levels", "out"):
             if getattr(self, name) != getattr(type(self), name):
                 raise UsageError(f"--{name} has no effect {'with' if self.test else 'without'} --test. Drop it.")
         if self.test and {"start_level", "num_levels"} & self.env_kwargs.keys():
@@ -62,26 +60,29 @@ class EvaluationFlags(PlayFlags):
             raise UsageError(f"Videos are MP4 files, so --video must end in .mp4, unlike {self.video}.")
 
 
-def evaluations(flags: EvaluationFlags) -> Generator[dict[str, Any], None, None]:
+def evaluations(flags: EvaluationFlags) -> Generator[Report, None, None]:
     """A report for each checkpoint that the flags select. Every one plays the same seeds."""
     if flags.render:
         require_display()
+    render_mode = "human" if flags.render else "rgb_array" if flags.video else None
     with contextlib.ExitStack() as resources:
-        recipe = None
-        for path, checkpoint in _selected(expanded_path(str(flags.load_path), "load_path"), flags):
+        built_for = None
+        for path, checkpoint in _selected(flags):
             video = _video_path(flags, checkpoint)
             # A resume can change a run's settings between two checkpoints.
-            if recipe != (recipe := [checkpoint["algorithm"], checkpoint["settings"]]):
+            if built_for != (checkpoint["algorithm"], checkpoint["settings"]):
+                built_for = checkpoint["algorithm"], checkpoint["settings"]
                 resources.close()
                 rebuilt = rebuild(path, checkpoint, flags)
                 resources.callback(rebuilt.model.close)
-                evaluator = resources.enter_context(_evaluator(rebuilt, flags))
+                evaluator = Evaluator(rebuilt.model, rebuilt.env, render_mode, **rebuilt.environment_settings)
+                resources.enter_context(evaluator)
             rebuilt.model.restore(checkpoint)  # as it was read, though a live run may have replaced the file since
             outcomes = _play(evaluator, flags, video)
             yield _scores(outcomes) | {
                 "checkpoint": str(path),
-                "update": counter(checkpoint, "updates"),
-                "env_steps": counter(checkpoint, "env_steps"),
+                "update": _counter(checkpoint, "updates"),
+                "env_steps": _counter(checkpoint, "env_steps"),
                 "env": rebuilt.env,
                 "env_kwargs": as_json(rebuilt.environment_settings["env_kwargs"]),
                 "seed": flags.seed,
@@ -90,8 +91,8 @@ def evaluations(flags: EvaluationFlags) -> Generator[dict[str, Any], None, None]
             }
 
 
-def level_report(flags: EvaluationFlags) -> dict[str, Any]:
-    """Its "mean", "std" and "returns" are those of the test levels."""
+def level_report(flags: EvaluationFlags) -> Report:
+    """Take the level test, and report on it. "mean", "std" and "returns" are those of the test levels."""
     path = expanded_path(str(flags.load_path), "load_path")
     checkpoint = read_checkpoint(path)
     require_levels(flags.env or checkpoint["env"], "--test")
@@ -106,7 +107,8 @@ def level_report(flags: EvaluationFlags) -> dict[str, Any]:
     return {name: summary["test"][name] for name in ("mean", "std", "returns")} | summary | {"table": str(table)}
 
 
-def as_text(report: dict[str, Any]) -> str:
+def as_text(report: Report) -> str:
+    """A report from `evaluations`, as lines for people."""
     position = "" if report["update"] is None else f" (update {report['update']:,}, {report['env_steps']:,} steps)"
     options = "".join(f", {name}={value!r}" for name, value in report["env_kwargs"].items())
     actions = "most likely" if report["deterministic"] else "sampled"
@@ -120,34 +122,26 @@ def as_text(report: dict[str, Any]) -> str:
     return "\n".join([*lines, *([f"  video: {report['video']}"] if report["video"] else [])])
 
 
-def _selected(path: Path, flags: EvaluationFlags) -> Iterator[Checkpoint]:
+def _selected(flags: EvaluationFlags) -> Iterator[tuple[Path, Checkpoint]]:
+    path = expanded_path(str(flags.load_path), "load_path")
     if flags.all or flags.follow:
         return checkpoints_of(path, from_first=flags.all, follow=flags.follow)
     return iter([(path / "checkpoints" / "latest" if path.is_dir() else path, read_checkpoint(path))])
 
 
-def _video_path(flags: EvaluationFlags, checkpoint: dict[str, Any]) -> Path | None:
+def _video_path(flags: EvaluationFlags, checkpoint: Checkpoint) -> Path | None:
     if flags.video is None:
         return None
     path = Path(flags.video)
     if flags.all or flags.follow:
-        path = path.with_stem(f"{path.stem}-{counter(checkpoint, 'updates'):05}")
+        path = path.with_stem(f"{path.stem}-{_counter(checkpoint, 'updates'):05}")
     return checked_file(path, "--video", flags.overwrite)
 
 
-def _evaluator(rebuilt: Rebuilt, flags: EvaluationFlags) -> Evaluator:
-    settings = dict(rebuilt.environment_settings)
-    if flags.video or flags.render:
-        mode = "human" if flags.render else "rgb_array"
-        settings["env_kwargs"] = rendering_kwargs(rebuilt.env, settings["env_kwargs"], mode)
-    return Evaluator(rebuilt.model, rebuilt.env, **settings)
-
-
 def _play(evaluator: Evaluator, flags: EvaluationFlags, video: Path | None) -> list[Outcome]:
-    venv, outcomes = evaluator.stepper.venv, []
+    outcomes = []
     with contextlib.ExitStack() as resources:
-        clip = resources.enter_context(VideoFile(video, frame_rate(venv))) if video else None
-        film = (lambda: clip.add(frames_of(venv)[0])) if clip else None
+        film = resources.enter_context(evaluator.filming(video)) if video else None
         if flags.render:
             resources.enter_context(explaining_missing_libraries())
         seeds = range(flags.seed, flags.seed + flags.episodes)
@@ -156,7 +150,7 @@ def _play(evaluator: Evaluator, flags: EvaluationFlags, video: Path | None) -> l
     return outcomes
 
 
-def _scores(outcomes: list[Outcome]) -> dict[str, Any]:
+def _scores(outcomes: list[Outcome]) -> Report:
     returns = [outcome.score for outcome in outcomes]
     return {
         "mean": statistics.fmean(returns),
@@ -169,7 +163,7 @@ def _scores(outcomes: list[Outcome]) -> dict[str, Any]:
     } | _agents_means(outcomes)
 
 
-def _agents_means(outcomes: list[Outcome]) -> dict[str, Any]:
+def _agents_means(outcomes: list[Outcome]) -> Report:
     """For a team, over the finished episodes that each agent took part in."""
     scores: dict[str, list[float]] = {}
     for name, score in (item for outcome in outcomes for item in outcome.extras.items() if item[0].endswith("/r")):
@@ -177,24 +171,24 @@ def _agents_means(outcomes: list[Outcome]) -> dict[str, Any]:
     return {"agents": {agent: statistics.fmean(own) for agent, own in scores.items()}} if scores else {}
 
 
-def counter(checkpoint: dict[str, Any], name: str) -> Any:
+def _counter(checkpoint: Checkpoint, name: str) -> Any:
     """One of the run's counters, or None for a file from `model.save`."""
     return checkpoint.get("run", {}).get("tally", {}).get(name)
 
 
-def checkpoints_of(run: Path, *, from_first: bool, follow: bool) -> Iterator[Checkpoint]:
-    """Each saved update once. Following ends with the checkpoint that finishes the run."""
+def checkpoints_of(run: Path, *, from_first: bool, follow: bool) -> Iterator[tuple[Path, Checkpoint]]:
+    """A run's checkpoints in order, each update once. Following ends with the one that finishes the run."""
     if not run.is_dir():
         raise UsageError(f"{run} is not a run directory, which --all and --follow need. Give the run's log_path.")
     folder = run / "checkpoints"
     if follow and not (folder / "latest").exists():
         print(f"Waiting for a checkpoint in {folder}. Ctrl-C stops.", file=sys.stderr, flush=True)
-        _wait_for_change(folder, {})
+        _wait_for_change(folder, None)
     done: int | None = None
     while True:
         version = _version_of_latest(folder)
         latest = read_checkpoint(folder / "latest")
-        if (newest := counter(latest, "updates")) is None:
+        if (newest := _counter(latest, "updates")) is None:
             raise UsageError(f"{folder / 'latest'} holds a model without the state of a run. Drop --all and --follow.")
         if done is None:
             done = -1 if from_first else newest - 1
@@ -202,16 +196,16 @@ def checkpoints_of(run: Path, *, from_first: bool, follow: bool) -> Iterator[Che
             raise UsageError(f"Another run has taken the place of the one in {run}. Start again to follow it.")
         # `best` can be newer than `latest`. A follower leaves it for later, or would pass over what comes between.
         for path, checkpoint in _in_order(folder, latest, done, newest if follow else math.inf):
-            done = counter(checkpoint, "updates")
+            done = _counter(checkpoint, "updates")
             yield path, checkpoint
         if not follow or latest["run"]["finished"]:
             return
         _wait_for_change(folder, version)
 
 
-def _in_order(folder: Path, latest: dict[str, Any], after: int, last: float) -> Iterator[Checkpoint]:
+def _in_order(folder: Path, latest: Checkpoint, after: int, last: float) -> Iterator[tuple[Path, Checkpoint]]:
     named = {"latest": latest} | ({"best": read_checkpoint(folder / "best")} if (folder / "best").exists() else {})
-    names = {counter(checkpoint, "updates") or 0: name for name, checkpoint in named.items()}
+    names = {_counter(checkpoint, "updates") or 0: name for name, checkpoint in named.items()}
     names |= {int(path.name): path.name for path in folder.iterdir() if path.name.isdecimal()}
     for update, name in sorted(names.items()):
         if not after < update <= last:
@@ -226,14 +220,14 @@ def _in_order(folder: Path, latest: dict[str, Any], after: int, last: float) -> 
             yield folder / name, checkpoint
 
 
-def _version_of_latest(folder: Path) -> dict[str, int]:
+def _version_of_latest(folder: Path) -> tuple[int, int] | None:
     try:
         status = (folder / "latest").stat()
     except FileNotFoundError:
-        return {}
-    return {"inode": status.st_ino, "time": status.st_mtime_ns}
+        return None
+    return status.st_ino, status.st_mtime_ns
 
 
-def _wait_for_change(folder: Path, version: dict[str, int]) -> None:
-    while _version_of_latest(folder) in (version, {}):
-        time.sleep(_SECONDS_BETWEEN_LOOKS)
+def _wait_for_change(folder: Path, version: tuple[int, int] | None) -> None:
+    while _version_of_latest(folder) in (version, None):
+        time.sleep(_POLL_SECONDS)

@@ -3,12 +3,12 @@
 import dataclasses
 import shlex
 import sys
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from baselines.common._checkpoints.archive import Checkpoint
 from baselines.common._resolution.algorithms import BUILT_IN, find_algorithm
-from baselines.common._resolution.records import missing_object
+from baselines.common._resolution.records import Record, missing_object
 from baselines.common._system.imports import current_reference
 from baselines.common.environments import TRUSTED_PACKAGES, is_module_id, resolve_id
 from baselines.common.errors import UsageError
@@ -19,6 +19,8 @@ from baselines.common.settings.fields import Settings, setting
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ModelFlags(Settings):
+    """The flags that name a saved model, and the code of your own that it needs."""
+
     load_path: str | None = setting(None, "A checkpoint, or a run directory for its latest. It needs no flag name.")
     alg: str | None = setting(None, "The module of your own algorithm, if the model is of one.")
     network: str | None = setting(None, "Your own network, as module:function, if the model has one.")
@@ -27,6 +29,8 @@ class ModelFlags(Settings):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PlayFlags(ModelFlags):
+    """The flags that also say where and how a saved model plays."""
+
     env: str | None = setting(None, "A Gymnasium id, or module:Id. None: the saved one.")
     env_kwargs: dict[str, Any] = setting({}, "Keyword arguments for the environment, laid over the saved ones.")
     saved_env_kwargs: bool = setting(True, "False leaves the saved keyword arguments out.")
@@ -36,6 +40,8 @@ class PlayFlags(ModelFlags):
 
 
 class Rebuilt(NamedTuple):
+    """A loaded model, with the environment that it is to play in."""
+
     model: PolicyModel[Any]
     env: str
     environment_settings: dict[str, Any]  # for `Evaluator`, over the model's own
@@ -49,13 +55,15 @@ def current_id(env: str) -> str:
     return resolved.id
 
 
-def rebuild_model(path: str | Path, checkpoint: Mapping[str, Any], flags: ModelFlags) -> PolicyModel[Any]:
+def rebuild_model(path: str | Path, checkpoint: Checkpoint, flags: ModelFlags) -> PolicyModel[Any]:
+    """Load the model, or say which flags are needed to load it."""
     _require(path, _model_needs(checkpoint, flags))
     others: dict[str, Any] = {"value_network": flags.value_network} if flags.value_network else {}
     return load(path, network=flags.network, alg=flags.alg, **others)
 
 
-def rebuild(path: str | Path, checkpoint: Mapping[str, Any], flags: PlayFlags) -> Rebuilt:
+def rebuild(path: str | Path, checkpoint: Checkpoint, flags: PlayFlags) -> Rebuilt:
+    """Load the model and work out its environment, or say which flags are needed for that."""
     saved = checkpoint["settings"]
     saved_env = checkpoint["env"]
     # How a run showed itself is no part of its task, and "human" would open a window.
@@ -81,7 +89,7 @@ def rebuild(path: str | Path, checkpoint: Mapping[str, Any], flags: PlayFlags) -
     return Rebuilt(model, env, {"env_kwargs": env_kwargs, "wrappers": flags.wrappers or ()})
 
 
-def _model_needs(checkpoint: Mapping[str, Any], flags: ModelFlags) -> list[str]:
+def _model_needs(checkpoint: Checkpoint, flags: ModelFlags) -> list[str]:
     needs = []
     if flags.alg:
         find_algorithm(flags.alg)  # it may register the network too
@@ -95,7 +103,7 @@ def _model_needs(checkpoint: Mapping[str, Any], flags: ModelFlags) -> list[str]:
     return needs
 
 
-def _reference(recorded: Any) -> str:
+def _reference(recorded: Record) -> str:
     """The flag's value for a recorded name. What cannot be imported under that name is left for the user to fill."""
     name = current_reference(missing_object(recorded) or str(recorded))
     if "<" in name or name == "functools:partial":
@@ -103,7 +111,7 @@ def _reference(recorded: Any) -> str:
     return name.replace("__main__", "MODULE")
 
 
-def _in_place_of(flag: str, recorded: Any) -> str:
+def _in_place_of(flag: str, recorded: Record) -> str:
     name = missing_object(recorded)
     return f"{flag} (the run took {name} from Python)" if name else flag
 

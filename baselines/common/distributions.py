@@ -8,10 +8,11 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Self
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Space
+from numpy.typing import ArrayLike
 
 from baselines.common.errors import UsageError
 from baselines.common.graph.initializers import constant
@@ -36,32 +37,38 @@ class Pd(abc.ABC):
     def _sample(self, noise: Tensor) -> Tensor: ...
 
     def _draw_noise(self) -> Tensor:
-        """Gumbel's, unless a subclass says otherwise."""
+        """The noise that `sample` draws when given none. By default it is Gumbel noise."""
         return -tf.math.log(-tf.math.log(tf.random.uniform(tf.shape(self.flatparam()), minval=1e-20)))
 
     def sample(self, noise: Tensor = None) -> Tensor:
-        """Without `noise` the graph draws its own, as the original's did, which no checkpoint can hold."""
+        """The action for this `noise`. Without any, the graph draws its own, which no seed of a run controls."""
         return self._sample(self._draw_noise() if noise is None else noise)
 
     def mode(self) -> Tensor:
+        """The most likely action."""
         return self._sample(tf.zeros_like(self._draw_noise()))
 
     @abc.abstractmethod
-    def neglogp(self, x: Tensor) -> Tensor: ...
+    def neglogp(self, x: Tensor) -> Tensor:
+        """−log p(x), one number for each row."""
 
     @abc.abstractmethod
-    def kl(self, other: Any) -> Tensor:
+    def kl(self, other: Self) -> Tensor:
         """KL(self ‖ other)."""
 
     @abc.abstractmethod
-    def entropy(self) -> Tensor: ...
+    def entropy(self) -> Tensor:
+        """The entropy of each row, in nats."""
 
     def logp(self, x: Tensor) -> Tensor:
+        """log p(x), one number for each row."""
         return -self.neglogp(x)
 
 
 @dataclasses.dataclass
 class CategoricalPd(Pd):
+    """One choice among several, with probabilities softmax(logits)."""
+
     logits: Tensor
 
     def flatparam(self) -> Tensor:
@@ -73,7 +80,7 @@ class CategoricalPd(Pd):
     def neglogp(self, x: Tensor) -> Tensor:
         return -tf.reduce_sum(tf.one_hot(x, self.logits.shape[-1]) * tf.nn.log_softmax(self.logits), axis=-1)
 
-    def kl(self, other: "CategoricalPd") -> Tensor:
+    def kl(self, other: Self) -> Tensor:
         log_probabilities = tf.nn.log_softmax(self.logits)
         return tf.reduce_sum(tf.exp(log_probabilities) * (log_probabilities - tf.nn.log_softmax(other.logits)), axis=-1)
 
@@ -87,6 +94,8 @@ class CategoricalPd(Pd):
 
 
 class MultiCategoricalPd(Pd):
+    """Independent choices, of `nvec[i]` options each, whose logits lie side by side."""
+
     def __init__(self, nvec: list[int], logits: Tensor) -> None:
         self.logits, self._sizes = logits, nvec
         self.categoricals = [CategoricalPd(part) for part in tf.split(logits, nvec, axis=-1)]
@@ -100,7 +109,7 @@ class MultiCategoricalPd(Pd):
     def neglogp(self, x: Tensor) -> Tensor:
         return tf.add_n(list(map(CategoricalPd.neglogp, self.categoricals, tf.unstack(x, len(self._sizes), -1))))
 
-    def kl(self, other: "MultiCategoricalPd") -> Tensor:
+    def kl(self, other: Self) -> Tensor:
         return tf.add_n(list(map(CategoricalPd.kl, self.categoricals, other.categoricals)))
 
     def entropy(self) -> Tensor:
@@ -109,6 +118,8 @@ class MultiCategoricalPd(Pd):
 
 @dataclasses.dataclass
 class DiagGaussianPd(Pd):
+    """Independent normal distributions, one for each entry of the action."""
+
     mean: Tensor
     logstd: Tensor  # broadcasts against the mean
 
@@ -117,6 +128,7 @@ class DiagGaussianPd(Pd):
 
     @property
     def std(self) -> Tensor:
+        """The standard deviations."""
         return tf.exp(self.logstd)
 
     def _draw_noise(self) -> Tensor:
@@ -129,7 +141,7 @@ class DiagGaussianPd(Pd):
         distance = (x - self.mean) * tf.exp(-self.logstd)
         return tf.reduce_sum(0.5 * tf.square(distance) + self.logstd + 0.5 * math.log(2 * math.pi), axis=-1)
 
-    def kl(self, other: "DiagGaussianPd") -> Tensor:
+    def kl(self, other: Self) -> Tensor:
         log_ratio = self.logstd - other.logstd
         distance = (self.mean - other.mean) * tf.exp(-other.logstd)
         return tf.reduce_sum(0.5 * (tf.exp(2 * log_ratio) + tf.square(distance) - 1) - log_ratio, axis=-1)
@@ -145,6 +157,8 @@ def standard_normal_kl(gaussian: DiagGaussianPd) -> Tensor:
 
 @dataclasses.dataclass
 class BernoulliPd(Pd):
+    """Independent bits, each 1 with probability sigmoid(logit)."""
+
     logits: Tensor
 
     def flatparam(self) -> Tensor:
@@ -160,7 +174,7 @@ class BernoulliPd(Pd):
         # TensorFlow's own cross-entropy has the wrong second derivative at a logit of zero, where policies start.
         return tf.reduce_sum(tf.nn.softplus(self.logits) - tf.cast(x, tf.float32) * self.logits, axis=-1)
 
-    def kl(self, other: "BernoulliPd") -> Tensor:
+    def kl(self, other: Self) -> Tensor:
         return other.neglogp(tf.sigmoid(self.logits)) - self.entropy()
 
     def entropy(self) -> Tensor:
@@ -200,7 +214,7 @@ class UniformPd(Pd):
     def entropy(self) -> Tensor:
         return self._sum_over_axes(self.zeros + 0.5)
 
-    def kl(self, other: Any) -> Tensor:
+    def kl(self, other: Self) -> Tensor:
         return tf.reduce_sum(self.zeros, axis=1)
 
     def _sum_over_axes(self, half_square: Tensor) -> Tensor:
@@ -219,10 +233,12 @@ class PdType:
 
     @property
     def is_gaussian(self) -> bool:
+        """Whether the actions are continuous."""
         return self.noise_name == "normal"
 
     @property
     def takes_masks(self) -> bool:
+        """Whether the actions are choices, which a mask can restrict."""
         return self.noise_name == "gumbel"
 
     def noise(self, random: np.random.Generator | None, *leading: int) -> np.ndarray:
@@ -237,30 +253,43 @@ class PdType:
             return DiagGaussianPd(outputs, variable(LOGSTD, (1, self.size), constant(0.0)))
         return self.pdfromflat(outputs if masks is None else tf.where(masks, outputs, _MASKED_LOGIT))
 
+    def uniform_choices(self, lots: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
+        """Uniformly random discrete actions among those allowed. `lots` are independent draws, shaped [rows, size]."""
+        lots = lots if masks is None else np.where(masks, lots, -np.inf)
+        if self.pdfromflat is CategoricalPd:
+            return lots.argmax(axis=1)
+        return np.stack([part.argmax(axis=1) for part in np.split(lots, self.choice_starts[1:], axis=1)], axis=1)
+
     # The original's, for graphs that users build themselves.
 
     def pdfromlatent(self, latent_vector: Tensor, init_scale: float = 1.0, init_bias: float = 0.0) -> tuple[Pd, Tensor]:
+        """Add the output layer `pi` to these features. Return the distribution, and its logits or means."""
         outputs = fc(latent_vector, "pi", self.size, init_scale=init_scale, init_bias=init_bias)
         return self.from_outputs(outputs), outputs
 
     def param_shape(self) -> list[int]:
+        """The shape of one row of `Pd.flatparam`."""
         return [2 * self.size if self.is_gaussian else self.size]
 
     def sample_shape(self) -> list[int]:
+        """The shape of one action."""
         if self.pdfromflat is CategoricalPd:
             return []
         return [len(self.choice_starts) if self.takes_masks else self.size]
 
-    def sample_dtype(self) -> Any:
+    def sample_dtype(self) -> object:
+        """The TensorFlow type of an action."""
         return tf.float32 if self.is_gaussian else tf.int32
 
     def param_placeholder(self, prepend_shape: list[int | None], name: str | None = None) -> Tensor:
+        """A placeholder for `pdfromflat`, with these leading axes."""
         return tf.compat.v1.placeholder(tf.float32, [*prepend_shape, *self.param_shape()], name)
 
     def sample_placeholder(self, prepend_shape: list[int | None], name: str | None = None) -> Tensor:
+        """A placeholder for actions, with these leading axes."""
         return tf.compat.v1.placeholder(self.sample_dtype(), [*prepend_shape, *self.sample_shape()], name)
 
-    def checked_masks(self, masks: Any, rows: int) -> np.ndarray:
+    def checked_masks(self, masks: ArrayLike, rows: int) -> np.ndarray:
         """Action masks as booleans, shaped [rows, size]."""
         if not self.takes_masks:
             raise UsageError("Action masks need Discrete or MultiDiscrete actions. Set action_masks=False.")
@@ -277,6 +306,7 @@ class PdType:
 
 
 def make_pdtype(ac_space: Space) -> PdType:
+    """The family of distributions for a Discrete, MultiDiscrete, MultiBinary or Box action space."""
     ac_space = as_gymnasium_space(ac_space)
     if isinstance(ac_space, Discrete):
         return PdType(int(ac_space.n), CategoricalPd, "gumbel")

@@ -16,6 +16,7 @@ from baselines.common.errors import UsageError
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.policies import Inputs
 from baselines.common.policy_model import PolicyModel
+from baselines.common.wrappers import AnySpace
 
 __all__ = ["export"]
 
@@ -104,7 +105,7 @@ def _signatures(model: PolicyModel[Any]) -> dict[str, Signature]:
     return signatures
 
 
-def _valid_actions(space: Any, actions: Tensor) -> Tensor:
+def _valid_actions(space: AnySpace, actions: Tensor) -> Tensor:
     """`Spaces.valid_actions`, in the graph."""
     actions = tf.reshape(actions, (-1, *space.shape))
     if isinstance(space, Box):

@@ -6,7 +6,7 @@ import sys
 from typing import Any, NoReturn
 
 from baselines.common._system.signals import Interrupted
-from baselines.common.environments import EnvLike, rendering_kwargs
+from baselines.common.environments import EnvLike
 from baselines.common.errors import UsageError
 from baselines.common.evaluation import Evaluator
 from baselines.common.policy_model import BaseModel
@@ -30,11 +30,9 @@ def _play(model: BaseModel[Any], env: EnvLike, deterministic: bool, seed: int) -
     with contextlib.ExitStack() as resources:
         step, reason = None, "There is no display."
         if has_display():
-            env_kwargs = rendering_kwargs(env, model.config.env_kwargs, "human")
-            settings = {"env_kwargs": env_kwargs} if "render_mode" in env_kwargs else {}
             try:
                 with explaining_missing_libraries():
-                    evaluator = resources.enter_context(Evaluator(model, env, **settings))
+                    evaluator = resources.enter_context(Evaluator(model, env, "human"))
                     step = evaluator.start(seed, deterministic)
             except UsageError as error:  # if the window was not the cause, the second try raises it again
                 resources.close()

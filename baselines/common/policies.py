@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Mapping
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import optree
 from gymnasium.spaces import Box
@@ -24,13 +24,15 @@ class Inputs(NamedTuple):
     """What a policy reads. Fields lead with [rows], or with [T, N] to run a recurrent network through time."""
 
     observations: Tree
-    states: Any = None  # [..., state_size], before each step; through time, only the first step's is read
-    episode_starts: Any = None  # [...], true where the state is cleared first
-    action_masks: Any = None  # [..., actions], true where allowed
+    states: Tensor = None  # [..., state_size], before each step; through time, only the first step's is read
+    episode_starts: Tensor = None  # [...], true where the state is cleared first
+    action_masks: Tensor = None  # [..., actions], true where allowed
     extras: Tree = None  # whatever else a policy of your own reads, such as noise
 
 
 class Outputs(NamedTuple):
+    """What a policy gives. Fields lead with the same axes as its `Inputs`."""
+
     distribution: Pd
     values: Tensor  # [...]
     states: Tensor = None  # [rows, state_size] after the step, or [N, state_size] after the last
@@ -50,13 +52,16 @@ class Policy(abc.ABC):
         self.pdtype = make_pdtype(spaces.action)
 
     @abc.abstractmethod
-    def build(self, inputs: Inputs) -> Outputs: ...
+    def build(self, inputs: Inputs) -> Outputs:
+        """Add the policy to the graph, for these inputs."""
 
     def __call__(self, weights: Mapping[str, Tensor], inputs: Inputs) -> Outputs:
         with using_weights(weights):
             return self.build(inputs)
 
     def blueprint(self) -> Blueprint:
+        """The names, shapes and initializers of the variables that `build` asks for."""
+
         def build_on_blanks() -> None:
             inputs = Inputs(self.spaces.blank_observations(1))
             if self.state_size:
@@ -70,7 +75,7 @@ class Policy(abc.ABC):
         first = optree.tree_leaves(inputs.observations)[0]
         if not (self.doubles_single_rows and first.shape[0] is None):
             return self._features(network, scope, inputs)
-        rows, read = tf.shape(first)[0], cast(Any, Inputs(*inputs[:3]))
+        rows, read = tf.shape(first)[0], cast(Tree, Inputs(*inputs[:3]))
         copies = tf.where(tf.equal(rows, 1), 2, 1)  # tiling once copies nothing
         doubled = optree.tree_map(lambda part: _repeated(part, copies), read)
         latent, states = self._features(network, scope, cast(Inputs, doubled))
@@ -92,7 +97,7 @@ def _repeated(rows: Tensor, copies: Tensor) -> Tensor:
     return tf.ensure_shape(tf.tile(rows, [copies, *[1] * (len(rows.shape) - 1)]), [None, *rows.shape[1:]])
 
 
-def _checked_features(latent: Any) -> Tensor:
+def _checked_features(latent: Tensor) -> Tensor:
     if not tf.is_tensor(latent) or len(latent.shape) < 2:
         raise UsageTypeError(f"A network must return one tensor shaped [rows, features], not {latent!r}.")
     return conv_to_fc(latent)
@@ -102,7 +107,7 @@ class ActorCritic(Policy):
     """A distribution head under the scope `pi`, and a value head under `vf`, on one network or on two."""
 
     def __init__(
-        self, spaces: Spaces, network: NetworkLike, options: Mapping[str, Any], value_network: NetworkLike = None
+        self, spaces: Spaces, network: NetworkLike, options: Mapping[str, object], value_network: NetworkLike = None
     ) -> None:
         super().__init__(spaces)
         self.network = build_network(network, options)
@@ -134,6 +139,8 @@ class ActorCritic(Policy):
 
 
 class UniformPolicy(Policy):
+    """Uniformly random actions and zero values, with no weights."""
+
     def build(self, inputs: Inputs) -> Outputs:
         rows = tf.shape(optree.tree_leaves(inputs.observations)[0])[0]
         zeros = tf.zeros((rows, self.pdtype.size))

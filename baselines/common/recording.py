@@ -15,30 +15,34 @@ from typing import IO, Any
 
 import numpy as np
 import optree
+from gymnasium.spaces import Box, Space
 from PIL import Image
 from tqdm import tqdm
 
 from baselines.common._resolution.settings import UnknownSettingError
 from baselines.common._system.files import checked_file, checked_folder, filling, replacing
 from baselines.common._system.random_streams import generator
-from baselines.common.environments import EnvLike, open_environment, rendering_kwargs
+from baselines.common.distributions import make_pdtype
+from baselines.common.environments import EnvLike, EnvSource, open_environment
 from baselines.common.errors import RunError, UsageError
 from baselines.common.evaluation import Evaluator
+from baselines.common.math_util import Tree
 from baselines.common.policy_model import PolicyModel
 from baselines.common.settings import EnvironmentSettings
 from baselines.common.settings.config import RunConfig
 from baselines.common.settings.fields import Settings, field_names, setting
 from baselines.common.spaces import is_channel_first, is_image
 from baselines.common.stepper import Stepper
-from baselines.common.vec_env import VecEnvWrapper, frames_of
-from baselines.common.vec_env.vec_env import StepResult, endings
-from baselines.common.wrappers import raw_reward
+from baselines.common.vec_env import StepResult, VecEnvWrapper, endings, frames_of
+from baselines.common.wrappers import AnySpace, Info, raw_reward
 
 __all__ = ["record"]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RecordingSettings(Settings):
+    """What to record, and where to write it."""
+
     out: str | None = setting(None, "The .npz file to write.")
     num_timesteps: int = setting(1000, "Steps in each environment.", minimum=1, aliases=["total_timesteps"])
     width: int | None = setting(None, "With height, the size of the rendered views. None: no views.", minimum=1)
@@ -80,32 +84,28 @@ def record(
     options = RecordingSettings(out=None if out is None else os.fspath(out), **settings)
     if options.deterministic and model is None:
         raise UsageError("A random policy has no most likely action. Drop deterministic, or give a model.")
-    if options.width:
-        env_kwargs = environment_settings.get("env_kwargs", model.config.env_kwargs if model else {})
-        if "render_mode" in (env_kwargs := rendering_kwargs(env, env_kwargs)):
-            environment_settings["env_kwargs"] = env_kwargs
 
     with contextlib.ExitStack() as resources:
         stepper, start = _open(env, model, options, environment_settings, resources)
-        tap = stepper.venv = TransitionRecorder(stepper)
-        pictures = add = None
+        recorder = stepper.venv = _TransitionRecorder(stepper)
+        images = add = None
         if options.frames:
             folder = resources.enter_context(filling(checked_folder(options.frames, "--frames")))
             frame_stack = environment_settings.get("frame_stack", model.config.frame_stack if model else None)
-            pictures = Pictures(folder, tap.parts, frame_stack)
+            images = _ImageWriter(folder, recorder.parts, frame_stack)
         if options.out:
             path = checked_file(options.out, "--out", options.overwrite)
-            add = resources.enter_context(writing_npz(path, options.num_timesteps, options.compress))
+            add = resources.enter_context(_writing_npz(path, options.num_timesteps, options.compress))
         step = start()
         for time in resources.enter_context(tqdm(range(options.num_timesteps), unit="step", leave=False, disable=None)):
             before = _before_step(stepper, options)
             step()
             stepper.episodes.take()  # or they would pile up
-            rows = tap.rows | before
+            rows = recorder.rows | before
             if add:
                 add(rows)
-            if pictures:
-                pictures.add(time, rows)
+            if images:
+                images.add(time, rows)
     return {name: (options.num_timesteps, *row.shape) for name, row in rows.items()}
 
 
@@ -116,13 +116,18 @@ def _open(
     environment_settings: dict[str, Any],
     resources: contextlib.ExitStack,
 ) -> tuple[Stepper, Callable[[], Callable[[], object]]]:
+    """The stepper, and a function that resets it and returns the function that takes a step."""
     if model is not None:
-        evaluator = resources.enter_context(Evaluator(model, env, **environment_settings))
+        render_mode = "rgb_array" if options.width else None
+        evaluator = resources.enter_context(Evaluator(model, env, render_mode, **environment_settings))
         return evaluator.stepper, functools.partial(evaluator.start, options.seed, options.deterministic)
     config = RunConfig(**environment_settings)
-    environment = resources.enter_context(contextlib.closing(open_environment(env, config, seed=0, cores=1)))
+    source = EnvSource.of(env, config.env_type, config.env_kwargs)
+    if options.width:
+        config = dataclasses.replace(config, env_kwargs=source.rendering_kwargs(config.env_kwargs))
+    environment = resources.enter_context(contextlib.closing(open_environment(source, config, seed=0, cores=1)))
     stepper = Stepper(environment.venv, config)
-    return stepper, functools.partial(start_randomly, stepper, options.seed)
+    return stepper, functools.partial(_start_randomly, stepper, options.seed)
 
 
 def _before_step(stepper: Stepper, options: RecordingSettings) -> dict[str, np.ndarray]:
@@ -134,7 +139,7 @@ def _before_step(stepper: Stepper, options: RecordingSettings) -> dict[str, np.n
     return rows
 
 
-class TransitionRecorder(VecEnvWrapper):
+class _TransitionRecorder(VecEnvWrapper):
     """Keeps the latest step as `rows`. It sits beneath the stepper, which rounds observations to float32."""
 
     def __init__(self, stepper: Stepper) -> None:
@@ -145,13 +150,13 @@ class TransitionRecorder(VecEnvWrapper):
         self.parts = self._named("obs", spaces)
         self.rows: dict[str, np.ndarray] = {}
 
-    def reset(self) -> Any:
+    def reset(self) -> Tree:
         observations = self.venv.reset()
         self._observations = self._copied(observations)
         return observations
 
-    def step_async(self, actions: Any) -> None:
-        self._actions: Any = optree.tree_map(np.array, actions)  # an environment may change its own in place
+    def step_async(self, actions: Tree) -> None:
+        self._actions: Tree = optree.tree_map(np.array, actions)  # an environment may change its own in place
         self.venv.step_async(actions)
 
     def step_wait(self) -> StepResult:
@@ -178,7 +183,7 @@ class TransitionRecorder(VecEnvWrapper):
         self._observations = self._copied(observations)
         return result
 
-    def _of_agents(self, infos: list[dict[str, Any]]) -> dict[str, np.ndarray]:
+    def _of_agents(self, infos: list[Info]) -> dict[str, np.ndarray]:
         """The actions. For a team they are by agent, and so are rewards, which are 0 where it was absent."""
         if not isinstance(self._actions, dict):
             return {"actions": self._actions}
@@ -187,27 +192,25 @@ class TransitionRecorder(VecEnvWrapper):
             rows[f"rewards/{agent}"] = np.array([info["agents"].get(agent, [0.0])[0] for info in infos])
         return rows
 
-    def _copied(self, observation: Any) -> list[np.ndarray]:
+    def _copied(self, observation: Tree) -> list[np.ndarray]:
         return [np.array(take(observation), dtype) for take, dtype in zip(self._accessors, self._dtypes, strict=True)]
 
     def _named(self, name: str, parts: list[Any]) -> dict[str, Any]:
         return {name + suffix: part for suffix, part in zip(self._suffixes, parts, strict=True)}
 
 
-def start_randomly(stepper: Stepper, seed: int) -> Callable[[], object]:
+def _start_randomly(stepper: Stepper, seed: int) -> Callable[[], object]:
     """Like `Evaluator.start`, with the action space's own samples, or uniform ones among the allowed actions."""
-    whole: Any = copy.deepcopy(stepper.spaces.action)  # seeding the user's own would change it
+    whole: AnySpace = copy.deepcopy(stepper.spaces.action)  # seeding the user's own would change it
     random = generator(seed, "random actions")
     whole.seed(int(random.integers(2**30)))
     stepper.venv.seed(seed)
     stepper.reset()
 
-    def draw(space: Any, masks: np.ndarray | None) -> np.ndarray:
+    def draw(space: Space, masks: np.ndarray | None) -> np.ndarray:
         if masks is None:  # a stepper takes actions that count from zero
             return np.array([space.sample() for _ in range(stepper.num_envs)]) - getattr(space, "start", 0)
-        ends = np.cumsum(space.nvec if hasattr(space, "nvec") else [space.n])
-        lots = np.split(np.where(masks, random.random(masks.shape), -1), ends[:-1], axis=1)
-        return np.stack([choice.argmax(axis=1) for choice in lots], axis=1)
+        return make_pdtype(space).uniform_choices(random.random(masks.shape), masks)
 
     def step() -> object:
         if not stepper.spaces.agents:
@@ -220,7 +223,7 @@ def start_randomly(stepper: Stepper, seed: int) -> Callable[[], object]:
 
 
 @contextlib.contextmanager
-def writing_npz(path: Path, steps: int, compress: bool) -> Iterator[Callable[[Mapping[str, np.ndarray]], None]]:
+def _writing_npz(path: Path, steps: int, compress: bool) -> Iterator[Callable[[Mapping[str, np.ndarray]], None]]:
     """Give a function to call `steps` times, with one row of each array. The file appears after the last."""
     # A zip is written one member at a time, so the arrays wait in files. Those have no name, and go with the process.
     waiting: dict[str, IO[bytes]] = {}
@@ -258,10 +261,10 @@ def _require_room(path: Path, sizes: list[int]) -> None:
         )
 
 
-class Pictures:
+class _ImageWriter:
     """Writes `<part>-<environment>-<step>.png` for each part of an observation that is an image."""
 
-    def __init__(self, folder: Path, parts: Mapping[str, Any], frame_stack: int | None) -> None:
+    def __init__(self, folder: Path, parts: Mapping[str, Box], frame_stack: int | None) -> None:
         self._folder, self._frame_stack = folder, frame_stack
         self._parts = {name: space for name, space in parts.items() if is_image(space)}
         if not self._parts:
@@ -276,7 +279,7 @@ class Pictures:
             for index, image in enumerate(rows[name]):
                 Image.fromarray(self._picture(image, space)).save(self._folder / f"{stem}-{index}-{step:06}.png")
 
-    def _picture(self, image: np.ndarray, space: Any) -> np.ndarray:
+    def _picture(self, image: np.ndarray, space: Box) -> np.ndarray:
         """Grey or RGB bytes, with stacked frames side by side, oldest first."""
         if image.dtype != np.uint8 or space.high.max() < 255:
             shown = (space.low, space.high) if space.is_bounded() else (image, image)

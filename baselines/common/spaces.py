@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import optree
@@ -11,7 +10,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sp
 
 from baselines.common.errors import UsageError
 from baselines.common.math_util import Tree
-from baselines.common.wrappers import as_gymnasium_space
+from baselines.common.wrappers import AnySpace, Observation, as_gymnasium_space
 
 __all__ = ["Spaces"]
 
@@ -25,6 +24,7 @@ def is_image(space: Space) -> bool:
 
 
 def is_channel_first(space: Space) -> bool:
+    """Whether a space holds images shaped [C, H, W]."""
     shape = space.shape or ()
     return is_image(space) and len(shape) == 3 and shape[0] < min(shape[1:]) and shape[2] > 4
 
@@ -54,7 +54,7 @@ def _storage_dtype(space: Space) -> type:
     return np.uint8 if space.dtype == np.uint8 else np.float32
 
 
-def _converter(parts: Tree) -> Callable[[Any], Tree]:
+def _converter(parts: Tree) -> Callable[[Observation], Tree]:
     if isinstance(parts, dict):
         by_key = {key: _converter(part) for key, part in parts.items()}
         return lambda value: {key: convert(value[key]) for key, convert in by_key.items()}
@@ -88,11 +88,12 @@ class Spaces:
         self.as_arrays = _converter(self.observation_parts)  # unchecked, for what an environment emits
 
     def blank_observations(self, *leading: int) -> Tree:
+        """Observations of zeros, with these leading axes."""
         return optree.tree_map(
             lambda part: np.zeros(leading + part.shape, _storage_dtype(part)), self.observation_parts
         )
 
-    def as_batch(self, observation: Any) -> tuple[Tree, bool]:
+    def as_batch(self, observation: Observation) -> tuple[Tree, bool]:
         """Check one observation or a batch. Return it as a batch, and whether it was a single one."""
         try:
             arrays, structure = optree.tree_flatten(self.as_arrays(observation))
@@ -100,28 +101,25 @@ class Spaces:
             raise UsageError(f"The observation does not have the form of {self.observation}: {error!r}") from error
         parts = optree.tree_leaves(self.observation_parts)
         leading = arrays[0].shape[: max(0, arrays[0].ndim - len(parts[0].shape))][:1]
-        for array, part, given in zip(arrays, parts, self._given_parts(observation), strict=True):
+        for array, part, take in zip(arrays, parts, optree.tree_accessors(self.observation_parts), strict=True):
             if array.shape != leading + part.shape:
                 raise UsageError(f"An observation has shape {array.shape}; expected {part.shape}, or a batch of those.")
-            _check_values(array, part, given)
+            _check_values(array, part, take(observation))
         return structure.unflatten([array if leading else array[None] for array in arrays]), not leading
-
-    def _given_parts(self, observation: Any) -> list[Any]:
-        return [accessor(observation) for accessor in optree.tree_accessors(self.observation_parts)]
 
     def shaped_actions(self, actions: np.ndarray) -> np.ndarray:
         """A batch of the policy's actions, in the shape and numbering of the action space but not clipped."""
         actions = actions.reshape(-1, *self.action.shape or ())
         return actions if self._first_action is None else actions + self._first_action
 
-    def flat_actions(self, actions: Any) -> np.ndarray:
+    def flat_actions(self, actions: np.ndarray) -> np.ndarray:
         """The inverse of `shaped_actions`."""
         if isinstance(self.action, Discrete | MultiDiscrete):
             actions = np.asarray(actions, np.int64) - self.action.start
             return actions if isinstance(self.action, Discrete) else actions.reshape(len(actions), -1)
         return np.asarray(actions, np.float32).reshape(len(actions), -1)
 
-    def valid_actions(self, actions: Any) -> Any:
+    def valid_actions(self, actions: Tree) -> Tree:
         """A batch of the policy's actions, as members of the action space."""
         if self.agents:
             return {agent: spaces.valid_actions(actions[agent]) for agent, spaces in self.agents.items()}
@@ -132,16 +130,16 @@ class Spaces:
         return actions.astype(space.dtype)  # a copy too, since an environment may change what it is given
 
 
-def _agents(observation: Any, action: Any) -> dict[str, Spaces]:
+def _agents(observation: Space, action: Space) -> dict[str, Spaces]:
     if not (isinstance(observation, Dict) and isinstance(action, Dict) and observation.keys() == action.keys()):
         return {}
-    parts: dict[str, Any] = observation.spaces
+    parts: dict[str, AnySpace] = observation.spaces
     if not all(isinstance(part, Dict) and {"observation", "present"} <= part.keys() for part in parts.values()):
         return {}
     return {agent: Spaces(part["observation"], action[agent]) for agent, part in parts.items()}
 
 
-def _check_values(array: np.ndarray, part: Space, given: Any) -> None:
+def _check_values(array: np.ndarray, part: Space, given: Observation) -> None:
     if array.dtype == np.float32:
         if not np.isfinite(array).all():
             raise UsageError("The observation holds a NaN or an infinity.")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import optree
@@ -50,7 +50,6 @@ class Stepper:
         self._steps_taken = 0  # by `take_counts`
         self.on_step: Callable[[Transition], None] | None = None
         self._config = config
-        self._pdtype: Any = None if self.spaces.agents else make_pdtype(self.spaces.action)
         self.observations: Tree = None
         self.action_masks: np.ndarray | None = None  # [N, actions], where the environments give them
 
@@ -60,6 +59,7 @@ class Stepper:
         self.episodes.restart()
         reset_infos = self.venv.reset_infos
         if self._config.action_masks and any("action_mask" in info for info in reset_infos):
+            self._pdtype = make_pdtype(self.spaces.action)
             self.action_masks = self._masks(reset_infos)
 
     def step(self, actions: Tree) -> Transition:
@@ -116,12 +116,12 @@ class Stepper:
         return observations
 
     def _require_finite(
-        self, batch: np.ndarray, source: str, mend: str = "Mend the environment.", first_index: int = 0
+        self, batch: np.ndarray, source: str, advice: str = "Mend the environment.", first_index: int = 0
     ) -> None:
         if not all_finite(batch):
             fault = np.argwhere(~np.isfinite(batch))[0]
             index, value = first_index + fault[0], batch[tuple(fault)]
-            raise NotFiniteError(f"{source} environment {index} holds {value} at its step {self.steps}. {mend}")
+            raise NotFiniteError(f"{source} environment {index} holds {value} at its step {self.steps}. {advice}")
 
     def _masks(self, infos: Sequence[Info]) -> np.ndarray:
         for index, info in enumerate(infos):

@@ -15,6 +15,7 @@ import numpy as np
 
 from baselines.common._system.files import replacing
 from baselines.common.errors import RunError, UsageError
+from baselines.common.math_util import Tree
 
 FORMAT_VERSION = 1
 MAX_BYTES = 8 << 30  # unpacked
@@ -22,11 +23,14 @@ _MAX_MANIFEST_BYTES = 64 << 20
 _MANIFEST = "manifest.json"
 _ARRAY = "__array__"
 
+Checkpoint = dict[str, Any]  # arrays and plain values, nested in dicts and lists
 
-def write_checkpoint(path: str | os.PathLike[str], content: dict[str, Any]) -> None:
+
+def write_checkpoint(path: str | os.PathLike[str], content: Checkpoint) -> None:
+    """Write `content` to exactly this path. A crash leaves any earlier file as it was."""
     arrays: dict[str, np.ndarray] = {}
 
-    def detach(value: Any, name: str) -> Any:
+    def detach(value: object, name: str) -> Tree:
         if isinstance(value, np.ndarray | np.generic):
             while f"{name}.npy" in arrays:  # keys may hold slashes, so two paths can spell the same
                 name += "_"
@@ -48,7 +52,7 @@ def write_checkpoint(path: str | os.PathLike[str], content: dict[str, Any]) -> N
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
-def read_checkpoint(path: str | os.PathLike[str]) -> dict[str, Any]:
+def read_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
     """Read a checkpoint, or a run directory's latest."""
     path = Path(path).expanduser()
     if path.is_dir():
@@ -88,7 +92,7 @@ def _read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
     return np.lib.format.read_array(stream, allow_pickle=False)
 
 
-def _attach(value: Any, read: Callable[[str], np.ndarray]) -> Any:
+def _attach(value: object, read: Callable[[str], np.ndarray]) -> Tree:
     if isinstance(value, dict) and _ARRAY in value:
         return read(value[_ARRAY])
     if isinstance(value, dict):

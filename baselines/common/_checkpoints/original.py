@@ -13,6 +13,7 @@ import numpy as np
 
 from baselines.common.errors import UsageError
 from baselines.common.graph.tensorflow import tf
+from baselines.common.math_util import Tree
 
 Variables = dict[str, np.ndarray] | list[np.ndarray]
 Shapes = Mapping[str, tuple[int, ...]]
@@ -40,6 +41,7 @@ _LSTM_ORDER = ("wx", "gx", "bx", "wh", "gh", "bh", "b", "gc", "bc")
 
 
 def is_original(path: Path) -> bool:
+    """Whether `path` names a pickle or a Saver bundle."""
     if _bundle_prefix(path):
         return True
     try:
@@ -50,14 +52,15 @@ def is_original(path: Path) -> bool:
 
 
 def read_variables(path: Path, max_bytes: int) -> Variables:
+    """The arrays in a file, by name if it has names. Nothing in a pickle is run."""
     if prefix := _bundle_prefix(path):
         return _read_bundle(prefix, max_bytes)
     if path.stat().st_size > max_bytes:
         raise UsageError(f"{path} has {path.stat().st_size:,} bytes. The limit is {max_bytes:,}.")
     try:
         with path.open("rb") as file:
-            variables = read_arrays(file)
-    except ForeignObjectError as error:
+            variables = _read_arrays(file)
+    except _ForeignObjectError as error:
         raise UsageError(
             f"{path} is a pickle that holds {error}, and only arrays are read from one; nothing in it was run. "
             "Use the file that the original's model.save wrote, not save_act's."
@@ -90,7 +93,7 @@ def _read_bundle(prefix: str, max_bytes: int) -> dict[str, np.ndarray]:
         raise UsageError(f"{prefix} is a damaged or incomplete TensorFlow checkpoint: {error}") from None
 
 
-class ForeignObjectError(pickle.UnpicklingError):
+class _ForeignObjectError(pickle.UnpicklingError):
     """The pickle names something that is not an array."""
 
 
@@ -100,7 +103,7 @@ class _NumberType:
     def __init__(self, name: str, *ignored: object) -> None:
         self.dtype = np.dtype(str(name))
         if self.dtype.kind not in "biuf":
-            raise ForeignObjectError(f"an array of {self.dtype}")
+            raise _ForeignObjectError(f"an array of {self.dtype}")
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self.dtype = self.dtype.newbyteorder(state[1])
@@ -126,19 +129,6 @@ def _scalar(kind: _NumberType, content: bytes) -> np.ndarray:
     return np.frombuffer(content, kind.dtype).reshape(())
 
 
-def _stand_in(module: str, name: str) -> Any:
-    match module.removeprefix("sklearn.externals.").replace("._core.", ".core."), name:
-        case "joblib.numpy_pickle", "NumpyArrayWrapper":
-            return _ArrayHeader
-        case "numpy", "dtype":
-            return _NumberType
-        case "numpy.core.multiarray", "scalar":
-            return _scalar
-        case "numpy", "ndarray":
-            return None  # joblib only mentions it
-    raise ForeignObjectError(f"{module}.{name}")
-
-
 class _Unpickler(pickle._Unpickler):  # the one in Python, because joblib's format needs a hook after each object
     stack: list[Any]
 
@@ -146,16 +136,25 @@ class _Unpickler(pickle._Unpickler):  # the one in Python, because joblib's form
         super().__init__(file)
         self._file = file
 
-    def find_class(self, module: str, name: str) -> Any:
-        return _stand_in(module, name)
+    def find_class(self, module: str, name: str) -> object:
+        match module.removeprefix("sklearn.externals.").replace("._core.", ".core."), name:
+            case "joblib.numpy_pickle", "NumpyArrayWrapper":
+                return _ArrayHeader
+            case "numpy", "dtype":
+                return _NumberType
+            case "numpy.core.multiarray", "scalar":
+                return _scalar
+            case "numpy", "ndarray":
+                return None  # joblib only mentions it
+        raise _ForeignObjectError(f"{module}.{name}")
 
     def get_extension(self, code: int) -> None:
-        raise ForeignObjectError(f"the registered extension {code}")
+        raise _ForeignObjectError(f"the registered extension {code}")
 
     def _load_build(self) -> None:
         state, instance = self.stack.pop(), self.stack[-1]
         if not isinstance(instance, _NumberType | _ArrayHeader):
-            raise ForeignObjectError(f"a {type(instance).__name__} with a state")
+            raise _ForeignObjectError(f"a {type(instance).__name__} with a state")
         instance.__setstate__(state)
         if isinstance(instance, _ArrayHeader):
             self.stack[-1] = instance.read(self._file)
@@ -163,18 +162,19 @@ class _Unpickler(pickle._Unpickler):  # the one in Python, because joblib's form
     dispatch: ClassVar[dict[int, Any]] = {**pickle._Unpickler.dispatch, pickle.BUILD[0]: _load_build}
 
 
-def read_arrays(file: BinaryIO) -> dict[str, np.ndarray] | list[np.ndarray]:
+def _read_arrays(file: BinaryIO) -> Variables:
     content = _Unpickler(file).load()
     is_named = isinstance(content, dict) and all(isinstance(name, str) for name in content)
     if not (is_named or isinstance(content, list)):
-        raise ForeignObjectError(f"a {type(content).__name__}")
+        raise _ForeignObjectError(f"a {type(content).__name__}")
     for item in content.values() if is_named else content:
         if not isinstance(item, np.ndarray):
-            raise ForeignObjectError(f"a {type(item).__name__}")
+            raise _ForeignObjectError(f"a {type(item).__name__}")
     return content
 
 
 def weights(variables: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The policy's and the critic's variables, under the names that our networks give them."""
     found = {
         match["name"] or match["q"]: array
         for name, array in variables.items()
@@ -201,16 +201,16 @@ def parameters(variables: Variables, shapes: Shapes) -> dict[str, np.ndarray]:
     }
 
 
-def statistics(variables: Variables) -> dict[str, Any]:
-    """Those of VecNormalize or of a policy's own filter, as a checkpoint of ours holds them."""
+def statistics(variables: Variables) -> dict[str, Tree]:
+    """The statistics of a VecNormalize or of a policy's own filter, as a checkpoint of ours holds them."""
     if isinstance(variables, list):
         return {}
 
-    def of(scope: str) -> dict[str, Any]:
+    def of(scope: str) -> Tree:
         mean, variance, count = (variables[f"{scope}/{name}"] for name in ("mean", "std", "count"))  # "std" is σ²
         return {"mean": mean, "variance": variance, "count": float(count)}
 
-    found: dict[str, Any] = {"rewards": of("ret_rms")} if "ret_rms/mean" in variables else {}
+    found: dict[str, Tree] = {"rewards": of("ret_rms")} if "ret_rms/mean" in variables else {}
     if "ob_rms/mean" in variables:
         found["observations"] = {"parts": {"0": of("ob_rms")}, "clip": 10.0, "variance_floor": 0.0}
     for name, total in variables.items():
@@ -226,7 +226,7 @@ def statistics(variables: Variables) -> dict[str, Any]:
 
 
 def _fits(array: np.ndarray, shape: tuple[int, ...] | None) -> bool:
-    """A convolution's bias came with and without axes of length 1."""
+    """Whether an array has this shape. A convolution's bias may come with or without axes of length 1."""
     if shape is None or array.shape == shape:
         return shape is not None
     return 4 in (array.ndim, len(shape)) and array.squeeze().shape == tuple(size for size in shape if size != 1)

@@ -10,47 +10,49 @@ import optree
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 
 from baselines.common._checkpoints import original
-from baselines.common._checkpoints.archive import MAX_BYTES, read_checkpoint
-from baselines.common._resolution.records import missing_object
+from baselines.common._checkpoints.archive import MAX_BYTES, Checkpoint, read_checkpoint
+from baselines.common._resolution.records import Record, missing_object
 from baselines.common.errors import UsageError
+from baselines.common.math_util import Tree
 from baselines.common.spaces import Spaces
 
 _KINDS: dict[str, Any] = {kind.__name__: kind for kind in (Box, Discrete, MultiDiscrete, MultiBinary)}
 _ARGUMENTS = {Box: ("low", "high"), Discrete: ("n", "start"), MultiDiscrete: ("nvec", "start"), MultiBinary: ("n",)}
 
 
-def read_weights(path: str | os.PathLike[str]) -> dict[str, Any]:
+def read_weights(path: str | os.PathLike[str]) -> Checkpoint:
+    """Read a checkpoint of ours as it is, and one of the original as {"original": its variables}."""
     path = Path(path).expanduser()
-    return (
-        {"original": original.read_variables(path, MAX_BYTES)} if original.is_original(path) else read_checkpoint(path)
-    )
+    if original.is_original(path):
+        return {"original": original.read_variables(path, MAX_BYTES)}
+    return read_checkpoint(path)
 
 
-def statistics_of(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
-    """Whether a model or a VecNormalize gathered them makes no difference to the weights."""
+def statistics_of(checkpoint: Checkpoint) -> dict[str, Tree]:
+    """The normalisation statistics in a checkpoint, whether its model or a VecNormalize gathered them."""
     if "original" in checkpoint:
         return original.statistics(checkpoint["original"])
     return checkpoint["model"].get("wrapper_statistics", {}) | checkpoint["model"]["statistics"]
 
 
 def parameters_for(
-    checkpoint: Mapping[str, Any], shapes: Mapping[str, tuple[int, ...]], spaces: Spaces, settings: Mapping[str, Any]
-) -> dict[str, Any]:
+    checkpoint: Checkpoint, shapes: original.Shapes, spaces: Spaces, settings: Record
+) -> dict[str, np.ndarray]:
     """The checkpoint's weights, if they mean the same in a model of these shapes, spaces and settings."""
     if "original" not in checkpoint:
-        require_compatible(checkpoint, shapes, spaces, settings)
+        _require_compatible(checkpoint, shapes, spaces, settings)
         return checkpoint["model"]["parameters"]
     parameters = original.parameters(checkpoint["original"], shapes)
-    if cause := tensor_mismatch(parameters, shapes):
+    if cause := _tensor_mismatch(parameters, shapes):
         raise UsageError(
             f"The checkpoint does not fit this model: {cause}. Give the settings that it was trained with."
         )
     return parameters
 
 
-def implied_settings(checkpoint: Mapping[str, Any], preset: str | None, wrapper: Any) -> dict[str, Any]:
+def implied_settings(checkpoint: Checkpoint, preset: str | None, wrapper: object) -> dict[str, object]:
     """Settings that a file makes necessary without recording them. `wrapper` is the run's VecNormalize, or None."""
-    implied: dict[str, Any] = {}
+    implied: dict[str, object] = {}
     variables = checkpoint.get("original")
     if variables is not None or "wrapper_statistics" in checkpoint["model"]:
         found = statistics_of(checkpoint)
@@ -65,24 +67,20 @@ def implied_settings(checkpoint: Mapping[str, Any], preset: str | None, wrapper:
     return implied
 
 
-def require_compatible(
-    checkpoint: Mapping[str, Any], shapes: Mapping[str, tuple[int, ...]], spaces: Spaces, settings: Mapping[str, Any]
-) -> None:
-    saved_settings = checkpoint["settings"]
+def _require_compatible(checkpoint: Checkpoint, shapes: original.Shapes, spaces: Spaces, settings: Record) -> None:
+    saved = checkpoint["settings"]
     cause = (
-        tensor_mismatch(checkpoint["model"]["parameters"], shapes)
+        _tensor_mismatch(checkpoint["model"]["parameters"], shapes)
         or space_mismatch(spaces_from_record(checkpoint["spaces"]), spaces, "the file")
-        or _setting_mismatch(saved_settings, settings)
+        or _setting_mismatch(saved, settings)
     )
     if cause:
-        trained_with = {name: saved_settings.get(name) for name in ("network", "value_network", "preset")}
-        described = ", ".join(
-            f"{name}={value}" for name, value in (trained_with | saved_settings["network_kwargs"]).items()
-        )
+        shown = {name: saved.get(name) for name in ("network", "value_network", "preset")} | saved["network_kwargs"]
+        described = ", ".join(f"{name}={value}" for name, value in shown.items())
         raise UsageError(f"The checkpoint does not fit this model: {cause}. It was saved with {described}.")
 
 
-def tensor_mismatch(saved: Mapping[str, np.ndarray], shapes: Mapping[str, tuple[int, ...]]) -> str | None:
+def _tensor_mismatch(saved: Mapping[str, np.ndarray], shapes: original.Shapes) -> str | None:
     for name in {**shapes, **saved}:
         there, here = np.shape(saved[name]) if name in saved else "absent", shapes.get(name, "absent")
         if there != here:
@@ -96,6 +94,7 @@ def _meaning(part: Space) -> object:
 
 
 def space_mismatch(saved: Spaces, spaces: Spaces, source: str) -> str | None:
+    """How two sets of spaces differ for a model, or None. `source` names where `saved` came from."""
     if optree.tree_map(_meaning, saved.observation_parts) != optree.tree_map(_meaning, spaces.observation_parts):
         return f"observations are {saved.observation} in {source} and {spaces.observation} here"
     if _meaning(saved.action) != _meaning(spaces.action):
@@ -103,7 +102,7 @@ def space_mismatch(saved: Spaces, spaces: Spaces, source: str) -> str | None:
     return None
 
 
-def _setting_mismatch(saved: Mapping[str, Any], settings: Mapping[str, Any]) -> str | None:
+def _setting_mismatch(saved: Record, settings: Record) -> str | None:
     """Settings that change the function without changing any shape, such as the activation."""
     there, here = saved["network_kwargs"], settings["network_kwargs"]
     for name in there.keys() & here.keys():
@@ -112,15 +111,17 @@ def _setting_mismatch(saved: Mapping[str, Any], settings: Mapping[str, Any]) -> 
     return None
 
 
-def spaces_record(spaces: Spaces) -> dict[str, Any]:
+def spaces_record(spaces: Spaces) -> Record:
+    """Spaces as arrays and plain values, for a checkpoint."""
     return {"observation": _record(spaces.observation), "action": _record(spaces.action)}
 
 
-def spaces_from_record(record: dict[str, Any]) -> Spaces:
+def spaces_from_record(record: Record) -> Spaces:
+    """The inverse of `spaces_record`."""
     return Spaces(_space(record["observation"]), _space(record["action"]))
 
 
-def _record(space: Space) -> dict[str, Any]:
+def _record(space: Space) -> Record:
     if isinstance(space, Dict):
         return {"kind": "Dict", "keys": list(space.spaces), "parts": list(map(_record, space.spaces.values()))}
     if isinstance(space, Tuple):
@@ -131,7 +132,7 @@ def _record(space: Space) -> dict[str, Any]:
     }
 
 
-def _space(record: dict[str, Any]) -> Space:
+def _space(record: Record) -> Space:
     if record["kind"] == "Dict":
         return Dict(list(zip(record["keys"], map(_space, record["parts"]), strict=True)))
     if record["kind"] == "Tuple":

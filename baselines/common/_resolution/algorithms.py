@@ -12,18 +12,9 @@ from baselines.common._system.imports import import_module
 from baselines.common.errors import UsageError, suggestion
 from baselines.common.settings.config import RunConfig
 
-BUILT_IN: tuple[str, ...] = (
-    "ppo2",
-    "ppo1",
-    "trpo_mpi",
-    "a2c",
-    "acktr",
-    "acktr_cont",
-    "deepq",
-    "sac_discrete",
-    "random",
-)
-BUILT_IN += ("ibac", "ibac_sni", "dist_match", "aup", "aup_encoder", "aup_q", "ippo")
+_MAIN = ("ppo2", "ppo1", "trpo_mpi", "a2c", "acktr", "acktr_cont", "deepq", "sac_discrete", "random")
+_VARIANTS = ("ibac", "ibac_sni", "dist_match", "aup", "aup_encoder", "aup_q", "ippo")
+BUILT_IN: tuple[str, ...] = _MAIN + _VARIANTS
 _OTHER_NAMES = {"ppo": "ppo2", "trpo": "trpo_mpi", "dqn": "deepq", "random_agent": "random"}
 # A folder named random would hide the standard library's from a script that is run beside it.
 _PACKAGES = {"random": "random_agent"}
@@ -34,6 +25,7 @@ _chosen: contextvars.ContextVar[ModuleType | None] = contextvars.ContextVar("cho
 
 
 def find_algorithm(name: str | ModuleType) -> ModuleType:
+    """The module of a built-in algorithm, or of a user's own. Refuses one that lacks any of the four exports."""
     if isinstance(name, ModuleType):
         module = name
     elif (built_in := _OTHER_NAMES.get(name, name)) in BUILT_IN:

@@ -21,13 +21,13 @@ _SMALLEST_CNN_IMAGE = 36
 
 
 class UnknownSettingError(UsageTypeError):
-    """Keeps its parts, so that the command line can say the same in flags."""
+    """A setting that does not exist. It keeps its parts, so that the command line can say the same in flags."""
 
     def __init__(self, name: str, known: list[str], prefix: str = "") -> None:
         super().__init__(f"Unknown setting {prefix}{name}.{suggestion(name, known, prefix)}")
         self.name, self.known = name, known
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.name, self.known)
 
 
@@ -73,6 +73,7 @@ def resolve(
 
 
 def with_default_network(config: ConfigType, spaces: Spaces) -> ConfigType:
+    """Where no network is set, choose "cnn" for images that are large enough, and otherwise "mlp"."""
     if config.network is not None:
         return config
     images = [part for part in optree.tree_leaves(spaces.observation_parts) if is_image(part)]
@@ -100,6 +101,7 @@ def _refuse_unknown(config: RunConfig, options: list[str]) -> None:
 
 
 def all_presets(config_class: type[RunConfig]) -> dict[str, Mapping[str, Any]]:
+    """An algorithm's presets, with one for Atari RAM derived from that for pixels."""
     presets = dict(config_class.presets)
     if "atari" in presets:  # RAM takes the same settings for learning, and an MLP on standardised bytes
         learning = {name: value for name, value in presets["atari"].items() if name in field_names(config_class)}

@@ -65,7 +65,7 @@ class Borrowed(Wrapper):
     """Lets the wrappers around a user's environment close, and leaves the environment open."""
 
     def close(self) -> None:
-        """Do nothing."""
+        pass
 
 
 @dataclasses.dataclass(frozen=True)

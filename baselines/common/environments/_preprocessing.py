@@ -6,29 +6,13 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box
 
+from baselines.common import wrappers
 from baselines.common.environments._ids import EnvKwargs, ResolvedId, make_from_spec
 from baselines.common.errors import UsageError
 from baselines.common.settings import EnvironmentSettings
 from baselines.common.spaces import is_channel_first, is_image
 from baselines.common.vec_env import VecEnv, VecEnvObservationWrapper, VecFrameStack
-from baselines.common.wrappers import (
-    NOOP,
-    ClipRewardEnv,
-    EmulatorMaxAndSkip,
-    Environment,
-    EpisodicLifeEnv,
-    FireResetEnv,
-    FrameSkip,
-    MaxAndSkipEnv,
-    NoopResetEnv,
-    TimeLimit,
-    WarpFrame,
-    Wrapper,
-    action_meanings,
-    as_gymnasium,
-    class_names,
-    layers,
-)
+from baselines.common.wrappers import Environment, class_names, layers
 
 ATARI_SWITCHES = ("noop_max", "episodic_life", "fire_reset", "clip_rewards")
 IMAGE_SETTINGS = ("frame_size", "grayscale")
@@ -36,7 +20,7 @@ IMAGE_SETTINGS = ("frame_size", "grayscale")
 _SKIPPING_WRAPPERS = {"FrameSkip", "MaxAndSkipEnv", "MaxAndSkipObservation", "AtariPreprocessing"}
 
 
-def make_game(spec: EnvSpec, env_kwargs: EnvKwargs, noop_max: int = 30, skip: int = 4) -> Wrapper:
+def make_game(spec: EnvSpec, env_kwargs: EnvKwargs, noop_max: int = 30, skip: int = 4) -> wrappers.Wrapper:
     """`make_atari` for a spec. `max_episode_steps` counts the agent's steps, not frames."""
     options = dict(env_kwargs)
     limit = options.pop("max_episode_steps", None)
@@ -45,11 +29,11 @@ def make_game(spec: EnvSpec, env_kwargs: EnvKwargs, noop_max: int = 30, skip: in
             "Atari preprocessing skips frames itself. Drop frameskip from env_kwargs, and set frame_skip instead."
         )
     env = make_from_spec(spec, options, frame_by_frame=True)
-    if action_meanings(env)[NOOP] == "NOOP":  # Backgammon has no way to idle
-        env = NoopResetEnv(env, noop_max)
+    if wrappers.action_meanings(env)[wrappers.NOOP] == "NOOP":  # Backgammon has no way to idle
+        env = wrappers.NoopResetEnv(env, noop_max)
     is_bare = spec.entry_point == "ale_py.env:AtariEnv" and not (spec.max_episode_steps or spec.additional_wrappers)
-    env = EmulatorMaxAndSkip(env, skip) if is_bare and skip > 2 else MaxAndSkipEnv(env, skip)
-    return env if limit in (None, -1) else TimeLimit(env, limit)
+    env = wrappers.EmulatorMaxAndSkip(env, skip) if is_bare and skip > 2 else wrappers.MaxAndSkipEnv(env, skip)
+    return env if limit in (None, -1) else wrappers.TimeLimit(env, limit)
 
 
 class AtariSteps(NamedTuple):
@@ -75,12 +59,12 @@ class AtariSteps(NamedTuple):
         options = {"max_episode_steps": self.max_episode_steps, **env_kwargs}
         env = make_game(resolved.spec, options, self.noop_max, self.frame_skip)
         if self.episodic_life:
-            env = EpisodicLifeEnv(env)
+            env = wrappers.EpisodicLifeEnv(env)
         if self.fire_reset:
-            env = FireResetEnv(env)
+            env = wrappers.FireResetEnv(env)
         if resolved.family == "atari":
-            env = WarpFrame(env, self.frame_size, self.frame_size, self.grayscale)
-        return ClipRewardEnv(env) if self.clip_rewards else env
+            env = wrappers.WarpFrame(env, self.frame_size, self.frame_size, self.grayscale)
+        return wrappers.ClipRewardEnv(env) if self.clip_rewards else env
 
     def notes(self, resolved: ResolvedId, env_kwargs: EnvKwargs) -> list[str]:
         """Lines for the start-up summary."""
@@ -127,7 +111,7 @@ class GeneralSteps(NamedTuple):
                     f"frame_skip={self.frame_skip} would multiply the skip of the environment's own "
                     f"{type(layer).__name__}. Drop one of the two."
                 )
-        return FrameSkip(as_gymnasium(env), self.frame_skip, self.summed)
+        return wrappers.FrameSkip(wrappers.as_gymnasium(env), self.frame_skip, self.summed)
 
     def with_resizing(self, env: Environment) -> Environment:
         """Add the resizing and greying of images, if there is any."""
@@ -140,7 +124,7 @@ class GeneralSteps(NamedTuple):
                 "Drop them, or make such images with wrappers."
             )
         height, width = (self.frame_size or side for side in space.shape[:2])
-        return WarpFrame(env, width, height, self.grayscale)
+        return wrappers.WarpFrame(env, width, height, self.grayscale)
 
     def notes(self) -> list[str]:
         """Lines for the start-up summary."""

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -18,6 +19,7 @@ from baselines.common.policy_model import BaseModel, find_vec_normalize
 from baselines.common.runners import Actor
 from baselines.common.settings import EnvironmentSettings
 from baselines.common.stepper import Stepper, Transition
+from baselines.common.vec_env import VideoFile, frame_rate, frames_of
 
 
 class Outcome(NamedTuple):
@@ -52,20 +54,22 @@ class _NormalizingActor(Actor):
         return inputs._replace(observations=self._normalize(inputs.observations))
 
 
-def _source_for(model: BaseModel[Any], env: EnvLike | EnvSource, settings: Mapping[str, Any]) -> EnvSource:
-    """Parse `env` under the model's own settings, where `settings` gives no others."""
-    config = model.config
-    return EnvSource.of(env, settings.get("env_type", config.env_type), settings.get("env_kwargs", config.env_kwargs))
-
-
 class Evaluator:
-    """Lets a model play in environments of its own, built with the model's settings unless others are given."""
+    """Lets a model play in environments of its own, built with the model's settings unless others are given.
 
-    def __init__(self, model: BaseModel[Any], env: EnvLike | EnvSource, **environment_settings: Any) -> None:
-        source = _source_for(model, env, environment_settings)
+    With a `render_mode`, "rgb_array" or "human", those that can be told to render are made that way.
+    """
+
+    def __init__(
+        self, model: BaseModel[Any], env: EnvLike | EnvSource, render_mode: str | None = None, /, **settings: Any
+    ) -> None:
+        given = vars(model.config) | settings
+        source = EnvSource.of(env, given["env_type"], given["env_kwargs"])
         defaults = EnvironmentSettings()
-        settings = {name: getattr(defaults, name) for name in ("num_env", "num_workers", *source.unusable_settings)}
-        config = dataclasses.replace(model.config, **settings | environment_settings)
+        dropped = {name: getattr(defaults, name) for name in ("num_env", "num_workers", *source.unusable_settings)}
+        config = dataclasses.replace(model.config, **dropped | settings)
+        if render_mode:
+            config = dataclasses.replace(config, env_kwargs=source.rendering_kwargs(config.env_kwargs, render_mode))
         self._model = model
         with contextlib.ExitStack() as cleanup:
             environment = cleanup.enter_context(contextlib.closing(open_environment(source, config, seed=0, cores=1)))
@@ -96,6 +100,13 @@ class Evaluator:
             step = self.start(seeds[start], deterministic)
             outcomes += self._round(step, len(seeds[start : start + size]), max_steps, before_step)
         return outcomes
+
+    @contextlib.contextmanager
+    def filming(self, path: Path) -> Iterator[Callable[[], None]]:
+        """Give a `before_step` for `play` that films the first environment into an MP4 file."""
+        venv = self.stepper.venv
+        with VideoFile(path, frame_rate(venv)) as clip:
+            yield lambda: clip.add(frames_of(venv)[0])
 
     def _round(
         self, step: Callable[[], Transition], count: int, max_steps: int, before_step: Callable[[], None] | None

@@ -17,6 +17,8 @@ from baselines.common.policy_model import BaseModel
 
 _MOST_LEVELS = 1_000_000
 
+Summary = dict[str, Any]  # the statistics of each set of levels by its name, and the "gap"
+
 
 class LevelResult(NamedTuple):
     """The episode on one level."""
@@ -70,9 +72,9 @@ def play_levels(
     return sorted(everyone, key=lambda result: (list(splits).index(result.split), result.level))
 
 
-def summarize(results: list[LevelResult]) -> dict[str, Any]:
+def summarize(results: list[LevelResult]) -> Summary:
     """The returns of each set with their statistics, and the gap between training and test."""
-    summary: dict[str, Any] = {}
+    summary: Summary = {}
     for split in dict.fromkeys(result.split for result in results):
         returns = [result.score for result in results if result.split == split]
         completed = statistics.fmean(result.completed for result in results if result.split == split)
@@ -81,7 +83,7 @@ def summarize(results: list[LevelResult]) -> dict[str, Any]:
     return summary | {"gap": summary["train"]["mean"] - summary["test"]["mean"]}
 
 
-def describe(summary: Mapping[str, Any]) -> str:
+def describe(summary: Summary) -> str:
     """A summary in one line of text."""
     parts = [
         f"{split} {each['mean']:.4g} over {len(each['returns']):,} levels ({each['completed']:.0%} completed)"

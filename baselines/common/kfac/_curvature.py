@@ -5,12 +5,13 @@ import enum
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from baselines.common.graph.tensorflow import tf
+from baselines.common.math_util import Tree
 from baselines.common.ranks import Ranks
 
 _SMALLEST_EIGENVALUE = 1e-6
@@ -18,6 +19,8 @@ _RETRY_SHIFTS = (1e-6, 1e-3)  # added to the diagonal, as shares of its largest 
 
 
 class DecompositionResult(enum.IntEnum):
+    """How an eigendecomposition went."""
+
     SOLVED = 0
     RETRIED = 1
     FAILED = 2
@@ -28,10 +31,11 @@ class Decomposition(NamedTuple):
 
     values: np.ndarray  # [size]
     vectors: np.ndarray  # [size, size], in columns
-    outcome: np.ndarray  # [], an DecompositionResult; after FAILED the other two describe only the factor's diagonal
+    outcome: np.ndarray  # [], a DecompositionResult; after FAILED the other two describe only the factor's diagonal
 
 
 def decompose(factor: np.ndarray) -> Decomposition:
+    """The eigendecomposition of a symmetric factor. If it fails, it is tried again with a larger diagonal."""
     # NumPy's solver lets other Python threads run, which SciPy's does not, and is faster than TensorFlow's.
     diagonal = np.diagonal(factor).astype(np.float64)
     for share in (0.0, *_RETRY_SHIFTS):
@@ -124,7 +128,7 @@ class _Pipeline:
         finally:
             self._session.close()
 
-    def _decompose(self, factor: np.ndarray) -> Any:
+    def _decompose(self, factor: np.ndarray) -> Decomposition:
         try:
             return decompose(factor)
         except Exception as error:
@@ -132,8 +136,8 @@ class _Pipeline:
             raise
 
 
-class Decomposer:
-    """Holds a thread from the first `submit` until `stop`, after which it can be used again."""
+class _Decomposer:
+    """Decomposes factors at once, or on a thread that lives from the first `submit` until `stop`."""
 
     def __init__(self) -> None:
         self._resources: contextlib.ExitStack | None = None
@@ -178,14 +182,14 @@ class Decomposer:
 
 
 class Curvature:
-    """Which snapshot serves a step depends on the step's number alone, never on how fast the thread is.
+    """The running factors and their decompositions. Rank 0 decomposes for all, so that ranks use the same bases.
 
-    Rank 0 decomposes for all, so that ranks use the same bases and do the work once.
+    Which decomposition serves a step depends on the step's number alone, never on how fast the thread is.
     """
 
     def __init__(self, ranks: Ranks, *, is_async: bool) -> None:
         self._ranks, self._is_async = ranks, is_async
-        self._decomposer = Decomposer()
+        self._decomposer = _Decomposer()
         self.factors: list[np.ndarray] = []  # A and G of each block in turn
         self.decompositions: list[Decomposition] = []
         self._snapshot: list[np.ndarray] = []  # the factors whose decompositions come next
@@ -204,7 +208,7 @@ class Curvature:
         self.factors = averages
 
     def advance(self, *, renew: bool) -> None:
-        """Collective. Call it before each K-FAC step, with `renew` once in every period."""
+        """Bring `decompositions` up to date. All ranks call it before each step, with `renew` once in a period."""
         self._submit()  # a snapshot that was restored, or whose thread was stopped
         if not self.decompositions or (renew and not self._is_async):
             self._snapshot = []
@@ -216,9 +220,11 @@ class Curvature:
             self._submit()
 
     def stop(self) -> None:
+        """End the thread."""
         self._decomposer.stop()
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> dict[str, Tree]:
+        """The factors and decompositions, for a checkpoint."""
         return {
             "factors": self.factors,
             "decompositions": [each._asdict() for each in self.decompositions],
@@ -227,7 +233,8 @@ class Curvature:
             "failures": self.failures,
         }
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: dict[str, Tree]) -> None:
+        """Take back what `state` gave."""
         self.stop()
         self.factors, self._snapshot = state["factors"], state["snapshot"]
         self.decompositions = [Decomposition(**each) for each in state["decompositions"]]

@@ -24,6 +24,7 @@ class Block(NamedTuple):
     columns: int  # the size of G
 
     def matrix(self, variables: Mapping[str, Tensor]) -> Tensor:
+        """This block's variables as one matrix, shaped [rows, columns]."""
         return tf.concat([tf.reshape(variables[name], [-1, self.columns]) for name in self.names], axis=0)
 
     def pieces(self, matrix: Tensor) -> dict[str, Tensor]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -18,11 +18,13 @@ from baselines.common.kfac._fisher import Block, Fisher, batch_factors
 from baselines.common.ranks import Ranks
 
 # (θ, batch) -> named terms with one value for each row, of which "loss" is minimised; and the Fisher loss.
-Objective: TypeAlias = Callable[[Tensor, Any], tuple[dict[str, Tensor], Fisher]]
+Objective: TypeAlias = Callable[[Tensor, Tree], tuple[dict[str, Tensor], Fisher]]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class KfacSettings:
+    """The constants of K-FAC. η is the learning rate, which each step is given."""
+
     clip: float  # the bound on η²·gᵀF⁻¹g
     damping: float = 0.01
     decay: float = 0.99  # of the running factors
@@ -63,7 +65,7 @@ class KfacOptimizer:
     def step(
         self, theta: np.ndarray, batch: Tree, weights: np.ndarray, rate: float
     ) -> tuple[np.ndarray, dict[str, float]]:
-        """Collective. One step on rows with these weights. Returns the new θ, and each term's mean before it."""
+        """Take one step on weighted rows, on all ranks together. Return the new θ, and each term's mean before it."""
         settings, steps, weights = self._settings, self._steps, np.asarray(weights, np.float32)
         local = self._measure(theta, batch, weights, self._convolution_rows(weights))
         gradient, means, factors = self._ranks.mean(local, weights.sum())
@@ -85,10 +87,12 @@ class KfacOptimizer:
         """End the thread. The state stays whole, and a later step starts another."""
         self.curvature.stop()
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> dict[str, Tree]:
+        """The step count, the momentum and the curvature, for a checkpoint."""
         return {"steps": self._steps, "velocity": self._velocity, "curvature": self.curvature.state()}
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: dict[str, Tree]) -> None:
+        """Take back what `state` gave."""
         self._steps, self._velocity = state["steps"], state["velocity"]
         self.curvature.restore(state["curvature"])
 

@@ -1,15 +1,6 @@
 """Networks: the built-in ones, and the registry that settings name them by."""
 
-from baselines.common.models._registry import (
-    Network,
-    NetworkLike,
-    build_network,
-    get_network_builder,
-    network_options,
-    register,
-    registered_names,
-)
-from baselines.common.models._standard import (
+from baselines.common.models._built_in import (
     ACTIVATIONS,
     build_impala_cnn,
     cnn,
@@ -25,6 +16,15 @@ from baselines.common.models._standard import (
     lstm,
     mlp,
     nature_cnn,
+)
+from baselines.common.models._registry import (
+    Network,
+    NetworkLike,
+    build_network,
+    get_network_builder,
+    network_options,
+    register,
+    registered_names,
 )
 
 __all__ = [

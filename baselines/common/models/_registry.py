@@ -4,13 +4,15 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from baselines.common._system.imports import import_reference
 from baselines.common.errors import UsageError, UsageTypeError, suggestion
+from baselines.common.graph.tensorflow import Tensor
 
-NetworkLike: TypeAlias = str | Callable[..., Any] | None
-Builder: TypeAlias = Callable[..., Callable[..., Any]]
+NetworkFunction: TypeAlias = Callable[..., Tensor]
+NetworkLike: TypeAlias = str | NetworkFunction | None
+Builder: TypeAlias = Callable[..., NetworkFunction]
 
 _builders: dict[str, Builder] = {}
 
@@ -23,13 +25,13 @@ class Network:
     `build(x[T, N, …], state[N, state_size], episode_start[T, N]) -> (latent[T, N, …], state)`.
     """
 
-    build: Callable[..., Any]
+    build: NetworkFunction
     state_size: int = 0
     # Set by `register`, so that a checkpoint can name this network.
     name: str | None = None
-    options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    options: Mapping[str, object] = dataclasses.field(default_factory=dict)
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *arguments: Tensor) -> Tensor:
         return self.build(*arguments)
 
 
@@ -38,7 +40,7 @@ def register(name: str) -> Callable[[Builder], Callable[..., Network]]:
 
     def decorate(builder: Builder) -> Callable[..., Network]:
         @functools.wraps(builder)
-        def build(*arguments: Any, **options: Any) -> Network:
+        def build(*arguments: object, **options: object) -> Network:
             network = _as_network(builder(*arguments, **options))
             options = dict(zip(inspect.signature(builder).parameters, arguments, strict=False)) | options
             return dataclasses.replace(network, name=name, options=options)
@@ -50,6 +52,7 @@ def register(name: str) -> Callable[[Builder], Callable[..., Network]]:
 
 
 def registered_names() -> list[str]:
+    """The names that `network=` takes."""
     return sorted(_builders)
 
 
@@ -66,18 +69,18 @@ def get_network_builder(name: NetworkLike) -> Builder:
         return _builders[name]
     if not callable(name):
         raise UsageTypeError(f"A network is a name or a function, not {name!r}.")
-    function: Any = name
-    return (lambda: function) if _takes_input(function) else function
+    return (lambda: name) if _takes_input(name) else name
 
 
-def network_options(network: NetworkLike) -> tuple[dict[str, Any], bool]:
+def network_options(network: NetworkLike) -> tuple[dict[str, object], bool]:
     """A network's options with their defaults, and whether it also takes options that it does not name."""
     parameters = inspect.signature(get_network_builder(network)).parameters.values()
     defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
     return defaults, any(each.kind is each.VAR_KEYWORD for each in parameters)
 
 
-def build_network(network: NetworkLike, options: Mapping[str, Any]) -> Network:
+def build_network(network: NetworkLike, options: Mapping[str, object]) -> Network:
+    """Call the builder of `network` with these options. That makes no graph yet."""
     builder = get_network_builder(network)
     try:
         inspect.signature(builder).bind(**options)
@@ -86,15 +89,15 @@ def build_network(network: NetworkLike, options: Mapping[str, Any]) -> Network:
     return _as_network(builder(**options))
 
 
-def _takes_input(function: Callable[..., Any]) -> bool:
-    """A network needs its input as an argument; a builder can be called with none."""
+def _takes_input(function: NetworkFunction) -> bool:
+    """Whether this is a network, which needs its input as an argument, and not a builder, which needs none."""
     return isinstance(function, Network) or any(
         each.default is each.empty and each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
         for each in inspect.signature(function).parameters.values()
     )
 
 
-def _as_network(built: Any) -> Network:
+def _as_network(built: object) -> Network:
     if not callable(built):
         raise UsageTypeError(f"A network builder must return a function of the observations, not {built!r}.")
     return built if isinstance(built, Network) else Network(built)

@@ -25,13 +25,13 @@ class Environment(Protocol):
     action_space: AnySpace
 
     @property
-    def unwrapped(self) -> Any: ...
-
-    @property
     def reset(self) -> Callable[..., Any]: ...
 
     @property
     def step(self) -> Callable[..., Any]: ...
+
+    @property
+    def unwrapped(self) -> Any: ...
 
 
 def raw_reward(reward: SupportsFloat, info: Info) -> float:

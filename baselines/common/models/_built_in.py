@@ -4,6 +4,7 @@ import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
 import optree
 
 from baselines.common.errors import UsageError, suggestion
@@ -29,7 +30,7 @@ Activation: TypeAlias = str | Callable[[Tensor], Tensor]
 ACTIVATIONS = ("tanh", "relu", "elu", "selu", "leaky_relu", "gelu", "silu", "sigmoid", "softplus")
 
 
-def activation_function(activation: Activation) -> Callable[[Tensor], Tensor]:
+def _activation_function(activation: Activation) -> Callable[[Tensor], Tensor]:
     """An activation given as a function, or by name: "relu", or "tf.nn.relu" as the original's commands have it."""
     if callable(activation):
         return activation
@@ -39,10 +40,10 @@ def activation_function(activation: Activation) -> Callable[[Tensor], Tensor]:
     return lambda x: getattr(tf.nn, name)(x)
 
 
-def require_sizes(name: str, value: Any, minimum: int = 1, nesting: int = 0) -> None:
+def _require_sizes(name: str, value: object, minimum: int = 1, nesting: int = 0) -> None:
     """Refuse a network option unless it is a whole number of at least `minimum`, inside `nesting` levels of lists."""
 
-    def fits(item: Any, levels: int) -> bool:
+    def fits(item: object, levels: int) -> bool:
         if levels:
             return isinstance(item, list | tuple) and all(fits(each, levels - 1) for each in item)
         return isinstance(item, numbers.Integral) and not isinstance(item, bool) and int(item) >= minimum
@@ -66,7 +67,7 @@ def flat_features(x: Tree) -> Tensor:
     return _joined([scale_pixels(part) if len(parts) > 1 and _is_pixels(part) else part for part in parts])
 
 
-def on_images(layers: Layers) -> Layers:
+def _on_images(layers: Layers) -> Layers:
     """Extend `layers` to Dict and Tuple observations: a copy for each image, beside an MLP on the rest."""
 
     def network(x: Tree) -> Tensor:
@@ -89,9 +90,9 @@ def on_images(layers: Layers) -> Layers:
 @register("mlp")
 def mlp(num_layers: int = 2, num_hidden: int = 64, activation: Activation = "tanh", layer_norm: bool = False) -> Layers:
     """Dense layers of equal width."""
-    require_sizes("num_layers", num_layers, minimum=0)
-    require_sizes("num_hidden", num_hidden)
-    activate = activation_function(activation)
+    _require_sizes("num_layers", num_layers, minimum=0)
+    _require_sizes("num_hidden", num_hidden)
+    activate = _activation_function(activation)
 
     def network(x: Tree) -> Tensor:
         hidden = flat_features(x)
@@ -119,25 +120,26 @@ _NATURE_CONVOLUTIONS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # filters, size, st
 
 
 def nature_cnn(unscaled_images: Tensor, **conv_kwargs: Any) -> Tensor:
+    """The layers of Mnih et al. (2015), on images that are not yet scaled: three convolutions and 512 units."""
     return _convolutions_then_dense(unscaled_images, _NATURE_CONVOLUTIONS, 512, **conv_kwargs)
 
 
 @register("cnn")
 def cnn(pad: str = "VALID", one_dim_bias: bool = False) -> Layers:
     """The network of Mnih et al. (2015)."""
-    return on_images(lambda images: nature_cnn(images, pad=pad, one_dim_bias=one_dim_bias))
+    return _on_images(lambda images: nature_cnn(images, pad=pad, one_dim_bias=one_dim_bias))
 
 
 @register("cnn_small")
 def cnn_small(pad: str = "VALID") -> Layers:
     """Two convolutions and 128 units."""
-    return on_images(lambda images: _convolutions_then_dense(images, ((8, 8, 4), (16, 4, 2)), 128, pad=pad))
+    return _on_images(lambda images: _convolutions_then_dense(images, ((8, 8, 4), (16, 4, 2)), 128, pad=pad))
 
 
 @register("cnn_medium")
 def cnn_medium(pad: str = "VALID") -> Layers:
     """The network of Mnih et al. (2013): two convolutions and 256 units."""
-    return on_images(lambda images: _convolutions_then_dense(images, ((16, 8, 4), (32, 4, 2)), 256, pad=pad))
+    return _on_images(lambda images: _convolutions_then_dense(images, ((16, 8, 4), (32, 4, 2)), 256, pad=pad))
 
 
 @register("conv_only")
@@ -145,7 +147,7 @@ def conv_only(convs: Sequence[tuple[int, int, int]] = _NATURE_CONVOLUTIONS) -> L
     """Padded convolutions, each given as (filters, size, stride), with no dense layer."""
     if not isinstance(convs, Sequence) or not all(isinstance(each, Sequence) and len(each) == 3 for each in convs):
         raise UsageError(f"convs is a list of (filters, size, stride), not {convs!r}.")
-    require_sizes("convs", convs, nesting=2)
+    _require_sizes("convs", convs, nesting=2)
 
     def layers(images: Tensor) -> Tensor:
         hidden = scale_pixels(images)
@@ -154,7 +156,7 @@ def conv_only(convs: Sequence[tuple[int, int, int]] = _NATURE_CONVOLUTIONS) -> L
             hidden = tf.nn.relu(_padded_convolution(hidden, scope, filters, size, stride, ("weights", "biases")))
         return hidden
 
-    return on_images(layers)
+    return _on_images(layers)
 
 
 def _padded_convolution(x: Tensor, scope: str, filters: int, size: int, stride: int, names: tuple[str, str]) -> Tensor:
@@ -186,14 +188,14 @@ def build_impala_cnn(
 @register("impala_cnn")
 def impala_cnn(depths: Sequence[int] = (16, 32, 32), emb_size: int | None = 256) -> Layers:
     """The residual network of Espeholt et al. (2018). Without `emb_size` it has no dense layer."""
-    require_sizes("depths", depths, nesting=1)
-    require_sizes("emb_size", 1 if emb_size is None else emb_size)
-    return on_images(lambda images: build_impala_cnn(images, depths, emb_size))
+    _require_sizes("depths", depths, nesting=1)
+    _require_sizes("emb_size", 1 if emb_size is None else emb_size)
+    return _on_images(lambda images: build_impala_cnn(images, depths, emb_size))
 
 
-def with_lstm(layers: Layers, nlstm: int, layer_norm: bool) -> Network:
+def _with_lstm(layers: Layers, nlstm: int, layer_norm: bool) -> Network:
     """`layers` on every step at once, then an LSTM of `nlstm` units through time."""
-    require_sizes("nlstm", nlstm)
+    _require_sizes("nlstm", nlstm)
 
     def network(x: Tree, state: Tensor, episode_starts: Tensor) -> tuple[Tensor, Tensor]:
         features = unfold_time(layers(optree.tree_map(fold_time, x)), episode_starts)
@@ -204,24 +206,130 @@ def with_lstm(layers: Layers, nlstm: int, layer_norm: bool) -> Network:
 
 @register("lstm")
 def lstm(nlstm: int = 128, layer_norm: bool = False) -> Network:
-    return with_lstm(flat_features, nlstm, layer_norm)
+    """An LSTM of `nlstm` units on the flattened observation."""
+    return _with_lstm(flat_features, nlstm, layer_norm)
 
 
 @register("lnlstm")
 def lnlstm(nlstm: int = 128) -> Network:
+    """`lstm` with layer normalisation."""
     return lstm(nlstm, layer_norm=True)
 
 
 @register("cnn_lstm")
 def cnn_lstm(nlstm: int = 128, layer_norm: bool = False, pad: str = "VALID") -> Network:
-    return with_lstm(cnn(pad), nlstm, layer_norm)
+    """`cnn`, and then an LSTM of `nlstm` units."""
+    return _with_lstm(cnn(pad), nlstm, layer_norm)
 
 
 @register("cnn_lnlstm")
 def cnn_lnlstm(nlstm: int = 128, pad: str = "VALID") -> Network:
+    """`cnn_lstm` with layer normalisation."""
     return cnn_lstm(nlstm, layer_norm=True, pad=pad)
 
 
 @register("impala_cnn_lstm")
 def impala_cnn_lstm(nlstm: int = 256, depths: Sequence[int] = (16, 32, 32), emb_size: int = 256) -> Network:
-    return with_lstm(impala_cnn(depths, emb_size), nlstm, layer_norm=False)
+    """`impala_cnn`, and then an LSTM of `nlstm` units."""
+    return _with_lstm(impala_cnn(depths, emb_size), nlstm, layer_norm=False)
+
+
+# Networks with a structure built in. They use only dense and convolution layers, so K-FAC can train them too.
+
+
+def _pointwise(x: Tensor, scope: str, units: int) -> Tensor:
+    """One dense layer at every position of [rows, height, width, features]."""
+    return conv(x, scope, nf=units, rf=1, stride=1, init_scale=HIDDEN_GAIN, one_dim_bias=True)
+
+
+def _for_each_row(constant: np.ndarray, x: Tensor) -> Tensor:
+    return tf.tile(constant[None].astype(np.float32), [tf.shape(x)[0], 1, 1, 1])
+
+
+def _coordinates(height: int, width: int) -> np.ndarray:
+    """[height, width, 2]: row and column, from −1 to 1."""
+    return np.stack(np.meshgrid(np.linspace(-1, 1, height), np.linspace(-1, 1, width), indexing="ij"), axis=-1)
+
+
+@register("relation")
+def relation(entity_size: int = 3, entity_types: Sequence[int] | None = None, num_hidden: int = 16) -> Layers:
+    """f(Σⱼ g([e₀, eⱼ])) over entities (Santoro et al. 2017). By default: self, another agent, any subgoals, a goal."""
+    _require_sizes("entity_size", entity_size)
+    _require_sizes("entity_types", entity_types or [], minimum=0, nesting=1)
+    _require_sizes("num_hidden", num_hidden)
+
+    def network(x: Tree) -> Tensor:
+        features = flat_features(x)
+        count, rest = divmod(features.shape[1], entity_size)
+        types = entity_types or [0, 1, *[2] * (count - 3), 3][:count]
+        if rest or len(types) != count:
+            raise UsageError(
+                f"{features.shape[1]} numbers are not {len(types)} entities of {entity_size}. "
+                "Set entity_size, and give entity_types one entry for each."
+            )
+        entities = tf.reshape(features, [-1, count, 1, entity_size])
+        kinds = _for_each_row(np.eye(max(types) + 1)[list(types), None], entities)
+        entities = tf.concat([entities, _pointwise(kinds, "types", 4)], axis=-1)
+        hidden = tf.concat([tf.tile(entities[:, :1], [1, count, 1, 1]), entities], axis=-1)
+        for index in range(2):
+            hidden = tf.nn.leaky_relu(_pointwise(hidden, f"g{index}", num_hidden))
+        return tf.nn.leaky_relu(fc(tf.reduce_sum(hidden, axis=[1, 2]), "f", num_hidden, init_scale=1 / count))
+
+    return network
+
+
+@register("coord_conv")
+def coord_conv(pad: str = "SAME") -> Layers:
+    """Convolutions that also see each pixel's coordinates (Liu et al. 2018)."""
+
+    def layers(images: Tensor) -> Tensor:
+        hidden = tf.concat([scale_pixels(images), _for_each_row(_coordinates(*images.shape[1:3]), images)], axis=-1)
+        for number, (filters, size, stride) in enumerate([(32, 8, 4), (64, 7, 3), (64, 3, 1)], start=1):
+            hidden = tf.nn.relu(
+                conv(hidden, f"c{number}", nf=filters, rf=size, stride=stride, pad=pad, init_scale=HIDDEN_GAIN)
+            )
+        return conv_to_fc(hidden)
+
+    return _on_images(layers)
+
+
+@register("bilinear_pool")
+def bilinear_pool(field_threshold: int = 6, num_maps: int = 4) -> Layers:
+    """xᵀWc + b of each pixel's channels and coordinates, averaged over a left, a middle and a right strip."""
+    _require_sizes("field_threshold", field_threshold)
+    _require_sizes("num_maps", num_maps)
+
+    def layers(images: Tensor) -> Tensor:
+        height, width, channels = images.shape[1:]
+        if width <= 2 * field_threshold:
+            raise UsageError(f"An image {width} wide has no middle at field_threshold={field_threshold}. Lower it.")
+        products = scale_pixels(images)[..., None] * _coordinates(height, width)[:, :, None].astype(np.float32)
+        maps = _pointwise(tf.reshape(products, [-1, height, width, 2 * channels]), "bilinear", num_maps)
+        strips = tf.split(maps, [field_threshold, width - 2 * field_threshold, field_threshold], axis=2)
+        return mlp()([tf.reduce_mean(strip, axis=[1, 2]) for strip in strips])
+
+    return _on_images(layers)
+
+
+@register("spatial_softmax")
+def spatial_softmax(num_maps: int = 8, frame_channels: int | None = None) -> Layers:
+    """Where each map of a convolution peaks, in each frame (Levine et al. 2016). A frame has 3 channels, or else 1."""
+    _require_sizes("num_maps", num_maps)
+    _require_sizes("frame_channels", 1 if frame_channels is None else frame_channels)
+
+    def layers(images: Tensor) -> Tensor:
+        height, width, channels = images.shape[1:]
+        frames, rest = divmod(channels, frame_channels or (1 if channels % 3 else 3))
+        if rest:
+            raise UsageError(f"{channels} channels are not whole frames of frame_channels={frame_channels}.")
+        # The frames lie in a column with a blank line after each, so that one convolution serves them all.
+        padded = [
+            tf.pad(frame, [[0, 0], [0, 1], [0, 0], [0, 0]]) for frame in tf.split(scale_pixels(images), frames, 3)
+        ]
+        maps = conv(tf.concat(padded, 1), "features", nf=num_maps, rf=3, stride=1, pad="SAME", one_dim_bias=True)
+        maps = tf.reshape(maps, [-1, frames, height + 1, width, num_maps])[:, :, :height]
+        attention = tf.nn.softmax(tf.reshape(maps, [-1, frames, height * width, num_maps]), axis=2)
+        points = tf.einsum("rfpm,pc->rfmc", attention, _coordinates(height, width).reshape(-1, 2).astype(np.float32))
+        return mlp()(conv_to_fc(points))
+
+    return _on_images(layers)
