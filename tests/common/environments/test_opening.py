@@ -140,3 +140,19 @@ assert not {"tensorflow", "mpi4py", "pandas"} & set(sys.modules)
 """)
     result = subprocess.run([sys.executable, script], capture_output=True, text=True)
     assert (result.stdout, result.stderr) == ("[7 7]\n", "")
+
+
+def test_every_copy_that_was_made_is_closed_when_a_wrapper_fails():
+    made, closed = [], []
+
+    def factory():
+        made.append(env := gymnasium.make("CartPole-v1"))
+        env.close = lambda: closed.append(env)
+        return env
+
+    def fails_on_the_second(env):
+        return env if len(made) == 1 else 1 / 0
+
+    with pytest.raises(ZeroDivisionError):
+        open_environment(factory, EnvironmentSettings(num_env=3, wrappers=[fails_on_the_second]), seed=0, cores=1)
+    assert len(made) == 2 and closed == made[::-1]

@@ -81,3 +81,9 @@ def test_spaces_convert_by_class_name():
         ("z", spaces.Box(0, 9, (2,), np.uint8)),
         ("a", spaces.Tuple([spaces.MultiDiscrete([2, 3]), spaces.MultiBinary(4)])),
     ]
+
+
+def test_one_old_environment_cannot_be_two_copies():
+    env = Gym21()
+    with pytest.raises(ValueError, match="same environment twice"):
+        DummyVecEnv([lambda: env] * 2)
