@@ -10,6 +10,7 @@ _EPISODES = 20
 
 
 def main() -> None:
+    """Train, print the score, and exit with 1 unless CartPole is solved."""
     model = run.main(["--alg=ppo2", "--env=CartPole-v1", "--seed=0", "--num_timesteps=1e5", "--log_interval=25"])
     score = sum(evaluate(model, "CartPole-v1", episodes=_EPISODES, deterministic=True)) / _EPISODES
     verdict = "solved" if score >= _SOLVED else "not solved"

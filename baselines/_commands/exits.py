@@ -6,7 +6,6 @@ import select
 import sys
 import warnings
 from collections.abc import Iterator
-from typing import Any
 
 from baselines.common._system.launcher import launcher_rank
 from baselines.common._system.signals import Interrupted, raising_on_signals
@@ -64,7 +63,7 @@ def printing_notes() -> Iterator[None]:
     """Show each warning once, as a line without its place in the source."""
     seen = set()
 
-    def show(message: Warning | str, *_: Any) -> None:
+    def show(message: Warning | str, *_: object) -> None:
         if str(message) not in seen:
             seen.add(str(message))
             print(f"note: {message}", file=sys.stderr, flush=True)

@@ -25,7 +25,7 @@ from baselines.common.settings.fields import coerced, field_names, older_spellin
 _UNSUPPORTED = ("gamestate", "model_fn")
 
 
-def train_from_command_line(argv: Sequence[str] | None, alg: str, env: str, **defaults: Any) -> Any:
+def train_from_command_line(argv: Sequence[str] | None, alg: str, env: str, **defaults: object) -> Any:
     """Call an algorithm's `fit` as the flags say, and return the model. The arguments are the script's defaults."""
     with reporting_errors() as ranks:
         flags = split_flags(sys.argv[1:] if argv is None else argv)

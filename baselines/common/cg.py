@@ -13,6 +13,8 @@ _Product: TypeAlias = Callable[[np.ndarray], np.ndarray]
 
 
 class Solution(NamedTuple):
+    """What `solve` found, and how close it came."""
+
     x: np.ndarray
     residuals: np.ndarray  # ‖b − Ax‖ at the start and after each iteration
     converged: bool

@@ -4,7 +4,7 @@ import argparse
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from gymnasium import spaces
 
@@ -19,6 +19,7 @@ from baselines.common.settings import split_flags
 from baselines.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 from baselines.common.wrappers import (
     ClipActionsWrapper,
+    Environment,
     Monitor,
     ObservationWrapper,
     Reset,
@@ -39,19 +40,21 @@ __all__ = [
     "parse_unknown_args",
 ]
 
+_Options: TypeAlias = Mapping[str, Any] | None  # keyword arguments that are passed on
+
 
 def make_vec_env(
     env_id: str,
     env_type: str | None,
     num_env: int,
     seed: int | None,
-    wrapper_kwargs: Mapping[str, Any] | None = None,
-    env_kwargs: Mapping[str, Any] | None = None,
+    wrapper_kwargs: _Options = None,
+    env_kwargs: _Options = None,
     start_index: int = 0,
     reward_scale: float = 1.0,
     flatten_dict_observations: bool = True,
     gamestate: str | None = None,
-    initializer: Callable[..., Any] | None = None,
+    initializer: Callable[..., object] | None = None,
     force_dummy: bool = False,
 ) -> VecEnv:
     """`num_env` results of `make_env`, each in a worker if there are several. Seeds differ between ranks."""
@@ -86,11 +89,11 @@ def make_env(
     reward_scale: float = 1.0,
     gamestate: str | None = None,
     flatten_dict_observations: bool = True,
-    wrapper_kwargs: Mapping[str, Any] | None = None,
-    env_kwargs: Mapping[str, Any] | None = None,
+    wrapper_kwargs: _Options = None,
+    env_kwargs: _Options = None,
     logger_dir: str | None = None,
-    initializer: Callable[..., Any] | None = None,
-) -> Any:
+    initializer: Callable[..., object] | None = None,
+) -> Wrapper:
     """One environment under a Monitor, seeded `seed + subrank`. `wrapper_kwargs` go to Atari's `wrap_deepmind`."""
     if initializer is not None:
         initializer(mpi_rank=mpi_rank, subrank=subrank)
@@ -111,12 +114,13 @@ def make_env(
 
 
 def make_atari_env(
-    env_id: str, num_env: int, seed: int | None, wrapper_kwargs: Mapping[str, Any] | None = None, start_index: int = 0
+    env_id: str, num_env: int, seed: int | None, wrapper_kwargs: _Options = None, start_index: int = 0
 ) -> VecEnv:
+    """`make_vec_env` with the Atari preprocessing."""
     return make_vec_env(env_id, "atari", num_env, seed, wrapper_kwargs, start_index=start_index)
 
 
-def make_mujoco_env(env_id: str, seed: int | None, reward_scale: float = 1.0) -> Any:
+def make_mujoco_env(env_id: str, seed: int | None, reward_scale: float = 1.0) -> Wrapper:
     """One environment for this rank, with a monitor file in the logger's folder."""
     rank, folder = launcher_rank(), logger.get_current().get_dir()
     set_global_seeds(seed)
@@ -126,7 +130,7 @@ def make_mujoco_env(env_id: str, seed: int | None, reward_scale: float = 1.0) ->
 
 
 def _resolved(
-    env_id: str, env_type: str | None = None, gamestate: str | None = None, env_kwargs: Mapping[str, Any] | None = None
+    env_id: str, env_type: str | None = None, gamestate: str | None = None, env_kwargs: _Options = None
 ) -> ResolvedId:
     if env_type == "retro" or gamestate is not None:
         raise UsageError("Gym Retro and gamestate are not provided. Make the game yourself, inside a DummyVecEnv.")
@@ -138,7 +142,7 @@ def _resolved(
     return resolved
 
 
-def _monitored(env: Any, seed: int | None, folder: str | None, name: str) -> Any:
+def _monitored(env: Environment, seed: int | None, folder: str | None, name: str) -> Wrapper:
     if seed is not None:
         env = _Seeded(env, seed)
     return Monitor(env, Path(folder, f"{name}.{Monitor.EXT}") if folder else None, allow_early_resets=True)
@@ -147,14 +151,14 @@ def _monitored(env: Any, seed: int | None, folder: str | None, name: str) -> Any
 class _Seeded(Wrapper):
     """Seeds the first reset, unless that brings a seed of its own. Gymnasium has no other way to seed."""
 
-    def __init__(self, env: Any, seed: int) -> None:
+    def __init__(self, env: Environment, seed: int) -> None:
         super().__init__(env)
         self._seed: int | None = seed
         if self.speaks_old_api and hasattr(env, "seed"):
             env.seed(seed)
             self._seed = None
 
-    def _reset(self, **options: Any) -> Reset:
+    def _reset(self, **options: object) -> Reset:
         seed, self._seed = self._seed, None
         if seed is not None and options.get("seed") is None:
             options["seed"] = seed
@@ -162,12 +166,12 @@ class _Seeded(Wrapper):
 
 
 class _Flattened(ObservationWrapper):
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Environment) -> None:
         super().__init__(env)
-        self._parts = as_gymnasium_space(env.observation_space)
+        self._parts = as_gymnasium_space(self.observation_space)
         self.observation_space = spaces.flatten_space(self._parts)
 
-    def observation(self, observation: Any) -> Any:
+    def observation(self, observation: object) -> object:
         return spaces.flatten(self._parts, observation)
 
 
@@ -198,12 +202,14 @@ def common_arg_parser() -> argparse.ArgumentParser:
 
 
 def atari_arg_parser() -> argparse.ArgumentParser:
+    """`common_arg_parser`, with Breakout and 10M steps as its defaults."""
     parser = common_arg_parser()
     parser.set_defaults(env="BreakoutNoFrameskip-v4", num_timesteps=10_000_000)
     return parser
 
 
 def mujoco_arg_parser() -> argparse.ArgumentParser:
+    """`common_arg_parser`, whose defaults are MuJoCo's already."""
     return common_arg_parser()
 
 

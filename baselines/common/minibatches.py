@@ -24,7 +24,7 @@ class Minibatches(NamedTuple):
 
 
 def minibatch_count(rows: int, size: int, ranks: Ranks) -> int:
-    """Collective. How many minibatches of about `size` rows a rank has, agreed although ranks' batches may differ."""
+    """How many minibatches of about `size` rows a batch makes. Every rank must call it, and gets the same number."""
     return max(1, round(float(ranks.mean(np.float64(rows)))) // size)
 
 

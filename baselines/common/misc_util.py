@@ -4,7 +4,6 @@ import argparse
 import random
 import sys
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import numpy as np
 
@@ -26,7 +25,8 @@ def set_global_seeds(i: int | None) -> None:
         tensorflow.compat.v1.set_random_seed(seed)
 
 
-def zipsame(*seqs: Iterable[Any]) -> Iterator[tuple[Any, ...]]:
+def zipsame(*seqs: Iterable[object]) -> Iterator[tuple[object, ...]]:
+    """`zip`, for sequences that must be of one length."""
     return zip(*seqs, strict=True)
 
 

@@ -1,14 +1,12 @@
 """Statistics of samples that are spread over ranks."""
 
-from typing import Any
-
 import numpy as np
 
-from baselines.common.ranks import Ranks
+from baselines.common.ranks import Communicator, Ranks
 
 
 def mpi_moments(
-    x: np.ndarray, axis: int = 0, comm: Any = None, keepdims: bool = False
+    x: np.ndarray, axis: int = 0, comm: Communicator = None, keepdims: bool = False
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """The mean, standard deviation and count along `axis` of all ranks' arrays joined."""
     moments = Ranks.join(comm).moments(np.moveaxis(np.asarray(x), axis, 0))
@@ -18,6 +16,9 @@ def mpi_moments(
     return mean, deviation, float(np.max(moments.total_weight))
 
 
-def mpi_mean(x: np.ndarray, axis: int = 0, comm: Any = None, keepdims: bool = False) -> tuple[np.ndarray, float]:
+def mpi_mean(
+    x: np.ndarray, axis: int = 0, comm: Communicator = None, keepdims: bool = False
+) -> tuple[np.ndarray, float]:
+    """The mean and count along `axis` of all ranks' arrays joined."""
     mean, _, count = mpi_moments(x, axis, comm, keepdims)
     return mean, count

@@ -1,23 +1,26 @@
-"""Collective helpers for scripts with a loop of their own. A `comm` of None means all ranks that were launched."""
+"""For scripts with a loop of their own. Every rank must make each call, and a `comm` of None means all ranks."""
 
 import os
 import shutil
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from baselines.common._system.files import replacing
 from baselines.common.errors import UsageError
 from baselines.common.logger import Logger
-from baselines.common.ranks import Ranks
+from baselines.common.ranks import Communicator, Ranks
 
-_REDUCTIONS: dict[str, Any] = {"mean": np.mean, "sum": np.sum}
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+_REDUCTIONS: dict[str, Callable[..., np.ndarray]] = {"mean": np.mean, "sum": np.sum}
 
 
-def sync_from_root(sess: Any, variables: Sequence[Any], comm: Any = None) -> None:
+def sync_from_root(sess: "tf.compat.v1.Session", variables: "Sequence[tf.Variable]", comm: Communicator = None) -> None:
     """Give the TensorFlow variables of a session the values that they have on rank 0."""
     values = Ranks.join(comm).broadcast(sess.run(list(variables)))
     with sess.graph.as_default():
@@ -34,19 +37,19 @@ def gpu_count() -> int:
 
 def setup_mpi_gpus() -> None:
     """Show each of a machine's ranks one of its GPUs, unless CUDA_VISIBLE_DEVICES is set."""
-    local_rank, _ = get_local_rank_size(None)  # collective, so even a rank that has its devices takes part
+    local_rank, _ = get_local_rank_size(None)  # every rank must call it, even one that has its devices
     if "CUDA_VISIBLE_DEVICES" not in os.environ:
         count = gpu_count()
         os.environ["CUDA_VISIBLE_DEVICES"] = str(local_rank % count) if count else ""
 
 
-def get_local_rank_size(comm: Any) -> tuple[int, int]:
+def get_local_rank_size(comm: Communicator) -> tuple[int, int]:
     """This rank's place among those on its machine, and their number."""
     host = Ranks.join(comm).host
     return host.local_rank, host.ranks
 
 
-def share_file(comm: Any, path: str | os.PathLike[str]) -> None:
+def share_file(comm: Communicator, path: str | os.PathLike[str]) -> None:
     """Copy rank 0's file to the same path on every other machine."""
     ranks, file = Ranks.join(comm), Path(path)
 
@@ -58,13 +61,14 @@ def share_file(comm: Any, path: str | os.PathLike[str]) -> None:
 
     content = ranks.from_first(read)
     if ranks.host.local_rank == 0 and ranks.rank != 0:
-        file.parent.mkdir(parents=True, exist_ok=True)
         with replacing(file) as copy:
             copy.write(content)
     ranks.gather(None)  # no rank reads before its machine's copy is whole
 
 
-def dict_gather(comm: Any, d: Mapping[str, Any], op: str = "mean", assert_all_have_data: bool = True) -> dict[str, Any]:
+def dict_gather(
+    comm: Communicator, d: Mapping[str, object], op: str = "mean", assert_all_have_data: bool = True
+) -> dict[str, np.ndarray]:
     """The mean or sum of each entry over the ranks that have it. Here None means this rank alone."""
     if op not in _REDUCTIONS:
         raise UsageError(f"op is 'mean' or 'sum', not {op!r}.")
@@ -81,7 +85,7 @@ def dict_gather(comm: Any, d: Mapping[str, Any], op: str = "mean", assert_all_ha
     return reduced
 
 
-def mpi_weighted_mean(comm: Any, local_name2valcount: Mapping[str, tuple[Any, int]]) -> dict[str, Any]:
+def mpi_weighted_mean(comm: Communicator, local_name2valcount: Mapping[str, tuple[object, int]]) -> dict[str, object]:
     """From each rank's (value, count) for each name, the means weighted by count on rank 0, and {} on the others."""
     row = Logger(None, [], Ranks.join(comm).comm)
     for name, (value, count) in local_name2valcount.items():

@@ -9,18 +9,19 @@ import time
 import traceback
 import zlib
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import optree
 
-from baselines.common._system.launcher import launcher_rank, launcher_size
+from baselines.common._system.launcher import launcher_rank, launcher_size, usable_cores
 from baselines.common._system.signals import Interrupted, blaming_signals, deferring, interrupt_from_another_rank
 from baselines.common.errors import RunError, UsageError, exit_code
 
 __all__ = ["Ranks"]
 
 T = TypeVar("T")
+Communicator: TypeAlias = Any  # mpi4py's, or None. Importing its type would start MPI
 
 _ONE = np.ones(1, np.float32)
 _SPIN_SECONDS = 3e-4
@@ -30,11 +31,13 @@ _SECONDS_FOR_ALL_TO_STOP = 25.0
 
 
 def checksum(array: np.ndarray) -> int:
-    """Checkpoints hold these numbers, so the method must not change."""
+    """The CRC-32 of an array's bytes. Checkpoints hold these numbers, so the method must not change."""
     return zlib.crc32(array.tobytes())
 
 
 class Moments(NamedTuple):
+    """The weighted statistics of samples from all ranks."""
+
     mean: np.ndarray
     variance: np.ndarray
     total_weight: np.ndarray
@@ -48,11 +51,7 @@ class Host(NamedTuple):
     cores: int
 
 
-def _usable_cores() -> set[int]:
-    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
-
-
-def _world_communicator() -> Any:
+def _world_communicator() -> Communicator:
     """COMM_WORLD, or None for a process on its own."""
     expected = launcher_size()
     if "mpi4py.MPI" not in sys.modules and (expected or 1) == 1 and "PMIX_RANK" not in os.environ:
@@ -85,14 +84,14 @@ class Ranks:
     Every rank must make the same calls in the same order. `weight` scales this rank's samples in every mean.
     """
 
-    def __init__(self, comm: Any = None, weight: float = 1.0) -> None:
+    def __init__(self, comm: Communicator = None, weight: float = 1.0) -> None:
         self.comm, self.weight = comm, weight
         self.rank: int = 0 if comm is None else comm.Get_rank()
         self.size: int = 1 if comm is None else comm.Get_size()
         self._has_met = False
 
     @classmethod
-    def join(cls, comm: Any = None, weight: float = 1.0) -> "Ranks":
+    def join(cls, comm: Communicator = None, weight: float = 1.0) -> "Ranks":
         """The ranks of `comm`, or without one, all that the launcher started."""
         if comm is not None and not hasattr(comm, "Allreduce"):
             raise UsageError(f"comm must be an mpi4py communicator, not {comm!r}.")
@@ -100,9 +99,10 @@ class Ranks:
 
     @functools.cached_property
     def host(self) -> Host:
-        """Collective at first use. Pinned ranks share no cores, so their affinity is not divided again."""
-        name, cores = socket.gethostname(), _usable_cores()
+        """This rank's share of its machine. All ranks must first ask for it at the same point."""
+        name, cores = socket.gethostname(), set(usable_cores())
         everyone = self.gather((name, cores))
+        # Pinned ranks share no cores, so their affinity is not divided again.
         sharing = sum(other == name and bool(cores & theirs) for other, theirs in everyone)
         here = [other == name for other, _ in everyone]
         return Host(sum(here[: self.rank]), sum(here), max(1, len(cores) // sharing))
@@ -168,6 +168,7 @@ class Ranks:
             return self.comm.bcast(value)
 
     def require_identical(self, array: np.ndarray, what: str) -> None:
+        """Raise RunError unless every rank has this very array. `what` names it in the message."""
         checksums = self.gather(checksum(array))
         strays = [rank for rank, each in enumerate(checksums) if each != checksums[0]]
         if strays:
@@ -226,9 +227,9 @@ class Ranks:
 
     @contextlib.contextmanager
     def together(self) -> Iterator[None]:
-        """Every collective starts with the same meeting, so an interrupted rank can answer whichever one is open.
+        """Wait for all ranks once for the operations in this block, and hold signals back until it ends.
 
-        The collectives in this block share one meeting, and signals wait for its end.
+        Every operation starts with this same wait, so an interrupted rank can answer whichever one is open.
         """
         if self._has_met or self.size == 1:
             yield

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 
 class RunningMeanStd:
@@ -18,15 +19,18 @@ class RunningMeanStd:
         if len(x):
             self.update_from_moments(np.mean(x, 0, np.float64), np.var(x, 0, np.float64), len(x))
 
-    def update_from_moments(self, batch_mean: Any, batch_var: Any, batch_count: float) -> None:
+    def update_from_moments(self, batch_mean: ArrayLike, batch_var: ArrayLike, batch_count: float) -> None:
+        """Add samples that are given by their mean, variance and number."""
         self.mean, self.var, self.count = update_mean_var_count_from_moments(
-            self.mean, self.var, self.count, batch_mean, batch_var, batch_count
+            self.mean, self.var, self.count, np.asarray(batch_mean), np.asarray(batch_var), batch_count
         )
 
     def state(self) -> dict[str, Any]:
+        """The statistics, for a checkpoint."""
         return {"mean": np.asarray(self.mean), "variance": np.asarray(self.var), "count": float(self.count)}
 
     def restore(self, state: dict[str, Any]) -> None:
+        """Take the statistics of a `state`."""
         self.mean, self.var, self.count = state["mean"], state["variance"], state["count"]
 
 

@@ -2,26 +2,30 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from baselines.common.errors import UsageError
 
 
 class Schedule:
-    def value(self, t: float) -> Any:
+    """A value for each step. Subclasses define `value`."""
+
+    def value(self, t: float) -> float:
         """The value at step `t`."""
         raise NotImplementedError
 
 
 class ConstantSchedule(Schedule):
-    def __init__(self, value: Any) -> None:
+    """Has the same value at every step."""
+
+    def __init__(self, value: float) -> None:
         self._value = value
 
-    def value(self, t: float) -> Any:
+    def value(self, t: float) -> float:
         return self._value
 
 
 def linear_interpolation(l: float, r: float, alpha: float) -> float:  # noqa: E741
+    """The point that lies the share `alpha` of the way from `l` to `r`."""
     return l + alpha * (r - l)
 
 

@@ -1,7 +1,7 @@
 """Smoothing of scattered one-dimensional data with linear finite elements."""
 
 import numbers
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -55,7 +55,7 @@ def _checked(x: ArrayLike, y: ArrayLike, width: float, nodes: int) -> tuple[np.n
     return x, y
 
 
-def _evaluation(positions: np.ndarray, nodes: int) -> Any:
+def _evaluation(positions: np.ndarray, nodes: int) -> sparse.sparray:
     """E: each hat function at each point."""
     scaled = positions * (nodes - 1)
     left = np.minimum(scaled.astype(int), nodes - 2)
@@ -63,19 +63,21 @@ def _evaluation(positions: np.ndarray, nodes: int) -> Any:
     return sparse.csr_array((np.concatenate([left + 1 - scaled, scaled - left]), where), shape=(len(scaled), nodes))
 
 
-def _mass(nodes: int) -> Any:
+def _mass(nodes: int) -> sparse.sparray:
     """M: the integrals of products of hat functions."""
     diagonal = np.r_[2.0, np.full(nodes - 2, 4.0), 2.0]
     return sparse.diags_array([1.0, diagonal, 1.0], offsets=[-1, 0, 1], shape=(nodes, nodes)) / (6 * (nodes - 1))
 
 
-def _laplacian(nodes: int) -> Any:
+def _laplacian(nodes: int) -> sparse.sparray:
     """The stiffness matrix less the boundary flux, which cancels its first and last rows."""
     stiffness = sparse.diags_array([-1.0, 2.0, -1.0], offsets=[-1, 0, 1], shape=(nodes, nodes)) * (nodes - 1)
     return sparse.diags_array(np.r_[0.0, np.ones(nodes - 2), 0.0]) @ stiffness
 
 
-def _penalized_fit(evaluation: Any, laplacian: Any, mass: Any, y: np.ndarray) -> np.ndarray:
+def _penalized_fit(
+    evaluation: sparse.sparray, laplacian: sparse.sparray, mass: sparse.sparray, y: np.ndarray
+) -> np.ndarray:
     """Solve (AᵀM⁻¹A + EᵀE)f = Eᵀy.
 
     Its condition grows with nodes⁴. With M lumped onto its diagonal the system is banded, and within a factor

@@ -8,11 +8,11 @@ from pathlib import Path
 from tqdm import tqdm
 
 from baselines._commands.sweep.plan import Job, mistake_in, plan
-from baselines._commands.sweep.processes import run_jobs, usable_cores
+from baselines._commands.sweep.processes import run_jobs
 from baselines._commands.sweep.summary import summarise
 from baselines.common._plotting.curves import MONITOR_COLUMNS
 from baselines.common._system.files import expanded_path, require_writable
-from baselines.common._system.launcher import launcher_size
+from baselines.common._system.launcher import launcher_size, usable_cores
 from baselines.common.errors import RunError, UsageError
 from baselines.common.logger import note
 from baselines.common.settings import Parser

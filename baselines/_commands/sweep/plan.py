@@ -30,17 +30,24 @@ _PIECES = re.compile(r"""(?<!\w)(?:"[^"]*"|'[^']*')|.""", re.DOTALL)  # quoted t
 _LONGEST_NAME = 120
 
 
+Point = tuple[tuple[str, str], ...]  # a name and a value for each axis of the grid
+
+
 class Job(NamedTuple):
-    point: tuple[tuple[str, str], ...]  # its names and values in the grid
+    """One run of a sweep."""
+
+    point: Point
     seed: int
     flags: Mapping[str, str | None]  # all but its folder
     path: Path
 
     @property
     def name(self) -> str:
+        """Its values in the grid, and its seed."""
         return " ".join(f"{name}={value}" for name, value in (*self.point, ("seed", self.seed)))
 
     def command(self) -> list[str]:
+        """The words that start or resume it."""
         words = [f"--{name}" if value is None else f"--{name}={value}" for name, value in self.flags.items()]
         return [sys.executable, "-m", "baselines.run", *words, f"--log_path={self.path}"]
 
@@ -58,7 +65,7 @@ class Job(NamedTuple):
 
 
 def plan(grid_words: Sequence[str], seeds: Sequence[int], run_words: Sequence[str], out: Path) -> list[Job]:
-    """Seed by seed, so that an unfinished sweep covers the whole grid, and a new seed keeps the old indices."""
+    """The runs, seed by seed, so that an unfinished sweep covers the whole grid and a new seed moves no index."""
     if len(set(seeds)) < len(seeds) or min(seeds) < 0:
         raise UsageError(f"--seeds must all differ and be at least 0, not {' '.join(map(str, seeds))}.")
     shared, axes = split_flags(run_words), [_axis(word) for word in grid_words]
@@ -105,7 +112,7 @@ def _split_values(text: str) -> list[str]:
     return [value.strip() for value in values]
 
 
-def _folder(point: tuple[tuple[str, str], ...]) -> str:
+def _folder(point: Point) -> str:
     """One harmless name. Where it had to be changed, a digest keeps different values apart."""
     pairs = sorted(point)  # so that reordering the grid finds the same runs
     name = ",".join(f"{name}={re.sub(r'[^A-Za-z0-9_.+-]', '_', value)}" for name, value in pairs)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from baselines._commands.sweep.plan import Job
+from baselines.common._system.launcher import usable_cores
 from baselines.common._system.signals import deferring, raise_if_interrupted
 from baselines.common.errors import RunError
 
@@ -27,12 +28,8 @@ class _Running(NamedTuple):
     output_start: int
 
 
-def usable_cores() -> list[int]:
-    return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else list(range(os.cpu_count() or 1))
-
-
 def share_out(cores: Sequence[int], slots: int) -> list[list[int]]:
-    """Equal shares, since the number of threads can change a run's rounding. They overlap only if they must."""
+    """The cores of each slot. Shares are equal, since the number of threads can change a run's rounding."""
     each = max(1, len(cores) // slots)
     return [[cores[(slot * each + offset) % len(cores)] for offset in range(each)] for slot in range(slots)]
 
@@ -40,7 +37,7 @@ def share_out(cores: Sequence[int], slots: int) -> list[list[int]]:
 def run_jobs(
     jobs: Sequence[Job], slots: int, on_start: Callable[[Job], None], on_end: Callable[[Job, str | None], None]
 ) -> None:
-    """`on_end` gets the reason why a job failed, or None. However this ends, no run is left behind."""
+    """Run `slots` jobs at a time, and leave none behind. `on_end` gets the reason why a job failed, or None."""
     waiting, free = deque(jobs), share_out(usable_cores(), slots)
     running: list[_Running] = []
     try:

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from baselines._commands.sweep.plan import Job
+from baselines._commands.sweep.plan import Job, Point
 from baselines.common._plotting.curves import CurveSettings, make_curves, read_points
 from baselines.common._plotting.figures import save, spreadsheet_text
 from baselines.common._plotting.runs import Run, RunGroup, environment_name
@@ -15,11 +15,9 @@ from baselines.common.logger import encode, note
 
 _PLOTS = ("curves.png", "curves.pdf", "curves.csv")
 
-Point = tuple[tuple[str, str], ...]
-
 
 def summarise(jobs: Sequence[Job], failed: Collection[Path], metric: str, out: Path) -> None:
-    """Only the sweep's own finished runs count: a failed one's folder may hold a run with other settings."""
+    """Tabulate and plot the finished runs. A failed job's folder may hold another run, so it is left out."""
     runs: dict[Point, list[Run]] = {job.point: [] for job in jobs}
     for job in jobs:
         if job.path not in failed and (run := Run(job.path)).finished:

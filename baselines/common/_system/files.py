@@ -14,7 +14,7 @@ from baselines.common.errors import RunError, UsageError
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Give a draft to write. It takes the place of `path` once it is whole and on the disk."""
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    draft = _draft_of(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with draft.open("wb") as file:
@@ -40,6 +40,7 @@ def require_writable(name: str, setting: str) -> None:
 
 
 def expanded_path(text: str, flag: str) -> Path:
+    """The path that a flag names, with any leading ~ expanded."""
     try:
         return Path(text).expanduser()
     except RuntimeError:
@@ -47,6 +48,7 @@ def expanded_path(text: str, flag: str) -> Path:
 
 
 def checked_file(name: str | os.PathLike[str], setting: str, overwrite: bool) -> Path:
+    """The path of a file to write, which must be new or empty unless `overwrite` is set."""
     path = expanded_path(os.fspath(name), setting.lstrip("-"))
     require_writable(str(path), setting)
     if path.exists() and not path.is_file():  # a device would be replaced by the finished file
@@ -57,6 +59,7 @@ def checked_file(name: str | os.PathLike[str], setting: str, overwrite: bool) ->
 
 
 def checked_folder(name: str | os.PathLike[str], setting: str) -> Path:
+    """The path of a folder to fill, which must be new or empty."""
     path = expanded_path(os.fspath(name), setting.lstrip("-")).resolve()
     if path.exists() and not (path.is_dir() and not any(path.iterdir())):
         raise UsageError(f"{path} exists. Give {setting} a new or empty folder.")
@@ -78,5 +81,5 @@ def filling(folder: Path) -> Iterator[Path]:
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def _draft_of(folder: Path) -> Path:
-    return folder.with_name(f".{folder.name}.{secrets.token_hex(4)}.partial")
+def _draft_of(path: Path) -> Path:
+    return path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")

@@ -19,6 +19,11 @@ def launcher_size() -> int | None:
     return _first_number("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
 
 
+def usable_cores() -> list[int]:
+    """The cores that this process may run on, which a launcher may have narrowed."""
+    return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else list(range(os.cpu_count() or 1))
+
+
 def _first_number(*variables: str) -> int | None:
     for variable in variables:
         if text := os.environ.get(variable, "").strip():

@@ -8,6 +8,7 @@ SEEDS_PER_RANK = 10_000  # the original's spacing of environment seeds
 
 
 def generator(seed: int, purpose: str, *position: int) -> np.random.Generator:
+    """The generator for one purpose and position, such as a rank. Any other gives independent numbers."""
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(zlib.crc32(purpose.encode()), *position)))
 
 
@@ -22,11 +23,14 @@ class RandomStream:
         self._count = 0
 
     def next(self) -> np.random.Generator:
+        """The next update's generator."""
         self._count += 1
         return generator(*self._key, self._count)
 
     def state(self) -> int:
+        """How many generators have been given out."""
         return self._count
 
     def restore(self, state: int) -> None:
+        """Go on from a `state`."""
         self._count = state

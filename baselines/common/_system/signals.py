@@ -23,6 +23,7 @@ class Interrupted(BaseException):
 
     @property
     def exit_code(self) -> int:
+        """What a shell reports for a process that this signal ended."""
         return 128 + self.number
 
 
@@ -49,6 +50,7 @@ def raise_if_interrupted() -> None:
 
 
 def interrupt_from_another_rank(number: int) -> Interrupted:
+    """The exception to raise for a signal that another rank has reported."""
     # This rank's own copy of the signal may still be on its way, and must not break into the clean-up.
     _Process.raised_at = time.monotonic()
     return Interrupted(number, shared=True)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from baselines.common._system.launcher import launcher_rank
 from baselines.common.errors import UsageError, suggestion
@@ -55,7 +55,7 @@ def make_logger(
 
 
 def make_output_format(
-    format: str, ev_dir: PathLike, log_suffix: str = "", *, append: bool = False, **options: Any
+    format: str, ev_dir: PathLike, log_suffix: str = "", *, append: bool = False, **options: object
 ) -> KVWriter:
     """Open one format, by name, in a directory."""
     _check_format(format)

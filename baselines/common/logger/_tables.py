@@ -17,6 +17,7 @@ from baselines.common.errors import UsageError
 if TYPE_CHECKING:
     import pandas
 
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _COMMENT = r'"?#[ \t{][^\r\n]*|#.*(?=\nr,l,t)'
 _ABOVE_HEADER = re.compile(rf'(?:sep=(?P<delimiter>.) *|(?P<comment>{_COMMENT})|[,;" \t]*)[\r\n]')
 _NOT_PUNCTUATION = bytes(set(range(256)) - set(b',"\r\n'))
@@ -72,7 +73,8 @@ def read_text(path: Path) -> tuple[str, bool]:
     from charset_normalizer import from_path
 
     try:
-        decoded = from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], preemptive_behaviour=False).best()
+        # With no sample to judge, the first encoding that fits wins. Otherwise "σ²" in UTF-8 loses for looking odd.
+        decoded = from_path(path, steps=1, chunk_size=0, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
     if decoded is None:

@@ -146,6 +146,7 @@ class Parser(argparse.ArgumentParser):
         return self.parse_args(spelled)
 
     def error(self, message: str) -> NoReturn:
+        """Raise, where argparse would print and exit."""
         raise UsageError(f"{message[0].upper()}{message[1:]}. See --help.")
 
 

@@ -32,7 +32,7 @@ class FieldDescription:
     may_change: bool = False  # when a run is resumed, because it does not alter what is learned from a batch
 
 
-def setting(default: Any, help: str, **limits: Any) -> Any:
+def setting(default: object, help: str, **limits: Any) -> Any:
     """Declare a field of a `Settings` class. `limits` are the other fields of `FieldDescription`."""
     metadata = {FieldDescription: FieldDescription(help, **limits)}
     if isinstance(default, dict):
@@ -49,18 +49,20 @@ def describe(settings_class: type, name: str) -> FieldDescription:
     )
 
 
-field_types: Callable[[Any], dict[str, Any]] = functools.cache(typing.get_type_hints)
+field_types: Callable[[type], dict[str, Any]] = functools.cache(typing.get_type_hints)
 
 
 def field_names(settings_class: Any) -> list[str]:
+    """The names of a dataclass's fields, in order."""
     return [field.name for field in dataclasses.fields(settings_class)]
 
 
 def older_spellings(config_class: type) -> dict[str, str]:
+    """Each older name of a setting, with its present one."""
     return {alias: name for name in field_names(config_class) for alias in describe(config_class, name).aliases}
 
 
-def alternatives(annotation: Any) -> tuple[Any, ...]:
+def alternatives(annotation: object) -> tuple[Any, ...]:
     """The members of a union, or the annotation alone."""
     is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
     return typing.get_args(annotation) if is_union else (annotation,)
@@ -94,7 +96,7 @@ _TYPE_WORDS = {
 }
 
 
-def coerced(name: str, value: Any, annotation: Any) -> Any:
+def coerced(name: str, value: object, annotation: object) -> Any:
     """`value` as the type that `annotation` names, such as 1e6 as a whole number."""
     if value is None and type(None) in alternatives(annotation):
         return None
@@ -107,12 +109,12 @@ def coerced(name: str, value: Any, annotation: Any) -> Any:
     raise UsageTypeError(f"{name} must be {expected}, not {value!r}.")
 
 
-def _is_finite(number: Any) -> bool:
+def _is_finite(number: float | numbers.Real) -> bool:
     # math.isfinite raises for a whole number beyond the range of floats.
     return abs(number) <= sys.float_info.max if isinstance(number, int) else math.isfinite(number)
 
 
-def _converted(name: str, value: Any, option: Any) -> Any:
+def _converted(name: str, value: Any, option: Any) -> object:
     kind = typing.get_origin(option) or option
     is_flag = isinstance(value, bool | np.bool_)
     is_number = isinstance(value, numbers.Real) and not is_flag and _is_finite(value)
@@ -136,7 +138,7 @@ def _converted(name: str, value: Any, option: Any) -> Any:
     return value if isinstance(value, kind) else _MISMATCH
 
 
-def _check_limits(name: str, value: Any, description: FieldDescription) -> None:
+def _check_limits(name: str, value: object, description: FieldDescription) -> None:
     if description.choices and value is not None and value not in description.choices:
         choices = [str(choice) for choice in description.choices]
         raise UsageError(f"{name} must be one of {', '.join(choices)}, not {value!r}.{suggestion(str(value), choices)}")

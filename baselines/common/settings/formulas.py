@@ -14,7 +14,7 @@ __all__ = ["Schedule", "linear", "scheduled"]
 # A number, or a function of the share of the budget that remains, which falls from 1 towards 0.
 Schedule: TypeAlias = float | Callable[[float], float]
 
-_OPERATORS: dict[type, Callable[..., Any]] = {
+_OPERATORS: dict[type, Callable[..., float]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
@@ -29,7 +29,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
 }
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
+_FUNCTIONS: dict[str, Callable[..., float]] = {
     **{function.__name__: function for function in (min, max, abs, int, float)},
     **{name: getattr(math, name) for name in ("sqrt", "exp", "log", "cos", "sin")},
 }
@@ -47,8 +47,8 @@ def _name(node: ast.expr) -> str:
     return ast.unparse(node).removeprefix("math.").removeprefix("np.")
 
 
-def _evaluate(node: ast.expr, names: Mapping[str, Any]) -> Any:
-    def number(operand: ast.expr) -> Any:
+def _evaluate(node: ast.expr, names: Mapping[str, object]) -> Any:
+    def number(operand: ast.expr) -> float:
         value = _evaluate(operand, names)
         if not isinstance(value, int | float):
             raise TypeError(f"{ast.unparse(operand)} is not a number")
@@ -74,7 +74,7 @@ def _evaluate(node: ast.expr, names: Mapping[str, Any]) -> Any:
     raise ValueError(f"{ast.unparse(node)} is not plain arithmetic")
 
 
-def parse_value(text: str) -> Any:
+def parse_value(text: str) -> object:
     """A literal or arithmetic on numbers. Anything else stays text."""
     try:
         return _evaluate(_parse(text), _CONSTANTS)
@@ -123,6 +123,7 @@ def linear(start: float) -> Formula:
 
 
 def scheduled(schedule: Schedule, remaining: float) -> float:
+    """A schedule's value at this share of the budget left."""
     return float(schedule(remaining)) if callable(schedule) else schedule
 
 

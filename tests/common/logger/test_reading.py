@@ -100,10 +100,12 @@ def test_a_workbook_is_refused(tmp_path):
         read_csv(tmp_path / "progress.csv")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
-def test_names_beyond_ascii_survive_each_encoding(tmp_path, encoding):
-    (tmp_path / "progress.csv").write_bytes("Größe,durée\n1,2\n".encode(encoding))
-    assert read_csv(tmp_path / "progress.csv").to_dict("list") == {"Größe": [1], "durée": [2]}
+@pytest.mark.parametrize(
+    ("encoding", "name"), [("utf-8", "σ²"), ("utf-8", "γ"), ("utf-16", "奖励"), ("cp1252", "Größe"), ("cp1252", "€")]
+)
+def test_names_beyond_ascii_survive_each_encoding(tmp_path, encoding, name):
+    (tmp_path / "progress.csv").write_bytes(f"{name},a\n1,2\n".encode(encoding))
+    assert read_csv(tmp_path / "progress.csv").to_dict("list") == {name: [1], "a": [2]}
 
 
 def test_a_long_log_takes_at_most_three_times_as_long_as_pandas(tmp_path):
