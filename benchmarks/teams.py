@@ -58,7 +58,7 @@ def learning(names: list[str], out: Path) -> None:
             run = {"seed": seed, "log_path": out / name / str(seed), "resume": True}
             model = ippo.fit(None, env, log_interval=2, **run | settings)
             scores.append(f"{mean_return(env, agent, model):.1f}")
-            frozen = [seat.agents[0] for seat in model.seats if not seat.learns]
+            frozen = [plan.agents[0] for plan in model.plans if not plan.learns]
             unchanged += [np.array_equal(model.agents[each].theta, start.agents[each].theta) for each in frozen]
         cells = [
             env,

@@ -7,20 +7,22 @@ from baselines.a2c.model import Model
 from baselines.a2c.runner import Runner
 from baselines.common.environments import EnvLike
 from baselines.common.models import NetworkLike
-from baselines.common.training import Tally, Training, fit_settings
+from baselines.common.training import Tally, Training, fit_settings, fit_variant, loop_for
 
 __all__ = ["fit", "learn"]
 
 
 def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
     """Train A2C. `settings` are the fields of `Config` and the options of the network."""
-    with Training(Config, network, env, settings, columns) as run:
-        model = Model(run.spaces, run.config, run.ranks)
-        runner = Runner(run.stepper, model)
-        for progress in run.updates(model, runner):
-            batch = runner.run()
-            run.record(model.update(batch, progress))
-    return model
+    return fit_variant(Config, Model, Runner, network, env, settings)
+
+
+@loop_for(Model)
+def train(model: Model, runner: Runner, run: Training[Config]) -> None:
+    """Collect `nsteps` in each environment, then take one step on them."""
+    for progress in run.updates(model, runner, columns):
+        batch = runner.run(progress)
+        run.record(model.update(batch, progress))
 
 
 def learn(
@@ -46,4 +48,5 @@ def learn(
 
 
 def columns(tally: Tally) -> dict[str, float]:
+    """The original's names for a run's counters."""
     return {"nupdates": tally.updates, "total_timesteps": round(tally.budget_steps)}

@@ -50,7 +50,7 @@ class Model(PolicyModel[Config]):
         config = self.config
         valid = batch.valid.reshape(config.num_env or 1, -1)
         minibatches = shuffled_minibatches(valid, config.nminibatches, 1, self.random.next(), recurrent=self.recurrent)
-        rate = config.rates(progress.remaining)["lr"]
+        rate = self.rates_at(progress)["lr"]
         self.theta, columns = self._descent.run(self.theta, batch, minibatches, rate)
         del columns["loss"]
         return columns | {

@@ -4,10 +4,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from baselines.common.advantages import generalized_advantages
+from baselines.common.advantages import lambda_returns
 from baselines.common.errors import UsageError
 from baselines.common.policies import Inputs
 from baselines.common.policy_model import PolicyModel
+from baselines.common.protocols import Progress
 from baselines.common.runners import RolloutRunner, as_rows
 from baselines.common.stepper import Stepper
 
@@ -29,12 +30,15 @@ class Batch(NamedTuple):
 
 
 class NStepRunner(RolloutRunner):
+    """Batches of n-step returns."""
+
     def __init__(self, stepper: Stepper, model: PolicyModel[Any]) -> None:
         super().__init__(stepper, model, model.config.nsteps)
 
-    def run(self) -> Batch:
+    def run(self, progress: Progress | None = None) -> Batch:
+        """Act for `nsteps` in each environment."""
         rollout = self.collect()
-        returns = generalized_advantages(rollout, self.model.config.gamma, lam=1.0) + rollout.values
+        returns = lambda_returns(rollout, self.model.config.gamma, lam=1.0)
         return as_rows(Batch(rollout.inputs, rollout.actions, rollout.values, returns, rollout.valid))
 
 

@@ -45,9 +45,9 @@ class Model(PolicyModel[Config]):
 
     def update(self, batch: Batch, progress: Progress) -> dict[str, float]:
         """One K-FAC step on the whole batch. Returns the columns to log."""
-        config, num_env = self.config, self.config.num_env or 1
+        num_env = self.config.num_env or 1
         noise = as_rows(_CRITIC.noise(self.random.next(), len(batch.valid) // num_env, num_env))[:, 0]
-        rate = config.rates(progress.remaining)["lr"]
+        rate = self.rates_at(progress)["lr"]
         self.theta, means = self._optimizer.step(self.theta, (batch, noise), batch.valid, rate)
         return {name: mean for name, mean in means.items() if name != "loss"} | {
             "explained_variance": explained_variance(batch.values, batch.returns, self.ranks, batch.valid),

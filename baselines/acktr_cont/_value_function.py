@@ -42,16 +42,16 @@ class NeuralNetValueFunction:
         return self._model.evaluate(paths)[0]
 
     def fit(self, paths: Inputs, targets: np.ndarray, weights: np.ndarray | None = None) -> dict[str, float]:
-        """Collective. Regress on `targets` by full-batch steps. Returns the explained variance before and after."""
+        """Regress on `targets`, on all ranks together. Returns the explained variance before and after."""
         model, before, targets = self._model, self.predict(paths), np.asarray(targets, np.float32)
         if targets.shape != before.shape:
             raise UsageError(f"The paths have {len(before)} steps and the targets {targets.shape}. Give one for each.")
         weights = np.ones(len(targets)) if weights is None else weights
         rows = self._features(model.theta, paths), targets
-        policy_theta, theta = np.split(model.theta, [-self._layout.size])
+        theta = self._layout.part_of(model.theta)
         for _ in range(model.config.vf_iters):
             theta, _ = self.optimizer.step(theta, rows, weights, model.config.vf_stepsize)
-        model.theta = np.concatenate([policy_theta, theta])
+        model.theta = self._layout.replaced(model.theta, theta)
         return {
             "EVBefore": explained_variance(before, targets, model.ranks, weights),
             "EVAfter": explained_variance(self.predict(paths), targets, model.ranks, weights),

@@ -9,18 +9,22 @@ from baselines.acktr_cont.model import Model
 from baselines.acktr_cont.runner import Runner
 from baselines.common.environments import EnvLike
 from baselines.common.models import NetworkLike
-from baselines.common.training import Tally, Training
+from baselines.common.training import Tally, Training, fit_variant, loop_for
+
+__all__ = ["fit"]
 
 
 def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
     """Train continuous ACKTR. `settings` are the fields of `Config` and the options of the network."""
-    with Training(Config, network, env, settings, _columns) as run:
-        model = Model(run.spaces, run.config, run.ranks)
-        runner = Runner(run.stepper, model)
-        for _ in run.updates(model, runner):
-            batch = runner.run()
-            run.record(model.update(batch))
-    return model
+    return fit_variant(Config, Model, Runner, network, env, settings)
+
+
+@loop_for(Model)
+def train(model: Model, runner: Runner, run: Training[Config]) -> None:
+    """Collect whole episodes, then fit the critic and take one natural-gradient step."""
+    for progress in run.updates(model, runner, _columns):
+        batch = runner.run(progress)
+        run.record(model.update(batch, progress))
 
 
 def _columns(tally: Tally) -> dict[str, float]:

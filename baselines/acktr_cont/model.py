@@ -1,17 +1,16 @@
 """Continuous ACKTR's update: the critic's fit, one policy step, and the step size for the next."""
 
-import numpy as np
-
 from baselines.acktr_cont._policy import GaussianPolicy
 from baselines.acktr_cont._value_function import NeuralNetValueFunction
 from baselines.acktr_cont.defaults import LARGEST_RATE, SMALLEST_RATE, Config
 from baselines.acktr_cont.runner import Batch
 from baselines.common.advantages import standardized
 from baselines.common.graph.descent import weighted_means
-from baselines.common.graph.tensorflow import Tensor, tf
+from baselines.common.graph.tensorflow import Tensor
 from baselines.common.kfac import Fisher, KfacOptimizer, KfacSettings, policy_blocks, policy_fisher
 from baselines.common.policies import Inputs, Policy
 from baselines.common.policy_model import PolicyModel
+from baselines.common.protocols import Progress
 from baselines.common.ranks import Ranks
 from baselines.common.spaces import Spaces
 
@@ -38,8 +37,7 @@ class _AdaptiveRate:
 class Model(PolicyModel[Config]):
     def __init__(self, spaces: Spaces, config: Config, ranks: Ranks | None = None) -> None:
         super().__init__(spaces, config, ranks)
-        layout = self.layout.within("pi")
-        self._policy_size = layout.size
+        self._scope = layout = self.layout.within("pi")
         settings = KfacSettings(
             clip=config.kfac_clip, period=2, is_async=config.is_async, cold_steps=1, cold_rate_share=0.1
         )
@@ -55,16 +53,15 @@ class Model(PolicyModel[Config]):
         config = self.config
         return GaussianPolicy(self.spaces, config.network, config.network_kwargs, config.initial_deviation)
 
-    def update(self, batch: Batch) -> dict[str, float]:
-        """Returns the columns to log."""
+    def update(self, batch: Batch, progress: Progress | None = None) -> dict[str, float]:
+        """Fit the critic, step the policy, and adapt the step size. Returns the columns to log."""
         samples = batch.weights.sum()
         columns = self.value_function.fit(batch.inputs, batch.returns, batch.weights)
 
         batch = batch._replace(advantages=standardized(batch.advantages, self.ranks, batch.weights))
         before, rate = self.theta, self._rate.value
-        policy_theta, critic_theta = np.split(before, [self._policy_size])
-        policy_theta, _ = self._optimizer.step(policy_theta, (batch, critic_theta), batch.weights, rate)
-        self.theta = np.concatenate([policy_theta, critic_theta])
+        policy_theta, _ = self._optimizer.step(self._scope.part_of(before), (batch, before), batch.weights, rate)
+        self.theta = self._scope.replaced(before, policy_theta)
 
         change = self.ranks.mean(self._change(before, self.theta, batch.inputs, batch.weights), samples)
         self._rate.adapt(float(change["KL"]))
@@ -83,8 +80,8 @@ class Model(PolicyModel[Config]):
             self.value_function.optimizer.stop()
 
     def _objective(self, policy_theta: Tensor, rows: tuple[Batch, Tensor]) -> tuple[dict[str, Tensor], Fisher]:
-        batch, critic_theta = rows
-        distribution = self.forward(tf.concat([policy_theta, critic_theta], axis=0), batch.inputs).distribution
+        batch, theta = rows
+        distribution = self.forward(self._scope.replaced(theta, policy_theta), batch.inputs).distribution
         fisher = policy_fisher(distribution, batch.actions)
         return {"loss": batch.advantages * fisher.loss}, fisher
 

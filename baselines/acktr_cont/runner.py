@@ -4,9 +4,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from baselines.common.advantages import generalized_advantages
+from baselines.common.advantages import generalized_advantages, lambda_returns
 from baselines.common.errors import UsageError
 from baselines.common.policies import Inputs
+from baselines.common.protocols import Progress
 from baselines.common.runners import RolloutRunner, as_rows, valid_rows
 from baselines.common.stepper import Stepper
 
@@ -35,9 +36,10 @@ class Runner(RolloutRunner):
                 f"max_batch_steps={config.max_batch_steps} × num_env={stepper.num_envs}. Raise max_batch_steps."
             )
 
-    def run(self) -> Batch:
+    def run(self, progress: Progress | None = None) -> Batch:
+        """Act until whole episodes make up `timesteps_per_batch`."""
         rollout = self.collect_episodes(min_steps=self.config.timesteps_per_batch)
         advantages = generalized_advantages(rollout, self.config.gamma, self.config.lam)
-        returns = generalized_advantages(rollout, self.config.gamma, lam=1.0) + rollout.values
+        returns = lambda_returns(rollout, self.config.gamma, lam=1.0)
         rows, weights = valid_rows(*as_rows(((rollout.inputs, rollout.actions, advantages, returns), rollout.valid)))
         return Batch._make((*rows, weights))

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NoReturn
+from typing import Any
 
 from baselines import aup_encoder, aup_q, ppo2
 from baselines.aup.defaults import Config
@@ -22,7 +22,7 @@ from baselines.common.ranks import Ranks
 from baselines.common.settings import EnvironmentSettings
 from baselines.common.settings.config import RunConfig
 from baselines.common.settings.fields import field_names
-from baselines.common.training import Progress
+from baselines.common.training import Training, fit_variant
 
 # What the earlier stages take over. Budgets, evaluation and outputs belong to the last.
 _OF_EVERY_STAGE = (
@@ -35,40 +35,36 @@ _OF_PPO = (
 )
 
 
-class _ReadyError(BaseException):
-    """Ends a rehearsal. It is no Exception, because under MPI one of those aborts the job."""
-
-
 class _Rehearsal(Runner):
-    def draw_auxiliary(self, paths: list[Path] | None) -> list[Any]:
-        return []
+    """For a run that takes no step, and so needs no Q functions."""
 
-    def run(self, progress: Progress) -> NoReturn:
-        raise _ReadyError(self.config)
+    def draw_auxiliary(self, paths: list[Path] | None) -> list[aup_q.Model]:
+        return []
 
 
 def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
     """Train whichever of the encoder and the auxiliary Q functions are not given, and then the agent."""
     config, ranks = resolve(Config, network, env, settings), Ranks.join(settings.get("comm"))
     if config.q_aux_path is not None or config.total_timesteps == 0:
-        return ppo2.fit_variant(Config, Model, Runner if config.q_aux_path else _Rehearsal, network, env, settings)
+        return fit_variant(Config, Model, Runner if config.q_aux_path else _Rehearsal, network, env, settings)
     with contextlib.ExitStack() as cleanup:
         folder = config.log_path or logger.get_current().get_dir() or cleanup.enter_context(TemporaryDirectory())
         _plan(config, env, Path(folder).expanduser(), ranks)
         # The last stage is taken as far as its first step. That finds its mistakes before hours go into the others,
         # and settles the seed.
-        try:
-            with contextlib.nullcontext() if config.log_path else logger.using(logger.Logger(None, [])):
-                unwatched = {"callbacks": ()} | ({} if config.log_path else {"log_formats": ()})
-                # Only a run that was finished already returns from here.
-                return ppo2.fit_variant(Config, Model, _Rehearsal, network, env, settings | unwatched)
-        except _ReadyError as ready:
-            seed = ready.args[0].seed
+        unwatched = {"callbacks": ()} | ({} if config.log_path else {"log_formats": ()})
+        quiet = contextlib.nullcontext() if config.log_path else logger.using(logger.Logger(None, []))
+        with quiet, Training(Config, network, env, settings | unwatched) as run:
+            model = Model(run.spaces, run.config, run.ranks)
+            if next(run.updates(model, _Rehearsal(run.stepper, model)), None) is None:
+                return model  # of a run that was finished already
+        model.close()
+        seed = run.config.seed
         stages, paths = _plan(dataclasses.replace(config, seed=seed), env, Path(folder).expanduser(), ranks)
         for stage in stages:
             stage().close()
         settings |= {"seed": seed, "resume": config.log_path is not None}
-        return ppo2.fit_variant(Config, Model, functools.partial(Runner, paths=paths), network, env, settings)
+        return fit_variant(Config, Model, functools.partial(Runner, paths=paths), network, env, settings)
 
 
 def _plan(config: Config, env: EnvLike, folder: Path, ranks: Ranks) -> tuple[list[Callable[[], Any]], list[Path]]:

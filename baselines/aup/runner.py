@@ -1,16 +1,16 @@
 """Experience with a penalty for changing what could be attained."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Discrete
+from gymnasium.spaces import Discrete, Space
 
-from baselines import ppo2
+from baselines import aup_q, ppo2
 from baselines.aup.defaults import Config
 from baselines.aup.model import Model
 from baselines.common._system.random_streams import generator
 from baselines.common.errors import UsageError
+from baselines.common.math_util import Tree
 from baselines.common.policies import Inputs
 from baselines.common.policy_model import load_for
 from baselines.common.ranks import checksum
@@ -21,7 +21,7 @@ from baselines.common.training import Progress
 __all__ = ["Runner"]
 
 
-def _noop_index(config: Config, space: Any) -> int:
+def _noop_index(config: Config, space: Space) -> int:
     if not isinstance(space, Discrete):
         raise UsageError(f"AUP needs Discrete actions, not {space}. Use ppo2.")
     if config.noop is None or not space.contains(config.noop):
@@ -47,7 +47,8 @@ class Runner(ppo2.Runner):
         self._auxiliary = self.draw_auxiliary(paths)
         self._checksums = [checksum(each.theta) for each in self._auxiliary]
 
-    def draw_auxiliary(self, paths: list[Path] | None) -> list[Any]:
+    def draw_auxiliary(self, paths: list[Path] | None) -> list[aup_q.Model]:
+        """Load `num_q_aux` of the Q functions, the same ones on all ranks."""
         config, model, ranks = self.config, self.model, self.model.ranks
         found = ranks.from_first(lambda: paths or q_functions_in(Path(str(config.q_aux_path)).expanduser()))
         count = config.num_q_aux or max(1, len(found))
@@ -56,10 +57,10 @@ class Runner(ppo2.Runner):
         drawn = generator(ranks.broadcast(model.seed), "auxiliary").choice(len(found), count, replace=False)
         return [load_for(model, self.stepper.venv, found[index], "aup_q", config.q_settings) for index in sorted(drawn)]
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> dict[str, Tree]:
         return super().state() | {"auxiliary": self._checksums}
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: dict[str, Tree]) -> None:
         super().restore(state)
         self._checksums = self._checksums or state["auxiliary"]
         if state["auxiliary"] not in ([], self._checksums):

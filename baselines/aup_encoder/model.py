@@ -1,7 +1,6 @@
 """The encoder's loss and update."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import optree
@@ -18,6 +17,7 @@ from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.minibatches import minibatch_count, shuffled_minibatches
 from baselines.common.policies import Inputs
 from baselines.common.policy_model import PolicyModel
+from baselines.common.protocols import Progress
 from baselines.common.ranks import Ranks
 from baselines.common.spaces import Spaces
 
@@ -38,11 +38,11 @@ class Model(PolicyModel[Config]):
     def make_policy(self) -> Autoencoder:
         return Autoencoder(self.spaces, self.config)
 
-    def encode(self, observations: Any) -> np.ndarray:
+    def encode(self, observations: Tree) -> np.ndarray:
         """The latent's mean, [rows, latent_size], for one observation or a batch."""
         return self._means(Inputs(self.spaces.as_batch(observations)[0]))
 
-    def update(self, frames: Tree) -> dict[str, float]:
+    def update(self, frames: Tree, progress: Progress | None = None) -> dict[str, float]:
         """One epoch. Returns the columns to log."""
         config, random, rows = self.config, self.random.next(), len(optree.tree_leaves(frames)[0])
         count = minibatch_count(rows, config.batch_size, self.ranks)

@@ -1,7 +1,5 @@
 """PPO with an action-value head."""
 
-from typing import Any
-
 import numpy as np
 from gymnasium.spaces import Discrete
 
@@ -11,6 +9,7 @@ from baselines.common.distributions import CategoricalPd
 from baselines.common.errors import UsageError
 from baselines.common.graph.layers import chosen, fc
 from baselines.common.graph.tensorflow import Tensor
+from baselines.common.math_util import Tree
 from baselines.common.policies import ActorCritic, Inputs, Outputs, Policy
 from baselines.common.ranks import Ranks
 from baselines.common.spaces import Spaces
@@ -37,7 +36,7 @@ class Model(ppo2.Model):
         config = self.config
         return _WithActionValues(self.spaces, config.network, config.network_kwargs, config.value_network)
 
-    def q_values(self, observation: Any) -> np.ndarray:
+    def q_values(self, observation: Tree) -> np.ndarray:
         """[rows, actions], for one observation or a batch."""
         return self._q(Inputs(self.spaces.as_batch(observation)[0]))
 

@@ -1,12 +1,11 @@
 """Experience with the encoder's reward in place of the environment's."""
 
-from typing import Any
-
 import numpy as np
 
 from baselines import ppo2
 from baselines.aup_q.model import Model
 from baselines.common.errors import UsageError
+from baselines.common.math_util import Tree
 from baselines.common.policies import Inputs
 from baselines.common.policy_model import load_for
 from baselines.common.ranks import checksum
@@ -23,10 +22,10 @@ class Runner(ppo2.Runner):
         if self._index >= (size := self._encoder.config.latent_size):
             raise UsageError(f"latent_index={self._index} is outside the encoder's latent of size {size}.")
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> dict[str, Tree]:
         return super().state() | {"encoder": self._checksum}
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: dict[str, Tree]) -> None:
         super().restore(state)
         if state["encoder"] != self._checksum:  # by its weights, since its folder may have moved
             raise UsageError("Cannot resume: the encoder is not the one that this run began with.")

@@ -6,7 +6,7 @@ from baselines.common.math_util import discounted_sums
 from baselines.common.ranks import Ranks
 from baselines.common.runners import Rollout
 
-__all__ = ["generalized_advantages", "standardized", "td_errors"]
+__all__ = ["generalized_advantages", "lambda_returns", "standardized", "td_errors"]
 
 EPSILON = 1e-8  # added to the deviation of advantages before dividing by it
 
@@ -19,6 +19,11 @@ def td_errors(rollout: Rollout, gamma: float) -> np.ndarray:
 def generalized_advantages(rollout: Rollout, gamma: float, lam: float) -> np.ndarray:
     """Â = Σ (γλ)ᵏ δ over the rest of the episode or rollout, shaped [T, N] (Schulman et al. 2016)."""
     return discounted_sums(td_errors(rollout, gamma), gamma * lam * ~rollout.dones).astype(np.float32)
+
+
+def lambda_returns(rollout: Rollout, gamma: float, lam: float) -> np.ndarray:
+    """Â + V, the targets for the values, shaped [T, N]. At λ = 1 they are the discounted sums of the rewards."""
+    return generalized_advantages(rollout, gamma, lam) + rollout.values
 
 
 def standardized(advantages: np.ndarray, ranks: Ranks, weights: np.ndarray | None = None) -> np.ndarray:

@@ -1,10 +1,9 @@
-"""Per-sample losses that more than one algorithm uses."""
-
-from typing import Any
+"""The equations that losses are built from. Each gives one value for each sample."""
 
 from baselines.common.graph.tensorflow import Tensor, tf
+from baselines.common.math_util import Tree
 
-__all__ = ["clipped_surrogate_loss", "soft_value"]
+__all__ = ["clipped_squared_error", "clipped_surrogate_loss", "huber_loss", "soft_value"]
 
 
 def clipped_surrogate_loss(ratio: Tensor, advantages: Tensor, cliprange: Tensor) -> Tensor:
@@ -12,6 +11,17 @@ def clipped_surrogate_loss(ratio: Tensor, advantages: Tensor, cliprange: Tensor)
     return -tf.minimum(ratio * advantages, tf.clip_by_value(ratio, 1 - cliprange, 1 + cliprange) * advantages)
 
 
-def soft_value(distribution: Any, q: Tensor, temperature: Tensor) -> Tensor:
-    """V = Σ π·(Q − temperature·log π), for a categorical π."""
+def clipped_squared_error(values: Tensor, old_values: Tensor, returns: Tensor, cliprange: Tensor) -> Tensor:
+    """max((V − R)², (clip(V, V_old ± ε) − R)²), as in the original's PPO2."""
+    clipped = old_values + tf.clip_by_value(values - old_values, -cliprange, cliprange)
+    return tf.maximum(tf.square(values - returns), tf.square(clipped - returns))
+
+
+def huber_loss(error: Tensor) -> Tensor:
+    """½δ² within ±1, and |δ| − ½ beyond (Huber 1964)."""
+    return tf.where(tf.abs(error) < 1, 0.5 * tf.square(error), tf.abs(error) - 0.5)
+
+
+def soft_value(distribution: Tree, q: Tensor, temperature: Tensor) -> Tensor:
+    """V = Σ π·(Q − temperature·log π) (Christodoulou 2019)."""
     return distribution.expectation(q) + temperature * distribution.entropy()

@@ -1,9 +1,11 @@
 """Small pieces of mathematics on NumPy arrays."""
 
 import math
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
+import optree
 
 from baselines.common.ranks import Ranks
 
@@ -11,6 +13,16 @@ __all__ = ["discount", "discounted_sums", "explained_variance"]
 
 
 Tree: TypeAlias = Any  # arrays or tensors, nested in tuples, named tuples and dicts; None is an empty branch
+
+
+def take_rows(tree: Tree, rows: slice | np.ndarray) -> Tree:
+    """The same rows of every array."""
+    return optree.tree_map(lambda array: array[rows], tree)
+
+
+def joined(join: Callable[..., np.ndarray], trees: Iterable[Tree]) -> Tree:
+    """Trees of one structure as one, by `np.stack` or `np.concatenate`."""
+    return optree.tree_map(lambda *arrays: join(arrays), *trees)
 
 
 def discounted_sums(values: np.ndarray, discounts: np.ndarray, beyond: np.ndarray | float = 0.0) -> np.ndarray:

@@ -3,19 +3,19 @@
 import contextlib
 import signal
 import sys
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from baselines.common._system.signals import Interrupted
 from baselines.common.environments import EnvLike
 from baselines.common.errors import UsageError
 from baselines.common.evaluation import Evaluator
-from baselines.common.policy_model import BaseModel
+from baselines.common.protocols import Model
 from baselines.common.vec_env import explaining_missing_libraries, has_display
 
 __all__ = ["play"]
 
 
-def play(model: BaseModel[Any], env: EnvLike, *, deterministic: bool = False, seed: int | None = None) -> None:
+def play(model: Model, env: EnvLike, *, deterministic: bool = False, seed: int | None = None) -> None:
     """Print the raw score of one episode after another, in a window where there can be one. Ctrl-C returns."""
     try:
         _play(model, env, deterministic, model.seed if seed is None else seed)
@@ -26,7 +26,7 @@ def play(model: BaseModel[Any], env: EnvLike, *, deterministic: bool = False, se
             raise
 
 
-def _play(model: BaseModel[Any], env: EnvLike, deterministic: bool, seed: int) -> NoReturn:
+def _play(model: Model, env: EnvLike, deterministic: bool, seed: int) -> NoReturn:
     with contextlib.ExitStack() as resources:
         step, reason = None, "There is no display."
         if has_display():

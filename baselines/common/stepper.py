@@ -93,6 +93,14 @@ class Stepper:
         steps, self._steps_taken = self.steps - self._steps_taken, self.steps
         return Counts(steps, self.num_envs, self.episodes.take(), self.episodes.take_totals())
 
+    def shares_environments_with(self, other: "Stepper") -> bool:
+        """Whether any environment that lives in this process is stepped by both."""
+
+        def identities(venv: VecEnv) -> set[int]:
+            return {id(getattr(env, "unwrapped", env)) for env in getattr(venv.unwrapped, "envs", [venv])}
+
+        return bool(identities(self.venv) & identities(other.venv))
+
     def last_mask(self, info: Info) -> np.ndarray | None:
         """The action mask for the last observation of a time-out. If it allows nothing, everything is allowed."""
         if self.action_masks is None:

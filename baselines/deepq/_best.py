@@ -1,15 +1,11 @@
 """The model with the best training score, which the original's DQN keeps."""
 
-import contextlib
-import math
 from pathlib import Path
-from typing import Any
 
 from baselines.common import logger
-from baselines.common._checkpoints.archive import read_checkpoint, write_checkpoint
+from baselines.common._checkpoints.archive import write_checkpoint
 from baselines.common._system.files import require_writable
-from baselines.common.errors import UsageError
-from baselines.common.training import Training
+from baselines.common.training import Best, Training
 from baselines.deepq.defaults import Config
 
 _EPISODES = 100  # a mean of fewer would be a lucky one
@@ -26,33 +22,24 @@ class BestByTraining:
             (config.checkpoint_freq, config.restore_best, self._path is not None)
         )
         self._is_on = wanted or self._restores
-        self._best = run.ranks.from_first(self._earlier_best)
+        run.ranks.from_first(lambda: require_writable(str(self._path), "checkpoint_path") if self._path else None)
+        self._best = Best(self._path if run.ranks.rank == 0 else None, still_counts=lambda earlier: config.resume)
 
-    def look(self) -> None:
-        """Collective. Call it between blocks."""
+    def consider(self) -> None:
+        """Keep the present model, if a look is due and its score is the best. Every rank calls it between blocks."""
         run, config, tally = self._run, self._run.config, self._run.tally
         before, self._steps_seen, period = self._steps_seen, tally.budget_steps, self._period
         if not self._is_on or period is None or before is None:
             return
         if tally.budget_steps // period == before // period or before < config.learning_starts:
             return
-        score = run.ranks.broadcast(tally.mean_score())
-        if tally.episodes >= _EPISODES and score > (self._best["score"] if self._best else -math.inf):
-            best = self._best = run.model.state() | {"score": score}
-            run.ranks.from_first(lambda: write_checkpoint(self._path, best) if self._path else None)
+        if tally.episodes >= _EPISODES:
+            run.ranks.from_first(lambda: self._best.offer(run.model.state(), tally.mean_score()))
 
     def finish(self) -> None:
-        if self._restores and self._best is not None:
-            run, path = self._run, self._run.config.save_path
-            run.model.restore(self._best)
-            run.ranks.from_first(lambda: run.model.save(path) if path else None)
-            logger.get_current().log(f"Returning the model whose mean training score was {self._best['score']:.4g}.")
-
-    def _earlier_best(self) -> dict[str, Any] | None:
-        if self._path is None:
-            return None
-        require_writable(str(self._path), "checkpoint_path")
-        if self._run.config.resume:
-            with contextlib.suppress(UsageError):
-                return best if "score" in (best := read_checkpoint(self._path)) else None
-        return None
+        """With `restore_best`, make that model the run's result."""
+        run, path = self._run, self._run.config.save_path
+        if self._restores and (best := run.ranks.broadcast(self._best.state)):
+            run.model.restore(best)
+            run.ranks.from_first(lambda: write_checkpoint(path, run.model.state()) if path else None)
+            logger.get_current().log(f"Returning the model whose mean training score was {best['score']:.4g}.")

@@ -9,26 +9,37 @@ from typing import Any
 from baselines.common.environments import EnvLike
 from baselines.common.models import NetworkLike
 from baselines.common.policy_model import load
-from baselines.common.training import LocalsCallback, Tally, Training, fit_settings
+from baselines.common.training import LocalsCallback, Tally, Training, fit_settings, fit_variant, loop_for
 from baselines.deepq._best import BestByTraining
 from baselines.deepq._step_callback import BeforeEachStep
 from baselines.deepq.defaults import Config
 from baselines.deepq.model import Model
 from baselines.deepq.runner import Runner
 
+__all__ = ["fit", "learn", "load_act"]
+
 
 def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
     """Train DQN. `settings` are the fields of `Config` and the options of the network."""
-    with Training(Config, network, env, settings, _columns) as run:
-        model = Model(run.spaces, run.config, run.ranks)
-        runner, best = Runner(run.stepper, model), BestByTraining(run)
-        for progress in run.updates(model, runner):
-            best.look()
-            for batch in runner.run(progress):
-                runner.prioritize(model.update(batch, runner.rates))
-            run.record(model.take_statistics() | runner.statistics())
-        best.finish()
-    return model
+    return fit_variant(Config, Model, Runner, network, env, settings)
+
+
+@loop_for(Model)
+def train(model: Model, runner: Runner, run: Training[Config]) -> None:
+    """Deep Q-learning with experience replay (Mnih et al. 2015, algorithm 1)."""
+    best = BestByTraining(run)
+    for progress in run.updates(model, runner, _columns):
+        best.consider()
+        for due in runner.act(progress):  # take an ε-greedy action, and store the transition
+            for _ in range(due.gradient_steps):
+                batch, slots = runner.draw()  # sample a minibatch of transitions
+                td_errors = model.update(batch, progress)  # descend on (r + γ·max Q̂(s′, ·) − Q(s, a))²
+                runner.prioritize(td_errors, slots)
+                runner.adapt_noise(batch)
+            if due.target_copy:
+                model.copy_to_target()  # Q̂ ← Q
+        run.record(model.take_statistics() | runner.statistics())
+    best.finish()
 
 
 def learn(

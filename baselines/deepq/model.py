@@ -2,7 +2,6 @@
 
 import os
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from baselines.common.distributions import CategoricalPd
 from baselines.common.graph.engine import Tree
 from baselines.common.graph.layers import chosen
 from baselines.common.graph.tensorflow import Tensor, tf
+from baselines.common.losses import huber_loss
 from baselines.common.policies import Inputs
 from baselines.common.ranks import Ranks
 from baselines.common.spaces import Spaces
@@ -30,7 +30,7 @@ class Model(ReplayModel[Config]):
         self.act_with = self.engine.function(self._build_act_with, any_rows=True)
         self.divergence_from = self.engine.function(self._build_divergence)  # (θ, another θ, inputs)
 
-    def __call__(self, observations: Any, stochastic: bool = True, update_eps: float = -1) -> np.ndarray:
+    def __call__(self, observations: Tree, stochastic: bool = True, update_eps: float = -1) -> np.ndarray:
         """The original's `act`: ε-greedy actions for a batch. `update_eps` sets ε from the next call on."""
         actions, random = self.step(observations)[0], self._prediction_random
         if stochastic:
@@ -40,12 +40,13 @@ class Model(ReplayModel[Config]):
         return actions
 
     def save_act(self, path: str | os.PathLike[str] | None = None) -> None:
+        """The original's `save`, by default to model.pkl in the logger's folder."""
         self.save(path or Path(logger.get_current().get_dir() or ".", "model.pkl"))
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> dict[str, Tree]:
         return super().state() | {"epsilon": self.epsilon}
 
-    def restore_weights(self, state: dict[str, Any]) -> None:
+    def restore_weights(self, state: dict[str, Tree]) -> None:
         super().restore_weights(state)
         original = state.get("original")
         self.epsilon = float(original.get("deepq/eps", 0) if isinstance(original, dict) else state.get("epsilon", 0))
@@ -70,9 +71,7 @@ class Model(ReplayModel[Config]):
         if config.td_clip is not None:
             targets = q + tf.clip_by_value(targets - q, -config.td_clip, config.td_clip)
         error = q - tf.stop_gradient(targets)
-        loss = 0.5 * tf.square(error)
-        if config.td_loss == "huber":
-            loss = tf.where(tf.abs(error) < 1, loss, tf.abs(error) - 0.5)
+        loss = huber_loss(error) if config.td_loss == "huber" else 0.5 * tf.square(error)
         spread = tf.math.reduce_std(outputs.extras["q"], axis=1)
         return {"loss": batch.weights * loss, "td_error": error, "value": outputs.values, "q_spread": spread}
 

@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
-import optree
 
 from baselines.common._off_policy.replay import Batch
-from baselines.common._off_policy.runner import ReplayRunner, uniform_actions
+from baselines.common._off_policy.runner import Due, ReplayRunner, uniform_actions
+from baselines.common.math_util import Tree, take_rows
 from baselines.common.policies import Inputs
 from baselines.common.stepper import Stepper
 from baselines.common.training import Progress
@@ -40,12 +39,14 @@ class Runner(ReplayRunner):
             self._warm_up_share = 1 - progress.remaining
         return rates | {"epsilon": self.config.epsilon(progress.remaining, self._warm_up_share)}
 
+    def act(self, progress: Progress) -> Iterator[Due]:
+        yield from super().act(progress)
+        self.model.epsilon = self.rates["epsilon"]
+
     def run(self, progress: Progress) -> Iterator[Batch]:
         for batch in super().run(progress):
             yield batch
-            if self.config.param_noise:
-                self._adapt_noise_scale(batch.inputs)
-        self.model.epsilon = float(self.rates["epsilon"])
+            self.adapt_noise(batch)
 
     def explore(self, inputs: Inputs, noise: np.ndarray, random: np.random.Generator) -> np.ndarray:
         model, config = self.model, self.config
@@ -55,10 +56,9 @@ class Runner(ReplayRunner):
                 if index not in self._perturbed:
                     self._perturbed[index] = self._perturb(random)
             arguments = (inputs, noise, output_noise)
-            return np.concatenate(
-                [model.act_with(self._perturbed[index], *_row(arguments, index)) for index in range(len(noise))]
-            )
-        epsilon = float(self.rates["epsilon"])
+            rows = (take_rows(arguments, slice(index, index + 1)) for index in range(len(noise)))
+            return np.concatenate([model.act_with(self._perturbed[index], *row) for index, row in enumerate(rows)])
+        epsilon = self.rates["epsilon"]
         at_random = [random.random() < epsilon for _ in range(len(noise))]
         if all(at_random):
             return uniform_actions(inputs, noise)
@@ -72,14 +72,15 @@ class Runner(ReplayRunner):
         self._perturbed = {index: theta for index, theta in self._perturbed.items() if not dones[index]}
 
     def statistics(self) -> dict[str, float]:
-        epsilon = 1.0 if self.warming_up else float(self.rates["epsilon"])
+        """The columns on exploration."""
+        epsilon = 1.0 if self.warming_up else self.rates["epsilon"]
         columns = {"% time spent exploring": int(100 * epsilon + 1e-4), "epsilon": epsilon}
         return columns | ({"param_noise_scale": self._noise_scale} if self.config.param_noise else {})
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> dict[str, Tree]:
         return super().state() | {"noise_scale": self._noise_scale, "warm_up_share": self._warm_up_share}
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: dict[str, Tree]) -> None:
         super().restore(state)
         self._noise_scale, self._warm_up_share = state["noise_scale"], state["warm_up_share"]
 
@@ -89,13 +90,12 @@ class Runner(ReplayRunner):
             theta[part] += self._noise_scale * random.standard_normal(part.stop - part.start, np.float32)
         return theta
 
-    def _adapt_noise_scale(self, inputs: Inputs) -> None:
-        """Aim at the KL that ε-greedy has from greedy."""
-        model, epsilon = self.model, float(self.rates["epsilon"])
-        divergence = model.ranks.mean(model.divergence_from(model.theta, self._perturb(model.random.next()), inputs))
+    def adapt_noise(self, batch: Batch) -> None:
+        """With `param_noise`, move its scale towards the KL that ε-greedy has from greedy."""
+        if not self.config.param_noise:
+            return
+        model, epsilon = self.model, self.rates["epsilon"]
+        perturbed = self._perturb(model.random.next())
+        divergence = model.ranks.mean(model.divergence_from(model.theta, perturbed, batch.inputs))
         wanted = -math.log(1 - epsilon + epsilon / model.policy.pdtype.size)
         self._noise_scale *= _NOISE_SCALE_STEP if divergence < wanted else 1 / _NOISE_SCALE_STEP
-
-
-def _row(tree: Any, index: int) -> Any:
-    return optree.tree_map(lambda array: array[index : index + 1], tree)

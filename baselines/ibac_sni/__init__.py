@@ -7,6 +7,7 @@ from baselines import ibac
 from baselines.common.environments import EnvLike
 from baselines.common.errors import UsageError
 from baselines.common.models import NetworkLike
+from baselines.common.training import fit_variant
 from baselines.ibac import Runner
 
 __all__ = ["Config", "Model", "Runner", "fit"]
@@ -28,4 +29,4 @@ class Model(ibac.Model):
 
 def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
     """Train IBAC-SNI. `settings` are the fields of `Config` and the options of the network."""
-    return ibac.fit_variant(Config, Model, Runner, network, env, settings)
+    return fit_variant(Config, Model, Runner, network, env, settings)

@@ -36,7 +36,7 @@ def matching(pattern: str, agents: Collection[str], setting: str) -> list[str]:
     return found
 
 
-def seats(agents: Mapping[str, Spaces], config: Config) -> list[LearnerPlan]:
+def plan_learners(agents: Mapping[str, Spaces], config: Config) -> list[LearnerPlan]:
     patterns = ["*"] if config.agents_to_optimize is None else config.agents_to_optimize
     learning = {agent for pattern in patterns for agent in matching(pattern, agents, "agents_to_optimize")}
     own: dict[str, dict[str, Any]] = {agent: {} for agent in agents}

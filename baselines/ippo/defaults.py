@@ -16,7 +16,9 @@ class Config(ppo2.Config):
         None, "Names or patterns such as adversary_*. The other agents are frozen. None: all."
     )
     share_parameters: bool = setting(False, "Agents that are alike in spaces, settings and freezing use one learner.")
-    agent_settings: dict[str, Any] = setting({}, "By name or pattern: a dict of PPO2's settings or the network's.")
+    agent_settings: dict[str, Any] = setting(
+        {}, "By name or pattern: a dict of PPO2's settings or the network's.", holds_settings=True
+    )
     agent_paths: dict[str, Any] = setting(
         {}, "By name or pattern: a checkpoint of ippo or ppo2 that the agent starts from.", may_change=True
     )

@@ -1,31 +1,30 @@
 """IPPO's training loop."""
 
 import statistics
-import time
 from typing import Any
 
 from baselines.common.environments import EnvLike
 from baselines.common.models import NetworkLike
-from baselines.common.training import Tally, Training
+from baselines.common.training import Tally, Training, fit_variant, loop_for
 from baselines.ippo.defaults import Config
 from baselines.ippo.model import Model
 from baselines.ippo.runner import Runner
 
+__all__ = ["fit"]
+
 
 def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
     """Train a team. `settings` are the fields of `Config` and the options of the network."""
-    with Training(Config, network, env, settings, _columns) as run:
-        model = Model(run.spaces, run.config, run.ranks)
-        runner = Runner(run.stepper, model)
-        for progress in run.updates(model, runner):
-            for index, batch in runner.run().items():
-                started, learner = time.perf_counter(), model.learners[index]
-                columns = {name.partition("/")[2]: value for name, value in learner.update(batch, progress).items()}
-                columns |= {"gradient_steps": learner.gradient_steps, "update_seconds": time.perf_counter() - started}
-                for agent in model.seats[index].agents:
-                    run.record({f"{agent}/{name}": value for name, value in columns.items()})
-            run.record({f"{agent}/episodes": count for agent, count in runner.episodes.items()})
-    return model
+    return fit_variant(Config, Model, Runner, network, env, settings)
+
+
+@loop_for(Model)
+def train(model: Model, runner: Runner, run: Training[Config]) -> None:
+    """The team plays together, and each learner takes a PPO2 update on its own agents' steps."""
+    for progress in run.updates(model, runner, _columns):
+        batches = runner.run(progress)
+        run.record(model.update(batches, progress))
+        run.record({f"{agent}/episodes": count for agent, count in runner.episodes.items()})
 
 
 def _columns(tally: Tally) -> dict[str, float]:

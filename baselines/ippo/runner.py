@@ -1,30 +1,21 @@
 """From the team's steps to a PPO2 batch for each learner."""
 
-from typing import Any, NamedTuple
+import functools
 
 import numpy as np
 import optree
 
 from baselines import ppo2
-from baselines.common._system.random_streams import RandomStream
 from baselines.common.errors import NotFiniteError
 from baselines.common.graph.engine import Tree
+from baselines.common.math_util import joined
 from baselines.common.policies import Inputs
-from baselines.common.runners import Actor, RolloutAssembler
+from baselines.common.protocols import Progress
+from baselines.common.runners import Actor, RolloutAssembler, Steps
 from baselines.common.stepper import Stepper, Transition
 from baselines.common.wrappers import AGENT_SCORES
 from baselines.ippo.model import Model
 from baselines.ppo2.runner import batch_of, require_enough_rows
-
-
-class _Steps(NamedTuple):
-    """One agent's, [T, N]. The fields are the arguments of `RolloutAssembler.assemble`."""
-
-    inputs: Inputs
-    actions: np.ndarray
-    rewards: np.ndarray
-    dones: np.ndarray
-    valid: np.ndarray  # where the agent was present
 
 
 class Runner:
@@ -33,53 +24,42 @@ class Runner:
     def __init__(self, stepper: Stepper, model: Model) -> None:
         self._stepper, self._model, self._actor = stepper, model, Actor(stepper, model)
         self.steps_per_update = model.config.nsteps * stepper.num_envs
-        self._random = RandomStream(model.seed, "actions", model.ranks.rank)
+        self.take_counts = stepper.take_counts
         self._assemblers = {}
-        for index, (seat, learner) in enumerate(zip(model.seats, model.learners, strict=True)):
-            if seat.learns:
-                require_enough_rows(seat.config, len(seat.agents) * stepper.num_envs)
-                self._assemblers[index] = RolloutAssembler(learner, len(seat.agents) * stepper.num_envs)
+        for index, (plan, learner) in enumerate(zip(model.plans, model.learners, strict=True)):
+            if plan.learns:
+                require_enough_rows(plan.config, len(plan.agents) * stepper.num_envs)
+                self._assemblers[index] = RolloutAssembler(learner, len(plan.agents) * stepper.num_envs)
         self.episodes = dict.fromkeys(model.agents, 0)  # that each agent has finished, over the ranks that train
 
-    def run(self) -> dict[int, ppo2.Batch]:
+    def run(self, progress: Progress | None = None) -> dict[int, ppo2.Batch]:
         """The batches by the index of their learner. A frozen one has none."""
-        stepper, model, observed, transitions = self._stepper, self._model, [], []
-        for noise in model.noise(self._random.next(), model.config.nsteps, stepper.num_envs):
+        stepper, model, transitions = self._stepper, self._model, []
+        observed = [optree.tree_map(np.array, stepper.observations)]
+        for transition in self._actor.play(model.config.nsteps):
+            transitions.append(transition)
             observed.append(optree.tree_map(np.array, stepper.observations))
-            transitions.append(self._actor.step(noise))
         self._count_episodes(transitions)
-        observations = _joined(np.stack, observed)
+        observations = joined(np.stack, observed[:-1])
 
         batches = {}
         for index, assembler in self._assemblers.items():
-            seat, timeouts = model.seats[index], dict[tuple[int, int], Inputs]()
-            parts = [
-                self._steps_of(agent, observations, transitions, timeouts, place * stepper.num_envs)
-                for place, agent in enumerate(seat.agents)
-            ]
-            steps: _Steps = _joined(lambda arrays: np.concatenate(arrays, axis=1), parts)
-            following = _joined(np.concatenate, [model.inputs_of(agent, stepper.observations) for agent in seat.agents])
-            batches[index] = batch_of(assembler.assemble(*steps, timeouts, following), seat.config)
+            plan = model.plans[index]
+            steps = _side_by_side([self._steps_of(agent, observations, transitions) for agent in plan.agents])
+            batches[index] = batch_of(assembler.assemble(steps), plan.config)
         return batches
 
-    def state(self) -> dict[str, Any]:
-        return {"random": self._random.state(), "episodes": self.episodes}
+    def state(self) -> dict[str, Tree]:
+        return {"random": self._actor.random.state(), "episodes": self.episodes}
 
-    def restore(self, state: dict[str, Any]) -> None:
-        self._random.restore(state["random"])
+    def restore(self, state: dict[str, Tree]) -> None:
+        self._actor.random.restore(state["random"])
         self.episodes = state["episodes"]
 
-    def _steps_of(
-        self,
-        agent: str,
-        observations: Tree,
-        transitions: list[Transition],
-        timeouts: dict[tuple[int, int], Inputs],
-        offset: int,
-    ) -> _Steps:
+    def _steps_of(self, agent: str, observations: Tree, transitions: list[Transition]) -> Steps:
         learner, valid = self._model.agents[agent], observations[agent]["present"] > 0
         # An absent agent's steps count as endings, so that no return runs through them.
-        rewards, dones = np.zeros(valid.shape), np.ones(valid.shape, bool)
+        rewards, dones, timeouts = np.zeros(valid.shape), np.ones(valid.shape, bool), {}
         for step, index in np.argwhere(valid).tolist():
             info = transitions[step].infos[index]
             rewards[step, index], ended, last = info["agents"][agent]
@@ -87,12 +67,12 @@ class Runner:
                 ended, last = True, info["terminal_observation"][agent]["observation"]
             dones[step, index] = ended
             if last is not None and learner.config.bootstrap_timeouts:
-                last = timeouts[step, offset + index] = Inputs(learner.spaces.as_arrays(last))
+                last = timeouts[step, index] = Inputs(learner.spaces.as_arrays(last))
                 if not all(np.isfinite(part).all() for part in optree.tree_leaves(last.observations)):
                     raise NotFiniteError(f"The last observation of {agent} in environment {index} is not finite.")
         actions = np.array([transition.actions[agent] for transition in transitions])
-        inputs = self._model.inputs_of(agent, observations)
-        return _Steps(inputs, actions, rewards * learner.config.reward_scale, dones, valid)
+        inputs, following = (self._model.inputs_of(agent, each) for each in (observations, self._stepper.observations))
+        return Steps(inputs, actions, rewards * learner.config.reward_scale, dones, valid, timeouts, following)
 
     def _count_episodes(self, transitions: list[Transition]) -> None:
         ranks = self._model.ranks
@@ -104,5 +84,16 @@ class Runner:
         self.episodes = {agent: count + new for (agent, count), new in zip(self.episodes.items(), totals, strict=True)}
 
 
-def _joined(join: Any, trees: list[Any]) -> Any:
-    return optree.tree_map(lambda *arrays: join(arrays), *trees)
+def _side_by_side(parts: list[Steps]) -> Steps:
+    """Several agents' steps, as those of more environments."""
+    width = parts[0].dones.shape[1]
+    inputs, actions, rewards, dones, valid = joined(
+        functools.partial(np.concatenate, axis=1), (each[:5] for each in parts)
+    )
+    timeouts = {
+        (step, place * width + index): last
+        for place, part in enumerate(parts)
+        for (step, index), last in part.timeouts.items()
+    }
+    following = joined(np.concatenate, (each.following for each in parts))
+    return Steps(inputs, actions, rewards, dones, valid, timeouts, following)

@@ -1,7 +1,6 @@
 """PPO1's loss and update."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from baselines.common.graph.initializers import column_normalized
 from baselines.common.graph.optimizers import Adam
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.losses import clipped_surrogate_loss
-from baselines.common.math_util import explained_variance
+from baselines.common.math_util import Tree, explained_variance
 from baselines.common.minibatches import minibatch_count, shuffled_minibatches
 from baselines.common.policies import ActorCritic, Inputs, Policy
 from baselines.common.policy_model import ObservationNormalizer, PolicyModel
@@ -57,7 +56,7 @@ class Model(PolicyModel[Config]):
     def make_normalizer(self) -> ObservationNormalizer:
         return ObservationNormalizer(self.engine, self.spaces, clip=5.0, variance_floor=0.01)
 
-    def act(self, stochastic: bool, ob: Any) -> tuple[Any, float]:
+    def act(self, stochastic: bool, ob: Tree) -> tuple[Tree, float]:
         """The original's: an action for one observation, as the training environment emitted it, and its value."""
         noise = self.noise(self._prediction_random if stochastic else None, 1)
         actions, values, *_ = self.sample_and_evaluate(Inputs(self.spaces.as_batch(ob)[0]), noise)
@@ -66,7 +65,7 @@ class Model(PolicyModel[Config]):
     def update(self, batch: Batch, progress: Progress) -> dict[str, float]:
         """Several epochs of minibatch steps. Returns the columns to log, with the losses as they are afterwards."""
         config = self.config
-        rates = config.rates(progress.remaining)
+        rates = self.rates_at(progress)
         clip_param = np.float32(rates["clip_param"])
         rows = batch, self._distribution_parameters(self.theta, batch.inputs)
         count = minibatch_count(len(batch.valid), config.optim_batchsize, self.ranks) if config.optim_batchsize else 1

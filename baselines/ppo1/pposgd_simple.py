@@ -12,6 +12,8 @@ from baselines.common.training import (
     Training,
     episode_columns,
     fit_settings,
+    fit_variant,
+    loop_for,
     require_one_limit,
 )
 from baselines.ppo1.cnn_policy import CnnPolicy
@@ -20,23 +22,27 @@ from baselines.ppo1.mlp_policy import MlpPolicy
 from baselines.ppo1.model import Model
 from baselines.ppo1.runner import Runner
 
+__all__ = ["fit", "learn"]
+
 _WINDOW = 100  # episodes in the original's means
 
 
 def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
     """Train PPO1. `settings` are the fields of `Config` and the options of the network."""
-    with Training(Config, network, env, settings, episode_columns(_WINDOW)) as run:
-        model = Model(run.spaces, run.config, run.ranks)
-        runner = Runner(run.stepper, model)
-        for progress in run.updates(model, runner):
-            batch = runner.run()
-            run.record(model.update(batch, progress))
-    return model
+    return fit_variant(Config, Model, Runner, network, env, settings)
+
+
+@loop_for(Model)
+def train(model: Model, runner: Runner, run: Training[Config]) -> None:
+    """Collect a batch, then take several epochs on it."""
+    for progress in run.updates(model, runner, episode_columns(_WINDOW)):
+        batch = runner.run(progress)
+        run.record(model.update(batch, progress))
 
 
 def learn(
     env: Any,
-    policy_fn: Callable[..., Any],
+    policy_fn: Callable[..., object],
     *,
     timesteps_per_actorbatch: int,
     clip_param: float,

@@ -7,6 +7,7 @@ import numpy as np
 
 from baselines.common.advantages import generalized_advantages, standardized
 from baselines.common.policies import Inputs
+from baselines.common.protocols import Progress
 from baselines.common.runners import RolloutRunner, as_rows
 from baselines.common.stepper import Stepper
 
@@ -30,7 +31,8 @@ class Runner(RolloutRunner):
         self.config = model.config
         super().__init__(stepper, model, math.ceil(self.config.timesteps_per_actorbatch / stepper.num_envs))
 
-    def run(self) -> Batch:
+    def run(self, progress: Progress | None = None) -> Batch:
+        """Act for `timesteps_per_actorbatch`."""
         rollout = self.collect()
         advantages = generalized_advantages(rollout, self.config.gamma, self.config.lam)
         returns = advantages + rollout.values

@@ -1,20 +1,18 @@
 """PPO2's loss and update."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from baselines.common.advantages import EPSILON
 from baselines.common.graph.descent import GradientDescent
 from baselines.common.graph.optimizers import SGD, Adam, Optimizer, RMSProp
 from baselines.common.graph.tensorflow import Tensor, tf
-from baselines.common.losses import clipped_surrogate_loss
-from baselines.common.math_util import explained_variance
+from baselines.common.losses import clipped_squared_error, clipped_surrogate_loss
+from baselines.common.math_util import Tree, explained_variance
 from baselines.common.minibatches import Minibatches, shuffled_minibatches
 from baselines.common.policies import ActorCritic, Inputs, Outputs, Policy
 from baselines.common.policy_model import PolicyModel
 from baselines.common.ranks import Ranks
-from baselines.common.settings.formulas import scheduled
 from baselines.common.spaces import Spaces
 from baselines.common.training import Progress
 from baselines.ppo2.defaults import Config
@@ -50,21 +48,21 @@ class Model(PolicyModel[Config]):
         return ActorCritic(self.spaces, self.config.network, self.config.network_kwargs, self.config.value_network)
 
     def outputs_for_loss(self, theta: Tensor, batch: Batch, settings: dict[str, Tensor]) -> Outputs:
+        """The forward pass that `loss` reads."""
         return self.forward(theta, batch.inputs)
 
     def loss(self, outputs: Outputs, batch: Batch, settings: dict[str, Tensor]) -> dict[str, Tensor]:
         """Terms with one value for each sample. The mean of "loss" is minimised; the others are logged."""
         cliprange = settings["cliprange"]
-        advantages = (batch.returns - batch.values - settings["advantage_mean"]) / settings["advantage_deviation"]
+        advantages = (batch.advantages - settings["advantage_mean"]) / settings["advantage_deviation"]
         log_ratio = batch.neglogpacs - outputs.distribution.neglogp(batch.actions)
         ratio = tf.exp(log_ratio)
         policy_loss = clipped_surrogate_loss(ratio, advantages, cliprange)
 
-        squared_error = tf.square(outputs.values - batch.returns)
         if self.config.clip_vf:
-            clipped_values = batch.values + tf.clip_by_value(outputs.values - batch.values, -cliprange, cliprange)
-            squared_error = tf.maximum(squared_error, tf.square(clipped_values - batch.returns))
-        value_loss = 0.5 * squared_error
+            value_loss = 0.5 * clipped_squared_error(outputs.values, batch.values, batch.returns, cliprange)
+        else:
+            value_loss = 0.5 * tf.square(outputs.values - batch.returns)
 
         entropy = outputs.distribution.entropy()
         terms = {
@@ -82,7 +80,7 @@ class Model(PolicyModel[Config]):
         config, ent_coef = self.config, self.config.ent_coef
         if config.entropy_decay_time is not None:
             ent_coef = max(ent_coef * 0.1 ** ((progress.update - 1) / config.entropy_decay_time), config.min_entropy)
-        return {"cliprange": scheduled(config.cliprange, progress.remaining), "ent_coef": ent_coef}
+        return {"cliprange": self.rates_at(progress)["cliprange"], "ent_coef": ent_coef}
 
     def update(self, batch: Batch, progress: Progress) -> dict[str, float]:
         """Several epochs of minibatch steps on one batch. Returns the columns to log."""
@@ -91,9 +89,9 @@ class Model(PolicyModel[Config]):
         minibatches = shuffled_minibatches(
             valid, config.nminibatches, config.noptepochs, self.random.next(), recurrent=self.recurrent
         )
-        settings: dict[str, Any] = self.loss_settings(progress)
+        settings: dict[str, Tree] = {**self.loss_settings(progress)}
         settings["epoch"] = np.arange(config.noptepochs).repeat(len(minibatches.rows) // config.noptepochs)
-        means = self._descend(batch, minibatches, scheduled(config.lr, progress.remaining), settings)
+        means = self._descend(batch, minibatches, self.rates_at(progress)["lr"], settings)
         columns = {f"loss/{name}": value for name, value in means.items() if name != "loss"}
         columns["misc/explained_variance"] = explained_variance(batch.values, batch.returns, self.ranks, batch.valid)
         if config.target_kl is not None:
@@ -106,13 +104,13 @@ class Model(PolicyModel[Config]):
         self,
         lr: float,
         cliprange: float,
-        obs: Any,
-        returns: Any,
-        masks: Any,
-        actions: Any,
-        values: Any,
-        neglogpacs: Any,
-        states: Any = None,
+        obs: Tree,
+        returns: np.ndarray,
+        masks: ArrayLike,
+        actions: np.ndarray,
+        values: np.ndarray,
+        neglogpacs: np.ndarray,
+        states: Tree = None,
     ) -> list[float]:
         """The original's single step on the given rows, with each environment's together. Returns `loss_names`."""
         inputs, rows = Inputs(self.spaces.as_batch(obs)[0]), len(returns)
@@ -131,9 +129,9 @@ class Model(PolicyModel[Config]):
         return [means[name] for name in self.loss_names]
 
     def _descend(
-        self, batch: Batch, minibatches: Minibatches, rate: float, settings: dict[str, Any]
+        self, batch: Batch, minibatches: Minibatches, rate: float, settings: dict[str, Tree]
     ) -> dict[str, float]:
-        mean, deviation = minibatches.moments(batch.returns - batch.values, self.ranks)
+        mean, deviation = minibatches.moments(batch.advantages, self.ranks)
         self.theta, means = self._descent.run(
             self.theta,
             batch,

@@ -1,21 +1,18 @@
 """PPO2's training loop."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from baselines.common.environments import EnvLike
 from baselines.common.errors import UsageError
 from baselines.common.models import NetworkLike
 from baselines.common.settings.formulas import Schedule
-from baselines.common.stepper import Stepper
-from baselines.common.training import Tally, Training, fit_settings
+from baselines.common.training import RunState, Tally, Training, fit_settings, fit_variant, loop_for
 from baselines.ppo2.defaults import Config
 from baselines.ppo2.model import Model
 from baselines.ppo2.runner import Runner
 
 __all__ = ["fit", "fit_variant", "learn"]
-
-ModelType = TypeVar("ModelType", bound=Model)
 
 
 def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
@@ -23,22 +20,12 @@ def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
     return fit_variant(Config, Model, Runner, network, env, settings)
 
 
-def fit_variant(
-    config_class: type[Config],
-    model_class: type[ModelType],
-    runner_class: Callable[[Stepper, Any], Runner],
-    network: NetworkLike,
-    env: EnvLike,
-    settings: dict[str, Any],
-) -> ModelType:
-    """The same loop, with your own subclasses of any of its three parts."""
-    with Training(config_class, network, env, settings, _columns) as run:
-        model = model_class(run.spaces, run.config, run.ranks)
-        runner = runner_class(run.stepper, model)
-        for progress in run.updates(model, runner):
-            batch = runner.run(progress)
-            run.record(model.update(batch, progress))
-    return model
+@loop_for(Model)
+def train(model: Model, runner: Runner, run: Training[Config]) -> None:
+    """Collect `nsteps` in each environment, then take several epochs on them (Schulman et al. 2017, algorithm 1)."""
+    for progress in run.updates(model, runner, columns):
+        batch = runner.run(progress)
+        run.record(model.update(batch, progress))
 
 
 def learn(
@@ -46,7 +33,7 @@ def learn(
     network: NetworkLike,
     env: EnvLike,
     total_timesteps: int,
-    eval_env: Any = None,
+    eval_env: EnvLike | None = None,
     seed: int | None = None,
     nsteps: int = 2048,
     ent_coef: float = 0.0,
@@ -74,7 +61,8 @@ def learn(
     return fit(network, env, **fit_settings(Config, network, locals(), _Hooks(init_fn, update_fn)))
 
 
-def _columns(tally: Tally) -> dict[str, float]:
+def columns(tally: Tally) -> dict[str, float]:
+    """The original's names for a run's counters."""
     return {
         "misc/nupdates": tally.updates,
         "misc/serial_timesteps": tally.serial_steps,
@@ -89,10 +77,10 @@ class _Hooks:
     def __init__(self, init_fn: Callable[[], object] | None, update_fn: Callable[[int], object] | None) -> None:
         self._init_fn, self._update_fn = init_fn, update_fn
 
-    def on_start(self, run: Any) -> None:
+    def on_start(self, run: RunState[Config]) -> None:
         if self._init_fn is not None:
             self._init_fn()
 
-    def on_update(self, run: Any) -> None:
+    def on_update(self, run: RunState[Config]) -> None:
         if self._update_fn is not None:
             self._update_fn(run.tally.updates)

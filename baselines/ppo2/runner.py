@@ -1,42 +1,58 @@
 """From experience to PPO2's batch."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from baselines.common.advantages import generalized_advantages
+from baselines.common.advantages import lambda_returns
 from baselines.common.errors import UsageError
+from baselines.common.math_util import Tree
 from baselines.common.policies import Inputs
+from baselines.common.policy_model import PolicyModel
 from baselines.common.runners import Rollout, RolloutRunner, as_rows
 from baselines.common.stepper import Stepper
 from baselines.common.training import Progress
 from baselines.ppo2.defaults import Config
 
 if TYPE_CHECKING:
-    from baselines.ppo2.model import Model
+    pass
 
 __all__ = ["Batch", "Runner"]
 
 
-class Batch(NamedTuple):
-    """One row for each step, with each environment's steps together."""
-
+class _Fields(NamedTuple):
     inputs: Inputs
     actions: np.ndarray  # [rows, …], as sampled
     neglogpacs: np.ndarray  # [rows], −log π(action) under the policy that acted
     values: np.ndarray  # [rows], that policy's estimates
-    returns: np.ndarray  # [rows], λ-returns; the advantage is returns − values
+    returns: np.ndarray  # [rows], λ-returns, the targets for the values
     valid: np.ndarray  # [rows], false for rows that must not be learned from
-    extras: Any = None  # a tree of more arrays with these rows, for a loss of your own
+    extras: Tree = None  # more arrays with these rows, for a loss of your own
+    advantages: np.ndarray | None = None  # [rows], if they are not returns − values
+
+
+class Batch(_Fields):
+    """One row for each step, with each environment's steps together."""
+
+    __slots__ = ()
+
+    @property
+    def advantages(self) -> np.ndarray:
+        """Not yet standardised. They follow `returns`, unless the batch was given advantages of its own."""
+        given = super().advantages
+        return self.returns - self.values if given is None else given
 
 
 class Runner(RolloutRunner):
-    def __init__(self, stepper: Stepper, model: "Model") -> None:
+    """To change what is learned from, override `learning_rewards` or `run`."""
+
+    def __init__(self, stepper: Stepper, model: PolicyModel[Config]) -> None:
         self.config = config = model.config
         super().__init__(stepper, model, config.nsteps)
         require_enough_rows(config, stepper.num_envs)
 
     def run(self, progress: Progress) -> Batch:
+        """Act for `nsteps` in each environment."""
         return batch_of(self.collect(), self.config)
 
 
@@ -49,5 +65,5 @@ def require_enough_rows(config: Config, num_envs: int) -> None:
 
 
 def batch_of(rollout: Rollout, config: Config) -> Batch:
-    returns = generalized_advantages(rollout, config.gamma, config.lam) + rollout.values
+    returns = lambda_returns(rollout, config.gamma, config.lam)
     return as_rows(Batch(rollout.inputs, rollout.actions, rollout.neglogpacs, rollout.values, returns, rollout.valid))

@@ -46,8 +46,8 @@ class Model(ReplayModel[Config]):
     def make_policy(self) -> Policy:
         return _ActorAndCritics(self.spaces, self.config)
 
-    def rate_of(self, rates: dict[str, Tensor], name: str) -> Tensor:
-        return rates[{"pi": "policy_lr", "alpha": "alpha_lr"}.get(name.partition("/")[0], "lr")]
+    def rate_name(self, variable: str) -> str:
+        return {"pi": "policy_lr", "alpha": "alpha_lr"}.get(variable.partition("/")[0], "lr")
 
     def loss(self, theta: Tensor, target: Tensor, batch: Batch, noise: Tree) -> dict[str, Tensor]:
         distribution, values, _, extras = self.forward(theta, batch.inputs)

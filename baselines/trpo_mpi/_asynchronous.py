@@ -1,10 +1,9 @@
 """Threads that each take TRPO steps in their own environments, and add them to one master policy."""
 
-import contextlib
 import dataclasses
 import queue
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -13,12 +12,12 @@ from baselines.common._system.random_streams import generator
 from baselines.common.errors import UsageError
 from baselines.common.graph.engine import Tree
 from baselines.common.policy_model import ObservationNormalizer, RewardNormalizer
-from baselines.common.stepper import Stepper
+from baselines.common.ranks import Ranks
+from baselines.common.stepper import Counts, Stepper
 from baselines.common.training import Progress, Training
-from baselines.trpo_mpi._prioritized import make_runner
 from baselines.trpo_mpi.defaults import Config
 from baselines.trpo_mpi.model import Model
-from baselines.trpo_mpi.runner import Batch
+from baselines.trpo_mpi.runner import Batch, Runner
 
 
 class _ObservationRelay(ObservationNormalizer):
@@ -29,25 +28,9 @@ class _ObservationRelay(ObservationNormalizer):
 
 
 class _RewardRelay(RewardNormalizer):
-    def __call__(self, rewards: np.ndarray, discounted_returns: np.ndarray, *arguments: Any) -> np.ndarray:
+    def observe(self, discounted_returns: np.ndarray, ranks: Ranks) -> None:
         self.seen = discounted_returns
-        return super().__call__(rewards, discounted_returns, *arguments)
-
-
-class _WorkerModel(Model):
-    def __init__(self, master: Model, seed: int) -> None:
-        super().__init__(master.spaces, dataclasses.replace(master.config, seed=seed))
-        if self.reward_normalizer is not None:
-            self.reward_normalizer = _RewardRelay()
-
-    def make_normalizer(self) -> ObservationNormalizer:
-        return _ObservationRelay(self.engine, self.spaces)
-
-    def relay_statistics(self, master: Model) -> None:
-        if isinstance(self.observation_normalizer, _ObservationRelay) and master.observation_normalizer is not None:
-            master.observation_normalizer.observe(self.observation_normalizer.seen)
-        if isinstance(self.reward_normalizer, _RewardRelay) and master.reward_normalizer is not None:
-            master.reward_normalizer.update(self.reward_normalizer.seen.ravel())
+        super().observe(discounted_returns, ranks)
 
 
 class _Step(NamedTuple):
@@ -60,73 +43,105 @@ class _Step(NamedTuple):
 
 
 class _Worker:
-    def __init__(self, stepper: Stepper, model: _WorkerModel) -> None:
-        self.stepper, self.model, self.runner = stepper, model, make_runner(stepper, model)
+    """A model and environments of its own. The run numbers its environments from `first_env`."""
 
-    def step(self, master_state: dict[str, Any], progress: Progress) -> _Step:
+    def __init__(self, model: Model, runner_class: type[Runner], stepper: Stepper, first_env: int) -> None:
+        self._observations = _ObservationRelay(model.engine, model.spaces) if model.observation_normalizer else None
+        self._rewards = _RewardRelay() if model.reward_normalizer else None
+        model.observation_normalizer, model.reward_normalizer = self._observations, self._rewards
+        self.model, self.runner, self.first_env = model, runner_class(stepper, model), first_env
+
+    def step(self, master_state: dict[str, Tree], progress: Progress) -> _Step:
         self.model.restore_weights(master_state)
-        pulled, batch = self.model.theta, self.runner.run(progress.remaining)
+        pulled, batch = self.model.theta, self.runner.run(progress)
         messages: list[str] = []
         columns = self.model.update_policy(batch, log=messages.append)
         return _Step(self, self.model.theta - pulled, batch, columns, messages, progress.update)
 
+    def relay_statistics(self, master: Model) -> None:
+        if self._observations and master.observation_normalizer:
+            master.observation_normalizer.observe(self._observations.seen)
+        if self._rewards and master.reward_normalizer:
+            master.reward_normalizer.update(self._rewards.seen.ravel())
 
-class _Workers:
-    """A context that holds the threads. Only the caller's thread ever touches the master, and only in `update`."""
 
-    def __init__(self, run: Training[Config], master: Model) -> None:
-        if run.ranks.size > 1:
-            raise UsageError(f"async_workers runs on one rank, not {run.ranks.size}. Drop it, or drop mpirun.")
-        self._run, self._master = run, master
+class Workers:
+    """A Runner that holds the threads, as a context. Only the caller's thread ever touches the master."""
+
+    def __init__(self, master: Model, runner_class: type[Runner], run: Training[Config]) -> None:
+        config, self._master = run.config, master
+        _require_threads_possible(run)
         self._workers: list[_Worker] = []
         self._finished: queue.SimpleQueue[Future[_Step]] = queue.SimpleQueue()
-
-    def __enter__(self) -> Self:
-        run, count = self._run, self._run.config.async_workers
-        with contextlib.ExitStack() as resources:
-            for index, seed in enumerate(generator(self._master.seed, "workers").integers(2**30, size=count)):
-                stepper = run.open_stepper() if index else run.stepper
-                self._workers.append(_Worker(stepper, resources.enter_context(_WorkerModel(self._master, int(seed)))))
-            self._threads = resources.enter_context(ThreadPoolExecutor(count, "trpo-worker"))
-            self._resources = resources.pop_all()
+        for index, seed in enumerate(generator(master.seed, "workers").integers(2**30, size=config.async_workers)):
+            stepper = _own_stepper(run) if index else run.stepper
+            model = type(master)(master.spaces, dataclasses.replace(config, seed=int(seed)))
+            run.resources.callback(model.close)
+            self._workers.append(_Worker(model, runner_class, stepper, index * stepper.num_envs))
         self._idle = list(self._workers)
         self.steps_per_update = self._workers[0].runner.steps_per_update
+
+    def __enter__(self) -> Self:
+        self._threads = ThreadPoolExecutor(len(self._workers), "trpo-worker")
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
-        self._resources.close()  # waits for the batches under way
+        self._threads.shutdown()  # waits for the batches under way
         while kind is None and not self._finished.empty():
             self._finished.get().result()  # their steps come too late, but their errors do not
 
-    def update(self, progress: Progress) -> dict[str, float]:
-        """Add the first step that arrives to the master. Returns the columns to log."""
-        master = self._master
+    def run(self, progress: Progress) -> _Step:
+        """The first step that any worker finishes. That worker rests until the next call, so that it can be counted."""
         while self._idle:
-            future = self._threads.submit(self._idle.pop().step, master.state(), progress)
+            future = self._threads.submit(self._idle.pop().step, self._master.state(), progress)
             future.add_done_callback(self._finished.put)
         step = self._finished.get().result()
-        # It rests until the next update, so that the run can count its steps and episodes.
         self._idle.append(step.worker)
-        self._run.count_only(step.worker.stepper)
+        return step
+
+    def apply(self, step: _Step, progress: Progress) -> dict[str, float]:
+        """Add a worker's step to the master. Returns the columns to log."""
+        master = self._master
         for message in step.messages:
             logger.get_current().log(message)
-        step.worker.model.relay_statistics(master)
+        step.worker.relay_statistics(master)
         before = master.theta
         master.theta = before + step.difference
         columns = {"staleness": progress.update - step.pulled_at, "realized_kl": master.kl_from(before, step.batch)}
         # The master fits the values itself: several workers' corrections of the same error would add up and overshoot.
         return step.columns | columns | master.update_values(step.batch)
 
-    def state(self) -> list[dict[str, Any]]:
+    def take_counts(self) -> Counts:
+        """The resting worker's. The others' steps count when they arrive."""
+        (worker,) = self._idle
+        counts = worker.runner.take_counts()
+        episodes = [dataclasses.replace(each, env_index=worker.first_env + each.env_index) for each in counts.episodes]
+        return counts._replace(episodes=episodes)
+
+    def state(self) -> list[dict[str, Tree]]:
         return [{"runner": each.runner.state(), "random": each.model.random.state()} for each in self._workers]
 
-    def restore(self, state: list[dict[str, Any]]) -> None:
+    def restore(self, state: list[dict[str, Tree]]) -> None:
         for worker, saved in zip(self._workers, state, strict=False):
             worker.runner.restore(saved["runner"])
             worker.model.random.restore(saved["random"])
 
 
-def train_asynchronously(run: Training[Config], master: Model) -> None:
-    with _Workers(run, master) as workers:
-        for progress in run.updates(master, workers):
-            run.record(workers.update(progress))
+def _require_threads_possible(run: Training[Config]) -> None:
+    if run.ranks.size > 1:
+        raise UsageError(f"async_workers runs on one rank, not {run.ranks.size}. Drop it, or drop mpirun.")
+    envs = getattr(run.stepper.venv.unwrapped, "envs", ())
+    if run.config.films_training and any(hasattr(env.unwrapped, "mujoco_renderer") for env in envs):
+        raise UsageError(
+            "MuJoCo cannot render in the threads of async_workers. Use save_video_checkpoints, or num_workers=1."
+        )
+
+
+def _own_stepper(run: Training[Config]) -> Stepper:
+    mend = "Pass an id, or a factory that makes a new one in each call."
+    if run.source.is_ready_made:
+        raise UsageError(f"Each worker needs its own environment, but env is one that is already made. {mend}")
+    stepper = run.open_stepper()
+    if any(map(stepper.shares_environments_with, run.steppers[:-1])):
+        raise UsageError(f"Each worker needs its own environment, but the factory returned one twice. {mend}")
+    return stepper

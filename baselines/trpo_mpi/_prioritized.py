@@ -1,16 +1,10 @@
 """Prioritised paths: learning from a draw of whole episodes that favours the best (after Schaul et al. 2016)."""
 
-import math
-from typing import TYPE_CHECKING
-
 import numpy as np
 
-from baselines.common.runners import as_rows, episode_numbers, valid_rows
-from baselines.common.stepper import Stepper
-from baselines.trpo_mpi.runner import Batch, Runner
-
-if TYPE_CHECKING:
-    from baselines.trpo_mpi.model import Model
+from baselines.common.policy_model import PolicyModel
+from baselines.common.runners import Rollout, episode_numbers
+from baselines.trpo_mpi.defaults import Config
 
 
 def path_weights(returns: np.ndarray, draws: int, alpha: float, beta: float, random: np.random.Generator) -> np.ndarray:
@@ -28,33 +22,15 @@ def path_weights(returns: np.ndarray, draws: int, alpha: float, beta: float, ran
     return weights
 
 
-class PrioritizedRunner(Runner):
-    def __init__(self, stepper: Stepper, model: "Model") -> None:
-        super().__init__(stepper, model, nsteps=math.ceil(model.config.max_batch_steps / stepper.num_envs))
-        self.steps_per_update = None
-
-    def run(self, remaining: float = 1.0) -> Batch:
-        """The drawn episodes' steps. β rises to 1 as `remaining` falls to 0."""
-        rollout = self.collect_episodes(min_episodes=self.config.paths_per_batch)
-        paths = episode_numbers(rollout)
-        returns = np.bincount(paths[paths >= 0], rollout.rewards[paths >= 0])
-        beta = 1 - remaining * (1 - self.config.prioritized_beta0)
-        weights = np.append(self._draw(returns, beta), 0.0)[paths].astype(np.float32)  # path −1 takes the 0
-        rows = self._rows(rollout)._replace(weights=as_rows(weights))
-        batch, is_real = valid_rows(rows, rows.weights > 0)
-        return self._standardized(batch._replace(weights=batch.weights * is_real))
-
-    def _draw(self, returns: np.ndarray, beta: float) -> np.ndarray:
-        """This rank's part of one draw over the paths of all training ranks."""
-        config, ranks = self.config, self.model.ranks
-        by_rank = ranks.gather(returns if ranks.weight else None)
-        pooled = [each for each in by_rank if each is not None]
-        random = ranks.broadcast(self.model.random.next())
-        draws = config.paths_drawn * len(pooled)
-        weights = path_weights(np.concatenate(pooled), draws, config.prioritized_alpha, beta, random)
-        start = sum(len(each) for each in by_rank[: ranks.rank] if each is not None)
-        return weights[start : start + len(returns)] if ranks.weight else np.zeros(len(returns))
-
-
-def make_runner(stepper: Stepper, model: "Model") -> Runner:
-    return (PrioritizedRunner if model.config.prioritized_paths else Runner)(stepper, model)
+def step_weights(rollout: Rollout, remaining: float, model: PolicyModel[Config]) -> np.ndarray:
+    """[T, N], from one draw over the paths of all training ranks. β rises to 1 as `remaining` falls to 0."""
+    config, ranks, paths = model.config, model.ranks, episode_numbers(rollout)
+    returns = np.bincount(paths[paths >= 0], rollout.rewards[paths >= 0])
+    by_rank = ranks.gather(returns if ranks.weight else None)
+    pooled = [each for each in by_rank if each is not None]
+    random = ranks.broadcast(model.random.next())
+    draws, beta = config.paths_drawn * len(pooled), 1 - remaining * (1 - config.prioritized_beta0)
+    weights = path_weights(np.concatenate(pooled), draws, config.prioritized_alpha, beta, random)
+    start = sum(len(each) for each in by_rank[: ranks.rank] if each is not None)
+    own = weights[start : start + len(returns)] if ranks.weight else np.zeros(len(returns))
+    return np.append(own, 0.0)[paths]  # path −1 takes the 0

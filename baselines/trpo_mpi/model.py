@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from baselines.common import logger
+from baselines.common.distributions import Pd
 from baselines.common.graph.descent import GradientDescent, flat_gradient, weighted_means
 from baselines.common.graph.engine import Tree
 from baselines.common.graph.optimizers import Adam
@@ -13,6 +14,7 @@ from baselines.common.math_util import explained_variance
 from baselines.common.minibatches import minibatch_count, shuffled_minibatches
 from baselines.common.policies import ActorCritic, Inputs, Policy
 from baselines.common.policy_model import PolicyModel
+from baselines.common.protocols import Progress
 from baselines.common.ranks import Ranks
 from baselines.common.spaces import Spaces
 from baselines.trpo_mpi._subsampling import step_batches
@@ -30,49 +32,54 @@ class Model(PolicyModel[Config]):
 
     def __init__(self, spaces: Spaces, config: Config, ranks: Ranks | None = None) -> None:
         super().__init__(spaces, config, ranks)
-        self._policy_size = self.layout.within("pi").size
-        self._value_size = self.layout.size - self._policy_size
+        self._policy_scope = self.layout.within("pi")
         self._gradient = self.engine.function(self._build_gradient, xla=self.xla)
         self._losses = self.engine.function(self._build_losses, xla=self.xla)
         self._fisher_product = self.engine.function(self._build_fisher_product, xla=self.xla)
         self._kl = self.engine.function(self._build_kl, any_rows=True)
         self._value_descent = self.parts["value_optimizer"] = GradientDescent(
-            self.engine, self.ranks, self._value_loss, Adam(), self._value_size, xla=self.xla
+            self.engine,
+            self.ranks,
+            self._value_loss,
+            Adam(),
+            self.layout.size,
+            xla=self.xla,
+            scope=self.layout.within("vf"),
         )
 
     def make_policy(self) -> Policy:
         return ActorCritic(self.spaces, self.config.network, self.config.network_kwargs, self.config.value_network)
 
-    def update(self, batch: Batch) -> dict[str, float]:
+    def update(self, batch: Batch, progress: Progress | None = None) -> dict[str, float]:
         """Step the policy, then fit the values. Returns the columns to log."""
         return self.update_policy(batch, logger.get_current().log) | self.update_values(batch)
 
     def update_policy(self, batch: Batch, log: Callable[[str], object]) -> dict[str, float]:
+        """`log` is told why, whenever the policy stays as it was."""
         start = self.theta
         for _ in range(self.config.steps_per_batch):
             columns = self._step_policy(batch, log)
         return columns | ({"realized_kl": self.kl_from(start, batch)} if self.config.steps_per_batch > 1 else {})
 
     def update_values(self, batch: Batch) -> dict[str, float]:
+        """Regress the value network on the returns."""
         config = self.config
         if config.vf_iters:
             count = minibatch_count(len(batch.weights), _VALUE_MINIBATCH, self.ranks)
             minibatches = shuffled_minibatches(batch.weights[None] > 0, count, config.vf_iters, self.random.next())
             minibatches = minibatches._replace(weights=minibatches.weights * batch.weights[minibatches.rows])
-            policy_theta, theta = np.split(self.theta, [self._policy_size])
-            theta, _ = self._value_descent.run(theta, (batch.inputs, batch.returns), minibatches, config.vf_stepsize)
-            self.theta = np.concatenate([policy_theta, theta])
+            rows = batch.inputs, batch.returns
+            self.theta, _ = self._value_descent.run(self.theta, rows, minibatches, config.vf_stepsize)
         return {"ev_tdlam_before": explained_variance(batch.values, batch.returns, self.ranks, batch.weights)}
 
     def kl_from(self, earlier_theta: np.ndarray, batch: Batch) -> float:
         """The mean KL from an earlier policy to the present one."""
-        thetas = np.stack([earlier_theta, self.theta])[:, : self._policy_size]
+        thetas = np.stack([earlier_theta, self.theta])
         return float(self.ranks.mean(self._kl(thetas, batch.inputs, batch.weights), batch.weights.sum()))
 
     def _step_policy(self, batch: Batch, log: Callable[[str], object]) -> dict[str, float]:
         """One trust-region step. Its KL is from the present policy, and its ratios are to the one that acted."""
-        config, ranks = self.config, self.ranks
-        theta, value_theta = np.split(self.theta, [self._policy_size])
+        config, ranks, theta = self.config, self.ranks, self.theta
         batch, fisher_batch = step_batches(batch, config.subsample_factor, ranks, self.random)
         samples = batch.weights.sum()
         local, old_parameters = self._gradient(theta, batch)
@@ -82,29 +89,34 @@ class Model(PolicyModel[Config]):
             product = self._fisher_product(theta, fisher_batch.inputs, fisher_batch.weights, vector)
             return ranks.mean(product, fisher_batch.weights.sum()) + config.cg_damping * vector
 
+        def moved(fraction: float) -> np.ndarray:
+            return self._policy_scope.replaced(theta, self._policy_scope.part_of(theta) + fraction * step)
+
         def losses_at(fractions: Sequence[float]) -> list[Losses]:
-            candidates = [theta + fraction * step for fraction in fractions]
-            return ranks.mean(self._losses(candidates, batch, old_parameters), samples)
+            return ranks.mean(self._losses(list(map(moved, fractions)), batch, old_parameters), samples)
 
         try:
             step = natural_step(gradient, fisher_product, config.max_kl, config.cg_iters)
             fraction, after = line_search(losses_at, before, config)
-            self.theta = np.concatenate([theta + fraction * step, value_theta])
+            self.theta = moved(fraction)
         except NoStepError as reason:
             log(f"The policy stays as it was: {reason}.")
             fraction, after = 0.0, before
         return {name: float(value) for name, value in after.items()} | {"step_fraction": fraction}
 
-    # The graphs. Each pads its half of θ with zeros that nothing it computes depends on.
+    # The graphs.
 
-    def _distribution(self, theta: Tensor, inputs: Inputs) -> Tree:
-        return self.forward(tf.pad(theta, [[0, self._value_size]]), inputs).distribution
+    def _distribution(self, theta: Tensor, inputs: Inputs) -> Pd:
+        return self.forward(theta, inputs).distribution
+
+    def _policy_gradient(self, objective: Tensor, theta: Tensor) -> Tensor:
+        return self._policy_scope.part_of(flat_gradient(objective, theta))
 
     def _value_loss(self, theta: Tensor, batch: tuple[Inputs, Tensor], settings: Tree) -> dict[str, Tensor]:
         inputs, returns = batch
-        return {"loss": tf.square(self.forward(tf.pad(theta, [[self._policy_size, 0]]), inputs).values - returns)}
+        return {"loss": tf.square(self.forward(theta, inputs).values - returns)}
 
-    def _objective(self, distribution: Tree, batch: Batch, old_parameters: Tensor) -> dict[str, Tensor]:
+    def _objective(self, distribution: Pd, batch: Batch, old_parameters: Tensor) -> dict[str, Tensor]:
         surrogate = tf.exp(batch.neglogpacs - distribution.neglogp(batch.actions)) * batch.advantages
         entropy = distribution.entropy()
         terms = {
@@ -127,11 +139,11 @@ class Model(PolicyModel[Config]):
         distribution = self._distribution(theta, batch.inputs)
         parameters = distribution.flatparam()
         losses = self._objective(distribution, batch, parameters)
-        return (flat_gradient(losses["optimgain"], theta), losses), parameters
+        return (self._policy_gradient(losses["optimgain"], theta), losses), parameters
 
     def _build_fisher_product(self, theta: Tensor, inputs: Inputs, weights: Tensor, vector: Tensor) -> Tensor:
         """Fv, where F is the Hessian of the mean KL from the present policy."""
         distribution = self._distribution(theta, inputs)
         present = self.policy.pdtype.pdfromflat(tf.stop_gradient(distribution.flatparam()))
         kl = weighted_means({"kl": present.kl(distribution)}, weights)["kl"]
-        return flat_gradient(tf.reduce_sum(flat_gradient(kl, theta) * vector), theta)
+        return self._policy_gradient(tf.reduce_sum(self._policy_gradient(kl, theta) * vector), theta)

@@ -1,17 +1,18 @@
 """From experience to TRPO's batch."""
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from baselines.common.advantages import generalized_advantages, standardized
 from baselines.common.policies import Inputs
-from baselines.common.runners import Rollout, RolloutRunner, as_rows
+from baselines.common.policy_model import PolicyModel
+from baselines.common.protocols import Progress
+from baselines.common.runners import Rollout, RolloutRunner, as_rows, valid_rows
 from baselines.common.stepper import Stepper
-
-if TYPE_CHECKING:
-    from baselines.trpo_mpi.model import Model
+from baselines.trpo_mpi._prioritized import step_weights
+from baselines.trpo_mpi.defaults import Config
 
 
 class Batch(NamedTuple):
@@ -27,20 +28,31 @@ class Batch(NamedTuple):
 
 
 class Runner(RolloutRunner):
-    def __init__(self, stepper: Stepper, model: "Model", nsteps: int | None = None) -> None:
-        self.config = model.config
-        super().__init__(stepper, model, nsteps or math.ceil(self.config.timesteps_per_batch / stepper.num_envs))
+    """Collects `timesteps_per_batch`, or with `prioritized_paths`, a draw from whole episodes."""
 
-    def run(self, remaining: float = 1.0) -> Batch:
-        """The next batch. Only prioritised paths depend on the `remaining` share of the budget."""
-        return self._standardized(self._rows(self.collect()))
+    def __init__(self, stepper: Stepper, model: PolicyModel[Config], nsteps: int | None = None) -> None:
+        self.config = config = model.config
+        steps = config.max_batch_steps if config.prioritized_paths else config.timesteps_per_batch
+        super().__init__(stepper, model, nsteps or math.ceil(steps / stepper.num_envs))
+        if config.prioritized_paths:
+            self.steps_per_update = None
 
-    def _rows(self, rollout: Rollout) -> Batch:
+    def run(self, remaining: Progress | float = 1.0) -> Batch:
+        """The next batch. Only prioritised paths depend on the progress, or on the `remaining` share of the budget."""
+        if self.config.prioritized_paths:
+            rollout = self.collect_episodes(min_episodes=self.config.paths_per_batch)
+            share = remaining.remaining if isinstance(remaining, Progress) else remaining
+            rows = self._rows(rollout, step_weights(rollout, share, self.model))
+            batch, is_real = valid_rows(rows, rows.weights > 0)
+            batch = batch._replace(weights=batch.weights * is_real)
+        else:
+            rollout = self.collect()
+            batch = self._rows(rollout, rollout.valid)
+        return batch._replace(advantages=standardized(batch.advantages, self.model.ranks, batch.weights))
+
+    def _rows(self, rollout: Rollout, weights: np.ndarray) -> Batch:
         advantages = generalized_advantages(rollout, self.config.gamma, self.config.lam)
-        returns, weights = advantages + rollout.values, rollout.valid.astype(np.float32)
+        returns, weights = advantages + rollout.values, weights.astype(np.float32)
         return as_rows(
             Batch(rollout.inputs, rollout.actions, rollout.neglogpacs, advantages, rollout.values, returns, weights)
         )
-
-    def _standardized(self, batch: Batch) -> Batch:
-        return batch._replace(advantages=standardized(batch.advantages, self.model.ranks, batch.weights))

@@ -10,28 +10,36 @@ from baselines.common.training import (
     Training,
     episode_columns,
     fit_settings,
+    fit_variant,
+    loop_for,
     require_one_limit,
 )
-from baselines.trpo_mpi._asynchronous import train_asynchronously
-from baselines.trpo_mpi._prioritized import make_runner
+from baselines.trpo_mpi._asynchronous import Workers
 from baselines.trpo_mpi.defaults import Config
 from baselines.trpo_mpi.model import Model
+from baselines.trpo_mpi.runner import Runner
+
+__all__ = ["fit", "learn"]
 
 _WINDOW = 40  # episodes in the original's means
 
 
 def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
     """Train TRPO. `settings` are the fields of `Config` and the options of the network."""
-    with Training(Config, network, env, settings, episode_columns(_WINDOW)) as run:
-        model = Model(run.spaces, run.config, run.ranks)
-        if run.config.async_workers:
-            train_asynchronously(run, model)
-            return model
-        runner = make_runner(run.stepper, model)
-        for progress in run.updates(model, runner):
-            batch = runner.run(progress.remaining)
-            run.record(model.update(batch))
-    return model
+    return fit_variant(Config, Model, Runner, network, env, settings)
+
+
+@loop_for(Model)
+def train(model: Model, runner: Runner, run: Training[Config]) -> None:
+    """Collect a batch, step the policy within its trust region, and fit the values."""
+    if run.config.async_workers:
+        with Workers(model, type(runner), run) as workers:
+            for progress in run.updates(model, workers, episode_columns(_WINDOW)):
+                run.record(workers.apply(workers.run(progress), progress))
+        return
+    for progress in run.updates(model, runner, episode_columns(_WINDOW)):
+        batch = runner.run(progress)
+        run.record(model.update(batch, progress))
 
 
 def learn(

@@ -38,8 +38,8 @@ def test_the_action_differences_of_q_aux_agree_with_exact_values(tmp_path):
 
 
 def test_the_penalty_is_the_mean_change_in_q_at_a_geometric_weight(first, monkeypatch, tmp_path):
-    seen, assemble = [], aup.Runner.assemble
-    monkeypatch.setattr(aup.Runner, "assemble", lambda *arguments: seen.append(assemble(*arguments)) or seen[-1])
+    seen, collect = [], aup.Runner.collect
+    monkeypatch.setattr(aup.Runner, "collect", lambda *arguments: seen.append(collect(*arguments)) or seen[-1])
     settings = {"aup_coef": 0.5, "aup_coef_final": 8, "q_aux_path": first[0] / "q_aux", "log_path": tmp_path}
     aup.fit("mlp", ENV, noop=3, max_episode_steps=1, **SMALL | settings)  # too short for any reward
     functions, penalties = [baselines.load(path) for path in (first[0] / "q_aux").iterdir()], []

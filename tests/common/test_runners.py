@@ -3,8 +3,7 @@ import numpy as np
 import pytest
 
 from baselines import ppo2
-from baselines.common.runners import RolloutRunner
-from baselines.common.runners._rollout import as_rows, episode_numbers, valid_rows
+from baselines.common.runners import RolloutRunner, as_rows, episode_numbers, valid_rows
 from baselines.common.stepper import Stepper
 from baselines.common.vec_env import DummyVecEnv
 from tests.support.probes import Constant

@@ -11,7 +11,7 @@ from baselines.common.errors import UsageError
 from baselines.common.policies import Inputs
 from baselines.common.ranks import Ranks
 from baselines.common.spaces import Spaces
-from baselines.trpo_mpi._prioritized import PrioritizedRunner
+from baselines.trpo_mpi import Runner
 from baselines.trpo_mpi._subsampling import step_batches
 from tests.support.algorithms import ALGORITHMS
 from tests.support.mpi import run_ranks
@@ -129,14 +129,14 @@ def scenarios(folder):
     with pytest.raises(UsageError, match="one rank"):
         TRPO.briefly(Drift, async_workers=2)
     # So steep a ranking draws only the best path, which rank 1 holds: rank 0 has nothing to learn from.
-    weights, run = [], PrioritizedRunner.run
+    weights, run = [], Runner.run
 
     def watched(*arguments):
         batch = run(*arguments)
         weights.append(batch.weights.sum())
         return batch
 
-    PrioritizedRunner.run = watched
+    Runner.run = watched
     settings = PATHS | {"prioritized_alpha": 10, "max_iters": 1, "log_path": folder / "lopsided"}
     results["lopsided"] = TRPO.briefly(lambda: Drift(length=[200, 2][rank]), **settings).theta
     return results, weights

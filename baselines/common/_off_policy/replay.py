@@ -1,13 +1,16 @@
-"""Past transitions, with each frame stored once."""
+"""Past transitions as named columns, with each frame stored once."""
 
 import functools
+import math
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import optree
+from numpy.typing import DTypeLike
 
 from baselines.common._off_policy.priorities import Priorities
+from baselines.common._system.memory import require_memory
 from baselines.common.errors import UsageError
 from baselines.common.graph.engine import Tree, read_only
 from baselines.common.policies import Inputs
@@ -25,9 +28,33 @@ class Batch(NamedTuple):
     weights: np.ndarray  # [rows], importance weights
 
 
+class Column(NamedTuple):
+    """What a replay keeps under one name for each step."""
+
+    shape: tuple[int, ...]
+    dtype: DTypeLike
+
+
 @functools.cache
 def _equal_weights(count: int) -> np.ndarray:
     return read_only(np.ones(count, np.float32))
+
+
+class _StackCheck:
+    """Tells whether an environment's observation is its last one, moved on by a frame along the last axis."""
+
+    def __init__(self, blank: np.ndarray, stack: int) -> None:
+        width = blank.shape[-1] if stack > 1 else 1
+        self._shift, self._latest = width // stack, dict[int, np.ndarray]()
+        # Flat arrays compare many times faster than views that leave a channel out.
+        self._is_older = np.arange(blank.size - self._shift) % width < width - self._shift
+
+    def remember(self, observation: np.ndarray, index: int) -> None:
+        self._latest[index] = observation.flatten()
+
+    def follows(self, observation: np.ndarray, index: int) -> bool:
+        differs = observation.ravel()[: -self._shift] != self._latest[index][self._shift :]
+        return not (differs & self._is_older).any()
 
 
 class Replay:
@@ -39,38 +66,35 @@ class Replay:
     """
 
     def __init__(
-        self, spaces: Spaces, size: int, num_envs: int, *, stack: int = 1, masks: int = 0, alpha: float | None = None
+        self,
+        spaces: Spaces,
+        size: int,
+        num_envs: int,
+        columns: Mapping[str, Column],
+        *,
+        stack: int = 1,
+        masks: int = 0,
+        alpha: float | None = None,
+        host_ranks: int = 1,
     ) -> None:
-        """`masks` is the length of an action mask, or 0 for none. With `alpha`, draws follow priorities."""
-        if size < 4 * stack * num_envs:
-            raise UsageError(f"buffer_size={size} is too small: these environments need {4 * stack * num_envs}.")
-        self._num_envs, self._stack, self._has_masks = num_envs, stack, masks > 0
-        self.size = slots = (size // num_envs + stack) * num_envs
-        blanks, self._structure = optree.tree_flatten(spaces.blank_observations())
-        if stack > 1:
-            blanks = [np.split(blanks[0], stack, axis=-1)[0]]
-        self._row_types: dict[str, tuple[tuple[int, ...], Any]] = {
-            **{f"frames{index}": (blank.shape, blank.dtype) for index, blank in enumerate(blanks)},
-            "masks": ((masks,), bool),
-            "actions": ((), np.int32),
-            "rewards": ((), np.float32),
-            "terminated": ((), bool),
-            "stepped": ((), bool),
-        }
-        row_bytes = sum(np.empty(shape, dtype).nbytes for shape, dtype in self._row_types.values())
-        self.nbytes = slots * (row_bytes + (0 if alpha is None else 17))
-        self._alpha = alpha
+        """`masks` is the length of an action mask, or 0 for none. With `alpha`, draws follow priorities.
 
-    def allocate(self) -> None:
-        """Make it empty. This is apart from the constructor, so that `nbytes` can be checked first."""
-        self._heads = list(range(-self._num_envs, 0))  # each environment's newest slot
-        self._episode_is_new = [False] * self._num_envs
-        self._used = 0  # slots from here on have never been written
-        self._arrays = {name: np.zeros((self.size, *shape), dtype) for name, (shape, dtype) in self._row_types.items()}
-        *self._frames, self._masks, self._actions, self._rewards, self._terminated, self._stepped = (
-            self._arrays.values()
-        )
-        self.priorities = None if self._alpha is None else Priorities(self.size, self._alpha)
+        `stack` is how many frames an observation seems to stack. Should one turn out not to be the last moved on by a
+        frame, the replay keeps whole observations from then on.
+        """
+        if size < 4 * num_envs:
+            raise UsageError(f"buffer_size={size} is too small: these environments need {4 * num_envs}.")
+        self._num_envs, self._capacity, self._has_masks, self._alpha = num_envs, size, masks > 0, alpha
+        self._host_ranks = host_ranks
+        self._columns = {**columns, "masks": Column((masks,), bool)}
+        self._columns |= dict.fromkeys(("terminated", "stepped"), Column((), bool))
+        self._blanks, self._structure = optree.tree_flatten(spaces.blank_observations())
+        divides = len(self._blanks) == 1 and self._blanks[0].ndim and self._blanks[0].shape[-1] % stack == 0
+        self._allocate(stack if divides and size >= 4 * stack * num_envs else 1)
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        """A column, by slot."""
+        return self._arrays[name]
 
     def __len__(self) -> int:
         return int(np.count_nonzero(self._stepped))
@@ -84,18 +108,18 @@ class Replay:
             self._write_first([part[index] for part in parts], self._mask(inputs, index), index)
 
     def add(
-        self, actions: np.ndarray, rewards: np.ndarray, dones: np.ndarray, timeouts: Mapping[int, Inputs], now: Inputs
+        self, step: Mapping[str, np.ndarray], dones: np.ndarray, timeouts: Mapping[int, Inputs], now: Inputs
     ) -> None:
-        """One step of every environment. `timeouts` has the last inputs of those that a time limit cut."""
+        """One step of every environment, by column. `timeouts` has the last inputs of those that a time limit cut."""
         parts = optree.tree_leaves(now.observations)
         for index, done in enumerate(dones.tolist()):
             slot, cut = self._heads[index], timeouts.get(index)
             if cut is not None:
-                self._write_newest(optree.tree_leaves(cut.observations), cut.action_masks, index)
-            (self._write_first if done else self._write_newest)(
-                [part[index] for part in parts], self._mask(now, index), index
-            )
-            self._actions[slot], self._rewards[slot] = actions[index], rewards[index]
+                self._write_next(optree.tree_leaves(cut.observations), cut.action_masks, index)
+            write = self._write_first if done else self._write_next
+            write([part[index] for part in parts], self._mask(now, index), index)
+            for name, values in step.items():
+                self._arrays[name][slot] = values[index]
             self._terminated[slot] = done and cut is None
             if self.priorities is not None:
                 self.priorities.admit(slot)
@@ -118,29 +142,33 @@ class Replay:
         gamma: float,
         scaled: Callable[[np.ndarray], np.ndarray] = np.asarray,
     ) -> Batch:
-        """Follow each slot for up to `steps` steps, and never across a reset. `scaled` normalises rewards."""
-        rewards, going = scaled(self._rewards[slots]), ~self._terminated[slots]
+        """Follow each slot for up to `steps` steps, and never across a reset. `scaled` normalises the "rewards"."""
+        rewards, going = scaled(self["rewards"][slots]), ~self._terminated[slots]
         discounts, ends = np.float32(gamma) * going, (slots + self._num_envs) % self.size
         for _ in range(steps - 1):
             going &= self._stepped[ends]
-            rewards = rewards + going * discounts * scaled(self._rewards[ends])
+            rewards = rewards + going * discounts * scaled(self["rewards"][ends])
             continues = ~self._terminated[ends]
             discounts = np.where(going, np.float32(gamma) * continues * discounts, discounts)
             ends = (ends + going * self._num_envs) % self.size
             going &= continues
-        return Batch(self._inputs(slots), self._actions[slots], rewards, discounts, self._inputs(ends), weights)
+        return Batch(self._inputs(slots), self["actions"][slots], rewards, discounts, self._inputs(ends), weights)
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> dict[str, Tree]:
         """Arrays that are views, so write them out before the next step."""
-        state: dict[str, Any] = {name: array[: self._used] for name, array in self._arrays.items()}
+        state: dict[str, Tree] = {name: array[: self._used] for name, array in self._arrays.items()}
         if self.priorities is not None:
             state |= {"masses": self.priorities.masses[: self._used], "largest": self.priorities.largest}
-        return state | {"heads": self._heads, "episode_is_new": self._episode_is_new}
+        return state | {"size": self.size, "heads": self._heads, "episode_is_new": self._episode_is_new}
 
-    def restore(self, state: Mapping[str, Any]) -> None:
-        self._used = len(state["stepped"])
+    def restore(self, state: Mapping[str, Tree]) -> None:
+        """Take the arrays as they were written, whether as frames or as whole observations."""
+        saved = {name: state[name] for name in self._arrays}
+        stack = self._blanks[0].size // math.prod(saved["frames0"].shape[1:])
+        self._allocate(stack, int(state["size"]) if "size" in state else None)
+        self._used = len(saved["stepped"])
         for name, array in self._arrays.items():
-            array[: self._used] = state[name]
+            array[: self._used] = saved.pop(name)
         if self.priorities is not None:
             self.priorities.masses[: self._used] = state["masses"] * self._stepped[: self._used]
             self.priorities.largest = float(state["largest"])
@@ -149,6 +177,38 @@ class Replay:
             np.array(state["heads"]).tolist(),
             np.array(state["episode_is_new"]).tolist(),
         )
+
+    def clear(self) -> None:
+        """Make it empty."""
+        self._allocate(self._stack)
+
+    def _allocate(self, stack: int, slots: int | None = None) -> None:
+        self._stack, self.size = stack, slots or (self._capacity // self._num_envs + stack) * self._num_envs
+        blanks = self._blanks if stack == 1 else np.split(self._blanks[0], stack, axis=-1)[:1]
+        frames = {f"frames{index}": Column(blank.shape, blank.dtype) for index, blank in enumerate(blanks)}
+        columns = frames | self._columns
+        row_bytes = sum(np.empty(*column).nbytes for column in columns.values()) + (0 if self._alpha is None else 17)
+        self.nbytes = self.size * row_bytes
+        self._require_memory(self.nbytes)
+        self._arrays = {name: np.zeros((self.size, *shape), dtype) for name, (shape, dtype) in columns.items()}
+        self._frames = [self[name] for name in frames]
+        self._masks, self._terminated, self._stepped = self["masks"], self["terminated"], self["stepped"]
+        self.priorities = None if self._alpha is None else Priorities(self.size, self._alpha)
+        self._heads = list(range(-self._num_envs, 0))  # each environment's newest slot
+        self._episode_is_new = [False] * self._num_envs
+        self._used = 0  # slots from here on have never been written
+        self._stack_check = _StackCheck(self._blanks[0], stack)
+
+    def _require_memory(self, nbytes: int) -> None:
+        what = f"a replay of {self._capacity:,} transitions for each rank on this machine"
+        require_memory(nbytes * self._host_ranks, what, "Lower buffer_size.")
+
+    def _keep_whole_observations(self) -> None:
+        self._require_memory(self.nbytes * self._stack)
+        whole = np.zeros((self.size, *self._blanks[0].shape), self._blanks[0].dtype)
+        for slots in np.array_split(np.arange(self._used), self._used // 1000 + 1):
+            whole[slots] = self._inputs(slots).observations
+        self._arrays["frames0"], self._frames, self._stack = whole, [whole], 1
 
     def _some_stepped_slots(self, tries: int, random: np.random.Generator) -> np.ndarray:
         candidates = (random.random(tries) * self._used).astype(np.int64)
@@ -164,7 +224,14 @@ class Replay:
         self._write_newest(parts, mask, index)
         self._episode_is_new[index] = True
 
+    def _write_next(self, parts: list[np.ndarray], mask: np.ndarray | None, index: int) -> None:
+        if self._stack > 1 and not self._stack_check.follows(parts[0], index):
+            self._keep_whole_observations()
+        self._write_newest(parts, mask, index)
+
     def _write_newest(self, parts: list[np.ndarray], mask: np.ndarray | None, index: int) -> None:
+        if self._stack > 1:
+            self._stack_check.remember(parts[0], index)
         self._write([parts[0][..., -self._frames[0].shape[-1] :]] if self._stack > 1 else parts, mask, index)
 
     def _write(self, frames: list[np.ndarray], mask: np.ndarray | None, index: int) -> None:

@@ -3,12 +3,12 @@
 import json
 import zipfile
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from baselines.common._off_policy.replay import Replay
 from baselines.common._system.files import replacing
+from baselines.common.math_util import Tree
 
 _FORMAT_VERSION = 1
 
@@ -17,13 +17,13 @@ def replay_path(folder: Path, rank: int) -> Path:
     return folder / f"replay-rank{rank:03}.npz"
 
 
-def write_replay(path: Path, replay: Replay, owner: dict[str, Any]) -> None:
+def write_replay(path: Path, replay: Replay, owner: dict[str, Tree]) -> None:
     """`owner` describes the run, so that no other takes this replay for its own."""
     with replacing(path) as file:
         np.savez(file, owner=json.dumps({"version": _FORMAT_VERSION} | owner), **replay.state())
 
 
-def read_replay(path: Path, replay: Replay, owner: dict[str, Any]) -> dict[str, Any] | str:
+def read_replay(path: Path, replay: Replay, owner: dict[str, Tree]) -> dict[str, Tree] | str:
     """Fill `replay` from the file, and return its owner. Otherwise leave it empty, and return the reason."""
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as saved:
@@ -35,6 +35,6 @@ def read_replay(path: Path, replay: Replay, owner: dict[str, Any]) -> dict[str, 
     except FileNotFoundError:
         return f"{path.name} is missing"
     except (OSError, zipfile.BadZipFile, KeyError, ValueError, TypeError, EOFError) as error:
-        replay.allocate()
+        replay.clear()
         return f"{path.name} is damaged ({error})"
     return written_by

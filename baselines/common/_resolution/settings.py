@@ -74,7 +74,7 @@ def resolve(
 
 def with_default_network(config: ConfigType, spaces: Spaces) -> ConfigType:
     """Where no network is set, choose "cnn" for images that are large enough, and otherwise "mlp"."""
-    if config.network is not None:
+    if config.network is not None or spaces.agents:  # whose agents may each need another
         return config
     images = [part for part in optree.tree_leaves(spaces.observation_parts) if is_image(part)]
     suit_cnn = images and all(sorted(image.shape)[-2] >= _SMALLEST_CNN_IMAGE for image in images)

@@ -11,7 +11,7 @@ from baselines.common.environments._ids import (
 from baselines.common.environments._opening import Borrowed, OpenEnvironment, open_environment
 from baselines.common.environments._preprocessing import make_game
 from baselines.common.environments._scores import ScoreKeeper
-from baselines.common.environments._source import EnvLike, EnvSource, is_ready_made, rendering_kwargs
+from baselines.common.environments._source import EnvLike, EnvSource
 from baselines.common.environments._teams import TRUSTED_PACKAGES, as_team, is_module_id
 from baselines.common.settings import EnvironmentSettings
 

@@ -89,14 +89,6 @@ class EnvSource:
         return {**env_kwargs, "render_mode": mode} if takes_mode else dict(env_kwargs)
 
 
-def is_ready_made(env: EnvLike | EnvSource) -> bool:
-    return EnvSource.of(env).is_ready_made
-
-
-def rendering_kwargs(env: EnvLike | EnvSource, env_kwargs: EnvKwargs, mode: str = "rgb_array") -> dict[str, Any]:
-    return EnvSource.of(env).rendering_kwargs(env_kwargs, mode)
-
-
 def _takes_render_mode(factory: Callable[..., object]) -> bool:
     try:
         inspect.signature(factory).bind_partial(render_mode=None)

@@ -15,7 +15,8 @@ from baselines.common.environments import EnvLike, EnvSource, open_environment
 from baselines.common.errors import UsageError
 from baselines.common.math_util import Tree
 from baselines.common.policies import Inputs
-from baselines.common.policy_model import BaseModel, find_vec_normalize
+from baselines.common.policy_model import find_vec_normalize
+from baselines.common.protocols import Model
 from baselines.common.runners import Actor
 from baselines.common.settings import EnvironmentSettings
 from baselines.common.stepper import Stepper, Transition
@@ -45,7 +46,7 @@ def global_streams_kept() -> Iterator[None]:
 class _NormalizingActor(Actor):
     """Stands in for the user's VecNormalize, which the model was trained inside."""
 
-    def __init__(self, stepper: Stepper, model: BaseModel[Any], normalize: Callable[[Tree], Tree]) -> None:
+    def __init__(self, stepper: Stepper, model: Model, normalize: Callable[[Tree], Tree]) -> None:
         super().__init__(stepper, model)
         self._normalize = normalize
 
@@ -61,7 +62,7 @@ class Evaluator:
     """
 
     def __init__(
-        self, model: BaseModel[Any], env: EnvLike | EnvSource, render_mode: str | None = None, /, **settings: Any
+        self, model: Model, env: EnvLike | EnvSource, render_mode: str | None = None, /, **settings: Any
     ) -> None:
         given = vars(model.config) | settings
         source = EnvSource.of(env, given["env_type"], given["env_kwargs"])
@@ -133,7 +134,7 @@ class Evaluator:
 
 
 def evaluate(
-    model: BaseModel[Any],
+    model: Model,
     env: EnvLike,
     *,
     episodes: int = 10,

@@ -13,7 +13,7 @@ from baselines.common.environments import EnvLike, EnvSource
 from baselines.common.errors import UsageError
 from baselines.common.evaluation._evaluator import Evaluator
 from baselines.common.logger import encode
-from baselines.common.policy_model import BaseModel
+from baselines.common.protocols import Model
 
 _MOST_LEVELS = 1_000_000
 
@@ -48,14 +48,14 @@ def require_unseen(splits: Mapping[str, range]) -> None:
             )
 
 
-def level_evaluator(model: BaseModel[Any], env: EnvLike | EnvSource, **settings: Any) -> Evaluator:
+def level_evaluator(model: Model, env: EnvLike | EnvSource, **settings: Any) -> Evaluator:
     """An Evaluator whose episode with the seed k is on level k."""
     settings["env_kwargs"] = settings.get("env_kwargs", model.config.env_kwargs) | {"level_from_seed": True}
     return Evaluator(model, env, **settings)
 
 
 def play_levels(
-    model: BaseModel[Any], env: EnvLike | EnvSource, splits: Mapping[str, range], deterministic: bool, **settings: Any
+    model: Model, env: EnvLike | EnvSource, splits: Mapping[str, range], deterministic: bool, **settings: Any
 ) -> list[LevelResult]:
     """Play each level once, with the ranks sharing them out. Every rank must call it."""
     require_unseen(splits)

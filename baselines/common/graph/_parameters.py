@@ -39,9 +39,26 @@ class Layout:
     def flatten(self, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
         return np.concatenate([np.ravel(arrays[name]) for name in self.shapes] or [np.zeros(0)], dtype=np.float32)
 
-    def within(self, scope: str) -> "Layout":
+    def within(self, scope: str) -> "Scope":
         """The part of θ under a top-level variable scope."""
-        return Layout({name: shape for name, shape in self.shapes.items() if name.startswith(f"{scope}/")})
+        return Scope(self, scope)
+
+
+class Scope(Layout):
+    """The variables under one top-level scope, which lie together in θ. As a Layout it describes that part alone."""
+
+    def __init__(self, whole: Layout, name: str) -> None:
+        super().__init__({each: shape for each, shape in whole.shapes.items() if each.startswith(f"{name}/")})
+        self._start = min((whole.slices[each].start for each in self.shapes), default=0)
+
+    def part_of(self, theta: Tensor) -> Tensor:
+        """Of an array or a tensor that is laid out like θ, such as a gradient."""
+        return theta[self._start : self._start + self.size]
+
+    def replaced(self, theta: Tensor, part: Tensor) -> Tensor:
+        """θ with new weights in this scope, as an array or a tensor."""
+        pieces = [theta[: self._start], part, theta[self._start + self.size :]]
+        return np.concatenate(pieces) if isinstance(theta, np.ndarray) else tf.concat(pieces, 0)
 
 
 @dataclasses.dataclass(frozen=True)

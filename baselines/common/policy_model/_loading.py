@@ -1,20 +1,30 @@
-"""Rebuilding a model from a checkpoint alone."""
+"""What a checkpoint says of its model, and rebuilding the model from that alone."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from types import ModuleType
 from typing import Any
 
 from baselines.common._checkpoints.archive import read_checkpoint
-from baselines.common._checkpoints.weights import read_weights, space_mismatch, spaces_from_record
-from baselines.common._resolution.algorithms import BUILT_IN, find_algorithm
-from baselines.common._resolution.records import as_json, missing_object, same_record
+from baselines.common._checkpoints.weights import read_weights, space_mismatch, spaces_from_record, spaces_record
+from baselines.common._resolution.algorithms import BUILT_IN, algorithm_name, find_algorithm
+from baselines.common._resolution.records import as_json, missing_object, same_record, settings_record
 from baselines.common._resolution.settings import resolve
 from baselines.common.errors import UsageError
+from baselines.common.math_util import Tree
 from baselines.common.models import NetworkLike, network_options, registered_names
 from baselines.common.policy_model._normalization import WrapperNormalizer, find_vec_normalize
+from baselines.common.protocols import Model
 from baselines.common.ranks import Ranks
-from baselines.common.settings.fields import field_names
+from baselines.common.settings.config import RunConfig
+from baselines.common.settings.fields import describe, field_names
+from baselines.common.spaces import Spaces
+from baselines.common.vec_env.vec_env import VecEnv
+
+
+def identity_of(model: object, spaces: Spaces, config: RunConfig) -> dict[str, Tree]:
+    """What `load` needs to build this model again."""
+    return {"algorithm": algorithm_name(model), "settings": settings_record(config), "spaces": spaces_record(spaces)}
 
 
 def load(
@@ -35,9 +45,9 @@ def load(
 
 
 def load_for(
-    model: Any, venv: Any, path: str | os.PathLike[str], alg: str, known: Mapping[str, Any] | None = None
+    model: Model, venv: VecEnv, path: str | os.PathLike[str], alg: str, known: Mapping[str, Any] | None = None
 ) -> Any:
-    """Collective. A frozen model of `alg` that helps `model` learn in `venv`, and so must suit its observations.
+    """A frozen model of `alg` that helps `model` learn in `venv`, and so must suit it. Every rank must call it.
 
     What the file only names, such as a network of the user's, is taken from `model`'s settings or from `known`.
     """
@@ -90,13 +100,9 @@ def _rebuilt(
     for name, value in options.items():
         if name not in settings and missing_object(value):
             _require_available(path, name, value, [])
-    if "agent_settings" not in settings:
-        for own in saved.get("agent_settings", {}).values():
-            for name, value in list(own.items()):
-                if missing_object(value) and name in saved and not name.startswith(("network", "value_network")):
-                    del own[name]  # a schedule
-                elif name.endswith("network") or missing_object(value):
-                    _require_available(path, "agent_settings", value, [None, "shared", "copy", *registered_names()])
+    for name in saved.keys() - settings.keys():
+        if describe(algorithm.Config, name).holds_settings:
+            saved[name] = {key: _for_the_model(path, name, own, saved) for key, own in saved[name].items()}
     # What else is missing, such as a schedule or a wrapper, served training and not the model.
     saved = {name: value for name, value in saved.items() if not missing_object(value)}
 
@@ -107,6 +113,19 @@ def _rebuilt(
     model.env_record = checkpoint["env"]
     model.restore(checkpoint)
     return model
+
+
+def _for_the_model(path: object, holder: str, own: dict[str, Tree], fields: Collection[str]) -> dict[str, Tree]:
+    """Settings inside a setting, less the schedules that the file only names. Their networks must be at hand."""
+    kept = {}
+    for name, value in own.items():
+        is_network = name.startswith(("network", "value_network"))
+        if missing_object(value) and name in fields and not is_network:
+            continue
+        if name.endswith("network") or missing_object(value):
+            _require_available(path, holder, value, [None, "shared", "copy", *registered_names()])
+        kept[name] = value
+    return kept
 
 
 def _require_available(path: object, name: str, value: Any, available: list[Any]) -> None:

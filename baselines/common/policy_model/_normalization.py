@@ -1,7 +1,8 @@
 """Running normalisation of observations and rewards, with statistics that all ranks share."""
 
+import dataclasses
 from types import SimpleNamespace
-from typing import Any, Self
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 import optree
@@ -11,13 +12,17 @@ from baselines.common.errors import UsageError
 from baselines.common.graph.engine import Engine, Tree
 from baselines.common.graph.tensorflow import tf
 from baselines.common.math_util import discounted_sums
+from baselines.common.policies import Inputs
+from baselines.common.protocols import Stateful
 from baselines.common.ranks import Ranks
 from baselines.common.running_mean_std import RunningMeanStd
 from baselines.common.spaces import Spaces, is_image
+from baselines.common.vec_env.vec_env import VecEnv
 from baselines.common.wrappers import class_names, layers
 
 _EPSILON = 1e-8
 _CLIP = 10.0
+_Normalizer = TypeVar("_Normalizer")
 
 
 def _merge(statistics: RunningMeanStd, samples: np.ndarray, ranks: Ranks) -> None:
@@ -186,3 +191,64 @@ class WrapperNormalizer:
                     "variance": np.maximum(saved["parts"]["0"]["variance"], saved["variance_floor"])
                 }
             statistics.mean, statistics.var, statistics.count = saved["mean"], saved["variance"], saved["count"]
+
+
+@dataclasses.dataclass
+class Normalizers:
+    """All of a model's statistics: its own, and those of a VecNormalize that it is trained inside."""
+
+    observations: ObservationNormalizer | None
+    rewards: RewardNormalizer | None
+    wrapper: WrapperNormalizer | None = None
+
+    def adopt_wrapper(self, venv: VecEnv, spaces: Spaces) -> None:
+        if (wrapper := find_vec_normalize(venv)) is not None:
+            self.wrapper = WrapperNormalizer(wrapper, spaces.observation.shape)
+            for name in self._own().keys() & self.wrapper.statistics.keys():
+                raise UsageError(f"VecNormalize already normalises {name}. Drop it, or set normalize_{name}=False.")
+
+    def in_graph(self, inputs: Inputs) -> Inputs:
+        if self.observations is None:
+            return inputs
+        return inputs._replace(observations=self.observations(inputs.observations))
+
+    def merge(self, ranks: Ranks) -> None:
+        if self.observations is not None:
+            self.observations.merge(ranks)
+
+    def state(self) -> dict[str, Tree]:
+        own = {"statistics": {name: normalizer.state() for name, normalizer in self._own().items()}}
+        return own if self.wrapper is None else own | {"wrapper_statistics": self.wrapper.state()}
+
+    def require_compatible(self, statistics: dict[str, Tree]) -> None:
+        there = "observations" in statistics
+        if there != ("observations" in {*self._own(), *(self.wrapper.statistics if self.wrapper else ())}):
+            raise UsageError(
+                f"The checkpoint does not fit this model: normalize_observations is {there} in the file and "
+                f"{not there} here, counting a VecNormalize."
+            )
+
+    def restore(self, statistics: dict[str, Tree]) -> None:
+        """Whether a model or a VecNormalize gathered them makes no difference."""
+        for name, normalizer in self._own().items():
+            if name in statistics:
+                normalizer.restore(statistics[name])
+        if self.wrapper is not None:
+            self.wrapper.restore(statistics)
+
+    def _own(self) -> dict[str, Stateful]:
+        both: dict[str, Stateful | None] = {"observations": self.observations, "rewards": self.rewards}
+        return {name: normalizer for name, normalizer in both.items() if normalizer is not None}
+
+
+class NormalizerOf(Generic[_Normalizer]):
+    """A model's attribute that stands for one field of its `normalizers`."""
+
+    def __init__(self, field: str) -> None:
+        self._field = field
+
+    def __get__(self, model: Any, owner: type) -> _Normalizer | None:
+        return None if model is None else getattr(model.normalizers, self._field)
+
+    def __set__(self, model: Any, normalizer: _Normalizer | None) -> None:
+        setattr(model.normalizers, self._field, normalizer)

@@ -1,78 +1,36 @@
 """Collecting rollouts, for every on-policy algorithm."""
 
-from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import optree
 
 from baselines.common._system.memory import require_memory
-from baselines.common._system.random_streams import RandomStream
-from baselines.common.graph.engine import Tree
+from baselines.common.math_util import Tree, take_rows
 from baselines.common.policies import Inputs
-from baselines.common.policy_model import BaseModel, PolicyModel
-from baselines.common.runners._rollout import EpisodeQuota, Rollout, RolloutAssembler
-from baselines.common.stepper import Stepper, Transition
+from baselines.common.policy_model import PolicyModel
+from baselines.common.runners._actor import Actor
+from baselines.common.runners._rollout import Rollout, RolloutAssembler, Steps
+from baselines.common.runners._whole_episodes import EpisodeQuota
+from baselines.common.stepper import Counts, Stepper
 
 
-class Actor:
-    """A model at play in a stepper's environments, with its recurrent state."""
-
-    def __init__(self, stepper: Stepper, model: BaseModel[Any]) -> None:
-        self._stepper, self._model = stepper, model
-        self._states = self._episode_starts = self._extras = None
-        if model.recurrent:
-            self._states = np.zeros((stepper.num_envs, model.state_size), np.float32)
-            self._episode_starts = np.ones(stepper.num_envs, bool)
-
-    def inputs(self) -> Inputs:
-        """What the policy will read at the next step."""
-        stepper = self._stepper
-        return Inputs(stepper.observations, self._states, self._episode_starts, stepper.action_masks, self._extras)
-
-    def plan_extras(self, extras: Iterable[Tree]) -> None:
-        """Give the policy's `extras` for each of the next steps. After those it has none."""
-        self._planned = iter(extras)
-        self._extras = next(self._planned)
-
-    def step(self, noise: np.ndarray) -> Transition:
-        return self.take(*self._model.sample_actions(self.inputs(), noise))
-
-    def take(self, actions: Tree, states: np.ndarray | None) -> Transition:
-        """Step with what the model made of `inputs()`."""
-        self._states = states
-        transition = self._stepper.step(actions)
-        if self._states is not None:
-            self._episode_starts = transition.dones.copy()
-        if self._extras is not None:
-            self._extras = next(self._planned, None)
-        return transition
-
-    def inputs_at_timeout(self, index: int, transition: Transition) -> Inputs:
-        """What the policy would have read in one environment, had the time limit not just cut its episode."""
-        inputs = Inputs(transition.timeouts[index], action_masks=self._stepper.last_mask(transition.infos[index]))
-        return inputs if self._states is None else inputs._replace(states=self._states[index], episode_starts=np.False_)
-
-
-class RolloutRunner(RolloutAssembler):
+class RolloutRunner:
     """The base of on-policy Runners, whose `run` turns `collect()` into the algorithm's own Batch."""
 
     def __init__(self, stepper: Stepper, model: PolicyModel[Any], nsteps: int) -> None:
-        super().__init__(model, stepper.num_envs)
-        self.stepper, self.nsteps = stepper, nsteps
+        self.stepper, self.model, self.nsteps = stepper, model, nsteps
+        self.actor, self._assembler = Actor(stepper, model), RolloutAssembler(model, stepper.num_envs)
         rows = nsteps * stepper.num_envs
         self.steps_per_update: int | None = rows  # a Runner that collects whole episodes sets None
         self._between_episodes = np.ones(stepper.num_envs, bool)
-        self._random = RandomStream(model.seed, "actions", model.ranks.rank)
-        self.training_envs = np.ones(stepper.num_envs, bool)  # steps in the others are not `valid`
-        self.actor = Actor(stepper, model)
         # 100 bytes a step cover actions, rewards, values and the rest.
         step_bytes = 100 + sum(part.nbytes for part in optree.tree_leaves(stepper.spaces.blank_observations()))
         require_memory(2 * step_bytes * rows, f"a batch of {rows:,} steps", "Collect fewer steps for each update.")
 
     def collect(self) -> Rollout:
         """Act for `nsteps`."""
-        return self._collect(None)
+        return self._assembler.assemble(self.record_steps(None), self.learning_rewards)
 
     def collect_episodes(self, min_steps: int = 0, min_episodes: int = 0) -> Rollout:
         """Act until whole episodes meet both minimums, or for `nsteps`, where running episodes are cut.
@@ -80,46 +38,56 @@ class RolloutRunner(RolloutAssembler):
         Environments step together, so with several of them some steps fall outside those episodes and are not `valid`.
         """
         quota = EpisodeQuota(self._between_episodes, min_steps, min_episodes)
-        rollout = self._collect(quota)
+        steps = self.record_steps(quota)
         # What follows a cut counts as a new episode, or an endless one would never be learned from.
-        self._between_episodes = rollout.dones[-1] | (not quota.met)
-        return rollout
+        self._between_episodes = steps.dones[-1] | (not quota.met)
+        return self._assembler.assemble(steps, self.learning_rewards)
 
-    def _collect(self, quota: EpisodeQuota | None) -> Rollout:
-        model, shape = self.model, (self.nsteps, self.stepper.num_envs)
-        noise = model.policy.pdtype.noise(self._random.next(), *shape)
-        first, structure = optree.tree_flatten(self.actor.inputs())  # type: ignore[arg-type, var-annotated]
+    def learning_rewards(
+        self, inputs: Inputs, actions: np.ndarray, rewards: np.ndarray, dones: np.ndarray
+    ) -> np.ndarray:
+        """The rewards to learn from, [T, N]. Override it to replace or shape them; logged scores stay raw."""
+        return self._assembler.normalized_rewards(inputs, actions, rewards, dones)
+
+    def record_steps(self, quota: EpisodeQuota | None) -> Steps:
+        """Act for `nsteps`, or until the quota is met, and keep what happened."""
+        model, actor, shape = self.model, self.actor, (self.nsteps, self.stepper.num_envs)
+        first, structure = optree.tree_flatten(cast(Tree, actor.inputs()))
         # Stored by environment and viewed by step, so that `as_rows` copies no pixels.
         stores = [np.empty((*shape[::-1], *part.shape[1:]), part.dtype).swapaxes(0, 1) for part in first]
-        actions, rewards, dones = [], np.empty(shape), np.empty(shape, bool)
-        timeouts: dict[tuple[int, int], Inputs] = {}
-        evaluations = []
+        actions: list[np.ndarray] = []
+        rewards, dones, timeouts, evaluations = np.empty(shape), np.empty(shape, bool), {}, []
 
-        for step in range(self.nsteps):
-            inputs: Any = self.actor.inputs()
+        def keep_and_choose(inputs: Tree, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+            step = len(actions)
             for store, part in zip(stores, optree.tree_leaves(inputs), strict=True):
                 store[step] = part
-            if model.evaluates_as_it_acts:
-                chosen, values, states, neglogpacs = model.sample_and_evaluate(inputs, noise[step])
-                evaluations.append((values, neglogpacs))
-            else:
-                chosen, states = model.sample_actions(inputs, noise[step])
-            transition = self.actor.take(chosen, states)
+            if not model.evaluates_as_it_acts:
+                return model.sample_actions(inputs, noise)
+            chosen, values, states, neglogpacs = model.sample_and_evaluate(inputs, noise)
+            evaluations.append((values, neglogpacs))
+            return chosen, states
+
+        for step, transition in enumerate(actor.play(self.nsteps, keep_and_choose)):
             rewards[step], dones[step] = transition.rewards, transition.dones
             actions.append(transition.actions)
             for index in transition.timeouts:
-                timeouts[step, index] = self.actor.inputs_at_timeout(index, transition)
+                timeouts[step, index] = actor.inputs_at_timeout(index, transition)
             if quota is not None and quota.add(dones[step]):
                 break
 
-        count = len(actions)
-        inputs = structure.unflatten([store[:count] for store in stores])
-        valid = np.tile(self.training_envs, (count, 1)) & (True if quota is None else np.array(quota.valid))
-        steps = inputs, np.array(actions), rewards[:count], dones[:count], valid
-        return self.assemble(*steps, timeouts, self.actor.inputs(), evaluations)
+        inputs, rewards, dones = take_rows((structure.unflatten(stores), rewards, dones), slice(len(actions)))
+        valid = np.ones(shape, bool) if quota is None else np.array(quota.valid)
+        return Steps(inputs, np.array(actions), rewards, dones, valid, timeouts, actor.inputs(), evaluations)
 
-    def state(self) -> dict[str, Any]:
-        return {"random": self._random.state()}
+    def take_counts(self) -> Counts:
+        """The steps and episodes since the last call."""
+        return self.stepper.take_counts()
 
-    def restore(self, state: dict[str, Any]) -> None:
-        self._random.restore(state["random"])
+    def state(self) -> dict[str, Tree]:
+        """What a checkpoint keeps of it."""
+        return {"random": self.actor.random.state()}
+
+    def restore(self, state: dict[str, Tree]) -> None:
+        """Take back what `state` gave."""
+        self.actor.random.restore(state["random"])

@@ -219,7 +219,7 @@ class LogSettings(Settings):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class VideoSettings(Settings):
-    """The part of every algorithm's Config that `TrainingVideos` reads."""
+    """The part of every algorithm's Config that says what to film."""
 
     save_video_interval: int = setting(
         0, "Steps of each environment between clips of training; 0 for none.", minimum=0, may_change=True
@@ -234,3 +234,8 @@ class VideoSettings(Settings):
         minimum=0,
         may_change=True,
     )
+
+    @property
+    def films_training(self) -> bool:
+        """Whether the training environments themselves must render."""
+        return bool(self.save_video_interval or self.save_video_episodes)

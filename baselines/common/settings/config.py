@@ -62,6 +62,7 @@ class RunConfig(
 
     def rates(self, remaining: float) -> dict[str, float]:
         """The settings that follow a schedule, at this share of the budget left."""
-        annotations = field_types(type(self))
-        names = (field.name for field in dataclasses.fields(self) if annotations[field.name] == Schedule)
+        # A subclass that gives one a new default may well annotate it as a float.
+        declared = [field_types(each) for each in type(self).__mro__ if issubclass(each, RunConfig)]
+        names = (name for name in declared[0] if any(types.get(name) == Schedule for types in declared))
         return {name: scheduled(getattr(self, name), remaining) for name in names}

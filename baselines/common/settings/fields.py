@@ -29,6 +29,7 @@ class FieldDescription:
     maximum: float | None = None
     choices: Sequence[object] = ()
     aliases: Sequence[str] = ()  # older spellings, which only the command line and `learn` accept
+    holds_settings: bool = False  # a dict of dicts of further settings, which loading checks like the others
     may_change: bool = False  # when a run is resumed, because it does not alter what is learned from a batch
 
 

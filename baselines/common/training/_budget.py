@@ -1,18 +1,9 @@
 """When a run stops, and how much of it remains."""
 
 import math
-from typing import NamedTuple
 
 from baselines.common.settings.config import RunConfig
 from baselines.common.training._tally import Tally, budget_share
-
-
-class Progress(NamedTuple):
-    """Where a run stands at the start of an update. It is the same on all ranks."""
-
-    update: int  # from 1
-    remaining: float  # the share of the budget that is left: 1 at the first update, and never 0
-    env_steps: int  # over all ranks
 
 
 class Budget:

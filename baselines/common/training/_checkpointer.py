@@ -5,17 +5,37 @@ import math
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 from baselines.common._checkpoints.archive import read_checkpoint, write_checkpoint
 from baselines.common._resolution.records import as_json, same_record
 from baselines.common._system.signals import Interrupted, blaming_signals, watching_signals
 from baselines.common.errors import NotFiniteError, RunError, UsageError
+from baselines.common.math_util import Tree
 from baselines.common.settings.config import RunConfig
 
 _MEASURE = ("eval_env", "eval_max_steps", "eval_deterministic")  # scores under other ones do not compare
+
+
+class Best:
+    """The checkpoint with the highest score. It carries that score, since a kill can leave it newer than `latest`."""
+
+    def __init__(self, path: Path | None, still_counts: Callable[[Tree], bool]) -> None:
+        """`still_counts` says whether a checkpoint that is already at `path` is the one to beat."""
+        self._path, self.score = path, -math.inf
+        self.state: Tree = None
+        with contextlib.suppress(UsageError, KeyError):
+            if path and still_counts(earlier := read_checkpoint(path)):
+                self.score, self.state = earlier.get("run", earlier)["score"], earlier
+
+    def offer(self, state: dict[str, Tree], score: float) -> None:
+        """Keep the state of a run or of a model, if it beats the best."""
+        if score > self.score:
+            scored = state | ({"run": state["run"] | {"score": score}} if "run" in state else {"score": score})
+            if self._path:
+                write_checkpoint(self._path, scored)
+            self.score, self.state = score, scored
 
 
 class Checkpointer:
@@ -24,18 +44,24 @@ class Checkpointer:
     def __init__(self, folder: Path, config: RunConfig) -> None:
         self._folder, self._keep = folder, config.keep_checkpoints
         self._lock = threading.RLock()
-        self._snapshot: dict[str, Any] | None = None
-        self._written: dict[str, Any] | None = None
+        self._snapshot: dict[str, Tree] | None = None
+        self._written: dict[str, Tree] | None = None
         self._announced = False
-        self._best_score = -math.inf
-        # After a kill, `best` can be newer than `latest`, so it carries its own score.
-        with contextlib.suppress(UsageError, KeyError):
-            best = read_checkpoint(folder / "best")
-            if all(same_record(best["settings"][name], as_json(getattr(config, name))) for name in _MEASURE):
-                self._best_score = best["run"]["score"]
 
-    def remember(self, snapshot: dict[str, Any]) -> None:
+        def is_measured_alike(best: Tree) -> bool:
+            return all(same_record(best["settings"][name], as_json(getattr(config, name))) for name in _MEASURE)
+
+        self._best = Best(folder / "best", is_measured_alike)
+
+    def save(self, snapshot: dict[str, Tree], *, latest: bool, numbered: bool, score: float | None) -> None:
+        """Hold this state from now on, and write the files that are due."""
         self._snapshot = snapshot
+        if score is not None:
+            self._best.offer(snapshot, score)
+        if latest:
+            self.save_latest()  # first, so that a resumed run never finds numbers from its future
+        if numbered:
+            self._save_numbered(snapshot)
 
     def save_latest(self) -> None:
         with self._lock:
@@ -44,22 +70,15 @@ class Checkpointer:
                 write_checkpoint(self._folder / "latest", snapshot)
                 self._written = snapshot
 
-    def save_numbered(self, update: int) -> None:
-        assert self._snapshot is not None
-        self.save_latest()  # first, so that a resumed run never finds numbers from its future
-        write_checkpoint(self._folder / f"{update:05}", self._snapshot)
+    def _save_numbered(self, snapshot: dict[str, Tree]) -> None:
+        update = snapshot["run"]["tally"]["updates"]
+        write_checkpoint(self._folder / f"{update:05}", snapshot)
         numbered = sorted(
             (path for path in self._folder.iterdir() if path.name.isdecimal() and int(path.name) <= update),
             key=lambda path: int(path.name),
         )
         for path in numbered[: -self._keep] if self._keep else []:
             path.unlink()
-
-    def save_if_best(self, score: float) -> None:
-        assert self._snapshot is not None
-        if score > self._best_score:
-            write_checkpoint(self._folder / "best", self._snapshot | {"run": self._snapshot["run"] | {"score": score}})
-            self._best_score = score
 
     @contextlib.contextmanager
     def saving_if_cut_short(self) -> Iterator[None]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from baselines.common.math_util import Tree
 from baselines.common.settings.config import RunConfig
 from baselines.common.wrappers import Episode, StepTotals
 
@@ -43,7 +44,7 @@ class CostStatistics:
         if not self._has_costs:
             return {}
         columns: dict[str, float] = {}
-        spans: dict[str, Any] = {
+        spans: dict[str, Tree] = {
             "": (self._episodes, self._steps),
             "_window": (self._recent_episodes, self._recent_steps),
         }
@@ -59,7 +60,7 @@ class CostStatistics:
         columns["epcostmean"] = columns.pop("CPE_window")
         return columns
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> dict[str, Tree]:
         return {
             "has_costs": self._has_costs,
             "episodes": self._episodes,
@@ -68,7 +69,7 @@ class CostStatistics:
             "recent_steps": list(self._recent_steps),
         }
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: dict[str, Tree]) -> None:
         self._has_costs, self._episodes, self._steps = state["has_costs"], state["episodes"], state["steps"]
         self._recent_episodes = deque(state["recent_episodes"], maxlen=_WINDOW_EPISODES)
         self._recent_steps = list(state["recent_steps"])

@@ -13,12 +13,13 @@ from baselines.common.models import NetworkLike, network_options
 from baselines.common.settings.config import RunConfig
 from baselines.common.settings.fields import field_names, older_spellings
 from baselines.common.training._reporting import Columns
+from baselines.common.training._run import RunState
 
 LocalsCallback = Callable[[dict[str, Any], dict[str, Any]], object]
 
 
 def fit_settings(
-    config_class: type[RunConfig], network: NetworkLike, arguments: Mapping[str, Any], *callbacks: Any
+    config_class: type[RunConfig], network: NetworkLike, arguments: Mapping[str, Any], *callbacks: object
 ) -> dict[str, Any]:
     """`arguments` are a `learn`'s `locals()`. Those that are no settings are `learn`'s own to deal with."""
     fields, spellings, extra = field_names(config_class), older_spellings(config_class), arguments["network_kwargs"]
@@ -50,7 +51,7 @@ class EachIteration:
     def __init__(self, callback: LocalsCallback, window: int) -> None:
         self._callback, self._window = callback, window
 
-    def on_start(self, run: Any) -> None:
+    def on_start(self, run: RunState[RunConfig]) -> None:
         tally = run.tally
         names = {
             "iters_so_far": tally.updates,

@@ -4,15 +4,16 @@ import contextlib
 import errno
 import json
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 from baselines.common import logger
-from baselines.common._system.files import replacing
+from baselines.common._system.files import replacing, require_writable
 from baselines.common._system.signals import blaming_signals
 from baselines.common.errors import NotFiniteError, RunError, UsageError
 from baselines.common.logger import ResultsWriter
+from baselines.common.math_util import Tree
+from baselines.common.protocols import KeepsFiles
 from baselines.common.ranks import Ranks
 from baselines.common.settings.config import RunConfig
 from baselines.common.training._checkpointer import Checkpointer
@@ -32,7 +33,7 @@ class MonitorFiles:
     def write(self, episodes: Iterable[Episode]) -> None:
         for episode in episodes:
             index = episode.env_index
-            extras = episode.extras | ({episode.apart[0]: int(episode.apart[1])} if episode.apart else {})
+            extras = episode.extras | {label: int(applies) for label, applies in episode.labels.items()}
             if not self._keywords[index].issuperset(extras):  # is_success comes unannounced
                 self._keywords[index].update(extras)
                 self._writers[index].close()
@@ -64,22 +65,27 @@ class RunFiles:
         if self.directory is not None:
             resources.callback(self.directory.release)
         config.checked_formats(None if self._callers_logger else config.log_path, ranks.rank)
+        if save_path := config.save_path:
+            ranks.from_first(lambda: require_writable(save_path, "save_path"))
         self.monitor_files: MonitorFiles | None = None
         self.checkpointer: Checkpointer | None = None
-        self._save_rank_files: Callable[[Path], None] | None = None
+        self._keeper: KeepsFiles | None = None
 
-    def save_rank_files_with(self, save: Callable[[Path], None]) -> None:
-        self._save_rank_files = save
+    def keep_files_of(self, runner: KeepsFiles, resumes: bool) -> list[str]:
+        """Let a Runner read its own files now, and write them with each checkpoint. Returns its summary."""
+        lines = runner.begin(self.directory.checkpoints if self.directory and resumes else None)
+        self._keeper = runner
+        return lines
 
     def save_rank_files(self) -> None:
         """What each rank keeps beside the checkpoints, such as a replay."""
-        if self._save_rank_files is not None and self.directory is not None:
-            self._save_rank_files(self.directory.checkpoints)
+        if self._keeper is not None and self.directory is not None:
+            self._keeper.save_files(self.directory.checkpoints)
 
     def open(
-        self, record: dict[str, Any] | None, env_name: str, num_envs: int, resumed_at: int | None
+        self, record: dict[str, Tree] | None, env_name: str, num_envs: int, resumed_at: int | None
     ) -> logger.Logger:
-        """Collective. `record` is rank 0's config.json, and `resumed_at` the env_steps that a resumed run is at."""
+        """On every rank. `record` is rank 0's config.json, and `resumed_at` the env_steps that a resumed run is at."""
         directory, rank, resuming = self.directory, self._ranks.rank, resumed_at is not None
         moved_to = self._ranks.from_first(lambda: self._take_over(resuming))
         if directory is not None and rank > 0 and not resuming:

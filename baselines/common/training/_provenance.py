@@ -5,18 +5,18 @@ import platform
 import subprocess
 import sys
 from pathlib import Path
-from typing import Any
 
 import baselines
 from baselines.common._resolution.algorithms import algorithm_name
 from baselines.common._resolution.records import settings_record
-from baselines.common.policy_model import BaseModel
+from baselines.common.math_util import Tree
+from baselines.common.protocols import Model
 
 FORMAT_VERSION = 1
 _PACKAGES = ("tensorflow", "numpy", "gymnasium", "mpi4py", "mujoco", "ale-py", "envpool", "gym", "pettingzoo", "mpe2")
 
 
-def run_record(model: BaseModel[Any], undone: list[list[float]]) -> dict[str, Any]:
+def run_record(model: Model, undone: list[list[float]]) -> dict[str, Tree]:
     return {
         "version": FORMAT_VERSION,
         "alg": algorithm_name(model),
@@ -40,7 +40,7 @@ def _package_versions() -> dict[str, str]:
     return versions
 
 
-def _git_state(folder: Path) -> dict[str, Any] | None:
+def _git_state(folder: Path) -> dict[str, Tree] | None:
     def git(*arguments: str) -> str:
         command = ["git", "--no-optional-locks", "-C", str(folder), *arguments]
         return subprocess.run(command, capture_output=True, text=True, check=True, timeout=10).stdout.strip()

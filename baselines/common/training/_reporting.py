@@ -11,7 +11,7 @@ from baselines.common._resolution.algorithms import algorithm_name
 from baselines.common._resolution.records import as_json, missing_object
 from baselines.common.environments import OpenEnvironment
 from baselines.common.logger import Logger
-from baselines.common.policy_model import BaseModel
+from baselines.common.protocols import Model
 from baselines.common.settings.config import RunConfig
 from baselines.common.spaces import is_channel_first
 from baselines.common.stepper import Stepper
@@ -22,9 +22,7 @@ from baselines.common.wrappers import keyword_names
 Columns: TypeAlias = Callable[[Tally], Mapping[str, Any]]  # an algorithm's own names for a run's counters
 
 
-def summary(
-    model: BaseModel[Any], environment: OpenEnvironment, stepper: Stepper, num_envs: int, budget: Budget
-) -> list[str]:
+def summary(model: Model, environment: OpenEnvironment, stepper: Stepper, num_envs: int, budget: Budget) -> list[str]:
     config, ranks = model.config, model.ranks
     parts = optree.tree_leaves(model.spaces.observation_parts)
     network = (

@@ -13,7 +13,9 @@ from baselines.common._resolution.records import as_json, missing_object, same_r
 from baselines.common._resolution.settings import ConfigType
 from baselines.common._system.random_streams import generator
 from baselines.common.errors import UsageError
-from baselines.common.policy_model import BaseModel, find_vec_normalize
+from baselines.common.math_util import Tree
+from baselines.common.policy_model import find_vec_normalize
+from baselines.common.protocols import Model, Stateful
 from baselines.common.ranks import Ranks
 from baselines.common.settings.config import OTHER_BUDGETS, RunConfig
 from baselines.common.settings.fields import describe, field_names, field_types
@@ -29,7 +31,7 @@ _OF_ALL = ("total_timesteps", *OTHER_BUDGETS, "eval_interval", "eval_episodes", 
 
 
 class StartingPoint:
-    """Rank 0 reads the file, and every method is collective."""
+    """Rank 0 reads the file, so every rank must call each method."""
 
     def __init__(self, config: RunConfig, env: Any, directory: RunDirectory | None, ranks: Ranks) -> None:
         self._ranks = ranks
@@ -37,7 +39,7 @@ class StartingPoint:
         path = None if self._resumed else config.load_path
         self._loaded = ranks.from_first(lambda: read_weights(path) if path else None)
         self.resumes, self.has_weights = bool(self._resumed), bool(self._resumed or self._loaded)
-        self.implied_settings: dict[str, Any] = self._resumed["run"]["implied_settings"] if self._resumed else {}
+        self.implied_settings: dict[str, Tree] = self._resumed["run"]["implied_settings"] if self._resumed else {}
         # Stretches of time whose training no checkpoint kept. Monitor files still have their episodes.
         run = self._resumed["run"] if self._resumed else None
         self.undone: list[list[float]] = [*run["undone"], [run["time"], time.time()]] if run else []
@@ -54,7 +56,7 @@ class StartingPoint:
             return seed, int(generator(seed, "environments", updates).integers(2**30))  # or the first episodes recur
         return seed, seed
 
-    def restore(self, model: BaseModel[Any], runner: Any, tally: Tally) -> None:
+    def restore(self, model: Model, runner: Stateful, tally: Tally) -> None:
         if resumed := self._resumed:
             if (was := resumed["algorithm"]) != (now := algorithm_name(model)):
                 raise UsageError(f"Cannot resume {model.config.log_path}: alg was {was} and is now {now}.")
@@ -83,7 +85,7 @@ class StartingPoint:
         return [f"Starting from {config.load_path}" + (f", which implies {', '.join(implied)}" if implied else "")]
 
 
-def read_latest(directory: RunDirectory) -> dict[str, Any] | None:
+def read_latest(directory: RunDirectory) -> dict[str, Tree] | None:
     """The checkpoint to go on from, or None where there is nothing yet."""
     if not directory.path.is_dir():
         return None
@@ -106,7 +108,7 @@ def schedule_samples(config: RunConfig) -> dict[str, list[float]]:
     return {name: [float(function(share)) for share in (1.0, 0.5, 0.1)] for name, function in functions.items()}
 
 
-def accepted_changes(checkpoint: Mapping[str, Any], config: RunConfig, env: Any) -> list[str]:
+def accepted_changes(checkpoint: Mapping[str, Tree], config: RunConfig, env: Any) -> list[str]:
     """Refuse a difference that would make this another experiment, and describe the other differences."""
     before = {"env": checkpoint["env"], **_flat(checkpoint["settings"])}
     now = {"env": env, **_flat(settings_record(config))}
@@ -127,14 +129,14 @@ def accepted_changes(checkpoint: Mapping[str, Any], config: RunConfig, env: Any)
     return accepted
 
 
-def is_finished(checkpoint: Mapping[str, Any], config: RunConfig) -> bool:
+def is_finished(checkpoint: Mapping[str, Tree], config: RunConfig) -> bool:
     """Whether the run came to its end, by budget or callback, under the budget that it still has."""
     return checkpoint["run"]["finished"] and all(
         checkpoint["settings"][name] == getattr(config, name) for name in _BUDGETS
     )
 
 
-def resume_summary(checkpoint: Mapping[str, Any], config: RunConfig, ranks: int, remaining: float) -> list[str]:
+def resume_summary(checkpoint: Mapping[str, Tree], config: RunConfig, ranks: int, remaining: float) -> list[str]:
     run = checkpoint["run"]
     lines = [
         f"Resuming after update {run['tally']['updates']:,}, at {run['tally']['env_steps']:,} steps; episodes restart"
@@ -147,7 +149,7 @@ def resume_summary(checkpoint: Mapping[str, Any], config: RunConfig, ranks: int,
     return lines + [f"  {name} was {before[name]:.4g} and is now {rate:.4g}" for name, rate in now.items()]
 
 
-def _flat(record: Mapping[str, Any]) -> dict[str, Any]:
+def _flat(record: Mapping[str, Tree]) -> dict[str, Tree]:
     return {name: value for name, value in record.items() if name != "network_kwargs"} | record["network_kwargs"]
 
 
@@ -156,7 +158,7 @@ def _shown(recorded: Any) -> Any:
 
 
 def settings_of_all_ranks(config: ConfigType, ranks: Ranks) -> ConfigType:
-    """Collective."""
+    """Take rank 0's settings for saving, and refuse budgets that differ. Every rank must call it."""
     if ranks.size == 1:
         return config
     own = {name: getattr(config, name) for name in (*_OF_THE_FIRST, *_OF_ALL)}
@@ -165,5 +167,5 @@ def settings_of_all_ranks(config: ConfigType, ranks: Ranks) -> ConfigType:
         for name in (*_OF_ALL, "eval_env"):
             if other[name] != first[name]:
                 raise UsageError(f"{name} is {first[name]} on rank 0 and {other[name]} on rank {rank}. Give one value.")
-    taken: dict[str, Any] = {name: first[name] for name in _OF_THE_FIRST}
+    taken: dict[str, Tree] = {name: first[name] for name in _OF_THE_FIRST}
     return dataclasses.replace(config, **taken)

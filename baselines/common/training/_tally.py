@@ -6,8 +6,9 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from baselines.common.math_util import Tree
+from baselines.common.stepper import Counts
 from baselines.common.training._costs import CostStatistics
-from baselines.common.wrappers import Episode, StepTotals
 
 _WINDOW = 100  # episodes in each logged mean
 
@@ -16,10 +17,7 @@ class RankReport(NamedTuple):
     """What one rank did in one update."""
 
     trains: bool  # false at mpi_rank_weight=0
-    num_envs: int
-    steps: int  # in each environment
-    episodes: list[Episode]
-    totals: StepTotals
+    counts: Counts
     seconds: float
 
 
@@ -29,6 +27,8 @@ def _mean(values: Sequence[float]) -> float:
 
 @dataclasses.dataclass
 class Tally:
+    """A run's counters and its latest episodes. It is `run.tally`, the same on all ranks that train."""
+
     updates: int = 0
     env_steps: int = 0  # summed over all ranks
     budget_steps: float = 0.0  # towards total_timesteps: the training ranks' mean, or their sum if it is shared
@@ -38,37 +38,40 @@ class Tally:
     seconds: float = 0.0
     # Score, length and info_keywords. A rank that only tests sees the test ranks' episodes here.
     recent: deque[tuple[float, int, dict[str, Any]]] = dataclasses.field(default_factory=lambda: deque(maxlen=_WINDOW))
-    apart: dict[str, list[tuple[float, int]]] = dataclasses.field(default_factory=dict)  # see `set_apart`
+    apart: dict[str, list[tuple[float, int]]] = dataclasses.field(default_factory=dict)  # the latest, by their label
     signals: CostStatistics = dataclasses.field(default_factory=CostStatistics)
 
     def add(self, reports: list[RankReport], trains: bool, budget_is_shared: bool) -> None:
-        training = [report for report in reports if report.trains]
+        """Count an update, from every rank's report. `trains` is this rank's."""
+        training = [report.counts for report in reports if report.trains]
         self.updates += 1
-        self.env_steps += sum(report.steps * report.num_envs for report in reports)
-        self.budget_steps += budget_share([report.steps * report.num_envs for report in training], budget_is_shared)
-        self.serial_steps += reports[0].steps
-        self.new_episodes = sum(len(report.episodes) for report in training)
+        self.env_steps += sum(report.counts.steps * report.counts.num_envs for report in reports)
+        self.budget_steps += budget_share([counts.steps * counts.num_envs for counts in training], budget_is_shared)
+        self.serial_steps += reports[0].counts.steps
+        self.new_episodes = sum(len(counts.episodes) for counts in training)
         self.episodes += self.new_episodes
         self.seconds += reports[0].seconds  # one clock, so that all ranks stop together
-        alike = [report for report in reports if report.trains == trains]
-        episodes = [episode for report in alike for episode in report.episodes]
+        alike = [report.counts for report in reports if report.trains == trains]
         # In the order of their ending, or a full window would hold the last rank's episodes alone.
-        episodes.sort(key=lambda episode: episode.step)
+        episodes = sorted((episode for counts in alike for episode in counts.episodes), key=lambda each: each.step)
         for episode in episodes:
-            if episode.apart and episode.apart[1]:  # in new containers, since a snapshot may hold the old ones
-                earlier = self.apart.get(name := episode.apart[0], [])
-                self.apart = self.apart | {name: [*earlier, (episode.score, episode.length)][-_WINDOW:]}
-        episodes = [episode for episode in episodes if not (episode.apart and episode.apart[1])]
+            for label in filter(episode.labels.get, episode.labels):
+                latest = [*self.apart.get(label, []), (episode.score, episode.length)][-_WINDOW:]
+                self.apart = self.apart | {label: latest}  # a new dict, since a snapshot may hold the old one
+        episodes = [episode for episode in episodes if not any(episode.labels.values())]
         self.recent.extend((episode.score, episode.length, episode.extras) for episode in episodes)
-        self.signals.add(episodes, [report.totals for report in alike])
+        self.signals.add(episodes, [counts.totals for counts in alike])
 
     def mean_score(self, window: int = _WINDOW) -> float:
+        """Of the latest episodes, or NaN before the first."""
         return _mean([score for score, _, _ in self.recent][-window:])
 
     def mean_length(self, window: int = _WINDOW) -> float:
+        """Of the latest episodes, or NaN before the first."""
         return _mean([length for _, length, _ in self.recent][-window:])
 
     def apart_columns(self) -> dict[str, float]:
+        """The means of the episodes with each label, which count in no other mean."""
         return {
             f"{name}_{column}": _mean([episode[field] for episode in episodes])
             for name, episodes in self.apart.items()
@@ -86,10 +89,12 @@ class Tally:
             for name, found in values.items()
         }
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> dict[str, Tree]:
+        """What a checkpoint keeps of it."""
         return vars(self) | {"recent": list(self.recent), "signals": self.signals.state()}
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: dict[str, Tree]) -> None:
+        """Take back what `state` gave."""
         self.signals.restore(state["signals"])
         vars(self).update(state, recent=deque(map(tuple, state["recent"]), maxlen=_WINDOW), signals=self.signals)
 

@@ -4,7 +4,7 @@ import dataclasses
 import numbers
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, SupportsFloat
 
 import numpy as np
@@ -47,7 +47,6 @@ class Episode:
     extras: dict[str, Any]  # the info_keywords
     cost: float = 0.0  # the sum of info["cost"]
     discounted: tuple[float, float] = (0.0, 0.0)  # reward and cost, where discounts were asked for
-    apart: tuple[str, bool] | None = None  # in a run that reports some episodes apart: their name, and if it is one
     labels: Mapping[str, bool] = dataclasses.field(default_factory=dict)  # for each kind reported apart: is it one?
 
 
@@ -90,8 +89,6 @@ class EpisodeCounter:
         discounts: tuple[float, float] | None = None,
     ) -> None:
         """`discounts` are those of reward and cost, if discounted sums are wanted."""
-        self._apart_name = ""
-        self._is_apart: Callable[[int], bool] = lambda index: False
         self._reported, self._discounts = reports_episodes, discounts
         self._steps, self._reward, self._cost, self._has_costs = 0, 0.0, 0.0, False
         self._names = keyword_names(info_keywords)
@@ -103,11 +100,6 @@ class EpisodeCounter:
     def restart(self) -> None:
         """Forget the episodes in progress."""
         self.running = [RunningEpisode() for _ in range(self._num_envs)]
-        self.apart = [self._is_apart(index) for index in range(self._num_envs)]  # of the episodes under way
-
-    def set_apart(self, name: str, choose: Callable[[int], bool]) -> None:
-        """Report some episodes as `<name>_eprewmean` alone. `choose(environment)` is asked as each one starts."""
-        self._apart_name, self._is_apart = name, choose
 
     def add(
         self,
@@ -173,13 +165,9 @@ class EpisodeCounter:
             ended.extras.setdefault("is_success", success)
         for agent, (own_score, own_length) in info.get(AGENT_SCORES, {}).items():
             ended.extras |= {f"{agent}/r": own_score, f"{agent}/l": own_length}
-        apart = (self._apart_name, self.apart[index]) if self._apart_name else None
         self.finished.append(
-            Episode(
-                ended.score, ended.length, index, step, time.time(), ended.extras, ended.cost, ended.discounted, apart
-            )
+            Episode(ended.score, ended.length, index, step, time.time(), ended.extras, ended.cost, ended.discounted)
         )
-        self.apart[index] = self._is_apart(index)
 
 
 class Monitor(Wrapper):

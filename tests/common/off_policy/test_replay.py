@@ -7,13 +7,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from baselines.common._off_policy.priorities import Priorities
-from baselines.common._off_policy.replay import Replay
+from baselines.common._off_policy.replay import Column, Replay
 from baselines.common.policies import Inputs
 from baselines.common.spaces import Spaces
 
 
-def play(replay, num_envs, stack, steps, random):
-    """Fill the replay, and return each environment's list of steps. Every frame and action is a new number."""
+def play(replay, num_envs, stack, steps, random, changes=0.0):
+    """Fill the replay, and return each environment's list of steps. Every frame and action is a new number.
+
+    `changes` is the chance that a wrapper above the stack replaces its oldest frame.
+    """
     numbers = iter(range(1, 10**6))
 
     def first():
@@ -29,13 +32,15 @@ def play(replay, num_envs, stack, steps, random):
         endings = random.choice(["", "terminated", "timeout"], num_envs, p=[0.7, 0.15, 0.15])
         for index, ending in enumerate(endings):
             following = [*now[index][1:], next(numbers)]
+            if random.random() < changes:
+                following[0] = next(numbers)
             step = {"action": next(numbers), "reward": random.normal(), "ending": ending}
             lists[index].append(step | {"observation": now[index], "next": following})
             now[index] = first() if ending else following
         last = [each[-1] for each in lists]
         timeouts = {index: inputs(step["next"]) for index, step in enumerate(last) if step["ending"] == "timeout"}
         actions, rewards = (np.array([step[name] for step in last]) for name in ("action", "reward"))
-        replay.add(actions, rewards, endings != "", timeouts, inputs(now))
+        replay.add({"actions": actions, "rewards": rewards}, endings != "", timeouts, inputs(now))
         if random.random() < 0.05:  # as on a resume
             for each in lists:
                 each[-1]["ending"] = each[-1]["ending"] or "timeout"
@@ -54,9 +59,11 @@ def naive_window(steps, n, gamma):
 
 
 def empty(size, num_envs=1, stack=1, **options):
-    replay = Replay(Spaces(Box(0, np.inf, (stack,)), Discrete(2)), size, num_envs, stack=stack, masks=2, **options)
-    replay.allocate()
-    return replay
+    spaces, columns = (
+        Spaces(Box(0, np.inf, (stack,)), Discrete(2)),
+        {"actions": Column((), int), "rewards": Column((), "f")},
+    )
+    return Replay(spaces, size, num_envs, columns, stack=stack, masks=2, **options)
 
 
 @settings(max_examples=60, deadline=None, derandomize=True)
@@ -64,7 +71,7 @@ def empty(size, num_envs=1, stack=1, **options):
 def test_every_window_that_can_be_drawn_is_what_happened(num_envs, stack, n, steps, prioritized, seed):
     random, options = np.random.default_rng(seed), {"alpha": 0.6} if prioritized else {}
     played, replay = (empty(20 * num_envs, num_envs, stack, **options) for _ in range(2))
-    lists = play(played, num_envs, stack, steps, random)
+    lists = play(played, num_envs, stack, steps, random, changes=0.03 * (seed % 2))
     replay.restore(played.state())
     futures = {step["action"]: each[start:] for each in lists for start, step in enumerate(each)}
 
@@ -82,12 +89,23 @@ def test_every_window_that_can_be_drawn_is_what_happened(num_envs, stack, n, ste
             assert list(batch.next_inputs.action_masks[row]) == [following[-1] % 2 == 0, following[-1] % 2 == 1]
 
 
+def test_whole_observations_saved_without_their_size_are_read_where_a_stack_is_now_expected():
+    random, whole, expecting = np.random.default_rng(0), empty(20, stack=3), empty(20, stack=3)
+    whole._allocate(stack=1)
+    play(whole, 1, 3, 50, random)
+    expecting.restore({name: array for name, array in whole.state().items() if name != "size"})
+    slots, weights = whole.draw(100, 1.0, random)
+    np.testing.assert_equal(
+        tuple(expecting.windows(slots, weights, 3, 0.9)), tuple(whole.windows(slots, weights, 3, 0.9))
+    )
+
+
 def test_it_holds_the_newest_transitions_and_draws_them_evenly():
     replay, random = empty(10), np.random.default_rng(0)
     now = Inputs(np.zeros((1, 1), np.float32), action_masks=np.ones((1, 2), bool))
     replay.start(now)
     for step in range(25):
-        replay.add(np.array([step]), np.zeros(1), np.array([step % 3 == 0]), {}, now)
+        replay.add({"actions": [step], "rewards": [0]}, np.array([step % 3 == 0]), {}, now)
     actions, counts = np.unique(replay.windows(*replay.draw(20_000, 1, random), 1, 1).actions, return_counts=True)
     assert list(actions) == list(range(15, 25))
     np.testing.assert_allclose(counts, 2000, rtol=0.08)
