@@ -15,7 +15,7 @@ from baselines.common.spaces import Spaces
 from baselines.common.stepper import Counts
 from baselines.common.vec_env.vec_env import VecEnv
 
-__all__ = ["KeepsFiles", "Model", "Progress", "Runner", "Stateful"]
+__all__ = ["Model", "Progress", "Runner", "Stateful"]
 
 
 class Progress(NamedTuple):

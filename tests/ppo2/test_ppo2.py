@@ -137,3 +137,19 @@ def test_the_entropy_bonus_decays_to_its_floor():
         assert columns["misc/ent_coef"] == pytest.approx(coefficient)
         np.testing.assert_array_equal(theta, after(update, ent_coef=coefficient)[1])
     assert not np.allclose(theta, after(update, ent_coef=1.0)[1])
+
+
+def test_advantages_follow_the_returns_unless_they_are_given():
+    _, _, model, batch = reference("ppo2_discrete", vf_coef=0.0, xla=False)
+    start, flipped = model.state(), 2 * batch.values - batch.returns
+
+    def after(batch):
+        model.restore(start)
+        model.update(batch, START)
+        return model.theta
+
+    np.testing.assert_array_equal(batch.advantages, batch.returns - batch.values)
+    by_returns = after(batch._replace(returns=flipped))
+    np.testing.assert_array_equal(after(batch._replace(advantages=flipped - batch.values)), by_returns)
+    np.testing.assert_array_equal(after(ppo2.Batch(*batch[:4], flipped, batch.valid, None)), by_returns)
+    assert not np.allclose(after(batch), by_returns)

@@ -2,6 +2,7 @@
 
 import re
 
+import gymnasium
 import numpy as np
 import pytest
 
@@ -116,6 +117,24 @@ def test_a_stack_under_a_frame_skip_is_stored_as_the_agent_saw_it(batches):
 
     DEEPQ.briefly(lambda: FrameStack(Counting(length=None), 4), frame_skip=3, max_iters=1)
     assert set(np.diff(batches[-1][0].next_inputs.observations[:, 1:]).flat) == {1}
+
+
+@pytest.mark.parametrize(("change", "stored"), [(lambda stack: 2 * stack, 1), (lambda stack: stack - stack.max(), 4)])
+def test_a_stack_under_a_users_wrapper_is_stored_once_if_it_still_is_a_stack(batches, change, stored):
+    class Counting(Constant):
+        def observe(self):
+            return np.float32([self.time**2])
+
+    class Changed(gymnasium.ObservationWrapper):
+        def observation(self, observation):
+            seen.add(tuple(changed := change(np.asarray(observation))))
+            return changed
+
+    seen, widths = set(), []
+    watch = [lambda run: widths.append(run._runner.replay["frames0"].shape[1])]
+    DEEPQ.briefly(lambda: Changed(FrameStack(Counting(length=None), 4)), max_iters=1, callbacks=watch)
+    drawn = {tuple(row) for batch, _, _ in batches for row in batch.next_inputs.observations}
+    assert widths == [stored] and len(drawn) > 5 and drawn <= seen
 
 
 def test_an_atari_transition_takes_under_8_kb(tmp_path):

@@ -1,0 +1,52 @@
+"""Descents over a scope of θ, against steps worked by hand."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from baselines.common.graph import Layout
+from baselines.common.graph.descent import DescentState, GradientDescent
+from baselines.common.graph.engine import Engine
+from baselines.common.graph.optimizers import SGD, Adam
+from baselines.common.graph.tensorflow import tf
+from baselines.common.minibatches import shuffled_minibatches
+from baselines.common.ranks import Ranks
+
+LAYOUT = Layout({"actor/w": (1,), "critic/w": (2,), "temperature/log": (1,)})
+THETA, TARGETS = np.float32([1, 2, 3, 4]), np.float32([0, 4])
+
+
+def loss(theta, targets, settings):
+    error = tf.reduce_sum(theta) - targets
+    return {"loss": 0.5 * tf.square(error), "error": error}
+
+
+def descent(engine, optimizer, xla, **options):
+    scope = LAYOUT.within("critic")
+    return GradientDescent(engine, Ranks(), loss, optimizer, LAYOUT.size, xla=xla, scope=scope, **options)
+
+
+@pytest.mark.parametrize("xla", [True, False])
+def test_the_loss_reads_all_weights_and_only_the_scope_moves_and_counts_in_the_clip(xla):
+    plain = descent(Engine(), SGD(), xla, by_sample="error")
+    theta, means, errors = plain.step(THETA, TARGETS, 2, np.float32(0.1))
+    assert_allclose(theta, [1, 2 - 0.8, 3 - 0.8, 4], rtol=1e-6)
+    assert dict(zip(plain.terms, means, strict=True)) == {"error": 8, "loss": 34} and list(errors) == [10, 6]
+
+    whole = shuffled_minibatches(np.ones((1, 2), bool), 1, 1, np.random.default_rng(0))
+    theta, _ = descent(Engine(), SGD(), xla, max_grad_norm=2**0.5).run(THETA, TARGETS, whole, 0.1)
+    assert_allclose(theta, [1, 1.9, 2.9, 4], rtol=1e-6)
+
+
+def test_descend_is_pure_so_a_graph_can_chain_it():
+    engine, rate = Engine(), np.float32(0.1)
+    adam = descent(engine, Adam(), xla=True)
+
+    def twice(state):
+        return adam.descend(adam.descend(state, rate, TARGETS)[0], rate, TARGETS)[0]
+
+    chained = engine.function(twice, xla=True)(DescentState(THETA, adam.state()))
+    assert adam.state()["steps"] == 0 and adam.state()["mean"].shape == (2,)
+    stepped = adam.step(adam.step(THETA, TARGETS, 2, rate)[0], TARGETS, 2, rate)[0]
+    assert_allclose(chained.theta, stepped, rtol=1e-6)
+    assert chained.slots["steps"] == adam.state()["steps"] == 2
