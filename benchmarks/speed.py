@@ -16,7 +16,7 @@ from speed_cases import CASES, Case, Settings
 from timing import Command, Measurement, our_command, race
 
 from baselines.common.environments import open_environment
-from baselines.common.settings._groups import EnvironmentSettings
+from baselines.common.settings.config import EnvironmentSettings
 
 _LIBRARIES = {"sb3": ("ppo2", "trpo_mpi", "deepq", "a2c"), "sbx": ("ppo2", "deepq")}
 _CONTENDER = 0.85  # A library that reaches this share of the faster one's speed in the first race stays in.

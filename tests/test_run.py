@@ -261,7 +261,11 @@ def test_help_lists_each_setting_once_under_its_group(capsys):
     }
     assert homes.pop("comm") == []  # only Python can pass one
     assert all(len(titles) == 1 for titles in homes.values())
-    assert homes["cliprange"] + homes["max_iters"] + homes["resume"] == ["Settings of ppo2", "Budget", "Checkpoints"]
+    assert homes["cliprange"] + homes["max_iters"] + homes["resume"] == [
+        "Settings of ppo2",
+        "Budget settings",
+        "Checkpoint settings",
+    ]
 
 
 def test_help_and_argument_errors_import_no_tensorflow():

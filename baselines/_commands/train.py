@@ -18,7 +18,7 @@ from baselines.common.errors import UsageError, UsageTypeError, suggestion
 from baselines.common.models import network_options, registered_names
 from baselines.common.playback import play
 from baselines.common.settings import help_entry, setting_entry, split_flags, take_text, typed_settings
-from baselines.common.settings.config import GROUPS, OTHER_BUDGETS, RunConfig
+from baselines.common.settings.config import OTHER_BUDGETS, RunConfig
 from baselines.common.settings.fields import coerced, field_names, older_spellings
 
 # Flags of the original, for which a suggestion of a similar name would mislead.
@@ -106,16 +106,20 @@ def _help_text(alg: str, env: str, config_class: type[RunConfig], defaults: Mapp
         "Set by this command, over the preset and the defaults below:": [
             f"  --{name}={value}" for name, value in defaults.items()
         ],
-        f"Settings of {alg}:": [setting_entry(config_class, name) for name in own],
+        f"Settings of {alg}:": _entries(config_class, own),
         **{
-            f"{title}:": [setting_entry(config_class, name) for name in field_names(group) if name != "comm"]
-            for title, group in GROUPS.items()
+            f"{group.__name__.removesuffix('Settings')} settings:": _entries(config_class, field_names(group))
+            for group in reversed(RunConfig.__bases__)
         },
         "Presets, which an id of that family brings:": _listed(all_presets(config_class)),
         "Networks and their options:": _listed({name: network_options(name)[0] for name in registered_names()}),
     }
     ending = 'Names take - or _. A schedule is a number or a formula of the budget left: --lr="lambda f: 3e-4 * f".'
     return "\n\n".join([*("\n".join([title, *lines]) for title, lines in sections.items() if lines), ending])
+
+
+def _entries(config_class: type[RunConfig], names: Sequence[str]) -> list[str]:
+    return [setting_entry(config_class, name) for name in names if name != "comm"]  # only Python can pass one
 
 
 def _listed(groups: Mapping[str, Mapping[str, object]]) -> list[str]:

@@ -6,7 +6,7 @@ from gymnasium.wrappers import RecordEpisodeStatistics
 from baselines.common import atari_wrappers as atari
 from baselines.common.environments import open_environment
 from baselines.common.environments._ids import resolve_id
-from baselines.common.settings._groups import EnvironmentSettings
+from baselines.common.settings.config import EnvironmentSettings
 from baselines.common.wrappers._episodes import Monitor
 
 

@@ -6,7 +6,7 @@ import pytest
 from baselines import bench, logger
 from baselines.common.atari_wrappers import make_atari, wrap_deepmind
 from baselines.common.environments import open_environment
-from baselines.common.settings._groups import EnvironmentSettings
+from baselines.common.settings.config import EnvironmentSettings
 
 
 def test_the_wrappers_keep_the_old_api_and_obey_seed():

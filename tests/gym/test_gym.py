@@ -10,7 +10,7 @@ from baselines.common import cmd_util
 from baselines.common.environments import open_environment
 from baselines.common.environments._ids import resolve_id
 from baselines.common.errors import UsageError
-from baselines.common.settings._groups import EnvironmentSettings
+from baselines.common.settings.config import EnvironmentSettings
 from baselines.common.vec_env import SubprocVecEnv
 from baselines.common.wrappers._episodes import Monitor
 from tests.support.mpi import launch

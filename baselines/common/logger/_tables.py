@@ -156,7 +156,7 @@ def _dialect(text: str) -> tuple[int, str, str]:
 def _is_tidy(content: bytes, header: list[str]) -> bool:
     """Whether each row is whole and as wide as the header. It looks at no single row, which would be slow."""
     names = encode([header], ending="")
-    punctuation = re.sub(rb'"[^"]*"', b"", content.translate(None, _NOT_PUNCTUATION)).replace(b"\r\n", b"\n")
+    punctuation = re.sub(rb'"[^"\n]*"', b"", content.translate(None, _NOT_PUNCTUATION)).replace(b"\r\n", b"\n")
     return (
         content.startswith((names + b"\n", names + b"\r\n"))
         and content.endswith(b"\n")

@@ -9,6 +9,6 @@ from baselines.common.settings._flags import (
     take_text,
     typed_settings,
 )
-from baselines.common.settings._groups import DEFAULT_TIMESTEPS, LEVEL_LIMIT, PROCGEN_SETTINGS, EnvironmentSettings
+from baselines.common.settings.config import DEFAULT_TIMESTEPS, LEVEL_LIMIT, PROCGEN_SETTINGS, EnvironmentSettings
 
 __all__: list[str] = []

@@ -1,36 +1,248 @@
-"""The settings that every algorithm has."""
+"""The settings that every algorithm has, in groups."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
-from baselines.common.settings._groups import (
-    BudgetSettings,
-    CheckpointSettings,
-    EnvironmentSettings,
-    EvaluationSettings,
-    LearningSettings,
-    LogSettings,
-    MachineSettings,
-    VideoSettings,
-)
-from baselines.common.settings.fields import field_types
+from baselines.common.errors import UsageError
+from baselines.common.logger import Logger, format_names, make_logger
+from baselines.common.settings.fields import Settings, coerced, field_types, setting
 from baselines.common.settings.formulas import Schedule, scheduled
 
 __all__ = ["RunConfig"]
 
+DEFAULT_TIMESTEPS = 1_000_000
 OTHER_BUDGETS = ("max_episodes", "max_iters", "max_seconds")  # than total_timesteps
-# The groups of RunConfig's settings, by the titles of their sections in --help.
-GROUPS = {
-    "Learning": LearningSettings,
-    "Budget": BudgetSettings,
-    "Environment": EnvironmentSettings,
-    "Logs": LogSettings,
-    "Checkpoints": CheckpointSettings,
-    "Evaluation": EvaluationSettings,
-    "Videos": VideoSettings,
-    "Ranks and devices": MachineSettings,
-}
+PROCGEN_SETTINGS = ("num_levels", "start_level", "distribution_mode", "paint_vel_info")
+LEVEL_LIMIT = 2**31 - 1  # Procgen's levels are numbered below this
+_WANDB_OPTIONS = ("project", "entity", "group", "name", "tags")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EnvironmentSettings(Settings):
+    """How many copies of the environment there are, and how each is made and preprocessed."""
+
+    num_env: int | None = setting(
+        None, "Copies of the environment on each rank. None: one, or all of a vector environment.", minimum=1
+    )
+    env_kwargs: dict[str, Any] = setting({}, "Keyword arguments for the environment's constructor or factory.")
+    wrappers: tuple[str | Callable[..., Any], ...] = setting(
+        (), "Wrappers for each copy, innermost first, as module:Class or callables."
+    )
+    env_type: str | None = setting(
+        None, "The environment's family, such as atari or mujoco. None: inferred from the id."
+    )
+    reward_scale: float = setting(1.0, "Factor on the rewards that the agent learns from. Logged scores stay raw.")
+    frame_skip: int | None = setting(
+        None,
+        "Frames for which each action repeats; rewards and costs add up. None: 4 for Atari ids, else 1.",
+        minimum=1,
+    )
+    frame_stack: int | None = setting(
+        None, "Recent observations joined along the last axis. None: 4 for Atari ids, else 1.", minimum=1
+    )
+    max_episode_steps: int | None = setting(
+        None, "A time limit in the agent's steps, in place of an id's own. It counts as a time-out.", minimum=1
+    )
+    frame_size: int | None = setting(
+        None, "Resize images to this width and height. None: 84 for Atari ids, else as they come.", minimum=1
+    )
+    grayscale: bool | None = setting(None, "Turn images grey. None: only for Atari ids.")
+    noop_max: int | None = setting(None, "Atari ids: the most idle frames that start a game. None: 30.", minimum=0)
+    episodic_life: bool | None = setting(
+        None, "Atari ids: a lost life ends the episode for learning. None: yes.", aliases=["episode_life"]
+    )
+    fire_reset: bool | None = setting(None, "Atari ids: press FIRE after a reset, in games that have it. None: yes.")
+    clip_rewards: bool | None = setting(None, "Atari ids: learn from the sign of each reward. None: yes.")
+    num_workers: int | None = setting(
+        None,
+        "Processes that step the copies; 0 steps them in this one. None: chosen from the cores and the family. "
+        "Results do not depend on it.",
+        minimum=0,
+        may_change=True,
+    )
+    num_levels: int | None = setting(None, "Procgen: the training levels; 0 for all. None: 200.", minimum=0)
+    start_level: int | None = setting(None, "Procgen: the first of them. None: 0.", minimum=0)
+    distribution_mode: str | None = setting(None, "Procgen: easy, hard, or another mode of the game. None: easy.")
+    paint_vel_info: bool | None = setting(None, "Procgen: show the agent's velocity in a corner. None: no.")
+
+    def training_levels(self) -> range:
+        """Procgen's training levels. As for its other settings, an entry of `env_kwargs` wins."""
+        start, count = (self.env_kwargs.get(name, getattr(self, name)) for name in ("start_level", "num_levels"))
+        start = coerced("start_level", start or 0, int)
+        count = coerced("num_levels", 200 if count is None else count, int)
+        if min(start, count) < 0 or start + count > LEVEL_LIMIT:
+            raise UsageError(f"Procgen's levels run from 0 to {LEVEL_LIMIT - 1:,}. Check start_level and num_levels.")
+        return range(start, start + count if count else LEVEL_LIMIT)
+
+    def levels_of_copy(self, index: int) -> range:
+        """The Procgen levels of one copy. Override it to give the copies different levels."""
+        return self.training_levels()
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LearningSettings(Settings):
+    """The network, the seed, and how observations and rewards are read."""
+
+    network: str | Callable[..., Any] | None = setting(
+        None,
+        "A registered name or module:function. None: the preset's, else mlp, or cnn for images.",
+        aliases=["policy"],
+    )
+    network_kwargs: dict[str, Any] = setting({}, "The network's options, which can also be given one by one.")
+    preset: str | None = setting(None, "A named set of settings, or none. None: the family's, for an id.")
+    seed: int | None = setting(None, "None: a fresh one, which is printed and saved.", minimum=0)
+    gamma: float = setting(0.99, "The discount for each step.", minimum=0, maximum=1)
+    bootstrap_timeouts: bool = setting(True, "Value the state where a time limit cut an episode, as if it went on.")
+    normalize_observations: bool = setting(False, "Standardise observations, images apart, by running statistics.")
+    normalize_rewards: bool = setting(False, "Divide rewards by the running deviation of the discounted return.")
+    action_masks: bool = setting(True, 'Obey info["action_mask"] or action_masks(), where the environment has them.')
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BudgetSettings(Settings):
+    """When a run ends."""
+
+    total_timesteps: int | None = setting(
+        None,
+        f"The budget in environment steps; 0 only builds or loads. None: {DEFAULT_TIMESTEPS:,} unless another is set.",
+        minimum=0,
+        aliases=["num_timesteps", "max_timesteps"],
+        may_change=True,
+    )
+    max_episodes: int = setting(
+        0, "Stop after this many episodes over all ranks; 0 for no limit.", minimum=0, may_change=True
+    )
+    max_iters: int = setting(0, "Stop after this many updates; 0 for no limit.", minimum=0, may_change=True)
+    max_seconds: float = setting(0.0, "Stop after this much training time; 0 for no limit.", minimum=0, may_change=True)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CheckpointSettings(Settings):
+    """What a run starts from, and what it saves."""
+
+    load_path: str | None = setting(
+        None, "A checkpoint or run directory whose weights and statistics to start from.", may_change=True
+    )
+    save_path: str | None = setting(
+        None, "A file for the final model, besides the run directory's checkpoints.", may_change=True
+    )
+    save_interval: int = setting(0, "Updates between numbered checkpoints; 0 for none.", minimum=0, may_change=True)
+    keep_checkpoints: int = setting(
+        10, "How many numbered checkpoints stay, the newest; 0 for all.", minimum=0, may_change=True
+    )
+    checkpoint_seconds: float = setting(
+        600.0, "Training time between writes of checkpoints/latest.", above=0, may_change=True
+    )
+    resume: bool = setting(False, "Continue the run in log_path, or start it if there is none yet.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EvaluationSettings(Settings):
+    """Episodes that are played apart from training, to score the policy."""
+
+    eval_interval: int = setting(
+        0, "Environment steps between evaluations, which keep checkpoints/best.", minimum=0, may_change=True
+    )
+    eval_env: Any = setting(
+        None, "Where to evaluate. None: new copies of env. Alone, it evaluates at each logged row.", may_change=True
+    )
+    eval_episodes: int = setting(10, "Episodes in each evaluation, over all ranks.", minimum=1, may_change=True)
+    eval_max_steps: int = setting(
+        27_000, "An evaluation episode is cut here, with its score so far.", minimum=1, may_change=True
+    )
+    eval_deterministic: bool = setting(
+        False, "Evaluate the most likely actions instead of sampled ones.", may_change=True
+    )
+    test: bool = setting(False, "Procgen: at the end, play each training and test level once.", may_change=True)
+    test_levels: int = setting(1000, "Procgen: how many test levels.", minimum=1, may_change=True)
+    test_start_level: int = setting(500_000, "Procgen: the first of them.", minimum=0, may_change=True)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class MachineSettings(Settings):
+    """The ranks and devices that do the work."""
+
+    comm: Any = setting(None, "An mpi4py communicator. None: all ranks that the launcher started.")
+    mpi_rank_weight: float = setting(
+        1.0, "This rank's weight in gradients and statistics; 0 only tests.", minimum=0, may_change=True
+    )
+    device: str = setting(
+        "auto", "auto puts only convolutions on a GPU.", choices=["auto", "cpu", "gpu"], may_change=True
+    )
+    xla: bool | None = setting(
+        None, "Compile updates with XLA. None: yes, except convolutions on a CPU.", may_change=True
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LogSettings(Settings):
+    """Where a run writes, what it reports, and who watches it."""
+
+    log_path: str | None = setting(None, "The run directory. Commands default to OPENAI_LOGDIR, then to runs/.")
+    log_interval: int = setting(1, "Updates between rows of the log.", minimum=1, may_change=True)
+    info_keywords: tuple[str, ...] = setting(
+        (), "Entries of info to log: NAME for an episode's last value, sum:NAME for its total.", may_change=True
+    )
+    cost_scale: float = setting(1.0, 'Factor on info["cost"] in the scaled/ columns. No algorithm optimises costs.')
+    cost_gamma: float | None = setting(
+        None, "The discount of costs. Setting it adds the discounted/ columns.", minimum=0, maximum=1
+    )
+    callbacks: tuple[Any, ...] = setting(
+        (), "Callback objects, functions of the run, or either as module:name.", may_change=True
+    )
+    log_formats: tuple[str, ...] = setting(
+        (),
+        "Formats to add to OPENAI_LOG_FORMAT's, which are stdout, log and csv: json, tensorboard or wandb.",
+        may_change=True,
+    )
+    plot_curves: bool = setting(True, "Keep curves.png up to date in the run directory.", may_change=True)
+    wandb_project: str | None = setting(None, "Also log to this Weights & Biases project.", may_change=True)
+    wandb_entity: str | None = setting(None, "The project's user or team. None: your default.", may_change=True)
+    wandb_group: str | None = setting(None, "The run's group in Weights & Biases.", may_change=True)
+    wandb_name: str | None = setting(None, "The run's name there. None: that of its folder.", may_change=True)
+    wandb_tags: tuple[str, ...] = setting((), "The run's tags there.", may_change=True)
+
+    def checked_formats(self, directory: str | None, rank: int) -> list[str]:
+        """This rank's formats. It writes nothing, so a run can call it before it starts."""
+        added = format_names([*self.log_formats, *(["wandb"] if self.wandb_project else [])], rank)
+        if directory is None and (files := [name for name in added if name != "stdout"]):
+            raise UsageError(f"The log format {files[0]} needs a folder. Give log_path.")
+        if (options := self._wandb_options()) and "wandb" not in [*added, *format_names(None, 0)]:
+            raise UsageError(f"wandb_{next(iter(options))} is set, but Weights & Biases is off. Give wandb_project.")
+        return format_names([*format_names(None, rank), *(added if rank == 0 else [])], rank)
+
+    def open_logger(self, directory: str | None, rank: int, append: bool) -> Logger:
+        """This rank's logger. `append` continues the files that are there."""
+        formats = self.checked_formats(directory, rank)
+        return make_logger(directory, formats, rank=rank, append=append, options={"wandb": self._wandb_options()})
+
+    def _wandb_options(self) -> dict[str, object]:
+        return {name: value for name in _WANDB_OPTIONS if (value := getattr(self, f"wandb_{name}"))}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class VideoSettings(Settings):
+    """The part of every algorithm's Config that says what to film."""
+
+    save_video_interval: int = setting(
+        0, "Steps of each environment between clips of training; 0 for none.", minimum=0, may_change=True
+    )
+    save_video_length: int = setting(
+        200, "Frames in each of those clips, and the most in a checkpoint's.", minimum=1, may_change=True
+    )
+    save_video_checkpoints: bool = setting(False, "Film an episode of each checkpoint's policy.", may_change=True)
+    save_video_episodes: int = setting(
+        0,
+        "Film the first environment's episodes 0, 1, 4, 9, … below this number, then its multiples; 0 for none.",
+        minimum=0,
+        may_change=True,
+    )
+
+    @property
+    def films_training(self) -> bool:
+        """Whether the training environments themselves must render."""
+        return bool(self.save_video_interval or self.save_video_episodes)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -44,7 +256,7 @@ class RunConfig(
     BudgetSettings,
     LearningSettings,
 ):
-    """The base of each algorithm's Config. Its settings are declared in groups, and their names are flat."""
+    """The base of each algorithm's Config. Each class that it joins is a section of --help, and names are flat."""
 
     # Settings for each family of environments. They beat the defaults, and lose to what the user gives.
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}

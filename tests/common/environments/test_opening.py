@@ -10,7 +10,7 @@ from gymnasium.wrappers import RecordEpisodeStatistics, TimeLimit, TransformRewa
 
 from baselines.common.environments import open_environment
 from baselines.common.errors import UsageError
-from baselines.common.settings._groups import EnvironmentSettings
+from baselines.common.settings.config import EnvironmentSettings
 from baselines.common.vec_env import DummyVecEnv
 
 

@@ -15,8 +15,7 @@ from baselines.common._resolution.settings import resolve
 from baselines.common.atari_wrappers import make_atari
 from baselines.common.environments import open_environment
 from baselines.common.errors import UsageError
-from baselines.common.settings._groups import EnvironmentSettings
-from baselines.common.settings.config import RunConfig
+from baselines.common.settings.config import EnvironmentSettings, RunConfig
 from baselines.common.vec_env import DummyVecEnv
 from baselines.common.wrappers import RewardScaler
 from baselines.common.wrappers._atari import MaxAndSkipEnv

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 from baselines.common.environments import open_environment
 from baselines.common.errors import UsageError
-from baselines.common.settings._groups import EnvironmentSettings
+from baselines.common.settings.config import EnvironmentSettings
 from baselines.common.vec_env import DummyVecEnv, VecNormalize
 from baselines.common.wrappers._episodes import EpisodeCounter
 from tests.common.vec_env.environments import Counter, Nested
