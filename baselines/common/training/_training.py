@@ -24,9 +24,8 @@ from baselines.common.protocols import KeepsFiles, Model, Progress, Runner, Stat
 from baselines.common.ranks import Ranks
 from baselines.common.stepper import Stepper
 from baselines.common.training._budget import Budget
+from baselines.common.training._displays import DescribeRun, LiveCurves
 from baselines.common.training._evaluation import LevelTest, PeriodicEvaluation
-from baselines.common.training._hooks.curves import LiveCurves
-from baselines.common.training._hooks.description import DescribeRun
 from baselines.common.training._outputs import RunFiles, explaining_full_disk
 from baselines.common.training._provenance import run_record
 from baselines.common.training._reporting import Columns, Reporter, progress_bar, summary

@@ -13,7 +13,7 @@ from baselines import ppo2
 from baselines.common.errors import UsageError
 from baselines.common.logger import make_logger, read_csv
 from baselines.common.settings.config import LogSettings
-from baselines.common.training._hooks.description import DescribeRun
+from baselines.common.training._displays import DescribeRun
 
 PICTURE = np.arange(24, dtype=np.uint8).reshape(2, 4, 3)
 

@@ -6,7 +6,7 @@ from PIL import Image
 
 from baselines import ppo2
 from baselines.common._plotting.figures import picture_of_run
-from baselines.common.training._hooks.curves import LiveCurves
+from baselines.common.training._displays import LiveCurves
 from baselines.logger import read_csv
 from tests.support.mpi import launch
 

@@ -1,4 +1,4 @@
-"""curves.png, kept up to date while a run trains."""
+"""What a run shows of itself: curves.png, and its settings and graph in the dashboards."""
 
 import contextlib
 import json
@@ -6,11 +6,13 @@ import math
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from baselines.common._system.files import replacing
 from baselines.common.callbacks import Callback
 from baselines.common.logger import WARN, CSVOutputFormat, get_current
+from baselines.common.settings.config import RunConfig
+from baselines.common.training._run import RunState
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -42,13 +44,13 @@ class _Trace:
 
 
 class LiveCurves(Callback):
-    """Draws on rank 0, at most every `seconds` and for at most `share` of the time, and once more at the end."""
+    """Draws curves.png on rank 0, at most every `seconds` and for at most `share` of the time, and at the end."""
 
     def __init__(self, seconds: float = 10.0, share: float = 0.01) -> None:
         self._seconds, self._share = seconds, share
         self._path: Path | None = None
 
-    def on_start(self, run: Any) -> None:
+    def on_start(self, run: RunState[RunConfig]) -> None:
         directory = get_current().get_dir()
         self._path = Path(directory, "curves.png").absolute() if directory and run.ranks.rank == 0 else None
         if self._path is None:
@@ -64,7 +66,7 @@ class LiveCurves(Callback):
             else:
                 self._path.unlink(missing_ok=True)  # it shows an earlier run
 
-    def on_update(self, run: Any) -> None:
+    def on_update(self, run: RunState[RunConfig]) -> None:
         if self._path is None:
             return
         if run.tally.new_episodes:
@@ -77,7 +79,7 @@ class LiveCurves(Callback):
             now = time.monotonic()
             self._due = now + max(self._seconds, (now - started) / self._share)
 
-    def on_end(self, run: Any) -> None:
+    def on_end(self, run: RunState[RunConfig]) -> None:
         if self._path is not None and run.tally.updates:
             with self._surviving():
                 get_current().log_image("curves", self._draw(self._path, run))
@@ -91,7 +93,7 @@ class LiveCurves(Callback):
                     for steps, value in zip(earlier["env_steps"], earlier[column], strict=True):
                         trace.add(steps, value)
 
-    def _draw(self, path: Path, run: Any) -> "Image":
+    def _draw(self, path: Path, run: RunState[RunConfig]) -> "Image":
         from baselines.common._plotting.figures import picture_of_run
 
         traces = {_NAMES[column]: trace.points() for column, trace in self._traces.items()}
@@ -108,3 +110,21 @@ class LiveCurves(Callback):
             if not self._warned:
                 self._warned = True
                 get_current().log(f"curves.png is not up to date, and the run goes on: {error}", level=WARN)
+
+
+class DescribeRun(Callback):
+    """Hands the run's settings and graph to the log formats that show them."""
+
+    _graph_is_due = False
+
+    def on_start(self, run: RunState[RunConfig]) -> None:
+        if run.ranks.rank == 0 and run.folder is not None:
+            record = json.loads((run.folder / "config.json").read_bytes())
+            get_current().log_config({name: record[name] for name in ("alg", "env", "ranks")} | record["settings"])
+            self._graph_is_due = True
+
+    def on_update(self, run: RunState[RunConfig]) -> None:
+        # Functions are traced at their first use, so before an update the graph is nearly empty.
+        if self._graph_is_due:
+            self._graph_is_due = False
+            get_current().log_graph(run.model.engine.graph)
