@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from baselines.common._off_policy.replay import Batch
-from baselines.common._off_policy.runner import Due, ReplayRunner, uniform_actions
+from baselines.common._off_policy.runner import Due, ReplayRunner
 from baselines.common.math_util import Tree, take_rows
 from baselines.common.policies import Inputs
 from baselines.common.stepper import Stepper
@@ -58,15 +58,15 @@ class Runner(ReplayRunner):
             arguments = (inputs, noise, output_noise)
             rows = (take_rows(arguments, slice(index, index + 1)) for index in range(len(noise)))
             return np.concatenate([model.act_with(self._perturbed[index], *row) for index, row in enumerate(rows)])
-        epsilon = self.rates["epsilon"]
+        epsilon, uniform = self.rates["epsilon"], model.policy.pdtype.uniform_choices
         at_random = [random.random() < epsilon for _ in range(len(noise))]
         if all(at_random):
-            return uniform_actions(inputs, noise)
+            return uniform(noise, inputs.action_masks)
         if output_noise is None:
             actions = model.sample_actions(inputs, noise)[0]
         else:
             actions = model.act_with(model.theta, inputs, noise, output_noise)
-        return np.where(at_random, uniform_actions(inputs, noise), actions) if any(at_random) else actions
+        return np.where(at_random, uniform(noise, inputs.action_masks), actions) if any(at_random) else actions
 
     def episodes_ended(self, dones: np.ndarray) -> None:
         self._perturbed = {index: theta for index, theta in self._perturbed.items() if not dones[index]}

@@ -174,7 +174,10 @@ class ReplayRunner:
             self._seen.append(optree.tree_map(np.array, inputs.observations))
         self._episodes_known = len(self.stepper.episodes.finished)
         random = self.actor.generator
-        actions = uniform_actions(inputs, noise) if self.warming_up else self.explore(inputs, noise, random)
+        if self.warming_up:
+            actions = self.model.policy.pdtype.uniform_choices(noise, inputs.action_masks)
+        else:
+            actions = self.explore(inputs, noise, random)
         if True in self._exploits:
             greedy, _ = self.model.sample_actions(inputs, np.zeros_like(noise))
             actions = np.where(self._exploits, greedy, actions)
@@ -200,11 +203,6 @@ class ReplayRunner:
             return False
         self._episodes_since_warm_up += 1
         return self._episodes_since_warm_up % self.config.exploit_freq == 0
-
-
-def uniform_actions(inputs: Inputs, noise: np.ndarray) -> np.ndarray:
-    """The largest of equal Gumbel variates is a uniform draw."""
-    return (noise if inputs.action_masks is None else np.where(inputs.action_masks, noise, -np.inf)).argmax(axis=1)
 
 
 def _stack_depth(venv: VecEnv) -> int:

@@ -61,7 +61,7 @@ def _call_for_environment(
     return env
 
 
-class Borrowed(Wrapper):
+class _Borrowed(Wrapper):
     """Lets the wrappers around a user's environment close, and leaves the environment open."""
 
     def close(self) -> None:
@@ -90,7 +90,7 @@ class _Recipe:
     def _wrapped(self, env: Environment) -> gymnasium.Env:
         env, keeper = insert_score_keeper(self.steps.with_frame_skip(env))
         if self.borrowed:
-            env = Borrowed(env)
+            env = _Borrowed(env)
         # Above the keeper, which then reports the episodes that a recorder of the user's never sees ending.
         if self.steps.max_episode_steps:
             env = TimeLimit(env, self.steps.max_episode_steps)
