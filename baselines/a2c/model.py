@@ -2,7 +2,6 @@
 
 from baselines.a2c.defaults import Config
 from baselines.a2c.runner import Batch
-from baselines.common.graph.descent import GradientDescent
 from baselines.common.graph.optimizers import RMSProp
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.math_util import explained_variance
@@ -32,14 +31,8 @@ def actor_critic_loss(outputs: Outputs, batch: Batch, ent_coef: float, vf_coef: 
 class Model(PolicyModel[Config]):
     def __init__(self, spaces: Spaces, config: Config, ranks: Ranks | None = None) -> None:
         super().__init__(spaces, config, ranks)
-        self._descent = self.parts["optimizer"] = GradientDescent(
-            self.engine,
-            self.ranks,
-            self._loss,
-            RMSProp(config.alpha, config.epsilon),
-            self.layout.size,
-            xla=self.xla,
-            max_grad_norm=config.max_grad_norm,
+        self._descent = self.make_descent(
+            "optimizer", self._loss, RMSProp(config.alpha, config.epsilon), max_grad_norm=config.max_grad_norm
         )
 
     def make_policy(self) -> Policy:

@@ -1,10 +1,10 @@
 """ACKTR's settings, and their presets."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from baselines.common.settings.config import RunConfig
+from baselines.common.models import NetworkLike
+from baselines.common.settings.config import Presets, RunConfig
 from baselines.common.settings.fields import setting
 from baselines.common.settings.formulas import ANNEALING, Schedule, annealing, scheduled
 
@@ -27,12 +27,12 @@ class Config(RunConfig):
         None, "Convolutions take their factors from this many random rows of each rank's batch. None: all.", minimum=1
     )
     is_async: bool = setting(True, "Decompose on a thread, and use the result kfac_period updates later.")
-    value_network: str | Callable[..., Any] | None = setting(
+    value_network: NetworkLike = setting(
         None, "None or shared: the policy's features. copy: a second network of the same kind. Or any network."
     )
     log_interval: int = 100
 
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+    presets: ClassVar[Presets] = {
         "mujoco": {
             "network": "mlp",
             "value_network": "copy",

@@ -1,10 +1,9 @@
 """Continuous ACKTR's settings, and their presets."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from baselines.common.settings.config import RunConfig
+from baselines.common.settings.config import Presets, RunConfig
 from baselines.common.settings.fields import setting
 
 SMALLEST_RATE, LARGEST_RATE = 1e-8, 1.0
@@ -27,7 +26,7 @@ class Config(RunConfig):
     normalize_observations: bool = True
     bootstrap_timeouts: bool = False  # the critic sees the clock, and predicts the return up to the limit
 
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+    presets: ClassVar[Presets] = {
         "mujoco": {"network": "mlp"},
         "classic_control": {"network": "mlp"},
     }

@@ -1,11 +1,11 @@
 """AUP's settings, and their presets."""
 
 import dataclasses
-from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from baselines import ppo2
 from baselines.common.errors import UsageError
+from baselines.common.settings.config import Presets
 from baselines.common.settings.fields import setting
 
 
@@ -20,7 +20,7 @@ class Config(ppo2.Config):
     encoder_settings: dict[str, Any] = setting({}, "Settings of aup_encoder, for the first stage.")
     q_settings: dict[str, Any] = setting({}, "Settings of aup_q, for the second stage, over this run's own.")
 
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+    presets: ClassVar[Presets] = {
         "procgen": {**ppo2.Config.presets["procgen"], "noop": 4},
         "atari": {**ppo2.Config.presets["atari"], "noop": 0},
         "classic_control": ppo2.Config.presets["classic_control"],

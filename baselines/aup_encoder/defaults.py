@@ -1,11 +1,10 @@
 """The encoder's settings. An update is an epoch."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from baselines.common.errors import UsageError
-from baselines.common.settings.config import RunConfig
+from baselines.common.settings.config import Presets, RunConfig
 from baselines.common.settings.fields import setting
 
 
@@ -19,7 +18,7 @@ class Config(RunConfig):
     channels: tuple[int, ...] = setting((32, 64, 128, 256, 512), "For images: each 3×3 convolution of stride 2.")
     hiddens: tuple[int, ...] = setting((64, 64), "For other observations: each dense layer.")
 
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {"procgen": {"num_env": 64}}
+    presets: ClassVar[Presets] = {"procgen": {"num_env": 64}}
 
     def __post_init__(self) -> None:
         super().__post_init__()

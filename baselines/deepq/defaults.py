@@ -1,11 +1,11 @@
 """DQN's settings, and their presets."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from baselines.common._off_policy.config import ReplayConfig
 from baselines.common.errors import UsageError
+from baselines.common.settings.config import Presets
 from baselines.common.settings.fields import setting
 from baselines.common.settings.formulas import linear
 
@@ -39,7 +39,7 @@ class Config(ReplayConfig):
     )
     restore_best: bool = setting(False, "Return that model, and not the last one.", may_change=True)
 
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+    presets: ClassVar[Presets] = {
         "atari": {
             "network": "conv_only",
             "lr": 1e-4,

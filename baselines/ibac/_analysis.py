@@ -14,8 +14,7 @@ from baselines.common.distributions import DiagGaussianPd, standard_normal_kl
 from baselines.common.evaluation import level_evaluator
 from baselines.common.graph.tensorflow import Tensor
 from baselines.common.policies import Inputs
-from baselines.ibac._bottleneck import fitted_gaussians
-from baselines.ibac.model import Model
+from baselines.ibac.model import Model, fitted_gaussians
 
 _PAIRS = {"halves": ("train_a", "train_b"), "train_val": ("train", "val"), "train_test": ("train", "test")}
 _POINTS = 1500  # of each set in the picture

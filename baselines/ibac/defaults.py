@@ -1,11 +1,11 @@
 """IBAC's settings, and their presets."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from baselines import ppo2
 from baselines.common.errors import UsageError
+from baselines.common.settings.config import Presets
 from baselines.common.settings.fields import setting
 
 
@@ -19,7 +19,7 @@ class Config(ppo2.Config):
     plot_pca: bool = setting(False, "At the end, plot the latents' first two components.", may_change=True)
     analysis_levels: int = setting(50, "The most levels of each set that those two play.", minimum=1, may_change=True)
 
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+    presets: ClassVar[Presets] = {
         "procgen": {**ppo2.Config.presets["procgen"], "emb_size": None},  # the bottleneck replaces the dense layer
         "atari": ppo2.Config.presets["atari"],
         "classic_control": {**ppo2.Config.presets["classic_control"], "value_network": None, "latent_size": 64},

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 from baselines import ppo2
 from baselines.common.errors import UsageError
+from baselines.common.settings.config import Presets
 from baselines.common.settings.fields import setting
 from baselines.common.settings.formulas import linear
 
@@ -23,7 +24,7 @@ class Config(ppo2.Config):
         {}, "By name or pattern: a checkpoint of ippo or ppo2 that the agent starts from.", may_change=True
     )
 
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+    presets: ClassVar[Presets] = {
         "pettingzoo": {
             "value_network": "copy",
             "num_env": 8,

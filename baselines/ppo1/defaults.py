@@ -1,10 +1,10 @@
 """PPO1's settings, and their presets."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from baselines.common.settings.config import RunConfig
+from baselines.common.models import NetworkLike
+from baselines.common.settings.config import Presets, RunConfig
 from baselines.common.settings.fields import setting
 from baselines.common.settings.formulas import ANNEALING, annealing
 
@@ -24,13 +24,13 @@ class Config(RunConfig):
     schedule: str = setting(
         "constant", "How the learning rate and clip_param change over the budget.", choices=ANNEALING
     )
-    value_network: str | Callable[..., Any] | None = setting(
+    value_network: NetworkLike = setting(
         "copy", "copy: a second network of the same kind. None or shared: the policy's features. Or any network."
     )
     normalize_observations: bool = True
 
     budget_is_shared: ClassVar[bool] = True
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+    presets: ClassVar[Presets] = {
         "mujoco": {"network": "mlp", "schedule": "linear"},
         "atari": {
             "network": "cnn",

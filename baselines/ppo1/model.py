@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from baselines.common.graph import Blueprint
-from baselines.common.graph.descent import GradientDescent, weighted_means
+from baselines.common.graph.descent import weighted_means
 from baselines.common.graph.initializers import column_normalized
 from baselines.common.graph.optimizers import Adam
 from baselines.common.graph.tensorflow import Tensor, tf
@@ -38,9 +38,7 @@ class Model(PolicyModel[Config]):
 
     def __init__(self, spaces: Spaces, config: Config, ranks: Ranks | None = None) -> None:
         super().__init__(spaces, config, ranks)
-        self._descent = self.parts["optimizer"] = GradientDescent(
-            self.engine, self.ranks, self._loss, Adam(epsilon=config.adam_epsilon), self.layout.size, xla=self.xla
-        )
+        self._descent = self.make_descent("optimizer", self._loss, Adam(epsilon=config.adam_epsilon))
         self._distribution_parameters = self.engine.function(
             lambda theta, inputs: self.forward(theta, inputs).distribution.flatparam()
         )

@@ -1,11 +1,11 @@
 """PPO2's settings, and their presets."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from baselines.common.errors import UsageError
-from baselines.common.settings.config import RunConfig
+from baselines.common.models import NetworkLike
+from baselines.common.settings.config import Presets, RunConfig
 from baselines.common.settings.fields import setting
 from baselines.common.settings.formulas import Schedule, linear
 
@@ -39,12 +39,12 @@ class Config(RunConfig):
     )
     vf_coef: float = setting(0.5, "The weight of the value loss.", minimum=0)
     max_grad_norm: float | None = setting(0.5, "The gradient's norm is clipped to this; None for no clip.", above=0)
-    value_network: str | Callable[..., Any] | None = setting(
+    value_network: NetworkLike = setting(
         None, "None or shared: the policy's features. copy: a second network of the same kind. Or any network."
     )
     log_interval: int = 10
 
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+    presets: ClassVar[Presets] = {
         "mujoco": _MUJOCO,
         "tuned": {
             **_MUJOCO,

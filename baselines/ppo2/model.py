@@ -4,7 +4,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from baselines.common.advantages import EPSILON
-from baselines.common.graph.descent import GradientDescent
 from baselines.common.graph.optimizers import SGD, Adam, Optimizer, RMSProp
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.losses import clipped_squared_error, clipped_surrogate_loss
@@ -28,13 +27,10 @@ class Model(PolicyModel[Config]):
 
     def __init__(self, spaces: Spaces, config: Config, ranks: Ranks | None = None) -> None:
         super().__init__(spaces, config, ranks)
-        self._descent = self.parts["optimizer"] = GradientDescent(
-            self.engine,
-            self.ranks,
+        self._descent = self.make_descent(
+            "optimizer",
             lambda theta, batch, settings: self.loss(self.outputs_for_loss(theta, batch, settings), batch, settings),
             _OPTIMIZERS[config.optimizer],
-            self.layout.size,
-            xla=self.xla,
             max_grad_norm=config.max_grad_norm,
             stop_above=None if config.target_kl is None else ("kl", config.target_kl),
         )

@@ -1,10 +1,10 @@
 """SAC-discrete's settings, and their presets."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from baselines.common._off_policy.config import ReplayConfig
+from baselines.common.settings.config import Presets
 from baselines.common.settings.fields import setting
 from baselines.common.settings.formulas import Schedule, linear
 
@@ -22,7 +22,7 @@ class Config(ReplayConfig):
     batch_size: int = 64
     polyak: float | None = 0.995
 
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+    presets: ClassVar[Presets] = {
         "atari": {"network": "cnn", "buffer_size": 100_000, "learning_starts": 20_000, "train_freq": 4},
         "classic_control": {
             "network": "mlp",

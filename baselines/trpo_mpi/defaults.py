@@ -1,11 +1,11 @@
 """TRPO's settings, and their presets."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 from baselines.common.errors import UsageError
-from baselines.common.settings.config import RunConfig
+from baselines.common.settings.config import Presets, RunConfig
 from baselines.common.settings.fields import setting
 
 _SEARCH_SETTINGS = ("backtrack_ratio", "max_backtracks")
@@ -51,7 +51,7 @@ class Config(RunConfig):
     max_batch_steps: int = setting(50_000, "The most steps that a rank takes to collect its episodes.", minimum=1)
 
     budget_is_shared: ClassVar[bool] = True
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+    presets: ClassVar[Presets] = {
         "mujoco": {
             "network": "mlp",
             "num_hidden": 32,

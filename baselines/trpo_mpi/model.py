@@ -6,7 +6,7 @@ import numpy as np
 
 from baselines.common import logger
 from baselines.common.distributions import Pd
-from baselines.common.graph.descent import GradientDescent, flat_gradient, weighted_means
+from baselines.common.graph.descent import flat_gradient, weighted_means
 from baselines.common.graph.engine import Tree
 from baselines.common.graph.optimizers import Adam
 from baselines.common.graph.tensorflow import Tensor, tf
@@ -37,14 +37,8 @@ class Model(PolicyModel[Config]):
         self._losses = self.engine.function(self._build_losses, xla=self.xla)
         self._fisher_product = self.engine.function(self._build_fisher_product, xla=self.xla)
         self._kl = self.engine.function(self._build_kl, any_rows=True)
-        self._value_descent = self.parts["value_optimizer"] = GradientDescent(
-            self.engine,
-            self.ranks,
-            self._value_loss,
-            Adam(),
-            self.layout.size,
-            xla=self.xla,
-            scope=self.layout.within("vf"),
+        self._value_descent = self.make_descent(
+            "value_optimizer", self._value_loss, Adam(), scope=self.layout.within("vf")
         )
 
     def make_policy(self) -> Policy:

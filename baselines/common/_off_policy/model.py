@@ -12,7 +12,6 @@ from baselines.common._off_policy.config import ReplayConfig
 from baselines.common._off_policy.replay import Batch
 from baselines.common.errors import UsageError
 from baselines.common.graph import Layout
-from baselines.common.graph.descent import GradientDescent
 from baselines.common.graph.engine import Tree
 from baselines.common.graph.optimizers import Adam, Slots, clip_by_norm
 from baselines.common.graph.tensorflow import Tensor, tf
@@ -80,9 +79,7 @@ class ReplayModel(PolicyModel[ReplayConfigType]):
         super().__init__(spaces, config, ranks)
         rate_names = {name: self.rate_name(name) for name in self.layout.shapes}
         optimizer = _AdamByVariable(self.layout, config.grad_norm_clipping, rate_names)
-        self._descent = self.parts["optimizer"] = GradientDescent(
-            self.engine, self.ranks, self._terms, optimizer, self.layout.size, xla=self.xla, by_sample="td_error"
-        )
+        self._descent = self.make_descent("optimizer", self._terms, optimizer, by_sample="td_error")
         self.target = self.parts["target"] = Target(lambda: self._theta, config.polyak)
         self._rate_names = sorted(set(rate_names.values()))
         self._totals: Tree = 0.0

@@ -4,19 +4,19 @@ They use only arithmetic operators, so that one definition serves NumPy arrays a
 """
 
 import dataclasses
-from typing import Any, Protocol, TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
 from baselines.common.graph.tensorflow import Tensor, tf
 
-Slots: TypeAlias = dict[str, Any]  # what an optimiser carries from step to step
+Slots: TypeAlias = dict[str, Tensor]  # what an optimiser carries from step to step
 
 
 class Optimizer(Protocol):
     def initial_slots(self, size: int) -> Slots: ...
 
-    def step(self, theta: Any, gradient: Any, slots: Slots, rate: Any) -> tuple[Any, Slots]: ...
+    def step(self, theta: Tensor, gradient: Tensor, slots: Slots, rate: Tensor) -> tuple[Tensor, Slots]: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Adam:
         zeros = np.zeros(size, np.float32)
         return {"mean": zeros, "mean_square": zeros, "steps": np.zeros((), np.float32)}
 
-    def step(self, theta: Any, gradient: Any, slots: Slots, rate: Any) -> tuple[Any, Slots]:
+    def step(self, theta: Tensor, gradient: Tensor, slots: Slots, rate: Tensor) -> tuple[Tensor, Slots]:
         steps = slots["steps"] + 1
         mean = self.beta1 * slots["mean"] + (1 - self.beta1) * gradient
         mean_square = self.beta2 * slots["mean_square"] + (1 - self.beta2) * (gradient * gradient)
@@ -50,7 +50,7 @@ class RMSProp:
     def initial_slots(self, size: int) -> Slots:
         return {"mean_square": np.ones(size, np.float32)}
 
-    def step(self, theta: Any, gradient: Any, slots: Slots, rate: Any) -> tuple[Any, Slots]:
+    def step(self, theta: Tensor, gradient: Tensor, slots: Slots, rate: Tensor) -> tuple[Tensor, Slots]:
         mean_square = self.decay * slots["mean_square"] + (1 - self.decay) * (gradient * gradient)
         return theta - rate * gradient / (mean_square + self.epsilon) ** 0.5, {"mean_square": mean_square}
 
@@ -59,7 +59,7 @@ class SGD:
     def initial_slots(self, size: int) -> Slots:
         return {}
 
-    def step(self, theta: Any, gradient: Any, slots: Slots, rate: Any) -> tuple[Any, Slots]:
+    def step(self, theta: Tensor, gradient: Tensor, slots: Slots, rate: Tensor) -> tuple[Tensor, Slots]:
         return theta - rate * gradient, slots
 
 

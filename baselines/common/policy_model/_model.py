@@ -3,7 +3,7 @@
 import abc
 import os
 from collections.abc import Callable
-from typing import ClassVar, Generic, Self
+from typing import Any, ClassVar, Generic, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,7 +15,9 @@ from baselines.common._resolution.settings import ConfigType, with_default_netwo
 from baselines.common._system.random_streams import RandomStream, generator
 from baselines.common.errors import NotFiniteError, UsageError
 from baselines.common.graph import Layout
+from baselines.common.graph.descent import GradientDescent, Loss
 from baselines.common.graph.engine import Engine, as_read_only, choose_gpu
+from baselines.common.graph.optimizers import Optimizer
 from baselines.common.graph.tensorflow import Tensor
 from baselines.common.math_util import Tree, all_finite
 from baselines.common.policies import Inputs, Outputs, Policy
@@ -37,7 +39,7 @@ from baselines.common.vec_env.vec_env import VecEnv
 class PolicyModel(abc.ABC, Generic[ConfigType]):
     """The base of each algorithm's Model. It owns a graph and a session, and holds θ as a NumPy vector.
 
-    A subclass gives `make_policy`, builds its `update` on `forward`, and lists its optimisers in `parts`.
+    A subclass gives `make_policy`, builds its `update` on `forward`, and makes its optimisers by `make_descent`.
     """
 
     supports_recurrence: ClassVar[bool] = True
@@ -120,6 +122,12 @@ class PolicyModel(abc.ABC, Generic[ConfigType]):
         if self._rates is None or self._rates[0] is not self.config or self._rates[1] != progress:
             self._rates = self.config, progress, self.config.rates(progress.remaining)
         return self._rates[2]
+
+    def make_descent(self, name: str, loss: Loss, optimizer: Optimizer, **options: Any) -> GradientDescent:
+        """A descent on θ over all ranks, which checkpoints keep under `name`. `options` are `GradientDescent`'s."""
+        descent = GradientDescent(self.engine, self.ranks, loss, optimizer, self.layout.size, xla=self.xla, **options)
+        self.parts[name] = descent
+        return descent
 
     def forward(self, theta: Tensor, inputs: Inputs) -> Outputs:
         """Build the policy at any θ, on raw observations."""

@@ -10,7 +10,7 @@ from gymnasium.spaces import Box
 
 from baselines.common.errors import UsageError
 from baselines.common.graph.engine import Engine, Tree
-from baselines.common.graph.tensorflow import tf
+from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.math_util import discounted_sums
 from baselines.common.policies import Inputs
 from baselines.common.protocols import Stateful
@@ -30,12 +30,12 @@ def _merge(statistics: RunningMeanStd, samples: np.ndarray, ranks: Ranks) -> Non
     statistics.update_from_moments(moments.mean, moments.variance, float(np.max(moments.total_weight)))
 
 
-def _is_normalized(part: Any) -> bool:
+def _is_normalized(part: object) -> bool:
     # Bounded images have a known scale already, and discrete parts become one-hot.
     return isinstance(part, Box) and not (is_image(part) and part.is_bounded())
 
 
-def scaled_and_clipped(values: Any, mean: Any, scale: Any, clip: Any) -> Any:
+def scaled_and_clipped(values: Tensor, mean: Tensor, scale: Tensor, clip: Tensor) -> Tensor:
     """Of an array or a tensor."""
     if isinstance(values, np.ndarray):
         return np.clip((values.astype(np.float32) - mean) * scale, -clip, clip)
@@ -72,11 +72,11 @@ class ObservationNormalizer:
             del pending[1:]
         self._assign(self._coefficients())
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> dict[str, Tree]:
         parts = {str(index): statistics.state() for index, statistics in self._statistics.items()}
         return {"parts": parts, "clip": self._clip, "variance_floor": self._variance_floor, "epsilon": self._epsilon}
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: dict[str, Tree]) -> None:
         if set(state["parts"]) != set(map(str, self._statistics)):
             raise UsageError("The checkpoint normalises other parts of the observation. Load it inside VecNormalize.")
         self._clip, self._variance_floor = state["clip"], state["variance_floor"]
@@ -134,7 +134,7 @@ class WrapperNormalizer:
         self._clip_name = "clip_obs" if self._name == "obs_rms" else "clipob"
 
     @classmethod
-    def detached(cls, state: dict[str, Any], observation_shape: tuple[int, ...] | None) -> Self:
+    def detached(cls, state: dict[str, Tree], observation_shape: tuple[int, ...] | None) -> Self:
         """For a model that is loaded without its environment."""
         observations, returns = (RunningMeanStd() if name in state else None for name in ("observations", "rewards"))
         epsilon = state.get("observations", {}).get("epsilon")
@@ -143,7 +143,7 @@ class WrapperNormalizer:
         return normalizer
 
     @property
-    def statistics(self) -> dict[str, Any]:
+    def statistics(self) -> dict[str, Tree]:
         """Of what it normalises: "observations", "rewards", or both."""
         wrapper = vars(self._wrapper)
         both = {
@@ -154,7 +154,7 @@ class WrapperNormalizer:
             raise UsageError("A VecNormalize of Dict observations cannot be saved. Use normalize_observations instead.")
         return {name: each for name, each in both.items() if each is not None}
 
-    def __call__(self, observations: Any) -> Any:
+    def __call__(self, observations: Tensor) -> Tensor:
         """Normalise raw arrays, or tensors by the statistics as they are now."""
         statistics = self.statistics.get("observations")
         if statistics is None:
@@ -167,9 +167,9 @@ class WrapperNormalizer:
         mean, scale = np.float32(statistics.mean), np.float32(1 / np.sqrt(statistics.var + self._wrapper.epsilon))
         return scaled_and_clipped(observations, mean, scale, float(getattr(self._wrapper, self._clip_name)))
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> dict[str, Tree]:
         """In the form of the model's own normalisers, so that either can take the other's."""
-        state: dict[str, Any] = {
+        state: dict[str, Tree] = {
             name: {"mean": np.array(each.mean), "variance": np.array(each.var), "count": float(each.count)}
             for name, each in self.statistics.items()
         }
@@ -179,7 +179,7 @@ class WrapperNormalizer:
             state["observations"] = {"parts": parts, "clip": clip, "variance_floor": 0.0, "epsilon": epsilon}
         return state
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: dict[str, Tree]) -> None:
         for name, statistics in self.statistics.items():
             if (saved := state.get(name)) is None:
                 continue

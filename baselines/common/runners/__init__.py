@@ -1,7 +1,6 @@
 """Collecting rollouts, for every on-policy algorithm."""
 
-from baselines.common.runners._actor import Actor, Chooser
-from baselines.common.runners._collector import RolloutRunner
+from baselines.common.runners._collector import Actor, Chooser, RolloutRunner
 from baselines.common.runners._rollout import Rollout, RolloutAssembler, Steps, as_rows, as_steps
 from baselines.common.runners._whole_episodes import EpisodeQuota, episode_numbers, valid_rows
 

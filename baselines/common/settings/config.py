@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 from baselines.common.errors import UsageError
 from baselines.common.logger import Logger, format_names, make_logger
@@ -12,6 +12,7 @@ from baselines.common.settings.formulas import Schedule, scheduled
 __all__ = ["RunConfig"]
 
 DEFAULT_TIMESTEPS = 1_000_000
+Presets: TypeAlias = Mapping[str, Mapping[str, Any]]  # settings, by the name of their preset
 OTHER_BUDGETS = ("max_episodes", "max_iters", "max_seconds")  # than total_timesteps
 PROCGEN_SETTINGS = ("num_levels", "start_level", "distribution_mode", "paint_vel_info")
 LEVEL_LIMIT = 2**31 - 1  # Procgen's levels are numbered below this
@@ -259,7 +260,7 @@ class RunConfig(
     """The base of each algorithm's Config. Each class that it joins is a section of --help, and names are flat."""
 
     # Settings for each family of environments. They beat the defaults, and lose to what the user gives.
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    presets: ClassVar[Presets] = {}
     # False: each rank takes the whole batches that fit in total_timesteps. True: ranks run until their sum reaches it.
     budget_is_shared: ClassVar[bool] = False
 
