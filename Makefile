@@ -6,19 +6,25 @@ OLD_GYM := .venv-gym-0.15
 LAST_GYM := .venv-gym-0.26
 OPENMPI_EXEC ?= mpiexec.openmpi
 
-export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
-PIP_INSTALL := -m pip install --disable-pip-version-check --compile
+export PATH := $(abspath $(VENV))/bin:$(PATH)
+# Without bytecode, every process would compile what it imports again. For TensorFlow that takes many seconds.
+unexport PYTHONDONTWRITEBYTECODE
+PIP_INSTALL := -m pip install --disable-pip-version-check
 SITE_PACKAGES := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
+PYTEST := $(VENV)/bin/python -m pytest -n 2 --dist loadgroup
 
-.PHONY: setup demo test test-openmpi test-gym lint benchmark
+.PHONY: setup demo quick test test-openmpi test-gym lint benchmark
 
 setup: $(VENV)/.installed
 
-demo: setup
+demo: $(VENV)/.library
 	$(VENV)/bin/python -m baselines.demo
 
+quick: lint
+	$(PYTEST) --quick $(ARGS)
+
 test: setup
-	$(VENV)/bin/python -m pytest -n 2 --dist loadgroup $(ARGS)
+	$(PYTEST) $(ARGS)
 
 # Without MPI4PY_MPIABI, mpi4py would load the environment's own MPICH under Open MPI's launcher.
 test-openmpi: setup
@@ -41,10 +47,16 @@ lint: setup
 benchmark: setup $(PEERS)/.installed
 	$(VENV)/bin/python benchmarks/speed.py --peer_python=$(PEERS)/bin/python $(ARGS)
 
-# Bytecode is compiled now, because TensorFlow imports several times slower without it.
-$(VENV)/.installed: pyproject.toml constraints.txt | $(VENV)/bin/pip
-	$(VENV)/bin/python $(PIP_INSTALL) -c constraints.txt -e '.[mpich,envpool,pettingzoo,render,wandb,dev]'
+# The library without its extras or the tools. The demo compiles the small part of it that it imports.
+$(VENV)/.library: pyproject.toml constraints.txt | $(VENV)/bin/pip
+	$(VENV)/bin/python $(PIP_INSTALL) --no-compile -c constraints.txt -e .
 	touch $@
+
+# Everything is compiled here, for the commands that are run outside make and may not write bytecode.
+$(VENV)/.installed: pyproject.toml constraints.txt | $(VENV)/bin/pip
+	$(VENV)/bin/python $(PIP_INSTALL) --no-compile -c constraints.txt -e '.[mpich,envpool,pettingzoo,render,wandb,dev]'
+	$(VENV)/bin/python -m compileall -q -j 0 -x '/tests/' "$$($(VENV)/bin/python $(SITE_PACKAGES))"
+	touch $(VENV)/.library $@
 
 # PyTorch goes first and alone, so that no other package's range chooses its build.
 $(PEERS)/.installed: benchmarks/peers.txt constraints.txt | $(PEERS)/bin/pip

@@ -64,7 +64,9 @@ def run_ranks(ranks, function, *arguments):
 
 if __name__ == "__main__":
     from baselines.common._system.launcher import launcher_rank
+    from tests.support import speed
 
+    speed.prepare_process()
     module, name, arguments = pickle.loads(Path(sys.argv[1], "call").read_bytes())
     result = getattr(importlib.import_module(module), name)(*arguments)
     Path(sys.argv[1], str(launcher_rank())).write_bytes(pickle.dumps(result))
