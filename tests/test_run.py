@@ -21,6 +21,7 @@ from baselines import ppo2, run
 from tests.support.mpi import launch
 
 SMALL = ["--env=CartPole-v1", "--num_env=1", "--nsteps=32", "--nminibatches=1", "--noptepochs=1", "--xla=False"]
+SMALL += ["--plot_curves=False"]
 OWN_CODE = """
 import dataclasses
 
@@ -316,18 +317,6 @@ def test_a_terminal_shows_a_bar_that_leaves_no_trace():
     screen = [line.rpartition("\r")[2] for line in text.split("\r\n")]
     assert screen[0].startswith("Logging to runs/")
     assert not [line for line in screen if "elapsed," in line]
-
-
-@pytest.mark.mpi
-def test_two_ranks_of_run_atari_share_one_directory_quietly(tmp_path):
-    words = ["--timesteps_per_batch=16", "--num-timesteps=32"]
-    result = launch(2, "-m", "baselines.trpo_mpi.run_atari", *words, cwd=tmp_path)
-    assert (result.returncode, result.stderr) == (0, "")
-    assert result.stdout.count("Algorithm: trpo_mpi, preset atari, seed 0") == 1
-    (directory,) = Path("runs").iterdir()
-    assert record(directory)["ranks"] == 2
-    assert sorted(path.name for path in directory.glob("*.monitor.csv")) == ["0.0.monitor.csv", "1.0.monitor.csv"]
-    assert list(pandas.read_csv(directory / "progress.csv")["env_steps"]) == [32]
 
 
 @pytest.mark.mpi

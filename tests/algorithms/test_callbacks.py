@@ -7,7 +7,7 @@ import baselines
 from baselines import logger
 from baselines.common._checkpoints.archive import read_checkpoint
 from baselines.common.callbacks import Callback
-from tests.support.algorithms import ALGORITHMS, each_algorithm
+from tests.support.algorithms import ALGORITHMS, USUAL, each_algorithm, reads_finished_runs
 from tests.support.probes import Constant, Drift
 
 PPO2 = ALGORITHMS["ppo2"]
@@ -38,19 +38,18 @@ class Diary(Callback):
         self.note("end")
 
 
+@reads_finished_runs
 @each_algorithm()
-def test_callbacks_and_evaluation_see_everything_and_change_nothing(algorithm, tmp_path):
-    env, diary, settings = algorithm.factory(Drift), Diary(), {"normalize_observations": True, "max_iters": 5}
-    watched = algorithm.briefly(
-        env, log_path=tmp_path, callbacks=[diary], eval_interval=28, eval_episodes=3, **settings
-    )
-    np.testing.assert_equal(watched.state()["model"], algorithm.briefly(env, **settings).state()["model"])
+def test_callbacks_and_evaluation_see_everything_and_change_nothing(algorithm, finished, tmp_path):
+    diary, evaluation = Diary(), {"eval_interval": 84, "eval_episodes": 3}
+    watched = algorithm.briefly(algorithm.factory(Drift), log_path=tmp_path, callbacks=[diary], **USUAL | evaluation)
+    np.testing.assert_equal(watched.state()["model"], finished(algorithm.name).model.state()["model"])
 
-    assert diary.entries == ["start", *(["step"] * 14 + ["episode of 7"] * 2 + ["update"]) * 5, "end"]
+    assert diary.entries == ["start", *(["step"] * 14 + ["episode of 7"] * 6 + ["update"]) * 5, "end"]
     progress = logger.read_csv(tmp_path / "progress.csv").set_index("env_steps")
-    assert list(progress["entries"]) == [17, 34, 51, 68, 85]
+    assert list(progress["entries"]) == [21, 42, 63, 84, 105]
     scores = progress["eval_eprewmean"].dropna()
-    assert list(scores.index) == [28, 56, 70]
+    assert list(scores.index) == [84, 168, 210]
     best = read_checkpoint(tmp_path / "checkpoints/best")["run"]
     assert (best["tally"]["env_steps"], best["score"]) == (scores.idxmax(), pytest.approx(scores.max()))
 

@@ -10,7 +10,7 @@ from gymnasium.spaces import Box
 import baselines
 from baselines.common.graph.layers import fc
 from baselines.common.graph.tensorflow import tf
-from tests.support.algorithms import ALGORITHMS, each_learner
+from tests.support.algorithms import ALGORITHMS, USUAL, each_learner, reads_finished_runs
 from tests.support.mpi import run_ranks
 from tests.support.probes import Drift, NestedIdentity
 
@@ -26,26 +26,29 @@ def answers_of_files(paths):
     return [answers(baselines.load(path)) for path in paths]
 
 
-def test_a_new_process_gives_the_same_answers_on_raw_observations(tmp_path):
-    expected = []
-    for algorithm in ALGORITHMS.values():
-        model = algorithm.briefly(algorithm.factory(Drift), normalize_observations=True, activation=tf.nn.relu)
-        model.save(tmp_path / algorithm.name)
-        expected.append(answers(model))
-    assert sorted(path.name for path in tmp_path.iterdir()) == sorted(ALGORITHMS)
-    np.testing.assert_equal(run_ranks(0, answers_of_files, [tmp_path / name for name in ALGORITHMS])[0], expected)
+@reads_finished_runs
+def test_a_new_process_gives_the_same_answers_on_raw_observations(finished, tmp_path):
+    models = {name: finished(name).model for name in ALGORITHMS}
+    for name, algorithm in ALGORITHMS.items():  # a function among the settings must come back from its name
+        models[f"{name}-relu"] = algorithm.briefly(algorithm.factory(Drift), activation=tf.nn.relu, total_timesteps=0)
+    for name, model in models.items():
+        model.save(tmp_path / name)
+    assert sorted(path.name for path in tmp_path.iterdir()) == sorted(models)
+    (found,) = run_ranks(0, answers_of_files, [tmp_path / name for name in models])
+    np.testing.assert_equal(found, [*map(answers, models.values())])
 
 
+@reads_finished_runs
 @each_learner()
-def test_a_run_loads_whole_and_seeds_another(algorithm, tmp_path):
-    env, settings = algorithm.factory(Drift), {"normalize_observations": True, "normalize_rewards": True}
-    model = algorithm.briefly(env, log_path=tmp_path, save_interval=2, max_iters=5, **settings)
-    assert sorted(path.name for path in (tmp_path / "checkpoints").glob("[!r]*")) == ["00002", "00004", "latest"]
-    np.testing.assert_equal(*(optree.tree_leaves(each.state()["model"]) for each in (baselines.load(tmp_path), model)))
+def test_a_run_loads_whole_and_seeds_another(algorithm, finished):
+    model, folder = finished(algorithm.name)
+    assert sorted(path.name for path in (folder / "checkpoints").glob("[!r]*")) == ["00002", "00004", "latest"]
+    np.testing.assert_equal(*(optree.tree_leaves(each.state()["model"]) for each in (baselines.load(folder), model)))
 
-    other = algorithm.briefly(env, seed=5, total_timesteps=0, load_path=tmp_path / "checkpoints/latest", **settings)
+    settings = USUAL | {"seed": 5, "max_iters": 0, "total_timesteps": 0, "load_path": folder / "checkpoints/latest"}
+    other = algorithm.briefly(algorithm.factory(Drift), **settings)
     np.testing.assert_equal(answers(other), answers(model))
-    other.load(tmp_path / "checkpoints/00002")
+    other.load(folder / "checkpoints/00002")
     assert not np.allclose(other.value(OBSERVATIONS), model.value(OBSERVATIONS))
 
 

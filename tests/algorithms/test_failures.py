@@ -13,7 +13,7 @@ import baselines
 from baselines import logger
 from baselines.common._checkpoints.archive import read_checkpoint
 from baselines.common.errors import RunError
-from tests.support.algorithms import ALGORITHMS, each_algorithm
+from tests.support.algorithms import ALGORITHMS, USUAL, each_algorithm
 from tests.support.probes import Drift, Faulty
 
 PPO2 = ALGORITHMS["ppo2"]
@@ -24,14 +24,14 @@ def saved_update(path):
 
 
 @each_algorithm()
-@pytest.mark.parametrize(("fault", "value"), [("observation", "nan"), ("reward", "inf")])
-def test_a_number_that_is_not_finite_is_named_and_the_last_checkpoint_stays(algorithm, fault, value, tmp_path):
-    steps = iter([1000, 17])
-    with pytest.raises(RunError, match=f"The {fault} from environment 1 holds {value} at its step 17"):
-        algorithm.briefly(
-            lambda: Faulty(fault, next(steps), algorithm.action_space), num_env=2, log_path=tmp_path, save_interval=1
-        )
-    assert saved_update(tmp_path) == 1
+def test_a_number_that_is_not_finite_is_named_and_the_last_checkpoint_stays(algorithm, tmp_path):
+    # The first run fails in its second update, and the second, which resumes it, in that same update.
+    for fault, value, step in [("observation", "nan", 17), ("reward", "inf", 3)]:
+        envs = iter([Faulty(fault, at, algorithm.action_space) for at in (1000, step, 1000)])
+        settings = USUAL | {"log_path": tmp_path, "save_interval": 1, "resume": True}
+        with pytest.raises(RunError, match=f"The {fault} from environment 1 holds {value} at its step {step}"):
+            algorithm.briefly(lambda envs=envs: next(envs), **settings)
+        assert saved_update(tmp_path) == 1
 
 
 def test_a_rate_that_blows_the_weights_up_is_named(tmp_path):
@@ -70,7 +70,7 @@ def test_a_cycle_of_fit_load_and_close_leaves_nothing_behind(algorithm, tmp_path
     """benchmarks/endurance.py measures memory over many cycles; here the graphs that hold it must be gone."""
 
     def cycle():
-        with algorithm.briefly(algorithm.factory(Drift), log_path=tmp_path / "run") as model:
+        with algorithm.briefly(algorithm.factory(Drift), log_path=tmp_path / "run", **USUAL) as model:
             with baselines.load(tmp_path / "run") as loaded:
                 loaded.predict(np.zeros(3))
             return [weakref.ref(each.engine.graph) for each in (model, loaded)]

@@ -21,7 +21,7 @@ def test_a_timeout_keeps_its_future(algorithm):
     assert model.value([1.0]) == pytest.approx([10], abs=0.3)
 
 
-@each_learner()
+@each_learner(lambda algorithm: algorithm.critic_sees_clock)  # the others meet such endings in the Chain
 def test_an_ending_at_the_time_limit_has_no_future(algorithm):
     model = algorithm.learn(algorithm.factory(Constant, length=1, terminated=True), gamma=0.9)
     assert model.value([1.0]) == pytest.approx([1], abs=0.05)
@@ -36,7 +36,7 @@ def test_without_bootstrapping_a_timeout_is_an_ending(algorithm):
 
 
 @each_learner(lambda algorithm: not algorithm.critic_sees_clock)
-def test_rewards_are_discounted(algorithm):
+def test_rewards_are_discounted_and_an_ending_at_the_time_limit_has_no_future(algorithm):
     model = algorithm.learn(algorithm.factory(Chain), gamma=0.5)
     assert model.value([0, 1, 2]) == pytest.approx([0.25, 0.5, 1], abs=0.05)
 

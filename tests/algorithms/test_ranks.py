@@ -1,6 +1,7 @@
 """Training under a real MPI launcher. One launch serves all algorithms, because each start costs seconds."""
 
 import itertools
+import json
 import sys
 from unittest import mock
 
@@ -13,16 +14,14 @@ from baselines.common._off_policy.replay import Replay
 from baselines.common._system.launcher import launcher_rank
 from baselines.common.distributions import PdType
 from tests.support import algorithms
-from tests.support.algorithms import ALGORITHMS
+from tests.support.algorithms import ALGORITHMS, NORMALIZED
 from tests.support.mpi import is_open_mpi, launch, run_ranks, survivors
-from tests.support.probes import Constant, Drift, Faulty
+from tests.support.probes import Drift, Faulty
 
 pytestmark = [pytest.mark.mpi, pytest.mark.xdist_group("ranks")]
-NORMALIZED = {"normalize_observations": True, "normalize_rewards": True}
 ALL_ENVIRONMENTS = 4
 # A second MPI library changes no algorithm's mathematics, so the two headline ones stand for all there.
-HEADLINE = ("ppo2", "trpo_mpi")
-NAMES = HEADLINE if is_open_mpi() else tuple(ALGORITHMS)
+NAMES = ("ppo2", "trpo_mpi") if is_open_mpi() else tuple(ALGORITHMS)
 
 
 def each_algorithm():
@@ -62,26 +61,24 @@ def train_on(algorithm, environments, mean_environments=None, **settings):
 
 def train_on_separate_disks(algorithm, disk):
     """Rank 1 alone asks to stop, and rank 0 alone can see the checkpoint that the second run goes on from."""
-    settings = {"log_path": disk, "resume": True, "eval_interval": 1, "eval_episodes": 3}
+    settings = {"log_path": disk, "resume": True, "eval_interval": 1, "eval_episodes": 3, "num_env": 2}
     settings["save_interval"] = 0 if launcher_rank() else 1
     stop = [lambda run: run.tally.updates == 2] if launcher_rank() else []
-    algorithm.briefly(algorithm.factory(Drift), max_iters=3, callbacks=stop, **settings)
-    return algorithm.briefly(algorithm.factory(Drift), max_iters=4, **settings).theta
+    algorithm.briefly(algorithm.factory(Drift), total_timesteps=168, callbacks=stop, **settings)
+    return algorithm.briefly(algorithm.factory(Drift), total_timesteps=224, **settings).theta
 
 
 def scenarios(folder):
     rank, results = launcher_rank(), {}
     for name in NAMES:
         algorithm = ALGORITHMS[name]
-        results[name, "joined"] = train_on(
-            algorithm, [[0], [1, 2, 3]][rank], 2, xla=name in HEADLINE, log_path=folder / name / "joined"
-        )
+        results[name, "joined"] = train_on(algorithm, [[0], [1, 2, 3]][rank], 2, log_path=folder / name / "joined")
+        # Without XLA, as convolutions on a CPU are. So is the one process that both runs are compared with.
         results[name, "tester"] = train_on(
-            algorithm, [[3], [0]][rank], mpi_rank_weight=rank, log_path=folder / name / "tester"
+            algorithm, [[3], [0]][rank], mpi_rank_weight=rank, xla=False, log_path=folder / name / "tester"
         )
-        env = algorithm.factory(Constant, length=[5, None][rank])
-        algorithm.briefly(env, max_episodes=5, log_path=folder / name / "endless")
-        algorithm.briefly(algorithm.factory(Drift), num_env=2, total_timesteps=112, log_path=folder / name / "streams")
+        env = algorithm.factory(Drift, length=[5, None][rank])
+        algorithm.briefly(env, num_env=2, max_episodes=10, log_path=folder / name / "endless")
         results[name, "apart"] = train_on_separate_disks(algorithm, folder / name / f"disk-{rank}")
     return results
 
@@ -105,7 +102,7 @@ def assert_equal_to_one_process(algorithm, results, folder, scenario, environmen
     first, second = (result[algorithm.name, scenario] for result in results)
     np.testing.assert_equal(first, second)
     alone = folder / algorithm.name / f"{scenario}-alone"
-    theta, variance = train_on(algorithm, environments, log_path=alone)
+    theta, variance = train_on(algorithm, environments, xla=False, log_path=alone)
     start = algorithm.briefly(algorithm.factory(Drift), total_timesteps=0).theta
     assert np.linalg.norm(first[0] - theta) <= 0.01 * np.linalg.norm(theta - start)
     if algorithm.learns:
@@ -130,17 +127,19 @@ def test_a_rank_of_no_weight_changes_nothing(algorithm, results, folder):
 
 @each_algorithm()
 def test_a_rank_without_endings_holds_nobody_up(algorithm, results, folder):
-    last = logger.read_csv(folder / algorithm.name / "endless/progress.csv").iloc[-1]
-    assert (last["eprewmean"], last["env_steps"]) == (5, 56)
+    run = folder / algorithm.name / "endless"
+    last = logger.read_csv(run / "progress.csv").iloc[-1]
+    assert (last["eplenmean"], last["env_steps"]) == (5, 112)
+    assert last["eprewmean"] == pytest.approx(bench.load_results(run)["r"].mean(), abs=1e-5)
 
 
 @each_algorithm()
 def test_the_budget_keeps_its_meaning_and_every_environment_has_its_own_stream(algorithm, results, folder):
-    run = folder / algorithm.name / "streams"
-    expected = 112 if algorithm.module.Config.budget_is_shared else 224
-    assert logger.read_csv(run / "progress.csv")["env_steps"].iloc[-1] == expected
-    scores = bench.load_results(run)["r"]
-    assert scores.nunique() == len(scores) == expected // 7
+    disks = [folder / algorithm.name / f"disk-{rank}" for rank in (0, 1)]
+    expected = 224 if algorithm.module.Config.budget_is_shared else 448
+    assert list(logger.read_csv(disks[0] / "progress.csv")["env_steps"]) == list(range(56, expected + 1, 56))
+    scores = [score for disk in disks for score in bench.load_results(disk)["r"]]
+    assert len(set(scores)) == len(scores) == expected // 7
 
 
 @each_algorithm()
@@ -148,7 +147,6 @@ def test_one_rank_stops_all_and_only_rank_0_needs_the_checkpoint(algorithm, resu
     np.testing.assert_equal(*(result[algorithm.name, "apart"] for result in results))
     first, second = (folder / algorithm.name / f"disk-{rank}" for rank in (0, 1))
     assert "Resuming after update 2" in (first / "log.txt").read_text() and not list(second.rglob("latest"))
-    assert list(logger.read_csv(first / "progress.csv")["env_steps"]) == [28, 56, 84, 112]
 
 
 def fail_on_rank_one():
@@ -171,12 +169,15 @@ def test_a_launcher_of_another_library_is_refused(tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
-def test_the_headline_command_trains_on_atari_and_needs_only_tcp(tmp_path, monkeypatch):
+def test_the_headline_command_trains_quietly_in_one_directory_and_needs_only_tcp(tmp_path, monkeypatch):
     for name, value in {"pml": "ob1", "btl": "tcp,self", "btl_tcp_if_include": "lo"}.items():
         monkeypatch.setenv(f"OMPI_MCA_{name}", value)  # Open MPI then uses no shared memory
-    flags = ["--env=PongNoFrameskip-v4", "--num-timesteps=256", "--timesteps_per_batch=64"]
+    flags = ["--env=PongNoFrameskip-v4", "--num-timesteps=64", "--timesteps_per_batch=16"]
     finished = launch(2, "-m", "baselines.trpo_mpi.run_atari", *flags, cwd=tmp_path)
     assert (finished.returncode, finished.stderr) == (0, "")
+    assert finished.stdout.count("Algorithm: trpo_mpi, preset atari, seed 0") == 1
     (run,) = tmp_path.glob("runs/*")
+    assert json.loads((run / "config.json").read_text())["ranks"] == 2
+    assert sorted(path.name for path in run.glob("*.monitor.csv")) == ["0.0.monitor.csv", "1.0.monitor.csv"]
     progress = logger.read_csv(run / "progress.csv")
-    assert list(progress["env_steps"]) == [128, 256] and progress["meankl"].between(0, 0.0015).all()
+    assert list(progress["env_steps"]) == [32, 64] and progress["meankl"].between(0, 0.0015).all()

@@ -61,7 +61,7 @@ def test_training_through_time_sees_the_policy_that_acted():
             self.theta = np.random.default_rng(0).normal(0, 0.5, self.theta.size)
             return {}
 
-    settings = {"nsteps": 12, "num_env": 2, "lr": 0, "max_iters": 3, "nlstm": 8, "value_network": "copy", "xla": False}
+    settings = {"nsteps": 12, "num_env": 2, "lr": 0, "max_iters": 3, "nlstm": 8, "value_network": "copy"}
     ppo2.fit_variant(ppo2.Config, Watched, ppo2.Runner, "lstm", Drift, settings)
     for row in rows:
         assert row["loss/approxkl"] < 1e-10 and row["loss/value_loss"] == pytest.approx(row["error"], rel=1e-5)

@@ -15,12 +15,11 @@ import baselines
 from baselines import bench, logger
 from baselines.common._checkpoints.archive import read_checkpoint
 from baselines.common._plotting.runs import Run
-from tests.support.algorithms import ALGORITHMS, each_algorithm
+from tests.support.algorithms import ALGORITHMS, USUAL, each_algorithm
 from tests.support.mpi import launch
 from tests.support.probes import Drift, Repeating
 
 PPO2 = ALGORITHMS["ppo2"]
-NORMALIZED = {"normalize_observations": True, "normalize_rewards": True}
 
 
 def signal_after(update, number=signal.SIGINT):
@@ -46,7 +45,7 @@ def files(path):
 @each_algorithm()
 def test_four_updates_a_signal_and_four_more_equal_eight(algorithm, tmp_path, capsys):
     def train(name, **settings):
-        settings |= NORMALIZED | algorithm.annealed | {"max_iters": 8, "num_env": 2, "resume": True}
+        settings |= USUAL | algorithm.annealed | {"max_iters": 8, "resume": True}
         return algorithm.briefly(algorithm.factory(Repeating), log_path=tmp_path / name, **settings)
 
     whole, threads = train("whole"), threading.active_count()

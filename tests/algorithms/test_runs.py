@@ -8,36 +8,28 @@ import pytest
 
 from baselines import bench, logger
 from baselines.common.evaluation import evaluate
-from tests.support.algorithms import ALGORITHMS, each_algorithm
+from tests.support.algorithms import ALGORITHMS, each_algorithm, reads_finished_runs
 from tests.support.probes import Constant, Drift
 
 
+@reads_finished_runs
 @each_algorithm()
-def test_the_run_directory_holds_raw_scores_and_the_originals_columns(algorithm, tmp_path):
-    keywords = ["sum:time", "label"]
-    settings = {"num_env": 2, "reward_scale": 0.1, "normalize_rewards": True, "info_keywords": keywords}
-    algorithm.briefly(algorithm.factory(Drift), log_path=tmp_path, **settings)
-    names = {
-        "config.json",
-        "curves.png",
-        "progress.csv",
-        "log.txt",
-        "0.0.monitor.csv",
-        "0.1.monitor.csv",
-        "checkpoints",
-    }
-    assert {path.name for path in tmp_path.iterdir() if not path.name.startswith(".")} == names
+def test_the_run_directory_holds_raw_scores_and_the_originals_columns(algorithm, finished):
+    folder = finished(algorithm.name).folder
+    names = {"config.json", "curves.png", "progress.csv", "log.txt", "checkpoints"}
+    names |= {"0.0.monitor.csv", "0.1.monitor.csv", "0.2.monitor.csv"}
+    assert {path.name for path in folder.iterdir() if not path.name.startswith(".")} == names
 
-    progress, episodes = logger.read_csv(tmp_path / "progress.csv"), bench.load_results(tmp_path)
+    progress, episodes = logger.read_csv(folder / "progress.csv"), bench.load_results(folder)
     assert set(progress) >= {*algorithm.columns.split(), "fps"}
-    assert list(progress["env_steps"]) == [28, 56, 84]
-    assert list(episodes["l"]) == [7] * 12
+    assert list(progress["env_steps"]) == [42, 84, 126, 168, 210]
+    assert list(episodes["l"]) == [7] * 30
     last = progress.iloc[-1]
     assert last["eprewmean"] == pytest.approx(episodes["r"].mean(), abs=1e-5)
     assert (last["eplenmean"], last["time"], last["is_success"], last["label"]) == (7, 28, 1, 'a,"b"\nc')
     assert (set(episodes["time"]), set(episodes["is_success"]), set(episodes["label"])) == ({28}, {1}, {'a,"b"\nc'})
 
-    record = json.loads((tmp_path / "config.json").read_text())
+    record = json.loads((folder / "config.json").read_text())
     assert (record["alg"], record["ranks"], record["settings"]["seed"]) == (algorithm.name, 1, 0)
     assert record["settings"]["network_kwargs"]["num_hidden"] == 64
 

@@ -5,40 +5,21 @@ import random
 import numpy as np
 
 from baselines.common.graph.tensorflow import tf
-from tests.support.algorithms import each_learner
+from tests.support.algorithms import USUAL, each_learner, reads_finished_runs
 from tests.support.probes import Drift
 
 
+@reads_finished_runs
 @each_learner()
-def test_a_seed_gives_the_same_weights_in_process_or_with_workers(algorithm):
-    def weights(**settings):
-        return algorithm.briefly(
-            algorithm.factory(Drift), num_env=3, xla=True, normalize_observations=True, **settings
-        ).theta
-
-    first = weights(num_workers=0)
-    np.testing.assert_array_equal(weights(num_workers=2), first)
-    assert not np.array_equal(weights(seed=1), first)
-
-
-@each_learner()
-def test_a_drawn_seed_is_kept_and_repeats_the_run(algorithm):
-    drawn = algorithm.briefly(algorithm.factory(Drift), seed=None)
-    np.testing.assert_array_equal(
-        algorithm.briefly(algorithm.factory(Drift), seed=drawn.config.seed).theta, drawn.theta
-    )
-
-
-@each_learner()
-def test_models_touch_neither_each_other_nor_global_state(algorithm):
+def test_a_drawn_seed_repeats_the_run_with_workers_and_runs_touch_nothing_else(algorithm, finished):
     numpy_state, python_state = np.random.get_state()[1].copy(), random.getstate()
-    observations = np.arange(12.0).reshape(4, 3)
-    first = algorithm.briefly(algorithm.factory(Drift), normalize_observations=True)
+    first, observations = finished(algorithm.name).model, np.arange(12.0).reshape(4, 3)
     values = first.value(observations)
 
-    second = algorithm.briefly(algorithm.factory(Drift), seed=1, normalize_observations=True)
-    assert not np.allclose(second.value(observations), values)
-    second.close()
+    with algorithm.briefly(algorithm.factory(Drift), seed=None, **USUAL) as drawn:
+        with_workers = algorithm.briefly(algorithm.factory(Drift), seed=drawn.config.seed, **USUAL | {"num_workers": 2})
+        np.testing.assert_array_equal(with_workers.theta, drawn.theta)
+        assert not np.array_equal(drawn.theta, first.theta) and not np.allclose(drawn.value(observations), values)
 
     np.testing.assert_array_equal(first.value(observations), values)
     np.testing.assert_array_equal(np.random.get_state()[1], numpy_state)

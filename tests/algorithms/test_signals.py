@@ -11,7 +11,7 @@ from baselines import logger, run
 from baselines.common._checkpoints.archive import read_checkpoint
 from tests.support.mpi import command, environment, is_open_mpi, survivors
 
-FLAGS = ["--alg=acktr", "--env=CartPole-v1", "--num_env=2", "--kfac_cold_steps=1", "--log_interval=1", "--xla=False"]
+FLAGS = ["--alg=acktr", "--env=CartPole-v1", "--num_env=2", "--kfac_cold_steps=1", "--log_interval=1"]
 
 
 def stop(ranks, folder, send, *flags):

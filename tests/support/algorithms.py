@@ -8,6 +8,12 @@ from gymnasium.spaces import Box, Discrete
 
 from baselines.common._resolution.algorithms import find_algorithm
 
+NORMALIZED = {"normalize_observations": True, "normalize_rewards": True}
+# Runs with these settings have the same shapes, so XLA compiles each algorithm's update once for them all.
+USUAL = NORMALIZED | {"num_env": 3, "num_workers": 0, "reward_scale": 0.1, "max_iters": 5}
+# For the tests that read the `finished` runs, so that one worker trains those.
+reads_finished_runs = pytest.mark.xdist_group("finished")
+
 
 @dataclasses.dataclass(frozen=True)
 class Algorithm:
@@ -36,17 +42,16 @@ class Algorithm:
         return lambda: env_class(action_space=self.action_space, **arguments)
 
     def briefly(self, env, network="mlp", steps=14, **settings):
-        """Train for a few small updates, which are over before XLA would have compiled them."""
-        defaults = {"seed": 0, "xla": False, **self.batch(steps, settings.get("num_env", 1))}
+        """Train for a few small updates."""
+        defaults = {"seed": 0, "plot_curves": False, **self.batch(steps, settings.get("num_env", 1))}
         if not settings.keys() & {"max_iters", "max_episodes", "max_seconds", "total_timesteps"}:
             defaults["max_iters"] = 3
         return self.module.fit(network, env, **defaults | settings)
 
     def learn(self, env, network="mlp", **settings):
-        """Without XLA, whose compilation would take longer than the training. Other tests show that it agrees."""
-        return self.module.fit(
-            network, env, **{"seed": 0, "log_interval": 1000, "xla": False} | self.learning | settings
-        )
+        """Train for long enough to solve a probe."""
+        defaults = {"seed": 0, "plot_curves": False, "log_interval": 1000}
+        return self.module.fit(network, env, **defaults | self.learning | settings)
 
 
 def _replay_batch(steps, num_env):

@@ -30,18 +30,23 @@ class Constant(gymnasium.Env):
 
 
 class Chain(Constant):
-    """Three states in a row, with a reward only for leaving the last."""
+    """Three states in a row, with a reward only for leaving the last. Every other ending is also at a time limit.
 
-    observation_space = Discrete(4)
+    The last state is shown again at the end, so counting its future after either kind of ending raises its value.
+    """
+
+    observation_space = Discrete(3)
 
     def __init__(self, action_space=None):
         super().__init__(action_space, length=3, terminated=True, truncated=False)
 
     def observe(self):
-        return self.time
+        return min(self.time, 2)
 
     def step(self, action):
         observation, _, terminated, truncated, info = super().step(action)
+        if terminated:
+            self.ending = (True, not truncated)
         return observation, float(terminated), terminated, truncated, info
 
 
