@@ -84,7 +84,8 @@ def has_member(cls, name):
     return name in dir(cls) or any(sets.search(inspect.getsource(base)) for base in own)
 
 
-def surface():
+def public_things():
+    """Modules, what they offer, and the promised members, by their paths."""
     things = {}
     for module in public_modules():
         things[module.__name__] = module
@@ -95,7 +96,11 @@ def surface():
                 cls = things[path]
                 present = (name for name in members.split() if has_member(cls, name))
                 things |= {f"{path}.{name}": getattr(cls, name, None) for name in present}
-    return {path: arguments(thing) for path, thing in things.items()}
+    return things
+
+
+def surface():
+    return {path: arguments(thing) for path, thing in public_things().items()}
 
 
 def test_every_name_and_argument_on_record_is_still_offered():

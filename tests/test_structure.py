@@ -1,0 +1,71 @@
+"""How the source is laid out, beyond the layers that `make lint` checks."""
+
+import ast
+import graphlib
+import inspect
+import textwrap
+
+import grimp
+import pytest
+
+from tests.support.mpi import ROOT, launch
+from tests.test_public_surface import public_things
+
+
+@pytest.fixture(scope="module")
+def imports():
+    """Every pair of importer and imported, also from inside functions and under TYPE_CHECKING."""
+    graph = grimp.build_graph("baselines", cache_dir=None)
+    return [(module, other) for module in graph.modules for other in graph.find_modules_directly_imported_by(module)]
+
+
+def test_a_private_file_is_imported_only_from_its_own_package(imports):
+    """A private package is for the whole library, which enters it by its plain-named files."""
+    private = {".".join(path.relative_to(ROOT).with_suffix("").parts) for path in ROOT.glob("baselines/**/_*.py")}
+    intrusions = [
+        f"{module} -> {other}"
+        for module, other in imports
+        if other in private and not f"{module}.".startswith(other[: other.rindex(".") + 1])
+    ]
+    assert not intrusions, "\n".join(sorted(intrusions))
+
+
+def test_common_has_no_import_cycle(imports):
+    order = graphlib.TopologicalSorter()
+    for module, other in imports:
+        if module.startswith("baselines.common."):
+            order.add(module, other)
+    assert "baselines.common.errors" in list(order.static_order())  # a cycle raises an error that lists it
+
+
+def test_importing_an_algorithm_loads_no_plotting():
+    script = """
+import sys
+from baselines.common._resolution.algorithms import BUILT_IN, find_algorithm
+
+for name in BUILT_IN:
+    find_algorithm(name)
+print(*sys.modules)
+"""
+    finished = launch(0, "-c", script)
+    loaded = finished.stdout.split()
+    assert "baselines.ppo2.model" in loaded, finished.stderr
+    assert not [name for name in loaded if "plot" in name and name.startswith(("baselines", "matplotlib"))]
+
+
+def test_everything_public_has_a_docstring():
+    lacking = set()
+    for path, thing in public_things().items():
+        if inspect.ismodule(thing):
+            written = thing.__doc__
+        elif not getattr(thing, "__module__", "").startswith("baselines"):
+            continue
+        elif inspect.isclass(thing):  # dataclasses and named tuples make one up, so the source is asked
+            written = ast.get_docstring(ast.parse(textwrap.dedent(inspect.getsource(thing))).body[0])
+        elif inspect.isfunction(thing) and not thing.__name__.startswith("_"):
+            written = inspect.getdoc(thing)  # a method may rely on that of the method it overrides
+        else:
+            continue
+        if not written:
+            lacking.add(path if inspect.ismodule(thing) else f"{thing.__module__}:{thing.__qualname__}")
+    assert not lacking, "\n".join(sorted(lacking))
