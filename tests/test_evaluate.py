@@ -15,11 +15,11 @@ from baselines.common.evaluation import evaluate
 from baselines.common.policy_model._normalization import WrapperNormalizer
 from baselines.common.vec_env import DummyVecEnv, VecNormalize
 from baselines.evaluate import main
-from tests.support.algorithms import ALGORITHMS, each_algorithm
+from tests.support.algorithms import UNCOMPILED, each_algorithm
 from tests.support.filming import SCREEN, Screen, refusal, screen_kwargs, times_in
 from tests.support.probes import Masked
 
-PPO2 = ALGORITHMS["ppo2"]
+PPO2 = UNCOMPILED["ppo2"]
 
 
 def by_hand(model, env, seeds):
@@ -42,7 +42,7 @@ def run(tmp_path_factory):
     return path
 
 
-@each_algorithm()
+@each_algorithm(among=UNCOMPILED)
 def test_scores_are_those_of_a_loop_by_hand(algorithm, tmp_path, capsys):
     env_kwargs = screen_kwargs(algorithm, length=4)
     settings = {"env_kwargs": env_kwargs, "reward_scale": 3, "normalize_observations": True, "max_iters": 1}

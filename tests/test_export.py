@@ -10,11 +10,11 @@ from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 from baselines.common.exporting import export
 from baselines.common.policy_model._normalization import WrapperNormalizer
 from baselines.export import main
-from tests.support.algorithms import ALGORITHMS
+from tests.support.algorithms import UNCOMPILED
 from tests.support.filming import refusal, run_python
 from tests.support.probes import Drift, NestedIdentity
 
-PPO2 = ALGORITHMS["ppo2"]
+PPO2 = UNCOMPILED["ppo2"]
 # In one group, so that the slow fixture runs once.
 pytestmark = [pytest.mark.filterwarnings("ignore:.*length of a multi-dimensional"), pytest.mark.xdist_group("export")]
 _ROWS, _SAMPLES = 32, 4000
@@ -25,7 +25,7 @@ _SPACES = {
     "clipped": Box(np.array([[-0.1], [-np.inf]]), np.array([[0.1], [9.0]]), dtype=np.float64),
     "rounded": Box(-2, 2, (2,), np.int32),
 }
-_CASES = [*ALGORITHMS, *_SPACES, "lstm", "nested", "wrapped"]
+_CASES = [*UNCOMPILED, *_SPACES, "lstm", "nested", "wrapped"]
 _READER = """
 import pathlib, pickle, sys
 sys.modules["baselines"] = None
@@ -43,7 +43,7 @@ for case, calls in pickle.loads((folder / "calls").read_bytes()).items():
 
 
 def built(case, random):
-    algorithm = ALGORITHMS.get(case, PPO2)
+    algorithm = UNCOMPILED.get(case, PPO2)
     env = NestedIdentity(Discrete(3), [0, 1]) if case == "nested" else Drift(_SPACES.get(case, algorithm.action_space))
     network = {"lstm": {"network": "lstm", "nlstm": 4}, "nested": {"network": "conv_only", "convs": [(2, 8, 4)]}}
     model = algorithm.briefly(env, normalize_observations=True, total_timesteps=0, **network.get(case, {}))
@@ -93,7 +93,7 @@ def answers(tmp_path_factory):
     for case in _CASES:
         random = np.random.default_rng(0)
         with built(case, random) as model:
-            if case in ALGORITHMS:
+            if case in UNCOMPILED:
                 model.save(folder / "model")
                 main([str(folder / "model"), f"--out={folder / case}"])
             elif case == "wrapped":  # the same statistics, held as those of a user's VecNormalize
@@ -132,7 +132,7 @@ def test_samples_follow_the_policy_the_seed_and_the_mask(answers):
             np.testing.assert_allclose(*shares, atol=0.05, err_msg=case)
         np.testing.assert_array_equal(result["action"], answers[case, "sample again"][0]["action"])
     assert not np.array_equal(answers["ppo2", "sample"][0]["action"], answers["ppo2", "sample otherwise"][0]["action"])
-    for case in set(ALGORITHMS) & {case for case, name in answers if name == "sample_masked"}:
+    for case in set(UNCOMPILED) & {case for case, name in answers if name == "sample_masked"}:
         result, masks = answers[case, "sample_masked"]
         assert masks[np.arange(_ROWS), result["action"]].all(), case
 

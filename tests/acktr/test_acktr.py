@@ -12,10 +12,10 @@ from baselines import acktr
 from baselines.common.policies import Inputs
 from baselines.common.spaces import Spaces
 from baselines.common.training import Progress
-from tests.support.algorithms import ALGORITHMS
+from tests.support.algorithms import UNCOMPILED
 from tests.support.probes import Drift, Faulty
 
-ACKTR = ALGORITHMS["acktr"]
+ACKTR = UNCOMPILED["acktr"]
 
 
 def linear_update(rows, masks=None, **settings):

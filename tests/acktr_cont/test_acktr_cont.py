@@ -10,10 +10,10 @@ from gymnasium.spaces import Box
 from baselines import acktr_cont, logger
 from baselines.common.policies import Inputs
 from baselines.common.spaces import Spaces
-from tests.support.algorithms import ALGORITHMS
+from tests.support.algorithms import UNCOMPILED
 from tests.support.probes import Constant, Drift, NestedIdentity
 
-CONTINUOUS = ALGORITHMS["acktr_cont"]
+CONTINUOUS = UNCOMPILED["acktr_cont"]
 UNIT = Box(-1, 1, (2,))
 
 

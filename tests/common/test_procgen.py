@@ -10,10 +10,10 @@ from baselines import evaluate, logger, run
 from baselines.common.environments import open_environment
 from baselines.common.environments._procgen import GAMES, ProcgenEnv
 from baselines.common.settings.config import EnvironmentSettings
-from tests.support.algorithms import ALGORITHMS
+from tests.support.algorithms import UNCOMPILED
 
 COINRUN = "procgen-coinrun-v0"
-RANDOM = ALGORITHMS["random"]
+RANDOM = UNCOMPILED["random"]
 
 
 @pytest.mark.parametrize("game", GAMES)

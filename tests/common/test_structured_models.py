@@ -11,7 +11,7 @@ from baselines import ppo2
 from baselines.common.evaluation import evaluate
 from baselines.common.policies import Inputs
 from baselines.common.spaces import Spaces
-from tests.support.algorithms import ALGORITHMS
+from tests.support.algorithms import UNCOMPILED
 
 RANDOM = np.random.default_rng(0)
 
@@ -158,14 +158,14 @@ TASKS = {"relation": WhichWay, "coord_conv": WhichSide, "bilinear_pool": WhichSi
 def test_each_learns_its_task(name):
     budget = {"max_iters": 100, "lr": "lambda f: 0.01 * f"} if name == "relation" else {"max_iters": 12}
     budget |= {"max_iters": 5, "lr": 1e-3} if name == "coord_conv" else {}
-    model = ALGORITHMS["ppo2"].learn(TASKS[name], name, value_network=None, **budget)
+    model = UNCOMPILED["ppo2"].learn(TASKS[name], name, value_network=None, **budget)
     assert np.mean(evaluate(model, TASKS[name], episodes=200, deterministic=True)) > 0.9
 
 
 @pytest.mark.parametrize("algorithm", ["acktr", "deepq"])
 @pytest.mark.parametrize("name", ["relation", "bilinear_pool", "spatial_softmax"])
 def test_k_fac_and_q_learning_take_them(name, algorithm):
-    before, after = (ALGORITHMS[algorithm].briefly(TASKS[name], name, **end) for end in ({"total_timesteps": 0}, {}))
+    before, after = (UNCOMPILED[algorithm].briefly(TASKS[name], name, **end) for end in ({"total_timesteps": 0}, {}))
     assert all(
         not np.array_equal(array, before.parameters()[key])
         for key, array in after.parameters().items()

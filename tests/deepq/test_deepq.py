@@ -7,11 +7,11 @@ from scipy.special import huber, softmax, xlogy
 import baselines
 from baselines import deepq, logger
 from baselines.common._checkpoints.archive import read_checkpoint
-from tests.support.algorithms import ALGORITHMS
+from tests.support.algorithms import UNCOMPILED
 from tests.support.probes import Constant, Drift, PixelRecall
 from tests.support.replay_batches import ROWS, applied_gradient, numerical_gradient, random_case
 
-DEEPQ = ALGORITHMS["deepq"]
+DEEPQ = UNCOMPILED["deepq"]
 PLAIN = {"double_q": False, "dueling": False, "hiddens": [], "td_loss": "mse", "grad_norm_clipping": None}
 
 

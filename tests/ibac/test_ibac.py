@@ -15,7 +15,7 @@ from baselines.common.policies import Inputs
 from baselines.common.spaces import Spaces
 from baselines.common.training import Progress
 from baselines.ibac._analysis import Steps, divergences, principal_components
-from tests.support.algorithms import ALGORITHMS
+from tests.support.algorithms import UNCOMPILED
 from tests.support.probes import Drift
 
 SPACES = Spaces(Box(-9, 9, (4,)), Discrete(3))
@@ -74,7 +74,7 @@ def test_only_plain_ibac_acts_with_noise(name, noisy):
 
 def test_vib_coef_pulls_the_latent_to_the_prior(tmp_path):
     def last_kl(coefficient):
-        ALGORITHMS["ibac_sni"].briefly(Drift, vib_coef=coefficient, lr=0.01, log_path=tmp_path / str(coefficient))
+        UNCOMPILED["ibac_sni"].briefly(Drift, vib_coef=coefficient, lr=0.01, log_path=tmp_path / str(coefficient))
         return logger.read_csv(tmp_path / str(coefficient) / "progress.csv")["loss/bottleneck_kl"].iloc[-1]
 
     assert last_kl(1) < 0.25 * last_kl(0)

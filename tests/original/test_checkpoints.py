@@ -17,7 +17,7 @@ from baselines.common.evaluation import evaluate
 from baselines.common.graph.tensorflow import tf
 from baselines.common.policies import Inputs
 from baselines.common.vec_env import DummyVecEnv, VecNormalize
-from tests.support.algorithms import ALGORITHMS
+from tests.support.algorithms import UNCOMPILED
 from tests.support.probes import Constant
 
 CHECKPOINTS = Path(__file__).parents[1] / "data" / "checkpoints"
@@ -65,7 +65,7 @@ def test_each_case_gives_its_recorded_answers_trains_on_and_is_saved(folder, tmp
     assert_answers(baselines.load(tmp_path / "ours"), expected)
 
     settings |= {"hiddens": [256]} if case["alg"] == "deepq" else {}
-    trained = ALGORITHMS[case["alg"]].briefly(env, case["network"], max_iters=1, **settings)
+    trained = UNCOMPILED[case["alg"]].briefly(env, case["network"], max_iters=1, **settings)
     assert 0 < np.linalg.norm(trained.theta - model.theta) < 0.2 * np.linalg.norm(model.theta)
 
 
@@ -113,7 +113,7 @@ def test_a_list_is_read_in_the_order_of_each_version_even_where_the_heads_look_a
 def test_a_missing_policy_head_means_that_the_features_were_the_logits(tmp_path):
     weights = {"pi/mlp_fc0/w": [[-1, 2]], "pi/mlp_fc0/b": [0, 0], "vf/w": [[0], [0]], "vf/b": [0]}
     joblib.dump({f"a2c_model/{name}:0": np.float32(value) for name, value in weights.items()}, tmp_path / "model")
-    model = ALGORITHMS["a2c"].briefly(
+    model = UNCOMPILED["a2c"].briefly(
         Constant, num_layers=1, num_hidden=2, total_timesteps=0, load_path=tmp_path / "model"
     )
     actions, _, _, neglogpacs = model.step([1.0])
@@ -141,7 +141,7 @@ def test_ppo1s_bundle_brings_its_filter(tmp_path):
         session.run(tf.compat.v1.global_variables_initializer())
         tf.compat.v1.train.Saver().save(session, str(tmp_path / "model"))
     settings = {"num_layers": 1, "num_hidden": 1, "total_timesteps": 0, "load_path": tmp_path / "model.index"}
-    model = ALGORITHMS["ppo1"].briefly(lambda: Constant(Box(-9, 9, (1,))), **settings)
+    model = UNCOMPILED["ppo1"].briefly(lambda: Constant(Box(-9, 9, (1,))), **settings)
 
     def through(net, x):
         hidden = np.tanh(x * saved[f"{net}/fc1/kernel"] + saved[f"{net}/fc1/bias"])

@@ -5,14 +5,14 @@ import pytest
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 from scipy import stats
 
-from tests.support.algorithms import ALGORITHMS
+from tests.support.algorithms import UNCOMPILED
 from tests.support.probes import Constant
 
 ROWS = np.ones((5000, 1))
 
 
 def trained(space):
-    return ALGORITHMS["random"].briefly(lambda: Constant(space), max_iters=1)
+    return UNCOMPILED["random"].briefly(lambda: Constant(space), max_iters=1)
 
 
 @pytest.mark.parametrize(

@@ -5,11 +5,11 @@ import pytest
 from scipy.special import entr, softmax
 
 from baselines import logger, sac_discrete
-from tests.support.algorithms import ALGORITHMS
+from tests.support.algorithms import UNCOMPILED
 from tests.support.probes import Constant
 from tests.support.replay_batches import ROWS, applied_gradient, numerical_gradient, random_case
 
-SAC = ALGORITHMS["sac_discrete"]
+SAC = UNCOMPILED["sac_discrete"]
 
 
 @pytest.mark.parametrize("masked", [False, True])

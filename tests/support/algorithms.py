@@ -28,6 +28,7 @@ class Algorithm:
     learns: bool = True
     replays: bool = False
     whole_episodes: bool = False  # so the size of a batch is not known beforehand
+    settings: dict = dataclasses.field(default_factory=dict)  # for every run
 
     @property
     def module(self):
@@ -46,12 +47,12 @@ class Algorithm:
         defaults = {"seed": 0, "plot_curves": False, **self.batch(steps, settings.get("num_env", 1))}
         if not settings.keys() & {"max_iters", "max_episodes", "max_seconds", "total_timesteps"}:
             defaults["max_iters"] = 3
-        return self.module.fit(network, env, **defaults | settings)
+        return self.module.fit(network, env, **defaults | self.settings | settings)
 
     def learn(self, env, network="mlp", **settings):
         """Train for long enough to solve a probe."""
         defaults = {"seed": 0, "plot_curves": False, "log_interval": 1000}
-        return self.module.fit(network, env, **defaults | self.learning | settings)
+        return self.module.fit(network, env, **defaults | self.learning | self.settings | settings)
 
 
 def _replay_batch(steps, num_env):
@@ -172,12 +173,14 @@ ALGORITHMS = {
         Algorithm("random", lambda steps, num_env: {"block_steps": steps, "log_interval": 1}, {}, "", learns=False),
     ]
 }
+# For tests of one option or one command, whose runs are over before XLA would have compiled them.
+UNCOMPILED = {name: dataclasses.replace(algorithm, settings={"xla": False}) for name, algorithm in ALGORITHMS.items()}
 
 
 def each_learner(condition=lambda algorithm: True):
     return each_algorithm(lambda algorithm: algorithm.learns and condition(algorithm))
 
 
-def each_algorithm(condition=lambda algorithm: True):
-    chosen = [algorithm for algorithm in ALGORITHMS.values() if condition(algorithm)]
+def each_algorithm(condition=lambda algorithm: True, among=ALGORITHMS):
+    chosen = [algorithm for algorithm in among.values() if condition(algorithm)]
     return pytest.mark.parametrize("algorithm", chosen, ids=[algorithm.name for algorithm in chosen])

@@ -7,10 +7,10 @@ import pytest
 from baselines import bench, load, logger
 from baselines.common.errors import UsageError
 from baselines.trpo_mpi import Model
-from tests.support.algorithms import ALGORITHMS
+from tests.support.algorithms import UNCOMPILED
 from tests.support.probes import Drift, Faulty
 
-TRPO = ALGORITHMS["trpo_mpi"]
+TRPO = UNCOMPILED["trpo_mpi"]
 
 
 def workers_alive():

@@ -13,11 +13,11 @@ from baselines.common.ranks import Ranks
 from baselines.common.spaces import Spaces
 from baselines.trpo_mpi import Runner
 from baselines.trpo_mpi._subsampling import step_batches
-from tests.support.algorithms import ALGORITHMS
+from tests.support.algorithms import UNCOMPILED
 from tests.support.mpi import run_ranks
 from tests.support.probes import Drift
 
-TRPO = ALGORITHMS["trpo_mpi"]
+TRPO = UNCOMPILED["trpo_mpi"]
 ROWS = 100
 
 

@@ -5,10 +5,10 @@ from gymnasium.spaces import Box
 from baselines import logger
 from baselines.trpo_mpi import Model
 from baselines.trpo_mpi._prioritized import path_weights
-from tests.support.algorithms import ALGORITHMS
+from tests.support.algorithms import UNCOMPILED
 from tests.support.probes import Constant
 
-TRPO = ALGORITHMS["trpo_mpi"]
+TRPO = UNCOMPILED["trpo_mpi"]
 
 
 class Numbered(Constant):

@@ -9,11 +9,11 @@ import pytest
 from baselines import bench, logger
 from baselines.common._off_policy.model import ReplayModel
 from baselines.common.wrappers._frames import FrameStack
-from tests.support.algorithms import ALGORITHMS, each_algorithm
+from tests.support.algorithms import UNCOMPILED, each_algorithm
 from tests.support.probes import Constant, Drift
 
-DEEPQ = ALGORITHMS["deepq"]
-each_replaying = each_algorithm(lambda algorithm: algorithm.replays)
+DEEPQ = UNCOMPILED["deepq"]
+each_replaying = each_algorithm(lambda algorithm: algorithm.replays, UNCOMPILED)
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import pytest
 
 from baselines.common._system.signals import raising_on_signals
 from baselines.common.playback import play
-from tests.support.algorithms import ALGORITHMS, each_algorithm
+from tests.support.algorithms import UNCOMPILED, each_algorithm
 from tests.support.filming import Screen
 
 
@@ -28,7 +28,7 @@ def until_ctrl_c(action_space, scores):
     return Impatient
 
 
-@each_algorithm()
+@each_algorithm(among=UNCOMPILED)
 def test_it_prints_each_score_until_ctrl_c(algorithm, capsys, monkeypatch):
     monkeypatch.delenv("DISPLAY", raising=False)
     monkeypatch.delenv("WAYLAND_DISPLAY", raising=False)
@@ -45,7 +45,7 @@ def test_it_renders_where_there_is_a_display(monkeypatch):
     monkeypatch.setattr(Screen, "shown", 0)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        with ALGORITHMS["ppo2"].briefly(Screen, total_timesteps=0) as model:
+        with UNCOMPILED["ppo2"].briefly(Screen, total_timesteps=0) as model:
             play(model, until_ctrl_c(None, []))
     finally:
         signal.signal(signal.SIGINT, previous)

@@ -7,10 +7,10 @@ import pytest
 from baselines.common.callbacks import Callback
 from baselines.common.errors import UsageError
 from baselines.common.vec_env.vec_video_recorder import is_filmed
-from tests.support.algorithms import ALGORITHMS, each_algorithm
+from tests.support.algorithms import UNCOMPILED, each_algorithm
 from tests.support.filming import SCREEN, Screen, screen_kwargs, times_in
 
-PPO2 = ALGORITHMS["ppo2"]
+PPO2 = UNCOMPILED["ppo2"]
 
 
 def clips(run, pattern):
@@ -22,7 +22,7 @@ def test_the_episode_schedule():
     assert [episode for episode in range(95) if is_filmed(episode, 30)] == [0, 1, 4, 9, 16, 25, 30, 60, 90]
 
 
-@each_algorithm()
+@each_algorithm(among=UNCOMPILED)
 def test_every_kind_of_video_leaves_training_as_it_was(algorithm, tmp_path):
     def train(name, **videos):
         np.random.seed(0)
