@@ -12,9 +12,10 @@ from tests.support.probes import Drift
 @reads_finished_runs
 @each_learner()
 def test_a_drawn_seed_repeats_the_run_with_workers_and_runs_touch_nothing_else(algorithm, finished):
-    numpy_state, python_state = np.random.get_state()[1].copy(), random.getstate()
     first, observations = finished(algorithm.name).model, np.arange(12.0).reshape(4, 3)
     values = first.value(observations)
+    # Only now, because importing TensorFlow draws from Python's generator.
+    numpy_state, python_state = np.random.get_state()[1].copy(), random.getstate()
 
     with algorithm.briefly(algorithm.factory(Drift), seed=None, **USUAL) as drawn:
         with_workers = algorithm.briefly(algorithm.factory(Drift), seed=drawn.config.seed, **USUAL | {"num_workers": 2})
