@@ -73,8 +73,9 @@ class Workers:
         _require_threads_possible(run)
         self._workers: list[_Worker] = []
         self._finished: queue.SimpleQueue[Future[_Step]] = queue.SimpleQueue()
-        for index, seed in enumerate(generator(master.seed, "workers").integers(2**30, size=config.async_workers)):
-            stepper = _own_stepper(run) if index else run.stepper
+        steppers = [run.stepper, *(_own_stepper(run) for _ in range(config.async_workers - 1))]
+        seeds = generator(master.seed, "workers").integers(2**30, size=len(steppers))
+        for index, (stepper, seed) in enumerate(zip(steppers, seeds, strict=True)):
             model = type(master)(master.spaces, dataclasses.replace(config, seed=int(seed)))
             run.resources.callback(model.close)
             self._workers.append(_Worker(model, runner_class, stepper, index * stepper.num_envs))

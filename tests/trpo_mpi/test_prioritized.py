@@ -41,7 +41,7 @@ def test_full_correction_or_equal_returns_favour_no_path(returns, beta):
 
 def test_batches_hold_whole_drawn_episodes_whose_correction_grows(monkeypatch):
     batches = []
-    monkeypatch.setattr(Model, "update", lambda model, batch: batches.append(batch) or {})
+    monkeypatch.setattr(Model, "update", lambda model, batch, progress: batches.append(batch) or {})
     settings = {"paths_per_batch": 3, "paths_drawn": 3, "prioritized_alpha": 10, "prioritized_beta0": 0.1}
     TRPO.briefly(Numbered, prioritized_paths=True, max_iters=2, **settings)
     for batch, best, beta in zip(batches, [3, 6], [0.1, 0.55], strict=True):
