@@ -11,6 +11,8 @@ from baselines.common.settings.formulas import ANNEALING, annealing
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config(RunConfig):
+    """The settings of A2C, besides those that every algorithm has."""
+
     nsteps: int = setting(5, "Steps in each environment between updates.", minimum=1)
     nminibatches: int = setting(1, "Gradient steps that each batch is split over.", minimum=1)
     lr: float = setting(7e-4, "RMSProp's learning rate.", minimum=0)

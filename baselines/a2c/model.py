@@ -29,6 +29,8 @@ def actor_critic_loss(outputs: Outputs, batch: Batch, ent_coef: float, vf_coef: 
 
 
 class Model(PolicyModel[Config]):
+    """An actor-critic that takes RMSProp steps on the policy gradient."""
+
     def __init__(self, spaces: Spaces, config: Config, ranks: Ranks | None = None) -> None:
         super().__init__(spaces, config, ranks)
         self._descent = self.make_descent(

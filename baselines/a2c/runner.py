@@ -43,6 +43,8 @@ class NStepRunner(RolloutRunner):
 
 
 class Runner(NStepRunner):
+    """Batches of n-step returns, large enough for `nminibatches`."""
+
     def __init__(self, stepper: Stepper, model: "Model") -> None:
         super().__init__(stepper, model)
         config = model.config

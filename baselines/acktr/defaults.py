@@ -11,6 +11,8 @@ from baselines.common.settings.formulas import ANNEALING, Schedule, annealing, s
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config(RunConfig):
+    """The settings of ACKTR, besides those that every algorithm has."""
+
     nsteps: int = setting(20, "Steps in each environment between updates.", minimum=1)
     lr: Schedule = setting(0.25, "The largest step along the natural gradient.", minimum=0)
     lrschedule: str = setting("linear", "linear also anneals lr to zero.", choices=ANNEALING)

@@ -21,6 +21,8 @@ _CRITIC = make_pdtype(Box(-np.inf, np.inf, (1,)))  # the Fisher reads a value as
 
 
 class Model(PolicyModel[Config]):
+    """An actor-critic that takes K-FAC's natural-gradient steps on A2C's loss."""
+
     supports_recurrence = False  # K-FAC takes each row as a sample of its own
 
     def __init__(self, spaces: Spaces, config: Config, ranks: Ranks | None = None) -> None:

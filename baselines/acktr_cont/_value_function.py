@@ -39,6 +39,7 @@ class NeuralNetValueFunction:
         self._features = model.engine.function(lambda *arguments: model.forward(*arguments).extras["critic_features"])
 
     def predict(self, paths: Inputs) -> np.ndarray:
+        """The value of each row."""
         return self._model.evaluate(paths)[0]
 
     def fit(self, paths: Inputs, targets: np.ndarray, weights: np.ndarray | None = None) -> dict[str, float]:

@@ -11,6 +11,8 @@ SMALLEST_RATE, LARGEST_RATE = 1e-8, 1.0
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config(RunConfig):
+    """The settings of continuous ACKTR, besides those that every algorithm has."""
+
     timesteps_per_batch: int = setting(2500, "Each rank plays whole episodes until it has this many steps.", minimum=1)
     max_batch_steps: int = setting(
         10_000, "A batch ends after this many steps in each environment, even if an episode has not.", minimum=1

@@ -35,6 +35,8 @@ class _AdaptiveRate:
 
 
 class Model(PolicyModel[Config]):
+    """A Gaussian policy and a critic, each with a K-FAC optimiser of its own."""
+
     def __init__(self, spaces: Spaces, config: Config, ranks: Ranks | None = None) -> None:
         super().__init__(spaces, config, ranks)
         self._scope = layout = self.layout.within("pi")

@@ -26,6 +26,8 @@ class Batch(NamedTuple):
 
 
 class Runner(RolloutRunner):
+    """Batches of whole episodes."""
+
     def __init__(self, stepper: Stepper, model: "Model") -> None:
         self.config = config = model.config
         super().__init__(stepper, model, config.max_batch_steps)

@@ -11,6 +11,8 @@ from baselines.common.settings.fields import setting
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config(ppo2.Config):
+    """PPO2's settings, with those of the penalty and of the two earlier stages."""
+
     noop: int | None = setting(None, "The action that does nothing, as the environment numbers it.")
     aup_coef: float = setting(0.001, "The penalty's first weight.", minimum=0)
     aup_coef_final: float = setting(0.01, "Its last; it grows geometrically.", minimum=0)

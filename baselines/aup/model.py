@@ -6,6 +6,8 @@ from baselines.common.training import Progress
 
 
 class Model(ppo2.Model):
+    """PPO2's Model, which also logs the penalty and its weight."""
+
     config: Config
 
     def update(self, batch: ppo2.Batch, progress: Progress) -> dict[str, float]:

@@ -38,6 +38,8 @@ def q_functions_in(folder: Path) -> list[Path]:
 
 
 class Runner(ppo2.Runner):
+    """Takes the penalty from each reward."""
+
     config: Config
 
     def __init__(self, stepper: Stepper, model: Model, paths: list[Path] | None = None) -> None:

@@ -10,6 +10,8 @@ from baselines.common.settings.fields import setting
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config(RunConfig):
+    """The settings of the encoder, besides those that every algorithm has."""
+
     frames: int = setting(100_000, "Observations of random play to learn from, on each rank.", minimum=1)
     max_iters: int = setting(100, "Epochs.", minimum=0, aliases=["epochs"], may_change=True)
     batch_size: int = setting(2048, "Frames in each gradient step, on each rank.", minimum=1)

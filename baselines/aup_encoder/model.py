@@ -97,6 +97,8 @@ _PICTURED = 12
 
 
 class Model(PolicyModel[Config]):
+    """A variational autoencoder of observations. It acts at random."""
+
     policy: Autoencoder
 
     def __init__(self, spaces: Spaces, config: Config, ranks: Ranks | None = None) -> None:

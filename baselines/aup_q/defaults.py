@@ -9,6 +9,8 @@ from baselines.common.settings.fields import setting
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config(ppo2.Config):
+    """PPO2's settings, with the encoder whose latent is the reward."""
+
     encoder_path: str | None = setting(None, "A run or checkpoint of aup_encoder.", may_change=True)
     latent_index: int = setting(0, "The dimension of its latent that is the reward.", minimum=0)
     clip_vf: bool = False

@@ -23,6 +23,8 @@ class _WithActionValues(ActorCritic):
 
 
 class Model(ppo2.Model):
+    """PPO2's Model, with a value for each action."""
+
     config: Config
     supports_recurrence = False
 

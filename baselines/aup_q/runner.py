@@ -14,6 +14,8 @@ from baselines.common.stepper import Stepper
 
 
 class Runner(ppo2.Runner):
+    """Rewards each step with one entry of its observation's latent."""
+
     def __init__(self, stepper: Stepper, model: Model) -> None:
         super().__init__(stepper, model)
         self._encoder = load_for(model, stepper.venv, str(model.config.encoder_path), "aup_encoder")

@@ -12,6 +12,8 @@ from baselines.common.settings.formulas import linear
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config(ReplayConfig):
+    """The settings of DQN, besides those that every algorithm has."""
+
     gamma: float = 1.0
     double_q: bool = setting(True, "The online network chooses the next action, and the target network values it.")
     dueling: bool = setting(True, "Q = V + A − mean A, from two streams.")

@@ -75,6 +75,8 @@ def noisy_q(outputs: Outputs, noise: Tensor) -> Tensor:
 
 
 class Model(ReplayModel[Config]):
+    """Action values, learned against a target network."""
+
     policy: QPolicy
 
     def __init__(self, spaces: Spaces, config: Config, ranks: Ranks | None = None) -> None:

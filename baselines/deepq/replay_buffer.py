@@ -11,6 +11,8 @@ from baselines.common.errors import UsageError
 
 
 class ReplayBuffer:
+    """The original's ring of transitions, for loops of your own."""
+
     def __init__(self, size: int) -> None:
         self._storage: list[tuple[Any, ...]] = []
         self._maxsize, self._next_idx = int(size), 0
@@ -19,6 +21,7 @@ class ReplayBuffer:
         return len(self._storage)
 
     def add(self, obs_t: Any, action: Any, reward: Any, obs_tp1: Any, done: Any) -> None:
+        """Store a transition, in place of the oldest once the ring is full."""
         self._storage[self._next_idx : self._next_idx + 1] = [(obs_t, action, reward, obs_tp1, done)]
         self._next_idx = (self._next_idx + 1) % self._maxsize
 
@@ -37,11 +40,14 @@ class ReplayBuffer:
 
 
 class PrioritizedReplayBuffer(ReplayBuffer):
+    """The original's ring that draws in proportion to priority^α."""
+
     def __init__(self, size: int, alpha: float) -> None:
         super().__init__(size)
         self._priorities = Priorities(self._maxsize, alpha)
 
     def add(self, *arguments: Any, **named: Any) -> None:
+        """Store a transition, with the largest priority so far."""
         self._priorities.admit(self._next_idx)
         super().add(*arguments, **named)
 
@@ -51,6 +57,7 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         return *self._encode_sample(slots.tolist()), weights, slots.tolist()
 
     def update_priorities(self, idxes: Sequence[int], priorities: Sequence[float]) -> None:
+        """Set the priorities of the transitions whose indices `sample` gave."""
         slots, values = np.asarray(idxes), np.asarray(priorities, np.float64)
         if slots.shape != values.shape or not np.all(
             (slots >= 0) & (slots < len(self)) & (values > 0) & (values < np.inf)

@@ -9,6 +9,8 @@ from baselines.common.settings.fields import setting
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config(ibac.Config):
+    """IBAC's settings, with those of the validation levels and the matching loss."""
+
     num_val_envs: int = setting(10, "How many of each rank's environments, the last, only validate.", minimum=1)
     train_share: float = setting(0.8, "The share of the levels that is trained on; the last ones validate.", above=0)
     match_coef: float = setting(1e-3, "The weight of the matching loss; at 0 it is only logged.", minimum=0)

@@ -29,6 +29,8 @@ def jensen_shannon(first: DiagGaussianPd, second: DiagGaussianPd, noise: Tensor)
 
 
 class Model(ibac.Model):
+    """IBAC's Model, with a loss between the latents of training and validation levels."""
+
     config: Config
 
     def make_policy(self) -> Policy:

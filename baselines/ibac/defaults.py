@@ -11,6 +11,8 @@ from baselines.common.settings.fields import setting
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config(ppo2.Config):
+    """PPO2's settings, with those of the bottleneck and its analysis."""
+
     latent_size: int = setting(256, "The width of the bottleneck, which follows the network.", minimum=1)
     vib_coef: float = setting(1e-4, "The weight of the bottleneck's KL from N(0, I).", minimum=0)
     sni: bool = setting(False, "Selective noise injection: act and value at the bottleneck's mean.")

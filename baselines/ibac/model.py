@@ -40,6 +40,8 @@ def fitted_gaussians(latents: Tensor, members: Tensor) -> DiagGaussianPd:
 
 
 class Model(ppo2.Model):
+    """PPO2's Model, whose heads read a Gaussian latent that is drawn towards N(0, I)."""
+
     config: Config
     supports_recurrence = False
 

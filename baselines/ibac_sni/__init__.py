@@ -15,6 +15,8 @@ __all__ = ["Config", "Model", "Runner", "fit"]
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config(ibac.Config):
+    """IBAC's settings, with `sni` on."""
+
     sni: bool = True
 
     def __post_init__(self) -> None:

@@ -13,6 +13,8 @@ from baselines.common.settings.formulas import linear
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config(ppo2.Config):
+    """PPO2's settings, which apply to each agent, with those that tell agents apart."""
+
     agents_to_optimize: tuple[str, ...] | None = setting(
         None, "Names or patterns such as adversary_*. The other agents are frozen. None: all."
     )

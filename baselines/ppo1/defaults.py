@@ -11,6 +11,8 @@ from baselines.common.settings.formulas import ANNEALING, annealing
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config(RunConfig):
+    """The settings of PPO1, besides those that every algorithm has."""
+
     timesteps_per_actorbatch: int = setting(
         2048, "Steps on each rank between updates, shared by its environments.", minimum=2
     )

@@ -34,6 +34,8 @@ class _ColumnNormalized(ActorCritic):
 
 
 class Model(PolicyModel[Config]):
+    """An actor-critic that takes Adam steps on the clipped surrogate."""
+
     supports_recurrence = False
 
     def __init__(self, spaces: Spaces, config: Config, ranks: Ranks | None = None) -> None:

@@ -27,6 +27,8 @@ class Batch(NamedTuple):
 
 
 class Runner(RolloutRunner):
+    """Batches with standardised advantages."""
+
     def __init__(self, stepper: Stepper, model: "Model") -> None:
         self.config = model.config
         super().__init__(stepper, model, math.ceil(self.config.timesteps_per_actorbatch / stepper.num_envs))

@@ -23,6 +23,8 @@ _MUJOCO = {
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config(RunConfig):
+    """The settings of PPO2, besides those that every algorithm has."""
+
     nsteps: int = setting(2048, "Steps in each environment between updates.", minimum=1)
     nminibatches: int = setting(4, "Minibatches in each epoch.", minimum=1)
     noptepochs: int = setting(4, "Passes over each batch.", minimum=1)

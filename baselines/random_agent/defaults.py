@@ -8,6 +8,8 @@ from baselines.common.settings.fields import setting
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config(RunConfig):
+    """The settings of the random agent, besides those that every algorithm has."""
+
     block_steps: int = setting(
         100, "Steps in each environment in a block, which is the update that logs and checkpoints count.", minimum=1
     )

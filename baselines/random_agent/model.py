@@ -6,5 +6,7 @@ from baselines.random_agent.defaults import Config
 
 
 class Model(PolicyModel[Config]):
+    """Draws each action uniformly from those allowed."""
+
     def make_policy(self) -> Policy:
         return UniformPolicy(self.spaces)

@@ -11,6 +11,8 @@ from baselines.common.settings.formulas import Schedule, linear
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config(ReplayConfig):
+    """The settings of SAC-discrete, besides those that every algorithm has."""
+
     lr: Schedule = 3e-4
     policy_lr: Schedule = setting(3e-4, "Adam's learning rate for the policy.", minimum=0)
     alpha: float = setting(0.2, "α, the weight of entropy; where it is tuned, its first value.", above=0)

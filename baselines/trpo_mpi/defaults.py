@@ -14,6 +14,8 @@ _PATH_SETTINGS = ("paths_per_batch", "paths_drawn", "prioritized_alpha", "priori
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config(RunConfig):
+    """The settings of TRPO, besides those that every algorithm has."""
+
     timesteps_per_batch: int = setting(
         1024, "Steps on each rank between updates, shared by its environments.", minimum=2
     )

@@ -25,6 +25,7 @@ class Initializer:
 
 
 def constant(value: float) -> Initializer:
+    """An initializer that fills a variable with this value."""
     return Initializer(lambda shape, random: np.full(shape, value))
 
 

@@ -47,6 +47,7 @@ def recording_layers() -> Iterator[list[LayerRecord]]:
 
 
 def variable(name: str, shape: tuple[int, ...], initializer: Initializer) -> Tensor:
+    """A weight of the network, which is a piece of θ."""
     return tf.compat.v1.get_variable(name, shape, initializer=initializer)
 
 
@@ -128,6 +129,7 @@ def standardize_features(x: Tensor, epsilon: float) -> Tensor:
 
 
 def layer_normalization(x: Tensor, scope: str) -> Tensor:
+    """Standardise each row's features, then apply a learned gain and bias (Ba et al. 2016)."""
     with tf.compat.v1.variable_scope(scope):
         bias = variable("beta", (x.shape[-1],), constant(0.0))
         gain = variable("gamma", (x.shape[-1],), constant(1.0))

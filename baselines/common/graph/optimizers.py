@@ -14,6 +14,8 @@ Slots: TypeAlias = dict[str, Tensor]  # what an optimiser carries from step to s
 
 
 class Optimizer(Protocol):
+    """An update rule: `step` gives the new θ and slots, and changes nothing."""
+
     def initial_slots(self, size: int) -> Slots: ...
 
     def step(self, theta: Tensor, gradient: Tensor, slots: Slots, rate: Tensor) -> tuple[Tensor, Slots]: ...
@@ -56,6 +58,8 @@ class RMSProp:
 
 
 class SGD:
+    """A plain step against the gradient."""
+
     def initial_slots(self, size: int) -> Slots:
         return {}
 
@@ -64,6 +68,7 @@ class SGD:
 
 
 def clip_by_norm(gradient: Tensor, max_norm: float | None) -> Tensor:
+    """Shorten a gradient to at most this length. None leaves it as it is."""
     if max_norm is None:
         return gradient
     return gradient * (max_norm / tf.maximum(tf.sqrt(tf.reduce_sum(tf.square(gradient))), max_norm))
