@@ -30,6 +30,7 @@ class Config(RunConfig):
     presets: ClassVar[Presets] = {
         "mujoco": {"network": "mlp", "normalize_observations": True, "normalize_rewards": True},
         "atari": {"network": "cnn", "num_env": 16},
+        "general": {"value_network": "copy", "num_env": 8, "lr": 2e-3, "ent_coef": 0.0, "initial_deviation": 0.6},
         "classic_control": {
             "network": "mlp",
             "value_network": "copy",

@@ -51,6 +51,14 @@ class Config(RunConfig):
             "kfac_period": 20,
             "kfac_convolution_rows": 64,
         },
+        "general": {
+            "value_network": "copy",
+            "num_env": 8,
+            "kfac_period": 5,
+            "ent_coef": 0.0,
+            "initial_deviation": 0.6,
+            "log_interval": 10,
+        },
         "classic_control": {
             "network": "mlp",
             "value_network": "copy",

@@ -1,21 +1,19 @@
 """A Gaussian policy on two consecutive observations, and a critic that also sees that policy and the clock."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 import optree
 from gymnasium.spaces import Box, flatdim
 
+from baselines.acktr_cont.defaults import Config
 from baselines.common.distributions import LOGSTD, DiagGaussianPd
 from baselines.common.errors import UsageError
 from baselines.common.graph.initializers import column_normalized, constant
 from baselines.common.graph.layers import fc, variable
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.input import encoded
-from baselines.common.models import NetworkLike, build_network, flat_features
+from baselines.common.models import build_network, flat_features
 from baselines.common.policies import Inputs, Outputs, Policy
-from baselines.common.spaces import Spaces, has_range, is_image
+from baselines.common.spaces import Spaces, center_and_radius, is_image
 
 _CRITIC_UNITS = (64, 64)
 _STEPS_PER_CLOCK_UNIT = 10
@@ -32,19 +30,20 @@ def critic(features: Tensor) -> Tensor:
 class GaussianPolicy(Policy):
     """The state holds the previous observation and the step's number. No weight affects it, so rows are independent."""
 
-    def __init__(self, spaces: Spaces, network: NetworkLike, options: Mapping[str, Any], deviation: float) -> None:
+    def __init__(self, spaces: Spaces, config: Config) -> None:
         super().__init__(spaces)
         parts = optree.tree_leaves(spaces.observation_parts)
         if not isinstance(spaces.action, Box):
             raise UsageError(f"acktr_cont needs Box actions, not {spaces.action}. Use acktr.")
         if any(map(is_image, parts)):
             raise UsageError(f"acktr_cont reads vectors, and {spaces.observation} holds an image. Use acktr.")
-        self._network = build_network(network, options)
+        self._network = build_network(config.network, config.network_kwargs)
         if self._network.state_size:
             raise UsageError("acktr_cont does not support recurrent networks. Use ppo2 or a2c, or frame_stack.")
         self.state_size = sum(map(flatdim, parts)) + 1
-        self._initial_logstd = constant(np.log(deviation))
-        self._center, self._radius = _center_and_radius(spaces.action)
+        self._initial_logstd = constant(np.log(config.initial_deviation))
+        bounds = spaces.action if config.rescale_actions else Box(-1, 1, spaces.action.shape)
+        self._center, self._radius = map(np.ravel, center_and_radius(bounds))
 
     def build(self, inputs: Inputs) -> Outputs:
         with encoded(self.spaces, inputs.observations) as x:
@@ -64,11 +63,3 @@ class GaussianPolicy(Policy):
             tf.concat([current, time + 1], axis=1),
             {"critic_features": features},
         )
-
-
-def _center_and_radius(space: Box) -> tuple[np.ndarray, np.ndarray]:
-    """The map from [−1, 1] to the bounds. A dimension without a finite range keeps its own units."""
-    low, high = space.low.ravel().astype(np.float64), space.high.ravel().astype(np.float64)
-    bounded = has_range(space).ravel()
-    low, high = np.where(bounded, low, -1.0), np.where(bounded, high, 1.0)
-    return ((high + low) / 2).astype(np.float32), ((high - low) / 2).astype(np.float32)

@@ -21,14 +21,15 @@ class Config(RunConfig):
     desired_kl: float = setting(0.002, "The step size adapts to keep each update's KL near this.", above=0)
     lr: float = setting(0.03, "The policy's first step size.", minimum=SMALLEST_RATE, maximum=LARGEST_RATE)
     kfac_clip: float = setting(0.01, "A bound on the squared length of a policy step under the Fisher.", above=0)
-    initial_deviation: float = setting(1.0, "The actions' first deviation, as a share of half their range.", above=0)
     vf_stepsize: float = setting(0.001, "The critic's step size.", minimum=0)
     vf_iters: int = setting(25, "The critic's K-FAC steps on each batch.", minimum=0)
     is_async: bool = setting(True, "Decompose on a thread, and use the result two steps later.")
     normalize_observations: bool = True
+    rescale_actions: bool = True
     bootstrap_timeouts: bool = False  # the critic sees the clock, and predicts the return up to the limit
 
     presets: ClassVar[Presets] = {
         "mujoco": {"network": "mlp"},
+        "general": {"timesteps_per_batch": 1000, "desired_kl": 0.01, "initial_deviation": 0.6},
         "classic_control": {"network": "mlp"},
     }

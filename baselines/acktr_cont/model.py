@@ -52,8 +52,7 @@ class Model(PolicyModel[Config]):
         self.parts["value_optimizer"] = self.value_function.optimizer
 
     def make_policy(self) -> Policy:
-        config = self.config
-        return GaussianPolicy(self.spaces, config.network, config.network_kwargs, config.initial_deviation)
+        return GaussianPolicy(self.spaces, self.config)
 
     def update(self, batch: Batch, progress: Progress | None = None) -> dict[str, float]:
         """Fit the critic, step the policy, and adapt the step size. Returns the columns to log."""

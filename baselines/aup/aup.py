@@ -31,7 +31,8 @@ _OF_EVERY_STAGE = (
 )
 _OF_PPO = (
     *(name for name in field_names(ppo2.Config) if name not in (*field_names(RunConfig), "clip_vf")),
-    *("gamma", "bootstrap_timeouts", "normalize_observations", "normalize_rewards", "log_interval", "network_kwargs"),
+    *("gamma", "bootstrap_timeouts", "normalize_observations", "normalize_rewards", "scale_images"),
+    *("log_interval", "network_kwargs"),
 )
 
 

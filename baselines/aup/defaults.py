@@ -25,6 +25,7 @@ class Config(ppo2.Config):
     presets: ClassVar[Presets] = {
         "procgen": {**ppo2.Config.presets["procgen"], "noop": 4},
         "atari": {**ppo2.Config.presets["atari"], "noop": 0},
+        "general": ppo2.Config.presets["general"],
         "classic_control": ppo2.Config.presets["classic_control"],
     }
 

@@ -5,6 +5,7 @@ A sample is a pure function of the distribution and of noise drawn outside the g
 
 import abc
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Callable
@@ -18,6 +19,7 @@ from baselines.common.errors import UsageError
 from baselines.common.graph.initializers import constant
 from baselines.common.graph.layers import fc, variable
 from baselines.common.graph.tensorflow import Tensor, tf
+from baselines.common.spaces import center_and_radius
 from baselines.common.wrappers import as_gymnasium_space
 
 __all__ = ["BernoulliPd", "CategoricalPd", "DiagGaussianPd", "MultiCategoricalPd", "Pd", "PdType", "make_pdtype"]
@@ -150,6 +152,20 @@ class DiagGaussianPd(Pd):
         return tf.reduce_sum(self.logstd + tf.zeros_like(self.mean) + 0.5 * math.log(2 * math.pi * math.e), axis=-1)
 
 
+@dataclasses.dataclass
+class RescaledGaussianPd(DiagGaussianPd):
+    """Its samples are center + radius·u. All else is that of u, so it does not depend on the units of the actions."""
+
+    center: np.ndarray
+    radius: np.ndarray
+
+    def _sample(self, noise: Tensor) -> Tensor:
+        return self.center + self.radius * super()._sample(noise)
+
+    def neglogp(self, x: Tensor) -> Tensor:
+        return super().neglogp((x - self.center) / self.radius)
+
+
 def standard_normal_kl(gaussian: DiagGaussianPd) -> Tensor:
     """KL(gaussian ‖ N(0, I))."""
     return gaussian.kl(DiagGaussianPd(0.0, tf.zeros(())))
@@ -230,6 +246,8 @@ class PdType:
     pdfromflat: Callable[[Tensor], Pd]
     noise_name: str  # the method of a NumPy Generator that draws the noise of `Pd.sample`
     choice_starts: tuple[int, ...] = (0,)  # where each of several categorical choices begins
+    gaussian: Callable[[Tensor, Tensor], Pd] = DiagGaussianPd  # from a mean and log σ
+    initial_deviation: float = 1.0
 
     @property
     def is_gaussian(self) -> bool:
@@ -250,7 +268,7 @@ class PdType:
     def from_outputs(self, outputs: Tensor, masks: Tensor = None) -> Pd:
         """The distribution with these logits or means. A Gaussian makes its variable `pi/logstd` here."""
         if self.is_gaussian:
-            return DiagGaussianPd(outputs, variable(LOGSTD, (1, self.size), constant(0.0)))
+            return self.gaussian(outputs, variable(LOGSTD, (1, self.size), constant(math.log(self.initial_deviation))))
         return self.pdfromflat(outputs if masks is None else tf.where(masks, outputs, _MASKED_LOGIT))
 
     def uniform_choices(self, lots: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
@@ -305,8 +323,11 @@ class PdType:
         return masks
 
 
-def make_pdtype(ac_space: Space) -> PdType:
-    """The family of distributions for a Discrete, MultiDiscrete, MultiBinary or Box action space."""
+def make_pdtype(ac_space: Space, *, rescale: bool = False, initial_deviation: float = 1.0) -> PdType:
+    """The family of distributions for a Discrete, MultiDiscrete, MultiBinary or Box action space.
+
+    With `rescale`, a Gaussian's −1 and 1 are the bounds of a Box.
+    """
     ac_space = as_gymnasium_space(ac_space)
     if isinstance(ac_space, Discrete):
         return PdType(int(ac_space.n), CategoricalPd, "gumbel")
@@ -318,5 +339,10 @@ def make_pdtype(ac_space: Space) -> PdType:
     if isinstance(ac_space, MultiBinary):
         return PdType(math.prod(ac_space.shape), BernoulliPd, "logistic")
     if isinstance(ac_space, Box):
-        return PdType(math.prod(ac_space.shape), lambda flat: DiagGaussianPd(*tf.split(flat, 2, axis=-1)), "normal")
+        center, radius = map(np.ravel, center_and_radius(ac_space))
+        rescaled = functools.partial(RescaledGaussianPd, center=center, radius=radius)
+        gaussian: Callable[..., Pd] = rescaled if rescale else DiagGaussianPd
+        return PdType(
+            len(center), lambda flat: gaussian(*tf.split(flat, 2, -1)), "normal", (0,), gaussian, initial_deviation
+        )
     raise UsageError(f"There is no action distribution for {ac_space}.")

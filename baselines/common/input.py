@@ -10,7 +10,7 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete, Space
 
 from baselines.common.graph.engine import Tree
 from baselines.common.graph.tensorflow import Tensor, tf
-from baselines.common.spaces import Spaces, is_channel_first, is_image
+from baselines.common.spaces import Spaces, center_and_radius, has_range, is_channel_first, is_image
 
 __all__ = ["scale_pixels"]
 
@@ -26,11 +26,21 @@ def _range_of(image: Box) -> float:
     return 255.0 if np.all(image.high == 255) else 1.0
 
 
+def _between_bounds(images: Tensor, space: Box) -> Tensor:
+    center, radius = center_and_radius(space)
+    # Pixels without bounds are left to the normaliser.
+    low, width = np.where(has_range(space), [center - radius, 2 * radius], np.reshape([0, 1], (2, *[1] * center.ndim)))
+    return (images - np.float32(low)) * np.float32(1 / width)
+
+
 @contextlib.contextmanager
-def encoded(spaces: Spaces, observations: Tree) -> Iterator[Tree]:
-    """Give the input of a network. Build it in this block, where `scale_pixels` knows the images' range."""
+def encoded(spaces: Spaces, observations: Tree, by_bounds: bool = False) -> Iterator[Tree]:
+    """Give the input of a network. Build it in this block, where `scale_pixels` knows the images' range.
+
+    With `by_bounds`, images reach the network in [0, 1] already.
+    """
     images = [part for part in optree.tree_leaves(spaces.observation_parts) if is_image(part)]
-    common_range = max(map(_range_of, images), default=1.0)
+    common_range = 1.0 if by_bounds else max(map(_range_of, images), default=1.0)
 
     def encode(part: Space, values: Tensor) -> Tensor:
         if isinstance(part, Discrete):
@@ -43,7 +53,9 @@ def encoded(spaces: Spaces, observations: Tree) -> Iterator[Tree]:
             if len(part.shape or ()) == 3:  # binary planes, which networks will scale like any image
                 return values * common_range
             return values if part.shape else values[:, None]
-        if _range_of(part) != common_range:
+        if by_bounds:
+            values = _between_bounds(values, part)
+        elif _range_of(part) != common_range:
             values *= common_range
         if is_channel_first(part):
             return tf.transpose(values, [0, 2, 3, 1])

@@ -46,6 +46,7 @@ class Policy(abc.ABC):
     shares_features = False  # between actions and values, so that values come almost free with actions
     # For a batch of one, oneDNN can fall back to its reference convolution, which is a hundred times slower.
     doubles_single_rows = False
+    scales_images = False  # by their bounds
 
     def __init__(self, spaces: Spaces) -> None:
         self.spaces = spaces
@@ -85,7 +86,7 @@ class Policy(abc.ABC):
         starts = inputs.episode_starts
         through_time = starts is not None and len(starts.shape) == 2
         observations = optree.tree_map(fold_time, inputs.observations) if through_time else inputs.observations
-        with tf.compat.v1.variable_scope(scope), encoded(self.spaces, observations) as x:
+        with tf.compat.v1.variable_scope(scope), encoded(self.spaces, observations, self.scales_images) as x:
             if not network.state_size:
                 return _checked_features(network(x)), None
             states, starts = (inputs.states[0], starts) if through_time else (inputs.states, starts[None])

@@ -35,6 +35,13 @@ def has_range(space: Box) -> np.ndarray:
     return (width > 0) & (width < 1e30)
 
 
+def center_and_radius(space: Box) -> tuple[np.ndarray, np.ndarray]:
+    """The map from [−1, 1] to the bounds, shaped like the space. An entry without a finite range keeps its units."""
+    bounded = has_range(space)
+    low, high = np.where(bounded, np.float64(space.low), -1.0), np.where(bounded, np.float64(space.high), 1.0)
+    return np.asarray((high + low) / 2, np.float32), np.asarray((high - low) / 2, np.float32)
+
+
 def _parts(space: Space) -> Tree:
     if isinstance(space, Dict):
         return {key: _parts(space[key]) for key in sorted(space.spaces)}

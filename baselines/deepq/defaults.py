@@ -53,6 +53,17 @@ class Config(ReplayConfig):
             "gamma": 0.99,
             "prioritized_replay": True,
         },
+        "general": {
+            "hiddens": (64,),
+            "gamma": 0.99,
+            "lr": linear(1e-3),
+            "n_step": 5,
+            "batch_size": 128,
+            "train_freq": 4,
+            "buffer_size": 100_000,
+            "target_network_update_freq": 250,
+            "exploration_fraction": 0.2,
+        },
         "classic_control": {
             "network": "mlp",
             "activation": "relu",

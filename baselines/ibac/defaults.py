@@ -24,6 +24,7 @@ class Config(ppo2.Config):
     presets: ClassVar[Presets] = {
         "procgen": {**ppo2.Config.presets["procgen"], "emb_size": None},  # the bottleneck replaces the dense layer
         "atari": ppo2.Config.presets["atari"],
+        "general": {**ppo2.Config.presets["general"], "value_network": None, "latent_size": 64},
         "classic_control": {**ppo2.Config.presets["classic_control"], "value_network": None, "latent_size": 64},
     }
 

@@ -16,7 +16,7 @@ from baselines.ippo.defaults import Config
 
 _RUN_WIDE = {*field_names(RunConfig), "nsteps"} - {
     *("network", "network_kwargs", "gamma", "bootstrap_timeouts", "normalize_observations", "normalize_rewards"),
-    *("reward_scale", "action_masks"),
+    *("reward_scale", "action_masks", "scale_images", "rescale_actions", "initial_deviation"),
 }
 
 

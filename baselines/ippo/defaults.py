@@ -27,6 +27,7 @@ class Config(ppo2.Config):
     )
 
     presets: ClassVar[Presets] = {
+        "general": {**ppo2.Config.presets["general"], "ent_coef": 0.01, "log_interval": 10},
         "pettingzoo": {
             "value_network": "copy",
             "num_env": 8,
@@ -37,7 +38,7 @@ class Config(ppo2.Config):
             "ent_coef": 0.01,
             "normalize_observations": True,
             "normalize_rewards": True,
-        }
+        },
     }
 
     def __post_init__(self) -> None:

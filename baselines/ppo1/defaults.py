@@ -45,6 +45,14 @@ class Config(RunConfig):
             "optim_stepsize": 1e-3,
             "schedule": "linear",
         },
+        "general": {
+            "num_env": 4,
+            "timesteps_per_actorbatch": 1024,
+            "optim_stepsize": 1e-3,
+            "optim_batchsize": 128,
+            "schedule": "linear",
+            "initial_deviation": 0.6,
+        },
         "classic_control": {
             "network": "mlp",
             "num_env": 8,

@@ -82,6 +82,17 @@ class Config(RunConfig):
             "eval_episodes": 64,
             "log_interval": 1,
         },
+        "general": {
+            "value_network": "copy",
+            "num_env": 4,
+            "nsteps": 256,
+            "nminibatches": 8,
+            "noptepochs": 10,
+            "lr": linear(1e-3),
+            "clip_vf": False,
+            "initial_deviation": 0.6,
+            "log_interval": 1,
+        },
         "classic_control": {
             "network": "mlp",
             "value_network": "copy",

@@ -1,8 +1,9 @@
 """The random agent's settings."""
 
 import dataclasses
+from typing import ClassVar
 
-from baselines.common.settings.config import RunConfig
+from baselines.common.settings.config import Presets, RunConfig
 from baselines.common.settings.fields import setting
 
 
@@ -14,3 +15,5 @@ class Config(RunConfig):
         100, "Steps in each environment in a block, which is the update that logs and checkpoints count.", minimum=1
     )
     log_interval: int = 100
+
+    presets: ClassVar[Presets] = {"general": {"normalize_observations": False, "normalize_rewards": False}}

@@ -26,6 +26,17 @@ class Config(ReplayConfig):
 
     presets: ClassVar[Presets] = {
         "atari": {"network": "cnn", "buffer_size": 100_000, "learning_starts": 20_000, "train_freq": 4},
+        "general": {
+            "lr": linear(1e-3),
+            "policy_lr": linear(1e-3),
+            "n_step": 5,
+            "batch_size": 128,
+            "train_freq": 4,
+            "buffer_size": 100_000,
+            "polyak": 0.98,
+            "alpha": 0.05,
+            "target_entropy_share": 0.3,
+        },
         "classic_control": {
             "network": "mlp",
             "activation": "relu",

@@ -73,6 +73,15 @@ class Config(RunConfig):
             "gamma": 0.98,
             "vf_stepsize": 1e-4,
         },
+        "general": {
+            "num_env": 4,
+            "max_kl": 0.02,
+            "cg_damping": 0.1,
+            "lam": 0.95,
+            "vf_iters": 10,
+            "vf_stepsize": 1e-3,
+            "initial_deviation": 0.6,
+        },
         "classic_control": {
             "network": "mlp",
             "num_env": 4,

@@ -18,6 +18,8 @@ from baselines.common.spaces import Spaces, is_image
 ConfigType = TypeVar("ConfigType", bound=RunConfig)
 
 _SMALLEST_CNN_IMAGE = 36
+# What makes learning independent of a task's units. An algorithm's own "general" is laid over it.
+_GENERAL = dict.fromkeys(("normalize_observations", "normalize_rewards", "rescale_actions", "scale_images"), True)
 
 
 class UnknownSettingError(UsageTypeError):
@@ -101,8 +103,8 @@ def _refuse_unknown(config: RunConfig, options: list[str]) -> None:
 
 
 def all_presets(config_class: type[RunConfig]) -> dict[str, Mapping[str, Any]]:
-    """An algorithm's presets, with one for Atari RAM derived from that for pixels."""
-    presets = dict(config_class.presets)
+    """An algorithm's presets, with `general` completed and one for Atari RAM derived from that for pixels."""
+    presets = {**config_class.presets, "general": {**_GENERAL, **config_class.presets.get("general", {})}}
     if "atari" in presets:  # RAM takes the same settings for learning, and an MLP on standardised bytes
         learning = {name: value for name, value in presets["atari"].items() if name in field_names(config_class)}
         presets.setdefault("atari_ram", learning | {"network": "mlp", "normalize_observations": True})

@@ -1,5 +1,6 @@
 """The Fisher matrix: its diagonal blocks, the losses that define it, and the factors that one batch gives."""
 
+import dataclasses
 import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
@@ -80,7 +81,7 @@ def policy_fisher(distribution: Pd, actions: Tensor) -> Fisher:
     if not isinstance(distribution, DiagGaussianPd):
         return Fisher(distribution.neglogp(actions))
     logstd = distribution.logstd + tf.zeros_like(distribution.mean)
-    return Fisher(DiagGaussianPd(distribution.mean, logstd).neglogp(actions), {LOGSTD: logstd})
+    return Fisher(dataclasses.replace(distribution, logstd=logstd).neglogp(actions), {LOGSTD: logstd})
 
 
 def value_fisher_loss(values: Tensor, noise: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from baselines.common._checkpoints.weights import parameters_for, read_weights, 
 from baselines.common._resolution.algorithms import algorithm_name
 from baselines.common._resolution.settings import ConfigType, with_default_network
 from baselines.common._system.random_streams import RandomStream, generator
+from baselines.common.distributions import make_pdtype
 from baselines.common.errors import NotFiniteError, UsageError
 from baselines.common.graph import Layout
 from baselines.common.graph.descent import GradientDescent, Loss
@@ -56,6 +57,11 @@ class PolicyModel(abc.ABC, Generic[ConfigType]):
         self._identity = identity_of(self, spaces, config)
 
         self.policy = self.make_policy()
+        self.policy.scales_images = config.scale_images
+        if config.rescale_actions or config.initial_deviation != 1:  # otherwise a policy's own family stays
+            self.policy.pdtype = make_pdtype(
+                spaces.action, rescale=config.rescale_actions, initial_deviation=config.initial_deviation
+            )
         self.state_size = self.policy.state_size
         self.recurrent = self.state_size > 0
         if self.recurrent and not self.supports_recurrence:

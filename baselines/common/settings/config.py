@@ -97,6 +97,11 @@ class LearningSettings(Settings):
     bootstrap_timeouts: bool = setting(True, "Value the state where a time limit cut an episode, as if it went on.")
     normalize_observations: bool = setting(False, "Standardise observations, images apart, by running statistics.")
     normalize_rewards: bool = setting(False, "Divide rewards by the running deviation of the discounted return.")
+    scale_images: bool = setting(False, "Bring images from their bounds to [0, 1], whatever those and the network are.")
+    rescale_actions: bool = setting(False, "The policy acts in [−1, 1], and the model maps that to a Box's bounds.")
+    initial_deviation: float = setting(
+        1.0, "The first σ of continuous actions; where they are rescaled, as a share of half their range.", above=0
+    )
     action_masks: bool = setting(True, 'Obey info["action_mask"] or action_masks(), where the environment has them.')
 
 

@@ -110,7 +110,11 @@ def schedule_samples(config: RunConfig) -> dict[str, list[float]]:
 
 def accepted_changes(checkpoint: Mapping[str, Tree], config: RunConfig, env: Any) -> list[str]:
     """Refuse a difference that would make this another experiment, and describe the other differences."""
-    before = {"env": checkpoint["env"], **_flat(checkpoint["settings"])}
+    # A setting that is newer than the run stood at its default.
+    defaults = {
+        name: as_json(getattr(type(config), name)) for name in field_names(config) if hasattr(type(config), name)
+    }
+    before = {**defaults, "env": checkpoint["env"], **_flat(checkpoint["settings"])}
     now = {"env": env, **_flat(settings_record(config))}
     refused: list[str] = []
     accepted: list[str] = []
