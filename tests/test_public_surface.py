@@ -39,7 +39,7 @@ MEMBERS = {
     "common.kfac:KfacOptimizer": "step",
     "common.cg:Solution": "x converged residuals",
     "common.vec_env:VecEnv": "reset step step_async step_wait seed render get_images close num_envs "
-    "observation_space action_space",
+    "observation_space action_space get_attr set_attr env_method",
     "common.vec_env:VecEnvWrapper": "venv",
     "common.vec_env:VecNormalize": "normalize_obs ob_rms ret_rms",
     "common.running_mean_std:*MeanStd": "update mean var count",

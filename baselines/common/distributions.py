@@ -15,6 +15,8 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Space
 from numpy.typing import ArrayLike
 
+from baselines.common._door.faults import EnvironmentOutputError
+from baselines.common._door.masks import flat_masks
 from baselines.common.errors import UsageError
 from baselines.common.graph.initializers import constant
 from baselines.common.graph.layers import fc, variable
@@ -311,15 +313,11 @@ class PdType:
         """Action masks as booleans, shaped [rows, size]."""
         if not self.takes_masks:
             raise UsageError("Action masks need Discrete or MultiDiscrete actions. Set action_masks=False.")
-        masks = np.asarray(masks, bool)
-        if masks.size != rows * self.size:
-            raise UsageError(f"An action mask needs {self.size} entries, but {rows} of them came as {masks.shape}.")
-        masks = masks.reshape(rows, self.size)
+        masks = flat_masks(masks, rows, self.size, self.choice_starts)
         allowed = np.logical_or.reduceat(masks, self.choice_starts, axis=1)
         if not allowed.all():
-            raise UsageError(
-                f"The action mask of environment {np.argwhere(~allowed)[0, 0]} allows no action. Allow one."
-            )
+            index = int(np.argwhere(~allowed)[0, 0])
+            raise EnvironmentOutputError("The action mask of", "allows no action", "Allow one.", index)
         return masks
 
 

@@ -19,9 +19,11 @@ from gymnasium.spaces import Box, Space
 from PIL import Image
 from tqdm import tqdm
 
+from baselines.common._door.observations import fitter
+from baselines.common._door.results import checked_batch
 from baselines.common._resolution.settings import UnknownSettingError
 from baselines.common._system.files import checked_file, checked_folder, filling, replacing
-from baselines.common._system.random_streams import generator
+from baselines.common._system.random_streams import generator, global_streams_kept, seed_global_streams
 from baselines.common.distributions import make_pdtype
 from baselines.common.environments import EnvLike, EnvSource, open_environment
 from baselines.common.errors import RunError, UsageError
@@ -85,7 +87,7 @@ def record(
     if options.deterministic and model is None:
         raise UsageError("A random policy has no most likely action. Drop deterministic, or give a model.")
 
-    with contextlib.ExitStack() as resources:
+    with global_streams_kept(), contextlib.ExitStack() as resources:
         stepper, start = _open(env, model, options, environment_settings, resources)
         recorder = stepper.venv = _TransitionRecorder(stepper)
         images = add = None
@@ -146,13 +148,13 @@ class _TransitionRecorder(VecEnvWrapper):
         super().__init__(stepper.venv)
         self._accessors, spaces, _ = optree.tree_flatten_with_accessor(stepper.spaces.observation_parts)
         self._suffixes = ["".join(f"/{key}" for key in accessor.path) for accessor in self._accessors]
-        self._dtypes = [space.dtype for space in spaces]
+        self._fit, self._fit_one = fitter(self.observation_space, self.num_envs), fitter(self.observation_space)
         self.parts = self._named("obs", spaces)
         self.rows: dict[str, np.ndarray] = {}
 
     def reset(self) -> Tree:
         observations = self.venv.reset()
-        self._observations = self._copied(observations)
+        self._observations = self._copied(self._fit(observations))
         return observations
 
     def step_async(self, actions: Tree) -> None:
@@ -160,7 +162,8 @@ class _TransitionRecorder(VecEnvWrapper):
         self.venv.step_async(actions)
 
     def step_wait(self) -> StepResult:
-        observations, rewards, dones, infos = result = self.venv.step_wait()
+        observations, rewards, dones, infos = result = checked_batch(self.venv.step_wait(), self.num_envs)
+        observations = self._fit(observations)
         following, truncated = self._copied(observations), np.zeros(self.num_envs, bool)
         for index, last, is_timeout in endings(dones, infos):
             if last is None:
@@ -169,7 +172,7 @@ class _TransitionRecorder(VecEnvWrapper):
                     "Pass an id, a factory or a VecEnv that gives it."
                 )
             truncated[index] = is_timeout
-            for part, last_part in zip(following, self._copied(last), strict=True):
+            for part, last_part in zip(following, self._copied(self._fit_one(last)), strict=True):
                 part[index] = last_part
         raw_rewards = list(map(raw_reward, rewards, infos))
         self.rows = {
@@ -193,7 +196,7 @@ class _TransitionRecorder(VecEnvWrapper):
         return rows
 
     def _copied(self, observation: Tree) -> list[np.ndarray]:
-        return [np.array(take(observation), dtype) for take, dtype in zip(self._accessors, self._dtypes, strict=True)]
+        return [np.array(take(observation)) for take in self._accessors]
 
     def _named(self, name: str, parts: list[Any]) -> dict[str, Any]:
         return {name + suffix: part for suffix, part in zip(self._suffixes, parts, strict=True)}
@@ -205,6 +208,7 @@ def _start_randomly(stepper: Stepper, seed: int) -> Callable[[], object]:
     random = generator(seed, "random actions")
     whole.seed(int(random.integers(2**30)))
     stepper.venv.seed(seed)
+    seed_global_streams(seed)
     stepper.reset()
 
     def draw(space: Space, masks: np.ndarray | None) -> np.ndarray:

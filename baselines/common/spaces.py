@@ -55,7 +55,8 @@ def _parts(space: Space) -> Tree:
     return space
 
 
-def _storage_dtype(space: Space) -> type:
+def model_dtype(space: Space) -> type:
+    """The type in which a model takes one part of an observation."""
     if isinstance(space, Discrete | MultiDiscrete):
         return np.int64
     return np.uint8 if space.dtype == np.uint8 else np.float32
@@ -68,7 +69,7 @@ def _converter(parts: Tree) -> Callable[[Observation], Tree]:
     if isinstance(parts, tuple):
         in_order = [_converter(part) for part in parts]
         return lambda value: tuple(convert(item) for convert, item in zip(in_order, value, strict=True))
-    return functools.partial(np.asarray, dtype=_storage_dtype(parts))
+    return functools.partial(np.asarray, dtype=model_dtype(parts))
 
 
 @dataclasses.dataclass
@@ -96,9 +97,7 @@ class Spaces:
 
     def blank_observations(self, *leading: int) -> Tree:
         """Observations of zeros, with these leading axes."""
-        return optree.tree_map(
-            lambda part: np.zeros(leading + part.shape, _storage_dtype(part)), self.observation_parts
-        )
+        return optree.tree_map(lambda part: np.zeros(leading + part.shape, model_dtype(part)), self.observation_parts)
 
     def as_batch(self, observation: Observation) -> tuple[Tree, bool]:
         """Check one observation or a batch. Return it as a batch, and whether it was a single one."""

@@ -7,12 +7,17 @@ from typing import NamedTuple
 import numpy as np
 import optree
 
+from baselines.common._door.faults import EnvironmentOutputError, blame
+from baselines.common._door.infos import kept
+from baselines.common._door.masks import flat_masks
+from baselines.common._door.observations import fitter
+from baselines.common._door.results import checked_batch
 from baselines.common.distributions import make_pdtype
 from baselines.common.errors import NotFiniteError, RunError, UsageError
 from baselines.common.math_util import Tree, all_finite
 from baselines.common.settings.config import RunConfig
-from baselines.common.spaces import Spaces
-from baselines.common.vec_env import VecEnv
+from baselines.common.spaces import Spaces, model_dtype
+from baselines.common.vec_env import DummyVecEnv, VecEnv
 from baselines.common.vec_env.vec_env import endings
 from baselines.common.wrappers import Episode, EpisodeCounter, Info, StepTotals
 
@@ -39,11 +44,13 @@ class Counts(NamedTuple):
 
 
 class Stepper:
-    """Sends valid actions, refuses numbers that are not finite, tells time-outs from endings, and counts."""
+    """Sends valid actions, refuses what a model cannot take, tells time-outs from endings, and counts."""
 
     def __init__(self, venv: VecEnv, config: RunConfig) -> None:
         self.venv, self.num_envs = venv, venv.num_envs
         self.spaces = Spaces(venv.observation_space, venv.action_space)
+        self._fit = fitter(self.spaces.observation, venv.num_envs, model_dtype)
+        self._fit_one = fitter(self.spaces.observation, None, model_dtype)
         discounts = None if config.cost_gamma is None else (config.gamma, config.cost_gamma)
         self.episodes = EpisodeCounter(venv.num_envs, venv.reports_episodes, config.info_keywords, discounts)
         self.steps = 0  # in each environment
@@ -55,6 +62,24 @@ class Stepper:
 
     def reset(self) -> None:
         """Start a new episode in every environment, and set `observations`."""
+        try:
+            self._reset()
+        except EnvironmentOutputError as error:
+            error.step = self.steps
+            raise
+
+    def step(self, actions: Tree) -> Transition:
+        """Step every environment with the policy's own actions, shaped [N, …] and not yet clipped."""
+        try:
+            transition = self._step(actions)
+        except EnvironmentOutputError as error:
+            error.step = self.steps
+            raise
+        if self.on_step is not None:
+            self.on_step(transition)
+        return transition
+
+    def _reset(self) -> None:
         self.observations = self._checked(self.venv.reset())
         self.episodes.restart()
         reset_infos = self.venv.reset_infos
@@ -62,13 +87,14 @@ class Stepper:
             self._pdtype = make_pdtype(self.spaces.action)
             self.action_masks = self._masks(reset_infos)
 
-    def step(self, actions: Tree) -> Transition:
-        """Step every environment with the policy's own actions, shaped [N, …] and not yet clipped."""
+    def _step(self, actions: Tree) -> Transition:
         self.steps += 1
         for part in actions.values() if self.spaces.agents else (actions,):
             self._require_finite(part, "The policy's action for", "Lower the learning rate, or normalise the inputs.")
-        observations, rewards, dones, infos = self.venv.step(self.spaces.valid_actions(actions))
-        rewards, dones = np.asarray(rewards, np.float64), np.asarray(dones, bool)
+        result = self.venv.step(self.spaces.valid_actions(actions))
+        is_checked = type(self.venv) is DummyVecEnv  # the one whose steps are quick enough for a second check to show
+        observations, rewards, dones, infos = result if is_checked else checked_batch(result, self.num_envs)
+        rewards = np.asarray(rewards, np.float64)
         reward_list, done_list = rewards.tolist(), dones.tolist()  # lists are several times faster at this size
         if not math.isfinite(sum(reward_list)):
             self._require_finite(rewards, "The reward from")
@@ -83,10 +109,7 @@ class Stepper:
                 "Return it from reset() too (a VecEnv: in reset_infos), or set action_masks=False."
             )
         timeouts = self._timeouts(done_list, infos) if True in done_list else {}
-        transition = Transition(rewards, dones, timeouts, infos, actions)
-        if self.on_step is not None:
-            self.on_step(transition)
-        return transition
+        return Transition(rewards, dones, timeouts, infos, actions)
 
     def take_counts(self) -> Counts:
         """The steps, finished episodes and totals since the last call."""
@@ -105,23 +128,36 @@ class Stepper:
         """The action mask for the last observation of a time-out. If it allows nothing, everything is allowed."""
         if self.action_masks is None:
             return None
-        mask = np.asarray(info.get("action_mask", ()), bool).ravel()
-        return mask if mask.any() else np.ones(self.action_masks.shape[1], bool)
+        size, given = self._pdtype.size, info.get("action_mask")
+        is_given = given is not None and optree.tree_leaves(given)
+        mask = flat_masks(given, 1, size, self._pdtype.choice_starts)[0] if is_given else np.zeros(size, bool)
+        return mask if mask.any() else np.ones(size, bool)
 
     def _timeouts(self, dones: list[bool], infos: Sequence[Info]) -> dict[int, Tree]:
         timeouts = {}
         for index, last, is_timeout in endings(dones, infos):
             if is_timeout and last is not None and self._config.bootstrap_timeouts:
-                timeouts[index] = self.spaces.as_arrays(last)
-                for part in optree.tree_leaves(timeouts[index]):
-                    self._require_finite(part[None], "The last observation from", first_index=index)
+                try:
+                    timeouts[index] = kept(self._fit_one(last))
+                    self.last_mask(infos[index])
+                except EnvironmentOutputError as error:
+                    blame(error, index)
+                    raise
+                self._require_finite_parts(timeouts[index], "last observation", index)
         return timeouts
 
     def _checked(self, observations: Tree) -> Tree:
-        observations = self.spaces.as_arrays(observations)
-        for part in (observations,) if type(observations) is np.ndarray else optree.tree_leaves(observations):
-            self._require_finite(part, "The observation from")
+        observations = self._fit(observations)
+        if type(observations) is not np.ndarray or not all_finite(observations):
+            self._require_finite_parts(observations, "observation")
         return observations
+
+    def _require_finite_parts(self, tree: Tree, name: str, index: int | None = None) -> None:
+        """`tree` is a batch, or else comes from the environment `index`."""
+        if not all(map(all_finite, optree.tree_leaves(tree))):
+            for path, part in zip(*optree.tree_flatten_with_path(tree)[:2], strict=True):
+                source = f"The {name}{''.join(f'[{key!r}]' for key in path)} from"
+                self._require_finite(part if index is None else part[None], source, first_index=index or 0)
 
     def _require_finite(
         self, batch: np.ndarray, source: str, advice: str = "Mend the environment.", first_index: int = 0
@@ -135,4 +171,18 @@ class Stepper:
         for index, info in enumerate(infos):
             if "action_mask" not in info:
                 raise RunError(f"Environment {index} gave no action mask at its step {self.steps}. Give one always.")
-        return self._pdtype.checked_masks([info["action_mask"] for info in infos], self.num_envs)
+        masks = [info["action_mask"] for info in infos]
+        try:
+            return self._pdtype.checked_masks(masks, self.num_envs)
+        except EnvironmentOutputError as error:
+            if error.index is None:
+                self._blame_mask(masks)
+            raise
+
+    def _blame_mask(self, masks: list[Tree]) -> None:
+        for index, mask in enumerate(masks):
+            try:
+                self._pdtype.checked_masks(mask, 1)
+            except EnvironmentOutputError as error:
+                error.index = index
+                raise error from None

@@ -1,5 +1,6 @@
 """The original's `callback(locals, globals)`, which comes before every step."""
 
+from baselines.common._door.infos import LIFE_LOST
 from baselines.common.stepper import Transition
 from baselines.common.training import LocalsCallback, Training
 from baselines.common.wrappers import RunningEpisode
@@ -26,7 +27,7 @@ class BeforeEachStep:
         self._steps += len(transition.dones)
         self._episode.add(transition.rewards[0], transition.infos[0])
         self._episode_rewards[-1] = self._episode.score
-        if transition.dones[0] and not transition.infos[0].get("life_lost"):
+        if transition.dones[0] and not transition.infos[0].get(LIFE_LOST):
             self._episode = RunningEpisode()
             self._episode_rewards.append(0.0)
         return self._ask(run)

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from baselines.common._door.infos import LOST_LIFE, with_raw_reward
 from baselines.common.errors import UsageError
 from baselines.common.wrappers._episodes import EpisodeCounter
 
@@ -21,7 +22,7 @@ def test_rewards_are_added_up_for_each_episode():
 
 
 def test_scores_are_raw_and_span_lives():
-    (episode,) = play([(1, True, {"raw_reward": 7, "life_lost": True}), (1, True, {"raw_reward": 4})])
+    (episode,) = play([(1, True, with_raw_reward(LOST_LIFE, 7)), (1, True, with_raw_reward({}, 4))])
     assert (episode.score, episode.length) == (11, 2)
 
 

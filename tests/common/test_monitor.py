@@ -5,7 +5,8 @@ import gymnasium
 import pytest
 
 from baselines.common.errors import UsageError
-from baselines.common.logger._monitor_files import ResultsWriter
+from baselines.common.logger._monitor_files import ResultsWriter, load_results
+from baselines.common.vec_env import SubprocVecEnv
 from baselines.common.wrappers import RewardScaler
 from baselines.common.wrappers._episodes import Monitor
 
@@ -76,3 +77,49 @@ def test_appending_after_a_cut_at_any_byte(tmp_path, header):
         second.write_row({"r": 7, "l": 8, "t": 9})
         second.close()
         assert first.path.read_bytes() == whole + b"7,8,9\r\n"
+
+
+def play_three(env):
+    for _ in range(3):
+        env.reset()
+        env.step(0)
+
+
+def one_step(path, **options):
+    return Monitor(gymnasium.make("CartPole-v1", max_episode_steps=1), path, **options)
+
+
+def test_two_writers_on_one_path_keep_all_episodes(tmp_path):
+    first = one_step(tmp_path)
+    play_three(first)
+    with pytest.warns(UserWarning, match="episodes of both"):
+        second = one_step(tmp_path)
+    play_three(second)
+    with pytest.raises(UsageError, match="without the columns fuel"):
+        one_step(tmp_path, info_keywords=["fuel"])
+    play_three(first)
+    assert list(load_results(tmp_path)["index"]) == list(range(9))  # on one clock, so in the order written
+    first.close(), second.close()
+    one_step(tmp_path).close()
+    assert load_results(tmp_path).empty
+
+
+@pytest.mark.filterwarnings("ignore:Another monitor")
+def test_workers_on_one_path_keep_all_episodes(tmp_path):
+    with SubprocVecEnv([lambda: one_step(tmp_path)] * 4, context="fork") as venv:
+        venv.reset()
+        for _ in range(3):
+            venv.step([0] * 4)
+    assert len(load_results(tmp_path)) == 12
+
+
+@pytest.mark.filterwarnings("ignore:.*not a plain number")
+@pytest.mark.parametrize("name", ["# hits", "a;b;c;d;e;f", "a\tb\tc\td\te", 'a,"b"\n', " x ", "index"])
+@pytest.mark.parametrize("values", [(1.5, 2.5), (5, "5%")])
+def test_no_keyword_breaks_a_file(tmp_path, name, values):
+    for value in values:
+        writer = ResultsWriter(tmp_path, {"t_start": 1.0}, [name], append=True)
+        writer.write_row({"r": 1.5, "l": 2, "t": 0.5, name: value})
+        writer.close()
+    table = load_results(tmp_path)
+    assert (list(table["r"]), list(map(str, table[name.strip()]))) == ([1.5, 1.5], list(map(str, values)))

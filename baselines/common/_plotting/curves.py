@@ -60,7 +60,7 @@ def read_points(run: Run, xaxis: str, yaxis: str, last_step: float | None = None
         _note_surplus_episodes(run, monitor)
         x, y = episode_axis(monitor, xaxis), _numbers(run, monitor[name])
         steps = episode_axis(monitor, "timesteps")
-        for apart in {"val", "exploit"} & set(monitor) - {name}:  # only their steps count
+        for apart in run.labels & set(monitor) - {name}:  # only their steps count
             y = np.where(monitor[apart] == 1, np.nan, y)
     elif in_progress is not None:
         x, y = _progress_axis(run, xaxis), _numbers(run, in_progress)
@@ -95,7 +95,8 @@ def _progress_axis(run: Run, xaxis: str) -> np.ndarray:
     progress = run.progress
     assert progress is not None
     names = {"timesteps": _STEPS, "episodes": _EPISODES}.get(xaxis, _SECONDS)
-    if (column := _first_of(progress, names)) is not None:
+    own = tuple(name for name in names if name not in run.keywords or f"info/{name}" in progress)
+    if (column := _first_of(progress, own)) is not None:
         return _numbers(run, column) / _SECONDS_IN.get(xaxis, 1)
     if xaxis == "episodes" and run.monitor is not None:
         steps = _progress_axis(run, "timesteps")

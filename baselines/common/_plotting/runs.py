@@ -36,6 +36,7 @@ _INCIDENTAL = (
     *("eval_interval", "eval_episodes", "test", "test_*level*", "analyse_rep", "analysis_levels", "plot_pca"),
 )
 _EVALUATION = ("eval_env", "eval_max_steps", "eval_deterministic")  # they matter only to the evaluation's columns
+_LABELS = {"val": "num_val_envs", "exploit": "exploit_freq"}  # each with the setting that brings it
 _SEED_SUFFIX = re.compile(r"(^|[-_/])seed[-_=]?\d+$|(^|/|(?<!\de)-)\d+$")
 
 
@@ -72,6 +73,18 @@ class Run:
             case dict({"alg": str(), "env": _, "settings": dict()}) as record:
                 return record
         return None
+
+    @property
+    def keywords(self) -> set[str]:
+        """The user's own columns. In the progress, one whose name the run needs itself has "info/" before it."""
+        settings = self.record["settings"] if self.record else {}
+        return {keyword.removeprefix("sum:") for keyword in settings.get("info_keywords", ())}
+
+    @property
+    def labels(self) -> set[str]:
+        """The monitor columns that mark episodes as apart. In other runs, such a column is the user's."""
+        settings = self.record["settings"] if self.record else {}
+        return {label for label, setting in _LABELS.items() if settings.get(setting)}
 
     @functools.cached_property
     def finished(self) -> bool | None:

@@ -1,4 +1,4 @@
-"""Writing a file so that a crash leaves either its old or its new content."""
+"""Writing a file so that a crash leaves either its old or its new content, and knowing of other writers."""
 
 import contextlib
 import os
@@ -6,7 +6,7 @@ import secrets
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, BinaryIO
 
 from baselines.common.errors import RunError, UsageError
 
@@ -27,6 +27,31 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
+
+
+def lock_alone(file: IO[str]) -> bool:
+    """Lock an open file, unless somebody else has a lock on it. Where the system has no locks, nobody has."""
+    return _flock(file, "LOCK_EX", "LOCK_NB")
+
+
+def lock_shared(file: IO[str]) -> None:
+    """Wait until nobody has the file alone, and then keep anybody from having it so."""
+    _flock(file, "LOCK_SH")
+
+
+def unlock(file: IO[str]) -> None:
+    """Give up either lock."""
+    _flock(file, "LOCK_UN")
+
+
+def _flock(file: IO[str], *flags: str) -> bool:
+    try:
+        import fcntl
+
+        fcntl.flock(file, sum(getattr(fcntl, flag) for flag in flags))
+    except (ImportError, OSError) as error:
+        return not isinstance(error, BlockingIOError)
+    return True
 
 
 def require_writable(name: str, setting: str) -> None:

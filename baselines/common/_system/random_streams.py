@@ -1,6 +1,9 @@
-"""Independent, repeatable random streams, without any global seed."""
+"""Independent, repeatable random streams. The global ones are seeded only for environments that draw from them."""
 
+import contextlib
+import random
 import zlib
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -10,6 +13,23 @@ SEEDS_PER_RANK = 10_000  # the original's spacing of environment seeds
 def generator(seed: int, purpose: str, *position: int) -> np.random.Generator:
     """The generator for one purpose and position, such as a rank. Any other gives independent numbers."""
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(zlib.crc32(purpose.encode()), *position)))
+
+
+def seed_global_streams(seed: int) -> None:
+    """Seed `random` and `np.random`: in a worker, or inside `global_streams_kept`."""
+    random.seed(int(seed))
+    np.random.seed(seed % 2**32)
+
+
+@contextlib.contextmanager
+def global_streams_kept() -> Iterator[None]:
+    """Put Python's and NumPy's global random streams back afterwards."""
+    python_state, numpy_state = random.getstate(), np.random.get_state(legacy=False)
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
 
 
 class RandomStream:

@@ -8,9 +8,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 
 import gymnasium
-import numpy as np
 
+from baselines.common._door.infos import raw_reward, with_raw_reward
+from baselines.common._door.results import checked_batch
 from baselines.common._system.imports import import_reference
+from baselines.common._system.random_streams import generator, global_streams_kept, seed_global_streams
 from baselines.common.environments._ids import ATARI_FAMILIES, EnvKwargs, ResolvedId, make_from_spec, portable
 from baselines.common.environments._preprocessing import (
     ATARI_SWITCHES,
@@ -25,7 +27,15 @@ from baselines.common.environments._teams import as_team
 from baselines.common.errors import UsageError, UsageTypeError
 from baselines.common.math_util import Tree
 from baselines.common.settings import PROCGEN_SETTINGS, EnvironmentSettings
-from baselines.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper, as_vec_env, is_vectorized
+from baselines.common.vec_env import (
+    DummyVecEnv,
+    SubprocVecEnv,
+    VecEnv,
+    VecEnvWrapper,
+    as_vec_env,
+    is_vectorized,
+    unseeded,
+)
 from baselines.common.vec_env.vec_env import StepResult
 from baselines.common.wrappers import Environment, RewardScaler, TimeLimit, Wrapper
 
@@ -77,8 +87,14 @@ class _Recipe:
     wrappers: tuple[Callable[..., object], ...]
     reward_scale: float
     borrowed: bool = False
+    seed: int = 0
 
     def __call__(self) -> gymnasium.Env:
+        with global_streams_kept():  # a constructor may draw from them
+            seed_global_streams(int(generator(self.seed, "constructor").integers(2**32)))
+            return self._built()
+
+    def _built(self) -> gymnasium.Env:
         env = self.make()
         try:
             return self._wrapped(env)
@@ -110,6 +126,7 @@ class OpenEnvironment:
     name: str
     notes: list[str]  # lines for the start-up summary
     _cleanup: contextlib.ExitStack = dataclasses.field(repr=False)
+    own_seed: str | None = None  # what settles the streams of a pool that the run cannot seed
 
     def close(self) -> None:
         """Close what `open_environment` made, and nothing of the user's."""
@@ -130,7 +147,7 @@ def open_environment(
             else:
                 _refuse(settings, PROCGEN_SETTINGS, f"{resolved.id}, which is not a Procgen game", "Drop it.")
                 recipes = [_id_recipe(resolved, settings, notes, settings.env_kwargs)] * (settings.num_env or 1)
-            venv, name = _open_copies(recipes, resolved.family, settings, cores, notes, cleanup), resolved.id
+            venv, name = _open_copies(recipes, seed, resolved.family, settings, cores, notes, cleanup), resolved.id
             frame_stack, steps = frame_stack or (4 if resolved.family in ATARI_FAMILIES else 1), recipes[0].steps
         elif source.kind == "vector":
             venv, name = _adopt_vector(source, settings), type(source.given).__name__
@@ -139,7 +156,8 @@ def open_environment(
         else:
             _refuse(settings, source.unusable_settings, "a factory", "Drop it, and wrap the game in the factory.")
             recipe = _recipe(functools.partial(_make_from_factory, source.given, settings.env_kwargs), steps, settings)
-            venv = _open_copies([recipe] * (settings.num_env or 1), source.family, settings, cores, notes, cleanup)
+            recipes = [recipe] * (settings.num_env or 1)
+            venv = _open_copies(recipes, seed, source.family, settings, cores, notes, cleanup)
             name = _name_of(source.given).strip("<>")
         notes += steps.notes()
         if settings.max_episode_steps:
@@ -154,7 +172,18 @@ def open_environment(
             venv = with_frame_stack(venv, frame_stack)
             notes.append(f"Frame stack: {frame_stack}")
         venv.seed(seed)
-        return OpenEnvironment(venv, name, notes, cleanup.pop_all())
+        note, own_seed = unseeded(venv)
+        return OpenEnvironment(venv, name, [*notes, note] if note else notes, cleanup.pop_all(), own_seed)
+
+
+def require_own_streams(own_seeds: list[str | None]) -> None:
+    """Refuse ranks whose pools were made alike, given each rank's `OpenEnvironment.own_seed`."""
+    for rank, pool in enumerate(own_seeds):
+        if pool is not None and (first := own_seeds.index(pool)) < rank:
+            raise UsageError(
+                f"Ranks {first} and {rank} both have a {pool}, so they would meet the same episodes. "
+                "A run cannot seed an EnvPool pool: make each with seed=seed + 10000 * rank."
+            )
 
 
 def _name_of_environment(env: object) -> str:
@@ -207,12 +236,14 @@ def _worker_count(family: str | None, copies: int, requested: int | None, cores:
 
 def _open_copies(
     recipes: list[_Recipe],
+    seed: int,
     family: str | None,
     settings: EnvironmentSettings,
     cores: int,
     notes: list[str],
     cleanup: contextlib.ExitStack,
 ) -> VecEnv:
+    recipes = [dataclasses.replace(recipe, seed=seed + index) for index, recipe in enumerate(recipes)]
     copies = len(recipes)
     workers = _worker_count(family, copies, settings.num_workers, cores)
     venv: VecEnv
@@ -276,6 +307,6 @@ class _VecRewardScaler(VecEnvWrapper):
         return self.venv.reset()
 
     def step_wait(self) -> StepResult:
-        observations, rewards, dones, infos = self.venv.step_wait()
-        infos = [{"raw_reward": float(reward), **info} for reward, info in zip(rewards, infos, strict=True)]
-        return observations, np.asarray(rewards) * self._scale, dones, infos
+        observations, rewards, dones, infos = checked_batch(self.venv.step_wait(), self.num_envs)
+        infos = list(map(with_raw_reward, infos, map(raw_reward, rewards, infos)))
+        return observations, rewards * self._scale, dones, infos

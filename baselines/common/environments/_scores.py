@@ -2,6 +2,8 @@
 
 from collections import deque
 
+from baselines.common._door.infos import LIFE_LOST, LOST_LIFE, has_report
+from baselines.common._door.results import checked_step
 from baselines.common.wrappers import (
     EPISODE_RECORDERS,
     Environment,
@@ -44,7 +46,7 @@ class ScoreKeeper(Wrapper):
         return super()._reset(**options)
 
     def _step(self, action: object) -> Step:
-        step = super()._step(action)
+        step = self._checked_step(action)
         self._episode.add(step[1], step[4])
         if step[2] or step[3]:
             if self.has_recorder:  # the environment's own recorder reports this ending
@@ -57,28 +59,30 @@ class ScoreMonitor(Monitor):
     """Reports a `ScoreKeeper`'s scores, including those of episodes that a wrapper in between ends early."""
 
     def __init__(self, env: Environment, keeper: ScoreKeeper) -> None:
-        super().__init__(env, None, allow_early_resets=True)
+        super().__init__(as_gymnasium(env), None, allow_early_resets=True)
         self._keeper = keeper
-        # Other projects' copies do not put "life_lost" into info.
+        # Other projects' copies do not mark a lost life in info.
         self._foreign_lives = [
             each for each in layers(env) if _ends_lives(each) and not isinstance(each, EpisodicLifeEnv)
         ]
 
-    def _step(self, action: object) -> Step:
-        step = Wrapper._step(self, action)
-        keeper = self._keeper
+    def step(self, action: object) -> Step:
+        keeper, step = self._keeper, self.env.step(action)
+        if self.env is not keeper:
+            step = checked_step(step)
         ended = step[2] or step[3]
-        if not ended and not keeper.finished:
+        is_stray = "episode" in step[4] and not keeper.has_recorder and has_report(step[4])
+        if not (ended or keeper.finished or is_stray):
             return step
-        info = {name: value for name, value in step[4].items() if keeper.has_recorder or name != "episode"}
+        info = {name: value for name, value in step[4].items() if not (is_stray and name == "episode")}
         if step[2] and not all(getattr(layer, "was_real_done", True) for layer in self._foreign_lives):
-            info["life_lost"] = True
-        if not (ended and info.get("life_lost")):
+            info |= LOST_LIFE
+        if not (ended and info.get(LIFE_LOST)):
             if ended:
                 keeper.finish()
             if keeper.finished:
                 info["episode"] = self._record(keeper.finished.popleft(), info)
-        return *step[:4], info
+        return step[0], step[1], step[2], step[3], info
 
 
 def _ends_lives(layer: object) -> bool:

@@ -1,6 +1,5 @@
 """A PettingZoo ParallelEnv as one Gymnasium environment, so that workers, monitors and videos serve it too."""
 
-import copy
 import re
 from collections.abc import Hashable, Mapping
 from typing import Any
@@ -11,8 +10,12 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Dict, Discrete, MultiBinary
 from gymnasium.vector.utils import batch_space, create_empty_array, iterate
 
+from baselines.common._door.infos import as_number, kept
+from baselines.common._door.observations import fitter
+from baselines.common._door.results import checked_flag, checked_reward
 from baselines.common._system.imports import import_module
 from baselines.common.errors import RunError, UsageError
+from baselines.common.spaces import model_dtype
 from baselines.common.wrappers import AGENT_SCORES, AnySpace, Info, Observation, Reset, Step, class_names
 
 _MODULE_ID = re.compile(r"\w+(\.\w+)+")
@@ -84,15 +87,17 @@ class TeamEnv(gymnasium.Env):
         )
         outcomes = {}
         for agent in acting:
-            name, reward = self._names[agent], float(rewards.get(agent, 0.0))
-            truncated = bool(truncations.get(agent)) and not terminations.get(agent) and agent in observations
-            ended = bool(terminations.get(agent) or truncations.get(agent)) or agent not in self.team.agents
-            outcomes[name] = reward, ended, copy.deepcopy(observations[agent]) if truncated else None
+            name, reward = self._names[agent], float(checked_reward(rewards.get(agent, 0.0)))
+            terminated = checked_flag(terminations.get(agent), f"terminations[{agent!r}]")
+            truncated = checked_flag(truncations.get(agent), f"truncations[{agent!r}]")
+            has_future = truncated and not terminated and agent in observations
+            last = self._last_observation(name, observations[agent]) if has_future else None
+            outcomes[name] = reward, terminated or truncated or agent not in self.team.agents, last
             score, length = self._scores.get(name, (0.0, 0))
             self._scores[name] = [score + reward, length + 1]
         self._left = {agent for agent in acting if outcomes[self._names[agent]][1]}
         observation, info = self._observe(observations, infos), Info(agents=outcomes)
-        costs = [infos[agent]["cost"] for agent in acting if "cost" in infos.get(agent, {})]
+        costs = [cost for agent in acting if (cost := as_number(infos.get(agent, {}).get("cost"))) is not None]
         info |= {"cost": sum(costs) / len(self._names)} if costs else {}
         info[AGENT_SCORES] = dict(self._scores)
         reward = sum(outcome[0] for outcome in outcomes.values()) / len(self._names)
@@ -103,6 +108,9 @@ class TeamEnv(gymnasium.Env):
 
     def close(self) -> None:
         self.team.close()
+
+    def _last_observation(self, name: str, observation: Observation) -> Observation:
+        return kept(fitter(self._parts[name]["observation"], None, model_dtype, f"[{name!r}]")(observation))
 
     def _observe(self, observations: Mapping[Hashable, Observation], infos: Mapping[Hashable, Info]) -> Observation:
         """The team's observation. An absent agent keeps its last one, which nothing learns from."""

@@ -2,15 +2,12 @@
 
 import contextlib
 import dataclasses
-import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-import numpy as np
-
 from baselines.common._checkpoints.weights import space_mismatch
-from baselines.common._system.random_streams import generator
+from baselines.common._system.random_streams import generator, global_streams_kept, seed_global_streams
 from baselines.common.environments import EnvLike, EnvSource, open_environment
 from baselines.common.errors import UsageError
 from baselines.common.math_util import Tree
@@ -30,17 +27,6 @@ class Outcome(NamedTuple):
     length: int
     finished: bool  # false where the step cap cut the episode; the score is then what it had so far
     extras: Mapping[str, Any] = {}  # as in `Episode`
-
-
-@contextlib.contextmanager
-def global_streams_kept() -> Iterator[None]:
-    """Put Python's and NumPy's global random streams back afterwards. Some environments draw from them."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    try:
-        yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
 
 
 class _NormalizingActor(Actor):
@@ -73,6 +59,7 @@ class Evaluator:
             config = dataclasses.replace(config, env_kwargs=source.rendering_kwargs(config.env_kwargs, render_mode))
         self._model = model
         with contextlib.ExitStack() as cleanup:
+            cleanup.enter_context(global_streams_kept())
             environment = cleanup.enter_context(contextlib.closing(open_environment(source, config, seed=0, cores=1)))
             self.stepper = Stepper(environment.venv, config)
             if mismatch := space_mismatch(model.spaces, self.stepper.spaces, "the model"):
@@ -84,6 +71,7 @@ class Evaluator:
         """Reset environment i with `seed + i`. Each call of the result lets the model take a step in all of them."""
         stepper, model = self.stepper, self._model
         stepper.venv.seed(seed)
+        seed_global_streams(seed)
         stepper.reset()
         actor = _NormalizingActor(stepper, model, self._normalize) if self._normalize else Actor(stepper, model)
         stream = None if deterministic else generator(seed, "evaluation")

@@ -1,16 +1,18 @@
 """Monitor files: writing one, and reading a folder of them."""
 
 import csv
+import gc
 import json
 import os
 import re
 import time
-from collections.abc import Iterable, Mapping
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
-from baselines.common._system.files import replacing
-from baselines.common.errors import UsageError
+from baselines.common._system.files import lock_alone, lock_shared, replacing, unlock
+from baselines.common.errors import RunError, UsageError
 from baselines.common.logger._core import PathLike
 from baselines.common.logger._tables import Table, as_frame, note, read_table
 from baselines.common.logger._text_formats import read_objects
@@ -28,6 +30,7 @@ class ResultsWriter:
     """Writes a monitor file: one comment line of JSON, then a CSV table with a row for each episode.
 
     With `append`, an existing file keeps its header, its `t_start` and its rows, and gains any new columns.
+    A file that another writer has open, in any process, is shared with it.
     """
 
     def __init__(
@@ -39,27 +42,86 @@ class ResultsWriter:
     ) -> None:
         self.path = _monitor_path(filename)
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        old = read_table(self.path) if append and self.path.exists() else Table()
         comment = header if isinstance(header, str) else f"# {json.dumps(dict(header))} \n"
-        comment = old.comment if old.header else comment
-        table = old.reshaped([*_COLUMNS, *extra_keys], ending="\r\n")
-        self.t_start: float = float(parse_header(comment).get("t_start", time.time()))
+        columns = list(dict.fromkeys([*_COLUMNS, *(str(key).strip() for key in extra_keys)]))
+        self.t_start, self._time_offset = _start_time(comment), 0.0
+        self._file, is_alone = _claimed(self.path)
+        try:
+            names = self._begin(comment, columns, append) if is_alone else self._join(columns, append)
+        except BaseException:
+            self.close()
+            raise
+        self._table = csv.DictWriter(self._file, names, extrasaction="ignore")
 
+    def _begin(self, comment: str, columns: list[str], append: bool) -> Sequence[str]:
+        old = read_table(self.path) if append and self.path.stat().st_size else Table()
+        comment = old.comment if old.header else comment
+        table = old.reshaped(columns, ending="\r\n")
+        self.t_start = _start_time(comment)
         if comment and not comment.endswith("\n"):
             comment += "\n"
-        with replacing(self.path) as file:  # a crash here must not cost the rows of an earlier run
-            file.write(comment.encode() + table.content)
-        self._file = self.path.open("a", newline="", encoding="utf-8")
-        self._table = csv.DictWriter(self._file, table.header, extrasaction="ignore")
+        # A crash here must not cost the rows of an earlier run, and the new file is locked before it has the name.
+        with self._file, replacing(self.path) as draft:
+            draft.write(comment.encode() + table.content)
+            draft.flush()
+            self._file = _appending(Path(draft.name))
+            lock_shared(self._file)
+        return table.header
+
+    def _join(self, columns: list[str], append: bool) -> Sequence[str]:
+        table = read_table(self.path)
+        if missing := [name for name in columns if name not in table.header]:
+            raise UsageError(
+                f"Another monitor is writing {self.path}, without the columns {', '.join(missing)}. "
+                "Give each monitor a path of its own, or close the other first."
+            )
+        warnings.warn(
+            f"Another monitor is writing {self.path}, so the file will hold the episodes of both. "
+            "To keep them apart, give each a path of its own, or close the other first.",
+            stacklevel=4,
+        )
+        if append:
+            self.t_start = _start_time(table.comment)
+        self._time_offset = self.t_start - _start_time(table.comment)
+        return table.header
 
     def write_row(self, epinfo: Mapping[str, object]) -> None:
         """Add an episode. Columns that it lacks stay empty, and keys that are not columns are left out."""
-        self._table.writerow(epinfo)
+        row = {str(key).strip(): value for key, value in epinfo.items()}
+        if self._time_offset and isinstance(seconds := row.get("t"), float | int):
+            row["t"] = round(seconds + self._time_offset, 6)
+        self._table.writerow(row)
         self._file.flush()
 
     def close(self) -> None:
         """Close the file."""
+        if not self._file.closed:
+            unlock(self._file)  # a forked process may hold the file too
         self._file.close()
+
+
+def _appending(path: Path) -> TextIO:
+    try:
+        return path.open("a", newline="", encoding="utf-8")
+    except OSError as error:
+        raise RunError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def _claimed(path: Path) -> tuple[TextIO, bool]:
+    """Open a file for appending, and tell whether no other writer has it."""
+    while True:
+        file = _appending(path)
+        if not (is_alone := lock_alone(file)):
+            gc.collect()  # the other writer may be garbage
+            if not (is_alone := lock_alone(file)):
+                lock_shared(file)
+        if os.path.samestat(os.fstat(file.fileno()), path.stat()):
+            return file, is_alone
+        file.close()  # another writer has just begun the file afresh
+
+
+def _start_time(comment: str) -> float:
+    return float(parse_header(comment).get("t_start", time.time()))
 
 
 def _monitor_path(filename: PathLike) -> Path:
@@ -109,7 +171,7 @@ def load_results(dir: PathLike) -> "pandas.DataFrame":
     frames = [frame for _, frame in files.values()]
     # An empty table would turn every column's type into `object`.
     merged = pandas.concat([frame for frame in frames if len(frame)] or frames)
-    merged = merged.sort_values("t", kind="stable").reset_index()
+    merged = merged.sort_values("t", kind="stable").reset_index(drop="index" in merged)
     object.__setattr__(merged, "headers", headers)  # plain assignment warns that it makes no column
     return merged
 
@@ -122,7 +184,7 @@ def _read(path: Path) -> "tuple[dict[str, Any], pandas.DataFrame] | None":
         frame = pandas.DataFrame(episodes)
     else:
         table = read_table(path)
-        header, frame = parse_header(table.comment), as_frame(table, path)
+        header, frame = parse_header(table.comment), as_frame(table, path, _COLUMNS)
     if frame.columns.empty:
         return None
     if not set(_COLUMNS) <= set(frame.columns):

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _COMMENT = r'"?#[ \t{][^\r\n]*|#.*(?=\nr,l,t)'
 _ABOVE_HEADER = re.compile(rf'(?:sep=(?P<delimiter>.) *|(?P<comment>{_COMMENT})|[,;" \t]*)[\r\n]')
+# The headers that we write show their delimiter, whatever a user's own names in them look like.
+_OWN_HEADER = re.compile(r"r([,;\t|])l\1t\b|(?:[^\r\n]*?[,;\t|])?env_steps([,;\t|])")
 _NOT_PUNCTUATION = bytes(set(range(256)) - set(b',"\r\n'))
 _NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 _DECIMAL_COMMA = re.compile(r"\s*[-+]?\d*,\d+([eE][-+]?\d+)?\s*")
@@ -105,8 +107,8 @@ def read_table(path: Path) -> Table:
     return Table(header, encode([header, *rows]), comment)
 
 
-def as_frame(table: Table, path: Path) -> "pandas.DataFrame":
-    """Parse a table. Refuse formatted numbers among plain ones, and point out any other text among numbers."""
+def as_frame(table: Table, path: Path, vital: Collection[str] | None = None) -> "pandas.DataFrame":
+    """Parse a table. Refuse formatted numbers among plain ones, in the `vital` columns or all, and note other text."""
     import pandas
 
     frame = _parsed(table)
@@ -121,7 +123,7 @@ def as_frame(table: Table, path: Path) -> "pandas.DataFrame":
             f"Row {others.index[0] + 1} of {path} has {others.iloc[0]!r} in the column {name}, which is not a plain "
             "number. Save numbers without thousands separators, units or other formatting."
         )
-        if formatted and is_number.any():
+        if formatted and is_number.any() and (vital is None or name in vital):
             raise UsageError(message)
         note(f"{message} The column is read as text.")
     return frame
@@ -142,8 +144,10 @@ def _records(content: bytes, delimiter: str = ",") -> Iterator[list[str]]:
 def _dialect(text: str) -> tuple[int, str, str]:
     """Where the header starts, the first comment above it, and the delimiter."""
     start, comment, delimiter = 0, "", ""
-    while line := _ABOVE_HEADER.match(text, start):
+    while not (own := _OWN_HEADER.match(text, start)) and (line := _ABOVE_HEADER.match(text, start)):
         start, comment, delimiter = line.end(), comment or line["comment"] or "", line["delimiter"] or delimiter
+    if own:
+        delimiter = delimiter or own[1] or own[2]
     # A title above the header has no delimiter, so look a little further.
     for row in re.sub(r'"[^"]*"', "", text[start : start + 2**20]).splitlines()[:5]:
         delimiter = delimiter or max((each for each in ",;\t|" if each in row), key=row.count, default="")

@@ -101,7 +101,7 @@ class CSVOutputFormat(KVWriter):
         row = {str(key).strip(): "" if value is None else str(value) for key, value in kvs.items()}
         # A file that someone else saved meanwhile may be in another dialect, so it is read back as well.
         if row.keys() - self.keys or self._stamp != self._current_stamp():
-            self._rewrite(self.table().reshaped(sorted(row)))
+            self._rewrite(self.table().reshaped(sorted(row, key=_column_order)))
         with self._path.open("ab") as file:
             file.write(encode([[row.get(key, "") for key in self.keys]]))
         self._stamp, self._table = self._current_stamp(), None
@@ -132,6 +132,10 @@ class CSVOutputFormat(KVWriter):
         except FileNotFoundError:
             return None
         return status.st_size, status.st_mtime_ns
+
+
+def _column_order(name: str) -> tuple[bool, str]:
+    return name.startswith("#"), name  # at the start of a line, it would look like a comment
 
 
 def read_csv(fname: PathLike) -> "pandas.DataFrame":

@@ -33,7 +33,10 @@ class MonitorFiles:
     def write(self, episodes: Iterable[Episode]) -> None:
         for episode in episodes:
             index = episode.env_index
-            extras = episode.extras | {label: int(applies) for label, applies in episode.labels.items()}
+            extras = {
+                f"info/{name}" if name in episode.labels else name: value for name, value in episode.extras.items()
+            }
+            extras |= {label: int(applies) for label, applies in episode.labels.items()}
             if not self._keywords[index].issuperset(extras):  # is_success comes unannounced
                 self._keywords[index].update(extras)
                 self._writers[index].close()

@@ -46,7 +46,10 @@ def summary(model: Model, environment: OpenEnvironment, stepper: Stepper, num_en
 class Reporter:
     def __init__(self, logger: Logger, tally: Tally, columns: Columns | None, config: RunConfig) -> None:
         self._logger, self._tally, self._columns, self._config = logger, tally, columns, config
-        self._unseen_keywords = keyword_names(config.info_keywords)
+        self._keywords = self._unseen_keywords = keyword_names(config.info_keywords)
+        # Some columns come only in some rows, and a user's keyword must not fill the gaps.
+        evaluates = bool(config.eval_interval) or config.eval_env is not None
+        self._taken = {name for name in self._keywords if evaluates and name.startswith("eval_")}
         self._last_row = tally.env_steps, tally.seconds
 
     def write_row(self, statistics: Mapping[str, Any]) -> None:
@@ -54,7 +57,11 @@ class Reporter:
         steps, seconds = tally.env_steps - self._last_row[0], tally.seconds - self._last_row[1]
         self._last_row = tally.env_steps, tally.seconds
         # An agent's own score and length are for its algorithm to sum up.
-        extras = {name: value for name, value in tally.mean_extras().items() if not name.endswith(("/r", "/l"))}
+        extras = {
+            name: value
+            for name, value in tally.mean_extras().items()
+            if name in self._keywords or not name.endswith(("/r", "/l"))
+        }
         if tally.recent:
             for name in self._unseen_keywords:
                 if name not in extras:
@@ -70,7 +77,8 @@ class Reporter:
             **(self._columns(tally) if self._columns else {}),
             **statistics,
         }
-        self._logger.logkvs(row | {f"info/{name}" if name in row else name: value for name, value in extras.items()})
+        self._taken.update(row)
+        self._logger.logkvs(row | {"info/" * (name in self._taken) + name: value for name, value in extras.items()})
         self._logger.dumpkvs()
 
 

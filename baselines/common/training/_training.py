@@ -13,10 +13,10 @@ from baselines.common import logger
 from baselines.common._checkpoints.archive import write_checkpoint
 from baselines.common._resolution.records import environment_record
 from baselines.common._resolution.settings import ConfigType, resolve, source_of, with_default_network
-from baselines.common._system.random_streams import SEEDS_PER_RANK
+from baselines.common._system.random_streams import SEEDS_PER_RANK, global_streams_kept, seed_global_streams
 from baselines.common._system.signals import raise_if_interrupted, raising_on_signals
 from baselines.common.callbacks import CallbackList
-from baselines.common.environments import EnvLike, open_environment
+from baselines.common.environments import EnvLike, open_environment, require_own_streams
 from baselines.common.errors import UsageError
 from baselines.common.math_util import Tree
 from baselines.common.models import NetworkLike
@@ -133,6 +133,7 @@ class Training(RunState[ConfigType]):
         for extra in self._extras:
             self._env_config = extra.before_environments(self._env_config, self.source)
         config = dataclasses.replace(config, seed=seed, num_env=self.open_stepper().num_envs)
+        require_own_streams(ranks.gather(self._environment.own_seed))
         self.config = with_default_network(config, self.spaces)
 
     def _start(self) -> None:
@@ -163,6 +164,8 @@ class Training(RunState[ConfigType]):
     def _reset_environments(self) -> None:
         wrapper = self.model.wrapper_normalizer if self._origin.has_weights else None
         loaded_statistics = wrapper.state() if wrapper else {}
+        self.resources.enter_context(global_streams_kept())
+        seed_global_streams(self._env_seed + SEEDS_PER_RANK * self.ranks.rank)
         for stepper in self.steppers:
             stepper.reset()
             if self._callbacks.has("on_step"):

@@ -1,7 +1,7 @@
 """Batches of environments that step together and reset themselves."""
 
 from baselines.common._system.launcher import clear_mpi_env_vars
-from baselines.common.vec_env._adapters import as_vec_env, is_vectorized
+from baselines.common.vec_env._adapters import as_vec_env, is_vectorized, unseeded
 from baselines.common.vec_env._video import (
     VideoFile,
     choose_backend,

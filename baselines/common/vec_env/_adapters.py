@@ -1,17 +1,29 @@
 """Other libraries' vectorized environments, presented as a VecEnv: Gymnasium's, EnvPool's and ale_py's."""
 
+import functools
 import re
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
 import numpy as np
+import optree
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorRewardWrapper
 
+from baselines.common._door.faults import blame
+from baselines.common._door.infos import kept_info
+from baselines.common._door.observations import fitter
+from baselines.common._door.results import checked_batch
+from baselines.common._system.random_streams import seed_global_streams
 from baselines.common.errors import UsageError, UsageTypeError
 from baselines.common.math_util import Tree
 from baselines.common.vec_env import _batches
-from baselines.common.vec_env.vec_env import StepResult, VecEnv, VecEnvWrapper
+from baselines.common.vec_env._attributes import Visitor, visit_worker
+from baselines.common.vec_env._group import own_mask
+from baselines.common.vec_env.dummy_vec_env import DummyVecEnv
+from baselines.common.vec_env.subproc_vec_env import SubprocVecEnv
+from baselines.common.vec_env.vec_env import StepResult, VecEnv, VecEnvWrapper, endings
 from baselines.common.wrappers import EPISODE_RECORDERS, EpisodeCounter, Info, class_names, layers, records_episodes
 
 _WHOLE_BATCH_WRAPPERS = {"NormalizeObservation": "normalize_observations", "NormalizeReward": "normalize_rewards"}
@@ -50,10 +62,52 @@ def as_vec_env(env: Any) -> VecEnv:
     return _VectorEnvAdapter(env)
 
 
+class _Intake:
+    """Copies another library's observations, which may lie in buffers that it reuses, and refuses misfits."""
+
+    def __init__(self, space: gymnasium.Space, count: int) -> None:
+        self._space, self._fit, self._fit_one = space, fitter(space, count), fitter(space)
+
+    def batch(self, observations: Tree) -> Tree:
+        return _batches.copy(self._space, self._fit(observations))
+
+    def one(self, observation: Tree, index: int) -> Tree:
+        try:
+            return _batches.copy(self._space, self._fit_one(observation))
+        except UsageError as error:
+            blame(error, index)
+            raise
+
+
+def _explained(call: Callable[..., Any], *arguments: object, **options: object) -> Any:
+    """Call a Gymnasium vector, which meets a malformed result before we can."""
+    try:
+        return call(*arguments, **options)
+    except Exception as error:
+        blame(error)
+        raise
+
+
 def _separate(spec: gymnasium.envs.registration.EnvSpec, count: int) -> VectorEnv:
     """Remake one of Gymnasium's array implementations, as of CartPole, which cannot reset one environment alone."""
     options = {key: value for key, value in spec.kwargs.items() if key not in ("num_envs", "vectorization_mode")}
     return gymnasium.make_vec(spec.id, count, vectorization_mode="sync", **options)
+
+
+def unseeded(venv: VecEnv) -> tuple[str | None, str | None]:
+    """If `seed` does not reach these environments, a line that says so, and what does settle their streams if known."""
+    for layer in layers(venv):
+        if isinstance(layer, _EnvPoolAdapter):
+            config = layer._core.config
+            seed = config.get("env_seed") or config["seed"]
+            note = f"The run's seed does not reach EnvPool: this pool keeps seed={seed}, from envpool.make"
+            return note, f"{type(layer._core).__name__} with seed={seed}"
+    core = venv.unwrapped
+    is_ours = isinstance(core, DummyVecEnv | SubprocVecEnv | _VectorEnvAdapter)
+    seeders = (getattr(type(layer), "seed", VecEnv.seed) for layer in layers(venv))
+    if is_ours or any(seeder not in (VecEnv.seed, VecEnvWrapper.seed) for seeder in seeders):
+        return None, None
+    return f"The run's seed does not reach {type(core).__name__}, which has no seed() of its own", None
 
 
 class _DuckAdapter(VecEnvWrapper):
@@ -67,21 +121,21 @@ class _DuckAdapter(VecEnvWrapper):
             )
         super().__init__(venv)
         self._actions: Tree = None
+        self._intake = _Intake(self.observation_space, self.num_envs)
 
     def reset(self) -> Tree:
-        return _batches.copy(self.observation_space, self.venv.reset())
+        return self._intake.batch(self.venv.reset())
 
     def step_async(self, actions: Tree) -> None:
         self._actions = actions
 
     def step_wait(self) -> StepResult:
-        observations, rewards, dones, infos = self.venv.step(self._actions)
-        infos = [dict(info) for info in infos]
-        for info in infos:
-            if "terminal_observation" in info:
-                info["terminal_observation"] = _batches.copy(self.observation_space, info["terminal_observation"])
-        observations = _batches.copy(self.observation_space, observations)
-        return observations, np.array(rewards, float), np.array(dones, bool), infos
+        observations, rewards, dones, infos = checked_batch(self.venv.step(self._actions), self.num_envs)
+        infos = list(map(kept_info, infos, dones))
+        for index, last, _ in endings(dones, infos):
+            if last is not None:
+                infos[index]["terminal_observation"] = self._intake.one(last, index)
+        return self._intake.batch(observations), rewards.astype(float), dones, infos
 
 
 class _VectorEnvAdapter(VecEnv):
@@ -95,6 +149,7 @@ class _VectorEnvAdapter(VecEnv):
         mode = getattr(core, "autoreset_mode", None) or venv.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._resets_itself = AutoresetMode(mode) is AutoresetMode.SAME_STEP
         self._actions: Tree = None
+        self._intake = _Intake(self.observation_space, self.num_envs)
         self.reports_episodes = records_episodes(venv) or _workers_record_episodes(core)
         self._has_masks = isinstance(core, SyncVectorEnv | AsyncVectorEnv) and all(
             core.call("has_wrapper_attr", "action_masks")
@@ -106,9 +161,16 @@ class _VectorEnvAdapter(VecEnv):
                 )
 
     def reset(self) -> Tree:
-        observations, infos = self.venv.reset(seed=self._take_seed())
+        seed = self._take_seed()
+        if seed is not None and isinstance(self._core, AsyncVectorEnv):
+            # Its workers run nothing but their environments' attributes.
+            seeders = [functools.partial(seed_global_streams, seed + index) for index in range(self.num_envs)]
+            self._core.set_attr("seed_global_streams", seeders)
+            self._core.call("seed_global_streams")
+        observations, infos = _explained(self.venv.reset, seed=seed)
         self.reset_infos[:] = self._with_masks(self._split(infos))
-        return _batches.copy(self.observation_space, observations)
+        self._shown = self._intake.batch(observations)
+        return self._shown
 
     def step_async(self, actions: Tree) -> None:
         space = self.action_space
@@ -116,23 +178,30 @@ class _VectorEnvAdapter(VecEnv):
 
     def step_wait(self) -> StepResult:
         space = self.observation_space
-        observations, rewards, terminated, truncated, batched_infos = self.venv.step(self._actions)
-        observations, rewards = _batches.copy(space, observations), np.array(rewards, float)
-        dones, timeouts = np.logical_or(terminated, truncated), np.logical_and(truncated, np.logical_not(terminated))
+        observations, rewards, terminated, truncated, batched_infos = _explained(self.venv.step, self._actions)
         infos = self._with_masks(self._split(batched_infos))
+        _, rewards, terminated, infos = checked_batch((None, rewards, terminated, infos), self.num_envs)
+        truncated = checked_batch((None, rewards, truncated, infos), self.num_envs)[2]
+        observations, rewards = self._intake.batch(observations), rewards.astype(float)
+        dones, timeouts = terminated | truncated, truncated & ~terminated
         ended = np.flatnonzero(dones).tolist()
         for index in ended:
             if self._resets_itself:
                 last = self._separate_ending(infos, index)
             else:
                 last = _batches.take(space, observations, index)
+            infos[index] = kept_info(infos[index], ended=True)
+            infos[index].pop("terminal_observation", None)
             if last is not None:
-                infos[index]["terminal_observation"] = _batches.copy(space, last)
+                infos[index]["terminal_observation"] = self._intake.one(last, index)
             # Without the last observation there is nothing to bootstrap from.
             infos[index]["TimeLimit.truncated"] = bool(timeouts[index]) and last is not None
         finished = self._finished(rewards, dones, infos)
         if ended and not self._resets_itself:
             self._restart(dones, finished, observations)
+        elif ended:
+            self._warn_if_overwritten(observations, timeouts, infos)
+        self._shown = observations
         return observations, rewards, dones, infos
 
     def get_images(self) -> list[np.ndarray | None]:
@@ -140,6 +209,17 @@ class _VectorEnvAdapter(VecEnv):
 
     def close_extras(self) -> None:
         self.venv.close()
+
+    def _visit(self, visitor: Visitor, index: int) -> Any:
+        core = self._core
+        if isinstance(core, AsyncVectorEnv):
+            return visit_worker(core, visitor, index)
+        if not isinstance(core, SyncVectorEnv):
+            raise UsageError(
+                f"{type(core).__name__} has no separate environments in which to look for {visitor.name!r}. "
+                "Pass an id or a factory as env."
+            )
+        return visitor(core.envs[index])
 
     def _finished(self, rewards: np.ndarray, dones: np.ndarray, infos: list[Info]) -> np.ndarray:
         """Mark the endings that call for a reset, which in Atari pools leaves out lost lives."""
@@ -154,7 +234,7 @@ class _VectorEnvAdapter(VecEnv):
         if "episode" in info:  # a vector wrapper's, which describes the ending
             ending["episode"] = info.pop("episode")
         if self._has_masks:  # the last state's mask has gone with the reset
-            ending["action_mask"] = np.ones_like(info["action_mask"])
+            ending["action_mask"] = np.ones(sum(np.size(part) for part in info["action_mask"]), bool)
         infos[index], self.reset_infos[index] = ending, info
         return last
 
@@ -162,7 +242,8 @@ class _VectorEnvAdapter(VecEnv):
         if not finished.any():
             return
         space = self.observation_space
-        fresh, infos = self.venv.reset(options=_PartialReset(finished.copy()))
+        fresh, infos = _explained(self.venv.reset, options=_PartialReset(finished.copy()))
+        fresh = self._intake.batch(fresh)
         if not isinstance(self._core, SyncVectorEnv | AsyncVectorEnv):
             kept = (_batches.take(space, batch, ~finished) for batch in (observations, fresh))
             _batches.map_leaves(self._check_untouched, space, *kept)
@@ -170,6 +251,21 @@ class _VectorEnvAdapter(VecEnv):
         infos = self._with_masks(self._split(infos))
         for index in np.flatnonzero(finished):
             self.reset_infos[index] = infos[index]
+
+    def _warn_if_overwritten(self, observations: Tree, timeouts: np.ndarray, infos: list[Info]) -> None:
+        """Gymnasium's same-step mode resets an environment without copying its last observation first."""
+        if not isinstance(self._core, SyncVectorEnv | AsyncVectorEnv):
+            return
+        for index, last, _ in endings(timeouts, infos):
+            before, first = (_batches.take(self.observation_space, each, index) for each in (self._shown, observations))
+            trees: tuple[Tree, ...] = before, last, first
+            parts = zip(*(optree.tree_leaves(each) for each in trees), strict=False)
+            if any(end.dtype.kind == "f" and (end == start).all() and (end != old).any() for old, end, start in parts):
+                warnings.warn(
+                    "A time-out's last observation equals the next episode's first. If the environment reuses one "
+                    "array, Gymnasium's same-step autoreset has overwritten it: return a copy, or use another mode.",
+                    stacklevel=1,
+                )
 
     def _check_untouched(self, _: object, before: np.ndarray, after: np.ndarray) -> None:
         if not np.array_equal(before, np.asarray(after, before.dtype), equal_nan=True):
@@ -180,12 +276,12 @@ class _VectorEnvAdapter(VecEnv):
             )
 
     def _split(self, infos: Info | list[Info]) -> list[Info]:
-        return [dict(info) for info in infos] if isinstance(infos, list) else _split_infos(infos, self.num_envs)
+        return list(map(kept_info, infos)) if isinstance(infos, list) else _split_infos(infos, self.num_envs)
 
     def _with_masks(self, infos: list[Info]) -> list[Info]:
         if self._has_masks:
             for info, mask in zip(infos, self._core.call("action_masks"), strict=True):
-                info["action_mask"] = np.array(mask)
+                info["action_mask"] = own_mask(mask)
         return infos
 
 

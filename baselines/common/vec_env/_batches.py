@@ -61,23 +61,6 @@ def check_batchable(space: Space) -> None:
     map_leaves(check, space)
 
 
-def check_observation(space: Space, observation: Tree, index: int) -> None:
-    """Refuse an observation that does not fit, which NumPy might otherwise broadcast silently."""
-    advice = "Make observation_space describe what reset() and step() return."
-
-    def check(leaf: Space, part: Tree) -> None:
-        if np.shape(part) != leaf.shape:
-            raise UsageError(
-                f"Environment {index} gave an observation of shape {np.shape(part)} for a space of shape "
-                f"{leaf.shape}. {advice}"
-            )
-
-    try:
-        map_leaves(check, space, observation)
-    except (LookupError, TypeError) as error:
-        raise UsageError(f"Environment {index} gave an observation without the parts of {space}. {advice}") from error
-
-
 def split_actions(space: Space, actions: Tree, count: int) -> Tree:
     """Return a sequence of one action for each environment, from such a sequence or from a batch."""
     if type(actions) is np.ndarray and actions.ndim and len(actions) == count:

@@ -8,10 +8,23 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
+from baselines.common._door.faults import blame
+from baselines.common._door.infos import kept, kept_info
+from baselines.common._door.observations import fitter
+from baselines.common._door.results import checked_reset, checked_step
 from baselines.common.errors import UsageError, UsageTypeError
 from baselines.common.math_util import Tree
 from baselines.common.vec_env import _batches
-from baselines.common.wrappers import Environment, Info, Observation, as_gymnasium, innermost, layers, records_episodes
+from baselines.common.wrappers import (
+    Environment,
+    Info,
+    Observation,
+    as_gymnasium,
+    class_names,
+    innermost,
+    layers,
+    records_episodes,
+)
 
 Factory = Callable[[], Environment]
 
@@ -70,6 +83,8 @@ class EnvironmentGroup:
             self._resources = resources.pop_all()
         self.reset_infos: list[Info] = [{} for _ in self.envs]
         self._space = self.envs[0].observation_space
+        self._fit = fitter(self._space)
+        self._are_checked = all("ScoreMonitor" in class_names(env) for env in self.envs)  # as in every run
         self._mask_methods = [_mask_method(env) for env in self.envs]
         self._put: Callable[..., None] = (
             partial(_batches.put, self._space) if _batches.is_nested(self._space) else np.ndarray.__setitem__
@@ -85,22 +100,33 @@ class EnvironmentGroup:
         """Reset all, each with `seed` plus its index in the whole VecEnv."""
         for index in range(len(self.envs)):
             position = self._first_index + index
-            observation = self._reset_one(index, None if seed is None else seed + position)
-            _batches.check_observation(self._space, observation, position)
-            self._put(observations, index, observation)
+            try:
+                self._put(observations, index, self._reset_one(index, None if seed is None else seed + position))
+            except Exception as error:
+                blame(error, position)
+                raise
 
     def step(self, actions: Tree, observations: Tree, rewards: np.ndarray, dones: np.ndarray) -> list[Info]:
         """Step all, fill in the three batches, and reset the environments whose episodes end."""
         infos = []
         for index, env in enumerate(self.envs):
-            observation, rewards[index], terminated, truncated, info = env.step(actions[index])
-            info = self._own_info(index, info)
-            dones[index] = done = terminated or truncated
-            if done:
-                info["terminal_observation"] = _batches.copy(self._space, observation)
-                info["TimeLimit.truncated"] = not terminated
-                observation = self._reset_one(index)
-            self._put(observations, index, observation)
+            action = actions[index]
+            try:
+                step = env.step(action)
+                if not self._are_checked:
+                    step = checked_step(step)
+                observation, rewards[index], terminated, truncated, info = step
+                dones[index] = done = terminated or truncated
+                info = self._own_info(index, info, done) if info or self._mask_methods[index] else {}
+                if done:
+                    info.pop("terminal_observation", None)
+                    if observation is not None or not terminated:  # nothing is learned from what follows a true end
+                        info["terminal_observation"] = _batches.copy(self._space, self._fit(observation))
+                    info["TimeLimit.truncated"] = not terminated
+                self._put(observations, index, self._reset_one(index) if done else self._fit(observation))
+            except Exception as error:
+                blame(error, self._first_index + index)
+                raise
             infos.append(info)
         return infos
 
@@ -113,22 +139,22 @@ class EnvironmentGroup:
         self._resources.close()
 
     def _reset_one(self, index: int, seed: int | None = None) -> Observation:
-        result = self.envs[index].reset() if seed is None else self.envs[index].reset(seed=seed)
-        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-            raise UsageError(
-                f"reset() of environment {self._first_index + index} did not return (observation, info), as a "
-                "gymnasium.Env must. Return that pair, or do not inherit from gymnasium.Env if it keeps gym's old API."
-            )
-        self.reset_infos[index] = self._own_info(index, result[1])
-        return result[0]
+        env = self.envs[index]
+        observation, info = checked_reset(env.reset() if seed is None else env.reset(seed=seed))
+        self.reset_infos[index] = self._own_info(index, info)
+        return self._fit(observation)
 
-    def _own_info(self, index: int, info: Info) -> Info:
-        # Environments may hand out the same dict, and the same mask, at every step.
-        info = dict(info)
+    def _own_info(self, index: int, info: Info, ended: bool = False) -> Info:
+        info = kept_info(info, ended)
         action_masks = self._mask_methods[index]
         if action_masks is not None:
-            info["action_mask"] = np.array(action_masks())
+            info["action_mask"] = own_mask(action_masks())
         return info
+
+
+def own_mask(mask: Any) -> Any:
+    """A copy of what an `action_masks` method gave: an array, unless it has a part for each choice."""
+    return kept(mask) if isinstance(mask, tuple | list) and not all(map(np.isscalar, mask)) else np.array(mask)
 
 
 def _frame(env: gymnasium.Env) -> Any:

@@ -27,10 +27,13 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from numpy.typing import DTypeLike
 
+from baselines.common._door.faults import EnvironmentOutputError
 from baselines.common._system.launcher import clear_mpi_env_vars
+from baselines.common._system.random_streams import seed_global_streams
 from baselines.common.errors import RunError, UsageError
 from baselines.common.math_util import Tree
 from baselines.common.vec_env import _batches
+from baselines.common.vec_env._attributes import MissingAttributeError, Visitor
 from baselines.common.vec_env._group import EnvironmentGroup, Factory, SpacesReport
 from baselines.common.wrappers import Info
 
@@ -49,10 +52,9 @@ serve(*{arguments!r})
 
 
 class _Failure(NamedTuple):
-    """The reply that stands for an exception, which might not itself survive pickling."""
+    """The reply that stands for an exception: one of the library's own, or else a traceback, which always pickles."""
 
-    text: str
-    is_usage: bool
+    error: Exception | str
 
 
 class SharedStep:
@@ -122,12 +124,17 @@ class _Commands:
         self._rewards, self._dones = shared.rewards[self._rows], shared.dones[self._rows]
 
     def reset(self, seed: int | None) -> list[Info]:
+        if seed is not None:
+            seed_global_streams(seed + self._rows.start)
         self._group.reset(seed, self._observations)
         return self._group.reset_infos
 
     def step(self, actions: Tree) -> list[tuple[Info, Info | None]]:
         infos = self._group.step(actions, self._observations, self._rewards, self._dones)
         return [(info, self._group.reset_infos[i] if self._dones[i] else None) for i, info in enumerate(infos)]
+
+    def visit(self, visitor: Visitor, index: int) -> list[object]:
+        return [visitor(self._group.envs[index - self._rows.start])]
 
     def render(self) -> list[np.ndarray | None]:
         return self._group.render()
@@ -154,10 +161,12 @@ def _answer(commands: _Commands, message: bytes) -> bytes:
     try:
         name, arguments = pickle.loads(message)
         return cloudpickle.dumps(getattr(commands, name)(*arguments))
+    except (EnvironmentOutputError, MissingAttributeError) as error:
+        return pickle.dumps(_Failure(error))
     except UsageError as error:
-        return pickle.dumps(_Failure(str(error), is_usage=True))
+        return pickle.dumps(_Failure(UsageError(str(error))))
     except Exception:
-        return pickle.dumps(_Failure(traceback.format_exc().rstrip(), is_usage=False))
+        return pickle.dumps(_Failure(traceback.format_exc().rstrip()))
 
 
 def _exit_when_orphaned(parent: int) -> None:
@@ -214,7 +223,7 @@ class WorkerProcess:
             raise RunError(f"{self._name} {_describe_exit(self._exit_code(_CLOSE_SECONDS))}.") from None
         if not isinstance(reply, _Failure):
             return reply
-        raise UsageError(reply.text) if reply.is_usage else RunError(f"{self._name} failed:\n{reply.text}")
+        raise RunError(f"{self._name} failed:\n{reply.error}") if isinstance(reply.error, str) else reply.error
 
     def hang_up(self) -> None:
         """Tell the worker to finish."""

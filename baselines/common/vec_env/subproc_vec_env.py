@@ -12,6 +12,7 @@ import numpy as np
 from baselines.common.errors import RunError, UsageError
 from baselines.common.math_util import Tree
 from baselines.common.vec_env import _batches
+from baselines.common.vec_env._attributes import Visitor
 from baselines.common.vec_env._group import Factory, checked_factories, common_spaces
 from baselines.common.vec_env._workers import SharedStep, WorkerProcess, export_registry, stop_workers
 from baselines.common.vec_env.vec_env import AlreadySteppingError, NotSteppingError, StepResult, VecEnv
@@ -25,7 +26,7 @@ class SubprocVecEnv(VecEnv):
     With context "spawn" (or "forkserver", which means the same here) a worker is a fresh interpreter that gets the
     factories and Gymnasium's registered ids, and never runs the main script. "fork" starts sooner and pickles no
     factory, but is unsafe once TensorFlow or MPI has started. `spaces` is accepted and not needed: the workers
-    report theirs. Any failure of a worker closes the whole VecEnv.
+    report theirs. A worker's failure in a reset, a step or a rendering closes the whole VecEnv.
     """
 
     def __init__(
@@ -93,6 +94,17 @@ class SubprocVecEnv(VecEnv):
         self.waiting = False
         self._stop()
         vars(self).pop("_shared", None)  # each mapping holds a descriptor
+
+    def _visit(self, visitor: Visitor, index: int) -> Any:
+        self._check_ready()
+        worker = self._workers[index // self.in_series]
+        worker.send("visit", visitor, index)
+        try:
+            return (worker.receive() or [None])[0]
+        except BaseException as error:
+            if not isinstance(error, UsageError | RunError):  # the reply is still unread
+                self.close()
+            raise
 
     def _check_ready(self) -> None:
         if self.closed:

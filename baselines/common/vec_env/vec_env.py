@@ -12,11 +12,13 @@ import optree
 from gymnasium import Space
 from gymnasium.vector import VectorEnv
 
+from baselines.common._door.results import StepResult, checked_batch
 from baselines.common._system.launcher import clear_mpi_env_vars
 from baselines.common.errors import UsageError, UsageTypeError
 from baselines.common.math_util import Tree
 from baselines.common.tile_images import tile_images
 from baselines.common.vec_env import _batches
+from baselines.common.vec_env._attributes import Indices, Visitor, chosen_indices
 from baselines.common.wrappers import Info, as_gymnasium_space, records_episodes
 
 __all__ = [
@@ -28,8 +30,6 @@ __all__ = [
     "VecEnvWrapper",
     "clear_mpi_env_vars",
 ]
-
-StepResult = tuple[Tree, np.ndarray, np.ndarray, list[Info]]  # observations, rewards [N], dones [N], infos
 
 
 def endings(dones: Iterable[bool], infos: Sequence[Info]) -> Iterator[tuple[int, Tree | None, bool]]:
@@ -105,6 +105,32 @@ class VecEnv(ABC):
         seed, self._next_seed = self._next_seed, None
         return seed
 
+    def get_attr(self, attr_name: str, indices: Indices = None) -> list[Any]:
+        """An attribute of each environment, or of those at `indices`, from beneath any wrappers."""
+        visitor = Visitor("get", attr_name)
+        return [self._visit(visitor, index) for index in chosen_indices(indices, self.num_envs)]
+
+    def set_attr(self, attr_name: str, value: object, indices: Indices = None) -> None:
+        """Set an attribute to one `value` in those environments: on the layer that has it, or else the innermost."""
+        for index in chosen_indices(indices, self.num_envs):
+            self._visit(Visitor("set", attr_name, (value,)), index)
+
+    def env_method(
+        self, method_name: str, *method_args: object, indices: Indices = None, **method_kwargs: object
+    ) -> list[Any]:
+        """Call a method of those environments, and return what each gives."""
+        visitor = Visitor("call", method_name, method_args, method_kwargs)
+        return [self._visit(visitor, index) for index in chosen_indices(indices, self.num_envs)]
+
+    def _visit(self, visitor: Visitor, index: int) -> Any:
+        core = self.unwrapped
+        if not hasattr(core, "envs"):
+            raise UsageError(
+                f"{type(core).__name__} has no `envs` in which to look for {visitor.name!r}. "
+                "Pass a factory as env, or give a VecEnv of your own get_attr, set_attr and env_method."
+            )
+        return visitor(core.envs[index])
+
     def get_images(self) -> Sequence[np.ndarray | None]:
         """Return what each environment renders."""
         raise NotImplementedError(f"{type(self).__name__} does not render.")
@@ -172,6 +198,18 @@ class VecEnvWrapper(VecEnv):
         if hasattr(self.venv, "seed"):
             self.venv.seed(seed)
 
+    def get_attr(self, attr_name: str, indices: Indices = None) -> list[Any]:
+        return getattr(self.venv, "get_attr", super().get_attr)(attr_name, indices)
+
+    def set_attr(self, attr_name: str, value: object, indices: Indices = None) -> None:
+        getattr(self.venv, "set_attr", super().set_attr)(attr_name, value, indices)
+
+    def env_method(
+        self, method_name: str, *method_args: object, indices: Indices = None, **method_kwargs: object
+    ) -> list[Any]:
+        call = getattr(self.venv, "env_method", super().env_method)
+        return call(method_name, *method_args, indices=indices, **method_kwargs)
+
     def get_images(self) -> Sequence[np.ndarray | None]:
         return self.venv.get_images()
 
@@ -205,13 +243,13 @@ class VecEnvObservationWrapper(VecEnvWrapper):
         return self.process(self.venv.reset())
 
     def step_wait(self) -> StepResult:
-        observations, rewards, dones, infos = self.venv.step_wait()
-        for info in infos:
-            if "terminal_observation" in info:
+        observations, rewards, dones, infos = checked_batch(self.venv.step_wait(), self.num_envs)
+        for index, last, _ in endings(dones, infos):
+            if last is not None:
                 space = as_gymnasium_space(self.venv.observation_space)
-                batch = _batches.take(space, _batches.copy(space, info["terminal_observation"]), np.newaxis)
+                batch = _batches.take(space, _batches.copy(space, last), np.newaxis)
                 # By the result's own structure, because wrappers often leave their new space undeclared.
-                info["terminal_observation"] = optree.tree_map(
+                infos[index]["terminal_observation"] = optree.tree_map(
                     lambda part: np.array(part[0]), self.process(batch), is_leaf=lambda part: isinstance(part, list)
                 )
         return self.process(observations), rewards, dones, infos

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from baselines.common._door.observations import fitter
+from baselines.common._door.results import checked_batch
 from baselines.common.errors import UsageError
 from baselines.common.vec_env.vec_env import StepResult, VecEnv, VecEnvWrapper
 
@@ -23,6 +25,7 @@ class VecFrameStack(VecEnvWrapper):
                 "Flatten them first, or pick one part of a Dict."
             )
         self.nstack = nstack
+        self._fit, self._fit_one = fitter(frame, self.num_envs), fitter(frame)
         self._width = frame.shape[-1]
         # Older frames may be padding, so their bounds must admit zero.
         low = np.concatenate([np.minimum(frame.low, 0)] * (nstack - 1) + [frame.low], axis=-1)
@@ -33,11 +36,11 @@ class VecFrameStack(VecEnvWrapper):
 
     def reset(self) -> np.ndarray:
         self._stacks.fill(0)
-        self._stacks[..., -self._width :] = self.venv.reset()
+        self._stacks[..., -self._width :] = self._fit(self.venv.reset())
         return self._stacks.copy()
 
     def step_wait(self) -> StepResult:
-        frames, rewards, dones, infos = self.venv.step_wait()
+        frames, rewards, dones, infos = checked_batch(self.venv.step_wait(), self.num_envs)
         stacks, width = self._stacks, self._width
         # One flat move is many times faster than a strided one. What spills between rows lands in the newest frame's
         # place, and is overwritten.
@@ -45,8 +48,8 @@ class VecFrameStack(VecEnvWrapper):
         flat[:-width] = flat[width:]
         for index in np.flatnonzero(dones):
             if "terminal_observation" in infos[index]:
-                stacks[index, ..., -width:] = infos[index]["terminal_observation"]
+                stacks[index, ..., -width:] = self._fit_one(infos[index]["terminal_observation"])
                 infos[index]["terminal_observation"] = stacks[index].copy()
             stacks[index] = 0
-        stacks[..., -width:] = frames
+        stacks[..., -width:] = self._fit(frames)
         return stacks.copy(), rewards, dones, infos

@@ -5,10 +5,12 @@ import time
 from collections import deque
 from collections.abc import Iterable
 
+from baselines.common._door.infos import kept
+from baselines.common._door.results import checked_batch
 from baselines.common.logger import ResultsWriter
 from baselines.common.math_util import Tree
 from baselines.common.vec_env.vec_env import StepResult, VecEnv, VecEnvWrapper
-from baselines.common.wrappers import EpisodeCounter, records_episodes
+from baselines.common.wrappers import EpisodeCounter, checked_columns, records_episodes
 
 
 class VecMonitor(VecEnvWrapper):
@@ -26,7 +28,7 @@ class VecMonitor(VecEnvWrapper):
     ) -> None:
         super().__init__(venv)
         self.reports_episodes = True
-        self.keep_buf, self.info_keywords = keep_buf, tuple(info_keywords)
+        self.keep_buf, self.info_keywords = keep_buf, checked_columns(info_keywords)
         self.tstart, self.epcount = time.time(), 0
         self.epret_buf: deque[float] = deque(maxlen=keep_buf)
         self.eplen_buf: deque[int] = deque(maxlen=keep_buf)
@@ -39,14 +41,14 @@ class VecMonitor(VecEnvWrapper):
         return self.venv.reset()
 
     def step_wait(self) -> StepResult:
-        observations, rewards, dones, infos = self.venv.step_wait()
+        observations, rewards, dones, infos = checked_batch(self.venv.step_wait(), self.num_envs)
         infos = list(infos)
         self._counter.add(0, rewards, dones, infos)
         for ended in self._counter.take():
             info = infos[ended.env_index]
             episode = dict(info["episode"]) if isinstance(info.get("episode"), dict) else {}
             episode.update(r=ended.score, l=ended.length, t=round(ended.time - self.tstart, 6))
-            episode.update((name, info[name]) for name in self.info_keywords if name in info)
+            episode.update((name, kept(info[name])) for name in self.info_keywords if name in info)
             infos[ended.env_index] = {**info, "episode": episode}
             self.epcount += 1
             self.epret_buf.append(ended.score)

@@ -3,10 +3,12 @@
 import numpy as np
 from gymnasium import spaces
 
+from baselines.common._door.infos import raw_reward, with_raw_reward
+from baselines.common._door.results import checked_batch
 from baselines.common.errors import UsageError
 from baselines.common.math_util import Tree
 from baselines.common.running_mean_std import RunningMeanStd
-from baselines.common.vec_env.vec_env import StepResult, VecEnv, VecEnvWrapper
+from baselines.common.vec_env.vec_env import StepResult, VecEnv, VecEnvWrapper, endings
 
 
 class VecNormalize(VecEnvWrapper):
@@ -54,17 +56,17 @@ class VecNormalize(VecEnvWrapper):
         return self._obfilt(self.venv.reset())
 
     def step_wait(self) -> StepResult:
-        observations, rewards, dones, infos = self.venv.step_wait()
+        observations, rewards, dones, infos = checked_batch(self.venv.step_wait(), self.num_envs)
         observations, rewards = self._obfilt(observations), np.asarray(rewards, np.float64)
-        infos = [{"raw_reward": reward, **info} for reward, info in zip(rewards.tolist(), infos, strict=True)]
-        for info in infos:
-            if self.ob_rms is not None and "terminal_observation" in info:
-                info["terminal_observation"] = self.normalize_obs(np.asarray(info["terminal_observation"])[None])[0]
+        infos = list(map(with_raw_reward, infos, map(raw_reward, rewards.tolist(), infos)))
+        for index, last, _ in endings(dones, infos):
+            if self.ob_rms is not None and last is not None:
+                infos[index]["terminal_observation"] = self.normalize_obs(np.asarray(last)[None])[0]
         self.ret = self.ret * self.gamma + rewards
         if self.ret_rms is not None:
             self.ret_rms.update(self.ret)
             rewards = np.clip(rewards / np.sqrt(self.ret_rms.var + self.epsilon), -self.cliprew, self.cliprew)
-        self.ret[np.asarray(dones, bool)] = 0.0
+        self.ret[dones] = 0.0
         return observations, rewards, dones, infos
 
     def normalize_obs(self, obs: Tree) -> Tree:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from baselines.common._door.results import checked_batch
 from baselines.common._system.files import require_writable
 from baselines.common.errors import UsageError, UsageTypeError
 from baselines.common.math_util import Tree
@@ -105,7 +106,7 @@ class EpisodeRecorder(VecVideoRecorder):
         return self.venv.reset()
 
     def step_wait(self) -> StepResult:
-        _, rewards, dones, infos = result = self.venv.step_wait()
+        _, rewards, dones, infos = result = checked_batch(self.venv.step_wait(), self.num_envs)
         self._is_new = False
         self._counter.add(0, rewards[:1], dones[:1], infos[:1])
         if self._counter.take():

@@ -1,5 +1,7 @@
 """Single-environment wrappers that speak the step API of the environment they wrap."""
 
+from baselines.common._door.infos import AGENT_SCORES, Info, raw_reward
+from baselines.common._door.results import Step
 from baselines.common.wrappers._atari import (
     NOOP,
     ClipRewardEnv,
@@ -16,27 +18,24 @@ from baselines.common.wrappers._base import (
     ClipActionsWrapper,
     Environment,
     FrameSkip,
-    Info,
     Observation,
     ObservationWrapper,
     Reset,
     RewardScaler,
     RewardWrapper,
-    Step,
     TimeLimit,
     Wrapper,
     class_names,
     layers,
-    raw_reward,
     records_episodes,
 )
 from baselines.common.wrappers._episodes import (
-    AGENT_SCORES,
     Episode,
     EpisodeCounter,
     Monitor,
     RunningEpisode,
     StepTotals,
+    checked_columns,
     keyword_names,
 )
 from baselines.common.wrappers._frames import FrameStack, LazyFrames, ScaledFloatFrame, WarpFrame

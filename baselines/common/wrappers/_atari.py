@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from baselines.common._door.infos import LOST_LIFE, has_report
 from baselines.common.errors import UsageError
 from baselines.common.wrappers._base import (
     Environment,
@@ -41,7 +42,7 @@ class _PlaysDuringReset(Wrapper):
         """Take steps that the agent does not see. If they end the episode, reset and start over."""
         for action in actions:
             observation, _, terminated, truncated, info = super()._step(action)
-            if "episode" in info:
+            if has_report(info):
                 self._undelivered.append(info["episode"])
             if terminated or truncated:
                 # The same seed again would replay the same ending.
@@ -108,7 +109,7 @@ class EpisodicLifeEnv(_PlaysDuringReset):
         self._between_lives = 0 < lives < self.lives and not self.was_real_done
         self.lives = lives
         if self._between_lives:
-            terminated, info = True, {**info, "life_lost": True}
+            terminated, info = True, {**info, **LOST_LIFE}
         return self._delivering((observation, reward, terminated, truncated, info))
 
     def _reset(self, **options: object) -> Reset:

@@ -2,18 +2,18 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Protocol, SupportsFloat, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import gymnasium
 import numpy as np
 
+from baselines.common._door.infos import Info, as_number, has_raw_reward, has_report, kept, raw_reward, with_raw_reward
+from baselines.common._door.results import Step, checked_step
 from baselines.common.errors import UsageError
 
 Observation: TypeAlias = Any  # whatever the observation space holds
 AnySpace: TypeAlias = Any  # a space of Gymnasium or of gym
-Info = dict[str, Any]
 Reset = tuple[Observation, Info]
-Step = tuple[Observation, float, bool, bool, Info]  # observation, reward, terminated, truncated, info
 
 EPISODE_RECORDERS = frozenset({"Monitor", "RecordEpisodeStatistics", "VecMonitor"})
 
@@ -32,11 +32,6 @@ class Environment(Protocol):
 
     @property
     def unwrapped(self) -> Any: ...
-
-
-def raw_reward(reward: SupportsFloat, info: Info) -> float:
-    """A step's reward from before any `RewardWrapper` changed it."""
-    return float(info.get("raw_reward", reward))
 
 
 def layers(env: object) -> Iterator[Any]:
@@ -107,7 +102,7 @@ class Wrapper(gymnasium.Wrapper):
             return self._step(action)
         observation, reward, terminated, truncated, info = self._step(action)
         if truncated:
-            info["TimeLimit.truncated"] = not terminated
+            info = {**info, "TimeLimit.truncated": not terminated}
         return observation, reward, terminated or truncated, info
 
     def reset(self, **options: object) -> Any:
@@ -117,6 +112,11 @@ class Wrapper(gymnasium.Wrapper):
 
     def _step(self, action: object) -> Step:
         return from_old_step(*self.env.step(action)) if self.speaks_old_api else self.env.step(action)
+
+    def _checked_step(self, action: object) -> Step:
+        """The wrapped environment's step, for a wrapper that computes with its reward or reads its info."""
+        result = self.env.step(action)
+        return checked_step(from_old_step(*result) if self.speaks_old_api else result)
 
     def _reset(self, **options: object) -> Reset:
         if not self.speaks_old_api:
@@ -168,9 +168,8 @@ class RewardWrapper(Wrapper):
         raise NotImplementedError
 
     def _step(self, action: object) -> Step:
-        observation, reward, terminated, truncated, info = super()._step(action)
-        # A copy, because some environments hand out the same dictionary at every step.
-        return observation, self.reward(reward), terminated, truncated, {"raw_reward": reward, **info}
+        observation, reward, terminated, truncated, info = self._checked_step(action)
+        return observation, self.reward(reward), terminated, truncated, with_raw_reward(info, raw_reward(reward, info))
 
 
 class RewardScaler(RewardWrapper):
@@ -205,7 +204,8 @@ class TimeLimit(Wrapper):
 class FrameSkip(Wrapper):
     """Repeats each action `skip` times, or until the episode ends.
 
-    Rewards add up, and so do `info["cost"]` and the entries named in `summed`. The rest of `info` is the last frame's.
+    Rewards add up, and so do numbers in `info["cost"]` and the entries named in `summed`. The rest of `info` is the
+    last frame's.
     """
 
     def __init__(self, env: Environment, skip: int = 4, summed: Iterable[str] = ()) -> None:
@@ -213,21 +213,26 @@ class FrameSkip(Wrapper):
         if skip < 1:
             raise UsageError(f"skip must be at least 1, not {skip}.")
         self._skip = skip
-        self._summed = {"cost", "raw_reward", *summed}
+        self._summed = {"cost", *summed}
 
     def _step(self, action: object) -> Step:
-        total, frame = 0.0, None
+        total, raw_total, frame = 0.0, 0.0, None
         carried: Info = {}
-        for _ in range(self._skip):
+        for left in reversed(range(self._skip)):
             previous = frame
-            frame, reward, terminated, truncated, info = super()._step(action)
+            frame, reward, terminated, truncated, info = self._checked_step(action)
             total += reward
+            raw_total += raw_reward(reward, info)
             for name in self._summed.intersection(info):
-                carried[name] = carried.get(name, 0) + info[name]
-            if "episode" in info:  # a game that ended during a reset is reported in the middle of the next
+                if as_number(info[name]) is not None and not has_raw_reward({name: info[name]}):
+                    carried[name] = carried.get(name, 0) + info[name]
+            if "episode" in info and has_report(info):  # a game that ended during a reset is reported in the next
                 carried["episode"] = info["episode"]
             if terminated or truncated:
                 break
+            if left == 1:
+                frame = kept(frame)  # the last frame may be drawn over this one
+        info = with_raw_reward(info, raw_total) if has_raw_reward(info) else info
         return self._shown(previous, frame), total, terminated, truncated, {**info, **carried} if carried else info
 
     def _shown(self, previous: Observation, frame: Observation) -> Observation:

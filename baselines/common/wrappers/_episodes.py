@@ -1,7 +1,6 @@
 """Whole episodes with their raw scores: adding them up, reporting them in `info`, and writing monitor files."""
 
 import dataclasses
-import numbers
 import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,11 +8,10 @@ from typing import Any, NamedTuple, SupportsFloat
 
 import numpy as np
 
+from baselines.common._door.infos import AGENT_SCORES, LIFE_LOST, as_number, has_report, kept, raw_reward
 from baselines.common.errors import UsageError
 from baselines.common.logger import EXTENSION, ResultsWriter
 from baselines.common.wrappers._base import Environment, Info, Reset, Step, Wrapper
-
-AGENT_SCORES = "TeamEnv.scores"  # the entry of info with each agent's score and length so far
 
 
 @dataclasses.dataclass(slots=True)
@@ -29,7 +27,7 @@ class RunningEpisode:
 
     def add(self, reward: SupportsFloat, info: Info) -> float:
         """Count one step, and return its raw reward."""
-        raw = float(info.get("raw_reward", reward))  # `raw_reward`, without a call at every step
+        raw = raw_reward(reward, info) if info else float(reward)
         self.score += raw
         self.length += 1
         return raw
@@ -65,14 +63,21 @@ def keyword_names(info_keywords: Sequence[str]) -> list[str]:
     for name in names:
         if name.startswith(("max:", "min:", "mean:", "last:")):
             raise UsageError(f"info_keywords takes NAME or sum:NAME, not {name!r}.")
-        if name in ("r", "l", "t") or names.count(name) > 1:
+        if names.count(name) > 1:
             raise UsageError(f"info_keywords cannot hold {name!r}: a monitor file would have two columns of that name.")
-    return names
+    return list(checked_columns(names))
 
 
-def _as_number(value: Any) -> float | None:
-    is_scalar = isinstance(value, numbers.Real) or (isinstance(value, np.ndarray | np.bool_) and value.size == 1)
-    return float(np.ravel(value)[0]) if is_scalar and np.asarray(value).dtype.kind in "biuf" else None
+def checked_columns(keywords: Iterable[str]) -> tuple[str, ...]:
+    """A monitor's keywords, none of which may take the place of the score, the length or the time."""
+    keywords = tuple(keywords)
+    for name in {"r", "l", "t"}.intersection(str(name).strip() for name in keywords):
+        raise UsageError(
+            f"A keyword cannot be {name!r}: a monitor file would have two columns of that name. Rename it."
+        )
+    if not all(str(name).strip() for name in keywords):
+        raise UsageError("A keyword cannot be blank. Name an entry of info.")
+    return keywords
 
 
 class EpisodeCounter:
@@ -117,13 +122,13 @@ class EpisodeCounter:
             if self._names:
                 self._note_keywords(episode, info)
             if self._discounts or "cost" in info:
-                self._note_cost(episode, reward, _as_number(info.get("cost")))
-            if "episode" in info and isinstance(report := info["episode"], dict) and "r" in report:
-                self._reported = True
+                self._note_cost(episode, reward, as_number(info.get("cost")))
+            if "episode" in info and has_report(info):
+                self._reported, report = True, info["episode"]
                 episode.score = float(np.asarray(report["r"]).item())
-                episode.length = int(np.asarray(report.get("l", episode.length)).item())
+                episode.length = int(as_number(report.get("l")) or episode.length)
                 self._finish(index, step, info)
-            elif dones[index] and not (self._reported or info.get("life_lost")):
+            elif dones[index] and not (self._reported or info.get(LIFE_LOST)):
                 self._finish(index, step, info)
 
     def take(self) -> list[Episode]:
@@ -149,9 +154,9 @@ class EpisodeCounter:
 
     def _note_keywords(self, episode: RunningEpisode, info: Info) -> None:
         for name in self._names:
-            if name not in info:
+            if name not in info or (name == "episode" and has_report(info)):
                 continue
-            number = _as_number(info[name])
+            number = as_number(info[name])
             if name not in self._summed:
                 episode.extras[name] = str(info[name]) if number is None else number
             elif number is None:
@@ -161,7 +166,7 @@ class EpisodeCounter:
 
     def _finish(self, index: int, step: int, info: Info) -> None:
         ended, self.running[index] = self.running[index], RunningEpisode()
-        if (success := _as_number(info.get("is_success"))) is not None:
+        if (success := as_number(info.get("is_success"))) is not None:
             ended.extras.setdefault("is_success", success)
         for agent, (own_score, own_length) in info.get(AGENT_SCORES, {}).items():
             ended.extras |= {f"{agent}/r": own_score, f"{agent}/l": own_length}
@@ -189,8 +194,8 @@ class Monitor(Wrapper):
     ) -> None:
         super().__init__(env)
         self.allow_early_resets = allow_early_resets
-        self.reset_keywords = tuple(reset_keywords)
-        self.info_keywords = tuple(info_keywords)
+        self.reset_keywords = checked_columns(reset_keywords)
+        self.info_keywords = checked_columns(info_keywords)
         self.tstart = time.time()
         self.results_writer = None
         if filename:
@@ -212,7 +217,7 @@ class Monitor(Wrapper):
         for name in self.reset_keywords:
             if given.get(name) is None:
                 raise UsageError(f"Monitor records {name!r} for each episode, so pass it to reset() or its options.")
-            self._reset_values[name] = given[name]
+            self._reset_values[name] = kept(given[name])
         if not self._between_lives or options.get("seed") is not None:
             self._episode = RunningEpisode()
         self.needs_reset = self._between_lives = False
@@ -221,12 +226,12 @@ class Monitor(Wrapper):
     def _step(self, action: object) -> Step:
         if self.needs_reset:
             raise UsageError("step() came with no episode running. Call reset() first, and after each ending.")
-        observation, reward, terminated, truncated, info = super()._step(action)
+        observation, reward, terminated, truncated, info = self._checked_step(action)
         self._episode.add(reward, info)
         self.total_steps += 1
         if terminated or truncated:
             self.needs_reset = True
-            self._between_lives = bool(info.get("life_lost"))
+            self._between_lives = bool(info.get(LIFE_LOST))
             if not self._between_lives:
                 info = {**info, "episode": self._record(self._episode, info)}
         return observation, reward, terminated, truncated, info
@@ -237,7 +242,7 @@ class Monitor(Wrapper):
         self.episode_lengths.append(ended.length)
         self.episode_times.append(seconds)
         episode = {"r": round(ended.score, 6), "l": ended.length, "t": round(seconds, 6), **self._reset_values}
-        episode.update((name, info[name]) for name in self.info_keywords if name in info)
+        episode.update((name, kept(info[name])) for name in self.info_keywords if name in info)
         if self.results_writer:
             self.results_writer.write_row(episode)
         return episode

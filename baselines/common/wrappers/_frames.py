@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from baselines.common._door.infos import kept
 from baselines.common.errors import UsageError
 from baselines.common.wrappers._base import AnySpace, Environment, Observation, ObservationWrapper, Reset, Step, Wrapper
 
@@ -127,10 +128,10 @@ class FrameStack(Wrapper):
 
     def _reset(self, **options: object) -> Reset:
         frame, info = super()._reset(**options)
-        self.frames.extend([frame] * self.k)
+        self.frames.extend([kept(frame)] * self.k)
         return LazyFrames(self.frames), info
 
     def _step(self, action: object) -> Step:
         frame, reward, terminated, truncated, info = super()._step(action)
-        self.frames.append(frame)
+        self.frames.append(kept(frame))
         return LazyFrames(self.frames), reward, terminated, truncated, info
