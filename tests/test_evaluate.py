@@ -8,6 +8,7 @@ import gymnasium
 import numpy as np
 import pytest
 
+from baselines import logger
 from baselines._commands.evaluate import checkpoints_of
 from baselines.common._checkpoints.archive import read_checkpoint, write_checkpoint
 from baselines.common.callbacks import Callback
@@ -186,3 +187,63 @@ def test_bad_usage(words, message, run, tmp_path, capsys, monkeypatch):
     monkeypatch.delenv("WAYLAND_DISPLAY", raising=False)
     shutil.copy(run / "config.json", tmp_path / "taken.mp4")
     assert message in refusal(main, capsys, *words.format(run=run, folder=tmp_path).split())
+
+
+def test_a_note_says_when_the_seeds_are_trainings(tmp_path, capsys):
+    model = PPO2.briefly(SCREEN, num_env=8, total_timesteps=0, save_path=tmp_path / "model")
+    main([str(tmp_path / "model"), "--json"])
+    captured = capsys.readouterr()
+    assert "8 of these 10 episodes" in captured.err and "--seed=1000" in captured.err
+    main([str(tmp_path / "model"), "--seed=1000"])
+    assert not capsys.readouterr().err
+    evaluate(model, SCREEN, seed=6)
+    assert "2 of these 10 episodes" in capsys.readouterr().err
+
+
+def test_the_users_own_measures_are_reported(run, capsys):
+    main([str(run), "--episodes=2", "--info_keywords=sum:time,label,absent", "--json"])
+    assert json.loads(capsys.readouterr().out)["info"] == {
+        "time": {"mean": 15, "values": [15, 15]},
+        "label": {"mean": None, "values": ['a,"b"\nc'] * 2},
+        "absent": {"mean": None, "values": [None, None]},
+    }
+    main([str(run), "--episodes=2", "--info_keywords=time", "--max_steps=3"])
+    assert "time: mean 3 over 2 episodes" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("best_by", "lowest", "update"), [("eval_wear", False, 3), ("wear", True, 2)])
+def test_the_users_own_measure_chooses_best(best_by, lowest, update, tmp_path):
+    wear = [5, 1, 9, 4]
+
+    class Wearing(Screen):
+        def step(self, action):
+            *rest, info = super().step(action)
+            return *rest, info | {"wear": wear[0], "unfinished": 2}
+
+    def train(**others):
+        settings = {"info_keywords": ["sum:wear", "unfinished"], "eval_interval": 1, "eval_episodes": 2, "resume": True}
+        settings |= {"log_path": tmp_path, "plot_curves": False, "callbacks": [lambda run: wear.pop(0) and None]}
+        PPO2.briefly(Wearing, best_by=best_by, **settings | others)
+        return read_checkpoint(tmp_path / "checkpoints" / "best")["run"]["tally"]["updates"]
+
+    assert train(max_iters=4, best_is_lowest=lowest) == update
+    table = logger.read_csv(tmp_path / "progress.csv")
+    assert list(table["eval_wear"]) == [35, 7, 63, 28]
+    assert (table["eval_unfinished"] == 0).all() and (table["eval_info/unfinished"] == 2).all()
+    wear[:] = [4]
+    assert train(max_iters=5, best_is_lowest=lowest) == update
+    wear[:] = [4]
+    assert train(max_iters=6, best_is_lowest=not lowest) == 6
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"best_by": "tme", "eval_interval": 1}, "eval_time"),
+        ({"best_by": "time"}, "eval_interval"),
+        ({"best_by": "label", "eval_interval": 1}, "cannot choose best"),
+    ],
+)
+def test_a_measure_that_cannot_choose_best_is_refused(settings, cause):
+    with pytest.raises(ValueError, match=cause):
+        PPO2.briefly(SCREEN, info_keywords=["time", "label"], **settings)

@@ -17,9 +17,19 @@ from baselines.common._checkpoints.archive import Checkpoint, read_checkpoint
 from baselines.common._resolution.records import as_json
 from baselines.common._system.files import checked_file, expanded_path
 from baselines.common.errors import UsageError
-from baselines.common.evaluation import Evaluator, Outcome, play_levels, require_levels, summarize, write_results
+from baselines.common.evaluation import (
+    Evaluator,
+    Outcome,
+    measures,
+    note_seeds,
+    play_levels,
+    require_levels,
+    summarize,
+    write_results,
+)
 from baselines.common.settings.fields import setting
 from baselines.common.vec_env import explaining_missing_libraries, require_display
+from baselines.common.wrappers import keyword_names
 
 _POLL_SECONDS = 0.5
 
@@ -32,6 +42,9 @@ class EvaluationFlags(PlayFlags):
 
     episodes: int = setting(10, "Episodes for each checkpoint, seeded seed, seed + 1, …", minimum=1)
     max_steps: int = setting(100_000, "An episode is cut here, and reported as unfinished.", minimum=1)
+    info_keywords: tuple[str, ...] | None = setting(
+        None, "Entries of info to report: NAME for an episode's last value, sum:NAME for its total. None: the run's."
+    )
     all: bool = setting(False, "Go through all of the run's checkpoints, oldest first.")
     follow: bool = setting(False, "Go on with each new checkpoint of a live run, until it finishes.")
     json: bool = setting(False, "Print one line of JSON for each checkpoint.")
@@ -46,10 +59,11 @@ class EvaluationFlags(PlayFlags):
         super().__post_init__()
         if self.load_path is None:
             raise UsageError("Name a run directory or a checkpoint: python -m baselines.evaluate runs/my-run")
-        unused = ("all", "follow", "video", "render", "episodes", "seed", "max_steps")
+        unused = ("all", "follow", "video", "render", "episodes", "seed", "max_steps", "info_keywords")
         for name in unused if self.test else ("test_levels", "out"):
             if getattr(self, name) != getattr(type(self), name):
                 raise UsageError(f"--{name} has no effect {'with' if self.test else 'without'} --test. Drop it.")
+        keyword_names(self.info_keywords or ())
         if self.test and {"start_level", "num_levels"} & self.env_kwargs.keys():
             raise UsageError("--test plays the run's own levels. Drop start_level and num_levels from --env_kwargs.")
         if self.out and not self.out.lower().endswith(".csv"):
@@ -75,11 +89,16 @@ def evaluations(flags: EvaluationFlags) -> Generator[Report, None, None]:
                 resources.close()
                 rebuilt = rebuild(path, checkpoint, flags)
                 resources.callback(rebuilt.model.close)
-                evaluator = Evaluator(rebuilt.model, rebuilt.env, render_mode, **rebuilt.environment_settings)
-                resources.enter_context(evaluator)
+                keywords = rebuilt.model.config.info_keywords if flags.info_keywords is None else flags.info_keywords
+                settings = rebuilt.environment_settings | {"info_keywords": keywords}
+                evaluator = resources.enter_context(Evaluator(rebuilt.model, rebuilt.env, render_mode, **settings))
+                seeds = range(flags.seed, flags.seed + flags.episodes)
+                note_seeds(rebuilt.model, seeds, checkpoint.get("run", {}).get("ranks", 1), "--seed")
             rebuilt.model.restore(checkpoint)  # as it was read, though a live run may have replaced the file since
             outcomes = _play(evaluator, flags, video)
             yield _scores(outcomes) | {
+                **(_agents_means(outcomes) if rebuilt.model.spaces.agents else {}),
+                **({"info": measures(outcomes, keywords)} if keywords else {}),
                 "checkpoint": str(path),
                 "update": _counter(checkpoint, "updates"),
                 "env_steps": _counter(checkpoint, "env_steps"),
@@ -117,9 +136,17 @@ def as_text(report: Report) -> str:
         f"  mean {report['mean']:.6g}, std {report['std']:.6g}, min {report['min']:.6g}, max {report['max']:.6g} "
         f"over {len(report['returns'])} episodes of {statistics.fmean(report['lengths']):.6g} steps on average",
         f"  returns: {' '.join(f'{score:.6g}' for score in report['returns'])}",
+        *(f"  {name}: {_measure_as_text(measure)}" for name, measure in report.get("info", {}).items()),
         *(f"  {agent}: mean {mean:.6g}" for agent, mean in report.get("agents", {}).items()),
     ]
     return "\n".join([*lines, *([f"  video: {report['video']}"] if report["video"] else [])])
+
+
+def _measure_as_text(measure: Report) -> str:
+    found = [value for value in measure["values"] if value is not None]
+    if measure["mean"] is None:
+        return " ".join(map(repr, found)) or "in no episode's info. Check --info_keywords."
+    return f"mean {measure['mean']:.6g} over {len(found)} episodes: {' '.join(f'{value:.6g}' for value in found)}"
 
 
 def _selected(flags: EvaluationFlags) -> Iterator[tuple[Path, Checkpoint]]:
@@ -160,7 +187,7 @@ def _scores(outcomes: list[Outcome]) -> Report:
         "returns": returns,
         "lengths": [outcome.length for outcome in outcomes],
         "unfinished": sum(not outcome.finished for outcome in outcomes),
-    } | _agents_means(outcomes)
+    }
 
 
 def _agents_means(outcomes: list[Outcome]) -> Report:

@@ -20,6 +20,7 @@ class Config(RunConfig):
     channels: tuple[int, ...] = setting((32, 64, 128, 256, 512), "For images: each 3×3 convolution of stride 2.")
     hiddens: tuple[int, ...] = setting((64, 64), "For other observations: each dense layer.")
 
+    model_settings: ClassVar[tuple[str, ...]] = (*RunConfig.model_settings, "latent_size", "channels", "hiddens")
     presets: ClassVar[Presets] = {
         "procgen": {"num_env": 64},
         "general": dict.fromkeys(("normalize_observations", "normalize_rewards", "scale_images"), False),

@@ -4,6 +4,7 @@ import math
 import os
 import re
 import urllib.parse
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +12,19 @@ import numpy as np
 import optree
 from gymnasium.spaces import Box
 
+from baselines.common._resolution.records import shown
 from baselines.common._system.files import checked_folder, filling
 from baselines.common.errors import UsageError
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.policies import Inputs
 from baselines.common.policy_model import PolicyModel
-from baselines.common.wrappers import AnySpace
+from baselines.common.wrappers import AnySpace, effect_of, label_of
 
 __all__ = ["export"]
 
 Signature = tuple[dict[str, Tensor], dict[str, Tensor]]  # inputs and outputs, by name
 
+_PREPROCESSING = {"frame_skip": "actions", **dict.fromkeys(("frame_size", "grayscale", "frame_stack"), "observations")}
 # Each kind of noise that `PdType.noise` draws, from a uniform one.
 _QUANTILES = {
     "gumbel": lambda uniform: -tf.math.log(-tf.math.log(uniform)),
@@ -31,10 +34,32 @@ _QUANTILES = {
 
 
 def export(model: PolicyModel[Any], out: str | os.PathLike[str]) -> dict[str, str]:
-    """Write the SavedModel into the new folder `out`. Return a description of each of its signatures."""
+    """Write the SavedModel into the new folder `out`, and print each wrapper that it leaves out.
+
+    Return a description of each of its signatures.
+    """
     folder = checked_folder(out, "--out")
-    if model.spaces.agents:
-        return _export_team(model, folder)
+    signatures = _export_team(model, folder) if model.spaces.agents else _export_policy(model, folder)
+    for line in _left_out(model):
+        print(line)
+    return signatures
+
+
+def _left_out(model: PolicyModel[Any]) -> Iterator[str]:
+    layers, settings = model.wrapping.layers, model.identity["settings"]
+    for layer in layers or ():
+        kept = " Its statistics are in the checkpoint." if "obs_rms" in layer["statistics"] else ""
+        yield f"Left out: the wrapper {label_of(layer)}. It {effect_of(layer)}.{kept}"
+    if layers is None:
+        for wrapper in settings["wrappers"]:
+            yield f"Left out: the wrapper {shown(wrapper)}. Whether it changes actions or observations is not known."
+        for name, changed in _PREPROCESSING.items():
+            if settings[name] is True or (settings[name] or 0) > 1:
+                yield f"Left out: {name}={settings[name]}. It changes {changed}."
+        yield "This checkpoint does not record the wrappers that the environment itself had. Those are left out too."
+
+
+def _export_policy(model: PolicyModel[Any], folder: Path) -> dict[str, str]:
     with model.engine.building():
         signatures = _signatures(model)
     # Normalisation statistics are variables of the model's session, and leave it as constants.
@@ -63,7 +88,7 @@ def _export_team(team: Any, folder: Path) -> dict[str, str]:
     with filling(folder) as draft:
         for agent, model in team.agents.items():
             name = urllib.parse.quote(agent, safe="").replace(".", "%2E")
-            described |= {f"{name}/{key}": text for key, text in export(model, draft / name).items()}
+            described |= {f"{name}/{key}": text for key, text in _export_policy(model, draft / name).items()}
     return described
 
 

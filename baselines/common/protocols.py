@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
+from baselines.common.environments import Wrapping
 from baselines.common.graph import Layout
 from baselines.common.graph.engine import Engine
 from baselines.common.math_util import Tree
@@ -53,6 +54,7 @@ class Model(Stateful, Protocol):
     theta: np.ndarray  # all weights as one vector, laid out by `layout`
     state_size: int  # of the recurrent state; 0 for none
     env_record: object  # the id or name of what it was trained on
+    wrapping: Wrapping  # the wrappers that it was trained in, with their statistics
 
     @property
     def config(self) -> RunConfig:

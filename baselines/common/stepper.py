@@ -13,6 +13,7 @@ from baselines.common._door.masks import flat_masks
 from baselines.common._door.observations import fitter
 from baselines.common._door.results import checked_batch
 from baselines.common.distributions import make_pdtype
+from baselines.common.environments import share_environments
 from baselines.common.errors import NotFiniteError, RunError, UsageError
 from baselines.common.math_util import Tree, all_finite
 from baselines.common.settings.config import RunConfig
@@ -56,6 +57,7 @@ class Stepper:
         self.steps = 0  # in each environment
         self._steps_taken = 0  # by `take_counts`
         self.on_step: Callable[[Transition], None] | None = None
+        self.on_counts: Callable[[], None] | None = None  # at `take_counts`, when no thread is stepping
         self._config = config
         self.observations: Tree = None
         self.action_masks: np.ndarray | None = None  # [N, actions], where the environments give them
@@ -113,16 +115,14 @@ class Stepper:
 
     def take_counts(self) -> Counts:
         """The steps, finished episodes and totals since the last call."""
+        if self.on_counts is not None:
+            self.on_counts()
         steps, self._steps_taken = self.steps - self._steps_taken, self.steps
         return Counts(steps, self.num_envs, self.episodes.take(), self.episodes.take_totals())
 
     def shares_environments_with(self, other: "Stepper") -> bool:
         """Whether any environment that lives in this process is stepped by both."""
-
-        def identities(venv: VecEnv) -> set[int]:
-            return {id(getattr(env, "unwrapped", env)) for env in getattr(venv.unwrapped, "envs", [venv])}
-
-        return bool(identities(self.venv) & identities(other.venv))
+        return share_environments(self.venv, other.venv)
 
     def last_mask(self, info: Info) -> np.ndarray | None:
         """The action mask for the last observation of a time-out. If it allows nothing, everything is allowed."""

@@ -41,6 +41,14 @@ class Config(ReplayConfig):
     )
     restore_best: bool = setting(False, "Return that model, and not the last one.", may_change=True)
 
+    model_settings: ClassVar[tuple[str, ...]] = (
+        *ReplayConfig.model_settings,
+        "dueling",
+        "hiddens",
+        "layer_norm",
+        "temperature",
+        "output_noise",
+    )
     presets: ClassVar[Presets] = {
         "atari": {
             "network": "conv_only",

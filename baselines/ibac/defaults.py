@@ -21,6 +21,7 @@ class Config(ppo2.Config):
     plot_pca: bool = setting(False, "At the end, plot the latents' first two components.", may_change=True)
     analysis_levels: int = setting(50, "The most levels of each set that those two play.", minimum=1, may_change=True)
 
+    model_settings: ClassVar[tuple[str, ...]] = (*ppo2.Config.model_settings, "latent_size")
     presets: ClassVar[Presets] = {
         "procgen": {**ppo2.Config.presets["procgen"], "emb_size": None},  # the bottleneck replaces the dense layer
         "atari": ppo2.Config.presets["atari"],

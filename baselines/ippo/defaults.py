@@ -23,9 +23,10 @@ class Config(ppo2.Config):
         {}, "By name or pattern: a dict of PPO2's settings or the network's.", holds_settings=True
     )
     agent_paths: dict[str, Any] = setting(
-        {}, "By name or pattern: a checkpoint of ippo or ppo2 that the agent starts from.", may_change=True
+        {}, "By name or pattern: a checkpoint or model of ippo or ppo2 that the agent starts from.", may_change=True
     )
 
+    model_settings: ClassVar[tuple[str, ...]] = (*ppo2.Config.model_settings, "agent_settings")
     presets: ClassVar[Presets] = {
         "general": {**ppo2.Config.presets["general"], "ent_coef": 0.01, "log_interval": 10},
         "pettingzoo": {

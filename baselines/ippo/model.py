@@ -1,22 +1,20 @@
 """A team of PPO2 models, which acts, saves and loads as one."""
 
 import itertools
-import os
 import time
 from collections.abc import Mapping
-from typing import Any, Self, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from baselines import ppo2
-from baselines.common._checkpoints.archive import write_checkpoint
 from baselines.common._checkpoints.weights import read_weights
 from baselines.common.errors import UsageError
 from baselines.common.graph import Layout
 from baselines.common.math_util import Tree
 from baselines.common.policies import Inputs
-from baselines.common.policy_model import identity_of
+from baselines.common.policy_model import ModelBase
 from baselines.common.protocols import Progress
 from baselines.common.ranks import Ranks
 from baselines.common.spaces import Spaces
@@ -27,9 +25,10 @@ from baselines.ippo.defaults import Config
 _Agent: TypeAlias = Any  # a ParallelEnv's name for one, which is mostly text
 
 
-class Model:
+class Model(ModelBase):
     """`agents` has each agent's `ppo2.Model`. Agents that share parameters have the same one."""
 
+    config: Config
     state_size, recurrent, initial_state, wrapper_normalizer = 0, False, None, None
 
     def __init__(self, spaces: Spaces, config: Config, ranks: Ranks | None = None) -> None:
@@ -37,9 +36,7 @@ class Model:
             raise UsageError(
                 "ippo needs a PettingZoo environment, such as mpe2.simple_spread_v4. For one agent use ppo2."
             )
-        self.spaces, self.config, self.ranks, self.seed = spaces, config, ranks or Ranks(), config.seed or 0
-        self.env_record: object = None
-        self._identity = identity_of(self, spaces, config)
+        super().__init__(spaces, config, ranks)
         self.plans = plan_learners(spaces.agents, config)
         self.learners = [ppo2.Model(plan.spaces, plan.config, self.ranks) for plan in self.plans]
         pairs = list(zip(self.plans, self.learners, strict=True))
@@ -70,7 +67,7 @@ class Model:
             raise UsageError("load_path would replace what agent_paths loads. Give that file in agent_paths too.")
         sources: dict[str, Tree] = {}
         for pattern, path in config.agent_paths.items():
-            checkpoint = self.ranks.from_first(lambda: read_weights(str(path)))  # noqa: B023
+            checkpoint = self.ranks.from_first(lambda: read_weights(path))  # noqa: B023
             for agent in matching(pattern, self.agents, "agent_paths"):
                 sources[agent] = source = path, checkpoint.get("agents", {}).get(agent)
                 for other, others_source in sources.items():
@@ -148,20 +145,6 @@ class Model:
         """A copy of the weights, by agent and name."""
         return self.layout.arrays(self.theta)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the whole team to exactly this path."""
-        write_checkpoint(path, self.state())
-
-    def load(self, path: str | os.PathLike[str]) -> None:
-        """Take the weights and normalisation statistics of a team's checkpoint."""
-        self.restore_weights(read_weights(path))
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
     def close(self) -> None:
         """Free the learners' sessions."""
         for learner in self.learners:
@@ -171,12 +154,13 @@ class Model:
         """A checkpoint's content."""
         learners = [learner.state() for learner in self.learners]
         places = {agent: self.learners.index(learner) for agent, learner in self.agents.items()}
-        return self._identity | {"env": self.env_record, "agents": places, "model": {"learners": learners}}
+        return super().state() | {"agents": places, "model": {"learners": learners}}
 
     def restore(self, state: dict[str, Tree]) -> None:
         """Take everything from a checkpoint."""
         for plan, learner in zip(self.plans, self.learners, strict=True):
             learner.restore(_of_agent(state, plan.agents[0]))
+        super().restore_weights(state)
 
     def restore_weights(self, state: dict[str, Tree]) -> None:
         """Take its weights and normalisation statistics, and leave the optimisers as they are."""
@@ -186,6 +170,10 @@ class Model:
             if len({state["agents"].get(agent) for agent in plan.agents}) > 1:
                 raise UsageError(f"{' and '.join(plan.agents)} share parameters here and not in the checkpoint.")
             learner.restore_weights(_of_agent(state, plan.agents[0]))
+        super().restore_weights(state)
+
+    def _members(self) -> list[ModelBase]:
+        return [self, *self.learners]
 
     def _mask_in(self, own: Tree, agent: str) -> Tree:
         return own.get("action_mask") if isinstance(own, Mapping) and self.agents[agent].config.action_masks else None

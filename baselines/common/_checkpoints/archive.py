@@ -60,8 +60,9 @@ def read_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
     try:
         with zipfile.ZipFile(path) as archive:
             size = sum(member.file_size for member in archive.infolist())
-            if size > MAX_BYTES or archive.getinfo(_MANIFEST).file_size > _MAX_MANIFEST_BYTES:
-                limit = f"The limit is {MAX_BYTES:,}, of which {_MAX_MANIFEST_BYTES:,} may be JSON."
+            # JSON that is as large on the disk hides nothing, and the first release wrote data into it.
+            if size > MAX_BYTES or archive.getinfo(_MANIFEST).file_size > max(_MAX_MANIFEST_BYTES, path.stat().st_size):
+                limit = f"The limit is {MAX_BYTES:,}, of which {_MAX_MANIFEST_BYTES:,} may be compressed JSON."
                 raise UsageError(f"{path} unpacks to {size:,} bytes. {limit}")
             manifest = json.loads(archive.read(_MANIFEST))
             if manifest["format"] != "baselines":

@@ -1,4 +1,4 @@
-"""What `load_path` may name: a checkpoint of ours, or one of the original."""
+"""What `load_path` may name: a checkpoint of ours, one of the original, or a model."""
 
 import os
 from collections.abc import Mapping
@@ -11,17 +11,23 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sp
 
 from baselines.common._checkpoints import original
 from baselines.common._checkpoints.archive import MAX_BYTES, Checkpoint, read_checkpoint
-from baselines.common._resolution.records import Record, missing_object
-from baselines.common.errors import UsageError
+from baselines.common._resolution.records import Record, as_json, missing_object, same_record
+from baselines.common.errors import UsageError, UsageTypeError
 from baselines.common.math_util import Tree
+from baselines.common.settings.config import RunConfig, Saveable
 from baselines.common.spaces import Spaces
 
 _KINDS: dict[str, Any] = {kind.__name__: kind for kind in (Box, Discrete, MultiDiscrete, MultiBinary)}
 _ARGUMENTS = {Box: ("low", "high"), Discrete: ("n", "start"), MultiDiscrete: ("nvec", "start"), MultiBinary: ("n",)}
+_SCALINGS = ("rescale_actions", "scale_images")  # a file from before they existed has them at their defaults
 
 
-def read_weights(path: str | os.PathLike[str]) -> Checkpoint:
-    """Read a checkpoint of ours as it is, and one of the original as {"original": its variables}."""
+def read_weights(path: str | os.PathLike[str] | Saveable) -> Checkpoint:
+    """Read a checkpoint of ours as it is, a model as its own, and the original's as {"original": its variables}."""
+    if isinstance(path, Saveable):
+        return path.state()
+    if not isinstance(path, str | os.PathLike):
+        raise UsageTypeError(f"Weights come from a checkpoint, a run directory or a model, not from {path!r}.")
     path = Path(path).expanduser()
     if original.is_original(path):
         return {"original": original.read_variables(path, MAX_BYTES)}
@@ -36,30 +42,36 @@ def statistics_of(checkpoint: Checkpoint) -> dict[str, Tree]:
 
 
 def parameters_for(
-    checkpoint: Checkpoint, shapes: original.Shapes, spaces: Spaces, settings: Record
+    checkpoint: Checkpoint, shapes: original.Shapes, spaces: Spaces, config: RunConfig
 ) -> dict[str, np.ndarray]:
     """The checkpoint's weights, if they mean the same in a model of these shapes, spaces and settings."""
     if "original" not in checkpoint:
-        _require_compatible(checkpoint, shapes, spaces, settings)
+        _require_compatible(checkpoint, shapes, spaces, config)
         return checkpoint["model"]["parameters"]
     parameters = original.parameters(checkpoint["original"], shapes)
-    if cause := _tensor_mismatch(parameters, shapes):
+    if cause := _tensor_mismatch(parameters, shapes) or _setting_mismatch({}, config):
         raise UsageError(
             f"The checkpoint does not fit this model: {cause}. Give the settings that it was trained with."
         )
     return parameters
 
 
-def implied_settings(checkpoint: Checkpoint, preset: str | None, wrapper: object) -> dict[str, object]:
+def implied_settings(checkpoint: Checkpoint, config: RunConfig, wrapper: object) -> dict[str, object]:
     """Settings that a file makes necessary without recording them. `wrapper` is the run's VecNormalize, or None."""
     implied: dict[str, object] = {}
-    variables = checkpoint.get("original")
+    variables, config_class = checkpoint.get("original"), type(config)
     if variables is not None or "wrapper_statistics" in checkpoint["model"]:
         found = statistics_of(checkpoint)
         implied["normalize_observations"] = "observations" in found and getattr(wrapper, "ob_rms", None) is None
         if "rewards" in found and wrapper is None:
             implied["normalize_rewards"] = True
-    if variables is not None and preset == "classic_control":
+    if variables is not None:
+        implied |= {
+            name: getattr(config_class, name)
+            for name in _SCALINGS
+            if getattr(config, name) != getattr(config_class, name)
+        }
+    if variables is not None and config.preset == "classic_control":
         implied["preset"] = "none"  # the original had none, and ours may choose another activation
     if isinstance(variables, dict) and "vf/w" in (names := original.weights(variables)):
         is_copy = any(name.startswith("vf/") and name.count("/") > 1 for name in names)
@@ -67,12 +79,12 @@ def implied_settings(checkpoint: Checkpoint, preset: str | None, wrapper: object
     return implied
 
 
-def _require_compatible(checkpoint: Checkpoint, shapes: original.Shapes, spaces: Spaces, settings: Record) -> None:
+def _require_compatible(checkpoint: Checkpoint, shapes: original.Shapes, spaces: Spaces, config: RunConfig) -> None:
     saved = checkpoint["settings"]
     cause = (
         _tensor_mismatch(checkpoint["model"]["parameters"], shapes)
         or space_mismatch(spaces_from_record(checkpoint["spaces"]), spaces, "the file")
-        or _setting_mismatch(saved, settings)
+        or _setting_mismatch(saved, config)
     )
     if cause:
         shown = {name: saved.get(name) for name in ("network", "value_network", "preset")} | saved["network_kwargs"]
@@ -102,11 +114,15 @@ def space_mismatch(saved: Spaces, spaces: Spaces, source: str) -> str | None:
     return None
 
 
-def _setting_mismatch(saved: Record, settings: Record) -> str | None:
+def _setting_mismatch(saved: Record, config: RunConfig) -> str | None:
     """Settings that change the function without changing any shape, such as the activation."""
-    there, here = saved["network_kwargs"], settings["network_kwargs"]
-    for name in there.keys() & here.keys():
-        if there[name] != here[name] and not missing_object([there[name], here[name]]):
+    there, here = dict(saved.get("network_kwargs", {})), as_json(config.network_kwargs)
+    if config.network == "mlp":
+        there.pop("num_hidden", None)  # the shapes have shown it, whether it is a number or a list
+    for name in _SCALINGS:
+        there[name], here[name] = saved.get(name, getattr(type(config), name)), getattr(config, name)
+    for name in sorted(there.keys() & here.keys()):
+        if not same_record(there[name], here[name]) and not missing_object([there[name], here[name]]):
             return f"{name} is {there[name]} in the file and {here[name]} here"
     return None
 

@@ -33,6 +33,7 @@ _INCIDENTAL = (
     *("seed", "resume", "preset", "num_workers", "device", "xla", "info_keywords"),
     *("log_path", "log_interval", "log_formats", "plot_curves", "wandb_*", "print_freq", "save_video_*"),
     *("save_path", "save_interval", "save_replay", "keep_checkpoints", "checkpoint_seconds", "checkpoint_path"),
+    "best_*",
     *("eval_interval", "eval_episodes", "test", "test_*level*", "analyse_rep", "analysis_levels", "plot_pca"),
 )
 _EVALUATION = ("eval_env", "eval_max_steps", "eval_deterministic")  # they matter only to the evaluation's columns

@@ -60,6 +60,8 @@ def resolve(
     if isinstance(network, Network) and network.name:
         options, network = dict(network.options), network.name
     options |= early.network_kwargs | {name: value for name, value in given.items() if name not in fields}
+    if network in ("mlp", None) and isinstance(given.get("num_hidden"), list | tuple) and "num_layers" not in given:
+        options.pop("num_layers", None)  # it was meant for other widths
     if any(given.get(limit) for limit in OTHER_BUDGETS):
         preset.pop("total_timesteps", None)
     settings = preset | {name: value for name, value in given.items() if name in fields}
@@ -88,12 +90,23 @@ def _with_network(config: ConfigType, network: NetworkLike) -> ConfigType:
     if not takes_any:
         _refuse_unknown(config, list(defaults))
     options = defaults | config.network_kwargs
+    if network == "mlp":
+        options |= _mlp_sizes(config.network_kwargs)
     for name, parameter in inspect.signature(get_network_builder(network)).parameters.items():
         # Otherwise layer_norm="no" would count as true.
         if parameter.annotation in (bool, int, float) and options.get(name) is not None:
             options[name] = coerced(name, options[name], parameter.annotation)
     build_network(network, options)  # a builder checks its options, and builds no graph yet
     return dataclasses.replace(config, network=network, network_kwargs=options)
+
+
+def _mlp_sizes(given: Mapping[str, Any]) -> dict[str, Any]:
+    """A list of widths settles the number of layers. Only here is a given number told from the default."""
+    if not isinstance(widths := given.get("num_hidden"), list | tuple):
+        return {} if widths is None else {"num_hidden": coerced("num_hidden", widths, int)}
+    if given.get("num_layers", len(widths)) != len(widths):
+        raise UsageError(f"num_hidden lists {len(widths)} layers, so num_layers cannot be {given['num_layers']}.")
+    return {"num_layers": len(widths), "num_hidden": coerced("num_hidden", widths, tuple[int, ...])}
 
 
 def _refuse_unknown(config: RunConfig, options: list[str]) -> None:

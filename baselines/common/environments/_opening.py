@@ -14,6 +14,7 @@ from baselines.common._door.results import checked_batch
 from baselines.common._system.imports import import_reference
 from baselines.common._system.random_streams import generator, global_streams_kept, seed_global_streams
 from baselines.common.environments._ids import ATARI_FAMILIES, EnvKwargs, ResolvedId, make_from_spec, portable
+from baselines.common.environments._in_use import require_free
 from baselines.common.environments._preprocessing import (
     ATARI_SWITCHES,
     IMAGE_SETTINGS,
@@ -96,6 +97,7 @@ class _Recipe:
 
     def _built(self) -> gymnasium.Env:
         env = self.make()
+        require_free(env)  # before anything wraps or closes it
         try:
             return self._wrapped(env)
         except BaseException:
@@ -110,12 +112,16 @@ class _Recipe:
         # Above the keeper, which then reports the episodes that a recorder of the user's never sees ending.
         if self.steps.max_episode_steps:
             env = TimeLimit(env, self.steps.max_episode_steps)
+        stages = [env]
         for wrapper in self.wrappers:
             env = _call_for_environment("wrapper", wrapper, "Bind its arguments with functools.partial.", (env,), {})
+            stages.append(env)
         env = self.steps.with_resizing(env)
         if self.reward_scale != 1:
             env = RewardScaler(env, self.reward_scale)
-        return ScoreMonitor(env, keeper)
+        monitor = ScoreMonitor(env, keeper)
+        monitor.wrapped_by = [*zip(self.wrappers, stages, stages[1:], strict=False)]
+        return monitor
 
 
 @dataclasses.dataclass
@@ -138,6 +144,8 @@ def open_environment(
 ) -> OpenEnvironment:
     """Open an id, a factory, a Gymnasium or gym environment, or anything vectorized. Copy i is seeded `seed + i`."""
     source = EnvSource.of(env, settings.env_type, settings.env_kwargs)
+    if source.is_ready_made:
+        require_free(source.given)
     notes: list[str] = []
     frame_stack, steps = settings.frame_stack, GeneralSteps.of(settings)
     with contextlib.ExitStack() as cleanup:

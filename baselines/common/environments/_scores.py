@@ -61,6 +61,8 @@ class ScoreMonitor(Monitor):
     def __init__(self, env: Environment, keeper: ScoreKeeper) -> None:
         super().__init__(as_gymnasium(env), None, allow_early_resets=True)
         self._keeper = keeper
+        # For `wrapper_layers`: each entry of the setting `wrappers`, what it was given, and what it returned.
+        self.wrapped_by: list[tuple[object, Environment, Environment]] = []
         # Other projects' copies do not mark a lost life in info.
         self._foreign_lives = [
             each for each in layers(env) if _ends_lives(each) and not isinstance(each, EpisodicLifeEnv)

@@ -1,6 +1,6 @@
 """Scoring a model on whole episodes, apart from its training."""
 
-from baselines.common.evaluation._evaluator import Evaluator, Outcome, evaluate, global_streams_kept
+from baselines.common.evaluation._evaluator import Evaluator, Outcome, evaluate, global_streams_kept, measures
 from baselines.common.evaluation._levels import (
     describe,
     level_evaluator,
@@ -10,5 +10,6 @@ from baselines.common.evaluation._levels import (
     summarize,
     write_results,
 )
+from baselines.common.evaluation._notes import note_seeds
 
 __all__ = ["evaluate"]

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple, Self
 
 from baselines.common._checkpoints.weights import space_mismatch
 from baselines.common._system.random_streams import generator, global_streams_kept, seed_global_streams
-from baselines.common.environments import EnvLike, EnvSource, open_environment
+from baselines.common.environments import EnvLike, EnvSource, Statistics, WrapperStatistics, Wrapping, open_environment
 from baselines.common.errors import UsageError
+from baselines.common.evaluation._notes import check_likeness, note_seeds
 from baselines.common.math_util import Tree
 from baselines.common.policies import Inputs
 from baselines.common.policy_model import find_vec_normalize
@@ -18,6 +19,7 @@ from baselines.common.runners import Actor
 from baselines.common.settings import EnvironmentSettings
 from baselines.common.stepper import Stepper, Transition
 from baselines.common.vec_env import VideoFile, frame_rate, frames_of
+from baselines.common.wrappers import keyword_names
 
 
 class Outcome(NamedTuple):
@@ -27,6 +29,17 @@ class Outcome(NamedTuple):
     length: int
     finished: bool  # false where the step cap cut the episode; the score is then what it had so far
     extras: Mapping[str, Any] = {}  # as in `Episode`
+
+
+def measures(outcomes: Sequence[Outcome], info_keywords: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """By name, each keyword's "values", with None where an episode lacks it, and their "mean" if they are numbers."""
+    found = {}
+    for name in keyword_names(info_keywords):
+        values = [outcome.extras.get(name) for outcome in outcomes]
+        present = [value for value in values if value is not None]
+        are_numbers = present and not any(isinstance(value, str) for value in present)
+        found[name] = {"mean": sum(present) / len(present) if are_numbers else None, "values": values}
+    return found
 
 
 class _NormalizingActor(Actor):
@@ -64,12 +77,20 @@ class Evaluator:
             self.stepper = Stepper(environment.venv, config)
             if mismatch := space_mismatch(model.spaces, self.stepper.spaces, "the model"):
                 raise UsageError(f"The model cannot be evaluated on {environment.name}: {mismatch}.")
+            self._wrappers = WrapperStatistics(environment.venv)
+            here = Wrapping(self._wrappers.layers, self._wrappers.read())
+            check_likeness(model, self.stepper.spaces, here, config, source, settings)
+            self._frozen: Statistics = {}
+            if source.is_ready_made:
+                cleanup.callback(lambda: self._wrappers.write(self._frozen))  # its owner's may move again
             self.close = cleanup.pop_all().close
         self._normalize = None if find_vec_normalize(environment.venv) else model.wrapper_normalizer
 
     def start(self, seed: int, deterministic: bool) -> Callable[[], Transition]:
         """Reset environment i with `seed + i`. Each call of the result lets the model take a step in all of them."""
         stepper, model = self.stepper, self._model
+        self._frozen = getattr(model, "wrapping", Wrapping()).statistics
+        self._wrappers.write(self._frozen, frozen=True)
         stepper.venv.seed(seed)
         seed_global_streams(seed)
         stepper.reset()
@@ -111,8 +132,8 @@ class Evaluator:
                     outcomes.setdefault(episode.env_index, Outcome(episode.score, episode.length, True, episode.extras))
             if len(outcomes) == count:
                 break
-        running = stepper.episodes.running
-        return [outcomes.get(index, Outcome(running[index].score, max_steps, False)) for index in range(count)]
+        cut = (Outcome(each.score, max_steps, False, dict(each.extras)) for each in stepper.episodes.running[:count])
+        return [outcomes.get(index, outcome) for index, outcome in enumerate(cut)]
 
     def __enter__(self) -> Self:
         return self
@@ -136,6 +157,7 @@ def evaluate(
     `environment_settings` replace the model's own. An episode longer than `max_steps` is an error.
     """
     with Evaluator(model, env, **environment_settings) as evaluator:
+        note_seeds(model, range(seed, seed + episodes), model.ranks.size, "seed")
         outcomes = evaluator.play(range(seed, seed + episodes), deterministic, max_steps)
     if not all(outcome.finished for outcome in outcomes):
         raise UsageError(f"An episode did not end within max_steps={max_steps:,}. Raise that, or add a time limit.")

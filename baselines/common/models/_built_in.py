@@ -26,6 +26,7 @@ from baselines.common.models._registry import Network, register
 
 Layers: TypeAlias = Callable[[Tree], Tensor]
 Activation: TypeAlias = str | Callable[[Tensor], Tensor]
+Widths: TypeAlias = int | list[int] | tuple[int, ...]
 
 ACTIVATIONS = ("tanh", "relu", "elu", "selu", "leaky_relu", "gelu", "silu", "sigmoid", "softplus")
 
@@ -88,16 +89,19 @@ def _on_images(layers: Layers) -> Layers:
 
 
 @register("mlp")
-def mlp(num_layers: int = 2, num_hidden: int = 64, activation: Activation = "tanh", layer_norm: bool = False) -> Layers:
-    """Dense layers of equal width."""
+def mlp(
+    num_layers: int = 2, num_hidden: Widths = 64, activation: Activation = "tanh", layer_norm: bool = False
+) -> Layers:
+    """`num_layers` dense layers of the width `num_hidden`, or one for each width in a list."""
     _require_sizes("num_layers", num_layers, minimum=0)
-    _require_sizes("num_hidden", num_hidden)
+    _require_sizes("num_hidden", num_hidden, nesting=isinstance(num_hidden, list | tuple))
+    widths = list(num_hidden) if isinstance(num_hidden, list | tuple) else [num_hidden] * num_layers
     activate = _activation_function(activation)
 
     def network(x: Tree) -> Tensor:
         hidden = flat_features(x)
-        for index in range(num_layers):
-            hidden = fc(hidden, f"mlp_fc{index}", num_hidden, init_scale=HIDDEN_GAIN)
+        for index, width in enumerate(widths):
+            hidden = fc(hidden, f"mlp_fc{index}", width, init_scale=HIDDEN_GAIN)
             if layer_norm:
                 hidden = layer_normalization(hidden, f"LayerNorm_{index}" if index else "LayerNorm")
             hidden = activate(hidden)

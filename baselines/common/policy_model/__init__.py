@@ -1,11 +1,13 @@
 """The base of Models with one policy, and loading a model from its checkpoint."""
 
-from baselines.common.policy_model._loading import identity_of, load, load_for
+from baselines.common.policy_model._base import ModelBase
+from baselines.common.policy_model._loading import load, load_for
 from baselines.common.policy_model._model import PolicyModel
 from baselines.common.policy_model._normalization import (
     DiscountedReturns,
     ObservationNormalizer,
     RewardNormalizer,
+    WrapperNormalizer,
     find_vec_normalize,
 )
 

@@ -1,4 +1,4 @@
-"""What a checkpoint says of its model, and rebuilding the model from that alone."""
+"""Rebuilding a model from its checkpoint alone."""
 
 import os
 from collections.abc import Collection, Mapping
@@ -6,9 +6,9 @@ from types import ModuleType
 from typing import Any
 
 from baselines.common._checkpoints.archive import read_checkpoint
-from baselines.common._checkpoints.weights import read_weights, space_mismatch, spaces_from_record, spaces_record
-from baselines.common._resolution.algorithms import BUILT_IN, algorithm_name, find_algorithm
-from baselines.common._resolution.records import as_json, missing_object, same_record, settings_record
+from baselines.common._checkpoints.weights import read_weights, space_mismatch, spaces_from_record
+from baselines.common._resolution.algorithms import BUILT_IN, find_algorithm
+from baselines.common._resolution.records import as_json, missing_object, same_record
 from baselines.common._resolution.settings import resolve
 from baselines.common.errors import UsageError
 from baselines.common.math_util import Tree
@@ -16,15 +16,8 @@ from baselines.common.models import NetworkLike, network_options, registered_nam
 from baselines.common.policy_model._normalization import WrapperNormalizer, find_vec_normalize
 from baselines.common.protocols import Model
 from baselines.common.ranks import Ranks
-from baselines.common.settings.config import RunConfig
 from baselines.common.settings.fields import describe, field_names
-from baselines.common.spaces import Spaces
 from baselines.common.vec_env.vec_env import VecEnv
-
-
-def identity_of(model: object, spaces: Spaces, config: RunConfig) -> dict[str, Tree]:
-    """What `load` needs to build this model again."""
-    return {"algorithm": algorithm_name(model), "settings": settings_record(config), "spaces": spaces_record(spaces)}
 
 
 def load(
@@ -104,14 +97,13 @@ def _rebuilt(
         if describe(algorithm.Config, name).holds_settings:
             saved[name] = {key: _for_the_model(path, name, own, saved) for key, own in saved[name].items()}
     # What else is missing, such as a schedule or a wrapper, served training and not the model.
+    only_named = {name: value for name, value in saved.items() if missing_object(value) and name not in settings}
     saved = {name: value for name, value in saved.items() if not missing_object(value)}
 
     config = resolve(algorithm.Config, network, None, saved | options | {"preset": "none", "device": "auto"} | settings)
     model = algorithm.Model(spaces_from_record(checkpoint["spaces"]), config, ranks)
-    if (statistics := checkpoint["model"].get("wrapper_statistics")) is not None:
-        model.wrapper_normalizer = WrapperNormalizer.detached(statistics, model.spaces.observation.shape)
-    model.env_record = checkpoint["env"]
-    model.restore(checkpoint)
+    model.identity["settings"] |= only_named  # so that evaluation, an export and a new checkpoint still name them
+    model.restore_alone(checkpoint)
     return model
 
 

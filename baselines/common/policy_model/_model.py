@@ -1,15 +1,13 @@
 """What a Model of one policy does besides learning: act, value, and keep its state."""
 
 import abc
-import os
 from collections.abc import Callable
-from typing import Any, ClassVar, Generic, Self
+from typing import Any, ClassVar, Generic
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from baselines.common._checkpoints.archive import write_checkpoint
-from baselines.common._checkpoints.weights import parameters_for, read_weights, statistics_of
+from baselines.common._checkpoints.weights import parameters_for, statistics_of
 from baselines.common._resolution.algorithms import algorithm_name
 from baselines.common._resolution.settings import ConfigType, with_default_network
 from baselines.common._system.random_streams import RandomStream, generator
@@ -23,7 +21,7 @@ from baselines.common.graph.tensorflow import Tensor
 from baselines.common.math_util import Tree, all_finite
 from baselines.common.policies import Inputs, Outputs, Policy
 from baselines.common.policy_model._acting import ResidentWeights, checked_inputs
-from baselines.common.policy_model._loading import identity_of
+from baselines.common.policy_model._base import ModelBase
 from baselines.common.policy_model._normalization import (
     NormalizerOf,
     Normalizers,
@@ -37,12 +35,13 @@ from baselines.common.spaces import Spaces
 from baselines.common.vec_env.vec_env import VecEnv
 
 
-class PolicyModel(abc.ABC, Generic[ConfigType]):
+class PolicyModel(ModelBase, Generic[ConfigType]):
     """The base of each algorithm's Model. It owns a graph and a session, and holds θ as a NumPy vector.
 
     A subclass gives `make_policy`, builds its `update` on `forward`, and makes its optimisers by `make_descent`.
     """
 
+    config: ConfigType
     supports_recurrence: ClassVar[bool] = True
     observation_normalizer = NormalizerOf[ObservationNormalizer]("observations")
     reward_normalizer = NormalizerOf[RewardNormalizer]("rewards")
@@ -52,9 +51,7 @@ class PolicyModel(abc.ABC, Generic[ConfigType]):
         if spaces.agents:
             raise UsageError(f"This environment has several agents, and {algorithm_name(self)} is for one. Use ippo.")
         config = with_default_network(config, spaces)
-        self.spaces, self.config, self.ranks, self.seed = spaces, config, ranks or Ranks(), config.seed or 0
-        self.env_record: object = None
-        self._identity = identity_of(self, spaces, config)
+        super().__init__(spaces, config, ranks)
 
         self.policy = self.make_policy()
         self.policy.scales_images = config.scale_images
@@ -223,24 +220,10 @@ class PolicyModel(abc.ABC, Generic[ConfigType]):
         """A copy of the weights, by name."""
         return self.layout.arrays(self.theta.copy())
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a checkpoint to exactly this path."""
-        write_checkpoint(path, self.state())
-
-    def load(self, path: str | os.PathLike[str]) -> None:
-        """Take the weights and normalisation statistics of a checkpoint."""
-        self.restore_weights(read_weights(path))
-
     def close(self) -> None:
         """Free the session."""
         self.finish_training()
         self.engine.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     # For checkpoints.
 
@@ -248,7 +231,7 @@ class PolicyModel(abc.ABC, Generic[ConfigType]):
         """A checkpoint's content."""
         parts = {name: part.state() for name, part in self.parts.items()}
         model = {"parameters": self.layout.arrays(self.theta), **self.normalizers.state(), "parts": parts}
-        return self._identity | {"env": self.env_record, "model": model}
+        return super().state() | {"model": model}
 
     def restore(self, state: dict[str, Tree]) -> None:
         """Take everything from a checkpoint."""
@@ -258,10 +241,16 @@ class PolicyModel(abc.ABC, Generic[ConfigType]):
 
     def restore_weights(self, state: dict[str, Tree]) -> None:
         """Take a checkpoint's weights and normalisation statistics, and leave the optimisers as they are."""
-        parameters = parameters_for(state, self.layout.shapes, self.spaces, self._identity["settings"])
+        parameters = parameters_for(state, self.layout.shapes, self.spaces, self.config)
         self.normalizers.require_compatible(statistics := statistics_of(state))
         self.theta = self.layout.flatten(parameters)
         self.normalizers.restore(statistics)
+        super().restore_weights(state)
+
+    def restore_alone(self, state: dict[str, Tree]) -> None:
+        if (statistics := state["model"].get("wrapper_statistics")) is not None:
+            self.wrapper_normalizer = WrapperNormalizer.detached(statistics, self.spaces.observation.shape)
+        super().restore_alone(state)
 
     def _build_act(self, inputs: Inputs, noise: Tensor) -> tuple[Tensor, Tensor]:
         actions, _, states, _ = self._build_step(inputs, noise)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, Protocol, TypeAlias, runtime_checkable
 
 from baselines.common.errors import UsageError
 from baselines.common.logger import Logger, format_names, make_logger
@@ -17,6 +17,14 @@ OTHER_BUDGETS = ("max_episodes", "max_iters", "max_seconds")  # than total_times
 PROCGEN_SETTINGS = ("num_levels", "start_level", "distribution_mode", "paint_vel_info")
 LEVEL_LIMIT = 2**31 - 1  # Procgen's levels are numbered below this
 _WANDB_OPTIONS = ("project", "entity", "group", "name", "tags")
+
+
+@runtime_checkable
+class Saveable(Protocol):
+    """A model, which can stand in for its own checkpoint."""
+
+    def state(self) -> dict[str, Any]:
+        """A checkpoint's content."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -127,8 +135,8 @@ class BudgetSettings(Settings):
 class CheckpointSettings(Settings):
     """What a run starts from, and what it saves."""
 
-    load_path: str | None = setting(
-        None, "A checkpoint or run directory whose weights and statistics to start from.", may_change=True
+    load_path: str | Saveable | None = setting(
+        None, "A checkpoint, run directory or model whose network and statistics to start from.", may_change=True
     )
     save_path: str | None = setting(
         None, "A file for the final model, besides the run directory's checkpoints.", may_change=True
@@ -160,6 +168,10 @@ class EvaluationSettings(Settings):
     eval_deterministic: bool = setting(
         False, "Evaluate the most likely actions instead of sampled ones.", may_change=True
     )
+    best_by: str = setting(
+        "eval_eprewmean", "The column of the evaluation, or the info keyword, that chooses best.", may_change=True
+    )
+    best_is_lowest: bool = setting(False, "A lower value of that column is better.", may_change=True)
     test: bool = setting(False, "Procgen: at the end, play each training and test level once.", may_change=True)
     test_levels: int = setting(1000, "Procgen: how many test levels.", minimum=1, may_change=True)
     test_start_level: int = setting(500_000, "Procgen: the first of them.", minimum=0, may_change=True)
@@ -268,6 +280,10 @@ class RunConfig(
     presets: ClassVar[Presets] = {}
     # False: each rank takes the whole batches that fit in total_timesteps. True: ranks run until their sum reaches it.
     budget_is_shared: ClassVar[bool] = False
+    # Beside the network and its options, these define the function that weights stand for, so load_path brings them.
+    model_settings: ClassVar[tuple[str, ...]] = (
+        *("value_network", "normalize_observations", "normalize_rewards", "rescale_actions", "scale_images"),
+    )
 
     def level_splits(self, test_levels: int | None = None) -> dict[str, range]:
         """Procgen's levels by their use: "train", "test", and any others that an algorithm has."""

@@ -106,7 +106,7 @@ def coerced(name: str, value: object, annotation: object) -> Any:
         if converted is not _MISMATCH:
             return converted
     kinds = (typing.get_origin(option) or option for option in alternatives(annotation))
-    expected = " or ".join(_TYPE_WORDS.get(kind, f"a {kind.__name__}") for kind in kinds)
+    expected = " or ".join(_TYPE_WORDS.get(kind, f"a {kind.__name__}") for kind in kinds).replace("Saveable", "model")
     raise UsageTypeError(f"{name} must be {expected}, not {value!r}.")
 
 

@@ -14,16 +14,18 @@ from baselines.common._system.signals import Interrupted, blaming_signals, watch
 from baselines.common.errors import NotFiniteError, RunError, UsageError
 from baselines.common.math_util import Tree
 from baselines.common.settings.config import RunConfig
+from baselines.common.training._evaluation import best_column, evaluation_columns
 
-_MEASURE = ("eval_env", "eval_max_steps", "eval_deterministic")  # scores under other ones do not compare
+# Scores under other settings than these do not compare.
+_MEASURE = ("eval_env", "eval_max_steps", "eval_deterministic", "best_is_lowest")
 
 
 class Best:
-    """The checkpoint with the highest score. It carries that score, since a kill can leave it newer than `latest`."""
+    """The checkpoint with the best score. It carries that score, since a kill can leave it newer than `latest`."""
 
-    def __init__(self, path: Path | None, still_counts: Callable[[Tree], bool]) -> None:
+    def __init__(self, path: Path | None, still_counts: Callable[[Tree], bool], lowest: bool = False) -> None:
         """`still_counts` says whether a checkpoint that is already at `path` is the one to beat."""
-        self._path, self.score = path, -math.inf
+        self._path, self._lowest, self.score = path, lowest, math.inf if lowest else -math.inf
         self.state: Tree = None
         with contextlib.suppress(UsageError, KeyError):
             if path and still_counts(earlier := read_checkpoint(path)):
@@ -31,7 +33,7 @@ class Best:
 
     def offer(self, state: dict[str, Tree], score: float) -> None:
         """Keep the state of a run or of a model, if it beats the best."""
-        if score > self.score:
+        if score < self.score if self._lowest else score > self.score:
             scored = state | ({"run": state["run"] | {"score": score}} if "run" in state else {"score": score})
             if self._path:
                 write_checkpoint(self._path, scored)
@@ -49,9 +51,12 @@ class Checkpointer:
         self._announced = False
 
         def is_measured_alike(best: Tree) -> bool:
-            return all(same_record(best["settings"][name], as_json(getattr(config, name))) for name in _MEASURE)
+            was = {name: getattr(RunConfig, name) for name in (*_MEASURE, "best_by")} | best["settings"]
+            before = evaluation_columns(was["info_keywords"]).get(best_column(was["best_by"], was["info_keywords"]))
+            now = evaluation_columns(config.info_keywords).get(best_column(config.best_by, config.info_keywords))
+            return before == now and all(same_record(was[name], as_json(getattr(config, name))) for name in _MEASURE)
 
-        self._best = Best(folder / "best", is_measured_alike)
+        self._best = Best(folder / "best", is_measured_alike, config.best_is_lowest)
 
     def save(self, snapshot: dict[str, Tree], *, latest: bool, numbered: bool, score: float | None) -> None:
         """Hold this state from now on, and write the files that are due."""

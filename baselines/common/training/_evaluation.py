@@ -1,16 +1,19 @@
 """Evaluation during a run and at its end, which leaves training exactly as it would have been."""
 
+import math
+from collections.abc import Sequence
 from statistics import fmean
 
 from baselines.common import logger
 from baselines.common._resolution.settings import ConfigType
 from baselines.common._system.random_streams import generator
 from baselines.common.environments import EnvSource
-from baselines.common.errors import UsageError
+from baselines.common.errors import UsageError, suggestion
 from baselines.common.evaluation import (
     Evaluator,
     describe,
     global_streams_kept,
+    measures,
     play_levels,
     require_levels,
     require_unseen,
@@ -20,14 +23,43 @@ from baselines.common.evaluation import (
 from baselines.common.settings import LEVEL_LIMIT
 from baselines.common.settings.config import RunConfig
 from baselines.common.training._run import Extra, RunState
+from baselines.common.wrappers import keyword_names
 
 _MEND = "Pass eval_env: an id, a factory that makes a new one in each call, or a second environment."
+_OWN_COLUMNS = ("eval_eprewmean", "eval_eplenmean", "eval_unfinished")
+
+
+def evaluation_columns(info_keywords: Sequence[str]) -> dict[str, str]:
+    """What each column of an evaluation stands for: itself, or an entry of `info_keywords`."""
+    columns = {column: column for column in _OWN_COLUMNS}
+    for keyword, name in zip(info_keywords, keyword_names(info_keywords), strict=True):
+        columns[f"eval_info/{name}" if f"eval_{name}" in _OWN_COLUMNS else f"eval_{name}"] = keyword
+    return columns
+
+
+def best_column(best_by: str, info_keywords: Sequence[str]) -> str:
+    """`best_by` as a column, where it is written as a keyword."""
+    columns = evaluation_columns(info_keywords)
+    named = (column for column, keyword in columns.items() if best_by in (keyword, keyword.removeprefix("sum:")))
+    return best_by if best_by in columns else next(named, best_by)
 
 
 class PeriodicEvaluation(Extra):
     """Plays the same seeds each time, so that scores compare. The ranks share the episodes out."""
 
     _evaluator: Evaluator | None = None
+
+    def before_environments(self, config: ConfigType, source: EnvSource) -> ConfigType:
+        columns = evaluation_columns(config.info_keywords)
+        if best_column(config.best_by, config.info_keywords) not in columns:
+            raise UsageError(
+                f"best_by is {config.best_by!r}, which evaluation does not log.{suggestion(config.best_by, columns)} "
+                f"Choose from {', '.join(columns)}, or add it to info_keywords."
+            )
+        chooses = config.best_by != RunConfig.best_by or config.best_is_lowest
+        if chooses and not config.eval_interval and config.eval_env is None:
+            raise UsageError("best_by and best_is_lowest have no effect without evaluation. Give eval_interval.")
+        return config
 
     def before_files(self, run: RunState[RunConfig]) -> None:
         config, ranks = run.config, run.ranks
@@ -48,7 +80,7 @@ class PeriodicEvaluation(Extra):
         first = int(generator(ranks.broadcast(run.model.seed), "evaluation seeds").integers(2**30))
         start, stop = (config.eval_episodes * rank // ranks.size for rank in (ranks.rank, ranks.rank + 1))
         self._seeds, self._steps_seen = range(first + start, first + stop), run.tally.env_steps
-        run.best_column = "eval_eprewmean"
+        run.best_column = best_column(config.best_by, config.info_keywords)
 
     def on_update(self, run: RunState[RunConfig]) -> None:
         if self._evaluator is None:
@@ -61,13 +93,21 @@ class PeriodicEvaluation(Extra):
         with run.untimed(), global_streams_kept():
             own = self._evaluator.play(self._seeds, config.eval_deterministic, config.eval_max_steps)
             outcomes = [outcome for each in run.ranks.gather(own) for outcome in each]
-        run.record(
-            {
-                "eval_eprewmean": fmean(outcome.score for outcome in outcomes),
-                "eval_eplenmean": fmean(outcome.length for outcome in outcomes),
-                "eval_unfinished": sum(not outcome.finished for outcome in outcomes),
-            }
-        )
+        row: dict[str, float | str] = {
+            "eval_eprewmean": fmean(outcome.score for outcome in outcomes),
+            "eval_eplenmean": fmean(outcome.length for outcome in outcomes),
+            "eval_unfinished": sum(not outcome.finished for outcome in outcomes),
+        }
+        columns = list(evaluation_columns(config.info_keywords))[len(_OWN_COLUMNS) :]
+        for column, (name, measure) in zip(columns, measures(outcomes, config.info_keywords).items(), strict=True):
+            found = [value for value in measure["values"] if value is not None]
+            if column == run.best_column and measure["mean"] is None:
+                if found:
+                    raise UsageError(f"info[{name!r}] is {found[-1]!r}, which cannot choose best. Change best_by.")
+                message = f"Warning: no episode of this evaluation had info[{name!r}], so it cannot choose best."
+                logger.get_current().log(message, level=logger.WARN)
+            row[column] = (found or [math.nan])[-1] if measure["mean"] is None else measure["mean"]
+        run.record(row)
 
 
 class LevelTest(Extra):

@@ -29,7 +29,7 @@ class RunState(Generic[_Config_co]):
     folder: Path | None  # the run directory
     remaining: float  # the share of the budget that is left
     row_is_due: bool  # whether the settings ask for the present update's row
-    best_column: str | None = None  # a row that has this column is logged, and its highest value keeps `best`
+    best_column: str | None = None  # a row that has this column is logged, and its best value keeps `best`
 
     def __init__(self, ranks: Ranks) -> None:
         self.ranks, self.tally = ranks, Tally()

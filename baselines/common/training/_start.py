@@ -7,20 +7,24 @@ from collections.abc import Mapping
 from typing import Any
 
 from baselines.common._checkpoints.archive import read_checkpoint
+from baselines.common._checkpoints.differences import differences_from
 from baselines.common._checkpoints.weights import implied_settings, read_weights
 from baselines.common._resolution.algorithms import algorithm_name
-from baselines.common._resolution.records import as_json, missing_object, same_record, settings_record
-from baselines.common._resolution.settings import ConfigType
+from baselines.common._resolution.records import as_json, missing_object, same_record, settings_record, shown
+from baselines.common._resolution.settings import ConfigType, UnknownSettingError, resolve
 from baselines.common._system.random_streams import generator
+from baselines.common.environments import EnvSource
 from baselines.common.errors import UsageError
 from baselines.common.math_util import Tree
-from baselines.common.policy_model import find_vec_normalize
+from baselines.common.models import NetworkLike
+from baselines.common.policy_model import WrapperNormalizer, find_vec_normalize
 from baselines.common.protocols import Model, Stateful
 from baselines.common.ranks import Ranks
-from baselines.common.settings.config import OTHER_BUDGETS, RunConfig
+from baselines.common.settings.config import OTHER_BUDGETS, RunConfig, Saveable
 from baselines.common.settings.fields import describe, field_names, field_types
 from baselines.common.settings.formulas import Schedule
 from baselines.common.training._directory import RunDirectory
+from baselines.common.training._inheritance import inherited_settings
 from baselines.common.training._tally import Tally
 
 _BUDGETS = ("total_timesteps", *OTHER_BUDGETS)
@@ -37,15 +41,47 @@ class StartingPoint:
         self._ranks = ranks
         self._resumed: Any = ranks.from_first(lambda: read_latest(directory) if config.resume and directory else None)
         path = None if self._resumed else config.load_path
-        self._loaded = ranks.from_first(lambda: read_weights(path) if path else None)
+        self._loaded: Any = ranks.from_first(lambda: read_weights(path) if path else None)
         self.resumes, self.has_weights = bool(self._resumed), bool(self._resumed or self._loaded)
         self.implied_settings: dict[str, Tree] = self._resumed["run"]["implied_settings"] if self._resumed else {}
         # Stretches of time whose training no checkpoint kept. Monitor files still have their episodes.
         run = self._resumed["run"] if self._resumed else None
         self.undone: list[list[float]] = [*run["undone"], [run["time"], time.time()]] if run else []
+        self._wrapper = find_vec_normalize(env)
+        # A resume is given the same settings as the start was, so it must fill in the same ones.
+        self.inherits = run.get("inherits", False) if run else bool(self._loaded and "original" not in self._loaded)
+        self._brought: dict[str, Tree] = {}
         if self._loaded:
-            implied = implied_settings(self._loaded, config.preset, find_vec_normalize(env))
+            implied = implied_settings(self._loaded, config, self._wrapper)
             self.implied_settings = {name: implied[name] for name in field_names(config) if name in implied}
+
+    def settings(
+        self, config_class: type[ConfigType], network: NetworkLike, source: EnvSource, given: Mapping[str, Any]
+    ) -> ConfigType:
+        """What is given, over what the checkpoint brings, over the preset."""
+        brought: dict[str, Tree] = {}
+        if self.inherits:
+            brought = inherited_settings(config_class, self._resumed or self._loaded, network, given)
+            network = brought.pop("network")
+            for name in WrapperNormalizer(self._wrapper, None).statistics if self._wrapper else ():
+                brought[f"normalize_{name}"] = False  # the user's VecNormalize takes the statistics
+        settings = brought | self.implied_settings | dict(given)
+        if self.inherits:
+            settings["network_kwargs"] = brought["network_kwargs"] | given.get("network_kwargs", {})
+        if isinstance(model := settings.get("load_path"), Saveable):
+            settings["load_path"] = repr(model)  # or each generation of a self-play would keep all earlier ones alive
+        self._brought = {name: settings[name] for name in brought if name not in given and settings[name]}
+        try:
+            return resolve(config_class, network, source, settings)
+        except UsageError as error:
+            if self.inherits and type(error) is not UnknownSettingError:
+                raise type(error)(f"{error} From load_path came {_listed(self._brought) or 'the network'}.") from None
+            raise
+
+    def differences(self, model: Model) -> list[str]:
+        """How the environment differs from the one that the weights were trained in."""
+        origin = self._resumed or self._loaded
+        return differences_from(origin, model.state()) if origin and "spaces" in model.state() else []
 
     def seeds(self, given: int | None) -> tuple[int, int]:
         """The run's, and its environments'. A missing seed is the resumed run's, or is drawn once for all ranks."""
@@ -81,8 +117,14 @@ class StartingPoint:
             ]
         if not loaded:
             return []
-        implied = [f"{name}={value}" for name, value in self.implied_settings.items() if getattr(config, name) == value]
-        return [f"Starting from {config.load_path}" + (f", which implies {', '.join(implied)}" if implied else "")]
+        implied = {name: value for name, value in self.implied_settings.items() if getattr(config, name) == value}
+        listed = _listed(self._brought | implied)
+        return [f"Starting from {config.load_path}" + (f", which implies {listed}" if listed else "")]
+
+
+def _listed(settings: Mapping[str, Tree]) -> str:
+    flat = _flat({"network_kwargs": {}, **settings})
+    return ", ".join(f"{name}={shown(value)}" for name, value in flat.items())
 
 
 def read_latest(directory: RunDirectory) -> dict[str, Tree] | None:
@@ -120,7 +162,7 @@ def accepted_changes(checkpoint: Mapping[str, Tree], config: RunConfig, env: Any
     accepted: list[str] = []
     for name in now:
         if name in before and name not in _UNREMARKABLE and not same_record(before[name], now[name]):
-            change = f"{name} was {_shown(before[name])} and is now {_shown(now[name])}"
+            change = f"{name} was {shown(before[name])} and is now {shown(now[name])}"
             (accepted if describe(type(config), name).may_change else refused).append(change)
     for name, values in schedule_samples(config).items():
         if (earlier := checkpoint["run"]["schedules"].get(name, values)) != values:
@@ -153,12 +195,9 @@ def resume_summary(checkpoint: Mapping[str, Tree], config: RunConfig, ranks: int
     return lines + [f"  {name} was {before[name]:.4g} and is now {rate:.4g}" for name, rate in now.items()]
 
 
-def _flat(record: Mapping[str, Tree]) -> dict[str, Tree]:
+def _flat(settings: Mapping[str, Tree]) -> dict[str, Tree]:
+    record = {name: as_json(value) for name, value in settings.items()}  # the first release stored large data
     return {name: value for name, value in record.items() if name != "network_kwargs"} | record["network_kwargs"]
-
-
-def _shown(recorded: Any) -> Any:
-    return missing_object(recorded) or recorded
 
 
 def settings_of_all_ranks(config: ConfigType, ranks: Ranks) -> ConfigType:

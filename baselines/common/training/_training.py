@@ -16,12 +16,20 @@ from baselines.common._resolution.settings import ConfigType, resolve, source_of
 from baselines.common._system.random_streams import SEEDS_PER_RANK, global_streams_kept, seed_global_streams
 from baselines.common._system.signals import raise_if_interrupted, raising_on_signals
 from baselines.common.callbacks import CallbackList
-from baselines.common.environments import EnvLike, open_environment, require_own_streams
+from baselines.common.environments import (
+    EnvLike,
+    WrapperStatistics,
+    Wrapping,
+    open_environment,
+    require_own_streams,
+    reserving,
+)
 from baselines.common.errors import UsageError
 from baselines.common.math_util import Tree
 from baselines.common.models import NetworkLike
 from baselines.common.protocols import KeepsFiles, Model, Progress, Runner, Stateful
 from baselines.common.ranks import Ranks
+from baselines.common.settings.fields import field_names
 from baselines.common.stepper import Stepper
 from baselines.common.training._budget import Budget
 from baselines.common.training._displays import DescribeRun, LiveCurves
@@ -89,19 +97,21 @@ class Training(RunState[ConfigType]):
         self.resources.callback(model.finish_training)
         model.start_training(self.stepper.venv)
         model.env_record = environment_record(self.source)
-        self._origin.restore(model, runner, self.tally)
+        self._restore()
         if self._origin.is_finished(self.config):
             logger.get_current().log(f"The run in {self.config.log_path} is finished. Raise its budget to go on.")
             for extra in self._extras:
                 extra.when_finished_already(self)
             return
-        self._start()
+        in_use = self.resources.enter_context(contextlib.ExitStack())
+        self._start(in_use)
         bar = self.resources.enter_context(progress_bar(self.ranks.rank == 0, 1 - self.remaining))
         self._take_seconds()
         while not self._finished:
             yield Progress(self.tally.updates + 1, self.remaining, self.tally.env_steps)
             self._after_update()
             bar.update(1 - self.remaining - bar.n)
+        in_use.close()
         self._callbacks.call("on_end", self)
 
     @property
@@ -113,7 +123,10 @@ class Training(RunState[ConfigType]):
     ) -> None:
         """Everything that comes before the model."""
         ranks, self.source = self.ranks, source_of(env, given)
-        config = settings_of_all_ranks(resolve(config_class, network, self.source, given), ranks)
+        early = given
+        if given.get("load_path") and network is None:  # whose options cannot be checked until the file is read
+            early = {name: given[name] for name in field_names(config_class) if name in given} | {"network_kwargs": {}}
+        config = settings_of_all_ranks(resolve(config_class, network, self.source, early), ranks)
         ranks.weight = config.mpi_rank_weight
         if not any(ranks.gather(ranks.weight)):
             raise UsageError("mpi_rank_weight is 0 on every rank, so nothing would learn. Raise it on one.")
@@ -124,8 +137,7 @@ class Training(RunState[ConfigType]):
         self._files = RunFiles(config, ranks, self.resources)
         self.folder = self._files.directory.path if self._files.directory else None
         self._origin = StartingPoint(config, self.source.given, self._files.directory, ranks)
-        if implied := self._origin.implied_settings:
-            config = settings_of_all_ranks(resolve(config_class, network, self.source, implied | dict(given)), ranks)
+        config = settings_of_all_ranks(self._origin.settings(config_class, network, self.source, given), ranks)
         seed, self._env_seed = self._origin.seeds(config.seed)
 
         self.resources.enter_context(threadpool_limits(ranks.host.cores))
@@ -136,7 +148,18 @@ class Training(RunState[ConfigType]):
         require_own_streams(ranks.gather(self._environment.own_seed))
         self.config = with_default_network(config, self.spaces)
 
-    def _start(self) -> None:
+    def _restore(self) -> None:
+        model, self._wrappers = self.model, [WrapperStatistics(stepper.venv) for stepper in self.steppers]
+        self._origin.restore(model, self._runner, self.tally)
+        self._saved_statistics = getattr(model, "wrapping", Wrapping()).statistics  # a user's own Model may lack it
+        for wrappers in self._wrappers:
+            wrappers.write(self._saved_statistics)
+        self._keep_statistics(self._wrappers[0])
+
+    def _keep_statistics(self, wrappers: WrapperStatistics) -> None:
+        self.model.wrapping = Wrapping(wrappers.layers, wrappers.read())
+
+    def _start(self, in_use: contextlib.ExitStack) -> None:
         """The last checks, and only then the first files."""
         config, model, runner, ranks, tally = self.config, self.model, self._runner, self.ranks, self.tally
         batches = ranks.gather((ranks.weight, getattr(runner, "steps_per_update", None)))
@@ -154,8 +177,12 @@ class Training(RunState[ConfigType]):
         record = run_record(model, self._origin.undone) if ranks.rank == 0 and self.folder else None
         log = self._files.open(record, self._environment.name, self._num_envs, tally.env_steps if resumes else None)
         lines = summary(model, self._environment, self.stepper, self._num_envs, self._budget) + runner_lines
+        warnings = self._origin.differences(model) + self._wrappers[0].warnings
         for line in lines + self._origin.take_summary(config, self.remaining):
             log.log(line)
+        for warning in warnings:
+            log.log(f"Warning: {warning}", level=logger.WARN)
+        in_use.enter_context(reserving(stepper.venv for stepper in self.steppers))
         self._reporter = Reporter(log, tally, self._columns, config)
         self._callbacks.call("on_start", self)
         self._decide_whether_finished()
@@ -166,8 +193,10 @@ class Training(RunState[ConfigType]):
         loaded_statistics = wrapper.state() if wrapper else {}
         self.resources.enter_context(global_streams_kept())
         seed_global_streams(self._env_seed + SEEDS_PER_RANK * self.ranks.rank)
-        for stepper in self.steppers:
+        for stepper, wrappers in zip(self.steppers, self._wrappers, strict=True):
             stepper.reset()
+            wrappers.write(self._saved_statistics)  # which the reset has moved
+            stepper.on_counts = functools.partial(self._keep_statistics, wrappers)
             if self._callbacks.has("on_step"):
                 stepper.on_step = functools.partial(self._callbacks.call, "on_step", self)
         if wrapper:
@@ -231,6 +260,7 @@ class Training(RunState[ConfigType]):
     def _snapshot(self) -> dict[str, Tree]:
         run = {
             "implied_settings": self._origin.implied_settings,
+            "inherits": self._origin.inherits,
             "schedules": self._schedules,
             "ranks": self.ranks.size,
             "remaining": self.remaining,

@@ -2,6 +2,7 @@
 
 from baselines.common._system.launcher import clear_mpi_env_vars
 from baselines.common.vec_env._adapters import as_vec_env, is_vectorized, unseeded
+from baselines.common.vec_env._describing import inner_layers
 from baselines.common.vec_env._video import (
     VideoFile,
     choose_backend,

@@ -29,6 +29,16 @@ from baselines.common.wrappers._base import (
     layers,
     records_episodes,
 )
+from baselines.common.wrappers._describing import (
+    MOMENTS,
+    Layer,
+    effect_of,
+    is_harmless,
+    label_of,
+    named_layers,
+    running_statistics,
+    wrapper_layers,
+)
 from baselines.common.wrappers._episodes import (
     Episode,
     EpisodeCounter,

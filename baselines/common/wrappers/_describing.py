@@ -1,0 +1,135 @@
+"""A chain of wrappers as plain data: what each is called, and what it does to actions and observations."""
+
+import functools
+from collections.abc import Iterable, Mapping
+from typing import TypedDict
+
+import numpy as np
+
+from baselines.common.wrappers._base import EPISODE_RECORDERS, class_names, layers
+
+# Classes go by name, to cover Gymnasium's, gym's and the copies that many projects keep.
+_BASES = {"Wrapper", "VectorWrapper", "VecEnvWrapper"}
+_WATCHERS = {
+    *EPISODE_RECORDERS,
+    *("OrderEnforcing", "PassiveEnvChecker", "TimeLimit", "DictInfoToList", "HumanRendering", "RenderCollection"),
+    *("RecordVideo", "VecVideoRecorder"),
+    "VecNormalize",  # which a model takes over
+}
+_CHANGES = {
+    **dict.fromkeys(("ActionWrapper", "VectorActionWrapper", "ClipActionsWrapper", "FrameSkip"), ("actions",)),
+    **dict.fromkeys(("ObservationWrapper", "VectorObservationWrapper", "VecEnvObservationWrapper"), ("observations",)),
+    **dict.fromkeys(("NormalizeObservation", "FrameStack", "FrameStackObservation"), ("observations",)),
+    "VecFrameStack": ("observations",),
+    **dict.fromkeys(("MaxAndSkipEnv", "MaxAndSkipObservation", "AtariPreprocessing"), ("actions", "observations")),
+    **dict.fromkeys(("RewardWrapper", "VectorRewardWrapper", "NormalizeReward", "EpisodicLifeEnv"), ()),
+}
+_STEPPING = {"step", "reset", "_step", "_reset", "step_async", "step_wait"}
+_STATISTICS = {"NormalizeObservation": "obs_rms", "NormalizeReward": "return_rms"}
+MOMENTS = ("mean", "var", "count")  # the attributes of those statistics
+_PLUMBING = ("baselines.common.environments._", "baselines.common.vec_env._")
+
+
+class Layer(TypedDict):
+    """One wrapper."""
+
+    name: str  # of its class
+    given_as: str | None  # the entry of the setting `wrappers` that made it
+    options: dict[str, object]  # its arguments, as far as they are plain and on record
+    changes: list[str]  # which of "actions" and "observations"
+    is_opaque: bool  # it steps in its own way, and so may change more
+    statistics: list[str]  # its attributes that hold running statistics
+
+
+def running_statistics(layer: object) -> list[str]:
+    """The attributes in which this very wrapper keeps a running mean and variance."""
+    own = {} if "VecNormalize" in class_names(layer) else getattr(layer, "__dict__", {})
+    moments = {name: getattr(own.get(name), "__dict__", {}) for name in _STATISTICS.values()}
+    plain = np.ndarray | np.generic | float | int
+    return [name for name, each in moments.items() if all(isinstance(each.get(key), plain) for key in MOMENTS)]
+
+
+def named_layers(names: Iterable[str]) -> list[Layer]:
+    """Wrappers of which only the classes' names are known."""
+    return [
+        Layer(
+            name=name,
+            given_as=None,
+            options={},
+            changes=list(_CHANGES.get(name, ())),
+            is_opaque=name not in _CHANGES,
+            statistics=[_STATISTICS[name]] if name in _STATISTICS else [],
+        )
+        for name in names
+        if name not in _WATCHERS
+    ]
+
+
+def wrapper_layers(env: object) -> list[Layer]:
+    """The wrappers of an environment or of a vector, innermost first, less those that only watch."""
+    chain, unseen = [layer for layer in layers(env) if hasattr(layer, "step")], []
+    makers: dict[int, object] = {}
+    for maker, inner, outer in getattr(env, "__dict__", {}).get("wrapped_by", ()):
+        added = {*map(id, layers(outer))} - {*map(id, layers(inner))}
+        makers |= dict.fromkeys(added, maker)
+        if not added:  # it changed the environment in place
+            unseen += [each | {"given_as": each["name"]} for each in named_layers([_name_of(maker)])]
+    pairs = zip(chain, [*chain[1:], None], strict=False)
+    described = (_described(layer, inner, makers.get(id(layer))) for layer, inner in pairs)
+    return [*unseen, *reversed([layer for layer in described if layer])]
+
+
+def _described(layer: object, inner: object, maker: object) -> Layer | None:
+    names, known = class_names(layer), {*_BASES, *_WATCHERS, *_CHANGES}
+    changes = {part for name in names for part in _CHANGES.get(name, ())}
+    is_plumbing = type(layer).__module__.startswith(_PLUMBING) and not changes
+    if maker is None and (inner is None or is_plumbing or not _BASES.intersection(names)):
+        return None
+    for part, space in {"actions": "action_space", "observations": "observation_space"}.items():
+        if names[0] not in _WATCHERS and getattr(layer, space, None) != getattr(inner, space, None):
+            changes.add(part)
+    first_known = next((index for index, name in enumerate(names) if name in known), None)
+    is_opaque = any(_STEPPING.intersection(vars(kind)) for kind in type(layer).__mro__[:first_known])
+    if maker is None and _WATCHERS.intersection(names) and not (changes or is_opaque):
+        return None
+    own = getattr(layer, "__dict__", {})
+    options = {**own.get("_saved_kwargs", {}), **getattr(maker, "keywords", {})}
+    options |= {"skip": own["_skip"]} if "FrameSkip" in names and "_skip" in own else {}
+    return Layer(
+        name=names[0],
+        given_as=None if maker is None else _name_of(maker),
+        options={name: value for name, value in options.items() if _is_plain(value)},
+        changes=sorted(changes),
+        is_opaque=is_opaque,
+        statistics=running_statistics(layer),
+    )
+
+
+def _is_plain(value: object) -> bool:
+    return type(value) in (bool, int, float, str) and value == value and len(str(value)) < 100
+
+
+def _name_of(maker: object) -> str:
+    maker = maker.func if isinstance(maker, functools.partial) else maker
+    return getattr(maker, "__name__", type(maker).__name__)
+
+
+def is_harmless(layer: Layer) -> bool:
+    """Whether a policy acts the same without it."""
+    return not (layer["changes"] or layer["is_opaque"])
+
+
+def label_of(layer: Layer) -> str:
+    """Its name for people."""
+    options: Mapping[str, object] = layer["options"]
+    call = f"({', '.join(f'{name}={value!r}' for name, value in options.items())})" if options else ""
+    origin = "" if layer["given_as"] in (None, layer["name"]) else f" from {layer['given_as']}"
+    return f"{layer['name']}{call}{origin}"
+
+
+def effect_of(layer: Layer) -> str:
+    """What it does, as the rest of a sentence that starts with "It"."""
+    if changed := " and ".join(layer["changes"]):
+        more = ", and may change more in its own step or reset" if layer["is_opaque"] else ""
+        return f"changes {changed}{more if len(layer['changes']) == 1 else ''}"
+    return "may change actions or observations" if layer["is_opaque"] else "changes neither actions nor observations"
