@@ -34,7 +34,7 @@ from baselines.common.settings import EnvironmentSettings
 from baselines.common.settings.config import RunConfig
 from baselines.common.settings.fields import Settings, field_names, setting
 from baselines.common.spaces import is_channel_first, is_image
-from baselines.common.stepper import Stepper
+from baselines.common.stepper import Stepper, Transition
 from baselines.common.vec_env import StepResult, VecEnvWrapper, endings, frames_of
 from baselines.common.wrappers import AnySpace, Info, raw_reward
 
@@ -129,7 +129,7 @@ def _open(
         config = dataclasses.replace(config, env_kwargs=source.rendering_kwargs(config.env_kwargs))
     environment = resources.enter_context(contextlib.closing(open_environment(source, config, seed=0, cores=1)))
     stepper = Stepper(environment.venv, config)
-    return stepper, functools.partial(_start_randomly, stepper, options.seed)
+    return stepper, functools.partial(start_randomly, stepper, options.seed)
 
 
 def _before_step(stepper: Stepper, options: RecordingSettings) -> dict[str, np.ndarray]:
@@ -202,7 +202,7 @@ class _TransitionRecorder(VecEnvWrapper):
         return {name + suffix: part for suffix, part in zip(self._suffixes, parts, strict=True)}
 
 
-def _start_randomly(stepper: Stepper, seed: int) -> Callable[[], object]:
+def start_randomly(stepper: Stepper, seed: int) -> Callable[[], Transition]:
     """Like `Evaluator.start`, with the action space's own samples, or uniform ones among the allowed actions."""
     whole: AnySpace = copy.deepcopy(stepper.spaces.action)  # seeding the user's own would change it
     random = generator(seed, "random actions")
@@ -216,7 +216,7 @@ def _start_randomly(stepper: Stepper, seed: int) -> Callable[[], object]:
             return np.array([space.sample() for _ in range(stepper.num_envs)]) - getattr(space, "start", 0)
         return make_pdtype(space).uniform_choices(random.random(masks.shape), masks)
 
-    def step() -> object:
+    def step() -> Transition:
         if not stepper.spaces.agents:
             return stepper.step(draw(whole, stepper.action_masks))
         return stepper.step(

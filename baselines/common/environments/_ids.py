@@ -54,12 +54,12 @@ def resolve_id(env_id: str, env_type: str | None = None, env_kwargs: EnvKwargs |
     if colon:
         import_module(module, f"the environment {name}")
     spec, notice = _find_in_gym(name) if module.partition(".")[0] == "gym" else _find(name)
-    family = env_type or _family(spec)
+    family = env_type or family_of(spec)
     if family == "atari" and {**spec.kwargs, **(env_kwargs or {})}.get("obs_type") == "ram":
         family = "atari_ram"
     # No current id means RAM, so the old one is the only id that says so.
     keeps_name = "-ram" in name or "Deterministic" in name
-    return ResolvedId(module + colon + (name if keeps_name else spec.id), family, _family(spec), notice, spec)
+    return ResolvedId(module + colon + (name if keeps_name else spec.id), family, family_of(spec), notice, spec)
 
 
 def portable(resolved: ResolvedId) -> ResolvedId:
@@ -135,7 +135,7 @@ def _find_retired_atari(name: str) -> tuple[EnvSpec, str] | None:
     if not match:
         return None
     spec = gymnasium.registry.get(match["game"] + ("NoFrameskip" if match["skip"] else "") + match["version"])
-    if spec is None or _family(spec) != "atari":
+    if spec is None or family_of(spec) != "atari":
         return None
     changes: dict[str, object] = {"obs_type": "ram"} if match["ram"] else {}
     if match["skip"] == "Deterministic":
@@ -145,7 +145,8 @@ def _find_retired_atari(name: str) -> tuple[EnvSpec, str] | None:
     return dataclasses.replace(spec, kwargs={**spec.kwargs, **changes}), notice
 
 
-def _family(spec: EnvSpec) -> str | None:
+def family_of(spec: EnvSpec) -> str | None:
+    """By the package that makes the environment."""
     parts = _home_module(spec).split(".")
     if parts[0] == "ale_py" or parts[:3] == ["gym", "envs", "atari"]:
         return "atari"
@@ -161,7 +162,7 @@ def _import_ale() -> None:
 
 def make_from_spec(spec: EnvSpec, env_kwargs: EnvKwargs, frame_by_frame: bool = False) -> Environment:
     """Make one environment. `frame_by_frame` turns off an Atari game's own frame skip."""
-    family = _family(spec)
+    family = family_of(spec)
     options = dict(env_kwargs)
     if frame_by_frame and (family == "atari" or "frameskip" in spec.kwargs):
         options["frameskip"] = 1

@@ -86,9 +86,11 @@ def _typed(flag: str, text: str | None, annotation: object) -> object:
     return value
 
 
-def read_command(argv: Sequence[str] | None, settings_class: type[SettingsType], usage: str) -> SettingsType | None:
-    """The settings that the words give, or None once --help is printed. A word on its own is `load_path`."""
-    flags = split_flags(_all_as_flags(sys.argv[1:] if argv is None else argv, settings_class))
+def read_command(
+    argv: Sequence[str] | None, settings_class: type[SettingsType], usage: str, unnamed: str = "load_path"
+) -> SettingsType | None:
+    """The settings that the words give, or None once --help is printed. A word on its own is `unnamed`."""
+    flags = split_flags(_all_as_flags(sys.argv[1:] if argv is None else argv, settings_class, unnamed))
     names = field_names(settings_class)
     if "help" in flags:
         print("\n".join([f"usage: {usage}", "", *(setting_entry(settings_class, name) for name in names)]), flush=True)
@@ -100,7 +102,7 @@ def read_command(argv: Sequence[str] | None, settings_class: type[SettingsType],
     return settings_class(**typed_settings(flags, settings_class))
 
 
-def _all_as_flags(words: Sequence[str], settings_class: type[Settings]) -> list[str]:
+def _all_as_flags(words: Sequence[str], settings_class: type[Settings], unnamed: str) -> list[str]:
     switches = [name for name, kind in field_types(settings_class).items() if kind is bool]
     result: list[str] = []
     paths = []
@@ -112,9 +114,10 @@ def _all_as_flags(words: Sequence[str], settings_class: type[Settings]) -> list[
             result.append(word)
         else:
             paths.append(word)
-            result.append(f"--load_path={word}")
+            result.append(f"--{unnamed}={word}")
     if len(paths) > 1:
-        raise UsageError(f"Give one run or checkpoint, not {' and '.join(paths)}. Quote a value that has spaces.")
+        what = "environment" if unnamed == "env" else "run or checkpoint"
+        raise UsageError(f"Give one {what}, not {' and '.join(paths)}. Quote a value that has spaces.")
     return result
 
 

@@ -41,6 +41,7 @@ from baselines.common.training._run import RunState
 from baselines.common.training._start import StartingPoint, schedule_samples, settings_of_all_ranks
 from baselines.common.training._tally import RankReport
 from baselines.common.training._videos import Videos
+from baselines.common.training._warnings import explaining
 
 _UPDATES_BETWEEN_COMPARISONS = 20
 
@@ -130,9 +131,6 @@ class Training(RunState[ConfigType]):
         ranks.weight = config.mpi_rank_weight
         if not any(ranks.gather(ranks.weight)):
             raise UsageError("mpi_rank_weight is 0 on every rank, so nothing would learn. Raise it on one.")
-        # The extras that add to a row come before the user's callbacks, and those that show it come after.
-        showing = [DescribeRun, *([LiveCurves] if config.plot_curves else [])]
-        self._callbacks = CallbackList([*self._extras, *config.callbacks, *showing])
         self._any_callbacks = any(ranks.gather(bool(config.callbacks)))
         self._files = RunFiles(config, ranks, self.resources)
         self.folder = self._files.directory.path if self._files.directory else None
@@ -147,6 +145,9 @@ class Training(RunState[ConfigType]):
         config = dataclasses.replace(config, seed=seed, num_env=self.open_stepper().num_envs)
         require_own_streams(ranks.gather(self._environment.own_seed))
         self.config = with_default_network(config, self.spaces)
+        # The extras that add to a row come before the user's callbacks, and those that show it come after.
+        showing = [DescribeRun, *([LiveCurves] if config.plot_curves else [])]
+        self._callbacks = CallbackList([*self._extras, *explaining(self.spaces), *config.callbacks, *showing])
 
     def _restore(self) -> None:
         model, self._wrappers = self.model, [WrapperStatistics(stepper.venv) for stepper in self.steppers]

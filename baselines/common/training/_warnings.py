@@ -1,0 +1,104 @@
+"""A run that explains itself: how its continuous actions are spread, and why it may not be learning."""
+
+from collections import deque
+from collections.abc import Callable
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from baselines.common import _diagnosis, logger
+from baselines.common._resolution.settings import all_presets
+from baselines.common.distributions import LOGSTD
+from baselines.common.settings.config import RunConfig
+from baselines.common.spaces import Spaces
+from baselines.common.stepper import Transition
+from baselines.common.training._run import Extra, RunState
+
+_ENOUGH_EPISODES, _FEWEST_EPISODES = 20, 5  # to call their scores equal: during a run, and at its end
+_ENOUGH_ACTIONS = 1000
+
+
+class Warnings(Extra):
+    """Gives each kind of warning once, on rank 0."""
+
+    def __init__(self) -> None:
+        self._given: set[str] = set()
+        self._scores: list[float] = []
+
+    def on_start(self, run: RunState[RunConfig]) -> None:
+        # An algorithm that the general preset does not normalise learns nothing from the units.
+        self._learns = all_presets(type(run.config))["general"]["normalize_observations"] and bool(run.remaining)
+        self._watches = self._learns and not _diagnosis.is_known_task(run.source, run.stepper.venv)
+        if self._learns:
+            self._check_units(run)
+            for text in _diagnosis.misread_parts(run.spaces, has_masks=run.stepper.action_masks is not None):
+                self.warn(run, text, text)
+
+    def on_update(self, run: RunState[RunConfig]) -> None:
+        if not self._watches:
+            return
+        tally, is_last = run.tally, not run.remaining
+        if tally.updates.bit_count() == 1:  # ever more rarely, since units show early
+            self._check_units(run)
+        if not tally.episodes and (tally.serial_steps >= _diagnosis.ENDLESS_STEPS or is_last):
+            self.warn(run, "endings", _diagnosis.no_ending(tally.serial_steps, run.stepper.venv, run.config))
+        if len(self._scores) < _ENOUGH_EPISODES and tally.episodes == len(self._scores) + tally.new_episodes:
+            self._scores = [score for score, _, _ in tally.recent]
+            if len(self._scores) >= (_FEWEST_EPISODES if is_last else _ENOUGH_EPISODES):
+                self.warn(run, "scores", _diagnosis.equal_scores(self._scores))
+
+    def report_clipping(self, run: RunState[RunConfig], shares: np.ndarray) -> None:
+        if self._watches:
+            self.warn(run, "bounds", _diagnosis.on_bounds(shares, run.config))
+
+    def warn(self, run: RunState[RunConfig], kind: str, text: str | None) -> None:
+        if text and kind not in self._given and run.ranks.rank == 0:
+            self._given.add(kind)
+            logger.get_current().log(f"Warning: {text}", level=logger.WARN)
+
+    def _check_units(self, run: RunState[RunConfig]) -> None:
+        reward = run.tally.mean_score() / run.tally.mean_length()
+        is_normalized = run.model.wrapper_normalizer is not None
+        seen = run.stepper.observations
+        self.warn(run, "units", _diagnosis.awkward_units(run.spaces, run.config, seen, reward, is_normalized))
+
+
+class ActionSpread(Extra):
+    """Logs σ and the share of clipped actions since the last row, for a Box of actions or for one agent's."""
+
+    def __init__(
+        self, space: Box, agent: str | None, report: Callable[[RunState[RunConfig], np.ndarray], None]
+    ) -> None:
+        self._low, self._high, self._agent, self._report = space.low.ravel(), space.high.ravel(), agent, report
+        self._sent: deque[np.ndarray] = deque()  # which threads may append to
+        self._of_row = self._of_report = np.zeros(1 + len(self._low))  # all actions, and those clipped in each entry
+
+    def on_step(self, run: RunState[RunConfig], transition: Transition) -> None:
+        self._sent.append(transition.actions if self._agent is None else transition.actions[self._agent])
+
+    def on_update(self, run: RunState[RunConfig]) -> None:
+        sent = [self._sent.popleft() for _ in range(len(self._sent))]
+        actions = np.reshape(sent, (-1, len(self._low)))
+        clipped = ((actions < self._low) | (actions > self._high)).sum(axis=0)
+        counts = run.ranks.sum(np.append(len(actions), clipped) * (run.ranks.weight > 0))
+        self._of_row, self._of_report = self._of_row + counts, self._of_report + counts
+        prefix = "" if self._agent is None else f"{self._agent}/"
+        if self._of_row[0]:
+            run.record({f"{prefix}action_clipped": float(self._of_row[1:].mean() / self._of_row[0])})
+        if (part := run.model.layout.slices.get(prefix + LOGSTD)) is not None:
+            run.record({f"{prefix}action_sigma": float(np.exp(run.model.theta[part]).mean())})
+        if run.row_is_due:
+            self._of_row = 0 * counts
+        if self._of_report[0] >= _ENOUGH_ACTIONS:
+            self._report(run, self._of_report[1:] / self._of_report[0])
+            self._of_report = 0 * counts
+
+
+def explaining(spaces: Spaces) -> list[Extra]:
+    """The extras that explain a run in these spaces."""
+    warnings = Warnings()
+    by_agent = {agent: own.action for agent, own in spaces.agents.items()}.items() or [(None, spaces.action)]
+    return [
+        warnings,
+        *(ActionSpread(space, agent, warnings.report_clipping) for agent, space in by_agent if isinstance(space, Box)),
+    ]
