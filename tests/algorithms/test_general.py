@@ -1,0 +1,162 @@
+"""Tasks in their own units: the general preset, and what a run says without it."""
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
+
+import baselines
+from baselines import logger
+from baselines.common._checkpoints.archive import read_checkpoint, write_checkpoint
+from baselines.common._resolution.algorithms import BUILT_IN, find_algorithm
+from baselines.common._resolution.settings import resolve
+from baselines.common.exporting import export
+from baselines.common.graph.tensorflow import tf
+from tests.support.algorithms import ALGORITHMS, each_learner
+from tests.support.probes import Constant, Drift
+
+PPO2, A2C = ALGORITHMS["ppo2"], ALGORITHMS["a2c"]
+LOW, HIGH = np.float32([15, -250, -0.001]), np.float32([30, 250, 0.001])
+UNCOMPILED = {"xla": False}
+
+
+def in_units(low, high):
+    """The same task, whose actions run from `low` to `high`."""
+    return lambda: gymnasium.wrappers.RescaleAction(Drift(Box(-1, 1, (3,))), low, high)
+
+
+def showing(space, observation, **arguments):
+    members = {"observation_space": space, "observe": lambda env: observation}
+    return lambda: type("Showing", (Constant,), members)(**arguments)
+
+
+def warnings_of(capsys, env, network="mlp", **settings):
+    capsys.readouterr()
+    A2C.briefly(env, network, **UNCOMPILED | settings)
+    return [line for line in capsys.readouterr().out.splitlines() if line.startswith("Warning: ")]
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_every_algorithm_has_the_preset(name):
+    needed = {"aup": {"noop": 0}, "aup_q": {"encoder_path": "encoder"}, "dist_match": {"num_val_envs": 1}}
+    config = resolve(find_algorithm(name).Config, None, None, {"preset": "general", **needed.get(name, {})})
+    learns = name not in ("random", "aup_encoder")
+    assert config.rescale_actions and config.normalize_observations == config.normalize_rewards == learns
+
+
+@each_learner(lambda algorithm: "Box" in algorithm.action_kinds)
+def test_rescaled_actions_learn_the_same_in_any_units(algorithm, tmp_path):
+    settings = UNCOMPILED | {"rescale_actions": True, "initial_deviation": 0.5, "max_iters": 2}
+    plain = algorithm.briefly(in_units(-np.ones(3, "f"), np.ones(3, "f")), **settings)
+    algorithm.briefly(in_units(LOW, HIGH), log_path=tmp_path, **settings)
+    model = baselines.load(tmp_path)
+    np.testing.assert_allclose(model.theta, plain.theta, atol=2e-3)
+    observations = np.float32(np.random.default_rng(0).normal(3, 2, (5, 3)))
+    unit, own = (each.predict(observations, deterministic=True)[0] for each in (plain, model))
+    np.testing.assert_allclose(2 * (own - LOW) / (HIGH - LOW) - 1, unit, atol=1e-2)
+    sigma = logger.read_csv(tmp_path / "progress.csv")["action_sigma"].iloc[-1]
+    assert sigma == pytest.approx(np.exp(model.parameters()["pi/logstd"]).mean()) and 0.3 < sigma < 0.7
+
+
+def test_a_new_policy_spreads_over_the_bounds_in_predict_and_in_an_export(tmp_path):
+    space = Box(np.float32([*LOW, 0]), np.float32([*HIGH, np.inf]))
+    model = PPO2.briefly(lambda: Drift(space), preset="general", initial_deviation=0.2, total_timesteps=0)
+    export(model, tmp_path / "export")
+    zeros, policy = np.zeros((4000, 3), np.float32), tf.saved_model.load(str(tmp_path / "export"))
+    exported = policy.signatures["sample"](observation=zeros, seed=np.int64(0))["action"].numpy()
+    for actions in (model.predict(zeros)[0], exported):
+        np.testing.assert_allclose((actions[:, :3].mean(axis=0) - LOW) / (HIGH - LOW), 0.5, atol=0.01)
+        np.testing.assert_allclose(actions[:, :3].std(axis=0), 0.1 * (HIGH - LOW), rtol=0.05)
+        assert 0.5 < actions[:, 3].max() < 1.2  # without a range, it keeps its units
+
+
+@pytest.mark.parametrize("network", ["mlp", "cnn_small"])
+def test_images_scaled_by_their_bounds_look_alike_at_any_depth(network):
+    shares, values = np.random.default_rng(0).integers(0, 6, (2, 20, 20, 1)) / 5, []
+    for low, high, dtype in [(0, 1, np.float32), (0, 255, np.uint8), (0, 65535, np.uint16), (-40, 60, np.float32)]:
+        images = np.asarray(np.round(low + shares * (high - low), 3), dtype)
+        env = showing(Box(low, high, (20, 20, 1), dtype), images[0])
+        values.append(PPO2.briefly(env, network, preset="general", total_timesteps=0).value(images))
+    np.testing.assert_allclose(values, [values[0]] * 4, atol=1e-4)
+    assert np.ptp(values[0]) > 1e-3
+
+
+def test_the_clipped_share_counts_the_actions_since_the_last_row(tmp_path):
+    sent = []
+
+    class Watching:
+        def on_step(self, run, transition):
+            sent.append(transition.actions)
+
+    settings = {"num_env": 2, "log_interval": 3, "callbacks": [Watching], "log_path": tmp_path}
+    A2C.briefly(lambda: Drift(Box(np.float32([-1, 0]), np.float32([1, 9]))), **UNCOMPILED | settings)
+    outside = (np.array(sent) < [-1, 0]) | (np.array(sent) > [1, 9])
+    logged = logger.read_csv(tmp_path / "progress.csv")["action_clipped"]
+    assert list(logged) == pytest.approx([outside[:14].mean(), outside[14:].mean()])
+
+
+def test_a_run_from_before_a_setting_existed_resumes_only_at_its_default(tmp_path):
+    env, settings = in_units(LOW, HIGH), UNCOMPILED | {"log_path": tmp_path, "resume": True}
+    A2C.briefly(env, total_timesteps=0, **settings)
+    checkpoint = read_checkpoint(tmp_path)
+    del checkpoint["settings"]["rescale_actions"]
+    write_checkpoint(tmp_path / "checkpoints/latest", checkpoint)
+    with pytest.raises(ValueError, match="rescale_actions was False and is now True"):
+        A2C.briefly(env, rescale_actions=True, **settings)
+
+
+@pytest.mark.parametrize(
+    ("env", "cause"),
+    [
+        (lambda: Drift(Box(15, 30, (1,))), "from 15 to 30"),
+        (lambda: Drift(Box(-250, 250, (1,))), "from -250 to 250"),
+        (lambda: Drift(Box(-0.001, 0.001, (1,))), "from -0.001 to 0.001"),
+        (showing(Box(-np.inf, np.inf, (1,)), np.float32([37_000])), "observation reaches 37,000"),
+        (showing(Dict(load=Box(0, 37_000, (1,))), {"load": np.float32([0])}), "observation['load'] may reach 37,000"),
+        (showing(Box(0, 65535, (4, 4, 1), np.uint16), np.zeros((4, 4, 1), np.uint16)), "reach 65,535"),
+        (lambda: gymnasium.wrappers.TransformObservation(Drift(), lambda x: x, Box(-1e-3, 1e-3, (3,))), "spans only"),
+    ],
+)
+def test_awkward_units_bring_one_warning_that_the_preset_ends(capsys, env, cause):
+    (warning,) = warnings_of(capsys, env, max_iters=1, steps=8)
+    assert cause in warning and "--preset=general" in warning
+    assert warnings_of(capsys, env, max_iters=1, steps=8, preset="general", num_env=1) == []
+
+
+class Rich(Drift):
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        return observation, 5000 + reward, *rest
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "words"),
+    [
+        (Rich, {}, "rewards are about"),
+        (
+            lambda: Drift(length=None),
+            {},
+            "No episode has ended in 42 steps, so there is no score. Set max_episode_steps",
+        ),
+        (Constant, {"max_iters": 20}, "All 22 episodes so far scored 5"),
+        (lambda: Drift(Box(-1, 1, (1,))), {"initial_deviation": 50, "steps": 500, "max_iters": 4}, "sit on a bound"),
+        (showing(Box(0, 1, (4, 3, 3, 1)), np.zeros((4, 3, 3, 1), "f")), {"max_iters": 1}, "frame_stack"),
+        (showing(Dict(action_mask=MultiBinary(2)), {"action_mask": [1, 0]}), {"max_iters": 1}, 'info["action_mask"]'),
+    ],
+)
+def test_a_run_says_once_why_it_may_not_learn(capsys, env, settings, words):
+    assert sum(words in warning for warning in warnings_of(capsys, env, **settings)) == 1
+
+
+@pytest.mark.parametrize(
+    ("env", "settings"),
+    [
+        ("Humanoid-v5", {"preset": "none"}),
+        ("MountainCar-v0", {"max_episode_steps": 2}),  # where all score the same
+        (lambda: gymnasium.make("Pendulum-v1"), {}),
+        ("Taxi-v4", {}),  # whose time limit is still to come
+        (lambda: Drift(Discrete(2)), {"max_iters": 20}),
+    ],
+)
+def test_standard_and_sound_tasks_bring_no_warning(capsys, env, settings):
+    assert warnings_of(capsys, env, **settings) == []
