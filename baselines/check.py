@@ -16,7 +16,7 @@ import optree
 from gymnasium.utils.env_checker import check_env
 
 from baselines._commands.exits import reporting_errors
-from baselines.common import _diagnosis
+from baselines.common import diagnosis
 from baselines.common.environments import EnvLike, EnvSource, TeamEnv, open_environment
 from baselines.common.errors import RunError, UsageError
 from baselines.common.evaluation import global_streams_kept
@@ -118,12 +118,12 @@ def _examine(
     stepper: Stepper, source: EnvSource, config: RunConfig, flags: _Flags, report: Report
 ) -> dict[str, object]:
     """Fill in the report. Returns the settings to train with."""
-    spaces, is_known = stepper.spaces, _diagnosis.is_known_task(source, stepper.venv)
+    spaces, is_known = stepper.spaces, diagnosis.is_known_task(source, stepper.venv)
     report.facts += [f"Observations: {spaces.observation}", f"Actions: {spaces.action}"]
     play = _Play(stepper, flags.seed)
     while len(play.episodes) < flags.episodes and play.seconds < flags.max_seconds:
         play.step()
-        if not play.episodes and play.steps == _diagnosis.ENDLESS_STEPS:
+        if not play.episodes and play.steps == diagnosis.ENDLESS_STEPS:
             break
     again = _Play(stepper, flags.seed)
     while again.steps < min(play.steps, _REPLAYED_STEPS):
@@ -131,7 +131,7 @@ def _examine(
     repeats = all(map(np.array_equal, play.start, again.start))
 
     scores, lengths = [each.score for each in play.episodes], [each.length for each in play.episodes]
-    for name, _, (lowest, highest) in _diagnosis.named_parts(spaces, play.extremes):
+    for name, _, (lowest, highest) in diagnosis.named_parts(spaces, play.extremes):
         report.facts.append(f"Seen in {name}: {_ranges(lowest, highest)}")
     report.facts += [
         f"Episodes: {len(scores)} ended" + (f", after {min(lengths):,} to {max(lengths):,} steps" if scores else ""),
@@ -141,13 +141,13 @@ def _examine(
     ]
 
     has_preset = is_known and source.kind == "id" and not config.wrappers
-    units = _diagnosis.awkward_units(spaces, config, play.extremes, play.size_of_rewards / play.steps)
-    endless = None if scores or is_known else _diagnosis.no_ending(play.steps, stepper.venv, config)
+    units = diagnosis.awkward_units(spaces, config, play.extremes, play.size_of_rewards / play.steps)
+    endless = None if scores or is_known else diagnosis.no_ending(play.steps, stepper.venv, config)
     advice = [
         None if has_preset else units,
-        *_diagnosis.misread_parts(spaces, has_masks=stepper.action_masks is not None),
+        *diagnosis.misread_parts(spaces, has_masks=stepper.action_masks is not None),
         endless,
-        None if is_known or len(scores) < _ENOUGH_EPISODES else _diagnosis.equal_scores(scores),
+        None if is_known or len(scores) < _ENOUGH_EPISODES else diagnosis.equal_scores(scores),
         None if repeats else "Runs will not repeat. Call super().reset(seed=seed), and draw only from self.np_random.",
     ]
     report.advice += filter(None, advice)

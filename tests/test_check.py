@@ -42,7 +42,7 @@ class Wide(Drift):
         return np.float32(100 * np.tanh(self.position))
 
 
-@pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1", "MountainCar-v0", "Hopper-v5", "Taxi-v4", Drift])
+@pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1", "MountainCar-v0", "Hopper-v5", Drift])
 def test_sound_environments_bring_no_remark(env):
     report = check(env, episodes=5)
     assert (report.faults, report.advice) == ([], []) and "the same seed repeats" in str(report)

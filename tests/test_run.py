@@ -211,7 +211,7 @@ def test_help_is_that_of_the_chosen_algorithm(capsys):
         (["--network=json:absent"], "has no 'absent'"),
         (["--value_network=cpy"], "Unknown network 'cpy'"),
         (["--num_hidden=0"], "num_hidden"),
-        (["--num_hidden=[64, 64]"], "num_hidden must be a whole number"),
+        (["--num_hidden=[64, 1.5]"], "num_hidden must be a whole number"),
         (["--layer_norm=no"], "layer_norm must be True or False"),
         (["--wrappers=Clip"], "module:name"),
         (["--load_path=absent"], "absent"),

@@ -203,7 +203,7 @@ def test_discrete_parts_become_one_hot_from_their_start(dtype):
         ("cnn", pixels(84, 84, 3), {"pad": "full"}, "VALID or SAME"),
         ("mlp", Discrete(2), {"activation": "rellu"}, "Did you mean relu"),
         ("mlp", Discrete(2), {"num_hidden": 0}, "num_hidden"),
-        ("mlp", Discrete(2), {"num_hidden": [64, 64]}, "num_hidden"),
+        ("mlp", Discrete(2), {"num_hidden": [64, 0]}, "num_hidden"),
         ("mlp", Discrete(2), {"num_layers": 1.5}, "num_layers"),
         ("impala_cnn", pixels(8, 8, 3), {"depths": 16}, "depths"),
         ("conv_only", pixels(8, 8, 3), {"convs": [(8, 3)]}, "filters, size, stride"),

@@ -55,10 +55,11 @@ class Run:
             episodes = load_results(self.path)
         except NoMonitorFilesError:
             return None
+        headers = episodes.headers
         for start, end in (self.record or {}).get("undone", ()):
-            ended = episodes["t"] + min(header["t_start"] for header in episodes.headers)
-            episodes.drop(episodes.index[ended.between(start, end)], inplace=True)
-            episodes.reset_index(drop=True, inplace=True)
+            ended = episodes["t"] + min(header["t_start"] for header in headers)
+            episodes = episodes[~ended.between(start, end)].reset_index(drop=True)
+        object.__setattr__(episodes, "headers", headers)  # which a selection of rows loses
         return episodes
 
     @functools.cached_property

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from gymnasium.spaces import Box
 
-from baselines.common import _diagnosis, logger
+from baselines.common import diagnosis, logger
 from baselines.common._resolution.settings import all_presets
 from baselines.common.distributions import LOGSTD
 from baselines.common.settings.config import RunConfig
@@ -28,10 +28,10 @@ class Warnings(Extra):
     def on_start(self, run: RunState[RunConfig]) -> None:
         # An algorithm that the general preset does not normalise learns nothing from the units.
         self._learns = all_presets(type(run.config))["general"]["normalize_observations"] and bool(run.remaining)
-        self._watches = self._learns and not _diagnosis.is_known_task(run.source, run.stepper.venv)
+        self._watches = self._learns and not diagnosis.is_known_task(run.source, run.stepper.venv)
         if self._learns:
             self._check_units(run)
-            for text in _diagnosis.misread_parts(run.spaces, has_masks=run.stepper.action_masks is not None):
+            for text in diagnosis.misread_parts(run.spaces, has_masks=run.stepper.action_masks is not None):
                 self.warn(run, text, text)
 
     def on_update(self, run: RunState[RunConfig]) -> None:
@@ -40,16 +40,16 @@ class Warnings(Extra):
         tally, is_last = run.tally, not run.remaining
         if tally.updates.bit_count() == 1:  # ever more rarely, since units show early
             self._check_units(run)
-        if not tally.episodes and (tally.serial_steps >= _diagnosis.ENDLESS_STEPS or is_last):
-            self.warn(run, "endings", _diagnosis.no_ending(tally.serial_steps, run.stepper.venv, run.config))
+        if not tally.episodes and (tally.serial_steps >= diagnosis.ENDLESS_STEPS or is_last):
+            self.warn(run, "endings", diagnosis.no_ending(tally.serial_steps, run.stepper.venv, run.config))
         if len(self._scores) < _ENOUGH_EPISODES and tally.episodes == len(self._scores) + tally.new_episodes:
             self._scores = [score for score, _, _ in tally.recent]
             if len(self._scores) >= (_FEWEST_EPISODES if is_last else _ENOUGH_EPISODES):
-                self.warn(run, "scores", _diagnosis.equal_scores(self._scores))
+                self.warn(run, "scores", diagnosis.equal_scores(self._scores))
 
     def report_clipping(self, run: RunState[RunConfig], shares: np.ndarray) -> None:
         if self._watches:
-            self.warn(run, "bounds", _diagnosis.on_bounds(shares, run.config))
+            self.warn(run, "bounds", diagnosis.on_bounds(shares, run.config))
 
     def warn(self, run: RunState[RunConfig], kind: str, text: str | None) -> None:
         if text and kind not in self._given and run.ranks.rank == 0:
@@ -60,7 +60,7 @@ class Warnings(Extra):
         reward = run.tally.mean_score() / run.tally.mean_length()
         is_normalized = run.model.wrapper_normalizer is not None
         seen = run.stepper.observations
-        self.warn(run, "units", _diagnosis.awkward_units(run.spaces, run.config, seen, reward, is_normalized))
+        self.warn(run, "units", diagnosis.awkward_units(run.spaces, run.config, seen, reward, is_normalized))
 
 
 class ActionSpread(Extra):

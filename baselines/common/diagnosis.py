@@ -17,6 +17,8 @@ from baselines.common.settings.config import RunConfig
 from baselines.common.spaces import Spaces, has_range, is_image
 from baselines.common.vec_env.vec_env import VecEnv
 
+__all__: list[str] = []
+
 _FAMILIES_WITH_PRESETS = (*ATARI_FAMILIES, "mujoco", "classic_control", "procgen")
 _LARGE_VALUE = 100  # of an observation or a reward. A new tanh layer saturates at a tenth of this
 _LARGE_BOUND, _SMALL_RANGE = 1000, 0.02  # bounds are often generous, so they count later than values do
