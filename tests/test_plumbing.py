@@ -42,3 +42,13 @@ def test_the_plumbing_imports_no_tensorflow_and_starts_no_mpi(tmp_path):
     finished = launch(0, "-c", SCRIPT, tmp_path)
     assert finished.stdout.splitlines()[-2:] == ["[3.0, 3.0]", "[]"], finished.stderr
     assert (tmp_path / "progress.csv").read_text() == "fit\n1.0\n"
+
+
+def test_tensorflow_comes_without_keras_which_still_loads_on_demand():
+    script = (
+        "import gc, sys; from baselines.common.graph.tensorflow import tf; tf.Graph;"
+        "assert gc.isenabled() and not {'keras', 'matplotlib'} & sys.modules.keys();"
+        "from tensorflow.keras import optimizers; assert optimizers.Adam is tf.keras.optimizers.Adam"
+    )
+    finished = launch(0, "-c", script)
+    assert finished.returncode == 0, finished.stderr

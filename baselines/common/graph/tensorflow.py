@@ -5,6 +5,7 @@ Modules take `tf` from here, so that `--help`, argument errors and workers never
 
 import contextlib
 import functools
+import gc
 import importlib
 import logging
 import os
@@ -19,6 +20,7 @@ from baselines.common.errors import UsageError
 __all__ = ["Tensor", "tf"]
 
 Tensor: TypeAlias = Any
+_KERAS = "keras.src.optimizers"
 
 
 @contextlib.contextmanager
@@ -39,12 +41,30 @@ def _native_errors_held_back() -> Iterator[None]:
             os.close(original)
 
 
+@contextlib.contextmanager
+def _importing_quickly() -> Iterator[None]:
+    """Halve the time of the import, and of the interpreter's exit."""
+    # TensorFlow loads Keras, and with it SciPy and matplotlib, only if it can. `tf.keras` still loads them on demand.
+    blocks, was_collecting = _KERAS not in sys.modules, gc.isenabled()
+    if blocks:
+        sys.modules[_KERAS] = None  # type: ignore[assignment]
+    gc.disable()
+    try:
+        yield
+    finally:
+        if blocks:
+            del sys.modules[_KERAS]
+        gc.freeze()  # or every full collection would walk these modules, which all stay
+        if was_collecting:
+            gc.enable()
+
+
 @functools.cache
 def _import_tensorflow() -> ModuleType:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # faster convolutions; not every processor gets it unasked
     try:
-        with _native_errors_held_back():
+        with _native_errors_held_back(), _importing_quickly():
             module = importlib.import_module("tensorflow")
             module.config.list_physical_devices()  # the search for GPUs is noisy too
     except ModuleNotFoundError as error:
