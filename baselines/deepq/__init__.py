@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from baselines.common._off_policy.replay import Batch
+from baselines.common.off_policy._replay import Batch
 from baselines.common.atari_wrappers import wrap_deepmind
 from baselines.deepq.deepq import fit, learn, load_act
 from baselines.deepq.defaults import Config

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from baselines.common import logger
-from baselines.common._off_policy.model import ReplayModel
-from baselines.common._off_policy.replay import Batch
+from baselines.common.off_policy._model import ReplayModel
+from baselines.common.off_policy._replay import Batch
 from baselines.common.distributions import CategoricalPd
 from baselines.common.graph.engine import Tree
 from baselines.common.graph.initializers import glorot_uniform

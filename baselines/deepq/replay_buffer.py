@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from baselines.common._off_policy.priorities import Priorities
+from baselines.common.off_policy._priorities import Priorities
 from baselines.common.errors import UsageError
 
 

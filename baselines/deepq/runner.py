@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from baselines.common._off_policy.replay import Batch
-from baselines.common._off_policy.runner import Due, ReplayRunner
+from baselines.common.off_policy._replay import Batch
+from baselines.common.off_policy._runner import Due, ReplayRunner
 from baselines.common.math_util import Tree, take_rows
 from baselines.common.policies import Inputs
 from baselines.common.stepper import Stepper

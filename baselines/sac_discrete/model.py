@@ -2,8 +2,8 @@
 
 import math
 
-from baselines.common._off_policy.model import ReplayModel
-from baselines.common._off_policy.replay import Batch
+from baselines.common.off_policy._model import ReplayModel
+from baselines.common.off_policy._replay import Batch
 from baselines.common.graph.engine import Tree
 from baselines.common.graph.initializers import constant
 from baselines.common.graph.layers import chosen, fc, variable

@@ -10,7 +10,7 @@ import pytest
 
 from baselines import bench, logger
 from baselines.common import minibatches
-from baselines.common._off_policy.replay import Replay
+from baselines.common.off_policy._replay import Replay
 from baselines.common._system.launcher import launcher_rank
 from baselines.common.distributions import PdType
 from tests.support import algorithms

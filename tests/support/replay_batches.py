@@ -3,7 +3,7 @@
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
-from baselines.common._off_policy.replay import Batch
+from baselines.common.off_policy._replay import Batch
 from baselines.common.policies import Inputs
 from baselines.common.spaces import Spaces
 

@@ -6,8 +6,8 @@ from gymnasium.spaces import Box, Discrete
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from baselines.common._off_policy.priorities import Priorities
-from baselines.common._off_policy.replay import Column, Replay
+from baselines.common.off_policy._priorities import Priorities
+from baselines.common.off_policy._replay import Column, Replay
 from baselines.common.policies import Inputs
 from baselines.common.spaces import Spaces
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from baselines import bench, logger
-from baselines.common._off_policy.model import ReplayModel
+from baselines.common.off_policy._model import ReplayModel
 from baselines.common.wrappers._frames import FrameStack
 from tests.support.algorithms import UNCOMPILED, each_algorithm
 from tests.support.probes import Constant, Drift

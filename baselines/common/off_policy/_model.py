@@ -8,8 +8,8 @@ from typing import TypeVar
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from baselines.common._off_policy.config import ReplayConfig
-from baselines.common._off_policy.replay import Batch
+from baselines.common.off_policy._config import ReplayConfig
+from baselines.common.off_policy._replay import Batch
 from baselines.common.errors import UsageError
 from baselines.common.graph import Layout
 from baselines.common.graph.engine import Tree

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from baselines.common._off_policy.replay import Replay
+from baselines.common.off_policy._replay import Replay
 from baselines.common._system.files import replacing
 from baselines.common.math_util import Tree
 

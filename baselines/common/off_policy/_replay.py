@@ -9,7 +9,7 @@ import numpy as np
 import optree
 from numpy.typing import DTypeLike
 
-from baselines.common._off_policy.priorities import Priorities
+from baselines.common.off_policy._priorities import Priorities
 from baselines.common._system.memory import require_memory
 from baselines.common.errors import UsageError
 from baselines.common.graph.engine import Tree, read_only

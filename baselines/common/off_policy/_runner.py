@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import optree
 
-from baselines.common._off_policy.model import ReplayModel
-from baselines.common._off_policy.replay import Batch, Column, Replay
-from baselines.common._off_policy.replay_files import read_replay, replay_path, write_replay
+from baselines.common.off_policy._model import ReplayModel
+from baselines.common.off_policy._replay import Batch, Column, Replay
+from baselines.common.off_policy._replay_files import read_replay, replay_path, write_replay
 from baselines.common.errors import NotFiniteError
 from baselines.common.math_util import Tree, joined
 from baselines.common.policies import Inputs
