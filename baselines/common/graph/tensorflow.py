@@ -43,7 +43,7 @@ def _native_errors_held_back() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _importing_quickly() -> Iterator[None]:
-    """Halve the time of the import, and of the interpreter's exit."""
+    """Halve the time of the import."""
     # TensorFlow loads Keras, and with it SciPy and matplotlib, only if it can. `tf.keras` still loads them on demand.
     blocks, was_collecting = _KERAS not in sys.modules, gc.isenabled()
     if blocks:
@@ -54,7 +54,9 @@ def _importing_quickly() -> Iterator[None]:
     finally:
         if blocks:
             del sys.modules[_KERAS]
-        gc.freeze()  # or every full collection would walk these modules, which all stay
+        if not gc.get_freeze_count():  # this moves the new modules into the oldest generation, without walking them
+            gc.freeze()
+            gc.unfreeze()
         if was_collecting:
             gc.enable()
 
