@@ -6,6 +6,7 @@ import runpy
 import numpy as np
 
 from baselines import evaluate, logger, run
+from baselines.common.evaluation import evaluate as scores
 from tests.support.mpi import ROOT, launch
 
 CARTPOLE = ["--env=CartPole-v1", "--seed=0", "--xla=False"]
@@ -64,3 +65,16 @@ def test_train_procgen(tmp_path):
     train, test = last_row(tmp_path), last_row(tmp_path, "progress-rank001.csv")
     assert train["misc/total_timesteps"] == 1024 and train["loss/value_loss"] == test["loss/value_loss"]
     assert np.isfinite([train["eplenmean"], test["eplenmean"]]).all() and train["eplenmean"] != test["eplenmean"]
+
+
+def test_droq_swings_the_pendulum_up_in_twenty_episodes(tmp_path):
+    flags = [
+        "--alg=examples.droq",
+        "--learning_starts=200",
+        "--num_timesteps=4000",
+        "--batch_size=32",
+        "--gradient_steps=3",
+    ]
+    model = run.main(["--env=Pendulum-v1", "--seed=0", *flags, f"--log_path={tmp_path}"])
+    assert model.state()["model"]["parts"]["optimizer_pi"]["steps"] == model.gradient_steps / 3 == 3800
+    assert np.mean(scores(model, "Pendulum-v1", deterministic=True, seed=100)) > -600  # random actions get −1200

@@ -112,6 +112,8 @@ def _help_text(alg: str, env: str, config_class: type[RunConfig], defaults: Mapp
             for group in reversed(RunConfig.__bases__)
         },
         "Presets, which an id of that family brings:": _listed(all_presets(config_class)),
+        "What --preset=task adds, by id:": _listed(config_class.task_presets),
+        "Network options with other defaults in this algorithm:": _listed(config_class.network_defaults),
         "Networks and their options:": _listed({name: network_options(name)[0] for name in registered_names()}),
     }
     ending = 'Names take - or _. A schedule is a number or a formula of the budget left: --lr="lambda f: 3e-4 * f".'

@@ -124,6 +124,20 @@ class Stepper:
         """Whether any environment that lives in this process is stepped by both."""
         return share_environments(self.venv, other.venv)
 
+    def last_observation(self, index: int, infos: Sequence[Info], with_mask: bool = False) -> Tree:
+        """A checked copy of the observation with which one environment's episode has just ended."""
+        if (last := infos[index].get("terminal_observation")) is None:
+            raise UsageError('The VecEnv ended an episode without info["terminal_observation"], which is needed here.')
+        try:
+            last = kept(self._fit_one(last))
+            if with_mask:
+                self.last_mask(infos[index])
+        except EnvironmentOutputError as error:
+            blame(error, index)
+            raise
+        self._require_finite_parts(last, "last observation", index)
+        return last
+
     def last_mask(self, info: Info) -> np.ndarray | None:
         """The action mask for the last observation of a time-out. If it allows nothing, everything is allowed."""
         if self.action_masks is None:
@@ -134,17 +148,10 @@ class Stepper:
         return mask if mask.any() else np.ones(size, bool)
 
     def _timeouts(self, dones: list[bool], infos: Sequence[Info]) -> dict[int, Tree]:
-        timeouts = {}
-        for index, last, is_timeout in endings(dones, infos):
-            if is_timeout and last is not None and self._config.bootstrap_timeouts:
-                try:
-                    timeouts[index] = kept(self._fit_one(last))
-                    self.last_mask(infos[index])
-                except EnvironmentOutputError as error:
-                    blame(error, index)
-                    raise
-                self._require_finite_parts(timeouts[index], "last observation", index)
-        return timeouts
+        if not self._config.bootstrap_timeouts:
+            return {}
+        cut = (index for index, last, is_timeout in endings(dones, infos) if is_timeout and last is not None)
+        return {index: self.last_observation(index, infos, with_mask=True) for index in cut}
 
     def _checked(self, observations: Tree) -> Tree:
         observations = self._fit(observations)

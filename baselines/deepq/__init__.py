@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from baselines.common.off_policy._replay import Batch
 from baselines.common.atari_wrappers import wrap_deepmind
+from baselines.common.off_policy import Batch
 from baselines.deepq.deepq import fit, learn, load_act
 from baselines.deepq.defaults import Config
 from baselines.deepq.model import Model

@@ -31,11 +31,10 @@ def train(model: Model, runner: Runner, run: Training[Config]) -> None:
     for progress in run.updates(model, runner, _columns):
         best.consider()
         for due in runner.act(progress):  # take an ε-greedy action, and store the transition
-            for _ in range(due.gradient_steps):
-                batch, slots = runner.draw()  # sample a minibatch of transitions
-                td_errors = model.update(batch, progress)  # descend on (r + γ·max Q̂(s′, ·) − Q(s, a))²
+            for batches, slots in runner.draws(due.gradient_steps):  # sample minibatches of transitions
+                td_errors = model.update_on_each(batches, progress)  # descend on (r + γ·max Q̂(s′, ·) − Q(s, a))²
                 runner.prioritize(td_errors, slots)
-                runner.adapt_noise(batch)
+                runner.adapt_noise(batches[-1])
             if due.target_copy:
                 model.copy_to_target()  # Q̂ ← Q
         run.record(model.take_statistics() | runner.statistics())

@@ -3,8 +3,8 @@
 import dataclasses
 from typing import ClassVar
 
-from baselines.common.off_policy._config import ReplayConfig
 from baselines.common.errors import UsageError
+from baselines.common.off_policy import ReplayConfig
 from baselines.common.settings.config import Presets
 from baselines.common.settings.fields import setting
 from baselines.common.settings.formulas import linear

@@ -6,8 +6,6 @@ from pathlib import Path
 import numpy as np
 
 from baselines.common import logger
-from baselines.common.off_policy._model import ReplayModel
-from baselines.common.off_policy._replay import Batch
 from baselines.common.distributions import CategoricalPd
 from baselines.common.graph.engine import Tree
 from baselines.common.graph.initializers import glorot_uniform
@@ -15,6 +13,7 @@ from baselines.common.graph.layers import chosen, fc, layer_normalization
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.losses import huber_loss, soft_value
 from baselines.common.models import build_network
+from baselines.common.off_policy import Batch, DiscreteModel
 from baselines.common.policies import Inputs, Outputs, Policy
 from baselines.common.ranks import Ranks
 from baselines.common.spaces import Spaces
@@ -74,7 +73,7 @@ def noisy_q(outputs: Outputs, noise: Tensor) -> Tensor:
     return outputs.extras["q"] if noise is None else outputs.extras["q"] + outputs.extras["noise_deviation"] * noise
 
 
-class Model(ReplayModel[Config]):
+class Model(DiscreteModel[Config]):
     """Action values, learned against a target network."""
 
     policy: QPolicy

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from baselines.common.off_policy._priorities import Priorities
 from baselines.common.errors import UsageError
+from baselines.common.off_policy import Priorities
 
 
 class ReplayBuffer:

@@ -5,16 +5,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from baselines.common.off_policy._replay import Batch
-from baselines.common.off_policy._runner import Due, ReplayRunner
-from baselines.common.math_util import Tree, take_rows
+from baselines.common.math_util import Tree
+from baselines.common.off_policy import Batch, Due, ParameterNoise, ReplayRunner
 from baselines.common.policies import Inputs
 from baselines.common.stepper import Stepper
 from baselines.common.training import Progress
 from baselines.deepq.model import Model
 
 _FIRST_NOISE_SCALE = 0.01
-_NOISE_SCALE_STEP = 1.01
 
 
 class Runner(ReplayRunner):
@@ -24,12 +22,13 @@ class Runner(ReplayRunner):
 
     def __init__(self, stepper: Stepper, model: Model) -> None:
         super().__init__(stepper, model)
-        self._noise_scale = _FIRST_NOISE_SCALE
         self._warm_up_share = 0.0
-        self._perturbed: dict[int, np.ndarray] = {}  # θ, by environment
-        self._perturbable = [
-            part for name, part in model.layout.slices.items() if "fully_connected" in name or "mlp_fc" in name
-        ]
+        dense = [name for name in model.layout.shapes if "fully_connected" in name or "mlp_fc" in name]
+        self._parameter_noise = ParameterNoise(model, dense, _FIRST_NOISE_SCALE)
+
+    @property
+    def reacts_to_each_step(self) -> bool:
+        return self.config.param_noise or super().reacts_to_each_step
 
     def rates_at(self, progress: Progress) -> dict[str, float]:
         rates = super().rates_at(progress)
@@ -43,21 +42,11 @@ class Runner(ReplayRunner):
         yield from super().act(progress)
         self.model.epsilon = self.rates["epsilon"]
 
-    def run(self, progress: Progress) -> Iterator[Batch]:
-        for batch in super().run(progress):
-            yield batch
-            self.adapt_noise(batch)
-
     def explore(self, inputs: Inputs, noise: np.ndarray, random: np.random.Generator) -> np.ndarray:
         model, config = self.model, self.config
         output_noise = random.standard_normal(noise.shape, np.float32) if config.output_noise else None
         if config.param_noise:
-            for index in range(len(noise)):
-                if index not in self._perturbed:
-                    self._perturbed[index] = self._perturb(random)
-            arguments = (inputs, noise, output_noise)
-            rows = (take_rows(arguments, slice(index, index + 1)) for index in range(len(noise)))
-            return np.concatenate([model.act_with(self._perturbed[index], *row) for index, row in enumerate(rows)])
+            return self._parameter_noise.act(model.act_with, random, inputs, noise, output_noise)
         epsilon, uniform = self.rates["epsilon"], model.policy.pdtype.uniform_choices
         at_random = [random.random() < epsilon for _ in range(len(noise))]
         if all(at_random):
@@ -69,33 +58,27 @@ class Runner(ReplayRunner):
         return np.where(at_random, uniform(noise, inputs.action_masks), actions) if any(at_random) else actions
 
     def episodes_ended(self, dones: np.ndarray) -> None:
-        self._perturbed = {index: theta for index, theta in self._perturbed.items() if not dones[index]}
+        self._parameter_noise.forget(dones)
 
     def statistics(self) -> dict[str, float]:
         """The columns on exploration."""
         epsilon = 1.0 if self.warming_up else self.rates["epsilon"]
         columns = {"% time spent exploring": int(100 * epsilon + 1e-4), "epsilon": epsilon}
-        return columns | ({"param_noise_scale": self._noise_scale} if self.config.param_noise else {})
+        return columns | ({"param_noise_scale": self._parameter_noise.scale} if self.config.param_noise else {})
 
     def state(self) -> dict[str, Tree]:
-        return super().state() | {"noise_scale": self._noise_scale, "warm_up_share": self._warm_up_share}
+        return super().state() | {"noise_scale": self._parameter_noise.scale, "warm_up_share": self._warm_up_share}
 
     def restore(self, state: dict[str, Tree]) -> None:
         super().restore(state)
-        self._noise_scale, self._warm_up_share = state["noise_scale"], state["warm_up_share"]
-
-    def _perturb(self, random: np.random.Generator) -> np.ndarray:
-        theta = self.model.theta.copy()
-        for part in self._perturbable:
-            theta[part] += self._noise_scale * random.standard_normal(part.stop - part.start, np.float32)
-        return theta
+        self._parameter_noise.scale, self._warm_up_share = state["noise_scale"], state["warm_up_share"]
 
     def adapt_noise(self, batch: Batch) -> None:
         """With `param_noise`, move its scale towards the KL that ε-greedy has from greedy."""
         if not self.config.param_noise:
             return
         model, epsilon = self.model, self.rates["epsilon"]
-        perturbed = self._perturb(model.random.next())
+        perturbed = self._parameter_noise.perturbed(model.random.next())
         divergence = model.ranks.mean(model.divergence_from(model.theta, perturbed, batch.inputs))
         wanted = -math.log(1 - epsilon + epsilon / model.policy.pdtype.size)
-        self._noise_scale *= _NOISE_SCALE_STEP if divergence < wanted else 1 / _NOISE_SCALE_STEP
+        self._parameter_noise.adapt(divergence, wanted)

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import ClassVar
 
-from baselines.common.off_policy._config import ReplayConfig
+from baselines.common.off_policy import ReplayConfig
 from baselines.common.settings.config import Presets
 from baselines.common.settings.fields import setting
 from baselines.common.settings.formulas import Schedule, linear

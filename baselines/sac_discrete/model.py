@@ -2,14 +2,13 @@
 
 import math
 
-from baselines.common.off_policy._model import ReplayModel
-from baselines.common.off_policy._replay import Batch
 from baselines.common.graph.engine import Tree
 from baselines.common.graph.initializers import constant
 from baselines.common.graph.layers import chosen, fc, variable
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.losses import soft_value
 from baselines.common.models import build_network
+from baselines.common.off_policy import Batch, DiscreteModel
 from baselines.common.policies import Inputs, Outputs, Policy
 from baselines.common.spaces import Spaces
 from baselines.sac_discrete.defaults import Config
@@ -40,7 +39,7 @@ class _ActorAndCritics(Policy):
         return Outputs(distribution, soft_value(distribution, q, tf.exp(log_alpha)), extras=extras)
 
 
-class Model(ReplayModel[Config]):
+class Model(DiscreteModel[Config]):
     """The three losses touch separate variables, so one step on their sum is a step on each."""
 
     def make_policy(self) -> Policy:

@@ -41,12 +41,15 @@ def test_every_algorithm_has_the_preset(name):
     needed = {"aup": {"noop": 0}, "aup_q": {"encoder_path": "encoder"}, "dist_match": {"num_val_envs": 1}}
     config = resolve(find_algorithm(name).Config, None, None, {"preset": "general", **needed.get(name, {})})
     learns = name not in ("random", "aup_encoder")
-    assert config.rescale_actions and config.normalize_observations == config.normalize_rewards == learns
+    assert config.rescale_actions and config.normalize_observations == learns
+    assert config.normalize_rewards == (learns and name != "her")  # whose clip needs rewards as they are
 
 
 @each_learner(lambda algorithm: "Box" in algorithm.action_kinds)
 def test_rescaled_actions_learn_the_same_in_any_units(algorithm, tmp_path):
-    settings = UNCOMPILED | {"rescale_actions": True, "initial_deviation": 0.5, "max_iters": 2}
+    settings = UNCOMPILED | {"rescale_actions": True, "max_iters": 2}
+    has_sigma = algorithm.name not in ("td3", "ddpg")
+    settings |= {"initial_deviation": 0.5} if has_sigma else {}
     plain = algorithm.briefly(in_units(-np.ones(3, "f"), np.ones(3, "f")), **settings)
     algorithm.briefly(in_units(LOW, HIGH), log_path=tmp_path, **settings)
     model = baselines.load(tmp_path)
@@ -54,8 +57,10 @@ def test_rescaled_actions_learn_the_same_in_any_units(algorithm, tmp_path):
     observations = np.float32(np.random.default_rng(0).normal(3, 2, (5, 3)))
     unit, own = (each.predict(observations, deterministic=True)[0] for each in (plain, model))
     np.testing.assert_allclose(2 * (own - LOW) / (HIGH - LOW) - 1, unit, atol=1e-2)
-    sigma = logger.read_csv(tmp_path / "progress.csv")["action_sigma"].iloc[-1]
-    assert sigma == pytest.approx(np.exp(model.parameters()["pi/logstd"]).mean()) and 0.3 < sigma < 0.7
+    if has_sigma:
+        sigma = logger.read_csv(tmp_path / "progress.csv")["action_sigma"].iloc[-1]
+        assert 0.3 < sigma < 0.7
+        assert algorithm.replays or sigma == pytest.approx(np.exp(model.parameters()["pi/logstd"]).mean())
 
 
 def test_a_new_policy_spreads_over_the_bounds_in_predict_and_in_an_export(tmp_path):

@@ -10,11 +10,12 @@ import pytest
 
 from baselines import bench, logger
 from baselines.common import minibatches
-from baselines.common.off_policy._replay import Replay
 from baselines.common._system.launcher import launcher_rank
 from baselines.common.distributions import PdType
+from baselines.common.off_policy import ContinuousModel
+from baselines.common.off_policy._replay import Replay
 from tests.support import algorithms
-from tests.support.algorithms import ALGORITHMS, NORMALIZED
+from tests.support.algorithms import ALGORITHMS, NORMALIZED, UNCOMPILED
 from tests.support.mpi import is_open_mpi, launch, run_ranks, survivors
 from tests.support.probes import Drift, Faulty
 
@@ -51,10 +52,13 @@ def train_on(algorithm, environments, mean_environments=None, **settings):
     with (
         mock.patch.object(PdType, "noise", matched_noise),
         mock.patch.object(Replay, "draw", whole_replay),
+        mock.patch.object(
+            ContinuousModel, "noise_for_loss", lambda model, rows: np.float32([[[0.5, -1]] * rows, [[-0.3, 1]] * rows])
+        ),
         mock.patch.object(model_module, "shuffled_minibatches", matched_minibatches, create=True),
     ):
         model = algorithm.briefly(
-            lambda: Drift(algorithm.action_space, next(streams)), num_env=len(environments), **NORMALIZED | settings
+            lambda: Drift(algorithm.action_space, next(streams)), num_env=len(environments), **settings | NORMALIZED
         )
     return model.theta, model.state()["model"]["statistics"]["observations"]["parts"]["0"]["variance"]
 
@@ -78,8 +82,9 @@ def scenarios(folder):
             algorithm, [[3], [0]][rank], mpi_rank_weight=rank, xla=False, log_path=folder / name / "tester"
         )
         env = algorithm.factory(Drift, length=[5, None][rank])
-        algorithm.briefly(env, num_env=2, max_episodes=10, log_path=folder / name / "endless")
-        results[name, "apart"] = train_on_separate_disks(algorithm, folder / name / f"disk-{rank}")
+        # These two are about what the ranks agree on between updates, which XLA has no part in.
+        UNCOMPILED[name].briefly(env, num_env=2, max_episodes=10, log_path=folder / name / "endless")
+        results[name, "apart"] = train_on_separate_disks(UNCOMPILED[name], folder / name / f"disk-{rank}")
     return results
 
 
@@ -95,7 +100,9 @@ def results(folder):
 
 def numbers(path):
     progress = logger.read_csv(path / "progress.csv")
-    return progress[[name for name in progress if not any(word in name.lower() for word in ("fps", "time", "steps"))]]
+    return progress[
+        [name for name in progress if not any(word in name.lower() for word in ("fps", "time", "steps", "duration"))]
+    ]
 
 
 def assert_equal_to_one_process(algorithm, results, folder, scenario, environments):

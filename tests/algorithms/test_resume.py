@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import threading
@@ -35,7 +36,7 @@ def signal_after(update, number=signal.SIGINT):
 
 def progress(path):
     table = logger.read_csv(path / "progress.csv")
-    return table.drop(columns=[name for name in table if name == "fps" or "elapsed" in name.lower()])
+    return table.drop(columns=[name for name in table if re.search("fps|[Ee]lapsed|duration|per_second", name)])
 
 
 def files(path):

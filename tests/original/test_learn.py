@@ -18,7 +18,9 @@ from baselines.common.atari_wrappers import make_atari
 from baselines.common.distributions import make_pdtype
 from baselines.common.graph.tensorflow import tf
 from baselines.common.vec_env import DummyVecEnv
+from baselines.ddpg import ddpg
 from baselines.deepq.replay_buffer import PrioritizedReplayBuffer, ReplayBuffer
+from baselines.her import her
 from baselines.ppo1 import cnn_policy, mlp_policy, pposgd_simple
 from baselines.ppo2 import ppo2
 from baselines.trpo_mpi import trpo_mpi
@@ -47,6 +49,14 @@ SIGNATURES = {
     "checkpoint_path=None, learning_starts=1000, gamma=1.0, target_network_update_freq=500, prioritized_replay=False, "
     "prioritized_replay_alpha=0.6, prioritized_replay_beta0=0.4, prioritized_replay_beta_iters=None, "
     "prioritized_replay_eps=1e-06, param_noise=False, callback=None, load_path=None, **network_kwargs",
+    ddpg: "network, env, seed=None, total_timesteps=None, nb_epochs=None, nb_epoch_cycles=20, nb_rollout_steps=100, "
+    "reward_scale=1.0, render=False, render_eval=False, noise_type='adaptive-param_0.2', normalize_returns=False, "
+    "normalize_observations=True, critic_l2_reg=0.01, actor_lr=0.0001, critic_lr=0.001, popart=False, gamma=0.99, "
+    "clip_norm=None, nb_train_steps=50, nb_eval_steps=100, batch_size=64, tau=0.01, eval_env=None, "
+    "param_noise_adaption_interval=50, **network_kwargs",
+    her: "*, network, env, total_timesteps, seed=None, eval_env=None, replay_strategy='future', "
+    "policy_save_interval=5, clip_return=True, demo_file=None, override_params=None, load_path=None, save_path=None, "
+    "**kwargs",
 }
 PPO1 = {"timesteps_per_actorbatch": 14, "clip_param": 0.1, "entcoeff": 0.03, "optim_epochs": 1, "optim_stepsize": 1e-3}
 PPO1 |= {"optim_batchsize": 7, "gamma": 0.9, "lam": 0.8}

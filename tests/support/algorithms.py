@@ -70,6 +70,31 @@ _REPLAY_LEARNING = {
     "max_iters": 25,
 }
 
+_CONTINUOUS_LEARNING = _REPLAY_LEARNING | {
+    "policy_lr": "lambda f: 1e-3 * f",  # a quicker actor saturates its tanh before the critics know better
+    "learning_starts": 400,
+    "max_iters": 40,
+    "batch_size": 32,
+    "hiddens": [32],
+}
+# So small an α adds nothing to the values that the probes expect.
+_SOFT_LEARNING = _CONTINUOUS_LEARNING | {"alpha": 1e-3, "tune_alpha": False}
+_NOISY_LEARNING = _CONTINUOUS_LEARNING | {"noise_type": "normal_0.5", "critic_l2_reg": 0}
+
+
+def _continuous(name, learning, columns, annealed, **small):
+    small |= {"batch_size": 8, "hiddens": [8], "gradient_steps": 1}
+    return Algorithm(
+        name,
+        lambda steps, num_env: _replay_batch(steps, num_env) | small,
+        learning,
+        f"loss/critic_loss loss/actor_loss loss/value action_clipped {columns}",
+        {"lr": "lambda f: 1e-3 * f"} | annealed,
+        action_kinds=("Box",),
+        replays=True,
+    )
+
+
 ALGORITHMS = {
     algorithm.name: algorithm
     for algorithm in [
@@ -162,6 +187,37 @@ ALGORITHMS = {
             {"lr": "lambda f: 1e-3 * f"},
             action_kinds=("Discrete",),
             replays=True,
+        ),
+        _continuous(
+            "sac", _SOFT_LEARNING, "loss/alpha loss/policy_entropy action_sigma", {"use_sde": True, "n_step": 3}
+        ),
+        _continuous(
+            "td3",
+            _CONTINUOUS_LEARNING | {"noise_type": "normal_0.5"},
+            "",
+            {"noise_type": "ou_0.3", "gradient_steps": 3},
+        ),
+        _continuous(
+            "tqc",
+            _SOFT_LEARNING | {"num_quantiles": 5, "dropped_quantiles": 1},
+            "loss/alpha",
+            {"prioritized_replay": True},
+            num_quantiles=3,
+        ),
+        _continuous(
+            "ddpg",
+            _NOISY_LEARNING | {"gradient_steps": 1},
+            "rollout/return rollout/return_std rollout/return_history rollout/return_history_std rollout/episodes "
+            "rollout/episode_steps rollout/actions_mean rollout/actions_std rollout/Q_mean train/loss_actor "
+            "train/loss_critic total/duration total/steps_per_second total/episodes total/epochs total/steps "
+            "obs_rms_mean obs_rms_std reference_Q_mean reference_actor_Q_std reference_action_mean",
+            {
+                "noise_type": "adaptive-param_0.2",
+                "param_noise_adaption_interval": 3,
+                "popart": True,
+                "normalize_returns": True,
+            },
+            noise_type="normal_0.1",
         ),
         Algorithm(
             "ibac_sni",  # which stands for its family

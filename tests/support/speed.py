@@ -41,8 +41,11 @@ def _prepare_tensorflow():
     make_function = atomic_function.from_func_graph
 
     def make_named_function(name, graph, attributes, *arguments, **options):
-        digest = hashlib.sha256(repr((attributes, graph.inputs, graph.outputs, graph.control_outputs)).encode())
-        digest.update(graph.as_graph_def().SerializeToString(deterministic=True))
+        definition, ends = graph.as_graph_def(), sorted(operation.name for operation in graph.control_outputs)
+        for node in definition.node:  # what must run first comes out of a set, in any order
+            node.input.sort(key=lambda source: source if source.startswith("^") else "")
+        digest = hashlib.sha256(repr((attributes, graph.inputs, graph.outputs, ends)).encode())
+        digest.update(definition.SerializeToString(deterministic=True))
         graph.name = f"function_{digest.hexdigest()[:32]}"
         return make_function(graph.name, graph, attributes, *arguments, **options)
 

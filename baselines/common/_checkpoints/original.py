@@ -1,16 +1,15 @@
 """Reading the checkpoints of OpenAI Baselines: joblib dicts, older joblib lists, and Saver bundles."""
 
 import math
-import os
 import pickle
 import re
-import struct
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, BinaryIO, ClassVar
+from typing import BinaryIO
 
 import numpy as np
 
+from baselines.common._checkpoints.pickled_arrays import DAMAGE, ArrayUnpickler, ForeignObjectError
 from baselines.common.errors import UsageError
 from baselines.common.graph.tensorflow import tf
 from baselines.common.math_util import Tree
@@ -19,6 +18,7 @@ Variables = dict[str, np.ndarray] | list[np.ndarray]
 Shapes = Mapping[str, tuple[int, ...]]
 
 _WEIGHT = re.compile(r"(?:(?:ppo2|a2c|acktr)_model|model|pi)/(?P<name>.+)|deepq/(?P<q>q_func/.+)")
+_HER_WEIGHT = re.compile(r"ddpg/main/(?P<network>pi|Q)/_(?P<layer>\d+)/(?P<kind>kernel|bias)")
 _NOT_A_WEIGHT = re.compile(r"/(Adam|RMSProp|Momentum)(_\d+)?$|/(runningsum|runningsumsq|count|beta[12]_power)$")
 _PPO1_NAMES = [
     (r"^pol/logstd$", "pi/logstd"),
@@ -60,12 +60,12 @@ def read_variables(path: Path, max_bytes: int) -> Variables:
     try:
         with path.open("rb") as file:
             variables = _read_arrays(file)
-    except _ForeignObjectError as error:
+    except ForeignObjectError as error:
         raise UsageError(
             f"{path} is a pickle that holds {error}, and only arrays are read from one; nothing in it was run. "
             "Use the file that the original's model.save wrote, not save_act's."
         ) from None
-    except (pickle.PickleError, struct.error, ValueError, TypeError, LookupError, AttributeError, EOFError) as error:
+    except DAMAGE as error:
         raise UsageError(f"{path} is not a checkpoint of the original Baselines, or is damaged: {error!r}.") from None
     if isinstance(variables, list):
         return variables
@@ -93,88 +93,24 @@ def _read_bundle(prefix: str, max_bytes: int) -> dict[str, np.ndarray]:
         raise UsageError(f"{prefix} is a damaged or incomplete TensorFlow checkpoint: {error}") from None
 
 
-class _ForeignObjectError(pickle.UnpicklingError):
-    """The pickle names something that is not an array."""
-
-
-class _NumberType:
-    """Stands in for np.dtype, whose own state could describe arrays of pointers."""
-
-    def __init__(self, name: str, *ignored: object) -> None:
-        self.dtype = np.dtype(str(name))
-        if self.dtype.kind not in "biuf":
-            raise _ForeignObjectError(f"an array of {self.dtype}")
-
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.dtype = self.dtype.newbyteorder(state[1])
-
-
-class _ArrayHeader:
-    """joblib pickles this, and then puts the array's bytes straight into the stream."""
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self._state = state
-
-    def read(self, file: BinaryIO) -> np.ndarray:
-        shape, dtype = tuple(map(int, self._state["shape"])), self._state["dtype"].dtype
-        if self._state.get("numpy_array_alignment_bytes") is not None:
-            file.read(file.read(1)[0])
-        size = math.prod(shape) * dtype.itemsize
-        if not 0 <= size <= os.fstat(file.fileno()).st_size - file.tell():
-            raise ValueError(f"it ends before its array of shape {shape} does")
-        return np.frombuffer(file.read(size), dtype).reshape(shape, order=self._state["order"])
-
-
-def _scalar(kind: _NumberType, content: bytes) -> np.ndarray:
-    return np.frombuffer(content, kind.dtype).reshape(())
-
-
-class _Unpickler(pickle._Unpickler):  # the one in Python, because joblib's format needs a hook after each object
-    stack: list[Any]
-
-    def __init__(self, file: BinaryIO) -> None:
-        super().__init__(file)
-        self._file = file
-
-    def find_class(self, module: str, name: str) -> object:
-        match module.removeprefix("sklearn.externals.").replace("._core.", ".core."), name:
-            case "joblib.numpy_pickle", "NumpyArrayWrapper":
-                return _ArrayHeader
-            case "numpy", "dtype":
-                return _NumberType
-            case "numpy.core.multiarray", "scalar":
-                return _scalar
-            case "numpy", "ndarray":
-                return None  # joblib only mentions it
-        raise _ForeignObjectError(f"{module}.{name}")
-
-    def get_extension(self, code: int) -> None:
-        raise _ForeignObjectError(f"the registered extension {code}")
-
-    def _load_build(self) -> None:
-        state, instance = self.stack.pop(), self.stack[-1]
-        if not isinstance(instance, _NumberType | _ArrayHeader):
-            raise _ForeignObjectError(f"a {type(instance).__name__} with a state")
-        instance.__setstate__(state)
-        if isinstance(instance, _ArrayHeader):
-            self.stack[-1] = instance.read(self._file)
-
-    dispatch: ClassVar[dict[int, Any]] = {**pickle._Unpickler.dispatch, pickle.BUILD[0]: _load_build}
-
-
 def _read_arrays(file: BinaryIO) -> Variables:
-    content = _Unpickler(file).load()
+    content = ArrayUnpickler(file).load()
     is_named = isinstance(content, dict) and all(isinstance(name, str) for name in content)
     if not (is_named or isinstance(content, list)):
-        raise _ForeignObjectError(f"a {type(content).__name__}")
+        raise ForeignObjectError(f"a {type(content).__name__}")
     for item in content.values() if is_named else content:
         if not isinstance(item, np.ndarray):
-            raise _ForeignObjectError(f"a {type(item).__name__}")
+            raise ForeignObjectError(f"a {type(item).__name__}")
+        if item.dtype.hasobject:
+            raise ForeignObjectError(f"an array of {item.dtype}")
     return content
 
 
 def weights(variables: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """The policy's and the critic's variables, under the names that our networks give them."""
+    if layers := [match for name in variables if (match := _HER_WEIGHT.fullmatch(name))]:
+        last = max(int(match["layer"]) for match in layers)
+        return {_her_name(match, last): variables[match[0]] for match in layers}
     found = {
         match["name"] or match["q"]: array
         for name, array in variables.items()
@@ -188,6 +124,12 @@ def weights(variables: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
             name = re.sub(pattern, replacement, name)  # type: ignore[call-overload]
         renamed[name] = array
     return renamed
+
+
+def _her_name(match: re.Match[str], last_layer: int) -> str:
+    scope, head = ("pi", "mean") if match["network"] == "pi" else ("q/0", "value")
+    layer = head if int(match["layer"]) == last_layer else f"mlp_fc{match['layer']}"
+    return f"{scope}/{layer}/{'w' if match['kind'] == 'kernel' else 'b'}"
 
 
 def parameters(variables: Variables, shapes: Shapes) -> dict[str, np.ndarray]:
@@ -213,6 +155,14 @@ def statistics(variables: Variables) -> dict[str, Tree]:
     found: dict[str, Tree] = {"rewards": of("ret_rms")} if "ret_rms/mean" in variables else {}
     if "ob_rms/mean" in variables:
         found["observations"] = {"parts": {"0": of("ob_rms")}, "clip": 10.0, "variance_floor": 0.0}
+    if "ddpg/o_stats/mean" in variables:  # whose "std" is σ
+
+        def of_her(scope: str) -> Tree:
+            mean, deviation, count = (variables[f"ddpg/{scope}/{name}"] for name in ("mean", "std", "count"))
+            return {"mean": np.float64(mean), "variance": np.float64(deviation) ** 2, "count": float(count.item())}
+
+        parts = {"0": of_her("g_stats"), "1": of_her("g_stats"), "2": of_her("o_stats")}  # in the order of their keys
+        found["observations"] = {"parts": parts, "clip": 5.0, "variance_floor": 1e-4}
     for name, total in variables.items():
         if name.endswith("/runningsum") and _WEIGHT.fullmatch(name):
             count = float(variables[name.replace("runningsum", "count")])

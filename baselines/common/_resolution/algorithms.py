@@ -13,12 +13,13 @@ from baselines.common.errors import UsageError, suggestion
 from baselines.common.settings.config import RunConfig
 
 _MAIN = ("ppo2", "ppo1", "trpo_mpi", "a2c", "acktr", "acktr_cont", "deepq", "sac_discrete", "random")
+_CONTINUOUS = ("sac", "td3", "tqc", "ddpg", "her")
 _VARIANTS = ("ibac", "ibac_sni", "dist_match", "aup", "aup_encoder", "aup_q", "ippo")
-BUILT_IN: tuple[str, ...] = _MAIN + _VARIANTS
+BUILT_IN: tuple[str, ...] = _MAIN + _CONTINUOUS + _VARIANTS
 _OTHER_NAMES = {"ppo": "ppo2", "trpo": "trpo_mpi", "dqn": "deepq", "random_agent": "random"}
 # A folder named random would hide the standard library's from a script that is run beside it.
 _PACKAGES = {"random": "random_agent"}
-_NOT_PROVIDED = ("ddpg", "her", "acer", "gail")  # the original had them
+_NOT_PROVIDED = ("acer", "gail")  # the original had them
 _EXPORTS = ("Config", "Model", "Runner", "fit")
 
 _chosen: contextvars.ContextVar[ModuleType | None] = contextvars.ContextVar("chosen_algorithm", default=None)

@@ -89,9 +89,13 @@ def _with_network(config: ConfigType, network: NetworkLike) -> ConfigType:
     defaults, takes_any = network_options(network)
     if not takes_any:
         _refuse_unknown(config, list(defaults))
-    options = defaults | config.network_kwargs
+    own_defaults = config.network_defaults.get(network, {}) if isinstance(network, str) else {}
+    given = {**own_defaults, **config.network_kwargs}
+    if isinstance(config.network_kwargs.get("num_hidden"), list | tuple) and "num_layers" not in config.network_kwargs:
+        given.pop("num_layers", None)  # it was meant for other widths
+    options = defaults | given
     if network == "mlp":
-        options |= _mlp_sizes(config.network_kwargs)
+        options |= _mlp_sizes(given)
     for name, parameter in inspect.signature(get_network_builder(network)).parameters.items():
         # Otherwise layer_norm="no" would count as true.
         if parameter.annotation in (bool, int, float) and options.get(name) is not None:
@@ -129,12 +133,15 @@ def _preset(config_class: type[RunConfig], source: EnvSource | None, given: RunC
     # Any family may be named, but a misspelt one would silently lose its preset.
     if given.env_type not in (None, *presets, *ATARI_FAMILIES) and (hint := suggestion(str(given.env_type), presets)):
         raise UsageError(f"Unknown env_type {given.env_type!r}.{hint}")
-    if name is None:
-        family = source.family if source else given.env_type
+    family = source.family if source else given.env_type
+    task = source.resolved.spec.id if source and source.resolved else ""
+    if name == "task" and task in config_class.task_presets:
+        presets["task"] = {**presets.get(family or "", {}), **config_class.task_presets[task]}
+    elif name in (None, "task"):
         name = family if family is not None and family in presets else "none"
     if name not in (*presets, "none"):
         raise UsageError(
-            f"Unknown preset {name!r}.{suggestion(name, presets)} Choose from {', '.join([*presets, 'none'])}."
+            f"Unknown preset {name!r}.{suggestion(name, presets)} Choose from {', '.join([*presets, 'task', 'none'])}."
         )
     preset = dict(presets.get(name, {}))
     if source and source.is_ready_made:  # already built, so the preset has no say in how

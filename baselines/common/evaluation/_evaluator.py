@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 from baselines.common._checkpoints.weights import space_mismatch
 from baselines.common._system.random_streams import generator, global_streams_kept, seed_global_streams
@@ -13,7 +13,7 @@ from baselines.common.errors import UsageError
 from baselines.common.evaluation._notes import check_likeness, note_seeds
 from baselines.common.math_util import Tree
 from baselines.common.policies import Inputs
-from baselines.common.policy_model import find_vec_normalize
+from baselines.common.policy_model import PolicyModel, find_vec_normalize
 from baselines.common.protocols import Model
 from baselines.common.runners import Actor
 from baselines.common.settings import EnvironmentSettings
@@ -110,6 +110,11 @@ class Evaluator:
             step = self.start(seeds[start], deterministic)
             outcomes += self._round(step, len(seeds[start : start + size]), max_steps, before_step)
         return outcomes
+
+    def add_values(self, values: list[float]) -> None:
+        """A `before_step` for `play`, which adds the model's value of each present observation."""
+        observations = self._normalize(self.stepper.observations) if self._normalize else self.stepper.observations
+        values += cast(PolicyModel[Any], self._model).evaluate(Inputs(observations))[0].tolist()
 
     @contextlib.contextmanager
     def filming(self, path: Path) -> Iterator[Callable[[], None]]:

@@ -49,7 +49,7 @@ class GradientDescent:
 
     `size` is the length of θ. With a `scope`, from `layout.within`, the loss still reads all of θ and only that part
     moves, so one Model can have several descents. `stop_above=(term, limit)` ends a `run` at the first minibatch whose
-    term exceeds the limit, without that step. `step` returns the term named by `by_sample` for each sample.
+    term exceeds the limit, without that step. `descend` returns the term named by `by_sample` for each sample.
     """
 
     def __init__(
@@ -74,11 +74,10 @@ class GradientDescent:
 
         self._is_one_call = xla and ranks.size == 1
         self._loop = engine.function(self._build_loop, xla=True)
-        self._descend = engine.function(self.descend, xla=True)
-        self._gradient = engine.function(self._build_gradient, xla=xla)
-        self._move = engine.function(self._build_move, xla=xla or size > LONG_THETA)
+        self._gradient = engine.function(self.gradient, xla=xla)
+        self._move = engine.function(self.moved, xla=xla or size > LONG_THETA)
         self._move_then_gradient = (
-            engine.function(_chained(self._build_move, self._build_gradient), xla=True)
+            engine.function(_chained(self.moved, self.gradient), xla=True)
             if xla
             else _chained(self._move, self._gradient)
         )
@@ -102,22 +101,10 @@ class GradientDescent:
         means = dict(zip(self.terms, (totals / evaluated).tolist(), strict=True))
         return read_only(theta) if self.steps_applied else theta, means
 
-    def step(self, theta: np.ndarray, batch: Tree, rows: int, rate: Tree) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """One step on a whole batch. Returns the new θ, the means of `terms`, and this rank's `by_sample` term."""
-        state = DescentState(theta, self._slots)
-        if self._is_one_call:
-            state, means, by_sample = self._descend(state, rate, batch)
-        else:
-            *local, by_sample = self._gradient(theta, batch)
-            gradient, means = self._ranks.mean(local, rows)
-            state = self._move(state, gradient, rate)
-        self._slots = state.slots
-        return read_only(state.theta), means, by_sample
-
     def descend(self, state: DescentState, rate: Tree, *data: Tree) -> tuple[DescentState, Tensor, Tensor]:
-        """`step` on one rank as a pure function of tensors, for graphs that take many. `data` starts with the batch."""
-        gradient, means, by_sample = self._build_gradient(state.theta, *data)
-        return self._build_move(state, gradient, rate), means, by_sample
+        """One rank's step as a pure function of tensors, for graphs that take many. `data` starts with the batch."""
+        gradient, means, by_sample = self.gradient(state.theta, *data)
+        return self.moved(state, gradient, rate), means, by_sample
 
     def state(self) -> Slots:
         """The optimiser's slots, for a checkpoint."""
@@ -127,9 +114,10 @@ class GradientDescent:
         """Take back what `state` gave."""
         self._slots = state
 
-    def _build_gradient(
+    def gradient(
         self, theta: Tensor, batch: Tree, weights: Tensor = None, settings: _Settings | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
+        """The first half of `descend`: the gradient, the means of `terms`, and the `by_sample` term."""
         scalars = {name: row[index] for names, row in (settings or {}).items() for index, name in enumerate(names)}
         terms = self._loss(theta, batch, scalars | {"weights": weights})
         means, self.terms = weighted_means(terms, weights), sorted(terms)
@@ -137,10 +125,11 @@ class GradientDescent:
         return (
             self._scope.part_of(gradient) if self._scope else gradient,
             tf.stack([means[name] for name in self.terms]),  # one tensor is cheaper to fetch
-            terms[self._by_sample] if self._by_sample else None,
+            terms.get(self._by_sample or ""),
         )
 
-    def _build_move(self, state: DescentState, gradient: Tensor, rate: Tree) -> DescentState:
+    def moved(self, state: DescentState, gradient: Tensor, rate: Tree) -> DescentState:
+        """The second half of `descend`: the optimiser's step."""
         (theta, slots), gradient = state, clip_by_norm(gradient, self._max_grad_norm)
         if self._scope is None:
             return DescentState(*self._optimizer.step(theta, gradient, slots, rate))

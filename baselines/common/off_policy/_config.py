@@ -1,14 +1,23 @@
 """The settings of every agent with a replay. Steps are those of one rank, summed over its environments."""
 
+import contextlib
 import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar
 
-from baselines.common.settings.config import RunConfig
+from baselines.common.errors import UsageError
+from baselines.common.settings.config import Presets, RunConfig
 from baselines.common.settings.fields import setting
 from baselines.common.settings.formulas import Schedule
+
+_SMALL: dict[str, Any] = {"lr": 1e-3, "policy_lr": 1e-3, "learning_starts": 1000, "buffer_size": 200_000}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ReplayConfig(RunConfig):
+    """The settings of learning from a replay."""
+
     lr: Schedule = setting(5e-4, "Adam's learning rate for the action values.", minimum=0)
     batch_size: int = setting(32, "Transitions in each gradient step, on each rank.", minimum=1)
     train_freq: int = setting(1, "Steps between rounds of learning.", minimum=1)
@@ -39,3 +48,78 @@ class ReplayConfig(RunConfig):
         may_change=True,
     )
     log_interval: int = 100
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ContinuousConfig(ReplayConfig):
+    """The settings of an actor and critics that learn from a replay."""
+
+    lr: Schedule = 3e-4
+    policy_lr: Schedule = setting(3e-4, "Adam's learning rate for the actor.", minimum=0, aliases=["actor_lr"])
+    batch_size: int = 256
+    buffer_size: int = 1_000_000
+    learning_starts: int = 100
+    grad_norm_clipping: float | None = None
+    polyak: float | None = 0.995
+    num_critics: int = setting(2, "Networks that each learn the action values.", minimum=1)
+    hiddens: tuple[int, ...] = setting(
+        (256, 256), "With any network but mlp: each critic's ReLU layers, on that network's features and the action."
+    )
+
+    noise_type: str = setting(
+        "none",
+        "Noise for exploring, as a list with commas: normal_σ or ou_σ on actions in [−1, 1], adaptive-param_δ on "
+        "the actor's weights, or none.",
+    )
+    param_noise_adaption_interval: int = setting(50, "Gradient steps between changes to that noise's scale.", minimum=1)
+    random_eps: float = setting(0.0, "The chance of a uniformly random action after the warm-up.", minimum=0, maximum=1)
+
+    her: str | None = setting(
+        None,
+        "Hindsight: also learn as if the goal had been one that the episode achieved later, last, or at any step.",
+        choices=["future", "final", "episode"],
+        aliases=["replay_strategy"],
+    )
+    replay_k: float = setting(4.0, "Hindsight: replaced goals for each real one.", minimum=0)
+    compute_reward: str | Callable[..., Any] | None = setting(
+        None, "Hindsight: a function of (achieved, desired, info), or module:name. None: the environment's method."
+    )
+    compute_terminated: str | Callable[..., Any] | None = setting(
+        None, "The same for endings. Without either, goals end episodes if the real goal has been seen to."
+    )
+
+    rescale_actions: bool = True
+    eval_deterministic: bool = True
+    log_interval: int = 10
+
+    network_defaults: ClassVar[Presets] = {"mlp": {"num_hidden": 256, "activation": "relu"}}
+    model_settings: ClassVar[tuple[str, ...]] = (*ReplayConfig.model_settings, "num_critics", "hiddens")
+    evaluates_values: ClassVar[bool] = True
+    presets: ClassVar[Presets] = {
+        "mujoco": {"lr": 3e-4, "policy_lr": 3e-4, "learning_starts": 25_000},
+        "classic_control": _SMALL | {"network": "mlp", "num_hidden": 64, "gamma": 0.98},
+        "general": _SMALL | {"batch_size": 128},
+    }
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.noise_sizes()
+        if not self.rescale_actions:
+            raise UsageError("This algorithm always maps [−1, 1] to the bounds. Leave rescale_actions on.")
+        if not self.hiddens or min(self.hiddens) < 1:
+            raise UsageError(f"hiddens takes one or more sizes of at least 1, not {list(self.hiddens)}.")
+        if not self.her and (self.compute_reward or self.compute_terminated):
+            raise UsageError("compute_reward and compute_terminated are for hindsight. Add her=future.")
+
+    def noise_sizes(self) -> dict[str, float]:
+        """σ or δ for each kind that `noise_type` names."""
+        sizes = {}
+        for entry in filter("none".__ne__, map(str.strip, self.noise_type.split(","))):
+            kind, _, size = entry.partition("_")
+            with contextlib.suppress(ValueError):
+                sizes[kind] = float(size)
+            if kind not in ("normal", "ou", "adaptive-param") or not 0 <= sizes.get(kind, -1) < math.inf:
+                raise UsageError(
+                    f"noise_type takes none, or the like of normal_0.1, ou_0.2 and adaptive-param_0.2, not {entry!r}."
+                )
+        return sizes

@@ -1,20 +1,22 @@
-"""The base of Models that learn action values against a target network."""
+"""The base of Models that learn action values from a replay, against a target network."""
 
 import abc
+import contextlib
 import dataclasses
-from collections.abc import Callable, Mapping
-from typing import TypeVar
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import ClassVar, NamedTuple, TypeVar
 
 import numpy as np
-from gymnasium.spaces import Discrete
 
-from baselines.common.off_policy._config import ReplayConfig
-from baselines.common.off_policy._replay import Batch
 from baselines.common.errors import UsageError
 from baselines.common.graph import Layout
-from baselines.common.graph.engine import Tree
 from baselines.common.graph.optimizers import Adam, Slots, clip_by_norm
 from baselines.common.graph.tensorflow import Tensor, tf
+from baselines.common.math_util import Tree
+from baselines.common.off_policy._config import ReplayConfig
+from baselines.common.off_policy._replay import Batch
+from baselines.common.off_policy._updater import Objective, Updater
 from baselines.common.policies import Inputs
 from baselines.common.policy_model import PolicyModel
 from baselines.common.protocols import Progress
@@ -23,30 +25,12 @@ from baselines.common.spaces import Spaces
 
 ReplayConfigType = TypeVar("ReplayConfigType", bound=ReplayConfig)
 
+_MOST_STEPS_IN_A_CALL = 64  # whose batches are all in memory at once
 
-class Target:
-    """The weights of a target network. They are θ itself until the first step, since θ may yet be loaded."""
 
-    def __init__(self, present_theta: Callable[[], np.ndarray], polyak: float | None) -> None:
-        self._present_theta, self._polyak = present_theta, polyak
-        self._theta: np.ndarray | None = None
-
-    def copy(self) -> None:
-        """target ← θ."""
-        self._theta = self._present_theta()
-
-    def follow(self, new_theta: np.ndarray) -> None:
-        """target ← ρ·target + (1 − ρ)·θ, or stay without `polyak`. Call it before the model takes the new θ."""
-        old, polyak = self.state(), self._polyak
-        self._theta = old if polyak is None else polyak * old + (1 - polyak) * new_theta
-
-    def state(self) -> np.ndarray:
-        """The weights."""
-        return self._present_theta() if self._theta is None else self._theta
-
-    def restore(self, state: np.ndarray | None) -> None:
-        """None starts again from θ."""
-        self._theta = state
+class _Part(NamedTuple):
+    state: Callable[[], Tree]
+    restore: Callable[[Tree], None]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,95 +39,146 @@ class _AdamByVariable:
 
     layout: Layout
     max_norm: float | None
-    rate_names: Mapping[str, str]
+    rate_name: Callable[[str], str]
 
     def initial_slots(self, size: int) -> Slots:
         return Adam().initial_slots(size)
 
     def step(self, theta: Tensor, gradient: Tensor, slots: Slots, rate: Tree) -> tuple[Tensor, Slots]:
-        pieces = {name: tf.reshape(piece, [-1]) for name, piece in self.layout.tensors(gradient).items()}
-        clipped = tf.concat([clip_by_norm(piece, self.max_norm) for piece in pieces.values()], 0)
-        rates = tf.concat([tf.fill(piece.shape, rate[self.rate_names[name]]) for name, piece in pieces.items()], 0)
-        return Adam().step(theta, clipped, slots, rates)
+        if self.max_norm is not None:
+            pieces = self.layout.tensors(gradient).values()
+            gradient = tf.concat([clip_by_norm(tf.reshape(piece, [-1]), self.max_norm) for piece in pieces], 0)
+        rates = None
+        for name, variables in itertools.groupby(self.layout.slices, self.rate_name):
+            is_from_here = tf.range(self.layout.size) >= self.layout.slices[next(variables)].start
+            rates = rate[name] if rates is None else tf.where(is_from_here, rate[name], rates)
+        return Adam().step(theta, gradient, slots, rates)
 
 
 class ReplayModel(PolicyModel[ReplayConfigType]):
-    """A subclass gives `make_policy`, whose outputs have the extra "q", and `loss`."""
+    """A subclass gives `make_policy` and `objectives`. θ, the target and Adam's slots stay in the session."""
 
-    supports_recurrence = False
+    supports_recurrence: ClassVar[bool] = False
+    _updater: Updater
 
     def __init__(self, spaces: Spaces, config: ReplayConfigType, ranks: Ranks | None = None) -> None:
-        if not (spaces.agents or isinstance(spaces.action, Discrete)):
-            others = "ppo2, ppo1, trpo_mpi, a2c or acktr"
-            raise UsageError(f"Action values need Discrete actions, not {spaces.action}. Use {others}.")
         super().__init__(spaces, config, ranks)
-        rate_names = {name: self.rate_name(name) for name in self.layout.shapes}
-        optimizer = _AdamByVariable(self.layout, config.grad_norm_clipping, rate_names)
-        self._descent = self.make_descent("optimizer", self._terms, optimizer, by_sample="td_error")
-        self.target = self.parts["target"] = Target(lambda: self._theta, config.polyak)
-        self._rate_names = sorted(set(rate_names.values()))
-        self._totals: Tree = 0.0
-        self._steps_in_totals = 0
-        self._act_at = self.engine.function(self._build_act_at, any_rows=True)
-        self._q = self.row_function(lambda inputs: self.forward_now(inputs).extras["q"])
+        objectives = [each._replace(optimizer=each.optimizer or self._adam(each)) for each in self.objectives()]
+        following = {"polyak": config.polyak, "target_period": self.target_period(), "xla": self.xla}
+        self._updater = Updater(self.engine, self.ranks, self.layout, self.theta, objectives, **following)  # type: ignore[arg-type]
+        self._theta = np.zeros(0, np.float32)  # the last θ that was found finite
+        self._target_is_theta = True  # until the first step, since θ may yet be loaded
+        self._rate_names = sorted(set(map(self.rate_name, self.layout.shapes)))
+        self.parts |= {each.part_name: slots for each, slots in zip(objectives, self._updater.slots, strict=True)}
+        self.parts["target"] = _Part(lambda: self.target_theta, self._restore_target)  # type: ignore[assignment]
+        self._act_now = self.engine.function(self._build_act_now, any_rows=True)
+
+    # For algorithms.
 
     @abc.abstractmethod
-    def loss(self, theta: Tensor, target: Tensor, batch: Batch, noise: Tree) -> dict[str, Tensor]:
-        """Terms with one value for each sample. "loss" is minimised, and |"td_error"| is the new priority."""
+    def objectives(self) -> Sequence[Objective]:
+        """What a gradient step minimises, in order. The first has every turn, and its |"td_error"| is the priority."""
 
     def noise_for_loss(self, rows: int) -> Tree:
-        """Random arrays that `loss` reads, drawn for each gradient step."""
+        """Random arrays that the losses read, drawn for each gradient step."""
         return None
 
     def rate_name(self, variable: str) -> str:
         """The setting that is this variable's learning rate."""
         return "lr"
 
+    def target_period(self) -> int:
+        """Gradient steps between two moves of the target by `polyak`."""
+        return 1
+
+    @property
+    def theta(self) -> np.ndarray:
+        """All weights as one read-only vector, laid out by `layout`. Assign a new one to change them."""
+        if "_updater" in vars(self) and (fetched := self._updater.theta.state()) is not self._theta:
+            self._theta = self.checked_theta(fetched)
+        return self._theta
+
+    @theta.setter
+    def theta(self, theta: np.ndarray) -> None:
+        self._theta = self.checked_theta(theta)
+        if "_updater" in vars(self):
+            self._updater.theta.restore(self._theta)
+            if self._target_is_theta:
+                self._updater.target.restore(self._theta)
+
     @property
     def target_theta(self) -> np.ndarray:
         """The target network's weights, laid out like θ."""
-        return self.target.state()
+        return self._updater.target.state()
 
     def copy_to_target(self) -> None:
         """target ← θ."""
-        self.target.copy()
+        self._restore_target(self.theta)
+
+    # For Runners.
 
     def sample_actions(self, inputs: Inputs, noise: np.ndarray) -> tuple[np.ndarray, None]:
-        # θ changes at nearly every step, so feeding it is cheaper than keeping the session's copy fresh.
-        return self._act_at(self._theta, inputs, noise), None
+        return self._act_now(inputs, noise), None
 
-    def q_values(self, observation: Tree) -> np.ndarray:
-        """[rows, actions], for one observation or a batch."""
-        return self._q(Inputs(self.spaces.as_batch(observation)[0]))
+    def function_of_theta(self, build: Callable[..., Tree]) -> Callable[..., Tree]:
+        """`build(θ, *arguments)` as a function of arguments with any number of rows, at the θ in the session."""
+        return self.engine.function(lambda *arguments: build(self._updater.theta.read(), *arguments), any_rows=True)
+
+    @property
+    def gradient_steps(self) -> int:
+        """How many it has taken."""
+        return self._updater.steps
+
+    @property
+    def steps_in_a_call(self) -> int:
+        """How many batches `update_on_each` can take at once. A subclass's own `update` must see each of them."""
+        return _MOST_STEPS_IN_A_CALL if self._updater.is_one_call and type(self).update is ReplayModel.update else 1
 
     def update(self, batch: Batch, rates: Progress | Mapping[str, float]) -> np.ndarray:
         """One gradient step on the samples of all ranks. Returns this rank's |TD errors|.
 
         `rates` are the learning rates by name, or the progress, at which their schedules are read.
         """
-        scheduled, rows = self.rates_at(rates) if isinstance(rates, Progress) else rates, len(batch.actions)
-        data = self.target.state(), batch, self.noise_for_loss(rows)
-        used = {name: np.float32(scheduled[name]) for name in self._rate_names}
-        theta, means, errors = self._descent.step(self._theta, data, rows, used)
-        self.target.follow(theta)
-        self.theta = theta
-        self._totals += means
-        self._steps_in_totals += 1
-        return errors
+        return self._run([batch], rates)
+
+    def update_on_each(self, batches: Sequence[Batch], rates: Progress | Mapping[str, float]) -> np.ndarray:
+        """`update` on each batch in turn, in one call where it can be. Returns the |TD errors| of the last."""
+        if 1 < len(batches) <= self.steps_in_a_call:
+            return self._run(batches, rates)
+        return [self.update(batch, rates) for batch in batches][-1]
 
     def take_statistics(self) -> dict[str, float]:
-        """The loss's terms, as means over the gradient steps since the last call."""
-        totals, steps, self._totals, self._steps_in_totals = self._totals, self._steps_in_totals, 0.0, 0
-        names = (name if name == "loss" else f"loss/{name}" for name in self._descent.terms)
-        return dict(zip(names, (totals / steps).tolist(), strict=True)) if steps else {}
+        """The losses' terms, as means over the gradient steps since the last call."""
+        means = self._updater.take_means().items()
+        return {name if term == "loss" else f"loss/{term}": mean for (name, term), mean in means}
+
+    def finish_update(self) -> None:
+        self._theta = self.theta  # which raises if the block has left a NaN
+        super().finish_update()
+
+    def close(self) -> None:
+        with contextlib.suppress(UsageError):  # it was closed before
+            for resident in (self._updater.theta, self._updater.target, *self._updater.slots):
+                resident.state()  # so that it can still be read and saved
+        super().close()
 
     def restore_weights(self, state: dict[str, Tree]) -> None:
+        self._target_is_theta = True
         super().restore_weights(state)
-        self.target.restore(None)
 
-    def _build_act_at(self, theta: Tensor, inputs: Inputs, noise: Tensor) -> Tensor:
-        return self.forward(theta, inputs).distribution.sample(noise)
+    def _restore_target(self, theta: np.ndarray) -> None:
+        self._target_is_theta = False
+        self._updater.target.restore(theta)
 
-    def _terms(self, theta: Tensor, data: Tree, settings: Tree) -> dict[str, Tensor]:
-        terms = self.loss(theta, *data)
-        return terms | {"td_error": tf.abs(terms["td_error"])}
+    def _run(self, batches: Sequence[Batch], rates: Progress | Mapping[str, float]) -> np.ndarray:
+        scheduled = self.rates_at(rates) if isinstance(rates, Progress) else rates
+        self._target_is_theta = False
+        data = [(batch, self.noise_for_loss(len(batch.actions))) for batch in batches]
+        return self._updater.run(data, {name: scheduled[name] for name in self._rate_names})
+
+    def _adam(self, objective: Objective) -> _AdamByVariable:
+        layout = self.layout if objective.scope is None else self.layout.within(objective.scope)
+        return _AdamByVariable(layout, self.config.grad_norm_clipping, self.rate_name)
+
+    def _build_act_now(self, inputs: Inputs, noise: Tensor) -> Tensor:
+        return self.forward(self._updater.theta.read(), inputs).distribution.sample(noise)

@@ -9,19 +9,21 @@ import numpy as np
 import optree
 from numpy.typing import DTypeLike
 
-from baselines.common.off_policy._priorities import Priorities
 from baselines.common._system.memory import require_memory
 from baselines.common.errors import UsageError
 from baselines.common.graph.engine import Tree, read_only
+from baselines.common.off_policy._priorities import Priorities
 from baselines.common.policies import Inputs
 from baselines.common.spaces import Spaces
+
+_Outcomes = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # slots -> rewards, and which terminated
 
 
 class Batch(NamedTuple):
     """Windows of up to n steps. The target of each is `rewards` + `discounts`·V(`next_inputs`)."""
 
     inputs: Inputs
-    actions: np.ndarray  # [rows]
+    actions: np.ndarray  # [rows] of choices, or [rows, actions] in [−1, 1]
     rewards: np.ndarray  # [rows], Σ γᵏ r over the window's m steps
     discounts: np.ndarray  # [rows], γᵐ, or 0 where the episode terminated
     next_inputs: Inputs
@@ -99,6 +101,11 @@ class Replay:
     def __len__(self) -> int:
         return int(np.count_nonzero(self._stepped))
 
+    @property
+    def is_ready(self) -> bool:
+        """Whether, once a step has been added, there is something to draw."""
+        return True
+
     def start(self, inputs: Inputs) -> None:
         """Begin an episode in every environment."""
         parts = optree.tree_leaves(inputs.observations)
@@ -121,8 +128,7 @@ class Replay:
             for name, values in step.items():
                 self._arrays[name][slot] = values[index]
             self._terminated[slot] = done and cut is None
-            if self.priorities is not None:
-                self.priorities.admit(slot)
+            self._admit(slot)
             self._stepped[slot] = True  # last, so that a signal at any point leaves a replay that can be saved
 
     def draw(self, count: int, beta: float, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -141,18 +147,15 @@ class Replay:
         steps: int,
         gamma: float,
         scaled: Callable[[np.ndarray], np.ndarray] = np.asarray,
+        random: np.random.Generator | None = None,
     ) -> Batch:
-        """Follow each slot for up to `steps` steps, and never across a reset. `scaled` normalises the "rewards"."""
-        rewards, going = scaled(self["rewards"][slots]), ~self._terminated[slots]
-        discounts, ends = np.float32(gamma) * going, (slots + self._num_envs) % self.size
-        for _ in range(steps - 1):
-            going &= self._stepped[ends]
-            rewards = rewards + going * discounts * scaled(self["rewards"][ends])
-            continues = ~self._terminated[ends]
-            discounts = np.where(going, np.float32(gamma) * continues * discounts, discounts)
-            ends = (ends + going * self._num_envs) % self.size
-            going &= continues
-        return Batch(self._inputs(slots), self["actions"][slots], rewards, discounts, self._inputs(ends), weights)
+        """Follow each slot for up to `steps` steps, and never across a reset. `scaled` normalises the "rewards".
+
+        `random` is for a replay that changes what it gives.
+        """
+        return self._follow(
+            slots, weights, steps, gamma, lambda at: (scaled(self["rewards"][at]), self._terminated[at])
+        )
 
     def state(self) -> dict[str, Tree]:
         """Arrays that are views, so write them out before the next step."""
@@ -181,6 +184,31 @@ class Replay:
     def clear(self) -> None:
         """Make it empty."""
         self._allocate(self._stack)
+
+    def _follow(self, slots: np.ndarray, weights: np.ndarray, steps: int, gamma: float, outcomes: _Outcomes) -> Batch:
+        rewards, terminated = outcomes(slots)
+        going = ~terminated
+        discounts, ends = np.float32(gamma) * going, (slots + self._num_envs) % self.size
+        for _ in range(steps - 1):
+            going &= self._stepped[ends]
+            later_rewards, terminated = outcomes(ends)
+            rewards = rewards + going * discounts * later_rewards
+            discounts = np.where(going, np.float32(gamma) * ~terminated * discounts, discounts)
+            ends = (ends + going * self._num_envs) % self.size
+            going &= ~terminated
+        return Batch(self._inputs(slots), self["actions"][slots], rewards, discounts, self._inputs(ends), weights)
+
+    def _can_be_drawn(self, slots: np.ndarray) -> np.ndarray:
+        return self._stepped[slots]
+
+    def _admit(self, slot: int) -> None:
+        if self.priorities is not None:
+            self.priorities.admit(slot)
+
+    def _add_column(self, name: str, column: Column) -> None:
+        self.nbytes += self.size * np.empty(*column).nbytes
+        self._require_memory(self.nbytes)
+        self._columns[name], self._arrays[name] = column, np.zeros((self.size, *column.shape), column.dtype)
 
     def _allocate(self, stack: int, slots: int | None = None) -> None:
         self._stack, self.size = stack, slots or (self._capacity // self._num_envs + stack) * self._num_envs
@@ -212,7 +240,7 @@ class Replay:
 
     def _some_stepped_slots(self, tries: int, random: np.random.Generator) -> np.ndarray:
         candidates = (random.random(tries) * self._used).astype(np.int64)
-        return candidates[self._stepped[candidates]]
+        return candidates[self._can_be_drawn(candidates)]
 
     def _mask(self, inputs: Inputs, index: int) -> np.ndarray | None:
         return inputs.action_masks[index] if self._has_masks else None

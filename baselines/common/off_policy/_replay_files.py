@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from baselines.common.off_policy._replay import Replay
 from baselines.common._system.files import replacing
 from baselines.common.math_util import Tree
+from baselines.common.off_policy._replay import Replay
 
 _FORMAT_VERSION = 1
 

@@ -1,18 +1,18 @@
 """Acting into a replay, and saying when to learn from it."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import optree
 
+from baselines.common.errors import NotFiniteError
+from baselines.common.math_util import Tree, joined
 from baselines.common.off_policy._model import ReplayModel
 from baselines.common.off_policy._replay import Batch, Column, Replay
 from baselines.common.off_policy._replay_files import read_replay, replay_path, write_replay
-from baselines.common.errors import NotFiniteError
-from baselines.common.math_util import Tree, joined
 from baselines.common.policies import Inputs
 from baselines.common.policy_model import DiscountedReturns
 from baselines.common.runners import Actor
@@ -32,6 +32,9 @@ class Due(NamedTuple):
 class ReplayRunner:
     """Explores by sampling from the policy. A subclass may override `explore`, `make_replay` and `draw`."""
 
+    replay: Replay  # from `begin` on
+    keeps_observations = False  # of the present block, in `seen`, even if no statistics need them
+
     def __init__(self, stepper: Stepper, model: ReplayModel[Any]) -> None:
         self.stepper, self.model, self.config = stepper, model, model.config
         self.actor, self.take_counts = Actor(stepper, model), stepper.take_counts
@@ -42,7 +45,7 @@ class ReplayRunner:
         self._stride = float(model.ranks.mean(np.float64(stepper.num_envs)))
         self.steps = 0.0
         self._learning_starts = float(self.config.learning_starts)
-        self._episodes_since_warm_up = 0
+        self._episodes_since_warm_up, self._all_are_ready = 0, False
         self._exploits = [False] * stepper.num_envs  # whether each environment's present episode is greedy
 
     @property
@@ -54,52 +57,111 @@ class ReplayRunner:
         """Actions after the warm-up, for Gumbel `noise` shaped [N, actions]."""
         return self.model.sample_actions(inputs, noise)[0]
 
+    def uniform_actions(self, inputs: Inputs, noise: np.ndarray) -> np.ndarray:
+        """Those of the warm-up."""
+        return self.model.policy.pdtype.uniform_choices(noise, inputs.action_masks)
+
+    def greedy_actions(self, inputs: Inputs, zeros: np.ndarray) -> np.ndarray:
+        """Those of an episode without exploration."""
+        return self.model.sample_actions(inputs, zeros)[0]
+
+    def for_the_environment(self, actions: np.ndarray) -> np.ndarray:
+        """From actions as the replay holds them."""
+        return actions
+
     def rates_at(self, progress: Progress) -> dict[str, float]:
         """The settings that follow a schedule."""
         return self.model.rates_at(progress)
 
+    def replay_columns(self) -> dict[str, Column]:
+        """What the replay keeps of each step, besides observations."""
+        return {"actions": Column((), np.int32), "rewards": Column((), np.float32)}
+
     def make_replay(self) -> Replay:
         """An empty replay. The environments are reset by now, so their action masks are known."""
+        return self.replay_of(Replay)
+
+    def replay_of(self, kind: Callable[..., Replay]) -> Replay:
+        """An empty replay of this class, as the settings ask for it."""
         config, stepper = self.config, self.stepper
-        return Replay(
+        return kind(
             stepper.spaces,
             config.buffer_size,
             stepper.num_envs,
-            {"actions": Column((), np.int32), "rewards": Column((), np.float32)},
+            self.replay_columns(),
             stack=_stack_depth(stepper.venv),
             masks=0 if stepper.action_masks is None else stepper.action_masks.shape[1],
             alpha=config.prioritized_replay_alpha if config.prioritized_replay else None,
             host_ranks=self.model.ranks.host.ranks,
         )
 
+    def store(self, transition: Transition, actions: np.ndarray) -> None:
+        """Add a step to the replay."""
+        timeouts = {index: self.actor.inputs_at_timeout(index, transition) for index in transition.timeouts}
+        self.replay.add(
+            {"actions": actions, "rewards": transition.rewards}, transition.dones, timeouts, self.actor.inputs()
+        )
+
+    def observations_to_normalize(self, seen: Tree) -> list[Tree]:
+        """The batches that the statistics learn from, given a block's observations."""
+        return [seen]
+
     def act(self, progress: Progress) -> Iterator[Due]:
         """Take a block of steps into the replay. Once the warm-up is over, yield after each."""
         config, model = self.config, self.model
-        self._progress, self._seen, outcomes = progress, list[Tree](), []
+        self._progress, self.seen, outcomes = progress, list[Tree](), []
         self.rates = {name: float(np.float32(rate)) for name, rate in self.rates_at(progress).items()}
         for transition in self.actor.play(config.block_steps, self._choose):
-            self._store(transition)
+            self.store(transition, self._chosen)
+            if config.exploit_freq:
+                self._label_ended_episodes()
+            if True in transition.dones.tolist():
+                self.episodes_ended(transition.dones)
             outcomes.append(transition[:2])
             before, self.steps = self.steps, self.steps + self._stride
-            if self.steps > self._learning_starts:
+            if self.steps > self._learning_starts and self._can_all_draw():
                 rounds = int(self.steps // config.train_freq - before // config.train_freq)
                 period = config.target_network_update_freq
                 copies = config.polyak is None and self.steps // period > before // period
                 yield Due(rounds * config.gradient_steps, copies)
         if model.observation_normalizer is not None:
-            model.observation_normalizer.observe(joined(np.concatenate, self._seen))
+            for observations in self.observations_to_normalize(joined(np.concatenate, self.seen)):
+                model.observation_normalizer.observe(observations)
         if model.reward_normalizer is not None:
             model.reward_normalizer.observe(self._returns(*map(np.array, zip(*outcomes, strict=True))), model.ranks)
 
     def draw(self) -> tuple[Batch, np.ndarray]:
         """A batch from the replay, and the slots that it starts from."""
+        return self.draw_from(self.replay, self.config.batch_size)
+
+    def draw_from(self, replay: Replay, rows: int) -> tuple[Batch, np.ndarray]:
+        """The same from any replay."""
         config, normalizer = self.config, self.model.reward_normalizer
         rise = config.prioritized_replay_beta_iters
         share = 1 - self._progress.remaining if rise is None else min(1.0, self.steps / rise)
         beta = config.prioritized_replay_beta0 * (1 - share) + share
-        slots, weights = self.replay.draw(config.batch_size, beta, self.actor.generator)
+        slots, weights = replay.draw(rows, beta, self.actor.generator)
         scaled = np.asarray if normalizer is None else normalizer.scaled
-        return self.replay.windows(slots, weights, config.n_step, config.gamma, scaled), slots
+        return replay.windows(slots, weights, config.n_step, config.gamma, scaled, self.actor.generator), slots
+
+    def draws(self, count: int) -> Iterator[tuple[list[Batch], np.ndarray]]:
+        """`count` batches, in lists that one call can learn from, each with the slots of its last batch."""
+        size = 1 if self.reacts_to_each_step else self.model.steps_in_a_call
+        for start in range(0, count, size):
+            drawn = [self.draw() for _ in range(min(size, count - start))]
+            yield [batch for batch, _ in drawn], drawn[-1][1]
+
+    @property
+    def reacts_to_each_step(self) -> bool:
+        """Whether a gradient step changes what comes next, as it does priorities."""
+        return self.config.prioritized_replay
+
+    def adapt_noise(self, batch: Batch) -> None:
+        """Called after learning from a list of batches, with the last."""
+
+    def statistics(self) -> dict[str, float]:
+        """The columns on exploration."""
+        return {}
 
     def prioritize(self, errors: np.ndarray, slots: np.ndarray | None = None) -> None:
         """Take the |TD errors| of these slots, by default those of the batch that `run` last gave."""
@@ -115,6 +177,7 @@ class ReplayRunner:
             for _ in range(due.gradient_steps):
                 batch, self._slots = self.draw()
                 yield batch
+                self.adapt_noise(batch)
             if due.target_copy:
                 self.model.copy_to_target()
 
@@ -170,27 +233,20 @@ class ReplayRunner:
         return f"restored with {len(self.replay):,} transitions{gap}"
 
     def _choose(self, inputs: Inputs, noise: np.ndarray) -> tuple[np.ndarray, None]:
-        if self.model.observation_normalizer is not None:
-            self._seen.append(optree.tree_map(np.array, inputs.observations))
+        if self.keeps_observations or self.model.observation_normalizer is not None:
+            self.seen.append(optree.tree_map(np.array, inputs.observations))
         self._episodes_known = len(self.stepper.episodes.finished)
         random = self.actor.generator
-        if self.warming_up:
-            actions = self.model.policy.pdtype.uniform_choices(noise, inputs.action_masks)
-        else:
-            actions = self.explore(inputs, noise, random)
+        actions = self.uniform_actions(inputs, noise) if self.warming_up else self.explore(inputs, noise, random)
         if True in self._exploits:
-            greedy, _ = self.model.sample_actions(inputs, np.zeros_like(noise))
-            actions = np.where(self._exploits, greedy, actions)
-        return actions, None
+            exploits = np.reshape(self._exploits, (-1, *[1] * (actions.ndim - 1)))
+            actions = np.where(exploits, self.greedy_actions(inputs, np.zeros_like(noise)), actions)
+        self._chosen = actions
+        return self.for_the_environment(actions), None
 
-    def _store(self, transition: Transition) -> None:
-        timeouts = {index: self.actor.inputs_at_timeout(index, transition) for index in transition.timeouts}
-        step = {"actions": transition.actions, "rewards": transition.rewards}
-        self.replay.add(step, transition.dones, timeouts, self.actor.inputs())
-        if self.config.exploit_freq:
-            self._label_ended_episodes()
-        if True in transition.dones.tolist():
-            self.episodes_ended(transition.dones)
+    def _can_all_draw(self) -> bool:
+        self._all_are_ready = self._all_are_ready or all(self.model.ranks.gather(self.replay.is_ready))
+        return self._all_are_ready
 
     def _label_ended_episodes(self) -> None:
         finished = self.stepper.episodes.finished

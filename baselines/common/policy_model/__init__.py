@@ -9,6 +9,7 @@ from baselines.common.policy_model._normalization import (
     RewardNormalizer,
     WrapperNormalizer,
     find_vec_normalize,
+    scaled_and_clipped,
 )
 
 __all__ = ["PolicyModel"]

@@ -86,7 +86,7 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
         self._rates: tuple[ConfigType, Progress, dict[str, float]] | None = None
 
         self.theta = blueprint.initial_theta(generator(self.seed, "weights"))
-        self._resident = ResidentWeights(self.engine, self.layout, lambda: self._theta)
+        self._resident = ResidentWeights(self.engine, self.layout, lambda: self.theta)
         self._act = self._resident.function(self._build_act)
         self._step = self._resident.function(self._build_step)
         self._evaluate = self.row_function(self._build_evaluate)
@@ -112,13 +112,17 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
 
     @theta.setter
     def theta(self, theta: np.ndarray) -> None:
+        self._theta = self.checked_theta(theta)
+
+    def checked_theta(self, theta: np.ndarray) -> np.ndarray:
+        """As read-only float32. Refuses a NaN or an infinity."""
         theta = as_read_only(np.asarray(theta, np.float32))
         if not all_finite(theta):
             name = next(name for name, array in self.layout.arrays(theta).items() if not all_finite(array))
             raise NotFiniteError(
                 f"The update made {name} NaN or infinite. Lower the learning rate, or normalise the inputs."
             )
-        self._theta = theta
+        return theta
 
     def rates_at(self, progress: Progress) -> dict[str, float]:
         """The settings that follow a schedule. A user's schedule is asked once for each update."""

@@ -53,6 +53,7 @@ class ObservationNormalizer:
         self._statistics = {index: RunningMeanStd(shape=part.shape) for index, part in parts if _is_normalized(part)}
         self._pending = {index: [np.zeros((0, *part.mean.shape))] for index, part in self._statistics.items()}
         self._clip, self._variance_floor, self._epsilon = clip, variance_floor, _EPSILON
+        self._paths = optree.tree_paths(spaces.observation_parts)
         self._variables, self._assign = engine.variables(self._coefficients())
 
     def __call__(self, observations: Tree) -> Tree:
@@ -65,6 +66,10 @@ class ObservationNormalizer:
         parts = optree.tree_leaves(observations)
         for index, pending in self._pending.items():
             pending.append(parts[index])
+
+    def moments(self) -> dict[tuple[Any, ...], tuple[np.ndarray, np.ndarray]]:
+        """The mean and the deviation that each part is standardised by, under the keys that lead to it."""
+        return {self._paths[index]: (mean, 1 / scale) for index, (mean, scale, _) in self._coefficients().items()}
 
     def merge(self, ranks: Ranks) -> None:
         for index, pending in self._pending.items():

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Protocol, TypeAlias, runtime_checkable
+from typing import Any, ClassVar, Protocol, Self, TypeAlias, runtime_checkable
 
 from baselines.common.errors import UsageError
 from baselines.common.logger import Logger, format_names, make_logger
@@ -99,7 +99,9 @@ class LearningSettings(Settings):
         aliases=["policy"],
     )
     network_kwargs: dict[str, Any] = setting({}, "The network's options, which can also be given one by one.")
-    preset: str | None = setting(None, "A named set of settings, or none. None: the family's, for an id.")
+    preset: str | None = setting(
+        None, "A named set of settings, task for the id's own, or none. None: the family's, for an id."
+    )
     seed: int | None = setting(None, "None: a fresh one, which is printed and saved.", minimum=0)
     gamma: float = setting(0.99, "The discount for each step.", minimum=0, maximum=1)
     bootstrap_timeouts: bool = setting(True, "Value the state where a time limit cut an episode, as if it went on.")
@@ -278,12 +280,22 @@ class RunConfig(
 
     # Settings for each family of environments. They beat the defaults, and lose to what the user gives.
     presets: ClassVar[Presets] = {}
+    # Settings for single ids, which the preset `task` lays over their family's.
+    task_presets: ClassVar[Presets] = {}
+    # By network, the options whose defaults differ for this algorithm.
+    network_defaults: ClassVar[Presets] = {}
+    # Whether evaluation also logs the mean value of the states that it visits.
+    evaluates_values: ClassVar[bool] = False
     # False: each rank takes the whole batches that fit in total_timesteps. True: ranks run until their sum reaches it.
     budget_is_shared: ClassVar[bool] = False
     # Beside the network and its options, these define the function that weights stand for, so load_path brings them.
     model_settings: ClassVar[tuple[str, ...]] = (
         *("value_network", "normalize_observations", "normalize_rewards", "rescale_actions", "scale_images"),
     )
+
+    def for_environment(self, spec: Any, num_envs: int) -> Self:
+        """Fill in the settings that depend on the environments, once they are open. `spec` is Gymnasium's, or None."""
+        return self
 
     def level_splits(self, test_levels: int | None = None) -> dict[str, range]:
         """Procgen's levels by their use: "train", "test", and any others that an algorithm has."""

@@ -11,6 +11,7 @@ from baselines.common.training._original_calls import (
     fit_settings,
     require_one_limit,
 )
+from baselines.common.training._reporting import Columns
 from baselines.common.training._run import RunState
 from baselines.common.training._tally import Tally
 from baselines.common.training._training import Training

@@ -1,5 +1,6 @@
 """Evaluation during a run and at its end, which leaves training exactly as it would have been."""
 
+import functools
 import math
 from collections.abc import Sequence
 from statistics import fmean
@@ -91,13 +92,19 @@ class PeriodicEvaluation(Extra):
         if run.remaining and not is_due:
             return
         with run.untimed(), global_streams_kept():
-            own = self._evaluator.play(self._seeds, config.eval_deterministic, config.eval_max_steps)
+            values: list[float] = []
+            watch = functools.partial(self._evaluator.add_values, values) if config.evaluates_values else None
+            own = self._evaluator.play(self._seeds, config.eval_deterministic, config.eval_max_steps, watch)
             outcomes = [outcome for each in run.ranks.gather(own) for outcome in each]
         row: dict[str, float | str] = {
             "eval_eprewmean": fmean(outcome.score for outcome in outcomes),
             "eval_eplenmean": fmean(outcome.length for outcome in outcomes),
             "eval_unfinished": sum(not outcome.finished for outcome in outcomes),
         }
+        if successes := [outcome.extras["is_success"] for outcome in outcomes if "is_success" in outcome.extras]:
+            row["eval_is_success"] = fmean(successes)
+        if config.evaluates_values:
+            row["eval_value"] = fmean(value for each in run.ranks.gather(values) for value in each)
         columns = list(evaluation_columns(config.info_keywords))[len(_OWN_COLUMNS) :]
         for column, (name, measure) in zip(columns, measures(outcomes, config.info_keywords).items(), strict=True):
             found = [value for value in measure["values"] if value is not None]

@@ -28,8 +28,10 @@ def descent(engine, optimizer, xla, **options):
 
 @pytest.mark.parametrize("xla", [True, False])
 def test_the_loss_reads_all_weights_and_only_the_scope_moves_and_counts_in_the_clip(xla):
-    plain = descent(Engine(), SGD(), xla, by_sample="error")
-    theta, means, errors = plain.step(THETA, TARGETS, 2, np.float32(0.1))
+    plain = descent(engine := Engine(), SGD(), xla, by_sample="error")
+    (theta, _), means, errors = engine.function(plain.descend, xla=xla)(
+        DescentState(THETA, {}), np.float32(0.1), TARGETS
+    )
     assert_allclose(theta, [1, 2 - 0.8, 3 - 0.8, 4], rtol=1e-6)
     assert dict(zip(plain.terms, means, strict=True)) == {"error": 8, "loss": 34} and list(errors) == [10, 6]
 
@@ -47,6 +49,8 @@ def test_descend_is_pure_so_a_graph_can_chain_it():
 
     chained = engine.function(twice, xla=True)(DescentState(THETA, adam.state()))
     assert adam.state()["steps"] == 0 and adam.state()["mean"].shape == (2,)
-    stepped = adam.step(adam.step(THETA, TARGETS, 2, rate)[0], TARGETS, 2, rate)[0]
+    stepped, _ = adam.run(
+        THETA, TARGETS, shuffled_minibatches(np.ones((1, 2), bool), 1, 2, np.random.default_rng(0)), rate
+    )
     assert_allclose(chained.theta, stepped, rtol=1e-6)
     assert chained.slots["steps"] == adam.state()["steps"] == 2

@@ -1,4 +1,4 @@
-"""What DQN and SAC-discrete share, through `fit`."""
+"""What the agents with a replay share, through `fit`."""
 
 import re
 
@@ -14,6 +14,7 @@ from tests.support.probes import Constant, Drift
 
 DEEPQ = UNCOMPILED["deepq"]
 each_replaying = each_algorithm(lambda algorithm: algorithm.replays, UNCOMPILED)
+each_discrete = each_algorithm(lambda algorithm: algorithm.replays and "Discrete" in algorithm.action_kinds, UNCOMPILED)
 
 
 @pytest.fixture
@@ -32,23 +33,23 @@ def batches(monkeypatch):
 @each_replaying
 def test_gradient_steps_and_hard_copies_follow_their_periods(algorithm, batches):
     periods = {"learning_starts": 8, "train_freq": 4, "gradient_steps": 3, "target_network_update_freq": 16}
-    algorithm.briefly(Drift, num_env=2, batch_size=5, polyak=None, max_iters=2, **periods)
+    algorithm.briefly(algorithm.factory(Drift), num_env=2, batch_size=5, polyak=None, max_iters=2, **periods)
     assert len(batches) == 3 * (56 - 8) // 4 and {len(batch.actions) for batch, _, _ in batches} == {5}
     copies = [step for step, (_, theta, target) in enumerate(batches) if np.array_equal(theta, target)]
     assert copies == [0, 6, 18, 30]
 
 
 @each_replaying
-def test_polyak_blends_the_target_after_each_step(algorithm, batches):
-    algorithm.briefly(Drift, polyak=0.75, max_iters=1)
-    (_, _, before), (_, theta, after) = batches[2:4]
+def test_polyak_blends_the_target_after_a_step(algorithm, batches):
+    algorithm.briefly(algorithm.factory(Drift), polyak=0.75, max_iters=1)
+    (_, _, before), (_, theta, after) = batches[3:5]
     np.testing.assert_allclose(after, 0.75 * before + 0.25 * theta, atol=1e-7)
     assert not np.array_equal(after, before)
 
 
 @each_replaying
 def test_windows_are_n_steps_of_scaled_rewards(algorithm, batches):
-    algorithm.briefly(lambda: Constant(length=4), n_step=3, gamma=0.5, reward_scale=8)
+    algorithm.briefly(algorithm.factory(Constant, length=4), n_step=3, gamma=0.5, reward_scale=8)
     batch = batches[-1][0]
     assert set(zip(batch.rewards, batch.discounts, strict=True)) == {(14, 0.125), (12, 0.25), (8, 0.5)}
 
@@ -61,7 +62,7 @@ def test_priorities_favour_surprises_and_weigh_them_down(algorithm, batches):
             return observation, 50.0 * (self.time == 1), *rest
 
     def last_batch(**settings):
-        algorithm.briefly(lambda: Surprise(length=None), gamma=0, batch_size=200, **settings)
+        algorithm.briefly(algorithm.factory(Surprise, length=None), gamma=0, batch_size=200, **settings)
         return batches[-1][0]
 
     uniform, prioritized = last_batch(), last_batch(prioritized_replay=True, prioritized_replay_alpha=1)
@@ -70,7 +71,7 @@ def test_priorities_favour_surprises_and_weigh_them_down(algorithm, batches):
     assert surprising.mean() > 0.25 and prioritized.weights[surprising].max() < 0.2
 
 
-@each_replaying
+@each_discrete
 def test_exploit_episodes_are_greedy_stored_and_reported_apart(algorithm, tmp_path, batches):
     class PaysTheAction(Constant):
         def step(self, action):
@@ -144,7 +145,7 @@ def test_an_atari_transition_takes_under_8_kb(tmp_path):
     assert (tmp_path / "checkpoints/replay-rank000.npz").stat().st_size < 300 * 8000
 
 
-@each_replaying
+@each_discrete
 def test_impossible_requests_are_refused_before_any_file(algorithm, tmp_path):
     for env, settings, cause in [
         ("CartPole-v1", {"buffer_size": 10**12}, r"replay of 1,000,000,000,000 transitions .* takes [\d,.]+ GB"),

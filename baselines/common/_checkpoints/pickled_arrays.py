@@ -1,0 +1,138 @@
+"""Reading arrays and plain data out of a pickle, without running anything that it names."""
+
+import collections
+import math
+import os
+import pickle
+import struct
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any, BinaryIO, ClassVar
+
+import numpy as np
+
+from baselines.common._checkpoints.archive import MAX_BYTES
+from baselines.common.errors import UsageError
+
+DAMAGE = (pickle.PickleError, struct.error, ValueError, TypeError, LookupError, AttributeError, EOFError)
+
+
+class ForeignObjectError(pickle.UnpicklingError):
+    """The pickle names something that is not an array."""
+
+
+class _NumberType:
+    """Stands in for np.dtype, whose own state could describe arrays of pointers."""
+
+    def __init__(self, name: str, *ignored: object) -> None:
+        self.dtype = np.dtype(str(name))
+        if self.dtype.kind not in "biufO":
+            raise ForeignObjectError(f"an array of {self.dtype}")
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.dtype = self.dtype.newbyteorder(state[1])
+
+
+class _ArrayHeader:
+    """joblib pickles this, and then puts the array's bytes straight into the stream."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._state = state
+
+    def read(self, file: BinaryIO) -> np.ndarray:
+        shape, dtype = tuple(map(int, self._state["shape"])), self._state["dtype"].dtype
+        if dtype.hasobject:
+            raise ForeignObjectError(f"an array of {dtype}")
+        if self._state.get("numpy_array_alignment_bytes") is not None:
+            file.read(file.read(1)[0])
+        size = math.prod(shape) * dtype.itemsize
+        if not 0 <= size <= os.fstat(file.fileno()).st_size - file.tell():
+            raise ValueError(f"it ends before its array of shape {shape} does")
+        return np.frombuffer(file.read(size), dtype).reshape(shape, order=self._state["order"])
+
+
+class _PickledArray:
+    """Stands in for an array that NumPy pickled. Its objects come as a list, and never as pointers."""
+
+    def __init__(self, memo_key: int) -> None:
+        self.memo_key = memo_key
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        _, shape, kind, is_fortran, content = state
+        if kind.dtype.hasobject:
+            self.array = np.fromiter(content, object).reshape(shape)
+        else:
+            self.array = np.frombuffer(content, kind.dtype).reshape(shape, order="F" if is_fortran else "C")
+
+
+def _scalar(kind: _NumberType, content: bytes) -> np.ndarray:
+    return np.frombuffer(content, kind.dtype).reshape(())
+
+
+class ArrayUnpickler(pickle._Unpickler):  # the one in Python, because joblib's format needs a hook after each object
+    """Gives arrays, numbers, text and plain containers."""
+
+    stack: list[Any]
+    memo: dict[int, Any]
+
+    def __init__(self, file: BinaryIO) -> None:
+        super().__init__(file)
+        self._file = file
+
+    def find_class(self, module: str, name: str) -> object:
+        match module.removeprefix("sklearn.externals.").replace("._core.", ".core."), name:
+            case "joblib.numpy_pickle", "NumpyArrayWrapper":
+                return _ArrayHeader
+            case "numpy", "dtype":
+                return _NumberType
+            case "numpy.core.multiarray", "scalar":
+                return _scalar
+            case "numpy.core.multiarray", "_reconstruct":
+                return lambda *ignored: _PickledArray(len(self.memo))
+            case "numpy", "ndarray":
+                return None  # which is only mentioned
+            case "collections", "OrderedDict":
+                return lambda: collections.OrderedDict()
+        raise ForeignObjectError(f"{module}.{name}")
+
+    def get_extension(self, code: int) -> None:
+        raise ForeignObjectError(f"the registered extension {code}")
+
+    def _load_build(self) -> None:
+        state, instance = self.stack.pop(), self.stack[-1]
+        if not isinstance(instance, _NumberType | _ArrayHeader | _PickledArray):
+            raise ForeignObjectError(f"a {type(instance).__name__} with a state")
+        instance.__setstate__(state)
+        if isinstance(instance, _ArrayHeader):
+            self.stack[-1] = instance.read(self._file)
+        elif isinstance(instance, _PickledArray):
+            self.stack[-1] = self.memo[instance.memo_key] = instance.array
+
+    dispatch: ClassVar[dict[int, Any]] = {**pickle._Unpickler.dispatch, pickle.BUILD[0]: _load_build}
+
+
+def read_npz(path: Path) -> dict[str, np.ndarray]:
+    """The arrays of an npz file. Ragged ones, and those of dicts, are pickles."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if (size := sum(member.file_size for member in archive.infolist())) > MAX_BYTES:
+                raise UsageError(f"{path} unpacks to {size:,} bytes. The limit is {MAX_BYTES:,}.")
+            return {name.removesuffix(".npy"): _read_npy(archive.open(name)) for name in archive.namelist()}
+    except UsageError:
+        raise
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    except ForeignObjectError as error:
+        raise UsageError(f"{path} holds {error}, and only arrays and plain data are read; nothing was run.") from None
+    except (zipfile.BadZipFile, zlib.error, *DAMAGE) as error:
+        raise UsageError(f"{path} is not an npz file, or is damaged: {error!r}.") from None
+
+
+def _read_npy(file: Any) -> np.ndarray:
+    is_first_version = np.lib.format.read_magic(file) == (1, 0)
+    read_header = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
+    shape, is_fortran, dtype = read_header(file)
+    if dtype.hasobject:
+        return np.asarray(ArrayUnpickler(file).load(), object)
+    return np.frombuffer(file.read(), dtype).reshape(shape, order="F" if is_fortran else "C")

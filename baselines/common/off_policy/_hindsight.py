@@ -1,0 +1,191 @@
+"""A replay that swaps a transition's goal for one that its episode achieved (Andrychowicz et al. 2017)."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from baselines.common import logger
+from baselines.common.errors import UsageError
+from baselines.common.math_util import Tree
+from baselines.common.off_policy._goals import GoalRules
+from baselines.common.off_policy._replay import Batch, Column, Replay
+from baselines.common.policies import Inputs
+from baselines.common.spaces import Spaces
+from baselines.common.stepper import Transition
+from baselines.common.wrappers import Info
+
+_COLUMNS = {
+    "steps_before": Column((), np.int32),  # in its episode
+    "steps_left": Column((), np.int32),  # this one included; 0 until the episode has ended
+    "failed": Column((), bool),  # it ended its episode, and would have for any goal
+}
+# The library's own, and those that are true only of the real goal.
+_LEFT_OUT = ("terminal_observation", "TimeLimit.truncated", "raw_reward", "is_success", "success")
+_LARGEST_ENTRY = 64
+
+
+class HindsightReplay(Replay):
+    """Draws only from finished episodes, whose last observations it keeps. The numbers in `info` become columns."""
+
+    def __init__(
+        self,
+        spaces: Spaces,
+        size: int,
+        num_envs: int,
+        columns: Mapping[str, Column],
+        *,
+        rules: GoalRules,
+        strategy: str,
+        replay_k: float,
+        **options: Any,
+    ) -> None:
+        super().__init__(spaces, size, num_envs, {**columns, **_COLUMNS}, **options)
+        self._rules, self._strategy, self._share = rules, strategy, (strategy != "none") * replay_k / (replay_k + 1)
+        keys = [path[0] for path in self._structure.paths()]
+        self._achieved, self._desired = (f"frames{keys.index(key)}" for key in ("achieved_goal", "desired_goal"))
+        self._lengths = [0] * num_envs  # of the running episodes
+        self._is_ready = self._has_warned = False
+        self._at_goal = np.zeros(2, np.int64)  # steps at the real goal that went on, and that ended their episode
+
+    @property
+    def is_ready(self) -> bool:
+        return self._is_ready
+
+    def start(self, inputs: Inputs) -> None:
+        super().start(inputs)
+        self._lengths = [0] * self._num_envs
+
+    def add_with_goals(
+        self, actions: np.ndarray, transition: Transition, lasts: Mapping[int, Tree], now: Inputs
+    ) -> None:
+        """One step of every environment. `lasts` has the last observation of each episode that it ended."""
+        slots, zeros = list(self._heads), np.zeros(self._num_envs, np.int32)
+        step = {"actions": actions, "rewards": transition.rewards, "steps_before": np.array(self._lengths)}
+        step |= {"steps_left": zeros, "failed": zeros}
+        self.add(step, transition.dones, {index: Inputs(last) for index, last in lasts.items()}, now)
+        for index, (slot, info) in enumerate(zip(slots, transition.infos, strict=True)):
+            self._keep_info(slot, info)
+            self._lengths[index] += 1
+            if self._lengths[index] + 2 > self.size // self._num_envs // 2:
+                raise UsageError(
+                    f"An episode has run for {self._lengths[index]:,} steps, and hindsight needs room for two whole "
+                    "ones in each environment. Raise buffer_size, or set max_episode_steps."
+                )
+            if index in lasts:
+                self._terminated[slot] = index not in transition.timeouts
+                self._finish_episode(slot, self._lengths[index], info)
+                self._lengths[index] = 0
+
+    def windows(
+        self,
+        slots: np.ndarray,
+        weights: np.ndarray,
+        steps: int,
+        gamma: float,
+        scaled: Callable[[np.ndarray], np.ndarray] = np.asarray,
+        random: np.random.Generator | None = None,
+    ) -> Batch:
+        assert random is not None
+        rows = np.flatnonzero(random.random(len(slots)) < self._share)
+        goals = self[self._achieved][self._goal_slots(slots[rows], random)]
+
+        def outcomes(at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            rewards, terminated = self["rewards"][at], self._terminated[at]
+            if (is_step := self._stepped[at[rows]]).any():
+                changed = rows[is_step]
+                arguments = self._arguments(at[changed], goals[is_step])
+                rewards[changed], terminated[changed] = self._rules.rewards(*arguments), self["failed"][at[changed]]
+                if self._rules.knows_endings or self._at_goal[1] > self._at_goal[0]:
+                    terminated[changed] |= self._rules.endings(*arguments)
+            return scaled(rewards), terminated
+
+        batch = self._follow(slots, weights, steps, gamma, outcomes)
+        for inputs in (batch.inputs, batch.next_inputs):
+            inputs.observations["desired_goal"][rows] = goals
+        return batch
+
+    def state(self) -> dict[str, Tree]:
+        return super().state() | {"at_goal": self._at_goal}
+
+    def restore(self, state: Mapping[str, Tree]) -> None:
+        for name in state:
+            if name.startswith("info/"):
+                self._add_column(name, Column(state[name].shape[1:], np.float64))
+        super().restore(state)
+        self._at_goal, self._is_ready = np.array(state["at_goal"]), bool(self["steps_left"].any())
+
+    def clear(self) -> None:
+        super().clear()
+        self._is_ready = False
+
+    def _can_be_drawn(self, slots: np.ndarray) -> np.ndarray:
+        return self._stepped[slots] & (self["steps_left"][slots] > 0)
+
+    def _admit(self, slot: int) -> None:
+        """Not before its episode has ended."""
+
+    def _finish_episode(self, last: int, length: int, info: Info) -> None:
+        slots = self._moved(last, np.arange(1 - length, 1))
+        arguments = self._arguments(slots, self[self._desired][slots])
+        self._compare(self["rewards"][slots], self._rules.rewards(*arguments))
+        reached = self._rules.endings(*arguments)
+        if not self._rules.knows_endings:
+            reached[-1] = np.all(info.get("is_success", reached[-1]))
+        self["failed"][last] = self._terminated[last] and not reached[-1]
+        self._at_goal = self._at_goal + np.bincount(self._terminated[slots[reached]], minlength=2)
+        self["steps_left"][slots], self._is_ready = np.arange(length, 0, -1), True
+        for slot in slots.tolist():
+            super()._admit(slot)
+
+    def _compare(self, paid: np.ndarray, computed: np.ndarray) -> None:
+        # Rounding to float32 may move a rare step across a threshold.
+        differs = np.flatnonzero(~np.isclose(paid, computed, rtol=1e-3, atol=1e-4))
+        if len(differs) > max(1, len(paid) // 10) and not self._has_warned:
+            self._has_warned = True
+            logger.get_current().log(
+                f"Warning: compute_reward gives {computed[differs[0]]:.4g} where the environment paid "
+                f"{paid[differs[0]]:.4g}, and differs in {len(differs)} of an episode's {len(paid)} steps. Hindsight "
+                "then mixes two rewards. Remove any wrapper that changes goals or rewards, or mend the function.",
+                level=logger.WARN,
+            )
+
+    def _goal_slots(self, slots: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        left = self["steps_left"][slots]
+        if self._strategy == "final":
+            return self._moved(slots, left)
+        before = 0
+        if self._strategy == "episode":  # whose first steps may be overwritten by now
+            heads = np.array(self._heads)[slots % self._num_envs]
+            before = np.minimum(self["steps_before"][slots], (slots - heads) % self.size // self._num_envs - 1)
+        return self._moved(slots, random.integers(1 - before, left, endpoint=True))
+
+    def _moved(self, slots: np.ndarray | int, steps: np.ndarray | int) -> np.ndarray:
+        return np.asarray((slots + steps * self._num_envs) % self.size)
+
+    def _arguments(self, slots: np.ndarray, goals: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Those of `compute_reward`, for the steps in these slots."""
+        infos: list[Info] = [{} for _ in range(len(slots))]
+        for name in self._columns:
+            if name.startswith("info/"):
+                values, key = self[name][slots], name.removeprefix("info/")
+                for row in np.flatnonzero(~np.isnan(values).reshape(len(slots), -1).all(axis=1)).tolist():
+                    infos[row][key] = values[row]
+        return self[self._achieved][self._moved(slots, 1)], goals, np.array(infos)
+
+    def _keep_info(self, slot: int, info: Info) -> None:
+        entries = {
+            f"info/{key}": array
+            for key, value in info.items()
+            if isinstance(key, str)
+            and key not in _LEFT_OUT
+            and isinstance(value, int | float | np.generic | np.ndarray)
+            if (array := np.asarray(value)).dtype.kind in "biuf" and 0 < array.size <= _LARGEST_ENTRY
+        }
+        for name in entries.keys() - self._columns.keys():
+            self._add_column(name, Column(entries[name].shape, np.float64))
+            self[name].fill(np.nan)  # which stands for an entry that a step lacked
+        for name, column in self._columns.items():
+            if name.startswith("info/"):
+                fits = name in entries and entries[name].shape == column.shape
+                self[name][slot] = entries[name] if fits else np.nan

@@ -1,0 +1,68 @@
+"""DDPG's settings, whose defaults are the original's, and their presets."""
+
+import dataclasses
+from typing import ClassVar
+
+from baselines import td3
+from baselines.common.errors import UsageError
+from baselines.common.settings.config import Presets
+from baselines.common.settings.fields import setting
+from baselines.common.settings.formulas import Schedule
+
+# As Fujimoto et al. (2018) retuned it: an update at each step, noise on the actions, and no weight decay.
+_RETUNED = {
+    "network": "mlp",
+    "num_hidden": 256,
+    "activation": "relu",
+    "policy_lr": 1e-3,
+    "batch_size": 256,
+    "train_freq": 1,
+    "gradient_steps": 1,
+    "polyak": 0.995,
+    "noise_type": "normal_0.1",
+    "critic_l2_reg": 0.0,
+    "normalize_observations": False,
+}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config(td3.Config):
+    """The settings of DDPG, which is TD3 with one critic, no delay and no noise in its targets."""
+
+    num_critics: int = 1
+    policy_delay: int = 1
+    target_noise: float = 0.0
+
+    lr: Schedule = setting(1e-3, "Adam's learning rate for the critic.", minimum=0, aliases=["critic_lr"])
+    policy_lr: Schedule = 1e-4
+    batch_size: int = 64
+    learning_starts: int = 0
+    train_freq: int = setting(100, "Steps between rounds of learning.", minimum=1, aliases=["nb_rollout_steps"])
+    gradient_steps: int = setting(50, "Gradient steps in each round.", minimum=1, aliases=["nb_train_steps"])
+    log_interval: int = setting(
+        20, "Blocks in each row, or epoch.", minimum=1, aliases=["nb_epoch_cycles"], may_change=True
+    )
+    grad_norm_clipping: float | None = setting(
+        None, "Each variable's gradient is clipped to this norm.", above=0, aliases=["clip_norm"]
+    )
+    polyak: float | None = 0.99
+    tau: float | None = setting(None, "The original's way to set polyak, to 1 − τ.", minimum=0, maximum=1)
+    noise_type: str = "adaptive-param_0.2"
+    normalize_observations: bool = True
+    critic_l2_reg: float = setting(1e-2, "The weight of ½‖w‖² over the critic's hidden kernels.", minimum=0)
+    normalize_returns: bool = setting(False, "With popart: the critic learns standardised targets.")
+    popart: bool = setting(False, "With normalize_returns: gather those statistics, and preserve Q as they move.")
+
+    network_defaults: ClassVar[Presets] = {}
+    model_settings: ClassVar[tuple[str, ...]] = (*td3.Config.model_settings, "normalize_returns", "popart")
+    presets: ClassVar[Presets] = {
+        **{name: {**_RETUNED, **preset} for name, preset in td3.Config.presets.items()},
+        "general": {**_RETUNED, **td3.Config.presets["general"], "normalize_observations": True},
+    }
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.tau is not None:
+            object.__setattr__(self, "polyak", 1 - self.tau)
+        if self.popart and not self.normalize_returns:
+            raise UsageError("popart has no effect without normalize_returns. Set both.")

@@ -1,0 +1,49 @@
+"""SAC's settings, and their presets."""
+
+import dataclasses
+from typing import ClassVar
+
+from baselines.common.off_policy import ContinuousConfig
+from baselines.common.settings.config import Presets
+from baselines.common.settings.fields import setting
+from baselines.common.settings.formulas import Schedule
+
+_QUICK = {**ContinuousConfig.presets["classic_control"], "alpha_lr": 1e-3}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config(ContinuousConfig):
+    """The settings of SAC, besides those that every algorithm has."""
+
+    alpha: float = setting(1.0, "α, the weight of entropy; where it is tuned, its first value.", above=0)
+    tune_alpha: bool = setting(True, "Tune α so that the policy's entropy meets its target.")
+    alpha_lr: Schedule = setting(3e-4, "Adam's learning rate for log α.", minimum=0)
+    target_entropy: float | None = setting(None, "Of actions in [−1, 1]. None: minus the number of actions.")
+
+    use_sde: bool = setting(
+        False, "gSDE: explore by noise that is a function of the state, which gives smooth actions."
+    )
+    sde_sample_freq: int = setting(32, "gSDE: steps of an episode for which one such function holds.", minimum=1)
+    sde_log_deviation: float = setting(-3.0, "gSDE: the first log σ of that function's weights.")
+
+    model_settings: ClassVar[tuple[str, ...]] = (*ContinuousConfig.model_settings, "tune_alpha", "use_sde")
+    presets: ClassVar[Presets] = {
+        "mujoco": {"lr": 1e-3, "alpha_lr": 1e-3, "learning_starts": 5000},
+        "classic_control": _QUICK,
+        "general": {**ContinuousConfig.presets["general"], "alpha": 0.1, "alpha_lr": 1e-3},
+    }
+    task_presets: ClassVar[Presets] = {
+        "MountainCarContinuous-v0": {
+            **dict.fromkeys(("lr", "policy_lr"), 3e-4),
+            **dict.fromkeys(("train_freq", "gradient_steps"), 32),
+            "use_sde": True,
+            "sde_log_deviation": -3.67,
+            "alpha": 0.1,
+            "tune_alpha": False,
+            "gamma": 0.9999,
+            "polyak": 0.99,
+            "batch_size": 512,
+            "buffer_size": 50_000,
+            "learning_starts": 0,
+        },
+    }

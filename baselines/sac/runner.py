@@ -1,0 +1,29 @@
+"""SAC's exploration."""
+
+import numpy as np
+
+from baselines.common.off_policy import ContinuousRunner
+from baselines.common.policies import Inputs
+from baselines.common.stepper import Stepper
+from baselines.sac.model import SDE_LOGSTD, Model
+
+
+class Runner(ContinuousRunner):
+    """Samples from the policy. With gSDE, each environment keeps one draw of the noise's weights for a while."""
+
+    def __init__(self, stepper: Stepper, model: Model) -> None:
+        super().__init__(stepper, model)
+        self._weights = np.zeros((stepper.num_envs, *model.layout.shapes.get(SDE_LOGSTD, ())), np.float32)
+        self._ages = np.zeros(stepper.num_envs, int)
+
+    def explore(self, inputs: Inputs, noise: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        if self.config.use_sde:
+            for index in np.flatnonzero(self._ages % self.config.sde_sample_freq == 0):
+                self._weights[index] = random.standard_normal(self._weights.shape[1:])
+            self._ages += 1
+            inputs = inputs._replace(extras=self._weights)
+        return super().explore(inputs, noise, random)
+
+    def episodes_ended(self, dones: np.ndarray) -> None:
+        super().episodes_ended(dones)
+        self._ages[dones] = 0

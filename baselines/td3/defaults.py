@@ -1,0 +1,31 @@
+"""TD3's settings, and their presets."""
+
+import dataclasses
+from typing import ClassVar
+
+from baselines.common.errors import UsageError
+from baselines.common.off_policy import ContinuousConfig
+from baselines.common.settings.config import Presets
+from baselines.common.settings.fields import setting
+from baselines.common.settings.formulas import Schedule
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config(ContinuousConfig):
+    """The settings of TD3, besides those that every algorithm has."""
+
+    lr: Schedule = 1e-3
+    policy_lr: Schedule = 1e-3
+    noise_type: str = "normal_0.1"
+    policy_delay: int = setting(2, "Gradient steps of the critics for each of the actor and the targets.", minimum=1)
+    target_noise: float = setting(0.2, "σ of the noise on the next action in a target.", minimum=0)
+    target_noise_clip: float = setting(0.5, "That noise is clipped to this size.", minimum=0)
+
+    task_presets: ClassVar[Presets] = {
+        "MountainCarContinuous-v0": {"noise_type": "ou_0.5"},
+    }
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.initial_deviation != 1:
+            raise UsageError("A deterministic policy has no initial_deviation. Set its exploration by noise_type.")

@@ -1,0 +1,17 @@
+"""Training TD3, by the loop of every agent with a replay."""
+
+from typing import Any
+
+from baselines.common.environments import EnvLike
+from baselines.common.models import NetworkLike
+from baselines.common.training import fit_variant
+from baselines.td3.defaults import Config
+from baselines.td3.model import Model
+from baselines.td3.runner import Runner
+
+__all__ = ["fit"]
+
+
+def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
+    """Train TD3. `settings` are the fields of `Config` and the options of the network."""
+    return fit_variant(Config, Model, Runner, network, env, settings)

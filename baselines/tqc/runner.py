@@ -1,0 +1,5 @@
+"""TQC explores as SAC does."""
+
+from baselines.sac import Runner
+
+__all__ = ["Runner"]

@@ -1,0 +1,198 @@
+"""Hindsight gives the transitions that the environment would have given for another goal."""
+
+import itertools
+
+import gymnasium
+import numpy as np
+import optree
+import pytest
+
+from baselines import logger
+from baselines.common.evaluation import evaluate
+from baselines.common.vec_env import VecEnvWrapper, as_vec_env
+from tests.support.algorithms import ALGORITHMS, UNCOMPILED, each_algorithm
+from tests.support.goals import Counting, Reach, drawn_batches
+from tests.support.mpi import run_ranks
+from tests.support.probes import Drift
+
+TD3 = UNCOMPILED["td3"]
+each_continuous = each_algorithm(lambda algorithm: algorithm.replays and "Box" in algorithm.action_kinds, UNCOMPILED)
+
+
+@pytest.fixture
+def last_batch(monkeypatch):
+    batches = drawn_batches(monkeypatch)
+
+    def train(env_class=Counting, algorithm=TD3, arguments=(), **settings):
+        firsts = itertools.count(0, 100)
+        usual = {"her": "future", "batch_size": 4000, "gamma": 0.5, "num_env": 2, "train_freq": 28, "num_hidden": 4}
+        algorithm.briefly(lambda: env_class(**dict(arguments), first_episode=next(firsts)), **usual | settings)
+        return batches[-1]
+
+    return train
+
+
+def places(batch):
+    """Where each window starts and ends, and its goal."""
+    start, end = (each.observations for each in (batch.inputs, batch.next_inputs))
+    assert np.array_equal(start["desired_goal"], end["desired_goal"])
+    found = np.int64([start["observation"], end["observation"], start["desired_goal"]])[..., 0]
+    assert (found // 100 == found[0] // 100).all(), "a goal or a window crosses a reset"
+    return found[0] // 100, *found % 100
+
+
+def assert_as_played(batch, steps=1, ends_at_goal=False, length=5, scale=1):
+    """Play each window again, by the environment's rules and with its goal."""
+    for episode, start, end, goal, reward, discount in set(
+        zip(*places(batch), batch.rewards, batch.discounts, strict=True)
+    ):
+        expected, weight = 0.0, 1.0
+        for time in range(start + 1, min(start + steps, length) + 1):
+            expected += weight * scale * ((time == goal) - 1 - time / 8)
+            weight *= 0.5
+            if (ends_at_goal and time == goal) or (time == 5 and episode % 2 == 0):
+                weight = 0.0
+                break
+        assert (reward, discount, end) == (expected, weight, time), (episode, start, goal)
+
+
+@pytest.mark.parametrize(
+    ("strategy", "goals"),
+    [
+        ("future", lambda start: range(start + 1, 6)),
+        ("final", lambda start: [5]),
+        ("episode", lambda start: range(1, 6)),
+    ],
+)
+def test_goals_are_uniform_over_the_strategys_states(last_batch, strategy, goals):
+    batch = last_batch(her=strategy, replay_k=3)
+    episodes, starts, _, drawn = places(batch)
+    assert np.mean(drawn == 50) == pytest.approx(1 / 4, abs=0.03)
+    assert set(episodes) == {*range(1, 9), *range(101, 109)}  # the ninth of each is still running
+    for start in range(5):
+        found, counts = np.unique(drawn[(starts == start) & (drawn != 50)], return_counts=True)
+        assert list(found) == list(goals(start)) and counts.min() > 0.7 * counts.mean()
+    assert_as_played(batch)
+
+
+@each_continuous
+def test_every_reward_of_a_window_is_relabelled(algorithm, last_batch):
+    assert_as_played(last_batch(algorithm=algorithm, n_step=3, reward_scale=4, prioritized_replay=True), 3, scale=4)
+
+
+@pytest.mark.parametrize("strategy", ["future", "episode"])
+def test_no_goal_comes_from_an_overwritten_step(last_batch, strategy):
+    for size in range(28, 40, 2):
+        assert_as_played(last_batch(her=strategy, buffer_size=size, batch_size=500, max_iters=2))
+
+
+class KnowsEndings(Counting):
+    def compute_terminated(self, achieved, desired, info):
+        return bool(np.linalg.norm(achieved - desired) == 0)  # which would sum over a batch
+
+
+@pytest.mark.parametrize(
+    ("env_class", "goal", "ends", "settings"),
+    [
+        (KnowsEndings, 50, True, {}),  # before any real success
+        (KnowsEndings, 50, True, {"num_workers": 1, "num_env": 1, "batch_size": 100}),
+        (Counting, 50, True, {"compute_terminated": lambda achieved, desired, info: (achieved == desired).all(-1)}),
+        (Counting, 4, True, {}),  # by what is seen
+        (Counting, 4, False, {}),
+    ],
+)
+def test_endings_follow_the_new_goal_and_failures_stay(last_batch, env_class, goal, ends, settings):
+    batch = last_batch(env_class, arguments={"goal": goal, "ends_at_goal": ends}, her="episode", n_step=2, **settings)
+    assert_as_played(batch, 2, ends, min(5, goal) if ends else 5)
+
+
+def test_a_given_function_takes_batches_and_infos_without_the_stale_success(last_batch, capsys):
+    def reward(achieved, desired, infos):
+        calls.append(np.ravel(infos))
+        return (achieved == desired).all(-1) - 1 - np.reshape([info["toll"] for info in calls[-1]], np.shape(infos))
+
+    class Silent(Counting):
+        compute_reward = property()
+
+    calls = []
+    assert_as_played(last_batch(Silent, compute_reward=reward))
+    assert max(map(len, calls)) > 3000 and {key for info in calls[-1] for key in info} == {"toll"}
+    assert "Warning: compute_reward" not in capsys.readouterr().out
+    last_batch(compute_reward=lambda achieved, desired, info: 7.0, batch_size=5)
+    assert capsys.readouterr().out.count("compute_reward gives 7 where the environment paid -1.125") == 1
+
+
+def test_learning_waits_for_a_finished_episode():
+    steps = []
+    watch = [lambda run: steps.append(run.model.gradient_steps)]
+    TD3.briefly(Counting, her="future", steps=1, max_iters=6, learning_starts=0, train_freq=1, callbacks=watch)
+    assert steps == [0, 0, 0, 0, 1, 2]
+
+
+class WithoutLastObservations(VecEnvWrapper):
+    def reset(self):
+        return self.venv.reset()
+
+    def step_wait(self):
+        return *self.venv.step_wait()[:3], [{}]
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "cause"),
+    [
+        (lambda: Drift(TD3.action_space), {}, "lacks observation, achieved_goal, desired_goal"),
+        (
+            lambda: gymnasium.wrappers.FilterObservation(Reach(), ["observation", "desired_goal"]),
+            {},
+            "lacks achieved_goal",
+        ),
+        (type("Silent", (Counting,), {"compute_reward": property()}), {}, "give the setting compute_reward"),
+        (Counting, {"compute_reward": lambda achieved, desired, info: [0, 0]}, "10 numbers for 5 goals"),
+        (Reach, {"buffer_size": 20}, "Raise buffer_size, or set max_episode_steps"),
+        (Counting, {"her": None, "compute_reward": "math:hypot"}, "Add her=future"),
+        (WithoutLastObservations(as_vec_env(gymnasium.vector.SyncVectorEnv([Counting]))), {}, "terminal_observation"),
+    ],
+)
+def test_what_cannot_work_is_named(env, settings, cause):
+    with pytest.raises(ValueError, match=cause):
+        TD3.briefly(env, **{"her": "future"} | settings)
+
+
+def test_a_resumed_run_has_its_goals_and_infos_back(tmp_path):
+    class Alike(Counting):
+        def reset(self, **options):
+            self.episode = 0
+            return super().reset()
+
+    def train(folder, updates):
+        settings = {"her": "episode", "steps": 12, "resume": True, "log_path": tmp_path / folder, "max_iters": updates}
+        return optree.tree_leaves(TD3.briefly(lambda: Alike(4, ends_at_goal=True), **settings).state()["model"])
+
+    train("parts", 2)
+    np.testing.assert_equal(train("parts", 4), train("whole", 4))
+
+
+def on_ranks():
+    from baselines.common._system.launcher import launcher_rank
+
+    settings = {"her": "future", "learning_starts": 0, "train_freq": 1, "max_iters": 1}
+    model = TD3.briefly(lambda: Counting([2, 50][launcher_rank()], ends_at_goal=True), **settings)
+    return model.theta, model.gradient_steps
+
+
+@pytest.mark.mpi
+def test_ranks_wait_for_each_others_first_episode():
+    first, second = run_ranks(2, on_ranks)
+    np.testing.assert_equal(first, second)
+    assert first[1] == 10
+
+
+def test_it_finds_goals_that_the_same_agent_misses_without_it(tmp_path):
+    def score(**settings):
+        small = {"num_hidden": 64, "batch_size": 128, "gamma": 0.8, "lr": 3e-3, "policy_lr": 3e-3, "polyak": 0.95}
+        usual = {"seed": 0, "noise_type": "normal_0.2", "total_timesteps": 6000, "plot_curves": False}
+        model = ALGORITHMS["td3"].module.fit("mlp", "Reach-v0", log_path=tmp_path, **small | usual | settings)
+        return np.mean(np.array(evaluate(model, "Reach-v0", episodes=50, seed=100)) > -8)
+
+    assert score() < 0.1 and score(her="future") > 0.9
+    assert logger.read_csv(tmp_path / "progress.csv")["is_success"].iloc[-1] > 0.1
