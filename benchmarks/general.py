@@ -35,7 +35,7 @@ def score(task, act):
     return total / len(_EPISODE_SEEDS)
 
 
-def trained(learner, task, seed):
+def trained(learner, task, seed, steps):
     """`learner` is sb3, or one of our algorithms with an optional preset, as in ppo2:none."""
     if learner == "sb3":
         import torch
@@ -44,12 +44,12 @@ def trained(learner, task, seed):
         torch.set_num_threads(1)
         env = gymnasium.make(task)
         policy = "MultiInputPolicy" if isinstance(env.observation_space, gymnasium.spaces.Dict) else "MlpPolicy"
-        return PPO(policy, env, seed=seed, device="cpu").learn(STEPS[task])
+        return PPO(policy, env, seed=seed, device="cpu").learn(steps)
     from baselines.common._resolution.algorithms import find_algorithm
 
     alg, _, preset = learner.partition(":")
     with contextlib.redirect_stdout(io.StringIO()):
-        return find_algorithm(alg).fit(None, task, preset=preset or "general", total_timesteps=STEPS[task], seed=seed)
+        return find_algorithm(alg).fit(None, task, preset=preset or "general", total_timesteps=steps, seed=seed)
 
 
 def print_table(results):
@@ -76,6 +76,7 @@ def main():
     parser.add_argument("--learners", nargs="*", default=["ppo2", "trpo_mpi", "ppo2:none"])
     parser.add_argument("--tasks", nargs="+", default=list(STEPS), choices=list(STEPS))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--steps", type=int, help="in place of 100,000, and of 200,000 for LunarLander")
     options = parser.parse_args()
 
     def read():
@@ -84,7 +85,7 @@ def main():
 
     for key in ((task, name, seed) for task in options.tasks for name in options.learners for seed in options.seeds):
         if key not in read():
-            model = trained(key[1], key[0], key[2])
+            model = trained(key[1], key[0], key[2], options.steps or STEPS[key[0]])
             result = score(key[0], lambda observation, model=model: model.predict(observation, deterministic=True)[0])
             with options.out.open("a") as file:
                 print(json.dumps([*key, result]), file=file)

@@ -10,10 +10,12 @@ import sys
 from pathlib import Path
 from typing import Any, TextIO
 
+import numpy as np
 import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecFrameStack, VecNormalize
 
 Settings = dict[str, Any]
@@ -62,7 +64,20 @@ def _a2c(settings: Settings) -> Settings:
     return _same(settings, "ent_coef", "vf_coef", "max_grad_norm", n_steps="nsteps", learning_rate="lr")
 
 
-_ALGORITHMS = {"ppo2": ("PPO", _ppo), "trpo_mpi": ("TRPO", _trpo), "deepq": ("DQN", _dqn), "a2c": ("A2C", _a2c)}
+def _sac(settings: Settings) -> Settings:
+    return _same(settings, "batch_size", "learning_starts", "buffer_size", learning_rate="lr") | {
+        "tau": 1 - settings["polyak"]
+    }
+
+
+_ALGORITHMS = {
+    "ppo2": ("PPO", _ppo),
+    "trpo_mpi": ("TRPO", _trpo),
+    "deepq": ("DQN", _dqn),
+    "a2c": ("A2C", _a2c),
+    "sac": ("SAC", _sac),
+    "td3": ("TD3", _sac),
+}
 
 
 def _environment(settings: Settings) -> VecEnv:
@@ -82,6 +97,10 @@ def make_model(settings: Settings) -> BaseAlgorithm:
     module = "sbx" if settings["library"] == "sbx" else "sb3_contrib" if name == "TRPO" else "stable_baselines3"
     algorithm = getattr(importlib.import_module(module), name)
     options = translate(settings) | _same(settings, "gamma", "seed") | {"device": "cpu"}
+    if name == "TD3":
+        options["action_noise"] = NormalActionNoise(
+            np.zeros(env.action_space.shape), np.full(env.action_space.shape, 0.1)
+        )
     if settings["network"] == "cnn":
         return algorithm("CnnPolicy", env, **options)
     layers = [settings["num_hidden"]] * settings["num_layers"]  # their actors and critics share none

@@ -60,12 +60,27 @@ _DQN = {
     "exploration_fraction": 1e-5,  # so that both sides are timed at the final ε
     "exploration_final_eps": 0.02,
 }
+_FROM_REPLAY = _RAW | {
+    "preset": "none",
+    "activation": "relu",
+    "num_hidden": 256,
+    "batch_size": 256,
+    "learning_starts": 100,
+    "buffer_size": 100_000,
+    "lr": 3e-4,
+    "policy_lr": 3e-4,
+    "polyak": 0.995,
+}
+_SMALL_SAC = {"alg": "sac", "env": "Pendulum-v1", "num_hidden": 64, "batch_size": 64, "block_steps": 500}
 
 CASES = {
     "ppo2-cartpole": Case(_CARTPOLE | _PPO2_MLP, 2048),
     "ppo2-halfcheetah": Case(_HALF_CHEETAH | _PPO2_MLP, 2048),
     "trpo-halfcheetah": Case(_HALF_CHEETAH | _TRPO, 1024),
     "deepq-cartpole": Case(_CARTPOLE | _DQN, 1000),
+    "sac-halfcheetah": Case(_HALF_CHEETAH | _FROM_REPLAY | {"alg": "sac"}, 100),
+    "td3-halfcheetah": Case(_HALF_CHEETAH | _FROM_REPLAY | {"alg": "td3", "noise_type": "normal_0.1"}, 100),
+    "sac-pendulum": Case(_MLP | _FROM_REPLAY | _SMALL_SAC, 500),
     "ppo2-pong": Case(_PONG | _PPO2_CNN, 1024, 16),
     "a2c-pong": Case(_PONG | _A2C, 400),
 }

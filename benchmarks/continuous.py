@@ -1,0 +1,74 @@
+"""Score SAC, TD3, TQC and DDPG with their presets, on seeds 0 to 2. It can be stopped and run again.
+
+python -m benchmarks.continuous --cases 'Pendulum*'
+
+A run that is in --scores already is not repeated. The Panda cases need panda-gym.
+"""
+
+import argparse
+import fnmatch
+import itertools
+import os
+from pathlib import Path
+from statistics import mean
+
+import pandas
+
+from baselines.bench import load_results
+from baselines.common._resolution.algorithms import find_algorithm
+from baselines.common.evaluation import Evaluator
+
+_ALL = ("sac", "td3", "tqc", "ddpg")
+_GOALS = {"preset": "general", "gamma": 0.95, "normalize_rewards": False, "num_hidden": 64}
+_EPISODE_SEEDS = range(1_000_000, 1_000_100)
+_COLUMNS = ["case", "seed", "steps", "training_at_100k", "training", "evaluation", "success"]
+# name -> algorithm, environment, steps, and settings over the preset
+CASES = {
+    **{f"Pendulum/{alg}": (alg, "Pendulum-v1", 20_000, {}) for alg in _ALL},
+    "MountainCar/sac": ("sac", "MountainCarContinuous-v0", 50_000, {"preset": "task"}),
+    "MountainCar/td3": ("td3", "MountainCarContinuous-v0", 300_000, {"preset": "task"}),
+    "HalfCheetah/sac": ("sac", "HalfCheetah-v5", 300_000, {}),
+    "HalfCheetah/td3": ("td3", "HalfCheetah-v5", 100_000, {}),
+    **{f"Hopper/{alg}": (alg, "Hopper-v5", 100_000, {}) for alg in ("sac", "td3")},
+    "Hopper/tqc": ("tqc", "Hopper-v5", 100_000, {"preset": "task"}),
+    "PandaReach/sac": ("sac", "panda_gym:PandaReach-v3", 20_000, _GOALS),
+    "PandaReach/sac+her": ("sac", "panda_gym:PandaReach-v3", 20_000, _GOALS | {"her": "future"}),
+}
+
+
+def scores(name, seed, folder):
+    """Training scores are means over the episodes that ended in the last 5,000 steps before the mark."""
+    alg, env, steps, settings = CASES[name]
+    model = find_algorithm(alg).fit(
+        None, env, total_timesteps=steps, seed=seed, log_path=folder, resume=True, **settings
+    )
+    with model, Evaluator(model, env) as evaluator:
+        outcomes = evaluator.play(_EPISODE_SEEDS[: 20 if steps == 100_000 or "Cheetah" in env else 100], True, 10_000)
+    episodes = load_results(folder)
+    training = [episodes["r"][episodes["l"].cumsum().between(mark - 4999, mark)].mean() for mark in (100_000, steps)]
+    success = mean(outcome.extras.get("is_success", float("nan")) for outcome in outcomes)
+    return [name, seed, steps, *training, mean(outcome.score for outcome in outcomes), success]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--cases", nargs="+", default=["*"], help=f"patterns for {', '.join(CASES)}")
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--out", type=Path, default=Path("runs/continuous"))
+    parser.add_argument("--scores", type=Path, default=Path(__file__).parents[1] / "docs" / "continuous.csv")
+    options = parser.parse_args()
+    os.environ["OPENAI_LOG_FORMAT"] = "csv"
+
+    def read():
+        return pandas.read_csv(options.scores) if options.scores.exists() else pandas.DataFrame(columns=_COLUMNS)
+
+    names = [name for pattern in options.cases for name in fnmatch.filter(CASES, pattern)]
+    for name, seed in itertools.product(names, options.seeds):
+        if [name, seed] not in read()[["case", "seed"]].to_numpy().tolist():
+            row = pandas.DataFrame([scores(name, seed, options.out / name / str(seed))], columns=_COLUMNS)
+            row.to_csv(options.scores, mode="a", header=not options.scores.exists(), index=False, float_format="%.2f")
+    print(read().sort_values(["case", "seed"]).to_string(index=False, na_rep=""))
+
+
+if __name__ == "__main__":
+    main()
