@@ -33,14 +33,17 @@ def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
 @loop_for(Model)
 def train(model: Model, runner: Runner, run: Training[Config]) -> None:
     """The loop of every agent with a replay."""
-    evaluations: list[float] = []
 
     def columns(tally: Tally) -> dict[str, float]:
         row = {name: run.statistics[ours] for name, ours in _RENAMED.items() if ours in run.statistics}
         if "eval/return" in row:
-            evaluations.append(row["eval/return"])
-            latest = evaluations[-math.ceil(100 / run.config.eval_episodes) :]
-            row |= {"eval/return_history": float(np.mean(latest)), "eval/episodes": run.config.eval_episodes}
+            runner.evaluations = [*runner.evaluations, row["eval/return"]][-math.ceil(100 / run.config.eval_episodes) :]
+            row |= {
+                "eval/return_history": float(np.mean(runner.evaluations)),
+                "eval/episodes": run.config.eval_episodes,
+            }
+        if tally.updates % run.config.log_interval and run.remaining:  # a run also logs its first cycle
+            return row
         return row | runner.take_columns() | _counters(tally, run.config) | _statistics(model)
 
     train_from_replay(model, runner, run, columns)
@@ -86,8 +89,8 @@ def learn(
     settings["total_timesteps"] = copies * (steps if total_timesteps is None else int(total_timesteps))
     if (wrapper := find_vec_normalize(env)) is not None and getattr(wrapper, "ob_rms", None) is not None:
         settings["normalize_observations"] = False  # the original did it twice, and so failed on MuJoCo
-    cycle = {"block_steps": nb_rollout_steps, "eval_episodes": getattr(eval_env, "num_envs", 1)}
-    return fit(network, env, **cycle | settings | {"train_freq": copies * nb_rollout_steps})
+    settings["tau"] = None if "polyak" in settings else tau
+    return fit(network, env, **{"eval_episodes": getattr(eval_env, "num_envs", 1)} | settings)
 
 
 class _Rendering:

@@ -1,7 +1,7 @@
 """DDPG's settings, whose defaults are the original's, and their presets."""
 
 import dataclasses
-from typing import ClassVar
+from typing import Any, ClassVar, Self
 
 from baselines import td3
 from baselines.common.errors import UsageError
@@ -37,7 +37,10 @@ class Config(td3.Config):
     policy_lr: Schedule = 1e-4
     batch_size: int = 64
     learning_starts: int = 0
-    train_freq: int = setting(100, "Steps between rounds of learning.", minimum=1, aliases=["nb_rollout_steps"])
+    train_freq: int = 100
+    nb_rollout_steps: int | None = setting(
+        None, "The original's cycle, in steps of each environment. It sets block_steps and train_freq.", minimum=1
+    )
     gradient_steps: int = setting(50, "Gradient steps in each round.", minimum=1, aliases=["nb_train_steps"])
     log_interval: int = setting(
         20, "Blocks in each row, or epoch.", minimum=1, aliases=["nb_epoch_cycles"], may_change=True
@@ -46,7 +49,7 @@ class Config(td3.Config):
         None, "Each variable's gradient is clipped to this norm.", above=0, aliases=["clip_norm"]
     )
     polyak: float | None = 0.99
-    tau: float | None = setting(None, "The original's way to set polyak, to 1 − τ.", minimum=0, maximum=1)
+    tau: float | None = setting(None, "The original's setting. Given, it makes polyak 1 − τ.", minimum=0, maximum=1)
     noise_type: str = "adaptive-param_0.2"
     normalize_observations: bool = True
     critic_l2_reg: float = setting(1e-2, "The weight of ½‖w‖² over the critic's hidden kernels.", minimum=0)
@@ -66,3 +69,8 @@ class Config(td3.Config):
             object.__setattr__(self, "polyak", 1 - self.tau)
         if self.popart and not self.normalize_returns:
             raise UsageError("popart has no effect without normalize_returns. Set both.")
+
+    def for_environment(self, spec: Any, num_envs: float) -> Self:
+        if (steps := self.nb_rollout_steps) is None:
+            return self
+        return dataclasses.replace(self, block_steps=steps, train_freq=round(steps * num_envs))

@@ -22,6 +22,7 @@ class Runner(ContinuousRunner):
     def __init__(self, stepper: Stepper, model: Model) -> None:
         super().__init__(stepper, model)
         self.take_counts = self._take_counts
+        self.evaluations: list[float] = []  # the latest scores, for eval/return_history
         self._reference: list[np.ndarray] = []  # the first batch's actions, and the parts of its observations
         self._episodes: list[tuple[float, int]] = []  # since the last row, as are the next two
         self._actions: list[np.ndarray] = []
@@ -51,11 +52,11 @@ class Runner(ContinuousRunner):
         return columns | (self._reference_columns() if self._reference else {})
 
     def state(self) -> dict[str, Tree]:
-        return super().state() | {"reference": self._reference}
+        return super().state() | {"reference": self._reference, "evaluations": self.evaluations}
 
     def restore(self, state: dict[str, Tree]) -> None:
         super().restore(state)
-        self._reference = state["reference"]
+        self._reference, self.evaluations = state["reference"], state["evaluations"]
 
     def _take_counts(self) -> Counts:
         counts = self.stepper.take_counts()

@@ -26,9 +26,8 @@ class Runner(ReplayRunner):
         dense = [name for name in model.layout.shapes if "fully_connected" in name or "mlp_fc" in name]
         self._parameter_noise = ParameterNoise(model, dense, _FIRST_NOISE_SCALE)
 
-    @property
-    def reacts_to_each_step(self) -> bool:
-        return self.config.param_noise or super().reacts_to_each_step
+    def steps_without_reaction(self) -> int:
+        return 1 if self.config.param_noise else super().steps_without_reaction()
 
     def rates_at(self, progress: Progress) -> dict[str, float]:
         rates = super().rates_at(progress)

@@ -1,7 +1,7 @@
 """The original's file of demonstrations, as a replay."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import optree
@@ -24,6 +24,7 @@ def demonstrated(runner: ContinuousRunner) -> tuple[HindsightReplay, list[Tree]]
     size = 2 * sum(len(actions) + 2 for _, actions, _ in episodes) + 4
     options = {"rules": rules, "strategy": config.her, "replay_k": config.replay_k}
     replay = HindsightReplay(spaces, size, 1, runner.replay_columns(), **options)
+    replay.endings_like = cast(HindsightReplay, runner.replay)
     for observations, actions, infos in episodes:
         outcome = observations["achieved_goal"][1:], observations["desired_goal"][:-1], np.array(infos)
         rewards, actions = rules.rewards(*outcome), np.clip((actions - policy.center) / policy.radius, -1, 1)
@@ -31,7 +32,6 @@ def demonstrated(runner: ContinuousRunner) -> tuple[HindsightReplay, list[Tree]]
         for step, info in enumerate(infos):
             after, ends = take_rows(observations, slice(step + 1, step + 2)), step + 1 == len(infos)
             lasts = {0: optree.tree_map(lambda part: part[0], after)} if ends else {}
-            # The file does not say how an episode ended, and the original's all ran to their time limit.
             transition = Transition(rewards[step : step + 1], np.array([ends]), lasts, [info], None)
             replay.add_with_goals(actions[step : step + 1], transition, lasts, Inputs(after))
     return replay, [observations for observations, _, _ in episodes]

@@ -42,6 +42,9 @@ class Config(td3.Config):
     learning_starts: int = 0
     noise_type: str = "normal_0.2"
     random_eps: float = 0.3
+    policy_save_interval: int = setting(
+        0, "Epochs between numbered checkpoints; 0 leaves it to save_interval.", minimum=0, may_change=True
+    )
     action_l2: float = setting(1.0, "The weight of the mean squared action in the actor's loss.", minimum=0)
     clip_return: bool = setting(True, "Clip targets to [−1/(1 − γ), 0], which suits rewards in [−1, 0].")
 
@@ -71,20 +74,24 @@ class Config(td3.Config):
             object.__setattr__(self, "her", "none")
         if self.demo_file and self.demo_batch_size >= self.batch_size:
             raise UsageError(f"demo_batch_size={self.demo_batch_size} must be below batch_size={self.batch_size}.")
+        if not self.normalize_observations and (self.relative_goals or self.clip_obs != Config.clip_obs):
+            raise UsageError("relative_goals and clip_obs are part of normalize_observations. Turn that on.")
         if self.clip_return and self.normalize_rewards:
             raise UsageError("clip_return needs rewards in [−1, 0]. Turn it off, or normalize_rewards.")
 
-    def for_environment(self, spec: Any, num_envs: int) -> Self:
+    def for_environment(self, spec: Any, num_envs: float) -> Self:
         limit = self.max_episode_steps or getattr(spec, "max_episode_steps", None)
         if limit is None and None in (self.gamma, self.block_steps):
             raise UsageError(
                 "her needs the length of an episode. Set max_episode_steps, or both gamma and block_steps."
             )
         steps = self.block_steps or limit or 0
+        cycles = self.log_interval or (10 if getattr(spec, "id", "").startswith("FetchReach") else 50)
         return dataclasses.replace(
             self,
             gamma=1 - 1 / (limit or 1) if self.gamma is None else self.gamma,
             block_steps=steps,
-            train_freq=self.train_freq or steps * num_envs,
-            log_interval=self.log_interval or (10 if getattr(spec, "id", "").startswith("FetchReach") else 50),
+            train_freq=self.train_freq or round(steps * num_envs),
+            log_interval=cycles,
+            save_interval=self.save_interval or self.policy_save_interval * cycles,
         )

@@ -27,21 +27,28 @@ def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
 
 @loop_for(Model)
 def train(model: Model, runner: Runner, run: Training[Config]) -> None:
-    """The loop of every agent with a replay. Each row of the log ends an epoch."""
+    """The loop of every agent with a replay."""
     config = run.config
 
     def columns(tally: Tally) -> dict[str, float]:
-        epochs = math.ceil(tally.updates / (config.log_interval or 1))
-        row = {"epoch": epochs - 1, "train/episode": tally.episodes}
-        row["train/success_rate"] = tally.mean_extras().get("is_success", math.nan)
-        if config.eval_env is not None or config.eval_interval:
-            tested = run.statistics.get("eval_is_success", math.nan), run.statistics.get("eval_value", math.nan)
-            row["test/episode"] = epochs * config.eval_episodes
-        else:
+        row, cycles = dict[str, float](), config.log_interval or 1
+        ends_epoch = tally.updates % cycles == 0 or not run.remaining  # a run also logs its first cycle
+        if "eval_value" in run.statistics:
+            runner.test_episodes += config.eval_episodes
+            row = {
+                "test/success_rate": run.statistics.get("eval_is_success", math.nan),
+                "test/mean_Q": run.statistics["eval_value"],
+            }
+        elif ends_epoch and not config.eval_interval:
             with run.untimed():
-                tested = runner.test()
-            row["test/episode"] = epochs * config.eval_episodes * run.stepper.num_envs * run.ranks.size
-        return row | dict(zip(("test/success_rate", "test/mean_Q"), tested, strict=True)) | _statistics(model)
+                row["test/success_rate"], row["test/mean_Q"] = runner.test()
+        row |= {"test/episode": runner.test_episodes} if row else {}
+        if ends_epoch:
+            row |= {"epoch": math.ceil(tally.updates / cycles) - 1, "train/episode": tally.episodes} | _statistics(
+                model
+            )
+            row["train/success_rate"] = tally.mean_extras().get("is_success", math.nan)
+        return row
 
     train_from_replay(model, runner, run, columns)
 
@@ -69,9 +76,7 @@ def learn(
     if "noise_eps" in given:
         given["noise_type"] = f"normal_{given.pop('noise_eps')}"
     given = {_NETWORK_OPTIONS.get(name, name): value for name, value in given.items()}
-    settings = fit_settings(Config, "mlp", arguments | {"network_kwargs": given})
-    settings["save_interval"] = settings["save_interval"] or policy_save_interval * settings.get("log_interval", 50)
-    return fit("mlp", env, **settings)
+    return fit("mlp", env, **fit_settings(Config, "mlp", arguments | {"network_kwargs": given}))
 
 
 def _statistics(model: Model) -> dict[str, float]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from baselines.common._door.infos import as_number
 from baselines.common.errors import UsageError
-from baselines.common.math_util import joined
+from baselines.common.math_util import Tree, joined
 from baselines.common.off_policy import Batch, ContinuousRunner
 from baselines.common.runners import Actor
 from baselines.common.stepper import Stepper, Transition
@@ -19,6 +19,7 @@ class Runner(ContinuousRunner):
     """Explores as the shared Runner does."""
 
     model: Model
+    test_episodes = 0  # so far, on all ranks
 
     def begin(self, folder: Path | None) -> list[str]:
         lines = super().begin(folder)
@@ -65,7 +66,13 @@ class Runner(ContinuousRunner):
                     break
         self.stepper.reset()
         self.replay.start(self.actor.inputs())
-        success, value = (
-            model.ranks.moments(np.array(each, float)).mean for each in (successes, np.concatenate(values))
-        )
-        return float(success), float(value)
+        success, value = (model.ranks.moments(np.array(each, float)) for each in (successes, np.concatenate(values)))
+        self.test_episodes += int(model.ranks.sum(np.array(len(successes) * (model.ranks.weight > 0))))
+        return float(success.mean) if success.total_weight else np.nan, float(value.mean)
+
+    def state(self) -> dict[str, Tree]:
+        return super().state() | {"test_episodes": self.test_episodes}
+
+    def restore(self, state: dict[str, Tree]) -> None:
+        super().restore(state)
+        self.test_episodes = state["test_episodes"]

@@ -1,6 +1,7 @@
 """SAC's policy and losses."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -56,8 +57,8 @@ class Model(ContinuousModel[Config]):
             Objective("loss/actor_loss", self.actor_loss, "pi"),
         ]
 
-    def rate_name(self, variable: str) -> str:
-        return "alpha_lr" if variable == _LOG_ALPHA else super().rate_name(variable)
+    def rate_of(self, rates: Mapping[str, Tensor], name: str) -> Tensor:
+        return rates["alpha_lr"] if name == _LOG_ALPHA else super().rate_of(rates, name)
 
     def log_alpha(self, theta: Tensor) -> Tensor:
         """A variable, or a constant where α is not tuned."""

@@ -1,6 +1,7 @@
 """SAC-discrete's networks and losses."""
 
 import math
+from collections.abc import Mapping
 
 from baselines.common.graph.engine import Tree
 from baselines.common.graph.initializers import constant
@@ -45,8 +46,8 @@ class Model(DiscreteModel[Config]):
     def make_policy(self) -> Policy:
         return _ActorAndCritics(self.spaces, self.config)
 
-    def rate_name(self, variable: str) -> str:
-        return {"pi": "policy_lr", "alpha": "alpha_lr"}.get(variable.partition("/")[0], "lr")
+    def rate_of(self, rates: Mapping[str, Tensor], name: str) -> Tensor:
+        return rates[{"pi": "policy_lr", "alpha": "alpha_lr"}.get(name.partition("/")[0], "lr")]
 
     def loss(self, theta: Tensor, target: Tensor, batch: Batch, noise: Tree) -> dict[str, Tensor]:
         distribution, values, _, extras = self.forward(theta, batch.inputs)

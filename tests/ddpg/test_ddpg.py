@@ -33,7 +33,9 @@ def test_learn_runs_its_epochs_in_each_environment_and_logs_the_originals_column
     settings = {"normalize_returns": True, "popart": True, "param_noise_adaption_interval": 2, "tau": 0.25}
     with logger.scoped_configure(tmp_path, ["csv"]):
         model = ddpg.learn("mlp", copies(2), nb_epochs=3, eval_env=copies(1), callbacks=[Watching], **SMALL | settings)
-    last, episodes = logger.read_csv(tmp_path / "progress.csv").iloc[-1], bench.load_results(tmp_path)
+    progress = logger.read_csv(tmp_path / "progress.csv")
+    assert list(progress["total/epochs"].dropna()) == [1, 2, 3] and set(progress["rollout/episodes"].dropna()) == {8}
+    last, episodes = progress.iloc[-1], bench.load_results(tmp_path)
     assert np.isfinite(last[[*COLUMNS.split(), *REFERENCES]].to_numpy(float)).all()
     assert list(last[["total/epochs", "total/steps", "total/episodes", "rollout/episodes", "env_steps"]]) == [
         3,
@@ -60,7 +62,8 @@ def test_learn_runs_its_epochs_in_each_environment_and_logs_the_originals_column
 
 
 def test_inside_vec_normalize_observations_are_normalised_once():
-    model = ddpg.learn("mlp", VecNormalize(copies(1)), total_timesteps=28, noise_type=None, **SMALL)
+    model = ddpg.learn("mlp", VecNormalize(copies(1)), total_timesteps=28, noise_type=None, polyak=0.5, **SMALL)
+    assert model.config.polyak == 0.5
     assert model.observation_normalizer is None and model.wrapper_normalizer is not None
 
 
@@ -71,6 +74,7 @@ def test_the_command_takes_the_originals_flags(tmp_path):
     words = ["--alg=ddpg", "--env=Pendulum-v1", "--num_timesteps=200", "--learning_starts=0", f"--log_path={tmp_path}"]
     model = run.main([*words, *flags.split()])
     config = model.config
+    assert config.block_steps == 50
     assert (model.gradient_steps, config.policy_lr, config.lr, config.polyak, config.grad_norm_clipping) == (
         8,
         0.1,

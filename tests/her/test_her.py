@@ -12,7 +12,7 @@ import baselines
 from baselines import bench, logger, run
 from baselines.common.evaluation import evaluate
 from baselines.common.vec_env import DummyVecEnv
-from baselines.her import fit, her
+from baselines.her import Model, fit, her
 from tests.support.goals import Counting, Reach
 
 SMALL = {"num_layers": 1, "num_hidden": 8, "batch_size": 16, "gradient_steps": 2, "xla": False, "seed": 0}
@@ -40,7 +40,9 @@ def test_learn_runs_cycles_of_episodes_and_tests_after_each_epoch(tmp_path, apar
         model = her.learn(
             network="cnn", env=copies(2), total_timesteps=96, seed=0, save_path=tmp_path / "model", **given
         )
-    last, config = logger.read_csv(tmp_path / "progress.csv").iloc[-1], model.config
+    progress, config = logger.read_csv(tmp_path / "progress.csv"), model.config
+    last = progress.iloc[-1]
+    assert list(progress["epoch"].dropna()) == [0, 1] and last["test/episode"] == (6 if apart else 8)
     assert np.isfinite(last[COLUMNS.split()].to_numpy(float)).all()
     assert (
         list(last[["epoch", "train/episode", "env_steps"]]) == [1, 12, 96] and len(bench.load_results(tmp_path)) == 12
@@ -57,7 +59,7 @@ def test_the_command_learns_to_reach(tmp_path):
         ["--alg=her", "--env=Reach-v0", "--num_timesteps=8000", "--seed=0", f"--log_path={tmp_path}", *flags.split()]
     )
     progress = logger.read_csv(tmp_path / "progress.csv")
-    assert progress["test/success_rate"].iloc[0] == 0 and progress["test/success_rate"].iloc[-1] >= 0.8
+    assert progress["test/success_rate"].iloc[-1] >= 0.8
     assert -3 < progress["test/mean_Q"].iloc[-1] < 0 and np.mean(evaluate(model, "Reach-v0", seed=100)) > -4
 
 
@@ -96,6 +98,17 @@ def test_demonstrations_teach_before_any_goal_is_found(tmp_path, lengths, capsys
     )
     assert "Demonstrations: 57 episodes, 228 transitions" in capsys.readouterr().out
     assert np.mean(np.array(evaluate(model, "Reach-v0", episodes=20, seed=100)) > -8) > 0.7
+
+
+def test_demonstrations_end_at_their_goals_where_the_environment_does(tmp_path, monkeypatch):
+    batches, update = [], Model.update
+    monkeypatch.setattr(
+        Model, "update", lambda model, batch, rates: (batches.append(batch), update(model, batch, rates))[1]
+    )
+    given = {"demo_file": record(tmp_path / "demos.npz", [6] * 9), "demo_batch_size": 100, "batch_size": 101}
+    given["compute_terminated"] = lambda achieved, desired, info: Reach().compute_reward(achieved, desired, info) == 0
+    fit(None, "Reach-v0", max_iters=1, **SMALL | given)
+    assert set(zip(batches[-1].rewards[1:], batches[-1].discounts[1:], strict=True)) == {(0, 0), (-1, 7 / 8)}
 
 
 class Command:
@@ -163,6 +176,7 @@ def test_a_checkpoint_with_the_originals_names_gives_its_actions_and_values(tmp_
     ("env", "settings", "cause"),
     [
         ("Pendulum-v1", {}, "lacks observation, achieved_goal, desired_goal"),
+        ("Reach-v0", {"relative_goals": True, "normalize_observations": False}, "part of normalize_observations"),
         (Reach, {}, "Set max_episode_steps"),
         (Counting, {"max_episode_steps": 5}, "-1.125 lies outside .* clip_return"),
         ("Reach-v0", {"demo_file": "absent.npz", "demo_batch_size": 4}, "Cannot read absent.npz"),

@@ -1,6 +1,6 @@
 """The base of Models with an actor and critics, for a Box of actions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 import numpy as np
@@ -64,8 +64,8 @@ class ContinuousModel(ReplayModel[ContinuousConfigType]):
         self._loss_random = self._loss_random or self.random.next()
         return self._loss_random
 
-    def rate_name(self, variable: str) -> str:
-        return "policy_lr" if variable.startswith("pi/") else "lr"
+    def rate_of(self, rates: Mapping[str, Tensor], name: str) -> Tensor:
+        return rates["policy_lr" if name.startswith("pi/") else "lr"]
 
     def q_values(self, observation: Tree, action: np.ndarray) -> np.ndarray:
         """Q, shaped [rows], for one observation and action as the environment has them, or for a batch of each."""

@@ -30,7 +30,7 @@ class ContinuousRunner(ReplayRunner):
         self._sizes = self.config.noise_sizes()
         self._drift = np.zeros((stepper.num_envs, model.policy.pdtype.size), np.float32)  # of OU noise
         self.parameter_noise: ParameterNoise | None = None
-        self._distance, self._steps_at_adaption = math.nan, 0
+        self._distance = math.nan
         if "adaptive-param" in self._sizes:
             names = [name for name in model.layout.shapes if name.startswith("pi/") and "LayerNorm" not in name]
             self.parameter_noise = ParameterNoise(model, names, self._sizes["adaptive-param"])
@@ -71,13 +71,14 @@ class ContinuousRunner(ReplayRunner):
         if self.parameter_noise is not None:
             self.parameter_noise.forget(dones)
 
+    def steps_without_reaction(self) -> int:
+        most, period = super().steps_without_reaction(), self.config.param_noise_adaption_interval
+        return most if self.parameter_noise is None else min(most, period - self.model.gradient_steps % period)
+
     def adapt_noise(self, batch: Batch) -> None:
         """Now and then, move the scale of parameter noise towards the wanted RMS change of action."""
         model, noise, period = self.model, self.parameter_noise, self.config.param_noise_adaption_interval
-        if noise is None:
-            return
-        before, self._steps_at_adaption = self._steps_at_adaption, model.gradient_steps
-        if model.gradient_steps // period > before // period:
+        if noise is not None and model.gradient_steps % period == 0:
             zeros = np.zeros_like(batch.actions)
             change = model.act_with(noise.perturbed(model.loss_random), batch.inputs, zeros) - model.act(
                 batch.inputs, zeros
@@ -118,7 +119,6 @@ class ContinuousRunner(ReplayRunner):
 
     def restore(self, state: dict[str, Tree]) -> None:
         super().restore(state)
-        self._steps_at_adaption = self.model.gradient_steps
         if self.parameter_noise is not None:
             self.parameter_noise.scale, self._distance = state["noise_scale"], state["distance"]
 

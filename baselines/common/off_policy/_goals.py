@@ -39,21 +39,32 @@ class _OnRows:
         self._takes_batches: bool | None = None
 
     def __call__(self, achieved: np.ndarray, desired: np.ndarray, infos: np.ndarray) -> np.ndarray:
-        if self._takes_batches:
-            results = np.asarray(self._function(achieved, desired, infos), np.float32)
-        else:
-            results = np.array([self._function(*row) for row in zip(achieved, desired, infos, strict=True)], np.float32)
-        if results.size != len(infos):
-            raise UsageError(f"{self._name} gave {results.size:,} numbers for {len(infos):,} goals. Give one for each.")
+        arguments = achieved, desired, infos
+        if self._takes_batches is None:
+            try:
+                results = self._results(arguments, as_batch=False)
+            except (TypeError, ValueError, IndexError) as error:
+                if isinstance(error, UsageError):
+                    raise
+                self._takes_batches = True  # if that fails too, both tracebacks show
+                return self._results(arguments, as_batch=True)
+            # Rows must outnumber a goal's entries, or a result for each entry could pass for one for each row.
+            if len(infos) > achieved[0].size:
+                self._takes_batches = False
+                with contextlib.suppress(Exception):  # it has just worked on each row, so batches are what it lacks
+                    self._takes_batches = np.allclose(self._results(arguments, as_batch=True), results)
+            return results
+        return self._results(arguments, self._takes_batches)
+
+    def _results(self, arguments: tuple[np.ndarray, ...], as_batch: bool) -> np.ndarray:
+        given = (
+            self._function(*arguments) if as_batch else [self._function(*row) for row in zip(*arguments, strict=True)]
+        )
+        results, rows = np.asarray(given, np.float32).ravel(), len(arguments[0])
+        if len(results) != rows:
+            raise UsageError(f"{self._name} gave {len(results):,} numbers for {rows:,} goals. Give one for each.")
         if not np.isfinite(results).all():
             raise NotFiniteError(f"{self._name} gave a NaN or an infinity. Mend it.")
-        results = results.ravel()
-        # Rows must outnumber a goal's entries, or a result for each entry could pass for one for each row.
-        if self._takes_batches is None and len(infos) > achieved[0].size:
-            self._takes_batches = False
-            with contextlib.suppress(Exception):  # it has just worked on each row, so the batch is what it lacks
-                together = np.asarray(self._function(achieved, desired, infos), np.float32)
-                self._takes_batches = together.shape == results.shape and np.allclose(together, results)
         return results
 
 

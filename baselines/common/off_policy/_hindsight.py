@@ -46,6 +46,7 @@ class HindsightReplay(Replay):
         self._achieved, self._desired = (f"frames{keys.index(key)}" for key in ("achieved_goal", "desired_goal"))
         self._lengths = [0] * num_envs  # of the running episodes
         self._is_ready = self._has_warned = False
+        self.endings_like: HindsightReplay | None = None  # for episodes whose own endings were not recorded
         self._at_goal = np.zeros(2, np.int64)  # steps at the real goal that went on, and that ended their episode
 
     @property
@@ -89,6 +90,10 @@ class HindsightReplay(Replay):
         assert random is not None
         rows = np.flatnonzero(random.random(len(slots)) < self._share)
         goals = self[self._achieved][self._goal_slots(slots[rows], random)]
+        if self.endings_like is not None:  # then the endings at real goals are worked out too
+            own = self[self._desired][slots]
+            own[rows] = goals
+            rows, goals = np.arange(len(slots)), own
 
         def outcomes(at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             rewards, terminated = self["rewards"][at], self._terminated[at]
@@ -96,7 +101,7 @@ class HindsightReplay(Replay):
                 changed = rows[is_step]
                 arguments = self._arguments(at[changed], goals[is_step])
                 rewards[changed], terminated[changed] = self._rules.rewards(*arguments), self["failed"][at[changed]]
-                if self._rules.knows_endings or self._at_goal[1] > self._at_goal[0]:
+                if self._rules.knows_endings or self._goals_end_episodes():
                     terminated[changed] |= self._rules.endings(*arguments)
             return scaled(rewards), terminated
 
@@ -118,6 +123,11 @@ class HindsightReplay(Replay):
     def clear(self) -> None:
         super().clear()
         self._is_ready = False
+
+    def _goals_end_episodes(self) -> bool:
+        if self.endings_like is not None:
+            return self.endings_like._goals_end_episodes()
+        return bool(self._at_goal[1] > self._at_goal[0])
 
     def _can_be_drawn(self, slots: np.ndarray) -> np.ndarray:
         return self._stepped[slots] & (self["steps_left"][slots] > 0)

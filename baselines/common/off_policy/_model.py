@@ -3,7 +3,6 @@
 import abc
 import contextlib
 import dataclasses
-import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar, NamedTuple, TypeVar
 
@@ -39,7 +38,7 @@ class _AdamByVariable:
 
     layout: Layout
     max_norm: float | None
-    rate_name: Callable[[str], str]
+    rate_of: Callable[[Tree, str], Tensor]
 
     def initial_slots(self, size: int) -> Slots:
         return Adam().initial_slots(size)
@@ -48,10 +47,13 @@ class _AdamByVariable:
         if self.max_norm is not None:
             pieces = self.layout.tensors(gradient).values()
             gradient = tf.concat([clip_by_norm(tf.reshape(piece, [-1]), self.max_norm) for piece in pieces], 0)
-        rates = None
-        for name, variables in itertools.groupby(self.layout.slices, self.rate_name):
-            is_from_here = tf.range(self.layout.size) >= self.layout.slices[next(variables)].start
-            rates = rate[name] if rates is None else tf.where(is_from_here, rate[name], rates)
+        rates = latest = None
+        for name, part in self.layout.slices.items():
+            if (own := self.rate_of(rate, name)) is not latest:
+                rates, latest = (
+                    own if rates is None else tf.where(tf.range(self.layout.size) >= part.start, own, rates),
+                    own,
+                )
         return Adam().step(theta, gradient, slots, rates)
 
 
@@ -64,13 +66,16 @@ class ReplayModel(PolicyModel[ReplayConfigType]):
     def __init__(self, spaces: Spaces, config: ReplayConfigType, ranks: Ranks | None = None) -> None:
         super().__init__(spaces, config, ranks)
         objectives = [each._replace(optimizer=each.optimizer or self._adam(each)) for each in self.objectives()]
+        if objectives[0].period != 1 or len({each.part_name for each in objectives}) < len(objectives):
+            raise UsageError("The first objective must have every turn, and each needs a scope of its own.")
         following = {"polyak": config.polyak, "target_period": self.target_period(), "xla": self.xla}
         self._updater = Updater(self.engine, self.ranks, self.layout, self.theta, objectives, **following)  # type: ignore[arg-type]
         self._theta = np.zeros(0, np.float32)  # the last θ that was found finite
         self._target_is_theta = True  # until the first step, since θ may yet be loaded
-        self._rate_names = sorted(set(map(self.rate_name, self.layout.shapes)))
         self.parts |= {each.part_name: slots for each, slots in zip(objectives, self._updater.slots, strict=True)}
         self.parts["target"] = _Part(lambda: self.target_theta, self._restore_target)  # type: ignore[assignment]
+        if self._updater.has_periods:
+            self.parts["gradient_steps"] = self._updater
         self._act_now = self.engine.function(self._build_act_now, any_rows=True)
 
     # For algorithms.
@@ -83,9 +88,9 @@ class ReplayModel(PolicyModel[ReplayConfigType]):
         """Random arrays that the losses read, drawn for each gradient step."""
         return None
 
-    def rate_name(self, variable: str) -> str:
-        """The setting that is this variable's learning rate."""
-        return "lr"
+    def rate_of(self, rates: Mapping[str, Tensor], name: str) -> Tensor:
+        """Which of `config.rates` applies to a variable."""
+        return rates["lr"]
 
     def target_period(self) -> int:
         """Gradient steps between two moves of the target by `polyak`."""
@@ -174,11 +179,11 @@ class ReplayModel(PolicyModel[ReplayConfigType]):
         scheduled = self.rates_at(rates) if isinstance(rates, Progress) else rates
         self._target_is_theta = False
         data = [(batch, self.noise_for_loss(len(batch.actions))) for batch in batches]
-        return self._updater.run(data, {name: scheduled[name] for name in self._rate_names})
+        return self._updater.run(data, scheduled)
 
     def _adam(self, objective: Objective) -> _AdamByVariable:
         layout = self.layout if objective.scope is None else self.layout.within(objective.scope)
-        return _AdamByVariable(layout, self.config.grad_norm_clipping, self.rate_name)
+        return _AdamByVariable(layout, self.config.grad_norm_clipping, self.rate_of)
 
     def _build_act_now(self, inputs: Inputs, noise: Tensor) -> Tensor:
         return self.forward(self._updater.theta.read(), inputs).distribution.sample(noise)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import optree
 
-from baselines.common.errors import NotFiniteError
+from baselines.common.errors import NotFiniteError, UsageError
 from baselines.common.math_util import Tree, joined
 from baselines.common.off_policy._model import ReplayModel
 from baselines.common.off_policy._replay import Batch, Column, Replay
@@ -43,6 +43,9 @@ class ReplayRunner:
         self._returns = DiscountedReturns(stepper.num_envs, self.config.gamma)
         # Every rank counts the mean rank's steps, so that all take their gradient steps together.
         self._stride = float(model.ranks.mean(np.float64(stepper.num_envs)))
+        for name in ("block_steps", "train_freq", "gradient_steps", "learning_starts"):
+            if len(set(values := model.ranks.gather(getattr(self.config, name)))) > 1:
+                raise UsageError(f"Ranks learn in step, and {name} differs among them: {values}. Give one value.")
         self.steps = 0.0
         self._learning_starts = float(self.config.learning_starts)
         self._episodes_since_warm_up, self._all_are_ready = 0, False
@@ -146,15 +149,14 @@ class ReplayRunner:
 
     def draws(self, count: int) -> Iterator[tuple[list[Batch], np.ndarray]]:
         """`count` batches, in lists that one call can learn from, each with the slots of its last batch."""
-        size = 1 if self.reacts_to_each_step else self.model.steps_in_a_call
-        for start in range(0, count, size):
-            drawn = [self.draw() for _ in range(min(size, count - start))]
+        while count:
+            drawn = [self.draw() for _ in range(min(count, self.steps_without_reaction()))]
+            count -= len(drawn)
             yield [batch for batch, _ in drawn], drawn[-1][1]
 
-    @property
-    def reacts_to_each_step(self) -> bool:
-        """Whether a gradient step changes what comes next, as it does priorities."""
-        return self.config.prioritized_replay
+    def steps_without_reaction(self) -> int:
+        """How many gradient steps may follow in one call, before a result changes what comes next."""
+        return 1 if self.config.prioritized_replay else self.model.steps_in_a_call
 
     def adapt_noise(self, batch: Batch) -> None:
         """Called after learning from a list of batches, with the last."""

@@ -70,7 +70,7 @@ class Updater:
         self.slots = [Resident(engine, descent.state()) for descent in self._descents]
         self.steps = 0
         self.is_one_call = xla and ranks.size == 1
-        self._has_periods = max(target_period, *(objective.period for objective in objectives)) > 1
+        self.has_periods = max(target_period, *(objective.period for objective in objectives)) > 1
         self._forget_totals()
 
         def for_each(build: Callable[..., Tree], xla: bool) -> list[Callable[..., Tree]]:
@@ -89,7 +89,7 @@ class Updater:
         packed = {tuple(rates): np.array([*rates.values()], np.float32)}
         if not self.is_one_call:
             return [self._run_stepwise(each, packed) for each in data][-1]
-        count = np.int64(self.steps) if self._has_periods else None
+        count = np.int64(self.steps) if self.has_periods else None
         if len(data) == 1:
             totals, errors = self._step(count, packed, data[0])
         else:

@@ -293,8 +293,11 @@ class RunConfig(
         *("value_network", "normalize_observations", "normalize_rewards", "rescale_actions", "scale_images"),
     )
 
-    def for_environment(self, spec: Any, num_envs: int) -> Self:
-        """Fill in the settings that depend on the environments, once they are open. `spec` is Gymnasium's, or None."""
+    def for_environment(self, spec: Any, num_envs: float) -> Self:
+        """Fill in the settings that depend on the environments, once they are open.
+
+        `spec` is Gymnasium's or None, and `num_envs` is the mean over ranks.
+        """
         return self
 
     def level_splits(self, test_levels: int | None = None) -> dict[str, range]:

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import time
 from collections.abc import Iterator, Mapping
+from statistics import fmean
 from typing import Any, Self
 
 from threadpoolctl import threadpool_limits
@@ -86,7 +87,9 @@ class Training(RunState[ConfigType]):
         seed = self._env_seed + SEEDS_PER_RANK * self.ranks.rank + self._num_envs
         self._environment = open_environment(self.source, self._env_config, seed=seed, cores=self.ranks.host.cores)
         self.resources.callback(self._environment.close)
-        self.steppers.append(Stepper(self._environment.venv, self._for_environment(self._env_config)))
+        self.steppers.append(
+            Stepper(self._environment.venv, self._for_environment(self._env_config, self._environment.venv.num_envs))
+        )
         return self.steppers[-1]
 
     def updates(self, model: Model, runner: Runner | Stateful, columns: Columns | None = None) -> Iterator[Progress]:
@@ -119,9 +122,8 @@ class Training(RunState[ConfigType]):
     def _num_envs(self) -> int:
         return sum(stepper.num_envs for stepper in self.steppers)
 
-    def _for_environment(self, config: ConfigType) -> ConfigType:
-        venv = self._environment.venv
-        return config.for_environment(getattr(venv, "spec", None), venv.num_envs)
+    def _for_environment(self, config: ConfigType, num_envs: float) -> ConfigType:
+        return config.for_environment(getattr(self._environment.venv, "spec", None), num_envs)
 
     def _open(
         self, config_class: type[ConfigType], network: NetworkLike, env: EnvLike, given: Mapping[str, Any]
@@ -148,7 +150,9 @@ class Training(RunState[ConfigType]):
             self._env_config = extra.before_environments(self._env_config, self.source)
         config = dataclasses.replace(config, seed=seed, num_env=self.open_stepper().num_envs)
         require_own_streams(ranks.gather(self._environment.own_seed))
-        self.config = with_default_network(self._for_environment(config), self.spaces)
+        self.config = with_default_network(
+            self._for_environment(config, fmean(ranks.gather(config.num_env or 1))), self.spaces
+        )
         # The extras that add to a row come before the user's callbacks, and those that show it come after.
         showing = [DescribeRun, *([LiveCurves] if config.plot_curves else [])]
         self._callbacks = CallbackList([*self._extras, *explaining(self.spaces), *config.callbacks, *showing])

@@ -82,6 +82,20 @@ def test_parameter_noise_holds_for_an_episode_and_adapts_to_its_distance(tmp_pat
     assert progress["train/param_noise_distance"].iloc[4:].mean() == pytest.approx(0.3, abs=0.15)
 
 
+def test_parameter_noise_adapts_as_often_when_many_steps_are_one_call(tmp_path):
+    settings = {
+        "noise_type": "adaptive-param_9",
+        "param_noise_adaption_interval": 2,
+        "gradient_steps": 4,
+        "max_iters": 1,
+    }
+    scales = []
+    for xla in (True, False):
+        TD3.briefly(TD3.factory(Drift), xla=xla, log_path=tmp_path, **settings)
+        scales.append(logger.read_csv(tmp_path / "progress.csv")["param_noise_stddev"].iloc[-1])
+    assert scales == pytest.approx([9 * 1.01**10] * 2)  # no change of action is as large as 9
+
+
 def test_gsde_holds_its_noise_for_a_while_and_has_the_variance_that_the_loss_assumes(tmp_path):
     settings = {"use_sde": True, "sde_sample_freq": 2, "sde_log_deviation": -2}
     actions = explored(SAC, length=5, **settings)

@@ -7,7 +7,7 @@ import numpy as np
 import optree
 import pytest
 
-from baselines import logger
+from baselines import her, logger
 from baselines.common.evaluation import evaluate
 from baselines.common.vec_env import VecEnvWrapper, as_vec_env
 from tests.support.algorithms import ALGORITHMS, UNCOMPILED, each_algorithm
@@ -122,6 +122,13 @@ def test_a_given_function_takes_batches_and_infos_without_the_stale_success(last
     assert capsys.readouterr().out.count("compute_reward gives 7 where the environment paid -1.125") == 1
 
 
+def test_a_function_that_takes_only_batches_works(last_batch):
+    def reward(achieved, desired, infos):
+        return (achieved == desired).all(axis=1) - 1 - np.array([info["toll"] for info in infos])
+
+    assert_as_played(last_batch(compute_reward=reward))
+
+
 def test_learning_waits_for_a_finished_episode():
     steps = []
     watch = [lambda run: steps.append(run.model.gradient_steps)]
@@ -177,14 +184,19 @@ def on_ranks():
 
     settings = {"her": "future", "learning_starts": 0, "train_freq": 1, "max_iters": 1}
     model = TD3.briefly(lambda: Counting([2, 50][launcher_rank()], ends_at_goal=True), **settings)
-    return model.theta, model.gradient_steps
+    original = her.fit(
+        None, "Reach-v0", num_env=1 + launcher_rank(), num_hidden=4, gradient_steps=2, max_iters=3, xla=False
+    )
+    with pytest.raises(ValueError, match=r"train_freq differs among them: \[1, 2\]"):
+        TD3.briefly(Counting, train_freq=1 + launcher_rank())
+    return model.theta, model.gradient_steps, original.theta, original.gradient_steps
 
 
 @pytest.mark.mpi
 def test_ranks_wait_for_each_others_first_episode():
     first, second = run_ranks(2, on_ranks)
     np.testing.assert_equal(first, second)
-    assert first[1] == 10
+    assert (first[1], first[3]) == (10, 6)
 
 
 def test_it_finds_goals_that_the_same_agent_misses_without_it(tmp_path):
