@@ -17,7 +17,7 @@ from gymnasium.utils.env_checker import check_env
 
 from baselines._commands.exits import reporting_errors
 from baselines.common import diagnosis
-from baselines.common.environments import EnvLike, EnvSource, TeamEnv, open_environment
+from baselines.common.environments import EnvLike, EnvSource, TeamEnv, WrapperStatistics, open_environment
 from baselines.common.errors import RunError, UsageError
 from baselines.common.evaluation import global_streams_kept
 from baselines.common.math_util import Tree, joined
@@ -120,11 +120,13 @@ def _examine(
     """Fill in the report. Returns the settings to train with."""
     spaces, is_known = stepper.spaces, diagnosis.is_known_task(source, stepper.venv)
     report.facts += [f"Observations: {spaces.observation}", f"Actions: {spaces.action}"]
+    statistics = (wrappers := WrapperStatistics(stepper.venv)).read()
     play = _Play(stepper, flags.seed)
     while len(play.episodes) < flags.episodes and play.seconds < flags.max_seconds:
         play.step()
         if not play.episodes and play.steps == diagnosis.ENDLESS_STEPS:
             break
+    wrappers.write(statistics)
     again = _Play(stepper, flags.seed)
     while again.steps < min(play.steps, _REPLAYED_STEPS):
         again.step()
@@ -143,6 +145,9 @@ def _examine(
     has_preset = is_known and source.kind == "id" and not config.wrappers
     units = diagnosis.awkward_units(spaces, config, play.extremes, play.size_of_rewards / play.steps)
     endless = None if scores or is_known else diagnosis.no_ending(play.steps, stepper.venv, config)
+    if endless and play.steps < diagnosis.ENDLESS_STEPS:
+        report.advice.append(f"Time ran out after {play.steps:,} steps, before any episode ended. Raise max_seconds.")
+        endless = None
     advice = [
         None if has_preset else units,
         *diagnosis.misread_parts(spaces, has_masks=stepper.action_masks is not None),
@@ -178,12 +183,16 @@ def _remarks_worth_reading(remarks: Iterable[warnings.WarningMessage]) -> list[s
     return [f"Gymnasium says: {text}" for text in texts if not re.search("Box (observation|action) space", text)]
 
 
+def _as_python(value: object) -> str:
+    if isinstance(value, tuple):
+        return f"[{', '.join(map(_as_python, value))}]"
+    return getattr(value, "__name__", None) or repr(value)
+
+
 def _command(source: EnvSource, options: dict[str, object]) -> str:
     alg = options.pop("alg")
     if source.kind != "id":
-        listed = "".join(
-            f", {name}={getattr(value, '__name__', None) or repr(value)}" for name, value in options.items()
-        )
+        listed = "".join(f", {name}={_as_python(value)}" for name, value in options.items())
         return f"baselines.{alg}.fit(None, env{listed})"
     flags = (f"--{name}={list(value) if isinstance(value, tuple) else value}" for name, value in options.items())
     return shlex.join(["python", "-m", "baselines.run", f"--alg={alg}", f"--env={source.given}", *flags])

@@ -109,3 +109,13 @@ def test_it_loads_no_tensorflow_and_its_command_trains_with_the_same_flags(tmp_p
     words = shlex.split(finished.stdout.splitlines()[-1])
     config = run.main([*words[3:], "--num_timesteps=0", f"--log_path={tmp_path}"]).config
     assert (config.env_kwargs, config.wrappers) == ({"g": 3.5}, ("gymnasium.wrappers:FlattenObservation",))
+
+
+def test_normalising_wrappers_repeat_and_are_named_in_the_command():
+    report = check(Drift, wrappers=[gymnasium.wrappers.NormalizeObservation], episodes=5)
+    assert "the same seed repeats" in str(report) and "wrappers=[NormalizeObservation]" in report.command
+
+
+def test_an_environment_too_slow_to_end_gets_no_time_limit():
+    report = check(lambda: Drift(length=2000), max_seconds=1e-3)
+    assert "Raise max_seconds" in str(report) and "max_episode_steps" not in report.command

@@ -14,24 +14,31 @@ from gymnasium.spaces import Box, Dict, Space
 from baselines.common.environments import ATARI_FAMILIES, TRUSTED_PACKAGES, EnvSource, family_of
 from baselines.common.math_util import Tree
 from baselines.common.settings.config import RunConfig
-from baselines.common.spaces import Spaces, has_range, is_image
+from baselines.common.spaces import Spaces, has_no_scale, has_range, is_image
 from baselines.common.vec_env.vec_env import VecEnv
 
 __all__: list[str] = []
 
-_FAMILIES_WITH_PRESETS = (*ATARI_FAMILIES, "mujoco", "classic_control", "procgen")
 _LARGE_VALUE = 100  # of an observation or a reward. A new tanh layer saturates at a tenth of this
 _LARGE_BOUND, _SMALL_RANGE = 1000, 0.02  # bounds are often generous, so they count later than values do
+_UNSCALABLE_RANGE = 1e-4  # the root of the ε that is added to variances
 _MOST_ON_BOUND = 0.95
 ENDLESS_STEPS = 5000
 
 
 def is_known_task(source: EnvSource, venv: VecEnv) -> bool:
     """Whether a preset was made for it. Long episodes, equal scores and actions on a bound are normal there."""
-    spec = getattr(venv, "spec", None)
-    family = family_of(spec) if isinstance(spec, EnvSpec) else None
-    is_standard_team = source.family == "pettingzoo" and str(source.given).startswith(TRUSTED_PACKAGES)
-    return is_standard_team or source.family in _FAMILIES_WITH_PRESETS or family in _FAMILIES_WITH_PRESETS
+    if source.family in (*ATARI_FAMILIES, "procgen") and source.kind == "id":
+        return True
+    if source.family == "pettingzoo":
+        return str(source.given).startswith(TRUSTED_PACKAGES)
+    if not isinstance(spec := getattr(venv, "spec", None), EnvSpec):
+        return False
+    # A user's own module may have a family's name in its path, and a standard task may have lost its time limit.
+    is_standard = str(spec.entry_point).startswith(("gymnasium.", "gym.")) and bool(
+        spec.max_episode_steps or source.kind == "id"
+    )
+    return family_of(spec) == "atari" or (is_standard and family_of(spec) in ("mujoco", "classic_control"))
 
 
 def named_parts(spaces: Spaces, observations: Tree) -> Iterator[tuple[str, Space, np.ndarray]]:
@@ -52,7 +59,8 @@ def awkward_units(
             causes.append(f"rewards are about {reward:,.0f} a step")
     if not (listed := "; ".join(list(dict.fromkeys(filter(None, causes)))[:4])):
         return None
-    return f"This task may not be learned in its own units: {listed}. Add --preset=general, which scales them."
+    mend = "Loaded weights keep their units, so start afresh with" if config.load_path else "Add"
+    return f"This task may not be learned in its own units: {listed}. {mend} --preset=general, which scales them."
 
 
 def misread_parts(spaces: Spaces, has_masks: bool) -> Iterator[str]:
@@ -63,6 +71,8 @@ def misread_parts(spaces: Spaces, has_masks: bool) -> Iterator[str]:
                 f"{name} has the four axes {part.shape}, so it is read as a flat vector and not as an image. "
                 "If it is a stack of frames, give single frames and set frame_stack."
             )
+        elif isinstance(part, Box) and (span := _narrowest(part)) < _UNSCALABLE_RANGE:
+            yield f"An entry of {name} spans only {span:g}, too little for normalisation. Give it in smaller units."
     if isinstance(spaces.observation, Dict) and "action_mask" in spaces.observation.spaces and not has_masks:
         yield (
             "observation['action_mask'] is only an input of the network, and forbids nothing. To have it obeyed, "
@@ -118,10 +128,14 @@ def _unreachable(space: Space, config: RunConfig) -> str | None:
     return None
 
 
+def _narrowest(part: Box) -> float:
+    return float(np.min((np.float64(part.high) - part.low)[has_range(part)], initial=np.inf))
+
+
 def _unscaled(name: str, part: Space, seen: np.ndarray, config: RunConfig) -> str | None:
     if not isinstance(part, Box):
         return None
-    if is_image(part) and part.is_bounded():
+    if is_image(part) and part.is_bounded() and not (config.scale_images and has_no_scale(part)):
         # Convolutional networks divide by 255 where that is the bound, and an MLP on one image divides by nothing.
         is_scaled = config.scale_images or (np.all(part.high == 255) and (config.network != "mlp" or "[" in name))
         top = max(np.abs(np.float64(part.low)).max(), np.abs(np.float64(part.high)).max())
@@ -133,6 +147,6 @@ def _unscaled(name: str, part: Space, seen: np.ndarray, config: RunConfig) -> st
         return f"{name} reaches {largest:,.0f}"
     if (largest := np.abs(bounds).max(initial=0)) > _LARGE_BOUND:
         return f"{name} may reach {largest:,.0f}"
-    if (narrowest := np.ptp(bounds, axis=0).min(initial=np.inf)) < _SMALL_RANGE:
+    if (narrowest := _narrowest(part)) < _SMALL_RANGE:
         return f"an entry of {name} spans only {narrowest:g}"
     return None

@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 import optree
 from gymnasium.spaces import Box
 
-from baselines.common.distributions import Pd, UniformPd, make_pdtype
+from baselines.common.distributions import Pd, PdType, UniformPd, make_pdtype
 from baselines.common.errors import UsageTypeError
 from baselines.common.graph import Blueprint, discover, using_weights
 from baselines.common.graph.engine import Tree
@@ -47,10 +47,11 @@ class Policy(abc.ABC):
     # For a batch of one, oneDNN can fall back to its reference convolution, which is a hundred times slower.
     doubles_single_rows = False
     scales_images = False  # by their bounds
+    usual_pdtype: PdType | None = None  # that of the action space, which a subclass may have replaced
 
     def __init__(self, spaces: Spaces) -> None:
         self.spaces = spaces
-        self.pdtype = make_pdtype(spaces.action)
+        self.pdtype = self.usual_pdtype = make_pdtype(spaces.action)
 
     @abc.abstractmethod
     def build(self, inputs: Inputs) -> Outputs:

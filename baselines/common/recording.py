@@ -127,7 +127,9 @@ def _open(
     source = EnvSource.of(env, config.env_type, config.env_kwargs)
     if options.width:
         config = dataclasses.replace(config, env_kwargs=source.rendering_kwargs(config.env_kwargs))
-    environment = resources.enter_context(contextlib.closing(open_environment(source, config, seed=0, cores=1)))
+    environment = resources.enter_context(
+        contextlib.closing(open_environment(source, config, seed=options.seed, cores=1))
+    )
     stepper = Stepper(environment.venv, config)
     return stepper, functools.partial(start_randomly, stepper, options.seed)
 

@@ -35,6 +35,11 @@ def has_range(space: Box) -> np.ndarray:
     return (width > 0) & (width < 1e30)
 
 
+def has_no_scale(space: Box) -> bool:
+    """Whether any entry is unbounded, or has a huge number for a bound."""
+    return not np.all(has_range(space) | (space.low == space.high))
+
+
 def center_and_radius(space: Box) -> tuple[np.ndarray, np.ndarray]:
     """The map from [−1, 1] to the bounds, shaped like the space. An entry without a finite range keeps its units."""
     bounded = has_range(space)

@@ -54,7 +54,9 @@ class Model(td3.Model):
         return _ActorAndCritic(self.spaces, self.config)
 
     def make_normalizer(self) -> ObservationNormalizer:
-        return ObservationNormalizer(self.engine, self.spaces, clip=5.0, variance_floor=1e-2)
+        return ObservationNormalizer(
+            self.engine, self.spaces, clip=5.0, variance_floor=1e-2, scales_images=self.config.scale_images
+        )
 
     def objectives(self) -> list[Objective]:
         moments = Objective("moments", self._moments_loss, "returns", 1, _RunningMean(), self._preserve_values)

@@ -54,7 +54,9 @@ class Model(PolicyModel[Config]):
         )
 
     def make_normalizer(self) -> ObservationNormalizer:
-        return ObservationNormalizer(self.engine, self.spaces, clip=5.0, variance_floor=0.01)
+        return ObservationNormalizer(
+            self.engine, self.spaces, clip=5.0, variance_floor=0.01, scales_images=self.config.scale_images
+        )
 
     def act(self, stochastic: bool, ob: Tree) -> tuple[Tree, float]:
         """The original's: an action for one observation, as the training environment emitted it, and its value."""

@@ -128,6 +128,20 @@ def test_awkward_units_bring_one_warning_that_the_preset_ends(capsys, env, cause
     assert warnings_of(capsys, env, max_iters=1, steps=8, preset="general", num_env=1) == []
 
 
+def test_general_scales_an_image_whose_bounds_mean_nothing():
+    env = showing(Box(0, np.finfo("f").max, (4, 4, 1)), np.full((4, 4, 1), 37_000, "f"))
+    model = A2C.briefly(env, preset="general", num_env=1, max_iters=1, **UNCOMPILED)
+    assert model.observation_normalizer.moments()[()][0].mean() == pytest.approx(37_000, rel=1e-3)
+
+
+def test_loaded_weights_keep_their_units_and_the_run_says_so(capsys):
+    env = in_units(LOW, HIGH)
+    earlier = A2C.briefly(env, total_timesteps=0)
+    A2C.briefly(env, load_path=earlier, preset="general", max_iters=1, **UNCOMPILED)
+    output = capsys.readouterr().out
+    assert "rescale_actions=False" in output and "so start afresh with --preset=general" in output
+
+
 class Rich(Drift):
     def step(self, action):
         observation, reward, *rest = super().step(action)
@@ -143,6 +157,8 @@ class Rich(Drift):
             {},
             "No episode has ended in 42 steps, so there is no score. Set max_episode_steps",
         ),
+        (lambda: gymnasium.make("Pendulum-v1").unwrapped, {}, "No episode has ended"),
+        (showing(Box(-1e-6, 1e-6, (1,)), np.zeros(1, "f")), {"preset": "general", "num_env": 1}, "too little for"),
         (Constant, {"max_iters": 20}, "All 22 episodes so far scored 5"),
         (lambda: Drift(Box(-1, 1, (1,))), {"initial_deviation": 50, "steps": 500, "max_iters": 4}, "sit on a bound"),
         (showing(Box(0, 1, (4, 3, 3, 1)), np.zeros((4, 3, 3, 1), "f")), {"max_iters": 1}, "frame_stack"),
@@ -159,6 +175,9 @@ def test_a_run_says_once_why_it_may_not_learn(capsys, env, settings, words):
         ("Humanoid-v5", {"preset": "none"}),
         ("MountainCar-v0", {"max_episode_steps": 2}),  # where all score the same
         (lambda: gymnasium.make("Pendulum-v1"), {}),
+        ("PongNoFrameskip-v4", {"network": "cnn_small", "num_env": 1}),
+        ("procgen-coinrun-v0", {"network": "cnn_small", "num_env": 1}),
+        (lambda: Drift(Box(np.float32([-1, 0]), np.float32([1, 0]))), {"steps": 600}),  # one entry cannot move
         ("Taxi-v4", {}),  # whose time limit is still to come
         (lambda: Drift(Discrete(2)), {"max_iters": 20}),
     ],

@@ -244,7 +244,7 @@ def with_data(data=None):
 
 
 def test_large_data_is_named_and_a_run_that_stored_it_opens_and_resumes(tmp_path, monkeypatch, capsys):
-    data = np.random.default_rng(0).normal(size=(3500, 8)).astype(np.float32)
+    data = np.random.default_rng(0).normal(size=(15_000, 8)).astype(np.float32)
     data[5, 5] = np.nan
     settings = {"log_path": tmp_path, "resume": True, "plot_curves": False}
     PPO2.briefly(with_data, env_kwargs={"data": data}, max_iters=1, **settings)

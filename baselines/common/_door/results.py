@@ -68,7 +68,7 @@ def checked_reward(reward: Any) -> float:
 
 def checked_flag(flag: object, name: str = "done") -> bool:
     """An ending's flag as a boolean."""
-    if flag is not None and _single(flag) is None:
+    if flag is not None and ((number := _single(flag)) is None or not (number >= 0 and number.is_integer())):
         raise EnvironmentOutputError(f"The flag {name} from", f"is {_described(flag)}", "Return True or False.")
     return bool(_single(flag))
 

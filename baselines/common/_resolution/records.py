@@ -21,7 +21,7 @@ Record: TypeAlias = Any  # what JSON holds
 
 _OBJECT = "python_object"
 _NAN = {_OBJECT: "builtins:float"}
-_MOST_BYTES = 8 * 10_000  # of one value, at eight for each number
+_MOST_BYTES = 8 * 100_000  # of one value, at eight for each number
 _NUMBERS_AT_ONCE = 1 << 20
 _OWN_MODULE = re.compile(r'(?<="python_object": ")baselines\.[\w.]+:')
 _PRIVATE_FILE = re.compile(r"^(baselines\.[\w.]+)\._\w+$")

@@ -1,6 +1,7 @@
 """Independent, repeatable random streams. The global ones are seeded only for environments that draw from them."""
 
 import contextlib
+import pickle
 import random
 import zlib
 from collections.abc import Iterator
@@ -19,6 +20,11 @@ def seed_global_streams(seed: int) -> None:
     """Seed `random` and `np.random`: in a worker, or inside `global_streams_kept`."""
     random.seed(int(seed))
     np.random.seed(seed % 2**32)
+
+
+def global_states() -> object:
+    """A value that changes whenever either of them is drawn from."""
+    return random.getstate(), pickle.dumps(np.random.get_state(legacy=False))
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ import gymnasium
 from baselines.common._door.infos import raw_reward, with_raw_reward
 from baselines.common._door.results import checked_batch
 from baselines.common._system.imports import import_reference
-from baselines.common._system.random_streams import generator, global_streams_kept, seed_global_streams
+from baselines.common._system.random_streams import generator, global_states, global_streams_kept, seed_global_streams
 from baselines.common.environments._ids import ATARI_FAMILIES, EnvKwargs, ResolvedId, make_from_spec, portable
 from baselines.common.environments._in_use import require_free
 from baselines.common.environments._preprocessing import (
@@ -42,6 +42,7 @@ from baselines.common.wrappers import Environment, RewardScaler, TimeLimit, Wrap
 
 # From this many copies on, a family's step costs more than the messages to workers and back.
 _COPIES_FOR_WORKERS: dict[str | None, int] = {**dict.fromkeys(ATARI_FAMILIES, 2), "mujoco": 64, "box2d": 64}
+_DREW = "constructor_drew_globally"
 
 
 def _name_of(thing: object) -> str:
@@ -93,7 +94,9 @@ class _Recipe:
     def __call__(self) -> gymnasium.Env:
         with global_streams_kept():  # a constructor may draw from them
             seed_global_streams(int(generator(self.seed, "constructor").integers(2**32)))
-            return self._built()
+            before, env = global_states(), self._built()
+            vars(env)[_DREW] = global_states() != before
+            return env
 
     def _built(self) -> gymnasium.Env:
         env = self.make()
@@ -140,9 +143,13 @@ class OpenEnvironment:
 
 
 def open_environment(
-    env: EnvLike | EnvSource, settings: EnvironmentSettings, *, seed: int, cores: int
+    env: EnvLike | EnvSource, settings: EnvironmentSettings, *, seed: int, cores: int, building_seed: int | None = None
 ) -> OpenEnvironment:
-    """Open an id, a factory, a Gymnasium or gym environment, or anything vectorized. Copy i is seeded `seed + i`."""
+    """Open an id, a factory, a Gymnasium or gym environment, or anything vectorized. Copy i is seeded `seed + i`.
+
+    `building_seed` takes its place for constructors that draw from the global streams, and so may choose the task.
+    """
+    building_seed = seed if building_seed is None else building_seed
     source = EnvSource.of(env, settings.env_type, settings.env_kwargs)
     if source.is_ready_made:
         require_free(source.given)
@@ -155,7 +162,10 @@ def open_environment(
             else:
                 _refuse(settings, PROCGEN_SETTINGS, f"{resolved.id}, which is not a Procgen game", "Drop it.")
                 recipes = [_id_recipe(resolved, settings, notes, settings.env_kwargs)] * (settings.num_env or 1)
-            venv, name = _open_copies(recipes, seed, resolved.family, settings, cores, notes, cleanup), resolved.id
+            venv, name = (
+                _open_copies(recipes, building_seed, resolved.family, settings, cores, notes, cleanup),
+                resolved.id,
+            )
             frame_stack, steps = frame_stack or (4 if resolved.family in ATARI_FAMILIES else 1), recipes[0].steps
         elif source.kind == "vector":
             venv, name = _adopt_vector(source, settings), type(source.given).__name__
@@ -165,7 +175,7 @@ def open_environment(
             _refuse(settings, source.unusable_settings, "a factory", "Drop it, and wrap the game in the factory.")
             recipe = _recipe(functools.partial(_make_from_factory, source.given, settings.env_kwargs), steps, settings)
             recipes = [recipe] * (settings.num_env or 1)
-            venv = _open_copies(recipes, seed, source.family, settings, cores, notes, cleanup)
+            venv = _open_copies(recipes, building_seed, source.family, settings, cores, notes, cleanup)
             name = _name_of(source.given).strip("<>")
         notes += steps.notes()
         if settings.max_episode_steps:
@@ -263,6 +273,8 @@ def _open_copies(
         venv = DummyVecEnv(recipes)
     cleanup.callback(venv.close)
     notes.append(f"Environment workers: {workers or 'none, stepping in this process'}")
+    if venv.get_attr(_DREW, 0)[0]:
+        notes.append("Its constructor draws from Python's or NumPy's global stream, which the run seeds for each copy")
     return venv
 
 

@@ -73,13 +73,14 @@ class Evaluator:
         self._model = model
         with contextlib.ExitStack() as cleanup:
             cleanup.enter_context(global_streams_kept())
-            environment = cleanup.enter_context(contextlib.closing(open_environment(source, config, seed=0, cores=1)))
+            environment = open_environment(source, config, seed=0, cores=1, building_seed=model.seed)
+            cleanup.callback(environment.close)
             self.stepper = Stepper(environment.venv, config)
             if mismatch := space_mismatch(model.spaces, self.stepper.spaces, "the model"):
                 raise UsageError(f"The model cannot be evaluated on {environment.name}: {mismatch}.")
             self._wrappers = WrapperStatistics(environment.venv)
             here = Wrapping(self._wrappers.layers, self._wrappers.read())
-            check_likeness(model, self.stepper.spaces, here, config, source, settings)
+            check_likeness(model, self.stepper, here, config, source, settings)
             self._frozen: Statistics = {}
             if source.is_ready_made:
                 cleanup.callback(lambda: self._wrappers.write(self._frozen))  # its owner's may move again

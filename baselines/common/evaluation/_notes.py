@@ -6,14 +6,14 @@ from collections.abc import Collection
 
 from baselines.common._checkpoints.differences import differences_from, doubled_wrapper
 from baselines.common._checkpoints.weights import spaces_record
-from baselines.common._resolution.records import as_json, missing_object
+from baselines.common._resolution.records import as_json
 from baselines.common._system.random_streams import SEEDS_PER_RANK
 from baselines.common.environments import EnvSource, Wrapping
 from baselines.common.errors import UsageError
 from baselines.common.policy_model import ModelBase
 from baselines.common.protocols import Model
 from baselines.common.settings.config import RunConfig
-from baselines.common.spaces import Spaces
+from baselines.common.stepper import Stepper
 
 _said: weakref.WeakKeyDictionary[ModelBase, set[str]] = weakref.WeakKeyDictionary()
 
@@ -39,7 +39,7 @@ def note_seeds(model: Model, seeds: range, ranks: int, setting: str) -> None:
 
 
 def check_likeness(
-    model: Model, spaces: Spaces, wrapping: Wrapping, config: RunConfig, source: EnvSource, given: Collection[str]
+    model: Model, stepper: Stepper, wrapping: Wrapping, config: RunConfig, source: EnvSource, given: Collection[str]
 ) -> None:
     """Refuse a wrapper that is on twice, and name other differences from training. `given` are the user's settings."""
     if not isinstance(model, ModelBase):
@@ -50,10 +50,19 @@ def check_likeness(
             "Give the environment without them, or pass wrappers=[] to evaluate."
         )
     trained = model.identity | {"wrapping": model.wrapping._asdict()}
-    here = {"env": source.kind, "spaces": spaces_record(spaces), "settings": {"wrappers": as_json(config.wrappers)}}
+    here = {
+        "env": source.kind,
+        "spaces": spaces_record(stepper.spaces),
+        "settings": {"wrappers": as_json(config.wrappers)},
+    }
     for difference in differences_from(trained, here | {"wrapping": wrapping._asdict()}, for_acting=True):
         _note(model, difference)
-    recorded = trained["settings"]["env_kwargs"]
-    if missing_object(recorded) and not (config.env_kwargs or "env_kwargs" in given or source.is_ready_made):
-        names = ", ".join(recorded)
-        _note(model, f"Training had the env_kwargs {names}, which the checkpoint cannot hold. Pass env_kwargs= again.")
+    envs = getattr(stepper.venv.unwrapped, "envs", [])[:1] if source.is_ready_made and "wrappers" not in given else []
+    if any(inner is outer for env in envs for _, inner, outer in vars(env).get("wrapped_by", ())):
+        _note(model, "A wrapper of the model's changed this environment in place. If it had already, pass wrappers=[].")
+    recorded = {} if source.is_ready_made else trained["settings"]["env_kwargs"]
+    if lost := [name for name in recorded if name not in config.env_kwargs]:
+        cause = (
+            "the checkpoint cannot hold. Pass env_kwargs= again" if "env_kwargs" not in given else "are left out here"
+        )
+        _note(model, f"Training had the env_kwargs {', '.join(lost)}, which {cause}.")

@@ -17,7 +17,7 @@ from baselines.common.off_policy._model import ReplayModel
 from baselines.common.off_policy._replay import Batch
 from baselines.common.policies import Inputs
 from baselines.common.ranks import Ranks
-from baselines.common.spaces import Spaces, has_range
+from baselines.common.spaces import Spaces, has_no_scale
 
 ContinuousConfigType = TypeVar("ContinuousConfigType", bound=ContinuousConfig)
 
@@ -89,5 +89,5 @@ def _require_bounded_box(space: object, name: str) -> None:
     if not isinstance(space, Box):
         others = "sac_discrete, deepq or ppo2" if isinstance(space, Discrete) else "ppo2"
         raise UsageError(f"{name} needs a Box of actions, not {space}. Use {others}.")
-    if not np.all(has_range(space) | (space.low == space.high)):
+    if has_no_scale(space):
         raise UsageError(f"{name} needs finite bounds on every action, and these are {space}. Bound them, or use ppo2.")

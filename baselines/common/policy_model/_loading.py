@@ -98,7 +98,8 @@ def _rebuilt(
             saved[name] = {key: _for_the_model(path, name, own, saved) for key, own in saved[name].items()}
     # What else is missing, such as a schedule or a wrapper, served training and not the model.
     only_named = {name: value for name, value in saved.items() if missing_object(value) and name not in settings}
-    saved = {name: value for name, value in saved.items() if not missing_object(value)}
+    env_kwargs = {key: value for key, value in saved["env_kwargs"].items() if not missing_object(value)}
+    saved = {name: value for name, value in saved.items() if not missing_object(value)} | {"env_kwargs": env_kwargs}
 
     config = resolve(algorithm.Config, network, None, saved | options | {"preset": "none", "device": "auto"} | settings)
     model = algorithm.Model(spaces_from_record(checkpoint["spaces"]), config, ranks)

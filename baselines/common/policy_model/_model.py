@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar, Generic
 
 import numpy as np
+from gymnasium.spaces import Box
 from numpy.typing import ArrayLike
 
 from baselines.common._checkpoints.weights import parameters_for, statistics_of
@@ -55,7 +56,9 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
 
         self.policy = self.make_policy()
         self.policy.scales_images = config.scale_images
-        if config.rescale_actions or config.initial_deviation != 1:  # otherwise a policy's own family stays
+        if isinstance(spaces.action, Box) and (config.rescale_actions or config.initial_deviation != 1):
+            if self.policy.pdtype is not self.policy.usual_pdtype:
+                raise UsageError("This policy has its own distribution. Drop rescale_actions and initial_deviation.")
             self.policy.pdtype = make_pdtype(
                 spaces.action, rescale=config.rescale_actions, initial_deviation=config.initial_deviation
             )
@@ -99,7 +102,7 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
 
     def make_normalizer(self) -> ObservationNormalizer:
         """The one that `normalize_observations` turns on."""
-        return ObservationNormalizer(self.engine, self.spaces)
+        return ObservationNormalizer(self.engine, self.spaces, scales_images=self.config.scale_images)
 
     def update(self, batch: Tree, progress: Progress) -> Tree:
         """Learn from a batch."""

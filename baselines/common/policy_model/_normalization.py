@@ -16,7 +16,7 @@ from baselines.common.policies import Inputs
 from baselines.common.protocols import Stateful
 from baselines.common.ranks import Ranks
 from baselines.common.running_mean_std import RunningMeanStd
-from baselines.common.spaces import Spaces, is_image
+from baselines.common.spaces import Spaces, has_no_scale, is_image
 from baselines.common.vec_env.vec_env import VecEnv
 from baselines.common.wrappers import class_names, layers
 
@@ -30,9 +30,11 @@ def _merge(statistics: RunningMeanStd, samples: np.ndarray, ranks: Ranks) -> Non
     statistics.update_from_moments(moments.mean, moments.variance, float(np.max(moments.total_weight)))
 
 
-def _is_normalized(part: object) -> bool:
+def _is_normalized(part: object, scales_images: bool) -> bool:
     # Bounded images have a known scale already, and discrete parts become one-hot.
-    return isinstance(part, Box) and not (is_image(part) and part.is_bounded())
+    return isinstance(part, Box) and not (
+        is_image(part) and (not has_no_scale(part) if scales_images else part.is_bounded())
+    )
 
 
 def scaled_and_clipped(values: Tensor, mean: Tensor, scale: Tensor, clip: Tensor) -> Tensor:
@@ -48,9 +50,18 @@ class ObservationNormalizer:
     What it observes takes effect only at `merge`, so that a rollout and its update see one function.
     """
 
-    def __init__(self, engine: Engine, spaces: Spaces, clip: float = _CLIP, variance_floor: float = 0.0) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        spaces: Spaces,
+        clip: float = _CLIP,
+        variance_floor: float = 0.0,
+        scales_images: bool = False,
+    ) -> None:
         parts = enumerate(optree.tree_leaves(spaces.observation_parts))
-        self._statistics = {index: RunningMeanStd(shape=part.shape) for index, part in parts if _is_normalized(part)}
+        self._statistics = {
+            index: RunningMeanStd(shape=part.shape) for index, part in parts if _is_normalized(part, scales_images)
+        }
         self._pending = {index: [np.zeros((0, *part.mean.shape))] for index, part in self._statistics.items()}
         self._clip, self._variance_floor, self._epsilon = clip, variance_floor, _EPSILON
         self._paths = optree.tree_paths(spaces.observation_parts)

@@ -34,7 +34,7 @@ def evaluation_columns(info_keywords: Sequence[str]) -> dict[str, str]:
     """What each column of an evaluation stands for: itself, or an entry of `info_keywords`."""
     columns = {column: column for column in _OWN_COLUMNS}
     for keyword, name in zip(info_keywords, keyword_names(info_keywords), strict=True):
-        columns[f"eval_info/{name}" if f"eval_{name}" in _OWN_COLUMNS else f"eval_{name}"] = keyword
+        columns[f"eval_info/{name}" if f"eval_{name}" in (*_OWN_COLUMNS, "eval_value") else f"eval_{name}"] = keyword
     return columns
 
 
@@ -52,7 +52,7 @@ class PeriodicEvaluation(Extra):
 
     def before_environments(self, config: ConfigType, source: EnvSource) -> ConfigType:
         columns = evaluation_columns(config.info_keywords)
-        if best_column(config.best_by, config.info_keywords) not in columns:
+        if best_column(config.best_by, config.info_keywords) not in (*columns, "eval_is_success"):
             raise UsageError(
                 f"best_by is {config.best_by!r}, which evaluation does not log.{suggestion(config.best_by, columns)} "
                 f"Choose from {', '.join(columns)}, or add it to info_keywords."

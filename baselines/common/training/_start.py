@@ -11,7 +11,7 @@ from baselines.common._checkpoints.differences import differences_from
 from baselines.common._checkpoints.weights import implied_settings, read_weights
 from baselines.common._resolution.algorithms import algorithm_name
 from baselines.common._resolution.records import as_json, missing_object, same_record, settings_record, shown
-from baselines.common._resolution.settings import ConfigType, UnknownSettingError, resolve
+from baselines.common._resolution.settings import ConfigType, UnknownSettingError, all_presets, resolve
 from baselines.common._system.random_streams import generator
 from baselines.common.environments import EnvSource
 from baselines.common.errors import UsageError
@@ -70,7 +70,10 @@ class StartingPoint:
             settings["network_kwargs"] = brought["network_kwargs"] | given.get("network_kwargs", {})
         if isinstance(model := settings.get("load_path"), Saveable):
             settings["load_path"] = repr(model)  # or each generation of a self-play would keep all earlier ones alive
-        self._brought = {name: settings[name] for name in brought if name not in given and settings[name]}
+        general = all_presets(config_class)["general"] if given.get("preset") == "general" else {}
+        self._brought = {
+            name: settings[name] for name in brought if name not in given and (settings[name] or general.get(name))
+        }
         try:
             return resolve(config_class, network, source, settings)
         except UsageError as error:

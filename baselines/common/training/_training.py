@@ -84,8 +84,9 @@ class Training(RunState[ConfigType]):
     def open_stepper(self) -> Stepper:
         """More environments like the first, which the run resets, watches and closes too. Call it before `updates`."""
         # Environments are numbered through all steppers, which gives each its own seed and monitor file.
-        seed = self._env_seed + SEEDS_PER_RANK * self.ranks.rank + self._num_envs
-        self._environment = open_environment(self.source, self._env_config, seed=seed, cores=self.ranks.host.cores)
+        offset = SEEDS_PER_RANK * self.ranks.rank + self._num_envs
+        seeds = {"seed": self._env_seed + offset, "building_seed": self._seed + offset}  # the second outlasts a resume
+        self._environment = open_environment(self.source, self._env_config, cores=self.ranks.host.cores, **seeds)
         self.resources.callback(self._environment.close)
         self.steppers.append(
             Stepper(self._environment.venv, self._for_environment(self._env_config, self._environment.venv.num_envs))
@@ -142,13 +143,13 @@ class Training(RunState[ConfigType]):
         self.folder = self._files.directory.path if self._files.directory else None
         self._origin = StartingPoint(config, self.source.given, self._files.directory, ranks)
         config = settings_of_all_ranks(self._origin.settings(config_class, network, self.source, given), ranks)
-        seed, self._env_seed = self._origin.seeds(config.seed)
+        self._seed, self._env_seed = self._origin.seeds(config.seed)
 
         self.resources.enter_context(threadpool_limits(ranks.host.cores))
         self._env_config, self.steppers = config, []
         for extra in self._extras:
             self._env_config = extra.before_environments(self._env_config, self.source)
-        config = dataclasses.replace(config, seed=seed, num_env=self.open_stepper().num_envs)
+        config = dataclasses.replace(config, seed=self._seed, num_env=self.open_stepper().num_envs)
         require_own_streams(ranks.gather(self._environment.own_seed))
         self.config = with_default_network(
             self._for_environment(config, fmean(ranks.gather(config.num_env or 1))), self.spaces

@@ -79,7 +79,7 @@ class ActionSpread(Extra):
     def on_update(self, run: RunState[RunConfig]) -> None:
         sent = [self._sent.popleft() for _ in range(len(self._sent))]
         actions = np.reshape(sent, (-1, len(self._low)))
-        clipped = ((actions <= self._low) | (actions >= self._high)).sum(axis=0)
+        clipped = ((actions <= self._low) | (actions >= self._high)).sum(axis=0) * (self._low < self._high)
         counts = run.ranks.sum(np.append(len(actions), clipped) * (run.ranks.weight > 0))
         self._of_row, self._of_report = self._of_row + counts, self._of_report + counts
         prefix = "" if self._agent is None else f"{self._agent}/"
