@@ -50,7 +50,7 @@ class _Job:
 
     def poll(self) -> None:
         if self._process.poll() is not None:
-            sys.exit(f"This command ended early: {' '.join(self._process.args)}")
+            sys.exit(f"This command ended early, with code {self._process.returncode}: {' '.join(self._process.args)}")
         if self._log.exists() and self._log.stat().st_size > self._bytes_read:
             text = self._log.read_text()
             lines = text.splitlines()

@@ -98,6 +98,8 @@ class Spaces:
             raise UsageError(f"Observations of {self.observation} are not supported. Give them at least one part.")
         start = self.action.start if isinstance(self.action, Discrete | MultiDiscrete) else 0
         self._first_action = start if np.any(start) else None
+        if isinstance(self.action, Box):  # shaped like one environment's batch, which NumPy then need not broadcast
+            self._bounds = self.action.low[None], self.action.high[None]
         self.as_arrays = _converter(self.observation_parts)  # unchecked, for what an environment emits
 
     def blank_observations(self, *leading: int) -> Tree:
@@ -137,7 +139,8 @@ class Spaces:
         space, actions = self.action, self.shaped_actions(actions)
         if isinstance(space, Box):
             actions = actions if space.dtype.kind == "f" else np.rint(actions)
-            return np.minimum(np.maximum(actions, space.low), space.high).astype(space.dtype, copy=False)
+            low, high = self._bounds
+            return np.minimum(np.maximum(actions, low), high).astype(space.dtype, copy=False)
         return actions.astype(space.dtype)  # a copy too, since an environment may change what it is given
 
 

@@ -148,7 +148,9 @@ class ReplayModel(PolicyModel[ReplayConfigType]):
 
     def update_on_each(self, batches: Sequence[Batch], rates: Progress | Mapping[str, float]) -> np.ndarray:
         """`update` on each batch in turn, in one call where it can be. Returns the |TD errors| of the last."""
-        if 1 < len(batches) <= self.steps_in_a_call:
+        if len(batches) == 1:
+            return self.update(batches[0], rates)
+        if len(batches) <= self.steps_in_a_call:
             return self._run(batches, rates)
         return [self.update(batch, rates) for batch in batches][-1]
 

@@ -149,6 +149,10 @@ class ReplayRunner:
 
     def draws(self, count: int) -> Iterator[tuple[list[Batch], np.ndarray]]:
         """`count` batches, in lists that one call can learn from, each with the slots of its last batch."""
+        if count == 1:  # as it mostly is, where these few microseconds show
+            batch, slots = self.draw()
+            yield [batch], slots
+            return
         while count:
             drawn = [self.draw() for _ in range(min(count, self.steps_without_reaction()))]
             count -= len(drawn)

@@ -69,6 +69,7 @@ class Updater:
         self.theta, self.target = Resident(engine, theta), Resident(engine, theta)
         self.slots = [Resident(engine, descent.state()) for descent in self._descents]
         self.steps = 0
+        self._rates: dict[str, float] | None = None  # the latest, which hold for a whole block
         self.is_one_call = xla and ranks.size == 1
         self.has_periods = max(target_period, *(objective.period for objective in objectives)) > 1
         self._forget_totals()
@@ -86,7 +87,9 @@ class Updater:
         """A step on each batch with its noise. Returns this rank's |TD errors| in the last."""
         for resident in (self.theta, self.target, *self.slots):
             resident.expire()
-        packed = {tuple(rates): np.array([*rates.values()], np.float32)}
+        if rates != self._rates:
+            self._rates, self._packed = dict(rates), {tuple(rates): np.array([*rates.values()], np.float32)}
+        packed = self._packed
         if not self.is_one_call:
             return [self._run_stepwise(each, packed) for each in data][-1]
         count = np.int64(self.steps) if self.has_periods else None
