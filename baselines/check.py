@@ -121,6 +121,7 @@ def _examine(
     spaces, is_known = stepper.spaces, diagnosis.is_known_task(source, stepper.venv)
     report.facts += [f"Observations: {spaces.observation}", f"Actions: {spaces.action}"]
     statistics = (wrappers := WrapperStatistics(stepper.venv)).read()
+    wrappers.write(statistics)  # here too, since writing may change their precision
     play = _Play(stepper, flags.seed)
     while len(play.episodes) < flags.episodes and play.seconds < flags.max_seconds:
         play.step()
