@@ -9,7 +9,7 @@ from baselines._commands.sweep.command import sweep_from_command_line
 
 def main(argv: Sequence[str] | None = None) -> None:
     """Run the sweep that the flags describe. Without `argv`, they are the command line's."""
-    with reporting_errors(), printing_notes():
+    with reporting_errors(alone=True), printing_notes():
         sweep_from_command_line(sys.argv[1:] if argv is None else argv)
 
 

@@ -15,6 +15,7 @@ from tqdm import tqdm
 from baselines._commands.rebuild import PlayFlags, rebuild
 from baselines.common._checkpoints.archive import Checkpoint, read_checkpoint
 from baselines.common._resolution.records import as_json
+from baselines.common._system.archives import blaming_file
 from baselines.common._system.files import checked_file, expanded_path
 from baselines.common.errors import UsageError
 from baselines.common.evaluation import (
@@ -82,10 +83,13 @@ def evaluations(flags: EvaluationFlags) -> Generator[Report, None, None]:
     with contextlib.ExitStack() as resources:
         built_for = None
         for path, checkpoint in _selected(flags):
-            video = _video_path(flags, checkpoint)
+            with blaming_file(path):
+                video, identity = _video_path(flags, checkpoint), (checkpoint["algorithm"], checkpoint["settings"])
+                position = {"update": _counter(checkpoint, "updates"), "env_steps": _counter(checkpoint, "env_steps")}
+                ranks = int(checkpoint.get("run", {}).get("ranks", 1))
             # A resume can change a run's settings between two checkpoints.
-            if built_for != (checkpoint["algorithm"], checkpoint["settings"]):
-                built_for = checkpoint["algorithm"], checkpoint["settings"]
+            if built_for != identity:
+                built_for = identity
                 resources.close()
                 rebuilt = rebuild(path, checkpoint, flags)
                 resources.callback(rebuilt.model.close)
@@ -93,15 +97,14 @@ def evaluations(flags: EvaluationFlags) -> Generator[Report, None, None]:
                 settings = rebuilt.environment_settings | {"info_keywords": keywords}
                 evaluator = resources.enter_context(Evaluator(rebuilt.model, rebuilt.env, render_mode, **settings))
                 seeds = range(flags.seed, flags.seed + flags.episodes)
-                note_seeds(rebuilt.model, seeds, checkpoint.get("run", {}).get("ranks", 1), "--seed")
+                note_seeds(rebuilt.model, seeds, ranks, "--seed")
             rebuilt.model.restore(checkpoint)  # as it was read, though a live run may have replaced the file since
             outcomes = _play(evaluator, flags, video)
             yield _scores(outcomes) | {
                 **(_agents_means(outcomes) if rebuilt.model.spaces.agents else {}),
                 **({"info": measures(outcomes, keywords)} if keywords else {}),
                 "checkpoint": str(path),
-                "update": _counter(checkpoint, "updates"),
-                "env_steps": _counter(checkpoint, "env_steps"),
+                **position,
                 "env": rebuilt.env,
                 "env_kwargs": as_json(rebuilt.environment_settings["env_kwargs"]),
                 "seed": flags.seed,
@@ -114,7 +117,8 @@ def level_report(flags: EvaluationFlags) -> Report:
     """Take the level test, and report on it. "mean", "std" and "returns" are those of the test levels."""
     path = expanded_path(str(flags.load_path), "load_path")
     checkpoint = read_checkpoint(path)
-    require_levels(flags.env or checkpoint["env"], "--test")
+    with blaming_file(path):
+        require_levels(flags.env or checkpoint["env"], "--test")
     beside = path / "test.csv" if path.is_dir() else path.with_name(f"{path.name}.test.csv")
     table = checked_file(flags.out or beside, "--out", flags.overwrite)
     checked_file(table.with_suffix(".png"), "--out", flags.overwrite)
@@ -152,8 +156,10 @@ def _measure_as_text(measure: Report) -> str:
 def _selected(flags: EvaluationFlags) -> Iterator[tuple[Path, Checkpoint]]:
     path = expanded_path(str(flags.load_path), "load_path")
     if flags.all or flags.follow:
-        return checkpoints_of(path, from_first=flags.all, follow=flags.follow)
-    return iter([(path / "checkpoints" / "latest" if path.is_dir() else path, read_checkpoint(path))])
+        with blaming_file(path, "a run directory"):
+            yield from checkpoints_of(path, from_first=flags.all, follow=flags.follow)
+    else:
+        yield path / "checkpoints" / "latest" if path.is_dir() else path, read_checkpoint(path)
 
 
 def _video_path(flags: EvaluationFlags, checkpoint: Checkpoint) -> Path | None:
@@ -200,7 +206,7 @@ def _agents_means(outcomes: list[Outcome]) -> Report:
 
 def _counter(checkpoint: Checkpoint, name: str) -> Any:
     """One of the run's counters, or None for a file from `model.save`."""
-    return checkpoint.get("run", {}).get("tally", {}).get(name)
+    return int(checkpoint["run"]["tally"][name]) if "run" in checkpoint else None
 
 
 def checkpoints_of(run: Path, *, from_first: bool, follow: bool) -> Iterator[tuple[Path, Checkpoint]]:

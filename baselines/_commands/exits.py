@@ -17,23 +17,24 @@ _STDOUT = 1
 
 
 @contextlib.contextmanager
-def reporting_errors() -> Iterator[Ranks]:
-    """Join the launcher's ranks. An explained error becomes one message and an exit code, with no traceback."""
+def reporting_errors(alone: bool = False) -> Iterator[Ranks]:
+    """Join the launcher's ranks, unless `alone`. An explained error becomes one message and an exit code."""
     with raising_on_signals():
         try:
-            with _explaining_errors() as ranks:
+            with _explaining_errors(alone) as ranks:
                 yield ranks
         except Interrupted as interruption:
             if launcher_rank() == 0 and not interruption.reported:
-                print(f"Stopped by {interruption}.", file=sys.stderr, flush=True)
+                with contextlib.suppress(OSError):  # the terminal may be gone
+                    print(f"Stopped by {interruption}.", file=sys.stderr, flush=True)
             raise SystemExit(interruption.exit_code) from None
 
 
 @contextlib.contextmanager
-def _explaining_errors() -> Iterator[Ranks]:
+def _explaining_errors(alone: bool) -> Iterator[Ranks]:
     ranks = Ranks()
     try:
-        ranks = Ranks.join()
+        ranks = ranks if alone else Ranks.join()
         with ranks.failing_together():
             yield ranks
     except (UsageError, RunError) as error:

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 from baselines.common._checkpoints.archive import Checkpoint
 from baselines.common._resolution.algorithms import BUILT_IN, find_algorithm
 from baselines.common._resolution.records import Record, missing_object
+from baselines.common._system.archives import blaming_file
 from baselines.common._system.imports import current_reference
-from baselines.common.environments import TRUSTED_PACKAGES, is_module_id, resolve_id
+from baselines.common.environments import is_module_id, is_standard_team, resolve_id
 from baselines.common.errors import UsageError
 from baselines.common.models import registered_names
 from baselines.common.policy_model import PolicyModel, load
@@ -57,13 +58,19 @@ def current_id(env: str) -> str:
 
 def rebuild_model(path: str | Path, checkpoint: Checkpoint, flags: ModelFlags) -> PolicyModel[Any]:
     """Load the model, or say which flags are needed to load it."""
-    _require(path, _model_needs(checkpoint, flags))
+    with blaming_file(path):
+        _require(path, _model_needs(checkpoint, flags))
     others: dict[str, Any] = {"value_network": flags.value_network} if flags.value_network else {}
     return load(path, network=flags.network, alg=flags.alg, **others)
 
 
 def rebuild(path: str | Path, checkpoint: Checkpoint, flags: PlayFlags) -> Rebuilt:
     """Load the model and work out its environment, or say which flags are needed for that."""
+    with blaming_file(path):
+        return _rebuilt(path, checkpoint, flags)
+
+
+def _rebuilt(path: str | Path, checkpoint: Checkpoint, flags: PlayFlags) -> Rebuilt:
     saved = checkpoint["settings"]
     saved_env = checkpoint["env"]
     # How a run showed itself is no part of its task, and "human" would open a window.
@@ -75,7 +82,7 @@ def rebuild(path: str | Path, checkpoint: Checkpoint, flags: PlayFlags) -> Rebui
         resolve_id(flags.env)  # its module may register the network too
     elif not isinstance(saved_env, str):
         needs.append(_in_place_of("--env=ID", saved_env))
-    elif ":" in saved_env or (is_module_id(saved_env) and not saved_env.startswith(TRUSTED_PACKAGES)):
+    elif ":" in saved_env or (is_module_id(saved_env) and not is_standard_team(saved_env)):
         needs.append(shlex.quote(f"--env={saved_env}"))
     needs += [
         _in_place_of(f"--env_kwargs.{key}=VALUE", value) for key, value in env_kwargs.items() if missing_object(value)

@@ -1,6 +1,5 @@
 """The command behind `baselines.run` and every `run_atari` and `run_mujoco`."""
 
-import json
 import os
 import re
 import sys
@@ -9,11 +8,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import optree
+
 from baselines._commands.exits import reporting_errors
 from baselines.common._resolution.algorithms import BUILT_IN, find_algorithm, running
 from baselines.common._resolution.records import missing_object
 from baselines.common._resolution.settings import UnknownSettingError, all_presets
+from baselines.common._system.file_text import parse_json
 from baselines.common._system.files import expanded_path
+from baselines.common.environments import is_module_id
 from baselines.common.errors import UsageError, UsageTypeError, suggestion
 from baselines.common.models import network_options, registered_names
 from baselines.common.playback import play
@@ -35,6 +38,8 @@ def train_from_command_line(argv: Sequence[str] | None, alg: str, env: str, **de
             alg, env, defaults = recorded.alg, recorded.env, recorded.settings
         usual_alg = alg
         alg, env = take_text(flags, "alg") or alg, take_text(flags, "env") or env
+        if recorded and ranks.rank == 0 and (names := _imported_names(recorded, alg, env, flags)):
+            print(f"{config_path} is a saved command, and imports: {', '.join(names)}", flush=True)
         algorithm = find_algorithm(alg)
         if alg != usual_alg and not recorded:  # a script's defaults may be for its own algorithm only
             defaults = {name: value for name, value in defaults.items() if name in field_names(algorithm.Config)}
@@ -161,7 +166,7 @@ def _read_run(name: str) -> _RecordedRun:
     path = expanded_path(name, "config")
     try:
         path = path / "config.json" if path.is_dir() else path
-        record = json.loads(path.read_text(encoding="utf-8-sig"))
+        record = parse_json(path.read_text(encoding="utf-8-sig"), str)  # a saved command, trusted as its flags would be
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}. Give a run directory or its config.json.") from None
     except ValueError as error:
@@ -171,6 +176,18 @@ def _read_run(name: str) -> _RecordedRun:
             kept = {key: value for key, value in settings.items() if not key.startswith(_OUTPUTS)}
             return _RecordedRun(alg, env, kept, record.get("ranks"))
     raise UsageError(f"{path} is not a run's config.json, which has the text alg and env, and a dict of settings.")
+
+
+def _imported_names(run: _RecordedRun, alg: str, env: object, flags: Mapping[str, object]) -> list[str]:
+    """The code that the record names, where no flag has taken its place."""
+    unchanged: Any = {name: value for name, value in run.settings.items() if name not in flags}
+    texts: list[object] = optree.tree_leaves(
+        unchanged, is_leaf=lambda value: isinstance(value, dict) and "python_object" in value
+    )
+    names = [text for text in texts if isinstance(text, str) and re.fullmatch(r"[\w.]+:[\w./-]+", text)]
+    if env == run.env and isinstance(env, str) and (":" in env or is_module_id(env)):
+        names.append(env)
+    return [*([alg] if alg == run.alg and alg not in BUILT_IN else []), *names]
 
 
 def _require_repeatable(

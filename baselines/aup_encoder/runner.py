@@ -6,7 +6,7 @@ import numpy as np
 import optree
 
 from baselines.aup_encoder.model import Model
-from baselines.common._system.memory import require_memory
+from baselines.common._system.resources import require_memory
 from baselines.common.graph.engine import Tree
 from baselines.common.policies import Inputs
 from baselines.common.protocols import Progress

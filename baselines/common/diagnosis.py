@@ -11,7 +11,7 @@ import optree
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box, Dict, Space
 
-from baselines.common.environments import ATARI_FAMILIES, TRUSTED_PACKAGES, EnvSource, family_of
+from baselines.common.environments import ATARI_FAMILIES, EnvSource, family_of, is_standard_team
 from baselines.common.math_util import Tree
 from baselines.common.settings.config import RunConfig
 from baselines.common.spaces import Spaces, has_no_scale, has_range, is_image
@@ -31,7 +31,7 @@ def is_known_task(source: EnvSource, venv: VecEnv) -> bool:
     if source.family in (*ATARI_FAMILIES, "procgen") and source.kind == "id":
         return True
     if source.family == "pettingzoo":
-        return str(source.given).startswith(TRUSTED_PACKAGES)
+        return is_standard_team(str(source.given))
     if not isinstance(spec := getattr(venv, "spec", None), EnvSpec):
         return False
     # A user's own module may have a family's name in its path, and a standard task may have lost its time limit.

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 import socket
 import sys
 import time
@@ -14,7 +13,14 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 import optree
 
-from baselines.common._system.launcher import launcher_rank, launcher_size, usable_cores
+from baselines.common._system.launcher import (
+    launch_advice,
+    launcher_rank,
+    may_have_peers,
+    prepare_for_mpi,
+    require_all_ranks,
+)
+from baselines.common._system.resources import cpu_quota, usable_cores
 from baselines.common._system.signals import Interrupted, blaming_signals, deferring, interrupt_from_another_rank
 from baselines.common.errors import RunError, UsageError, exit_code
 
@@ -53,16 +59,15 @@ class Host(NamedTuple):
 
 def _world_communicator() -> Communicator:
     """COMM_WORLD, or None for a process on its own."""
-    expected = launcher_size()
-    if "mpi4py.MPI" not in sys.modules and (expected or 1) == 1 and "PMIX_RANK" not in os.environ:
-        return None
-    mend = "Use the mpirun of the MPI library that mpi4py loads; `pip install mpich` provides a matching pair."
+    if "mpi4py.MPI" not in sys.modules:
+        if not may_have_peers():
+            return None
+        prepare_for_mpi()
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
-        raise UsageError(f"Rank {launcher_rank()} cannot load MPI: {error}\n{mend}") from error
-    if expected is not None and expected != MPI.COMM_WORLD.Get_size():
-        raise UsageError(f"The launcher started {expected} ranks, but MPI sees {MPI.COMM_WORLD.Get_size()}. {mend}")
+        raise UsageError(f"Rank {launcher_rank()} cannot load MPI: {error}\n{launch_advice()}") from error
+    require_all_ranks(MPI.COMM_WORLD.Get_size())
     return MPI.COMM_WORLD
 
 
@@ -105,7 +110,8 @@ class Ranks:
         # Pinned ranks share no cores, so their affinity is not divided again.
         sharing = sum(other == name and bool(cores & theirs) for other, theirs in everyone)
         here = [other == name for other, _ in everyone]
-        return Host(sum(here[: self.rank]), sum(here), max(1, len(cores) // sharing))
+        share = min(len(cores) // sharing, quota // sum(here) if (quota := cpu_quota()) else len(cores))
+        return Host(sum(here[: self.rank]), sum(here), max(1, share))
 
     def sum(self, array: np.ndarray) -> np.ndarray:
         """The plain sum over ranks, without their weights."""
@@ -164,8 +170,10 @@ class Ranks:
         """Rank 0's value, on every rank."""
         if self.size == 1:
             return value
+        from mpi4py.util import pkl5
+
         with self.together():
-            return self.comm.bcast(value)
+            return pkl5.Intracomm(self.comm).bcast(value)  # before MPI 4, a plain pickle stops at 2 GiB
 
     def require_identical(self, array: np.ndarray, what: str) -> None:
         """Raise RunError unless every rank has this very array. `what` names it in the message."""

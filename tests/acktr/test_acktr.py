@@ -79,7 +79,7 @@ def test_the_thread_ends_with_the_run_however_it_ends_and_loading_starts_none(tm
 
 @pytest.mark.parametrize(
     ("settings", "cause"),
-    [({"layer_norm": True}, "pi/LayerNorm/beta"), ({"num_layers": 1, "num_hidden": 200_000}, "200,001 × 200,001")],
+    [({"layer_norm": True}, "pi/LayerNorm/beta"), ({"num_layers": 1, "num_hidden": 100_000}, "100,001 × 100,001")],
 )
 def test_a_network_that_kfac_cannot_train_is_refused_before_any_file(settings, cause, tmp_path):
     with pytest.raises(ValueError, match=cause):

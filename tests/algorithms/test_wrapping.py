@@ -259,7 +259,7 @@ def test_large_data_is_named_and_a_run_that_stored_it_opens_and_resumes(tmp_path
     checkpoint = read_checkpoint(latest)
     checkpoint["settings"]["env_kwargs"]["data"] = stored
     write_checkpoint(latest, checkpoint)
-    monkeypatch.setattr("baselines.common._checkpoints.archive._MAX_MANIFEST_BYTES", 100_000)
+    monkeypatch.setattr("baselines.common._system.archives.MAX_JSON_BYTES", 100_000)
     baselines.load(tmp_path).close()
     with pytest.raises(ValueError, match="env_kwargs was") as refusal:
         PPO2.briefly(with_data, env_kwargs={"data": data[::-1]}, max_iters=2, **settings)

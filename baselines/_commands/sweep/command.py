@@ -8,11 +8,11 @@ from pathlib import Path
 from tqdm import tqdm
 
 from baselines._commands.sweep.plan import Job, mistake_in, plan
-from baselines._commands.sweep.processes import run_jobs
+from baselines._commands.sweep.processes import run_jobs, sweep_cores
 from baselines._commands.sweep.summary import summarise
 from baselines.common._plotting.curves import MONITOR_COLUMNS
 from baselines.common._system.files import expanded_path, require_writable
-from baselines.common._system.launcher import launcher_size, usable_cores
+from baselines.common._system.launcher import launcher_size
 from baselines.common.errors import RunError, UsageError
 from baselines.common.logger import note
 from baselines.common.settings import Parser
@@ -22,7 +22,7 @@ def sweep_from_command_line(argv: Sequence[str]) -> None:
     """Train the runs that the flags ask for and that are not finished, then sum them up."""
     split = argv.index("--") if "--" in argv else len(argv)
     flags = _parser().read(argv[:split], "The flags of the runs go after a lone --.")
-    if (launcher_size() or 1) > 1:
+    if (launcher_size() or 1) > 1 and flags.index is None:
         raise UsageError("A sweep starts its own processes. Run it without mpirun, or give each task an --index.")
     if flags.jobs is not None and flags.jobs < 1:
         raise UsageError(f"--jobs must be at least 1, not {flags.jobs}.")
@@ -40,9 +40,9 @@ def sweep_from_command_line(argv: Sequence[str]) -> None:
     # A --config file may have been edited since, which only the run itself can judge.
     done = {job.path for job in chosen if "config" not in job.flags and job.has_run_as_asked()}
     if flags.dry_run:
-        for job in chosen:
+        for index, job in enumerate(chosen, flags.index or 0):
             state = "refused" if job.path in failures else "finished" if job.path in done else "to run"
-            print(f"{shlex.join(job.command())}  # {jobs.index(job)}: {state}")
+            print(f"{shlex.join(job.command())}  # {index}: {state}")
     else:
         _run([job for job in chosen if job.path not in done | failures.keys()], len(done), flags.jobs, failures)
         if flags.index is None:
@@ -69,7 +69,7 @@ def _run(jobs: list[Job], finished: int, most: int | None, failures: dict[Path, 
     if not jobs:
         print(f"Runs: {finished} finished, none to do", flush=True)
         return
-    slots = min(most or len(usable_cores()), len(jobs))
+    slots = min(most or len(sweep_cores()), len(jobs))
     print(f"Runs: {finished} finished, {len(jobs)} to do, {slots} at a time", flush=True)
     ended: list[Job] = []
 

@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import json
+import math
 import re
 import sys
 from collections.abc import Mapping, Sequence
@@ -12,6 +13,7 @@ from typing import NamedTuple
 from baselines.common._plotting.runs import Run
 from baselines.common._resolution.algorithms import find_algorithm
 from baselines.common._resolution.settings import resolve
+from baselines.common._system.limits import require_within_limit
 from baselines.common.errors import UsageError
 from baselines.common.settings import split_flags, take_text, typed_settings
 from baselines.common.settings.config import RunConfig
@@ -76,6 +78,7 @@ def plan(grid_words: Sequence[str], seeds: Sequence[int], run_words: Sequence[st
             raise UsageError(f"A sweep cannot take --{name} for its runs. {_RESERVED[name]}")
         if position < len(axes) and name in names[position + 1 :]:
             raise UsageError(f"{name} is in the grid and is given again. Give it once.")
+    require_within_limit("runs", len(seeds) * math.prod(len(values) for _, values in axes))
     points = list(itertools.product(*([(name, value) for value in values] for name, values in axes)))
     jobs = []
     for seed, point in itertools.product(seeds, points):
@@ -91,10 +94,12 @@ def _axis(word: str) -> tuple[str, list[str]]:
     values = _split_values(text)
     if not _NAME.fullmatch(name) or not all(values):
         raise UsageError(f"--grid takes name=value,value with no empty value, such as lr=1e-3,3e-4; not {word!r}.")
-    meanings = [parse_value(value) for value in values]
-    for position, meaning in enumerate(meanings):
-        if meaning in meanings[:position]:
-            raise UsageError(f"--grid {name} has the value {values[position]} twice. Give it once.")
+    seen = set()
+    for value in values:
+        meaning = parse_value(value)
+        if (key := repr(meaning) if isinstance(meaning, list | tuple | dict) else meaning) in seen:
+            raise UsageError(f"--grid {name} has the value {value} twice. Give it once.")
+        seen.add(key)
     return name.replace("-", "_"), values
 
 

@@ -11,13 +11,13 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from baselines._commands.sweep.plan import Job
-from baselines.common._system.launcher import usable_cores
+from baselines.common._system.launcher import clear_mpi_env_vars
+from baselines.common._system.resources import cpu_quota, usable_cores
 from baselines.common._system.signals import deferring, raise_if_interrupted
 from baselines.common.errors import RunError
 
 OUTPUT = "output.txt"
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
-_LAUNCHER_PREFIXES = ("PMI_", "PMIX_", "OMPI_COMM_WORLD_")  # srun sets them, and each run would join that job
 _SECONDS_TO_SAVE = 120
 
 
@@ -26,6 +26,11 @@ class _Running(NamedTuple):
     process: subprocess.Popen[bytes]
     cores: list[int]
     output_start: int
+
+
+def sweep_cores() -> list[int]:
+    """As many of the usable cores as a container's quota can keep busy."""
+    return usable_cores()[: cpu_quota()]
 
 
 def share_out(cores: Sequence[int], slots: int) -> list[list[int]]:
@@ -38,7 +43,7 @@ def run_jobs(
     jobs: Sequence[Job], slots: int, on_start: Callable[[Job], None], on_end: Callable[[Job, str | None], None]
 ) -> None:
     """Run `slots` jobs at a time, and leave none behind. `on_end` gets the reason why a job failed, or None."""
-    waiting, free = deque(jobs), share_out(usable_cores(), slots)
+    waiting, free = deque(jobs), share_out(sweep_cores(), slots)
     running: list[_Running] = []
     try:
         while waiting or running:
@@ -63,7 +68,8 @@ def run_jobs(
 
 
 def _start(job: Job, cores: list[int]) -> _Running:
-    variables = {name: value for name, value in os.environ.items() if not name.startswith(_LAUNCHER_PREFIXES)}
+    with clear_mpi_env_vars():  # srun sets them, and each run would join that job
+        variables = dict(os.environ)
     variables |= dict.fromkeys(_THREAD_VARIABLES, str(len(cores)))
     defaults = {"WANDB_NAME": job.name, "WANDB_RUN_GROUP": job.path.absolute().parent.name[:128]}
     job.path.mkdir(parents=True, exist_ok=True)

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from baselines._commands.sweep.plan import Job, Point
 from baselines.common._plotting.curves import CurveSettings, make_curves, read_points
-from baselines.common._plotting.figures import save, spreadsheet_text
+from baselines.common._plotting.figures import save
 from baselines.common._plotting.runs import Run, RunGroup, environment_name
 from baselines.common._system.files import replacing
 from baselines.common.errors import UsageError
-from baselines.common.logger import encode, note
+from baselines.common.logger import as_cell, encode, note
 
 _PLOTS = ("curves.png", "curves.pdf", "curves.csv")
 
@@ -49,7 +49,7 @@ def _write_table(runs: dict[Point, list[Run]], seeds: int, metric: str, path: Pa
         numbers = [statistics.fmean(scores), spread, min(scores), max(scores)] if scores else [math.nan] * 4
         values = [value for _, value in point]
         cells = ["" if math.isnan(number) else number for number in numbers]
-        saved.append([*map(spreadsheet_text, [*values, metric]), seeds, len(scores), *cells, min(steps, default="")])
+        saved.append([*map(as_cell, [*values, metric]), seeds, len(scores), *cells, min(steps, default="")])
         mean, deviation, low, high = ("" if math.isnan(number) else f"{number:.5g}" for number in numbers)
         span = " to ".join(f"{each:,}" for each in dict.fromkeys(steps[:1] + steps[-1:]))
         score = f"{mean} ± {deviation}" if deviation else mean

@@ -1,25 +1,23 @@
 """Nested dicts of arrays and plain values, to and from one zip file."""
 
+import contextlib
 import functools
-import io
 import json
-import math
 import os
+import shlex
 import zipfile
-import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from baselines.common._system.archives import MAX_BYTES, MAX_JSON_BYTES, open_archive
 from baselines.common._system.files import replacing
 from baselines.common.errors import RunError, UsageError
 from baselines.common.math_util import Tree
 
 FORMAT_VERSION = 1
-MAX_BYTES = 8 << 30  # unpacked
-_MAX_MANIFEST_BYTES = 64 << 20
 _MANIFEST = "manifest.json"
 _ARRAY = "__array__"
 
@@ -43,7 +41,7 @@ def write_checkpoint(path: str | os.PathLike[str], content: Checkpoint) -> None:
         return value
 
     manifest = {"format": "baselines", "version": FORMAT_VERSION, **detach(content, "")}
-    if (size := sum(array.nbytes for array in arrays.values())) > MAX_BYTES - _MAX_MANIFEST_BYTES:
+    if (size := sum(array.nbytes for array in arrays.values())) > MAX_BYTES - MAX_JSON_BYTES:
         raise RunError(f"Cannot write {path}: it would hold {size:,} bytes, and a checkpoint's limit is {MAX_BYTES:,}.")
     with replacing(Path(path).expanduser()) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(_MANIFEST, json.dumps(manifest, indent=1))
@@ -52,48 +50,53 @@ def write_checkpoint(path: str | os.PathLike[str], content: Checkpoint) -> None:
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
-def read_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
-    """Read a checkpoint, or a run directory's latest."""
+def read_checkpoint(path: str | os.PathLike[str], *, arrays: bool = True) -> Checkpoint:
+    """Read a checkpoint, or a run directory's latest. Without `arrays`, None stands for each."""
     path = Path(path).expanduser()
     if path.is_dir():
         path = path / "checkpoints" / "latest"
     try:
-        with zipfile.ZipFile(path) as archive:
-            size = sum(member.file_size for member in archive.infolist())
-            # JSON that is as large on the disk hides nothing, and the first release wrote data into it.
-            if size > MAX_BYTES or archive.getinfo(_MANIFEST).file_size > max(_MAX_MANIFEST_BYTES, path.stat().st_size):
-                limit = f"The limit is {MAX_BYTES:,}, of which {_MAX_MANIFEST_BYTES:,} may be compressed JSON."
-                raise UsageError(f"{path} unpacks to {size:,} bytes. {limit}")
-            manifest = json.loads(archive.read(_MANIFEST))
-            if manifest["format"] != "baselines":
-                raise ValueError(f"its format is {manifest['format']!r}")
-            if manifest["version"] > FORMAT_VERSION:
-                raise UsageError(
-                    f"{path} has format {manifest['version']}, and this version of baselines reads up to "
-                    f"{FORMAT_VERSION}. Upgrade baselines."
-                )
-            return _attach(manifest, functools.cache(functools.partial(_read_array, archive)))
-    except UsageError:
+        return _read(path, arrays)
+    except UsageError as error:
+        if path.name == "latest" and arrays and (newest := newest_good_checkpoint(path.parent)):
+            raise UsageError(f"{error} {how_to_go_on(newest)}") from error
         raise
-    except OSError as error:
-        raise UsageError(f"Cannot read the checkpoint {path}: {error.strerror}.") from error
-    except (zipfile.BadZipFile, KeyError, ValueError, TypeError, EOFError, RuntimeError, zlib.error) as error:
-        raise UsageError(f"{path} is not a baselines checkpoint, or is damaged: {error}.") from error
 
 
-def _read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
-    content = archive.read(name)  # whole, which verifies its checksum before its header is believed
-    stream = io.BytesIO(content)
-    is_first_version = np.lib.format.read_magic(stream) == (1, 0)
-    read_header = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
-    shape, _, dtype = read_header(stream)
-    if dtype.hasobject or math.prod(shape) * dtype.itemsize != len(content) - stream.tell():
-        raise ValueError(f"{name} does not hold the plain array of shape {shape} that it announces")
-    stream.seek(0)
-    return np.lib.format.read_array(stream, allow_pickle=False)
+def newest_good_checkpoint(folder: Path) -> Path | None:
+    """Of those that a run has written beside `latest`."""
+    updates = {}
+    for path in folder.glob("*"):
+        if path.name.isdecimal() or path.name == "best":
+            with contextlib.suppress(UsageError, LookupError, TypeError, ValueError):
+                updates[path] = int(_read(path, arrays=False)["run"]["tally"]["updates"])
+    for path in sorted(updates, key=updates.__getitem__, reverse=True):
+        with contextlib.suppress(UsageError):
+            _read(path, arrays=True)
+            return path
+    return None
 
 
-def _attach(value: object, read: Callable[[str], np.ndarray]) -> Tree:
+def how_to_go_on(good: Path) -> str:
+    """For a run whose `latest` is lost."""
+    copy = shlex.join(["cp", str(good), str(good.with_name("latest"))])
+    return f"The newest good checkpoint is {good.name}. To go on from it, run: {copy}"
+
+
+def _read(path: Path, arrays: bool) -> Checkpoint:
+    with open_archive(path, "a baselines checkpoint") as archive:
+        manifest = archive.json(_MANIFEST)
+        if manifest["format"] != "baselines":
+            raise ValueError(f"its format is {manifest['format']!r}")
+        if manifest["version"] > FORMAT_VERSION:
+            raise UsageError(
+                f"{path} has format {manifest['version']}, and this version of baselines reads up to "
+                f"{FORMAT_VERSION}. Upgrade baselines."
+            )
+        return _attach(manifest, functools.cache(lambda name: archive[name.removesuffix(".npy")] if arrays else None))
+
+
+def _attach(value: object, read: Callable[[str], Tree]) -> Tree:
     if isinstance(value, dict) and _ARRAY in value:
         return read(value[_ARRAY])
     if isinstance(value, dict):

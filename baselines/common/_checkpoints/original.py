@@ -9,7 +9,8 @@ from typing import BinaryIO
 
 import numpy as np
 
-from baselines.common._checkpoints.pickled_arrays import DAMAGE, ArrayUnpickler, ForeignObjectError
+from baselines.common._checkpoints.pickled_arrays import ArrayUnpickler, ForeignObjectError
+from baselines.common._system.archives import blaming_file
 from baselines.common.errors import UsageError
 from baselines.common.graph.tensorflow import tf
 from baselines.common.math_util import Tree
@@ -53,20 +54,19 @@ def is_original(path: Path) -> bool:
 
 def read_variables(path: Path, max_bytes: int) -> Variables:
     """The arrays in a file, by name if it has names. Nothing in a pickle is run."""
-    if prefix := _bundle_prefix(path):
-        return _read_bundle(prefix, max_bytes)
-    if path.stat().st_size > max_bytes:
-        raise UsageError(f"{path} has {path.stat().st_size:,} bytes. The limit is {max_bytes:,}.")
-    try:
-        with path.open("rb") as file:
-            variables = _read_arrays(file)
-    except ForeignObjectError as error:
-        raise UsageError(
-            f"{path} is a pickle that holds {error}, and only arrays are read from one; nothing in it was run. "
-            "Use the file that the original's model.save wrote, not save_act's."
-        ) from None
-    except DAMAGE as error:
-        raise UsageError(f"{path} is not a checkpoint of the original Baselines, or is damaged: {error!r}.") from None
+    with blaming_file(path, "a checkpoint of the original Baselines"):
+        if prefix := _bundle_prefix(path):
+            return _read_bundle(prefix, max_bytes)
+        if path.stat().st_size > max_bytes:
+            raise UsageError(f"{path} has {path.stat().st_size:,} bytes. The limit is {max_bytes:,}.")
+        try:
+            with path.open("rb") as file:
+                variables = _read_arrays(file)
+        except ForeignObjectError as error:
+            raise UsageError(
+                f"{path} is a pickle that holds {error}, and only arrays are read from one; nothing in it was run. "
+                "Use the file that the original's model.save wrote, not save_act's."
+            ) from None
     if isinstance(variables, list):
         return variables
     return {name.removesuffix(":0"): array for name, array in variables.items()}

@@ -1,21 +1,17 @@
 """Reading arrays and plain data out of a pickle, without running anything that it names."""
 
 import collections
+import io
 import math
 import os
 import pickle
-import struct
-import zipfile
-import zlib
 from pathlib import Path
 from typing import Any, BinaryIO, ClassVar
 
 import numpy as np
 
-from baselines.common._checkpoints.archive import MAX_BYTES
+from baselines.common._system.archives import Archive, open_archive
 from baselines.common.errors import UsageError
-
-DAMAGE = (pickle.PickleError, struct.error, ValueError, TypeError, LookupError, AttributeError, EOFError)
 
 
 class ForeignObjectError(pickle.UnpicklingError):
@@ -96,6 +92,9 @@ class ArrayUnpickler(pickle._Unpickler):  # the one in Python, because joblib's 
                 return lambda: collections.OrderedDict()
         raise ForeignObjectError(f"{module}.{name}")
 
+    def _refuse_buffer(self) -> None:
+        raise ForeignObjectError("a bytearray")  # whose announced length would be allocated unseen
+
     def get_extension(self, code: int) -> None:
         raise ForeignObjectError(f"the registered extension {code}")
 
@@ -109,30 +108,26 @@ class ArrayUnpickler(pickle._Unpickler):  # the one in Python, because joblib's 
         elif isinstance(instance, _PickledArray):
             self.stack[-1] = self.memo[instance.memo_key] = instance.array
 
-    dispatch: ClassVar[dict[int, Any]] = {**pickle._Unpickler.dispatch, pickle.BUILD[0]: _load_build}
+    dispatch: ClassVar[dict[int, Any]] = {
+        **pickle._Unpickler.dispatch,
+        pickle.BUILD[0]: _load_build,
+        pickle.BYTEARRAY8[0]: _refuse_buffer,
+    }
 
 
 def read_npz(path: Path) -> dict[str, np.ndarray]:
     """The arrays of an npz file. Ragged ones, and those of dicts, are pickles."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            if (size := sum(member.file_size for member in archive.infolist())) > MAX_BYTES:
-                raise UsageError(f"{path} unpacks to {size:,} bytes. The limit is {MAX_BYTES:,}.")
-            return {name.removesuffix(".npy"): _read_npy(archive.open(name)) for name in archive.namelist()}
-    except UsageError:
-        raise
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-    except ForeignObjectError as error:
-        raise UsageError(f"{path} holds {error}, and only arrays and plain data are read; nothing was run.") from None
-    except (zipfile.BadZipFile, zlib.error, *DAMAGE) as error:
-        raise UsageError(f"{path} is not an npz file, or is damaged: {error!r}.") from None
+    with open_archive(path, "an npz file") as archive:
+        try:
+            return {name: _read_member(archive, name) for name in archive}
+        except ForeignObjectError as error:
+            raise UsageError(
+                f"{path} holds {error}, and only arrays and plain data are read; nothing was run."
+            ) from None
 
 
-def _read_npy(file: Any) -> np.ndarray:
-    is_first_version = np.lib.format.read_magic(file) == (1, 0)
-    read_header = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
-    shape, is_fortran, dtype = read_header(file)
-    if dtype.hasobject:
-        return np.asarray(ArrayUnpickler(file).load(), object)
-    return np.frombuffer(file.read(), dtype).reshape(shape, order="F" if is_fortran else "C")
+def _read_member(archive: Archive, name: str) -> np.ndarray:
+    with archive.after_header(name) as (member, _, dtype):
+        if dtype.hasobject:
+            return np.asarray(ArrayUnpickler(io.BytesIO(archive.rest_of(member))).load(), object)
+    return archive[name]

@@ -10,8 +10,9 @@ import optree
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 
 from baselines.common._checkpoints import original
-from baselines.common._checkpoints.archive import MAX_BYTES, Checkpoint, read_checkpoint
+from baselines.common._checkpoints.archive import Checkpoint, read_checkpoint
 from baselines.common._resolution.records import Record, as_json, missing_object, same_record
+from baselines.common._system.archives import MAX_BYTES
 from baselines.common.errors import UsageError, UsageTypeError
 from baselines.common.math_util import Tree
 from baselines.common.settings.config import RunConfig, Saveable

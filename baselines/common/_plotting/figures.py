@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from baselines.common._plotting.curves import X_LABELS, Y_LABELS, CurveSettings, LearningCurve
 from baselines.common._system.files import replacing, require_writable
 from baselines.common.errors import UsageError
-from baselines.common.logger import encode
+from baselines.common.logger import as_cell, encode
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -184,15 +184,6 @@ def short_number(value: float) -> str:
     return f"{value:g}"
 
 
-def spreadsheet_text(text: str) -> str:
-    """A cell that a spreadsheet shows rather than computes."""
-    try:
-        float(text)
-    except ValueError:
-        return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
-    return text
-
-
 def _draw_curve(axes: "Axes", curve: LearningCurve, index: int) -> "Line2D":
     whole = curve.n == curve.runs
     draw_band(axes, curve.x, curve.low, curve.high, index)
@@ -244,7 +235,7 @@ def _numbers(curves: Sequence[LearningCurve], settings: CurveSettings) -> bytes:
         ["env", "group", "column", settings.xaxis, settings.statistic, "low", "high", "n", "unfinished"]
     ]
     for curve in curves:
-        names = [spreadsheet_text(text) for text in (curve.panel, curve.label, settings.yaxis)]
+        names = [as_cell(text) for text in (curve.panel, curve.label, settings.yaxis)]
         for *numbers, n in zip(curve.x, curve.centre, curve.low, curve.high, curve.n, strict=True):
             rows.append([*names, *("" if np.isnan(each) else float(each) for each in numbers), n, curve.unfinished])
     return encode(rows)

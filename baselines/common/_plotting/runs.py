@@ -4,13 +4,14 @@ import functools
 import json
 import os
 import re
-import zipfile
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from baselines.common._system.archives import blaming_file, open_archive
+from baselines.common._system.file_text import parse_json
 from baselines.common.errors import UsageError, suggestion
 from baselines.common.logger import (
     NoMonitorFilesError,
@@ -22,6 +23,7 @@ from baselines.common.logger import (
     read_json,
     read_text,
 )
+from baselines.common.settings.fields import coerced
 
 if TYPE_CHECKING:
     import pandas
@@ -73,7 +75,7 @@ class Run:
         """config.json, if it is this library's."""
         match self.read_json("config.json"):
             case dict({"alg": str(), "env": _, "settings": dict()}) as record:
-                return record
+                return _checked_record(record, self.path / "config.json")
         return None
 
     @property
@@ -94,19 +96,36 @@ class Run:
         if self.record is None:
             return None
         try:
-            # Only the manifest, since the arrays may hold gigabytes of replay.
-            with zipfile.ZipFile(self.path / "checkpoints" / "latest") as archive:
-                return bool(json.loads(archive.read("manifest.json"))["run"]["finished"])
-        except (OSError, zipfile.BadZipFile, KeyError, ValueError):
+            with open_archive(self.path / "checkpoints" / "latest", "a checkpoint") as archive:
+                return bool(archive.json("manifest.json")["run"]["finished"])
+        except UsageError:
             return False
 
     def read_json(self, name: str) -> object:
         """The content of one of the run's JSON files, or None if it is missing."""
         path = self.path / name
         try:
-            return json.loads(read_text(path)[0]) if path.is_file() else None
-        except json.JSONDecodeError as error:
+            return parse_json(read_text(path)[0]) if path.is_file() else None
+        except UsageError:
+            raise
+        except ValueError as error:
             raise UsageError(f"{path} is not JSON: {error}. Mend it, or move it away.") from None
+
+
+def _checked_record(record: dict[str, Any], path: Path) -> dict[str, Any]:
+    """The entries that readers walk through must have their form."""
+    settings = record["settings"]
+    with blaming_file(path, "a run's config.json"):
+        coerced("undone", [[start, end] for start, end in record.get("undone", ())], tuple[tuple[float, ...], ...])
+        for value, kind in [
+            (record.get("command", []), tuple[str, ...]),
+            (settings.get("info_keywords", []), tuple[str, ...]),
+            (settings.get("network_kwargs", {}), dict),
+            (settings.get("callbacks", []), list),
+            (settings.get("seed"), int | None),
+        ]:
+            coerced(f"An entry of {path}", value, kind)
+    return record
 
 
 def find_runs(roots: PathLike | Iterable[PathLike]) -> list[Run]:

@@ -1,6 +1,7 @@
 """Writing a file so that a crash leaves either its old or its new content, and knowing of other writers."""
 
 import contextlib
+import fcntl
 import os
 import secrets
 import shutil
@@ -31,27 +32,30 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 def lock_alone(file: IO[str]) -> bool:
     """Lock an open file, unless somebody else has a lock on it. Where the system has no locks, nobody has."""
-    return _flock(file, "LOCK_EX", "LOCK_NB")
+    return not isinstance(lock_failure(file), BlockingIOError)
+
+
+def lock_failure(file: IO[str]) -> OSError | None:
+    """Try to lock it alone. BlockingIOError means that somebody has it, and any other that there are no locks here."""
+    return _flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 def lock_shared(file: IO[str]) -> None:
     """Wait until nobody has the file alone, and then keep anybody from having it so."""
-    _flock(file, "LOCK_SH")
+    _flock(file, fcntl.LOCK_SH)
 
 
 def unlock(file: IO[str]) -> None:
     """Give up either lock."""
-    _flock(file, "LOCK_UN")
+    _flock(file, fcntl.LOCK_UN)
 
 
-def _flock(file: IO[str], *flags: str) -> bool:
+def _flock(file: IO[str], operation: int) -> OSError | None:
     try:
-        import fcntl
-
-        fcntl.flock(file, sum(getattr(fcntl, flag) for flag in flags))
-    except (ImportError, OSError) as error:
-        return not isinstance(error, BlockingIOError)
-    return True
+        fcntl.flock(file, operation)
+    except OSError as error:
+        return error
+    return None
 
 
 def require_writable(name: str, setting: str) -> None:

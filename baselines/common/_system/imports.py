@@ -5,6 +5,7 @@ import importlib
 from types import ModuleType
 from typing import Any
 
+from baselines.common._system.file_text import FileText
 from baselines.common.errors import UsageError, suggestion
 
 # Format 1 recorded some of our objects under these private modules, and its messages told users to type those.
@@ -17,11 +18,16 @@ _FORMAT_1_HOMES = {
 def current_reference(reference: str) -> str:
     """`module:attribute` under the module that offers it today."""
     module, colon, path = reference.partition(":")
-    return _FORMAT_1_HOMES.get(module, module) + colon + path
+    return type(reference)(_FORMAT_1_HOMES.get(module, module) + colon + path)
 
 
 def import_module(name: str, purpose: str) -> ModuleType:
-    """Import the module that a user named as the home of `purpose`, such as "the network"."""
+    """Import the module that a user named as the home of `purpose`, such as "the network". No file may name one."""
+    if isinstance(name, FileText):
+        raise UsageError(
+            f"A file names {name!r} for {purpose}, and no module is imported on a file's word. "
+            "If you trust it, give that setting yourself, as a flag or an argument."
+        )
     if not all(part.isidentifier() for part in name.split(".")):
         raise UsageError(f"{name!r}, given for {purpose}, is not a module name such as my_package.my_module.")
     try:

@@ -1,14 +1,23 @@
-"""SIGINT and SIGTERM as an exception, raised only where every rank can still be told."""
+"""The signals that ask a run to stop, as an exception, raised only where every rank can still be told."""
 
 import contextlib
 import signal
 import socket
+import subprocess
 import threading
 import time
 from collections.abc import Callable, Iterator
+from multiprocessing.connection import wait
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
-_REPLACEABLE = (signal.default_int_handler, signal.SIG_DFL, signal.SIG_IGN)
+from baselines.common._system import guardians
+
+_UNHANDLED = (signal.default_int_handler, signal.SIG_DFL)
+# The handlers that we replace. A shell ignores SIGINT for every background job, while nohup means what it says.
+_REPLACEABLE = {
+    **dict.fromkeys((signal.SIGINT, signal.SIGTERM), (*_UNHANDLED, signal.SIG_IGN)),
+    **dict.fromkeys((signal.SIGHUP, signal.SIGUSR1), _UNHANDLED),
+}
+STOPPING_SIGNALS = tuple(_REPLACEABLE)
 _SECONDS_TO_FINISH = 5.0  # launchers and impatient users repeat a signal while the run is being saved
 
 
@@ -34,9 +43,14 @@ class _Process:
     received = 0
     raised_at = -_SECONDS_TO_FINISH
     deferring = False
+    guardian: socket.socket | None = None
+    action: Callable[[int], None] | None = None
 
 
 def _handle(number: int, frame: object) -> None:
+    if _Process.guardian is not None:
+        with contextlib.suppress(OSError):
+            _Process.guardian.send(guardians.ANSWER, socket.MSG_DONTWAIT)
     _Process.received = _Process.received or number
     if not _Process.deferring and time.monotonic() - _Process.raised_at > _SECONDS_TO_FINISH:
         raise_if_interrupted()
@@ -69,14 +83,15 @@ def deferring() -> Iterator[None]:
 
 @contextlib.contextmanager
 def raising_on_signals() -> Iterator[None]:
-    """Inside, a signal raises Interrupted. The outermost block ends with KeyboardInterrupt or SystemExit(143).
+    """Inside, a signal raises Interrupted.
 
-    A handler that the caller installed stays in charge, and only the main thread can take signals.
+    The outermost block ends with KeyboardInterrupt or SystemExit(128 + its number). A handler that the caller installed
+    stays in charge, and only the main thread can take signals.
     """
-    if _Process.handling or threading.current_thread() is not threading.main_thread():
+    if _Process.handling or not _is_main_thread():
         yield
         return
-    previous = {number: signal.getsignal(number) for number in _SIGNALS if signal.getsignal(number) in _REPLACEABLE}
+    previous = {number: now for number, ours in _REPLACEABLE.items() if (now := signal.getsignal(number)) in ours}
     _Process.handling = True
     try:
         for number in previous:
@@ -103,26 +118,55 @@ def blaming_signals() -> Iterator[None]:
 
 @contextlib.contextmanager
 def watching_signals(action: Callable[[int], None]) -> Iterator[None]:
-    """Call `action` from a thread as soon as a signal arrives, even while the main thread is in TensorFlow or MPI."""
-    handled = [number for number in _SIGNALS if signal.getsignal(number) is _handle]
-    if not handled or threading.current_thread() is not threading.main_thread():
+    """Inside `guarded`, call `action` from a thread as soon as a signal arrives, even during a call into C."""
+    outer, _Process.action = _Process.action, action if _is_main_thread() else _Process.action
+    try:
+        yield
+    finally:
+        if _is_main_thread():
+            _Process.action = outer
+
+
+@contextlib.contextmanager
+def guarded() -> Iterator[None]:
+    """Inside, a repeated signal ends the process even if it is stuck in C, with or without the interpreter's lock."""
+    handled = [number for number in STOPPING_SIGNALS if signal.getsignal(number) is _handle]
+    if not handled or _Process.guardian is not None or not _is_main_thread():
         yield
         return
-    reader, writer = socket.socketpair()
-    writer.setblocking(False)
+    near, far = socket.socketpair()
+    with far:
+        command = guardians.command("relay_signals", *handled)
+        process = subprocess.Popen(command, stdin=far.fileno(), stdout=subprocess.DEVNULL, start_new_session=True)
 
     def watch() -> None:
-        while data := reader.recv(1):
-            if data[0] in handled:
-                action(data[0])
+        with contextlib.suppress(ConnectionError):
+            while wait([near]) and (echo := near.recv(1)):
+                if (action := _Process.action) is not None:
+                    action(echo[0])
 
     thread = threading.Thread(target=watch, name="signal-watcher", daemon=True)
-    with reader, writer:
+    with near, process:
+        near.setblocking(False)
         thread.start()
-        previous = signal.set_wakeup_fd(writer.fileno())
+        # The interpreter's handler in C writes each signal's number here, whatever Python is doing.
+        previous, _Process.guardian = signal.set_wakeup_fd(near.fileno()), near
         try:
             yield
         finally:
             signal.set_wakeup_fd(previous)
-            writer.shutdown(socket.SHUT_WR)
+            _Process.guardian = None
+            process.kill()
             thread.join()
+
+
+def leave_signals_to_the_parent() -> None:
+    """For a worker. It has a handler that does nothing, because programs that it starts would inherit ignoring."""
+    signal.set_wakeup_fd(-1)
+    for number in STOPPING_SIGNALS:
+        signal.signal(number, lambda number, frame: None)
+        signal.siginterrupt(number, False)
+
+
+def _is_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()

@@ -12,7 +12,7 @@ from baselines.common.environments._in_use import reserving, share_environments
 from baselines.common.environments._opening import OpenEnvironment, open_environment, require_own_streams
 from baselines.common.environments._preprocessing import make_game
 from baselines.common.environments._source import EnvLike, EnvSource
-from baselines.common.environments._teams import TRUSTED_PACKAGES, TeamEnv, is_module_id
+from baselines.common.environments._teams import TeamEnv, is_module_id, is_standard_team
 from baselines.common.environments._wrapping import Statistics, WrapperStatistics, Wrapping
 from baselines.common.settings import EnvironmentSettings
 

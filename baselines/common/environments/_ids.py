@@ -127,6 +127,8 @@ def _find(name: str) -> tuple[EnvSpec, str | None]:
 
 def _is_unusable(spec: EnvSpec) -> bool:
     """Gymnasium keeps the mujoco-py ids registered, with an entry point that only raises."""
+    if spec.id == "Pusher-v4":  # which refuses MuJoCo 3 and later
+        return _home_module(spec).startswith("gymnasium.")
     return getattr(spec.entry_point, "__name__", "") == "_raise_mujoco_py_error"
 
 
@@ -139,7 +141,7 @@ def _find_retired_atari(name: str) -> tuple[EnvSpec, str] | None:
         return None
     changes: dict[str, object] = {"obs_type": "ram"} if match["ram"] else {}
     if match["skip"] == "Deterministic":
-        changes["frameskip"] = 4
+        changes["frameskip"] = 3 if match["game"].endswith("SpaceInvaders") else 4  # at 4, its lasers are unseen
     listed = " and ".join(f"{key}={value!r}" for key, value in changes.items())
     notice = f"{name} is retired; using {spec.id} with {listed}."
     return dataclasses.replace(spec, kwargs={**spec.kwargs, **changes}), notice

@@ -1,7 +1,8 @@
 """A PettingZoo ParallelEnv as one Gymnasium environment, so that workers, monitors and videos serve it too."""
 
+import functools
 import re
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import gymnasium
@@ -19,7 +20,7 @@ from baselines.common.spaces import model_dtype
 from baselines.common.wrappers import AGENT_SCORES, AnySpace, Info, Observation, Reset, Step, class_names
 
 _MODULE_ID = re.compile(r"\w+(\.\w+)+")
-TRUSTED_PACKAGES = ("mpe2.", "pettingzoo.")  # whose modules a checkpoint may name
+_STANDARD_ID = re.compile(r"(mpe2|pettingzoo\.(?:atari|butterfly|classic|mpe|sisl))\.([a-z]\w*_v\d+)")
 
 
 def is_module_id(env_id: str) -> bool:
@@ -30,9 +31,11 @@ def is_module_id(env_id: str) -> bool:
 def team_spec(env_id: str) -> EnvSpec:
     """The specification for the name of a module with a `parallel_env`, such as mpe2.simple_spread_v4."""
     try:
-        module = import_module(env_id, "the environment")
+        if _registered(env_id):
+            return EnvSpec(env_id, f"{__name__}:make_team", kwargs={"module": env_id}, order_enforce=False)
+        module = _module(env_id)
     except UsageError as error:
-        if env_id.startswith(TRUSTED_PACKAGES):
+        if is_standard_team(env_id):
             raise UsageError(f"{error} MPE comes with: pip install 'baselines[pettingzoo]'") from None
         raise
     if not hasattr(module, "parallel_env"):
@@ -43,7 +46,28 @@ def team_spec(env_id: str) -> EnvSpec:
 
 def make_team(module: str, **options: object) -> "TeamEnv":
     """The entry point that `team_spec` names."""
-    return TeamEnv(import_module(module, "the environment").parallel_env(**options))
+    return TeamEnv((_registered(module) or _module(module).parallel_env)(**options))
+
+
+def is_standard_team(env_id: str) -> bool:
+    """Whether an id has the form of one of MPE's or PettingZoo's own tasks, which a checkpoint may name."""
+    return bool(_STANDARD_ID.fullmatch(env_id))
+
+
+def _module(env_id: str) -> Any:
+    standard = _STANDARD_ID.fullmatch(env_id)
+    return import_module(".".join(standard.groups()) if standard else env_id, "the environment")
+
+
+def _registered(env_id: str) -> Callable[..., Any] | None:
+    """PettingZoo's `make` for one of its own tasks, whose modules are deprecated from 1.28 on."""
+    if not env_id.startswith("pettingzoo.") or not (standard := _STANDARD_ID.fullmatch(env_id)):
+        return None
+    package = import_module("pettingzoo", "the environment")
+    name = f"{standard[1].partition('.')[2]}/{'-v'.join(standard[2].rsplit('_v', 1))}"
+    return (
+        functools.partial(package.make, "parallel", name) if name in getattr(package, "parallel_registry", ()) else None
+    )
 
 
 def as_team(env: Any) -> Any:

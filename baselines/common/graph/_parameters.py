@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from baselines.common._system.memory import require_memory
+from baselines.common._system.resources import require_memory
 from baselines.common.errors import UsageError
 from baselines.common.graph.initializers import Initializer, as_initializer
 from baselines.common.graph.tensorflow import Tensor, tf

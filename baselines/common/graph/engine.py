@@ -2,8 +2,10 @@
 
 import contextlib
 import operator
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from baselines.common.math_util import Tree
 
 __all__ = ["Engine", "Tree"]
 
+_NVIDIA_DRIVER = Path("/dev/nvidiactl")
 _shape_and_dtype = operator.attrgetter("shape", "dtype")
 
 
@@ -30,14 +33,34 @@ def as_read_only(array: np.ndarray) -> np.ndarray:
     return array if type(owner) is np.ndarray and not owner.flags.writeable else read_only(np.array(array))
 
 
-def choose_gpu(device: str, has_convolutions: bool, local_rank: int) -> int | None:
+def choose_gpu(device: str, has_convolutions: bool, local_rank: int, ranks_here: int) -> int | None:
     """The GPU for this rank, or None for the CPU, where a small dense network is done before a GPU has begun."""
     if device == "cpu" or (device == "auto" and not has_convolutions):
         return None
-    gpus = len(tf.config.get_visible_devices("GPU"))
+    gpus = tf.config.get_visible_devices("GPU")
     if device == "gpu" and not gpus:
         raise UsageError("device is gpu, but TensorFlow sees none. Install tensorflow[and-cuda], or use device=cpu.")
-    return local_rank % gpus if gpus else None
+    if not gpus:
+        return None
+    own = gpus[local_rank % len(gpus)]
+    if ranks_here > 1:
+        # Or each rank would take memory on all. Once TensorFlow has opened them, that can no longer change.
+        with contextlib.suppress(RuntimeError):
+            tf.config.set_visible_devices(own, "GPU")
+    return tf.config.get_visible_devices("GPU").index(own)
+
+
+def describe_device(gpu: int | None) -> str:
+    """For the start-up summary. TensorFlow's own warnings are held back, so this repeats the one that matters."""
+    if gpu is not None:
+        device = tf.config.get_visible_devices("GPU")[gpu]
+        name = tf.config.experimental.get_device_details(device).get("device_name", device.name)
+        precision = "TF32 products" if tf.config.experimental.tensor_float_32_execution_enabled() else "float32"
+        return f"GPU, {name}, with {precision}; a seed repeats only under TensorFlow's enable_op_determinism()"
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if _NVIDIA_DRIVER.exists() and not is_hidden and not tf.config.list_physical_devices("GPU"):
+        return "CPU. This machine has NVIDIA's driver, but TensorFlow finds no GPU: pip install 'tensorflow[and-cuda]'"
+    return "CPU"
 
 
 class Engine:
@@ -59,6 +82,11 @@ class Engine:
         # A second round of rewriting finds next to nothing, and is paid for at every trace.
         options.graph_options.rewrite_options.meta_optimizer_iterations = 1
         options.gpu_options.allow_growth = True
+        self.gpu = gpu
+        if gpu is not None:  # a session with options of its own does not take this from tf.config
+            everywhere = tf.config.list_physical_devices("GPU")
+            visible = (str(everywhere.index(each)) for each in tf.config.get_visible_devices("GPU"))
+            options.gpu_options.visible_device_list = ",".join(visible)
         self.session = tf.compat.v1.Session(graph=self.graph, config=options)
 
     @contextlib.contextmanager

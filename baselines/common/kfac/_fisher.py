@@ -5,7 +5,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from baselines.common._system.memory import require_memory
+from baselines.common._system.resources import require_memory
 from baselines.common.distributions import LOGSTD, DiagGaussianPd, Pd
 from baselines.common.errors import UsageError
 from baselines.common.graph import Layout

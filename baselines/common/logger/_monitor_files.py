@@ -1,5 +1,6 @@
 """Monitor files: writing one, and reading a folder of them."""
 
+import contextlib
 import csv
 import gc
 import json
@@ -11,10 +12,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
+from baselines.common._system.file_text import parse_json
 from baselines.common._system.files import lock_alone, lock_shared, replacing, unlock
 from baselines.common.errors import RunError, UsageError
 from baselines.common.logger._core import PathLike
-from baselines.common.logger._tables import Table, as_frame, note, read_table
+from baselines.common.logger._tables import Table, as_cell, as_frame, note, read_table
 from baselines.common.logger._text_formats import read_objects
 
 if TYPE_CHECKING:
@@ -43,15 +45,15 @@ class ResultsWriter:
         self.path = _monitor_path(filename)
         self.path.parent.mkdir(parents=True, exist_ok=True)
         comment = header if isinstance(header, str) else f"# {json.dumps(dict(header))} \n"
-        columns = list(dict.fromkeys([*_COLUMNS, *(str(key).strip() for key in extra_keys)]))
+        columns = list(dict.fromkeys([*_COLUMNS, *(as_cell(str(key).strip()) for key in extra_keys)]))
         self.t_start, self._time_offset = _start_time(comment), 0.0
-        self._file, is_alone = _claimed(self.path)
+        (self._file, is_alone), self._rests = _claimed(self.path), False
         try:
             names = self._begin(comment, columns, append) if is_alone else self._join(columns, append)
         except BaseException:
             self.close()
             raise
-        self._table = csv.DictWriter(self._file, names, extrasaction="ignore")
+        self._names = names
 
     def _begin(self, comment: str, columns: list[str], append: bool) -> Sequence[str]:
         old = read_table(self.path) if append and self.path.stat().st_size else Table()
@@ -87,11 +89,17 @@ class ResultsWriter:
 
     def write_row(self, epinfo: Mapping[str, object]) -> None:
         """Add an episode. Columns that it lacks stay empty, and keys that are not columns are left out."""
-        row = {str(key).strip(): value for key, value in epinfo.items()}
-        if self._time_offset and isinstance(seconds := row.get("t"), float | int):
-            row["t"] = round(seconds + self._time_offset, 6)
-        self._table.writerow(row)
-        self._file.flush()
+        if self._time_offset and isinstance(seconds := epinfo.get("t"), float | int):
+            epinfo = {**epinfo, "t": round(seconds + self._time_offset, 6)}
+        row = {as_cell(str(key).strip()): as_cell(value) for key, value in epinfo.items()}
+        with _appending(self.path) if self._rests else contextlib.nullcontext(self._file) as file:
+            csv.DictWriter(file, self._names, extrasaction="ignore").writerow(row)
+            file.flush()
+
+    def rest(self) -> None:
+        """From now on, open the file only for each row. It is for a run, whose folder is locked as a whole."""
+        self.close()
+        self._rests = True
 
     def close(self) -> None:
         """Close the file."""
@@ -134,7 +142,7 @@ def _monitor_path(filename: PathLike) -> Path:
 def parse_header(comment: str) -> dict[str, Any]:
     """The JSON object in a monitor file's first line, or an empty one."""
     try:
-        return dict(json.loads(comment.removeprefix("#")))
+        return dict(parse_json(comment.removeprefix("#")))
     except (ValueError, TypeError):
         # A spreadsheet takes the line for cells, and changes its quotes and commas.
         start, name = (re.search(rf"{key}[\"\s]*:[\"\s]*{value}", comment) for key, value in _HEADER_ENTRIES)

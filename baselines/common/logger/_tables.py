@@ -22,6 +22,8 @@ _COMMENT = r'"?#[ \t{][^\r\n]*|#.*(?=\nr,l,t)'
 _ABOVE_HEADER = re.compile(rf'(?:sep=(?P<delimiter>.) *|(?P<comment>{_COMMENT})|[,;" \t]*)[\r\n]')
 # The headers that we write show their delimiter, whatever a user's own names in them look like.
 _OWN_HEADER = re.compile(r"r([,;\t|])l\1t\b|(?:[^\r\n]*?[,;\t|])?env_steps([,;\t|])")
+_FORMULA = re.compile(r"'*\s*[=+\-@]")
+_STRAY_BYTE = re.compile(r"\\u(dc[89a-f][0-9a-f])")  # as Python holds one of a file name that is not UTF-8
 _NOT_PUNCTUATION = bytes(set(range(256)) - set(b',"\r\n'))
 _NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 _DECIMAL_COMMA = re.compile(r"\s*[-+]?\d*,\d+([eE][-+]?\d+)?\s*")
@@ -58,6 +60,24 @@ class Table(NamedTuple):
 
         found = _parsed(self, usecols=lambda name: name in columns)
         return found.reindex(columns=list(columns)).apply(pandas.to_numeric, errors="coerce")
+
+
+def as_cell(value: object) -> str:
+    """A value as text that a spreadsheet shows rather than computes, and that UTF-8 can hold. `as_frame` undoes it."""
+    text = "" if value is None else str(value)
+    if _FORMULA.match(text):
+        try:
+            float(text)
+        except ValueError:
+            text = f"'{text}"
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _from_cell(cell: object) -> object:
+    if not isinstance(cell, str):
+        return cell
+    text = cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+    return _STRAY_BYTE.sub(lambda match: chr(int(match[1], 16)), text)
 
 
 def encode(rows: Iterable[Iterable[object]], ending: str = "\n") -> bytes:
@@ -126,7 +146,9 @@ def as_frame(table: Table, path: Path, vital: Collection[str] | None = None) -> 
         if formatted and is_number.any() and (vital is None or name in vital):
             raise UsageError(message)
         note(f"{message} The column is read as text.")
-    return frame
+    for name, column in frame.select_dtypes(exclude=["number", "bool"]).items():
+        frame[name] = column.map(_from_cell)
+    return frame.rename(columns=_from_cell)
 
 
 def _parsed(table: Table, **options: object) -> "pandas.DataFrame":

@@ -11,10 +11,11 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
+from baselines.common._system.file_text import parse_json
 from baselines.common._system.files import replacing
 from baselines.common.errors import UsageError, UsageTypeError
 from baselines.common.logger._core import KVWriter, PathLike, SeqWriter, as_number
-from baselines.common.logger._tables import Table, as_frame, encode, read_table, read_text
+from baselines.common.logger._tables import Table, as_cell, as_frame, encode, read_table, read_text
 
 if TYPE_CHECKING:
     import pandas
@@ -52,7 +53,8 @@ class HumanOutputFormat(KVWriter, SeqWriter):
         # A progress bar has to be lifted while we print, and none can exist before tqdm is imported.
         tqdm = None if self._owns_stream else sys.modules.get("tqdm")
         with tqdm.tqdm.external_write_mode(file=stream) if tqdm else nullcontext():
-            stream.write(text + "\n")
+            encoding = getattr(stream, "encoding", None) or "utf-8"  # which a file name's stray bytes may not fit
+            stream.write(text.encode(encoding, "backslashreplace").decode(encoding) + "\n")
             stream.flush()
 
 
@@ -98,7 +100,7 @@ class CSVOutputFormat(KVWriter):
     def writekvs(self, kvs: Mapping[str, object]) -> None:
         if not kvs:
             return
-        row = {str(key).strip(): "" if value is None else str(value) for key, value in kvs.items()}
+        row = {as_cell(str(key).strip()): as_cell(value) for key, value in kvs.items()}
         # A file that someone else saved meanwhile may be in another dialect, so it is read back as well.
         if row.keys() - self.keys or self._stamp != self._current_stamp():
             self._rewrite(self.table().reshaped(sorted(row, key=_column_order)))
@@ -190,7 +192,7 @@ def _whole_lines(path: Path) -> list[tuple[str, dict[str, object]]]:
     lines = []
     for number, text in enumerate(texts, start=1):
         try:
-            row = json.loads(text)
+            row = parse_json(text, str)
         except ValueError:
             row = None
         if isinstance(row, dict):

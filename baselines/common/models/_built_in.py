@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import optree
 
+from baselines.common._system.limits import require_within_limit
 from baselines.common.errors import UsageError, suggestion
 from baselines.common.graph.engine import Tree
 from baselines.common.graph.initializers import glorot_uniform
@@ -52,6 +53,7 @@ def _require_sizes(name: str, value: object, minimum: int = 1, nesting: int = 0)
     if not fits(value, nesting):
         form = f"a list of {'lists of ' * (nesting - 1)}whole numbers" if nesting else "a whole number"
         raise UsageError(f"{name} takes {form} of at least {minimum}, not {value!r}.")
+    require_within_limit(name, value)
 
 
 def _joined(parts: Sequence[Tensor]) -> Tensor:

@@ -28,6 +28,8 @@ _LARGEST_ENTRY = 64
 class HindsightReplay(Replay):
     """Draws only from finished episodes, whose last observations it keeps. The numbers in `info` become columns."""
 
+    _COUNTERS = (*Replay._COUNTERS, "_lengths", "_at_goal")
+
     def __init__(
         self,
         spaces: Spaces,
@@ -128,6 +130,12 @@ class HindsightReplay(Replay):
         if self.endings_like is not None:
             return self.endings_like._goals_end_episodes()
         return bool(self._at_goal[1] > self._at_goal[0])
+
+    def _at_risk(self, slots: np.ndarray) -> np.ndarray:
+        running = (
+            self._moved(head, np.arange(-length, 0)) for head, length in zip(self._heads, self._lengths, strict=True)
+        )
+        return np.concatenate([slots, *running])
 
     def _can_be_drawn(self, slots: np.ndarray) -> np.ndarray:
         return self._stepped[slots] & (self["steps_left"][slots] > 0)

@@ -18,6 +18,7 @@ class Priorities:
         self._minima = [np.full_like(level, np.inf) for level in self._sums]
         self.masses = self._sums[0].reshape(-1)  # priority^α; call `refresh` after writing to it
         self._stale: list[int] = []
+        self._earlier: list[tuple[np.ndarray, np.ndarray, float]] = []  # what has been overwritten since `mark`
 
     def admit(self, slot: int) -> None:
         self.masses[slot] = self.largest**self._alpha
@@ -28,9 +29,19 @@ class Priorities:
         self._stale.append(slot)
 
     def update(self, slots: np.ndarray, priorities: np.ndarray) -> None:
+        if self._earlier:
+            self._earlier.append((slots, self.masses[slots], self.largest))
         self.masses[slots] = np.asarray(priorities, np.float64) ** self._alpha
         self.largest = max(self.largest, float(np.max(priorities)))
         self._stale += slots.tolist()
+
+    def mark(self, slots: np.ndarray) -> None:
+        """Start a record for `roll_back`. Only these `slots` may be admitted or removed meanwhile."""
+        self._earlier = [(slots, self.masses[slots], self.largest)]
+
+    def roll_back(self) -> None:
+        for slots, masses, largest in reversed(self._earlier):
+            self.masses[slots], self.largest = masses, largest
 
     def refresh(self, slots: np.ndarray) -> None:
         """Recompute everything above these slots. Sums are never adjusted, so they gather no rounding."""

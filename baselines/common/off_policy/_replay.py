@@ -1,15 +1,16 @@
 """Past transitions as named columns, with each frame stored once."""
 
+import copy
 import functools
 import math
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import optree
 from numpy.typing import DTypeLike
 
-from baselines.common._system.memory import require_memory
+from baselines.common._system.resources import require_memory
 from baselines.common.errors import UsageError
 from baselines.common.graph.engine import Tree, read_only
 from baselines.common.off_policy._priorities import Priorities
@@ -66,6 +67,9 @@ class Replay:
     The last observation of a time-out and the newest one are in slots that are not stepped, where windows end.
     Of a stack of frames a slot holds the newest, and the slots before it hold the others.
     """
+
+    _COUNTERS: ClassVar[tuple[str, ...]] = ("_heads", "_episode_is_new", "_used")
+    _mark: tuple[np.ndarray, dict[str, np.ndarray], dict[str, Tree]] | None  # slots, their rows, and the counters
 
     def __init__(
         self,
@@ -181,6 +185,29 @@ class Replay:
             np.array(state["episode_is_new"]).tolist(),
         )
 
+    def mark(self, steps: int) -> None:
+        """Keep what the next `steps` in each environment can overwrite, for `roll_back`."""
+        reach = min(steps * (self._stack + 1) + self._stack, self.size // self._num_envs)
+        slots = self._at_risk(
+            (np.arange(-self._stack, reach + 1)[:, None] * self._num_envs + self._heads).ravel() % self.size
+        )
+        rows = {name: array[slots] for name, array in self._arrays.items()}
+        self._mark = slots, rows, {name: copy.copy(vars(self)[name]) for name in self._COUNTERS}
+        if self.priorities is not None:
+            self.priorities.mark(slots)
+
+    def roll_back(self) -> bool:
+        """Undo all since `mark`, to be saved and used no more. Returns whether it could."""
+        if self._mark is None:
+            return False
+        slots, rows, counters = self._mark
+        for name, values in rows.items():
+            self._arrays[name][slots] = values
+        vars(self).update(copy.deepcopy(counters))
+        if self.priorities is not None:
+            self.priorities.roll_back()
+        return True
+
     def clear(self) -> None:
         """Make it empty."""
         self._allocate(self._stack)
@@ -197,6 +224,10 @@ class Replay:
             ends = (ends + going * self._num_envs) % self.size
             going &= ~terminated
         return Batch(self._inputs(slots), self["actions"][slots], rewards, discounts, self._inputs(ends), weights)
+
+    def _at_risk(self, slots: np.ndarray) -> np.ndarray:
+        """The slots that coming steps can change, given those that they can write."""
+        return slots
 
     def _can_be_drawn(self, slots: np.ndarray) -> np.ndarray:
         return self._stepped[slots]
@@ -225,18 +256,19 @@ class Replay:
         self._heads = list(range(-self._num_envs, 0))  # each environment's newest slot
         self._episode_is_new = [False] * self._num_envs
         self._used = 0  # slots from here on have never been written
+        self._mark = None
         self._stack_check = _StackCheck(self._blanks[0], stack)
 
     def _require_memory(self, nbytes: int) -> None:
         what = f"a replay of {self._capacity:,} transitions for each rank on this machine"
-        require_memory(nbytes * self._host_ranks, what, "Lower buffer_size.")
+        require_memory(nbytes, what, "Lower buffer_size.", self._host_ranks)
 
     def _keep_whole_observations(self) -> None:
         self._require_memory(self.nbytes * self._stack)
         whole = np.zeros((self.size, *self._blanks[0].shape), self._blanks[0].dtype)
         for slots in np.array_split(np.arange(self._used), self._used // 1000 + 1):
             whole[slots] = self._inputs(slots).observations
-        self._arrays["frames0"], self._frames, self._stack = whole, [whole], 1
+        self._arrays["frames0"], self._frames, self._stack, self._mark = whole, [whole], 1, None
 
     def _some_stepped_slots(self, tries: int, random: np.random.Generator) -> np.ndarray:
         candidates = (random.random(tries) * self._used).astype(np.int64)

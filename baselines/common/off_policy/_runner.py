@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import optree
 
+from baselines.common._system.resources import require_memory
 from baselines.common.errors import NotFiniteError, UsageError
 from baselines.common.math_util import Tree, joined
 from baselines.common.off_policy._model import ReplayModel
@@ -206,7 +207,15 @@ class ReplayRunner:
     def begin(self, folder: Path | None) -> list[str]:
         """Make the replay, from `folder` if the run is resumed. Returns lines for the summary."""
         config, replay = self.config, self.make_replay()
-        self.replay = replay
+        self.replay, row_bytes = (
+            replay,
+            100 + 2 * sum(part.nbytes for part in optree.tree_leaves(self.model.spaces.blank_observations())),
+        )
+        # In a network, bytes become floats.
+        require_memory(4 * row_bytes * config.batch_size, f"a batch of {config.batch_size:,} rows", "Lower batch_size.")
+        require_memory(
+            row_bytes * self.steps_per_update, f"a block of {self.steps_per_update:,} steps", "Lower block_steps."
+        )
         if config.exploit_freq:
             self._exploits = [self._exploits_next() for _ in self._exploits]
         lines = [f"Replay: {config.buffer_size:,} transitions, {replay.nbytes / 1e6:,.1f} MB on each rank"]
@@ -219,7 +228,14 @@ class ReplayRunner:
         """Write this rank's replay."""
         # Not before a step, or a file that could not be read this time would give way to an empty one.
         if self.config.save_replay and self.stepper.steps:
-            write_replay(replay_path(folder, self.model.ranks.rank), self.replay, self._owner() | {"steps": self.steps})
+            steps = self._steps_at_mark if self.replay.roll_back() else self.steps
+            write_replay(replay_path(folder, self.model.ranks.rank), self.replay, self._owner() | {"steps": steps})
+
+    def mark_files(self) -> None:
+        """If the run is cut short before the next call, its replay is saved as it is now, like its checkpoint."""
+        if self.config.save_replay:
+            self.replay.mark(self.config.block_steps)
+            self._steps_at_mark = self.steps
 
     def _owner(self) -> dict[str, Tree]:
         return {"seed": self.model.seed, "ranks": self.model.ranks.size, "num_env": self.stepper.num_envs}

@@ -19,6 +19,7 @@ from baselines.common._checkpoints.differences import differences_from
 from baselines.common._checkpoints.weights import read_weights, spaces_record
 from baselines.common._resolution.algorithms import algorithm_name
 from baselines.common._resolution.records import as_json, settings_record, shown
+from baselines.common._system.archives import blaming_file
 from baselines.common.environments import Wrapping
 from baselines.common.graph import Layout
 from baselines.common.math_util import Tree
@@ -82,8 +83,10 @@ class ModelBase(abc.ABC):
     def load(self, path: str | os.PathLike[str] | Saveable) -> None:
         """Take the weights and normalisation statistics of a checkpoint, or of another model."""
         checkpoint, own = read_weights(path), self.state()
-        self.restore_weights(checkpoint)
-        for difference in differences_from(checkpoint, own):
+        with blaming_file(path):
+            self.restore_weights(checkpoint)
+            differences = differences_from(checkpoint, own)
+        for difference in differences:
             logger.get_current().log(f"Warning: {difference}", level=logger.WARN)
 
     def __enter__(self) -> Self:

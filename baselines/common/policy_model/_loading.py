@@ -10,6 +10,7 @@ from baselines.common._checkpoints.weights import read_weights, space_mismatch, 
 from baselines.common._resolution.algorithms import BUILT_IN, find_algorithm
 from baselines.common._resolution.records import as_json, missing_object, same_record
 from baselines.common._resolution.settings import resolve
+from baselines.common._system.archives import blaming_file
 from baselines.common.errors import UsageError
 from baselines.common.math_util import Tree
 from baselines.common.models import NetworkLike, network_options, registered_names
@@ -34,7 +35,8 @@ def load(
             f"{path} was written by the original Baselines, and records no spaces. "
             "Load it with fit(network, env, total_timesteps=0, load_path=...), and save that model."
         )
-    return _rebuilt(checkpoint, path, network, alg, settings)
+    with blaming_file(path):
+        return _rebuilt(checkpoint, path, network, alg, settings)
 
 
 def load_for(
@@ -45,6 +47,13 @@ def load_for(
     What the file only names, such as a network of the user's, is taken from `model`'s settings or from `known`.
     """
     checkpoint = model.ranks.from_first(lambda: read_checkpoint(path))
+    with blaming_file(path):
+        return _helper(model, venv, checkpoint, path, alg, known)
+
+
+def _helper(
+    model: Model, venv: VecEnv, checkpoint: dict[str, Any], path: object, alg: str, known: Mapping[str, Any] | None
+) -> Any:
     if checkpoint["algorithm"] != alg:
         raise UsageError(f"{path} was saved by {checkpoint['algorithm']}, and one of {alg} is needed here.")
     if mismatch := space_mismatch(spaces_from_record(checkpoint["spaces"]), model.spaces, "the file"):

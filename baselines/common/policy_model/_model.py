@@ -70,7 +70,7 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
             )
         blueprint = self.policy.blueprint()
         self.layout: Layout = blueprint.layout
-        gpu = choose_gpu(config.device, blueprint.has_convolutions, self.ranks.host.local_rank)
+        gpu = choose_gpu(config.device, blueprint.has_convolutions, self.ranks.host.local_rank, self.ranks.host.ranks)
         self.engine = Engine(threads=self.ranks.host.cores, gpu=gpu, seed=self.seed)
         self.policy.doubles_single_rows = gpu is None and blueprint.has_convolutions
         suits_xla = not blueprint.has_side_effects and (gpu is not None or not blueprint.has_convolutions)

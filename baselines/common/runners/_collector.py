@@ -6,8 +6,8 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 import optree
 
-from baselines.common._system.memory import require_memory
 from baselines.common._system.random_streams import RandomStream
+from baselines.common._system.resources import require_memory
 from baselines.common.math_util import Tree, take_rows
 from baselines.common.policies import Inputs
 from baselines.common.policy_model import PolicyModel

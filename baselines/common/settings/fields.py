@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from baselines.common._system.limits import require_within_limit
 from baselines.common.errors import UsageError, UsageTypeError, suggestion
 from baselines.common.settings.formulas import Formula
 
@@ -79,6 +80,7 @@ class Settings:
             value = coerced(field.name, getattr(self, field.name), annotations[field.name])
             description = describe(type(self), field.name)
             _check_limits(field.name, value, description)
+            require_within_limit(field.name, value)
             if callable(value) and float in alternatives(annotations[field.name]):
                 _check_schedule(field.name, value, description)
             object.__setattr__(self, field.name, value)

@@ -14,6 +14,7 @@ from baselines.common._system.signals import Interrupted, blaming_signals, watch
 from baselines.common.errors import NotFiniteError, RunError, UsageError
 from baselines.common.math_util import Tree
 from baselines.common.settings.config import RunConfig
+from baselines.common.training._directory import RunDirectory
 from baselines.common.training._evaluation import best_column, evaluation_columns
 
 # Scores under other settings than these do not compare.
@@ -27,7 +28,7 @@ class Best:
         """`still_counts` says whether a checkpoint that is already at `path` is the one to beat."""
         self._path, self._lowest, self.score = path, lowest, math.inf if lowest else -math.inf
         self.state: Tree = None
-        with contextlib.suppress(UsageError, KeyError):
+        with contextlib.suppress(UsageError, LookupError, TypeError):
             if path and still_counts(earlier := read_checkpoint(path)):
                 self.score, self.state = earlier.get("run", earlier)["score"], earlier
 
@@ -43,8 +44,8 @@ class Best:
 class Checkpointer:
     """Holds the state after the last finished update, so that any thread can write it at any moment, on its own."""
 
-    def __init__(self, folder: Path, config: RunConfig) -> None:
-        self._folder, self._keep = folder, config.keep_checkpoints
+    def __init__(self, directory: RunDirectory, config: RunConfig) -> None:
+        self._directory, self._folder, self._keep = directory, directory.checkpoints, config.keep_checkpoints
         self._lock = threading.RLock()
         self._snapshot: dict[str, Tree] | None = None
         self._written: dict[str, Tree] | None = None
@@ -56,7 +57,7 @@ class Checkpointer:
             now = evaluation_columns(config.info_keywords).get(best_column(config.best_by, config.info_keywords))
             return before == now and all(same_record(was[name], as_json(getattr(config, name))) for name in _MEASURE)
 
-        self._best = Best(folder / "best", is_measured_alike, config.best_is_lowest)
+        self._best = Best(self._folder / "best", is_measured_alike, config.best_is_lowest)
 
     def save(self, snapshot: dict[str, Tree], *, latest: bool, numbered: bool, score: float | None) -> None:
         """Hold this state from now on, and write the files that are due."""
@@ -72,6 +73,7 @@ class Checkpointer:
         with self._lock:
             snapshot = self._snapshot
             if snapshot is not None and snapshot is not self._written:
+                self._directory.require_in_place()
                 write_checkpoint(self._folder / "latest", snapshot)
                 self._written = snapshot
 

@@ -3,19 +3,21 @@
 import contextlib
 import itertools
 import os
+import re
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TextIO
 
-import filelock
 import psutil
 
-from baselines.common.errors import UsageError
+from baselines.common._system.files import lock_failure, replacing, unlock
+from baselines.common.errors import RunError, UsageError
 
 _MONITOR_FILES = "*monitor.csv"
 _LOGGER_FILES = ("progress.*", "progress-rank*.*", "log.txt", "log-rank*.txt", "tb", "tb-rank*", "wandb", "wandb-rank*")
 _FINAL_RESULTS = ("test.csv", "test.png", "representation.json", "pca.png")
-# config.json goes last: while it is there, a move that was cut short is taken up again.
+_MOVE_PLAN = ".moving"
 _OTHER_FILES = (
     *_FINAL_RESULTS,
     "at-[0-9]*.*",
@@ -32,25 +34,50 @@ class RunDirectory:
     def __init__(self, path: str) -> None:
         self.path = Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111 (keeps links, never raises)
         self.checkpoints = self.path / "checkpoints"
-        self._lock: filelock.BaseFileLock | None = None
+        self.warnings: list[str] = []
+        self._lock: TextIO | None = None
+        self._descriptor: int | None = None  # of the folder, which also keeps its number from being reused
 
     def claim(self) -> None:
         """Make the folder and lock it. The system drops the lock when the process ends, however it ends."""
         if self._lock is not None:
             return
-        lock = filelock.FileLock(self.path / ".lock", thread_local=False)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire(timeout=0)
-        except filelock.Timeout:
-            raise UsageError(f"Another run is live in {self.path}. Stop it, or choose another log_path.") from None
+            lock = (self.path / ".lock").open("a")
         except OSError as error:
             raise UsageError(f"Cannot use {self.path} for logs: {error.strerror}. Choose another directory.") from None
+        if isinstance(failure := lock_failure(lock), BlockingIOError):
+            lock.close()
+            raise UsageError(f"Another run is live in {self.path}. Stop it, or choose another log_path.")
+        if failure:
+            self.warnings.append(
+                f"{self.path} cannot be locked ({failure.strerror}), so nothing keeps a second run out of it."
+            )
         self._lock = lock
+        self._finish_move()
+
+    def hold(self) -> None:
+        """Note which folder the path means, for `require_in_place`."""
+        self._descriptor = os.open(self.path, os.O_RDONLY)
+
+    def require_in_place(self) -> None:
+        """Writing on by the old path would start a second, partial folder."""
+        with contextlib.suppress(OSError):
+            if self._descriptor is None or os.path.samestat(os.fstat(self._descriptor), self.path.stat()):
+                return
+        raise RunError(
+            f"{self.path} was deleted or renamed while the run was writing to it. "
+            "If it was renamed, give its new name as log_path, and add --resume to go on from its last checkpoint."
+        )
 
     def release(self) -> None:
-        if self._lock is not None:
-            self._lock.release()
+        if self._lock is not None and not self._lock.closed:
+            unlock(self._lock)  # a forked worker may hold the file too
+            self._lock.close()
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None
 
     def remove_drafts(self) -> None:
         """Those of a process that was killed while it wrote."""
@@ -72,7 +99,7 @@ class RunDirectory:
         marks = self.path / "config.json", self.checkpoints / "latest", self.checkpoints / "best"
         if not (any(path.exists() for path in marks) or any(path.stem == "progress" for path in logs)):
             return None
-        return self._move([*logs, *self._matching(_OTHER_FILES)])
+        return self._move([*logs, *self._matching(_OTHER_FILES)], _MOVE_PLAN)
 
     def move_earlier_files_of_rank(self, rank: int, logger_is_callers: bool) -> None:
         """For a rank with a disk of its own, where rank 0 could not see its files."""
@@ -82,7 +109,7 @@ class RunDirectory:
     def _matching(self, patterns: Iterable[str]) -> list[Path]:
         return [path for pattern in patterns for path in sorted(self.path.glob(pattern))]
 
-    def _move(self, paths: list[Path]) -> Path | None:
+    def _move(self, paths: list[Path], plan: str | None = None) -> Path | None:
         in_use = {part for path in _open_files() for part in (path, *path.parents)} if paths else set()
         paths = [path for path in paths if path.resolve() not in in_use]
         if not paths:
@@ -91,9 +118,27 @@ class RunDirectory:
             destination = _new_folder(self.path.parent, f"{self.path.name}.old")
         except OSError:  # the folder above may be read-only
             destination = _new_folder(self.path, ".old")
-        for path in paths:
-            shutil.move(path, destination / path.name)
+        if plan is None:
+            for path in paths:
+                shutil.move(path, destination / path.name)
+        else:
+            # The one rename that writes the plan decides the move. If this process dies, the next one finishes it.
+            with replacing(self.path / plan) as file:
+                file.write(b"\0".join(os.fsencode(path.name) for path in (destination, *paths)))
+            self._finish_move()
         return destination
+
+    def _finish_move(self) -> None:
+        if not (plan := self.path / _MOVE_PLAN).exists():
+            return
+        # Only names, and no paths, so that a plan in somebody's folder can reach nothing else.
+        folder, *names = (Path(os.fsdecode(name)).name for name in plan.read_bytes().split(b"\0"))
+        if re.fullmatch(r".*\.old-\d+", folder):
+            destination = (self.path if folder.startswith(".old-") else self.path.parent) / folder
+            destination.mkdir(exist_ok=True)
+            for name in {*names} & {path.name for path in self.path.iterdir()}:
+                shutil.move(self.path / name, destination / name)
+        plan.unlink()
 
 
 def _new_folder(parent: Path, stem: str) -> Path:

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import json
 import time
+import traceback
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -27,7 +28,7 @@ class MonitorFiles:
     ) -> None:
         self._paths = [directory / f"{rank}.{index}.monitor.csv" for index in range(num_envs)]
         self._header = {"t_start": time.time(), "env_id": env_name}
-        self._writers = [ResultsWriter(path, self._header, keywords, append) for path in self._paths]
+        self._writers = [self._writer(path, keywords, append) for path in self._paths]
         self._keywords = [set(keywords) for _ in self._paths]
 
     def write(self, episodes: Iterable[Episode]) -> None:
@@ -39,15 +40,15 @@ class MonitorFiles:
             extras |= {label: int(applies) for label, applies in episode.labels.items()}
             if not self._keywords[index].issuperset(extras):  # is_success comes unannounced
                 self._keywords[index].update(extras)
-                self._writers[index].close()
-                self._writers[index] = ResultsWriter(self._paths[index], self._header, extras, append=True)
+                self._writers[index] = self._writer(self._paths[index], extras, append=True)
             writer = self._writers[index]
             row = {"r": round(episode.score, 6), "l": episode.length, "t": round(episode.time - writer.t_start, 6)}
             writer.write_row(extras | row)
 
-    def close(self) -> None:
-        for writer in self._writers:
-            writer.close()
+    def _writer(self, path: Path, keywords: Iterable[str], append: bool) -> ResultsWriter:
+        writer = ResultsWriter(path, self._header, keywords, append)
+        writer.rest()  # or each environment would take one of the process's few descriptors
+        return writer
 
 
 class RunFiles:
@@ -67,6 +68,7 @@ class RunFiles:
             raise UsageError("resume needs log_path, and not a logger configured on it, which starts its files afresh.")
         if self.directory is not None:
             resources.callback(self.directory.release)
+        resources.enter_context(self._explaining_failed_writes())
         config.checked_formats(None if self._callers_logger else config.log_path, ranks.rank)
         if save_path := config.save_path:
             ranks.from_first(lambda: require_writable(save_path, "save_path"))
@@ -80,10 +82,25 @@ class RunFiles:
         self._keeper = runner
         return lines
 
+    def mark_rank_files(self) -> None:
+        """Called whenever the state that a signal would save is renewed."""
+        if self.directory is not None and (mark := getattr(self._keeper, "mark_files", None)):
+            mark()
+
     def save_rank_files(self) -> None:
         """What each rank keeps beside the checkpoints, such as a replay."""
         if self._keeper is not None and self.directory is not None:
+            self.require_in_place()
             self._keeper.save_files(self.directory.checkpoints)
+
+    def require_in_place(self) -> None:
+        """Raise if the run's folder was deleted or renamed."""
+        if self.directory is not None:
+            self.directory.require_in_place()
+
+    def warnings(self) -> list[str]:
+        """For the start of the log."""
+        return self.directory.warnings if self.directory else []
 
     def open(
         self, record: dict[str, Tree] | None, env_name: str, num_envs: int, resumed_at: int | None
@@ -96,12 +113,13 @@ class RunFiles:
         log = self._callers_logger or self._open_logger(resumed_at)
         if directory is None:
             return log
+        directory.path.mkdir(parents=True, exist_ok=True)  # on a rank with a disk of its own
+        directory.hold()
         if moved_to:
             log.log(f"The earlier run in this folder is now in {moved_to}. To continue a run, add --resume.")
         if not directory.has_callers_monitors():
             keywords = keyword_names(self._config.info_keywords)
             self.monitor_files = MonitorFiles(directory.path, rank, num_envs, env_name, keywords, append=resuming)
-            self._resources.callback(self.monitor_files.close)
         # Entered first and so left last: a launcher may allow no time for more than the checkpoint.
         self._resources.enter_context(self._saving_rank_files_if_cut_short())
         if rank == 0:
@@ -109,7 +127,7 @@ class RunFiles:
                 directory.retire_final_results(resumed_at)
             with replacing(directory.path / "config.json") as file:
                 file.write(json.dumps(record, indent=2).encode())
-            self.checkpointer = Checkpointer(directory.checkpoints, self._config)
+            self.checkpointer = Checkpointer(directory, self._config)
             self._resources.enter_context(self.checkpointer.saving_if_cut_short())
         return log
 
@@ -142,15 +160,20 @@ class RunFiles:
             log.log("Logging to", log.get_dir())
         return log
 
-
-@contextlib.contextmanager
-def explaining_full_disk() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise
-        raise RunError(
-            f"Cannot write {error.filename or 'the logs'}: {error.strerror}. "
-            "The last checkpoint is whole. Make room, and add --resume to go on."
-        ) from error
+    @contextlib.contextmanager
+    def _explaining_failed_writes(self) -> Iterator[None]:
+        """Other errors of the system, such as those of an environment's own files, keep their tracebacks."""
+        try:
+            yield
+        except OSError as error:
+            frames = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))
+            is_a_log = any(name.startswith(logger.__name__) for name in frames) and not isinstance(
+                error, BrokenPipeError
+            )
+            if not (is_a_log or error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)):
+                raise
+            self.require_in_place()
+            raise RunError(
+                f"Cannot write {error.filename or 'the logs'}: {error.strerror}. "
+                "The last checkpoint is whole. Mend that, and add --resume to go on."
+            ) from error

@@ -10,6 +10,7 @@ from tqdm import tqdm
 from baselines.common._resolution.algorithms import algorithm_name
 from baselines.common._resolution.records import as_json, missing_object
 from baselines.common.environments import OpenEnvironment
+from baselines.common.graph.engine import describe_device
 from baselines.common.logger import Logger
 from baselines.common.protocols import Model
 from baselines.common.settings.config import RunConfig
@@ -38,6 +39,7 @@ def summary(model: Model, environment: OpenEnvironment, stepper: Stepper, num_en
         *(["  Images are read as channels first"] if any(map(is_channel_first, parts)) else []),
         *(["  Action masks are obeyed"] if stepper.action_masks is not None else []),
         f"Network: {network}, {model.layout.size:,} parameters; normalised: {' and '.join(normalized) or 'nothing'}",
+        f"Device: {describe_device(model.engine.gpu)}",
         f"Ranks: {ranks.size}; threads on each: {ranks.host.cores}",
         f"Budget: {budget.describe()}",
     ]

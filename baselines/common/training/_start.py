@@ -1,17 +1,20 @@
 """What a run starts from: nothing, the weights in `load_path`, or its own last checkpoint."""
 
+import contextlib
 import dataclasses
+import functools
 import secrets
 import time
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar, cast
 
-from baselines.common._checkpoints.archive import read_checkpoint
+from baselines.common._checkpoints.archive import how_to_go_on, newest_good_checkpoint, read_checkpoint
 from baselines.common._checkpoints.differences import differences_from
 from baselines.common._checkpoints.weights import implied_settings, read_weights
 from baselines.common._resolution.algorithms import algorithm_name
 from baselines.common._resolution.records import as_json, missing_object, same_record, settings_record, shown
 from baselines.common._resolution.settings import ConfigType, UnknownSettingError, all_presets, resolve
+from baselines.common._system.archives import blaming_file
 from baselines.common._system.random_streams import generator
 from baselines.common.environments import EnvSource
 from baselines.common.errors import UsageError
@@ -27,11 +30,21 @@ from baselines.common.training._directory import RunDirectory
 from baselines.common.training._inheritance import inherited_settings
 from baselines.common.training._tally import Tally
 
+_Method = TypeVar("_Method", bound=Callable[..., object])
 _BUDGETS = ("total_timesteps", *OTHER_BUDGETS)
 _UNREMARKABLE = ("resume", "log_path", "preset")  # a preset shows in the settings that it brings
 # Scripts often give these to rank 0 alone, which does the saving.
 _OF_THE_FIRST = ("save_path", "save_interval", "checkpoint_seconds", "log_interval", "resume")
 _OF_ALL = ("total_timesteps", *OTHER_BUDGETS, "eval_interval", "eval_episodes", "test")
+
+
+def _blaming_the_file(method: _Method) -> _Method:
+    @functools.wraps(method)
+    def call(origin: "StartingPoint", *arguments: object) -> object:
+        with blaming_file(origin.path) if origin.has_weights else contextlib.nullcontext():
+            return method(origin, *arguments)
+
+    return cast(_Method, call)
 
 
 class StartingPoint:
@@ -43,6 +56,11 @@ class StartingPoint:
         path = None if self._resumed else config.load_path
         self._loaded: Any = ranks.from_first(lambda: read_weights(path) if path else None)
         self.resumes, self.has_weights = bool(self._resumed), bool(self._resumed or self._loaded)
+        self.path = directory.checkpoints / "latest" if self._resumed and directory else str(path)
+        self._read(config, env)
+
+    @_blaming_the_file
+    def _read(self, config: RunConfig, env: Any) -> None:
         self.implied_settings: dict[str, Tree] = self._resumed["run"]["implied_settings"] if self._resumed else {}
         # Stretches of time whose training no checkpoint kept. Monitor files still have their episodes.
         run = self._resumed["run"] if self._resumed else None
@@ -55,6 +73,7 @@ class StartingPoint:
             implied = implied_settings(self._loaded, config, self._wrapper)
             self.implied_settings = {name: implied[name] for name in field_names(config) if name in implied}
 
+    @_blaming_the_file
     def settings(
         self, config_class: type[ConfigType], network: NetworkLike, source: EnvSource, given: Mapping[str, Any]
     ) -> ConfigType:
@@ -81,11 +100,13 @@ class StartingPoint:
                 raise type(error)(f"{error} From load_path came {_listed(self._brought) or 'the network'}.") from None
             raise
 
+    @_blaming_the_file
     def differences(self, model: Model) -> list[str]:
         """How the environment differs from the one that the weights were trained in."""
         origin = self._resumed or self._loaded
         return differences_from(origin, model.state()) if origin and "spaces" in model.state() else []
 
+    @_blaming_the_file
     def seeds(self, given: int | None) -> tuple[int, int]:
         """The run's, and its environments'. A missing seed is the resumed run's, or is drawn once for all ranks."""
         resumed = self._resumed
@@ -95,6 +116,7 @@ class StartingPoint:
             return seed, int(generator(seed, "environments", updates).integers(2**30))  # or the first episodes recur
         return seed, seed
 
+    @_blaming_the_file
     def restore(self, model: Model, runner: Stateful, tally: Tally) -> None:
         if resumed := self._resumed:
             if (was := resumed["algorithm"]) != (now := algorithm_name(model)):
@@ -107,9 +129,11 @@ class StartingPoint:
             model.restore_weights(self._loaded)
         model.theta = self._ranks.broadcast(model.theta)
 
+    @_blaming_the_file
     def is_finished(self, config: RunConfig) -> bool:
         return self.resumes and is_finished(self._resumed, config)
 
+    @_blaming_the_file
     def take_summary(self, config: RunConfig, remaining: float) -> list[str]:
         """Lines for the start of the log. The checkpoint is let go."""
         resumed, loaded, self._resumed, self._loaded = self._resumed, self._loaded, None, None
@@ -138,7 +162,8 @@ def read_latest(directory: RunDirectory) -> dict[str, Tree] | None:
     latest = directory.checkpoints / "latest"
     if not latest.exists():
         if any(directory.checkpoints.glob("[!.]*")):
-            raise UsageError(f"{latest} is missing. Copy the checkpoint to go on from to that name, or drop resume.")
+            good = newest_good_checkpoint(directory.checkpoints)
+            raise UsageError(f"{latest} is missing. {how_to_go_on(good) if good else 'Drop resume, to start afresh.'}")
         return None
     checkpoint = read_checkpoint(latest)
     if "run" not in checkpoint:

@@ -15,7 +15,7 @@ from baselines.common._checkpoints.archive import write_checkpoint
 from baselines.common._resolution.records import environment_record
 from baselines.common._resolution.settings import ConfigType, resolve, source_of, with_default_network
 from baselines.common._system.random_streams import SEEDS_PER_RANK, global_streams_kept, seed_global_streams
-from baselines.common._system.signals import raise_if_interrupted, raising_on_signals
+from baselines.common._system.signals import guarded, raise_if_interrupted, raising_on_signals
 from baselines.common.callbacks import CallbackList
 from baselines.common.environments import (
     EnvLike,
@@ -35,7 +35,7 @@ from baselines.common.stepper import Stepper
 from baselines.common.training._budget import Budget
 from baselines.common.training._displays import DescribeRun, LiveCurves
 from baselines.common.training._evaluation import LevelTest, PeriodicEvaluation
-from baselines.common.training._outputs import RunFiles, explaining_full_disk
+from baselines.common.training._outputs import RunFiles
 from baselines.common.training._provenance import run_record
 from baselines.common.training._reporting import Columns, Reporter, progress_bar, summary
 from baselines.common.training._run import RunState
@@ -72,7 +72,7 @@ class Training(RunState[ConfigType]):
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as on_failure:
             on_failure.enter_context(self.resources)
-            for context in (raising_on_signals(), self.ranks.failing_together(), explaining_full_disk()):
+            for context in (raising_on_signals(), guarded(), self.ranks.failing_together()):
                 self.resources.enter_context(context)
             self._open(*self._request)
             on_failure.pop_all()
@@ -187,7 +187,7 @@ class Training(RunState[ConfigType]):
         record = run_record(model, self._origin.undone) if ranks.rank == 0 and self.folder else None
         log = self._files.open(record, self._environment.name, self._num_envs, tally.env_steps if resumes else None)
         lines = summary(model, self._environment, self.stepper, self._num_envs, self._budget) + runner_lines
-        warnings = self._origin.differences(model) + self._wrappers[0].warnings
+        warnings = self._origin.differences(model) + self._wrappers[0].warnings + self._files.warnings()
         for line in lines + self._origin.take_summary(config, self.remaining):
             log.log(line)
         for warning in warnings:
@@ -214,6 +214,7 @@ class Training(RunState[ConfigType]):
 
     def _after_update(self) -> None:
         config, tally, seconds_before = self.config, self.tally, self.tally.seconds
+        self._files.require_in_place()
         self.model.finish_update()
         self._count()
         self.remaining = 1 - self._budget.spent(tally)
@@ -260,6 +261,7 @@ class Training(RunState[ConfigType]):
                 for extra in self._extras if latest else ():
                     extra.after_checkpoint(self)
 
+        self._files.mark_rank_files()
         if latest:
             self._files.save_rank_files()
         if latest or score is not None:

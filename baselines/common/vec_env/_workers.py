@@ -11,7 +11,6 @@ import signal
 import socket
 import subprocess
 import sys
-import threading
 import time
 import traceback
 import warnings
@@ -28,8 +27,10 @@ from gymnasium.envs.registration import EnvSpec
 from numpy.typing import DTypeLike
 
 from baselines.common._door.faults import EnvironmentOutputError
+from baselines.common._system import guardians
 from baselines.common._system.launcher import clear_mpi_env_vars
 from baselines.common._system.random_streams import seed_global_streams
+from baselines.common._system.signals import leave_signals_to_the_parent
 from baselines.common.errors import RunError, UsageError
 from baselines.common.math_util import Tree
 from baselines.common.vec_env import _batches
@@ -38,7 +39,6 @@ from baselines.common.vec_env._group import EnvironmentGroup, Factory, SpacesRep
 from baselines.common.wrappers import Info
 
 _ALIGNMENT = 64  # bytes: a cache line, and enough for any dtype
-_ORPHAN_POLL_SECONDS = 0.5
 _CLOSE_SECONDS = 5.0
 _LIVENESS_MILLISECONDS = 500
 # multiprocessing's own spawn runs the main script again, which needs a __main__ guard and repeats its imports of
@@ -140,17 +140,15 @@ class _Commands:
         return self._group.render()
 
 
-def serve(channel: int, memory: int, parent: int, inherited: Sequence[Factory] = ()) -> None:
+def serve(channel: int, memory: int, inherited: Sequence[Factory] = ()) -> None:
     """Answer the parent until it hangs up. A forked worker inherits its factories; a spawned one is sent them."""
     # The trainer decides how to stop, and needs its environments until then. A session of its own also spares the
     # worker the signals that terminals and launchers send to a whole process group.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    leave_signals_to_the_parent()
     with contextlib.suppress(PermissionError):  # it leads one already
         os.setsid()
     for descriptor in (channel, memory):
         os.set_inheritable(descriptor, False)
-    threading.Thread(target=_exit_when_orphaned, args=(parent,), daemon=True).start()
     with Connection(channel) as remote, contextlib.ExitStack() as resources, contextlib.suppress(EOFError, OSError):
         commands = _Commands(memory, inherited, resources)
         while True:
@@ -169,14 +167,6 @@ def _answer(commands: _Commands, message: bytes) -> bytes:
         return pickle.dumps(_Failure(traceback.format_exc().rstrip()))
 
 
-def _exit_when_orphaned(parent: int) -> None:
-    """A worker that is stuck in an environment never sees its channel close."""
-    while os.getppid() == parent:
-        time.sleep(_ORPHAN_POLL_SECONDS)
-    time.sleep(4 * _ORPHAN_POLL_SECONDS)  # one that is not stuck is closing its environments
-    os._exit(1)
-
-
 class WorkerProcess:
     """The parent's handle on the worker that steps the environments in `rows`."""
 
@@ -188,13 +178,13 @@ class WorkerProcess:
         self.remote, far_end = multiprocessing.Pipe()
         self._process: Any
         with far_end, clear_mpi_env_vars():
-            arguments = (far_end.fileno(), memory, os.getpid())
+            arguments = (far_end.fileno(), memory)
             if inherited is None:
                 code = _BOOTSTRAP.format(path=list(map(str, sys.path)), argv=list(sys.argv), arguments=arguments)
                 self._process = subprocess.Popen(
                     [sys.executable, "-c", code],
                     stdin=subprocess.DEVNULL,
-                    pass_fds=arguments[:2],
+                    pass_fds=arguments,
                     start_new_session=True,
                 )
             else:
@@ -202,6 +192,7 @@ class WorkerProcess:
                     target=_serve_forked, args=(self.remote, *arguments, inherited), daemon=True
                 )
                 self._process.start()
+        self.pid: int = self._process.pid  # which is also that of its process group
         self._poller = select.poll()
         self._poller.register(self.remote, select.POLLIN)
 
@@ -235,6 +226,8 @@ class WorkerProcess:
     def reap(self, deadline: float) -> None:
         """Wait for the worker to exit, and kill it at `deadline`."""
         if self._exit_code(max(0.0, deadline - time.monotonic())) is None:
+            with contextlib.suppress(OSError):
+                os.killpg(self.pid, signal.SIGKILL)  # with any simulator that it has started
             self._process.kill()
             self._exit_code(None)
         if not isinstance(self._process, subprocess.Popen):
@@ -249,8 +242,16 @@ class WorkerProcess:
         return self._process.exitcode
 
 
-def stop_workers(workers: list[WorkerProcess], owner: int) -> None:
-    """Let the workers close their environments, and kill those that take too long."""
+def start_guardian(workers: list[WorkerProcess]) -> subprocess.Popen[bytes]:
+    """A process that ends these workers if this one dies. One that is stuck never sees its channel close."""
+    command = guardians.command("outlive_parent", *(worker.pid for worker in workers))
+    return subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True
+    )
+
+
+def stop_workers(workers: list[WorkerProcess], helpers: list[subprocess.Popen[bytes]], owner: int) -> None:
+    """Let the workers close their environments, and kill those that take too long. Then end the `helpers`."""
     if os.getpid() != owner:  # a forked copy of the VecEnv is being collected
         return
     for worker in workers:
@@ -258,11 +259,14 @@ def stop_workers(workers: list[WorkerProcess], owner: int) -> None:
     deadline = time.monotonic() + _CLOSE_SECONDS
     for worker in workers:
         worker.reap(deadline)
+    for helper in helpers:
+        helper.kill()
+        helper.wait()
 
 
-def _serve_forked(parent_end: Connection, channel: int, memory: int, parent: int, factories: Sequence[Factory]) -> None:
+def _serve_forked(parent_end: Connection, channel: int, memory: int, factories: Sequence[Factory]) -> None:
     parent_end.close()
-    serve(os.dup(channel), memory, parent, factories)
+    serve(os.dup(channel), memory, factories)
 
 
 def _describe_exit(code: int | None) -> str:

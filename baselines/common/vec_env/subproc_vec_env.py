@@ -1,6 +1,7 @@
 """Environments that step in parallel, in worker processes."""
 
 import os
+import subprocess
 import tempfile
 import weakref
 from collections.abc import Iterable, Sequence
@@ -14,7 +15,7 @@ from baselines.common.math_util import Tree
 from baselines.common.vec_env import _batches
 from baselines.common.vec_env._attributes import Visitor
 from baselines.common.vec_env._group import Factory, checked_factories, common_spaces
-from baselines.common.vec_env._workers import SharedStep, WorkerProcess, export_registry, stop_workers
+from baselines.common.vec_env._workers import SharedStep, WorkerProcess, export_registry, start_guardian, stop_workers
 from baselines.common.vec_env.vec_env import AlreadySteppingError, NotSteppingError, StepResult, VecEnv
 
 _CONTEXTS = ("spawn", "forkserver", "fork")
@@ -40,7 +41,8 @@ class SubprocVecEnv(VecEnv):
         self.in_series = in_series
         self.waiting = False
         self._workers: list[WorkerProcess] = []
-        self._stop = weakref.finalize(self, stop_workers, self._workers, os.getpid())
+        self._helpers: list[subprocess.Popen[bytes]] = []
+        self._stop = weakref.finalize(self, stop_workers, self._workers, self._helpers, os.getpid())
         try:
             with _nameless_file() as memory:
                 self._start(factories, memory.fileno(), fork=context == "fork")
@@ -54,6 +56,7 @@ class SubprocVecEnv(VecEnv):
         for index, start in enumerate(range(0, count, self.in_series)):
             rows = range(start, min(start + self.in_series, count))
             self._workers.append(WorkerProcess(index, rows, memory, factories[start : rows.stop] if fork else None))
+        self._helpers.append(start_guardian(self._workers))
         registry = [] if fork else export_registry()
         for worker in self._workers:
             worker.send("build", worker.rows.start, None if fork else _pickled(factories[worker.rows]), registry)

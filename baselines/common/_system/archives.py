@@ -1,0 +1,104 @@
+"""The one reader of zip files. It believes no size that a file announces before it has checked it."""
+
+import contextlib
+import math
+import sys
+import traceback
+import zipfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from baselines.common._system.file_text import parse_json
+from baselines.common._system.resources import require_memory
+from baselines.common.errors import RunError, UsageError
+
+MAX_BYTES = 8 << 30  # unpacked
+MAX_JSON_BYTES = 64 << 20
+_LIBRARIES = {"baselines", "numpy", "gymnasium", "optree", "tensorflow", "pandas", *sys.stdlib_module_names}
+
+
+class Archive(Mapping[str, np.ndarray]):
+    """The arrays of a zip file, by their names less ".npy". Each is read when it is asked for."""
+
+    def __init__(self, archive: zipfile.ZipFile, size_on_disk: int) -> None:
+        self._archive, self._size_on_disk = archive, size_on_disk
+
+    def __iter__(self) -> Iterator[str]:
+        return (name.removesuffix(".npy") for name in self._archive.namelist() if name.endswith(".npy"))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __contains__(self, name: object) -> bool:
+        return f"{name}.npy" in self._archive.NameToInfo
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        with self.after_header(name) as (member, shape, dtype):
+            if dtype.hasobject or math.prod(shape) * dtype.itemsize != self._size(f"{name}.npy") - member.tell():
+                raise ValueError(f"{name}.npy does not hold the plain array of shape {shape} that it announces")
+            member.seek(0)
+            return np.lib.format.read_array(member, allow_pickle=False)
+
+    @contextlib.contextmanager
+    def after_header(self, name: str) -> Iterator[tuple[IO[bytes], tuple[int, ...], np.dtype]]:
+        """An array's member, read as far as its content, with the shape and type that it announces."""
+        with self._archive.open(f"{name}.npy") as member:
+            is_first_version = np.lib.format.read_magic(member) == (1, 0)
+            read = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
+            shape, _, dtype = read(member)
+            yield member, shape, dtype
+
+    def rest_of(self, member: IO[bytes]) -> bytes:
+        """What is left of a member. Without a size, `read` would unpack all that there is before it cuts it."""
+        return member.read(self._size(member.name))
+
+    def json(self, name: str) -> Any:
+        """A member's JSON, with its text marked as a file's."""
+        # JSON that is as large on the disk hides nothing, and the first release wrote data into it.
+        if (size := self._size(name)) > max(MAX_JSON_BYTES, self._size_on_disk):
+            limit = f"The limit for compressed JSON is {MAX_JSON_BYTES:,}."
+            raise UsageError(f"{name} in {self._archive.filename} unpacks to {size:,} bytes. {limit}")
+        with self._archive.open(name) as member:
+            return parse_json(self.rest_of(member))
+
+    def _size(self, name: str) -> int:
+        return self._archive.getinfo(name).file_size
+
+
+@contextlib.contextmanager
+def open_archive(path: Path, what: str, max_bytes: float = MAX_BYTES) -> Iterator[Archive]:
+    """Whatever goes wrong inside becomes one message, which says that `path` is not `what`, or is damaged."""
+    try:
+        file = path.open("rb")
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
+    with file, blaming_file(path, what), zipfile.ZipFile(file) as archive:
+        members = archive.infolist()
+        if any(member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in members):
+            raise ValueError("it is compressed by a method other than deflate, which alone can be read in pieces")
+        if (size := sum(member.file_size for member in members)) > max_bytes:
+            raise UsageError(f"{path} unpacks to {size:,} bytes. The limit is {max_bytes:,}.")
+        if size > (size_on_disk := path.stat().st_size):
+            require_memory(size, f"the content of {path}", "Open it on a larger machine, if you trust it.")
+        yield Archive(archive, size_on_disk)
+
+
+@contextlib.contextmanager
+def blaming_file(path: object, what: str = "a baselines checkpoint") -> Iterator[None]:
+    """For code that acts on a file's content, where any missing or misshapen entry may raise anything.
+
+    An error from the user's own code, such as a network, stays as it is.
+    """
+    try:
+        yield
+    except (UsageError, RunError):
+        raise
+    except Exception as error:
+        modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))
+        if not all(module.partition(".")[0] in _LIBRARIES for module in modules):
+            raise
+        cause = f"it lacks {error}" if type(error) is KeyError else " ".join(str(error).split())[:300] or repr(error)
+        raise UsageError(f"{path} is not {what}, or is damaged: {cause.rstrip('.')}.") from error

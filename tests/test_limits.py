@@ -1,0 +1,98 @@
+"""What is too large is refused at once, and containers are obeyed."""
+
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+from baselines.common._resolution.algorithms import BUILT_IN, find_algorithm
+from baselines.common._resolution.settings import resolve
+from baselines.common._system import resources
+from baselines.common._system.limits import LIMITS
+from baselines.common.ranks import Ranks
+from baselines.common.settings.fields import field_names
+from tests.support.mpi import ROOT, environment
+
+
+def test_the_manual_states_every_limit():
+    rows = re.findall(r"^\| (`.*`.*) \| ([\d,]+) \|$", (ROOT / "docs/limits.md").read_text(), re.MULTILINE)
+    assert {
+        name: int(limit.replace(",", "")) for names, limit in rows for name in re.findall(r"`(\w+)`", names)
+    } == LIMITS
+
+
+@pytest.mark.parametrize("alg", BUILT_IN)
+def test_each_limit_holds_in_every_algorithm(alg):
+    config_class = find_algorithm(alg).Config
+    for name in LIMITS.keys() & {*field_names(config_class), "num_layers", "num_hidden"}:
+        needed = {"aup": {"noop": 0}, "aup_q": {"encoder_path": "encoder"}, "dist_match": {"num_val_envs": 1}}
+        with pytest.raises(ValueError, match=f"{name} is {LIMITS[name] + 1:,}, and its limit is {LIMITS[name]:,}"):
+            resolve(config_class, "mlp", None, needed.get(alg, {}) | {name: LIMITS[name] + 1})
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("run --num_env=100000", "num_env is 100,000"),
+        ("run --num_layers=1e6", "num_layers is 1,000,000"),
+        ("run --alg=sac --batch_size=1e10", "batch_size is 10,000,000,000"),
+        (
+            "sweep --out=sweep --grid " + " ".join(f"{name}=0,1,2,3,4,5,6,7,8,9" for name in "abcdef"),
+            "runs is 1,000,000",
+        ),
+        (
+            "run --alg=deepq --env=PongNoFrameskip-v4 --buffer_size=1e6 --convs=[(1,8,8)]",
+            r"7.1 GB, and ulimit -v leaves",
+        ),
+        ("run --env=CartPole-v1 --nsteps=1e8", "a batch of .* steps takes"),
+    ],
+)
+def test_under_a_cap_on_memory_and_time_the_command_names_the_setting(tmp_path, words, cause):
+    capped = [
+        "bash",
+        "-c",
+        'ulimit -v 8000000 -t 30; exec "$@"',
+        "-",
+        sys.executable,
+        "-m",
+        *f"baselines.{words}".split(),
+    ]
+    finished = subprocess.run(capped, cwd=tmp_path, env=environment(), text=True, capture_output=True)
+    assert finished.returncode == 2 and re.fullmatch(f"error: .*{cause}.*\n", finished.stderr), finished.stderr
+    assert not list(tmp_path.iterdir())
+
+
+LAYOUTS = {
+    "second version, limited above the process's own group": (
+        "0::/job/step",
+        "1 0 0:1 / {root} rw - cgroup2 cgroup2 rw",
+        {
+            "job/memory.max": "4000000000",
+            "job/step/memory.max": "max",
+            "job/cpu.max": "150000 100000",
+            "cpu.max": "max 100000",
+        },
+    ),
+    "first version, seen from inside a container": (
+        "4:memory:/docker/a\n3:cpu,cpuacct:/docker/a",
+        "1 0 0:1 /docker/a {root}/m rw - cgroup cgroup rw,memory\n"
+        "2 0 0:2 /docker/a {root}/c rw shared:1 - cgroup cgroup rw,cpu,cpuacct",
+        {"m/memory.limit_in_bytes": "4000000000", "c/cpu.cfs_quota_us": "200000", "c/cpu.cfs_period_us": "100000"},
+    ),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_the_memory_guard_and_the_threads_follow_a_cgroup(tmp_path, monkeypatch, layout):
+    memberships, mounts, files = LAYOUTS[layout]
+    for name, text in (files | {"cgroup": memberships, "mountinfo": mounts.format(root=tmp_path)}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    monkeypatch.setattr(resources, "_PROCESS", tmp_path)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(64))
+    assert Ranks().host.cores == 2
+    resources.require_memory(3e9, "it", "")
+    with pytest.raises(ValueError, match=r"6.0 GB, and this container or job may use 4.0 GB"):
+        resources.require_memory(3e9, "it", "", processes=2)
