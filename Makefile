@@ -4,6 +4,7 @@ VENV := .venv
 PEERS := .venv-peers
 OLD_GYM := .venv-gym-0.15
 LAST_GYM := .venv-gym-0.26
+LOWEST := .venv-lowest
 OPENMPI_EXEC ?= mpiexec.openmpi
 
 export PATH := $(abspath $(VENV))/bin:$(PATH)
@@ -13,7 +14,7 @@ PIP_INSTALL := -m pip install --disable-pip-version-check
 SITE_PACKAGES := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
 PYTEST := $(VENV)/bin/python -m pytest -n 2 --dist loadgroup
 
-.PHONY: setup demo quick test test-openmpi test-gym lint benchmark
+.PHONY: setup demo quick test test-openmpi test-gym test-slurm test-lowest lint benchmark
 
 setup: $(VENV)/.installed
 
@@ -38,6 +39,13 @@ test-gym: $(OLD_GYM)/.installed $(LAST_GYM)/.installed
 	$(OLD_GYM)/bin/python -m pytest tests/gym $(ARGS)
 	$(LAST_GYM)/bin/python -m pytest tests/gym $(ARGS)
 
+# It needs root, and Debian's slurmctld, slurmd, slurm-client, munge and iproute2.
+test-slurm: setup
+	tests/slurm/private_cluster.sh $(VENV)/bin/python -m pytest tests/slurm $(ARGS)
+
+test-lowest: $(LOWEST)/.installed
+	$(LOWEST)/bin/python -m pytest -n 2 --quick $(ARGS)
+
 lint: setup
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
@@ -58,6 +66,12 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(VENV)/bin/pip
 	$(VENV)/bin/python -m compileall -q -j 0 -x '/tests/' "$$($(VENV)/bin/python $(SITE_PACKAGES))"
 	touch $(VENV)/.library $@
 
+# Each dependency at the lower bound in pyproject.toml, and the tools at their pins.
+$(LOWEST)/.installed: pyproject.toml | $(LOWEST)/bin/pip
+	sed '/^dev = /,/^]/d' pyproject.toml | grep -oP '"\K[\w-]+(\[\w+\])?>=[\d.]+' | sed -E 's/(\[.*\])?>=/==/' | grep -v setuptools >$(LOWEST)/bounds.txt
+	$(LOWEST)/bin/python $(PIP_INSTALL) -c $(LOWEST)/bounds.txt -e '.[mpich,envpool,pettingzoo,render,wandb,dev]'
+	touch $@
+
 # PyTorch goes first and alone, so that no other package's range chooses its build.
 $(PEERS)/.installed: benchmarks/peers.txt constraints.txt | $(PEERS)/bin/pip
 	$(PEERS)/bin/python $(PIP_INSTALL) torch==2.13.0
@@ -75,6 +89,6 @@ $(OLD_GYM)/.installed $(LAST_GYM)/.installed: | $(VENV)/.installed
 	$(VENV)/bin/python $(SITE_PACKAGES) >"$$($(@D)/bin/python $(SITE_PACKAGES))/dependencies.pth"
 	touch $@
 
-$(VENV)/bin/pip $(PEERS)/bin/pip:
+$(VENV)/bin/pip $(PEERS)/bin/pip $(LOWEST)/bin/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed. Try: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(@:/bin/pip=)
