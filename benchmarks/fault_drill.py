@@ -1,4 +1,7 @@
-"""Kill runs at random moments, resume each, and count the runs that finish and the files that are damaged."""
+"""Stop runs of every algorithm by all kinds of fault, resume each, and count what finishes and what is damaged.
+
+Each run meets several faults in a row. Run it from the root of a clone.
+"""
 
 import argparse
 import contextlib
@@ -20,39 +23,86 @@ import psutil
 from machine import MPIEXEC, hardware
 
 from baselines.common._checkpoints.archive import read_checkpoint
-from baselines.common._resolution.algorithms import BUILT_IN
 
-SIGNALS = (signal.SIGKILL, signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
+IN_A_WRITE, LOST_RANK, LOST_NODE, FULL_DISK = "SIGKILL in a write", "a lost rank", "a lost node", "a full disk"
+FAULTS = ("SIGKILL", "SIGKILL", *[IN_A_WRITE] * 3, "SIGTERM", "SIGINT", "SIGHUP", LOST_RANK, LOST_NODE, FULL_DISK)
+TWO_NODES = [MPIEXEC, "-n", "2", "-launcher", "fork", "-hosts", "localhost,127.0.0.1"]  # a proxy for each rank
 # A checkpoint after every update and a row of the log for each, so that many kills land in a write.
-COMMON = ["--resume", "--max_seconds=1", "--checkpoint_seconds=1e-6", "--save_interval=5", "--keep_checkpoints=3"]
+COMMON = ["--resume", "--checkpoint_seconds=1e-6", "--save_interval=5", "--keep_checkpoints=3"]
 COMMON += ["--log_interval=1", "--eval_interval=2000", "--eval_episodes=2", "--num_env=2", "--xla=False"]
-CARTPOLE = ["--env=CartPole-v1"]
+CARTPOLE, PENDULUM = ["--env=CartPole-v1"], ["--env=Pendulum-v1", "--max_episode_steps=20"]
+PPO = ["--nsteps=32", "--noptepochs=1"]
+REPLAY = ["--block_steps=16", "--learning_starts=32", "--batch_size=8", "--train_freq=8", "--buffer_size=500"]
+STAGES = ["--encoder_settings.frames=32", "--encoder_settings.max_iters=2", "--q_settings.max_iters=2"]
 FLAGS = {
-    "ppo2": [*CARTPOLE, "--nsteps=32", "--noptepochs=1"],
+    **dict.fromkeys(("a2c", "acktr", "random"), CARTPOLE),
+    **{name: [*CARTPOLE, *PPO] for name in ("ppo2", "ibac", "ibac_sni")},
+    **{name: [*CARTPOLE, *REPLAY] for name in ("deepq", "sac_discrete")},
+    **{name: [*PENDULUM, *REPLAY] for name in ("sac", "td3", "tqc", "ddpg")},
+    "her": ["--env=tests.support.goals:Reach-v0", "--n_batches=2", "--num_hidden=8", "--buffer_size=500"],
     "ppo1": [*CARTPOLE, "--timesteps_per_actorbatch=64", "--optim_epochs=1"],
     "trpo_mpi": [*CARTPOLE, "--timesteps_per_batch=64", "--vf_iters=1"],
     "acktr_cont": ["--env=InvertedPendulum-v5", "--timesteps_per_batch=64", "--vf_iters=2", "--num_workers=0"],
-    "deepq": [*CARTPOLE, "--block_steps=32", "--learning_starts=64"],
-    "sac_discrete": [*CARTPOLE, "--block_steps=32", "--learning_starts=64"],
+    "ippo": ["--env=mpe2.simple_adversary_v3", *PPO],
+    "aup": [*CARTPOLE, *PPO, "--noop=0", *STAGES],  # with aup_encoder and aup_q as its stages
+    "dist_match": [
+        "--env=procgen-coinrun-v0",
+        *PPO,
+        "--network=cnn_small",
+        "--num_val_envs=1",
+        "--max_episode_steps=9",
+    ],
 }
 
 
-def kill(command: list[str], folder: Path, number: int, delay: float) -> bool:
-    """Signal the job `delay` seconds after it makes its folder. Return whether it was still running."""
-    with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as job:
-        while not folder.exists() and job.poll() is None:
-            time.sleep(0.005)
-        time.sleep(delay)
+def _versions(folder: Path) -> set[tuple[Path, int]]:
+    with contextlib.suppress(OSError):
+        return {(path, path.stat().st_mtime_ns) for path in folder.rglob("config.json")}
+    return set()
+
+
+def _signal(processes: list[psutil.Process], number: int) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
+
+
+def _freeze_in_a_write(job: psutil.Popen, everyone: list[psutil.Process], folder: Path) -> None:
+    while job.poll() is None:
+        if any(folder.rglob("*.partial")):
+            _signal(everyone, signal.SIGSTOP)
+            time.sleep(0.05)
+            if any(folder.rglob("*.partial")):
+                return
+            _signal(everyone, signal.SIGCONT)
+        time.sleep(0.0005)
+
+
+def strike(command: list[str], folder: Path, fault: str, choices: random.Random) -> None:
+    """Start the job, and bring the fault on it at a random moment after it has begun to write."""
+    earlier = _versions(folder)
+    with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as job:
+        while not _versions(folder) - earlier and job.poll() is None:
+            time.sleep(0.01)
+        time.sleep(choices.uniform(0, 1.5))
         if job.poll() is not None:
-            return False
+            sys.exit(f"This command ended by itself: {' '.join(command)}\n{job.stderr.read()}")
         everyone = [job, *job.children(recursive=True)]
-        for process in everyone if number == signal.SIGKILL else [job]:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.send_signal(number)
-        job.wait(60)
+        rank = choices.choice([each for each in everyone if each.cmdline()[1:3] == ["-m", "baselines.run"]])
+        if fault == IN_A_WRITE:
+            _freeze_in_a_write(job, everyone, folder)
+        if fault == FULL_DISK:  # for which a cap on the size of files stands, since that needs no root
+            for process in everyone:
+                process.rlimit(psutil.RLIMIT_FSIZE, (choices.randrange(2000),) * 2)
+        elif fault in (LOST_RANK, LOST_NODE):
+            _signal([rank.parent(), rank] if fault == LOST_NODE else [rank], signal.SIGKILL)
+        elif fault.startswith("SIGKILL"):
+            _signal(everyone, signal.SIGKILL)
+        else:
+            job.send_signal(signal.Signals[fault])
+        job.communicate(timeout=90)
         if psutil.wait_procs(everyone[1:], timeout=30)[1]:
-            sys.exit(f"Processes outlived {' '.join(command)}")
-    return True
+            sys.exit(f"Processes outlived {fault} in {' '.join(command)}")
 
 
 def damaged(folder: Path, *, finished: bool) -> Iterator[Path]:
@@ -66,7 +116,7 @@ def damaged(folder: Path, *, finished: bool) -> Iterator[Path]:
             elif path.suffix == ".json":
                 json.loads(path.read_text())
             elif path.suffix == ".csv" and finished:
-                _check_table(path, read_checkpoint(folder)["run"]["tally"])
+                _check_table(path, read_checkpoint(path.parent)["run"]["tally"])
         except Exception:
             yield path
 
@@ -80,35 +130,42 @@ def _check_table(path: Path, tally: dict[str, int]) -> None:
         assert steps == sorted(set(steps)) and (len(steps), steps[-1]) == (tally["updates"], tally["env_steps"])
 
 
+def drill(alg: str, faults: list[str], choices: random.Random, counts: Counter[str]) -> None:
+    needs_two = {LOST_RANK, LOST_NODE} & set(faults)
+    launcher = TWO_NODES if needs_two or choices.random() < 0.2 else []
+    with tempfile.TemporaryDirectory() as parent:
+        folder, faulty = Path(parent, "run"), set()
+        command = [*launcher, sys.executable, "-m", "baselines.run", f"--alg={alg}", f"--log_path={folder}"]
+        command += [*COMMON, *FLAGS[alg]]
+        for fault in faults:
+            strike([*command, "--max_iters=1000000"], folder, fault, choices)
+            faulty.update(damaged(folder, finished=False))
+            counts.update(
+                {"faults": 1, fault: 1, "on 2 ranks": bool(launcher), "left a draft": any(folder.rglob("*.partial"))}
+            )
+        has_begun = (folder / "checkpoints" / "latest").exists()
+        updates = read_checkpoint(folder)["run"]["tally"]["updates"] if has_begun else 0
+        resumed = subprocess.run([*command, f"--max_iters={updates + 3}"], stdout=subprocess.DEVNULL, timeout=600)
+        finished = resumed.returncode == 0 and read_checkpoint(folder)["run"]["finished"]
+        faulty.update(damaged(folder, finished=True))
+    counts.update({"runs": 1, "finished": finished, "damaged": len(faulty)})
+    print(alg, 2 if launcher else 1, faults, "finished" if finished else "FAILED", *faulty, file=sys.stderr, flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=50)
+    parser.add_argument("--kills", type=int, default=300)
+    parser.add_argument("--each", type=int, default=4, help="faults for each run")
+    parser.add_argument("--algorithms", nargs="+", choices=FLAGS, default=list(FLAGS))
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     choices, counts = random.Random(arguments.seed), Counter[str]()
-    algorithms = itertools.cycle(name for name in BUILT_IN if name in (*FLAGS, "a2c", "acktr", "random"))
-    while counts["kills"] < arguments.kills:
-        alg, ranks, number = next(algorithms), choices.choice((1, 2)), choices.choice(SIGNALS)
-        with tempfile.TemporaryDirectory() as parent:
-            folder = Path(parent, "run")
-            command = [*([MPIEXEC, "-n", "2"] if ranks == 2 else []), sys.executable, "-m", "baselines.run"]
-            command += [f"--alg={alg}", f"--log_path={folder}", *COMMON, *FLAGS.get(alg, CARTPOLE)]
-            if not kill(command, folder, number, choices.uniform(0, 1.5)):
-                counts["too late"] += 1
-                if counts["too late"] > arguments.kills:
-                    sys.exit(f"Runs end before they can be killed: {' '.join(command)}")
-                continue
-            faults = set(damaged(folder, finished=False))
-            counts["in a write"] += any(folder.rglob("*.partial"))
-            resumed = subprocess.run(command, stdout=subprocess.DEVNULL, timeout=600)
-            finished = resumed.returncode == 0 and read_checkpoint(folder)["run"]["finished"]
-            faults.update(damaged(folder, finished=True))
-        counts.update({"kills": 1, number.name: 1, "on 2 ranks": ranks - 1, "finished": finished})
-        counts["damaged"] += len(faults)
-        print(alg, ranks, number.name, "finished" if finished else "FAILED", *faults, file=sys.stderr, flush=True)
+    faults = choices.sample([*itertools.islice(itertools.cycle(FAULTS), arguments.kills)], arguments.kills)
+    for alg, start in zip(itertools.cycle(arguments.algorithms), range(0, len(faults), arguments.each)):
+        drill(alg, faults[start : start + arguments.each], choices, counts)
     print("Hardware:", hardware())
     print(", ".join(f"{name}: {count}" for name, count in counts.items()))
-    sys.exit(counts["finished"] != arguments.kills or counts["damaged"] > 0)
+    sys.exit(counts["finished"] != counts["runs"] or counts["damaged"] > 0)
 
 
 if __name__ == "__main__":
