@@ -84,7 +84,7 @@ def how_to_go_on(good: Path) -> str:
 
 
 def _read(path: Path, arrays: bool) -> Checkpoint:
-    with open_archive(path, "a baselines checkpoint") as archive:
+    with open_archive(path, "a baselines checkpoint", MAX_BYTES) as archive:
         manifest = archive.json(_MANIFEST)
         if manifest["format"] != "baselines":
             raise ValueError(f"its format is {manifest['format']!r}")

@@ -15,7 +15,8 @@ def test_round_trip_through_a_run_directory(tmp_path):
     content = {"model": {"pi/w": array, "steps": np.float32(3)}, "plain": [2**100, None, "é", float("inf")]}
     write_checkpoint(tmp_path / "checkpoints" / "latest", content)
     loaded = read_checkpoint(tmp_path)
-    assert_equal({key: loaded[key] for key in content}, content)
+    assert_equal(loaded["model"], content["model"])
+    assert loaded["plain"] == content["plain"]
     assert_array_equal(loaded["model"]["pi/w"], array, strict=True)
 
 

@@ -112,8 +112,8 @@ def test_exploit_episodes_have_no_noise(algorithm, tmp_path):
             observation, _, *rest = super().step(action)
             return observation, float(action[0]), *rest
 
-    settings = {"exploit_freq": 2, "num_env": 2, "lr": 0, "policy_lr": 0, "log_path": tmp_path}
-    model = algorithm.briefly(lambda: PaysTheAction(BOUNDS), **settings)
+    frozen = {"lr": 0, "policy_lr": 0, "normalize_observations": False}  # so that the greedy action never moves
+    model = algorithm.briefly(lambda: PaysTheAction(BOUNDS), exploit_freq=2, num_env=2, log_path=tmp_path, **frozen)
     episodes = bench.load_results(tmp_path)
     is_greedy = np.isclose(episodes["r"], 5 * model.predict([1.0], deterministic=True)[0][0], atol=1e-3, rtol=0)
     assert is_greedy.any() and list(is_greedy) == list(episodes["exploit"] == 1)

@@ -95,11 +95,15 @@ venv.step([0, 0])
 """
     with start_script(tmp_path, script) as parent:
         assert parent.stdout.readline() == "hanging\n"
-        workers = psutil.Process(parent.pid).children()
-        assert len(workers) == 2
-        if sys.platform == "linux":  # memory without a name cannot outlive its users
-            assert any(region.path.startswith("/memfd:baselines") for region in workers[0].memory_maps())
-        parent.kill()
+        try:
+            workers = [
+                child for child in psutil.Process(parent.pid).children() if "outlive_parent" not in child.cmdline()
+            ]
+            assert len(workers) == 2
+            if sys.platform == "linux":  # memory without a name cannot outlive its users
+                assert any(region.path.startswith("/memfd:baselines") for region in workers[0].memory_maps())
+        finally:
+            parent.kill()
         # The pipes close only when every worker has gone.
         assert parent.communicate(timeout=20) == ("", "")
 
