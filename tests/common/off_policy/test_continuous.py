@@ -34,15 +34,16 @@ def explored(algorithm, length=50, **settings):
     return (2 * (np.array(sent) - BOUNDS.low) / (BOUNDS.high - BOUNDS.low) - 1).reshape(-1, length, 2, 2)
 
 
+class PaysTheAction(Constant):
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, float(action[0]), *rest
+
+
 @each_continuous
 def test_the_replay_holds_the_action_that_was_taken_with_its_noise_and_clip(algorithm, monkeypatch):
-    class Echo(Constant):
-        def step(self, action):
-            observation, _, *rest = super().step(action)
-            return observation, float(action[0]), *rest
-
     batches = drawn_batches(monkeypatch)
-    algorithm.briefly(lambda: Echo(BOUNDS), noise_type="normal_1", batch_size=200)
+    algorithm.briefly(lambda: PaysTheAction(BOUNDS), noise_type="normal_1", batch_size=200)
     actions = batches[-1].actions
     np.testing.assert_allclose(batches[-1].rewards, 20 + 10 * actions[:, 0], rtol=1e-6)
     assert (actions.min(), actions.max()) == (-1, 1)
@@ -107,11 +108,6 @@ def test_gsde_holds_its_noise_for_a_while_and_has_the_variance_that_the_loss_ass
 
 @each_continuous
 def test_exploit_episodes_have_no_noise(algorithm, tmp_path):
-    class PaysTheAction(Constant):
-        def step(self, action):
-            observation, _, *rest = super().step(action)
-            return observation, float(action[0]), *rest
-
     frozen = {"lr": 0, "policy_lr": 0, "normalize_observations": False}  # so that the greedy action never moves
     model = algorithm.briefly(lambda: PaysTheAction(BOUNDS), exploit_freq=2, num_env=2, log_path=tmp_path, **frozen)
     episodes = bench.load_results(tmp_path)
