@@ -207,10 +207,8 @@ class ReplayRunner:
     def begin(self, folder: Path | None) -> list[str]:
         """Make the replay, from `folder` if the run is resumed. Returns lines for the summary."""
         config, replay = self.config, self.make_replay()
-        self.replay, row_bytes = (
-            replay,
-            100 + 2 * sum(part.nbytes for part in optree.tree_leaves(self.model.spaces.blank_observations())),
-        )
+        self.replay = replay
+        row_bytes = 100 + 2 * sum(part.nbytes for part in optree.tree_leaves(self.model.spaces.blank_observations()))
         # In a network, bytes become floats.
         require_memory(4 * row_bytes * config.batch_size, f"a batch of {config.batch_size:,} rows", "Lower batch_size.")
         require_memory(
