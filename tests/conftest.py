@@ -32,7 +32,8 @@ def skip_on_training_or_starting_a_program():
         if event == "subprocess.Popen":
             callers = (frame.f_globals["__name__"] for frame, _ in traceback.walk_stack(sys._getframe(1)))
             # Libraries start small programs of their own, to find fonts for example.
-            if next(name for name in callers if name != "subprocess").startswith(("tests.", "baselines.")):
+            caller = next(name for name in callers if name != "subprocess")
+            if caller.startswith(("tests.", "baselines.")) and not caller.endswith(".guardians"):
                 pytest.skip("starts a program")
 
     sys.addaudithook(on_event)

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -9,15 +10,18 @@ import time
 from pathlib import Path
 
 import gymnasium
+import psutil
 import pytest
 
 from baselines.common._checkpoints.archive import read_checkpoint
+from baselines.common.errors import RunError
 from baselines.common.vec_env import SubprocVecEnv
 from tests.support.algorithms import UNCOMPILED
 from tests.support.mpi import command, environment, launch, survivors
 from tests.support.probes import Drift
 
 RANDOM = UNCOMPILED["random"]
+AT_RANDOM = ["--alg=random", "--block_steps=100"]
 
 
 class Deadlocking(Drift):
@@ -44,9 +48,9 @@ if "Deadlocking-v0" not in gymnasium.registry:
 
 
 @contextlib.contextmanager
-def stuck(folder, ranks, *flags):
-    words = ["--alg=random", "--env=tests.test_stopping:Deadlocking-v0", f"--env_kwargs.mark={folder}/stuck", *flags]
-    arguments = command(ranks, "-m", "baselines.run", *words, "--block_steps=100", f"--log_path={folder}/run")
+def stuck(folder, ranks, *flags, program="baselines.run"):
+    words = ["--env=tests.test_stopping:Deadlocking-v0", f"--env_kwargs.mark={folder}/stuck", *flags]
+    arguments = command(ranks, "-m", program, *words, *[f"--log_path={folder}/run"] * (program == "baselines.run"))
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
     with subprocess.Popen(arguments, env=environment() | {"JOB_MARK": str(folder)}, text=True, **pipes) as job:
         try:
@@ -63,6 +67,17 @@ def stuck(folder, ranks, *flags):
         assert not left
 
 
+def terminate_twice(job):
+    # As a scheduler does, since Open MPI's launcher takes a second signal as the order to kill.
+    everyone = [psutil.Process(job.pid), *psutil.Process(job.pid).children(recursive=True)]
+    programs = [each for each in everyone if each.cmdline()[1] == "-m"]
+    for _ in range(2):
+        for program in programs:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                program.terminate()
+        time.sleep(0.5)
+
+
 @pytest.mark.parametrize(
     ("ranks", "flags", "saved"),
     [
@@ -73,15 +88,28 @@ def stuck(folder, ranks, *flags):
     ],
 )
 def test_a_repeated_signal_ends_a_deadlock(tmp_path, ranks, flags, saved):
-    with stuck(tmp_path, ranks, *flags) as job:
-        for _ in range(2):
-            job.terminate()
-            time.sleep(0.5)
+    with stuck(tmp_path, ranks, *AT_RANDOM, *flags) as job:
+        terminate_twice(job)
     assert job.returncode and read_checkpoint(tmp_path / "run")["run"]["tally"]["updates"] == saved
 
 
+def test_a_repeated_signal_ends_a_deadlock_in_a_thread(tmp_path):
+    trpo = ["--alg=trpo_mpi", "--async_workers=2", "--timesteps_per_batch=200", "--xla=False"]
+    with stuck(tmp_path, 0, *trpo, "--env_kwargs.library=CDLL") as job:
+        terminate_twice(job)
+    assert job.returncode == 143
+
+
+def test_a_repeated_signal_ends_a_deadlock_outside_training(tmp_path):
+    RANDOM.briefly(Drift, log_path=tmp_path / "run")
+    flags = [f"--load_path={tmp_path}/run", "--episodes=500", "--env_kwargs.library=PyDLL"]
+    with stuck(tmp_path, 0, *flags, program="baselines.evaluate") as job:
+        terminate_twice(job)
+    assert job.returncode == -signal.SIGKILL
+
+
 def test_a_stuck_worker_dies_with_its_parent(tmp_path):
-    with stuck(tmp_path, 0, "--env_kwargs.library=PyDLL", "--num_workers=1") as job:
+    with stuck(tmp_path, 0, *AT_RANDOM, "--env_kwargs.library=PyDLL", "--num_workers=1") as job:
         job.kill()
 
 
@@ -114,6 +142,35 @@ def test_a_workers_own_simulator_can_be_terminated():
 
     with SubprocVecEnv([Simulated]) as venv:
         assert venv.env_method("stop_a_simulator") == [-signal.SIGTERM]
+
+
+class Forking(Drift):
+    def step(self, action):
+        simulator = multiprocessing.get_context("fork").Process(target=time.sleep, args=(25,))
+        simulator.start()
+        time.sleep(0.1)
+        simulator.terminate()
+        simulator.join()
+        assert simulator.exitcode == -signal.SIGTERM
+        return super().step(action)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("workers", [0, 1])
+def test_signals_to_a_forked_simulator_are_its_own(tmp_path, capfd, workers):
+    RANDOM.briefly(Forking, steps=1, num_env=1, num_workers=workers, log_path=tmp_path)
+    assert read_checkpoint(tmp_path)["run"]["finished"] and "Stopped by" not in capfd.readouterr().err
+
+
+def test_the_simulator_of_a_worker_that_crashes_is_ended(tmp_path):
+    class Crashing(Drift):
+        def step(self, action):
+            subprocess.Popen(["sleep", "25"], env=os.environ | {"JOB_MARK": str(tmp_path / "simulator")})
+            os._exit(1)
+
+    with pytest.raises(RunError, match="died with exit code 1"):
+        RANDOM.briefly(Crashing, num_workers=1)
+    assert not survivors(tmp_path / "simulator")
 
 
 def test_a_launcher_that_gives_only_a_port_is_asked_through_mpi():

@@ -64,6 +64,19 @@ def test_a_sweep_is_interrupted_resumes_survives_a_failure_and_skips(tmp_path):
     assert (third.returncode, third.stdout) == (0, "Runs: 1 finished, none to do\n")
 
 
+def test_the_runs_of_a_killed_sweep_save_and_end(tmp_path):
+    (tmp_path / "lab.py").write_text(LAB)
+    run = "--alg=random --env=CartPole-v1 --callbacks=lab:wait --max_iters=3"
+    command = mpi.command(0, "-m", "baselines.sweep", "--out=out", "--", *run.split())
+    with subprocess.Popen(command, cwd=tmp_path, env=mpi.environment() | {"JOB_MARK": str(tmp_path)}) as process:
+        while not (tmp_path / "waiting").exists():
+            assert process.poll() is None
+            time.sleep(0.05)
+        process.kill()
+    assert not mpi.survivors(tmp_path)
+    assert "Update 1 is saved" in next(tmp_path.rglob("output.txt")).read_text()
+
+
 def finished_sweep(out):
     for job in plan(["lr=0.1,0.2"], [0, 1], ["--env=CartPole-v1"], out):
         score = float(job.flags["lr"]) * 10 + 4 * job.seed

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterator
 
 from baselines.common._system.launcher import launcher_rank
-from baselines.common._system.signals import Interrupted, raising_on_signals
+from baselines.common._system.signals import Interrupted, guarded, raising_on_signals
 from baselines.common.errors import RunError, UsageError, exit_code
 from baselines.common.logger import LogWarning
 from baselines.common.ranks import Ranks
@@ -19,7 +19,7 @@ _STDOUT = 1
 @contextlib.contextmanager
 def reporting_errors(alone: bool = False) -> Iterator[Ranks]:
     """Join the launcher's ranks, unless `alone`. An explained error becomes one message and an exit code."""
-    with raising_on_signals():
+    with raising_on_signals(), guarded():
         try:
             with _explaining_errors(alone) as ranks:
                 yield ranks

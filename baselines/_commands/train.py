@@ -185,9 +185,11 @@ def _imported_names(run: _RecordedRun, alg: str, env: object, flags: Mapping[str
         unchanged, is_leaf=lambda value: isinstance(value, dict) and "python_object" in value
     )
     names = [text for text in texts if isinstance(text, str) and re.fullmatch(r"[\w.]+:[\w./-]+", text)]
-    if env == run.env and isinstance(env, str) and (":" in env or is_module_id(env)):
-        names.append(env)
-    return [*([alg] if alg == run.alg and alg not in BUILT_IN else []), *names]
+    options = unchanged.get("env_kwargs")
+    ids = [run.env if env == run.env else None, unchanged.get("eval_env")]
+    names += [text for text in ids if isinstance(text, str) and (":" in text or is_module_id(text))]
+    names += [str(options["module"])] if isinstance(options, dict) and "module" in options else []  # a team's
+    return [*([alg] if alg == run.alg and alg not in BUILT_IN else []), *dict.fromkeys(names)]
 
 
 def _require_repeatable(

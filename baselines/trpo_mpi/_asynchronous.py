@@ -2,13 +2,14 @@
 
 import dataclasses
 import queue
-from concurrent.futures import Future, ThreadPoolExecutor
+import threading
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from baselines.common import logger
 from baselines.common._system.random_streams import generator
+from baselines.common._system.signals import is_out_of_patience
 from baselines.common.errors import UsageError
 from baselines.common.graph.engine import Tree
 from baselines.common.policy_model import ObservationNormalizer, RewardNormalizer
@@ -72,7 +73,8 @@ class Workers:
         config, self._master = run.config, master
         _require_threads_possible(run)
         self._workers: list[_Worker] = []
-        self._finished: queue.SimpleQueue[Future[_Step]] = queue.SimpleQueue()
+        self._finished: queue.SimpleQueue[_Step | BaseException] = queue.SimpleQueue()
+        self._threads: dict[_Worker, threading.Thread] = {}
         steppers = [run.stepper, *(_own_stepper(run) for _ in range(config.async_workers - 1))]
         seeds = generator(master.seed, "workers").integers(2**30, size=len(steppers))
         for index, (stepper, seed) in enumerate(zip(steppers, seeds, strict=True)):
@@ -83,20 +85,24 @@ class Workers:
         self.steps_per_update = self._workers[0].runner.steps_per_update
 
     def __enter__(self) -> Self:
-        self._threads = ThreadPoolExecutor(len(self._workers), "trpo-worker")
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
-        self._threads.shutdown()  # waits for the batches under way
+        for thread in self._threads.values():  # the batches under way, unless one is stuck
+            while thread.is_alive() and not is_out_of_patience():
+                thread.join(0.1)
         while kind is None and not self._finished.empty():
-            self._finished.get().result()  # their steps come too late, but their errors do not
+            self._next_finished()  # their steps come too late, but their errors do not
 
     def run(self, progress: Progress) -> _Step:
         """The first step that any worker finishes. That worker rests until the next call, so that it can be counted."""
         while self._idle:
-            future = self._threads.submit(self._idle.pop().step, self._master.state(), progress)
-            future.add_done_callback(self._finished.put)
-        step = self._finished.get().result()
+            worker = self._idle.pop()
+            arguments = worker, self._master.state(), progress
+            thread = threading.Thread(target=self._work, args=arguments, name="trpo-worker", daemon=True)
+            self._threads[worker] = thread
+            thread.start()
+        step = self._next_finished()
         self._idle.append(step.worker)
         return step
 
@@ -126,6 +132,17 @@ class Workers:
         for worker, saved in zip(self._workers, state, strict=False):
             worker.runner.restore(saved["runner"])
             worker.model.random.restore(saved["random"])
+
+    def _work(self, worker: _Worker, master_state: dict[str, Tree], progress: Progress) -> None:
+        try:
+            self._finished.put(worker.step(master_state, progress))
+        except BaseException as error:
+            self._finished.put(error)
+
+    def _next_finished(self) -> _Step:
+        if isinstance(outcome := self._finished.get(), BaseException):
+            raise outcome
+        return outcome
 
 
 def _require_threads_possible(run: Training[Config]) -> None:

@@ -94,6 +94,8 @@ def test_the_evaluate_command_repeats_the_test(tmp_path):
         (COINRUN, {"distribution_mode": "brutal"}, "no distribution_mode"),
         (COINRUN, {"env_kwargs": {"center_agents": True}}, "Did you mean center_agent"),
         (COINRUN, {"env_kwargs": {"use_backgrounds": "no"}}, "must be True or False"),
+        (COINRUN, {"env_kwargs": {"use_sequential_levels": True}}, "does nothing with it"),
+        ("procgen-maze-v0", {"distribution_mode": "exploration", "num_levels": 5}, "one fixed level"),
         (COINRUN, {"test": True, "test_start_level": 100}, "none of them in two"),
         (COINRUN, {"test": True, "num_levels": 0}, "Change num_levels"),
         ("CartPole-v1", {"num_levels": 5}, "not a Procgen game"),
@@ -103,6 +105,11 @@ def test_the_evaluate_command_repeats_the_test(tmp_path):
 def test_mistakes_are_refused(env, settings, cause):
     with pytest.raises(ValueError, match=cause):
         RANDOM.briefly(env, **settings)
+
+
+def test_the_exploration_mode_plays(tmp_path):
+    RANDOM.briefly("procgen-maze-v0", distribution_mode="exploration", num_levels=0, log_path=tmp_path)
+    assert len(logger.read_csv(tmp_path / "progress.csv"))
 
 
 def test_without_envpool_the_user_is_told_what_to_install(monkeypatch):

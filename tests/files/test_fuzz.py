@@ -172,11 +172,14 @@ def test_any_formula(text):
         assert np.isfinite(Formula(f"lambda f: {text}")(0.5))
 
 
-@pytest.mark.parametrize("name", ["manifest.json", "model/w.npy"])
-def test_a_member_that_lies_about_its_size_costs_no_memory(tmp_path, name):
+@pytest.mark.parametrize("lie", ["manifest.json", "model/w.npy", "the array's header"])
+def test_a_member_that_lies_about_its_size_costs_no_memory(tmp_path, lie):
+    name = "manifest.json" if lie == "manifest.json" else "model/w.npy"
     header, manifest = io.BytesIO(), {"format": "baselines", "version": 1, "w": {"__array__": "model/w.npy"}}
     np.save(header, np.zeros(9))
     contents = {"manifest.json": json.dumps(manifest).encode(), "model/w.npy": header.getvalue()}
+    if lie != name:
+        contents[name] = b"\x93NUMPY\x02\x00" + struct.pack("<I", 4_000_000_000) + b" " * 10_000
     with zipfile.ZipFile(tmp_path / "whole", "w", zipfile.ZIP_DEFLATED) as archive:
         for member, content in contents.items():
             archive.writestr(member, content + b" " * (50_000_000 if member == name else 0))
@@ -191,6 +194,16 @@ def test_a_member_that_lies_about_its_size_costs_no_memory(tmp_path, name):
         assert Run(tmp_path).finished is False and tracemalloc.get_traced_memory()[1] < 2_000_000
     finally:
         tracemalloc.stop()
+
+
+def test_a_pickle_that_unfolds_without_end_is_refused(tmp_path):
+    nest, array = [0], np.empty(1, object)
+    for _ in range(40):
+        nest = [nest, nest]
+    array[0] = nest
+    np.savez(tmp_path / "nest.npz", obs=array)
+    with pytest.raises(UsageError, match="refers to its own parts"):
+        read_npz(tmp_path / "nest.npz")
 
 
 def test_json_nested_without_end_is_named_by_each_reader(tmp_path):

@@ -94,10 +94,13 @@ def test_a_name_from_a_file_is_refused_even_if_its_module_is_loaded(planted):
 def test_config_is_a_saved_command_that_says_what_it_imports_and_the_plotter_imports_nothing(planted, tmp_path, capsys):
     run.main([*FLAGS, "--max_iters=4", "--log_path=run"])
     saved = json.loads((tmp_path / "run/config.json").read_text())
-    saved["settings"]["wrappers"] = ["planted:f"]
+    saved["settings"] |= {"wrappers": ["planted:f"], "eval_env": "planted.task_v0"}
     (tmp_path / "run/config.json").write_text(json.dumps(saved))
     with contextlib.suppress(SystemExit):
         results_plotter.main(["--dirs", "run", "--out", "plot.png"])
     assert (tmp_path / "plot.png").exists() and not planted()
-    run.main(["--config=run"])
+    with pytest.raises(SystemExit):
+        run.main(["--config=run", "--eval_interval=8"])
+    assert "imports: planted:f, planted.task_v0\n" in capsys.readouterr().out
+    run.main(["--config=run", "--eval_env=None"])
     assert planted() and "run is a saved command, and imports: planted:f\n" in capsys.readouterr().out

@@ -152,3 +152,38 @@ def test_more_environments_than_descriptors(tmp_path):
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
     assert len(bench.load_results(tmp_path)) == 300
+
+
+@pytest.mark.parametrize("hook", ["on_update", "on_end"])
+def test_a_folder_that_is_renamed_between_updates_gets_no_twin(tmp_path, hook):
+    rename = type("Rename", (), {hook: lambda _, run: (tmp_path / "run").rename(tmp_path / "moved") and None})
+    with pytest.raises(RunError, match="deleted or renamed"):
+        RANDOM.briefly(Drift, log_path=tmp_path / "run", callbacks=[rename], eval_interval=1, plot_curves=True)
+    assert [path.name for path in tmp_path.iterdir()] == ["moved"]
+
+
+def test_the_draft_of_an_export_blocks_no_run(tmp_path):
+    (tmp_path / ".export.0123abcd.partial").mkdir()
+    RANDOM.briefly(Drift, log_path=tmp_path)
+    assert read_checkpoint(tmp_path)["run"]["finished"]
+
+
+def test_a_stop_while_the_replay_is_written_stores_no_step_twice(tmp_path, monkeypatch):
+    def signalled(*arguments, **options):
+        monkeypatch.undo()
+        os.kill(os.getpid(), signal.SIGINT)
+
+    settings = {"log_path": tmp_path, "resume": True, "max_iters": 5, "save_interval": 3}
+    plant = at_step(1, lambda: monkeypatch.setattr(np, "savez", signalled))
+    with pytest.raises(KeyboardInterrupt):
+        UNCOMPILED["deepq"].briefly(Drift, callbacks=[plant], **settings)
+    UNCOMPILED["deepq"].briefly(Drift, **settings)
+    with np.load(tmp_path / "checkpoints/replay-rank000.npz") as replay:
+        assert replay["stepped"].sum() == read_checkpoint(tmp_path)["run"]["tally"]["env_steps"]
+
+
+def test_tensorboard_takes_a_name_that_is_not_utf8(tmp_path):
+    with logger.scoped_configure(str(tmp_path), ["tensorboard"]):
+        logger.logkv(TEXTS[-1], 1.5)
+        logger.dumpkvs()
+    assert logger.read_tb(tmp_path / "tb")["caf\\udce9.txt"].tolist() == [1.5]

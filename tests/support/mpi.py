@@ -21,7 +21,7 @@ def command(ranks, *python_arguments):
 
 
 def is_open_mpi():
-    return "openmpi" in os.environ.get("MPIEXEC", "")
+    return os.environ.get("MPI4PY_MPIABI") == "openmpi"
 
 
 def survivors(mark):

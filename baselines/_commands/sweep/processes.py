@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from baselines._commands.sweep.plan import Job
+from baselines.common._system import guardians
 from baselines.common._system.launcher import clear_mpi_env_vars
 from baselines.common._system.resources import cpu_quota, usable_cores
 from baselines.common._system.signals import deferring, raise_if_interrupted
@@ -26,6 +27,11 @@ class _Running(NamedTuple):
     process: subprocess.Popen[bytes]
     cores: list[int]
     output_start: int
+    guardian: subprocess.Popen[bytes]  # which stops the run if the sweep is killed
+
+    def dismiss_guardian(self) -> None:
+        self.guardian.kill()
+        self.guardian.wait()
 
 
 def sweep_cores() -> list[int]:
@@ -60,11 +66,12 @@ def run_jobs(
             time.sleep(0.05)
             for each in [each for each in running if each.process.poll() is not None]:
                 raise_if_interrupted()  # Ctrl-C reaches the runs too, and is no failure of theirs
+                each.dismiss_guardian()
                 running.remove(each)
                 free.append(each.cores)
                 on_end(each.job, _reason(each) if each.process.returncode else None)
     finally:
-        _stop([each.process for each in running])
+        _stop(running)
 
 
 def _start(job: Job, cores: list[int]) -> _Running:
@@ -78,7 +85,7 @@ def _start(job: Job, cores: list[int]) -> _Running:
         process = subprocess.Popen(
             job.command(), stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=defaults | variables
         )
-    return _Running(job, process, cores, start)
+    return _Running(job, process, cores, start, guardians.start("stop_orphan", process.pid))
 
 
 @contextlib.contextmanager
@@ -109,9 +116,9 @@ def _reason(ended: _Running) -> str:
     return f"{(errors or lines or [f'Exit code {code}.'])[-1]} See {path}"
 
 
-def _stop(processes: list[subprocess.Popen[bytes]]) -> None:
+def _stop(running: list[_Running]) -> None:
     """Ask each run to save and end. Kill those that take too long, or all at a later Ctrl-C."""
-    if not processes:
+    if not (processes := [each.process for each in running]):
         return
     try:
         for process in processes:
@@ -124,6 +131,7 @@ def _stop(processes: list[subprocess.Popen[bytes]]) -> None:
     except subprocess.TimeoutExpired:
         raise RunError("Some runs did not stop and were killed. They resume from their last checkpoints.") from None
     finally:
-        for process in processes:
-            process.kill()
-            process.wait()
+        for each in running:
+            each.dismiss_guardian()
+            each.process.kill()
+            each.process.wait()

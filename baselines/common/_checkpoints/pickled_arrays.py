@@ -13,6 +13,8 @@ import numpy as np
 from baselines.common._system.archives import Archive, open_archive
 from baselines.common.errors import UsageError
 
+_MOST_SHARING = 1000
+
 
 class ForeignObjectError(pickle.UnpicklingError):
     """The pickle names something that is not an array."""
@@ -66,6 +68,18 @@ def _scalar(kind: _NumberType, content: bytes) -> np.ndarray:
     return np.frombuffer(content, kind.dtype).reshape(())
 
 
+def _unfolded_size(value: object, known: dict[int, int]) -> int:
+    """How many entries it has, if each part counts as often as it is referred to."""
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        return value.size
+    if not isinstance(value, np.ndarray | dict | list | tuple | set | frozenset):
+        return len(value) if isinstance(value, str | bytes) else 1
+    if id(value) not in known:
+        parts = value.flat if isinstance(value, np.ndarray) else value.values() if isinstance(value, dict) else value
+        known[id(value)] = 1 + sum(_unfolded_size(part, known) for part in parts)
+    return known[id(value)]
+
+
 class ArrayUnpickler(pickle._Unpickler):  # the one in Python, because joblib's format needs a hook after each object
     """Gives arrays, numbers, text and plain containers."""
 
@@ -75,6 +89,12 @@ class ArrayUnpickler(pickle._Unpickler):  # the one in Python, because joblib's 
     def __init__(self, file: BinaryIO) -> None:
         super().__init__(file)
         self._file = file
+
+    def load(self) -> Any:
+        content = super().load()
+        if _unfolded_size(content, {}) > _MOST_SHARING * self._file.tell():
+            raise ValueError(f"it refers to its own parts so often that it unfolds to {_MOST_SHARING} times its size")
+        return content
 
     def find_class(self, module: str, name: str) -> object:
         match module.removeprefix("sklearn.externals.").replace("._core.", ".core."), name:
@@ -127,7 +147,7 @@ def read_npz(path: Path) -> dict[str, np.ndarray]:
 
 
 def _read_member(archive: Archive, name: str) -> np.ndarray:
-    with archive.after_header(name) as (member, _, dtype):
-        if dtype.hasobject:
-            return np.asarray(ArrayUnpickler(io.BytesIO(archive.rest_of(member))).load(), object)
+    with archive.after_header(name) as (member, header):
+        if header.dtype.hasobject:
+            return np.asarray(ArrayUnpickler(io.BytesIO(member.read())).load(), object)
     return archive[name]

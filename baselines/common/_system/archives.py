@@ -7,7 +7,7 @@ import traceback
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,26 @@ from baselines.common.errors import RunError, UsageError
 
 MAX_BYTES = 8 << 30  # unpacked
 MAX_JSON_BYTES = 64 << 20
+_PIECE = 1 << 18  # entries
 _LIBRARIES = {"baselines", "numpy", "gymnasium", "optree", "tensorflow", "pandas", *sys.stdlib_module_names}
+
+
+class _Header(NamedTuple):
+    shape: tuple[int, ...]
+    is_fortran: bool
+    dtype: np.dtype
+
+
+class _Member:
+    """zipfile unpacks as much as it is asked for before it cuts that to the announced size. This asks for no more."""
+
+    def __init__(self, member: IO[bytes], size: int) -> None:
+        self._member, self.left = member, size
+
+    def read(self, size: int = -1) -> bytes:
+        content = self._member.read(self.left if size < 0 else min(size, self.left))
+        self.left -= len(content)
+        return content
 
 
 class Archive(Mapping[str, np.ndarray]):
@@ -36,24 +55,30 @@ class Archive(Mapping[str, np.ndarray]):
         return f"{name}.npy" in self._archive.NameToInfo
 
     def __getitem__(self, name: str) -> np.ndarray:
-        with self.after_header(name) as (member, shape, dtype):
-            if dtype.hasobject or math.prod(shape) * dtype.itemsize != self._size(f"{name}.npy") - member.tell():
-                raise ValueError(f"{name}.npy does not hold the plain array of shape {shape} that it announces")
-            member.seek(0)
-            return np.lib.format.read_array(member, allow_pickle=False)
+        with self._plain(name), self._open(f"{name}.npy") as member:
+            return np.lib.format.read_array(member, allow_pickle=False)  # type: ignore[type-var]
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        """That of an array, which is not read."""
+        with self._plain(name) as (_, header):
+            return header.shape
+
+    def read_into(self, name: str, array: np.ndarray) -> None:
+        """Fill a contiguous array of the same shape, with no second copy in memory."""
+        with self._plain(name) as (member, (shape, is_fortran, dtype)):
+            if shape != array.shape or is_fortran:
+                raise ValueError(f"{name}.npy does not hold rows shaped {array.shape}")
+            entries = array.reshape(-1)
+            for start in range(0, array.size, _PIECE):
+                entries[start : start + _PIECE] = np.frombuffer(member.read(_PIECE * dtype.itemsize), dtype)
 
     @contextlib.contextmanager
-    def after_header(self, name: str) -> Iterator[tuple[IO[bytes], tuple[int, ...], np.dtype]]:
-        """An array's member, read as far as its content, with the shape and type that it announces."""
-        with self._archive.open(f"{name}.npy") as member:
+    def after_header(self, name: str) -> Iterator[tuple[_Member, _Header]]:
+        """An array's member, read as far as its content, with what it announces."""
+        with self._open(f"{name}.npy") as member:
             is_first_version = np.lib.format.read_magic(member) == (1, 0)
             read = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
-            shape, _, dtype = read(member)
-            yield member, shape, dtype
-
-    def rest_of(self, member: IO[bytes]) -> bytes:
-        """What is left of a member. Without a size, `read` would unpack all that there is before it cuts it."""
-        return member.read(self._size(member.name))
+            yield member, _Header(*read(member))
 
     def json(self, name: str) -> Any:
         """A member's JSON, with its text marked as a file's."""
@@ -61,8 +86,21 @@ class Archive(Mapping[str, np.ndarray]):
         if (size := self._size(name)) > max(MAX_JSON_BYTES, self._size_on_disk):
             limit = f"The limit for compressed JSON is {MAX_JSON_BYTES:,}."
             raise UsageError(f"{name} in {self._archive.filename} unpacks to {size:,} bytes. {limit}")
+        with self._open(name) as member:
+            return parse_json(member.read())
+
+    @contextlib.contextmanager
+    def _plain(self, name: str) -> Iterator[tuple[_Member, _Header]]:
+        with self.after_header(name) as (member, header):
+            shape, _, dtype = header
+            if dtype.hasobject or math.prod(shape) * dtype.itemsize != member.left:
+                raise ValueError(f"{name}.npy does not hold the plain array of shape {shape} that it announces")
+            yield member, header
+
+    @contextlib.contextmanager
+    def _open(self, name: str) -> Iterator[_Member]:
         with self._archive.open(name) as member:
-            return parse_json(self.rest_of(member))
+            yield _Member(member, self._size(name))
 
     def _size(self, name: str) -> int:
         return self._archive.getinfo(name).file_size

@@ -11,13 +11,44 @@ from typing import IO, BinaryIO
 
 from baselines.common.errors import RunError, UsageError
 
+_held_folders: list["HeldFolder"] = []
+
+
+class HeldFolder:
+    """The folder that a path means now. Should it go, no write starts a second one under that path."""
+
+    def __init__(self, path: Path, complaint: str) -> None:
+        self._path, self._complaint = path, complaint
+        self._descriptor = os.open(path, os.O_RDONLY)  # which also keeps its number from being reused
+        _held_folders.append(self)
+
+    def require_in_place(self, writing: Path | None = None) -> None:
+        """Raise if it was deleted or renamed, unless a file elsewhere is being written."""
+        if writing is None or writing.absolute().is_relative_to(self._path):
+            with contextlib.suppress(OSError):
+                if os.path.samestat(os.fstat(self._descriptor), self._path.stat()):
+                    return
+            raise RunError(self._complaint)
+
+    def release(self) -> None:
+        """Let the path mean any folder again."""
+        _held_folders.remove(self)
+        os.close(self._descriptor)
+
+
+def make_folder_for(path: Path) -> None:
+    """Make the folders above a file that is about to be written."""
+    for folder in _held_folders:
+        folder.require_in_place(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Give a draft to write. It takes the place of `path` once it is whole and on the disk."""
     draft = _draft_of(path)
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        make_folder_for(path)
         with draft.open("wb") as file:
             yield file
             file.flush()

@@ -1,4 +1,4 @@
-"""Two small programs that end a process which is stuck in C, where none of its own Python can run.
+"""Small programs that end a process where no Python of ours can: it is stuck in C, or its parent was killed.
 
 Each runs in a bare interpreter, so this file imports only the standard library.
 """
@@ -7,6 +7,7 @@ import contextlib
 import os
 import select
 import signal
+import subprocess
 import sys
 import time
 
@@ -16,9 +17,11 @@ _POLL_SECONDS = 0.25
 _SECONDS_TO_CLOSE = 2.0
 
 
-def command(program: str, *numbers: int) -> list[str]:
-    """The words that start one of the two functions below, with this process as its `parent`."""
-    return [sys.executable, "-I", "-S", __file__, program, *map(str, (os.getpid(), *numbers))]
+def start(program: str, *numbers: int, stdin: int = subprocess.DEVNULL) -> subprocess.Popen[bytes]:
+    """Run one of the functions below, with this process as its `parent`."""
+    command = [sys.executable, "-I", "-S", __file__, program, *map(str, (os.getpid(), *numbers))]
+    errors = subprocess.DEVNULL if stdin == subprocess.DEVNULL else None  # or it would hold a dead parent's pipe open
+    return subprocess.Popen(command, stdin=stdin, stdout=subprocess.DEVNULL, stderr=errors, start_new_session=True)
 
 
 def relay_signals(parent: int, *watched: int) -> None:
@@ -44,16 +47,28 @@ def relay_signals(parent: int, *watched: int) -> None:
 
 def outlive_parent(parent: int, *workers: int) -> None:
     """Once the parent is dead, give its workers a moment to close, and then kill them with all that they started."""
-    while os.getppid() == parent:
-        time.sleep(_POLL_SECONDS)
+    _wait_for_death(parent)
     time.sleep(_SECONDS_TO_CLOSE)
     for worker in workers:
         with contextlib.suppress(OSError):
             os.killpg(worker, signal.SIGKILL)
 
 
+def stop_orphan(parent: int, run: int) -> None:
+    """Once the parent is dead, have its run save and end. The second signal is for one that is stuck."""
+    _wait_for_death(parent)
+    for _ in range(2):
+        os.kill(run, signal.SIGTERM)
+        time.sleep(_SECONDS_TO_CLOSE)
+
+
+def _wait_for_death(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(_POLL_SECONDS)
+
+
 if __name__ == "__main__":
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1):  # a scheduler signals every process
         signal.signal(number, signal.SIG_IGN)
-    with contextlib.suppress(ConnectionError):
-        {"relay_signals": relay_signals, "outlive_parent": outlive_parent}[sys.argv[1]](*map(int, sys.argv[2:]))
+    with contextlib.suppress(ConnectionError, ProcessLookupError):
+        globals()[sys.argv[1]](*map(int, sys.argv[2:]))

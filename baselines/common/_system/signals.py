@@ -1,13 +1,14 @@
 """The signals that ask a run to stop, as an exception, raised only where every rank can still be told."""
 
 import contextlib
+import os
 import signal
 import socket
-import subprocess
 import threading
 import time
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import wait
+from typing import Any, ClassVar
 
 from baselines.common._system import guardians
 
@@ -40,6 +41,8 @@ class _Process:
     """Signals belong to the whole process, so this state does too."""
 
     handling = False
+    replaced: ClassVar[dict[Any, Any]] = {}  # the handlers that ours stand in for
+    repeated_at: float | None = None
     received = 0
     raised_at = -_SECONDS_TO_FINISH
     deferring = False
@@ -51,6 +54,8 @@ def _handle(number: int, frame: object) -> None:
     if _Process.guardian is not None:
         with contextlib.suppress(OSError):
             _Process.guardian.send(guardians.ANSWER, socket.MSG_DONTWAIT)
+    if _Process.received and _Process.repeated_at is None:
+        _Process.repeated_at = time.monotonic()
     _Process.received = _Process.received or number
     if not _Process.deferring and time.monotonic() - _Process.raised_at > _SECONDS_TO_FINISH:
         raise_if_interrupted()
@@ -61,6 +66,11 @@ def raise_if_interrupted() -> None:
     if _Process.received:
         _Process.raised_at = time.monotonic()
         raise Interrupted(_Process.received)
+
+
+def is_out_of_patience() -> bool:
+    """Whether a signal was repeated some seconds ago, so that what has not ended yet must be left behind."""
+    return _Process.repeated_at is not None and time.monotonic() - _Process.repeated_at > _SECONDS_TO_FINISH
 
 
 def interrupt_from_another_rank(number: int) -> Interrupted:
@@ -92,7 +102,7 @@ def raising_on_signals() -> Iterator[None]:
         yield
         return
     previous = {number: now for number, ours in _REPLACEABLE.items() if (now := signal.getsignal(number)) in ours}
-    _Process.handling = True
+    _Process.handling, _Process.replaced = True, previous
     try:
         for number in previous:
             signal.signal(number, _handle)
@@ -101,9 +111,25 @@ def raising_on_signals() -> Iterator[None]:
         is_keyboard = interruption.number == signal.SIGINT
         raise (KeyboardInterrupt() if is_keyboard else SystemExit(interruption.exit_code)) from None
     finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
-        _Process.handling, _Process.received, _Process.raised_at = False, 0, -_SECONDS_TO_FINISH
+        _give_back_signals()
+
+
+def _give_back_signals() -> None:
+    for number, handler in _Process.replaced.items():
+        signal.signal(number, handler)
+    _Process.handling, _Process.replaced, _Process.received, _Process.repeated_at = False, {}, 0, None
+    _Process.raised_at = -_SECONDS_TO_FINISH
+
+
+def _forget_the_run() -> None:
+    """In a forked child, such as an environment's simulator, whose signals are not the run's."""
+    if _Process.guardian is not None:
+        signal.set_wakeup_fd(-1)
+    _Process.guardian = _Process.action = None
+    _give_back_signals()
+
+
+os.register_at_fork(after_in_child=_forget_the_run)
 
 
 @contextlib.contextmanager
@@ -136,8 +162,7 @@ def guarded() -> Iterator[None]:
         return
     near, far = socket.socketpair()
     with far:
-        command = guardians.command("relay_signals", *handled)
-        process = subprocess.Popen(command, stdin=far.fileno(), stdout=subprocess.DEVNULL, start_new_session=True)
+        process = guardians.start("relay_signals", *handled, stdin=far.fileno())
 
     def watch() -> None:
         with contextlib.suppress(ConnectionError):
@@ -162,9 +187,8 @@ def guarded() -> Iterator[None]:
 
 def leave_signals_to_the_parent() -> None:
     """For a worker. It has a handler that does nothing, because programs that it starts would inherit ignoring."""
-    signal.set_wakeup_fd(-1)
     for number in STOPPING_SIGNALS:
-        signal.signal(number, lambda number, frame: None)
+        _Process.replaced[number] = signal.signal(number, lambda number, frame: None) or signal.SIG_DFL
         signal.siginterrupt(number, False)
 
 

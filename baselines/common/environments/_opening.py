@@ -221,7 +221,7 @@ def _id_recipe(resolved: ResolvedId, settings: EnvironmentSettings, notes: list[
         return _recipe(functools.partial(make_from_spec, resolved.spec, options), GeneralSteps.of(settings), settings)
     if resolved.family == "atari_ram":
         _refuse(settings, IMAGE_SETTINGS, "Atari RAM, which is not an image", "Drop it.")
-    atari = AtariSteps.of(settings)
+    atari = AtariSteps.of(settings, resolved.spec)
     notes += atari.notes(resolved, options)
     return _recipe(functools.partial(atari.make, resolved, options), GeneralSteps(), settings)
 
@@ -229,6 +229,8 @@ def _id_recipe(resolved: ResolvedId, settings: EnvironmentSettings, notes: list[
 def _procgen_recipes(resolved: ResolvedId, settings: EnvironmentSettings, notes: list[str]) -> list[_Recipe]:
     options = {name: value for name in PROCGEN_SETTINGS if (value := getattr(settings, name)) is not None}
     options |= settings.env_kwargs
+    if str(options.get("distribution_mode")).lower() == "exploration":  # which has one fixed level
+        return [_id_recipe(resolved, settings, notes, options)] * (settings.num_env or 1)
     ranges = [settings.levels_of_copy(index) for index in range(settings.num_env or 1)]
     listed = (f"{levels[0]:,} to {levels[-1]:,} in {count}" for levels, count in Counter(ranges).items())
     notes.append(f"Procgen, {options.get('distribution_mode', 'easy')}: levels {', and '.join(listed)} of the copies")

@@ -20,9 +20,13 @@ IMAGE_SETTINGS = ("frame_size", "grayscale")
 _SKIPPING_WRAPPERS = {"FrameSkip", "MaxAndSkipEnv", "MaxAndSkipObservation", "AtariPreprocessing"}
 
 
-def make_game(spec: EnvSpec, env_kwargs: EnvKwargs, noop_max: int = 30, skip: int = 4) -> wrappers.Wrapper:
+def _usual_skip(spec: EnvSpec) -> int:
+    return 3 if spec.kwargs.get("frameskip") == 3 else 4  # as SpaceInvadersDeterministic asks
+
+
+def make_game(spec: EnvSpec, env_kwargs: EnvKwargs, noop_max: int = 30, skip: int | None = None) -> wrappers.Wrapper:
     """`make_atari` for a spec. `max_episode_steps` counts the agent's steps, not frames."""
-    options = dict(env_kwargs)
+    options, skip = dict(env_kwargs), skip or _usual_skip(spec)
     limit = options.pop("max_episode_steps", None)
     if options.get("frameskip", 1) != 1:
         raise UsageError(
@@ -49,9 +53,10 @@ class AtariSteps(NamedTuple):
     clip_rewards: bool = True
 
     @classmethod
-    def of(cls, settings: EnvironmentSettings) -> "AtariSteps":
+    def of(cls, settings: EnvironmentSettings, spec: EnvSpec) -> "AtariSteps":
         """The defaults, with the settings that are given in their place."""
-        return cls(**{name: value for name in cls._fields if (value := getattr(settings, name)) is not None})
+        given = {name: value for name in cls._fields if (value := getattr(settings, name)) is not None}
+        return cls(frame_skip=_usual_skip(spec))._replace(**given)
 
     def make(self, resolved: ResolvedId, env_kwargs: EnvKwargs) -> Environment:
         """Make one copy of the game, with these steps."""

@@ -58,8 +58,11 @@ class ProcgenEnv(gymnasium.Env):
         allowed = set(defaults._fields) - {"seed", "num_envs", "num_threads", "channel_first"}
         if options.get("use_sequential_levels"):
             raise UsageError("EnvPool accepts use_sequential_levels, and does nothing with it. Leave it out.")
-        if distribution_mode.lower() == "exploration" and options.get("num_levels"):  # EnvPool would abort the process
-            raise UsageError("The distribution_mode exploration has one fixed level. Set num_levels=0.")
+        if distribution_mode.lower() == "exploration" and (options.get("num_levels") or level_from_seed):
+            raise UsageError(  # EnvPool would abort the process
+                "The distribution_mode exploration has one fixed level, and no others to evaluate or test on. "
+                "Set num_levels=0, and leave those out."
+            )
         for name in options.keys() - allowed:
             raise UsageError(f"Procgen has no option {name} to set.{suggestion(name, allowed)}")
         for name, value in options.items():

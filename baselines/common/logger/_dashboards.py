@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 from baselines.common._system.files import replacing
 from baselines.common.errors import UsageError
 from baselines.common.logger._core import KVWriter, PathLike, as_number
+from baselines.common.logger._tables import as_utf8
 
 if TYPE_CHECKING:
     import pandas
@@ -48,7 +49,7 @@ class TensorBoardOutputFormat(KVWriter):
         if not kvs:
             return
         numbers = {str(key): number for key, value in kvs.items() if (number := as_number(value)) is not None}
-        scalars = [{"tag": key, "simple_value": number} for key, number in numbers.items()]
+        scalars = [{"tag": as_utf8(key), "simple_value": number} for key, number in numbers.items()]
         if math.isfinite(numbers.get("env_steps", math.nan)):
             self._step, self._follows_env_steps = int(numbers["env_steps"]), True
         elif not self._follows_env_steps:

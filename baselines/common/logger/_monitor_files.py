@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
 from baselines.common._system.file_text import parse_json
-from baselines.common._system.files import lock_alone, lock_shared, replacing, unlock
+from baselines.common._system.files import lock_alone, lock_shared, make_folder_for, replacing, unlock
 from baselines.common.errors import RunError, UsageError
 from baselines.common.logger._core import PathLike
 from baselines.common.logger._tables import Table, as_cell, as_frame, note, read_table
@@ -43,7 +43,7 @@ class ResultsWriter:
         append: bool = False,
     ) -> None:
         self.path = _monitor_path(filename)
-        self.path.parent.mkdir(parents=True, exist_ok=True)
+        make_folder_for(self.path)
         comment = header if isinstance(header, str) else f"# {json.dumps(dict(header))} \n"
         columns = list(dict.fromkeys([*_COLUMNS, *(as_cell(str(key).strip()) for key in extra_keys)]))
         self.t_start, self._time_offset = _start_time(comment), 0.0

@@ -70,6 +70,11 @@ def as_cell(value: object) -> str:
             float(text)
         except ValueError:
             text = f"'{text}"
+    return as_utf8(text)
+
+
+def as_utf8(text: str) -> str:
+    """With an escape for each stray byte, such as one of a file name in Latin-1."""
     return text.encode(errors="backslashreplace").decode()
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from baselines.common import logger
+from baselines.common._system.archives import Archive
 from baselines.common.errors import UsageError
 from baselines.common.math_util import Tree
 from baselines.common.off_policy._goals import GoalRules
@@ -115,10 +116,10 @@ class HindsightReplay(Replay):
     def state(self) -> dict[str, Tree]:
         return super().state() | {"at_goal": self._at_goal}
 
-    def restore(self, state: Mapping[str, Tree]) -> None:
+    def restore(self, state: Archive) -> None:
         for name in state:
             if name.startswith("info/"):
-                self._add_column(name, Column(state[name].shape[1:], np.float64))
+                self._add_column(name, Column(state.shape(name)[1:], np.float64))
         super().restore(state)
         self._at_goal, self._is_ready = np.array(state["at_goal"]), bool(self["steps_left"].any())
 

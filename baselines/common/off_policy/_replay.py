@@ -10,6 +10,7 @@ import numpy as np
 import optree
 from numpy.typing import DTypeLike
 
+from baselines.common._system.archives import Archive
 from baselines.common._system.resources import require_memory
 from baselines.common.errors import UsageError
 from baselines.common.graph.engine import Tree, read_only
@@ -168,14 +169,14 @@ class Replay:
             state |= {"masses": self.priorities.masses[: self._used], "largest": self.priorities.largest}
         return state | {"size": self.size, "heads": self._heads, "episode_is_new": self._episode_is_new}
 
-    def restore(self, state: Mapping[str, Tree]) -> None:
+    def restore(self, state: Archive) -> None:
         """Take the arrays as they were written, whether as frames or as whole observations."""
-        saved = {name: state[name] for name in self._arrays}
-        stack = self._blanks[0].size // math.prod(saved["frames0"].shape[1:])
+        used, *frame_shape = state.shape("frames0")
+        stack = self._blanks[0].size // math.prod(frame_shape)
         self._allocate(stack, int(state["size"]) if "size" in state else None)
-        self._used = len(saved["stepped"])
+        self._used = used
         for name, array in self._arrays.items():
-            array[: self._used] = saved.pop(name)
+            state.read_into(name, array[:used])
         if self.priorities is not None:
             self.priorities.masses[: self._used] = state["masses"] * self._stepped[: self._used]
             self.priorities.largest = float(state["largest"])
@@ -248,6 +249,8 @@ class Replay:
         columns = frames | self._columns
         row_bytes = sum(np.empty(*column).nbytes for column in columns.values()) + (0 if self._alpha is None else 17)
         self.nbytes = self.size * row_bytes
+        self._arrays: dict[str, np.ndarray] = {}  # any earlier ones would count against a ulimit
+        self._frames: list[np.ndarray] = []
         self._require_memory(self.nbytes)
         self._arrays = {name: np.zeros((self.size, *shape), dtype) for name, (shape, dtype) in columns.items()}
         self._frames = [self[name] for name in frames]

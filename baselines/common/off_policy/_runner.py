@@ -210,10 +210,11 @@ class ReplayRunner:
         self.replay = replay
         row_bytes = 100 + 2 * sum(part.nbytes for part in optree.tree_leaves(self.model.spaces.blank_observations()))
         # In a network, bytes become floats.
-        require_memory(4 * row_bytes * config.batch_size, f"a batch of {config.batch_size:,} rows", "Lower batch_size.")
-        require_memory(
-            row_bytes * self.steps_per_update, f"a block of {self.steps_per_update:,} steps", "Lower block_steps."
-        )
+        for size, what, name in (
+            (4 * row_bytes * config.batch_size, f"a batch of {config.batch_size:,} rows", "batch_size"),
+            (row_bytes * self.steps_per_update, f"a block of {self.steps_per_update:,} steps", "block_steps"),
+        ):
+            require_memory(size, what, f"Lower {name}.", self.model.ranks.host.ranks)
         if config.exploit_freq:
             self._exploits = [self._exploits_next() for _ in self._exploits]
         lines = [f"Replay: {config.buffer_size:,} transitions, {replay.nbytes / 1e6:,.1f} MB on each rank"]
@@ -250,7 +251,8 @@ class ReplayRunner:
             self._learning_starts = self.steps + refill
             return f"it refills for {refill:,} steps before learning goes on, because {reason}"
         gap = f", without the last {missing:,.0f} steps, which came after it was written" if missing > 0 else ""
-        return f"restored with {len(self.replay):,} transitions{gap}"
+        surplus = f", which include {-missing:,.0f} steps from after this checkpoint" if missing < 0 else ""
+        return f"restored with {len(self.replay):,} transitions{gap}{surplus}"
 
     def _choose(self, inputs: Inputs, noise: np.ndarray) -> tuple[np.ndarray, None]:
         if self.keeps_observations or self.model.observation_normalizer is not None:

@@ -69,7 +69,8 @@ class RolloutRunner:
         self._between_episodes = np.ones(stepper.num_envs, bool)
         # 100 bytes a step cover actions, rewards, values and the rest.
         step_bytes = 100 + sum(part.nbytes for part in optree.tree_leaves(stepper.spaces.blank_observations()))
-        require_memory(2 * step_bytes * rows, f"a batch of {rows:,} steps", "Collect fewer steps for each update.")
+        mend = "Collect fewer steps for each update."
+        require_memory(2 * step_bytes * rows, f"a batch of {rows:,} steps", mend, model.ranks.host.ranks)
 
     def collect(self) -> Rollout:
         """Act for `nsteps`."""

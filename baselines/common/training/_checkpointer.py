@@ -59,9 +59,14 @@ class Checkpointer:
 
         self._best = Best(self._folder / "best", is_measured_alike, config.best_is_lowest)
 
-    def save(self, snapshot: dict[str, Tree], *, latest: bool, numbered: bool, score: float | None) -> None:
-        """Hold this state from now on, and write the files that are due."""
+    def hold(self, snapshot: dict[str, Tree]) -> None:
+        """Make this the state that is written from now on."""
         self._snapshot = snapshot
+
+    def save(self, *, latest: bool, numbered: bool, score: float | None) -> None:
+        """Write the files that are due."""
+        snapshot = self._snapshot
+        assert snapshot is not None
         if score is not None:
             self._best.offer(snapshot, score)
         if latest:
@@ -73,7 +78,6 @@ class Checkpointer:
         with self._lock:
             snapshot = self._snapshot
             if snapshot is not None and snapshot is not self._written:
-                self._directory.require_in_place()
                 write_checkpoint(self._folder / "latest", snapshot)
                 self._written = snapshot
 

@@ -11,8 +11,8 @@ from typing import TextIO
 
 import psutil
 
-from baselines.common._system.files import lock_failure, replacing, unlock
-from baselines.common.errors import RunError, UsageError
+from baselines.common._system.files import HeldFolder, lock_failure, replacing, unlock
+from baselines.common.errors import UsageError
 
 _MONITOR_FILES = "*monitor.csv"
 _LOGGER_FILES = ("progress.*", "progress-rank*.*", "log.txt", "log-rank*.txt", "tb", "tb-rank*", "wandb", "wandb-rank*")
@@ -36,7 +36,7 @@ class RunDirectory:
         self.checkpoints = self.path / "checkpoints"
         self.warnings: list[str] = []
         self._lock: TextIO | None = None
-        self._descriptor: int | None = None  # of the folder, which also keeps its number from being reused
+        self._held: HeldFolder | None = None
 
     def claim(self) -> None:
         """Make the folder and lock it. The system drops the lock when the process ends, however it ends."""
@@ -59,30 +59,30 @@ class RunDirectory:
 
     def hold(self) -> None:
         """Note which folder the path means, for `require_in_place`."""
-        self._descriptor = os.open(self.path, os.O_RDONLY)
+        self._held = HeldFolder(
+            self.path,
+            f"{self.path} was deleted or renamed while the run was writing to it. "
+            "If it was renamed, give its new name as log_path, and add --resume to go on from its last checkpoint.",
+        )
 
     def require_in_place(self) -> None:
         """Writing on by the old path would start a second, partial folder."""
-        with contextlib.suppress(OSError):
-            if self._descriptor is None or os.path.samestat(os.fstat(self._descriptor), self.path.stat()):
-                return
-        raise RunError(
-            f"{self.path} was deleted or renamed while the run was writing to it. "
-            "If it was renamed, give its new name as log_path, and add --resume to go on from its last checkpoint."
-        )
+        if self._held is not None:
+            self._held.require_in_place()
 
     def release(self) -> None:
         if self._lock is not None and not self._lock.closed:
             unlock(self._lock)  # a forked worker may hold the file too
             self._lock.close()
-        if self._descriptor is not None:
-            os.close(self._descriptor)
-            self._descriptor = None
+        if self._held is not None:
+            self._held.release()
+            self._held = None
 
     def remove_drafts(self) -> None:
         """Those of a process that was killed while it wrote."""
         for draft in (*self.path.glob(".*.partial"), *self.checkpoints.glob(".*.partial")):
-            draft.unlink()
+            if draft.is_file():  # a folder is an export's, which may be under way
+                draft.unlink()
 
     def retire_final_results(self, env_steps: int) -> None:
         """A run that trains on must not keep an earlier model's results under their plain names."""

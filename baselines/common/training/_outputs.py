@@ -21,6 +21,8 @@ from baselines.common.training._checkpointer import Checkpointer
 from baselines.common.training._directory import RunDirectory
 from baselines.common.wrappers import Episode, keyword_names
 
+_WRITERS = (logger.__name__, RunDirectory.__module__, Checkpointer.__module__)
+
 
 class MonitorFiles:
     def __init__(
@@ -167,10 +169,8 @@ class RunFiles:
             yield
         except OSError as error:
             frames = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))
-            is_a_log = any(name.startswith(logger.__name__) for name in frames) and not isinstance(
-                error, BrokenPipeError
-            )
-            if not (is_a_log or error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)):
+            is_ours = any(name.startswith(_WRITERS) for name in frames) and not isinstance(error, BrokenPipeError)
+            if not (is_ours or error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)):
                 raise
             self.require_in_place()
             raise RunError(

@@ -15,7 +15,7 @@ from baselines.common._checkpoints.archive import write_checkpoint
 from baselines.common._resolution.records import environment_record
 from baselines.common._resolution.settings import ConfigType, resolve, source_of, with_default_network
 from baselines.common._system.random_streams import SEEDS_PER_RANK, global_streams_kept, seed_global_streams
-from baselines.common._system.signals import guarded, raise_if_interrupted, raising_on_signals
+from baselines.common._system.signals import deferring, guarded, raise_if_interrupted, raising_on_signals
 from baselines.common.callbacks import CallbackList
 from baselines.common.environments import (
     EnvLike,
@@ -118,6 +118,7 @@ class Training(RunState[ConfigType]):
             bar.update(1 - self.remaining - bar.n)
         in_use.close()
         self._callbacks.call("on_end", self)
+        self._files.require_in_place()
 
     @property
     def _num_envs(self) -> int:
@@ -221,6 +222,7 @@ class Training(RunState[ConfigType]):
         ended = range(tally.episodes - tally.new_episodes + 1, tally.episodes + 1)
         self.row_is_due = tally.updates == 1 or config.row_is_due(tally.updates, ended) or not self.remaining
         self._callbacks.call("on_update", self)
+        self._files.require_in_place()
         self._decide_whether_finished()
         score = self.statistics.get(self.best_column) if self.best_column else None
         if self.row_is_due or score is not None or self._finished:
@@ -253,21 +255,22 @@ class Training(RunState[ConfigType]):
         checkpointer, latest = self._files.checkpointer, latest or numbered or self._finished
 
         def write() -> None:
-            # Before `latest` says that the run is finished, or a kill in between would lose this file for good.
-            if self._finished and self.config.save_path:
-                write_checkpoint(self.config.save_path, self._snapshot())
             if checkpointer is not None:
-                checkpointer.save(self._snapshot(), latest=latest, numbered=numbered, score=score)
+                checkpointer.save(latest=latest, numbered=numbered, score=score)
                 for extra in self._extras if latest else ():
                     extra.after_checkpoint(self)
 
-        self._files.mark_rank_files()
-        if latest:
-            self._files.save_rank_files()
+        # Before `latest` can say that the run is finished, or a kill in between would lose this file for good.
+        if self._finished and (path := self.config.save_path):
+            self.ranks.from_first(lambda: write_checkpoint(path, self._snapshot()))
+        with deferring():  # a signal must find both at the same update
+            self._files.mark_rank_files()
+            if checkpointer is not None:
+                checkpointer.hold(self._snapshot())
         if latest or score is not None:
             self.ranks.from_first(write)
-        else:
-            write()
+        if latest:
+            self._files.save_rank_files()  # last, so that a kill leaves a replay that lacks steps, and doubles none
 
     def _snapshot(self) -> dict[str, Tree]:
         run = {

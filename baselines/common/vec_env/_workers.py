@@ -225,7 +225,7 @@ class WorkerProcess:
 
     def reap(self, deadline: float) -> None:
         """Wait for the worker to exit, and kill it at `deadline`."""
-        if self._exit_code(max(0.0, deadline - time.monotonic())) is None:
+        if self._exit_code(max(0.0, deadline - time.monotonic())) != 0:  # stuck, or dead before it could close
             with contextlib.suppress(OSError):
                 os.killpg(self.pid, signal.SIGKILL)  # with any simulator that it has started
             self._process.kill()
@@ -244,10 +244,7 @@ class WorkerProcess:
 
 def start_guardian(workers: list[WorkerProcess]) -> subprocess.Popen[bytes]:
     """A process that ends these workers if this one dies. One that is stuck never sees its channel close."""
-    command = guardians.command("outlive_parent", *(worker.pid for worker in workers))
-    return subprocess.Popen(
-        command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True
-    )
+    return guardians.start("outlive_parent", *(worker.pid for worker in workers))
 
 
 def stop_workers(workers: list[WorkerProcess], helpers: list[subprocess.Popen[bytes]], owner: int) -> None:

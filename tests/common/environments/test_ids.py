@@ -1,10 +1,13 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
+from baselines.common.environments import open_environment
 from baselines.common.environments._ids import resolve_id
 from baselines.common.errors import UsageError
+from baselines.common.settings.config import EnvironmentSettings
 
 
 @pytest.mark.parametrize(
@@ -16,6 +19,7 @@ from baselines.common.errors import UsageError
         ("Hopper-v2", "Hopper-v5", "mujoco", True),
         ("Hopper-v4", "Hopper-v4", "mujoco", False),
         ("gymnasium:Reacher-v2", "gymnasium:Reacher-v5", "mujoco", True),
+        ("Pusher-v4", "Pusher-v5", "mujoco", True),
         ("Taxi-v3", "Taxi-v4", "toy_text", True),
         ("ALE/Pong-v5", "ALE/Pong-v5", "atari", False),
         ("PongDeterministic-v4", "PongDeterministic-v4", "atari", True),
@@ -27,6 +31,15 @@ def test_ids_resolve(given, current, family, has_notice):
     resolved = resolve_id(given)
     assert (resolved.id, resolved.family, resolved.notice is not None) == (current, family, has_notice)
     assert resolve_id(resolved.id).spec == resolved.spec
+
+
+@pytest.mark.parametrize(("game", "frames"), [("SpaceInvaders", 3), ("Pong", 4)])
+def test_a_deterministic_id_keeps_its_frame_skip(game, frames):
+    opened = open_environment(f"{game}Deterministic-v4", EnvironmentSettings(num_env=1), seed=0, cores=1)
+    opened.venv.reset()
+    before, after = (opened.venv.step(np.zeros(1, int))[3][0]["episode_frame_number"] for _ in range(2))
+    opened.close()
+    assert after - before == frames
 
 
 def test_the_family_follows_the_settings():

@@ -1,13 +1,19 @@
 """The replay against a plain list of what happened."""
 
+import tempfile
+import tracemalloc
+from pathlib import Path
+
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from baselines.common._system.archives import open_archive
 from baselines.common.off_policy._priorities import Priorities
 from baselines.common.off_policy._replay import Column, Replay
+from baselines.common.off_policy._replay_files import read_replay, write_replay
 from baselines.common.policies import Inputs
 from baselines.common.spaces import Spaces
 
@@ -72,7 +78,9 @@ def test_every_window_that_can_be_drawn_is_what_happened(num_envs, stack, n, ste
     random, options = np.random.default_rng(seed), {"alpha": 0.6} if prioritized else {}
     played, replay = (empty(20 * num_envs, num_envs, stack, **options) for _ in range(2))
     lists = play(played, num_envs, stack, steps, random, changes=0.03 * (seed % 2))
-    replay.restore(played.state())
+    with tempfile.TemporaryDirectory() as folder:
+        write_replay(path := Path(folder, "replay.npz"), played, {"steps": steps})
+        assert read_replay(path, replay, {})["steps"] == steps
     futures = {step["action"]: each[start:] for each in lists for start, step in enumerate(each)}
 
     slots = np.unique(replay.draw(3000, 1.0, random)[0])
@@ -89,11 +97,13 @@ def test_every_window_that_can_be_drawn_is_what_happened(num_envs, stack, n, ste
             assert list(batch.next_inputs.action_masks[row]) == [following[-1] % 2 == 0, following[-1] % 2 == 1]
 
 
-def test_whole_observations_saved_without_their_size_are_read_where_a_stack_is_now_expected():
+def test_whole_observations_saved_without_their_size_are_read_where_a_stack_is_now_expected(tmp_path):
     random, whole, expecting = np.random.default_rng(0), empty(20, stack=3), empty(20, stack=3)
     whole._allocate(stack=1)
     play(whole, 1, 3, 50, random)
-    expecting.restore({name: array for name, array in whole.state().items() if name != "size"})
+    np.savez(tmp_path / "replay.npz", **{name: array for name, array in whole.state().items() if name != "size"})
+    with open_archive(tmp_path / "replay.npz", "a replay") as saved:
+        expecting.restore(saved)
     slots, weights = whole.draw(100, 1.0, random)
     np.testing.assert_equal(
         tuple(expecting.windows(slots, weights, 3, 0.9)), tuple(whole.windows(slots, weights, 3, 0.9))
@@ -124,3 +134,21 @@ def test_priorities_give_the_papers_probabilities_and_weights(size):
     np.testing.assert_allclose([np.mean(drawn == slot) for slot in slots], [*probabilities, 0], atol=2e-4)
     expected = (4 * probabilities) ** -0.5
     np.testing.assert_allclose([weights[drawn == slot][0] for slot in slots[:4]], expected / expected.max(), rtol=1e-6)
+
+
+def test_reading_a_replay_takes_no_second_copy_of_it(tmp_path):
+    def new():
+        return Replay(Spaces(Box(0, 255, (100_000,), np.uint8), Discrete(2)), 400, 1, {})
+
+    played, inputs = new(), Inputs(np.ones((1, 100_000), np.uint8))
+    played.start(inputs)
+    for _ in range(400):
+        played.add({}, np.zeros(1, bool), {}, inputs)
+    write_replay(tmp_path / "replay.npz", played, {"steps": 400})
+    tracemalloc.start()
+    try:
+        read_replay(tmp_path / "replay.npz", replay := new(), {})
+        assert tracemalloc.get_traced_memory()[1] < 1.2 * replay.nbytes
+    finally:
+        tracemalloc.stop()
+    assert len(replay) == 400 and replay["frames0"].all()
