@@ -2,7 +2,8 @@
 
 python -m benchmarks.continuous --cases 'Pendulum*'
 
-A run that is in --scores already is not repeated. The Panda cases need panda-gym.
+A run that is in --scores already is not repeated. The Panda cases need panda-gym. The Fetch cases need
+gymnasium-robotics, and `python -O` if that is 1.4.2.
 """
 
 import argparse
@@ -31,6 +32,8 @@ CASES = {
     "HalfCheetah/td3": ("td3", "HalfCheetah-v5", 100_000, {}),
     **{f"Hopper/{alg}": (alg, "Hopper-v5", 100_000, {}) for alg in ("sac", "td3")},
     "Hopper/tqc": ("tqc", "Hopper-v5", 100_000, {"preset": "task"}),
+    "FetchReach/sac": ("sac", "gymnasium_robotics:FetchReach-v4", 20_000, _GOALS),
+    "FetchReach/sac+her": ("sac", "gymnasium_robotics:FetchReach-v4", 20_000, _GOALS | {"her": "future"}),
     "PandaReach/sac": ("sac", "panda_gym:PandaReach-v3", 20_000, _GOALS),
     "PandaReach/sac+her": ("sac", "panda_gym:PandaReach-v3", 20_000, _GOALS | {"her": "future"}),
 }
