@@ -9,7 +9,7 @@ import pytest
 
 from baselines import logger, run
 from baselines.common._checkpoints.archive import read_checkpoint
-from tests.support.mpi import command, environment, is_open_mpi, survivors
+from tests.support.mpi import command, environment, is_open_mpi, is_open_mpi_5, survivors
 
 FLAGS = ["--alg=acktr", "--env=CartPole-v1", "--num_env=2", "--kfac_cold_steps=1", "--log_interval=1"]
 
@@ -39,9 +39,9 @@ def assert_resumes(folder, saved):
     assert list(logged["nupdates"]) == list(range(1, saved + 3)) and logged["env_steps"].iloc[-1] == steps + 80
 
 
-def assert_stopped_cleanly(folder, errors):
+def assert_stopped_cleanly(folder, errors, messages=(1,)):
     saved = read_checkpoint(folder)["run"]["tally"]["updates"]
-    assert saved >= 9 and errors.count("Stopped by SIG") == 1 and "Traceback" not in errors
+    assert saved >= 9 and errors.count("Stopped by SIG") in messages and "Traceback" not in errors
     assert_resumes(folder, saved)
 
 
@@ -57,9 +57,11 @@ def test_after_sigkill_latest_loads_and_no_worker_stays(tmp_path):
 
 
 @pytest.mark.mpi
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda number: number.name)
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1], ids=lambda number: number.name)
 def test_a_signal_to_the_launcher_saves_and_another_number_of_ranks_resumes(tmp_path, number):
     code, errors = stop(2, tmp_path, lambda job: job.send_signal(number))
-    assert code != 0 if is_open_mpi() else code == 128 + number
-    assert_stopped_cleanly(tmp_path, errors)
+    is_killed = is_open_mpi() and number != signal.SIGUSR1
+    assert code != 0 if is_killed else code == 128 + number
+    # Once it has begun to end a job, Open MPI 5 passes on no more output.
+    assert_stopped_cleanly(tmp_path, errors, (0, 1) if is_killed and is_open_mpi_5() else (1,))
     assert "ranks were 2 and are now 1" in (tmp_path / "log.txt").read_text()

@@ -24,6 +24,10 @@ def is_open_mpi():
     return os.environ.get("MPI4PY_MPIABI") == "openmpi"
 
 
+def is_open_mpi_5():
+    return "(Open MPI) 5." in subprocess.check_output([command(1)[0], "--version"], text=True)
+
+
 def survivors(mark):
     """The processes with `mark` in their environment that are still there after a grace of ten seconds."""
     deadline = time.monotonic() + 10
