@@ -1,6 +1,6 @@
 """Stop runs of every algorithm by all kinds of fault, resume each, and count what finishes and what is damaged.
 
-Each run meets several faults in a row. Run it from the root of a clone.
+Each run meets several faults in a row. Run it from the root of a clone. It can be stopped and run again.
 """
 
 import argparse
@@ -130,8 +130,8 @@ def _check_table(path: Path, tally: dict[str, int]) -> None:
         assert steps == sorted(set(steps)) and (len(steps), steps[-1]) == (tally["updates"], tally["env_steps"])
 
 
-def drill(alg: str, faults: list[str], choices: random.Random, counts: Counter[str]) -> None:
-    needs_two = {LOST_RANK, LOST_NODE} & set(faults)
+def drill(alg: str, faults: list[str], choices: random.Random) -> Counter[str]:
+    counts, needs_two = Counter[str](), {LOST_RANK, LOST_NODE} & set(faults)
     launcher = TWO_NODES if needs_two or choices.random() < 0.2 else []
     with tempfile.TemporaryDirectory() as parent:
         folder, faulty = Path(parent, "run"), set()
@@ -150,6 +150,7 @@ def drill(alg: str, faults: list[str], choices: random.Random, counts: Counter[s
         faulty.update(damaged(folder, finished=True))
     counts.update({"runs": 1, "finished": finished, "damaged": len(faulty)})
     print(alg, 2 if launcher else 1, faults, "finished" if finished else "FAILED", *faulty, file=sys.stderr, flush=True)
+    return counts
 
 
 def main() -> None:
@@ -158,11 +159,16 @@ def main() -> None:
     parser.add_argument("--each", type=int, default=4, help="faults for each run")
     parser.add_argument("--algorithms", nargs="+", choices=FLAGS, default=list(FLAGS))
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--out", type=Path, default=Path("runs/drill"), help="a folder for each run's counts")
     arguments = parser.parse_args()
-    choices, counts = random.Random(arguments.seed), Counter[str]()
-    faults = choices.sample([*itertools.islice(itertools.cycle(FAULTS), arguments.kills)], arguments.kills)
+    cycle, counts = itertools.islice(itertools.cycle(FAULTS), arguments.kills), Counter[str]()
+    faults = random.Random(arguments.seed).sample([*cycle], arguments.kills)
+    arguments.out.mkdir(parents=True, exist_ok=True)
     for alg, start in zip(itertools.cycle(arguments.algorithms), range(0, len(faults), arguments.each)):
-        drill(alg, faults[start : start + arguments.each], choices, counts)
+        name = f"{arguments.seed}-{arguments.kills}-{arguments.each}-{start}-{alg}"
+        if not (path := arguments.out / f"{name}.json").exists():
+            path.write_text(json.dumps(drill(alg, faults[start : start + arguments.each], random.Random(name))))
+        counts.update(json.loads(path.read_text()))
     print("Hardware:", hardware())
     print(", ".join(f"{name}: {count}" for name, count in counts.items()))
     sys.exit(counts["finished"] != counts["runs"] or counts["damaged"] > 0)
