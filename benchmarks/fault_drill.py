@@ -100,8 +100,10 @@ def strike(command: list[str], folder: Path, fault: str, choices: random.Random)
             _signal(everyone, signal.SIGKILL)
         else:
             job.send_signal(signal.Signals[fault])
-        job.communicate(timeout=90)
-        if psutil.wait_procs(everyone[1:], timeout=30)[1]:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            job.communicate(timeout=90)
+        if survivors := psutil.wait_procs(everyone, timeout=30)[1]:
+            _signal(survivors, signal.SIGKILL)
             sys.exit(f"Processes outlived {fault} in {' '.join(command)}")
 
 
@@ -163,6 +165,8 @@ def main() -> None:
     arguments = parser.parse_args()
     cycle, counts = itertools.islice(itertools.cycle(FAULTS), arguments.kills), Counter[str]()
     faults = random.Random(arguments.seed).sample([*cycle], arguments.kills)
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # under nohup, which the runs must not inherit
+        signal.signal(signal.SIGHUP, lambda number, frame: None)
     arguments.out.mkdir(parents=True, exist_ok=True)
     for alg, start in zip(itertools.cycle(arguments.algorithms), range(0, len(faults), arguments.each)):
         name = f"{arguments.seed}-{arguments.kills}-{arguments.each}-{start}-{alg}"
