@@ -151,7 +151,7 @@ class VideoFile:
             # Without frames held back in the encoder, a signal can cost the last frame and no other.
             options = {"preset": "veryfast", "tune": "zerolatency", "crf": "20", "threads": "1"}
             codec = "libx264" if "libx264" in av.codecs_available else "mpeg4"
-            stream: Any = self._container.add_stream(codec, self._rate, options if codec == "libx264" else {})
+            stream: Any = self._container.add_stream(codec, self._rate, options=options if codec == "libx264" else {})
             scale = min(1, _LONGEST_SIDE / max(height, width))
             stream.height, stream.width = (2 * max(1, round(side * scale / 2)) for side in (height, width))
             stream.pix_fmt = "yuv420p"

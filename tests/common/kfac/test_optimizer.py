@@ -241,12 +241,13 @@ def test_blas_has_one_thread_until_the_last_optimizer_stops(monkeypatch):
     monkeypatch.setattr(decomposer, "_blas_limit", type(decomposer._blas_limit)())  # apart from other tests' holders
     (first, theta), (second, _) = build(dense, (3,)), build(dense, (3,))
     with threadpool_limits(2):
+        before = blas_threads()  # OpenCV may bring a BLAS that has only one
         train(first, theta, [0])
         train(second, theta, [0])
         first.stop()
         assert blas_threads() == {1}
         second.stop()
-        assert blas_threads() == {2}
+        assert blas_threads() == before and 2 in before
 
 
 @pytest.mark.parametrize(
