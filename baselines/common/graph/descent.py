@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Mapping
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 import optree
@@ -11,6 +11,7 @@ import optree
 from baselines.common.graph._parameters import LONG_THETA, Scope
 from baselines.common.graph.engine import Engine, read_only
 from baselines.common.graph.optimizers import Optimizer, Slots, clip_by_norm
+from baselines.common.graph.resident import Resident
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.math_util import Tree
 from baselines.common.minibatches import Minibatches
@@ -29,6 +30,21 @@ class DescentState(NamedTuple):
 
     theta: Tensor  # whole, also where only a scope of it moves
     slots: Slots
+
+
+class _Course(NamedTuple):
+    """What the steps of one `run` read."""
+
+    batch: Tree
+    minibatches: Minibatches
+    settings: _Settings  # a row for each step
+
+    def at(self, index: Tensor) -> tuple[Tree, Tensor, _Settings]:
+        """One step's minibatch, weights and settings, from arrays or from tensors."""
+        # XLA would compile a slice again for each index that comes from a variable.
+        take = functools.partial(np.take if isinstance(self.minibatches.rows, np.ndarray) else tf.gather, axis=0)
+        (rows, weights), settings = optree.tree_map(lambda table: take(table, index), cast(Tree, self[1:]))
+        return optree.tree_map(lambda column: take(column, rows), self.batch), weights, settings
 
 
 def weighted_means(terms: Mapping[str, Tensor], weights: Tensor) -> dict[str, Tensor]:
@@ -68,7 +84,8 @@ class GradientDescent:
     ) -> None:
         self._ranks, self._loss, self._optimizer, self._xla, self._scope = ranks, loss, optimizer, xla, scope
         self._max_grad_norm, self._stop_above, self._by_sample = max_grad_norm, stop_above, by_sample
-        self._slots = optimizer.initial_slots(scope.size if scope else size)
+        self._size = scope.size if scope else size
+        self._slots = optimizer.initial_slots(self._size)
         self.terms: list[str] = []  # the loss's, known once it has been built
         self.steps_applied = 0  # by the latest run
 
@@ -76,11 +93,7 @@ class GradientDescent:
         self._loop = engine.function(self._build_loop, xla=True)
         self._gradient = engine.function(self.gradient, xla=xla)
         self._move = engine.function(self.moved, xla=xla or size > LONG_THETA)
-        self._move_then_gradient = (
-            engine.function(_chained(self.moved, self.gradient), xla=True)
-            if xla
-            else _chained(self._move, self._gradient)
-        )
+        self._engine, self._sessions = engine, dict[object, _StepsInSession]()
 
     def run(
         self, theta: np.ndarray, batch: Tree, minibatches: Minibatches, rate: float, **settings: float | np.ndarray
@@ -95,7 +108,7 @@ class GradientDescent:
             table[:, column] = value
         loop = self._loop if self._is_one_call else self._run_stepwise
         (theta, self._slots), totals, evaluated, stopped = loop(
-            DescentState(theta, self._slots), np.float32(rate), batch, minibatches, {tuple(settings): table}
+            DescentState(theta, self._slots), np.float32(rate), _Course(batch, minibatches, {tuple(settings): table})
         )
         self.steps_applied = int(evaluated) - int(stopped)
         means = dict(zip(self.terms, (totals / evaluated).tolist(), strict=True))
@@ -139,59 +152,86 @@ class GradientDescent:
     def _should_stop(self, means: Tensor) -> Tensor:
         return self._stop_above is not None and means[self.terms.index(self._stop_above[0])] > self._stop_above[1]
 
-    def _build_loop(
-        self, state: DescentState, rate: Tensor, batch: Tree, minibatches: Minibatches, settings: _Settings
-    ) -> Tree:
-        def descend_on(state: DescentState, index: Tensor) -> tuple[DescentState, Tensor, Tensor]:
-            minibatch = optree.tree_map(lambda array: tf.gather(array, minibatches.rows[index]), batch)
-            step_settings = {names: table[index] for names, table in settings.items()}
-            return self.descend(state, rate, minibatch, minibatches.weights[index], step_settings)
-
+    def _build_loop(self, state: DescentState, rate: Tensor, course: _Course) -> Tree:
         def unfinished(state: DescentState, totals: Tensor, index: Tensor, stopped: Tensor) -> Tensor:
-            return (index < minibatches.rows.shape[0]) & ~stopped
+            return (index < course.minibatches.rows.shape[0]) & ~stopped
 
         def advance(state: DescentState, totals: Tensor, index: Tensor, stopped: Tensor) -> Tree:
-            moved, means, _ = descend_on(state, index)
+            moved, means, _ = self.descend(state, rate, *course.at(index))
             if self._stop_above is not None:
                 stopped = self._should_stop(means)
                 moved = tf.nest.map_structure(lambda old, new: tf.where(stopped, old, new), state, moved)
             return moved, totals + means, index + 1, stopped
 
         # This pass only counts the terms; nothing uses its operations, so they are pruned.
-        totals = tf.zeros(descend_on(state, 0)[1].shape)
+        totals = tf.zeros(self.descend(state, rate, *course.at(0))[1].shape)
         return tuple(tf.while_loop(unfinished, advance, (state, totals, 0, False)))
 
-    def _run_stepwise(
-        self, state: DescentState, rate: np.float32, batch: Tree, minibatches: Minibatches, settings: _Settings
-    ) -> Tree:
-        (arrays, structure), ((names, table),) = optree.tree_flatten(batch), settings.items()
-        samples = minibatches.weights.reshape(len(table), -1).sum(axis=1).tolist()
-        gradient, totals = None, 0.0
+    def _run_stepwise(self, state: DescentState, rate: np.float32, course: _Course) -> Tree:
+        weights = course.minibatches.weights
+        samples, gradient, totals = weights.reshape(len(weights), -1).sum(axis=1).tolist(), None, 0.0
+        session = self._session_at(state, rate, course) if self._xla and len(samples) > 1 else None
         # Compiled steps are so short that a signal can wait for the last, as it does for the compiled loop.
         with self._ranks.together() if self._is_compiled_everywhere else contextlib.nullcontext():
-            for index, (rows, weights) in enumerate(zip(*minibatches, strict=True)):
-                minibatch = structure.unflatten([array.take(rows, axis=0) for array in arrays])
-                data = minibatch, weights, {names: table[index]}
-                if gradient is None:
-                    local = self._gradient(state.theta, *data)
+            for index, count in enumerate(samples):
+                if session:
+                    local = session.move_then_gradient(gradient)
                 else:
-                    state, local = self._move_then_gradient(state, gradient, rate, *data)
-                gradient, means = self._ranks.mean(local[:2], samples[index])
+                    state = state if gradient is None else self._move(state, gradient, rate)
+                    local = self._gradient(state.theta, *course.at(index))[:2]
+                gradient, means = self._ranks.mean(local, count)
                 totals += means
-                if self._should_stop(means):
-                    return state, totals, index + 1, True
-        return self._move(state, gradient, rate), totals, len(table), False
+                if stopped := self._should_stop(means):
+                    break
+        state = session.state() if session else state
+        return state if stopped else self._move(state, gradient, rate), totals, index + 1, stopped
+
+    def _session_at(self, state: DescentState, rate: np.float32, course: _Course) -> "_StepsInSession":
+        arrays, structure = optree.tree_flatten(cast(Tree, course))
+        key = structure, *((array.shape[1:], array.dtype) for array in arrays)
+        if key not in self._sessions:
+            self._sessions[key] = _StepsInSession(self._engine, self, state, rate, course)
+        self._sessions[key].start(state, rate, course)
+        return self._sessions[key]
 
     @functools.cached_property
     def _is_compiled_everywhere(self) -> bool:
         return all(self._ranks.gather(self._xla))
 
 
-def _chained(move: Callable[..., DescentState], gradient_at: Callable[..., Tree]) -> Callable[..., Tree]:
-    """All that lies between two Allreduces, on tensors or on arrays."""
+class _StepsInSession:
+    """All that lies between two Allreduces, as one XLA call that is fed the gradient alone.
 
-    def move_then_gradient(state: DescentState, gradient: Tensor, rate: Tensor, *data: Tree) -> Tree:
-        state = move(state, gradient, rate)
-        return state, gradient_at(state.theta, *data)
+    Feeding and fetching the batch and the state would cost more than a small network's arithmetic.
+    """
 
-    return move_then_gradient
+    def __init__(
+        self, engine: Engine, descent: GradientDescent, state: DescentState, rate: np.float32, course: _Course
+    ) -> None:
+        self._descent, self._changing = descent, Resident(engine, (state, np.int32(0)))
+        self._course, self._set_course = engine.variables(course, any_rows=True)
+        self._rate, self._set_rate = engine.variables(rate)
+        self._call = engine.function(self._build, xla=True)
+        self._no_gradient = np.zeros(descent._size, np.float32)
+
+    def start(self, state: DescentState, rate: np.float32, course: _Course) -> None:
+        self._changing.restore((state, np.int32(0)))
+        self._set_course(course)
+        self._set_rate(rate)
+
+    def move_then_gradient(self, gradient: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """Apply the last minibatch's gradient, if there was one. Give the next one's, and the means of its terms."""
+        self._changing.expire()
+        return self._call(self._no_gradient if gradient is None else gradient)
+
+    def state(self) -> DescentState:
+        return self._changing.state()[0]
+
+    def _build(self, gradient: Tensor) -> tuple[Tensor, ...]:
+        state, index = self._changing.read()
+        course = optree.tree_map(lambda variable: variable.read_value(), self._course)
+        moved = self._descent.moved(state, gradient, self._rate.read_value())
+        state = tf.nest.map_structure(lambda old, new: tf.where(index > 0, new, old), state, moved)
+        results = self._descent.gradient(state.theta, *course.at(index))[:2]
+        with tf.control_dependencies(self._changing.write((state, index + 1))):
+            return tuple(map(tf.identity, results))

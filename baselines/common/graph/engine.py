@@ -1,6 +1,7 @@
 """One Graph with its Session, and the calls that cross into it."""
 
 import contextlib
+import functools
 import operator
 import os
 import threading
@@ -12,6 +13,7 @@ import numpy as np
 import optree
 
 from baselines.common.errors import UsageError
+from baselines.common.graph._translation import translate
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.math_util import Tree
 
@@ -63,6 +65,11 @@ def describe_device(gpu: int | None) -> str:
     return "CPU"
 
 
+def _placeholders(arrays: list[np.ndarray], any_rows: bool) -> list[Tensor]:
+    shapes = [(None, *array.shape[1:]) if any_rows else array.shape for array in arrays]
+    return [tf.compat.v1.placeholder(array.dtype, shape) for array, shape in zip(arrays, shapes, strict=True)]
+
+
 class Engine:
     """Turns functions of tensors into functions of NumPy arrays. It touches no global TensorFlow state."""
 
@@ -72,6 +79,7 @@ class Engine:
         self._device = "/cpu:0" if gpu is None else f"/gpu:{gpu}"
         self._lock = threading.RLock()
         self._closed = False
+        self._assignments = 0
         options = tf.compat.v1.ConfigProto(
             # Running in the caller's thread saves a hand-over that costs more than a small network.
             inter_op_parallelism_threads=-1,
@@ -95,12 +103,17 @@ class Engine:
         with self._lock, self.graph.as_default(), self.graph.device(self._device):
             yield
 
-    def function(self, build: Callable[..., Tree], *, xla: bool = False, any_rows: bool = False) -> Callable[..., Tree]:
+    def function(
+        self, build: Callable[..., Tree], *, xla: bool = False, any_rows: bool = False, numpy: bool = False
+    ) -> Callable[..., Tree]:
         """Return `build` as a function of trees of arrays.
 
         It is traced at the first call with each set of shapes. With `any_rows` the first axis of every
         argument is left open and one trace serves, so the caller must keep dtypes and other axes fixed.
         As in NumPy, a result that only passes on or reshapes an argument may share its memory.
+
+        With `numpy`, a small graph is run by NumPy, where that has all its operations. The results then differ from
+        the session's by rounding. Its arguments lead with rows, and its variables change only through their setters.
         """
         traces: list[tuple[object, Callable[..., list[np.ndarray]], optree.PyTreeSpec]] = []
 
@@ -111,18 +124,18 @@ class Engine:
             for known, run, results in traces:  # there are few, and comparing is cheaper than hashing
                 if known == key:
                     return results.unflatten(run(*arrays))
-            run, results = self._trace(build, arrays, structure, xla, any_rows)
+            run, results = self._trace(build, arrays, structure, xla, any_rows, numpy)
             traces.append((key, run, results))
             return results.unflatten(run(*arrays))
 
         return call
 
-    def variables(self, values: Tree) -> tuple[Tree, Callable[[Tree], None]]:
+    def variables(self, values: Tree, *, any_rows: bool = False) -> tuple[Tree, Callable[[Tree], None]]:
         """Keep `values` in the session, where calls read them unfed. Return the variables and their setter."""
         arrays, structure = optree.tree_flatten(values)
         with self.building():
-            feeds = [tf.compat.v1.placeholder(array.dtype, array.shape) for array in arrays]
-            variables = [tf.compat.v1.Variable(feed, trainable=False, use_resource=True) for feed in feeds]
+            feeds = _placeholders(arrays, any_rows)
+            variables = [tf.compat.v1.Variable(feed, False, use_resource=True, shape=feed.shape) for feed in feeds]
             run = self._callable(feeds, [], [variable.initializer for variable in variables]) if feeds else None
 
         def assign(new_values: Tree) -> None:
@@ -130,6 +143,7 @@ class Engine:
             if run is not None:
                 # A variable would keep the caller's own memory, wherever that happens to be aligned.
                 run(*map(as_read_only, optree.tree_leaves(new_values)))
+                self._assignments += 1
 
         assign(values)
         return structure.unflatten(variables), assign
@@ -149,6 +163,7 @@ class Engine:
         structure: optree.PyTreeSpec,
         xla: bool,
         any_rows: bool,
+        numpy: bool,
     ) -> tuple[Callable[..., list[np.ndarray]], optree.PyTreeSpec]:
         def build_from_leaves(*leaves: Tensor) -> Tree:
             return build(*structure.unflatten(leaves))
@@ -156,13 +171,29 @@ class Engine:
         if xla:
             build_from_leaves = tf.function(build_from_leaves, jit_compile=True, autograph=False)
         with self.building():
-            feeds = [
-                tf.compat.v1.placeholder(array.dtype, (None, *array.shape[1:]) if any_rows else array.shape)
-                for array in arrays
-            ]
+            feeds = _placeholders(arrays, any_rows)
             results, result_structure = optree.tree_flatten(build_from_leaves(*feeds))
-            # A session cannot fetch a tensor that it was fed, nor one tensor twice.
-            return self._callable(feeds, [tf.identity(result) for result in results]), result_structure
+            run = (self._translated if numpy and self.gpu is None else self._fetching)(feeds, results)
+            return run, result_structure
+
+    def _fetching(self, feeds: Sequence[Tensor], results: Sequence[Tensor]) -> Callable[..., list[np.ndarray]]:
+        # A session cannot fetch a tensor that it was fed, nor one tensor twice.
+        with self.building():
+            return self._callable(feeds, [tf.identity(result) for result in results])
+
+    def _translated(self, feeds: Sequence[Tensor], results: Sequence[Tensor]) -> Callable[..., list[np.ndarray]]:
+        if (translation := translate(feeds, results)) is None:
+            return self._fetching(feeds, results)
+        in_session = functools.cache(lambda: self._fetching(feeds, results))
+        fetch = self._fetching([], translation.constants) if translation.constants else list
+        constants_after = functools.lru_cache(1)(lambda assignments: [*map(np.asarray, fetch())])
+
+        def run(*arrays: np.ndarray) -> list[np.ndarray]:
+            if len(arrays[0]) > translation.most_rows:
+                return in_session()(*arrays)
+            return translation.run([*arrays, *constants_after(self._assignments)])
+
+        return run
 
     def _callable(
         self, feeds: Sequence[Tensor], fetches: Sequence[Tensor], targets: Sequence[Any] = ()

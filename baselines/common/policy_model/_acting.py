@@ -23,9 +23,9 @@ class ResidentWeights:
         self._theta = present_theta()
         self.tensors, self._assign = engine.variables(layout.arrays(self._theta))
 
-    def function(self, build: Callable[..., Tree]) -> Callable[..., Tree]:
+    def function(self, build: Callable[..., Tree], numpy: bool = False) -> Callable[..., Tree]:
         """`build`, which reads `tensors`, as a function of any number of rows at the present θ."""
-        function = self._engine.function(build, any_rows=True)
+        function = self._engine.function(build, any_rows=True, numpy=numpy)
 
         def call(*arguments: Tree) -> Tree:
             if (theta := self._present_theta()) is not self._theta:

@@ -90,7 +90,7 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
 
         self.theta = blueprint.initial_theta(generator(self.seed, "weights"))
         self._resident = ResidentWeights(self.engine, self.layout, lambda: self.theta)
-        self._act = self._resident.function(self._build_act)
+        self._act = self._resident.function(self._build_act, numpy=True)
         self._step = self._resident.function(self._build_step)
         self._evaluate = self.row_function(self._build_evaluate)
 

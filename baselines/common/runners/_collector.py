@@ -104,8 +104,11 @@ class RolloutRunner:
 
         def keep_and_choose(inputs: Tree, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
             step = len(actions)
-            for store, part in zip(stores, optree.tree_leaves(inputs), strict=True):
-                store[step] = part
+            if len(stores) == 1 and type(inputs.observations) is np.ndarray:  # as is usual, and far quicker
+                stores[0][step] = inputs.observations
+            else:
+                for store, part in zip(stores, optree.tree_leaves(inputs), strict=True):
+                    store[step] = part
             if not model.evaluates_as_it_acts:
                 return model.sample_actions(inputs, noise)
             chosen, values, states, neglogpacs = model.sample_and_evaluate(inputs, noise)
