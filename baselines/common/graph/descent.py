@@ -153,19 +153,22 @@ class GradientDescent:
         return self._stop_above is not None and means[self.terms.index(self._stop_above[0])] > self._stop_above[1]
 
     def _build_loop(self, state: DescentState, rate: Tensor, course: _Course) -> Tree:
-        def unfinished(state: DescentState, totals: Tensor, index: Tensor, stopped: Tensor) -> Tensor:
-            return (index < course.minibatches.rows.shape[0]) & ~stopped
+        count = course.minibatches.rows.shape[0]
 
-        def advance(state: DescentState, totals: Tensor, index: Tensor, stopped: Tensor) -> Tree:
+        def unfinished(state: DescentState, history: Tensor, index: Tensor, stopped: Tensor) -> Tensor:
+            return (index < count) & ~stopped
+
+        def advance(state: DescentState, history: Tensor, index: Tensor, stopped: Tensor) -> Tree:
             moved, means, _ = self.descend(state, rate, *course.at(index))
             if self._stop_above is not None:
                 stopped = self._should_stop(means)
                 moved = tf.nest.map_structure(lambda old, new: tf.where(stopped, old, new), state, moved)
-            return moved, totals + means, index + 1, stopped
+            return moved, history.write(index, means), index + 1, stopped
 
-        # This pass only counts the terms; nothing uses its operations, so they are pruned.
-        totals = tf.zeros(self.descend(state, rate, *course.at(0))[1].shape)
-        return tuple(tf.while_loop(unfinished, advance, (state, totals, 0, False)))
+        state, history, *ending = tf.while_loop(
+            unfinished, advance, (state, tf.TensorArray(tf.float32, count), 0, False)
+        )
+        return state, tf.reduce_sum(history.stack(), axis=0), *ending
 
     def _run_stepwise(self, state: DescentState, rate: np.float32, course: _Course) -> Tree:
         weights = course.minibatches.weights
