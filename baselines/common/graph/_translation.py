@@ -18,7 +18,7 @@ class Translation(NamedTuple):
     """The part of a graph that depends on its feeds, as a list of NumPy calls."""
 
     constants: list[Tensor]  # what it reads from the rest of the graph, which changes only when a variable does
-    steps: list[tuple[Kernel, Callable[[list[np.ndarray]], Sequence[np.ndarray]]]]  # with what picks its inputs
+    steps: Sequence[tuple[Kernel, Callable[..., Sequence[np.ndarray]]]]  # each with what picks its inputs
     results: list[int]
     most_rows: int  # that it is quick for
 

@@ -39,7 +39,7 @@ class _Course(NamedTuple):
     minibatches: Minibatches
     settings: _Settings  # a row for each step
 
-    def at(self, index: Tensor) -> tuple[Tree, Tensor, _Settings]:
+    def at(self, index: Tensor) -> tuple[Tree, Tensor, Tree]:
         """One step's minibatch, weights and settings, from arrays or from tensors."""
         # XLA would compile a slice again for each index that comes from a variable.
         take = functools.partial(np.take if isinstance(self.minibatches.rows, np.ndarray) else tf.gather, axis=0)
@@ -232,7 +232,7 @@ class _StepsInSession:
 
     def _build(self, gradient: Tensor) -> tuple[Tensor, ...]:
         state, index = self._changing.read()
-        course = optree.tree_map(lambda variable: variable.read_value(), self._course)
+        course: Tree = optree.tree_map(lambda variable: variable.read_value(), self._course)
         moved = self._descent.moved(state, gradient, self._rate.read_value())
         state = tf.nest.map_structure(lambda old, new: tf.where(index > 0, new, old), state, moved)
         results = self._descent.gradient(state.theta, *course.at(index))[:2]
