@@ -164,6 +164,12 @@ def test_any_flags(alg, data):
         resolve(config_class, given.pop("network", None), "CartPole-v1", given)
 
 
+@pytest.mark.parametrize("path", ["~ \0", "runs/\0"])
+def test_a_null_in_a_path_is_named(path):
+    with pytest.raises(UsageError, match="null character"):
+        typed_settings(split_flags([f"--log_path={path}"]), find_algorithm("ppo2").Config)
+
+
 @fuzz(10)
 @given(formulas)
 def test_any_formula(text):

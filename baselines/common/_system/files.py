@@ -101,6 +101,8 @@ def require_writable(name: str, setting: str) -> None:
 
 def expanded_path(text: str, flag: str) -> Path:
     """The path that a flag names, with any leading ~ expanded."""
+    if "\0" in text:
+        raise UsageError(f"--{flag}={text!r} holds a null character, which no path can.")
     try:
         return Path(text).expanduser()
     except RuntimeError:
