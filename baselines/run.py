@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from baselines._commands.train import train_from_command_line
+from baselines.common._system.old_names import old_names
+
+__getattr__ = old_names(__name__)
 
 
 def main(argv: Sequence[str] | None = None) -> Any:

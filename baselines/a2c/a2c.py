@@ -5,6 +5,7 @@ from typing import Any
 from baselines.a2c.defaults import Config
 from baselines.a2c.model import Model
 from baselines.a2c.runner import Runner
+from baselines.common._system.old_names import with_older_form
 from baselines.common.environments import EnvLike
 from baselines.common.models import NetworkLike
 from baselines.common.training import Tally, Training, fit_settings, fit_variant, loop_for
@@ -25,6 +26,7 @@ def train(model: Model, runner: Runner, run: Training[Config]) -> None:
         run.record(model.update(batch, progress))
 
 
+@with_older_form
 def learn(
     network: NetworkLike,
     env: EnvLike,

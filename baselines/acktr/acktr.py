@@ -6,6 +6,7 @@ from baselines.a2c.a2c import columns
 from baselines.acktr.defaults import Config
 from baselines.acktr.model import Model
 from baselines.acktr.runner import Runner
+from baselines.common._system.old_names import with_older_form
 from baselines.common.environments import EnvLike
 from baselines.common.models import NetworkLike
 from baselines.common.training import Training, fit_settings, fit_variant, loop_for
@@ -26,6 +27,7 @@ def train(model: Model, runner: Runner, run: Training[Config]) -> None:
         run.record(model.update(batch, progress))
 
 
+@with_older_form
 def learn(
     network: NetworkLike,
     env: EnvLike,

@@ -3,10 +3,13 @@
 import dataclasses
 from typing import ClassVar
 
+from baselines.common._system.old_names import old_names
 from baselines.common.models import NetworkLike
 from baselines.common.settings.config import Presets, RunConfig
 from baselines.common.settings.fields import setting
 from baselines.common.settings.formulas import ANNEALING, Schedule, annealing, scheduled
+
+__getattr__ = old_names(__name__)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

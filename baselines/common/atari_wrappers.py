@@ -14,6 +14,7 @@ from baselines.common.wrappers import (
     WarpFrame,
     Wrapper,
     action_meanings,
+    offering_old_api,
 )
 
 __all__ = [
@@ -32,8 +33,11 @@ __all__ = [
 
 
 def make_atari(env_id: str, max_episode_steps: int | None = None, **env_kwargs: object) -> Wrapper:
-    """Make a game with a random start and exactly four emulator frames a step, whatever the id's own frame skip."""
-    return make_game(resolve_id(env_id).spec, {**env_kwargs, "max_episode_steps": max_episode_steps})
+    """Make a game with a random start and exactly four emulator frames a step, whatever the id's own frame skip.
+
+    It speaks Gymnasium's API, until a call of `seed` turns it to that of gym before 0.26.
+    """
+    return offering_old_api(make_game(resolve_id(env_id).spec, {**env_kwargs, "max_episode_steps": max_episode_steps}))
 
 
 def wrap_deepmind(

@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 from baselines.common import logger
 from baselines.common._system.launcher import launcher_rank
+from baselines.common._system.old_names import old_names
 from baselines.common._system.random_streams import SEEDS_PER_RANK
 from baselines.common.atari_wrappers import wrap_deepmind
 from baselines.common.environments import ResolvedId, make_from_spec, make_game, portable, resolve_id
@@ -26,6 +27,7 @@ from baselines.common.wrappers import (
     RewardScaler,
     Wrapper,
     as_gymnasium_space,
+    offering_old_api,
 )
 
 __all__ = [
@@ -39,6 +41,7 @@ __all__ = [
     "mujoco_arg_parser",
     "parse_unknown_args",
 ]
+__getattr__ = old_names(__name__)
 
 _Options: TypeAlias = Mapping[str, Any] | None  # keyword arguments that are passed on
 
@@ -110,7 +113,7 @@ def make_env(
         env = wrap_deepmind(env, **(wrapper_kwargs or {}))
     if isinstance(as_gymnasium_space(env.action_space), spaces.Box):
         env = ClipActionsWrapper(env)
-    return env if reward_scale == 1 else RewardScaler(env, reward_scale)
+    return offering_old_api(env if reward_scale == 1 else RewardScaler(env, reward_scale))
 
 
 def make_atari_env(
@@ -126,14 +129,14 @@ def make_mujoco_env(env_id: str, seed: int | None, reward_scale: float = 1.0) ->
     set_global_seeds(seed)
     seed = None if seed is None else seed + SEEDS_PER_RANK * rank
     env = _monitored(make_from_spec(_resolved(env_id).spec, {}), seed, folder, str(rank))
-    return env if reward_scale == 1 else RewardScaler(env, reward_scale)
+    return offering_old_api(env if reward_scale == 1 else RewardScaler(env, reward_scale))
 
 
 def _resolved(
     env_id: str, env_type: str | None = None, gamestate: str | None = None, env_kwargs: _Options = None
 ) -> ResolvedId:
     if env_type == "retro" or gamestate is not None:
-        raise UsageError("Gym Retro and gamestate are not provided. Make the game yourself, inside a DummyVecEnv.")
+        raise UsageError("Retro games have no ids here. Make the game with retro_wrappers.make_retro, in a factory.")
     resolved = resolve_id(env_id, env_type, env_kwargs)
     if (env_type, resolved.family) == ("atari", "atari_ram"):
         raise UsageError(f"env_type='atari' resizes pixels, and {env_id} gives RAM. Pass the id itself as env.")

@@ -8,11 +8,13 @@ import numpy as np
 import optree
 from gymnasium.spaces import Box, Discrete, MultiDiscrete, Space
 
+from baselines.common._system.old_names import old_names
 from baselines.common.graph.engine import Tree
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.spaces import Spaces, center_and_radius, has_range, is_channel_first, is_image
 
 __all__ = ["scale_pixels"]
+__getattr__ = old_names(__name__)
 
 _pixel_range: contextvars.ContextVar[float] = contextvars.ContextVar("pixel_range", default=255.0)
 
@@ -20,6 +22,14 @@ _pixel_range: contextvars.ContextVar[float] = contextvars.ContextVar("pixel_rang
 def scale_pixels(images: Tensor) -> Tensor:
     """Bring the images that a network was given to [0, 1], unless they came that way."""
     return tf.cast(images, tf.float32) * (1 / _pixel_range.get())
+
+
+def one_hot(space: Discrete | MultiDiscrete, values: Tensor) -> Tensor:
+    """A row for each observation, in which the codes of several choices lie side by side."""
+    if isinstance(space, Discrete):
+        return tf.one_hot(values - space.start, int(space.n))
+    columns = tf.unstack(tf.reshape(values - space.start, [-1, space.nvec.size]), axis=1)
+    return tf.concat([tf.one_hot(*pair) for pair in zip(columns, space.nvec.ravel().tolist(), strict=True)], 1)
 
 
 def _range_of(image: Box) -> float:
@@ -43,11 +53,8 @@ def encoded(spaces: Spaces, observations: Tree, by_bounds: bool = False) -> Iter
     common_range = 1.0 if by_bounds else max(map(_range_of, images), default=1.0)
 
     def encode(part: Space, values: Tensor) -> Tensor:
-        if isinstance(part, Discrete):
-            return tf.one_hot(values - part.start, int(part.n))
-        if isinstance(part, MultiDiscrete):
-            columns = tf.unstack(tf.reshape(values - part.start, [-1, part.nvec.size]), axis=1)
-            return tf.concat([tf.one_hot(*pair) for pair in zip(columns, part.nvec.ravel().tolist(), strict=True)], 1)
+        if isinstance(part, Discrete | MultiDiscrete):
+            return one_hot(part, values)
         values = tf.cast(values, tf.float32)
         if not (isinstance(part, Box) and is_image(part)):
             if len(part.shape or ()) == 3:  # binary planes, which networks will scale like any image

@@ -7,6 +7,7 @@ from typing import NamedTuple, cast
 import optree
 from gymnasium.spaces import Box
 
+from baselines.common._system.old_names import old_names
 from baselines.common.distributions import Pd, PdType, UniformPd, make_pdtype
 from baselines.common.errors import UsageTypeError
 from baselines.common.graph import Blueprint, discover, using_weights
@@ -18,6 +19,7 @@ from baselines.common.models import Network, NetworkLike, build_network
 from baselines.common.spaces import Spaces
 
 __all__ = ["ActorCritic", "Inputs", "Outputs", "Policy"]
+__getattr__ = old_names(__name__)
 
 
 class Inputs(NamedTuple):

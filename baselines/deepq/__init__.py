@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from baselines.common._system.old_names import old_names
 from baselines.common.atari_wrappers import wrap_deepmind
 from baselines.common.off_policy import Batch
 from baselines.deepq.deepq import fit, learn, load_act
@@ -19,9 +20,13 @@ __all__ = [
     "Runner",
     "fit",
     "learn",
+    "load",
     "load_act",
     "wrap_atari_dqn",
 ]
+__getattr__ = old_names(__name__)
+
+load = load_act  # its name before August 2018
 
 
 def wrap_atari_dqn(env: Any) -> Any:

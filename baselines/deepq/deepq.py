@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from baselines.common._system.old_names import with_older_form
 from baselines.common.environments import EnvLike
 from baselines.common.models import NetworkLike
 from baselines.common.policy_model import load
@@ -41,6 +42,7 @@ def train(model: Model, runner: Runner, run: Training[Config]) -> None:
     best.finish()
 
 
+@with_older_form
 def learn(
     env: EnvLike,
     network: NetworkLike,

@@ -3,11 +3,14 @@
 import dataclasses
 from typing import ClassVar
 
+from baselines.common._system.old_names import old_names
 from baselines.common.errors import UsageError
 from baselines.common.off_policy import ReplayConfig
 from baselines.common.settings.config import Presets
 from baselines.common.settings.fields import setting
 from baselines.common.settings.formulas import linear
+
+__getattr__ = old_names(__name__)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -3,11 +3,14 @@
 import dataclasses
 from typing import ClassVar
 
+from baselines.common._system.old_names import old_names
 from baselines.common.errors import UsageError
 from baselines.common.models import NetworkLike
 from baselines.common.settings.config import Presets, RunConfig
 from baselines.common.settings.fields import setting
 from baselines.common.settings.formulas import Schedule, linear
+
+__getattr__ = old_names(__name__)
 
 _MUJOCO = {
     "network": "mlp",

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from baselines.common._system.old_names import old_names, with_older_form
 from baselines.common.environments import EnvLike
 from baselines.common.errors import UsageError
 from baselines.common.models import NetworkLike
@@ -13,6 +14,7 @@ from baselines.ppo2.model import Model
 from baselines.ppo2.runner import Runner
 
 __all__ = ["fit", "fit_variant", "learn"]
+__getattr__ = old_names(__name__)
 
 
 def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
@@ -28,6 +30,7 @@ def train(model: Model, runner: Runner, run: Training[Config]) -> None:
         run.record(model.update(batch, progress))
 
 
+@with_older_form
 def learn(
     *,
     network: NetworkLike,

@@ -1,9 +1,10 @@
 """From experience to PPO2's batch."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from baselines.common._system.old_names import old_names
 from baselines.common.advantages import lambda_returns
 from baselines.common.errors import UsageError
 from baselines.common.math_util import Tree
@@ -14,10 +15,8 @@ from baselines.common.stepper import Stepper
 from baselines.common.training import Progress
 from baselines.ppo2.defaults import Config
 
-if TYPE_CHECKING:
-    pass
-
 __all__ = ["Batch", "Runner"]
+__getattr__ = old_names(__name__)
 
 
 class _Fields(NamedTuple):

@@ -4,9 +4,12 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+from baselines.common._system.old_names import old_names
 from baselines.common.errors import UsageError
 from baselines.common.settings.config import Presets, RunConfig
 from baselines.common.settings.fields import setting
+
+__getattr__ = old_names(__name__)
 
 _SEARCH_SETTINGS = ("backtrack_ratio", "max_backtracks")
 _PATH_SETTINGS = ("paths_per_batch", "paths_drawn", "prioritized_alpha", "prioritized_beta0", "max_batch_steps")

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from baselines.common._system.old_names import with_older_form
 from baselines.common.environments import EnvLike
 from baselines.common.models import NetworkLike
 from baselines.common.training import (
@@ -42,6 +43,7 @@ def train(model: Model, runner: Runner, run: Training[Config]) -> None:
         run.record(model.update(batch, progress))
 
 
+@with_older_form
 def learn(
     *,
     network: NetworkLike,

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from baselines.common._system import switch
 from baselines.common._system.resources import require_memory
 from baselines.common.errors import UsageError
 from baselines.common.graph.initializers import Initializer, as_initializer
@@ -116,7 +117,11 @@ def discover(build: Callable[[], object]) -> Blueprint:
         raise UsageError("The network makes a tf.Variable or a Keras layer. Use tf.compat.v1.get_variable instead.")
 
     with tf.Graph().as_default() as graph, _variables_from(record), tf.variable_creator_scope(refuse):
-        build()
+        try:
+            build()
+        except Exception as error:
+            switch.add_advice(error)
+            raise
     layout = Layout({name: shapes[name] for name in sorted(shapes, key=lambda name: name.partition("/")[0])})
     require_memory(4 * _COPIES_IN_TRAINING * layout.size, f"{layout.size:,} parameters", "Choose a smaller network.")
     definition = graph.as_graph_def()

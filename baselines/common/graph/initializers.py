@@ -21,7 +21,8 @@ class Initializer:
 
     def __call__(self, shape: Sequence[int], dtype: Any = None, partition_info: Any = None) -> np.ndarray:
         """Serve an ordinary TensorFlow variable, outside any model, from NumPy's global stream."""
-        return self.draw(tuple(shape), np.random.default_rng(np.random.randint(2**31))).astype(np.float32)
+        values = self.draw(tuple(map(int, shape)), np.random.default_rng(np.random.randint(2**31)))
+        return values.astype(np.float32 if dtype is None else tf.as_dtype(dtype).as_numpy_dtype)
 
 
 def constant(value: float) -> Initializer:

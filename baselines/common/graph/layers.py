@@ -152,12 +152,14 @@ def unfold_time(rows: Tensor, episode_starts: Tensor) -> Tensor:
     return tf.reshape(rows, [episode_starts.shape[0], -1, *rows.shape[1:]])
 
 
-def lstm_layer(x: Tensor, state: Tensor, episode_starts: Tensor, scope: str, layer_norm: bool) -> tuple[Tensor, Tensor]:
+def lstm_layer(
+    x: Tensor, state: Tensor, episode_starts: Tensor, scope: str, layer_norm: bool, gain: float = 1.0
+) -> tuple[Tensor, Tensor]:
     """Outputs [T, N, units] and the last state. A state is the cells followed by the outputs, [N, 2·units]."""
     units = state.shape[1] // 2
     with tf.compat.v1.variable_scope(scope):
-        input_weights = variable("wx", (x.shape[2], 4 * units), orthogonal())
-        hidden_weights = variable("wh", (units, 4 * units), orthogonal())
+        input_weights = variable("wx", (x.shape[2], 4 * units), orthogonal(gain))
+        hidden_weights = variable("wh", (units, 4 * units), orthogonal(gain))
         bias = variable("b", (4 * units,), constant(0.0))
         norms = {
             part: (variable(f"g{part}", (size,), constant(1.0)), variable(f"b{part}", (size,), constant(0.0)))

@@ -20,6 +20,7 @@ from baselines.common._checkpoints.weights import read_weights, spaces_record
 from baselines.common._resolution.algorithms import algorithm_name
 from baselines.common._resolution.records import as_json, settings_record, shown
 from baselines.common._system.archives import blaming_file
+from baselines.common._system.old_names import refuse_old_constructor
 from baselines.common.environments import Wrapping
 from baselines.common.graph import Layout
 from baselines.common.math_util import Tree
@@ -41,6 +42,7 @@ class ModelBase(abc.ABC):
     _arguments: tuple[tuple[object, ...], dict[str, object]]
 
     def __new__(cls, *arguments: object, **options: object) -> Self:
+        refuse_old_constructor(cls, options)
         model = super().__new__(cls)
         model._arguments = arguments, options  # a subclass's constructor may take others than ours
         return model

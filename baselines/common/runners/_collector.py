@@ -1,11 +1,12 @@
 """Acting: the loop that every Runner and every evaluation drives, and the rollouts that it collects."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias, cast
+from typing import Any, Self, TypeAlias, cast
 
 import numpy as np
 import optree
 
+from baselines.common._system.old_names import refuse_old_constructor
 from baselines.common._system.random_streams import RandomStream
 from baselines.common._system.resources import require_memory
 from baselines.common.math_util import Tree, take_rows
@@ -60,6 +61,10 @@ class Actor:
 
 class RolloutRunner:
     """The base of on-policy Runners, whose `run` turns `collect()` into the algorithm's own Batch."""
+
+    def __new__(cls, *arguments: object, **options: object) -> Self:
+        refuse_old_constructor(cls, options)
+        return super().__new__(cls)
 
     def __init__(self, stepper: Stepper, model: PolicyModel[Any], nsteps: int) -> None:
         self.stepper, self.model, self.nsteps = stepper, model, nsteps

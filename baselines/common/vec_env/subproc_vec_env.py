@@ -5,18 +5,27 @@ import subprocess
 import tempfile
 import weakref
 from collections.abc import Iterable, Sequence
-from typing import IO, Any
+from typing import IO, Any, NoReturn
 
 import cloudpickle
 import numpy as np
 
+from baselines.common._system.old_names import OWN_COMMANDS, not_provided
 from baselines.common.errors import RunError, UsageError
 from baselines.common.math_util import Tree
 from baselines.common.vec_env import _batches
 from baselines.common.vec_env._attributes import Visitor
 from baselines.common.vec_env._group import Factory, checked_factories, common_spaces
 from baselines.common.vec_env._workers import SharedStep, WorkerProcess, export_registry, start_guardian, stop_workers
-from baselines.common.vec_env.vec_env import AlreadySteppingError, NotSteppingError, StepResult, VecEnv
+from baselines.common.vec_env.vec_env import (
+    AlreadySteppingError,
+    CloudpickleWrapper,
+    NotSteppingError,
+    StepResult,
+    VecEnv,
+)
+
+__all__ = ["CloudpickleWrapper", "SubprocVecEnv", "VecEnv"]
 
 _CONTEXTS = ("spawn", "forkserver", "fork")
 
@@ -49,7 +58,7 @@ class SubprocVecEnv(VecEnv):
         except BaseException:
             self.close()
             raise
-        self.remotes = [worker.remote for worker in self._workers]
+        self.remotes = [_NoChannel() for _ in self._workers]
 
     def _start(self, factories: list[Factory], memory: int, fork: bool) -> None:
         count = len(factories)
@@ -129,6 +138,15 @@ class SubprocVecEnv(VecEnv):
             # Unread replies would be taken for the answers to later commands.
             self.close()
             raise
+
+
+class _NoChannel:
+    """An entry of `remotes`. A worker would answer the original's commands with something else than they expect."""
+
+    def send(self, *message: object) -> NoReturn:
+        raise UsageError(not_provided("channel to each worker", OWN_COMMANDS))
+
+    recv = send
 
 
 def _nameless_file() -> IO[bytes]:

@@ -19,7 +19,7 @@ from baselines.common.math_util import Tree
 from baselines.common.tile_images import tile_images
 from baselines.common.vec_env import _batches
 from baselines.common.vec_env._attributes import Indices, Visitor, chosen_indices
-from baselines.common.wrappers import Info, as_gymnasium_space, records_episodes
+from baselines.common.wrappers import Info, as_gymnasium_space, keeping_its_kind, records_episodes
 
 __all__ = [
     "AlreadySteppingError",
@@ -56,6 +56,8 @@ class NotSteppingError(UsageError):
 class VecEnv(ABC):
     """Several environments that step together. The spaces are those of one environment.
 
+    They are Gymnasium's, and gym's as well if they were given as gym's.
+
     An environment whose episode ends is reset in the same step, so its observation starts the next episode. Its info
     belongs to the step that ended, and holds "terminal_observation" and "TimeLimit.truncated".
     """
@@ -65,8 +67,8 @@ class VecEnv(ABC):
 
     def __init__(self, num_envs: int, observation_space: Space, action_space: Space) -> None:
         self.num_envs = num_envs
-        self.observation_space: Space = as_gymnasium_space(observation_space)
-        self.action_space: Space = as_gymnasium_space(action_space)
+        self.observation_space: Space = keeping_its_kind(observation_space)
+        self.action_space: Space = keeping_its_kind(action_space)
 
     @cached_property
     def reset_infos(self) -> list[Info]:

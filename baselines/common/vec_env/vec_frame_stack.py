@@ -9,6 +9,7 @@ from baselines.common._door.observations import fitter
 from baselines.common._door.results import checked_batch
 from baselines.common.errors import UsageError
 from baselines.common.vec_env.vec_env import StepResult, VecEnv, VecEnvWrapper
+from baselines.common.wrappers import of_the_same_kind
 
 
 class VecFrameStack(VecEnvWrapper):
@@ -31,7 +32,7 @@ class VecFrameStack(VecEnvWrapper):
         low = np.concatenate([np.minimum(frame.low, 0)] * (nstack - 1) + [frame.low], axis=-1)
         high = np.concatenate([np.maximum(frame.high, 0)] * (nstack - 1) + [frame.high], axis=-1)
         dtype: Any = frame.dtype
-        self.observation_space = spaces.Box(low.astype(dtype), high.astype(dtype), dtype=dtype)
+        self.observation_space = of_the_same_kind(spaces.Box(low.astype(dtype), high.astype(dtype), dtype=dtype), frame)
         self._stacks = np.zeros((self.num_envs, *low.shape), dtype)
 
     def reset(self) -> np.ndarray:

@@ -9,6 +9,7 @@ from baselines.common.errors import UsageError
 from baselines.common.math_util import Tree
 from baselines.common.running_mean_std import RunningMeanStd
 from baselines.common.vec_env.vec_env import StepResult, VecEnv, VecEnvWrapper, endings
+from baselines.common.wrappers import of_the_same_kind
 
 
 class VecNormalize(VecEnvWrapper):
@@ -49,7 +50,7 @@ class VecNormalize(VecEnvWrapper):
             self.ob_rms = RunningMeanStd(shape=space.shape)
             # Under a space of bytes, whoever stores the observations would round them to whole numbers.
             dtype: type = np.float64 if space.dtype == np.float64 else np.float32
-            self.observation_space = spaces.Box(-clipob, clipob, space.shape, dtype)
+            self.observation_space = of_the_same_kind(spaces.Box(-clipob, clipob, space.shape, dtype), space)
 
     def reset(self) -> Tree:
         self.ret = np.zeros(self.num_envs)

@@ -14,7 +14,6 @@ from baselines.common.wrappers._atari import (
 )
 from baselines.common.wrappers._base import (
     EPISODE_RECORDERS,
-    AnySpace,
     ClipActionsWrapper,
     Environment,
     FrameSkip,
@@ -27,6 +26,7 @@ from baselines.common.wrappers._base import (
     Wrapper,
     class_names,
     layers,
+    offering_old_api,
     records_episodes,
 )
 from baselines.common.wrappers._describing import (
@@ -49,7 +49,8 @@ from baselines.common.wrappers._episodes import (
     keyword_names,
 )
 from baselines.common.wrappers._frames import FrameStack, LazyFrames, ScaledFloatFrame, WarpFrame
-from baselines.common.wrappers._gym import as_gymnasium, as_gymnasium_space, innermost
+from baselines.common.wrappers._gym import as_gymnasium, innermost
+from baselines.common.wrappers._spaces import AnySpace, as_gymnasium_space, keeping_its_kind, of_the_same_kind
 
 __all__ = [
     "ClipActionsWrapper",

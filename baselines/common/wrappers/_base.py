@@ -1,5 +1,6 @@
 """The base of single-environment wrappers, the simplest ones, and ways to look through a chain of them."""
 
+import dataclasses
 import inspect
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol, TypeAlias
@@ -9,10 +10,11 @@ import numpy as np
 
 from baselines.common._door.infos import Info, as_number, has_raw_reward, has_report, kept, raw_reward, with_raw_reward
 from baselines.common._door.results import Step, checked_step
+from baselines.common._system import switch
 from baselines.common.errors import UsageError
+from baselines.common.wrappers._spaces import AnySpace, also_of_gym
 
 Observation: TypeAlias = Any  # whatever the observation space holds
-AnySpace: TypeAlias = Any  # a space of Gymnasium or of gym
 Reset = tuple[Observation, Info]
 
 EPISODE_RECORDERS = frozenset({"Monitor", "RecordEpisodeStatistics", "VecMonitor"})
@@ -72,8 +74,6 @@ def from_old_step(observation: Observation, reward: float, done: bool, info: Inf
 
 def _speaks_old_api(env: Environment) -> bool:
     """Whether `reset` returns a bare observation and `step` four values, as in gym before 0.26."""
-    if isinstance(env, Wrapper):
-        return env.speaks_old_api
     if isinstance(env, gymnasium.Env):
         return False
     core = getattr(env, "unwrapped", env)
@@ -82,6 +82,41 @@ def _speaks_old_api(env: Environment) -> bool:
         # reset(**options) tells nothing, but gym 0.26 is the one version with render_mode and without seed().
         return hasattr(core, "seed") or not hasattr(core, "render_mode")
     return "seed" not in parameters or "return_info" in parameters
+
+
+@dataclasses.dataclass
+class _Api:
+    """The step API of wrappers that lie on each other. They share this, so that a change reaches them all."""
+
+    is_old: bool
+    can_turn_old: bool = False
+    next_seed: int | None = None
+
+
+def _api_of(env: Environment) -> _Api:
+    """A project's own wrappers of gym may lie between two of ours, and pass the API on."""
+    nearest = next((layer for layer in layers(env) if isinstance(layer, gymnasium.Env)), None)
+    if isinstance(nearest, Wrapper) and (nearest is env or nearest._api.can_turn_old):
+        return nearest._api
+    return _Api(_speaks_old_api(env))
+
+
+def offering_old_api(env: "Wrapper") -> "Wrapper":
+    """Let `env`, and what is put on it, turn to the API of gym before 0.26: at a call of `seed`, or under the switch.
+
+    Those are the signs of an old project that no program written for five values can give.
+    """
+    if isinstance(env.unwrapped, gymnasium.Env) and not env.speaks_old_api:
+        env._api = _Api(is_old=False, can_turn_old=True)
+        if switch.is_on():
+            env.seed(None)
+    return env
+
+
+def offers_old_api(env: Environment) -> bool:
+    """Whether a call of `seed` would change its API."""
+    api = _api_of(env)
+    return api.can_turn_old and not api.is_old
 
 
 class Wrapper(gymnasium.Wrapper):
@@ -94,11 +129,16 @@ class Wrapper(gymnasium.Wrapper):
         # Gymnasium refuses to wrap anything but its own class, so its set-up is shown a blank environment.
         super().__init__(gymnasium.Env())
         self.env: Any = env
-        self.speaks_old_api = _speaks_old_api(env)
+        self._api = self._inner_api = _api_of(env)  # they differ in the one wrapper that translates
+
+    @property
+    def speaks_old_api(self) -> bool:
+        """Whether `reset` returns a bare observation and `step` four values."""
+        return self._api.is_old
 
     def step(self, action: object) -> Any:
         """Take a step, and return four or five values as the wrapped environment does."""
-        if not self.speaks_old_api:
+        if not self._api.is_old:
             return self._step(action)
         observation, reward, terminated, truncated, info = self._step(action)
         if truncated:
@@ -107,19 +147,22 @@ class Wrapper(gymnasium.Wrapper):
 
     def reset(self, **options: object) -> Any:
         """Start an episode, and return the observation with or without info, as the wrapped environment does."""
+        if self._api.next_seed is not None and self._api is not self._inner_api:
+            options["seed"] = self._api.next_seed if options.get("seed") is None else options["seed"]
+            self._api.next_seed = None
         result = self._reset(**options)
-        return result[0] if self.speaks_old_api else result
+        return result[0] if self._api.is_old else result
 
     def _step(self, action: object) -> Step:
-        return from_old_step(*self.env.step(action)) if self.speaks_old_api else self.env.step(action)
+        return from_old_step(*self.env.step(action)) if self._inner_api.is_old else self.env.step(action)
 
     def _checked_step(self, action: object) -> Step:
         """The wrapped environment's step, for a wrapper that computes with its reward or reads its info."""
         result = self.env.step(action)
-        return checked_step(from_old_step(*result) if self.speaks_old_api else result)
+        return checked_step(from_old_step(*result) if self._inner_api.is_old else result)
 
     def _reset(self, **options: object) -> Reset:
-        if not self.speaks_old_api:
+        if not self._inner_api.is_old:
             return self.env.reset(**options)
         seed = options.pop("seed", None)
         if seed is not None and hasattr(self.env, "seed"):
@@ -127,7 +170,26 @@ class Wrapper(gymnasium.Wrapper):
         return self.env.reset(**{name: value for name, value in options.items() if value is not None}), {}
 
     def render(self, *arguments: object, **options: object) -> Any:
+        if self._api.is_old and not self._inner_api.is_old:
+            return self._render_in_mode(*arguments, **options)
         return self.env.render(*arguments, **options)
+
+    def _render_in_mode(self, mode: object = None) -> Any:
+        core, usual = self.unwrapped, self.unwrapped.render_mode
+        core.render_mode = mode or usual or "human"
+        try:
+            return core.render()
+        finally:
+            core.render_mode = usual
+
+    def _turn_old(self, seed: int | None = None) -> list[int | None]:
+        """The `seed` of gym, which takes effect at the next reset."""
+        if self._api is self._inner_api:
+            self.env.seed(seed)
+        else:
+            self._api.is_old, self._api.next_seed = True, None if seed is None else int(seed)
+        self.observation_space, self.action_space = map(also_of_gym, (self.observation_space, self.action_space))
+        return [seed]
 
     @property
     def spec(self) -> Any:  # type: ignore[override]
@@ -138,10 +200,15 @@ class Wrapper(gymnasium.Wrapper):
         return getattr(self.env, "unwrapped", self.env)
 
     def __getattr__(self, name: str) -> Any:
-        # Users of gym expect wrappers to pass attributes through; Gymnasium's `set_wrapper_attr` needs them not to.
-        if name.startswith("_") or name == "env" or isinstance(self.unwrapped, gymnasium.Env):
-            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        return getattr(self.env, name)
+        if not (name.startswith("_") or name == "env"):
+            if self._api.can_turn_old and name in ("seed", "reward_range"):  # gym's wrappers read the second
+                return self._turn_old if name == "seed" else (-np.inf, np.inf)
+            # Users of gym expect wrappers to pass attributes through; Gymnasium's `set_wrapper_attr` needs them not to.
+            if self._inner_api.is_old or not isinstance(self.unwrapped, gymnasium.Env):
+                return getattr(self.env, name)
+            if self._api.is_old:
+                return self.env.get_wrapper_attr(name)
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
 
 class ObservationWrapper(Wrapper):

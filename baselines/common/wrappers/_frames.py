@@ -1,5 +1,6 @@
 """Wrappers that shrink, scale and stack image observations."""
 
+import contextlib
 import copy
 from collections import deque
 from collections.abc import Sequence
@@ -11,7 +12,8 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from baselines.common._door.infos import kept
 from baselines.common.errors import UsageError
-from baselines.common.wrappers._base import AnySpace, Environment, Observation, ObservationWrapper, Reset, Step, Wrapper
+from baselines.common.wrappers._base import Environment, Observation, ObservationWrapper, Reset, Step, Wrapper
+from baselines.common.wrappers._spaces import AnySpace
 
 
 def _box_like(space: AnySpace, low: ArrayLike, high: ArrayLike, shape: tuple[int, ...], dtype: DTypeLike) -> AnySpace:
@@ -125,13 +127,27 @@ class FrameStack(Wrapper):
         space = env.observation_space
         low, high = (np.concatenate([bound] * k, axis=-1) for bound in (space.low, space.high))
         self.observation_space = _box_like(space, low, high, low.shape, space.dtype)
+        if type(self)._get_ob is not FrameStack._get_ob:
+            self._declare_own_shape(space)
+
+    def _declare_own_shape(self, frame: AnySpace) -> None:
+        """Subclasses that join frames in another way seldom say so in their space, which the original never checked."""
+        self.frames.extend([frame.high] * self.k)
+        with contextlib.suppress(AttributeError):  # it needs what its own constructor has yet to set
+            if (shape := np.shape(self._get_ob())) not in ((), self.observation_space.shape):
+                self.observation_space = _box_like(frame, frame.low.min(), frame.high.max(), shape, frame.dtype)
+        self.frames.clear()
 
     def _reset(self, **options: object) -> Reset:
         frame, info = super()._reset(**options)
         self.frames.extend([kept(frame)] * self.k)
-        return LazyFrames(self.frames), info
+        return self._get_ob(), info
 
     def _step(self, action: object) -> Step:
         frame, reward, terminated, truncated, info = super()._step(action)
         self.frames.append(kept(frame))
-        return LazyFrames(self.frames), reward, terminated, truncated, info
+        return self._get_ob(), reward, terminated, truncated, info
+
+    def _get_ob(self) -> Observation:
+        """Subclasses override this, under the original's name, to join `frames` in another way."""
+        return LazyFrames(self.frames)

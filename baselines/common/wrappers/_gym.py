@@ -1,4 +1,4 @@
-"""Environments and spaces of the old `gym` package, presented as Gymnasium's. `gym` itself is never imported."""
+"""Environments of the old `gym` package, presented as Gymnasium's. `gym` itself is never imported."""
 
 import inspect
 from typing import Any
@@ -7,37 +7,24 @@ import gymnasium
 from gymnasium import spaces
 
 from baselines.common.errors import UsageTypeError
-from baselines.common.wrappers._base import AnySpace, Environment, Info, Reset, Step, class_names, from_old_step, layers
-
-
-def as_gymnasium_space(space: AnySpace) -> gymnasium.Space:
-    """Return the Gymnasium space that equals a space of either library."""
-    if isinstance(space, gymnasium.Space):
-        return space
-    for name in class_names(space):
-        match name:
-            case "Box":
-                return spaces.Box(space.low, space.high, space.shape, space.dtype)
-            case "Discrete":
-                return spaces.Discrete(int(space.n), start=int(getattr(space, "start", 0)))
-            case "MultiDiscrete":
-                return spaces.MultiDiscrete(space.nvec)
-            case "MultiBinary":
-                return spaces.MultiBinary(space.n)
-            case "Tuple":
-                return spaces.Tuple([as_gymnasium_space(part) for part in space.spaces])
-            case "Dict":
-                # Pairs keep their order, where a dict would be sorted.
-                return spaces.Dict([(key, as_gymnasium_space(part)) for key, part in space.spaces.items()])
-    raise UsageTypeError(
-        f"{space!r} is not a known space. Use Box, Discrete, MultiDiscrete, MultiBinary, Tuple or Dict."
-    )
+from baselines.common.wrappers._base import (
+    Environment,
+    Info,
+    Reset,
+    Step,
+    Wrapper,
+    from_old_step,
+    layers,
+    offers_old_api,
+)
+from baselines.common.wrappers._spaces import keeping_its_kind
 
 
 def as_gymnasium(env: Any) -> gymnasium.Env:
     """Return a Gymnasium environment unchanged, and adapt one of any version of gym."""
     # A Gymnasium wrapper may pass an old environment's API through, so the core counts too.
-    if isinstance(env, gymnasium.Env) and isinstance(getattr(env, "unwrapped", None), gymnasium.Env):
+    is_gymnasiums = isinstance(env, gymnasium.Env) and isinstance(getattr(env, "unwrapped", None), gymnasium.Env)
+    if is_gymnasiums and not (isinstance(env, Wrapper) and env.speaks_old_api):
         return env
     missing = [name for name in ("reset", "step", "observation_space", "action_space") if not hasattr(env, name)]
     if missing:
@@ -56,8 +43,8 @@ def innermost(env: gymnasium.Env) -> object:
 class _GymAdapter(gymnasium.Env):
     def __init__(self, env: Any) -> None:
         self.env = env
-        self.observation_space = as_gymnasium_space(env.observation_space)
-        self.action_space = as_gymnasium_space(env.action_space)
+        self.observation_space = keeping_its_kind(env.observation_space)
+        self.action_space = keeping_its_kind(env.action_space)
         self.metadata = dict(getattr(env, "metadata", None) or {})
         modes = self.metadata["render_modes"] = (
             self.metadata.get("render_modes", self.metadata.get("render.modes")) or []
@@ -76,7 +63,7 @@ class _GymAdapter(gymnasium.Env):
         arguments: dict[str, object] = {"options": options} if options else {}
         if seed is not None and self._reset_takes_seed:
             arguments["seed"] = seed
-        elif seed is not None and hasattr(self.env, "seed"):
+        elif seed is not None and hasattr(self.env, "seed") and not offers_old_api(self.env):
             self.env.seed(seed)
         result = self.env.reset(**arguments)
         return result if self._includes_info(result) else (result, {})

@@ -1,0 +1,148 @@
+"""The only way into `common/_old_projects`: the original's names that lead there, and advice on those left out.
+
+It goes by name and on demand, so that no algorithm loads that room.
+"""
+
+import functools
+import importlib
+import importlib.machinery
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from types import ModuleType
+from typing import Any, NoReturn, TypeVar, cast
+
+from baselines.common.errors import UsageError, UsageTypeError
+
+Learn = TypeVar("Learn", bound=Callable[..., Any])
+
+_ROOM = "baselines.common._old_projects"
+_PRESETS = ("atari", "mujoco", "retro")  # functions of each `<alg>.defaults`
+
+# A module of the original's -> the one that serves as it.
+MODULES = {
+    **{
+        f"baselines.common.{name}": f"{_ROOM}.{name}"
+        for name in ("tf_util", "mpi_adam_optimizer", "retro_wrappers", "dataset", "console_util", "segment_tree")
+    },
+    "baselines.ppo2.policies": f"{_ROOM}.policy_classes",
+    "baselines.a2c.policies": f"{_ROOM}.policy_classes",
+    "baselines.deepq.models": f"{_ROOM}.q_functions",
+    "baselines.trpo_mpi.nosharing_cnn_policy": f"{_ROOM}.nosharing_cnn_policy",
+    "baselines.acktr.acktr_disc": "baselines.acktr.acktr",
+}
+# A module of today's -> a file of the room -> the names that it takes from there.
+NAMES = {
+    "baselines.common": {"console_util": "colorize fmt_row timed", "dataset": "Dataset"},
+    "baselines.common.input": {"observations": "encode_observation observation_input observation_placeholder"},
+    "baselines.common.runners": {"own_loops": "AbstractEnvRunner"},
+    "baselines.a2c.utils": {
+        "sequences": "batch_to_seq lnlstm lstm seq_to_batch",
+        "own_losses": "cat_entropy find_trainable_variables mse sample",
+        "own_loops": "Scheduler discount_with_dones make_path",
+    },
+    "baselines.ppo2.ppo2": {"own_loops": "constfn safemean sf01"},
+    "baselines.ppo2.runner": {"own_loops": "sf01"},
+    "baselines.run": {
+        "run_functions": "build_env get_default_network get_env_type get_learn_function get_learn_function_defaults "
+        "parse_cmdline_kwargs train"
+    },
+}
+
+OWN_VARIABLES = (
+    "This library's models keep their weights outside the default graph. "
+    "Use model.parameters(), model.save(path) and model.load(path) on what learn returns."
+)
+OWN_CONSTRUCTORS = "Get a model from learn(total_timesteps=0), or pass subclasses to fit_variant to change the update."
+OWN_COMMANDS = "Reach a worker's environment with env_method, get_attr or set_attr."
+_OWN_POLICY = "Get a policy from learn(total_timesteps=0), which has step and value, or from baselines.load."
+_OWN_DQN = "Use deepq.fit with callbacks, or pass a subclass of deepq.Model to fit_variant."
+# Such a module cannot be imported. Such a name can, as projects often import more than they use, but not be called.
+LEFT_OUT_MODULES = {
+    "baselines.deepq.build_graph": _OWN_DQN,
+    "baselines.deepq.utils": _OWN_DQN,
+    "baselines.deepq.experiments": "Use python -m baselines.run --alg=deepq.",
+    "baselines.ppo2.microbatched_model": "Raise nminibatches, or split the batch over ranks.",
+    "baselines.common.vec_env.util": "VecEnvs batch Dict and Tuple observations themselves.",
+    "baselines.common.mpi_fork": "Start the script with mpirun.",
+    "baselines.common.mpi_running_mean_std": "Use normalize_observations=True, or RunningMeanStd with mpi_moments.",
+}
+LEFT_OUT_NAMES = {
+    "baselines.common.policies.build_policy": _OWN_POLICY,
+    "baselines.common.policies.PolicyWithValue": _OWN_POLICY,
+    "baselines.deepq.build_train": _OWN_DQN,
+    "baselines.deepq.build_act": _OWN_DQN,
+    "baselines.deepq.models.build_q_func": "Give deepq.learn a network, with hiddens and dueling.",
+    "baselines.common.cmd_util.make_robotics_env": "Use make_vec_env with an id of gymnasium_robotics.",
+    "baselines.common.cmd_util.robotics_arg_parser": "Use common_arg_parser.",
+}
+
+
+def not_provided(what: str, advice: str) -> str:
+    """The message for something that the original had."""
+    return f"The original's {what} is not provided. {advice}"
+
+
+def old_names(module: str) -> Callable[[str], Any]:
+    """A `__getattr__` that gives this module the rest of the names that it had in the original."""
+
+    def find(name: str) -> Any:
+        for file, names in NAMES.get(module, {}).items():
+            if name in names.split():
+                return getattr(importlib.import_module(f"{_ROOM}.{file}"), name)
+        if (path := f"{module}.{name}") in MODULES:
+            return importlib.import_module(path)
+        if path in LEFT_OUT_NAMES:
+            return refusing_class(name, not_provided(name, LEFT_OUT_NAMES[path]))
+        if name in _PRESETS and module.endswith(".defaults"):
+            defaults = importlib.import_module(f"{_ROOM}.run_functions").get_learn_function_defaults
+            return functools.partial(defaults, module.split(".")[1], name)
+        raise AttributeError(f"module {module!r} has no attribute {name!r}", name=name, obj=sys.modules.get(module))
+
+    return find
+
+
+def refusing_class(name: str, message: str) -> Any:
+    """A class that can be named and subclassed, and raises when it is called."""
+
+    def refuse(cls: type, /, *arguments: object, **options: object) -> NoReturn:
+        raise UsageError(message)
+
+    return type(name, (), {"__new__": refuse, "__doc__": message})
+
+
+def with_older_form(learn: Learn) -> Learn:
+    """Let a `learn` take the call that it had before August 2018 as well."""
+
+    @functools.wraps(learn)
+    def either(*arguments: object, **options: object) -> Any:
+        translate = importlib.import_module(f"{_ROOM}.older_calls").TRANSLATIONS[learn.__module__.split(".")[1]]
+        arguments, options = translate(arguments, options)
+        return learn(*arguments, **options)
+
+    return cast(Learn, either)
+
+
+def refuse_old_constructor(cls: type, options: Mapping[str, object]) -> None:
+    """Each of the original's Models and Runners took `nsteps`. A subclass of ours that takes it too is left alone."""
+    if "nsteps" in options:
+        try:
+            inspect.signature(cls.__init__).bind_partial(None, **options)  # type: ignore[misc]
+        except TypeError:
+            raise UsageTypeError(not_provided(f"constructor of {cls.__name__}", OWN_CONSTRUCTORS)) from None
+
+
+class OldModules:
+    """An import finder and loader. It stands last, so Python asks it only for modules that have no file."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> importlib.machinery.ModuleSpec | None:
+        is_known = name in MODULES or name in LEFT_OUT_MODULES
+        return importlib.machinery.ModuleSpec(name, cast(Any, self)) if is_known else None
+
+    def create_module(self, spec: object) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        if (name := module.__name__) in LEFT_OUT_MODULES:
+            raise ImportError(not_provided(name, LEFT_OUT_MODULES[name]), name=name)
+        sys.modules[name] = importlib.import_module(MODULES[name])

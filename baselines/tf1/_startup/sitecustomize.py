@@ -1,0 +1,18 @@
+"""Python runs this as it starts, in each child of a process that is under the switch."""
+
+import contextlib
+import importlib
+import sys
+from pathlib import Path
+
+if __name__ == "sitecustomize":
+    sys.path[:] = [folder for folder in sys.path if folder != str(Path(__file__).parent)]
+    this = sys.modules.pop(__name__)
+    try:
+        importlib.import_module(__name__)  # the installation's own, which this one hid
+    except ModuleNotFoundError as error:
+        if error.name != __name__:
+            raise
+        sys.modules[__name__] = this
+    with contextlib.suppress(ModuleNotFoundError):  # the child may be another Python, without this library
+        importlib.import_module("baselines.tf1")

@@ -1,0 +1,66 @@
+"""What the user's modules get as `tensorflow`: `compat.v1`, with the parts of `contrib` that still exist elsewhere."""
+
+import functools as _functools
+import importlib as _importlib
+import importlib.util
+import typing as _typing
+
+from baselines.common._old_projects.own_losses import unless_of_a_model as _unless_of_a_model
+from baselines.common.graph.tensorflow import tf as _tf
+
+_version_1 = _tf.compat.v1
+_version_1.disable_v2_behavior()
+_HAS_EXTRA = all(map(importlib.util.find_spec, ("tf_keras", "tf_slim")))
+_CONTRIB = {"layers": "tf_slim.layers", "slim": "tf_slim", "framework": "tf_slim"}
+
+
+class _Missing(ImportError):
+    """A part of TensorFlow 1 that cannot be had."""
+
+
+def _require_extra(name: str) -> None:
+    if not _HAS_EXTRA:
+        raise _Missing(f"tf.{name} needs tf-keras and tf-slim. Run: pip install 'baselines[tf1]'")
+
+
+class _Contrib:
+    def __getattr__(self, name: str) -> _typing.Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if name not in (*_CONTRIB, "rnn"):
+            raise _Missing(f"tf.contrib.{name} is gone from TensorFlow. Only {', '.join(_CONTRIB)} and rnn remain.")
+        _require_extra(f"contrib.{name}")
+        return _version_1.nn.rnn_cell if name == "rnn" else _importlib.import_module(_CONTRIB[name])
+
+
+class _WithoutCells:
+    """`tf.nn`, where the extra is missing."""
+
+    def __getattr__(self, name: str) -> _typing.Any:
+        if name == "rnn_cell":
+            _require_extra("nn.rnn_cell")
+        return getattr(_version_1.nn, name)
+
+
+def _searching(find: _typing.Callable[..., list[object]], position: int) -> _typing.Callable[..., list[object]]:
+    @_functools.wraps(find)
+    def search(*arguments: _typing.Any, **options: _typing.Any) -> list[object]:
+        scope = arguments[position] if len(arguments) > position else options.get("scope")
+        return _unless_of_a_model(find(*arguments, **options), scope)
+
+    return search
+
+
+contrib = _Contrib()
+nn = _version_1.nn if _HAS_EXTRA else _WithoutCells()
+trainable_variables = _searching(_version_1.trainable_variables, 0)
+global_variables = _searching(_version_1.global_variables, 0)
+
+
+def __getattr__(name: str) -> _typing.Any:
+    if name == "layers":
+        _require_extra(name)
+    try:
+        return getattr(_version_1, name)
+    except AttributeError:
+        raise AttributeError(f"TensorFlow 1, as compat.v1 has it, has no {name!r}") from None
