@@ -9,6 +9,7 @@ import re
 from pathlib import Path
 
 import baselines
+from baselines.common._system import old_names
 
 RECORD = Path(__file__).with_name("data") / "public.json"
 # The members that the manual or the examples use, by the classes that have them.
@@ -57,7 +58,7 @@ MEMBERS = {
 def public_modules(package=baselines):
     yield package
     for found in pkgutil.iter_modules(package.__path__):
-        if not found.name.startswith("_"):
+        if not found.name.startswith("_") and found.name != "tf1":  # whose import would turn the switch on
             module = importlib.import_module(f"{package.__name__}.{found.name}")
             yield from public_modules(module) if found.ispkg else [module]
 
@@ -90,9 +91,11 @@ def has_member(cls, name):
 def public_things():
     """Modules, what they offer, and the promised members, by their paths."""
     things = {}
-    for module in public_modules():
-        things[module.__name__] = module
-        things |= {f"{module.__name__}:{name}": getattr(module, name) for name in offered(module)}
+    modules = {module.__name__: module for module in public_modules()}
+    for path, module in (modules | {path: importlib.import_module(path) for path in old_names.MODULES}).items():
+        things[path] = module
+        names = [*offered(module), *" ".join(old_names.NAMES.get(path, {}).values()).split()]
+        things |= {f"{path}:{name}": getattr(module, name) for name in names}
     for pattern, members in MEMBERS.items():
         for path in fnmatch.filter(things, f"baselines.{pattern}"):
             if path.partition(":")[0].count(".") == pattern.count(".") + 1:  # once, and not for each file that has it

@@ -34,7 +34,7 @@ def _script(name: str) -> str:
     if not Path(name).is_file():
         raise UsageError(f"There is no script {name!r}. --help shows the forms of this command.")
     sys.path[: 0 if sys.flags.safe_path else 1] = [str(Path(name).resolve().parent)]  # as Python would have it
-    return name
+    return str(Path(name).absolute())
 
 
 def _main(words: list[str]) -> None:

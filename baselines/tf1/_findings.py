@@ -86,6 +86,11 @@ def _of_a_name(use: Use, project: Project, learns: bool) -> tuple[Need, str] | N
     if package in _DECAYED:
         missing = _first_missing(importlib.import_module(package), ".".join(use.name.split(".")[:2]))
         return (Need.EDIT, f"{missing.name} no longer exists. {_DECAYED[package]}") if missing else None
+    if use.is_import and package == "gym" and importlib.util.find_spec("gym"):
+        missing = _first_missing(importlib.import_module("gym"), use.name)
+        return (
+            (Need.EDIT, f"The installed gym has no {missing.name}. Drop it, or try another gym.") if missing else None
+        )
     if use.is_import and package not in sys.modules and not importlib.util.find_spec(package):
         return (
             Need.INSTALL,
@@ -154,6 +159,6 @@ def _first_missing(root: object, name: str, passing: type[Exception] | tuple[()]
 
 def _member(module: object, name: str) -> object:
     own_name = getattr(module, "__name__", "")
-    if own_name.startswith("baselines.") and hasattr(module, "__path__") and not hasattr(module, name):
+    if own_name.startswith(("baselines.", "gym")) and hasattr(module, "__path__") and not hasattr(module, name):
         return importlib.import_module(f"{own_name}.{name}")
     return getattr(module, name)

@@ -56,7 +56,7 @@ def test_dicts_are_flattened_unless_declined(monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (("Airstriker-Genesis", "retro", 1, 0), "not provided"),
+        (("Airstriker-Genesis", "retro", 1, 0), "make_retro"),
         (("CartPole-v1", "classic_control", 1, 0, {"scale": True}), "wrapper_kwargs"),
         (("Pong-ramNoFrameskip-v4", "atari", 1, 0), "gives RAM"),
     ],

@@ -108,6 +108,15 @@ class Drift(gymnasium.Env):
         return self.observe(), -(self.position[0] ** 2), False, self.time == self.length, info
 
 
+class PixelDrift(Drift):
+    """The same as a colour image that every network takes."""
+
+    observation_space = Box(0, 255, (36, 36, 3), np.uint8)
+
+    def observe(self):
+        return np.uint8(np.indices((36, 36, 3)).sum(0) * np.abs(super().observe()) % 256)
+
+
 class Faulty(Drift):
     """At its `step`-th step it raises, or emits a number that is not finite."""
 

@@ -266,7 +266,7 @@ def relation(entity_size: int = 3, entity_types: Sequence[int] | None = None, nu
 
     def network(x: Tree) -> Tensor:
         features = flat_features(x)
-        count, rest = divmod(features.shape[1], entity_size)
+        count, rest = divmod(int(features.shape[1]), entity_size)
         types = entity_types or [0, 1, *[2] * (count - 3), 3][:count]
         if rest or len(types) != count:
             raise UsageError(
@@ -289,7 +289,7 @@ def coord_conv(pad: str = "SAME") -> Layers:
     """Convolutions that also see each pixel's coordinates (Liu et al. 2018)."""
 
     def layers(images: Tensor) -> Tensor:
-        hidden = tf.concat([scale_pixels(images), _for_each_row(_coordinates(*images.shape[1:3]), images)], axis=-1)
+        hidden = tf.concat([scale_pixels(images), _for_each_row(_coordinates(*images.shape.as_list()[1:3]), images)], axis=-1)
         for number, (filters, size, stride) in enumerate([(32, 8, 4), (64, 7, 3), (64, 3, 1)], start=1):
             hidden = tf.nn.relu(
                 conv(hidden, f"c{number}", nf=filters, rf=size, stride=stride, pad=pad, init_scale=HIDDEN_GAIN)
@@ -306,7 +306,7 @@ def bilinear_pool(field_threshold: int = 6, num_maps: int = 4) -> Layers:
     _require_sizes("num_maps", num_maps)
 
     def layers(images: Tensor) -> Tensor:
-        height, width, channels = images.shape[1:]
+        height, width, channels = images.shape.as_list()[1:]
         if width <= 2 * field_threshold:
             raise UsageError(f"An image {width} wide has no middle at field_threshold={field_threshold}. Lower it.")
         products = scale_pixels(images)[..., None] * _coordinates(height, width)[:, :, None].astype(np.float32)
@@ -324,7 +324,7 @@ def spatial_softmax(num_maps: int = 8, frame_channels: int | None = None) -> Lay
     _require_sizes("frame_channels", 1 if frame_channels is None else frame_channels)
 
     def layers(images: Tensor) -> Tensor:
-        height, width, channels = images.shape[1:]
+        height, width, channels = images.shape.as_list()[1:]
         frames, rest = divmod(channels, frame_channels or (1 if channels % 3 else 3))
         if rest:
             raise UsageError(f"{channels} channels are not whole frames of frame_channels={frame_channels}.")

@@ -110,6 +110,8 @@ def _rebuilt(
     env_kwargs = {key: value for key, value in saved["env_kwargs"].items() if not missing_object(value)}
     saved = {name: value for name, value in saved.items() if not missing_object(value)} | {"env_kwargs": env_kwargs}
 
+    # An option can have the name of a field, as layer_norm has in DQN, and must not take that field's place.
+    saved["network_kwargs"] = {name: options.pop(name) for name in options.keys() & field_names(algorithm.Config)}
     config = resolve(algorithm.Config, network, None, saved | options | {"preset": "none", "device": "auto"} | settings)
     model = algorithm.Model(spaces_from_record(checkpoint["spaces"]), config, ranks)
     model.identity["settings"] |= only_named  # so that evaluation, an export and a new checkpoint still name them

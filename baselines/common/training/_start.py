@@ -225,7 +225,7 @@ def resume_summary(checkpoint: Mapping[str, Tree], config: RunConfig, ranks: int
 
 def _flat(settings: Mapping[str, Tree]) -> dict[str, Tree]:
     record = {name: as_json(value) for name, value in settings.items()}  # the first release stored large data
-    return {name: value for name, value in record.items() if name != "network_kwargs"} | record["network_kwargs"]
+    return record["network_kwargs"] | {name: value for name, value in record.items() if name != "network_kwargs"}
 
 
 def settings_of_all_ranks(config: ConfigType, ranks: Ranks) -> ConfigType:

@@ -1,6 +1,5 @@
 """Spaces of the old `gym` package as Gymnasium's, and spaces that belong to both. `gym` itself is never imported."""
 
-import copy
 import functools
 import sys
 from typing import Any, TypeAlias
@@ -54,8 +53,8 @@ def also_of_gym(space: AnySpace) -> AnySpace:
     name = type(space).__name__
     if "gym.spaces" not in sys.modules or name not in _KINDS or type(space) is not getattr(spaces, name):
         return space
-    both = copy.copy(space)
-    both.__class__ = _class_of_both(type(space), getattr(sys.modules["gym.spaces"], name))
+    both = _blank(type(space), getattr(sys.modules["gym.spaces"], name))
+    vars(both).update(vars(space))
     if isinstance(space, spaces.Dict):
         both.spaces = {key: also_of_gym(part) for key, part in space.items()}
     elif isinstance(space, spaces.Tuple):
@@ -79,5 +78,5 @@ def _class_of_both(new: type, old: type) -> Any:
     return type(new.__name__, (_OfBoth, new, old), {"__module__": __name__})
 
 
-def _blank(new: type, old: type) -> object:
+def _blank(new: type, old: type) -> AnySpace:
     return object.__new__(_class_of_both(new, old))

@@ -1,0 +1,164 @@
+"""`python -m baselines.tf1`, on small programs in the style of old projects."""
+
+import json
+import pickle
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from baselines import ppo2
+from baselines.common import tf_util
+from baselines.common.errors import UsageError
+from baselines.common.graph.tensorflow import tf
+from baselines.common.models import registered_names
+from tests.support.algorithms import NORMALIZED, UNCOMPILED
+from tests.support.mpi import launch
+from tests.support.probes import Drift, PixelDrift
+
+PROGRAMS = Path(__file__).with_name("programs")
+SWITCH = ("-m", "baselines.tf1")
+
+
+def write(folder, **modules):
+    for name, source in modules.items():
+        path = folder / f"{name.replace('__', '/', 1)}.py"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(source)
+
+
+def output(finished):
+    assert finished.returncode == 0, finished.stdout[-3000:] + finished.stderr[-3000:]
+    return finished.stdout.splitlines()
+
+
+@pytest.mark.mpi
+def test_a_recurrent_policy_in_the_callers_graph_learns_on_two_ranks():
+    (scores, weights), (other_scores, other_weights) = json.loads(
+        output(launch(2, *SWITCH, PROGRAMS / "recurrent.py"))[-1]
+    )
+    assert weights == other_weights and scores != other_scores
+    assert np.mean(scores[:5]) < 0.7 and np.mean(scores[-10:] + other_scores[-10:]) > 0.95
+
+
+def test_layers_cells_and_contrib_work_in_both_kinds_of_graph():
+    assert "model.parameters()" in output(launch(0, *SWITCH, PROGRAMS / "layers.py"))[-1]
+
+
+def test_the_helpers_for_graphs_work_with_version_1s_shapes_and_variables():
+    script = "import baselines.tf1, sys, pytest, tensorflow; sys.exit(pytest.main(sys.argv[1:]))"
+    tests = Path(__file__).with_name("test_graphs.py")
+    assert "passed" in output(launch(0, "-c", script, tests, "-q", "-m", "not mpi", "-p", "no:cacheprovider"))[-1]
+
+
+def trained_weights():
+    """After a few updates of every algorithm, and what every network makes of an image."""
+    results = {}
+    for name, algorithm in UNCOMPILED.items():
+        with algorithm.briefly(algorithm.factory(Drift), max_iters=2, **NORMALIZED) as model:
+            results[name] = model.theta
+    for network in registered_names():
+        with ppo2.fit(network, PixelDrift, total_timesteps=0, seed=0) as model:
+            results[network] = model.value(PixelDrift().reset(seed=0)[0])
+    return results
+
+
+def test_the_switch_changes_no_algorithm_and_no_network(tmp_path):
+    script = """
+import baselines.tf1, pickle, sys, tensorflow as tf
+from tests.old_projects.test_switch import trained_weights
+assert tf.TensorShape([3])[0].value == 3
+pickle.dump(trained_weights(), open(sys.argv[1], "wb"))
+"""
+    output(launch(0, "-c", script, tmp_path / "results"))
+    switched = pickle.loads((tmp_path / "results").read_bytes())
+    for name, usual in trained_weights().items():
+        np.testing.assert_allclose(switched[name], usual, atol=1e-5, err_msg=name)
+
+
+def test_only_the_users_modules_get_version_1_and_so_do_their_workers(tmp_path, monkeypatch):
+    probe = "import tensorflow as tf\nis_old = hasattr(tf, 'placeholder')\n"
+    write(tmp_path / "site-packages", library=probe, listed=probe)
+    world = f"""{probe}
+from tests.support.probes import Drift
+
+class World(Drift):
+    def is_old(self):
+        return is_old
+"""
+    train = """
+import sys
+from tensorflow.python.client import device_lib
+from tensorflow.train import AdamOptimizer
+import library, listed, world
+from baselines.common.atari_wrappers import make_atari
+from baselines.common.vec_env import SubprocVecEnv
+
+with SubprocVecEnv([world.World]) as venv:
+    print(__name__, sys.argv[1:], library.is_old, listed.is_old, world.is_old, *venv.env_method("is_old"))
+game = make_atari("PongNoFrameskip-v4")
+print(game.reset().shape, len(game.step(0)))
+"""
+    write(tmp_path / "project", world=world, train=train)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site-packages"))
+    monkeypatch.setenv("BASELINES_TF1_PACKAGES", "listed")
+    lines = output(launch(0, *SWITCH, "project/train.py", "--help", "-m", cwd=tmp_path))
+    assert lines == ["__main__ ['--help', '-m'] False True True True", "(210, 160, 3) 4"]
+
+
+def test_a_module_runs_with_its_own_sitecustomize_and_without_tensorflow(tmp_path, monkeypatch):
+    child = "import sys, sitecustomize; print(sitecustomize.own, *map(sys.modules.__contains__, sys.argv[1:]))"
+    train = f"import subprocess, sys\nsubprocess.run([sys.executable, '-c', {child!r}, *sys.argv[1:]])\nsys.exit(7)"
+    write(tmp_path, project__train=train, sitecustomize="own = True")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    finished = launch(0, *SWITCH, "-m", "project.train", "baselines.tf1", "tensorflow", cwd=tmp_path)
+    assert (finished.returncode, finished.stdout, finished.stderr) == (7, "True True False\n", "")
+
+
+def test_without_the_extra_the_error_names_it():
+    script = """
+import sys
+sys.modules.update(tf_keras=None, tf_slim=None)
+import baselines.tf1
+import tensorflow as tf
+
+print(tf.nn.relu(tf.placeholder(tf.float32)).op.type)
+for use in ("tf.layers.dense", "tf.nn.rnn_cell.GRUCell", "import tensorflow.contrib.layers", "tf.contrib.opt"):
+    try:
+        exec(use)
+    except ImportError as error:
+        print(error)
+"""
+    first, *errors, gone = output(launch(0, "-c", script))
+    assert first == "Relu" and ["baselines[tf1]" in error for error in errors] == [True] * 3 and "is gone" in gone
+
+
+@pytest.mark.parametrize("words", [[], ["nowhere.py"], ["-m", "nowhere"], ["--scan"], ["--scan", "nowhere"]], ids=str)
+def test_bad_usage(words):
+    finished = launch(0, *SWITCH, *words)
+    assert finished.returncode == 2 and finished.stderr.startswith("error: ") and finished.stderr.count("\n") == 1
+
+
+def test_a_script_that_lacks_the_switch_is_told():
+    finished = launch(0, "-c", "import tensorflow as tf; from baselines import logger; tf.train.AdamOptimizer")
+    assert finished.returncode == 1 and "python -m baselines.tf1" in finished.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("network", "is_told"),
+    [
+        (lambda x: sys.modules["tensorflow"].layers.dense(x, 3), True),
+        (lambda x: __import__("tensorflow.contrib.layers"), True),
+        (lambda x: sys.modules["tensorflow"].nn.rleu(x), False),
+    ],
+)
+def test_so_is_one_whose_network_needs_it(network, is_told):
+    with pytest.raises((AttributeError, ImportError)) as caught:
+        ppo2.fit(network, Drift, total_timesteps=0)
+    assert ("baselines.tf1" in str(getattr(caught.value, "__notes__", ""))) == is_told
+
+
+def test_and_one_that_asks_for_a_placeholder():
+    with pytest.raises(UsageError, match=r"baselines\.tf1"):
+        tf_util.get_placeholder("ob", tf.float32, [])
