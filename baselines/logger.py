@@ -11,6 +11,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import ContextDecorator, contextmanager
 from typing import TYPE_CHECKING, Any
 
+from baselines.common import logger as _logger
+from baselines.common._system import switch
 from baselines.common._system.launcher import launcher_rank as get_rank_without_mpi_import
 from baselines.common.logger import (
     DEBUG,
@@ -27,7 +29,7 @@ from baselines.common.logger import (
     SeqWriter,
     TensorBoardOutputFormat,
     configure,
-    get_current,
+    configured,
     make_output_format,
     read_csv,
     read_json,
@@ -149,6 +151,16 @@ def set_level(level: int) -> None:
 def set_comm(comm: "Comm | None") -> None:
     """Average each row over the ranks of an MPI communicator, or stop doing so with None."""
     get_current().set_comm(comm)
+
+
+def get_current() -> Logger:
+    """Return the current logger. Until one is configured, that prints on rank 0 and writes no files.
+
+    Under `baselines.tf1` the first use configures one, as in the original, since old scripts count on its folder.
+    """
+    if switch.began_here() and configured() is None:
+        configure()
+    return _logger.get_current()
 
 
 def get_dir() -> str | None:

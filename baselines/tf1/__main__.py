@@ -13,55 +13,59 @@ import os
 import runpy
 import sys
 from pathlib import Path
+from typing import NoReturn
 
-from baselines.common.errors import UsageError, exit_code
-from baselines.tf1._scan import scan
 from baselines.tf1._switch import PACKAGES
 
 __all__: list[str] = []
 
 
-def _module(name: str) -> str:
+def _refuse(message: object) -> NoReturn:
+    print(f"error: {message}", file=sys.stderr)
+    sys.exit(2)
+
+
+def _run_module(name: str) -> None:
     package = name.partition(".")[0]
     if not (package.isidentifier() and importlib.util.find_spec(package)):
-        raise UsageError(f"There is no module {name!r}. Install it, or run from the folder that holds it.")
+        _refuse(f"There is no module {name!r}. Install it, or run from the folder that holds it.")
     if package != "baselines":
         os.environ[PACKAGES] = ",".join(filter(None, [os.environ.get(PACKAGES), package]))
-    return name
+    runpy.run_module(name, run_name="__main__", alter_sys=True)
 
 
-def _script(name: str) -> str:
+def _run_script(name: str) -> None:
     if not Path(name).is_file():
-        raise UsageError(f"There is no script {name!r}. --help shows the forms of this command.")
+        _refuse(f"There is no script {name!r}. --help shows the forms of this command.")
     sys.path[: 0 if sys.flags.safe_path else 1] = [str(Path(name).resolve().parent)]  # as Python would have it
-    return str(Path(name).absolute())
+    runpy.run_path(str(Path(name).absolute()), run_name="__main__")
 
 
-def _main(words: list[str]) -> None:
-    module = script = ""
+def _scan(folder: str) -> NoReturn:
+    if not sys.flags.safe_path:  # or a file in the working folder could be imported in place of a library's module
+        del sys.path[0]
+    from baselines.common.errors import UsageError
+    from baselines.tf1._scan import scan
+
     try:
-        match words:
-            case ["-h" | "--help"]:
-                return print(__doc__, end="")
-            case ["--scan", folder]:
-                sys.exit(scan(folder))
-            case [flag] if flag.startswith("--scan="):
-                sys.exit(scan(flag.partition("=")[2]))
-            case ["-m", name, *_]:
-                module, sys.argv[:] = _module(name), words[1:]
-            case [name, *_] if not name.startswith("-"):
-                script, sys.argv[:] = _script(name), words
-            case _:
-                raise UsageError("Give SCRIPT, -m MODULE or --scan FOLDER. --help explains them.")
+        sys.exit(scan(folder))
     except UsageError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(exit_code(error))
-    if module:
-        runpy.run_module(module, run_name="__main__", alter_sys=True)
-    else:
-        runpy.run_path(script, run_name="__main__")
-    return None
+        _refuse(error)
 
 
 if __name__ == "__main__":
-    _main(sys.argv[1:])
+    match sys.argv[1:]:
+        case ["-h" | "--help"]:
+            print(__doc__, end="")
+        case ["--scan", folder]:
+            _scan(folder)
+        case [flag] if flag.startswith("--scan="):
+            _scan(flag.partition("=")[2])
+        case ["-m", module, *_]:
+            del sys.argv[:2]
+            _run_module(module)
+        case [script, *_] if not script.startswith("-"):
+            del sys.argv[0]
+            _run_script(script)
+        case _:
+            _refuse("Give SCRIPT, -m MODULE or --scan FOLDER. --help explains them.")

@@ -30,12 +30,6 @@ def scan(name: str) -> int:
     paths = list(_python_files(root))
     if not paths:
         raise UsageError(f"There are no Python files in {name!r}. Give --scan a project's folder.")
-    # Or a file of the project could be imported in place of a library's module of the same name.
-    sys.path[:] = [
-        folder
-        for folder in sys.path
-        if not Path(folder).resolve().is_relative_to(root.resolve()) or "-packages" in folder
-    ]
     read = {path: _read(path) for path in paths}
     own_modules = {part for path in paths for part in (path.stem, *path.relative_to(root).parts[:-1])}
     project = Project(own_modules | {root.resolve().name}, [uses for uses, _ in read.values()])

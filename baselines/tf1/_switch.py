@@ -1,4 +1,7 @@
-"""Giving the user's modules, and no others, TensorFlow 1 when they import `tensorflow`."""
+"""Giving the user's modules, and no others, TensorFlow 1 when they import `tensorflow`.
+
+This loads only the standard library, since scripts set variables such as OMP_NUM_THREADS before their imports.
+"""
 
 import builtins
 import functools
@@ -12,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 PACKAGES = "BASELINES_TF1_PACKAGES"  # installed packages that count as the user's, with commas between
+_FIRST_PROCESS = "BASELINES_TF1_PROCESS"
 _STARTUP = str(Path(__file__).with_name("_startup"))
 _usual_import = builtins.__import__
 
@@ -19,12 +23,18 @@ _usual_import = builtins.__import__
 def turn_on() -> None:
     """TensorFlow itself is not imported until something asks for it, so workers stay light."""
     builtins.__import__ = _import  # type: ignore[assignment]
+    os.environ.setdefault(_FIRST_PROCESS, str(os.getpid()))
     if importlib.util.find_spec(
         "tf_keras"
     ):  # without it, this variable would keep TensorFlow from loading Keras at all
         os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
     if _STARTUP not in (paths := os.environ.get("PYTHONPATH", "")).split(os.pathsep):
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_STARTUP, paths]))
+
+
+def began_here() -> bool:
+    """Whether this process did not inherit the switch."""
+    return os.environ.get(_FIRST_PROCESS) == str(os.getpid())
 
 
 def _import(

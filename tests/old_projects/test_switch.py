@@ -107,13 +107,27 @@ print(game.reset().shape, len(game.step(0)))
     assert lines == ["__main__ ['--help', '-m'] False True True True", "(210, 160, 3) 4"]
 
 
-def test_a_module_runs_with_its_own_sitecustomize_and_without_tensorflow(tmp_path, monkeypatch):
+def test_a_module_runs_with_its_own_sitecustomize_and_nothing_heavy_is_imported(tmp_path, monkeypatch):
     child = "import sys, sitecustomize; print(sitecustomize.own, *map(sys.modules.__contains__, sys.argv[1:]))"
     train = f"import subprocess, sys\nsubprocess.run([sys.executable, '-c', {child!r}, *sys.argv[1:]])\nsys.exit(7)"
     write(tmp_path, project__train=train, sitecustomize="own = True")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    finished = launch(0, *SWITCH, "-m", "project.train", "baselines.tf1", "tensorflow", cwd=tmp_path)
+    finished = launch(0, *SWITCH, "-m", "project.train", "baselines.tf1", "numpy", cwd=tmp_path)
     assert (finished.returncode, finished.stdout, finished.stderr) == (7, "True True False\n", "")
+
+
+def test_the_logger_has_a_folder_unasked_which_no_child_writes_over(tmp_path, monkeypatch):
+    script = """
+import baselines.tf1, subprocess, sys
+from baselines import logger
+logger.logkv("score", 1)
+logger.dumpkvs()
+subprocess.run([sys.executable, "-c", "from baselines import logger; assert logger.get_dir() is None"], check=True)
+print(logger.get_dir())
+"""
+    monkeypatch.setenv("OPENAI_LOGDIR", str(tmp_path))
+    assert output(launch(0, "-c", script))[-1] == str(tmp_path)
+    assert (tmp_path / "progress.csv").read_text() == "score\n1\n"
 
 
 def test_without_the_extra_the_error_names_it():

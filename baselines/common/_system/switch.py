@@ -5,11 +5,17 @@ import sys
 from types import TracebackType
 
 ADVICE = "Run the script as: python -m baselines.tf1 SCRIPT ARGS"
+_SWITCH = "baselines.tf1._switch"
 
 
 def is_on() -> bool:
     """Whether this process runs under the switch."""
-    return "baselines.tf1" in sys.modules
+    return _SWITCH in sys.modules
+
+
+def began_here() -> bool:
+    """Whether the switch was turned on in this process, and not in one that started it."""
+    return is_on() and sys.modules[_SWITCH].began_here()
 
 
 def add_advice(error: BaseException) -> None:

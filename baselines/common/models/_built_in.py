@@ -289,7 +289,9 @@ def coord_conv(pad: str = "SAME") -> Layers:
     """Convolutions that also see each pixel's coordinates (Liu et al. 2018)."""
 
     def layers(images: Tensor) -> Tensor:
-        hidden = tf.concat([scale_pixels(images), _for_each_row(_coordinates(*images.shape.as_list()[1:3]), images)], axis=-1)
+        hidden = tf.concat(
+            [scale_pixels(images), _for_each_row(_coordinates(*images.shape.as_list()[1:3]), images)], axis=-1
+        )
         for number, (filters, size, stride) in enumerate([(32, 8, 4), (64, 7, 3), (64, 3, 1)], start=1):
             hidden = tf.nn.relu(
                 conv(hidden, f"c{number}", nf=filters, rf=size, stride=stride, pad=pad, init_scale=HIDDEN_GAIN)
