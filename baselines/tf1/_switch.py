@@ -8,7 +8,6 @@ import functools
 import importlib
 import importlib.util
 import os
-import site
 import sysconfig
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -73,4 +72,4 @@ def _library_folders() -> set[Path]:
     tensorflow = importlib.util.find_spec("tensorflow")
     packages = [Path(tensorflow.origin).parent] if tensorflow and tensorflow.origin else []
     packages += [packages[0].with_name(name) for name in ("keras", "tf_keras", "tf_slim", "tensorboard") if packages]
-    return {Path(folder).resolve() for folder in (*packages, *site.getsitepackages(), sysconfig.get_path("stdlib"))}
+    return {folder.resolve() for folder in (*packages, Path(sysconfig.get_path("stdlib")))}

@@ -14,6 +14,7 @@ from baselines.common.atari_wrappers import make_atari, wrap_deepmind
 from baselines.common.spaces import Spaces
 from baselines.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecExtractDictObs, VecFrameStack, VecNormalize
 from tests.gym.test_gym import corridors, is_old
+from tests.support.mpi import launch
 
 
 @pytest.fixture
@@ -39,6 +40,15 @@ def test_a_vec_env_shows_spaces_of_gym_that_are_still_gymnasiums(gym, kind):
         assert b"gym." not in pickle.dumps(Spaces(venv.observation_space, venv.action_space).observation)
     with DummyVecEnv([lambda: gymnasium.make("CartPole-v1")]) as venv:
         assert type(venv.action_space) is gymnasium.spaces.Discrete
+
+
+def test_under_the_switch_so_do_those_that_workers_made_with_gymnasium():
+    script = """
+import baselines.tf1, gym
+from baselines.common.cmd_util import make_vec_env
+print(isinstance(make_vec_env("CartPole-v1", None, 2, 0).action_space, gym.spaces.Discrete))
+"""
+    assert launch(0, "-c", script).stdout.split() == ["True"]
 
 
 def test_so_does_a_subclass(gym):

@@ -120,7 +120,7 @@ def function(
             if names.count(name) != 1 or names.index(name) < len(arguments):
                 raise UsageTypeError(f"{name!r} names no single input that is still to give. They are {names}.")
             given.append((inputs[names.index(name)], value))
-        feeds = {}
+        feeds: dict[Tensor, object] = {}
         for target, value in given:
             is_own = hasattr(target, "make_feed_dict")
             feeds.update(target.make_feed_dict(value) if is_own else {target: adjust_shape(target, value)})

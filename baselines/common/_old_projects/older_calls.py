@@ -1,6 +1,5 @@
 """From the calls that each `learn` took before August 2018 to its present one. Any other call passes unchanged."""
 
-import functools
 from typing import Any, TypeAlias
 
 from baselines.common._old_projects.policy_classes import PolicyClass
@@ -33,7 +32,7 @@ def _actor_critic(arguments: Arguments, options: Options) -> Call:
         return arguments, options
     options = _named(_ACTOR_CRITIC, arguments, options)
     policy = options.pop("policy")
-    kind, own = (policy.func, policy.keywords) if isinstance(policy, functools.partial) else (policy, {})
+    kind, own = getattr(policy, "func", policy), getattr(policy, "keywords", {})  # of a functools.partial
     if not _is_policy_class(kind) or kind.__init__ is not PolicyClass.__init__:
         raise UsageError(f"policy must be one of the classes of ppo2.policies, not {policy!r}. {_OWN_NETWORK}")
     return (), kind.settings | own | options

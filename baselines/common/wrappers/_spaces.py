@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import gymnasium
 from gymnasium import spaces
 
+from baselines.common._system import switch
 from baselines.common.errors import UsageTypeError
 
 AnySpace: TypeAlias = Any  # a space of Gymnasium or of gym
@@ -39,7 +40,9 @@ def as_gymnasium_space(space: AnySpace) -> gymnasium.Space:
 
 
 def keeping_its_kind(space: AnySpace) -> gymnasium.Space:
-    """A space of Gymnasium, which is also one of gym if `space` was."""
+    """A space of Gymnasium, which is also one of gym if `space` was, or under the switch."""
+    if switch.is_on():  # where a worker may have made it, without ever importing gym
+        space = also_of_gym(space)
     return space if isinstance(space, gymnasium.Space) else of_the_same_kind(as_gymnasium_space(space), space)
 
 
@@ -54,7 +57,7 @@ def also_of_gym(space: AnySpace) -> AnySpace:
     if "gym.spaces" not in sys.modules or name not in _KINDS or type(space) is not getattr(spaces, name):
         return space
     both = _blank(type(space), getattr(sys.modules["gym.spaces"], name))
-    vars(both).update(vars(space))
+    both.__dict__.update(vars(space))
     if isinstance(space, spaces.Dict):
         both.spaces = {key: also_of_gym(part) for key, part in space.items()}
     elif isinstance(space, spaces.Tuple):

@@ -100,7 +100,7 @@ venv.step([0, 0])
                 child for child in psutil.Process(parent.pid).children() if "outlive_parent" not in child.cmdline()
             ]
             assert len(workers) == 2
-            if sys.platform == "linux":  # memory without a name cannot outlive its users
+            if hasattr(os, "memfd_create"):  # memory without a name cannot outlive its users
                 assert any(region.path.startswith("/memfd:baselines") for region in workers[0].memory_maps())
         finally:
             parent.kill()
