@@ -32,10 +32,10 @@ def _actor_critic(arguments: Arguments, options: Options) -> Call:
         return arguments, options
     options = _named(_ACTOR_CRITIC, arguments, options)
     policy = options.pop("policy")
-    kind, own = getattr(policy, "func", policy), getattr(policy, "keywords", {})  # of a functools.partial
+    kind: Any = getattr(policy, "func", policy)  # of a functools.partial
     if not _is_policy_class(kind) or kind.__init__ is not PolicyClass.__init__:
         raise UsageError(f"policy must be one of the classes of ppo2.policies, not {policy!r}. {_OWN_NETWORK}")
-    return (), kind.settings | own | options
+    return (), kind.settings | getattr(policy, "keywords", {}) | options
 
 
 def _deepq(arguments: Arguments, options: Options) -> Call:
