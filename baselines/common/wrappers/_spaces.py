@@ -1,5 +1,6 @@
 """Spaces of the old `gym` package as Gymnasium's, and spaces that belong to both. `gym` itself is never imported."""
 
+import abc
 import functools
 import sys
 from typing import Any, TypeAlias
@@ -76,9 +77,15 @@ class _OfBoth:
         return _blank, type(self).__bases__[1:], vars(self)
 
 
+class _GymnasiumFirst(abc.ABCMeta):
+    def mro(cls) -> list[type]:
+        """Python finds no order of its own, as gym 0.26 and Gymnasium list their abstract bases differently."""
+        return [cls, *dict.fromkeys(each for base in cls.__bases__ for each in base.__mro__[:-1]), object]
+
+
 @functools.cache
 def _class_of_both(new: type, old: type) -> Any:
-    return type(new.__name__, (_OfBoth, new, old), {"__module__": __name__})
+    return _GymnasiumFirst(new.__name__, (_OfBoth, new, old), {"__module__": __name__})
 
 
 def _blank(new: type, old: type) -> AnySpace:

@@ -3,7 +3,7 @@ import pytest
 from gymnasium import spaces
 
 from baselines.common.vec_env import DummyVecEnv
-from baselines.common.wrappers._gym import as_gymnasium, as_gymnasium_space
+from baselines.common.wrappers import as_gymnasium, as_gymnasium_space
 from tests.common.vec_env.environments import Counter
 
 
