@@ -77,7 +77,7 @@ class Policy(abc.ABC):
     def features(self, network: Network, scope: str, inputs: Inputs) -> tuple[Tensor, Tensor]:
         """Run a network in a variable scope. Return features [rows, F], with time folded in, and the new state."""
         first = optree.tree_leaves(inputs.observations)[0]
-        if not (self.doubles_single_rows and first.shape.as_list()[0] is None):
+        if not (self.doubles_single_rows and first.shape[0] is None):
             return self._features(network, scope, inputs)
         rows, read = tf.shape(first)[0], cast(Tree, Inputs(*inputs[:3]))
         copies = tf.where(tf.equal(rows, 1), 2, 1)  # tiling once copies nothing

@@ -58,6 +58,9 @@ def trained_weights():
     for name, algorithm in UNCOMPILED.items():
         with algorithm.briefly(algorithm.factory(Drift), max_iters=2, **NORMALIZED) as model:
             results[name] = model.theta
+    for name, network in {"acktr": "cnn_small", "a2c": "lstm"}.items():
+        with UNCOMPILED[name].briefly(PixelDrift, network, steps=4, max_iters=2) as model:
+            results[name, network] = model.theta
     for network in registered_names():
         with ppo2.fit(network, PixelDrift, total_timesteps=0, seed=0) as model:
             results[network] = model.value(PixelDrift().reset(seed=0)[0])
@@ -74,7 +77,7 @@ pickle.dump(trained_weights(), open(sys.argv[1], "wb"))
     output(launch(0, "-c", script, tmp_path / "results"))
     switched = pickle.loads((tmp_path / "results").read_bytes())
     for name, usual in trained_weights().items():
-        np.testing.assert_allclose(switched[name], usual, atol=1e-5, err_msg=name)
+        np.testing.assert_allclose(switched[name], usual, atol=1e-5, err_msg=str(name))
 
 
 def test_only_the_users_modules_get_version_1_and_so_do_their_workers(tmp_path, monkeypatch):

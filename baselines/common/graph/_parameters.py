@@ -12,6 +12,7 @@ import numpy as np
 from baselines.common._system import switch
 from baselines.common._system.resources import require_memory
 from baselines.common.errors import UsageError
+from baselines.common.graph._shapes import plain_shapes
 from baselines.common.graph.initializers import Initializer, as_initializer
 from baselines.common.graph.tensorflow import Tensor, tf
 
@@ -116,7 +117,7 @@ def discover(build: Callable[[], object]) -> Blueprint:
     def refuse(make_variable: Any, **options: Any) -> None:
         raise UsageError("The network makes a tf.Variable or a Keras layer. Use tf.compat.v1.get_variable instead.")
 
-    with tf.Graph().as_default() as graph, _variables_from(record), tf.variable_creator_scope(refuse):
+    with tf.Graph().as_default() as graph, _variables_from(record), tf.variable_creator_scope(refuse), plain_shapes():
         try:
             build()
         except Exception as error:

@@ -13,6 +13,7 @@ import numpy as np
 import optree
 
 from baselines.common.errors import UsageError
+from baselines.common.graph._shapes import plain_shapes
 from baselines.common.graph._translation import translate
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.math_util import Tree
@@ -100,7 +101,7 @@ class Engine:
     @contextlib.contextmanager
     def building(self) -> Iterator[None]:
         """Operations made in this block join the graph."""
-        with self._lock, self.graph.as_default(), self.graph.device(self._device):
+        with self._lock, self.graph.as_default(), self.graph.device(self._device), plain_shapes():
             yield
 
     def function(

@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from baselines.common._system.imports import import_reference
 from baselines.common.errors import UsageError, UsageTypeError, suggestion
+from baselines.common.graph import callers_shapes
 from baselines.common.graph.tensorflow import Tensor
 
 NetworkFunction: TypeAlias = Callable[..., Tensor]
@@ -32,7 +33,8 @@ class Network:
     options: Mapping[str, object] = dataclasses.field(default_factory=dict)
 
     def __call__(self, *arguments: Tensor) -> Tensor:
-        return self.build(*arguments)
+        with callers_shapes():
+            return self.build(*arguments)
 
 
 def register(name: str) -> Callable[[Builder], Callable[..., Network]]:
