@@ -33,7 +33,7 @@ def _actor_critic(arguments: Arguments, options: Options) -> Call:
     options = _named(_ACTOR_CRITIC, arguments, options)
     policy = options.pop("policy")
     kind: Any = getattr(policy, "func", policy)  # of a functools.partial
-    if not _is_policy_class(kind) or kind.__init__ is not PolicyClass.__init__:
+    if not _is_policy_class(kind) or any("__init__" in vars(base) for base in kind.__mro__[:-2]):
         raise UsageError(f"policy must be one of the classes of ppo2.policies, not {policy!r}. {_OWN_NETWORK}")
     return (), kind.settings | getattr(policy, "keywords", {}) | options
 
