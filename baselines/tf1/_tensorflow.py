@@ -3,6 +3,7 @@
 import functools as _functools
 import importlib as _importlib
 import importlib.util
+import sys as _sys
 import typing as _typing
 
 from baselines.common._old_projects.own_losses import unless_of_a_model as _unless_of_a_model
@@ -42,19 +43,19 @@ class _WithoutCells:
         return getattr(_version_1.nn, name)
 
 
-def _searching(find: _typing.Callable[..., list[object]], position: int) -> _typing.Callable[..., list[object]]:
-    @_functools.wraps(find)
-    def search(*arguments: _typing.Any, **options: _typing.Any) -> list[object]:
-        scope = arguments[position] if len(arguments) > position else options.get("scope")
-        return _unless_of_a_model(find(*arguments, **options), scope)
+def _searching(find: _typing.Callable[..., list[object]]) -> _typing.Callable[..., list[object]]:
+    return _functools.wraps(find)(lambda scope=None: _unless_of_a_model(find(scope), scope))
 
-    return search
+
+def get_collection(key: str, scope: str | None = None) -> list[object]:
+    found = _version_1.get_collection(key, scope)
+    return _unless_of_a_model(found, scope) if key in ("variables", "trainable_variables") else found
 
 
 contrib = _Contrib()
 nn = _version_1.nn if _HAS_EXTRA else _WithoutCells()
-trainable_variables = _searching(_version_1.trainable_variables, 0)
-global_variables = _searching(_version_1.global_variables, 0)
+trainable_variables = _searching(_version_1.trainable_variables)
+global_variables = _searching(_version_1.global_variables)
 
 
 def __getattr__(name: str) -> _typing.Any:
@@ -63,4 +64,6 @@ def __getattr__(name: str) -> _typing.Any:
     try:
         return getattr(_version_1, name)
     except AttributeError:
+        if f"tensorflow.{name}" in _sys.modules:  # such as tensorflow.python
+            return _sys.modules[f"tensorflow.{name}"]
         raise AttributeError(f"TensorFlow 1, as compat.v1 has it, has no {name!r}") from None

@@ -79,7 +79,7 @@ def test_gyms_wrappers_go_on_and_between_ours_after_seed(gym):
     episodes = []
     callbacks = [lambda run: episodes.append(run.tally.episodes)]
     ppo2.learn(network="cnn_small", env=DummyVecEnv([make]), total_timesteps=16, nsteps=16, callbacks=callbacks)
-    assert episodes == [2]
+    assert episodes == [2] and isinstance(DummyVecEnv([make]).action_space, gym.spaces.Discrete)
 
 
 def test_the_game_that_comes_with_the_emulator():

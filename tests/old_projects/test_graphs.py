@@ -9,7 +9,7 @@ import pytest
 from gymnasium import spaces
 from scipy import special, stats
 
-from baselines import logger
+from baselines import logger, ppo2
 from baselines.a2c import utils
 from baselines.common import models, tf_util
 from baselines.common.distributions import make_pdtype
@@ -166,6 +166,14 @@ def test_variables_return_from_every_kind_of_file(session, tmp_path):
         assert np.array_equal(get(), right), name
 
 
+def test_variables_that_started_from_one_tensor_load_apart(tmp_path):
+    zeros = tf.zeros([1])
+    variables = [tf.compat.v1.Variable(zeros, name=name) for name in "ab"]
+    joblib.dump({"a:0": np.float32([1]), "b:0": np.float32([2])}, tmp_path / "file")
+    tf_util.load_variables(tmp_path / "file")
+    assert tf_util.GetFlat(variables)().tolist() == [1, 2]
+
+
 class Trap:
     def __reduce__(self):
         return os.mkdir, ("sprung",)
@@ -196,6 +204,12 @@ def test_a_models_variables_are_not_in_the_default_graph(tmp_path):
             call(tmp_path / "model")
     with pytest.raises(UsageError, match=r"model\.parameters"):
         utils.find_trainable_variables("ppo2_model")
+    variable("own", 1)
+    tf_util.initialize()
+    with ppo2.fit("mlp", "CartPole-v1", total_timesteps=0):
+        for call in (lambda: tf_util.save_variables(tmp_path / "own"), lambda: utils.find_trainable_variables("pi")):
+            with pytest.warns(UserWarning, match=r"model\.save"):
+                call()
 
 
 def test_display_var_info_counts_all_but_adams(tmp_path):

@@ -93,6 +93,7 @@ class World(Drift):
     train = """
 import sys
 from tensorflow.python.client import device_lib
+import tensorflow.python.ops.nn_ops as operations
 from tensorflow.train import AdamOptimizer
 import library, listed, world
 from baselines.common.atari_wrappers import make_atari

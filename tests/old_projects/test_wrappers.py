@@ -48,6 +48,14 @@ def test_the_choice_reaches_wrappers_that_were_put_on_before():
         assert [venv.step([0])[2][0] for _ in range(4)] == [False, True] * 2
 
 
+def test_a_vec_env_goes_on_when_its_environment_is_seeded_later():
+    with DummyVecEnv([lambda: cmd_util.make_env("CartPole-v1", None)]) as venv:
+        for _ in range(2):
+            venv.envs[0].seed(3)
+            assert np.array_equal(venv.reset()[0], gymnasium.make("CartPole-v1").reset(seed=3)[0])
+            assert venv.step([0])[1] == [1]
+
+
 def test_the_library_itself_never_makes_that_choice():
     class Own:
         """A wrapper for five values, whose reset takes no seed."""

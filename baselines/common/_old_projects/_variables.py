@@ -3,6 +3,7 @@
 import math
 import os
 import pickle
+import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -17,10 +18,13 @@ from baselines.common._system.files import make_folder_for, replacing
 from baselines.common._system.old_names import OWN_VARIABLES
 from baselines.common.errors import UsageError
 from baselines.common.graph import Layout
+from baselines.common.graph.engine import Engine
 from baselines.common.graph.tensorflow import Tensor, tf
 
 Variable: TypeAlias = Any
 PathLike: TypeAlias = str | os.PathLike[str]
+
+_MODEL_SCOPES = ("ppo2_model", "a2c_model", "acktr_model", "deepq")  # where the original's models had their variables
 
 
 def var_shape(x: Tensor) -> list[int]:
@@ -91,7 +95,23 @@ def _chosen(session: Session, variables: Sequence[Variable] | None = None) -> li
     chosen = list(variables or session.graph.get_collection(tf.compat.v1.GraphKeys.GLOBAL_VARIABLES))
     if not chosen:
         raise UsageError(f"The session's graph has no variables. {OWN_VARIABLES}")
+    if not variables:
+        _warn_beside_a_model()
     return chosen
+
+
+def _warn_beside_a_model() -> None:
+    if Engine.any_is_open():
+        warnings.warn(OWN_VARIABLES, stacklevel=1)  # from one place, so that Python shows it once
+
+
+def unless_of_a_model(variables: list[Variable], scope: str | None) -> list[Variable]:
+    """Check what a search of the default graph found, since copying or saving an empty list silently does nothing."""
+    if not variables and scope and scope.startswith(_MODEL_SCOPES):
+        raise UsageError(f"The default graph has no variables in {scope!r}. {OWN_VARIABLES}")
+    if not variables:
+        _warn_beside_a_model()
+    return variables
 
 
 def _saver(session: Session) -> Any:
@@ -136,6 +156,6 @@ def load_variables(load_path: PathLike, variables: Sequence[Variable] | None = N
             raise UsageError(f"{load_path} has no {name}. Pass only the variables that it has.")
         if list(saved[name].shape) != var_shape(variable):
             raise UsageError(f"{name} is shaped {saved[name].shape} in {load_path}, and {variable.shape} here.")
-    # Feeding the initialisers adds nothing to the graph, which may be finalised.
-    feeds = {variable.initializer.inputs[1]: saved[name] for name, variable in zip(names, chosen, strict=True)}
-    session.run([variable.initializer for variable in chosen], feeds)
+    for name, variable in zip(names, chosen, strict=True):
+        # This adds nothing to a graph that may be finalised. Initialisers can share an input, so each runs alone.
+        session.run(variable.initializer, {variable.initializer.inputs[1]: saved[name]})

@@ -5,9 +5,10 @@ import functools
 import operator
 import os
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import optree
@@ -74,12 +75,20 @@ def _placeholders(arrays: list[np.ndarray], any_rows: bool) -> list[Tensor]:
 class Engine:
     """Turns functions of tensors into functions of NumPy arrays. It touches no global TensorFlow state."""
 
+    _all: ClassVar["weakref.WeakSet[Engine]"] = weakref.WeakSet()
+
+    @classmethod
+    def any_is_open(cls) -> bool:
+        """Whether this process has a model that is still in use."""
+        return any(not engine._closed for engine in cls._all)
+
     def __init__(self, *, threads: int = 1, gpu: int | None = None, seed: int = 0) -> None:
         self.graph = tf.Graph()
         self.graph.seed = seed  # for random operations in users' networks
         self._device = "/cpu:0" if gpu is None else f"/gpu:{gpu}"
         self._lock = threading.RLock()
         self._closed = False
+        self._all.add(self)
         self._assignments = 0
         options = tf.compat.v1.ConfigProto(
             # Running in the caller's thread saves a hand-over that costs more than a small network.

@@ -98,6 +98,7 @@ class EnvironmentGroup:
 
     def reset(self, seed: int | None, observations: Tree) -> None:
         """Reset all, each with `seed` plus its index in the whole VecEnv."""
+        self.envs[:] = map(as_gymnasium, self.envs)  # a call of seed() may have turned one to gym's API
         for index in range(len(self.envs)):
             position = self._first_index + index
             try:

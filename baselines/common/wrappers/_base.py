@@ -104,7 +104,7 @@ def _api_of(env: Environment) -> _Api:
 def offering_old_api(env: "Wrapper") -> "Wrapper":
     """Let `env`, and what is put on it, turn to the API of gym before 0.26: at a call of `seed`, or under the switch.
 
-    Those are the signs of an old project that no program written for five values can give.
+    Gymnasium has no `seed`, so a program written for five values has no cause to call it.
     """
     if isinstance(env.unwrapped, gymnasium.Env) and not env.speaks_old_api:
         env._api = _Api(is_old=False, can_turn_old=True)
@@ -117,6 +117,12 @@ def offers_old_api(env: Environment) -> bool:
     """Whether a call of `seed` would change its API."""
     api = _api_of(env)
     return api.can_turn_old and not api.is_old
+
+
+def has_turned_old(env: Environment) -> bool:
+    """Whether a call of `seed`, or the switch, has changed its API."""
+    api = _api_of(env)
+    return api.can_turn_old and api.is_old
 
 
 class Wrapper(gymnasium.Wrapper):

@@ -14,10 +14,11 @@ from baselines.common.wrappers._base import (
     Step,
     Wrapper,
     from_old_step,
+    has_turned_old,
     layers,
     offers_old_api,
 )
-from baselines.common.wrappers._spaces import keeping_its_kind
+from baselines.common.wrappers._spaces import also_of_gym, keeping_its_kind
 
 
 def as_gymnasium(env: Any) -> gymnasium.Env:
@@ -45,6 +46,8 @@ class _GymAdapter(gymnasium.Env):
         self.env = env
         self.observation_space = keeping_its_kind(env.observation_space)
         self.action_space = keeping_its_kind(env.action_space)
+        if has_turned_old(env):  # a wrapper of gym's may have copied the spaces before that
+            self.observation_space, self.action_space = map(also_of_gym, (self.observation_space, self.action_space))
         self.metadata = dict(getattr(env, "metadata", None) or {})
         modes = self.metadata["render_modes"] = (
             self.metadata.get("render_modes", self.metadata.get("render.modes")) or []

@@ -53,6 +53,6 @@ with tf.Session() as session:
         assert not unchanged, unchanged
     assert tf.global_variables() == own
     try:
-        tf.trainable_variables("ppo2_model")
+        tf.get_collection(tf.GraphKeys.TRAINABLE_VARIABLES, scope="ppo2_model")
     except ValueError as error:
         print(error)
