@@ -23,9 +23,7 @@ def turn_on() -> None:
     """TensorFlow itself is not imported until something asks for it, so workers stay light."""
     builtins.__import__ = _import  # type: ignore[assignment]
     os.environ.setdefault(_FIRST_PROCESS, str(os.getpid()))
-    if importlib.util.find_spec(
-        "tf_keras"
-    ):  # without it, this variable would keep TensorFlow from loading Keras at all
+    if importlib.util.find_spec("tf_keras"):  # without it, this would keep TensorFlow from loading any Keras
         os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
     if _STARTUP not in (paths := os.environ.get("PYTHONPATH", "")).split(os.pathsep):
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_STARTUP, paths]))

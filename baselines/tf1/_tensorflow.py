@@ -15,13 +15,9 @@ _HAS_EXTRA = all(map(importlib.util.find_spec, ("tf_keras", "tf_slim")))
 _CONTRIB = {"layers": "tf_slim.layers", "slim": "tf_slim", "framework": "tf_slim"}
 
 
-class _Missing(ImportError):
-    """A part of TensorFlow 1 that cannot be had."""
-
-
 def _require_extra(name: str) -> None:
     if not _HAS_EXTRA:
-        raise _Missing(f"tf.{name} needs tf-keras and tf-slim. Run: pip install 'baselines[tf1]'")
+        raise ImportError(f"tf.{name} needs tf-keras and tf-slim. Run: pip install 'baselines[tf1]'")
 
 
 class _Contrib:
@@ -29,7 +25,7 @@ class _Contrib:
         if name.startswith("_"):
             raise AttributeError(name)
         if name not in (*_CONTRIB, "rnn"):
-            raise _Missing(f"tf.contrib.{name} is gone from TensorFlow. Only {', '.join(_CONTRIB)} and rnn remain.")
+            raise ImportError(f"tf.contrib.{name} is gone from TensorFlow. Only {', '.join(_CONTRIB)} and rnn remain.")
         _require_extra(f"contrib.{name}")
         return _version_1.nn.rnn_cell if name == "rnn" else _importlib.import_module(_CONTRIB[name])
 

@@ -9,31 +9,23 @@ from baselines.common.graph.tensorflow import tf
 _caller_has_objects = contextvars.ContextVar("caller_has_objects", default=False)
 
 
-@contextlib.contextmanager
-def plain_shapes() -> Iterator[None]:
+def plain_shapes() -> contextlib.AbstractContextManager[None]:
     """For building a graph of ours."""
-    if isinstance(tf.TensorShape([1])[0], int):
-        yield
-        return
-    token = _caller_has_objects.set(True)
-    tf.compat.v1.enable_v2_tensorshape()
-    try:
-        yield
-    finally:
-        tf.compat.v1.disable_v2_tensorshape()
-        _caller_has_objects.reset(token)
+    return contextlib.nullcontext() if isinstance(tf.TensorShape([1])[0], int) else _changed(to_ints=True)
+
+
+def callers_shapes() -> contextlib.AbstractContextManager[None]:
+    """Inside `plain_shapes`, for a network that the caller may have written."""
+    return _changed(to_ints=False) if _caller_has_objects.get() else contextlib.nullcontext()
 
 
 @contextlib.contextmanager
-def callers_shapes() -> Iterator[None]:
-    """Inside `plain_shapes`, for a network that the caller may have written."""
-    if not _caller_has_objects.get():
-        yield
-        return
-    token = _caller_has_objects.set(False)
-    tf.compat.v1.disable_v2_tensorshape()
+def _changed(to_ints: bool) -> Iterator[None]:
+    setters = {True: tf.compat.v1.enable_v2_tensorshape, False: tf.compat.v1.disable_v2_tensorshape}
+    token = _caller_has_objects.set(to_ints)
+    setters[to_ints]()
     try:
         yield
     finally:
-        tf.compat.v1.enable_v2_tensorshape()
+        setters[not to_ints]()
         _caller_has_objects.reset(token)
