@@ -36,10 +36,11 @@ class Deadlocking(Drift):
 
     def step(self, action):
         self.steps += 1
-        if self.steps == 150 and not self.is_spared:
+        if self.steps == 150:
             self.library.pthread_mutex_lock(lock := ctypes.create_string_buffer(64))
-            self.mark.touch()
-            self.library.pthread_mutex_lock(lock)
+            self.mark.with_suffix(f".{os.getpid()}").touch()
+            if not self.is_spared:
+                self.library.pthread_mutex_lock(lock)
         return super().step(action)
 
 
@@ -54,7 +55,8 @@ def stuck(folder, ranks, *flags, program="baselines.run"):
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
     with subprocess.Popen(arguments, env=environment() | {"JOB_MARK": str(folder)}, text=True, **pipes) as job:
         try:
-            while not (folder / "stuck").exists():
+            # A spared rank leaves its mark too. On a busy machine it may still be in the update before.
+            while len(list(folder.glob("stuck.*"))) < max(ranks, 1):
                 assert job.poll() is None, job.stderr.read()
                 time.sleep(0.1)
             time.sleep(0.3)
