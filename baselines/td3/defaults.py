@@ -20,7 +20,22 @@ class Config(ContinuousConfig):
     policy_delay: int = setting(2, "Gradient steps of the critics for each of the actor and the targets.", minimum=1)
     target_noise: float = setting(0.2, "σ of the noise on the next action in a target.", minimum=0)
     target_noise_clip: float = setting(0.5, "That noise is clipped to this size.", minimum=0)
+    saturation_coef: float = setting(
+        0.0, "The weight of a penalty on the actor's squared output before tanh.", minimum=0
+    )
 
+    presets: ClassVar[Presets] = {
+        **ContinuousConfig.presets,
+        # An actor that outruns its critics follows the immediate reward to a bound, where tanh has no gradient left.
+        "general": {
+            **ContinuousConfig.presets["general"],
+            "policy_lr": 1e-4,
+            "saturation_coef": 1e-3,
+            "n_step": 3,
+            "polyak": 0.98,
+            "random_eps": 0.1,
+        },
+    }
     task_presets: ClassVar[Presets] = {
         "MountainCarContinuous-v0": {"noise_type": "ou_0.5"},
     }

@@ -29,6 +29,8 @@ class Model(ContinuousModel[Config]):
         return {"loss": loss, "td_error": tf.reduce_mean(tf.abs(errors), axis=1)}
 
     def actor_loss(self, theta: Tensor, target: Tensor, batch: Batch, noise: Tensor) -> dict[str, Tensor]:
-        """−Q₁(s, μ(s)), through the action."""
-        q = self.critics(tf.stop_gradient(theta), batch.inputs, self.actor(theta, batch.inputs).mode())[:, 0, 0]
-        return {"loss": -q, "value": q}
+        """−Q₁(s, tanh u), through the action, plus `saturation_coef`·‖u‖²."""
+        policy = self.actor(theta, batch.inputs)
+        q = self.critics(tf.stop_gradient(theta), batch.inputs, policy.mode())[:, 0, 0]
+        penalty = self.config.saturation_coef * tf.reduce_sum(tf.square(policy.mean), axis=1)
+        return {"loss": penalty - q, "value": q}

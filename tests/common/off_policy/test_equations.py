@@ -165,7 +165,7 @@ def plain_actor_loss(case, theta):
 
 @pytest.mark.parametrize("xla", [True, False])
 def test_td3_smooths_its_targets_and_moves_the_actor_and_the_targets_at_every_second_step(xla):
-    case = Case(td3, xla=xla, target_noise=0.4)
+    case = Case(td3, xla=xla, target_noise=0.4, saturation_coef=0.2)
     (theta, target, between, _), batch, logged = case.step(), case.batch, case.model.take_statistics()
     actions = np.clip(np.tanh(case.mean(target, case.next)) + np.clip(0.4 * case.noise[0], -0.5, 0.5), -1, 1)
     y = batch.rewards + batch.discounts * case.q(target, case.next, actions).min(axis=0)[:, 0]
@@ -178,9 +178,11 @@ def test_td3_smooths_its_targets_and_moves_the_actor_and_the_targets_at_every_se
     assert np.array_equal(case.model.theta, between) and np.array_equal(case.model.target_theta, target)
 
     _, _, between, _ = case.step()
-    case.assert_descended(
-        "pi", plain_actor_loss(case, between), between, case.model.take_statistics()["loss/actor_loss"]
-    )
+
+    def actor_loss(at):
+        return plain_actor_loss(case, between)(at) + 0.2 * np.mean(np.sum(case.mean(at, case.now) ** 2, axis=1))
+
+    case.assert_descended("pi", actor_loss, between, case.model.take_statistics()["loss/actor_loss"])
     assert_allclose(case.model.target_theta, 0.9 * target + 0.1 * case.model.theta, atol=1e-6)
 
 
