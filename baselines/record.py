@@ -15,7 +15,7 @@ from baselines.common.settings.fields import field_names
 
 _USAGE = """python -m baselines.record --env=ID --out=FILE.npz [--load_path=CHECKPOINT] [--name=value ...]
 
-Records steps of a random or trained policy as arrays shaped [num_timesteps, num_env, ...]."""
+Records a random policy, a trained one or a function of yours, as arrays shaped [num_timesteps, num_env, ...]."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -36,9 +36,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             model, env = None, current_id(flags.env)
             settings = {"env_kwargs": flags.env_kwargs, "wrappers": flags.wrappers or ()}
         else:
-            raise UsageError(
-                "Give --load_path for a trained policy, or --env without --alg or --network for a random one."
-            )
+            raise UsageError("Give --load_path for a trained policy, or else --env without --alg or --network.")
         # A setting of the environment that no flag changes stays as the model has it.
         changed = {
             name: getattr(flags, name)

@@ -7,17 +7,14 @@ gymnasium-robotics, and `python -O` if that is 1.4.2.
 """
 
 import argparse
-import fnmatch
-import itertools
 import os
 from pathlib import Path
 from statistics import mean
 
-import pandas
-
 from baselines.bench import load_results
 from baselines.common._resolution.algorithms import find_algorithm
 from baselines.common.evaluation import Evaluator
+from benchmarks.score_tables import fill_table
 
 _ALL = ("sac", "td3", "tqc", "ddpg")
 _GOALS = {"preset": "general", "gamma": 0.95, "normalize_rewards": False, "num_hidden": 64}
@@ -61,16 +58,7 @@ def main():
     parser.add_argument("--scores", type=Path, default=Path(__file__).parents[1] / "docs" / "continuous.csv")
     options = parser.parse_args()
     os.environ["OPENAI_LOG_FORMAT"] = "csv"
-
-    def read():
-        return pandas.read_csv(options.scores) if options.scores.exists() else pandas.DataFrame(columns=_COLUMNS)
-
-    names = [name for pattern in options.cases for name in fnmatch.filter(CASES, pattern)]
-    for name, seed in itertools.product(names, options.seeds):
-        if [name, seed] not in read()[["case", "seed"]].to_numpy().tolist():
-            row = pandas.DataFrame([scores(name, seed, options.out / name / str(seed))], columns=_COLUMNS)
-            row.to_csv(options.scores, mode="a", header=not options.scores.exists(), index=False, float_format="%.2f")
-    print(read().sort_values(["case", "seed"]).to_string(index=False, na_rep=""))
+    fill_table(options, CASES, _COLUMNS, lambda name, seed: scores(name, seed, options.out / name / str(seed)))
 
 
 if __name__ == "__main__":

@@ -53,6 +53,7 @@ CASES = {
     "mujoco/HalfCheetah-v5/tuned": Case("ppo2", "HalfCheetah-v5", 1_000_000, {"preset": "tuned"}),
     "atari/PongNoFrameskip-v4/ppo2": Case("ppo2", "PongNoFrameskip-v4", 2_000_000, _FIRST_FIFTH),
     **_cases("classic", (*_ANY_ACTIONS, "deepq", "sac_discrete"), _DISCRETE),
+    **_cases("classic", ("acer",), dict.fromkeys(("CartPole-v1", "Acrobot-v1"), 500_000)),
     **_cases("classic", (*_ANY_ACTIONS, "acktr_cont"), _CONTINUOUS),
     **{
         f"options/trpo_mpi/{name}={value}": Case("trpo_mpi", "CartPole-v1", 100_000, {name: value})

@@ -5,7 +5,7 @@ import runpy
 
 import numpy as np
 
-from baselines import evaluate, logger, run
+from baselines import bench, evaluate, logger, run
 from baselines.common.evaluation import evaluate as scores
 from tests.support.mpi import ROOT, launch
 
@@ -78,3 +78,22 @@ def test_droq_swings_the_pendulum_up_in_twenty_episodes(tmp_path):
     model = run.main(["--env=Pendulum-v1", "--seed=0", *flags, f"--log_path={tmp_path}"])
     assert model.state()["model"]["parts"]["optimizer_pi"]["steps"] == model.gradient_steps / 3 == 3800
     assert np.mean(scores(model, "Pendulum-v1", deterministic=True, seed=100)) > -600  # random actions get −1200
+
+
+def test_curiosity_finds_the_reward_that_plain_ppo2_misses(tmp_path):
+    def scores_with(*flags):
+        common = ["--env=examples.curiosity:Corridor-v0", "--seed=0", "--max_iters=40", f"--log_path={tmp_path}"]
+        run.main([*common, "--num_env=8", "--nsteps=64", "--lr=1e-3", *flags])
+        return bench.load_results(tmp_path)["r"]
+
+    assert scores_with("--alg=ppo2").sum() == 0 and scores_with("--alg=examples.curiosity")[-50:].mean() > 0.5
+
+
+def test_a_price_holds_the_cost_that_plain_ppo2_lets_rise(tmp_path):
+    def reward_and_cost(*flags):
+        common = ["--env=examples.lagrangian:Engine-v0", "--seed=0", "--max_iters=80", f"--log_path={tmp_path}"]
+        run.main([*common, "--num_env=8", "--nsteps=64", "--lr=1e-3", "--info_keywords=sum:cost", *flags])
+        return bench.load_results(tmp_path)[["r", "cost"]][-1000:].mean() / 10
+
+    reward, cost = reward_and_cost("--alg=examples.lagrangian")
+    assert reward > 0.35 and cost < 0.25 < reward_and_cost("--alg=ppo2")["cost"]  # the best within the limit is 0.5

@@ -10,7 +10,7 @@ from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 from baselines.common.exporting import export
 from baselines.common.policy_model._normalization import WrapperNormalizer
 from baselines.export import main
-from tests.support.algorithms import UNCOMPILED
+from tests.support.algorithms import UNCOMPILED, WITH_IMITATORS
 from tests.support.filming import refusal, run_python
 from tests.support.probes import Drift, NestedIdentity
 
@@ -25,7 +25,7 @@ _SPACES = {
     "clipped": Box(np.array([[-0.1], [-np.inf]]), np.array([[0.1], [9.0]]), dtype=np.float64),
     "rounded": Box(-2, 2, (2,), np.int32),
 }
-_CASES = [*UNCOMPILED, *_SPACES, "lstm", "nested", "wrapped"]
+_CASES = [*WITH_IMITATORS, *_SPACES, "lstm", "nested", "wrapped"]
 _READER = """
 import pathlib, pickle, sys
 sys.modules["baselines"] = None
@@ -43,7 +43,7 @@ for case, calls in pickle.loads((folder / "calls").read_bytes()).items():
 
 
 def built(case, random):
-    algorithm = UNCOMPILED.get(case, PPO2)
+    algorithm = WITH_IMITATORS.get(case, PPO2)
     env = NestedIdentity(Discrete(3), [0, 1]) if case == "nested" else Drift(_SPACES.get(case, algorithm.action_space))
     network = {"lstm": {"network": "lstm", "nlstm": 4}, "nested": {"network": "conv_only", "convs": [(2, 8, 4)]}}
     model = algorithm.briefly(env, normalize_observations=True, total_timesteps=0, **network.get(case, {}))

@@ -43,6 +43,18 @@ class ObservationFilter(Stateful, Protocol):
     def __call__(self, observations: Tree) -> Tree: ...
 
 
+class SecondNetwork(Stateful, Protocol):
+    """What a Model and a run ask of a `Learner`."""
+
+    theta: np.ndarray
+
+    def restore_weights(self, state: Tree) -> None:
+        """Take the weights out of what `state` gave."""
+
+    def take_columns(self) -> dict[str, float]:
+        """What to log of the updates since the last call."""
+
+
 class Model(Stateful, Protocol):
     """One policy or a team of them. `PolicyModel` has everything but the update."""
 
@@ -91,7 +103,10 @@ class Model(Stateful, Protocol):
 
 @runtime_checkable
 class Runner(Stateful, Protocol):
-    """Turns experience into what its Model learns from, and counts that experience."""
+    """Turns experience into what its Model learns from, and counts that experience.
+
+    If it has `summary_lines`, they are printed as the run starts.
+    """
 
     @property
     def steps_per_update(self) -> int | None:

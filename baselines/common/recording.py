@@ -23,6 +23,7 @@ from baselines.common._door.observations import fitter
 from baselines.common._door.results import checked_batch
 from baselines.common._resolution.settings import UnknownSettingError
 from baselines.common._system.files import checked_file, checked_folder, filling, replacing
+from baselines.common._system.imports import import_reference
 from baselines.common._system.random_streams import generator, global_streams_kept, seed_global_streams
 from baselines.common.distributions import make_pdtype
 from baselines.common.environments import EnvLike, EnvSource, open_environment
@@ -54,6 +55,9 @@ class RecordingSettings(Settings):
     overwrite: bool = setting(False, "Replace the .npz file if it exists.")
     seed: int = setting(0, "Environment i gets seed + i. It also seeds the actions.", minimum=0)
     deterministic: bool = setting(False, "Take the model's most likely actions instead of sampled ones.")
+    policy: str | Callable[..., Any] | None = setting(
+        None, "In place of a model, a function from one observation to its action, or module:function."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -74,7 +78,7 @@ class RecordingSettings(Settings):
 def record(
     env: EnvLike, out: str | os.PathLike[str] | None = None, *, model: PolicyModel[Any] | None = None, **settings: Any
 ) -> dict[str, tuple[int, ...]]:
-    """Record `model`, or a random policy, and return the shape of each array.
+    """Record `model`, the function `policy`, or a random policy, and return the shape of each array.
 
     `settings` are the fields of `RecordingSettings` and `EnvironmentSettings`; the latter beat the model's own.
     """
@@ -84,6 +88,8 @@ def record(
             raise UnknownSettingError(name, [*own, *others])
     environment_settings = {name: settings.pop(name) for name in others if name in settings}
     options = RecordingSettings(out=None if out is None else os.fspath(out), **settings)
+    if options.policy is not None and (model is not None or options.deterministic):
+        raise UsageError("The function policy acts in place of a model. Drop the model, and deterministic.")
     if options.deterministic and model is None:
         raise UsageError("A random policy has no most likely action. Drop deterministic, or give a model.")
 
@@ -131,7 +137,32 @@ def _open(
         contextlib.closing(open_environment(source, config, seed=options.seed, cores=1))
     )
     stepper = Stepper(environment.venv, config)
-    return stepper, functools.partial(start_randomly, stepper, options.seed)
+    if options.policy is None:
+        return stepper, functools.partial(start_randomly, stepper, options.seed)
+    rule = import_reference(options.policy, "the policy") if isinstance(options.policy, str) else options.policy
+    return stepper, functools.partial(_start_by_rule, stepper, options.seed, rule)
+
+
+def _start_by_rule(stepper: Stepper, seed: int, rule: Callable[..., Any]) -> Callable[[], Transition]:
+    if stepper.spaces.agents:
+        raise UsageError("The function policy plays one agent, and this environment has several.")
+    space = stepper.spaces.action
+    _reset(stepper, seed)
+
+    def action_in(index: int) -> np.ndarray:
+        given = rule(optree.tree_map(lambda part: part[index].copy(), stepper.observations))
+        try:
+            return stepper.spaces.checked_actions([given], slack=np.inf)
+        except (TypeError, ValueError) as error:
+            raise UsageError(f"The function policy gave {given!r}, which is no action of {space}. {error}") from None
+
+    return lambda: stepper.step(np.concatenate([action_in(index) for index in range(stepper.num_envs)]))
+
+
+def _reset(stepper: Stepper, seed: int) -> None:
+    stepper.venv.seed(seed)
+    seed_global_streams(seed)
+    stepper.reset()
 
 
 def _before_step(stepper: Stepper, options: RecordingSettings) -> dict[str, np.ndarray]:
@@ -209,9 +240,7 @@ def start_randomly(stepper: Stepper, seed: int) -> Callable[[], Transition]:
     whole: AnySpace = copy.deepcopy(stepper.spaces.action)  # seeding the user's own would change it
     random = generator(seed, "random actions")
     whole.seed(int(random.integers(2**30)))
-    stepper.venv.seed(seed)
-    seed_global_streams(seed)
-    stepper.reset()
+    _reset(stepper, seed)
 
     def draw(space: Space, masks: np.ndarray | None) -> np.ndarray:
         if masks is None:  # a stepper takes actions that count from zero

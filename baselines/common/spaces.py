@@ -2,11 +2,13 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 
 import numpy as np
 import optree
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
+from numpy.typing import ArrayLike
 
 from baselines.common.errors import UsageError
 from baselines.common.math_util import Tree
@@ -131,6 +133,22 @@ class Spaces:
             actions = np.asarray(actions, np.int64) - self.action.start
             return actions if isinstance(self.action, Discrete) else actions.reshape(len(actions), -1)
         return np.asarray(actions, np.float32).reshape(len(actions), -1)
+
+    def checked_actions(self, actions: ArrayLike, slack: float) -> np.ndarray:
+        """`flat_actions`, for those of a user's. Continuous ones are clipped, by up to `slack` of half their range."""
+        space, shape, given = self.action, self.action.shape or (), np.array(actions, np.float64)
+        if given.shape[1:] != shape and not math.prod(shape) == given[0].size == 1:
+            raise UsageError(f"An action has the shape {given.shape[1:]}, and not {shape}.")
+        given = given.reshape(-1, *shape)
+        if isinstance(space, Box):
+            valid, limit = np.clip(given, space.low, space.high), slack * center_and_radius(space)[1]
+        else:
+            first = getattr(space, "start", 0)
+            sizes = space.n if isinstance(space, Discrete) else space.nvec if isinstance(space, MultiDiscrete) else 2
+            valid, limit = np.clip(np.rint(given), first, first + sizes - 1), np.zeros(())
+        if (outside := ~np.isfinite(given)).any() or (outside := np.abs(given - valid) > limit).any():
+            raise UsageError(f"An action holds {given[outside][0]:g}, which lies outside the space.")
+        return self.flat_actions(valid)
 
     def valid_actions(self, actions: Tree) -> Tree:
         """A batch of the policy's actions, as members of the action space."""

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import pytest
 
-from tests.support.algorithms import ALGORITHMS, USUAL
+from tests.support.algorithms import USUAL, WITH_IMITATORS
 from tests.support.probes import Drift
 
 
@@ -19,7 +19,7 @@ def finished(tmp_path_factory):
 
     @functools.cache
     def train(name):
-        algorithm, folder = ALGORITHMS[name], tmp_path_factory.mktemp(name)
+        algorithm, folder = WITH_IMITATORS[name], tmp_path_factory.mktemp(name)
         outputs = {"log_path": folder, "save_interval": 2, "plot_curves": True, "info_keywords": ["sum:time", "label"]}
         return Finished(algorithm.briefly(algorithm.factory(Drift), **USUAL | outputs), folder)
 

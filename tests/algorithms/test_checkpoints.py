@@ -10,7 +10,7 @@ from gymnasium.spaces import Box
 import baselines
 from baselines.common.graph.layers import fc
 from baselines.common.graph.tensorflow import tf
-from tests.support.algorithms import ALGORITHMS, USUAL, each_learner, reads_finished_runs
+from tests.support.algorithms import ALGORITHMS, USUAL, WITH_IMITATORS, each_learner, reads_finished_runs
 from tests.support.mpi import run_ranks
 from tests.support.probes import Drift, NestedIdentity
 
@@ -39,7 +39,7 @@ def test_a_new_process_gives_the_same_answers_on_raw_observations(finished, tmp_
 
 
 @reads_finished_runs
-@each_learner()
+@each_learner(among=WITH_IMITATORS)
 def test_a_run_loads_whole_and_seeds_another(algorithm, finished):
     model, folder = finished(algorithm.name)
     assert sorted(path.name for path in (folder / "checkpoints").glob("[!r]*")) == ["00002", "00004", "latest"]
@@ -49,7 +49,8 @@ def test_a_run_loads_whole_and_seeds_another(algorithm, finished):
     other = algorithm.briefly(algorithm.factory(Drift), **settings)
     np.testing.assert_equal(answers(other), answers(model))
     other.load(folder / "checkpoints/00002")
-    assert not np.allclose(other.value(OBSERVATIONS), model.value(OBSERVATIONS))
+    assert not np.array_equal(other.theta, model.theta)
+    assert np.allclose(other.value(OBSERVATIONS), model.value(OBSERVATIONS)) == (algorithm.name == "bc")  # no critic
 
 
 def test_nested_spaces_survive(tmp_path):

@@ -15,7 +15,7 @@ from baselines import ippo, ppo2, run
 from baselines.common.graph.layers import fc
 from baselines.common.graph.tensorflow import tf
 from baselines.common.vec_env import DummyVecEnv, VecNormalize
-from tests.support.algorithms import ALGORITHMS, each_algorithm
+from tests.support.algorithms import ALGORITHMS, WITH_IMITATORS, each_algorithm
 from tests.support.probes import Drift
 from tests.support.teams import Duel
 
@@ -31,7 +31,7 @@ def answers(model, observations=OBSERVATIONS):
     return model.predict(observations, deterministic=True)[0], model.value(observations)
 
 
-@each_algorithm()
+@each_algorithm(among=WITH_IMITATORS)
 def test_copies_act_the_same_and_outlive_their_original(algorithm):
     env = algorithm.factory(Drift)
     model = algorithm.briefly(env, preset="general", num_env=1, steps=16, max_iters=1, num_hidden=[6, 4])

@@ -1,5 +1,6 @@
 """Training under a real MPI launcher. One launch serves all algorithms, because each start costs seconds."""
 
+import dataclasses
 import itertools
 import json
 import sys
@@ -9,24 +10,26 @@ import numpy as np
 import pytest
 
 from baselines import bench, logger
-from baselines.common import minibatches
+from baselines.acer import runner as acer_runner
+from baselines.common import learner, minibatches
 from baselines.common._system.launcher import launcher_rank
+from baselines.common.demonstrations import Demonstrations
 from baselines.common.distributions import PdType
 from baselines.common.off_policy import ContinuousModel
 from baselines.common.off_policy._replay import Replay
 from tests.support import algorithms
-from tests.support.algorithms import ALGORITHMS, NORMALIZED, UNCOMPILED
+from tests.support.algorithms import ALGORITHMS, NORMALIZED, WITH_IMITATORS
 from tests.support.mpi import is_open_mpi, launch, run_ranks, survivors
 from tests.support.probes import Drift, Faulty
 
 pytestmark = [pytest.mark.mpi, pytest.mark.xdist_group("ranks")]
 ALL_ENVIRONMENTS = 4
 # A second MPI library changes no algorithm's mathematics, so the two headline ones stand for all there.
-NAMES = ("ppo2", "trpo_mpi") if is_open_mpi() else tuple(ALGORITHMS)
+NAMES = ("ppo2", "trpo_mpi") if is_open_mpi() else tuple(WITH_IMITATORS)
 
 
 def each_algorithm():
-    return algorithms.each_algorithm(lambda algorithm: algorithm.name in NAMES)
+    return algorithms.each_algorithm(lambda algorithm: algorithm.name in NAMES, WITH_IMITATORS)
 
 
 def train_on(algorithm, environments, mean_environments=None, **settings):
@@ -52,6 +55,9 @@ def train_on(algorithm, environments, mean_environments=None, **settings):
     with (
         mock.patch.object(PdType, "noise", matched_noise),
         mock.patch.object(Replay, "draw", whole_replay),
+        mock.patch.object(acer_runner, "random_segments", lambda slots, steps, random: np.array(slots).T[:steps]),
+        mock.patch.object(Demonstrations, "draw", lambda shown, count, random: np.arange(count) % 14),
+        mock.patch.object(learner, "shuffled_minibatches", matched_minibatches),
         mock.patch.object(
             ContinuousModel, "noise_for_loss", lambda model, rows: np.float32([[[0.5, -1]] * rows, [[-0.3, 1]] * rows])
         ),
@@ -75,7 +81,7 @@ def train_on_separate_disks(algorithm, disk):
 def scenarios(folder):
     rank, results = launcher_rank(), {}
     for name in NAMES:
-        algorithm = ALGORITHMS[name]
+        algorithm = WITH_IMITATORS[name]
         results[name, "joined"] = train_on(algorithm, [[0], [1, 2, 3]][rank], 2, log_path=folder / name / "joined")
         # Without XLA, as convolutions on a CPU are. So is the one process that both runs are compared with.
         results[name, "tester"] = train_on(
@@ -83,8 +89,9 @@ def scenarios(folder):
         )
         env = algorithm.factory(Drift, length=[5, None][rank])
         # These two are about what the ranks agree on between updates, which XLA has no part in.
-        UNCOMPILED[name].briefly(env, num_env=2, max_episodes=10, log_path=folder / name / "endless")
-        results[name, "apart"] = train_on_separate_disks(UNCOMPILED[name], folder / name / f"disk-{rank}")
+        uncompiled = dataclasses.replace(algorithm, settings={"xla": False})
+        uncompiled.briefly(env, num_env=2, max_episodes=10, log_path=folder / name / "endless")
+        results[name, "apart"] = train_on_separate_disks(uncompiled, folder / name / f"disk-{rank}")
     return results
 
 

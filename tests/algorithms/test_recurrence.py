@@ -35,6 +35,10 @@ def test_one_environment_is_enough_to_train(algorithm):
     )
 
 
+def test_memory_solves_recall_from_a_replay():
+    assert score(ALGORITHMS["acer"].learn(Recall, "lstm", nlstm=16, nsteps=6, value_network=None)) == 1
+
+
 def test_an_mlp_cannot_recall():
     assert score(ALGORITHMS["ppo2"].learn(Recall)) < 0.7
 
@@ -67,7 +71,7 @@ def test_training_through_time_sees_the_policy_that_acted():
         assert row["loss/approxkl"] < 1e-10 and row["loss/value_loss"] == pytest.approx(row["error"], rel=1e-5)
 
 
-@each_recurrent
+@each_algorithm(lambda algorithm: algorithm.name in ("ppo2", "a2c", "acer"))
 def test_a_timeout_is_valued_with_the_memory_of_its_episode(algorithm):
     model = algorithm.learn(Constant, "lstm", nlstm=16, gamma=0.5, value_network=None)
     assert model.value([1.0]) == pytest.approx([2], abs=0.1)
@@ -77,7 +81,7 @@ def test_a_timeout_is_valued_with_the_memory_of_its_episode(algorithm):
     assert model.value([1.0], S=state) == pytest.approx([2], abs=0.1)
 
 
-@each_learner(lambda algorithm: algorithm.name not in ("ppo2", "a2c"))
+@each_learner(lambda algorithm: algorithm.name not in ("ppo2", "a2c", "acer"))
 def test_the_others_say_that_they_have_no_memory(algorithm):
     with pytest.raises(ValueError, match=r"recurrent.*ppo2"):
         algorithm.briefly(algorithm.factory(Drift), "lstm")

@@ -16,7 +16,7 @@ import baselines
 from baselines import bench, logger
 from baselines.common._checkpoints.archive import read_checkpoint
 from baselines.common._plotting.runs import Run
-from tests.support.algorithms import ALGORITHMS, USUAL, each_algorithm
+from tests.support.algorithms import ALGORITHMS, USUAL, WITH_IMITATORS, each_algorithm
 from tests.support.mpi import launch
 from tests.support.probes import Drift, Repeating
 
@@ -43,7 +43,7 @@ def files(path):
     return {file: file.read_bytes() for file in path.rglob("*") if file.is_file()}
 
 
-@each_algorithm()
+@each_algorithm(among=WITH_IMITATORS)
 def test_four_updates_a_signal_and_four_more_equal_eight(algorithm, tmp_path, capsys):
     def train(name, **settings):
         settings |= USUAL | algorithm.annealed | {"max_iters": 8, "resume": True}

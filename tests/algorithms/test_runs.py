@@ -8,12 +8,12 @@ import pytest
 
 from baselines import bench, logger
 from baselines.common.evaluation import evaluate
-from tests.support.algorithms import ALGORITHMS, each_algorithm, reads_finished_runs
+from tests.support.algorithms import ALGORITHMS, WITH_IMITATORS, each_algorithm, reads_finished_runs
 from tests.support.probes import Constant, Drift
 
 
 @reads_finished_runs
-@each_algorithm()
+@each_algorithm(among=WITH_IMITATORS)
 def test_the_run_directory_holds_raw_scores_and_the_originals_columns(algorithm, finished):
     folder = finished(algorithm.name).folder
     names = {"config.json", "curves.png", "progress.csv", "log.txt", "checkpoints"}
@@ -53,7 +53,7 @@ def test_each_limit_ends_a_run(algorithm, tmp_path):
     assert steps_taken(max_seconds=1e-6) == 14
 
 
-@each_algorithm()
+@each_algorithm(among=WITH_IMITATORS)
 def test_the_model_answers_at_any_batch_size(algorithm, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     model = algorithm.briefly(algorithm.factory(Drift), total_timesteps=0, num_env=2)

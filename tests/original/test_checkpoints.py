@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import re
 from pathlib import Path
 
 import joblib
@@ -121,7 +122,14 @@ def test_a_missing_policy_head_means_that_the_features_were_the_logits(tmp_path)
     assert neglogpacs[0] == pytest.approx(np.logaddexp(*logits) - logits[actions[0]], abs=1e-6)
 
 
-def test_ppo1s_bundle_brings_its_filter(tmp_path):
+def as_in_gail(name):
+    return (
+        re.sub(r"^(pol|vf)/", r"\1", name.replace("pol/logstd", "logstd")).replace("kernel", "w").replace("bias", "b")
+    )
+
+
+@pytest.mark.parametrize("spelled", [str, as_in_gail])
+def test_the_bundles_of_ppo1_and_gail_bring_their_filter(tmp_path, spelled):
     random, layers = np.random.default_rng(0), [f"{net}/{layer}" for net in ("pol", "vf") for layer in ("fc1", "final")]
     saved = {
         f"{layer}/{name}": random.normal(size=shape)
@@ -137,7 +145,7 @@ def test_ppo1s_bundle_brings_its_filter(tmp_path):
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
         for scope, factor in [("pi", 1), ("oldpi", 2)]:
             for name, value in saved.items():
-                tf.compat.v1.Variable(factor * np.float64(value), name=f"{scope}/{name}")
+                tf.compat.v1.Variable(factor * np.float64(value), name=f"{scope}/{spelled(name)}")
         session.run(tf.compat.v1.global_variables_initializer())
         tf.compat.v1.train.Saver().save(session, str(tmp_path / "model"))
     settings = {"num_layers": 1, "num_hidden": 1, "total_timesteps": 0, "load_path": tmp_path / "model.index"}

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 
+import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
 
@@ -170,6 +171,25 @@ ALGORITHMS = {
             "ev_tdlam_before meankl optimgain surrgain",
         ),
         Algorithm(
+            "acer",
+            lambda steps, num_env: {"nsteps": steps, "replay_start": 20, "buffer_size": 60, "log_interval": 1},
+            {
+                "num_env": 8,
+                "nsteps": 5,
+                "lr": 5e-3,
+                "rprop_alpha": 0.9,
+                "rprop_epsilon": 1e-8,
+                "replay_ratio": 2,
+                "replay_start": 20,
+                "value_network": "copy",
+                "max_iters": 150,
+            },
+            "total_timesteps mean_episode_length mean_episode_reward loss loss_q loss_policy loss_f loss_bc entropy "
+            "explained_variance norm_grads norm_grads_q norm_grads_policy avg_norm_grads_f avg_norm_k avg_norm_g "
+            "avg_norm_k_dot_g avg_norm_adj",
+            action_kinds=("Discrete",),
+        ),
+        Algorithm(
             "deepq",
             lambda steps, num_env: _replay_batch(steps, num_env) | {"hiddens": [8]},
             _REPLAY_LEARNING | {"hiddens": [16], "exploration_final_eps": 0.5, "print_freq": None},
@@ -229,12 +249,32 @@ ALGORITHMS = {
         Algorithm("random", lambda steps, num_env: {"block_steps": steps, "log_interval": 1}, {}, "", learns=False),
     ]
 }
+_SHOWN = np.random.default_rng(0).normal(3, 2, (21, 3))
+_OF_DRIFT = {"observations": _SHOWN, "actions": _SHOWN.argmax(axis=1), "terminations": np.arange(21) % 7 == 6}
+# These learn nothing from rewards, and need demonstrations. So they join only the tests that are set in `Drift`.
+IMITATORS = {
+    "bc": Algorithm(
+        "bc",
+        lambda steps, num_env: {"nsteps": steps, "demonstrations": _OF_DRIFT, "batch_size": 5, "gradient_steps": 4},
+        {},
+        "loss/neglogp loss/policy_entropy validation/loss validation/best_loss",
+        {"lr": "lambda f: 1e-3 * f"},
+    ),
+    "gail": Algorithm(
+        "gail",
+        lambda steps, num_env: {"timesteps_per_batch": steps * num_env, "demonstrations": _OF_DRIFT},
+        {},
+        f"{ALGORITHMS['trpo_mpi'].columns} EpTrueRewMean learned_eprewmean adversary/loss adversary/expert_acc",
+        {"g_step": 3},
+    ),
+}
+WITH_IMITATORS = ALGORITHMS | IMITATORS
 # For tests of one option or one command, whose runs are over before XLA would have compiled them.
 UNCOMPILED = {name: dataclasses.replace(algorithm, settings={"xla": False}) for name, algorithm in ALGORITHMS.items()}
 
 
-def each_learner(condition=lambda algorithm: True):
-    return each_algorithm(lambda algorithm: algorithm.learns and condition(algorithm))
+def each_learner(condition=lambda algorithm: True, among=ALGORITHMS):
+    return each_algorithm(lambda algorithm: algorithm.learns and condition(algorithm), among)
 
 
 def each_algorithm(condition=lambda algorithm: True, among=ALGORITHMS):

@@ -18,11 +18,14 @@ from baselines.common.math_util import Tree
 Variables = dict[str, np.ndarray] | list[np.ndarray]
 Shapes = Mapping[str, tuple[int, ...]]
 
-_WEIGHT = re.compile(r"(?:(?:ppo2|a2c|acktr)_model|model|pi)/(?P<name>.+)|deepq/(?P<q>q_func/.+)")
+_WEIGHT = re.compile(r"(?:(?:ppo2|a2c|acktr|acer)_model|model|pi)/(?P<name>.+)|deepq/(?P<q>q_func/.+)")
 _HER_WEIGHT = re.compile(r"ddpg/main/(?P<network>pi|Q)/_(?P<layer>\d+)/(?P<kind>kernel|bias)")
-_NOT_A_WEIGHT = re.compile(r"/(Adam|RMSProp|Momentum)(_\d+)?$|/(runningsum|runningsumsq|count|beta[12]_power)$")
+_NOT_A_WEIGHT = re.compile(
+    r"/(Adam|RMSProp|Momentum|ExponentialMovingAverage)(_\d+)?$|/(runningsum|runningsumsq|count|beta[12]_power)$"
+)
 _PPO1_NAMES = [
-    (r"^pol/logstd$", "pi/logstd"),
+    (r"^(pol|vf)(fc\d+|final)/", r"\1/\2/"),  # as GAIL's copy of that policy spells them
+    (r"^(pol/)?logstd$", "pi/logstd"),
     (r"^(pol/final|logits)/", "pi/"),
     (r"^(vf/final|value)/", "vf/"),
     (r"^pol/fc(\d+)/", lambda match: f"pi/mlp_fc{int(match[1]) - 1}/"),
@@ -116,7 +119,7 @@ def weights(variables: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         for name, array in variables.items()
         if (match := _WEIGHT.fullmatch(name)) and not _NOT_A_WEIGHT.search(name)
     }
-    if not {"pol/final/kernel", "logits/kernel"} & found.keys():
+    if not {"pol/final/kernel", "polfinal/w", "logits/kernel"} & found.keys():
         return found
     renamed = {}
     for name, array in found.items():

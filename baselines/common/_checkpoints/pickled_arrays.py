@@ -10,7 +10,8 @@ from typing import Any, BinaryIO, ClassVar
 
 import numpy as np
 
-from baselines.common._system.archives import Archive, open_archive
+from baselines.common._system.archives import MAX_BYTES, Archive, open_archive
+from baselines.common._system.resources import require_memory
 from baselines.common.errors import UsageError
 
 _MOST_SHARING = 1000
@@ -135,19 +136,21 @@ class ArrayUnpickler(pickle._Unpickler):  # the one in Python, because joblib's 
     }
 
 
-def read_npz(path: Path) -> dict[str, np.ndarray]:
-    """The arrays of an npz file. Ragged ones, and those of dicts, are pickles."""
-    with open_archive(path, "an npz file") as archive:
+def read_npz(path: Path, stays_on_disk: bool = False) -> dict[str, np.ndarray]:
+    """The arrays of an npz file. Ragged ones, and those of dicts, are pickles, and always come into memory."""
+    with open_archive(path, "an npz file", math.inf if stays_on_disk else MAX_BYTES, not stays_on_disk) as archive:
         try:
-            return {name: _read_member(archive, name) for name in archive}
+            return {name: _read_member(archive, name, stays_on_disk) for name in archive}
         except ForeignObjectError as error:
             raise UsageError(
                 f"{path} holds {error}, and only arrays and plain data are read; nothing was run."
             ) from None
 
 
-def _read_member(archive: Archive, name: str) -> np.ndarray:
+def _read_member(archive: Archive, name: str, stays_on_disk: bool) -> np.ndarray:
     with archive.after_header(name) as (member, header):
+        if header.dtype.hasobject or header.is_fortran:
+            require_memory(member.left, f"the array {name}", "Open it on a larger machine, if you trust it.")
         if header.dtype.hasobject:
             return np.asarray(ArrayUnpickler(io.BytesIO(member.read())).load(), object)
-    return archive[name]
+    return archive.mapped(name) if stays_on_disk else archive[name]

@@ -50,7 +50,7 @@ def parameters_for(
         _require_compatible(checkpoint, shapes, spaces, config)
         return checkpoint["model"]["parameters"]
     parameters = original.parameters(checkpoint["original"], shapes)
-    if cause := _tensor_mismatch(parameters, shapes) or _setting_mismatch({}, config):
+    if cause := tensor_mismatch(parameters, shapes) or _setting_mismatch({}, config):
         raise UsageError(
             f"The checkpoint does not fit this model: {cause}. Give the settings that it was trained with."
         )
@@ -74,7 +74,7 @@ def implied_settings(checkpoint: Checkpoint, config: RunConfig, wrapper: object)
         }
     if variables is not None and config.preset == "classic_control":
         implied["preset"] = "none"  # the original had none, and ours may choose another activation
-    if isinstance(variables, dict) and "vf/w" in (names := original.weights(variables)):
+    if isinstance(variables, dict) and {"vf/w", "q/w"} & (names := original.weights(variables)).keys():
         is_copy = any(name.startswith("vf/") and name.count("/") > 1 for name in names)
         implied["value_network"] = "copy" if is_copy else None
     return implied
@@ -83,7 +83,7 @@ def implied_settings(checkpoint: Checkpoint, config: RunConfig, wrapper: object)
 def _require_compatible(checkpoint: Checkpoint, shapes: original.Shapes, spaces: Spaces, config: RunConfig) -> None:
     saved = checkpoint["settings"]
     cause = (
-        _tensor_mismatch(checkpoint["model"]["parameters"], shapes)
+        tensor_mismatch(checkpoint["model"]["parameters"], shapes)
         or space_mismatch(spaces_from_record(checkpoint["spaces"]), spaces, "the file")
         or _setting_mismatch(saved, config)
     )
@@ -93,7 +93,7 @@ def _require_compatible(checkpoint: Checkpoint, shapes: original.Shapes, spaces:
         raise UsageError(f"The checkpoint does not fit this model: {cause}. It was saved with {described}.")
 
 
-def _tensor_mismatch(saved: Mapping[str, np.ndarray], shapes: original.Shapes) -> str | None:
+def tensor_mismatch(saved: Mapping[str, np.ndarray], shapes: original.Shapes) -> str | None:
     for name in {**shapes, **saved}:
         there, here = np.shape(saved[name]) if name in saved else "absent", shapes.get(name, "absent")
         if there != here:

@@ -12,14 +12,14 @@ from baselines.common._system.imports import import_module
 from baselines.common.errors import UsageError, suggestion
 from baselines.common.settings.config import RunConfig
 
-_MAIN = ("ppo2", "ppo1", "trpo_mpi", "a2c", "acktr", "acktr_cont", "deepq", "sac_discrete", "random")
+_MAIN = ("ppo2", "ppo1", "trpo_mpi", "a2c", "acktr", "acktr_cont", "acer", "deepq", "sac_discrete", "random")
 _CONTINUOUS = ("sac", "td3", "tqc", "ddpg", "her")
+_IMITATION = ("bc", "gail", "gail_ppo2")
 _VARIANTS = ("ibac", "ibac_sni", "dist_match", "aup", "aup_encoder", "aup_q", "ippo")
-BUILT_IN: tuple[str, ...] = _MAIN + _CONTINUOUS + _VARIANTS
+BUILT_IN: tuple[str, ...] = _MAIN + _CONTINUOUS + _IMITATION + _VARIANTS
 _OTHER_NAMES = {"ppo": "ppo2", "trpo": "trpo_mpi", "dqn": "deepq", "random_agent": "random"}
 # A folder named random would hide the standard library's from a script that is run beside it.
 _PACKAGES = {"random": "random_agent"}
-_NOT_PROVIDED = ("acer", "gail")  # the original had them
 _EXPORTS = ("Config", "Model", "Runner", "fit")
 
 _chosen: contextvars.ContextVar[ModuleType | None] = contextvars.ContextVar("chosen_algorithm", default=None)
@@ -31,8 +31,6 @@ def find_algorithm(name: str | ModuleType) -> ModuleType:
         module = name
     elif (built_in := _OTHER_NAMES.get(name, name)) in BUILT_IN:
         module = importlib.import_module(f"baselines.{_PACKAGES.get(built_in, built_in)}")
-    elif name in _NOT_PROVIDED:
-        raise UsageError(f"The original's {name} is not provided. Choose from {', '.join(BUILT_IN)}.")
     elif _can_import(name.partition(".")[0]):
         module = import_module(name, "the algorithm")
     else:

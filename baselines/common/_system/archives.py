@@ -2,7 +2,11 @@
 
 import contextlib
 import math
+import os
+import shutil
+import struct
 import sys
+import tempfile
 import traceback
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -18,7 +22,18 @@ from baselines.common.errors import RunError, UsageError
 MAX_BYTES = 8 << 30  # unpacked
 MAX_JSON_BYTES = 64 << 20
 _PIECE = 1 << 18  # entries
-_LIBRARIES = {"baselines", "numpy", "gymnasium", "optree", "tensorflow", "pandas", *sys.stdlib_module_names}
+_LEAST_MAPPED = 1 << 24  # bytes
+_LIBRARIES = {
+    "baselines",
+    "numpy",
+    "gymnasium",
+    "optree",
+    "tensorflow",
+    "pandas",
+    "h5py",
+    "PIL",
+    *sys.stdlib_module_names,
+}
 
 
 class _Header(NamedTuple):
@@ -72,6 +87,25 @@ class Archive(Mapping[str, np.ndarray]):
             for start in range(0, array.size, _PIECE):
                 entries[start : start + _PIECE] = np.frombuffer(member.read(_PIECE * dtype.itemsize), dtype)
 
+    def mapped(self, name: str) -> np.ndarray:
+        """An array that is read from the disk as it is used. A compressed one is unpacked to a temporary file."""
+        info = self._archive.getinfo(f"{name}.npy")
+        with self._plain(name) as (member, (shape, is_fortran, dtype)):
+            if member.left < _LEAST_MAPPED or is_fortran:
+                return self[name]
+            if info.compress_type == zipfile.ZIP_STORED:
+                assert self._archive.fp is not None
+                name_and_extra = struct.unpack("<HH", os.pread(self._archive.fp.fileno(), 4, info.header_offset + 26))
+                start = info.header_offset + 30 + sum(name_and_extra) + info.file_size - member.left
+                while member.read(_PIECE):  # which compares the checksum
+                    pass
+                return np.memmap(self._archive.fp, dtype, "r", start, shape)
+            if member.left > (free := shutil.disk_usage(tempfile.gettempdir()).free):
+                raise UsageError(f"{name} unpacks to {member.left:,} bytes, and TMPDIR has {free:,} free. Set another.")
+            with tempfile.TemporaryFile() as unpacked:
+                shutil.copyfileobj(member, unpacked)
+                return np.memmap(unpacked, dtype, "r", 0, shape)
+
     @contextlib.contextmanager
     def after_header(self, name: str) -> Iterator[tuple[_Member, _Header]]:
         """An array's member, read as far as its content, with what it announces."""
@@ -107,7 +141,7 @@ class Archive(Mapping[str, np.ndarray]):
 
 
 @contextlib.contextmanager
-def open_archive(path: Path, what: str, max_bytes: float = MAX_BYTES) -> Iterator[Archive]:
+def open_archive(path: Path, what: str, max_bytes: float = MAX_BYTES, in_memory: bool = True) -> Iterator[Archive]:
     """Whatever goes wrong inside becomes one message, which says that `path` is not `what`, or is damaged."""
     try:
         file = path.open("rb")
@@ -119,7 +153,7 @@ def open_archive(path: Path, what: str, max_bytes: float = MAX_BYTES) -> Iterato
             raise ValueError("it is compressed by a method other than deflate, which alone can be read in pieces")
         if (size := sum(member.file_size for member in members)) > max_bytes:
             raise UsageError(f"{path} unpacks to {size:,} bytes. The limit is {max_bytes:,}.")
-        if size > (size_on_disk := path.stat().st_size):
+        if size > (size_on_disk := path.stat().st_size) and in_memory:
             require_memory(size, f"the content of {path}", "Open it on a larger machine, if you trust it.")
         yield Archive(archive, size_on_disk)
 

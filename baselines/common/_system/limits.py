@@ -11,7 +11,7 @@ _BY_LIMIT = {
     8_192: "frame_size",
     10_000: "n_step noptepochs optim_epochs steps_per_batch",
     32_768: "num_env num_val_envs",
-    100_000: "num_hidden hiddens nlstm depths convs emb_size num_maps latent_size channels runs",
+    100_000: "num_hidden hiddens adversary_hidden_size nlstm depths convs emb_size num_maps latent_size channels runs",
     1_000_000: "cg_iters vf_iters gradient_steps nminibatches eval_episodes episodes test_levels analysis_levels",
     10_000_000: "batch_size optim_batchsize block_steps paths_per_batch paths_drawn",
 }

@@ -62,6 +62,10 @@ LEFT_OUT_MODULES = {
     "baselines.deepq.build_graph": _OWN_DQN,
     "baselines.deepq.utils": _OWN_DQN,
     "baselines.deepq.experiments": "Use python -m baselines.run --alg=deepq.",
+    **{
+        f"baselines.gail.{name}": "Use gail.fit or bc.fit, with demonstrations=FILE."
+        for name in ("trpo_mpi", "behavior_clone", "dataset", "mlp_policy")
+    },
     "baselines.ppo2.microbatched_model": "Raise nminibatches, or split the batch over ranks.",
     "baselines.common.vec_env.util": "VecEnvs batch Dict and Tuple observations themselves.",
     "baselines.common.mpi_fork": "Start the script with mpirun.",

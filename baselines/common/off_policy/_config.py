@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+from baselines.common.demonstrations import DemonstrationSettings
 from baselines.common.errors import UsageError
 from baselines.common.settings.config import Presets, RunConfig
 from baselines.common.settings.fields import setting
@@ -15,7 +16,7 @@ _SMALL: dict[str, Any] = {"lr": 1e-3, "policy_lr": 1e-3, "learning_starts": 1000
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ReplayConfig(RunConfig):
+class ReplayConfig(DemonstrationSettings, RunConfig):
     """The settings of learning from a replay."""
 
     lr: Schedule = setting(5e-4, "Adam's learning rate for the action values.", minimum=0)
@@ -108,6 +109,8 @@ class ContinuousConfig(ReplayConfig):
             raise UsageError("This algorithm always maps [−1, 1] to the bounds. Leave rescale_actions on.")
         if not self.hiddens or min(self.hiddens) < 1:
             raise UsageError(f"hiddens takes one or more sizes of at least 1, not {list(self.hiddens)}.")
+        if self.her and self.demonstrations is not None:
+            raise UsageError("Hindsight needs the info of each demonstrated step. Use --alg=her with --demo_file.")
         if not self.her and (self.compute_reward or self.compute_terminated):
             raise UsageError("compute_reward and compute_terminated are for hindsight. Add her=future.")
 

@@ -66,6 +66,9 @@ class ContinuousRunner(ReplayRunner):
     def for_the_environment(self, actions: np.ndarray) -> np.ndarray:
         return self.model.policy.center + self.model.policy.radius * actions
 
+    def for_the_replay(self, actions: np.ndarray) -> np.ndarray:
+        return (actions - self.model.policy.center) / self.model.policy.radius
+
     def episodes_ended(self, dones: np.ndarray) -> None:
         self._drift[dones] = 0
         if self.parameter_noise is not None:

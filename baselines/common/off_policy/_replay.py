@@ -130,11 +130,16 @@ class Replay:
                 self._write_next(optree.tree_leaves(cut.observations), cut.action_masks, index)
             write = self._write_first if done else self._write_next
             write([part[index] for part in parts], self._mask(now, index), index)
-            for name, values in step.items():
-                self._arrays[name][slot] = values[index]
-            self._terminated[slot] = done and cut is None
-            self._admit(slot)
-            self._stepped[slot] = True  # last, so that a signal at any point leaves a replay that can be saved
+            self._keep_step(slot, step, index, done and cut is None)
+
+    def add_episode(self, inputs: Inputs, steps: Mapping[str, np.ndarray], terminated: bool) -> None:
+        """A whole episode, before `start`. `inputs` has one row more than each column."""
+        index, parts = int(np.argmin(self._heads)), optree.tree_leaves(inputs.observations)
+        self._write_first([part[0] for part in parts], self._mask(inputs, 0), index)
+        for row in range(1, len(parts[0])):
+            slot = self._heads[index]
+            self._write_next([part[row] for part in parts], self._mask(inputs, row), index)
+            self._keep_step(slot, steps, row - 1, terminated and row + 1 == len(parts[0]))
 
     def draw(self, count: int, beta: float, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Slots to learn from, and their importance weights."""
@@ -212,6 +217,13 @@ class Replay:
     def clear(self) -> None:
         """Make it empty."""
         self._allocate(self._stack)
+
+    def _keep_step(self, slot: int, columns: Mapping[str, np.ndarray], row: int, terminated: bool) -> None:
+        for name, values in columns.items():
+            self._arrays[name][slot] = values[row]
+        self._terminated[slot] = terminated
+        self._admit(slot)
+        self._stepped[slot] = True  # last, so that a signal at any point leaves a replay that can be saved
 
     def _follow(self, slots: np.ndarray, weights: np.ndarray, steps: int, gamma: float, outcomes: _Outcomes) -> Batch:
         rewards, terminated = outcomes(slots)

@@ -9,8 +9,11 @@ import numpy as np
 import optree
 
 from baselines.common._system.resources import require_memory
+from baselines.common.demonstrations import demonstrations_for
+from baselines.common.environments import ATARI_FAMILIES, EnvSource
 from baselines.common.errors import NotFiniteError, UsageError
 from baselines.common.math_util import Tree, joined
+from baselines.common.off_policy._demonstrated import fill_replay
 from baselines.common.off_policy._model import ReplayModel
 from baselines.common.off_policy._replay import Batch, Column, Replay
 from baselines.common.off_policy._replay_files import read_replay, replay_path, write_replay
@@ -73,6 +76,10 @@ class ReplayRunner:
         """From actions as the replay holds them."""
         return actions
 
+    def for_the_replay(self, actions: np.ndarray) -> np.ndarray:
+        """The inverse of `for_the_environment`."""
+        return actions
+
     def rates_at(self, progress: Progress) -> dict[str, float]:
         """The settings that follow a schedule."""
         return self.model.rates_at(progress)
@@ -93,7 +100,7 @@ class ReplayRunner:
             config.buffer_size,
             stepper.num_envs,
             self.replay_columns(),
-            stack=_stack_depth(stepper.venv),
+            stack=stack_depth(stepper.venv),
             masks=0 if stepper.action_masks is None else stepper.action_masks.shape[1],
             alpha=config.prioritized_replay_alpha if config.prioritized_replay else None,
             host_ranks=self.model.ranks.host.ranks,
@@ -220,6 +227,8 @@ class ReplayRunner:
         lines = [f"Replay: {config.buffer_size:,} transitions, {replay.nbytes / 1e6:,.1f} MB on each rank"]
         if folder is not None and self.steps:
             lines.append(f"  {self._restore_replay(folder)}")
+        if config.demonstrations is not None and not len(replay):
+            lines.append(self._add_demonstrations())
         replay.start(self.actor.inputs())
         return lines
 
@@ -235,6 +244,15 @@ class ReplayRunner:
         if self.config.save_replay:
             self.replay.mark(self.config.block_steps)
             self._steps_at_mark = self.steps
+
+    def _add_demonstrations(self) -> str:
+        config, env, shown = self.config, self.model.env_record, demonstrations_for(self.config, self.stepper)
+        is_atari = (
+            isinstance(env, str) and EnvSource.of(env, config.env_type, config.env_kwargs).family in ATARI_FAMILIES
+        )
+        clip = np.sign if is_atari and config.clip_rewards is not False else np.asarray
+        fill_replay(self.replay, shown, self.for_the_replay(shown.actions), lambda raw: config.reward_scale * clip(raw))
+        return shown.describe()
 
     def _owner(self) -> dict[str, Tree]:
         return {"seed": self.model.seed, "ranks": self.model.ranks.size, "num_env": self.stepper.num_envs}
@@ -283,7 +301,7 @@ class ReplayRunner:
         return self._episodes_since_warm_up % self.config.exploit_freq == 0
 
 
-def _stack_depth(venv: VecEnv) -> int:
+def stack_depth(venv: VecEnv) -> int:
     """How many frames an observation seems to stack. The replay checks it, since a later wrapper may change them."""
     for layer in (*layers(venv), *layers(getattr(venv.unwrapped, "envs", [None])[0])):
         if isinstance(layer, VecFrameStack | FrameStack):

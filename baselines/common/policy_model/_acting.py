@@ -1,15 +1,16 @@
 """What running a policy takes: its weights inside the session, and a user's inputs in its own form."""
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
 import optree
 from numpy.typing import ArrayLike
 
-from baselines.common.errors import UsageError
+from baselines.common.errors import NotFiniteError, UsageError
 from baselines.common.graph import Layout
-from baselines.common.graph.engine import Engine
-from baselines.common.math_util import Tree, joined, take_rows
+from baselines.common.graph.engine import Engine, as_read_only
+from baselines.common.math_util import Tree, all_finite, joined, take_rows
 from baselines.common.policies import Inputs, Policy
 
 _BYTES_PER_CALL = 1 << 24  # of observations; a network's activations are many times that
@@ -37,16 +38,26 @@ class ResidentWeights:
 
     def row_function(self, build: Callable[..., Tree]) -> Callable[..., Tree]:
         """The same for `Inputs` and other arrays with so many rows that they are run in pieces."""
-        function = self.function(build)
+        return functools.partial(in_pieces, self.function(build))
 
-        def call(*whole: Tree) -> Tree:
-            observations = optree.tree_leaves(whole[0].observations)
-            rows = max(1, _BYTES_PER_CALL // sum(part[:1].nbytes for part in observations))
-            spans = (slice(start, start + rows) for start in range(0, len(observations[0]), rows))
-            pieces = [function(*take_rows(whole, span)) for span in spans]
-            return pieces[0] if len(pieces) == 1 else joined(np.concatenate, pieces)
 
-        return call
+def in_pieces(function: Callable[..., Tree], *whole: Tree) -> Tree:
+    """Call it on a few rows at a time. Their size is judged by the first argument, or by its observations."""
+    arrays = optree.tree_leaves(whole[0].observations if isinstance(whole[0], Inputs) else whole[0])
+    rows = max(1, _BYTES_PER_CALL // sum(part[:1].nbytes for part in arrays))
+    pieces = [function(*take_rows(whole, slice(start, start + rows))) for start in range(0, len(arrays[0]), rows)]
+    return pieces[0] if len(pieces) == 1 else joined(np.concatenate, pieces)
+
+
+def checked_theta(theta: np.ndarray, layout: Layout, owner: str = "") -> np.ndarray:
+    """As read-only float32. Refuses a NaN or an infinity, with `owner` before the variable's name."""
+    theta = as_read_only(np.asarray(theta, np.float32))
+    if not all_finite(theta):
+        name = next(name for name, array in layout.arrays(theta).items() if not all_finite(array))
+        raise NotFiniteError(
+            f"The update made {owner}{name} NaN or infinite. Lower the learning rate, or normalise the inputs."
+        )
+    return theta
 
 
 def checked_inputs(

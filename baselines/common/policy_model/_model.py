@@ -13,15 +13,15 @@ from baselines.common._resolution.algorithms import algorithm_name
 from baselines.common._resolution.settings import ConfigType, with_default_network
 from baselines.common._system.random_streams import RandomStream, generator
 from baselines.common.distributions import make_pdtype
-from baselines.common.errors import NotFiniteError, UsageError
-from baselines.common.graph import Layout
+from baselines.common.errors import UsageError
+from baselines.common.graph import Blueprint, Layout
 from baselines.common.graph.descent import GradientDescent, Loss
-from baselines.common.graph.engine import Engine, as_read_only, choose_gpu
+from baselines.common.graph.engine import Engine, choose_gpu
 from baselines.common.graph.optimizers import Optimizer
 from baselines.common.graph.tensorflow import Tensor
-from baselines.common.math_util import Tree, all_finite
+from baselines.common.math_util import Tree
 from baselines.common.policies import Inputs, Outputs, Policy
-from baselines.common.policy_model._acting import ResidentWeights, checked_inputs
+from baselines.common.policy_model._acting import ResidentWeights, checked_inputs, checked_theta
 from baselines.common.policy_model._base import ModelBase
 from baselines.common.policy_model._normalization import (
     NormalizerOf,
@@ -30,7 +30,7 @@ from baselines.common.policy_model._normalization import (
     RewardNormalizer,
     WrapperNormalizer,
 )
-from baselines.common.protocols import Progress, Stateful
+from baselines.common.protocols import Progress, SecondNetwork, Stateful
 from baselines.common.ranks import Ranks
 from baselines.common.spaces import Spaces
 from baselines.common.vec_env.vec_env import VecEnv
@@ -73,8 +73,7 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
         gpu = choose_gpu(config.device, blueprint.has_convolutions, self.ranks.host.local_rank, self.ranks.host.ranks)
         self.engine = Engine(threads=self.ranks.host.cores, gpu=gpu, seed=self.seed)
         self.policy.doubles_single_rows = gpu is None and blueprint.has_convolutions
-        suits_xla = not blueprint.has_side_effects and (gpu is not None or not blueprint.has_convolutions)
-        self.xla = suits_xla if config.xla is None else config.xla
+        self.xla = self.compiles(blueprint)
         # A second pass over a rollout costs more than fetching values at every step only if there are convolutions.
         self.evaluates_as_it_acts = blueprint.has_convolutions and self.policy.shares_features
 
@@ -82,6 +81,7 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
         # Apart from training's streams, so that using a model cannot change how it learns.
         self._prediction_random = generator(self.seed, "predictions", self.ranks.rank)
         self.parts: dict[str, Stateful] = {"random": self.random}  # checkpointed beside the weights
+        self.second_networks: dict[str, SecondNetwork] = {}  # each `Learner` enters itself, here and in `parts`
         self.normalizers = Normalizers(
             self.make_normalizer() if config.normalize_observations else None,
             RewardNormalizer() if config.normalize_rewards else None,
@@ -119,13 +119,12 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
 
     def checked_theta(self, theta: np.ndarray) -> np.ndarray:
         """As read-only float32. Refuses a NaN or an infinity."""
-        theta = as_read_only(np.asarray(theta, np.float32))
-        if not all_finite(theta):
-            name = next(name for name, array in self.layout.arrays(theta).items() if not all_finite(array))
-            raise NotFiniteError(
-                f"The update made {name} NaN or infinite. Lower the learning rate, or normalise the inputs."
-            )
-        return theta
+        return checked_theta(theta, self.layout)
+
+    def compiles(self, blueprint: Blueprint) -> bool:
+        """Whether such a network's updates go through XLA."""
+        suits_xla = not blueprint.has_side_effects and (self.engine.gpu is not None or not blueprint.has_convolutions)
+        return suits_xla if self.config.xla is None else self.config.xla
 
     def rates_at(self, progress: Progress) -> dict[str, float]:
         """The settings that follow a schedule. A user's schedule is asked once for each update."""
@@ -170,8 +169,10 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
         return self._evaluate(inputs, actions)
 
     def start_training(self, venv: VecEnv) -> None:
-        """Find a VecNormalize of the user's, whose statistics the model then saves."""
+        """Find a VecNormalize of the user's, whose statistics the model saves, and start all ranks' learners alike."""
         self.normalizers.adopt_wrapper(venv, self.spaces)
+        for learner in self.second_networks.values():
+            learner.theta = self.ranks.broadcast(learner.theta)
 
     def finish_update(self) -> None:
         """Let the observations of the last rollout into the statistics. Every rank must call it."""
@@ -250,6 +251,8 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
         """Take a checkpoint's weights and normalisation statistics, and leave the optimisers as they are."""
         parameters = parameters_for(state, self.layout.shapes, self.spaces, self.config)
         self.normalizers.require_compatible(statistics := statistics_of(state))
+        for name in self.second_networks.keys() & state.get("model", {}).get("parts", {}).keys():
+            self.second_networks[name].restore_weights(state["model"]["parts"][name])
         self.theta = self.layout.flatten(parameters)
         self.normalizers.restore(statistics)
         super().restore_weights(state)

@@ -9,13 +9,16 @@ import optree
 from baselines.common._system.old_names import refuse_old_constructor
 from baselines.common._system.random_streams import RandomStream
 from baselines.common._system.resources import require_memory
-from baselines.common.math_util import Tree, take_rows
+from baselines.common.errors import NotFiniteError, UsageError
+from baselines.common.math_util import Tree, all_finite, take_rows
 from baselines.common.policies import Inputs
 from baselines.common.policy_model import PolicyModel
 from baselines.common.protocols import Model
-from baselines.common.runners._rollout import Rollout, RolloutAssembler, Steps
+from baselines.common.runners._experience import Experience, experience_of
+from baselines.common.runners._rollout import Rollout, RolloutAssembler, Steps, as_steps
 from baselines.common.runners._whole_episodes import EpisodeQuota
 from baselines.common.stepper import Counts, Stepper, Transition
+from baselines.common.wrappers import Info
 
 # (inputs, noise) -> actions, and the next recurrent states
 Chooser: TypeAlias = Callable[[Inputs, np.ndarray], tuple[Tree, np.ndarray | None]]
@@ -92,6 +95,13 @@ class RolloutRunner:
         self._between_episodes = steps.dones[-1] | (not quota.met)
         return self._assembler.assemble(steps, self.learning_rewards)
 
+    def experience_rewards(self, experience: Experience, infos: list[Info]) -> np.ndarray:
+        """Override it to give each row another reward, from its whole transition and its `info`.
+
+        The result is normalised as the environment's rewards would have been. Logged scores stay raw.
+        """
+        return experience.rewards
+
     def learning_rewards(
         self, inputs: Inputs, actions: np.ndarray, rewards: np.ndarray, dones: np.ndarray
     ) -> np.ndarray:
@@ -120,7 +130,13 @@ class RolloutRunner:
             evaluations.append((values, neglogpacs))
             return chosen, states
 
+        # Whole transitions cost time and memory, so they are kept only for a subclass that reads them.
+        shapes_rewards, infos, lasts = type(self).experience_rewards is not RolloutRunner.experience_rewards, [], {}
         for step, transition in enumerate(actor.play(self.nsteps, keep_and_choose)):
+            if shapes_rewards:
+                infos.append([*map(dict, transition.infos)])
+                for index in np.flatnonzero(transition.dones).tolist():
+                    lasts[step, index] = self.stepper.last_observation(index, transition.infos)
             rewards[step], dones[step] = transition.rewards, transition.dones
             actions.append(transition.actions)
             for index in transition.timeouts:
@@ -130,7 +146,21 @@ class RolloutRunner:
 
         inputs, rewards, dones = take_rows((structure.unflatten(stores), rewards, dones), slice(len(actions)))
         valid = np.ones(shape, bool) if quota is None else np.array(quota.valid)
-        return Steps(inputs, np.array(actions), rewards, dones, valid, timeouts, actor.inputs(), evaluations)
+        steps = Steps(inputs, np.array(actions), rewards, dones, valid, timeouts, actor.inputs(), evaluations)
+        return self._with_other_rewards(steps, lasts, infos) if shapes_rewards else steps
+
+    def _with_other_rewards(self, steps: Steps, lasts: dict[tuple[int, int], Tree], infos: list[list[Info]]) -> Steps:
+        by_row = [info for own in zip(*infos, strict=True) for info in own]
+        rewards = np.asarray(
+            self.experience_rewards(experience_of(steps, lasts, self.stepper.spaces), by_row), np.float64
+        )
+        if rewards.shape != (len(by_row),):
+            raise UsageError(
+                f"experience_rewards must give one reward for each of {len(by_row)} rows, not {rewards.shape}."
+            )
+        if not all_finite(rewards):
+            raise NotFiniteError("experience_rewards gave a NaN or an infinity.")
+        return steps._replace(rewards=as_steps(rewards, self.stepper.num_envs))
 
     def take_counts(self) -> Counts:
         """The steps and episodes since the last call."""

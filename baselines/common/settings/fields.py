@@ -8,7 +8,7 @@ import os
 import sys
 import types
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -94,6 +94,7 @@ _TYPE_WORDS = {
     str: "text",
     tuple: "a list",
     dict: "a dict",
+    Iterable: "arrays",
     Callable: "a function",
     type(None): "None",
 }

@@ -68,6 +68,7 @@ class Training(RunState[ConfigType]):
         super().__init__(Ranks.join(settings.get("comm")))
         self._request, self._columns = (config_class, network, env, settings), columns
         self._extras = PeriodicEvaluation(), LevelTest(), Videos()
+        self._has_converged = False
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as on_failure:
@@ -119,6 +120,10 @@ class Training(RunState[ConfigType]):
         in_use.close()
         self._callbacks.call("on_end", self)
         self._files.require_in_place()
+
+    def finish_early(self) -> None:
+        """End the run after the present update, as if its budget were spent. Every rank must call it."""
+        self._has_converged = True
 
     @property
     def _num_envs(self) -> int:
@@ -182,6 +187,7 @@ class Training(RunState[ConfigType]):
         self._reset_environments()
         resumes = self._origin.resumes
         runner_lines = self._files.keep_files_of(runner, resumes) if isinstance(runner, KeepsFiles) else []
+        runner_lines = [*getattr(runner, "summary_lines", ()), *runner_lines]
         for extra in self._extras:
             extra.before_files(self)
 
@@ -217,6 +223,8 @@ class Training(RunState[ConfigType]):
         config, tally, seconds_before = self.config, self.tally, self.tally.seconds
         self._files.require_in_place()
         self.model.finish_update()
+        for learner in getattr(self.model, "second_networks", {}).values():  # a user's own Model may lack them
+            self.record(learner.take_columns())
         self._count()
         self.remaining = 1 - self._budget.spent(tally)
         ended = range(tally.episodes - tally.new_episodes + 1, tally.episodes + 1)
@@ -248,7 +256,7 @@ class Training(RunState[ConfigType]):
 
     def _decide_whether_finished(self) -> None:
         stopped = self._any_callbacks and any(self.ranks.gather(self._callbacks.stop_requested))
-        self._finished = stopped or not self.remaining
+        self._finished = stopped or self._has_converged or not self.remaining
 
     def _save(self, *, latest: bool, numbered: bool = False, score: float | None = None) -> None:
         """Keep the present state for a signal, and write what is due. If anything is, every rank must call it."""

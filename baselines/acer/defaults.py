@@ -1,0 +1,59 @@
+"""ACER's settings, and their presets."""
+
+import dataclasses
+from typing import ClassVar
+
+from baselines.common._system.old_names import old_names
+from baselines.common.errors import UsageError
+from baselines.common.models import NetworkLike
+from baselines.common.settings.config import Presets, RunConfig
+from baselines.common.settings.fields import setting
+from baselines.common.settings.formulas import ANNEALING, annealing
+
+__getattr__ = old_names(__name__)
+
+_SMALL = {"value_network": "copy", "num_env": 8, "buffer_size": 5000, "replay_start": 1000, "ent_coef": 0.001}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config(RunConfig):
+    """The settings of ACER, besides those that every algorithm has."""
+
+    nsteps: int = setting(20, "Steps in each environment between updates, and in each replayed segment.", minimum=1)
+    lr: float = setting(7e-4, "RMSProp's learning rate.", minimum=0)
+    lrschedule: str = setting("linear", "How the learning rate changes over the budget.", choices=ANNEALING)
+    rprop_alpha: float = setting(0.99, "The decay of RMSProp's mean square.", minimum=0, maximum=1)
+    rprop_epsilon: float = setting(1e-5, "Added to RMSProp's mean square.", above=0)
+    q_coef: float = setting(0.5, "The weight of the loss of the action values.", minimum=0)
+    ent_coef: float = setting(0.01, "The weight of the entropy bonus.")
+    max_grad_norm: float | None = setting(10.0, "The gradient's norm is clipped to this; None for no clip.", above=0)
+    c: float = setting(10.0, "Importance weights in the policy's gradient are cut at this.", above=0)
+    trust_region: bool = setting(True, "Keep each step near an average of past policies.")
+    alpha: float = setting(0.99, "The decay of that average.", minimum=0, maximum=1)
+    delta: float = setting(1.0, "The bound on the first-order rise of the KL from that average.", minimum=0)
+    replay_ratio: float = setting(
+        4.0, "The mean number of replayed batches after each fresh one.", minimum=0, maximum=1e3
+    )
+    buffer_size: int = setting(50_000, "Steps of each environment in the replay.", minimum=1)
+    replay_start: int = setting(10_000, "Steps of each environment that it must hold before it is used.", minimum=0)
+    save_replay: bool = setting(True, "Write the replay beside checkpoints/latest, for resume.", may_change=True)
+    value_network: NetworkLike = setting(
+        None, "None or shared: the policy's features. copy: a second network of the same kind. Or any network."
+    )
+    log_interval: int = 100
+
+    presets: ClassVar[Presets] = {
+        "atari": {"network": "cnn", "num_env": 16, "lrschedule": "constant"},
+        "general": _SMALL,
+        "classic_control": _SMALL | {"network": "mlp", "normalize_observations": True, "normalize_rewards": True},
+    }
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.replay_ratio and self.replay_start > self.buffer_size:
+            raise UsageError(
+                f"buffer_size={self.buffer_size} never reaches replay_start={self.replay_start}. Lower the second."
+            )
+
+    def rates(self, remaining: float) -> dict[str, float]:
+        return {"lr": self.lr * annealing(self.lrschedule, remaining)}

@@ -1,0 +1,141 @@
+"""Demonstrations that suit a pair of spaces, by episode and by row."""
+
+import itertools
+import os
+import zlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import optree
+
+from baselines.common._checkpoints.pickled_arrays import read_npz
+from baselines.common._system.archives import blaming_file
+from baselines.common._system.files import expanded_path
+from baselines.common.demonstrations._arrays import episodes_in
+from baselines.common.demonstrations._episode import Episode, parts_by_path
+from baselines.common.demonstrations._minari import episodes_of_dataset, find_dataset
+from baselines.common.distributions import make_pdtype
+from baselines.common.errors import UsageError
+from baselines.common.math_util import Tree, joined, take_rows
+from baselines.common.policies import Inputs
+from baselines.common.spaces import Spaces
+
+_ROWS_AT_ONCE = 1024
+_ROUNDING = 1e-4  # of half an action's range
+
+
+def read_demonstrations(source: Any, spaces: Spaces, episodes: int | None = None) -> "Demonstrations":
+    """Read a file, a Minari dataset, named arrays or a list of episodes, and refuse what does not suit `spaces`.
+
+    `episodes` keeps only so many, from the first on.
+    """
+    name = os.fspath(source) if isinstance(source, str | os.PathLike) else "The setting demonstrations"
+    with blaming_file(name, "a set of demonstrations"):
+        found = list(itertools.islice(_episodes(source), episodes))
+        if len(found) < (episodes or 1):
+            raise UsageError(f"{name} holds {len(found)} episodes, and {episodes or 'some'} are needed.")
+        return Demonstrations(found, spaces, name)
+
+
+def _episodes(source: Any) -> Iterator[Episode]:
+    if isinstance(source, str | os.PathLike):
+        path = expanded_path(os.fspath(source), "demonstrations")
+        source = episodes_of_dataset(file) if (file := find_dataset(path)) else read_npz(path, stays_on_disk=True)
+    for each in [source] if isinstance(source, Mapping) else source:
+        yield from episodes_in(each if isinstance(each, Mapping) else vars(each))
+
+
+class Demonstrations:
+    """Steps are numbered through all episodes, and come in a model's form. Observations are read when asked for."""
+
+    def __init__(self, episodes: list[Episode], spaces: Spaces, name: str) -> None:
+        self._spaces, self._episodes, self.checksum = spaces, [], 0
+        for number, episode in enumerate(episodes):
+            try:
+                self._episodes.append(self._checked(episode))
+            except UsageError as error:
+                shapes = {f"obs{path}": np.shape(part[:1])[1:] for path, part in episode.observations.items()}
+                raise UsageError(
+                    f"{name} does not suit this environment. Episode {number}: {error}\n"
+                    f"The data has {', '.join(f'{key} {shape}' for key, shape in shapes.items())} and actions "
+                    f"{episode.actions.shape[1:]}. The environment has {spaces.observation} and {spaces.action}."
+                ) from None
+        self.starts = np.cumsum([0, *(len(episode.actions) for episode in self._episodes)])  # and the end of the last
+        self.actions = np.concatenate([episode.actions for episode in self._episodes])
+        self.terminated = np.zeros(len(self), bool)
+        self.terminated[self.starts[1:] - 1] = [episode.terminated for episode in self._episodes]
+        self.rewards, self._masks = (
+            None if any(each is None for each in column) else np.concatenate(column)
+            for column in zip(*((episode.rewards, episode.action_masks) for episode in self._episodes), strict=True)
+        )
+        self.checksum = zlib.crc32(self.actions.tobytes() + self.terminated.tobytes(), self.checksum)
+
+    def __len__(self) -> int:
+        return int(self.starts[-1])
+
+    @property
+    def episodes(self) -> int:
+        """How many there are."""
+        return len(self._episodes)
+
+    def inputs(self, rows: np.ndarray) -> Inputs:
+        """What a policy reads at these steps."""
+        distinct, places = np.unique(rows, return_inverse=True)
+        numbers = np.searchsorted(self.starts, distinct, "right") - 1
+        owners, firsts = np.unique(numbers, return_index=True)
+        pieces = (
+            self._read(self._episodes[number].observations, own - self.starts[number])
+            for number, own in zip(owners, np.split(distinct, firsts[1:]), strict=True)
+        )
+        observations = take_rows(joined(np.concatenate, pieces), places)
+        return Inputs(observations, action_masks=None if self._masks is None else self._masks[rows])
+
+    def last_observation(self, number: int) -> Tree | None:
+        """What an episode ended on, as a batch of one, or None if the source does not hold it."""
+        last = self._episodes[number].last_observation
+        return None if last is None else self._read(last, slice(None))
+
+    def draw(self, count: int, random: np.random.Generator) -> np.ndarray:
+        """The numbers of so many steps, each as likely as any other."""
+        return random.integers(len(self), size=count)
+
+    def describe(self) -> str:
+        """A line for a run's summary."""
+        score = "" if self.rewards is None else f", scoring {self.rewards.sum() / self.episodes:.5g} on average"
+        ended = f"{self.terminated.sum():,} ended by themselves"
+        return f"Demonstrations: {len(self):,} steps in {self.episodes:,} episodes{score}; {ended}"
+
+    def _read(self, parts: Mapping[str, Any], rows: slice | np.ndarray) -> Tree:
+        return self._spaces.as_arrays(self._nested(parts, rows))
+
+    def _nested(self, parts: Mapping[str, Any], rows: slice | np.ndarray) -> Tree:
+        spaces = self._spaces.observation_parts
+        return optree.tree_structure(spaces).unflatten([parts[path][rows] for path, _ in parts_by_path(spaces)])
+
+    def _checked(self, episode: Episode) -> Episode:
+        seen, steps = episode.observations, len(episode.actions)
+        if seen.keys() != dict(parts_by_path(self._spaces.observation_parts)).keys():
+            raise UsageError("The observations have other parts." if steps else "It has no steps.")
+        counts = {len(part) for part in seen.values()}
+        if not steps or counts not in ({steps}, {steps + 1}):
+            raise UsageError(f"It has {steps} actions and {max(counts)} observations, and needs as many or one more.")
+        last = take_rows(seen, slice(steps, None)) if counts == {steps + 1} else episode.last_observation
+        pieces = (self._nested(seen, slice(start, start + _ROWS_AT_ONCE)) for start in range(0, steps, _ROWS_AT_ONCE))
+        for piece in itertools.chain(pieces, [self._nested(last, slice(None))] if last else []):
+            observations, is_single = self._spaces.as_batch(piece)
+            if is_single:
+                raise UsageError("The observations have no axis for the steps.")
+            for part in optree.tree_leaves(observations):
+                self.checksum = zlib.crc32(part.tobytes(), self.checksum)
+
+        rewards = None if episode.rewards is None else np.array(episode.rewards, np.float64).ravel()
+        if rewards is not None and (len(rewards) != steps or not np.isfinite(rewards).all()):
+            raise UsageError(f"It needs a finite reward for each of its {steps} steps.")
+        actions = self._spaces.checked_actions(episode.actions, np.inf if episode.is_unclipped else _ROUNDING)
+        if (masks := episode.action_masks) is not None:
+            pdtype = make_pdtype(self._spaces.action)
+            masks = pdtype.checked_masks(masks, steps)
+            if not np.take_along_axis(masks, actions.reshape(steps, -1) + pdtype.choice_starts, 1).all():
+                raise UsageError("It takes an action that its own mask forbids.")
+        return episode._replace(actions=actions, rewards=rewards, last_observation=last, action_masks=masks)

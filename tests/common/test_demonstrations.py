@@ -1,0 +1,199 @@
+"""Every source gives the same demonstrations, and what does not suit the environment is refused."""
+
+import os
+import pickle
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+
+from baselines import record as record_command
+from baselines.common.demonstrations import read_demonstrations
+from baselines.common.recording import record
+from baselines.common.spaces import Spaces
+from baselines.common.training import fit_variant
+from tests.support.algorithms import UNCOMPILED, each_algorithm
+from tests.support.probes import Drift, Masked, NestedIdentity
+
+MINARI = Path(__file__).parents[1] / "data" / "minari"
+SPACES = Spaces(Box(-9, 9, (2,)), Box(-1, 1, (1,)))
+SEEN, TAKEN = np.arange(10.0).reshape(5, 2) / 2, np.float32([[0.1], [0.2], [0.3], [0.4], [0.5]])
+ENDS = {"terminations": [0, 1, 0, 0, 0], "truncations": [0, 0, 0, 0, 1]}
+
+
+def ragged(*episodes):
+    return np.fromiter(episodes, object)
+
+
+def everything(shown):
+    return shown.inputs(np.arange(len(shown))).observations
+
+
+SOURCES = {
+    "record's": {"obs": SEEN[:, None], "actions": TAKEN[:, None]}
+    | {"terminated": np.c_[ENDS["terminations"]], "truncated": np.c_[ENDS["truncations"]]},
+    "the original's": {"obs": ragged(SEEN[:2], SEEN[2:]), "acs": ragged(TAKEN[:2], TAKEN[2:]), "ep_rets": [0, 0]},
+    "in a row": {"observations": SEEN, "actions": TAKEN[:, 0]} | ENDS,
+}
+
+
+@pytest.mark.parametrize("save", [None, np.savez, np.savez_compressed])
+@pytest.mark.parametrize("form", SOURCES)
+def test_each_form_gives_the_same_steps(form, save, tmp_path):
+    if save:
+        save(tmp_path / "data.npz", **SOURCES[form])
+    shown = read_demonstrations(tmp_path / "data.npz" if save else SOURCES[form], SPACES)
+    assert (list(shown.starts), list(shown.terminated)) == ([0, 2, 5], ENDS["terminations"])
+    np.testing.assert_array_equal(shown.actions, TAKEN)
+    np.testing.assert_array_equal(shown.inputs(np.array([4, 0, 4, 2])).observations, SEEN[[4, 0, 4, 2]])
+    episodes = [{"observations": list(SEEN[:2]), "actions": TAKEN[:2], "terminations": [0, 1]}]
+    episodes.append({"observations": SEEN[2:].tolist(), "actions": TAKEN[2:].tolist()})
+    assert shown.checksum == read_demonstrations(episodes, SPACES).checksum
+    assert shown.checksum != read_demonstrations(episodes[::-1], SPACES).checksum
+
+
+def lean(observation):
+    return int(observation[2] + observation[3] > 0)
+
+
+def test_a_function_is_recorded_and_read_back_as_whole_episodes_in_the_order_of_their_starts(tmp_path):
+    flags = ["--env=CartPole-v1", "--num_env=2", "--num_timesteps=25", "--max_episode_steps=10"]
+    record_command.main([*flags, f"--policy={__name__}:lean", f"--out={tmp_path}/rule.npz"])
+    arrays = np.load(tmp_path / "rule.npz")
+    shown = read_demonstrations(tmp_path / "rule.npz", Spaces(Box(-9, 9, (4,)), Discrete(2)))
+    assert list(np.diff(shown.starts)) == [10, 10, 10, 10, 5, 5] and not shown.terminated.any()
+    assert list(shown.actions) == [*map(lean, everything(shown))] and shown.rewards.sum() == 50
+    np.testing.assert_array_equal(everything(shown)[10:20], arrays["obs"][:10, 1])
+    np.testing.assert_array_equal(shown.last_observation(1), arrays["next_obs"][9:10, 1])
+
+
+@pytest.mark.parametrize("action", [3, 0.5, None, [0, 1], "left"])
+def test_a_function_that_gives_no_action_is_named(action, tmp_path):
+    with pytest.raises(ValueError, match=r"policy gave .* no action of Discrete\(3\)"):
+        record(Drift, tmp_path / "data.npz", policy=lambda observation: action)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("space", [Discrete(3, start=-1), MultiDiscrete([[2, 3]], start=[[0, 4]]), MultiBinary(3)])
+def test_nested_observations_and_every_kind_of_action_come_back(space, tmp_path):
+    space.seed(0)
+    action = space.sample()
+    record(lambda: NestedIdentity(space, [0, 0]), tmp_path / "data.npz", policy=lambda _: action, num_timesteps=4)
+    spaces = Spaces(NestedIdentity.observation_space, space)
+    shown = read_demonstrations(tmp_path / "data.npz", spaces)
+    np.testing.assert_array_equal(spaces.valid_actions(shown.actions), [action] * 4)
+    np.testing.assert_array_equal(everything(shown)["rest"][0], np.load(tmp_path / "data.npz")["obs/rest/0"][:, 0])
+
+
+@pytest.mark.parametrize("name", ["probe-v0", MINARI / "probe-v0", MINARI / "probe-v0/data/main_data.hdf5"])
+def test_a_minari_dataset_reads_as_minari_reads_it(name, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(MINARI))
+    space = Dict(image=Box(0, 255, (32, 32, 3), np.uint8), rest=Tuple([Box(-9, 9, (2,)), Discrete(2)]))
+    shown, expected = read_demonstrations(name, Spaces(space, Discrete(3))), np.load(MINARI / "expected.npz")
+    np.testing.assert_allclose(np.int32(everything(shown)["image"]), expected["image"], atol=1)  # by JPEG's decoder
+    np.testing.assert_array_equal(everything(shown)["rest"][0], expected["vector"])
+    np.testing.assert_equal([shown.actions, shown.rewards], [expected["actions"], expected["rewards"]])
+    assert list(shown.terminated) == [0, 0, 1, 0, 0] and shown.last_observation(1)["image"].shape == (1, 32, 32, 3)
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_images_stay_on_the_disk(save, tmp_path):
+    images = np.broadcast_to(np.arange(16_000).astype(np.uint8).reshape(80, 200, 1, 1, 1), (80, 200, 32, 32, 3))
+    save(tmp_path / "data.npz", obs=images, acs=np.zeros((80, 200)))
+    tracemalloc.start()
+    try:
+        shown = read_demonstrations(tmp_path / "data.npz", Spaces(Box(0, 255, (32, 32, 3), np.uint8), Discrete(2)))
+        assert list(shown.inputs(np.array([15_999, 3])).observations[:, 31, 31, 2]) == [15_999 % 256, 3]
+        assert tracemalloc.get_traced_memory()[1] < images.size / 8
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"observations": np.zeros((5, 3))}, r"(?s)has obs \(3,\) and actions \(1,\).*Box\(-9.0, 9.0, \(2,\)"),
+        ({"observations": {"x": SEEN}}, r"(?s)other parts.*obs/x \(2,\)"),
+        ({"observations": SEEN * np.nan}, "NaN"),
+        ({"observations": SEEN[:3]}, "5 actions and 3 observations"),
+        ({"actions": np.zeros((5, 2))}, r"(?s)shape \(2,\), and not \(1,\).*Box\(-1.0, 1.0, \(1,\)"),
+        ({"actions": 100 * TAKEN}, "holds 10, which lies outside"),
+        ({"actions": TAKEN * np.nan}, "holds nan"),
+        ({"actions": [], "observations": []}, "no steps"),
+        ({"rewards": [1, 2]}, "reward for each"),
+        ({"dones": [0, 1, 0, 0, 0]}, "named terminations and truncations, not dones"),
+    ],
+)
+def test_other_data_is_refused(change, cause):
+    with pytest.raises(ValueError, match=cause):
+        read_demonstrations({"observations": SEEN, "actions": TAKEN} | change, SPACES)
+
+
+def test_the_originals_samples_are_clipped_and_its_episodes_counted():
+    arrays = {"obs": [SEEN] * 3, "acs": [10 * TAKEN] * 3}
+    assert list(read_demonstrations(arrays, SPACES, episodes=2).actions[:, 0]) == [1] * 10
+    with pytest.raises(ValueError, match="holds 3 episodes, and 4 are needed"):
+        read_demonstrations(arrays, SPACES, episodes=4)
+
+
+def test_a_file_runs_nothing_and_a_damaged_or_missing_one_is_named(tmp_path):
+    class Planted:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    np.savez(tmp_path / "planted.npz", obs=ragged(Planted()), acs=TAKEN[None])
+    (tmp_path / "pickle.npz").write_bytes(pickle.dumps(Planted()))
+    np.savez(tmp_path / "other.npz", x=SEEN)
+    causes = {
+        "planted": "nothing was run",
+        "pickle": "is not an npz",
+        "other": r"arrays \['x'\]",
+        "none": "Cannot read",
+    }
+    for name, cause in causes.items():
+        with pytest.raises(ValueError, match=cause):
+            read_demonstrations(tmp_path / f"{name}.npz", SPACES)
+    assert not (tmp_path / "ran").exists()
+
+
+def replay_after_start(algorithm, env, **settings):
+    runners, module = [], algorithm.module
+
+    def make_runner(stepper, model):
+        runners.append(module.Runner(stepper, model))
+        return runners[0]
+
+    settings = algorithm.batch(14, 2) | {"num_env": 2, "total_timesteps": 0, "num_hidden": 4} | settings
+    fit_variant(module.Config, module.Model, make_runner, "mlp", env, settings)
+    return runners[0].replay
+
+
+@each_algorithm(lambda algorithm: algorithm.replays, UNCOMPILED)
+def test_demonstrations_fill_a_replay(algorithm, tmp_path):
+    is_discrete = "Discrete" in algorithm.action_kinds
+    env, path = Masked if is_discrete else lambda: Drift(Box(0, 10, (2,))), tmp_path / "data.npz"
+    record(env, path, num_timesteps=20, frame_stack=2)
+    replay = replay_after_start(algorithm, env, demonstrations=path, reward_scale=3, frame_stack=2)
+    slots, arrays = np.flatnonzero(replay["stepped"]), {name: each[:, 0] for name, each in np.load(path).items()}
+    batch = replay.windows(slots[np.argsort(replay["rewards"][slots])], None, 1, 0.5)
+    expected = {name: each[np.argsort(arrays["rewards"])] for name, each in arrays.items()}
+    np.testing.assert_allclose(batch.rewards, 3 * expected["rewards"], rtol=1e-6)
+    np.testing.assert_allclose(
+        batch.actions, expected["actions"] if is_discrete else expected["actions"] / 5 - 1, atol=1e-6
+    )
+    np.testing.assert_equal([batch.inputs[0], batch.next_inputs[0]], [expected["obs"], expected["next_obs"]])
+    np.testing.assert_equal(batch.inputs.action_masks, expected.get("action_masks"))
+    assert set(batch.discounts) == {0.5}
+    with pytest.raises(ValueError, match=r"of 20 demonstrated steps. Raise buffer_size"):
+        replay_after_start(algorithm, env, demonstrations=path, frame_stack=2, buffer_size=16)
+
+
+def test_a_replay_leaves_out_a_step_of_unknown_outcome_and_needs_rewards():
+    arrays = {"observations": np.zeros((5, 3)), "actions": [0, 1, 2, 0, 1]} | ENDS
+    replay = replay_after_start(UNCOMPILED["deepq"], Drift, demonstrations=arrays | {"rewards": [1, 2, 3, 4, 5]})
+    slots = np.flatnonzero(replay["stepped"])
+    assert dict(zip(replay["rewards"][slots], replay["terminated"][slots], strict=True)) == {1: 0, 2: 1, 3: 0, 4: 0}
+    with pytest.raises(ValueError, match="needs rewards"):
+        replay_after_start(UNCOMPILED["deepq"], Drift, demonstrations=arrays)
