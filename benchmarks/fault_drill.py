@@ -39,6 +39,7 @@ FLAGS = {
     **{name: [*CARTPOLE, *PPO] for name in ("ppo2", "ibac", "ibac_sni")},
     **{name: [*CARTPOLE, *REPLAY] for name in ("deepq", "sac_discrete")},
     **{name: [*PENDULUM, *REPLAY] for name in ("sac", "td3", "tqc", "ddpg")},
+    "acer": [*CARTPOLE, "--replay_start=40", "--buffer_size=200"],
     "her": ["--env=tests.support.goals:Reach-v0", "--n_batches=2", "--num_hidden=8", "--buffer_size=500"],
     "ppo1": [*CARTPOLE, "--timesteps_per_actorbatch=64", "--optim_epochs=1"],
     "trpo_mpi": [*CARTPOLE, "--timesteps_per_batch=64", "--vf_iters=1"],

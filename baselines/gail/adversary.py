@@ -56,6 +56,10 @@ class AdversarySettings(DemonstrationSettings):
         super().__post_init__()
         if self.absorbing and getattr(self, "gamma", 0) == 1:
             raise UsageError("At gamma=1 an absorbing state has no finite value. Lower gamma, or set absorbing=False.")
+        if self.absorbing and not getattr(self, "bootstrap_timeouts", True):
+            raise UsageError(
+                "Only the policy's time-outs would count as endings. Drop bootstrap_timeouts or absorbing."
+            )
 
 
 class _Steps(NamedTuple):

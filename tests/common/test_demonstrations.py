@@ -156,6 +156,9 @@ def test_a_file_runs_nothing_and_a_damaged_or_missing_one_is_named(tmp_path):
         with pytest.raises(ValueError, match=cause):
             read_demonstrations(tmp_path / f"{name}.npz", SPACES)
     assert not (tmp_path / "ran").exists()
+    for source, cause in [(tmp_path, "has no main_data.hdf5"), ((SEEN, TAKEN), "observations and actions, in a dict")]:
+        with pytest.raises(ValueError, match=cause):
+            read_demonstrations(source, SPACES)
 
 
 def replay_after_start(algorithm, env, **settings):

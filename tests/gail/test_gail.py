@@ -55,6 +55,12 @@ def test_rewards_and_loss(kind, absorbing, of_probability):
     assert model.adversary.update(sides, 0)["loss"] == pytest.approx(loss, rel=1e-4)
 
 
+@pytest.mark.parametrize("settings", [{"gamma": 1}, {"bootstrap_timeouts": False}, {"async_workers": 2}])
+def test_settings_that_would_mislead_the_discriminator_are_refused(settings):
+    with pytest.raises(ValueError, match=next(iter(settings))):
+        gail.Config(**settings)
+
+
 class Ledge(Constant):
     """Action 1 steps forward, and the third such step ends the episode. The rewards mislead."""
 

@@ -142,7 +142,10 @@ class Archive(Mapping[str, np.ndarray]):
 
 @contextlib.contextmanager
 def open_archive(path: Path, what: str, max_bytes: float = MAX_BYTES, in_memory: bool = True) -> Iterator[Archive]:
-    """Whatever goes wrong inside becomes one message, which says that `path` is not `what`, or is damaged."""
+    """Whatever goes wrong inside becomes one message, which says that `path` is not `what`, or is damaged.
+
+    Without `in_memory`, the caller takes its arrays by `mapped`, so only the small ones must fit.
+    """
     try:
         file = path.open("rb")
     except OSError as error:
@@ -153,7 +156,8 @@ def open_archive(path: Path, what: str, max_bytes: float = MAX_BYTES, in_memory:
             raise ValueError("it is compressed by a method other than deflate, which alone can be read in pieces")
         if (size := sum(member.file_size for member in members)) > max_bytes:
             raise UsageError(f"{path} unpacks to {size:,} bytes. The limit is {max_bytes:,}.")
-        if size > (size_on_disk := path.stat().st_size) and in_memory:
+        size = size if in_memory else sum(each.file_size for each in members if each.file_size < 2 * _LEAST_MAPPED)
+        if size > (size_on_disk := path.stat().st_size):
             require_memory(size, f"the content of {path}", "Open it on a larger machine, if you trust it.")
         yield Archive(archive, size_on_disk)
 

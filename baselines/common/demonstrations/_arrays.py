@@ -20,7 +20,7 @@ def episodes_in(arrays: Mapping[str, Any]) -> Iterator[Episode]:
         return _in_a_row(arrays)
     raise ValueError(
         f"it has the arrays {sorted(arrays)}, and needs obs, actions, terminated and truncated, as record writes them; "
-        "or obs and acs; or observations and actions"
+        "or obs and acs; or observations and actions, in a dict"
     )
 
 

@@ -43,7 +43,7 @@ def _episodes(source: Any) -> Iterator[Episode]:
         path = expanded_path(os.fspath(source), "demonstrations")
         source = episodes_of_dataset(file) if (file := find_dataset(path)) else read_npz(path, stays_on_disk=True)
     for each in [source] if isinstance(source, Mapping) else source:
-        yield from episodes_in(each if isinstance(each, Mapping) else vars(each))
+        yield from episodes_in(each if isinstance(each, Mapping) else getattr(each, "__dict__", {}))
 
 
 class Demonstrations:

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from baselines.common._system.file_text import parse_json
+from baselines.common.errors import UsageError
 from baselines.common.math_util import Tree
 
 _DATA = "main_data.hdf5"
@@ -19,7 +20,10 @@ def find_dataset(path: Path) -> Path | None:
     """The data file, given itself, either folder above it, or the dataset's id."""
     by_id = Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser() / path
     candidates = (path, path / _DATA, path / "data" / _DATA, by_id / "data" / _DATA)
-    return next((each for each in candidates if each.name == _DATA and each.is_file()), None)
+    found = next((each for each in candidates if each.name == _DATA and each.is_file()), None)
+    if found is None and (path.is_dir() or (by_id / "data").is_dir()):
+        raise UsageError(f"{path} has no {_DATA}. For Minari's other formats, pass minari.load_dataset(id) in Python.")
+    return found
 
 
 def episodes_of_dataset(path: Path) -> Iterator[dict[str, Any]]:
