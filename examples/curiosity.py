@@ -19,7 +19,8 @@ from baselines.common.settings.fields import setting
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config(ppo2.Config):
-    curiosity_coef: float = setting(0.1, "The bonus for an observation whose novelty is one deviation above the mean.")
+    # Keep it small beside the reward, or the agent would rather linger before the goal than end its episode.
+    curiosity_coef: float = setting(0.02, "The bonus for novelty that is one deviation above the mean.")
     num_env: int = 8
     nsteps: int = 64
     lr: float = 1e-3
