@@ -185,7 +185,7 @@ def test_help_is_that_of_the_chosen_algorithm(capsys):
         (["--lrr=1"], "Did you mean --lr?"),
         (["--hepl"], "Did you mean --help?"),
         (["--gamestate=x"], "--gamestate is not provided"),
-        *(([f"--alg={alg}", "--env=CartPole-v1"], "needs --demonstrations") for alg in ("bc", "gail")),
+        (["--alg=gail_ppo2"], "needs --demonstrations"),
         (["--"], "names no flag"),
         (["--lr=lambda", "f:", "f"], "quote a value"),
         (["--lr"], "--lr needs a value"),
