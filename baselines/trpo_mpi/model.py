@@ -136,8 +136,14 @@ class Model(PolicyModel[Config]):
         return (self._policy_gradient(losses["optimgain"], theta), losses), parameters
 
     def _build_fisher_product(self, theta: Tensor, inputs: Inputs, weights: Tensor, vector: Tensor) -> Tensor:
-        """Fv, where F is the Hessian of the mean KL from the present policy."""
-        distribution = self._distribution(theta, inputs)
-        present = self.policy.pdtype.pdfromflat(tf.stop_gradient(distribution.flatparam()))
-        kl = weighted_means({"kl": present.kl(distribution)}, weights)["kl"]
-        return self._policy_gradient(tf.reduce_sum(self._policy_gradient(kl, theta) * vector), theta)
+        """Fv = JᵀMJv, where F is the Hessian of the mean KL from the present policy (Schulman et al. 2015, C.1).
+
+        J is the Jacobian of the distribution's parameters in θ, and M the KL's Hessian in those parameters.
+        """
+        parameters, from_flat = self._distribution(theta, inputs).flatparam(), self.policy.pdtype.pdfromflat
+        # Jᵀu is linear in u, so the gradient of v·Jᵀu in u is Jv.
+        u = tf.zeros_like(parameters)
+        jv = flat_gradient(tf.reduce_sum(self._policy_gradient(tf.reduce_sum(parameters * u), theta) * vector), u)
+        kl = weighted_means({"kl": from_flat(tf.stop_gradient(parameters)).kl(from_flat(parameters))}, weights)["kl"]
+        mjv = flat_gradient(tf.reduce_sum(flat_gradient(kl, parameters) * jv), parameters)
+        return self._policy_gradient(tf.reduce_sum(parameters * tf.stop_gradient(mjv)), theta)

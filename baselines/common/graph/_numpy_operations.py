@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from baselines.common.graph.tensorflow import tf
 
@@ -54,6 +55,8 @@ def kernel_for(operation: Operation) -> Kernel | None:
             return np.ndarray.dot if all(tensor.shape.rank == 2 for tensor in tensors) else np.matmul
         case "BiasAdd" if given("data_format") == b"NHWC":
             return np.add
+        case "Conv2D" if (given("padding"), given("data_format"), given("dilations")) == (b"VALID", b"NHWC", [1] * 4):
+            return _convolution(operation)
         case "Cast":
             return operator.methodcaller("astype", dtype)
         case "ArgMax":
@@ -77,6 +80,29 @@ def kernel_for(operation: Operation) -> Kernel | None:
         case "StridedSlice":
             return _strided_slice(operation)
     return _PLAIN.get(operation.type)
+
+
+def multiplications(operation: Operation) -> int | None:
+    """For one row of a product or a convolution, or None if that is not known. Other operations count as 1."""
+    if "MatMul" not in operation.type and operation.type != "Conv2D":
+        return 1
+    weights, places = operation.inputs[1].shape.num_elements(), operation.outputs[0].shape[1:-1].num_elements()
+    return weights and places and weights * places
+
+
+def _convolution(operation: Operation) -> Kernel | None:
+    _, down, across, _ = operation.get_attr("strides")
+    (_, height, width, filters), (*window, _) = operation.outputs[0].shape, operation.inputs[1].shape
+    if None in (height, width, *window) or window[2] != operation.inputs[0].shape[3]:  # the second is a grouped one
+        return None
+
+    def convolve(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        image, row, column, _ = x.strides
+        strides = image, down * row, across * column, *x.strides[1:]
+        patches = as_strided(x, (len(x), height, width, *window), strides).reshape(len(x) * height * width, -1)
+        return patches.dot(weights.reshape(-1, filters)).reshape(len(x), height, width, filters)
+
+    return convolve
 
 
 def _outputs(arrays: list[np.ndarray]) -> np.ndarray | list[np.ndarray]:

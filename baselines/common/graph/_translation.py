@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from baselines.common.graph._numpy_operations import Kernel, Operation, kernel_for
+from baselines.common.graph._numpy_operations import Kernel, Operation, kernel_for, multiplications
 from baselines.common.graph.tensorflow import Tensor
 
 # Multiplications in one product. Above this the call's cost no longer shows, and BLAS would start to use threads.
@@ -63,8 +63,7 @@ def translate(feeds: Sequence[Tensor], results: Sequence[Tensor]) -> Translation
         place = add_step(kernel, taken) if (kernel := kernels.get(operation)) else taken[0]
         for index, output in enumerate(operation.outputs):
             places[output.name] = add_step(operator.itemgetter(index), [place]) if operation.outputs[1:] else place
-    matrices = [each.inputs[1].shape.num_elements() or _LARGEST_PRODUCT for each in operations if "MatMul" in each.type]
-    most_rows = _LARGEST_PRODUCT // max(matrices, default=1)
+    most_rows = _LARGEST_PRODUCT // max((multiplications(each) or _LARGEST_PRODUCT for each in operations), default=1)
     return Translation(constants, steps, [places[result.name] for result in results], most_rows)
 
 

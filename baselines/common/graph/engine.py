@@ -15,7 +15,7 @@ import optree
 
 from baselines.common.errors import UsageError
 from baselines.common.graph._shapes import plain_shapes
-from baselines.common.graph._translation import translate
+from baselines.common.graph._translation import Translation, translate
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.math_util import Tree
 
@@ -70,6 +70,13 @@ def describe_device(gpu: int | None) -> str:
 def _placeholders(arrays: list[np.ndarray], any_rows: bool) -> list[Tensor]:
     shapes = [(None, *array.shape[1:]) if any_rows else array.shape for array in arrays]
     return [tf.compat.v1.placeholder(array.dtype, shape) for array, shape in zip(arrays, shapes, strict=True)]
+
+
+def _translate_one_row(build: Callable[..., Tree], feeds: Sequence[Tensor]) -> Translation | None:
+    """With every shape known, the operations that work shapes out are gone from the graph."""
+    rows = [tf.compat.v1.placeholder(feed.dtype, (1, *feed.shape[1:])) for feed in feeds]
+    translation = translate(rows, optree.tree_leaves(build(*rows)))
+    return translation._replace(most_rows=1) if translation and translation.most_rows else None
 
 
 class Engine:
@@ -183,7 +190,10 @@ class Engine:
         with self.building():
             feeds = _placeholders(arrays, any_rows)
             results, result_structure = optree.tree_flatten(build_from_leaves(*feeds))
-            run = (self._translated if numpy and self.gpu is None else self._fetching)(feeds, results)
+            translation = None
+            if numpy and self.gpu is None:
+                translation = translate(feeds, results) or _translate_one_row(build_from_leaves, feeds)
+            run = self._translated(translation, feeds, results) if translation else self._fetching(feeds, results)
             return run, result_structure
 
     def _fetching(self, feeds: Sequence[Tensor], results: Sequence[Tensor]) -> Callable[..., list[np.ndarray]]:
@@ -191,15 +201,15 @@ class Engine:
         with self.building():
             return self._callable(feeds, [tf.identity(result) for result in results])
 
-    def _translated(self, feeds: Sequence[Tensor], results: Sequence[Tensor]) -> Callable[..., list[np.ndarray]]:
-        if (translation := translate(feeds, results)) is None:
-            return self._fetching(feeds, results)
+    def _translated(
+        self, translation: Translation, feeds: Sequence[Tensor], results: Sequence[Tensor]
+    ) -> Callable[..., list[np.ndarray]]:
         in_session = functools.cache(lambda: self._fetching(feeds, results))
         fetch = self._fetching([], translation.constants) if translation.constants else list
         constants_after = functools.lru_cache(1)(lambda assignments: [*map(np.asarray, fetch())])
 
         def run(*arrays: np.ndarray) -> list[np.ndarray]:
-            if len(arrays[0]) > translation.most_rows:
+            if not 0 < len(arrays[0]) <= translation.most_rows:
                 return in_session()(*arrays)
             return translation.run([*arrays, *constants_after(self._assignments)])
 

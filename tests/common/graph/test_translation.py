@@ -13,6 +13,7 @@ from baselines.common.policy_model._acting import checked_inputs
 from baselines.common.spaces import Spaces
 
 MATRIX = np.random.default_rng(0).normal(size=(6, 6)).astype(np.float32)
+FILTERS = np.random.default_rng(0).normal(size=(3, 2, 2, 4)).astype(np.float32)
 TRANSLATED = {
     "arithmetic": lambda x: (-x + 2) * x / (abs(x) + 1) - MATRIX[0],
     "powers": lambda x: [tf.square(x), tf.sqrt(x), tf.math.rsqrt(x), tf.exp(x), tf.math.squared_difference(x, 1.0)],
@@ -29,6 +30,7 @@ TRANSLATED = {
     "splits": lambda x: [tf.split(x, 3, 1), tf.split(x, [1, -1, 2], -1), tf.split(x, [6], 1)],
     "unstacking": lambda x: [tf.unstack(x, axis=-1), tf.unstack(x[:, :1], axis=1)],
     "slices": lambda x: [x[0], x[None, ..., 2:], x[:, -1], x[::-1, 4:0:-2], x[-1, -1]],
+    "convolution": lambda x: tf.nn.conv2d(image_of(x), FILTERS, [2, 1], "VALID"),
     "any operation on constants": lambda x: x @ tf.linalg.inv(MATRIX * 0.1 + np.eye(6, dtype=np.float32)),
 }
 LEFT_TO_THE_SESSION = {
@@ -37,9 +39,17 @@ LEFT_TO_THE_SESSION = {
     "double": lambda x: tf.cast(x, tf.float64),
     "whole sum": lambda x: tf.reduce_sum(tf.argmax(x, 1, tf.int32)),
     "one hot in front": lambda x: tf.one_hot(tf.argmax(x, 1), 6, axis=0),
-    "rows": lambda x: x[: tf.shape(x)[0] // 2],
+    "rows": lambda x: x[: tf.argmax(x[0])],
     "constant": lambda x: [x + 1, tf.ones(3)],
+    "padded": lambda x: tf.nn.conv2d(image_of(x), FILTERS, 1, "SAME"),
+    "dilated": lambda x: tf.nn.conv2d(image_of(x), FILTERS, 1, "VALID", dilations=2),
+    "grouped": lambda x: tf.nn.conv2d(image_of(x), FILTERS[:, :, :1], 1, "VALID"),
 }
+
+
+def image_of(x):
+    """[rows, 6, 6, 2], and not contiguous."""
+    return tf.stack([tf.tanh(x[:, None] + MATRIX), tf.tanh(x[..., None] * MATRIX)], -1)[:, ::-1]
 
 
 @pytest.fixture
@@ -142,3 +152,16 @@ def test_a_policy_acts_without_its_session_and_as_in_it(calls, observation, acti
             calls.clear()
             model.sample_actions(inputs, noise)
             assert not calls
+
+
+def test_a_small_convolutional_policy_acts_on_one_frame_without_its_session(calls):
+    random, config = np.random.default_rng(0), ppo2.Config(network="cnn_small", seed=0)
+    with ppo2.Model(Spaces(Box(0, 255, (84, 84, 1), np.uint8), Box(-9, 9, (3,))), config) as model:
+        model.theta = 0.1 * random.normal(size=model.layout.size)
+        for rows, is_first in [(2, True), (1, True), (1, False), (2, False)]:
+            inputs, *_ = checked_inputs(model.policy, random.integers(256, size=(rows, 84, 84, 1)), None, None, None)
+            noise = model.noise(random, rows)
+            calls.clear()
+            actions, _ = model.sample_actions(inputs, noise)
+            assert is_first or len(calls) == rows - 1
+            assert_same(actions, model.sample_and_evaluate(inputs, noise)[0])
