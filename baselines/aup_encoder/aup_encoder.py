@@ -8,6 +8,7 @@ from baselines.aup_encoder.runner import Runner
 from baselines.common.environments import EnvLike
 from baselines.common.errors import UsageError
 from baselines.common.models import NetworkLike
+from baselines.common.spaces import is_image
 from baselines.common.training import Training, fit_variant, loop_for
 
 __all__ = ["fit"]
@@ -26,5 +27,5 @@ def train(model: Model, runner: Runner, run: Training[Config]) -> None:
     for progress in run.updates(model, runner):
         frames = runner.run(progress)
         run.record(model.update(frames, progress))
-        if model.policy.reads_image and run.ranks.rank == 0 and run.folder:
+        if is_image(model.spaces.observation) and run.ranks.rank == 0 and run.folder:
             model.save_reconstructions(frames, run.folder / "reconstructions.png")

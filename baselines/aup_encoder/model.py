@@ -2,6 +2,7 @@
 
 import math
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import optree
@@ -10,14 +11,15 @@ from gymnasium.spaces import Box
 from baselines.aup_encoder.defaults import Config
 from baselines.common._system.files import replacing
 from baselines.common.distributions import DiagGaussianPd, standard_normal_kl
+from baselines.common.graph import Blueprint
 from baselines.common.graph.engine import Tree
 from baselines.common.graph.initializers import constant, orthogonal
 from baselines.common.graph.layers import HIDDEN_GAIN, conv, conv_to_fc, fc, variable
-from baselines.common.graph.optimizers import Adam
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.input import encoded, scale_pixels
-from baselines.common.minibatches import minibatch_count, shuffled_minibatches
-from baselines.common.policies import Inputs, Outputs, UniformPolicy
+from baselines.common.learner import Learner, Network
+from baselines.common.minibatches import minibatch_count
+from baselines.common.policies import Inputs, UniformPolicy
 from baselines.common.policy_model import PolicyModel
 from baselines.common.protocols import Progress
 from baselines.common.ranks import Ranks
@@ -25,6 +27,7 @@ from baselines.common.spaces import Spaces, has_range, is_image
 
 __all__ = ["Model"]
 
+_PICTURED = 12
 _NEAR_HALF = 0.1  # of the logit; below it the series is exact in float32, and the closed form's gradient is not
 
 
@@ -39,17 +42,22 @@ def log_density(logits: Tensor, x: Tensor) -> Tensor:
     return x * logits - tf.nn.softplus(logits) + tf.math.log(normalizer)
 
 
-class Autoencoder(UniformPolicy):
-    """Acts at random. Its extras are the "scaled" observation, its "posterior", and the "logits" that decode it.
+class Coded(NamedTuple):
+    """An observation's way through the autoencoder."""
 
-    The decoder reads μ + σ·`inputs.extras`, or μ.
-    """
+    mean: Tensor  # of the posterior
+    logstd: Tensor = None
+    scaled: Tensor = None  # the observation, in [0, 1]
+    logits: Tensor = None  # of its reconstruction
+
+
+class Autoencoder:
+    """The decoder reads μ + σ·`inputs.extras`. Without that noise, the network gives μ alone."""
 
     def __init__(self, spaces: Spaces, config: Config) -> None:
-        super().__init__(spaces)
-        self._config, self.reads_image = config, is_image(spaces.observation)
+        self.spaces, self._config, self.reads_image = spaces, config, is_image(spaces.observation)
 
-    def build(self, inputs: Inputs) -> Outputs:
+    def __call__(self, inputs: Inputs) -> Coded:
         hidden = scaled = self._scaled(inputs.observations)
         shapes = []
         for index, size in enumerate(self._config.channels if self.reads_image else self._config.hiddens):
@@ -61,12 +69,14 @@ class Autoencoder(UniformPolicy):
             hidden = tf.nn.relu(hidden)
         moments = fc(conv_to_fc(hidden), "encoder/latent", 2 * self._config.latent_size, init_scale=0.1)
         posterior = DiagGaussianPd(*tf.split(moments, 2, axis=1))
+        if inputs.extras is None:
+            return Coded(posterior.mean)
 
-        latent = posterior.mean if inputs.extras is None else posterior.sample(inputs.extras)
+        latent = posterior.sample(inputs.extras)
         decoded = tf.reshape(fc(latent, "decoder/latent", math.prod(hidden.shape[1:])), [-1, *hidden.shape[1:]])
         for index, shape in reversed(list(enumerate(shapes))):
             decoded = self._widened(tf.nn.relu(decoded), f"decoder/layer{index}", list(shape))
-        return super().build(inputs)._replace(extras={"scaled": scaled, "posterior": posterior, "logits": decoded})
+        return Coded(posterior.mean, posterior.logstd, scaled, decoded)
 
     def _widened(self, x: Tensor, scope: str, shape: list[int]) -> Tensor:
         if not self.reads_image:
@@ -93,57 +103,67 @@ class Autoencoder(UniformPolicy):
         return parts[0] if self.reads_image else tf.concat(list(map(conv_to_fc, parts)), axis=1)
 
 
-_PICTURED = 12
+def negative_elbo(autoencoder: Network, inputs: Inputs) -> dict[str, Tensor]:
+    """−log p(x | z) + KL(q(z | x) ‖ N(0, I)) (Kingma and Welling 2014)."""
+    coded = autoencoder(inputs)
+    reconstruction = -tf.reduce_sum(conv_to_fc(log_density(coded.logits, coded.scaled)), axis=1)
+    kl = standard_normal_kl(DiagGaussianPd(coded.mean, coded.logstd))
+    return {"loss": reconstruction + kl, "reconstruction": reconstruction, "kl": kl}
 
 
 class Model(PolicyModel[Config]):
-    """A variational autoencoder of observations. It acts at random."""
-
-    policy: Autoencoder
+    """A variational autoencoder of observations, which is a `Learner`, beside a policy that acts at random."""
 
     def __init__(self, spaces: Spaces, config: Config, ranks: Ranks | None = None) -> None:
         super().__init__(spaces, config, ranks)
-        self._descent = self.make_descent(
-            "optimizer",
-            self._loss,
-            Adam(),
-        )
-        self._means = self.row_function(lambda inputs: self.forward_now(inputs).extras["posterior"].mean)
-        self._pairs = self.row_function(self._build_pairs)
+        example = Inputs(spaces.blank_observations(1), extras=np.zeros((1, config.latent_size), np.float32))
+        self._learner = Learner(self, "encoder", Autoencoder(spaces, config), negative_elbo, example)
+        # Its weights are the only ones, so they are the model's `theta`, and checkpoints keep them as any model's.
+        self.layout, self.random, self.parts = self._learner.layout, self._learner.random, dict(self._learner.parts)
+        self.second_networks.clear()
+        self._pairs = self.engine.function(self._build_pairs)
 
-    def make_policy(self) -> Autoencoder:
-        return Autoencoder(self.spaces, self.config)
+    @property
+    def theta(self) -> np.ndarray:
+        """The autoencoder's weights as one read-only vector, laid out by `layout`."""
+        return self._learner.theta if "_learner" in vars(self) else np.zeros(0, np.float32)
+
+    @theta.setter
+    def theta(self, theta: np.ndarray) -> None:
+        if "_learner" in vars(self):
+            self._learner.theta = theta
+
+    def make_policy(self) -> UniformPolicy:
+        return UniformPolicy(self.spaces)
+
+    def _suits_a_gpu(self, blueprint: Blueprint) -> bool:
+        return is_image(self.spaces.observation)
 
     def encode(self, observations: Tree) -> np.ndarray:
         """The latent's mean, [rows, latent_size], for one observation or a batch."""
-        return self._means(Inputs(self.spaces.as_batch(observations)[0]))
+        return self._learner(Inputs(self.spaces.as_batch(observations)[0])).mean
 
     def update(self, frames: Tree, progress: Progress | None = None) -> dict[str, float]:
         """One epoch. Returns the columns to log."""
-        config, random, rows = self.config, self.random.next(), len(optree.tree_leaves(frames)[0])
-        count = minibatch_count(rows, config.batch_size, self.ranks)
-        minibatches = shuffled_minibatches(np.ones((1, rows), bool), count, 1, random)
-        inputs = Inputs(frames, extras=random.standard_normal((rows, config.latent_size), np.float32))
-        self.theta, means = self._descent.run(self.theta, inputs, minibatches, config.lr)
+        config, rows = self.config, len(optree.tree_leaves(frames)[0])
+        inputs = Inputs(frames, extras=self.random.next().standard_normal((rows, config.latent_size), np.float32))
+        means = self._learner.update(
+            inputs, config.lr, minibatches=minibatch_count(rows, config.batch_size, self.ranks)
+        )
+        self._learner.take_columns()  # they are logged under the names below
         return {name if name == "loss" else f"loss/{name}": mean for name, mean in means.items()}
 
     def save_reconstructions(self, frames: np.ndarray, path: Path) -> None:
         """Some frames in a row, above the mean image of each one's code. Of a stack, the newest frame."""
         from PIL import Image
 
-        pairs = self._pairs(Inputs(frames[np.linspace(0, len(frames) - 1, _PICTURED).astype(int)]))
+        pairs = self._pairs(self.theta, frames[np.linspace(0, len(frames) - 1, _PICTURED).astype(int)])
         grid = np.hstack(list(pairs))
         pixels = np.uint8(np.rint(255 * np.clip(grid[..., -3:] if grid.shape[-1] % 3 == 0 else grid[..., -1], 0, 1)))
         with replacing(path) as file:
             Image.fromarray(pixels).save(file, "png")
 
-    def _build_pairs(self, inputs: Inputs) -> Tensor:
-        extras = self.forward_now(inputs).extras
-        log_normalizer = -log_density(extras["logits"], 0.0)  # whose slope is the mean of x
-        return tf.concat([extras["scaled"], tf.gradients(log_normalizer, extras["logits"])[0]], axis=1)
-
-    def _loss(self, theta: Tensor, inputs: Inputs, settings: Tree) -> dict[str, Tensor]:
-        extras = self.forward(theta, inputs).extras
-        reconstruction = -tf.reduce_sum(conv_to_fc(log_density(extras["logits"], extras["scaled"])), axis=1)
-        kl = standard_normal_kl(extras["posterior"])
-        return {"loss": reconstruction + kl, "reconstruction": reconstruction, "kl": kl}
+    def _build_pairs(self, theta: Tensor, frames: Tensor) -> Tensor:
+        coded = self._learner.forward(theta, Inputs(frames, extras=tf.zeros(())))
+        log_normalizer = -log_density(coded.logits, 0.0)  # whose slope is the mean of x
+        return tf.concat([coded.scaled, tf.gradients(log_normalizer, coded.logits)[0]], axis=1)

@@ -18,6 +18,7 @@ from baselines.common.math_util import Tree
 from baselines.common.minibatches import shuffled_minibatches
 from baselines.common.policies import Inputs
 from baselines.common.policy_model import PolicyModel, checked_theta, in_pieces
+from baselines.common.protocols import Stateful
 
 __all__ = ["Learner"]
 
@@ -49,7 +50,7 @@ class Learner:
         blueprint = discover(lambda: network(optree.tree_map(tf.convert_to_tensor, example)))
         self.layout = blueprint.layout
         self.theta = blueprint.initial_theta(generator(model.seed, f"weights of {name}"))
-        self._random = RandomStream(model.seed, f"updates of {name}", model.ranks.rank)
+        self.random = RandomStream(model.seed, f"updates of {name}", model.ranks.rank)
         self._descent = GradientDescent(
             model.engine,
             model.ranks,
@@ -60,6 +61,7 @@ class Learner:
             max_grad_norm=max_grad_norm,
         )
         self._outputs = model.engine.function(lambda theta, rows: self.forward(theta[0], rows), any_rows=True)
+        self.parts: dict[str, Stateful] = {"optimizer": self._descent, "random": self.random}  # saved beside θ
         self._means: list[dict[str, float]] = []
         model.parts[name] = model.second_networks[name] = self
 
@@ -90,7 +92,7 @@ class Learner:
     ) -> dict[str, float]:
         """Take `epochs` × `minibatches` steps, and return the mean of each term. Every rank must take as many."""
         valid = np.ones(len(optree.tree_leaves(rows)[0]), bool) if valid is None else valid
-        dealt = shuffled_minibatches(valid[None], minibatches, epochs, self._random.next())
+        dealt = shuffled_minibatches(valid[None], minibatches, epochs, self.random.next())
         self.theta, means = self._descent.run(self.theta, rows, dealt, lr)
         self._means.append(means)
         return means
@@ -109,14 +111,15 @@ class Learner:
 
     def state(self) -> dict[str, Tree]:
         """What a checkpoint keeps of it."""
-        parts = {"optimizer": self._descent.state(), "random": self._random.state()}
-        return {"parameters": self.layout.arrays(self.theta), **parts}
+        return {"parameters": self.layout.arrays(self.theta)} | {
+            name: part.state() for name, part in self.parts.items()
+        }
 
     def restore(self, state: dict[str, Tree]) -> None:
         """Take back what `state` gave."""
         self.restore_weights(state)
-        self._descent.restore(state["optimizer"])
-        self._random.restore(state["random"])
+        for name, part in self.parts.items():
+            part.restore(state[name])
 
     def restore_weights(self, state: dict[str, Tree]) -> None:
         """The same, but leave the optimiser as it is."""

@@ -70,7 +70,7 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
             )
         blueprint = self.policy.blueprint()
         self.layout: Layout = blueprint.layout
-        gpu = choose_gpu(config.device, blueprint.has_convolutions, self.ranks.host.local_rank, self.ranks.host.ranks)
+        gpu = choose_gpu(config.device, self._suits_a_gpu(blueprint), self.ranks.host.local_rank, self.ranks.host.ranks)
         self.engine = Engine(threads=self.ranks.host.cores, gpu=gpu, seed=self.seed)
         self.policy.doubles_single_rows = gpu is None and blueprint.has_convolutions
         self.xla = self.compiles(blueprint)
@@ -261,6 +261,9 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
         if (statistics := state["model"].get("wrapper_statistics")) is not None:
             self.wrapper_normalizer = WrapperNormalizer.detached(statistics, self.spaces.observation.shape)
         super().restore_alone(state)
+
+    def _suits_a_gpu(self, blueprint: Blueprint) -> bool:
+        return blueprint.has_convolutions
 
     def _build_act(self, inputs: Inputs, noise: Tensor) -> tuple[Tensor, Tensor]:
         actions, _, states, _ = self._build_step(inputs, noise)
