@@ -1,4 +1,4 @@
-"""Write a SavedModel: python -m baselines.export RUN_OR_CHECKPOINT --out=FOLDER. See --help."""
+"""Write ONNX or a SavedModel: python -m baselines.export RUN_OR_CHECKPOINT --out=policy.onnx. See --help."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -6,20 +6,21 @@ from collections.abc import Sequence
 from baselines._commands.exits import reporting_errors
 from baselines._commands.rebuild import ModelFlags, rebuild_model
 from baselines.common._checkpoints.archive import read_checkpoint
-from baselines.common._system.files import checked_folder
 from baselines.common.errors import UsageError
-from baselines.common.exporting import export
+from baselines.common.exporting import checked_output, export
 from baselines.common.settings import read_command
 from baselines.common.settings.fields import setting
 
-_USAGE = """python -m baselines.export RUN_OR_CHECKPOINT --out=FOLDER [--name=value ...]
+_USAGE = """python -m baselines.export RUN_OR_CHECKPOINT --out=FILE.onnx|FOLDER [--name=value ...]
 
-Writes the policy, with its normalisation, as a SavedModel that needs only TensorFlow."""
+Writes the policy, with its normalisation, as an ONNX file, or as a SavedModel that needs only TensorFlow."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _Flags(ModelFlags):
-    out: str | None = setting(None, "A new or empty folder for the SavedModel.")
+    out: str | None = setting(None, "A file that ends with .onnx, or a new or empty folder for a SavedModel.")
+    action_masks: bool | None = setting(None, "Whether the ONNX file takes action masks. None: if training had them.")
+    overwrite: bool = setting(False, "Replace the ONNX file, if there is one.")
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -28,12 +29,12 @@ def main(argv: Sequence[str] | None = None) -> None:
         if (flags := read_command(argv, _Flags, _USAGE)) is None:
             return
         if not (flags.load_path and flags.out):
-            raise UsageError("Name a run or checkpoint, and a folder: python -m baselines.export runs/a --out=policy")
-        checked_folder(flags.out, "--out")  # before the seconds that TensorFlow takes
+            raise UsageError("Name a run or checkpoint, and --out: python -m baselines.export runs/a --out=a.onnx")
+        checked_output(flags.out, flags.overwrite)  # before the seconds that TensorFlow takes
         checkpoint = read_checkpoint(flags.load_path)
         print(f"Exporting {flags.load_path}", flush=True)
         with rebuild_model(flags.load_path, checkpoint, flags) as model:
-            signatures = export(model, flags.out)
+            signatures = export(model, flags.out, action_masks=flags.action_masks, overwrite=flags.overwrite)
         print(f"Wrote {flags.out}", *(f"  {name}: {text}" for name, text in signatures.items()), sep="\n")
         print("Observations go in as the training environment gave them, after its wrappers and frame stack.")
 

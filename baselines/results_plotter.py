@@ -21,7 +21,7 @@ from baselines.common._plotting.curves import (
     make_curves,
     trailing_mean,
 )
-from baselines.common._plotting.figures import COLORS, color, draw, draw_line, styled
+from baselines.common._plotting.figures import COLORS, color, draw, draw_line, shown_once, styled
 from baselines.common._plotting.runs import Run, group_runs, incidental_settings
 from baselines.common.errors import UsageError
 from baselines.common.logger import PathLike
@@ -88,7 +88,7 @@ def plot_curves(xy_list: Sequence[tuple[ArrayLike, ArrayLike]], xaxis: str, yaxi
             axes.scatter(x, y, s=2, color=color(index), alpha=0.3, linewidths=0)
             draw_line(axes, x, trailing_mean(np.asarray(y), EPISODES_WINDOW), index)
         axes.set(title=title, xlabel=xaxis, ylabel=yaxis, xlim=(0, None))
-    return figure
+    return shown_once(figure)
 
 
 def plot_results(
@@ -115,7 +115,7 @@ def plot_results(
             label = f"{group.panel}: {group.label}" if mixed else group.label
             groups.append(group if panel is None else group._replace(panel=panel, label=label))
     curves = make_curves(groups, settings)
-    return draw(pyplot.figure(), curves, settings, title)
+    return shown_once(draw(pyplot.figure(), curves, settings, title))
 
 
 def main(argv: Sequence[str] | None = None) -> None:

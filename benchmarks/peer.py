@@ -1,4 +1,4 @@
-"""Train a peer library from our settings, and write the one column of progress.csv that timing.py reads.
+"""Train a peer library from our settings, and write the columns of progress.csv that timing.py reads.
 
 This runs in the peers' environment, where `baselines` is not installed: peer.py DIRECTORY SETTINGS_AS_JSON
 """
@@ -16,6 +16,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.noise import NormalActionNoise
+from stable_baselines3.common.utils import safe_mean
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecFrameStack, VecNormalize
 
 Settings = dict[str, Any]
@@ -27,14 +28,15 @@ class _Progress(BaseCallback):
     def __init__(self, file: TextIO, period: int) -> None:
         super().__init__()
         self._file, self._period = file, period
-        print("env_steps", file=file)
+        print("env_steps,eprewmean", file=file)
 
     def _on_step(self) -> bool:
         return True
 
     def _on_rollout_start(self) -> None:
         if self.model.num_timesteps and self.model.num_timesteps % self._period == 0:
-            print(self.model.num_timesteps, file=self._file, flush=True)
+            score = safe_mean([episode["r"] for episode in self.model.ep_info_buffer])
+            print(self.model.num_timesteps, score, sep=",", file=self._file, flush=True)
 
 
 def _same(settings: Settings, *names: str, **renamed: str) -> Settings:

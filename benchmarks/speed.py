@@ -1,4 +1,4 @@
-"""Compare steady-state training speed with Stable-Baselines3 and SBX at equal settings. Run it on an idle machine."""
+"""Compare steady-state training speed with other libraries at equal settings. Run it on an idle machine."""
 
 import argparse
 import itertools
@@ -18,7 +18,11 @@ from timing import Command, Measurement, our_command, race
 from baselines.common.environments import open_environment
 from baselines.common.settings.config import EnvironmentSettings
 
-_LIBRARIES = {"sb3": ("ppo2", "trpo_mpi", "deepq", "a2c", "sac", "td3"), "sbx": ("ppo2", "deepq", "sac", "td3")}
+_LIBRARIES = {
+    "sb3": ("ppo2", "trpo_mpi", "deepq", "a2c", "sac", "td3"),
+    "sbx": ("ppo2", "deepq", "sac", "td3"),
+    "rejax": ("ppo2",),
+}
 _CONTENDER = 0.85  # A library that reaches this share of the faster one's speed in the first race stays in.
 
 
@@ -29,7 +33,8 @@ class Peer(NamedTuple):
     workers: bool  # a process for each environment
 
     def command(self, settings: Settings) -> Command:
-        script = Path(__file__).with_name("peer.py")
+        script = Path(__file__).with_name("rejax_peer.py" if self.library == "rejax" else "peer.py")
+        settings = settings | {"env": settings["env"].removeprefix("tensor/")}
         return lambda directory: [self.python, str(script), str(directory), json.dumps(settings | self._asdict())]
 
     def __str__(self) -> str:
@@ -38,8 +43,8 @@ class Peer(NamedTuple):
 
 def compare(case: Case, python: str, repeats: int) -> tuple[list[Measurement], dict[Peer, list[Measurement]]]:
     """Our runs, and those of each library at its best setting."""
-    ways = set(itertools.product((1, cores()), (False, case.settings["num_env"] > 1)))
-    libraries = [library for library, algorithms in _LIBRARIES.items() if case.settings["alg"] in algorithms]
+    ways = set(itertools.product((1, cores()), (False, case.settings["num_env"] > 1 and not case.is_in_tensors)))
+    libraries = [library for library in case.libraries if case.settings["alg"] in _LIBRARIES[library]]
     peers = [Peer(python, library, *way) for library in libraries for way in sorted(ways)]
     ours: list[Measurement] = []
     theirs: dict[Peer, list[Measurement]] = {peer: [] for peer in peers}
@@ -53,7 +58,7 @@ def compare(case: Case, python: str, repeats: int) -> tuple[list[Measurement], d
             speeds = {peer: theirs[peer][0].steps_per_second for peer in peers}
             best = {peer.library: peer for peer in sorted(peers, key=speeds.__getitem__)}.values()
             theirs = {peer: theirs[peer] for peer in best}
-            peers = [peer for peer in best if speeds[peer] >= _CONTENDER * max(speeds.values())]
+            peers = [peer for peer in best if case.is_in_tensors or speeds[peer] >= _CONTENDER * max(speeds.values())]
     return ours, theirs
 
 
@@ -92,10 +97,10 @@ def _row(name: str, python: str, repeats: int) -> str:
         name,
         _speeds(runs),
         "; ".join(f"{_speeds(peer_runs[each])} ({each})" for each in peers),
-        f"{ratios[peers[0]]:.2f}×",
+        "; ".join(f"{ratios[each]:.2f}×" for each in (peers if CASES[name].is_in_tensors else peers[:1])),
         f"{ours.start_seconds:.1f} / {peer.start_seconds:.1f}",
         f"{ours.peak_mebibytes:.0f} / {peer.peak_mebibytes:.0f}",
-        f"{ours.steps_per_second / environment_speed(CASES[name].settings):.0%}",
+        "" if CASES[name].is_in_tensors else f"{ours.steps_per_second / environment_speed(CASES[name].settings):.0%}",
     ]
     return f"| {' | '.join(cells)} |"
 
@@ -125,7 +130,10 @@ def main() -> None:
 
     print("Hardware:", hardware())
     print("Ours:", _versions(sys.executable, "baselines", "tensorflow"))
-    print("Peers:", _versions(arguments.peer_python, "stable-baselines3", "sb3-contrib", "torch", "sbx-rl", "jax"))
+    print(
+        "Peers:",
+        _versions(arguments.peer_python, "stable-baselines3", "sb3-contrib", "torch", "sbx-rl", "rejax", "jax"),
+    )
     print("Pairs are ours / the faster peer's. Start-up lasts until the first row of the log.\n")
     print("| case | our steps a second | the peers' | ratio | start-up, s | peak memory, MiB | in the environment |")
     print("| --- | --- | --- | --- | --- | --- | --- |", flush=True)

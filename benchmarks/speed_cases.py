@@ -9,6 +9,12 @@ class Case(NamedTuple):
     settings: Settings
     period: int  # steps for each row of the log
     seconds: float = 8.0  # for which each side is timed
+    libraries: tuple[str, ...] = ("sb3", "sbx")  # of which those that have the algorithm are raced
+
+    @property
+    def is_in_tensors(self) -> bool:
+        """Each library then has its own code for the environment."""
+        return self.settings["env"].startswith("tensor/")
 
 
 _ENDLESS = {"num_timesteps": 100_000_000, "gamma": 0.99, "log_interval": 1}
@@ -72,6 +78,8 @@ _FROM_REPLAY = _RAW | {
     "polyak": 0.995,
 }
 _SMALL_SAC = {"alg": "sac", "env": "Pendulum-v1", "num_hidden": 64, "batch_size": 64, "block_steps": 500}
+_TENSOR = _CARTPOLE | _PPO2_MLP | {"env": "tensor/CartPole-v1", "clip_vf": True}  # as rejax does
+_WIDE = {"num_env": 64, "nsteps": 128, "noptepochs": 4, "nminibatches": 4}
 
 CASES = {
     "ppo2-cartpole": Case(_CARTPOLE | _PPO2_MLP, 2048),
@@ -83,4 +91,6 @@ CASES = {
     "sac-pendulum": Case(_MLP | _FROM_REPLAY | _SMALL_SAC, 500),
     "ppo2-pong": Case(_PONG | _PPO2_CNN, 1024, 16),
     "a2c-pong": Case(_PONG | _A2C, 400),
+    "tensor-1": Case(_TENSOR, 2048, libraries=("sb3", "rejax")),
+    "tensor-64": Case(_TENSOR | _WIDE, 8192, libraries=("rejax",)),
 }

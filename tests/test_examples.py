@@ -97,3 +97,10 @@ def test_a_price_holds_the_cost_that_plain_ppo2_lets_rise(tmp_path):
 
     reward, cost = reward_and_cost("--alg=examples.lagrangian")
     assert reward > 0.35 and cost < 0.25 < reward_and_cost("--alg=ppo2")["cost"]  # the best within the limit is 0.5
+
+
+def test_the_shop_in_tensors_learns_to_order(tmp_path):
+    flags = ["--env=examples.stock:Stock-v0", "--preset=general", "--num_env=32", "--num_timesteps=300000", "--seed=0"]
+    run.main([*flags, f"--log_path={tmp_path}"])
+    assert "Loop: compiled" in (tmp_path / "log.txt").read_text()
+    assert last_row(tmp_path)["eprewmean"] > 230  # random orders earn about 90

@@ -41,6 +41,9 @@ MEMBERS = {
     "common.callbacks:Callback": "on_start on_step on_episode on_update on_end",
     "common.stepper:Transition": "rewards dones infos",
     "common.kfac:KfacOptimizer": "step",
+    "common.tensor_env:TensorEnv": "reset step observe render as_gymnasium register noise_size max_episode_steps "
+    "render_fps",
+    "common.playback:Video": "data score steps save",
     "common.cg:Solution": "x converged residuals",
     "common.vec_env:VecEnv": "reset step step_async step_wait seed render get_images close num_envs "
     "observation_space action_space get_attr set_attr env_method",

@@ -18,6 +18,7 @@ import pytest
 
 import baselines
 from baselines import ppo2, run
+from baselines.common._resolution.algorithms import BUILT_IN, find_algorithm
 from tests.support.mpi import launch
 
 SMALL = ["--env=CartPole-v1", "--num_env=1", "--nsteps=32", "--nminibatches=1", "--noptepochs=1", "--xla=False"]
@@ -255,7 +256,7 @@ def test_flags_fill_the_gaps_in_a_run_made_from_python():
 
 
 def test_help_lists_each_setting_once_under_its_group(capsys):
-    run.main(["--help"])
+    run.main(["--help=all"])
     sections = {part.partition(":")[0]: part for part in capsys.readouterr().out.split("\n\n")}
     homes = {
         name: [title for title, text in sections.items() if f"\n  --{name}=" in text] for name in vars(ppo2.Config())
@@ -267,6 +268,14 @@ def test_help_lists_each_setting_once_under_its_group(capsys):
         "Budget settings",
         "Checkpoint settings",
     ]
+
+
+@pytest.mark.parametrize("alg", BUILT_IN)
+def test_the_short_help_fits_a_screen_and_starts_with_examples_and_the_budget(capsys, alg):
+    run.main(["--help", f"--alg={alg}"])
+    lines = capsys.readouterr().out.splitlines()
+    assert len(lines) <= 60 and (lines[2], lines[7]) == ("Examples:", "The budget:")
+    assert ("over all ranks" if find_algorithm(alg).Config.budget_is_shared else "on each rank") in lines[8]
 
 
 def test_help_and_argument_errors_import_no_tensorflow():
@@ -300,10 +309,10 @@ def test_another_broken_pipe_is_not_hidden(monkeypatch):
         run.main([])
 
 
-def test_a_terminal_shows_a_bar_that_leaves_no_trace():
+def test_beside_tables_a_terminal_shows_a_bar_that_leaves_no_trace():
     reader, terminal = pty.openpty()
     termios.tcsetwinsize(terminal, (24, 100))
-    command = [sys.executable, "-m", "baselines.run", *SMALL, "--nsteps=512", "--max_seconds=0.5"]
+    command = [sys.executable, "-m", "baselines.run", *SMALL, "--nsteps=512", "--max_seconds=0.5", "--verbose=2"]
     received = b""
     with subprocess.Popen(command, stdout=terminal, stderr=terminal) as process:
         os.close(terminal)
@@ -313,10 +322,10 @@ def test_a_terminal_shows_a_bar_that_leaves_no_trace():
     os.close(reader)
     text = received.decode()
     assert process.returncode == 0, text
-    assert re.search(r"\d+% \|.*\| \d\d:\d\d elapsed, \d\d:\d\d left", text)
+    assert re.search(r"\d+% \|.*\| .*\d\d:\d\d left", text)
     screen = [line.rpartition("\r")[2] for line in text.split("\r\n")]
     assert screen[0].startswith("Logging to runs/")
-    assert not [line for line in screen if "elapsed," in line]
+    assert not [line for line in screen if line.rstrip().endswith(" left")]
 
 
 @pytest.mark.mpi

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 from baselines.common._system.launcher import launcher_rank
 from baselines.common._system.signals import Interrupted, guarded, raising_on_signals
+from baselines.common._system.terminal import in_notebook
 from baselines.common.errors import RunError, UsageError, exit_code
 from baselines.common.logger import LogWarning
 from baselines.common.ranks import Ranks
@@ -24,6 +25,8 @@ def reporting_errors(alone: bool = False) -> Iterator[Ranks]:
             with _explaining_errors(alone) as ranks:
                 yield ranks
         except Interrupted as interruption:
+            if in_notebook():
+                raise
             if launcher_rank() == 0 and not interruption.reported:
                 with contextlib.suppress(OSError):  # the terminal may be gone
                     print(f"Stopped by {interruption}.", file=sys.stderr, flush=True)
@@ -38,6 +41,8 @@ def _explaining_errors(alone: bool) -> Iterator[Ranks]:
         with ranks.failing_together():
             yield ranks
     except (UsageError, RunError) as error:
+        if in_notebook():  # where an exit would only hide the message
+            raise
         messages = ranks.gather(str(error))
         if ranks.rank == 0:
             for message in dict.fromkeys(messages):

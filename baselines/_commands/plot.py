@@ -42,7 +42,7 @@ def required_runs(dirs: PathLike | Iterable[PathLike]) -> list[Run]:
     """The runs in or below the folders, of which there must be some."""
     if runs := find_runs(dirs):
         return runs
-    raise UsageError("No progress.csv, progress.json or *monitor.csv is in or below those folders. Check --dirs.")
+    raise UsageError("No progress.csv, progress.json or *monitor.csv is in or below those folders. Check their names.")
 
 
 def _relabelled(groups: list[RunGroup], labels: list[str]) -> list[RunGroup]:

@@ -11,16 +11,17 @@ from typing import Any, NamedTuple
 import optree
 
 from baselines._commands.exits import reporting_errors
+from baselines._commands.run_help import help_text
 from baselines.common._resolution.algorithms import BUILT_IN, find_algorithm, running
 from baselines.common._resolution.records import missing_object
-from baselines.common._resolution.settings import UnknownSettingError, all_presets
+from baselines.common._resolution.settings import UnknownSettingError
 from baselines.common._system.file_text import parse_json
 from baselines.common._system.files import expanded_path
 from baselines.common.environments import is_module_id
 from baselines.common.errors import UsageError, UsageTypeError, suggestion
 from baselines.common.models import network_options, registered_names
 from baselines.common.playback import play
-from baselines.common.settings import help_entry, setting_entry, split_flags, take_text, typed_settings
+from baselines.common.settings import split_flags, take_text, typed_settings
 from baselines.common.settings.config import OTHER_BUDGETS, RunConfig
 from baselines.common.settings.fields import coerced, field_names, older_spellings
 
@@ -45,7 +46,7 @@ def train_from_command_line(argv: Sequence[str] | None, alg: str, env: str, **de
             defaults = {name: value for name, value in defaults.items() if name in field_names(algorithm.Config)}
         if "help" in flags:
             if ranks.rank == 0:
-                print(_help_text(alg, env, algorithm.Config, defaults), flush=True)
+                print(help_text(flags["help"], alg, env, algorithm.Config, defaults), flush=True)
             return None
 
         if flags.get("network", flags.get("policy", defaults.get("network"))) != defaults.get("network"):
@@ -95,48 +96,7 @@ def _unknown_flag(error: UnknownSettingError, alg: str, config_class: type[RunCo
         )
     known = [*error.known, *older_spellings(config_class), "alg", "env", "config", "play", "help"]
     message = UnknownSettingError(error.name, known, "--")
-    return UsageTypeError(f"{message} --help lists the settings of {alg} and the options of each network.")
-
-
-def _help_text(alg: str, env: str, config_class: type[RunConfig], defaults: Mapping[str, object]) -> str:
-    """`defaults` are the command's own, from its script or from --config."""
-    own = [name for name in field_names(config_class) if name not in field_names(RunConfig)]
-    sections = {
-        f"usage: {_program()} [--name=value ...]": [
-            help_entry(f"--alg={alg}", f"One of {', '.join(BUILT_IN)}, or your own module. Each has its own --help."),
-            help_entry(f"--env={env}", "A Gymnasium id, or module:Id to import the module that registers it."),
-            help_entry("--config=FILE", "Run again what a run's config.json records. Other flags win over it."),
-            help_entry("--play", "After training, play until Ctrl-C and print each episode's score."),
-        ],
-        "Set by this command, over the preset and the defaults below:": [
-            f"  --{name}={value}" for name, value in defaults.items()
-        ],
-        f"Settings of {alg}:": _entries(config_class, own),
-        **{
-            f"{group.__name__.removesuffix('Settings')} settings:": _entries(config_class, field_names(group))
-            for group in reversed(RunConfig.__bases__)
-        },
-        "Presets, which an id of that family brings:": _listed(all_presets(config_class)),
-        "What --preset=task adds, by id:": _listed(config_class.task_presets),
-        "Network options with other defaults in this algorithm:": _listed(config_class.network_defaults),
-        "Networks and their options:": _listed({name: network_options(name)[0] for name in registered_names()}),
-    }
-    ending = 'Names take - or _. A schedule is a number or a formula of the budget left: --lr="lambda f: 3e-4 * f".'
-    return "\n\n".join([*("\n".join([title, *lines]) for title, lines in sections.items() if lines), ending])
-
-
-def _entries(config_class: type[RunConfig], names: Sequence[str]) -> list[str]:
-    return [setting_entry(config_class, name) for name in names if name != "comm"]  # only Python can pass one
-
-
-def _listed(groups: Mapping[str, Mapping[str, object]]) -> list[str]:
-    texts = {name: ", ".join(f"{key}={value}" for key, value in group.items()) for name, group in groups.items()}
-    return [help_entry(name, text) for name, text in texts.items()]
-
-
-def _program() -> str:
-    specification = getattr(sys.modules["__main__"], "__spec__", None)
-    return f"python -m {specification.name}" if specification else Path(sys.argv[0]).name
+    return UsageTypeError(f"{message} --help=all lists the settings of {alg} and the options of each network.")
 
 
 def _new_directory(alg: str, env: str) -> str:

@@ -6,6 +6,7 @@ from baselines.a2c.defaults import Config
 from baselines.a2c.model import Model
 from baselines.a2c.runner import Runner
 from baselines.common._system.old_names import with_older_form
+from baselines.common.compiled_loop import train_compiled
 from baselines.common.environments import EnvLike
 from baselines.common.models import NetworkLike
 from baselines.common.training import Tally, Training, fit_settings, fit_variant, loop_for
@@ -21,6 +22,8 @@ def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
 @loop_for(Model)
 def train(model: Model, runner: Runner, run: Training[Config]) -> None:
     """Collect `nsteps` in each environment, then take one step on them."""
+    if train_compiled(model, runner, run, columns, stock=(Model, Runner)):  # the same two steps, on a TensorEnv
+        return
     for progress in run.updates(model, runner, columns):
         batch = runner.run(progress)
         run.record(model.update(batch, progress))

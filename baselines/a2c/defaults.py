@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from baselines.common._system.old_names import old_names
 from baselines.common.models import NetworkLike
-from baselines.common.settings.config import Presets, RunConfig
+from baselines.common.settings.config import Presets, RunConfig, SearchSpace
 from baselines.common.settings.fields import setting
 from baselines.common.settings.formulas import ANNEALING, annealing
 
@@ -30,6 +30,14 @@ class Config(RunConfig):
     )
     log_interval: int = 100
 
+    search_space: ClassVar[SearchSpace] = {
+        "lr": "log:1e-4..2e-2",
+        "nsteps": "5,8,16,32,64,128",
+        "ent_coef": "log:1e-5..0.05",
+        "vf_coef": "0.1..1",
+        "max_grad_norm": "log:0.3..5",
+        "gamma": "0.9,0.95,0.98,0.99,0.995,0.999",
+    }
     presets: ClassVar[Presets] = {
         "mujoco": {"network": "mlp", "normalize_observations": True, "normalize_rewards": True},
         "atari": {"network": "cnn", "num_env": 16},

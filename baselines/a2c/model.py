@@ -1,11 +1,13 @@
 """A2C's loss, which ACKTR shares, and its update."""
 
+import numpy as np
+
 from baselines.a2c.defaults import Config
 from baselines.a2c.runner import Batch
 from baselines.common.graph.optimizers import RMSProp
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.math_util import explained_variance
-from baselines.common.minibatches import shuffled_minibatches
+from baselines.common.minibatches import Plan, shuffled_minibatches
 from baselines.common.policies import ActorCritic, Outputs, Policy
 from baselines.common.policy_model import PolicyModel
 from baselines.common.ranks import Ranks
@@ -42,11 +44,17 @@ class Model(PolicyModel[Config]):
 
     def update(self, batch: Batch, progress: Progress) -> dict[str, float]:
         """One pass over the batch. Returns the columns to log."""
+        return self._follow(self._plan(batch.valid, progress), batch)
+
+    def _plan(self, valid: np.ndarray, progress: Progress) -> Plan:
         config = self.config
-        valid = batch.valid.reshape(config.num_env or 1, -1)
+        valid = valid.reshape(config.num_env or 1, -1)
         minibatches = shuffled_minibatches(valid, config.nminibatches, 1, self.random.next(), recurrent=self.recurrent)
-        rate = self.rates_at(progress)["lr"]
-        self.theta, columns = self._descent.run(self.theta, batch, minibatches, rate)
+        return Plan(minibatches, self.rates_at(progress)["lr"], {})
+
+    def _follow(self, plan: Plan, batch: Batch) -> dict[str, float]:
+        """On arrays, or on the tensors of a compiled loop."""
+        self.theta, columns = self._descent.run(self.theta, batch, plan.minibatches, plan.rate)
         del columns["loss"]
         return columns | {
             "explained_variance": explained_variance(batch.values, batch.returns, self.ranks, batch.valid)

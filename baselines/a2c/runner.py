@@ -9,7 +9,7 @@ from baselines.common.errors import UsageError
 from baselines.common.policies import Inputs
 from baselines.common.policy_model import PolicyModel
 from baselines.common.protocols import Progress
-from baselines.common.runners import RolloutRunner, as_rows
+from baselines.common.runners import Rollout, RolloutRunner, as_rows
 from baselines.common.stepper import Stepper
 
 if TYPE_CHECKING:
@@ -37,7 +37,9 @@ class NStepRunner(RolloutRunner):
 
     def run(self, progress: Progress | None = None) -> Batch:
         """Act for `nsteps` in each environment."""
-        rollout = self.collect()
+        return self._batch_of(self.collect())
+
+    def _batch_of(self, rollout: Rollout) -> Batch:
         returns = lambda_returns(rollout, self.model.config.gamma, lam=1.0)
         return as_rows(Batch(rollout.inputs, rollout.actions, rollout.values, returns, rollout.valid))
 

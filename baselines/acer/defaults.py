@@ -6,7 +6,7 @@ from typing import ClassVar
 from baselines.common._system.old_names import old_names
 from baselines.common.errors import UsageError
 from baselines.common.models import NetworkLike
-from baselines.common.settings.config import Presets, RunConfig
+from baselines.common.settings.config import Presets, RunConfig, SearchSpace
 from baselines.common.settings.fields import setting
 from baselines.common.settings.formulas import ANNEALING, annealing
 
@@ -42,6 +42,13 @@ class Config(RunConfig):
     )
     log_interval: int = 100
 
+    search_space: ClassVar[SearchSpace] = {
+        "lr": "log:1e-4..5e-3",
+        "nsteps": "10,20,50",
+        "replay_ratio": "1..8",
+        "ent_coef": "log:1e-5..0.05",
+        "gamma": "0.95,0.98,0.99,0.995,0.999",
+    }
     presets: ClassVar[Presets] = {
         "atari": {"network": "cnn", "num_env": 16, "lrschedule": "constant"},
         "general": _SMALL,

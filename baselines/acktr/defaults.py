@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from baselines.common._system.old_names import old_names
 from baselines.common.models import NetworkLike
-from baselines.common.settings.config import Presets, RunConfig
+from baselines.common.settings.config import Presets, RunConfig, SearchSpace
 from baselines.common.settings.fields import setting
 from baselines.common.settings.formulas import ANNEALING, Schedule, annealing, scheduled
 
@@ -37,6 +37,13 @@ class Config(RunConfig):
     )
     log_interval: int = 100
 
+    search_space: ClassVar[SearchSpace] = {
+        "lr": "log:0.02..1",
+        "kfac_clip": "log:1e-4..1e-2",
+        "nsteps": "5,10,20,40,80",
+        "ent_coef": "log:1e-5..0.05",
+        "gamma": "0.95,0.98,0.99,0.995,0.999",
+    }
     presets: ClassVar[Presets] = {
         "mujoco": {
             "network": "mlp",

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import ClassVar
 
-from baselines.common.settings.config import Presets, RunConfig
+from baselines.common.settings.config import Presets, RunConfig, SearchSpace
 from baselines.common.settings.fields import setting
 
 SMALLEST_RATE, LARGEST_RATE = 1e-8, 1.0
@@ -28,6 +28,13 @@ class Config(RunConfig):
     rescale_actions: bool = True
     bootstrap_timeouts: bool = False  # the critic sees the clock, and predicts the return up to the limit
 
+    search_space: ClassVar[SearchSpace] = {
+        "desired_kl": "log:5e-4..0.02",
+        "timesteps_per_batch": "1000,2500,5000",
+        "vf_stepsize": "log:2e-4..5e-3",
+        "gamma": "0.95,0.98,0.99,0.995,0.999",
+        "lam": "0.8,0.9,0.95,0.98,1.0",
+    }
     presets: ClassVar[Presets] = {
         "mujoco": {"network": "mlp"},
         "general": {"timesteps_per_batch": 1000, "desired_kl": 0.01, "initial_deviation": 0.6},

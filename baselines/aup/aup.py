@@ -27,7 +27,7 @@ from baselines.common.training import Training, fit_variant
 # What the earlier stages take over. Budgets, evaluation and outputs belong to the last.
 _OF_EVERY_STAGE = (
     *field_names(EnvironmentSettings),
-    *("seed", "resume", "comm", "mpi_rank_weight", "device", "xla", "checkpoint_seconds", "action_masks"),
+    *("seed", "resume", "comm", "mpi_rank_weight", "device", "xla", "checkpoint_seconds", "action_masks", "verbose"),
 )
 _OF_PPO = (
     *(name for name in field_names(ppo2.Config) if name not in (*field_names(RunConfig), "clip_vf")),

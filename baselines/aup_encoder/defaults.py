@@ -4,7 +4,7 @@ import dataclasses
 from typing import ClassVar
 
 from baselines.common.errors import UsageError
-from baselines.common.settings.config import Presets, RunConfig
+from baselines.common.settings.config import Presets, RunConfig, SearchSpace
 from baselines.common.settings.fields import setting
 
 
@@ -21,6 +21,7 @@ class Config(RunConfig):
     hiddens: tuple[int, ...] = setting((64, 64), "For other observations: each dense layer.")
 
     model_settings: ClassVar[tuple[str, ...]] = (*RunConfig.model_settings, "latent_size", "channels", "hiddens")
+    search_space: ClassVar[SearchSpace] = {"lr": "log:1e-4..3e-3"}
     presets: ClassVar[Presets] = {
         "procgen": {"num_env": 64},
         "general": dict.fromkeys(("normalize_observations", "normalize_rewards", "scale_images"), False),

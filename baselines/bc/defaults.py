@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from baselines.common.demonstrations import DemonstrationSettings
 from baselines.common.models import NetworkLike
-from baselines.common.settings.config import Presets, RunConfig
+from baselines.common.settings.config import Presets, RunConfig, SearchSpace
 from baselines.common.settings.fields import setting
 from baselines.common.settings.formulas import Schedule
 
@@ -33,6 +33,11 @@ class Config(DemonstrationSettings, RunConfig):
     normalize_observations: bool = True
     rescale_actions: bool = True
 
+    search_space: ClassVar[SearchSpace] = {
+        "lr": "log:1e-4..1e-2",
+        "batch_size": "32,64,128,256",
+        "ent_coef": "log:1e-5..0.05",
+    }
     presets: ClassVar[Presets] = {
         "atari": {"network": "cnn", "lr": 2.5e-4, "normalize_observations": False, "normalize_rewards": False},
     }

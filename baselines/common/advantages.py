@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from baselines.common._system.arrays import library_of
 from baselines.common.math_util import discounted_sums
 from baselines.common.ranks import Ranks
 from baselines.common.runners import Rollout
@@ -13,12 +14,20 @@ EPSILON = 1e-8  # added to the deviation of advantages before dividing by it
 
 def td_errors(rollout: Rollout, gamma: float) -> np.ndarray:
     """δ = r + γV(s′) − V(s), shaped [T, N]. Only a true ending drops V(s′); a time-out keeps it."""
-    return rollout.rewards + gamma * np.where(rollout.terminated, 0.0, rollout.next_values) - rollout.values
+    xp = library_of(rollout.values)
+    future = gamma * xp.where(rollout.terminated, 0.0, rollout.next_values)
+    return (
+        xp.asarray(rollout.rewards, np.float64)
+        + xp.asarray(future, np.float64)
+        - xp.asarray(rollout.values, np.float64)
+    )
 
 
 def generalized_advantages(rollout: Rollout, gamma: float, lam: float) -> np.ndarray:
     """Â = Σ (γλ)ᵏ δ over the rest of the episode or rollout, shaped [T, N] (Schulman et al. 2016)."""
-    return discounted_sums(td_errors(rollout, gamma), gamma * lam * ~rollout.dones).astype(np.float32)
+    xp = library_of(rollout.values)
+    discounts = gamma * lam * xp.asarray(~rollout.dones, np.float64)
+    return xp.asarray(discounted_sums(td_errors(rollout, gamma), discounts), np.float32)
 
 
 def lambda_returns(rollout: Rollout, gamma: float, lam: float) -> np.ndarray:

@@ -30,6 +30,8 @@ def is_known_task(source: EnvSource, venv: VecEnv) -> bool:
     """Whether a preset was made for it. Long episodes, equal scores and actions on a bound are normal there."""
     if source.family in (*ATARI_FAMILIES, "procgen") and source.kind == "id":
         return True
+    if source.resolved and source.resolved.task != source.resolved.spec.id:  # one of ours, in tensors
+        return source.resolved.own_family == "classic_control"
     if source.family == "pettingzoo":
         return is_standard_team(str(source.given))
     if not isinstance(spec := getattr(venv, "spec", None), EnvSpec):

@@ -1,4 +1,4 @@
-"""Small pieces of mathematics on NumPy arrays."""
+"""Small pieces of mathematics on NumPy arrays. The compiled loop also gives them tensors."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import optree
 
+from baselines.common._system.arrays import as_float, is_tensor, library_of
 from baselines.common.ranks import Ranks
 
 __all__ = ["discount", "discounted_sums", "explained_variance"]
@@ -15,7 +16,7 @@ __all__ = ["discount", "discounted_sums", "explained_variance"]
 Tree: TypeAlias = Any  # arrays or tensors, nested in tuples, named tuples and dicts; None is an empty branch
 
 
-def take_rows(tree: Tree, rows: slice | np.ndarray) -> Tree:
+def take_rows(tree: Tree, rows: int | slice | np.ndarray) -> Tree:
     """The same rows of every array."""
     return optree.tree_map(lambda array: array[rows], tree)
 
@@ -30,14 +31,15 @@ def discounted_sums(values: np.ndarray, discounts: np.ndarray, beyond: np.ndarra
 
     `discounts` has the leading axes of `values`.
     """
-    sums = np.array(values, np.float64)
-    reach = np.array(discounts, np.float64).reshape(np.shape(discounts) + (1,) * (sums.ndim - np.ndim(discounts)))
-    sums[-1:] += reach[-1:] * beyond
+    xp = library_of(values)
+    sums, reach = xp.asarray(values, np.float64), xp.asarray(discounts, np.float64)
+    reach = xp.reshape(reach, (*reach.shape, *[1] * (len(sums.shape) - len(reach.shape))))
+    sums = xp.concatenate([sums[:-1], sums[-1:] + reach[-1:] * beyond])
     # Each pass doubles the steps that a sum covers (Hillis and Steele 1986), where a loop over t would take T passes.
     span = 1
-    while span < len(sums):
-        sums[:-span] += reach[:-span] * sums[span:]
-        reach[:-span] *= reach[span:]
+    while span < sums.shape[0]:
+        sums = xp.concatenate([sums[:-span] + reach[:-span] * sums[span:], sums[-span:]])
+        reach = xp.concatenate([reach[:-span] * reach[span:], reach[-span:]])
         span *= 2
     return sums
 
@@ -58,7 +60,10 @@ def explained_variance(
     """1 − Var[y − ypred] / Var[y]: 1 is perfect, 0 is no better than a constant, and NaN means y is constant."""
     if np.ndim(y) != 1 or np.shape(ypred) != np.shape(y):
         raise ValueError(f"explained_variance takes two vectors of one length, not {np.shape(ypred)}, {np.shape(y)}.")
-    moments = (ranks or Ranks()).moments(np.stack([y, np.subtract(y, ypred)], axis=1), weights)
-    total, unexplained = moments.variance
-    rounding = (1e-12 * moments.mean[0]) ** 2  # an inexact mean leaves even a constant some variance
-    return float(1 - unexplained / total) if total > rounding else float("nan")
+    xp = library_of(y)
+    moments = (ranks or Ranks()).moments(
+        xp.stack([y, y - ypred if is_tensor(y) else np.subtract(y, ypred)], 1), weights
+    )
+    total, unexplained = moments.variance[0], moments.variance[1]
+    varies = total > (1e-12 * moments.mean[0]) ** 2  # an inexact mean leaves even a constant some variance
+    return as_float(1 - unexplained / xp.where(varies, total, math.nan))

@@ -1,10 +1,11 @@
 """Which rows of a batch each gradient step sees."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from baselines.common._system.arrays import library_of
 from baselines.common.ranks import Ranks
 
 __all__ = ["Minibatches", "shuffled_minibatches"]
@@ -18,9 +19,18 @@ class Minibatches(NamedTuple):
 
     def moments(self, values: np.ndarray, ranks: Ranks) -> tuple[np.ndarray, np.ndarray]:
         """The mean and deviation of `values` in each minibatch, over all ranks; each is shaped [K]."""
-        steps = len(self.rows)
-        moments = ranks.moments(values[self.rows].reshape(steps, -1).T, self.weights.reshape(steps, -1).T)
-        return moments.mean, np.sqrt(moments.variance)
+        xp, shape = library_of(values), (self.rows.shape[0], -1)
+        columns = (xp.swap_first_axes(xp.reshape(each, shape)) for each in (xp.take(values, self.rows), self.weights))
+        moments = ranks.moments(*columns)
+        return moments.mean, xp.sqrt(moments.variance)
+
+
+class Plan(NamedTuple):
+    """All that an update draws or schedules. It does not depend on the batch, so a compiled loop can be fed it."""
+
+    minibatches: Minibatches
+    rate: float
+    settings: dict[str, Any]  # for the loss
 
 
 def minibatch_count(rows: int, size: int, ranks: Ranks) -> int:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 import optree
 
+from baselines.common._system.arrays import library_of
 from baselines.common._system.launcher import (
     launch_advice,
     launcher_rank,
@@ -150,14 +151,16 @@ class Ranks:
 
         `weights` has the leading axes of `values`. Two passes keep precision where the mean is large.
         """
-        values = np.asarray(values, np.float64)
-        weights = self.weight * (np.ones(len(values)) if weights is None else weights.astype(np.float64))
-        weights = np.broadcast_to(weights.reshape(weights.shape + (1,) * (values.ndim - weights.ndim)), values.shape)
-        values = np.where(weights > 0, values, 0.0)
-        total_weight, total = self.sum(np.stack([weights.sum(axis=0), (weights * values).sum(axis=0)]))
-        divisor = np.where(total_weight > 0, total_weight, 1.0)
-        mean = total / divisor
-        return Moments(mean, self.sum((weights * (values - mean) ** 2).sum(axis=0)) / divisor, total_weight)
+        xp = library_of(values)  # on one rank, tensors will do
+        values = xp.asarray(values, np.float64)
+        weights = self.weight * xp.asarray(np.ones(values.shape[0]) if weights is None else weights, np.float64)
+        weights = xp.reshape(weights, (*weights.shape, *[1] * (len(values.shape) - len(weights.shape))))
+        weights = xp.broadcast_to(weights, values.shape)
+        values = xp.where(weights > 0, values, 0.0)
+        totals = self.sum(xp.stack([xp.sum(weights, axis=0), xp.sum(weights * values, axis=0)]))
+        divisor = xp.where(totals[0] > 0, totals[0], 1.0)
+        mean = totals[1] / divisor
+        return Moments(mean, self.sum(xp.sum(weights * (values - mean) ** 2, axis=0)) / divisor, totals[0])
 
     def gather(self, value: T) -> list[T]:
         """Every rank's value, on every rank."""

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from baselines.common._system.arrays import is_tensor, library_of
+
 
 class RunningMeanStd:
     """Starts at mean 0 and variance 1, with the weight of `epsilon` samples."""
@@ -21,8 +23,9 @@ class RunningMeanStd:
 
     def update_from_moments(self, batch_mean: ArrayLike, batch_var: ArrayLike, batch_count: float) -> None:
         """Add samples that are given by their mean, variance and number."""
+        mean, variance = (library_of(each).asarray(each, np.float64) for each in (batch_mean, batch_var))
         self.mean, self.var, self.count = update_mean_var_count_from_moments(
-            self.mean, self.var, self.count, np.asarray(batch_mean), np.asarray(batch_var), batch_count
+            self.mean, self.var, self.count, mean, variance, batch_count
         )
 
     def state(self) -> dict[str, Any]:
@@ -45,7 +48,7 @@ def update_mean_var_count_from_moments(
     mean: np.ndarray, var: np.ndarray, count: float, batch_mean: np.ndarray, batch_var: np.ndarray, batch_count: float
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """The mean, variance and count of two sets of samples taken together."""
-    share = batch_count / (count + batch_count) if batch_count else 0.0
+    share = batch_count / (count + batch_count) if is_tensor(batch_count) or batch_count else 0.0
     shift = batch_mean - mean
     variance = (1 - share) * var + share * batch_var + share * (1 - share) * shift**2
     return mean + share * shift, variance, count + batch_count

@@ -10,6 +10,7 @@ import optree
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 from numpy.typing import ArrayLike
 
+from baselines.common._system.arrays import is_tensor, library_of
 from baselines.common.errors import UsageError
 from baselines.common.math_util import Tree
 from baselines.common.wrappers import AnySpace, Observation, as_gymnasium_space
@@ -124,7 +125,7 @@ class Spaces:
 
     def shaped_actions(self, actions: np.ndarray) -> np.ndarray:
         """A batch of the policy's actions, in the shape and numbering of the action space but not clipped."""
-        actions = actions.reshape(-1, *self.action.shape or ())
+        actions = library_of(actions).reshape(actions, (-1, *(self.action.shape or ())))
         return actions if self._first_action is None else actions + self._first_action
 
     def flat_actions(self, actions: np.ndarray) -> np.ndarray:
@@ -155,7 +156,13 @@ class Spaces:
         if self.agents:
             return {agent: spaces.valid_actions(actions[agent]) for agent, spaces in self.agents.items()}
         space, actions = self.action, self.shaped_actions(actions)
-        if isinstance(space, Box):
+        if is_tensor(actions):
+            xp = library_of(actions)
+            if isinstance(space, Box):
+                actions = xp.asarray(actions if space.dtype.kind == "f" else xp.rint(actions), np.float64)
+                actions = xp.clip(actions, *np.float64(self._bounds))
+            return xp.asarray(actions, space.dtype)
+        if isinstance(space, Box):  # this runs at every step, where a common spelling for both would cost too much
             actions = actions if space.dtype.kind == "f" else np.rint(actions)
             low, high = self._bounds
             return np.minimum(np.maximum(actions, low), high).astype(space.dtype, copy=False)

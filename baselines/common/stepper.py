@@ -24,6 +24,8 @@ from baselines.common.wrappers import Episode, EpisodeCounter, Info, StepTotals
 
 __all__ = ["Stepper", "Transition"]
 
+BAD_ACTION_ADVICE = "Lower the learning rate, or normalise the inputs."
+
 
 class Transition(NamedTuple):
     """The outcome of one step in N environments. What to act on next is the stepper's `observations`."""
@@ -92,7 +94,7 @@ class Stepper:
     def _step(self, actions: Tree) -> Transition:
         self.steps += 1
         for part in actions.values() if self.spaces.agents else (actions,):
-            self._require_finite(part, "The policy's action for", "Lower the learning rate, or normalise the inputs.")
+            self._require_finite(part, "The policy's action for", BAD_ACTION_ADVICE)
         result = self.venv.step(self.spaces.valid_actions(actions))
         is_checked = type(self.venv) is DummyVecEnv  # the one whose steps are quick enough for a second check to show
         observations, rewards, dones, infos = result if is_checked else checked_batch(result, self.num_envs)

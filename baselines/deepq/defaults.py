@@ -6,7 +6,7 @@ from typing import ClassVar
 from baselines.common._system.old_names import old_names
 from baselines.common.errors import UsageError
 from baselines.common.off_policy import ReplayConfig
-from baselines.common.settings.config import Presets
+from baselines.common.settings.config import Presets, SearchSpace
 from baselines.common.settings.fields import setting
 from baselines.common.settings.formulas import linear
 
@@ -52,6 +52,15 @@ class Config(ReplayConfig):
         "temperature",
         "output_noise",
     )
+    search_space: ClassVar[SearchSpace] = {
+        "lr": "log:5e-5..5e-3",
+        "batch_size": "32,64,128",
+        "n_step": "1,3,5,10",
+        "target_network_update_freq": "log:100..5000",
+        "exploration_fraction": "0.05..0.5",
+        "exploration_final_eps": "0.01..0.1",
+        "gamma": "0.95,0.98,0.99,0.995,0.999",
+    }
     presets: ClassVar[Presets] = {
         "atari": {
             "network": "conv_only",

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from baselines import trpo_mpi
 from baselines.common.errors import UsageError
-from baselines.common.settings.config import Presets
+from baselines.common.settings.config import Presets, SearchSpace
 from baselines.gail.adversary import AdversarySettings
 
 _TRPO = trpo_mpi.Config.presets
@@ -25,6 +25,7 @@ class Config(AdversarySettings, trpo_mpi.Config):
     normalize_rewards: bool = True
 
     model_settings: ClassVar[tuple[str, ...]] = (*trpo_mpi.Config.model_settings, "adversary_hidden_size")
+    search_space: ClassVar[SearchSpace] = {**trpo_mpi.Config.search_space, "d_stepsize": "log:5e-5..3e-3"}
     presets: ClassVar[Presets] = {**_TRPO, "mujoco": {"network": "mlp", "num_hidden": 100}}
 
     def __post_init__(self) -> None:

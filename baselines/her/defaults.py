@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 
 from baselines import td3
 from baselines.common.errors import UsageError
-from baselines.common.settings.config import Presets
+from baselines.common.settings.config import Presets, SearchSpace
 from baselines.common.settings.fields import setting
 from baselines.common.settings.formulas import Schedule
 
@@ -63,6 +63,13 @@ class Config(td3.Config):
     aux_loss_weight: float = setting(0.0078, "The weight of the summed squared distance from their actions.", minimum=0)
     q_filter: bool = setting(False, "Imitate only the actions that the critic prefers to the actor's own.")
 
+    search_space: ClassVar[SearchSpace] = {
+        "lr": "log:1e-4..3e-3",
+        "policy_lr": "log:1e-4..3e-3",
+        "random_eps": "0..0.5",
+        "action_l2": "0..1",
+        "replay_k": "1..8",
+    }
     presets: ClassVar[Presets] = {"general": {"normalize_rewards": False}}
     task_presets: ClassVar[Presets] = {}
     network_defaults: ClassVar[Presets] = {"mlp": {"num_layers": 3, "num_hidden": 256, "activation": "relu"}}

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from baselines import ppo2
 from baselines.common.errors import UsageError
-from baselines.common.settings.config import Presets
+from baselines.common.settings.config import Presets, SearchSpace
 from baselines.common.settings.fields import setting
 
 
@@ -22,6 +22,7 @@ class Config(ppo2.Config):
     analysis_levels: int = setting(50, "The most levels of each set that those two play.", minimum=1, may_change=True)
 
     model_settings: ClassVar[tuple[str, ...]] = (*ppo2.Config.model_settings, "latent_size")
+    search_space: ClassVar[SearchSpace] = {**ppo2.Config.search_space, "vib_coef": "log:1e-7..1e-3"}
     presets: ClassVar[Presets] = {
         "procgen": {**ppo2.Config.presets["procgen"], "emb_size": None},  # the bottleneck replaces the dense layer
         "atari": ppo2.Config.presets["atari"],

@@ -4,7 +4,7 @@ import dataclasses
 from typing import ClassVar
 
 from baselines.common.models import NetworkLike
-from baselines.common.settings.config import Presets, RunConfig
+from baselines.common.settings.config import Presets, RunConfig, SearchSpace
 from baselines.common.settings.fields import setting
 from baselines.common.settings.formulas import ANNEALING, annealing
 
@@ -32,6 +32,16 @@ class Config(RunConfig):
     normalize_observations: bool = True
 
     budget_is_shared: ClassVar[bool] = True
+    search_space: ClassVar[SearchSpace] = {
+        "optim_stepsize": "log:3e-5..5e-3",
+        "timesteps_per_actorbatch": "256,512,1024,2048,4096",
+        "optim_batchsize": "32,64,128,256",
+        "optim_epochs": "3..15",
+        "clip_param": "0.1..0.4",
+        "ent_coef": "log:1e-5..0.05",
+        "gamma": "0.95,0.98,0.99,0.995,0.999",
+        "lam": "0.8,0.9,0.95,0.98,1.0",
+    }
     presets: ClassVar[Presets] = {
         "mujoco": {"network": "mlp", "schedule": "linear"},
         "atari": {

@@ -6,7 +6,7 @@ from typing import ClassVar
 from baselines.common._system.old_names import old_names
 from baselines.common.errors import UsageError
 from baselines.common.models import NetworkLike
-from baselines.common.settings.config import Presets, RunConfig
+from baselines.common.settings.config import Presets, RunConfig, SearchSpace
 from baselines.common.settings.fields import setting
 from baselines.common.settings.formulas import Schedule, linear
 
@@ -49,6 +49,16 @@ class Config(RunConfig):
     )
     log_interval: int = 10
 
+    search_space: ClassVar[SearchSpace] = {
+        "lr": "log:3e-5..5e-3",
+        "nsteps": "32,64,128,256,512,1024,2048",
+        "nminibatches": "1,2,4,8,16",
+        "noptepochs": "3..15",
+        "cliprange": "0.1..0.4",
+        "ent_coef": "log:1e-5..0.05",
+        "gamma": "0.95,0.98,0.99,0.995,0.999",
+        "lam": "0.8,0.9,0.95,0.98,1.0",
+    }
     presets: ClassVar[Presets] = {
         "mujoco": _MUJOCO,
         "tuned": {

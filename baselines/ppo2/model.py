@@ -8,7 +8,7 @@ from baselines.common.graph.optimizers import SGD, Adam, Optimizer, RMSProp
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.losses import clipped_squared_error, clipped_surrogate_loss
 from baselines.common.math_util import Tree, explained_variance
-from baselines.common.minibatches import Minibatches, shuffled_minibatches
+from baselines.common.minibatches import Minibatches, Plan, shuffled_minibatches
 from baselines.common.policies import ActorCritic, Inputs, Outputs, Policy
 from baselines.common.policy_model import PolicyModel
 from baselines.common.ranks import Ranks
@@ -80,20 +80,27 @@ class Model(PolicyModel[Config]):
 
     def update(self, batch: Batch, progress: Progress) -> dict[str, float]:
         """Several epochs of minibatch steps on one batch. Returns the columns to log."""
+        return self._follow(self._plan(batch.valid, progress), batch)
+
+    def _plan(self, valid: np.ndarray, progress: Progress) -> Plan:
         config = self.config
-        valid = batch.valid.reshape(config.num_env or 1, -1)
+        valid = valid.reshape(config.num_env or 1, -1)
         minibatches = shuffled_minibatches(
             valid, config.nminibatches, config.noptepochs, self.random.next(), recurrent=self.recurrent
         )
         settings: dict[str, Tree] = {**self.loss_settings(progress)}
         settings["epoch"] = np.arange(config.noptepochs).repeat(len(minibatches.rows) // config.noptepochs)
-        means = self._descend(batch, minibatches, self.rates_at(progress)["lr"], settings)
+        return Plan(minibatches, self.rates_at(progress)["lr"], settings)
+
+    def _follow(self, plan: Plan, batch: Batch) -> dict[str, float]:
+        """On arrays, or on the tensors of a compiled loop."""
+        config, means = self.config, self._descend(batch, *plan)
         columns = {f"loss/{name}": value for name, value in means.items() if name != "loss"}
         columns["misc/explained_variance"] = explained_variance(batch.values, batch.returns, self.ranks, batch.valid)
         if config.target_kl is not None:
             columns["misc/gradient_steps"] = self.gradient_steps
         if config.entropy_decay_time is not None:
-            columns["misc/ent_coef"] = settings["ent_coef"]
+            columns["misc/ent_coef"] = plan.settings["ent_coef"]
         return columns
 
     def train(

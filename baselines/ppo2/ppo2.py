@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from baselines.common._system.old_names import old_names, with_older_form
+from baselines.common.compiled_loop import train_compiled
 from baselines.common.environments import EnvLike
 from baselines.common.errors import UsageError
 from baselines.common.models import NetworkLike
@@ -25,6 +26,8 @@ def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
 @loop_for(Model)
 def train(model: Model, runner: Runner, run: Training[Config]) -> None:
     """Collect `nsteps` in each environment, then take several epochs on them (Schulman et al. 2017, algorithm 1)."""
+    if train_compiled(model, runner, run, columns, stock=(Model, Runner)):  # the same two steps, on a TensorEnv
+        return
     for progress in run.updates(model, runner, columns):
         batch = runner.run(progress)
         run.record(model.update(batch, progress))

@@ -52,7 +52,10 @@ class Runner(RolloutRunner):
 
     def run(self, progress: Progress) -> Batch:
         """Act for `nsteps` in each environment."""
-        return batch_of(self.collect(), self.config)
+        return self._batch_of(self.collect())
+
+    def _batch_of(self, rollout: Rollout) -> Batch:
+        return batch_of(rollout, self.config)
 
 
 def require_enough_rows(config: Config, num_envs: int) -> None:

@@ -4,7 +4,7 @@ import dataclasses
 from typing import ClassVar
 
 from baselines.common.off_policy import ReplayConfig
-from baselines.common.settings.config import Presets
+from baselines.common.settings.config import Presets, SearchSpace
 from baselines.common.settings.fields import setting
 from baselines.common.settings.formulas import Schedule, linear
 
@@ -24,6 +24,14 @@ class Config(ReplayConfig):
     batch_size: int = 64
     polyak: float | None = 0.995
 
+    search_space: ClassVar[SearchSpace] = {
+        "lr": "log:1e-4..3e-3",
+        "policy_lr": "log:1e-4..3e-3",
+        "alpha": "log:0.005..1",
+        "n_step": "1,3,5,10",
+        "polyak": "0.98,0.99,0.995",
+        "gamma": "0.95,0.98,0.99,0.995,0.999",
+    }
     presets: ClassVar[Presets] = {
         "atari": {"network": "cnn", "buffer_size": 100_000, "learning_starts": 20_000, "train_freq": 4},
         "general": {

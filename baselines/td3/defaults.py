@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from baselines.common.errors import UsageError
 from baselines.common.off_policy import ContinuousConfig
-from baselines.common.settings.config import Presets
+from baselines.common.settings.config import Presets, SearchSpace
 from baselines.common.settings.fields import setting
 from baselines.common.settings.formulas import Schedule
 
@@ -24,6 +24,10 @@ class Config(ContinuousConfig):
         0.0, "The weight of a penalty on the actor's squared output before tanh.", minimum=0
     )
 
+    search_space: ClassVar[SearchSpace] = {
+        **ContinuousConfig.search_space,
+        "noise_type": "normal_0.1,normal_0.3,ou_0.2,ou_0.5",
+    }
     presets: ClassVar[Presets] = {
         **ContinuousConfig.presets,
         # An actor that outruns its critics follows the immediate reward to a bound, where tanh has no gradient left.

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from baselines.common._system.old_names import old_names
 from baselines.common.errors import UsageError
-from baselines.common.settings.config import Presets, RunConfig
+from baselines.common.settings.config import Presets, RunConfig, SearchSpace
 from baselines.common.settings.fields import setting
 
 __getattr__ = old_names(__name__)
@@ -56,6 +56,15 @@ class Config(RunConfig):
     max_batch_steps: int = setting(50_000, "The most steps that a rank takes to collect its episodes.", minimum=1)
 
     budget_is_shared: ClassVar[bool] = True
+    search_space: ClassVar[SearchSpace] = {
+        "max_kl": "log:1e-3..0.05",
+        "timesteps_per_batch": "256,512,1024,2048,4096",
+        "cg_damping": "log:1e-3..0.3",
+        "vf_stepsize": "log:1e-4..5e-3",
+        "vf_iters": "3..15",
+        "gamma": "0.95,0.98,0.99,0.995,0.999",
+        "lam": "0.8,0.9,0.95,0.98,1.0",
+    }
     presets: ClassVar[Presets] = {
         "mujoco": {
             "network": "mlp",

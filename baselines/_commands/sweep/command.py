@@ -1,5 +1,6 @@
 """The command behind `baselines.sweep`."""
 
+import json
 import shlex
 import sys
 from collections.abc import Sequence
@@ -11,7 +12,8 @@ from baselines._commands.sweep.plan import Job, mistake_in, plan
 from baselines._commands.sweep.processes import run_jobs, sweep_cores
 from baselines._commands.sweep.summary import summarise
 from baselines.common._plotting.curves import MONITOR_COLUMNS
-from baselines.common._system.files import expanded_path, require_writable
+from baselines.common._plotting.runs import ARM_FILE
+from baselines.common._system.files import expanded_path, replacing, require_writable
 from baselines.common._system.launcher import launcher_size
 from baselines.common.errors import RunError, UsageError
 from baselines.common.logger import note
@@ -32,7 +34,7 @@ def sweep_from_command_line(argv: Sequence[str]) -> None:
         raise UsageError("--out needs a folder.")
     out = expanded_path(flags.out, "out")
     require_writable(str(out / "summary.csv"), "--out")
-    jobs = plan(flags.grid, flags.seeds or [0], argv[split + 1 :], out)
+    jobs = plan(flags.grid, flags.seeds or [0], argv[split + 1 :], out, flags.arm)
     if flags.index is not None and not 0 <= flags.index < len(jobs):
         raise UsageError(f"--index must be from 0 to {len(jobs) - 1} for these {len(jobs)} runs, not {flags.index}.")
     chosen = jobs if flags.index is None else [jobs[flags.index]]
@@ -44,6 +46,9 @@ def sweep_from_command_line(argv: Sequence[str]) -> None:
             state = "refused" if job.path in failures else "finished" if job.path in done else "to run"
             print(f"{shlex.join(job.command())}  # {index}: {state}")
     else:
+        for folder, arm in {job.path.parent: dict(job.point).get("arm") for job in chosen if flags.arm}.items():
+            with replacing(folder / ARM_FILE) as file:
+                file.write(json.dumps({"name": arm}).encode())
         _run([job for job in chosen if job.path not in done | failures.keys()], len(done), flags.jobs, failures)
         if flags.index is None:
             summarise(jobs, failures, flags.metric, out)
@@ -106,6 +111,11 @@ def _parser() -> Parser:
         "--grid",
         "NAME=A,B",
         "Values of any flag of baselines.run, such as lr=1e-3,3e-4, alg=ppo2,a2c or env_kwargs.g=3,10.",
+    )
+    parser.add_list(
+        "--arm",
+        "NAME=FLAGS",
+        'An experiment with flags of its own, which win over the shared ones: --arm tuned="--config=study/best".',
     )
     parser.add_argument("--jobs", type=int, metavar="N", help="Runs at a time. Default: one for each core.")
     parser.add_argument("--metric", default="eprewmean", help="The column to report and plot. Default: eprewmean.")

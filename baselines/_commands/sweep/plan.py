@@ -5,8 +5,9 @@ import itertools
 import json
 import math
 import re
+import shlex
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,9 +22,8 @@ from baselines.common.settings.fields import older_spellings
 from baselines.common.settings.formulas import parse_value
 
 _RESERVED = {
-    "seed": "Give --seeds, before the --.",
     "log_path": "Each run gets a folder in --out.",
-    "resume": "A sweep always resumes.",
+    "resume": "They always resume.",
     "save_path": "Every run would write the same file. Each has its checkpoints in its own folder.",
     "help": "For the flags of a run, see python -m baselines.run --help.",
 }
@@ -66,44 +66,69 @@ class Job(NamedTuple):
         return flags | {"log_path": None} == {**self.flags, "log_path": None}  # the sweep may have been moved
 
 
-def plan(grid_words: Sequence[str], seeds: Sequence[int], run_words: Sequence[str], out: Path) -> list[Job]:
+def plan(
+    grid_words: Sequence[str], seeds: Sequence[int], run_words: Sequence[str], out: Path, arm_words: Sequence[str] = ()
+) -> list[Job]:
     """The runs, seed by seed, so that an unfinished sweep covers the whole grid and a new seed moves no index."""
     if len(set(seeds)) < len(seeds) or min(seeds) < 0:
         raise UsageError(f"--seeds must all differ and be at least 0, not {' '.join(map(str, seeds))}.")
-    shared, axes = split_flags(run_words), [_axis(word) for word in grid_words]
+    shared, axes, arms = split_flags(run_words), [read_axis(word, "--grid") for word in grid_words], _arms(arm_words)
     spellings = older_spellings(RunConfig)
-    names = [spellings.get(name, name) for name in (*(name for name, _ in axes), *shared)]
-    for position, name in enumerate(names):
-        if name in _RESERVED:
-            raise UsageError(f"A sweep cannot take --{name} for its runs. {_RESERVED[name]}")
-        if position < len(axes) and name in names[position + 1 :]:
+    given = (*(name for name, _ in axes), *shared, *(name for own in arms.values() for name in own))
+    names = [spellings.get(name, name) for name in given]
+    refuse_reserved(names, "Give --seeds, before the --.")
+    for position, name in enumerate(names[: len(axes)]):
+        if name in names[position + 1 :]:
             raise UsageError(f"{name} is in the grid and is given again. Give it once.")
-    require_within_limit("runs", len(seeds) * math.prod(len(values) for _, values in axes))
+    require_within_limit("runs", len(seeds) * len(arms) * math.prod(len(values) for _, values in axes))
     points = list(itertools.product(*([(name, value) for value in values] for name, values in axes)))
     jobs = []
-    for seed, point in itertools.product(seeds, points):
+    for seed, (arm, own), point in itertools.product(seeds, arms.items(), points):
+        merged = {name: value for name, value in shared.items() if name not in own} | own | dict(point)  # the last wins
         # A whole dict comes before its single entries, which would otherwise be lost under it.
-        flags = dict(sorted((shared | dict(point)).items(), key=lambda flag: "." in flag[0]))
-        flags |= {"seed": str(seed), "resume": None}
+        flags = dict(sorted(merged.items(), key=lambda flag: "." in flag[0])) | {"seed": str(seed), "resume": None}
+        point = (("arm", arm), *point) if arm else point
         jobs.append(Job(point, seed, flags, out / _folder(point) / f"seed-{seed}"))
     return jobs
 
 
-def _axis(word: str) -> tuple[str, list[str]]:
+def refuse_reserved(names: Iterable[str], about_seeds: str) -> None:
+    """Refuse the flags that a sweep or a study must set itself."""
+    reasons = _RESERVED | {"seed": about_seeds}
+    for name in filter(reasons.__contains__, names):
+        raise UsageError(f"The runs cannot take --{name}. {reasons[name]}")
+
+
+def _arms(words: Sequence[str]) -> dict[str, dict[str, str | None]]:
+    """Without any, there is one that has no name and no flags."""
+    arms: dict[str, dict[str, str | None]] = {}
+    for word in words:
+        name, has_flags, text = word.partition("=")
+        if not (name.strip() and has_flags) or name in arms:
+            raise UsageError(f'--arm takes NAME="FLAGS", with another name for each arm; not {word!r}.')
+        try:
+            arms[name] = split_flags(shlex.split(text))
+        except ValueError as error:
+            raise UsageError(f"--arm {name}: {str(error).rstrip('.')}.") from None
+    return arms or {"": {}}
+
+
+def read_axis(word: str, flag: str) -> tuple[str, list[str]]:
+    """A setting's name and its values, from NAME=A,B."""
     name, _, text = word.partition("=")
-    values = _split_values(text)
+    values = _split_values(text, flag)
     if not _NAME.fullmatch(name) or not all(values):
-        raise UsageError(f"--grid takes name=value,value with no empty value, such as lr=1e-3,3e-4; not {word!r}.")
+        raise UsageError(f"{flag} takes name=value,value with no empty value, such as lr=1e-3,3e-4; not {word!r}.")
     seen = set()
     for value in values:
         meaning = parse_value(value)
         if (key := repr(meaning) if isinstance(meaning, list | tuple | dict) else meaning) in seen:
-            raise UsageError(f"--grid {name} has the value {value} twice. Give it once.")
+            raise UsageError(f"{flag} {name} has the value {value} twice. Give it once.")
         seen.add(key)
     return name.replace("-", "_"), values
 
 
-def _split_values(text: str) -> list[str]:
+def _split_values(text: str, flag: str) -> list[str]:
     """At the commas outside brackets and quotes."""
     values, depth = [""], 0
     for piece in _PIECES.findall(text):
@@ -113,7 +138,7 @@ def _split_values(text: str) -> list[str]:
         else:
             values[-1] += piece
     if depth:
-        raise UsageError(f"The brackets in {text!r} do not match. Mend that --grid.")
+        raise UsageError(f"The brackets in {text!r} do not match. Mend that {flag}.")
     return [value.strip() for value in values]
 
 
@@ -127,16 +152,21 @@ def _folder(point: Point) -> str:
     return f"{name[:_LONGEST_NAME]}_{hashlib.sha256(json.dumps(pairs).encode()).hexdigest()[:8]}"
 
 
+def resolved(run_flags: Mapping[str, str | None]) -> RunConfig:
+    """The settings that `baselines.run` makes of these flags."""
+    flags = dict(run_flags)
+    config_class = find_algorithm(take_text(flags, "alg") or "ppo2").Config
+    env = take_text(flags, "env") or "Reacher-v5"
+    settings = typed_settings(flags, config_class)
+    return resolve(config_class, settings.pop("network", None), env, settings)
+
+
 def mistake_in(run_flags: Mapping[str, str | None]) -> str | None:
     """What `baselines.run` would refuse before it builds anything. A --config file is left for it to judge."""
-    flags = dict(run_flags)
-    if "config" in flags:
+    if "config" in run_flags:
         return None
     try:
-        config_class = find_algorithm(take_text(flags, "alg") or "ppo2").Config
-        env = take_text(flags, "env") or "Reacher-v5"
-        settings = typed_settings(flags, config_class)
-        resolve(config_class, settings.pop("network", None), env, settings)
+        resolved(run_flags)
     except UsageError as error:
         return str(error)
     except Exception:  # the user's own module has failed, and the run will keep the traceback

@@ -6,8 +6,8 @@ import signal
 import subprocess
 import sys
 import time
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from baselines._commands.sweep.plan import Job
@@ -46,15 +46,25 @@ def share_out(cores: Sequence[int], slots: int) -> list[list[int]]:
 
 
 def run_jobs(
-    jobs: Sequence[Job], slots: int, on_start: Callable[[Job], None], on_end: Callable[[Job, str | None], None]
+    jobs: Iterable[Job],
+    slots: int,
+    on_start: Callable[[Job], None],
+    on_end: Callable[[Job, str | None], None],
+    should_stop: Callable[[Job], bool] = lambda job: False,
 ) -> None:
-    """Run `slots` jobs at a time, and leave none behind. `on_end` gets the reason why a job failed, or None."""
-    waiting, free = deque(jobs), share_out(sweep_cores(), slots)
+    """Run `slots` jobs at a time, and leave none behind. `on_end` gets the reason why a job failed, or None.
+
+    A job is taken from `jobs` only when it can start.
+    """
+    waiting, free, has_more = iter(jobs), share_out(sweep_cores(), slots), True
     running: list[_Running] = []
+    stopped: set[Path] = set()
     try:
-        while waiting or running:
-            while waiting and free:
-                job = waiting.popleft()
+        while has_more or running:
+            while has_more and free:
+                if (job := next(waiting, None)) is None:
+                    has_more = False
+                    break
                 try:
                     with deferring():  # or a signal could come between starting a process and knowing of it
                         running.append(_start(job, free[0]))
@@ -64,6 +74,10 @@ def run_jobs(
                 del free[0]
                 on_start(job)
             time.sleep(0.05)
+            for each in running:
+                if each.job.path not in stopped and should_stop(each.job):
+                    stopped.add(each.job.path)
+                    each.process.terminate()
             for each in [each for each in running if each.process.poll() is not None]:
                 raise_if_interrupted()  # Ctrl-C reaches the runs too, and is no failure of theirs
                 each.dismiss_guardian()

@@ -76,5 +76,6 @@ def _last_point(run: Run, metric: str) -> tuple[float, float] | None:
 
 
 def _label(point: Point, run: Run) -> str:
-    settings = [f"{name}={value}" for name, value in point if name not in ("alg", "env")]
-    return ", ".join([dict(point).get("alg") or (run.record or {})["alg"], *settings])
+    lead = "arm" if "arm" in dict(point) else "alg"
+    settings = [f"{name}={value}" for name, value in point if name not in (lead, "env")]
+    return ", ".join([dict(point).get(lead) or (run.record or {})["alg"], *settings])

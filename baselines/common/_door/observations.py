@@ -49,7 +49,7 @@ class _Leaf:
         self._space, self._is_batch, self._subject = space, count is not None, f"The observation{part} from"
         self._shape = space.shape if count is None else (count, *(space.shape or ()))
         self._dtype = np.dtype(model_dtype(space) if model_dtype else space.dtype)
-        self._range = _categories(space) if model_dtype else None
+        self._range = categories(space) if model_dtype else None
 
     def fit(self, value: object) -> np.ndarray:
         if type(value) is not np.ndarray or value.shape != self._shape or value.dtype != self._dtype:
@@ -89,7 +89,8 @@ class _Leaf:
             raise EnvironmentOutputError(self._subject, problem, f"{self._space} cannot hold that. {_MEND}", index)
 
 
-def _categories(space: Space) -> tuple[Any, Any] | None:
+def categories(space: Space) -> tuple[Any, Any] | None:
+    """The first and last value of each entry, for a discrete space."""
     if isinstance(space, Discrete | MultiDiscrete):
         first = np.asarray(space.start, np.int64)
         return first, first + np.asarray(space.n if isinstance(space, Discrete) else space.nvec, np.int64) - 1

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import sys
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -12,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from baselines.common._plotting.curves import X_LABELS, Y_LABELS, CurveSettings, LearningCurve
 from baselines.common._system.files import replacing, require_writable
+from baselines.common._system.terminal import in_notebook
 from baselines.common.errors import UsageError
 from baselines.common.logger import as_cell, encode
 
@@ -61,11 +63,26 @@ def styled() -> contextlib.AbstractContextManager[None]:
     return matplotlib.rc_context(_STYLE)
 
 
-def require_outputs(paths: Iterable[Path]) -> None:
+def shown_once(figure: "Figure") -> "Figure":
+    """A notebook shows a cell's result, and then each of pyplot's open figures. Being shown closes this one."""
+
+    def display_and_close() -> None:
+        from matplotlib import pyplot
+
+        del vars(figure)["_ipython_display_"]
+        sys.modules["IPython.display"].display(figure)
+        pyplot.close(figure)
+
+    if in_notebook():
+        vars(figure)["_ipython_display_"] = display_and_close
+    return figure
+
+
+def require_outputs(paths: Iterable[Path], suffixes: Sequence[str] = _SUFFIXES) -> None:
     """Refuse now a path that `save` could not or should not write."""
     for path in paths:
-        if path.suffix.lower() not in _SUFFIXES:
-            raise UsageError(f"Cannot tell the format of {path}. End its name with one of {', '.join(_SUFFIXES)}.")
+        if path.suffix.lower() not in suffixes:
+            raise UsageError(f"Cannot tell the format of {path}. End its name with one of {', '.join(suffixes)}.")
         if path.name == "progress.csv" or path.name.endswith("monitor.csv"):
             raise UsageError(f"{path} has the name of a run's log. Choose another for --out.")
         require_writable(str(path), "--out")

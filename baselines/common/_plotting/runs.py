@@ -5,10 +5,10 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from baselines.common._system.archives import blaming_file, open_archive
 from baselines.common._system.file_text import parse_json
@@ -28,12 +28,14 @@ from baselines.common.settings.fields import coerced
 if TYPE_CHECKING:
     import pandas
 
+ARM_FILE = "arm.json"  # beside the runs of a sweep's arm
+_MOST_IN_A_LABEL = 4
 _EARLIER_RUN = re.compile(r".*\.old-\d+")
 _OTHER_PROCESS = re.compile(r".*-proc\d*")  # the original's copies of a run's log, one for each process
 # These say where a run went and how it was watched. Any other setting, a user's own too, makes another experiment.
 _INCIDENTAL = (
     *("seed", "resume", "preset", "num_workers", "device", "xla", "info_keywords"),
-    *("log_path", "log_interval", "log_formats", "plot_curves", "wandb_*", "print_freq", "save_video_*"),
+    *("log_path", "log_interval", "log_formats", "plot_curves", "wandb_*", "print_freq", "verbose", "save_video_*"),
     *("save_path", "save_interval", "save_replay", "keep_checkpoints", "checkpoint_seconds", "checkpoint_path"),
     "best_*",
     *("eval_interval", "eval_episodes", "test", "test_*level*", "analyse_rep", "analysis_levels", "plot_pca"),
@@ -78,6 +80,14 @@ class Run:
                 return _checked_record(record, self.path / "config.json")
         return None
 
+    @functools.cached_property
+    def arm(self) -> str | None:
+        """The name that a sweep gave its experiment."""
+        match Run(self.path.absolute().parent).read_json(ARM_FILE):
+            case {"name": str(name)}:
+                return name
+        return None
+
     @property
     def keywords(self) -> set[str]:
         """The user's own columns. In the progress, one whose name the run needs itself has "info/" before it."""
@@ -119,6 +129,7 @@ def _checked_record(record: dict[str, Any], path: Path) -> dict[str, Any]:
         coerced("undone", [[start, end] for start, end in record.get("undone", ())], tuple[tuple[float, ...], ...])
         for value, kind in [
             (record.get("command", []), tuple[str, ...]),
+            (record.get("given", []), tuple[str, ...]),
             (settings.get("info_keywords", []), tuple[str, ...]),
             (settings.get("network_kwargs", {}), dict),
             (settings.get("callbacks", []), list),
@@ -154,6 +165,9 @@ def find_runs(roots: PathLike | Iterable[PathLike]) -> list[Run]:
     return runs
 
 
+_Experiment: TypeAlias = tuple[dict[str, object], list[Run]]  # the settings that its runs share
+
+
 class RunGroup(NamedTuple):
     """Runs that repeat one experiment, and so share a curve."""
 
@@ -175,7 +189,7 @@ def environment_name(run: Run) -> str:
 def group_runs(runs: Sequence[Run], ignored: Collection[str], kept: Collection[str] = ()) -> list[RunGroup]:
     """Runs are alike if they differ only in settings that match a pattern in `ignored` and are not in `kept`."""
     folders = _folder_names(runs)
-    alike: dict[tuple[str, str], tuple[dict[str, object], list[Run]]] = {}
+    alike: dict[tuple[str, str], _Experiment] = {}
     for run in runs:
         settings = {
             name: value
@@ -184,10 +198,12 @@ def group_runs(runs: Sequence[Run], ignored: Collection[str], kept: Collection[s
         }
         panel = _shown(settings.pop("env", ""))
         alike.setdefault((panel, json.dumps(settings, sort_keys=True)), (settings, []))[1].append(run)
-    groups = []
-    for (panel, _), (settings, members) in alike.items():
-        neighbours = [other for (other_panel, _), (other, _) in alike.items() if other_panel == panel]
-        groups.append(RunGroup(panel, _label(settings, neighbours), members))
+    groups: list[RunGroup] = []
+    for (panel, _), experiment in alike.items():
+        label = _label(experiment, [other for (other_panel, _), other in alike.items() if other_panel == panel])
+        if repeats := sum(group.panel == panel and group.label.partition(" #")[0] == label for group in groups):
+            label += f" #{repeats + 1}"
+        groups.append(RunGroup(panel, label, experiment[1]))
         _note_repeated_seeds(groups[-1])
     return groups
 
@@ -219,6 +235,7 @@ def _settings(run: Run, folder: str) -> dict[str, object]:
         env = next((name for header in headers if (name := header.get("env_id")) not in (None, "None")), "")
         return {"env": env, "folder": folder}
     settings = {"alg": run.record["alg"], "env": run.record["env"], "ranks": run.record.get("ranks", 1)}
+    settings |= {"arm": run.arm} if run.arm else {}
     for name, value in run.record["settings"].items():
         if name == "network_kwargs":  # flags name them one by one
             settings |= value
@@ -235,17 +252,30 @@ def _settings(run: Run, folder: str) -> dict[str, object]:
     }
 
 
-def _label(settings: Mapping[str, object], neighbours: list[dict[str, object]]) -> str:
-    """The algorithm, and what sets this experiment apart from the others of that algorithm."""
+def _label(experiment: _Experiment, neighbours: list[_Experiment]) -> str:
+    """Its arm or its algorithm, and what sets it apart from the others of that name.
+
+    A preset's name stands for all that it brings.
+    """
+    settings, record = experiment[0], experiment[1][0].record or {}
     if "folder" in settings and "alg" not in settings:
         return str(settings["folder"])
-    rivals = [other for other in neighbours if other.get("alg") == settings.get("alg")]
-    parts = [
-        f"{name}={_shown(value)}"
-        for name, value in settings.items()
-        if name == "earlier run" or any(name not in other or other[name] != value for other in rivals)
-    ]
-    return ", ".join([*([str(settings["alg"])] if "alg" in settings else []), *parts]) or "all"
+    lead, preset = "arm" if "arm" in settings else "alg", _preset(experiment)
+    rivals = [other for other in neighbours if other[0].get(lead) == settings.get(lead)]
+    rivals = [other for other in rivals if ("arm" in other[0]) == ("arm" in settings)]
+    alike = [other for other in rivals if _preset(other) == preset]
+    parts = [f"preset={preset}"] if len(alike) < len(rivals) and "preset" not in settings else []
+    for name, value in settings.items():
+        is_own = name.partition(".")[0] in ("alg", "ranks", "preset", *record.get("given", ()))
+        if name == "earlier run" or any(other.get(name, ...) != value for other, _ in (rivals if is_own else alike)):
+            parts.append(f"{name}={_shown(value)}")
+    if len(parts) > _MOST_IN_A_LABEL:
+        parts[_MOST_IN_A_LABEL - 1 :] = [f"and {len(parts) - _MOST_IN_A_LABEL + 1} more"]
+    return ", ".join([*([str(settings[lead])] if lead in settings else []), *parts]) or "all"
+
+
+def _preset(experiment: _Experiment) -> object:
+    return (experiment[1][0].record or {"settings": {}})["settings"].get("preset")
 
 
 def _shown(value: object) -> str:

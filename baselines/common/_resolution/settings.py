@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import optree
 
+from baselines.common._resolution.other_spellings import spelling_hint
 from baselines.common.environments import ATARI_FAMILIES, EnvLike, EnvSource
 from baselines.common.errors import UsageError, UsageTypeError, suggestion
 from baselines.common.models import Network, NetworkLike, build_network, get_network_builder, network_options
@@ -26,7 +27,8 @@ class UnknownSettingError(UsageTypeError):
     """A setting that does not exist. It keeps its parts, so that the command line can say the same in flags."""
 
     def __init__(self, name: str, known: list[str], prefix: str = "") -> None:
-        super().__init__(f"Unknown setting {prefix}{name}.{suggestion(name, known, prefix)}")
+        hint = spelling_hint(name, known, prefix) or suggestion(name, known, prefix)
+        super().__init__(f"Unknown setting {prefix}{name}.{hint}")
         self.name, self.known = name, known
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -134,7 +136,7 @@ def _preset(config_class: type[RunConfig], source: EnvSource | None, given: RunC
     if given.env_type not in (None, *presets, *ATARI_FAMILIES) and (hint := suggestion(str(given.env_type), presets)):
         raise UsageError(f"Unknown env_type {given.env_type!r}.{hint}")
     family = source.family if source else given.env_type
-    task = source.resolved.spec.id if source and source.resolved else ""
+    task = source.resolved.task if source and source.resolved else ""
     if name == "task" and task in config_class.task_presets:
         presets["task"] = {**presets.get(family or "", {}), **config_class.task_presets[task]}
     elif name in (None, "task"):

@@ -9,7 +9,12 @@ from baselines.common.environments._ids import (
     resolve_id,
 )
 from baselines.common.environments._in_use import reserving, share_environments
-from baselines.common.environments._opening import OpenEnvironment, open_environment, require_own_streams
+from baselines.common.environments._opening import (
+    OpenEnvironment,
+    is_bookkeeping,
+    open_environment,
+    require_own_streams,
+)
 from baselines.common.environments._preprocessing import make_game
 from baselines.common.environments._source import EnvLike, EnvSource
 from baselines.common.environments._teams import TeamEnv, is_module_id, is_standard_team

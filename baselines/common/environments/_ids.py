@@ -19,6 +19,7 @@ from baselines.common._system.imports import import_module
 from baselines.common.environments._procgen import procgen_spec
 from baselines.common.environments._teams import is_module_id, team_spec
 from baselines.common.errors import UsageError, suggestion
+from baselines.common.tensor_env import classic_control
 from baselines.common.vec_env import choose_backend, has_display
 from baselines.common.wrappers import Environment, TimeLimit
 
@@ -42,6 +43,11 @@ class ResolvedId:
     own_family: str | None  # whatever env_type and env_kwargs say
     notice: str | None  # what a retired id was replaced by
     spec: EnvSpec = dataclasses.field(repr=False, compare=False)
+
+    @property
+    def task(self) -> str:
+        """The id that presets know it by."""
+        return self.spec.id.removeprefix(classic_control.NAMESPACE)
 
 
 def resolve_id(env_id: str, env_type: str | None = None, env_kwargs: EnvKwargs | None = None) -> ResolvedId:

@@ -22,12 +22,13 @@ from baselines.common.environments._preprocessing import (
     GeneralSteps,
     with_frame_stack,
 )
-from baselines.common.environments._scores import ScoreMonitor, insert_score_keeper, remove_score_keeper
+from baselines.common.environments._scores import ScoreKeeper, ScoreMonitor, insert_score_keeper, remove_score_keeper
 from baselines.common.environments._source import ID_SETTINGS, EnvLike, EnvSource, is_environment
 from baselines.common.environments._teams import as_team
 from baselines.common.errors import UsageError, UsageTypeError
 from baselines.common.math_util import Tree
 from baselines.common.settings import PROCGEN_SETTINGS, EnvironmentSettings
+from baselines.common.tensor_env import TensorEnv
 from baselines.common.vec_env import (
     DummyVecEnv,
     SubprocVecEnv,
@@ -50,7 +51,11 @@ def _name_of(thing: object) -> str:
     return getattr(thing, "__name__", type(thing).__name__)
 
 
-def _make_from_factory(factory: Callable[..., object], env_kwargs: EnvKwargs) -> Environment:
+def _make_from_factory(factory: Callable[..., object] | TensorEnv, env_kwargs: EnvKwargs) -> Environment:
+    if isinstance(factory, TensorEnv):
+        if env_kwargs:
+            raise UsageError("env_kwargs cannot apply to a TensorEnv that is made already. Pass its class as env.")
+        return factory.as_gymnasium()
     return _call_for_environment("factory", factory, "Pass what it takes as env_kwargs.", (), env_kwargs)
 
 
@@ -65,7 +70,8 @@ def _call_for_environment(
         raise UsageTypeError(f"Cannot call the {role} {_name_of(function)}: {error}. {advice}") from None
     except ValueError:
         pass  # compiled code may have no signature
-    env = as_team(function(*arguments, **options))
+    made = function(*arguments, **options)
+    env = made.as_gymnasium() if isinstance(made, TensorEnv) else as_team(made)
     if is_vectorized(env):
         raise UsageError(f"The {role} {_name_of(function)} must return one environment. Pass a vector itself as env.")
     if not is_environment(env):
@@ -78,6 +84,12 @@ class _Borrowed(Wrapper):
 
     def close(self) -> None:
         pass
+
+
+def is_bookkeeping(layer: object) -> bool:
+    """Whether a wrapper is one that the library or Gymnasium adds, which changes nothing in an episode."""
+    checks = gymnasium.wrappers.OrderEnforcing, gymnasium.wrappers.PassiveEnvChecker
+    return type(layer) in (ScoreKeeper, ScoreMonitor, _Borrowed, *checks)
 
 
 @dataclasses.dataclass(frozen=True)

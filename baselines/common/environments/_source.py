@@ -10,6 +10,7 @@ from baselines.common.environments._preprocessing import ATARI_SWITCHES, IMAGE_S
 from baselines.common.environments._teams import as_team
 from baselines.common.errors import UsageTypeError
 from baselines.common.settings import PROCGEN_SETTINGS, EnvironmentSettings
+from baselines.common.tensor_env import TensorEnv
 from baselines.common.vec_env import choose_backend, is_vectorized, require_opengl
 
 ID_SETTINGS = (*ATARI_SWITCHES, *PROCGEN_SETTINGS)
@@ -56,6 +57,8 @@ class EnvSource:
         if isinstance(env, str):
             resolved = resolve_id(env, checked.env_type, checked.env_kwargs)
             return cls(env, "id", resolved.family, resolved)
+        if isinstance(env, TensorEnv):  # which holds no episode, so it serves for any number of copies
+            return cls(env, "factory", checked.env_type)
         env = as_team(env)
         if is_vectorized(env):
             return cls(env, "vector", checked.env_type)

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -89,6 +89,11 @@ def using_weights(weights: Mapping[str, Tensor]) -> contextlib.AbstractContextMa
     return _variables_from(lambda getter, name, **options: weights[name])
 
 
+def has_side_effects(kinds: Iterable[str]) -> bool:
+    """Whether any of these types of operation draws random numbers or calls Python."""
+    return any(kind.startswith(("Random", "Truncated", "Multinomial", "PyFunc", "EagerPyFunc")) for kind in kinds)
+
+
 def discover(build: Callable[[], object]) -> Blueprint:
     """Run `build` in a scratch graph and record the variables that it asks for.
 
@@ -132,5 +137,5 @@ def discover(build: Callable[[], object]) -> Blueprint:
         layout,
         initializers,
         has_convolutions=any("Conv" in kind for kind in kinds),
-        has_side_effects=any(kind.startswith(("Random", "Truncated", "PyFunc", "EagerPyFunc")) for kind in kinds),
+        has_side_effects=has_side_effects(kinds),
     )

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias, cast
 import numpy as np
 import optree
 
+from baselines.common._system.arrays import is_tensor, library_of
 from baselines.common.graph._parameters import LONG_THETA, Scope
 from baselines.common.graph.engine import Engine, read_only
 from baselines.common.graph.optimizers import Optimizer, Slots, clip_by_norm
@@ -42,7 +43,7 @@ class _Course(NamedTuple):
     def at(self, index: Tensor) -> tuple[Tree, Tensor, Tree]:
         """One step's minibatch, weights and settings, from arrays or from tensors."""
         # XLA would compile a slice again for each index that comes from a variable.
-        take = functools.partial(np.take if isinstance(self.minibatches.rows, np.ndarray) else tf.gather, axis=0)
+        take = library_of(self.minibatches.rows).take
         (rows, weights), settings = optree.tree_map(lambda table: take(table, index), cast(Tree, self[1:]))
         return optree.tree_map(lambda column: take(column, rows), self.batch), weights, settings
 
@@ -102,14 +103,19 @@ class GradientDescent:
 
         A setting is a number, or an array with one number for each minibatch; the loss receives it as a scalar.
         The loss also receives the minibatch's "weights", which are 0 for padding and for rows that are not valid.
+        Given θ as a tensor, it builds the steps into the graph of a compiled loop.
         """
-        table = np.empty((len(minibatches.rows), len(settings)), np.float32)
-        for column, value in enumerate(settings.values()):
-            table[:, column] = value
-        loop = self._loop if self._is_one_call else self._run_stepwise
+        xp, count = library_of(theta), minibatches.rows.shape[0]
+        columns = [xp.broadcast_to(xp.asarray(value, np.float32), [count]) for value in settings.values()]
+        table = xp.stack(columns, 1) if columns else np.empty((count, 0), np.float32)
+        loop = self._build_loop if is_tensor(theta) else self._loop if self._is_one_call else self._run_stepwise
+        course = _Course(batch, minibatches, {tuple(settings): table})
         (theta, self._slots), totals, evaluated, stopped = loop(
-            DescentState(theta, self._slots), np.float32(rate), _Course(batch, minibatches, {tuple(settings): table})
+            DescentState(theta, self._slots), xp.asarray(rate, np.float32), course
         )
+        if is_tensor(theta):
+            self.steps_applied = evaluated - tf.cast(stopped, tf.int32)
+            return theta, dict(zip(self.terms, tf.unstack(totals / tf.cast(evaluated, tf.float32)), strict=True))
         self.steps_applied = int(evaluated) - int(stopped)
         means = dict(zip(self.terms, (totals / evaluated).tolist(), strict=True))
         return read_only(theta) if self.steps_applied else theta, means

@@ -37,6 +37,10 @@ class HumanOutputFormat(KVWriter, SeqWriter):
         else:
             raise UsageTypeError(f"Cannot write a log to {filename_or_file!r}. Pass a path or an open text file.")
 
+    @property
+    def _is_stdout(self) -> bool:
+        return self._stream in (None, sys.stdout)
+
     def writekvs(self, kvs: Mapping[str, object]) -> None:
         if kvs:
             self._write(_two_columns(kvs))
@@ -76,7 +80,9 @@ def _labels(keys: list[str]) -> list[str]:
 
 def _cell(value: object) -> str:
     number = as_number(value)
-    return _shorten(str(value)) if number is None else f"{number:<8.3g}"
+    if number is None:
+        return _shorten(str(value))
+    return f"{number:<8.0f}" if number.is_integer() and abs(number) < 1e15 else f"{number:<8.3g}"
 
 
 def _shorten(text: str) -> str:

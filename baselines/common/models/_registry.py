@@ -64,8 +64,9 @@ def get_network_builder(name: NetworkLike) -> Builder:
         name = import_reference(name, "the network")
     if isinstance(name, str):
         if name not in registered_names():
+            theirs = {"MlpPolicy": "mlp", "CnnPolicy": "cnn", "MultiInputPolicy": "mlp", "MlpLstmPolicy": "lstm"}
             raise UsageError(
-                f"Unknown network {name!r}.{suggestion(name, _builders)} "
+                f"Unknown network {name!r}.{suggestion(theirs.get(name, name), _builders)} "
                 f"Choose from {', '.join(registered_names())}, or name your own as module:function."
             )
         return _builders[name]

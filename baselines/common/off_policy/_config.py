@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from baselines.common.demonstrations import DemonstrationSettings
 from baselines.common.errors import UsageError
-from baselines.common.settings.config import Presets, RunConfig
+from baselines.common.settings.config import Presets, RunConfig, SearchSpace
 from baselines.common.settings.fields import setting
 from baselines.common.settings.formulas import Schedule
 
@@ -96,6 +96,14 @@ class ContinuousConfig(ReplayConfig):
     network_defaults: ClassVar[Presets] = {"mlp": {"num_hidden": 256, "activation": "relu"}}
     model_settings: ClassVar[tuple[str, ...]] = (*ReplayConfig.model_settings, "num_critics", "hiddens")
     evaluates_values: ClassVar[bool] = True
+    search_space: ClassVar[SearchSpace] = {
+        "lr": "log:1e-4..3e-3",
+        "policy_lr": "log:1e-4..3e-3",
+        "batch_size": "64,128,256",
+        "n_step": "1,3,5",
+        "polyak": "0.95,0.98,0.995",
+        "gamma": "0.95,0.98,0.99,0.995,0.999",
+    }
     presets: ClassVar[Presets] = {
         "mujoco": {"lr": 3e-4, "policy_lr": 3e-4, "learning_starts": 25_000},
         "classic_control": _SMALL | {"network": "mlp", "num_hidden": 64, "gamma": 0.98},

@@ -5,10 +5,11 @@ import contextlib
 import contextvars
 import copy
 import dataclasses
+import functools
 import os
 import pickle
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import cloudpickle
 import numpy as np
@@ -22,11 +23,15 @@ from baselines.common._resolution.records import as_json, settings_record, shown
 from baselines.common._system.archives import blaming_file
 from baselines.common._system.old_names import refuse_old_constructor
 from baselines.common.environments import Wrapping
+from baselines.common.errors import UsageError
 from baselines.common.graph import Layout
 from baselines.common.math_util import Tree
 from baselines.common.ranks import Ranks
 from baselines.common.settings.config import RunConfig, Saveable
 from baselines.common.spaces import Spaces
+
+if TYPE_CHECKING:
+    import pandas
 
 # Live objects that served one run. They may hold files, processes or the model itself.
 _OF_THE_RUN: dict[str, Any] = {"callbacks": (), "eval_env": None, "comm": None, "load_path": None}
@@ -39,6 +44,8 @@ class ModelBase(abc.ABC):
 
     config: Any
     layout: Layout
+    had_action_masks = False  # in training, so that an exported policy asks for them
+    _read_history: Callable[[], "pandas.DataFrame"] | None = None  # which a run sets
     _arguments: tuple[tuple[object, ...], dict[str, object]]
 
     def __new__(cls, *arguments: object, **options: object) -> Self:
@@ -59,7 +66,17 @@ class ModelBase(abc.ABC):
 
     def state(self) -> dict[str, Tree]:
         """A checkpoint's content."""
-        return self.identity | {"env": self.env_record, "wrapping": self.wrapping._asdict()}
+        masks = {"had_action_masks": True} if self.had_action_masks else {}
+        return self.identity | {"env": self.env_record, "wrapping": self.wrapping._asdict()} | masks
+
+    @functools.cached_property  # and not a property, which would refuse a subclass's own attribute of this name
+    def history(self) -> "pandas.DataFrame":
+        """The rows that this model's run has logged. Read it once `fit` has returned."""
+        if self._read_history is None:
+            raise UsageError(
+                "This model was loaded or copied, so it has no history. Use logger.read_csv on progress.csv."
+            )
+        return self._read_history()
 
     @abc.abstractmethod
     def restore(self, state: dict[str, Tree]) -> None:
@@ -68,6 +85,7 @@ class ModelBase(abc.ABC):
     def restore_weights(self, state: dict[str, Tree]) -> None:
         """Take a checkpoint's weights and normalisation statistics, and leave the optimisers as they are."""
         self.wrapping = Wrapping(**state.get("wrapping", {}))
+        self.had_action_masks = bool(state.get("had_action_masks"))
 
     def restore_alone(self, state: dict[str, Tree]) -> None:
         """`restore`, for a new model that has no environment."""

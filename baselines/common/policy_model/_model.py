@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from baselines.common._checkpoints.weights import parameters_for, statistics_of
 from baselines.common._resolution.algorithms import algorithm_name
 from baselines.common._resolution.settings import ConfigType, with_default_network
+from baselines.common._system.arrays import is_tensor
 from baselines.common._system.random_streams import RandomStream, generator
 from baselines.common.distributions import make_pdtype
 from baselines.common.errors import UsageError
@@ -115,7 +116,7 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
 
     @theta.setter
     def theta(self, theta: np.ndarray) -> None:
-        self._theta = self.checked_theta(theta)
+        self._theta = theta if is_tensor(theta) else self.checked_theta(theta)  # a compiled loop is being built
 
     def checked_theta(self, theta: np.ndarray) -> np.ndarray:
         """As read-only float32. Refuses a NaN or an infinity."""

@@ -8,6 +8,7 @@ import numpy as np
 import optree
 from gymnasium.spaces import Box
 
+from baselines.common._system.arrays import as_float, is_tensor, library_of
 from baselines.common.errors import UsageError
 from baselines.common.graph.engine import Engine, Tree
 from baselines.common.graph.tensorflow import Tensor, tf
@@ -27,7 +28,9 @@ _Normalizer = TypeVar("_Normalizer")
 
 def _merge(statistics: RunningMeanStd, samples: np.ndarray, ranks: Ranks) -> None:
     moments = ranks.moments(samples)
-    statistics.update_from_moments(moments.mean, moments.variance, float(np.max(moments.total_weight)))
+    statistics.update_from_moments(
+        moments.mean, moments.variance, as_float(library_of(samples).max(moments.total_weight))
+    )
 
 
 def _is_normalized(part: object, scales_images: bool) -> bool:
@@ -66,10 +69,11 @@ class ObservationNormalizer:
         self._clip, self._variance_floor, self._epsilon = clip, variance_floor, _EPSILON
         self._paths = optree.tree_paths(spaces.observation_parts)
         self._variables, self._assign = engine.variables(self._coefficients())
+        self._in_use = self._variables
 
     def __call__(self, observations: Tree) -> Tree:
         parts, structure = optree.tree_flatten(observations)
-        for index, coefficients in self._variables.items():
+        for index, coefficients in self._in_use.items():
             parts[index] = scaled_and_clipped(parts[index], *coefficients)
         return structure.unflatten(parts)
 
@@ -84,9 +88,18 @@ class ObservationNormalizer:
 
     def merge(self, ranks: Ranks) -> None:
         for index, pending in self._pending.items():
-            _merge(self._statistics[index], np.concatenate(pending), ranks)
+            xp = library_of(*pending)
+            _merge(self._statistics[index], xp.concatenate([xp.asarray(each, np.float64) for each in pending]), ranks)
+        self.start_from_statistics()
+
+    def start_from_statistics(self) -> None:
+        """Apply the statistics as they are now, which are tensors while a compiled loop is built."""
+        for pending in self._pending.values():
             del pending[1:]
-        self._assign(self._coefficients())
+        self._in_use = self._coefficients()
+        if not any(map(is_tensor, optree.tree_leaves(self._in_use))):
+            self._assign(self._in_use)
+            self._in_use = self._variables
 
     def state(self) -> dict[str, Tree]:
         parts = {str(index): statistics.state() for index, statistics in self._statistics.items()}
@@ -103,8 +116,9 @@ class ObservationNormalizer:
 
     def _coefficients(self) -> Tree:
         def of(statistics: RunningMeanStd) -> tuple[np.ndarray, ...]:
-            scale = 1 / np.sqrt(np.maximum(statistics.var + self._epsilon, self._variance_floor))
-            return tuple(np.asarray(value, np.float32) for value in (statistics.mean, scale, self._clip))
+            xp = library_of(statistics.var)
+            scale = 1 / xp.sqrt(xp.maximum(statistics.var + self._epsilon, self._variance_floor))
+            return tuple(xp.asarray(value, np.float32) for value in (statistics.mean, scale, self._clip))
 
         return {index: of(statistics) for index, statistics in self._statistics.items()}
 
@@ -117,23 +131,26 @@ class RewardNormalizer(RunningMeanStd):
         return self.scaled(rewards)
 
     def observe(self, discounted_returns: np.ndarray, ranks: Ranks) -> None:
-        _merge(self, discounted_returns.ravel(), ranks)
+        _merge(self, library_of(discounted_returns).reshape(discounted_returns, [-1]), ranks)
 
     def scaled(self, rewards: np.ndarray) -> np.ndarray:
-        return np.clip(rewards / float(np.sqrt(self.var + _EPSILON)), -_CLIP, _CLIP)
+        xp = library_of(rewards)
+        return xp.clip(rewards / as_float(xp.sqrt(self.var + _EPSILON)), -_CLIP, _CLIP)
 
 
 class DiscountedReturns:
     """The return so far: a discounted sum that runs forwards in time and starts again after each ending."""
 
     def __init__(self, num_envs: int, gamma: float) -> None:
-        self._carried, self._gamma = np.zeros(num_envs), gamma
+        self.carried, self._gamma = np.zeros(num_envs), gamma
 
     def __call__(self, rewards: np.ndarray, dones: np.ndarray) -> np.ndarray:
         """The next [T, N] steps."""
-        discounts = self._gamma * np.concatenate([np.ones_like(dones[:1]), ~dones[:-1]])
-        returns = discounted_sums(rewards[::-1], discounts[::-1], self._carried)[::-1]
-        self._carried = returns[-1] * ~dones[-1]
+        xp = library_of(rewards)
+        goes_on = xp.asarray(~dones, np.float64)
+        discounts = self._gamma * xp.concatenate([xp.ones_like(goes_on[:1]), goes_on[:-1]])
+        returns = discounted_sums(rewards[::-1], discounts[::-1], self.carried)[::-1]
+        self.carried = returns[-1] * goes_on[-1]
         return returns
 
 
@@ -231,6 +248,23 @@ class Normalizers:
     def merge(self, ranks: Ranks) -> None:
         if self.observations is not None:
             self.observations.merge(ranks)
+
+    def moments(self) -> list[Tree]:
+        """The mean, variance and count of each of its own statistics, which is what a compiled loop carries."""
+        return [
+            [library_of(x).asarray(x, np.float64) for x in (each.mean, each.var, each.count)] for each in self._all()
+        ]
+
+    def set_moments(self, moments: list[Tree]) -> None:
+        """Take what `moments` gave, as arrays or as tensors."""
+        for each, (mean, variance, count) in zip(self._all(), moments, strict=True):
+            each.mean, each.var, each.count = mean, variance, as_float(count)
+        if self.observations is not None:
+            self.observations.start_from_statistics()
+
+    def _all(self) -> list[RunningMeanStd]:
+        of_observations = self.observations._statistics.values() if self.observations else ()
+        return [*of_observations, *([self.rewards] if self.rewards else [])]
 
     def state(self) -> dict[str, Tree]:
         own = {"statistics": {name: normalizer.state() for name, normalizer in self._own().items()}}

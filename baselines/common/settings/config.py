@@ -13,6 +13,7 @@ __all__ = ["RunConfig"]
 
 DEFAULT_TIMESTEPS = 1_000_000
 Presets: TypeAlias = Mapping[str, Mapping[str, Any]]  # settings, by the name of their preset
+SearchSpace: TypeAlias = Mapping[str, str]  # by setting: LOW..HIGH, log:LOW..HIGH or A,B,C
 OTHER_BUDGETS = ("max_episodes", "max_iters", "max_seconds")  # than total_timesteps
 PROCGEN_SETTINGS = ("num_levels", "start_level", "distribution_mode", "paint_vel_info")
 LEVEL_LIMIT = 2**31 - 1  # Procgen's levels are numbered below this
@@ -201,6 +202,13 @@ class LogSettings(Settings):
 
     log_path: str | None = setting(None, "The run directory. Commands default to OPENAI_LOGDIR, then to runs/.")
     log_interval: int = setting(1, "Updates between rows of the log.", minimum=1, may_change=True)
+    verbose: int | bool | None = setting(
+        None,
+        "What is printed. 0: warnings. 1: one live line. 2: tables. None: 1 on a terminal or in a notebook, else 2.",
+        minimum=0,
+        maximum=2,
+        may_change=True,
+    )
     info_keywords: tuple[str, ...] = setting(
         (), "Entries of info to log: NAME for an episode's last value, sum:NAME for its total.", may_change=True
     )
@@ -284,6 +292,8 @@ class RunConfig(
     task_presets: ClassVar[Presets] = {}
     # By network, the options whose defaults differ for this algorithm.
     network_defaults: ClassVar[Presets] = {}
+    # What `baselines.tune` tries.
+    search_space: ClassVar[SearchSpace] = {}
     # Whether evaluation also logs the mean value of the states that it visits.
     evaluates_values: ClassVar[bool] = False
     # False: each rank takes the whole batches that fit in total_timesteps. True: ranks run until their sum reaches it.

@@ -18,6 +18,7 @@ from baselines.common.protocols import KeepsFiles
 from baselines.common.ranks import Ranks
 from baselines.common.settings.config import RunConfig
 from baselines.common.training._checkpointer import Checkpointer
+from baselines.common.training._console import Console
 from baselines.common.training._directory import RunDirectory
 from baselines.common.wrappers import Episode, keyword_names
 
@@ -59,6 +60,7 @@ class RunFiles:
     def __init__(self, config: RunConfig, ranks: Ranks, resources: contextlib.ExitStack) -> None:
         self._config, self._ranks, self._resources = config, ranks, resources
         self._callers_logger = logger.configured()
+        self.console = Console(config, ranks.rank)
         callers_path = self._callers_logger.get_dir() if self._callers_logger else None
         path = config.log_path or callers_path
         self.directory = RunDirectory(path) if path else None
@@ -100,6 +102,12 @@ class RunFiles:
         if self.directory is not None:
             self.directory.require_in_place()
 
+    def own_table(self) -> Path | None:
+        """The progress.csv of a logger that the run opens itself."""
+        writes = self._ranks.rank == 0 and "csv" in self._config.checked_formats(self._config.log_path or "", 0)
+        is_own = self.directory is not None and self._config.log_path and not self._callers_logger
+        return (self.directory.path / "progress.csv").absolute() if self.directory and is_own and writes else None
+
     def warnings(self) -> list[str]:
         """For the start of the log."""
         return self.directory.warnings if self.directory else []
@@ -113,6 +121,9 @@ class RunFiles:
         if directory is not None and rank > 0 and not resuming:
             directory.move_earlier_files_of_rank(rank, self._callers_logger is not None)
         log = self._callers_logger or self._open_logger(resumed_at)
+        self._resources.enter_context(self.console.filtering(log))
+        if self._config.log_path and not self._callers_logger:
+            log.log("Logging to", log.get_dir())
         if directory is None:
             return log
         directory.path.mkdir(parents=True, exist_ok=True)  # on a rank with a disk of its own
@@ -158,8 +169,6 @@ class RunFiles:
         self._resources.enter_context(logger.using(log))
         if resumed_at is not None:
             log.rewind(resumed_at)  # a killed run has logged updates that its checkpoint lacks
-        if self._config.log_path:
-            log.log("Logging to", log.get_dir())
         return log
 
     @contextlib.contextmanager

@@ -4,6 +4,7 @@ import importlib.metadata
 import platform
 import subprocess
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 import baselines
@@ -16,12 +17,13 @@ FORMAT_VERSION = 1
 _PACKAGES = ("tensorflow", "numpy", "gymnasium", "mpi4py", "mujoco", "ale-py", "envpool", "gym", "pettingzoo", "mpe2")
 
 
-def run_record(model: Model, undone: list[list[float]]) -> dict[str, Tree]:
+def run_record(model: Model, undone: list[list[float]], given: Iterable[str]) -> dict[str, Tree]:
     return {
         "version": FORMAT_VERSION,
         "alg": algorithm_name(model),
         "env": model.env_record,
         "settings": settings_record(model.config),
+        "given": sorted(given),
         "ranks": model.ranks.size,
         "undone": undone,
         "command": sys.orig_argv,

@@ -1,11 +1,9 @@
 """What a run shows and logs: its summary, its rows and its progress bar."""
 
-import sys
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 import optree
-from tqdm import tqdm
 
 from baselines.common._resolution.algorithms import algorithm_name
 from baselines.common._resolution.records import as_json, missing_object
@@ -54,7 +52,7 @@ class Reporter:
         self._taken = {name for name in self._keywords if evaluates and name.startswith("eval_")}
         self._last_row = tally.env_steps, tally.seconds
 
-    def write_row(self, statistics: Mapping[str, Any]) -> None:
+    def write_row(self, statistics: Mapping[str, Any]) -> dict[str, Any]:
         tally = self._tally
         steps, seconds = tally.env_steps - self._last_row[0], tally.seconds - self._last_row[1]
         self._last_row = tally.env_steps, tally.seconds
@@ -81,10 +79,4 @@ class Reporter:
         }
         self._taken.update(row)
         self._logger.logkvs(row | {"info/" * (name in self._taken) + name: value for name, value in extras.items()})
-        self._logger.dumpkvs()
-
-
-def progress_bar(shown: bool, spent: float) -> tqdm:
-    """A bar over the share of the budget, drawn only on a terminal."""
-    layout = "{percentage:3.0f}% |{bar}| {elapsed} elapsed, {remaining} left"
-    return tqdm(total=1.0, initial=spent, bar_format=layout, leave=False, disable=not (shown and sys.stderr.isatty()))
+        return self._logger.dumpkvs()

@@ -134,12 +134,12 @@ class StartingPoint:
         return self.resumes and is_finished(self._resumed, config)
 
     @_blaming_the_file
-    def take_summary(self, config: RunConfig, remaining: float) -> list[str]:
+    def take_summary(self, config: RunConfig, remaining: float, continues_episodes: bool) -> list[str]:
         """Lines for the start of the log. The checkpoint is let go."""
         resumed, loaded, self._resumed, self._loaded = self._resumed, self._loaded, None, None
         if resumed:
             return [
-                *resume_summary(resumed, config, self._ranks.size, remaining),
+                *resume_summary(resumed, config, self._ranks.size, remaining, continues_episodes),
                 *(f"  {change}" for change in self._changes),
             ]
         if not loaded:
@@ -210,11 +210,12 @@ def is_finished(checkpoint: Mapping[str, Tree], config: RunConfig) -> bool:
     )
 
 
-def resume_summary(checkpoint: Mapping[str, Tree], config: RunConfig, ranks: int, remaining: float) -> list[str]:
-    run = checkpoint["run"]
-    lines = [
-        f"Resuming after update {run['tally']['updates']:,}, at {run['tally']['env_steps']:,} steps; episodes restart"
-    ]
+def resume_summary(
+    checkpoint: Mapping[str, Tree], config: RunConfig, ranks: int, remaining: float, continues_episodes: bool
+) -> list[str]:
+    run, episodes = checkpoint["run"], "go on" if continues_episodes else "restart"
+    tally = run["tally"]
+    lines = [f"Resuming after update {tally['updates']:,}, at {tally['env_steps']:,} steps; episodes {episodes}"]
     if run["ranks"] != ranks:
         lines.append(f"  ranks were {run['ranks']} and are now {ranks}")
     lines.append(f"  the share of the budget left was {run['remaining']:.4g} and is now {remaining:.4g}")

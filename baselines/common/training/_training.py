@@ -35,9 +35,11 @@ from baselines.common.stepper import Stepper
 from baselines.common.training._budget import Budget
 from baselines.common.training._displays import DescribeRun, LiveCurves
 from baselines.common.training._evaluation import LevelTest, PeriodicEvaluation
+from baselines.common.training._history import History
+from baselines.common.training._lookahead import later_updates
 from baselines.common.training._outputs import RunFiles
 from baselines.common.training._provenance import run_record
-from baselines.common.training._reporting import Columns, Reporter, progress_bar, summary
+from baselines.common.training._reporting import Columns, Reporter, summary
 from baselines.common.training._run import RunState
 from baselines.common.training._start import StartingPoint, schedule_samples, settings_of_all_ranks
 from baselines.common.training._tally import RankReport
@@ -68,7 +70,7 @@ class Training(RunState[ConfigType]):
         super().__init__(Ranks.join(settings.get("comm")))
         self._request, self._columns = (config_class, network, env, settings), columns
         self._extras = PeriodicEvaluation(), LevelTest(), Videos()
-        self._has_converged = False
+        self._has_converged, self._joined_updates = False, 1
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as on_failure:
@@ -105,21 +107,29 @@ class Training(RunState[ConfigType]):
         model.env_record = environment_record(self.source)
         self._restore()
         if self._origin.is_finished(self.config):
+            self._keep_history()
             logger.get_current().log(f"The run in {self.config.log_path} is finished. Raise its budget to go on.")
             for extra in self._extras:
                 extra.when_finished_already(self)
             return
         in_use = self.resources.enter_context(contextlib.ExitStack())
         self._start(in_use)
-        bar = self.resources.enter_context(progress_bar(self.ranks.rank == 0, 1 - self.remaining))
+        in_use.enter_context(self._files.console.showing_progress(self))
         self._take_seconds()
         while not self._finished:
             yield Progress(self.tally.updates + 1, self.remaining, self.tally.env_steps)
             self._after_update()
-            bar.update(1 - self.remaining - bar.n)
         in_use.close()
         self._callbacks.call("on_end", self)
         self._files.require_in_place()
+        self._files.console.finish(self)
+
+    def _join_updates(self, progress: Progress, most: int) -> list[Progress]:
+        """The present update, and those after it that nothing is due before. The run counts them all as taken."""
+        steps = getattr(self._runner, "steps_per_update")  # noqa: B009
+        updates = [progress, *later_updates(self.config, self._budget, self.tally, steps, most - 1)]
+        self._joined_updates = len(updates)
+        return updates
 
     def finish_early(self) -> None:
         """End the run after the present update, as if its budget were spent. Every rank must call it."""
@@ -172,6 +182,9 @@ class Training(RunState[ConfigType]):
             wrappers.write(self._saved_statistics)
         self._keep_statistics(self._wrappers[0])
 
+    def _keep_history(self) -> None:
+        self._history = vars(self.model)["_read_history"] = History(self._files.own_table())
+
     def _keep_statistics(self, wrappers: WrapperStatistics) -> None:
         self.model.wrapping = Wrapping(wrappers.layers, wrappers.read())
 
@@ -185,22 +198,26 @@ class Training(RunState[ConfigType]):
         # A Runner that only gives its state is counted by the stepper that it drives.
         self._take_counts = getattr(runner, "take_counts", self.stepper.take_counts)
         self._reset_environments()
+        vars(model)["had_action_masks"] = self.stepper.action_masks is not None
         resumes = self._origin.resumes
         runner_lines = self._files.keep_files_of(runner, resumes) if isinstance(runner, KeepsFiles) else []
         runner_lines = [*getattr(runner, "summary_lines", ()), *runner_lines]
         for extra in self._extras:
             extra.before_files(self)
 
-        record = run_record(model, self._origin.undone) if ranks.rank == 0 and self.folder else None
+        record = run_record(model, self._origin.undone, self._request[-1]) if ranks.rank == 0 and self.folder else None
         log = self._files.open(record, self._environment.name, self._num_envs, tally.env_steps if resumes else None)
         lines = summary(model, self._environment, self.stepper, self._num_envs, self._budget) + runner_lines
         warnings = self._origin.differences(model) + self._wrappers[0].warnings + self._files.warnings()
-        for line in lines + self._origin.take_summary(config, self.remaining):
+        for line in lines + self._origin.take_summary(
+            config, self.remaining, getattr(runner, "continues_episodes", False)
+        ):
             log.log(line)
         for warning in warnings:
             log.log(f"Warning: {warning}", level=logger.WARN)
         in_use.enter_context(reserving(stepper.venv for stepper in self.steppers))
         self._reporter = Reporter(log, tally, self._columns, config)
+        self._keep_history()
         self._callbacks.call("on_start", self)
         self._decide_whether_finished()
         self._save(latest=True)
@@ -234,7 +251,8 @@ class Training(RunState[ConfigType]):
         self._decide_whether_finished()
         score = self.statistics.get(self.best_column) if self.best_column else None
         if self.row_is_due or score is not None or self._finished:
-            self._reporter.write_row(self.statistics)
+            self._history.add(self._reporter.write_row(self.statistics))
+        self._files.console.show(self)
         self.statistics = {}
         self._save(
             latest=tally.seconds // config.checkpoint_seconds > seconds_before // config.checkpoint_seconds,
@@ -249,6 +267,7 @@ class Training(RunState[ConfigType]):
             self._files.monitor_files.write(counts.episodes)
         report = RankReport(ranks.weight > 0, counts, self._take_seconds())
         self.tally.add(ranks.gather(report), report.trains, self.config.budget_is_shared)
+        self.tally.updates += self._joined_updates - 1
         if ranks.size > 1 and self.tally.updates % _UPDATES_BETWEEN_COMPARISONS == 0:
             ranks.require_identical(self.model.theta, "The weights")
         for episode in counts.episodes:

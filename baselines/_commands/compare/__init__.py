@@ -1,0 +1,1 @@
+"""Comparing experiments over tasks, with the uncertainty that their seeds leave."""

@@ -1,0 +1,45 @@
+"""A comparison's three statistics over tasks, side by side."""
+
+import textwrap
+from collections.abc import Mapping
+from typing import IO, TYPE_CHECKING
+
+from baselines._commands.compare.comparison import Comparison
+from baselines._commands.compare.statistics import Estimate
+from baselines.common._plotting.figures import add_legend, color, draw_band, draw_line, styled
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def write_figure(comparison: Comparison, file: IO[bytes], kind: str) -> None:
+    """`kind` is png, pdf or svg."""
+    from matplotlib.figure import Figure
+
+    pairs = {f"{arm} over {other}": each for (arm, other), each in comparison.improvements.items()}
+    with styled():
+        figure = Figure((10 if pairs else 7, max(2.5, 0.8 + 0.3 * len(pairs))), layout="constrained")
+        means, profiles, *improvements = figure.subplots(1, 3 if pairs else 2)
+        _draw_intervals(means, comparison.interquartile_means, is_colored=True)
+        means.set(title="Interquartile mean", xlabel="Normalised score")
+        lines = {}
+        for index, (arm, (shares, low, high)) in enumerate(comparison.profiles.items()):
+            draw_band(profiles, comparison.thresholds, low, high, index)
+            lines[draw_line(profiles, comparison.thresholds, shares, index)] = textwrap.fill(arm, 24)
+        add_legend(profiles, lines)
+        profiles.set(title="Performance profile", xlabel="Normalised score", ylabel="Share of runs above it")
+        for axes in improvements:
+            axes.axvline(0.5, color="0.6", linewidth=0.8)
+            _draw_intervals(axes, pairs, is_colored=False)
+            axes.set(title="Probability of improvement", xlim=(-0.03, 1.03))
+        figure.savefig(file, format=kind, dpi=300, bbox_inches="tight", pad_inches=0.04)
+
+
+def _draw_intervals(axes: "Axes", estimates: Mapping[str, Estimate], is_colored: bool) -> None:
+    for index, (value, low, high) in enumerate(estimates.values()):
+        shade = color(index) if is_colored else "0.25"
+        axes.plot([low, high], [index, index], color=shade, linewidth=5, alpha=0.35, solid_capstyle="butt")
+        axes.plot(value, index, "o", color=shade)
+    axes.set_yticks(range(len(estimates)), [textwrap.fill(name, 28) for name in estimates])
+    axes.set_ylim(len(estimates) - 0.5, -0.5)
+    axes.grid(False, axis="y")

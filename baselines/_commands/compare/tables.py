@@ -1,0 +1,98 @@
+"""A comparison as plain text, Markdown, LaTeX or CSV. In each, a name stays the text that it was."""
+
+import math
+import re
+from collections.abc import Callable
+
+import numpy as np
+
+from baselines._commands.compare.comparison import Comparison
+from baselines._commands.compare.statistics import Estimate
+from baselines.common.logger import as_cell, encode
+
+_Table = list[list[str]]  # whose first row is the header
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}"} | {each: f"\\{each}" for each in "&%$#_{}"}
+_LATEX |= {each: f"{{{each}}}" for each in "[]*"}  # which the end of the row before would take for its option
+
+
+def as_text(comparison: Comparison) -> str:
+    """For a terminal."""
+
+    def lines(table: _Table) -> list[str]:
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+
+    return _document(comparison, str, lines, "\n")
+
+
+def as_markdown(comparison: Comparison) -> str:
+    """With GitHub's tables."""
+
+    def lines(table: _Table) -> list[str]:
+        return [f"| {' | '.join(row)} |" for row in [table[0], ["---"] * len(table[0]), *table[1:]]]
+
+    return _document(comparison, lambda text: re.sub(r"([\\`*_\[\]<>|&~$!])", r"\\\1", text), lines, "\n\n")
+
+
+def as_latex(comparison: Comparison) -> str:
+    """To \\input. It needs no package."""
+
+    def lines(table: _Table) -> list[str]:
+        header, *rows = (" & ".join(row) + r" \\" for row in table)
+        return [
+            rf"\begin{{tabular}}{{{'l' * len(table[0])}}}",
+            r"\hline",
+            header,
+            r"\hline",
+            *rows,
+            r"\hline",
+            r"\end{tabular}",
+        ]
+
+    return _document(comparison, lambda text: "".join(_LATEX.get(each, each) for each in text), lines, "\n")
+
+
+def as_csv(comparison: Comparison) -> bytes:
+    """Every number in full, one to a row, the profiles included."""
+    rows: list[list[object]] = [["statistic", "arm", "task", "against", "threshold", "value", "low", "high", "n"]]
+    rows += [["mean", *key, "", "", *each, comparison.runs[key]] for key, each in comparison.means.items()]
+    rows += [["iqm", arm, "", "", "", *each, ""] for arm, each in comparison.interquartile_means.items()]
+    rows += [["improvement", arm, "", other, "", *each, ""] for (arm, other), each in comparison.improvements.items()]
+    for arm, each in comparison.profiles.items():
+        rows += [["profile", arm, "", "", *numbers, ""] for numbers in zip(comparison.thresholds, *each, strict=True)]
+    return encode(
+        [["" if isinstance(cell, float) and math.isnan(cell) else as_cell(cell) for cell in row] for row in rows]
+    )
+
+
+def _document(
+    comparison: Comparison, escaped: Callable[[str], str], lines: Callable[[_Table], list[str]], between: str
+) -> str:
+    def safe(text: str) -> str:
+        return escaped(" ".join(text.split()))
+
+    tables = ("\n".join(lines([list(map(safe, row)) for row in table])) for table in _tables(comparison))
+    return "\n\n".join([*tables, between.join(map(safe, comparison.remarks))]) + "\n"
+
+
+def _tables(comparison: Comparison) -> list[_Table]:
+    def cell(arm: str, task: str) -> str:
+        found = comparison.means.get((arm, task))
+        return "no runs" if found is None else f"{_shown(found)}, n={comparison.runs[arm, task]}"
+
+    scores = [["mean score", *comparison.arms]]
+    scores += [[task, *(cell(arm, task) for arm in comparison.arms)] for task in comparison.tasks]
+    if comparison.interquartile_means:
+        scores.append(
+            ["interquartile mean, 0 to 1", *(_shown(each, 2) for each in comparison.interquartile_means.values())]
+        )
+    pairs = [[*pair, _shown(each, 2), comparison.verdict(*pair)] for pair, each in comparison.improvements.items()]
+    return [scores, [["arm", "against", "probability of improvement", "verdict"], *pairs]] if pairs else [scores]
+
+
+def _shown(found: Estimate, decimals: int | None = None) -> str:
+    if decimals is None:  # four digits of the largest
+        decimals = max(0, 3 - math.floor(math.log10(np.nanmax(np.abs(found)) or 1)))
+    value, low, high = (f"{number:.{decimals}f}" for number in found)
+    return value if math.isnan(found.low) else f"{value} [{low}, {high}]"

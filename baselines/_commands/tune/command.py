@@ -1,0 +1,106 @@
+"""The command behind `baselines.tune`."""
+
+import argparse
+import contextlib
+import functools
+import importlib.util
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from baselines._commands.sweep.plan import mistake_in, refuse_reserved, resolved
+from baselines._commands.sweep.processes import run_jobs, sweep_cores
+from baselines._commands.tune.space import as_flags, distributions, extremes, search_space
+from baselines._commands.tune.study import Study
+from baselines._commands.tune.task import STAGES, Task
+from baselines._commands.tune.verdict import conclude
+from baselines.common._system.files import expanded_path, require_writable
+from baselines.common._system.limits import require_within_limit
+from baselines.common.errors import RunError, UsageError
+from baselines.common.settings import Parser, split_flags
+
+_ONLY_AT_THE_END = 10**15  # as eval_interval
+_say = functools.partial(print, flush=True)
+
+
+def tune_from_command_line(argv: Sequence[str]) -> None:
+    """Do this process's share of the trials. Whichever process finds them all ended draws the conclusion."""
+    split = argv.index("--") if "--" in argv else len(argv)
+    flags = _parser().read(argv[:split], "The flags of the runs go after a lone --.")
+    for name in ("trials", "jobs", "finalists", "seeds"):
+        if (count := getattr(flags, name)) is not None and count < 1:
+            raise UsageError(f"--{name} must be at least 1, not {count}.")
+    require_within_limit("runs", flags.trials + (flags.finalists + 2) * flags.seeds)
+    if not flags.out:
+        raise UsageError("--out needs a folder.")
+    if importlib.util.find_spec("optuna") is None:
+        raise UsageError("Tuning needs Optuna. Run: pip install 'baselines[tune]'")
+    out, slots = expanded_path(flags.out, "out"), flags.jobs or len(sweep_cores())
+    require_writable(str(out / "study.log"), "--out")
+    task, drawn_from = _checked_task(flags, split_flags(argv[split + 1 :]))
+
+    with contextlib.closing(Study(out, task, drawn_from, _say)) as study:
+        _say(f"Searching {' '.join(map('='.join, task.space.items()))}")
+        _say(f"Trials: {len(study.results())} of {flags.trials} begun before; {slots} at a time")
+        run_jobs(study.jobs(flags.trials), slots, lambda job: None, study.end, study.is_hopeless)
+        results = study.results()
+        if running := sum(result.state == "running" for result in results):
+            _say(f"Other processes are running {running} trials. The last to finish will conclude the study.")
+            return
+        complete = [result for result in results if result.state == "complete"]
+        if not complete:
+            raise RunError(f"All {len(results)} trials failed. The first: {results[0].reason}")
+        complete.sort(key=lambda result: result.score or 0.0, reverse=not task.minimize)
+        with study.alone("verdict"):
+            conclude(out, task, complete[: flags.finalists], flags.seeds, slots, _say)
+    _say(f"Next: {shlex.join(['python', '-m', 'baselines.run', '--config', str(out / 'best')])}")
+
+
+def _checked_task(flags: argparse.Namespace, run_flags: dict[str, str | None]) -> tuple[Task, dict[str, Any]]:
+    if "config" in run_flags:
+        raise UsageError("A study cannot take --config, which fixes every setting. Give its flags instead.")
+    refuse_reserved([*run_flags, *(word.partition("=")[0] for word in flags.search)], "A study chooses its own seeds.")
+    config = resolved(run_flags)
+    steps = config.total_timesteps or 0
+    interval = config.eval_interval or steps // STAGES or None
+    if flags.metric.startswith("eval_") and not config.eval_interval:
+        run_flags |= {"eval_interval": str(interval or _ONLY_AT_THE_END)}
+    space = search_space(type(config), flags.search, run_flags, flags.only)
+    drawn_from = distributions(type(config), space)
+    _require_usable(
+        {name: drawn_from[name] for name in space if space[name] != config.search_space.get(name)}, run_flags
+    )
+    return Task(run_flags, space, flags.metric, flags.minimize, None if flags.no_pruning else interval), drawn_from
+
+
+def _require_usable(drawn_from: Mapping[str, Any], run_flags: Mapping[str, str | None]) -> None:
+    """A setting that is refused at every value is the command's mistake. At some, it only fails those trials."""
+    for name, distribution in drawn_from.items():
+        mistakes = [mistake_in({**run_flags, **as_flags({name: value})}) for value in extremes(distribution)]
+        if all(mistakes):
+            raise UsageError(f"--search {name} cannot work: {mistakes[0]}")
+
+
+def _parser() -> Parser:
+    parser = Parser(
+        "tune",
+        "Search for the settings that score best, check the best few on new seeds, and leave DIR/best for --config. "
+        "The same command goes on with a study, also from several machines at once.",
+        usage="%(prog)s --out DIR [--trials N] [--search NAME=RANGE ...] [options] -- FLAGS OF baselines.run",
+    )
+    parser.add_argument("--out", required=True, metavar="DIR", help="The study's folder.")
+    parser.add_argument("--trials", type=int, default=50, metavar="N", help="Trials in the whole study. Default: 50.")
+    parser.add_list(
+        "--search",
+        "NAME=RANGE",
+        "Add to the algorithm's search space, or change it: lr=log:1e-5..1e-2, lam=0.8..1 or nsteps=64,128,256. "
+        "A setting that is given after the -- is not searched.",
+    )
+    parser.add_argument("--only", action="store_true", help="Search nothing but what --search names.")
+    parser.add_argument("--metric", default="eval_eprewmean", help="A column of progress.csv. Default: eval_eprewmean.")
+    parser.add_argument("--minimize", action="store_true", help="A lower value of that column is better.")
+    parser.add_argument("--no_pruning", action="store_true", help="Let every trial run to its end.")
+    parser.add_argument("--finalists", type=int, default=3, metavar="N", help="Trials to run again. Default: 3.")
+    parser.add_argument("--seeds", type=int, default=3, metavar="N", help="New seeds for each of those. Default: 3.")
+    parser.add_argument("--jobs", type=int, metavar="N", help="Runs at a time. Default: one for each core.")
+    return parser

@@ -1,0 +1,142 @@
+"""Studies of real runs in real processes. Their algorithm builds no graph, so that a trial takes about a second."""
+
+import json
+import subprocess
+import time
+
+import pandas
+import pytest
+
+from baselines import tune
+from baselines._commands.tune.space import as_flags, distributions, extremes
+from baselines.common._resolution.algorithms import BUILT_IN, find_algorithm
+from baselines.common.settings import typed_settings
+from tests.support import mpi
+from tests.support.filming import refusal
+
+LAB = """
+import dataclasses, os, pathlib, time, types
+import numpy as np
+from baselines.common.errors import NotFiniteError
+from baselines.common.graph import Layout
+from baselines.common.settings.config import RunConfig
+from baselines.common.training import fit_variant
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config(RunConfig):
+    x: float = 1.0
+    search_space = {"x": "0..1", "gamma": "0.5,0.9"}
+
+class Model:
+    layout, theta, wrapper_normalizer = Layout({}), np.zeros(0), None
+    engine = types.SimpleNamespace(gpu=None, graph=None)
+    start_training = finish_update = finish_training = restore = lambda *arguments: None
+
+    def __init__(self, spaces, config, ranks):
+        self.spaces, self.config, self.ranks = spaces, config, ranks
+
+    def state(self):
+        return {"algorithm": "lab", "env": self.env_record, "settings": {**vars(self.config), "comm": None}}
+
+    def update(self, batch, progress):
+        x, folder = self.config.x, pathlib.Path(self.config.log_path)
+        if 0.7 < x < 0.8:
+            raise NotFiniteError("It diverged.")
+        if folder.name == "0001" and progress.update == 3 and not os.path.exists("waiting"):
+            pathlib.Path("waiting").touch()
+            time.sleep(500)
+        if folder.parent.name == "trials" and int(folder.name) > 7 and x > 0.8 and progress.update == 4:
+            time.sleep(500)  # unless it is pruned
+        return {"miss": abs(x - 0.3) + (0 if folder.parent.name == "trials" else 10)}
+
+class Runner:
+    steps_per_update, state, restore = 1, dict, lambda *arguments: None
+
+    def __init__(self, stepper, model):
+        self.run, self.take_counts = lambda progress: stepper.step(np.zeros(1, int)), stepper.take_counts
+
+def fit(network, env, **settings):
+    return fit_variant(Config, Model, Runner, network, env, settings)
+"""
+RUN = ["--alg=lab", "--env=CartPole-v1", "--num_timesteps=5", "--plot_curves=False", "--gamma=1"]
+
+
+def test_a_study_is_killed_goes_on_in_two_processes_and_reports_fresh_scores(tmp_path):
+    (tmp_path / "lab.py").write_text(LAB)
+    flags = ["--out=out", "--trials=11", "--metric=miss", "--minimize", "--finalists=2", "--seeds=2", "--jobs=1"]
+    command = mpi.command(0, "-m", "baselines.tune", *flags, "--", *RUN)
+    options = {"cwd": tmp_path, "env": mpi.environment(), "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, **options) as killed:
+        while not (tmp_path / "waiting").exists():
+            assert killed.poll() is None
+            time.sleep(0.05)
+        killed.kill()
+    with subprocess.Popen(command, **options) as first, subprocess.Popen(command, **options) as second:
+        outputs = [each.communicate()[0] for each in (first, second)]
+    assert (first.returncode, second.returncode) == (0, 0) and all("trial 00" in each for each in outputs)
+
+    trials = pandas.read_csv(tmp_path / "out" / "trials.csv", index_col="trial")
+    assert list(trials.index) == list(range(11)) and list(trials) == ["state", "miss", "x", "reason"]
+    assert "Resuming after update 2" in (tmp_path / "out/trials/0001/output.txt").read_text()
+    diverged, complete = trials[trials["x"].between(0.7, 0.8)], trials[trials["state"] == "complete"]
+    assert set(diverged["state"]) == {"fail"} and all("It diverged." in reason for reason in diverged["reason"])
+    assert trials["state"][8] == "pruned" and complete["miss"].tolist() == pytest.approx(abs(complete["x"] - 0.3))
+
+    scores, best = (json.loads((tmp_path / "out/best" / name).read_text()) for name in ("scores.json", "config.json"))
+    assert scores["trial"] == complete["miss"].idxmin() and best["settings"]["x"] == trials["x"][scores["trial"]]
+    assert scores["tuned"] == pytest.approx([10 + complete["miss"].min()] * 2) and scores["untuned"] == [10.7] * 2
+    seeds = [
+        {json.loads(path.read_text())["settings"]["seed"] for path in (tmp_path / "out" / phase).rglob("config.json")}
+        for phase in ("trials", "finalists", "fresh")
+    ]
+    assert len(set.union(*seeds)) == sum(map(len, seeds))
+
+    other = mpi.launch(0, "-m", "baselines.tune", *flags, "--search", "x=0..2", "--", *RUN, cwd=tmp_path)
+    assert other.returncode == 2 and "has the space" in other.stderr
+
+
+def test_a_real_study_leaves_a_config_for_an_arm_of_a_sweep(tmp_path):
+    run = ["--alg=a2c", "--env=CartPole-v1", "--num_timesteps=400", "--num_env=2", "--xla=False", "--eval_episodes=1"]
+    study = ["--out=study", "--trials=1", "--seeds=1", "--only", "--search", "num_hidden=5..6", "--", *run]
+    arms = ["--out=runs", "--arm", "tuned, once=--config=study/best"]
+    for command, words in [("tune", study), ("sweep", arms), ("compare", ["runs"])]:
+        finished = mpi.launch(0, "-m", f"baselines.{command}", *words, cwd=tmp_path)
+        assert (finished.returncode, finished.stderr) == (0, "")
+    assert "tuned, once" in finished.stdout and "last evaluation" in finished.stdout
+    (record,) = (tmp_path / "runs").rglob("config.json")
+    settings = json.loads(record.read_text())["settings"]
+    assert settings["seed"] == 0 and settings["network_kwargs"]["num_hidden"] in (5, 6)
+
+
+@pytest.mark.parametrize("alg", [name for name in BUILT_IN if name != "random"])
+def test_each_algorithm_takes_the_ends_of_its_search_space(alg):
+    config_class = find_algorithm(alg).Config
+    needed = {"aup": {"noop": 0}, "aup_q": {"encoder_path": "a"}}.get(alg, {})
+    needed |= {"demonstrations": "a"} if alg in ("bc", "gail", "gail_ppo2") else {}
+    assert config_class.search_space
+    for name, distribution in distributions(config_class, config_class.search_space).items():
+        for value in extremes(distribution):
+            config = config_class(**needed | typed_settings(as_flags({name: value}), config_class))
+            assert str(getattr(config, name)) == str(value)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("--trials=0 --", "at least 1"),
+        ("--trials=1000000 --", "its limit is"),
+        ("--search lr=1..0 --", "the lower one first"),
+        ("--search lr=log:0..1 --", "must start above 0"),
+        ("--search nsteps=1.5..4 --", "needs whole numbers"),
+        ("--search learning_rate=0..1 --", "Here it is lr"),
+        ("--search gamma=2..3 --", "gamma must be at most 1"),
+        ("--search lr=1,2 -- --lr=1", "Give it once"),
+        ("--only --", "nothing to search"),
+        ("-- --seed=1", "chooses its own seeds"),
+        ("-- --lrr=1", "Did you mean lr?"),
+        ("--lr=1", "go after a lone --"),
+    ],
+)
+def test_bad_usage_starts_nothing(tmp_path, capsys, words, message):
+    assert message in refusal(tune.main, capsys, f"--out={tmp_path}/out", *words.split())
+    assert not list(tmp_path.iterdir())
