@@ -160,7 +160,7 @@ class Spaces:
             xp = library_of(actions)
             if isinstance(space, Box):
                 actions = xp.asarray(actions if space.dtype.kind == "f" else xp.rint(actions), np.float64)
-                actions = xp.clip(actions, *np.float64(self._bounds))
+                actions = xp.clip(actions, *np.array(self._bounds, np.float64))
             return xp.asarray(actions, space.dtype)
         if isinstance(space, Box):  # this runs at every step, where a common spelling for both would cost too much
             actions = actions if space.dtype.kind == "f" else np.rint(actions)

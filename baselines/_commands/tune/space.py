@@ -59,4 +59,5 @@ def _distribution(name: str, text: str, annotation: object) -> Any:
     is_whole = all(type(end) is int for end in ends) if annotation is None else int in alternatives(annotation)
     if is_whole and any(end % 1 for end in ends):
         raise UsageError(f"--search {name}={text} needs whole numbers, as that setting does.")
-    return IntDistribution(*ends, log=is_logarithmic) if is_whole else FloatDistribution(*ends, log=is_logarithmic)
+    low, high = ends
+    return (IntDistribution if is_whole else FloatDistribution)(low, high, log=is_logarithmic)

@@ -81,7 +81,7 @@ class RolloutGraph:
     def __call__(self, theta: Tensor, world: World, noise: Noise) -> tuple[World, Rollout, Trace]:
         """Play T steps. The rollout's rewards are raw, and it lacks `valid`."""
         steps, num_envs = noise.actions.shape[:2]
-        kinds = optree.tree_map(lambda part: part.dtype, cast(Tree, world))
+        kinds: Tree = optree.tree_map(lambda part: part.dtype, cast(Tree, world))
         kept = kinds._replace(scores=None), kinds, self.trace_types.actions, tf.float64, tf.bool, tf.bool
         world, record = scanned(lambda world, noise: self._step(theta, world, noise), world, noise, kept, steps)
 
@@ -124,7 +124,7 @@ class RolloutGraph:
         for each in inputs:
             for space, part in zip(spaces, optree.tree_leaves(each.observations), strict=True):
                 part = tf.cast(part, tf.float32)
-                low, high = (-np.inf, np.inf) if isinstance(space, Box) else np.float32(categories(space))
+                low, high = (-np.inf, np.inf) if isinstance(space, Box) else np.array(categories(space), np.float32)
                 is_bad = ~tf.math.is_finite(part) | (part < low) | (part > high)
                 values.append(tf.reshape(part, [part.shape[0], -1]))
                 flags.append(tf.reshape(is_bad, [part.shape[0], -1]))

@@ -62,13 +62,13 @@ def _require_same_actions(model: PolicyModel[Any], content: bytes, names: list[s
     except Exception as error:  # its errors have no common base
         raise UsageError(f"ONNX cannot hold this network. Export it as a SavedModel, to a folder. ({error})") from error
     observations, others = _questions(model, "action_mask" in names)
-    expected = model.predict(observations, deterministic=True, **others)
+    expected: Tree = model.predict(observations, deterministic=True, **others)
     feeds = dict(zip(names, [*optree.tree_leaves(observations), *others.values()], strict=True))
     for rows in (1, _ROWS):
         results = session.run(None, {name: array[:rows] for name, array in feeds.items()})
         for output, found, wanted in zip(session.get_outputs(), results, expected, strict=False):
             is_exact = wanted.dtype.kind != "f"
-            gaps = np.abs(np.float64(found) - wanted[:rows]).reshape(rows, -1).max(axis=1)
+            gaps = np.abs(found.astype(np.float64) - wanted[:rows]).reshape(rows, -1).max(axis=1)
             wrong = np.count_nonzero(~(gaps <= (0 if is_exact else _TOLERANCE * np.abs(wanted).max() + 1e-7)))
             if wrong > _MOST_TIES * is_exact:
                 raise RunError(
@@ -90,9 +90,9 @@ def _questions(model: PolicyModel[Any], takes_masks: bool) -> tuple[Tree, dict[s
 
     with np.errstate(over="ignore"):
         drawn = joined(np.stack, [model.spaces.as_arrays(space.sample()) for _ in range(_ROWS)])
-    others = {}
+    others: dict[str, np.ndarray] = {}
     if model.recurrent:
-        others["state"] = np.float32(random.uniform(-1, 1, (_ROWS, model.state_size)))
+        others["state"] = random.uniform(-1, 1, (_ROWS, model.state_size)).astype(np.float32)
         others["episode_start"] = np.arange(_ROWS) % 3 == 1
     if takes_masks:
         others["action_mask"] = random.random((_ROWS, model.policy.pdtype.size)) < 0.5

@@ -17,7 +17,8 @@ NAMESPACE = "tensor/"
 
 
 def _within(*limits: float) -> Box:
-    return Box(-np.float32(limits), np.float32(limits))
+    high = np.array(limits, np.float32)
+    return Box(-high, high)
 
 
 def _wrapped(angle: Tensor) -> Tensor:
@@ -66,7 +67,7 @@ class Acrobot(_Classic):
     """Swing the tip of two links above the bar (Sutton and Barto 1998). The state is two angles and their rates."""
 
     twin, max_episode_steps, noise_size, render_fps = "Acrobot-v1", 500, 4, 15
-    _FASTEST = np.float32([4 * math.pi, 9 * math.pi])
+    _FASTEST = np.array([4 * math.pi, 9 * math.pi], np.float32)
     observation_space = _within(1, 1, 1, 1, *_FASTEST)
     action_space = Discrete(3)
 
@@ -125,7 +126,7 @@ class MountainCar(_Classic):
     """Rock a weak car out of a valley (Moore 1990). The state is its position and its speed."""
 
     twin, max_episode_steps = "MountainCar-v0", 200
-    observation_space = Box(np.float32([-1.2, -0.07]), np.float32([0.6, 0.07]))
+    observation_space = Box(np.array([-1.2, -0.07], np.float32), np.array([0.6, 0.07], np.float32))
     action_space: gymnasium.Space = Discrete(3)
 
     def reset(self, noise: Tensor) -> Tensor:
