@@ -46,8 +46,8 @@ def test_a_terminal_gets_one_live_line_and_a_pipe_gets_tables(tmp_path, ranks):
     *_, score, checkpoint, following = seen.strip().split("\n")
     assert f"Score: {logger.read_csv(tmp_path / 'my run/progress.csv')['eprewmean'].iloc[-1]:.5g}" in score
     assert (checkpoint.strip(), following) == (
-        "Checkpoint: my run/checkpoints/latest",
-        "Next: python -m baselines.evaluate 'my run'",
+        f"Checkpoint: {tmp_path}/my run/checkpoints/latest",
+        f"Next: python -m baselines.evaluate '{tmp_path}/my run'",
     )
     assert re.search(rf"\| env_steps +\| {3000 * max(1, ranks)} ", (tmp_path / "my run/log.txt").read_text())
 

@@ -5,7 +5,6 @@ import time
 from typing import Any, NamedTuple
 
 import numpy as np
-import optree
 
 from baselines.common.compiled_loop._paths import needs_python_to_learn, needs_python_to_step, steps_tensor_envs
 from baselines.common.compiled_loop._rollout import Noise, Trace, World, scanned
@@ -66,13 +65,14 @@ class _WholeUpdates:
 
     def take(self, updates: list[Progress]) -> dict[str, float]:
         """Take these updates, and return the columns of the last."""
-        started, count, before, world = time.perf_counter(), len(updates), self._read(), self._compiled.world()
+        started, count, world = time.perf_counter(), len(updates), self._compiled.world()
+        before = self._read()  # after the world, which brings a resumed run's returns back
         plans = joined(np.stack, [self._model._plan(self._valid, progress) for progress in updates])
         # Padded, so that any number of updates is one program.
         given = take_rows((self._compiled.noise(count), plans), np.minimum(np.arange(self._capacity), count - 1))
         try:
             (after, world), (traces, columns) = self._call(before, world, given, np.int32(count))
-            self._compiled.account_for(world, optree.tree_map(lambda part: np.concatenate(part[:count]), traces))
+            self._compiled.account_for(world, Trace(*(np.concatenate(part[:count]) for part in traces)))
             self._write(after)
         except BaseException:
             self._write(before)

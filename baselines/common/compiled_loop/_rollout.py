@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 import optree
@@ -16,6 +16,8 @@ from baselines.common.policies import Inputs
 from baselines.common.policy_model import PolicyModel
 from baselines.common.runners import Rollout
 from baselines.common.tensor_env import Dynamics
+
+_mapped: Callable[..., Tree] = optree.tree_map  # whose own annotations forget a NamedTuple's class
 
 
 class World(NamedTuple):
@@ -57,9 +59,7 @@ def scanned(
     size = optree.tree_leaves(given)[0].shape[0]
 
     def advance(index: Tensor, carried: list[Tensor], stores: list[Any]) -> Tree:
-        carry, results = step(
-            carry_form.unflatten(carried), optree.tree_map(lambda each: tf.gather(each, index), given)
-        )
+        carry, results = step(carry_form.unflatten(carried), _mapped(lambda each: tf.gather(each, index), given))
         stores = [
             store.write(index, each) for store, each in zip(stores, kept_form.flatten_up_to(results), strict=True)
         ]
@@ -81,21 +81,20 @@ class RolloutGraph:
     def __call__(self, theta: Tensor, world: World, noise: Noise) -> tuple[World, Rollout, Trace]:
         """Play T steps. The rollout's rewards are raw, and it lacks `valid`."""
         steps, num_envs = noise.actions.shape[:2]
-        kinds: Tree = optree.tree_map(lambda part: part.dtype, cast(Tree, world))
+        kinds = _mapped(lambda part: part.dtype, world)
         kept = kinds._replace(scores=None), kinds, self.trace_types.actions, tf.float64, tf.bool, tf.bool
         world, record = scanned(lambda world, noise: self._step(theta, world, noise), world, noise, kept, steps)
 
         # The rest takes all steps at once, which is far cheaper than inside the loop.
-        before, after, actions, rewards, terminated, dones = optree.tree_map(fold_time, record)
+        before, after, actions, rewards, terminated, dones = _mapped(fold_time, record)
         inputs, next_inputs = self._inputs(before), self._inputs(after)
         outputs, next_values = self._model.forward(theta, inputs), self._model.forward(theta, next_inputs).values
         terminated = terminated if self._model.config.bootstrap_timeouts else dones
         neglogpacs = outputs.distribution.neglogp(actions)
-        rollout = Rollout(inputs, actions, neglogpacs, rewards, dones, terminated, outputs.values, next_values, None)
+        valid: Tensor = None
+        rollout = Rollout(inputs, actions, neglogpacs, rewards, dones, terminated, outputs.values, next_values, valid)
         trace = Trace(actions, rewards, dones, after.scores, after.lengths, *self._faults(inputs, next_inputs))
-        rollout, trace = optree.tree_map(
-            lambda rows: tf.reshape(rows, [steps, num_envs, *rows.shape[1:]]), cast(Tree, (rollout, trace))
-        )
+        rollout, trace = _mapped(lambda rows: tf.reshape(rows, [steps, num_envs, *rows.shape[1:]]), (rollout, trace))
         return world, rollout, trace
 
     def _inputs(self, world: World) -> Inputs:
@@ -113,9 +112,9 @@ class RolloutGraph:
         def restarted(first: Tensor, latest: Tensor) -> Tensor:
             return tf.where(tf.reshape(dones, [-1, *[1] * (len(latest.shape) - 1)]), first, latest)
 
-        zeros = map(tf.zeros_like, (after.scores, after.lengths))
-        first = World(self._dynamics.reset(noise.environments[1]), *zeros, after.memory)
-        following: Tree = optree.tree_map(restarted, cast(Tree, first), after)
+        fresh = self._dynamics.reset(noise.environments[1])
+        first = World(fresh, tf.zeros_like(after.scores), tf.zeros_like(after.lengths), after.memory)
+        following = _mapped(restarted, first, after)
         return following, (before._replace(scores=None), after, actions, rewards, terminated, dones)
 
     def _faults(self, *inputs: Inputs) -> tuple[Tensor, Tensor]:

@@ -1,7 +1,7 @@
 """The environments of a compiled run, as the run sees them: their noise, their episodes and their saved state."""
 
 import time
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import optree
@@ -94,7 +94,7 @@ class CompiledRunner:
         arrays, structure = optree.tree_flatten(fresh)
         if [(each.shape, each.dtype) for each in arrays] != [(each.shape, each.dtype) for each in saved["world"]]:
             raise RunError("Cannot resume: the environment's state has another form now. Start anew with load_path.")
-        self._world, self.assembler.returns.carried = structure.unflatten(saved["world"]), saved["returns"]
+        self._world, self.assembler.returns.carried = cast(World, structure.unflatten(saved["world"])), saved["returns"]
         for env, random in zip(self._envs, saved["random"], strict=True):
             env.np_random.bit_generator.state = random
 

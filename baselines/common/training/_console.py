@@ -65,7 +65,8 @@ class Console:
         """Beside tables, the line is on stderr, if that is a terminal."""
         is_shown = self._is_live or (self._is_first and self._level == _TABLES and sys.stderr.isatty())
         layout = "{percentage:3.0f}% |{bar}| {desc}{remaining} left"
-        place = {"file": sys.stdout, "ncols": (self._columns or 100) - 1} if self._is_live else {}
+        # With a size of its own, since tqdm shows nothing on a terminal that reports none.
+        place = {"file": sys.stdout, "ncols": (self._columns or 100) - 1, "nrows": 24} if self._is_live else {}
         self._first = run.tally.env_steps, run.tally.seconds
         options = {"leave": False, "disable": not is_shown, "mininterval": 0.25, "miniters": 0, "smoothing": 0.1}
         with tqdm(total=1.0, initial=1 - run.remaining, bar_format=layout, **options | place) as self._bar:

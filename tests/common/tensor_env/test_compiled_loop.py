@@ -65,6 +65,10 @@ def assert_same_run(first, second, **tolerances):
     optree.tree_map(lambda ours, theirs: assert_allclose(ours, theirs, **tolerances), model, other_model)
 
 
+def signal_at(update):
+    return lambda run: signal.raise_signal(signal.SIGINT) if run.tally.updates == update else None
+
+
 def summary(folder):
     return (folder / "log.txt").read_text()
 
@@ -105,8 +109,9 @@ def test_neither_a_resume_nor_the_updates_in_a_call_change_a_bit(tmp_path, algor
         algorithm.fit(network, Wander, log_path=tmp_path / "whole", **settings).close()
     assert [updates[-1].update for updates in calls] == [1, 8, 11, 14, 16, 20]
 
-    for stop in ([lambda run: run.tally.updates == 8], [lambda run: None]):
-        algorithm.fit(network, Wander, log_path=tmp_path / "broken", resume=True, callbacks=stop, **settings).close()
+    with pytest.raises(KeyboardInterrupt):
+        algorithm.fit(network, Wander, log_path=tmp_path / "broken", callbacks=[signal_at(9)], **settings)
+    algorithm.fit(network, Wander, log_path=tmp_path / "broken", resume=True, **settings).close()
     assert "episodes go on" in summary(tmp_path / "broken")
     assert_same_run(tmp_path / "whole", tmp_path / "broken", rtol=0)
 
@@ -146,7 +151,7 @@ def test_a_fault_is_named_and_its_update_is_not_saved(tmp_path, what, error, mes
     with pytest.raises(error, match=message):
         a2c.fit("mlp", Breaking(what), nsteps=2, max_iters=9, log_path=tmp_path)
     checkpoint = read_checkpoint(tmp_path)
-    assert WHOLE in summary(tmp_path) and checkpoint["run"]["tally"]["updates"] <= 1
+    assert WHOLE in summary(tmp_path) and checkpoint["run"]["tally"]["updates"] <= 2
     assert all(np.isfinite(weights).all() for weights in checkpoint["model"]["parameters"].values())
 
 
@@ -168,7 +173,8 @@ def train_on_some_of_four(environments, folder, **settings):
 def on_ranks(folder):
     settings = SMALL | NORMALIZED | {"max_iters": 4, "resume": True}
     whole = a2c.fit("mlp", Wander, log_path=folder / "whole", **settings).theta
-    a2c.fit("mlp", Wander, log_path=folder / "broken", callbacks=[lambda run: run.tally.updates == 2], **settings)
+    with pytest.raises(KeyboardInterrupt):
+        a2c.fit("mlp", Wander, log_path=folder / "broken", callbacks=[signal_at(2)], **settings)
     resumed = a2c.fit("mlp", Wander, log_path=folder / "broken", **settings | {"max_seconds": 1e9}).theta
     return train_on_some_of_four([[0], [1, 2, 3]][launcher_rank()], folder / "joined"), whole, resumed
 

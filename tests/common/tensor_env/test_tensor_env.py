@@ -9,7 +9,6 @@ from gymnasium.utils.env_checker import check_env
 
 from baselines import evaluate, record, run
 from baselines.check import check
-from baselines.common.demonstrations import read_demonstrations
 from baselines.common.errors import UsageError
 from baselines.common.graph.tensorflow import tf
 from baselines.common.tensor_env import TensorEnv
@@ -56,7 +55,7 @@ def test_its_run_is_filmed_evaluated_and_recorded(tmp_path, capsys):
     evaluate.main([str(tmp_path), "--episodes=2"])
     assert "tensor/CartPole-v1" in capsys.readouterr().out
     record.main(["--env=tensor/CartPole-v1", f"--out={tmp_path}/steps.npz", "--num_timesteps=200"])
-    assert len(read_demonstrations(tmp_path / "steps.npz").actions) > 100
+    assert np.load(tmp_path / "steps.npz")["obs"].shape == (200, 1, 4)
 
 
 class Sound(TensorEnv):
