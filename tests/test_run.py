@@ -174,7 +174,7 @@ def test_scripts_bring_the_originals_defaults(script, words, expected, monkeypat
 
 
 def test_help_is_that_of_the_chosen_algorithm(capsys):
-    run.main(["-h", "--alg", "trpo_mpi"])
+    run.main(["--help=all", "--alg", "trpo_mpi"])
     text = capsys.readouterr().out
     assert all(part in text for part in ("--max_kl=0.001", "Also --entcoeff", "classic_control", "num_hidden=64"))
     assert "--cliprange" not in text

@@ -29,7 +29,7 @@ def test_table_layout():
     assert table({"b": 12345, "C": "two\nlines", "a": np.float32(0.5), "d": np.arange(2)}) == [
         "-----------------",
         "| a | 0.5       |",
-        "| b | 1.23e+04  |",
+        "| b | 12345     |",
         "| C | two lines |",
         "| d | [0 1]     |",
         "-----------------",

@@ -1,6 +1,8 @@
 """The compiled loop, with the ordinary path as its oracle."""
 
+import contextlib
 import dataclasses
+import itertools
 import signal
 import subprocess
 import time
@@ -19,6 +21,7 @@ from baselines.common._checkpoints.archive import read_checkpoint
 from baselines.common._system.launcher import launcher_rank
 from baselines.common.callbacks import Callback
 from baselines.common.compiled_loop._loop import _WholeUpdates
+from baselines.common.compiled_loop._runner import CompiledRunner
 from baselines.common.distributions import PdType
 from baselines.common.errors import NotFiniteError, RunError
 from baselines.common.tensor_env import OrdinaryEnv
@@ -65,8 +68,18 @@ def assert_same_run(first, second, **tolerances):
     optree.tree_map(lambda ours, theirs: assert_allclose(ours, theirs, **tolerances), model, other_model)
 
 
-def signal_at(update):
-    return lambda run: signal.raise_signal(signal.SIGINT) if run.tally.updates == update else None
+@contextlib.contextmanager
+def interrupted_in_call(number):
+    """By a real signal, once that call has come back and before its steps are counted."""
+    calls, account_for = itertools.count(1), CompiledRunner.account_for
+
+    def signalled(*arguments):
+        if next(calls) == number:
+            signal.raise_signal(signal.SIGINT)
+        account_for(*arguments)
+
+    with mock.patch.object(CompiledRunner, "account_for", signalled), pytest.raises(KeyboardInterrupt):
+        yield
 
 
 def summary(folder):
@@ -109,8 +122,8 @@ def test_neither_a_resume_nor_the_updates_in_a_call_change_a_bit(tmp_path, algor
         algorithm.fit(network, Wander, log_path=tmp_path / "whole", **settings).close()
     assert [updates[-1].update for updates in calls] == [1, 8, 11, 14, 16, 20]
 
-    with pytest.raises(KeyboardInterrupt):
-        algorithm.fit(network, Wander, log_path=tmp_path / "broken", callbacks=[signal_at(9)], **settings)
+    with interrupted_in_call(9):  # with a callback, a call takes one update
+        algorithm.fit(network, Wander, log_path=tmp_path / "broken", callbacks=[lambda run: None], **settings)
     algorithm.fit(network, Wander, log_path=tmp_path / "broken", resume=True, **settings).close()
     assert "episodes go on" in summary(tmp_path / "broken")
     assert_same_run(tmp_path / "whole", tmp_path / "broken", rtol=0)
@@ -173,8 +186,8 @@ def train_on_some_of_four(environments, folder, **settings):
 def on_ranks(folder):
     settings = SMALL | NORMALIZED | {"max_iters": 4, "resume": True}
     whole = a2c.fit("mlp", Wander, log_path=folder / "whole", **settings).theta
-    with pytest.raises(KeyboardInterrupt):
-        a2c.fit("mlp", Wander, log_path=folder / "broken", callbacks=[signal_at(2)], **settings)
+    with interrupted_in_call(3):
+        a2c.fit("mlp", Wander, log_path=folder / "broken", **settings)
     resumed = a2c.fit("mlp", Wander, log_path=folder / "broken", **settings | {"max_seconds": 1e9}).theta
     return train_on_some_of_four([[0], [1, 2, 3]][launcher_rank()], folder / "joined"), whole, resumed
 
