@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from baselines.common._system import switch
 from baselines.common._system.resources import require_memory
@@ -74,7 +75,8 @@ class Blueprint:
 
     def initial_theta(self, random: np.random.Generator) -> np.ndarray:
         shapes = self.layout.shapes
-        return self.layout.flatten({name: self.initializers[name].draw(shapes[name], random) for name in shapes})
+        with threadpool_limits(1, user_api="blas"):  # on a busy machine, a QR on two threads takes ten times as long
+            return self.layout.flatten({name: self.initializers[name].draw(shapes[name], random) for name in shapes})
 
 
 @contextlib.contextmanager
