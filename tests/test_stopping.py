@@ -181,7 +181,7 @@ def test_a_launcher_that_gives_only_a_port_is_asked_through_mpi():
     finished = subprocess.run(
         [arguments[0], "-pmi-port", *arguments[1:]], env=environment(), text=True, capture_output=True
     )
-    assert finished.stdout.split() == ["2", "2"], finished.stderr
+    assert finished.stdout.replace("\n", "") == "22", finished.stderr  # the ranks' lines may interleave
 
 
 def test_tasks_of_srun_without_a_plugin_are_refused(monkeypatch, tmp_path):

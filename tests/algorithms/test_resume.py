@@ -103,7 +103,7 @@ def test_training_that_the_checkpoint_lacks_is_neither_logged_nor_plotted_twice(
 @pytest.mark.parametrize(
     ("algorithm", "settings", "cause"),
     [
-        ("ppo2", {"gamma": 0.5, "num_hidden": 8}, "gamma was 0.99 and is now 0.5; num_hidden was 64 and is now 8"),
+        ("ppo2", {"gamma": 0.5, "num_hidden": 8}, "num_hidden was 64 and is now 8; gamma was 0.99 and is now 0.5"),
         ("ppo2", {"seed": 1}, "seed was 0 and is now 1"),
         ("a2c", {}, "alg was ppo2 and is now a2c"),
     ],
