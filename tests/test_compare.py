@@ -103,6 +103,15 @@ def test_it_says_what_it_used_and_what_it_can_tell(tmp_path, capsys):
     assert "good poor 0.00 [0.00, 0.00] worse" in text and "stand for 20 and 0 on A; 4 and 0 on B" in text
 
 
+@pytest.mark.parametrize("last", [np.nan, -np.inf])
+def test_an_earlier_score_never_stands_in_unsaid(tmp_path, capsys, last):
+    write_arm(tmp_path / "a", "sound", {"A": [1, 2]}, lr=1)
+    write_arm(tmp_path / "b", "diverged", {"A": [1, last]}, lr=2)
+    compare.main([str(tmp_path)])
+    text = "".join(capsys.readouterr().out.split())
+    assert f"anearlieronestandsin,in{tmp_path}/b/A/seed-1." in text
+
+
 NAMES = ["=1+1 | *a* <b>x</b> [l](u) `c` &amp;", r"[100%] $x_1^2$ & #~{\input}"]
 
 

@@ -43,7 +43,7 @@ def final_scores(runs: Sequence[Run], metric: str | None, ignored: Collection[st
     by_arm: dict[str, dict[str, np.ndarray]] = {}
     tasks_by_column: dict[str, list[str]] = {}
     for task, members in by_task.items():
-        column = metric or (_EVALUATION if all(_ends_with_evaluation(run) for run in members) else _TRAINING)
+        column = metric or (_EVALUATION if all(_ends_with(run, _EVALUATION) for run in members) else _TRAINING)
         groups = group_runs(members, [*incidental_settings(column), *ignored])
         ends = {group.label: _ends(group, column) for group in groups}
         for label, (_, scores) in ends.items():
@@ -51,6 +51,8 @@ def final_scores(runs: Sequence[Run], metric: str | None, ignored: Collection[st
         steps = np.concatenate([steps for steps, _ in ends.values()])
         if steps.min() < 0.9 * steps.max():
             remarks.append(f"On {task}, runs end after {steps.min():,.0f} to {steps.max():,.0f} steps.")
+        if stale := [str(run.path) for run in members if _logs(run, column) and not _ends_with(run, column)]:
+            remarks.append(f"The last row has no finite {column}, so an earlier one stands in, in {', '.join(stale)}.")
         tasks_by_column.setdefault(column, []).append(task or "all")
     used = [
         f"A score on {', '.join(tasks)} is a run's {_MEANINGS.get(column, 'last value')} ({column})."
@@ -93,8 +95,15 @@ def _range(word: str) -> tuple[str, tuple[float, float]]:
     return task, (low, high)
 
 
-def _ends_with_evaluation(run: Run) -> bool:
-    return run.progress is not None and _EVALUATION in run.progress and bool(run.progress[_EVALUATION].notna().iloc[-1])
+def _logs(run: Run, column: str) -> bool:
+    return run.progress is not None and column in run.progress
+
+
+def _ends_with(run: Run, column: str) -> bool:
+    """Whether the last row of the log has a finite value of the column."""
+    if run.progress is None or column not in run.progress:
+        return False
+    return bool(run.progress[column].replace([np.inf, -np.inf], np.nan).notna().iloc[-1])
 
 
 def _ends(group: RunGroup, column: str) -> tuple[np.ndarray, np.ndarray]:
