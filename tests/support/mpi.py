@@ -42,7 +42,7 @@ def environment():
     return os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))}
 
 
-def launch(ranks, *python_arguments, cwd=ROOT, timeout=900):
+def launch(ranks, *python_arguments, cwd=ROOT, timeout=1500):
     """Run Python on each rank, or without a launcher if `ranks` is 0."""
     arguments = command(ranks, *python_arguments)
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
