@@ -9,7 +9,7 @@ from baselines.common._resolution.algorithms import BUILT_IN
 from baselines.common._resolution.settings import all_presets
 from baselines.common.errors import UsageError
 from baselines.common.models import network_options, registered_names
-from baselines.common.settings import DEFAULT_TIMESTEPS, help_entry, setting_entry
+from baselines.common.settings import COMMON_COLUMNS, DEFAULT_TIMESTEPS, help_entry, setting_entry
 from baselines.common.settings.config import RunConfig
 from baselines.common.settings.fields import field_names
 
@@ -69,6 +69,7 @@ def _whole(alg: str, env: str, config_class: type[RunConfig], defaults: Mapping[
         "Presets, which an id of that family brings:": _listed(all_presets(config_class)),
         "What --preset=task adds, by id:": _listed(config_class.task_presets),
         "What baselines.tune searches:": [help_entry(*pair) for pair in config_class.search_space.items()],
+        "Columns of the log:": [help_entry(*pair) for pair in {**config_class.column_help, **COMMON_COLUMNS}.items()],
         "Network options with other defaults in this algorithm:": _listed(config_class.network_defaults),
         "Networks and their options:": _listed({name: network_options(name)[0] for name in registered_names()}),
     }

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from baselines.common._system.old_names import old_names
 from baselines.common.models import NetworkLike
-from baselines.common.settings.config import Presets, RunConfig, SearchSpace
+from baselines.common.settings.config import ColumnHelp, Presets, RunConfig, SearchSpace
 from baselines.common.settings.fields import setting
 from baselines.common.settings.formulas import ANNEALING, annealing
 
@@ -51,6 +51,11 @@ class Config(RunConfig):
             "normalize_observations": True,
             "normalize_rewards": True,
         },
+    }
+    column_help: ClassVar[ColumnHelp] = {
+        "policy_loss, value_loss, policy_entropy": "The terms of the loss, as means over the latest update.",
+        "explained_variance": "The share of the returns' variance that the values explained, before the update.",
+        "nupdates, total_timesteps": "The updates so far, and the steps of one rank.",
     }
 
     def rates(self, remaining: float) -> dict[str, float]:

@@ -6,7 +6,7 @@ from typing import ClassVar
 from baselines.common._system.old_names import old_names
 from baselines.common.errors import UsageError
 from baselines.common.models import NetworkLike
-from baselines.common.settings.config import Presets, RunConfig, SearchSpace
+from baselines.common.settings.config import ColumnHelp, Presets, RunConfig, SearchSpace
 from baselines.common.settings.fields import setting
 from baselines.common.settings.formulas import ANNEALING, annealing
 
@@ -53,6 +53,17 @@ class Config(RunConfig):
         "atari": {"network": "cnn", "num_env": 16, "lrschedule": "constant"},
         "general": _SMALL,
         "classic_control": _SMALL | {"network": "mlp", "normalize_observations": True, "normalize_rewards": True},
+    }
+    column_help: ClassVar[ColumnHelp] = {
+        "total_timesteps": "The steps of one rank so far.",
+        "mean_episode_reward, mean_episode_length": "The mean raw score and length of the last 40 episodes.",
+        "loss, loss_q, loss_policy, entropy": (
+            "The loss and its terms. All columns describe the step on the fresh batch."
+        ),
+        "loss_f, loss_bc": "The parts of loss_policy: that of the action taken, and the correction for the cut.",
+        "explained_variance": "The share of the Retrace targets' variance that Q explained.",
+        "norm_grads, norm_grads_q, norm_grads_policy": "The norms of the gradient and of its two parts.",
+        "avg_norm_*": "With trust_region, the mean norms of g, k, their product, the excess and the direction.",
     }
 
     def __post_init__(self) -> None:

@@ -3,9 +3,11 @@
 import dataclasses
 from typing import ClassVar
 
+from baselines import a2c
 from baselines.common._system.old_names import old_names
+from baselines.common.kfac import KFAC_COLUMNS
 from baselines.common.models import NetworkLike
-from baselines.common.settings.config import Presets, RunConfig, SearchSpace
+from baselines.common.settings.config import ColumnHelp, Presets, RunConfig, SearchSpace
 from baselines.common.settings.fields import setting
 from baselines.common.settings.formulas import ANNEALING, Schedule, annealing, scheduled
 
@@ -78,6 +80,10 @@ class Config(RunConfig):
             "normalize_rewards": True,
             "log_interval": 10,
         },
+    }
+    column_help: ClassVar[ColumnHelp] = {
+        **a2c.Config.column_help,
+        **KFAC_COLUMNS,
     }
 
     def rates(self, remaining: float) -> dict[str, float]:

@@ -3,7 +3,8 @@
 import dataclasses
 from typing import ClassVar
 
-from baselines.common.settings.config import Presets, RunConfig, SearchSpace
+from baselines.common.kfac import KFAC_COLUMNS
+from baselines.common.settings.config import ColumnHelp, Presets, RunConfig, SearchSpace
 from baselines.common.settings.fields import setting
 
 SMALLEST_RATE, LARGEST_RATE = 1e-8, 1.0
@@ -39,4 +40,13 @@ class Config(RunConfig):
         "mujoco": {"network": "mlp"},
         "general": {"timesteps_per_batch": 1000, "desired_kl": 0.01, "initial_deviation": 0.6},
         "classic_control": {"network": "mlp"},
+    }
+    column_help: ClassVar[ColumnHelp] = {
+        **KFAC_COLUMNS,
+        "EpRewMean, EpRewSEM, EpLenMean": (
+            "The mean score, its standard error and the mean length of this batch's episodes, or of their last 100."
+        ),
+        "EVBefore, EVAfter": "The share of the returns' variance that the critic explained, before and after its fit.",
+        "KL, stepsize": "KL(old ‖ new) of the policy's step, and the size that it used.",
+        "policy_entropy": "The entropy after that step.",
     }

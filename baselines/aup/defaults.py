@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from baselines import ppo2
 from baselines.common.errors import UsageError
-from baselines.common.settings.config import Presets
+from baselines.common.settings.config import ColumnHelp, Presets
 from baselines.common.settings.fields import setting
 
 
@@ -27,6 +27,10 @@ class Config(ppo2.Config):
         "atari": {**ppo2.Config.presets["atari"], "noop": 0},
         "general": ppo2.Config.presets["general"],
         "classic_control": ppo2.Config.presets["classic_control"],
+    }
+    column_help: ClassVar[ColumnHelp] = {
+        **ppo2.Config.column_help,
+        "aup/penalty, aup/coef": "The mean penalty before its weight, and that weight.",
     }
 
     def __post_init__(self) -> None:

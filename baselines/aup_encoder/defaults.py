@@ -4,7 +4,7 @@ import dataclasses
 from typing import ClassVar
 
 from baselines.common.errors import UsageError
-from baselines.common.settings.config import Presets, RunConfig, SearchSpace
+from baselines.common.settings.config import ColumnHelp, Presets, RunConfig, SearchSpace
 from baselines.common.settings.fields import setting
 
 
@@ -25,6 +25,9 @@ class Config(RunConfig):
     presets: ClassVar[Presets] = {
         "procgen": {"num_env": 64},
         "general": dict.fromkeys(("normalize_observations", "normalize_rewards", "scale_images"), False),
+    }
+    column_help: ClassVar[ColumnHelp] = {
+        "loss, loss/reconstruction, loss/kl": "The negative evidence bound and its two terms, over the epoch.",
     }
 
     def __post_init__(self) -> None:

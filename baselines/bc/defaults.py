@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from baselines.common.demonstrations import DemonstrationSettings
 from baselines.common.models import NetworkLike
-from baselines.common.settings.config import Presets, RunConfig, SearchSpace
+from baselines.common.settings.config import ColumnHelp, Presets, RunConfig, SearchSpace
 from baselines.common.settings.fields import setting
 from baselines.common.settings.formulas import Schedule
 
@@ -40,4 +40,8 @@ class Config(DemonstrationSettings, RunConfig):
     }
     presets: ClassVar[Presets] = {
         "atari": {"network": "cnn", "lr": 2.5e-4, "normalize_observations": False, "normalize_rewards": False},
+    }
+    column_help: ClassVar[ColumnHelp] = {
+        "loss/neglogp, loss/policy_entropy": "−log π of the demonstrated actions and the entropy, while training.",
+        "validation/loss, validation/best_loss": "The loss on the held-out steps, and its lowest value so far.",
     }

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 
 from baselines import td3
 from baselines.common.errors import UsageError
-from baselines.common.settings.config import Presets
+from baselines.common.settings.config import ColumnHelp, Presets
 from baselines.common.settings.fields import setting
 from baselines.common.settings.formulas import Schedule
 
@@ -61,6 +61,15 @@ class Config(td3.Config):
     presets: ClassVar[Presets] = {
         **{name: {**_RETUNED, **preset} for name, preset in td3.Config.presets.items()},
         "general": {**_RETUNED, **td3.Config.presets["general"], "normalize_observations": True},
+    }
+    column_help: ClassVar[ColumnHelp] = {
+        **td3.Config.column_help,
+        "rollout/*": (
+            "The original's scores, lengths, actions and Q of this epoch, and scores of the last 100 episodes."
+        ),
+        "train/*, total/*, eval/*": "The original's names for the losses, the counters and the evaluation.",
+        "obs_rms_*, ret_rms_*": "The mean statistics of the observations, and those of the returns.",
+        "reference_*": "Q and the actions, in [−1, 1], on the run's first batch.",
     }
 
     def __post_init__(self) -> None:

@@ -6,7 +6,7 @@ from typing import ClassVar
 from baselines.common._system.old_names import old_names
 from baselines.common.errors import UsageError
 from baselines.common.off_policy import ReplayConfig
-from baselines.common.settings.config import Presets, SearchSpace
+from baselines.common.settings.config import ColumnHelp, Presets, SearchSpace
 from baselines.common.settings.fields import setting
 from baselines.common.settings.formulas import linear
 
@@ -98,6 +98,13 @@ class Config(ReplayConfig):
             "target_network_update_freq": 250,
             "exploration_fraction": 0.2,
         },
+    }
+    column_help: ClassVar[ColumnHelp] = {
+        **ReplayConfig.column_help,
+        "loss, loss/q_spread": "The loss, and the deviation of Q over actions, as means over the latest block.",
+        "steps, episodes, mean 100 episode reward": "The original's names for the counters and the score.",
+        "epsilon, % time spent exploring": "The chance of a random action in the latest block, also in percent.",
+        "param_noise_scale": "With param_noise, its present size.",
     }
 
     def __post_init__(self) -> None:

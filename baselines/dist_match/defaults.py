@@ -1,9 +1,11 @@
 """The settings of distribution matching."""
 
 import dataclasses
+from typing import ClassVar
 
 from baselines import ibac
 from baselines.common.errors import UsageError
+from baselines.common.settings.config import ColumnHelp
 from baselines.common.settings.fields import setting
 
 
@@ -15,6 +17,12 @@ class Config(ibac.Config):
     train_share: float = setting(0.8, "The share of the levels that is trained on; the last ones validate.", above=0)
     match_coef: float = setting(1e-3, "The weight of the matching loss; at 0 it is only logged.", minimum=0)
     divergence: str = setting("kl", "The analytic KL, or a sampled Jensen-Shannon.", choices=["kl", "jsd"])
+
+    column_help: ClassVar[ColumnHelp] = {
+        **ibac.Config.column_help,
+        "loss/match": "The divergence between the training and the validation latents, before its weight.",
+        "val_eprewmean, val_eplenmean": "The mean score and length in the validation environments.",
+    }
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
@@ -22,6 +22,7 @@ from baselines.common.policies import Inputs
 from baselines.common.policy_model import PolicyModel
 from baselines.common.ranks import Ranks
 from baselines.common.runners import Experience, RolloutRunner
+from baselines.common.settings.config import ColumnHelp
 from baselines.common.settings.fields import setting
 from baselines.common.spaces import Spaces, center_and_radius
 from baselines.common.stepper import Stepper
@@ -51,6 +52,11 @@ class AdversarySettings(DemonstrationSettings):
     d_stepsize: float = setting(3e-4, "Adam's learning rate for the discriminator.", minimum=0)
     adversary_hidden_size: int = setting(100, "Units in each of its two layers.", minimum=1)
     adversary_entcoeff: float = setting(1e-3, "The weight of its entropy bonus.")
+
+    column_help: ClassVar[ColumnHelp] = {
+        "learned_eprewmean": "The mean sum of the learned rewards in the last 40 episodes.",
+        "adversary/*": "The discriminator's losses, accuracies and entropy.",
+    }
 
     def __post_init__(self) -> None:
         super().__post_init__()

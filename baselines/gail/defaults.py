@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from baselines import trpo_mpi
 from baselines.common.errors import UsageError
-from baselines.common.settings.config import Presets, SearchSpace
+from baselines.common.settings.config import ColumnHelp, Presets, SearchSpace
 from baselines.gail.adversary import AdversarySettings
 
 _TRPO = trpo_mpi.Config.presets
@@ -27,6 +27,12 @@ class Config(AdversarySettings, trpo_mpi.Config):
     model_settings: ClassVar[tuple[str, ...]] = (*trpo_mpi.Config.model_settings, "adversary_hidden_size")
     search_space: ClassVar[SearchSpace] = {**trpo_mpi.Config.search_space, "d_stepsize": "log:5e-5..3e-3"}
     presets: ClassVar[Presets] = {**_TRPO, "mujoco": {"network": "mlp", "num_hidden": 100}}
+    column_help: ClassVar[ColumnHelp] = {
+        **trpo_mpi.Config.column_help,
+        **AdversarySettings.column_help,
+        "EpRewMean, EpLenMean": "As in the original, the learned sum, and the mean length, over the last 40 episodes.",
+        "EpTrueRewMean": "The true score over those episodes.",
+    }
 
     def __post_init__(self) -> None:
         super().__post_init__()

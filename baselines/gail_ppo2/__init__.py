@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from baselines import gail, ppo2
 from baselines.common.environments import EnvLike
 from baselines.common.models import NetworkLike
-from baselines.common.settings.config import SearchSpace
+from baselines.common.settings.config import ColumnHelp, SearchSpace
 from baselines.common.training import Training, fit_variant, loop_for
 
 __all__ = ["Config", "Model", "Runner", "fit"]
@@ -21,6 +21,10 @@ class Config(gail.AdversarySettings, ppo2.Config):
 
     search_space: ClassVar[SearchSpace] = {**ppo2.Config.search_space, "d_stepsize": "log:5e-5..3e-3"}
     model_settings: ClassVar[tuple[str, ...]] = (*ppo2.Config.model_settings, "adversary_hidden_size")
+    column_help: ClassVar[ColumnHelp] = {
+        **ppo2.Config.column_help,
+        **gail.AdversarySettings.column_help,
+    }
 
 
 class Model(gail.AdversarialModel, ppo2.Model):  # type: ignore[misc]

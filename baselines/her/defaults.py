@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 
 from baselines import td3
 from baselines.common.errors import UsageError
-from baselines.common.settings.config import Presets, SearchSpace
+from baselines.common.settings.config import ColumnHelp, Presets, SearchSpace
 from baselines.common.settings.fields import setting
 from baselines.common.settings.formulas import Schedule
 
@@ -74,6 +74,13 @@ class Config(td3.Config):
     task_presets: ClassVar[Presets] = {}
     network_defaults: ClassVar[Presets] = {"mlp": {"num_layers": 3, "num_hidden": 256, "activation": "relu"}}
     model_settings: ClassVar[tuple[str, ...]] = (*td3.Config.model_settings, "clip_obs", "relative_goals")
+    column_help: ClassVar[ColumnHelp] = {
+        **td3.Config.column_help,
+        "epoch, train/episode, test/episode": "The epochs, the training episodes and the test episodes so far.",
+        "train/success_rate": "The share of the last 100 training episodes that succeeded.",
+        "test/success_rate, test/mean_Q": "The share of this epoch's test episodes that succeeded, and their mean Q.",
+        "stats_o/*, stats_g/*": "The mean statistics of the observations and of the goals.",
+    }
 
     def __post_init__(self) -> None:
         super().__post_init__()

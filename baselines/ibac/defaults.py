@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from baselines import ppo2
 from baselines.common.errors import UsageError
-from baselines.common.settings.config import Presets, SearchSpace
+from baselines.common.settings.config import ColumnHelp, Presets, SearchSpace
 from baselines.common.settings.fields import setting
 
 
@@ -28,6 +28,10 @@ class Config(ppo2.Config):
         "atari": ppo2.Config.presets["atari"],
         "general": {**ppo2.Config.presets["general"], "value_network": None, "latent_size": 64},
         "classic_control": {**ppo2.Config.presets["classic_control"], "value_network": None, "latent_size": 64},
+    }
+    column_help: ClassVar[ColumnHelp] = {
+        **ppo2.Config.column_help,
+        "loss/bottleneck_kl": "The KL of the latent from N(0, I), summed over its entries.",
     }
 
     def __post_init__(self) -> None:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from baselines import ppo2
 from baselines.common.errors import UsageError
-from baselines.common.settings.config import Presets
+from baselines.common.settings.config import ColumnHelp, Presets
 from baselines.common.settings.fields import setting
 from baselines.common.settings.formulas import linear
 
@@ -40,6 +40,18 @@ class Config(ppo2.Config):
             "normalize_observations": True,
             "normalize_rewards": True,
         },
+    }
+    column_help: ClassVar[ColumnHelp] = {
+        "*/eprewmean, */eplenmean": "An agent's mean return and length, over the team's last 100 finished episodes.",
+        "*/eprewmedian, */eprewmin, */eprewmax, */eprewstd": "Further statistics of those returns.",
+        "*/win_rate": "The share of +1 among them, where all are −1, 0 or 1.",
+        "*/episodes": "The episodes that the agent has finished.",
+        "*/policy_loss, */value_loss, */policy_entropy, */approxkl, */clipfrac, */explained_variance": (
+            "PPO2's columns, for the agent's learner."
+        ),
+        "*/kl, */ent_coef": "PPO2's columns for target_kl and entropy_decay_time.",
+        "*/gradient_steps, */update_seconds": "The size and the duration of that learner's update.",
+        "*/action_sigma, */action_clipped": "The common columns, for an agent with a Box of actions.",
     }
 
     def __post_init__(self) -> None:

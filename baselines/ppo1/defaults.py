@@ -4,7 +4,8 @@ import dataclasses
 from typing import ClassVar
 
 from baselines.common.models import NetworkLike
-from baselines.common.settings.config import Presets, RunConfig, SearchSpace
+from baselines.common.settings import episode_column_help
+from baselines.common.settings.config import ColumnHelp, Presets, RunConfig, SearchSpace
 from baselines.common.settings.fields import setting
 from baselines.common.settings.formulas import ANNEALING, annealing
 
@@ -72,6 +73,11 @@ class Config(RunConfig):
             "schedule": "linear",
             "normalize_rewards": True,
         },
+    }
+    column_help: ClassVar[ColumnHelp] = {
+        **episode_column_help(100),
+        "loss_pol_surr, loss_pol_entpen, loss_vf_loss": "The terms of the loss, on the whole batch after the update.",
+        "loss_kl, loss_ent": "The KL from the policy that acted, and the entropy, after the update.",
     }
 
     def rates(self, remaining: float) -> dict[str, float]:

@@ -6,7 +6,7 @@ from typing import ClassVar
 from baselines.common._system.old_names import old_names
 from baselines.common.errors import UsageError
 from baselines.common.models import NetworkLike
-from baselines.common.settings.config import Presets, RunConfig, SearchSpace
+from baselines.common.settings.config import ColumnHelp, Presets, RunConfig, SearchSpace
 from baselines.common.settings.fields import setting
 from baselines.common.settings.formulas import Schedule, linear
 
@@ -119,6 +119,16 @@ class Config(RunConfig):
             "normalize_rewards": True,
             "log_interval": 1,
         },
+    }
+    column_help: ClassVar[ColumnHelp] = {
+        "loss/policy_loss, loss/value_loss, loss/policy_entropy": "The terms of the loss, as means over the update.",
+        "loss/approxkl": "½·mean (Δ log π)², which estimates how far the policy has moved.",
+        "loss/clipfrac": "The share of the ratios that lay outside the clip range.",
+        "misc/explained_variance": "The share of the returns' variance that the values explained, before the update.",
+        "misc/nupdates, misc/time_elapsed": "The updates and the seconds of training so far.",
+        "misc/serial_timesteps, misc/total_timesteps": "The steps of one environment, and of one rank.",
+        "loss/kl, misc/gradient_steps": "With target_kl, the mean log(π_old/π) and the number of steps taken.",
+        "misc/ent_coef": "With entropy_decay_time, the present weight of the entropy bonus.",
     }
 
     def __post_init__(self) -> None:

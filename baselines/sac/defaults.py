@@ -4,7 +4,7 @@ import dataclasses
 from typing import ClassVar
 
 from baselines.common.off_policy import ContinuousConfig
-from baselines.common.settings.config import Presets
+from baselines.common.settings.config import ColumnHelp, Presets
 from baselines.common.settings.fields import setting
 from baselines.common.settings.formulas import Schedule
 
@@ -46,4 +46,8 @@ class Config(ContinuousConfig):
             "buffer_size": 50_000,
             "learning_starts": 0,
         },
+    }
+    column_help: ClassVar[ColumnHelp] = {
+        **ContinuousConfig.column_help,
+        "loss/alpha, loss/policy_entropy": "α, and the mean of −log π for actions in [−1, 1].",
     }

@@ -4,7 +4,7 @@ import dataclasses
 from typing import ClassVar
 
 from baselines.common.off_policy import ReplayConfig
-from baselines.common.settings.config import Presets, SearchSpace
+from baselines.common.settings.config import ColumnHelp, Presets, SearchSpace
 from baselines.common.settings.fields import setting
 from baselines.common.settings.formulas import Schedule, linear
 
@@ -60,4 +60,9 @@ class Config(ReplayConfig):
             "tune_alpha": False,
             "alpha": 1.0,
         },
+    }
+    column_help: ClassVar[ColumnHelp] = {
+        **ReplayConfig.column_help,
+        "loss, loss/critic_loss, loss/actor_loss": "The loss and its terms, as means over the latest block.",
+        "loss/alpha, loss/policy_entropy": "α and the policy's entropy.",
     }

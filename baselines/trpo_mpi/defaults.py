@@ -6,7 +6,8 @@ from typing import Any, ClassVar
 
 from baselines.common._system.old_names import old_names
 from baselines.common.errors import UsageError
-from baselines.common.settings.config import Presets, RunConfig, SearchSpace
+from baselines.common.settings import episode_column_help
+from baselines.common.settings.config import ColumnHelp, Presets, RunConfig, SearchSpace
 from baselines.common.settings.fields import setting
 
 __getattr__ = old_names(__name__)
@@ -106,6 +107,14 @@ class Config(RunConfig):
             "normalize_observations": True,
             "normalize_rewards": True,
         },
+    }
+    column_help: ClassVar[ColumnHelp] = {
+        **episode_column_help(40),
+        "surrgain, entloss, optimgain": "The surrogate, the entropy bonus and their sum, after the step.",
+        "meankl, entropy": "The step's KL, and the entropy after it.",
+        "step_fraction": "The share of the full step that was taken. It is 0 if the policy stayed as it was.",
+        "realized_kl": "With steps_per_batch or async_workers, the KL of the update's whole change.",
+        "staleness": "With async_workers, the updates that were made while this batch was collected.",
     }
 
     def __post_init__(self) -> None:

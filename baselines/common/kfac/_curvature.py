@@ -16,6 +16,10 @@ from baselines.common.ranks import Ranks
 
 _SMALLEST_EIGENVALUE = 1e-6
 _RETRY_SHIFTS = (1e-6, 1e-3)  # added to the diagonal, as shares of its largest entry
+KFAC_COLUMNS = {
+    "kfac_retries": "How often a decomposition failed and then worked with a larger diagonal, over the run.",
+    "kfac_failures": "How often one failed for good, or a batch's factor was not finite, over the run.",
+}
 
 
 class DecompositionResult(enum.IntEnum):

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from baselines.common.demonstrations import DemonstrationSettings
 from baselines.common.errors import UsageError
-from baselines.common.settings.config import Presets, RunConfig, SearchSpace
+from baselines.common.settings.config import ColumnHelp, Presets, RunConfig, SearchSpace
 from baselines.common.settings.fields import setting
 from baselines.common.settings.formulas import Schedule
 
@@ -49,6 +49,11 @@ class ReplayConfig(DemonstrationSettings, RunConfig):
         may_change=True,
     )
     log_interval: int = 100
+
+    column_help: ClassVar[ColumnHelp] = {
+        "loss/td_error, loss/value": "The TD error and the value, as means over the batches of the latest block.",
+        "exploit_eprewmean, exploit_eplenmean": "With exploit_freq, the mean score and length of the greedy episodes.",
+    }
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -108,6 +113,12 @@ class ContinuousConfig(ReplayConfig):
         "mujoco": {"lr": 3e-4, "policy_lr": 3e-4, "learning_starts": 25_000},
         "classic_control": _SMALL | {"network": "mlp", "num_hidden": 64, "gamma": 0.98},
         "general": _SMALL | {"batch_size": 128},
+    }
+    column_help: ClassVar[ColumnHelp] = {
+        **ReplayConfig.column_help,
+        "loss/critic_loss, loss/actor_loss": "The two losses, as means over the batches of the latest block.",
+        "eval_value": "In a periodic evaluation, the mean Q along its episodes.",
+        "param_noise_stddev, train/param_noise_distance": "With parameter noise, its size and the change of action.",
     }
 
     def __post_init__(self) -> None:

@@ -1,7 +1,10 @@
 """Declaring and checking the settings of a run."""
 
+from baselines.common.settings._columns import COMMON_COLUMNS, episode_column_help
 from baselines.common.settings._flags import (
     Parser,
+    default_of,
+    explanation,
     help_entry,
     read_command,
     setting_entry,

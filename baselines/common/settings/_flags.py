@@ -135,7 +135,7 @@ class Parser(argparse.ArgumentParser):
         """Add a flag for each of a class's settings."""
         for field in dataclasses.fields(settings_class):
             is_text = str in alternatives(field_types(settings_class)[field.name])
-            text = _explanation(settings_class, field.name).replace("%", "%%")
+            text = explanation(settings_class, field.name).replace("%", "%%")
             text += "" if field.default is None else f" Default: {field.default}."
             self.add_argument(f"--{field.name}", type=str if is_text else parse_value, default=field.default, help=text)
 
@@ -155,12 +155,17 @@ class Parser(argparse.ArgumentParser):
 
 def setting_entry(settings_class: type[Settings], name: str) -> str:
     """A setting's lines in --help."""
+    return help_entry(f"--{name}={default_of(settings_class, name)}", explanation(settings_class, name))
+
+
+def default_of(settings_class: type[Settings], name: str) -> object:
+    """A setting's value where neither a preset nor the user gives one."""
     field = next(field for field in dataclasses.fields(settings_class) if field.name == name)
-    default = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
-    return help_entry(f"--{name}={default}", _explanation(settings_class, name))
+    return field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
 
 
-def _explanation(settings_class: type[Settings], name: str) -> str:
+def explanation(settings_class: type[Settings], name: str) -> str:
+    """A setting's help, with its choices and its other spellings."""
     description = describe(settings_class, name)
     notes = [description.help]
     if description.choices:

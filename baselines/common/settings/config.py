@@ -14,6 +14,7 @@ __all__ = ["RunConfig"]
 DEFAULT_TIMESTEPS = 1_000_000
 Presets: TypeAlias = Mapping[str, Mapping[str, Any]]  # settings, by the name of their preset
 SearchSpace: TypeAlias = Mapping[str, str]  # by setting: LOW..HIGH, log:LOW..HIGH or A,B,C
+ColumnHelp: TypeAlias = Mapping[str, str]  # by the names of columns, joined by commas; * stands for any text
 OTHER_BUDGETS = ("max_episodes", "max_iters", "max_seconds")  # than total_timesteps
 PROCGEN_SETTINGS = ("num_levels", "start_level", "distribution_mode", "paint_vel_info")
 LEVEL_LIMIT = 2**31 - 1  # Procgen's levels are numbered below this
@@ -294,6 +295,8 @@ class RunConfig(
     network_defaults: ClassVar[Presets] = {}
     # What `baselines.tune` tries.
     search_space: ClassVar[SearchSpace] = {}
+    # What its own columns of the log mean, for --help=all and the manual.
+    column_help: ClassVar[ColumnHelp] = {}
     # Whether evaluation also logs the mean value of the states that it visits.
     evaluates_values: ClassVar[bool] = False
     # False: each rank takes the whole batches that fit in total_timesteps. True: ranks run until their sum reaches it.
