@@ -75,7 +75,8 @@ def test_a_history_spans_a_resume_and_is_never_another_runs(tmp_path, capsys):
     assert "| env_steps" in (tmp_path / "run/log.txt").read_text() and "env_steps" not in capsys.readouterr().out
 
 
-def test_the_example_notebook_runs_on_a_real_kernel(tmp_path):
+def test_the_example_notebook_runs_on_a_real_kernel(tmp_path, monkeypatch):
+    monkeypatch.delenv("MPLBACKEND", raising=False)  # importing EnvPool sets it, and the kernel would inherit that
     notebook = nbformat.read(mpi.ROOT / "examples/first_run.ipynb", 4)
     mistakes = ['from baselines import run\nrun.main(["--lrr=1"])', 'ppo2.fit("mlp", "CartPole-v1", gamma=2)', "1 + 1"]
     notebook.cells += map(nbformat.v4.new_code_cell, mistakes)
