@@ -14,6 +14,7 @@ from statistics import mean
 from baselines.bench import load_results
 from baselines.common._resolution.algorithms import find_algorithm
 from baselines.common.evaluation import Evaluator
+from benchmarks.curves import CURVES, keep_curve
 from benchmarks.score_tables import fill_table
 
 _ALL = ("sac", "td3", "tqc", "ddpg")
@@ -36,7 +37,7 @@ CASES = {
 }
 
 
-def scores(name, seed, folder):
+def scores(name, seed, folder, curves):
     """Training scores are means over the episodes that ended in the last 5,000 steps before the mark."""
     alg, env, steps, settings = CASES[name]
     model = find_algorithm(alg).fit(
@@ -44,6 +45,7 @@ def scores(name, seed, folder):
     )
     with model, Evaluator(model, env) as evaluator:
         outcomes = evaluator.play(_EPISODE_SEEDS[: 20 if steps == 100_000 or "Cheetah" in env else 100], True, 10_000)
+    keep_curve(curves, f"replay/{name}", seed, steps, folder, episodes=10)
     episodes = load_results(folder)
     training = [episodes["r"][episodes["l"].cumsum().between(mark - 4999, mark)].mean() for mark in (100_000, steps)]
     success = mean(outcome.extras.get("is_success", float("nan")) for outcome in outcomes)
@@ -56,9 +58,10 @@ def main():
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--out", type=Path, default=Path("runs/continuous"))
     parser.add_argument("--scores", type=Path, default=Path(__file__).parents[1] / "docs" / "continuous.csv")
+    parser.add_argument("--curves", type=Path, default=CURVES)
     options = parser.parse_args()
     os.environ["OPENAI_LOG_FORMAT"] = "csv"
-    fill_table(options, CASES, _COLUMNS, lambda name, seed: scores(name, seed, options.out / name / str(seed)))
+    fill_table(options, CASES, _COLUMNS, lambda name, seed: scores(name, seed, options.out / name / str(seed), options.curves))
 
 
 if __name__ == "__main__":

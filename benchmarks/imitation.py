@@ -17,6 +17,7 @@ from statistics import mean, median
 from baselines.common._resolution.algorithms import find_algorithm
 from baselines.common.evaluation import evaluate
 from baselines.common.recording import record
+from benchmarks.curves import CURVES, keep_curve
 from benchmarks.score_tables import fill_table
 
 _EXPERT_SEED, _EVALUATION_SEED = 100, 1_000_000
@@ -50,11 +51,13 @@ def expert(env, folder):
     return path, score(find_algorithm("random").fit(None, env, total_timesteps=0, seed=0), env), score(model, env)
 
 
-def scores(name, seed, folder):
+def scores(name, seed, folder, curves):
     alg, env, episodes, steps = CASES[name]
     path, floor, goal = expert(env, folder / "experts")
     settings = {"demonstrations": path, "demonstrated_episodes": episodes, "total_timesteps": steps, "seed": seed}
     found = score(find_algorithm(alg).fit(None, env, log_path=folder / name / str(seed), resume=True, **settings), env)
+    if steps:  # a clone's own steps teach it nothing
+        keep_curve(curves, f"imitation/{name}", seed, steps, folder / name / str(seed))
     return [name, seed, floor, goal, found, (found - floor) / (goal - floor)]
 
 
@@ -80,12 +83,13 @@ def main():
     parser.add_argument("--out", type=Path, default=Path("runs/imitation"))
     parser.add_argument("--scores", type=Path, default=Path(__file__).parents[1] / "docs" / "imitation.csv")
     parser.add_argument("--cost", action="store_true", help="time GAIL against its policy's algorithm instead")
+    parser.add_argument("--curves", type=Path, default=CURVES)
     options = parser.parse_args()
     os.environ["OPENAI_LOG_FORMAT"] = "" if options.cost else "csv"
     if options.cost:
         print_cost(options.out)
     else:
-        fill_table(options, CASES, _COLUMNS, lambda name, seed: scores(name, seed, options.out))
+        fill_table(options, CASES, _COLUMNS, lambda name, seed: scores(name, seed, options.out, options.curves))
 
 
 if __name__ == "__main__":

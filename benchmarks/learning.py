@@ -9,13 +9,11 @@ from pathlib import Path
 from statistics import mean, median
 from typing import Any, NamedTuple
 
-import numpy as np
-from curves import CURVES, SHARES, replace_curves
+from curves import CURVES, keep_curve
 from machine import hardware
 
 from baselines.common._resolution.algorithms import find_algorithm
 from baselines.common.evaluation import evaluate
-from baselines.logger import read_csv
 
 EPISODES = 20
 EVALUATION_SEED = 1_000_000  # far from every training environment's
@@ -68,22 +66,16 @@ CASES = {
 }
 
 
-class Result(NamedTuple):
-    curve: list[float]  # the mean of the last 100 training episodes, at even shares of the run
-    evaluation: float  # the final model's mean over new episodes
-
-
-def run(case: Case, seed: int, folder: Path) -> Result:
+def run(name: str, seed: int, out: Path, curves: Path) -> tuple[float, float]:
+    """The mean of the last 100 training episodes, and the final model's mean over new ones."""
+    case, folder = CASES[name], out / name / str(seed)
     settings = {"total_timesteps": case.steps, "seed": seed, "log_path": folder, "resume": True, **case.settings}
     with find_algorithm(case.alg).fit(None, case.env, **settings) as model:
         evaluation = mean(evaluate(model, case.env, episodes=EPISODES, deterministic=False, seed=EVALUATION_SEED))
-    log = read_csv(folder / "progress.csv")
-    marks = SHARES * log["env_steps"].iloc[-1]
-    curve = np.interp(marks, log["env_steps"], log["eprewmean"], left=np.nan)
-    return Result(curve.tolist(), evaluation)
+    return keep_curve(curves, name, seed, case.steps, folder), evaluation
 
 
-def _listed(scores: list[float]) -> str:
+def _listed(scores: tuple[float, ...]) -> str:
     return ", ".join(f"{score:z.0f}" for score in scores)
 
 
@@ -104,9 +96,8 @@ def main() -> None:
     print("| case | steps | last 100 training episodes, by seed | mean | new episodes, by seed | median |")
     print("| --- | --- | --- | --- | --- | --- |", flush=True)
     for name in names:
-        results = {seed: run(CASES[name], seed, arguments.out / name / str(seed)) for seed in arguments.seeds}
-        replace_curves(arguments.curves, name, CASES[name].steps, {seed: each.curve for seed, each in results.items()})
-        trained, new = [each.curve[-1] for each in results.values()], [each.evaluation for each in results.values()]
+        results = [run(name, seed, arguments.out, arguments.curves) for seed in arguments.seeds]
+        trained, new = zip(*results, strict=True)
         cells = f"{_listed(trained)} | {mean(trained):z.0f} | {_listed(new)} | {median(new):z.0f}"
         print(f"| {name} | {CASES[name].steps:,} | {cells} |", flush=True)
 
