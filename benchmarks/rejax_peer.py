@@ -14,6 +14,7 @@ import numpy as np
 _SAME = {"num_envs": "num_env", "num_steps": "nsteps", "num_epochs": "noptepochs", "num_minibatches": "nminibatches"}
 _SAME |= {"learning_rate": "lr", "gae_lambda": "lam", "clip_eps": "cliprange"}
 _SAME |= {name: name for name in ("env", "gamma", "vf_coef", "ent_coef", "max_grad_norm")}
+_SAME |= {name: name for name in ("normalize_observations", "normalize_rewards")}
 
 
 def main(directory, settings):
@@ -26,8 +27,15 @@ def main(directory, settings):
     class Watched(rejax.PPO):
         """Its iteration gives no episodes away, so they are taken from where it passes them on."""
 
+        def update_and_normalize_rew(self, state, rewards, dones):
+            state, normalized = super().update_and_normalize_rew(state, rewards, dones)
+            return state, jax.numpy.stack([normalized, rewards], axis=-1)  # scores need the raw ones
+
         def calculate_gae(self, trajectories, last_value):
-            seen.append((trajectories.reward, trajectories.done))
+            raw = trajectories.reward
+            if self.normalize_rewards:
+                trajectories, raw = trajectories.replace(reward=raw[..., 0]), raw[..., 1]
+            seen.append((raw, trajectories.done))
             return super().calculate_gae(trajectories, last_value)
 
     network = {"activation": "tanh", "hidden_layer_sizes": [settings["num_hidden"]] * settings["num_layers"]}
@@ -39,7 +47,8 @@ def main(directory, settings):
     with (directory / "progress.csv").open("w") as file:
         print("env_steps,eprewmean", file=file)
         while steps < settings["num_timesteps"]:
-            state, (rewards, dones) = jax.block_until_ready(iterate(state))
+            state, taken = iterate(state)
+            rewards, dones = jax.device_get(taken)  # on JAX's own arrays, the counting below would outlast the update
             totals, began = running + np.cumsum(np.reshape(rewards, dones.shape), axis=0), np.zeros_like(running)
             for step, env in np.argwhere(dones):
                 scores.append(totals[step, env] - began[env])

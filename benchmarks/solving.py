@@ -10,9 +10,9 @@ from speed import Peer
 from speed_cases import CASES
 from timing import our_command, seconds_to_reach
 
-_MOST_STEPS = 400_000
+_MOST_STEPS = 250_000
 _SHARED = CASES["ppo2-cartpole"].settings | {"num_env": 8, "lr": 1e-3, "nminibatches": 8, "nsteps": 256}
-# Nothing is normalised, since each library does that in another way.
+_SHARED |= {"normalize_rewards": True}  # rejax always clips its values, which then cannot follow raw returns
 _TASKS = {"CartPole-v1": (475, {"gamma": 0.98, "lam": 0.8}), "Pendulum-v1": (-250, {"gamma": 0.9})}
 
 
