@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import functools
 import gc
 import json
 import os
@@ -91,7 +92,7 @@ class ResultsWriter:
         """Add an episode. Columns that it lacks stay empty, and keys that are not columns are left out."""
         if self._time_offset and isinstance(seconds := epinfo.get("t"), float | int):
             epinfo = {**epinfo, "t": round(seconds + self._time_offset, 6)}
-        row = {as_cell(str(key).strip()): as_cell(value) for key, value in epinfo.items()}
+        row = {_column_name(str(key)): as_cell(value) for key, value in epinfo.items()}
         with _appending(self.path) if self._rests else contextlib.nullcontext(self._file) as file:
             csv.DictWriter(file, self._names, extrasaction="ignore").writerow(row)
             file.flush()
@@ -106,6 +107,11 @@ class ResultsWriter:
         if not self._file.closed:
             unlock(self._file)  # a forked process may hold the file too
         self._file.close()
+
+
+@functools.lru_cache(maxsize=1024)
+def _column_name(key: str) -> str:
+    return as_cell(key.strip())
 
 
 def _appending(path: Path) -> TextIO:

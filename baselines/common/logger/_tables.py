@@ -64,6 +64,8 @@ class Table(NamedTuple):
 
 def as_cell(value: object) -> str:
     """A value as text that a spreadsheet shows rather than computes, and that UTF-8 can hold. `as_frame` undoes it."""
+    if type(value) in (int, float):  # most cells are, and a compiled loop ends thousands of episodes a second
+        return str(value)
     text = "" if value is None else str(value)
     if _FORMULA.match(text):
         try:

@@ -1,6 +1,7 @@
 """The settings that every algorithm has, in groups."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Protocol, Self, TypeAlias, runtime_checkable
 
@@ -324,7 +325,11 @@ class RunConfig(
 
     def rates(self, remaining: float) -> dict[str, float]:
         """The settings that follow a schedule, at this share of the budget left."""
-        # A subclass that gives one a new default may well annotate it as a float.
-        declared = [field_types(each) for each in type(self).__mro__ if issubclass(each, RunConfig)]
-        names = (name for name in declared[0] if any(types.get(name) == Schedule for types in declared))
-        return {name: scheduled(getattr(self, name), remaining) for name in names}
+        return {name: scheduled(getattr(self, name), remaining) for name in _schedules(type(self))}
+
+
+@functools.cache
+def _schedules(config_class: type) -> list[str]:
+    # A subclass that gives one a new default may well annotate it as a float.
+    declared = [field_types(each) for each in config_class.__mro__ if issubclass(each, RunConfig)]
+    return [name for name in declared[0] if any(types.get(name) == Schedule for types in declared)]
