@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from fnmatch import fnmatch
 from pathlib import Path
 
 import gymnasium
@@ -11,6 +12,7 @@ import pytest
 import baselines
 from baselines import bench, evaluate, logger, ppo2, run
 from baselines.common import atari_wrappers, wrappers
+from baselines.common.settings import COMMON_COLUMNS
 
 FORMAT_1 = Path(__file__).parent / "data" / "format-1"
 EXPECTED = json.loads((FORMAT_1 / "expected.json").read_text())
@@ -28,13 +30,17 @@ def test_format_1_loads(name):
 
 
 @pytest.mark.parametrize("name", EXPECTED)
-def test_format_1_resumes(name, tmp_path):
+def test_format_1_resumes_and_logs_only_columns_that_are_explained(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(FORMAT_1)  # where the imitators' demonstrations are
     folder = shutil.copytree(FORMAT_1 / name, tmp_path / name)
     episodes = list(bench.load_results(folder)["r"])
-    run.main([f"--config={folder}", f"--log_path={folder}", "--resume", "--max_iters=3"]).close()
-    assert list(logger.read_csv(folder / "progress.csv")["env_steps"]) == [32, 64, 96]
+    with run.main([f"--config={folder}", f"--log_path={folder}", "--resume", "--max_iters=3"]) as model:
+        explained = ", ".join([*COMMON_COLUMNS, *model.config.column_help]).split(", ")
+    progress = logger.read_csv(folder / "progress.csv")
+    assert list(progress["env_steps"]) == [32, 64, 96]
+    assert [column for column in progress if not any(fnmatch(column, each) for each in explained)] == []
     assert episodes and list(bench.load_results(folder)["r"])[: len(episodes)] == episodes
-    has_replay = name in ("deepq", "sac_discrete")
+    has_replay = name in ("deepq", "sac_discrete", "sac", "td3", "tqc", "ddpg", "her", "acer")
     assert ("restored with 64 transitions" in (folder / "log.txt").read_text()) == has_replay
 
 

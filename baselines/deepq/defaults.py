@@ -102,7 +102,7 @@ class Config(ReplayConfig):
     column_help: ClassVar[ColumnHelp] = {
         **ReplayConfig.column_help,
         "loss, loss/q_spread": "The loss, and the deviation of Q over actions, as means over the latest block.",
-        "steps, episodes, mean 100 episode reward": "The original's names for the counters and the score.",
+        "steps, mean 100 episode reward": "The original's names for the steps of one rank and for the score.",
         "epsilon, % time spent exploring": "The chance of a random action in the latest block, also in percent.",
         "param_noise_scale": "With param_noise, its present size.",
     }

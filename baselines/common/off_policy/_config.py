@@ -51,6 +51,7 @@ class ReplayConfig(DemonstrationSettings, RunConfig):
     log_interval: int = 100
 
     column_help: ClassVar[ColumnHelp] = {
+        "episodes": "The episodes so far, over all ranks.",
         "loss/td_error, loss/value": "The TD error and the value, as means over the batches of the latest block.",
         "exploit_eprewmean, exploit_eplenmean": "With exploit_freq, the mean score and length of the greedy episodes.",
     }
