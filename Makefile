@@ -14,7 +14,7 @@ PIP_INSTALL := -m pip install --disable-pip-version-check
 SITE_PACKAGES := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
 PYTEST := $(VENV)/bin/python -m pytest -n 2 --dist loadgroup
 
-.PHONY: setup demo quick test test-openmpi test-gym test-slurm test-lowest lint benchmark
+.PHONY: setup demo quick test test-openmpi test-gym test-slurm test-lowest lint docs benchmark
 
 setup: $(VENV)/.installed
 
@@ -51,6 +51,11 @@ lint: setup
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
+
+# Writes docs/reference from the code, and then the site, which `mkdocs serve` shows. A broken link fails it.
+docs: setup
+	$(VENV)/bin/python -m docs._tools.reference
+	$(VENV)/bin/mkdocs build
 
 benchmark: setup $(PEERS)/.installed
 	$(VENV)/bin/python benchmarks/speed.py --peer_python=$(PEERS)/bin/python $(ARGS)

@@ -61,7 +61,9 @@ def main():
     parser.add_argument("--curves", type=Path, default=CURVES)
     options = parser.parse_args()
     os.environ["OPENAI_LOG_FORMAT"] = "csv"
-    fill_table(options, CASES, _COLUMNS, lambda name, seed: scores(name, seed, options.out / name / str(seed), options.curves))
+    fill_table(
+        options, CASES, _COLUMNS, lambda name, seed: scores(name, seed, options.out / name / str(seed), options.curves)
+    )
 
 
 if __name__ == "__main__":

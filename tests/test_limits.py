@@ -17,7 +17,7 @@ from tests.support.mpi import ROOT, environment
 
 
 def test_the_manual_states_every_limit():
-    rows = re.findall(r"^\| (`.*`.*) \| ([\d,]+) \|$", (ROOT / "docs/limits.md").read_text(), re.MULTILINE)
+    rows = re.findall(r"^\| (`.*`.*) \| ([\d,]+) \|$", (ROOT / "docs/topics/limits.md").read_text(), re.MULTILINE)
     assert {
         name: int(limit.replace(",", "")) for names, limit in rows for name in re.findall(r"`(\w+)`", names)
     } == LIMITS

@@ -1,4 +1,4 @@
-"""What Stable-Baselines3 and CleanRL call our settings. docs/stable_baselines3.md has the wider picture."""
+"""What Stable-Baselines3 and CleanRL call our settings. docs/guides/stable_baselines3.md has the wider picture."""
 
 from collections.abc import Collection
 

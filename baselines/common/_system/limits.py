@@ -1,6 +1,6 @@
 """The largest value of each setting that costs memory or time before a first row is logged.
 
-They lie well above real use, and turn a slip of the hand into a message. docs/limits.md lists them.
+They lie well above real use, and turn a slip of the hand into a message. docs/topics/limits.md lists them.
 """
 
 from baselines.common.errors import UsageError

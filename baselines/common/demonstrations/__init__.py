@@ -1,4 +1,4 @@
-"""Episodes that someone else has played, from any of the usual sources. docs/demonstrations.md has the formats."""
+"""Episodes that someone else has played, from any of the usual sources."""
 
 from baselines.common.demonstrations._checked import Demonstrations, read_demonstrations
 from baselines.common.demonstrations._settings import DemonstrationSettings, RunDemonstrations, demonstrations_for
