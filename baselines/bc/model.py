@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 
+from baselines.bc._likelihood import clipped_neglogp
 from baselines.bc.defaults import Config
 from baselines.bc.runner import Lesson, Rows
 from baselines.common.graph.optimizers import Adam
@@ -42,6 +43,7 @@ class Model(PolicyModel[Config]):
         super().__init__(spaces, config, ranks)
         self._search = self.parts["search"] = _Search()
         self._descent = self.make_descent("optimizer", lambda theta, rows, settings: self.loss(theta, rows), Adam())
+        self._neglogp = self.engine.function(lambda theta, rows: self.loss(theta[0], rows)["neglogp"], any_rows=True)
 
     def make_policy(self) -> Policy:
         return ActorCritic(self.spaces, self.config.network, self.config.network_kwargs, self.config.value_network)
@@ -49,7 +51,7 @@ class Model(PolicyModel[Config]):
     def loss(self, theta: Tensor, rows: Rows) -> dict[str, Tensor]:
         """−log π(a | s) − ent_coef·H for each row, with its terms."""
         distribution = self.forward(theta, rows.inputs).distribution
-        neglogp, entropy = distribution.neglogp(rows.actions), distribution.entropy()
+        neglogp, entropy = clipped_neglogp(distribution, rows.actions, self.spaces.action), distribution.entropy()
         return {"loss": neglogp - self.config.ent_coef * entropy, "neglogp": neglogp, "policy_entropy": entropy}
 
     @property
@@ -59,17 +61,13 @@ class Model(PolicyModel[Config]):
 
     def update(self, lesson: Lesson, progress: Progress) -> dict[str, float]:
         """Descend, validate, and keep the new weights if they are the best. Returns the columns to log."""
-        search, best, rate = self._search, self.theta, self.rates_at(progress)["lr"]
-        theta, all_means, steps = best if search.theta is None else search.theta, [], []
+        search, rate = self._search, self.rates_at(progress)["lr"]
+        theta, all_means, steps = self.theta if search.theta is None else search.theta, [], []
         for rows, minibatches in lesson.training:
             theta, means = self._descent.run(theta, rows, minibatches, rate)
             all_means.append([means["neglogp"], means["policy_entropy"]])
             steps.append(len(minibatches.rows))
-        try:
-            self.theta = theta
-            losses = [np.zeros(0), *(self.evaluate(*rows)[1] for rows in lesson.validation)]
-        finally:
-            self.theta = best
+        losses = [np.zeros(0), *(self._neglogp(theta[None], rows) for rows in lesson.validation)]
         loss = float(self.ranks.moments(np.concatenate(losses)).mean)  # type: ignore[arg-type]
 
         search.theta, search.updates_since = theta, search.updates_since + 1

@@ -37,6 +37,8 @@ _REWARDS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "negative": lambda f: -np.logaddexp(0, -f),
 }
 WINDOW = 40  # episodes in the original's means
+# On small tasks the policy outruns a slower discriminator, and then loses and regains the task in cycles.
+QUICK_ADVERSARY = {"d_stepsize": 1e-3, "d_step": 16}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,7 @@ from typing import ClassVar
 from baselines import trpo_mpi
 from baselines.common.errors import UsageError
 from baselines.common.settings.config import ColumnHelp, Presets, SearchSpace
-from baselines.gail.adversary import AdversarySettings
+from baselines.gail.adversary import QUICK_ADVERSARY, AdversarySettings
 
 _TRPO = trpo_mpi.Config.presets
 
@@ -26,7 +26,11 @@ class Config(AdversarySettings, trpo_mpi.Config):
 
     model_settings: ClassVar[tuple[str, ...]] = (*trpo_mpi.Config.model_settings, "adversary_hidden_size")
     search_space: ClassVar[SearchSpace] = {**trpo_mpi.Config.search_space, "d_stepsize": "log:5e-5..3e-3"}
-    presets: ClassVar[Presets] = {**_TRPO, "mujoco": {"network": "mlp", "num_hidden": 100}}
+    presets: ClassVar[Presets] = {
+        **_TRPO,
+        "mujoco": {"network": "mlp", "num_hidden": 100},
+        "classic_control": {**_TRPO["classic_control"], **QUICK_ADVERSARY},
+    }
     column_help: ClassVar[ColumnHelp] = {
         **trpo_mpi.Config.column_help,
         **AdversarySettings.column_help,

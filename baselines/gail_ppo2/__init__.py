@@ -6,8 +6,9 @@ from typing import Any, ClassVar
 from baselines import gail, ppo2
 from baselines.common.environments import EnvLike
 from baselines.common.models import NetworkLike
-from baselines.common.settings.config import ColumnHelp, SearchSpace
+from baselines.common.settings.config import ColumnHelp, Presets, SearchSpace
 from baselines.common.training import Training, fit_variant, loop_for
+from baselines.gail.adversary import QUICK_ADVERSARY
 
 __all__ = ["Config", "Model", "Runner", "fit"]
 
@@ -20,6 +21,10 @@ class Config(gail.AdversarySettings, ppo2.Config):
     normalize_rewards: bool = True
 
     search_space: ClassVar[SearchSpace] = {**ppo2.Config.search_space, "d_stepsize": "log:5e-5..3e-3"}
+    presets: ClassVar[Presets] = {
+        **ppo2.Config.presets,
+        "classic_control": {**ppo2.Config.presets["classic_control"], **QUICK_ADVERSARY},
+    }
     model_settings: ClassVar[tuple[str, ...]] = (*ppo2.Config.model_settings, "adversary_hidden_size")
     column_help: ClassVar[ColumnHelp] = {
         **ppo2.Config.column_help,

@@ -2,12 +2,16 @@
 
 import numpy as np
 import pytest
+import scipy.stats
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 
 import baselines
 from baselines import bc, logger, run
 from baselines.bc import runner
+from baselines.bc._likelihood import clipped_neglogp
+from baselines.common.distributions import RescaledGaussianPd
 from baselines.common.evaluation import evaluate
+from baselines.common.graph.tensorflow import tf
 from baselines.common.recording import record
 from baselines.common.training import Training
 from baselines.common.vec_env import DummyVecEnv, VecNormalize
@@ -36,12 +40,27 @@ def test_any_action_space_is_cloned(space, targets):
     np.testing.assert_allclose(model.predict([5, 6], deterministic=True)[0], targets, atol=isinstance(space, Box) * 3)
 
 
-def test_the_likelihood_finds_the_mean_and_the_deviation():
-    taken = np.random.default_rng(0).normal(0.3, 0.2, (4000, 1))
-    shown, space = episodes(np.full(4000, 5), taken, 100), Box(-2, 2, (1,))
+@pytest.mark.parametrize("high", [2, 0.35])
+def test_the_likelihood_finds_the_mean_the_deviation_and_the_share_on_a_bound(high):
+    space = Box(-2, high, (1,))
+    taken = np.random.default_rng(0).normal(0.3, 0.2, (4000, 1)).clip(space.low, space.high)
+    shown = episodes(np.full(4000, 5), taken, 100)
     model = bc.fit(None, lambda: Identity(space, [0, 0]), demonstrations=shown, lr=3e-3, **QUIET)
     drawn = model.predict(np.full(4000, 5))[0]
-    assert (drawn.mean(), drawn.std()) == pytest.approx((0.3, 0.2), abs=0.02)
+    assert (drawn.mean(), drawn.std()) == pytest.approx((taken.mean(), taken.std()), abs=0.02)
+    assert np.mean(drawn == space.high) == pytest.approx(np.mean(taken == space.high), abs=0.05)
+
+
+@pytest.mark.parametrize("mean", [-30, -9, -0.5, 0.9, 4, 30])
+def test_an_entry_on_a_bound_has_the_chance_of_its_tail(mean):
+    space, actions = Box(0, 10, (3,)), np.float32([[0, 6, 10]])
+    means, logstd = tf.fill((1, 3), float(mean)), tf.fill((1, 3), np.log(np.float32(0.5)))
+    with tf.GradientTape() as tape:
+        tape.watch(means)
+        found = clipped_neglogp(RescaledGaussianPd(means, logstd, np.float32(5), np.float32(5)), actions, space)
+    normal = scipy.stats.norm(mean, 0.5)
+    assert found.numpy() == pytest.approx(-normal.logcdf(-1) - normal.logpdf(0.2) - normal.logsf(1), rel=1e-3)
+    assert np.isfinite(tape.gradient(found, means)).all()
 
 
 def test_noise_ends_the_run_with_the_best_weights_and_only_whole_episodes_reveal_it(tmp_path):
