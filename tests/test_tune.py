@@ -4,10 +4,12 @@ import json
 import subprocess
 import time
 
+import optuna
 import pandas
 import pytest
 
 from baselines import tune
+from baselines._commands.tune.sampling import sampler
 from baselines._commands.tune.space import as_flags, distributions, extremes
 from baselines.common._resolution.algorithms import BUILT_IN, find_algorithm
 from baselines.common.settings import typed_settings
@@ -140,3 +142,16 @@ def test_each_algorithm_takes_the_ends_of_its_search_space(alg):
 def test_bad_usage_starts_nothing(tmp_path, capsys, words, message):
     assert message in refusal(tune.main, capsys, f"--out={tmp_path}/out", *words.split())
     assert not list(tmp_path.iterdir())
+
+
+def test_the_first_ten_trials_try_every_choice_and_every_tenth_of_a_range():
+    texts = {"gamma": "0.9,0.95,0.98,0.99,0.995,0.999", "lr": "log:1e-10..1", "lam": "0..1", "noptepochs": "3..12"}
+    space, study = distributions(find_algorithm("ppo2").Config, texts), optuna.create_study()
+    for number in range(10):
+        study.sampler = sampler(space, number)
+        study.ask(space)
+    tried = pandas.DataFrame(trial.params for trial in study.trials)
+    assert set(tried["gamma"]) == set(texts["gamma"].split(",")) and set(tried["noptepochs"]) == set(range(3, 13))
+    assert sorted(tried["lr"]) == pytest.approx([10 ** (power + 0.5) for power in range(-10, 0)], rel=1e-6, abs=0)
+    assert sorted(tried["lam"]) == pytest.approx([0.05 + tenth / 10 for tenth in range(10)])
+    assert abs(tried["lam"].corr(tried["noptepochs"])) < 0.9

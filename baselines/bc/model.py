@@ -11,7 +11,7 @@ from baselines.bc.runner import Lesson, Rows
 from baselines.common.graph.optimizers import Adam
 from baselines.common.graph.tensorflow import Tensor
 from baselines.common.math_util import Tree
-from baselines.common.policies import ActorCritic, Policy
+from baselines.common.policies import ActorCritic, Inputs, Policy
 from baselines.common.policy_model import PolicyModel
 from baselines.common.protocols import Progress
 from baselines.common.ranks import Ranks
@@ -43,7 +43,7 @@ class Model(PolicyModel[Config]):
         super().__init__(spaces, config, ranks)
         self._search = self.parts["search"] = _Search()
         self._descent = self.make_descent("optimizer", lambda theta, rows, settings: self.loss(theta, rows), Adam())
-        self._neglogp = self.engine.function(lambda theta, rows: self.loss(theta[0], rows)["neglogp"], any_rows=True)
+        self._neglogp = self.row_function(self._build_neglogp)
 
     def make_policy(self) -> Policy:
         return ActorCritic(self.spaces, self.config.network, self.config.network_kwargs, self.config.value_network)
@@ -61,13 +61,17 @@ class Model(PolicyModel[Config]):
 
     def update(self, lesson: Lesson, progress: Progress) -> dict[str, float]:
         """Descend, validate, and keep the new weights if they are the best. Returns the columns to log."""
-        search, rate = self._search, self.rates_at(progress)["lr"]
-        theta, all_means, steps = self.theta if search.theta is None else search.theta, [], []
+        search, best, rate = self._search, self.theta, self.rates_at(progress)["lr"]
+        theta, all_means, steps = best if search.theta is None else search.theta, [], []
         for rows, minibatches in lesson.training:
             theta, means = self._descent.run(theta, rows, minibatches, rate)
             all_means.append([means["neglogp"], means["policy_entropy"]])
             steps.append(len(minibatches.rows))
-        losses = [np.zeros(0), *(self._neglogp(theta[None], rows) for rows in lesson.validation)]
+        try:
+            self.theta = theta
+            losses = [np.zeros(0), *(self._neglogp(*rows) for rows in lesson.validation)]
+        finally:
+            self.theta = best
         loss = float(self.ranks.moments(np.concatenate(losses)).mean)  # type: ignore[arg-type]
 
         search.theta, search.updates_since = theta, search.updates_since + 1
@@ -78,3 +82,6 @@ class Model(PolicyModel[Config]):
         neglogp, entropy = np.average(all_means, axis=0, weights=steps).tolist()
         columns = {"loss/neglogp": neglogp, "loss/policy_entropy": entropy}
         return columns | {"validation/loss": loss, "validation/best_loss": search.best_loss}
+
+    def _build_neglogp(self, inputs: Inputs, actions: Tensor) -> Tensor:
+        return clipped_neglogp(self.forward_now(inputs).distribution, actions, self.spaces.action)

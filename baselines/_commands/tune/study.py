@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from baselines._commands.sweep.plan import Job, mistake_in
+from baselines._commands.tune.sampling import OPENING_TRIALS, sampler
 from baselines._commands.tune.space import as_flags
 from baselines._commands.tune.task import Task
 from baselines.common._system.files import lock_alone, lock_failure, replacing
 from baselines.common.errors import RunError, UsageError
 from baselines.common.logger import as_cell, encode
 
-_RANDOM_TRIALS = 10  # before Optuna's model takes over. If all of them fail, the study stops
 _SECONDS_BETWEEN_LOOKS = 1.0
 _SECONDS_FOR_AN_ORPHAN = 120  # to save and end, after its study's process was killed
 
@@ -79,7 +79,7 @@ class Study:
         while True:
             with self.alone("study"):
                 results = self.results()
-                if len(results) >= _RANDOM_TRIALS and all(result.state == "fail" for result in results):
+                if len(results) >= OPENING_TRIALS and all(result.state == "fail" for result in results):
                     return
                 job = self._take_over_one() or (self._begin(f"{len(results):04}") if len(results) < trials else None)
             if job is None:
@@ -136,10 +136,7 @@ class Study:
             yield
 
     def _begin(self, name: str, lock: IO[str] | None = None) -> Job:
-        from optuna.samplers import TPESampler
-
-        # Seeded for each trial, so that a study repeats, and yet no two processes draw alike.
-        self._study.sampler = TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=int(name))
+        self._study.sampler = sampler(self._distributions, int(name))
         trial = self._study.ask(dict(self._distributions))
         trial.set_user_attr("name", name)
         if lock is None:
