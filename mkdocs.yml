@@ -15,6 +15,7 @@ markdown_extensions:
   - pymdownx.superfences
   - toc: { permalink: true, slugify: !!python/object/apply:pymdownx.slugs.slugify { kwds: { case: lower } } }
 
+extra_css: [site.css]
 nav:
   - Start:
       - index.md

@@ -325,7 +325,8 @@ class RunConfig(
 
     def rates(self, remaining: float) -> dict[str, float]:
         """The settings that follow a schedule, at this share of the budget left."""
-        return {name: scheduled(getattr(self, name), remaining) for name in _schedules(type(self))}
+        config_class: type = type(self)
+        return {name: scheduled(getattr(self, name), remaining) for name in _schedules(config_class)}
 
 
 @functools.cache
