@@ -18,7 +18,7 @@ def write_figure(comparison: Comparison, file: IO[bytes], kind: str) -> None:
 
     pairs = {f"{arm} over {other}": each for (arm, other), each in comparison.improvements.items()}
     with styled():
-        figure = Figure((10 if pairs else 7, max(2.5, 0.8 + 0.3 * len(pairs))), layout="constrained")
+        figure = Figure((11 if pairs else 8, max(2.5, 0.8 + 0.3 * len(pairs))), layout="constrained")
         means, profiles, *improvements = figure.subplots(1, 3 if pairs else 2)
         _draw_intervals(means, comparison.interquartile_means, is_colored=True)
         means.set(title="Interquartile mean", xlabel="Normalised score")
@@ -26,7 +26,7 @@ def write_figure(comparison: Comparison, file: IO[bytes], kind: str) -> None:
         for index, (arm, (shares, low, high)) in enumerate(comparison.profiles.items()):
             draw_band(profiles, comparison.thresholds, low, high, index)
             lines[draw_line(profiles, comparison.thresholds, shares, index)] = textwrap.fill(arm, 24)
-        add_legend(profiles, lines)
+        add_legend(profiles, lines, loc="center left", bbox_to_anchor=(1, 0.5))  # a profile can pass through any corner
         profiles.set(title="Performance profile", xlabel="Normalised score", ylabel="Share of runs above it")
         for axes in improvements:
             axes.axvline(0.5, color="0.6", linewidth=0.8)
