@@ -3,7 +3,7 @@
 import dataclasses
 from typing import ClassVar
 
-from baselines.common.settings.config import Presets, RunConfig
+from baselines.common.settings.config import ColumnHelp, Presets, RunConfig
 from baselines.common.settings.fields import setting
 
 
@@ -17,3 +17,4 @@ class Config(RunConfig):
     log_interval: int = 100
 
     presets: ClassVar[Presets] = {"general": {"normalize_observations": False, "normalize_rewards": False}}
+    column_help: ClassVar[ColumnHelp] = {"episodes": "The episodes so far, over all ranks."}
