@@ -10,7 +10,7 @@ from baselines.common.callbacks import Callback
 from tests.support.algorithms import ALGORITHMS, USUAL, WITH_IMITATORS, each_algorithm, reads_finished_runs
 from tests.support.probes import Constant, Drift
 
-PPO2 = ALGORITHMS["ppo2"]
+PPO2 = ALGORITHMS["ppo2"].uncompiled
 
 
 class Diary(Callback):

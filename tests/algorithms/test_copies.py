@@ -20,7 +20,7 @@ from tests.support.probes import Drift
 from tests.support.teams import Duel
 
 OBSERVATIONS = np.random.default_rng(0).normal(3, 2, (50, 3))
-PPO2 = ALGORITHMS["ppo2"]
+PPO2 = ALGORITHMS["ppo2"].uncompiled
 
 
 def pickled(model):
@@ -34,7 +34,7 @@ def answers(model, observations=OBSERVATIONS):
 @each_algorithm(among=WITH_IMITATORS)
 def test_copies_act_the_same_and_outlive_their_original(algorithm):
     env = algorithm.factory(Drift)
-    model = algorithm.briefly(env, preset="general", num_env=1, steps=16, max_iters=1, num_hidden=[6, 4])
+    model = algorithm.uncompiled.briefly(env, preset="general", num_env=1, steps=16, max_iters=1, num_hidden=[6, 4])
     model.predict(OBSERVATIONS)
     twins = [copy.deepcopy(model), pickled(model)]
     expected, sampled, state = answers(model), model.predict(OBSERVATIONS)[0], model.state()

@@ -30,7 +30,7 @@ def test_a_number_that_is_not_finite_is_named_and_the_last_checkpoint_stays(algo
         envs = iter([Faulty(fault, at, algorithm.action_space) for at in (1000, step, 1000)])
         settings = USUAL | {"log_path": tmp_path, "save_interval": 1, "resume": True}
         with pytest.raises(RunError, match=f"The {fault} from environment 1 holds {value} at its step {step}"):
-            algorithm.briefly(lambda envs=envs: next(envs), **settings)
+            algorithm.uncompiled.briefly(lambda envs=envs: next(envs), **settings)
         assert saved_update(tmp_path) == 1
 
 

@@ -18,7 +18,7 @@ from tests.support.mpi import launch
 from tests.support.probes import Masked
 from tests.support.sources import GlobalDraws, Scripted
 
-PPO2, RANDOM = ALGORITHMS["ppo2"], ALGORITHMS["random"]
+PPO2, RANDOM = ALGORITHMS["ppo2"].uncompiled, ALGORITHMS["random"]
 
 
 def test_no_keyword_changes_the_logs_or_the_plot(tmp_path):

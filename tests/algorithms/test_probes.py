@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 
-from tests.support.algorithms import each_learner
+from tests.support.algorithms import UNCOMPILED, each_learner
 from tests.support.probes import Chain, Constant, Identity, NestedIdentity
 
 IDENTITIES = {
@@ -27,7 +27,7 @@ def test_an_ending_at_the_time_limit_has_no_future(algorithm):
     assert model.value([1.0]) == pytest.approx([1], abs=0.05)
 
 
-@each_learner()
+@each_learner(among=UNCOMPILED)
 def test_without_bootstrapping_a_timeout_is_an_ending(algorithm):
     ended = algorithm.briefly(algorithm.factory(Constant, terminated=True))
     np.testing.assert_array_equal(

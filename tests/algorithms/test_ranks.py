@@ -1,6 +1,5 @@
 """Training under a real MPI launcher. One launch serves all algorithms, because each start costs seconds."""
 
-import dataclasses
 import itertools
 import json
 import sys
@@ -44,10 +43,12 @@ def train_on(algorithm, environments, mean_environments=None, **settings):
         return minibatches.Minibatches(rows, valid.ravel()[rows].astype(np.float32))
 
     def whole_replay(replay, count, beta, random):
-        slots = np.flatnonzero(replay.state()["stepped"])
-        return slots, np.ones(len(slots), np.float32)
+        """Every row equally often, in a batch of one size, because each size is a new trace."""
+        slots, size = np.flatnonzero(replay.state()["stepped"]), 420 * len(environments)
+        assert size % len(slots) == 0
+        return np.resize(slots, size), np.ones(size, np.float32)
 
-    if algorithm.replays:  # whose periods count the steps of the mean rank; every size of batch is a new trace
+    if algorithm.replays:  # whose periods count the steps of the mean rank
         settings |= algorithm.batch(14, mean_environments or len(environments))
         settings |= {"train_freq": 7 * settings["train_freq"] // 2, "gradient_steps": 2, "xla": False}
         settings |= {"exploration_fraction": 0, "exploration_final_eps": 0} if algorithm.name == "deepq" else {}
@@ -89,9 +90,8 @@ def scenarios(folder):
         )
         env = algorithm.factory(Drift, length=[5, None][rank])
         # These two are about what the ranks agree on between updates, which XLA has no part in.
-        uncompiled = dataclasses.replace(algorithm, settings={"xla": False})
-        uncompiled.briefly(env, num_env=2, max_episodes=10, log_path=folder / name / "endless")
-        results[name, "apart"] = train_on_separate_disks(uncompiled, folder / name / f"disk-{rank}")
+        algorithm.uncompiled.briefly(env, num_env=2, max_episodes=10, log_path=folder / name / "endless")
+        results[name, "apart"] = train_on_separate_disks(algorithm.uncompiled, folder / name / f"disk-{rank}")
     return results
 
 

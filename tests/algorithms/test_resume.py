@@ -20,7 +20,7 @@ from tests.support.algorithms import ALGORITHMS, USUAL, WITH_IMITATORS, each_alg
 from tests.support.mpi import launch
 from tests.support.probes import Drift, Repeating
 
-PPO2 = ALGORITHMS["ppo2"]
+PPO2 = ALGORITHMS["ppo2"].uncompiled
 
 
 def signal_after(update, number=signal.SIGINT):

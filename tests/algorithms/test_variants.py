@@ -31,7 +31,7 @@ FIRST_LOOPS = {
 
 
 def small(algorithm):
-    return {"seed": 0, "plot_curves": False, "max_iters": 2, **algorithm.batch(14, 1)}
+    return {"seed": 0, "plot_curves": False, "max_iters": 2, "xla": False, **algorithm.batch(14, 1)}
 
 
 @each_algorithm()

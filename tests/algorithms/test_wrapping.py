@@ -25,7 +25,7 @@ from tests.support.algorithms import ALGORITHMS
 from tests.support.filming import SCREEN
 from tests.support.probes import Drift
 
-PPO2 = ALGORITHMS["ppo2"]
+PPO2 = ALGORITHMS["ppo2"].uncompiled
 FORMAT_1 = Path(__file__).parents[1] / "data" / "format-1"
 
 

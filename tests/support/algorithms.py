@@ -40,6 +40,11 @@ class Algorithm:
         """One that it accepts, for tests that are about something else."""
         return Discrete(3) if "Discrete" in self.action_kinds else Box(-1, 1, (2,))
 
+    @property
+    def uncompiled(self):
+        """For tests of one option or one command, whose runs are over before XLA would have compiled them."""
+        return dataclasses.replace(self, settings={"xla": False})
+
     def factory(self, env_class, **arguments):
         return lambda: env_class(action_space=self.action_space, **arguments)
 
@@ -53,6 +58,7 @@ class Algorithm:
     def learn(self, env, network="mlp", **settings):
         """Train for long enough to solve a probe."""
         defaults = {"seed": 0, "plot_curves": False, "log_interval": 1000}
+        defaults |= {"num_hidden": 64} if network == "mlp" else {}  # SAC's family would have 256
         return self.module.fit(network, env, **defaults | self.learning | self.settings | settings)
 
 
@@ -269,8 +275,7 @@ IMITATORS = {
     ),
 }
 WITH_IMITATORS = ALGORITHMS | IMITATORS
-# For tests of one option or one command, whose runs are over before XLA would have compiled them.
-UNCOMPILED = {name: dataclasses.replace(algorithm, settings={"xla": False}) for name, algorithm in ALGORITHMS.items()}
+UNCOMPILED = {name: algorithm.uncompiled for name, algorithm in ALGORITHMS.items()}
 
 
 def each_learner(condition=lambda algorithm: True, among=ALGORITHMS):
