@@ -33,7 +33,6 @@ def output(finished):
     return finished.stdout.splitlines()
 
 
-@pytest.mark.mpi
 def test_a_recurrent_policy_in_the_callers_graph_learns_on_two_ranks():
     (scores, weights), (other_scores, other_weights) = json.loads(
         output(launch(2, *SWITCH, PROGRAMS / "recurrent.py"))[-1]

@@ -192,7 +192,6 @@ def on_ranks():
     return model.theta, model.gradient_steps, original.theta, original.gradient_steps
 
 
-@pytest.mark.mpi
 def test_ranks_wait_for_each_others_first_episode():
     first, second = run_ranks(2, on_ranks)
     np.testing.assert_equal(first, second)
