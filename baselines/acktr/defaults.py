@@ -90,6 +90,7 @@ class Config(RunConfig):
             "kfac_damping": 0.3156,
             "kfac_clip": 0.002597,
         },
+        "Pendulum-v1": {"gamma": 0.9, "nsteps": 10, "kfac_clip": 0.001122},
         "MountainCarContinuous-v0": {
             "num_env": 8,
             "nsteps": 8,

@@ -8,6 +8,9 @@ from baselines.common.settings.config import ColumnHelp, Presets, SearchSpace
 from baselines.common.settings.fields import setting
 from baselines.common.settings.formulas import Schedule, linear
 
+# For tasks that pay −1 a step until a distant goal. At α = 1 the entropy bonus, up to log 3, would outweigh that.
+_SPARSE_REWARDS = {"num_env": 16, "train_freq": 8, "layer_norm": True, "tune_alpha": True}
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config(ReplayConfig):
@@ -61,6 +64,10 @@ class Config(ReplayConfig):
             "tune_alpha": False,
             "alpha": 1.0,
         },
+    }
+    task_presets: ClassVar[Presets] = {
+        "Acrobot-v1": {**_SPARSE_REWARDS, "alpha": 0.03, "alpha_lr": 3e-3, "target_entropy_share": 0.275},
+        "MountainCar-v0": {**_SPARSE_REWARDS, "alpha": 0.003, "alpha_lr": 1e-2, "target_entropy_share": 0.12},
     }
     column_help: ClassVar[ColumnHelp] = {
         **ReplayConfig.column_help,
