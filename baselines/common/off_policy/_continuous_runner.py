@@ -38,12 +38,8 @@ class ContinuousRunner(ReplayRunner):
         if self.config.her:
             require_goals(stepper.spaces)
             self.goal_rules = GoalRules(stepper.venv, self.config)
-
-    @property
-    def summary_lines(self) -> list[str]:
-        if self.config.network != "mlp" or self.config.hiddens == type(self.config).hiddens:
-            return []
-        return ["hiddens has no effect with mlp. num_hidden sets the layers of the actor and the critics."]
+        if self.config.network == "mlp":
+            self._report_if_set("hiddens", "with mlp. num_hidden sets the layers of the actor and the critics")
 
     def explore(self, inputs: Inputs, noise: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """Actions in [−1, 1] after the warm-up, for normal `noise` shaped [N, actions]."""

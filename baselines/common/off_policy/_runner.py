@@ -54,6 +54,14 @@ class ReplayRunner:
         self._learning_starts = float(self.config.learning_starts)
         self._episodes_since_warm_up, self._all_are_ready = 0, False
         self._exploits = [False] * stepper.num_envs  # whether each environment's present episode is greedy
+        self.summary_lines: list[str] = []
+        if self.config.polyak is not None:
+            self._report_if_set("target_network_update_freq", "with polyak. For hard copies, set polyak=None")
+
+    def _report_if_set(self, unused: str, reason: str) -> None:
+        """Not an error, since a preset may have set it."""
+        if getattr(self.config, unused) != getattr(type(self.config), unused):
+            self.summary_lines.append(f"{unused} has no effect {reason}.")
 
     @property
     def warming_up(self) -> bool:

@@ -49,6 +49,11 @@ def test_the_replay_holds_the_action_that_was_taken_with_its_noise_and_clip(algo
     assert (actions.min(), actions.max()) == (-1, 1)
 
 
+def test_a_run_says_that_hiddens_does_not_size_an_mlp(capsys):
+    TD3.briefly(lambda: Constant(BOUNDS), hiddens=(8,), max_iters=1)
+    assert "hiddens has no effect with mlp" in capsys.readouterr().out
+
+
 def test_the_warm_up_and_random_eps_are_uniform():
     quartiles = np.quantile(explored(TD3, learning_starts=10**6), [0, 0.25, 0.5, 0.75, 1])
     np.testing.assert_allclose(quartiles, [-1, -0.5, 0, 0.5, 1], atol=0.05)

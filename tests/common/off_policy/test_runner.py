@@ -31,17 +31,19 @@ def batches(monkeypatch):
 
 
 @each_replaying
-def test_gradient_steps_and_hard_copies_follow_their_periods(algorithm, batches):
+def test_gradient_steps_and_hard_copies_follow_their_periods(algorithm, batches, capsys):
     periods = {"learning_starts": 8, "train_freq": 4, "gradient_steps": 3, "target_network_update_freq": 16}
     algorithm.briefly(algorithm.factory(Drift), num_env=2, batch_size=5, polyak=None, max_iters=2, **periods)
     assert len(batches) == 3 * (56 - 8) // 4 and {len(batch.actions) for batch, _, _ in batches} == {5}
     copies = [step for step, (_, theta, target) in enumerate(batches) if np.array_equal(theta, target)]
     assert copies == [0, 6, 18, 30]
+    assert "no effect with polyak" not in capsys.readouterr().out
 
 
 @each_replaying
-def test_polyak_blends_the_target_after_a_step(algorithm, batches):
-    algorithm.briefly(algorithm.factory(Drift), polyak=0.75, max_iters=1)
+def test_polyak_blends_the_target_after_a_step(algorithm, batches, capsys):
+    algorithm.briefly(algorithm.factory(Drift), polyak=0.75, target_network_update_freq=2, max_iters=1)
+    assert "target_network_update_freq has no effect with polyak" in capsys.readouterr().out
     (_, _, before), (_, theta, after) = batches[3:5]
     np.testing.assert_allclose(after, 0.75 * before + 0.25 * theta, atol=1e-7)
     assert not np.array_equal(after, before)
