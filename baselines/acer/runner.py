@@ -9,7 +9,7 @@ from baselines.acer.model import Model
 from baselines.acer.replay import Batch, SegmentReplay, random_segments
 from baselines.common._system.random_streams import RandomStream
 from baselines.common.math_util import Tree
-from baselines.common.off_policy import Column, read_replay, replay_path, stack_depth, write_replay
+from baselines.common.off_policy import Column, ReplayFile, stack_depth
 from baselines.common.policy_model import DiscountedReturns
 from baselines.common.protocols import Progress
 from baselines.common.runners import Actor
@@ -29,7 +29,8 @@ class Runner:
         self.steps_per_update = self.config.nsteps * stepper.num_envs
         self._returns = DiscountedReturns(stepper.num_envs, self.config.gamma)
         self._replay_counts = RandomStream(model.seed, "replays", 0)
-        self._steps = self._steps_at_mark = 0  # of each environment, since the replay was last empty
+        self._steps = 0  # of each environment, since the replay was last empty
+        self._file = ReplayFile(stepper, model)
 
     def run(self, progress: Progress) -> Iterator[Batch]:
         """Act for `nsteps` in each environment. Each batch is valued when it is taken, so learn from it at once."""
@@ -100,9 +101,8 @@ class Runner:
         self.replay = SegmentReplay(stepper.spaces, slots * stepper.num_envs, stepper.num_envs, columns, **options)
         lines = [f"Replay: {slots:,} steps of each environment, {self.replay.nbytes / 1e6:,.1f} MB on each rank"]
         if folder is not None and self._replay_counts.state():
-            path = replay_path(folder, model.ranks.rank)
-            found = read_replay(path, self.replay, self._owner()) if config.save_replay else "save_replay is off"
-            self._steps = 0 if isinstance(found, str) else int(found["steps"])
+            found = self._file.read(self.replay, folder)
+            self._steps = 0 if isinstance(found, str) else int(found)
             restored = f"restored with {len(self.replay):,} transitions"
             lines.append(f"  it starts empty, because {found}" if isinstance(found, str) else f"  {restored}")
         self.replay.start(self.actor.inputs())
@@ -110,15 +110,8 @@ class Runner:
 
     def mark_files(self) -> None:
         """If the run is cut short before the next call, its replay is saved as it is now, like its checkpoint."""
-        if self.config.save_replay:
-            self.replay.mark(self.config.nsteps)
-            self._steps_at_mark = self._steps
+        self._file.mark(self.replay, self._steps, self.config.nsteps)
 
     def save_files(self, folder: Path) -> None:
         """Write this rank's replay."""
-        if self.config.save_replay and self.stepper.steps and self.replay.roll_back():
-            path = replay_path(folder, self.model.ranks.rank)
-            write_replay(path, self.replay, self._owner() | {"steps": self._steps_at_mark})
-
-    def _owner(self) -> dict[str, Tree]:
-        return {"seed": self.model.seed, "ranks": self.model.ranks.size, "num_env": self.stepper.num_envs}
+        self._file.write(self.replay, folder)  # only as marked, since an unfinished batch has no probabilities yet

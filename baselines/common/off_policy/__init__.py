@@ -12,7 +12,7 @@ from baselines.common.off_policy._model import ReplayModel, td_targets
 from baselines.common.off_policy._parameter_noise import ParameterNoise
 from baselines.common.off_policy._priorities import Priorities
 from baselines.common.off_policy._replay import Batch, Column, Replay
-from baselines.common.off_policy._replay_files import read_replay, replay_path, write_replay
+from baselines.common.off_policy._replay_files import ReplayFile
 from baselines.common.off_policy._runner import Due, ReplayRunner, stack_depth
 from baselines.common.off_policy._updater import Objective
 

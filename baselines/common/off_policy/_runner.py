@@ -16,7 +16,7 @@ from baselines.common.math_util import Tree, joined
 from baselines.common.off_policy._demonstrated import fill_replay
 from baselines.common.off_policy._model import ReplayModel
 from baselines.common.off_policy._replay import Batch, Column, Replay
-from baselines.common.off_policy._replay_files import read_replay, replay_path, write_replay
+from baselines.common.off_policy._replay_files import ReplayFile
 from baselines.common.policies import Inputs
 from baselines.common.policy_model import DiscountedReturns
 from baselines.common.runners import Actor
@@ -50,7 +50,7 @@ class ReplayRunner:
         for name in ("block_steps", "train_freq", "gradient_steps", "learning_starts"):
             if len(set(values := model.ranks.gather(getattr(self.config, name)))) > 1:
                 raise UsageError(f"Ranks learn in step, and {name} differs among them: {values}. Give one value.")
-        self.steps = 0.0
+        self.steps, self._file = 0.0, ReplayFile(stepper, model)
         self._learning_starts = float(self.config.learning_starts)
         self._episodes_since_warm_up, self._all_are_ready = 0, False
         self._exploits = [False] * stepper.num_envs  # whether each environment's present episode is greedy
@@ -242,16 +242,11 @@ class ReplayRunner:
 
     def save_files(self, folder: Path) -> None:
         """Write this rank's replay."""
-        # Not before a step, or a file that could not be read this time would give way to an empty one.
-        if self.config.save_replay and self.stepper.steps:
-            steps = self._steps_at_mark if self.replay.roll_back() else self.steps
-            write_replay(replay_path(folder, self.model.ranks.rank), self.replay, self._owner() | {"steps": steps})
+        self._file.write(self.replay, folder, self.steps)
 
     def mark_files(self) -> None:
         """If the run is cut short before the next call, its replay is saved as it is now, like its checkpoint."""
-        if self.config.save_replay:
-            self.replay.mark(self.config.block_steps)
-            self._steps_at_mark = self.steps
+        self._file.mark(self.replay, self.steps, self.config.block_steps)
 
     def _add_demonstrations(self) -> str:
         config, env, shown = self.config, self.model.env_record, demonstrations_for(self.config, self.stepper)
@@ -262,16 +257,11 @@ class ReplayRunner:
         fill_replay(self.replay, shown, self.for_the_replay(shown.actions), lambda raw: config.reward_scale * clip(raw))
         return shown.describe()
 
-    def _owner(self) -> dict[str, Tree]:
-        return {"seed": self.model.seed, "ranks": self.model.ranks.size, "num_env": self.stepper.num_envs}
-
     def _restore_replay(self, folder: Path) -> str:
-        config, ranks = self.config, self.model.ranks
-        path = replay_path(folder, ranks.rank)
-        found = read_replay(path, self.replay, self._owner()) if config.save_replay else "save_replay is off"
-        reason, missing = (found, 0.0) if isinstance(found, str) else (None, self.steps - found["steps"])
+        config, ranks, found = self.config, self.model.ranks, self._file.read(self.replay, folder)
+        reason, missing = (found, 0.0) if isinstance(found, str) else (None, self.steps - found)
         if reason is None and len(self.replay) < min(self.steps, config.learning_starts, config.buffer_size) / 4:
-            reason = f"{path.name} holds only {len(self.replay):,} transitions"
+            reason = f"{self._file.name} holds only {len(self.replay):,} transitions"
         if reason := next(filter(None, ranks.gather(reason)), None):
             refill = max(config.learning_starts, config.batch_size)
             self._learning_starts = self.steps + refill
