@@ -59,6 +59,7 @@ CASES = {
     f"atari/{_BREAKOUT}/trpo_mpi": Case("trpo_mpi", _BREAKOUT, 11_000_000, command=_HEADLINE),
     # As the start of a long run, in which neither rate has fallen far.
     **_cases("atari", ("a2c", "acktr"), {_BREAKOUT: 2_000_000}, lrschedule="constant"),
+    "options/a2c/num_env=8": Case("a2c", _BREAKOUT, 2_000_000, {"lrschedule": "constant", "num_env": 8}),
     **_cases("classic", (*_ANY_ACTIONS, "deepq", "sac_discrete"), _DISCRETE, preset="task"),
     **_cases("classic", ("acer",), dict.fromkeys(("CartPole-v1", "Acrobot-v1"), 500_000)),
     **_cases("classic", (*_ANY_ACTIONS, "acktr_cont"), _CONTINUOUS, preset="task"),
