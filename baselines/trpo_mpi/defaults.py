@@ -110,6 +110,7 @@ class Config(RunConfig):
     }
     task_presets: ClassVar[Presets] = {
         "MountainCarContinuous-v0": {"initial_deviation": 4.0, "gamma": 0.999},
+        "Pendulum-v1": {"ent_coef": 0.01, "timesteps_per_batch": 4096},
     }
     column_help: ClassVar[ColumnHelp] = {
         **episode_column_help(40),
