@@ -17,7 +17,7 @@ def main() -> None:
     with styled():
         figure = Figure(figsize=(6.4, 2.1), layout="constrained")
         axes = figure.subplots()
-        axes.bar_label(axes.barh(names, ratios, color=COLORS[0]), fmt="%.1f×", padding=2)
+        axes.bar_label(axes.barh(names, ratios, color=COLORS[0]), fmt="%.1f×", padding=6)
         axes.axvline(1, color="black", linewidth=0.8)
         axes.set_xlabel("our steps a second, over those of the faster of Stable-Baselines3 and SBX")
         axes.grid(False)
