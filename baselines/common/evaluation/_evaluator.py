@@ -57,7 +57,7 @@ class _NormalizingActor(Actor):
 
 def _normalizing_wrapper(model: Model, venv: VecEnv) -> WrapperNormalizer | None:
     """The VecNormalize of the environment's observations, if it has one."""
-    if "observations" not in wrapper_normalizes(venv):
+    if "observations" not in wrapper_normalizes(venv) or find_vec_normalize(venv) is None:
         return None
     if getattr(model, "observation_normalizer", None) is not None:
         raise UsageError("The model normalises its own observations, and VecNormalize would do so again. Leave it out.")

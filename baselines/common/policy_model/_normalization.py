@@ -21,8 +21,8 @@ from baselines.common.protocols import Stateful
 from baselines.common.ranks import Ranks
 from baselines.common.running_mean_std import RunningMeanStd
 from baselines.common.spaces import Spaces, has_no_scale, is_image
-from baselines.common.vec_env.vec_env import VecEnv
-from baselines.common.wrappers import class_names, layers
+from baselines.common.vec_env import VecEnv, inner_layers
+from baselines.common.wrappers import class_names, layers, wrapper_layers
 
 _EPSILON = 1e-8
 _CLIP = 10.0
@@ -162,9 +162,12 @@ def find_vec_normalize(env: Any) -> Any:
 
 
 def wrapper_normalizes(env: Any) -> set[str]:
-    """Which of "observations" and "rewards" a VecNormalize in it normalises."""
+    """Which of "observations" and "rewards" the wrappers of a VecEnv, or of one environment, keep statistics of."""
     wrapper = find_vec_normalize(env)
-    return set() if wrapper is None else set(WrapperNormalizer(wrapper, None).statistics)
+    kinds = {"obs_rms": "observations", "return_rms": "rewards"}
+    chain = [*wrapper_layers(env), *(layer for each in inner_layers(env) for layer in each)]
+    kept = {kinds[name] for layer in chain for name in layer["statistics"]}
+    return kept if wrapper is None else kept | set(WrapperNormalizer(wrapper, None).statistics)
 
 
 class WrapperNormalizer:
