@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.stats
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
+from gymnasium.wrappers import NormalizeObservation
 
 import baselines
 from baselines import bc, logger, run
@@ -100,9 +101,10 @@ def test_masks_are_part_of_the_likelihood_and_one_episode_is_cut_in_two(tmp_path
             assert model.update(own.run(progress), progress)["validation/loss"] == 0
 
 
-def test_a_vec_normalize_is_refused():
+@pytest.mark.parametrize("env", [VecNormalize(DummyVecEnv([Drift])), lambda: NormalizeObservation(Drift())])
+def test_a_wrapper_that_normalises_observations_is_refused(env):
     with pytest.raises(ValueError, match="would not normalise the demonstrations"):
-        bc.fit(None, VecNormalize(DummyVecEnv([Drift])), demonstrations="any.npz")
+        bc.fit(None, env, demonstrations="any.npz", normalize_observations=False)
 
 
 def test_a_rule_is_cloned_and_the_clone_starts_other_algorithms(tmp_path):

@@ -6,7 +6,7 @@ from typing import Any
 
 from baselines.common.demonstrations._checked import Demonstrations, read_demonstrations
 from baselines.common.errors import UsageError
-from baselines.common.policy_model import WrapperNormalizer, find_vec_normalize
+from baselines.common.policy_model import wrapper_normalizes
 from baselines.common.settings.config import OTHER_BUDGETS
 from baselines.common.settings.fields import Settings, setting
 from baselines.common.stepper import Stepper
@@ -52,7 +52,9 @@ def demonstrations_for(config: DemonstrationSettings, stepper: Stepper) -> Demon
     """Read those that the settings name, for the stepper's environments."""
     if config.demonstrations is None:
         raise UsageError("This algorithm needs --demonstrations=FILE. python -m baselines.record makes one.")
-    wrapper = find_vec_normalize(stepper.venv)
-    if wrapper and "observations" in WrapperNormalizer(wrapper, None).statistics:
-        raise UsageError("A VecNormalize would not normalise the demonstrations. Use normalize_observations instead.")
+    if "observations" in wrapper_normalizes(stepper.venv):
+        raise UsageError(
+            "VecNormalize or NormalizeObservation would not normalise the demonstrations. Remove that wrapper, "
+            "and set normalize_observations=True."
+        )
     return read_demonstrations(config.demonstrations, stepper.spaces, config.demonstrated_episodes)

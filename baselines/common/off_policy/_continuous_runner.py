@@ -38,8 +38,6 @@ class ContinuousRunner(ReplayRunner):
         if self.config.her:
             require_goals(stepper.spaces)
             self.goal_rules = GoalRules(stepper.venv, self.config)
-        if self.config.network == "mlp":
-            self._report_if_set("hiddens", "with mlp. num_hidden sets the layers of the actor and the critics")
 
     def explore(self, inputs: Inputs, noise: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """Actions in [−1, 1] after the warm-up, for normal `noise` shaped [N, actions]."""
