@@ -62,6 +62,12 @@ class StepTotals(NamedTuple):
     has_costs: bool
 
 
+def with_failures(extras: Sequence[Mapping[str, Any]], reports_success: bool = False) -> list[dict[str, Any]]:
+    """Episodes' extras. Once any has `is_success`, the others failed, since some environments give it only on a win."""
+    failure = {"is_success": 0.0} if reports_success or any("is_success" in each for each in extras) else {}
+    return [{**failure, **each} for each in extras]
+
+
 def keyword_names(info_keywords: Sequence[str]) -> list[str]:
     """The entries of `info` that `info_keywords` names, without any "sum:"."""
     names = [keyword.removeprefix("sum:") for keyword in info_keywords]
