@@ -227,15 +227,14 @@ class _StepsInSession:
         self, engine: Engine, descent: GradientDescent, state: DescentState, rate: np.float32, course: _Course
     ) -> None:
         self._descent, self._changing = descent, Resident(engine, (state, np.int32(0)))
-        self._course, self._set_course = engine.variables(course, any_rows=True)
-        self._rate, self._set_rate = engine.variables(rate)
+        self._course, self._rate = Resident(engine, course, any_rows=True), Resident(engine, rate)
         self._call = engine.function(self._build, xla=True)
         self._no_gradient = np.zeros(descent._size, np.float32)
 
     def start(self, state: DescentState, rate: np.float32, course: _Course) -> None:
         self._changing.restore((state, np.int32(0)))
-        self._set_course(course)
-        self._set_rate(rate)
+        self._course.restore(course)
+        self._rate.restore(rate)
 
     def move_then_gradient(self, gradient: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         """Apply the last minibatch's gradient, if there was one. Give the next one's, and the means of its terms."""
@@ -246,9 +245,8 @@ class _StepsInSession:
         return self._changing.state()[0]
 
     def _build(self, gradient: Tensor) -> tuple[Tensor, ...]:
-        state, index = self._changing.read()
-        course: Tree = optree.tree_map(lambda variable: variable.read_value(), self._course)
-        moved = self._descent.moved(state, gradient, self._rate.read_value())
+        (state, index), course = self._changing.read(), self._course.read()
+        moved = self._descent.moved(state, gradient, self._rate.read())
         state = tf.nest.map_structure(lambda old, new: tf.where(index > 0, new, old), state, moved)
         results = self._descent.gradient(state.theta, *course.at(index))[:2]
         with tf.control_dependencies(self._changing.write((state, index + 1))):

@@ -1,6 +1,7 @@
 """One Graph with its Session, and the calls that cross into it."""
 
 import contextlib
+import ctypes
 import functools
 import operator
 import os
@@ -13,7 +14,7 @@ from typing import Any, ClassVar
 import numpy as np
 import optree
 
-from baselines.common.errors import UsageError
+from baselines.common.errors import RunError, UsageError
 from baselines.common.graph._shapes import plain_shapes
 from baselines.common.graph._translation import Translation, translate
 from baselines.common.graph.tensorflow import Tensor, tf
@@ -39,19 +40,22 @@ def as_read_only(array: np.ndarray) -> np.ndarray:
 
 def choose_gpu(device: str, has_convolutions: bool, local_rank: int, ranks_here: int) -> int | None:
     """The GPU for this rank, or None for the CPU, where a small dense network is done before a GPU has begun."""
-    if device == "cpu" or (device == "auto" and not has_convolutions):
-        return None
     gpus = tf.config.get_visible_devices("GPU")
     if device == "gpu" and not gpus:
-        raise UsageError("device is gpu, but TensorFlow sees none. Install tensorflow[and-cuda], or use device=cpu.")
-    if not gpus:
-        return None
-    own = gpus[local_rank % len(gpus)]
-    if ranks_here > 1:
-        # Or each rank would take memory on all. Once TensorFlow has opened them, that can no longer change.
+        raise UsageError(f"device is gpu, but {_why_no_gpu()}, or use device=cpu.")
+    own = [gpus[local_rank % len(gpus)]] if gpus and device != "cpu" else []
+    if gpus and (ranks_here > 1 or not own):
+        # TensorFlow opens every GPU that it sees, used or not. Once it has, the choice can no longer change.
         with contextlib.suppress(RuntimeError):
             tf.config.set_visible_devices(own, "GPU")
-    return tf.config.get_visible_devices("GPU").index(own)
+    uses_it = own and (device == "gpu" or has_convolutions)
+    return tf.config.get_visible_devices("GPU").index(own[0]) if uses_it else None
+
+
+def _why_no_gpu() -> str:
+    if tf.config.list_physical_devices("GPU"):
+        return "this process has hidden its GPUs, as a model with device=cpu does. Start a new process"
+    return "TensorFlow finds no GPU. Install tensorflow[and-cuda]"
 
 
 def describe_device(gpu: int | None) -> str:
@@ -62,8 +66,8 @@ def describe_device(gpu: int | None) -> str:
         precision = "TF32 products" if tf.config.experimental.tensor_float_32_execution_enabled() else "float32"
         return f"GPU, {name}, with {precision}; a seed repeats only under TensorFlow's enable_op_determinism()"
     is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    if _NVIDIA_DRIVER.exists() and not is_hidden and not tf.config.list_physical_devices("GPU"):
-        return "CPU. This machine has NVIDIA's driver, but TensorFlow finds no GPU: pip install 'tensorflow[and-cuda]'"
+    if _NVIDIA_DRIVER.exists() and not is_hidden and not tf.config.get_visible_devices("GPU"):
+        return f"CPU. This machine has NVIDIA's driver, but {_why_no_gpu()} to use one."
     return "CPU"
 
 
@@ -106,6 +110,8 @@ class Engine:
         )
         # A second round of rewriting finds next to nothing, and is paid for at every trace.
         options.graph_options.rewrite_options.meta_optimizer_iterations = 1
+        # The pass that saves memory rewrites large sums with operations that XLA cannot compile.
+        options.graph_options.rewrite_options.memory_optimization = "NO_MEM_OPT"
         options.gpu_options.allow_growth = True
         self.gpu = gpu
         if gpu is not None:  # a session with options of its own does not take this from tf.config
@@ -166,8 +172,9 @@ class Engine:
         return structure.unflatten(variables), assign
 
     def close(self) -> None:
-        self._closed = True
-        self.session.close()
+        if not self._closed:
+            self._closed = True
+            self.session.close()
 
     def _check_open(self) -> None:
         if self._closed:
@@ -232,4 +239,15 @@ class Engine:
                 target=[operation.name for operation in targets],
             )
         )
-        return lambda *arrays: run(*map(np.asarray, arrays))
+
+        def call(*arrays: np.ndarray) -> list[np.ndarray]:
+            try:
+                return run(*map(np.asarray, arrays))
+            except tf.errors.ResourceExhaustedError as error:
+                # XLA has freed the memory of the variables, so reading them or deleting the session would crash.
+                self._closed = True
+                ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.session))
+                cause = error.message.splitlines()[0].rstrip(".")
+                raise RunError(f"{cause}. Lower the batch size, or use a smaller network.") from None
+
+        return call

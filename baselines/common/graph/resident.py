@@ -4,28 +4,33 @@ import numpy as np
 import optree
 
 from baselines.common.graph.engine import Engine, read_only
-from baselines.common.graph.tensorflow import Tensor
+from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.math_util import Tree
 
 __all__: list[str] = []
 
 
+def _without_int32(arrays: Tree) -> Tree:
+    """TensorFlow keeps an int32 variable on the host, where a step that is compiled for a GPU cannot read it."""
+    return optree.tree_map(lambda array: array.astype(np.int64) if array.dtype == np.int32 else array, arrays)
+
+
 class Resident:
     """A tree of arrays, fetched only when it is asked for. What it has given out never changes."""
 
-    def __init__(self, engine: Engine, arrays: Tree) -> None:
-        self._arrays = arrays
-        self._variables, self._assign = engine.variables(arrays)
+    def __init__(self, engine: Engine, arrays: Tree, *, any_rows: bool = False) -> None:
+        self._arrays, self._dtypes = arrays, optree.tree_map(lambda array: array.dtype, arrays)
+        self._variables, self._assign = engine.variables(_without_int32(arrays), any_rows=any_rows)
         self._fetch = engine.function(self.read)
 
     def read(self) -> Tree:
         """The present values, as tensors."""
-        return optree.tree_map(lambda variable: variable.read_value(), self._variables)
+        return optree.tree_map(lambda each, dtype: tf.cast(each.read_value(), dtype), self._variables, self._dtypes)
 
     def write(self, tensors: Tree) -> list[Tensor]:
         """The operations that store new values. Call `expire` before they run."""
         pairs = zip(optree.tree_leaves(self._variables), optree.tree_leaves(tensors), strict=True)
-        return [variable.assign(tensor, read_value=False) for variable, tensor in pairs]
+        return [variable.assign(tf.cast(tensor, variable.dtype), read_value=False) for variable, tensor in pairs]
 
     def expire(self) -> None:
         """Forget the fetched copy."""
@@ -39,5 +44,5 @@ class Resident:
 
     def restore(self, state: Tree) -> None:
         """Replace the values."""
-        self._assign(state)
+        self._assign(_without_int32(state))
         self._arrays = state

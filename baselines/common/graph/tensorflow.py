@@ -65,6 +65,7 @@ def _importing_quickly() -> Iterator[None]:
 def _import_tensorflow() -> ModuleType:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # faster convolutions; not every processor gets it unasked
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # or tracing a function maps all memory of every GPU
     try:
         with _native_errors_held_back(), _importing_quickly():
             module = importlib.import_module("tensorflow")

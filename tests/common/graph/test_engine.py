@@ -1,9 +1,12 @@
+import os
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 from baselines.common.errors import UsageError
-from baselines.common.graph.engine import Engine
+from baselines.common.graph.engine import Engine, choose_gpu
+from baselines.common.graph.resident import Resident
 from baselines.common.graph.tensorflow import tf
 
 
@@ -85,3 +88,45 @@ def test_a_read_only_view_of_memory_that_can_change_is_copied(engine):
     variable, _ = engine.variables(view)
     values[:] = 5
     assert_array_equal(engine.function(lambda: variable + 0)(), 1)
+
+
+def test_xla_compiles_a_sum_of_large_tensors():
+    """Grappler's memory pass used to rewrite it."""
+
+    def build(x):
+        return tf.reduce_sum(tf.add_n([tf.sin(x), tf.cos(x), tf.exp(x)]))
+
+    assert Engine().function(lambda: build(tf.zeros([2**24]) * tf.random.uniform([])), xla=True)() == 2**25
+
+
+def test_what_a_compiled_step_reads_is_no_int32_variable():
+    resident = Resident(engine := Engine(), {"rows": np.int32([1, 2])})
+
+    def add_one():
+        with tf.control_dependencies(resident.write({"rows": resident.read()["rows"] + 1})):
+            return tf.constant(0)
+
+    resident.expire()
+    engine.function(add_one, xla=True)()
+    assert_array_equal(resident.state()["rows"], np.int32([2, 3]), strict=True)
+    assert [each.get_attr("dtype") for each in engine.graph.get_operations() if each.type == "VarHandleOp"] == [
+        tf.int64
+    ]
+
+
+@pytest.mark.parametrize(
+    ("device", "has_convolutions", "ranks", "chosen", "left_visible"),
+    [
+        ("cpu", True, 1, None, []),
+        ("auto", False, 1, None, ["a", "b"]),  # which a later model with convolutions will want
+        ("auto", False, 2, None, ["b"]),
+        ("auto", True, 2, 0, ["b"]),
+        ("gpu", False, 1, 0, ["a", "b"]),
+    ],
+)
+def test_a_rank_sees_only_the_gpus_that_it_may_use(monkeypatch, device, has_convolutions, ranks, chosen, left_visible):
+    shown = [["a", "b"]]
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: shown[-1])
+    monkeypatch.setattr(tf.config, "set_visible_devices", lambda devices, kind: shown.append(devices))
+    assert choose_gpu(device, has_convolutions, ranks - 1, ranks) == chosen
+    assert shown[-1] == left_visible and os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] == "true"
