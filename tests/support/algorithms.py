@@ -50,16 +50,21 @@ class Algorithm:
 
     def briefly(self, env, network="mlp", steps=14, **settings):
         """Train for a few small updates."""
-        defaults = {"seed": 0, "plot_curves": False, **self.batch(steps, settings.get("num_env", 1))}
+        defaults = {"seed": 0, "plot_curves": False, **_plain(env), **self.batch(steps, settings.get("num_env", 1))}
         if not settings.keys() & {"max_iters", "max_episodes", "max_seconds", "total_timesteps"}:
             defaults["max_iters"] = 3
         return self.module.fit(network, env, **defaults | self.settings | settings)
 
     def learn(self, env, network="mlp", **settings):
         """Train for long enough to solve a probe."""
-        defaults = {"seed": 0, "plot_curves": False, "log_interval": 1000}
+        defaults = {"seed": 0, "plot_curves": False, "log_interval": 1000, **_plain(env)}
         defaults |= {"num_hidden": 64} if network == "mlp" else {}  # SAC's family would have 256
         return self.module.fit(network, env, **defaults | self.learning | self.settings | settings)
+
+
+def _plain(env):
+    """The sizes here are for the algorithms' own defaults, so only an id brings a preset."""
+    return {} if isinstance(env, str) else {"preset": "none"}
 
 
 def _replay_batch(steps, num_env):

@@ -1,4 +1,4 @@
-"""Settings as JSON, for config.json and checkpoints. Code is only ever named there, never stored."""
+"""Settings as JSON, for config.json and checkpoints. Code and secrets are only named there, never stored."""
 
 import dataclasses
 import json
@@ -12,6 +12,7 @@ from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 
+from baselines.common._resolution.secrets import MASK, is_secret, masked
 from baselines.common.environments import EnvSource
 from baselines.common.models import ACTIVATIONS
 from baselines.common.settings.config import RunConfig
@@ -28,18 +29,22 @@ _PRIVATE_FILE = re.compile(r"^(baselines\.[\w.]+)\._\w+$")
 
 
 def as_json(value: object) -> Record:
-    """Plain data, with {"python_object": name} in place of whatever JSON cannot hold, and of large data.
+    """Plain data, with {"python_object": name} in place of whatever JSON cannot hold, secrets and large data.
 
     Each entry of a dict is weighed alone. Large data has the same name as an array and as the lists that the first
     release stored, so the result for a record is that for what it recorded.
     """
     if _has_text_keys(value):
-        return {key: _stored_or_named(item) for key, item in value.items()}
+        return {key: _stored_or_named(_hidden(key, item)) for key, item in value.items()}
     return _stored_or_named(value)
 
 
 def _has_text_keys(value: object) -> TypeGuard[Mapping[str, object]]:
     return isinstance(value, Mapping) and all(isinstance(key, str) for key in value)
+
+
+def _hidden(name: str, value: object) -> object:
+    return {_OBJECT: MASK} if is_secret(name, value) else value
 
 
 def _stored_or_named(value: object) -> Record:
@@ -73,7 +78,9 @@ def _content(value: object) -> Iterator[bytes]:
 def _plain(value: object) -> Record:
     if isinstance(value, np.ndarray | np.generic):
         return _plain(value.tolist())
-    if value is None or isinstance(value, bool | int | str) or (isinstance(value, float) and not math.isnan(value)):
+    if isinstance(value, str):
+        return value if (text := masked(value)) == value else {_OBJECT: text}
+    if value is None or isinstance(value, bool | int) or (isinstance(value, float) and not math.isnan(value)):
         return value
     if isinstance(value, Formula):
         return value.source
@@ -82,7 +89,7 @@ def _plain(value: object) -> Record:
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     if _has_text_keys(value):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: _plain(_hidden(key, item)) for key, item in value.items()}
     named: Any = value if hasattr(value, "__qualname__") else type(value)
     if named.__name__ in ACTIVATIONS and str(named.__module__).startswith("tensorflow."):
         return named.__name__
@@ -108,7 +115,7 @@ def environment_record(env: object) -> Record:
 def settings_record(config: RunConfig) -> dict[str, Record]:
     """Every setting but `comm`, as JSON."""
     fields = (field.name for field in dataclasses.fields(config) if field.name != "comm")
-    return {name: as_json(getattr(config, name)) for name in fields}
+    return {name: as_json(_hidden(name, getattr(config, name))) for name in fields}
 
 
 def shown(recorded: Record) -> str:

@@ -140,7 +140,7 @@ def _preset(config_class: type[RunConfig], source: EnvSource | None, given: RunC
     if name == "task" and task in config_class.task_presets:
         presets["task"] = {**presets.get(family or "", {}), **config_class.task_presets[task]}
     elif name in (None, "task"):
-        name = family if family is not None and family in presets else "none"
+        name = family if family is not None and family in presets else "general"
     if name not in (*presets, "none"):
         raise UsageError(
             f"Unknown preset {name!r}.{suggestion(name, presets)} Choose from {', '.join([*presets, 'task', 'none'])}."

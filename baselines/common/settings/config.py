@@ -103,9 +103,16 @@ class LearningSettings(Settings):
     )
     network_kwargs: dict[str, Any] = setting({}, "The network's options, which can also be given one by one.")
     preset: str | None = setting(
-        None, "A named set of settings, task for the id's own, or none. None: the family's, for an id."
+        None,
+        "The group of settings to start from: general, atari, mujoco, task or none, for example. "
+        "None: the one for the id's family, else general.",
     )
     seed: int | None = setting(None, "None: a fresh one, which is printed and saved.", minimum=0)
+    as_original: bool = setting(
+        False,
+        "Behave as OpenAI Baselines did, as learn() does: copy i is seeded seed + i, a loaded model explores afresh, "
+        "and settings that have no effect are accepted.",
+    )
     gamma: float = setting(0.99, "The discount for each step.", minimum=0, maximum=1)
     bootstrap_timeouts: bool = setting(True, "Value the state where a time limit cut an episode, as if it went on.")
     normalize_observations: bool = setting(False, "Standardise observations, images apart, by running statistics.")
@@ -148,7 +155,7 @@ class CheckpointSettings(Settings):
     )
     save_interval: int = setting(0, "Updates between numbered checkpoints; 0 for none.", minimum=0, may_change=True)
     keep_checkpoints: int = setting(
-        10, "How many numbered checkpoints stay, the newest; 0 for all.", minimum=0, may_change=True
+        0, "How many numbered checkpoints stay, the newest; 0 for all.", minimum=0, may_change=True
     )
     checkpoint_seconds: float = setting(
         600.0, "Training time between writes of checkpoints/latest.", above=0, may_change=True

@@ -37,7 +37,7 @@ def fit_settings(
         settings.setdefault("log_path", os.environ.get("OPENAI_LOGDIR") or None)
     settings["save_interval"] = settings.get("save_interval") or 0
     settings["callbacks"] = [*filter(None, callbacks), *settings.get("callbacks", ())]
-    return {"keep_checkpoints": 0, "preset": "none"} | settings
+    return {"as_original": True, "preset": "none"} | settings
 
 
 def require_one_limit(**limits: float) -> None:

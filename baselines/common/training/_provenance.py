@@ -10,6 +10,7 @@ from pathlib import Path
 import baselines
 from baselines.common._resolution.algorithms import algorithm_name
 from baselines.common._resolution.records import settings_record
+from baselines.common._resolution.secrets import masked_command
 from baselines.common.math_util import Tree
 from baselines.common.protocols import Model
 
@@ -26,7 +27,7 @@ def run_record(model: Model, undone: list[list[float]], given: Iterable[str]) ->
         "given": sorted(given),
         "ranks": model.ranks.size,
         "undone": undone,
-        "command": sys.orig_argv,
+        "command": masked_command(sys.orig_argv, vars(model.config)),
         "versions": {"baselines": baselines.__version__, "python": platform.python_version(), **_package_versions()},
         "git": {"baselines": _git_state(Path(baselines.__file__).parent), "working_directory": _git_state(Path.cwd())},
     }

@@ -64,7 +64,7 @@ class RunState(Generic[_Config_co]):
 
 
 class Extra(Callback):
-    """A callback of the library's own, which has four more hooks."""
+    """A callback of the library's own, which has more hooks."""
 
     def before_environments(self, config: ConfigType, source: EnvSource) -> ConfigType:
         """Refuse what cannot work, and return the settings to open the training environments with."""
@@ -72,6 +72,9 @@ class Extra(Callback):
 
     def before_files(self, run: RunState[RunConfig]) -> None:
         """The environments are reset and nothing is written yet, so an error here leaves an earlier run in place."""
+
+    def before_last_row(self, run: RunState[RunConfig]) -> None:
+        """In the last update, also of a run that a callback has stopped, after every `on_update`."""
 
     def after_checkpoint(self, run: RunState[RunConfig]) -> None:
         """On rank 0 alone, after it has written `latest`."""

@@ -249,6 +249,8 @@ class Training(RunState[ConfigType]):
         self._callbacks.call("on_update", self)
         self._files.require_in_place()
         self._decide_whether_finished()
+        for extra in self._extras if self._finished else ():
+            extra.before_last_row(self)
         score = self.statistics.get(self.best_column) if self.best_column else None
         if self.row_is_due or self._finished:
             self._history.add(self._reporter.write_row(self.statistics))
