@@ -17,7 +17,7 @@ from gymnasium.utils.env_checker import check_env
 
 from baselines._commands.exits import reporting_errors
 from baselines.common import diagnosis
-from baselines.common.environments import EnvLike, EnvSource, TeamEnv, WrapperStatistics, open_environment
+from baselines.common.environments import EnvLike, EnvSource, TeamEnv, open_environment
 from baselines.common.errors import RunError, UsageError
 from baselines.common.evaluation import global_streams_kept
 from baselines.common.math_util import Tree, joined
@@ -120,14 +120,14 @@ def _examine(
     """Fill in the report. Returns the settings to train with."""
     spaces, is_known = stepper.spaces, diagnosis.is_known_task(source, stepper.venv)
     report.facts += [f"Observations: {spaces.observation}", f"Actions: {spaces.action}"]
-    statistics = (wrappers := WrapperStatistics(stepper.venv)).read()
-    wrappers.write(statistics)  # here too, since writing may change their precision
+    statistics = stepper.wrapping.statistics
+    stepper.wrapping.write(statistics, stepper.venv)  # here too, since writing may change their precision
     play = _Play(stepper, flags.seed)
     while len(play.episodes) < flags.episodes and play.seconds < flags.max_seconds:
         play.step()
         if not play.episodes and play.steps == diagnosis.ENDLESS_STEPS:
             break
-    wrappers.write(statistics)
+    stepper.wrapping.write(statistics, stepper.venv)
     again = _Play(stepper, flags.seed)
     while again.steps < min(play.steps, _REPLAYED_STEPS):
         again.step()

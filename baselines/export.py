@@ -20,6 +20,7 @@ Writes the policy, with its normalisation, as an ONNX file, or as a SavedModel t
 class _Flags(ModelFlags):
     out: str | None = setting(None, "A file that ends with .onnx, or a new or empty folder for a SavedModel.")
     action_masks: bool | None = setting(None, "Whether the ONNX file takes action masks. None: if training had them.")
+    without_wrappers: bool = setting(False, "Accept that wrappers which change actions or observations are left out.")
     overwrite: bool = setting(False, "Replace the ONNX file, if there is one.")
 
 
@@ -34,9 +35,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         checkpoint = read_checkpoint(flags.load_path)
         print(f"Exporting {flags.load_path}", flush=True)
         with rebuild_model(flags.load_path, checkpoint, flags) as model:
-            signatures = export(model, flags.out, action_masks=flags.action_masks, overwrite=flags.overwrite)
+            options = {name: getattr(flags, name) for name in ("action_masks", "without_wrappers", "overwrite")}
+            signatures = export(model, flags.out, **options)
         print(f"Wrote {flags.out}", *(f"  {name}: {text}" for name, text in signatures.items()), sep="\n")
-        print("Observations go in as the training environment gave them, after its wrappers and frame stack.")
 
 
 if __name__ == "__main__":

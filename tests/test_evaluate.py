@@ -13,7 +13,6 @@ from baselines._commands.evaluate import checkpoints_of
 from baselines.common._checkpoints.archive import read_checkpoint, write_checkpoint
 from baselines.common.callbacks import Callback
 from baselines.common.evaluation import evaluate
-from baselines.common.policy_model._normalization import WrapperNormalizer
 from baselines.common.vec_env import DummyVecEnv, VecNormalize
 from baselines.evaluate import main
 from tests.support.algorithms import UNCOMPILED, each_algorithm
@@ -74,15 +73,14 @@ def test_a_users_normalization_is_applied_once():
     def scores(env):
         return evaluate(bare, env, episodes=2, deterministic=True)
 
-    model = PPO2.briefly(make, normalize_observations=True, max_iters=1)
-    with model, PPO2.briefly(make, total_timesteps=0) as bare:
+    model, wrapped = PPO2.briefly(make, normalize_observations=True, max_iters=1), VecNormalize(DummyVecEnv([make]))
+    with model, PPO2.briefly(wrapped, load_path=model, total_timesteps=0) as bare:
         model.theta = bare.theta = np.random.default_rng(0).normal(0, 0.3, model.theta.shape)
-        bare.wrapper_normalizer = WrapperNormalizer.detached(model.state()["model"]["statistics"], (3,))
         expected = pytest.approx(by_hand(model, make(), range(2)), rel=1e-5)
         assert scores(make) == expected
         for options in ({}, {"clipob": 0.1, "epsilon": 1}, {"ob": False}):
             assert scores(VecNormalize(DummyVecEnv([make]), **options)) == expected
-        with pytest.raises(ValueError, match="would do so again"):
+        with pytest.raises(ValueError, match="Leave that wrapper out"):
             evaluate(model, VecNormalize(DummyVecEnv([make])))
 
 
@@ -190,17 +188,6 @@ def test_bad_usage(words, message, run, tmp_path, capsys, monkeypatch):
     monkeypatch.delenv("WAYLAND_DISPLAY", raising=False)
     shutil.copy(run / "config.json", tmp_path / "taken.mp4")
     assert message in refusal(main, capsys, *words.format(run=run, folder=tmp_path).split())
-
-
-def test_a_note_says_when_the_seeds_are_trainings(tmp_path, capsys):
-    model = PPO2.briefly(SCREEN, num_env=8, total_timesteps=0, save_path=tmp_path / "model")
-    main([str(tmp_path / "model"), "--json"])
-    captured = capsys.readouterr()
-    assert "8 of these 10 episodes" in captured.err and "--seed=1000" in captured.err
-    main([str(tmp_path / "model"), "--seed=1000"])
-    assert not capsys.readouterr().err
-    evaluate(model, SCREEN, seed=6)
-    assert "2 of these 10 episodes" in capsys.readouterr().err
 
 
 def test_the_users_own_measures_are_reported(run, capsys):

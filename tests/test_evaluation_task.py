@@ -36,21 +36,22 @@ def test_large_data_takes_no_other_keyword_with_it(tmp_path, capsys):
     data = np.zeros(200_000)
     RANDOM.briefly(Priced, env_kwargs={"data": data, "price": 9}, total_timesteps=0, save_path=tmp_path / "model")
     model = baselines.load(tmp_path / "model")
-    assert evaluate(model, Priced, episodes=1) == [9] and "env_kwargs data, which the" in capsys.readouterr().err
+    assert model.config.env_kwargs == {"price": 9}
+    with pytest.raises(ValueError, match="env_kwargs data, which a checkpoint does not hold"):
+        evaluate(model, Priced, episodes=1)
     evaluate(model, Priced, episodes=1, env_kwargs={"data": data})
     assert "env_kwargs price, which are left out" in capsys.readouterr().err
 
 
-def test_a_wrapper_that_works_in_place_is_noted_on_a_ready_made_environment(capsys):
+def test_a_wrapper_that_works_in_place_is_refused_on_a_ready_made_environment():
     def dearer(env):
         env.unwrapped.price += 1
         return env
 
     model = RANDOM.briefly(lambda: Priced(1), wrappers=[dearer], total_timesteps=0)
     assert evaluate(model, dearer(Priced(1)), episodes=1, wrappers=[]) == [2]
-    assert "in place" not in capsys.readouterr().err
-    evaluate(model, dearer(Priced(1)), episodes=1)
-    assert "in place. If it had already, pass wrappers=[]" in capsys.readouterr().err
+    with pytest.raises(ValueError, match="in place, perhaps for the second time"):
+        evaluate(model, dearer(Priced(1)), episodes=1)
 
 
 @pytest.mark.parametrize("flag", [np.nan, 0.25, -1])

@@ -7,8 +7,9 @@ import optree
 import pytest
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 
+from baselines.common.environments import Wrapping
 from baselines.common.exporting import export
-from baselines.common.policy_model._normalization import WrapperNormalizer
+from baselines.common.policy_model._normalization import wrapping_in
 from baselines.export import main
 from tests.support.algorithms import UNCOMPILED, WITH_IMITATORS
 from tests.support.filming import refusal, run_python
@@ -97,11 +98,11 @@ def answers(tmp_path_factory):
                 model.save(folder / "model")
                 main([str(folder / "model"), f"--out={folder / case}"])
             elif case == "wrapped":  # the same statistics, held as those of a user's VecNormalize
-                statistics, shape = model.state()["model"]["statistics"], model.spaces.observation.shape
-                own, model.observation_normalizer = model.observation_normalizer, None
-                model.wrapper_normalizer = WrapperNormalizer.detached(statistics, shape)
+                saved, own = model.state(), model.observation_normalizer
+                lent = wrapping_in({"model": {"wrapper_statistics": saved["model"]["statistics"]}})
+                model.wrapping, model.observation_normalizer = lent, None
                 export(model, folder / case)
-                model.wrapper_normalizer, model.observation_normalizer = None, own
+                model.wrapping, model.observation_normalizer = Wrapping(), own
             else:
                 export(model, folder / case)
             for name, inputs, expected[case, name] in questions(model, random):

@@ -22,7 +22,6 @@ from baselines.common.evaluation import (
     Evaluator,
     Outcome,
     measures,
-    note_seeds,
     play_levels,
     require_levels,
     summarize,
@@ -86,7 +85,6 @@ def evaluations(flags: EvaluationFlags) -> Generator[Report, None, None]:
             with blaming_file(path):
                 video, identity = _video_path(flags, checkpoint), (checkpoint["algorithm"], checkpoint["settings"])
                 position = {"update": _counter(checkpoint, "updates"), "env_steps": _counter(checkpoint, "env_steps")}
-                ranks = int(checkpoint.get("run", {}).get("ranks", 1))
             # A resume can change a run's settings between two checkpoints.
             if built_for != identity:
                 built_for = identity
@@ -96,8 +94,6 @@ def evaluations(flags: EvaluationFlags) -> Generator[Report, None, None]:
                 keywords = rebuilt.model.config.info_keywords if flags.info_keywords is None else flags.info_keywords
                 settings = rebuilt.environment_settings | {"info_keywords": keywords}
                 evaluator = resources.enter_context(Evaluator(rebuilt.model, rebuilt.env, render_mode, **settings))
-                seeds = range(flags.seed, flags.seed + flags.episodes)
-                note_seeds(rebuilt.model, seeds, ranks, "--seed")
             rebuilt.model.restore(checkpoint)  # as it was read, though a live run may have replaced the file since
             outcomes = _play(evaluator, flags, video)
             yield _scores(outcomes) | {

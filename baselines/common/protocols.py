@@ -37,12 +37,6 @@ class Stateful(Protocol):
         """Take back what `state` gave."""
 
 
-class ObservationFilter(Stateful, Protocol):
-    """Turns raw observations into those that training's environment emitted."""
-
-    def __call__(self, observations: Tree) -> Tree: ...
-
-
 class SecondNetwork(Stateful, Protocol):
     """What a Model and a run ask of a `Learner`."""
 
@@ -74,10 +68,6 @@ class Model(Stateful, Protocol):
     @property
     def config(self) -> RunConfig:
         """The settings that it was built with."""
-
-    @property
-    def wrapper_normalizer(self) -> ObservationFilter | None:
-        """The statistics of the user's VecNormalize, if the model was trained inside one."""
 
     def noise(self, random: np.random.Generator | None, *leading: int) -> np.ndarray:
         """For `sample_actions`. Without a generator it is zero, which gives the most likely actions."""

@@ -1,5 +1,6 @@
 """Running mean and variance, merged batch by batch (Chan et al. 1979)."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,17 @@ class TfRunningMeanStd(RunningMeanStd):
 
     def __init__(self, epsilon: float = 1e-4, shape: tuple[int, ...] = (), scope: str = "") -> None:
         super().__init__(epsilon, shape)
+
+
+def frozen_copy(statistics: Any) -> Any:
+    """A copy of running statistics, ours or another library's, whose `update` does nothing."""
+    frozen = copy.copy(statistics)
+    vars(frozen)["update"] = _ignore
+    return frozen
+
+
+def _ignore(batch: object) -> None:
+    pass
 
 
 def update_mean_var_count_from_moments(

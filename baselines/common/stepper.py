@@ -13,7 +13,7 @@ from baselines.common._door.masks import flat_masks
 from baselines.common._door.observations import fitter
 from baselines.common._door.results import checked_batch
 from baselines.common.distributions import make_pdtype
-from baselines.common.environments import share_environments
+from baselines.common.environments import Statistics, Wrapping, share_environments
 from baselines.common.errors import NotFiniteError, RunError, UsageError
 from baselines.common.math_util import Tree, all_finite
 from baselines.common.settings.config import RunConfig
@@ -59,15 +59,17 @@ class Stepper:
         self.steps = 0  # in each environment
         self._steps_taken = 0  # by `take_counts`
         self.on_step: Callable[[Transition], None] | None = None
-        self.on_counts: Callable[[], None] | None = None  # at `take_counts`, when no thread is stepping
+        self.wrapping = Wrapping.of(venv)
         self._config = config
         self.observations: Tree = None
         self.action_masks: np.ndarray | None = None  # [N, actions], where the environments give them
 
-    def reset(self) -> None:
-        """Start a new episode in every environment, and set `observations`."""
+    def reset(self, statistics: Statistics | None = None) -> None:
+        """Start a new episode in every environment, and set `observations`. Wrappers start from any `statistics`."""
         try:
+            self.wrapping.write(statistics or {}, self.venv)
             self._reset()
+            self.wrapping.write(statistics or {}, self.venv)  # which the reset has moved
         except EnvironmentOutputError as error:
             error.step = self.steps
             raise
@@ -117,8 +119,7 @@ class Stepper:
 
     def take_counts(self) -> Counts:
         """The steps, finished episodes and totals since the last call."""
-        if self.on_counts is not None:
-            self.on_counts()
+        self.wrapping.refresh(self.venv)  # here, since no thread is stepping now
         steps, self._steps_taken = self.steps - self._steps_taken, self.steps
         return Counts(steps, self.num_envs, self.episodes.take(), self.episodes.take_totals())
 

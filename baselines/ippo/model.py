@@ -29,7 +29,7 @@ class Model(ModelBase):
     """`agents` has each agent's `ppo2.Model`. Agents that share parameters have the same one."""
 
     config: Config
-    state_size, recurrent, initial_state, wrapper_normalizer = 0, False, None, None
+    state_size, recurrent, initial_state = 0, False, None
 
     def __init__(self, spaces: Spaces, config: Config, ranks: Ranks | None = None) -> None:
         if not spaces.agents:
@@ -160,7 +160,7 @@ class Model(ModelBase):
         """Take everything from a checkpoint."""
         for plan, learner in zip(self.plans, self.learners, strict=True):
             learner.restore(_of_agent(state, plan.agents[0]))
-        super().restore_weights(state)
+        self.wrapping.write(state.get("wrapping", {}).get("statistics", {}))
 
     def restore_weights(self, state: dict[str, Tree]) -> None:
         """Take its weights and normalisation statistics, and leave the optimisers as they are."""
@@ -170,7 +170,7 @@ class Model(ModelBase):
             if len({state["agents"].get(agent) for agent in plan.agents}) > 1:
                 raise UsageError(f"{' and '.join(plan.agents)} share parameters here and not in the checkpoint.")
             learner.restore_weights(_of_agent(state, plan.agents[0]))
-        super().restore_weights(state)
+        self.wrapping.write(state.get("wrapping", {}).get("statistics", {}))
 
     def _members(self) -> list[ModelBase]:
         return [self, *self.learners]

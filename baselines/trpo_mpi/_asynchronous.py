@@ -53,7 +53,7 @@ class _Worker:
         self.model, self.runner, self.first_env = model, runner_class(stepper, model), first_env
 
     def step(self, master_state: dict[str, Tree], progress: Progress) -> _Step:
-        self.model.restore_weights(master_state)
+        self.model.restore_weights(master_state | {"wrapping": {}})  # its environments keep their own
         pulled, batch = self.model.theta, self.runner.run(progress)
         messages: list[str] = []
         columns = self.model.update_policy(batch, log=messages.append)

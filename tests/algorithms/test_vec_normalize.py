@@ -27,8 +27,7 @@ def test_its_statistics_are_saved_applied_by_predict_and_restored_into_it(algori
     loaded, emitted = baselines.load(tmp_path), venv.normalize_obs(RAW)
     np.testing.assert_array_equal(loaded.value(emitted), model.value(emitted))
     actions = loaded.predict(RAW, deterministic=True)[0]
-    loaded.wrapper_normalizer = None
-    np.testing.assert_allclose(loaded.predict(emitted, deterministic=True)[0], actions, atol=1e-5)
+    np.testing.assert_allclose(loaded.predict(emitted, deterministic=True, normalized=True)[0], actions, atol=1e-5)
     score = logger.read_csv(tmp_path / "progress.csv")["eprewmean"].iloc[-1]
     assert score == pytest.approx(bench.load_results(tmp_path)["r"].mean(), abs=1e-5)
 
@@ -49,6 +48,7 @@ def test_predict_refuses_where_it_cannot_reach_the_raw_observation():
     model = PPO2.briefly(VecFrameStack(wrapped(PPO2), 2), total_timesteps=0)
     with pytest.raises(ValueError, match="outside VecNormalize"):
         model.predict(np.zeros(6))
+    assert model.predict(np.zeros(6), normalized=True)[0] in model.spaces.action
 
 
 def test_evaluation_in_the_training_wrapper_leaves_its_statistics_to_training():

@@ -22,7 +22,7 @@ from baselines.common.evaluation import evaluate
 from baselines.common.vec_env import DummyVecEnv, SubprocVecEnv
 from baselines.evaluate import main as evaluate_command
 from tests.support.algorithms import ALGORITHMS
-from tests.support.filming import SCREEN
+from tests.support.filming import SCREEN, refusal
 from tests.support.probes import Drift
 
 PPO2 = ALGORITHMS["ppo2"].uncompiled
@@ -47,10 +47,11 @@ def stirred(model):
     return model
 
 
-def by_hand(model, env, prepare=lambda observation: observation):
+def by_hand(model, env, prepare=None):
     (observation, _), score, done = env.reset(seed=50), 0.0, False
     while not done:
-        observation, reward, _, done, _ = env.step(model.predict(prepare(observation), deterministic=True)[0])
+        seen = prepare(observation) if prepare else observation
+        observation, reward, _, done, _ = env.step(model.predict(seen, deterministic=True, normalized=bool(prepare))[0])
         score += reward
     return pytest.approx([score], rel=1e-4)
 
@@ -97,7 +98,9 @@ def test_statistics_in_wrappers_are_saved_and_restored(make, settings, tmp_path)
     means, variances = (np.array([each[name] for each in trained.last[0]]) for name in ("mean", "var"))
     mean, deviation = means.mean(0), np.sqrt(variances.mean(0) + means.var(0))
     expected = by_hand(model, wide(1), lambda observation: (observation - mean) / deviation)
-    assert score(baselines.load(tmp_path / "model"), normalized) == expected
+    loaded = baselines.load(tmp_path / "model")
+    assert score(loaded, normalized) == expected and score(loaded, wide(1)) == expected
+    assert by_hand(loaded, wide(1)).expected == expected
     if hasattr(env, "close"):
         env.close()
 
@@ -125,7 +128,19 @@ def test_load_path_and_the_command_restore_them_and_a_borrowed_wrapper_is_thawed
     with SubprocVecEnv([lambda: NormalizeObservation(Drift(Box(-1, 1, (2,))))]) as workers:
         assert score(model, env, wrappers=[]) == expected and score(model, workers) == expected
     env.reset()
-    assert env.obs_rms.count == own["count"] + 1
+    assert env.obs_rms.count == pytest.approx(1, abs=1e-3)
+
+    taken_over = PPO2.briefly(
+        SCREEN, load_path=model, total_timesteps=0, normalize_observations=True, **settings | {"wrappers": []}
+    )
+    assert by_hand(taken_over, bare).expected == expected
+    with pytest.raises(ValueError, match="normalised once in the file and never here"):
+        PPO2.briefly(SCREEN, load_path=model, normalize_observations=False, **settings | {"wrappers": []})
+
+
+def test_two_normalising_wrappers_of_one_kind_are_refused():
+    with pytest.raises(ValueError, match="statistics cannot be saved"):
+        PPO2.briefly(wide, wrappers=[NormalizeReward] * 2)
 
 
 def test_statistics_in_a_vector_wrapper():
@@ -137,7 +152,7 @@ def test_statistics_in_a_vector_wrapper():
     assert vars(second.return_rms) == vars(first.return_rms) and first.return_rms.count > 14
 
 
-def test_wrappers_twice_are_refused_and_lost_ones_are_named(tmp_path, capsys):
+def test_wrappers_twice_and_lost_ones_are_refused(tmp_path, capsys):
     model = stirred(PPO2.briefly(wide, wrappers=[rescaled], total_timesteps=0, save_path=tmp_path / "model"))
     expected = by_hand(model, rescaled(wide()))
     for env in (rescaled(wide()), lambda: rescaled(wide())):
@@ -145,8 +160,12 @@ def test_wrappers_twice_are_refused_and_lost_ones_are_named(tmp_path, capsys):
             score(model, env)
         assert score(model, env, wrappers=[]) == expected
     assert score(model, wide()) == expected and "note" not in capsys.readouterr().err
-    score(baselines.load(tmp_path / "model"), wide)
-    assert "RescaleAction(min_action=-1, max_action=1) from rescaled, which is missing" in capsys.readouterr().err
+    with pytest.raises(
+        ValueError, match=r"RescaleAction\(min_action=-1, max_action=1\) from rescaled, which is missing"
+    ):
+        score(baselines.load(tmp_path / "model"), wide)
+    score(baselines.load(tmp_path / "model"), wide, wrappers=[])
+    assert "which is missing" in capsys.readouterr().err
 
 
 class Gain(gymnasium.Wrapper):
@@ -174,7 +193,6 @@ def pixels(high):
         ),
         ((wide, [rescaled]), (lambda: rescaled(wide()), []), []),
         ((wide, []), (wide, [NormalizeReward]), ["NormalizeReward", "was not in training"]),
-        ((wide, [NormalizeReward] * 2), (wide, [NormalizeReward] * 2), ["statistics are not saved"]),
         ((wide, []), (lambda: wide(3), []), ["actions", "-250 to 250 in training", "-3 to 3 here"]),
         ((lambda: pixels(255), []), (lambda: pixels(1), []), ["pixel scale", "0 to 255", "0 to 1 here"]),
         ((wide, [functools.partial(Gain, factor=2)]), (wide, [functools.partial(Gain, factor=3)]), ["factor=2"]),
@@ -243,7 +261,7 @@ def with_data(data=None):
     return Drift()
 
 
-def test_large_data_is_named_and_a_run_that_stored_it_opens_and_resumes(tmp_path, monkeypatch, capsys):
+def test_large_data_is_named_and_a_run_that_stored_it_opens_and_resumes(tmp_path, monkeypatch):
     data = np.random.default_rng(0).normal(size=(15_000, 8)).astype(np.float32)
     data[5, 5] = np.nan
     settings = {"log_path": tmp_path, "resume": True, "plot_curves": False}
@@ -252,8 +270,6 @@ def test_large_data_is_named_and_a_run_that_stored_it_opens_and_resumes(tmp_path
     assert (
         max(zipfile.ZipFile(latest).getinfo("manifest.json").file_size, (tmp_path / "config.json").stat().st_size) < 2e4
     )
-    score(baselines.load(tmp_path), with_data)
-    assert "env_kwargs data" in capsys.readouterr().err
 
     stored = json.loads(json.dumps(data.tolist()).replace("NaN", '{"python_object": "builtins:float"}'))
     checkpoint = read_checkpoint(latest)
@@ -273,23 +289,33 @@ def test_large_data_is_named_and_a_run_that_stored_it_opens_and_resumes(tmp_path
         read_checkpoint(tmp_path / "bomb")
 
 
-def test_an_export_names_each_wrapper_that_it_leaves_out(tmp_path, capsys):
+def test_an_export_that_would_lose_wrappers_is_refused_unless_that_is_accepted(tmp_path, capsys):
     def left_out(path, out):
-        capsys.readouterr()
-        export.main([str(path), f"--out={tmp_path / out}"])
-        return [line for line in capsys.readouterr().out.splitlines() if line.startswith(("Left out", "This"))]
+        assert "--without_wrappers" in refusal(export.main, capsys, path, f"--out={tmp_path / out}")
+        assert not (tmp_path / out).exists()
+        export.main([str(path), f"--out={tmp_path / out}", "--without_wrappers"])
+        return [line for line in capsys.readouterr().out.splitlines() if line.startswith("Left out")]
 
     chain = [rescaled, NormalizeReward, functools.partial(Gain, factor=2)]
     settings = {"wrappers": chain, "frame_stack": 2, "total_timesteps": 0, "save_path": tmp_path / "model"}
     PPO2.briefly(lambda: NormalizeObservation(wide()), **settings)
     lines = left_out(tmp_path / "model", "new")
     expected = {
+        "statistics": "changed again outside",
         "NormalizeObservation": "changes observations.",
         "RescaleAction": "changes actions.",
-        "NormalizeReward": "changes neither actions nor observations.",
         "Gain": "may change actions or observations.",
         "VecFrameStack": "changes observations.",
     }
     assert all(name in line and effect in line for line, (name, effect) in zip(lines, expected.items(), strict=True))
-    *wrappers, last = left_out(FORMAT_1 / "own_objects", "released")
-    assert len(wrappers) == 3 and all("not known" in line for line in wrappers) and "does not record" in last
+    assert len(left_out(FORMAT_1 / "own_objects", "released")) == 3
+
+
+def test_an_export_holds_the_statistics_of_normalize_observation(tmp_path):
+    onnxruntime, trained = pytest.importorskip("onnxruntime"), Statistics()
+    stirred(model := PPO2.briefly(normalized, num_env=1, max_iters=1, callbacks=[trained])).save(tmp_path / "model")
+    export.main([str(tmp_path / "model"), f"--out={tmp_path}/policy.onnx"])
+    raw, own = np.random.default_rng(0).normal(size=(20, 3)).astype(np.float32), trained.last[0][0]
+    expected = model.predict((raw - own["mean"]) / np.sqrt(own["var"]), deterministic=True, normalized=True)[0]
+    (found,) = onnxruntime.InferenceSession(tmp_path / "policy.onnx").run(None, {"observation": raw})
+    np.testing.assert_allclose(found, expected, atol=1e-4)

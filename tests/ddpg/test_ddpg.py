@@ -65,7 +65,7 @@ def test_learn_runs_its_epochs_in_each_environment_and_logs_the_originals_column
 def test_inside_vec_normalize_observations_are_normalised_once():
     model = ddpg.learn("mlp", VecNormalize(copies(1)), total_timesteps=28, noise_type=None, polyak=0.5, **SMALL)
     assert model.config.polyak == 0.5
-    assert model.observation_normalizer is None and model.wrapper_normalizer is not None
+    assert model.observation_normalizer is None and "obs_rms" in model.wrapping.statistics
 
 
 def test_the_command_takes_the_originals_flags(tmp_path):

@@ -46,7 +46,7 @@ def _of_wrappers(saved: Checkpoint, now: Checkpoint, for_acting: bool) -> Iterat
         there, here = (_references(each) for each in (saved, now))
         if not same_record(*([{"python_object": name} for name in each] for each in (there, here))):
             yield f"The setting wrappers was {there} in training, and is {here} here."
-        if "obs_rms" in after.statistics and before.layers is None:
+        if before.layers is None and any("obs_rms" in layer["statistics"] for layer in after.layers or ()):
             yield "The checkpoint has no statistics for NormalizeObservation, so observations differ from training's."
         return
     trained, present = (
@@ -102,8 +102,8 @@ def _of_bounds(before: Spaces, after: Spaces, whose: str = "") -> Iterator[str]:
     names = ["observations" + "".join(f"[{key!r}]" for key in path) for path in paths]
     observations = zip(names, parts, optree.tree_leaves(after.observation_parts), strict=True)
     for name, there, here in [("actions", before.action, after.action), *observations]:
-        if not (isinstance(there, Box) and isinstance(here, Box)):
-            continue
+        if not (isinstance(there, Box) and isinstance(here, Box) and (name == "actions" or is_image(there))):
+            continue  # no model reads the bounds of other observations
         if not np.array_equal([there.low, there.high], [here.low, here.high]):
             what = "pixel scale" if is_image(there) and name != "actions" else "range"
             yield f"The {what} of {name}{whose} had the bounds {_ends(there)} in training, and has {_ends(here)} here."

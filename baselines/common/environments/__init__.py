@@ -18,7 +18,7 @@ from baselines.common.environments._opening import (
 from baselines.common.environments._preprocessing import make_game
 from baselines.common.environments._source import EnvLike, EnvSource
 from baselines.common.environments._teams import TeamEnv, is_module_id, is_standard_team
-from baselines.common.environments._wrapping import Statistics, WrapperStatistics, Wrapping, held_still
+from baselines.common.environments._wrapping import KINDS, Rows, Statistics, Wrapping, pooled, wrapper_normalizes
 from baselines.common.settings import EnvironmentSettings
 
 __all__ = ["EnvLike", "EnvironmentSettings", "open_environment"]

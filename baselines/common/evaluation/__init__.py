@@ -10,6 +10,5 @@ from baselines.common.evaluation._levels import (
     summarize,
     write_results,
 )
-from baselines.common.evaluation._notes import note_seeds
 
 __all__ = ["evaluate"]

@@ -7,19 +7,21 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self, cast
 
+import numpy as np
+
 from baselines.common._checkpoints.weights import space_mismatch
 from baselines.common._system.random_streams import generator, global_streams_kept, seed_global_streams
-from baselines.common.environments import EnvLike, EnvSource, Statistics, WrapperStatistics, Wrapping, open_environment
+from baselines.common.environments import EnvLike, EnvSource, Wrapping, open_environment
 from baselines.common.errors import UsageError
-from baselines.common.evaluation._notes import check_likeness, note_seeds
+from baselines.common.evaluation._likeness import check_likeness
 from baselines.common.math_util import Tree
 from baselines.common.policies import Inputs
-from baselines.common.policy_model import PolicyModel, WrapperNormalizer, find_vec_normalize, wrapper_normalizes
+from baselines.common.policy_model import PolicyModel, wrapper_function
 from baselines.common.protocols import Model
 from baselines.common.runners import Actor
 from baselines.common.settings import EnvironmentSettings
 from baselines.common.stepper import Stepper, Transition
-from baselines.common.vec_env import VecEnv, VideoFile, frame_rate, frames_of
+from baselines.common.vec_env import VideoFile, frame_rate, frames_of
 from baselines.common.wrappers import Info, keyword_names
 
 
@@ -41,27 +43,6 @@ def measures(outcomes: Sequence[Outcome], info_keywords: Sequence[str]) -> dict[
         are_numbers = present and not any(isinstance(value, str) for value in present)
         found[name] = {"mean": sum(present) / len(present) if are_numbers else None, "values": values}
     return found
-
-
-class _NormalizingActor(Actor):
-    """Stands in for the user's VecNormalize, which the model was trained inside."""
-
-    def __init__(self, stepper: Stepper, model: Model, normalize: Callable[[Tree], Tree]) -> None:
-        super().__init__(stepper, model)
-        self._normalize = normalize
-
-    def inputs(self) -> Inputs:
-        inputs = super().inputs()
-        return inputs._replace(observations=self._normalize(inputs.observations))
-
-
-def _normalizing_wrapper(model: Model, venv: VecEnv) -> WrapperNormalizer | None:
-    """The VecNormalize of the environment's observations, if it has one."""
-    if "observations" not in wrapper_normalizes(venv) or find_vec_normalize(venv) is None:
-        return None
-    if getattr(model, "observation_normalizer", None) is not None:
-        raise UsageError("The model normalises its own observations, and VecNormalize would do so again. Leave it out.")
-    return WrapperNormalizer(find_vec_normalize(venv), None)
 
 
 class Evaluator:
@@ -91,32 +72,26 @@ class Evaluator:
             self.stepper = Stepper(environment.venv, config)
             if mismatch := space_mismatch(model.spaces, self.stepper.spaces, "the model"):
                 raise UsageError(f"The model cannot be evaluated on {environment.name}: {mismatch}.")
-            self._wrappers = WrapperStatistics(environment.venv)
-            here = Wrapping(self._wrappers.layers, self._wrappers.read())
-            check_likeness(model, self.stepper, here, config, source, settings)
-            self._frozen: Statistics = {}
-            if source.is_ready_made:
-                cleanup.callback(lambda: self._wrappers.write(self._frozen))  # its owner's may move again
-            self._vec_normalize = _normalizing_wrapper(model, environment.venv)
+            check_likeness(model, self.stepper, config, source, settings)
             self._lent_statistics = cleanup.enter_context(contextlib.ExitStack())
             self.close = cleanup.pop_all().close
-        self._normalize = None if self._vec_normalize else model.wrapper_normalizer
 
     def start(self, seed: int, deterministic: bool) -> Callable[[], Transition]:
         """Reset environment i with `seed + i`. Each call of the result lets the model take a step in all of them."""
         stepper, model = self.stepper, self._model
-        self._frozen = getattr(model, "wrapping", Wrapping()).statistics
-        self._wrappers.write(self._frozen, frozen=True)
         self._lent_statistics.close()  # first, since the model reads this very wrapper if it was trained in it
-        trained = model.wrapper_normalizer.state() if model.wrapper_normalizer else {}
-        if self._vec_normalize and "observations" in trained:
-            self._lent_statistics.enter_context(self._vec_normalize.frozen_at(trained))
+        trained = getattr(model, "wrapping", Wrapping())  # a user's own Model may lack it
+        self._lent_statistics.enter_context(stepper.wrapping.frozen_at(trained.statistics, stepper.venv))
+        is_wrapped = "obs_rms" in stepper.wrapping.statistics
+        self._normalize = (None if is_wrapped else wrapper_function(trained, model.spaces)) or (lambda raw: raw)
         stepper.venv.seed(seed)
         seed_global_streams(seed)
         stepper.reset()
-        actor = _NormalizingActor(stepper, model, self._normalize) if self._normalize else Actor(stepper, model)
-        stream = None if deterministic else generator(seed, "evaluation")
-        return lambda: actor.step(model.noise(stream, stepper.num_envs))
+        actor, stream = Actor(stepper, model), None if deterministic else generator(seed, "evaluation")
+        return lambda: actor.step(model.noise(stream, stepper.num_envs), self._choose)
+
+    def _choose(self, inputs: Inputs, noise: np.ndarray) -> tuple[Tree, np.ndarray | None]:
+        return self._model.sample_actions(inputs._replace(observations=self._normalize(inputs.observations)), noise)
 
     def play(
         self, seeds: Sequence[int], deterministic: bool, max_steps: int, before_step: Callable[[], None] | None = None
@@ -133,7 +108,7 @@ class Evaluator:
 
     def add_values(self, values: list[float]) -> None:
         """A `before_step` for `play`, which adds the model's value of each present observation."""
-        observations = self._normalize(self.stepper.observations) if self._normalize else self.stepper.observations
+        observations = self._normalize(self.stepper.observations)
         values += cast(PolicyModel[Any], self._model).evaluate(Inputs(observations))[0].tolist()
 
     @contextlib.contextmanager
@@ -186,7 +161,6 @@ def evaluate(
     `environment_settings` replace the model's own. An episode longer than `max_steps` is an error.
     """
     with Evaluator(model, env, **environment_settings) as evaluator:
-        note_seeds(model, range(seed, seed + episodes), model.ranks.size, "seed")
         outcomes = evaluator.play(range(seed, seed + episodes), deterministic, max_steps)
     if not all(outcome.finished for outcome in outcomes):
         raise UsageError(f"An episode did not end within max_steps={max_steps:,}. Raise that, or add a time limit.")

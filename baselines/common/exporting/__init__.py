@@ -8,10 +8,11 @@ from typing import Any
 
 from baselines.common._resolution.records import shown
 from baselines.common._system.files import checked_file, checked_folder, filling, replacing
+from baselines.common.errors import UsageError
 from baselines.common.exporting._onnx import as_onnx, require_converter
 from baselines.common.exporting._saved_model import write_saved_model
 from baselines.common.policy_model import PolicyModel
-from baselines.common.wrappers import effect_of, label_of
+from baselines.common.wrappers import effect_of, is_harmless, label_of
 
 __all__ = ["export"]
 
@@ -19,22 +20,33 @@ _PREPROCESSING = {"frame_skip": "actions", **dict.fromkeys(("frame_size", "grays
 
 
 def export(
-    model: PolicyModel[Any], out: str | os.PathLike[str], *, action_masks: bool | None = None, overwrite: bool = False
+    model: PolicyModel[Any],
+    out: str | os.PathLike[str],
+    *,
+    action_masks: bool | None = None,
+    without_wrappers: bool = False,
+    overwrite: bool = False,
 ) -> dict[str, str]:
-    """Write ONNX if `out` ends with .onnx, or else a SavedModel into that new folder. Print each wrapper left out.
+    """Write ONNX if `out` ends with .onnx, or else a SavedModel into that new folder.
 
-    Return a description of each signature or file. `action_masks` says whether an ONNX file takes masks, which by
-    default it does if training had them. `overwrite` lets it replace a file.
+    Return a description of each signature or file. `action_masks` says whether the policy takes masks, which by
+    default it does if training had them. `without_wrappers` accepts that the caller applies the wrappers that change
+    actions or observations, and prints each. `overwrite` lets it replace a file.
     """
-    path = checked_output(out, overwrite)
+    path, left_out = checked_output(out, overwrite), [*_left_out(model)]
+    if left_out and not without_wrappers:
+        raise UsageError(
+            f"An export cannot hold {'; nor '.join(left_out)}. If the program that runs it will do their work, "
+            "accept that with --without_wrappers."
+        )
     if is_onnx(out):
         described = _write_onnx(model, path, action_masks, overwrite)
     elif model.spaces.agents:
         described = _write_team(model, path)
     else:
         described = write_saved_model(model, path)
-    for line in _left_out(model):
-        print(line)
+    for line in left_out:
+        print(f"Left out: {line}.")
     return described
 
 
@@ -82,14 +94,16 @@ def _file_name(agent: str) -> str:
 
 
 def _left_out(model: PolicyModel[Any]) -> Iterator[str]:
-    layers, settings = model.wrapping.layers, model.identity["settings"]
+    """What stood between the policy and its task in training."""
+    layers, settings = model.wrapping.layers_left_out(), model.identity["settings"]
+    if (rule := model.wrapping.observation_rule()) and rule[1]:
+        yield "the statistics of the normalising wrapper, since observations are changed again outside it"
     for layer in layers or ():
-        kept = " Its statistics are in the checkpoint." if "obs_rms" in layer["statistics"] else ""
-        yield f"Left out: the wrapper {label_of(layer)}. It {effect_of(layer)}.{kept}"
-    if layers is None:
+        if not is_harmless(layer):
+            yield f"the wrapper {label_of(layer)}, which {effect_of(layer)}"
+    if layers is None:  # the first release recorded only settings
         for wrapper in settings["wrappers"]:
-            yield f"Left out: the wrapper {shown(wrapper)}. Whether it changes actions or observations is not known."
+            yield f"the wrapper {shown(wrapper)}, which may change actions or observations"
         for name, changed in _PREPROCESSING.items():
             if settings[name] is True or (settings[name] or 0) > 1:
-                yield f"Left out: {name}={settings[name]}. It changes {changed}."
-        yield "This checkpoint does not record the wrappers that the environment itself had. Those are left out too."
+                yield f"{name}={settings[name]}, which changes {changed}"

@@ -10,7 +10,7 @@ import optree
 from baselines.common.errors import UsageError
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.policies import Inputs
-from baselines.common.policy_model import PolicyModel
+from baselines.common.policy_model import PolicyModel, wrapper_function
 
 Signature = tuple[dict[str, Tensor], dict[str, Tensor]]  # inputs and outputs, by name
 
@@ -49,6 +49,11 @@ def signatures_of(model: PolicyModel[Any], *, masked: bool, for_tensorflow: bool
         model.policy.doubles_single_rows = doubles
 
 
+def takes_raw(model: PolicyModel[Any]) -> bool:
+    """Whether an export can do the work of a normalising wrapper. It cannot if another wrapper comes after that."""
+    return (rule := model.wrapping.observation_rule()) is not None and not rule[1]
+
+
 def described(signature: Signature) -> str:
     """Its names, types and shapes."""
     return " -> ".join(map(_described, signature))
@@ -64,8 +69,8 @@ def _signatures(model: PolicyModel[Any], masked: bool, for_tensorflow: bool) -> 
         raise UsageError(f"Two parts of the observation would share a name, among {names}. Rename a key.")
 
     inputs = Inputs(structure.unflatten(parts))
-    if (normalizer := model.wrapper_normalizer) is not None:
-        inputs = Inputs(normalizer(inputs.observations))
+    if takes_raw(model) and (normalize := wrapper_function(model.wrapping, model.spaces)):
+        inputs = Inputs(normalize(inputs.observations))
     if model.recurrent:
         feeds["state"] = placeholder(tf.float32, (None, model.policy.state_size))
         feeds["episode_start"] = placeholder(tf.bool, (None,))

@@ -8,7 +8,7 @@ import numpy as np
 import optree
 
 from baselines.common.errors import RunError, UsageError
-from baselines.common.exporting._graph import Signature, described, frozen, signatures_of
+from baselines.common.exporting._graph import Signature, described, frozen, signatures_of, takes_raw
 from baselines.common.math_util import Tree, joined
 from baselines.common.policy_model import PolicyModel
 
@@ -62,7 +62,7 @@ def _require_same_actions(model: PolicyModel[Any], content: bytes, names: list[s
     except Exception as error:  # its errors have no common base
         raise UsageError(f"ONNX cannot hold this network. Export it as a SavedModel, to a folder. ({error})") from error
     observations, others = _questions(model, "action_mask" in names)
-    expected: Tree = model.predict(observations, deterministic=True, **others)
+    expected: Tree = model.predict(observations, deterministic=True, normalized=not takes_raw(model), **others)
     feeds = dict(zip(names, [*optree.tree_leaves(observations), *others.values()], strict=True))
     for rows in (1, _ROWS):
         results = session.run(None, {name: array[:rows] for name, array in feeds.items()})
@@ -82,6 +82,8 @@ def _questions(model: PolicyModel[Any], takes_masks: bool) -> tuple[Tree, dict[s
     random, space = np.random.default_rng(0), copy.deepcopy(model.spaces.observation)
     space.seed(0)
     moments = model.observation_normalizer.moments() if model.observation_normalizer else {}
+    if (rule := model.wrapping.observation_rule()) and takes_raw(model):
+        moments = {(): (rule[0]["mean"], np.sqrt(rule[0]["var"]))}
 
     def typical(path: tuple[Any, ...], part: np.ndarray) -> np.ndarray:
         if path in moments and part.dtype.kind == "f":

@@ -26,6 +26,7 @@ from baselines.common.environments import Wrapping
 from baselines.common.errors import UsageError
 from baselines.common.graph import Layout
 from baselines.common.math_util import Tree
+from baselines.common.policy_model._normalization import wrapping_in
 from baselines.common.ranks import Ranks
 from baselines.common.settings.config import RunConfig, Saveable
 from baselines.common.spaces import Spaces
@@ -67,7 +68,7 @@ class ModelBase(abc.ABC):
     def state(self) -> dict[str, Tree]:
         """A checkpoint's content."""
         masks = {"had_action_masks": True} if self.had_action_masks else {}
-        return self.identity | {"env": self.env_record, "wrapping": self.wrapping._asdict()} | masks
+        return self.identity | {"env": self.env_record, "wrapping": self.wrapping.state()} | masks
 
     @functools.cached_property  # and not a property, which would refuse a subclass's own attribute of this name
     def history(self) -> "pandas.DataFrame":
@@ -84,12 +85,11 @@ class ModelBase(abc.ABC):
 
     def restore_weights(self, state: dict[str, Tree]) -> None:
         """Take a checkpoint's weights and normalisation statistics, and leave the optimisers as they are."""
-        self.wrapping = Wrapping(**state.get("wrapping", {}))
         self.had_action_masks = bool(state.get("had_action_masks"))
 
     def restore_alone(self, state: dict[str, Tree]) -> None:
         """`restore`, for a new model that has no environment."""
-        self.env_record = state["env"]
+        self.env_record, self.wrapping = state["env"], wrapping_in(state)
         self.restore(state)
 
     @abc.abstractmethod

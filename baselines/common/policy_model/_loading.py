@@ -11,10 +11,10 @@ from baselines.common._resolution.algorithms import BUILT_IN, find_algorithm
 from baselines.common._resolution.records import as_json, missing_object, same_record
 from baselines.common._resolution.settings import resolve
 from baselines.common._system.archives import blaming_file
+from baselines.common.environments import wrapper_normalizes
 from baselines.common.errors import UsageError
 from baselines.common.math_util import Tree
 from baselines.common.models import NetworkLike, network_options, registered_names, values_without_import
-from baselines.common.policy_model._normalization import wrapper_normalizes
 from baselines.common.protocols import Model
 from baselines.common.ranks import Ranks
 from baselines.common.settings.fields import describe, field_names
@@ -64,11 +64,11 @@ def _helper(
     names = {*networks, *saved["network_kwargs"]} & at_hand.keys() & saved.keys()
     same = {name: at_hand[name] for name in names if same_record(as_json(at_hand[name]), saved[name])}
     helper = _rebuilt(checkpoint, path, same.pop("network", None), None, same, model.ranks)
-    there = bool(helper.wrapper_normalizer and "observations" in helper.wrapper_normalizer.statistics)
+    there = "obs_rms" in helper.wrapping.statistics
     here = "observations" in wrapper_normalizes(venv)
     if there != here:
         raise UsageError(
-            f"{path} learned {'inside' if there else 'without'} a VecNormalize of observations, and this run "
+            f"{path} learned {'inside' if there else 'without'} a VecNormalize or NormalizeObservation, and this run "
             f"{'is inside one' if here else 'has none'}. Train both in the same way, or use normalize_observations."
         )
     return helper

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import ArrayLike
 
-from baselines.common._checkpoints.weights import parameters_for, statistics_of
+from baselines.common._checkpoints.weights import parameters_for
 from baselines.common._resolution.algorithms import algorithm_name
 from baselines.common._resolution.settings import ConfigType, with_default_network
 from baselines.common._system.arrays import is_tensor
@@ -29,7 +29,7 @@ from baselines.common.policy_model._normalization import (
     Normalizers,
     ObservationNormalizer,
     RewardNormalizer,
-    WrapperNormalizer,
+    wrapper_function,
 )
 from baselines.common.protocols import Progress, SecondNetwork, Stateful
 from baselines.common.ranks import Ranks
@@ -47,7 +47,6 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
     supports_recurrence: ClassVar[bool] = True
     observation_normalizer = NormalizerOf[ObservationNormalizer]("observations")
     reward_normalizer = NormalizerOf[RewardNormalizer]("rewards")
-    wrapper_normalizer = NormalizerOf[WrapperNormalizer]("wrapper")
 
     def __init__(self, spaces: Spaces, config: ConfigType, ranks: Ranks | None = None) -> None:
         if spaces.agents:
@@ -170,8 +169,8 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
         return self._evaluate(inputs, actions)
 
     def start_training(self, venv: VecEnv) -> None:
-        """Find a VecNormalize of the user's, whose statistics the model saves, and start all ranks' learners alike."""
-        self.normalizers.adopt_wrapper(venv, self.spaces)
+        """Refuse to normalise on top of a VecNormalize, and start all ranks' learners alike."""
+        self.normalizers.refuse_doubles(self.wrapping)
         for learner in self.second_networks.values():
             learner.theta = self.ranks.broadcast(learner.theta)
 
@@ -196,11 +195,16 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
         episode_start: ArrayLike | None = None,
         deterministic: bool = False,
         action_mask: ArrayLike | None = None,
+        *,
+        normalized: bool = False,
     ) -> tuple[Tree, np.ndarray | None]:
-        """Valid actions for one raw observation or a batch, and the recurrent state to pass to the next call."""
+        """Valid actions for one raw observation or a batch, and the recurrent state to pass to the next call.
+
+        `normalized` says that it has passed training's VecNormalize or NormalizeObservation already.
+        """
         inputs, rows, single = checked_inputs(self.policy, observation, state, episode_start, action_mask)
-        if self.wrapper_normalizer is not None:
-            inputs = inputs._replace(observations=self.wrapper_normalizer(inputs.observations))
+        if not normalized and (normalize := wrapper_function(self.wrapping, self.spaces)):
+            inputs = inputs._replace(observations=normalize(inputs.observations))
         noise = self.noise(None if deterministic else self._prediction_random, rows)
         actions, state = self.sample_actions(inputs, noise)
         actions = self.spaces.valid_actions(actions)
@@ -239,7 +243,7 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
     def state(self) -> dict[str, Tree]:
         """A checkpoint's content."""
         parts = {name: part.state() for name, part in self.parts.items()}
-        model = {"parameters": self.layout.arrays(self.theta), **self.normalizers.state(), "parts": parts}
+        model = {"parameters": self.layout.arrays(self.theta), **self.normalizers.state(self.wrapping), "parts": parts}
         return super().state() | {"model": model}
 
     def restore(self, state: dict[str, Tree]) -> None:
@@ -251,17 +255,11 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
     def restore_weights(self, state: dict[str, Tree]) -> None:
         """Take a checkpoint's weights and normalisation statistics, and leave the optimisers as they are."""
         parameters = parameters_for(state, self.layout.shapes, self.spaces, self.config)
-        self.normalizers.require_compatible(statistics := statistics_of(state))
+        self.normalizers.restore(state, self.wrapping)
         for name in self.second_networks.keys() & state.get("model", {}).get("parts", {}).keys():
             self.second_networks[name].restore_weights(state["model"]["parts"][name])
         self.theta = self.layout.flatten(parameters)
-        self.normalizers.restore(statistics)
         super().restore_weights(state)
-
-    def restore_alone(self, state: dict[str, Tree]) -> None:
-        if (statistics := state["model"].get("wrapper_statistics")) is not None:
-            self.wrapper_normalizer = WrapperNormalizer.detached(statistics, self.spaces.observation.shape)
-        super().restore_alone(state)
 
     def _suits_a_gpu(self, blueprint: Blueprint) -> bool:
         return blueprint.has_convolutions

@@ -1,17 +1,16 @@
 """Running normalisation of observations and rewards, with statistics that all ranks share."""
 
-import contextlib
 import dataclasses
-from collections.abc import Iterator
-from types import SimpleNamespace
-from typing import Any, Generic, Self, TypeVar
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import optree
 from gymnasium.spaces import Box
 
+from baselines.common._checkpoints.weights import statistics_of
 from baselines.common._system.arrays import as_float, is_tensor, library_of
-from baselines.common.environments import held_still
+from baselines.common.environments import KINDS, Rows, Wrapping, pooled
 from baselines.common.errors import UsageError
 from baselines.common.graph.engine import Engine, Tree
 from baselines.common.graph.tensorflow import Tensor, tf
@@ -21,8 +20,7 @@ from baselines.common.protocols import Stateful
 from baselines.common.ranks import Ranks
 from baselines.common.running_mean_std import RunningMeanStd
 from baselines.common.spaces import Spaces, has_no_scale, is_image
-from baselines.common.vec_env import VecEnv, inner_layers
-from baselines.common.wrappers import class_names, layers, wrapper_layers
+from baselines.common.wrappers import label_of
 
 _EPSILON = 1e-8
 _CLIP = 10.0
@@ -157,113 +155,76 @@ class DiscountedReturns:
         return returns
 
 
-def find_vec_normalize(env: Any) -> Any:
-    return next((layer for layer in layers(env) if "VecNormalize" in class_names(layer)), None)
+def wrapper_function(wrapping: Wrapping, spaces: Spaces) -> Callable[[Tensor], Tensor] | None:
+    """What training's normalising wrapper, if there was one, now does to raw arrays or tensors."""
+    if (rule := wrapping.observation_rule()) is None:
+        return None
+    moments, outer = rule
+    if outer or np.shape(moments["mean"]) != spaces.observation.shape:
+        raise UsageError(
+            f"{label_of(outer[0]) if outer else 'A wrapper'} changed this model's observations outside VecNormalize or "
+            "NormalizeObservation, so the model cannot take raw ones. Give predict what the training environment "
+            "emits, with normalized=True, or train with normalize_observations in place of that normalising wrapper."
+        )
+    mean, scale = np.float32(moments["mean"]), np.float32(1 / np.sqrt(moments["var"] + moments["epsilon"]))
+    return lambda observations: scaled_and_clipped(observations, mean, scale, moments["clip"])
 
 
-def wrapper_normalizes(env: Any) -> set[str]:
-    """Which of "observations" and "rewards" the wrappers of a VecEnv, or of one environment, keep statistics of."""
-    wrapper = find_vec_normalize(env)
-    kinds = {"obs_rms": "observations", "return_rms": "rewards"}
-    chain = [*wrapper_layers(env), *(layer for each in inner_layers(env) for layer in each)]
-    kept = {kinds[name] for layer in chain for name in layer["statistics"]}
-    return kept if wrapper is None else kept | set(WrapperNormalizer(wrapper, None).statistics)
+def wrapping_in(checkpoint: Tree) -> Wrapping:
+    """A checkpoint's. Earlier releases kept a VecNormalize's statistics only in the form of the model's own."""
+    record = Wrapping(**checkpoint.get("wrapping", {}))
+    saved, statistics = checkpoint.get("model", {}).get("wrapper_statistics", {}), dict(record.statistics)
+    for name, kind in KINDS.items():
+        if kind in saved and "depth" not in statistics.get(name, ()):
+            statistics[name] = {**_as_rows(saved[kind]), "depth": len(record.layers or ())}
+    return Wrapping(record.layers, statistics)
 
 
-class WrapperNormalizer:
-    """Reads and writes the wrapper's attributes each time, because scripts assign new ones."""
+def _as_rows(own: Tree) -> Rows:
+    """The state of one of the model's normalisers, for a wrapper."""
+    if list(parts := own.get("parts", {"0": own})) != ["0"]:
+        raise UsageError("The checkpoint's statistics do not suit a normalising wrapper. Leave that wrapper out.")
+    variance = np.maximum(parts["0"]["variance"], own.get("variance_floor", 0.0))
+    rows = {
+        "mean": np.array([parts["0"]["mean"]]),
+        "var": np.array([variance]),
+        "count": np.array([parts["0"]["count"]]),
+    }
+    return rows | ({"clip": own["clip"], "epsilon": own.get("epsilon", _EPSILON)} if "parts" in own else {})
 
-    def __init__(self, wrapper: Any, observation_shape: tuple[int, ...] | None) -> None:
-        self._wrapper, self._shape = wrapper, observation_shape
-        self._name = "obs_rms" if "obs_rms" in vars(wrapper) else "ob_rms"  # Stable-Baselines3's, or the original's
-        self._clip_name = "clip_obs" if self._name == "obs_rms" else "clipob"
 
-    @classmethod
-    def detached(cls, state: dict[str, Tree], observation_shape: tuple[int, ...] | None) -> Self:
-        """For a model that is loaded without its environment."""
-        observations, returns = (RunningMeanStd() if name in state else None for name in ("observations", "rewards"))
-        epsilon = state.get("observations", {}).get("epsilon")
-        normalizer = cls(SimpleNamespace(ob_rms=observations, ret_rms=returns, epsilon=epsilon), observation_shape)
-        normalizer.restore(state)
-        return normalizer
+def _as_own(wrapping: Wrapping) -> dict[str, Tree]:
+    """The inverse, for all the statistics of known wrappers."""
 
-    @property
-    def statistics(self) -> dict[str, Tree]:
-        """Of what it normalises: "observations", "rewards", or both."""
-        wrapper = vars(self._wrapper)
-        both = {
-            "observations": wrapper.get(self._name) if wrapper.get("norm_obs", True) else None,
-            "rewards": wrapper.get("ret_rms") if wrapper.get("norm_reward", True) else None,
+    def state(moments: Rows) -> dict[str, Tree]:
+        return {
+            "mean": np.asarray(moments["mean"]),
+            "variance": np.asarray(moments["var"]),
+            "count": float(moments["count"]),
         }
-        if isinstance(both["observations"], dict):
-            raise UsageError("A VecNormalize of Dict observations cannot be saved. Use normalize_observations instead.")
-        return {name: each for name, each in both.items() if each is not None}
 
-    def __call__(self, observations: Tensor) -> Tensor:
-        """Normalise raw arrays, or tensors by the statistics as they are now."""
-        statistics = self.statistics.get("observations")
-        if statistics is None:
-            return observations
-        if np.shape(statistics.mean) != self._shape:
-            raise UsageError(
-                "A wrapper outside VecNormalize reshaped this model's observations, so it cannot take raw ones. "
-                "Call step() on what the training environment emits, or put VecNormalize outermost."
-            )
-        mean, scale = np.float32(statistics.mean), np.float32(1 / np.sqrt(statistics.var + self._wrapper.epsilon))
-        return scaled_and_clipped(observations, mean, scale, float(getattr(self._wrapper, self._clip_name)))
+    rewards, rule = wrapping.statistics.get("return_rms"), wrapping.observation_rule()
+    found = {} if rewards is None else {"rewards": state(pooled(rewards))}
+    if rule is not None:
+        settings = {"clip": rule[0]["clip"], "epsilon": rule[0]["epsilon"], "variance_floor": 0.0}
+        found["observations"] = {"parts": {"0": state(rule[0])}, **settings}
+    return found
 
-    def state(self) -> dict[str, Tree]:
-        """In the form of the model's own normalisers, so that either can take the other's."""
-        state: dict[str, Tree] = {
-            name: {"mean": np.array(each.mean), "variance": np.array(each.var), "count": float(each.count)}
-            for name, each in self.statistics.items()
-        }
-        if "observations" in state:
-            clip, epsilon = float(getattr(self._wrapper, self._clip_name)), float(self._wrapper.epsilon)
-            parts = {"0": state["observations"]}
-            state["observations"] = {"parts": parts, "clip": clip, "variance_floor": 0.0, "epsilon": epsilon}
-        return state
 
-    def restore(self, state: dict[str, Tree]) -> None:
-        for name, statistics in self.statistics.items():
-            if (saved := state.get(name)) is None:
-                continue
-            if name == "observations":
-                if list(saved["parts"]) != ["0"]:
-                    raise UsageError("The checkpoint's statistics do not suit a VecNormalize. Leave that wrapper out.")
-                setattr(self._wrapper, self._clip_name, saved["clip"])
-                saved = saved["parts"]["0"] | {
-                    "variance": np.maximum(saved["parts"]["0"]["variance"], saved["variance_floor"])
-                }
-            statistics.mean, statistics.var, statistics.count = saved["mean"], saved["variance"], saved["count"]
-
-    @contextlib.contextmanager
-    def frozen_at(self, state: dict[str, Tree]) -> Iterator[None]:
-        """Meanwhile the wrapper applies these statistics and gathers none. Then it has its own again."""
-        attributes, names = vars(self._wrapper), {"observations": self._name, "rewards": "ret_rms"}
-        own = {name: attributes[name] for name in (*map(names.get, self.statistics), self._clip_name, "epsilon")}
-        attributes.update({names[name]: held_still(each) for name, each in self.statistics.items()})
-        try:
-            self.restore(state)
-            attributes["epsilon"] = state["observations"].get("epsilon", own["epsilon"])
-            yield
-        finally:
-            attributes.update(own)
+def _in_vec_normalize(wrapping: Wrapping) -> list[str]:
+    return [KINDS[name] for name, rows in wrapping.statistics.items() if "depth" in rows]
 
 
 @dataclasses.dataclass
 class Normalizers:
-    """All of a model's statistics: its own, and those of a VecNormalize that it is trained inside."""
+    """A model's own statistics. They change places with a wrapper's when weights move between such runs."""
 
     observations: ObservationNormalizer | None
     rewards: RewardNormalizer | None
-    wrapper: WrapperNormalizer | None = None
 
-    def adopt_wrapper(self, venv: VecEnv, spaces: Spaces) -> None:
-        if (wrapper := find_vec_normalize(venv)) is not None:
-            self.wrapper = WrapperNormalizer(wrapper, spaces.observation.shape)
-            for name in self._own().keys() & self.wrapper.statistics.keys():
-                raise UsageError(f"VecNormalize already normalises {name}. Drop it, or set normalize_{name}=False.")
+    def refuse_doubles(self, wrapping: Wrapping) -> None:
+        for kind in self._own().keys() & _in_vec_normalize(wrapping):
+            raise UsageError(f"VecNormalize already normalises {kind}. Drop it, or set normalize_{kind}=False.")
 
     def in_graph(self, inputs: Inputs) -> Inputs:
         if self.observations is None:
@@ -291,25 +252,35 @@ class Normalizers:
         of_observations = self.observations._statistics.values() if self.observations else ()
         return [*of_observations, *([self.rewards] if self.rewards else [])]
 
-    def state(self) -> dict[str, Tree]:
-        own = {"statistics": {name: normalizer.state() for name, normalizer in self._own().items()}}
-        return own if self.wrapper is None else own | {"wrapper_statistics": self.wrapper.state()}
+    def state(self, wrapping: Wrapping) -> dict[str, Tree]:
+        own = {"statistics": {kind: normalizer.state() for kind, normalizer in self._own().items()}}
+        lent = {kind: _as_own(wrapping)[kind] for kind in _in_vec_normalize(wrapping)}
+        return own | ({"wrapper_statistics": lent} if lent else {})
 
-    def require_compatible(self, statistics: dict[str, Tree]) -> None:
-        there = "observations" in statistics
-        if there != ("observations" in {*self._own(), *(self.wrapper.statistics if self.wrapper else ())}):
+    def restore(self, checkpoint: Tree, wrapping: Wrapping) -> None:
+        """Whether a model or a wrapper gathered the statistics makes no difference."""
+        saved, normalizers, wrapped = wrapping_in(checkpoint), self._own(), wrapping.statistics
+        own = dict(checkpoint["model"]["statistics"] if "model" in checkpoint else statistics_of(checkpoint))
+        rows, lent = dict(saved.statistics), _as_own(saved)
+        for name, kind in KINDS.items():
+            if kind in normalizers and kind not in own and name not in wrapped and kind in lent:
+                own[kind] = lent[kind]
+                del rows[name]
+            elif name in wrapped and name not in rows and kind not in normalizers and kind in own:
+                rows[name] = _as_rows(own.pop(kind))
+        there = ("observations" in own) + ("obs_rms" in rows)
+        here = ("observations" in normalizers) + ("obs_rms" in wrapped)
+        if saved.layers is None and "obs_rms" not in rows and "depth" not in wrapped.get("obs_rms", ["depth"]):
+            here -= 1  # the first release did not save the statistics of Gymnasium's wrapper
+        if there != here:
+            times = ("never", "once", "twice")
             raise UsageError(
-                f"The checkpoint does not fit this model: normalize_observations is {there} in the file and "
-                f"{not there} here, counting a VecNormalize."
+                f"The checkpoint does not fit this model: observations are normalised {times[there]} in the file and "
+                f"{times[here]} here. Set normalize_observations={there > here}, or use the same normalising wrapper."
             )
-
-    def restore(self, statistics: dict[str, Tree]) -> None:
-        """Whether a model or a VecNormalize gathered them makes no difference."""
-        for name, normalizer in self._own().items():
-            if name in statistics:
-                normalizer.restore(statistics[name])
-        if self.wrapper is not None:
-            self.wrapper.restore(statistics)
+        for kind in normalizers.keys() & own.keys():
+            normalizers[kind].restore(own[kind])
+        wrapping.write(rows)
 
     def _own(self) -> dict[str, Stateful]:
         both: dict[str, Stateful | None] = {"observations": self.observations, "rewards": self.rewards}

@@ -20,7 +20,7 @@ from baselines.common.environments import EnvSource
 from baselines.common.errors import UsageError
 from baselines.common.math_util import Tree
 from baselines.common.models import NetworkLike
-from baselines.common.policy_model import find_vec_normalize, wrapper_normalizes
+from baselines.common.policy_model import wrapper_normalizes
 from baselines.common.protocols import Model, Stateful
 from baselines.common.ranks import Ranks
 from baselines.common.settings.config import OTHER_BUDGETS, RunConfig, Saveable
@@ -65,7 +65,7 @@ class StartingPoint:
         # Stretches of time whose training no checkpoint kept. Monitor files still have their episodes.
         run = self._resumed["run"] if self._resumed else None
         self.undone: list[list[float]] = [*run["undone"], [run["time"], time.time()]] if run else []
-        self._wrapped = None if find_vec_normalize(env) is None else wrapper_normalizes(env)
+        self._wrapped = wrapper_normalizes(env) or None
         # A resume is given the same settings as the start was, so it must fill in the same ones.
         self.inherits = run.get("inherits", False) if run else bool(self._loaded and "original" not in self._loaded)
         self._brought: dict[str, Tree] = {}

@@ -17,14 +17,7 @@ from baselines.common._resolution.settings import ConfigType, resolve, source_of
 from baselines.common._system.random_streams import SEEDS_PER_RANK, global_streams_kept, seed_global_streams
 from baselines.common._system.signals import deferring, guarded, raise_if_interrupted, raising_on_signals
 from baselines.common.callbacks import CallbackList
-from baselines.common.environments import (
-    EnvLike,
-    WrapperStatistics,
-    Wrapping,
-    open_environment,
-    require_own_streams,
-    reserving,
-)
+from baselines.common.environments import EnvLike, open_environment, require_own_streams, reserving
 from baselines.common.errors import UsageError
 from baselines.common.math_util import Tree
 from baselines.common.models import NetworkLike
@@ -103,9 +96,10 @@ class Training(RunState[ConfigType]):
         """
         self.model, self._runner, self._columns = model, runner, columns or self._columns
         self.resources.callback(model.finish_training)
+        model.wrapping = self.stepper.wrapping
         model.start_training(self.stepper.venv)
         model.env_record = environment_record(self.source)
-        self._restore()
+        self._origin.restore(model, runner, self.tally)
         if self._origin.is_finished(self.config):
             self._keep_history()
             logger.get_current().log(f"The run in {self.config.log_path} is finished. Raise its budget to go on.")
@@ -174,19 +168,8 @@ class Training(RunState[ConfigType]):
         showing = [DescribeRun, *([LiveCurves] if config.plot_curves else [])]
         self._callbacks = CallbackList([*self._extras, *explaining(self.spaces), *config.callbacks, *showing])
 
-    def _restore(self) -> None:
-        model, self._wrappers = self.model, [WrapperStatistics(stepper.venv) for stepper in self.steppers]
-        self._origin.restore(model, self._runner, self.tally)
-        self._saved_statistics = getattr(model, "wrapping", Wrapping()).statistics  # a user's own Model may lack it
-        for wrappers in self._wrappers:
-            wrappers.write(self._saved_statistics)
-        self._keep_statistics(self._wrappers[0])
-
     def _keep_history(self) -> None:
         self._history = vars(self.model)["_read_history"] = History(self._files.own_table())
-
-    def _keep_statistics(self, wrappers: WrapperStatistics) -> None:
-        self.model.wrapping = Wrapping(wrappers.layers, wrappers.read())
 
     def _start(self, in_use: contextlib.ExitStack) -> None:
         """The last checks, and only then the first files."""
@@ -208,7 +191,7 @@ class Training(RunState[ConfigType]):
         record = run_record(model, self._origin.undone, self._request[-1]) if ranks.rank == 0 and self.folder else None
         log = self._files.open(record, self._environment.name, self._num_envs, tally.env_steps if resumes else None)
         lines = summary(model, self._environment, self.stepper, self._num_envs, self._budget) + runner_lines
-        warnings = self._origin.differences(model) + self._wrappers[0].warnings + self._files.warnings()
+        warnings = self._origin.differences(model) + self._files.warnings()
         for line in lines + self._origin.take_summary(
             config, self.remaining, getattr(runner, "continues_episodes", False)
         ):
@@ -223,18 +206,13 @@ class Training(RunState[ConfigType]):
         self._save(latest=True)
 
     def _reset_environments(self) -> None:
-        wrapper = self.model.wrapper_normalizer if self._origin.has_weights else None
-        loaded_statistics = wrapper.state() if wrapper else {}
+        loaded = self.model.wrapping.statistics if self._origin.has_weights else {}
         self.resources.enter_context(global_streams_kept())
         seed_global_streams(self._env_seed + SEEDS_PER_RANK * self.ranks.rank)
-        for stepper, wrappers in zip(self.steppers, self._wrappers, strict=True):
-            stepper.reset()
-            wrappers.write(self._saved_statistics)  # which the reset has moved
-            stepper.on_counts = functools.partial(self._keep_statistics, wrappers)
+        for stepper in self.steppers:
+            stepper.reset(loaded)
             if self._callbacks.has("on_step"):
                 stepper.on_step = functools.partial(self._callbacks.call, "on_step", self)
-        if wrapper:
-            wrapper.restore(loaded_statistics)  # which the reset has moved
 
     def _after_update(self) -> None:
         config, tally, seconds_before = self.config, self.tally, self.tally.seconds

@@ -58,7 +58,7 @@ class Warnings(Extra):
 
     def _check_units(self, run: RunState[RunConfig]) -> None:
         reward = run.tally.mean_score() / run.tally.mean_length()
-        is_normalized = run.model.wrapper_normalizer is not None
+        is_normalized = bool(run.stepper.wrapping.statistics)
         seen = run.stepper.observations
         self.warn(run, "units", diagnosis.awkward_units(run.spaces, run.config, seen, reward, is_normalized))
 

@@ -7,7 +7,7 @@ from baselines.common._door.infos import raw_reward, with_raw_reward
 from baselines.common._door.results import checked_batch
 from baselines.common.errors import UsageError
 from baselines.common.math_util import Tree
-from baselines.common.running_mean_std import RunningMeanStd
+from baselines.common.running_mean_std import RunningMeanStd, frozen_copy
 from baselines.common.vec_env.vec_env import StepResult, VecEnv, VecEnvWrapper, endings
 from baselines.common.wrappers import of_the_same_kind
 
@@ -74,7 +74,7 @@ class VecNormalize(VecEnvWrapper):
         """Normalise a batch by the present statistics, and leave them as they are."""
         # Through _obfilt, because subclasses change the formula there.
         statistics = self.ob_rms
-        self.ob_rms = None if statistics is None else _FixedStatistics(statistics)
+        self.ob_rms = None if statistics is None else frozen_copy(statistics)
         try:
             return self._obfilt(obs)
         finally:
@@ -87,11 +87,3 @@ class VecNormalize(VecEnvWrapper):
         self.ob_rms.update(obs)
         standardised = (obs - self.ob_rms.mean) / np.sqrt(self.ob_rms.var + self.epsilon)
         return np.clip(standardised, -self.clipob, self.clipob).astype(self.observation_space.dtype, copy=False)
-
-
-class _FixedStatistics(RunningMeanStd):
-    def __init__(self, statistics: RunningMeanStd) -> None:
-        self.mean, self.var, self.count = statistics.mean, statistics.var, statistics.count
-
-    def update_from_moments(self, batch_mean: object, batch_var: object, batch_count: float) -> None:
-        pass

@@ -6,6 +6,7 @@ from typing import TypedDict
 
 import numpy as np
 
+from baselines.common.errors import UsageError
 from baselines.common.wrappers._base import EPISODE_RECORDERS, class_names, layers
 
 # Classes go by name, to cover Gymnasium's, gym's and the copies that many projects keep.
@@ -41,12 +42,20 @@ class Layer(TypedDict):
     statistics: list[str]  # its attributes that hold running statistics
 
 
-def running_statistics(layer: object) -> list[str]:
-    """The attributes in which this very wrapper keeps a running mean and variance."""
-    own = {} if "VecNormalize" in class_names(layer) else getattr(layer, "__dict__", {})
-    moments = {name: getattr(own.get(name), "__dict__", {}) for name in _STATISTICS.values()}
+def running_statistics(layer: object) -> dict[str, str]:
+    """The attributes in which this very wrapper keeps a running mean and variance, by Gymnasium's names for them."""
+    own, attributes = getattr(layer, "__dict__", {}), {name: name for name in _STATISTICS.values()}
+    if "VecNormalize" in class_names(layer):  # Stable-Baselines3's, which has switches, or the original's
+        attributes = {"obs_rms": "obs_rms" if "obs_rms" in own else "ob_rms"} if own.get("norm_obs", True) else {}
+        attributes |= {"return_rms": "ret_rms"} if own.get("norm_reward", True) else {}
+        if any(isinstance(own.get(attribute), dict) for attribute in attributes.values()):
+            raise UsageError("A VecNormalize of Dict observations cannot be saved. Use normalize_observations instead.")
     plain = np.ndarray | np.generic | float | int
-    return [name for name, each in moments.items() if all(isinstance(each.get(key), plain) for key in MOMENTS)]
+    return {
+        name: attribute
+        for name, attribute in attributes.items()
+        if all(isinstance(getattr(own.get(attribute), "__dict__", {}).get(key), plain) for key in MOMENTS)
+    }
 
 
 def named_layers(names: Iterable[str]) -> list[Layer]:
@@ -101,7 +110,7 @@ def _described(layer: object, inner: object, maker: object) -> Layer | None:
         options={name: value for name, value in options.items() if _is_plain(value)},
         changes=sorted(changes),
         is_opaque=is_opaque,
-        statistics=running_statistics(layer),
+        statistics=[] if "VecNormalize" in names else [*running_statistics(layer)],
     )
 
 
