@@ -22,7 +22,7 @@ from baselines.common.runners import Actor
 from baselines.common.settings import EnvironmentSettings
 from baselines.common.stepper import Stepper, Transition
 from baselines.common.vec_env import VideoFile, frame_rate, frames_of
-from baselines.common.wrappers import Info, keyword_names
+from baselines.common.wrappers import Info, keyword_names, with_failures
 
 
 class Outcome(NamedTuple):
@@ -36,9 +36,9 @@ class Outcome(NamedTuple):
 
 def measures(outcomes: Sequence[Outcome], info_keywords: Sequence[str]) -> dict[str, dict[str, Any]]:
     """By name, each keyword's "values", with None where an episode lacks it, and their "mean" if they are numbers."""
-    found = {}
+    found, extras = {}, with_failures([outcome.extras for outcome in outcomes])
     for name in keyword_names(info_keywords):
-        values = [outcome.extras.get(name) for outcome in outcomes]
+        values = [each.get(name) for each in extras]
         present = [value for value in values if value is not None]
         are_numbers = present and not any(isinstance(value, str) for value in present)
         found[name] = {"mean": sum(present) / len(present) if are_numbers else None, "values": values}

@@ -48,6 +48,7 @@ from baselines.common.wrappers._episodes import (
     StepTotals,
     checked_columns,
     keyword_names,
+    with_failures,
 )
 from baselines.common.wrappers._frames import FrameStack, LazyFrames, ScaledFloatFrame, WarpFrame
 from baselines.common.wrappers._gym import as_gymnasium, innermost
