@@ -26,13 +26,19 @@ class Batch(NamedTuple):
 class SegmentReplay(Replay):
     """A segment is the numbers of T stepped slots of one environment, in the order of time."""
 
-    def histories(self) -> list[np.ndarray]:
-        """Each environment's stepped slots, from the oldest to the newest."""
-        count, histories = self._num_envs, []
-        for index, head in enumerate(self._heads):
-            slots = index + count * np.flatnonzero(self["stepped"][index : self._used : count])
-            histories.append(np.roll(slots, -np.searchsorted(slots, head)))
-        return histories
+    def newest_segments(self, steps: int, reach: int) -> np.ndarray:
+        """[T, N]: one from each environment. `reach` is the most slots that a segment can span."""
+        return np.stack([self._segment(head, 0, steps, reach) for head in self._heads], axis=1)
+
+    def random_segments(self, steps: int, reach: int, random: np.random.Generator) -> np.ndarray:
+        """The same, but each ends anywhere."""
+        segments: list[np.ndarray] = []
+        while len(segments) < self._num_envs:
+            head, age = self._heads[len(segments)], int(random.random() * -(-self._used // self._num_envs))
+            found = self._segment(head, age, steps, reach)
+            if len(found) == steps and self._stepped[head - age * self._num_envs]:
+                segments.append(found)
+        return np.stack(segments, axis=1)
 
     def inputs_at(self, slots: np.ndarray) -> Inputs:
         """What the policy read there, with the recurrent state that it then had."""
@@ -59,8 +65,7 @@ class SegmentReplay(Replay):
         actions, behaviour = take_rows((self["actions"], self["behaviour"]), segments)
         return Batch(inputs, actions, rewards, np.float32(gamma) * goes_on, behaviour)  # type: ignore[arg-type]
 
-
-def random_segments(histories: list[np.ndarray], steps: int, random: np.random.Generator) -> np.ndarray:
-    """[T, N]: one from each environment, which starts anywhere."""
-    starts = random.integers([len(history) - steps + 1 for history in histories])
-    return np.stack([history[start : start + steps] for history, start in zip(histories, starts, strict=True)], axis=1)
+    def _segment(self, head: int, age: int, steps: int, reach: int) -> np.ndarray:
+        """Up to `steps` stepped slots, of which none is less than `age` slots before the `head`."""
+        slots = (head - np.arange(age, min(age + reach, self.size // self._num_envs)) * self._num_envs) % self.size
+        return slots[self._stepped[slots]][:steps][::-1]

@@ -29,6 +29,9 @@ class Config(ReplayConfig):
     exploration_fraction: float = setting(
         0.1, "The share of the budget in which ε falls, after the warm-up.", minimum=0
     )
+    exploration_initial_eps: float | None = setting(
+        None, "Where ε starts. None: 1, or where the model in load_path left off.", minimum=0, maximum=1
+    )
     exploration_final_eps: float = setting(0.02, "Where ε ends.", minimum=0, maximum=1)
     param_noise: bool = setting(False, "Explore by noise on the weights, sized to match ε, instead of random actions.")
     output_noise: bool = setting(False, "Add noise of a learned size to Q, in acting, targets and the loss.")
@@ -123,15 +126,6 @@ class Config(ReplayConfig):
         super().__post_init__()
         if any(size < 1 for size in self.hiddens):
             raise UsageError(f"hiddens takes sizes of at least 1, not {list(self.hiddens)}.")
-
-    def rates(self, remaining: float) -> dict[str, float]:
-        warm_up = self.learning_starts / self.total_timesteps if self.total_timesteps else 0.0
-        return super().rates(remaining) | {"epsilon": self.epsilon(remaining, warm_up)}
-
-    def epsilon(self, remaining: float, warm_up_share: float) -> float:
-        past = max(0.0, 1 - remaining - warm_up_share)
-        share = past / self.exploration_fraction if past < self.exploration_fraction else 1.0
-        return 1 - share + share * self.exploration_final_eps
 
     def row_is_due(self, updates: int, episodes: range) -> bool:
         by_episodes = self.print_freq is not None and any(number % self.print_freq == 0 for number in episodes)

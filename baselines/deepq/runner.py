@@ -22,7 +22,7 @@ class Runner(ReplayRunner):
 
     def __init__(self, stepper: Stepper, model: Model) -> None:
         super().__init__(stepper, model)
-        self._warm_up_share = 0.0
+        self._warm_up_share, self._first_epsilon = 0.0, self.config.exploration_initial_eps
         dense = [name for name in model.layout.shapes if "fully_connected" in name or "mlp_fc" in name]
         self._parameter_noise = ParameterNoise(model, dense, _FIRST_NOISE_SCALE)
 
@@ -30,12 +30,17 @@ class Runner(ReplayRunner):
         return 1 if self.config.param_noise else super().steps_without_reaction()
 
     def rates_at(self, progress: Progress) -> dict[str, float]:
-        rates = super().rates_at(progress)
-        if self.config.total_timesteps:
-            return rates
-        if self.warming_up:  # whose share of any other budget is known only as it ends
-            self._warm_up_share = 1 - progress.remaining
-        return rates | {"epsilon": self.config.epsilon(progress.remaining, self._warm_up_share)}
+        config, spent = self.config, 1 - progress.remaining
+        if self._first_epsilon is None:
+            self._first_epsilon = max(self.model.epsilon, config.exploration_final_eps) if self.is_pretrained else 1.0
+        if config.total_timesteps:
+            self._warm_up_share = config.learning_starts / config.total_timesteps
+        elif self.warming_up:  # whose share of any other budget is known only as it ends
+            self._warm_up_share = spent
+        past = max(0.0, spent - self._warm_up_share)
+        share = past / config.exploration_fraction if past < config.exploration_fraction else 1.0
+        epsilon = (1 - share) * self._first_epsilon + share * config.exploration_final_eps
+        return super().rates_at(progress) | {"epsilon": epsilon}
 
     def act(self, progress: Progress) -> Iterator[Due]:
         yield from super().act(progress)
@@ -66,11 +71,13 @@ class Runner(ReplayRunner):
         return columns | ({"param_noise_scale": self._parameter_noise.scale} if self.config.param_noise else {})
 
     def state(self) -> dict[str, Tree]:
-        return super().state() | {"noise_scale": self._parameter_noise.scale, "warm_up_share": self._warm_up_share}
+        schedule = {"warm_up_share": self._warm_up_share, "first_epsilon": self._first_epsilon}
+        return super().state() | schedule | {"noise_scale": self._parameter_noise.scale}
 
     def restore(self, state: dict[str, Tree]) -> None:
         super().restore(state)
         self._parameter_noise.scale, self._warm_up_share = state["noise_scale"], state["warm_up_share"]
+        self._first_epsilon = state.get("first_epsilon", 1.0)
 
     def adapt_noise(self, batch: Batch) -> None:
         """With `param_noise`, move its scale towards the KL that ε-greedy has from greedy."""

@@ -44,7 +44,7 @@ class Runner(ContinuousRunner):
         own, slots = self.draw_from(self.replay, config.batch_size - config.demo_batch_size)
         return joined(np.concatenate, [own, self.draw_from(self._demonstrations, config.demo_batch_size)[0]]), slots
 
-    def prioritize(self, errors: np.ndarray, slots: np.ndarray | None = None) -> None:
+    def prioritize(self, errors: np.ndarray, slots: np.ndarray) -> None:
         super().prioritize(errors[: -self.config.demo_batch_size] if self.config.demo_file else errors, slots)
 
     def test(self) -> tuple[float, float]:

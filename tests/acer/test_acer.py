@@ -105,7 +105,8 @@ def test_segments_follow_time_through_a_replay_that_wraps(network, stack):
             return observation, self.steps, ends and self.steps % 2 == 0, ends and self.steps % 2 == 1, {}
 
     settings = {"nsteps": 6, "num_env": 2, "buffer_size": 40, "replay_start": 12, "max_iters": 12, "gamma": 0.5}
-    with Training(acer.Config, network, Counting, settings | {"seed": 0, "frame_stack": stack, "xla": False}) as run:
+    settings |= {"seed": 0, "frame_stack": stack, "xla": False, "preset": "none"}
+    with Training(acer.Config, network, Counting, settings) as run:
         model = acer.Model(run.spaces, run.config)
         runner, counts = acer.Runner(run.stepper, model), []
         model.evaluate = lambda inputs: (1000 * inputs.observations[:, -2], None)  # ten times the episode's clock

@@ -123,9 +123,12 @@ class HindsightReplay(Replay):
         super().restore(state)
         self._at_goal, self._is_ready = np.array(state["at_goal"]), bool(self["steps_left"].any())
 
-    def clear(self) -> None:
-        super().clear()
-        self._is_ready = False
+    def _after_cuts(self, slots: np.ndarray) -> None:
+        rows, gaps = np.arange(len(slots)), np.flatnonzero(np.r_[True, ~self._stepped[slots]]) - 1
+        following = np.searchsorted(gaps, rows)
+        self["steps_left"][slots] = np.minimum(self["steps_left"][slots], gaps[following] - rows)
+        self["steps_before"][slots] = np.minimum(self["steps_before"][slots], rows - gaps[following - 1] - 1)
+        self._is_ready = self._is_ready or bool(self["steps_left"][slots].any())
 
     def _goals_end_episodes(self) -> bool:
         if self.endings_like is not None:

@@ -16,9 +16,9 @@ class Priorities:
             size = -(-size // _FAN_OUT)
             self._sums.append(np.zeros((size, _FAN_OUT)))
         self._minima = [np.full_like(level, np.inf) for level in self._sums]
-        self.masses = self._sums[0].reshape(-1)  # priority^α; call `refresh` after writing to it
+        self.masses = self._sums[0].reshape(-1)  # priority^α
         self._stale: list[int] = []
-        self._earlier: list[tuple[np.ndarray, np.ndarray, float]] = []  # what has been overwritten since `mark`
+        self.earlier: list[tuple[np.ndarray, np.ndarray, float]] = []  # what has been overwritten since `mark`
 
     def admit(self, slot: int) -> None:
         self.masses[slot] = self.largest**self._alpha
@@ -29,18 +29,22 @@ class Priorities:
         self._stale.append(slot)
 
     def update(self, slots: np.ndarray, priorities: np.ndarray) -> None:
-        if self._earlier:
-            self._earlier.append((slots, self.masses[slots], self.largest))
+        if self.earlier:
+            self.earlier.append((slots, self.masses[slots], self.largest))
         self.masses[slots] = np.asarray(priorities, np.float64) ** self._alpha
         self.largest = max(self.largest, float(np.max(priorities)))
         self._stale += slots.tolist()
 
+    def assign(self, slots: np.ndarray, masses: np.ndarray) -> None:
+        self.masses[slots] = masses
+        self.refresh(slots)
+
     def mark(self, slots: np.ndarray) -> None:
         """Start a record for `roll_back`. Only these `slots` may be admitted or removed meanwhile."""
-        self._earlier = [(slots, self.masses[slots], self.largest)]
+        self.earlier = [(slots, self.masses[slots], self.largest)]
 
     def roll_back(self) -> None:
-        for slots, masses, largest in reversed(self._earlier):
+        for slots, masses, largest in reversed(self.earlier):
             self.masses[slots], self.largest = masses, largest
 
     def refresh(self, slots: np.ndarray) -> None:

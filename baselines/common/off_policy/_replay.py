@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import itertools
 import math
 from collections.abc import Callable, Mapping
 from typing import ClassVar, NamedTuple
@@ -91,7 +92,7 @@ class Replay:
         """
         if size < 4 * num_envs:
             raise UsageError(f"buffer_size={size} is too small: these environments need {4 * num_envs}.")
-        self._num_envs, self._capacity, self._has_masks, self._alpha = num_envs, size, masks > 0, alpha
+        self._num_envs, self.capacity, self._has_masks, self._alpha = num_envs, size, masks > 0, alpha
         self._host_ranks = host_ranks
         self._columns = {**columns, "masks": Column((masks,), bool)}
         self._columns |= dict.fromkeys(("terminated", "stepped"), Column((), bool))
@@ -105,6 +106,11 @@ class Replay:
 
     def __len__(self) -> int:
         return int(np.count_nonzero(self._stepped))
+
+    @property
+    def layout(self) -> tuple[int, int]:
+        """Its numbers of slots and of environments."""
+        return self.size, self._num_envs
 
     @property
     def is_ready(self) -> bool:
@@ -168,31 +174,64 @@ class Replay:
         )
 
     def state(self) -> dict[str, Tree]:
-        """Arrays that are views, so write them out before the next step."""
-        state: dict[str, Tree] = {name: array[: self._used] for name, array in self._arrays.items()}
-        if self.priorities is not None:
-            state |= {"masses": self.priorities.masses[: self._used], "largest": self.priorities.largest}
-        return state | {"size": self.size, "heads": self._heads, "episode_is_new": self._episode_is_new}
+        """All that a file holds besides the `rows`."""
+        largest = {} if self.priorities is None else {"largest": self.priorities.largest}
+        return largest | {"size": self.size, "heads": self._heads, "episode_is_new": self._episode_is_new}
+
+    def rows(self, slots: np.ndarray | None = None) -> dict[str, np.ndarray]:
+        """The columns at these slots, or whole. They may be views, so write them out before the next step."""
+        at = slice(self._used) if slots is None else slots[slots < self._used]
+        rows = {name: self._saved_rows(name, array[at]) for name, array in self._arrays.items()}
+        rows |= {} if self.priorities is None else {"masses": self.priorities.masses[at]}
+        return rows if isinstance(at, slice) else rows | {"slots": at}
 
     def restore(self, state: Archive) -> None:
-        """Take the arrays as they were written, whether as frames or as whole observations."""
-        used, *frame_shape = state.shape("frames0")
-        stack = self._blanks[0].size // math.prod(frame_shape)
-        self._allocate(stack, int(state["size"]) if "size" in state else None)
-        self._used = used
-        for name, array in self._arrays.items():
-            state.read_into(name, array[:used])
+        """Take `state` and `rows` as they were written, for any number of environments and of frames in a slot."""
+        heads, (count, *frame_shape) = state["heads"].tolist(), state.shape("frames0")
+        if "slots" in state:
+            slots = state["slots"]
+            for name, array in self._arrays.items():
+                self._read_rows(state, name, rows := array[slots])
+                array[slots] = rows
+        else:
+            slots, self._num_envs = np.arange(count), len(heads)
+            size = int(state["size"]) if "size" in state else None
+            self._allocate(self._blanks[0].size // math.prod(frame_shape), size)
+            for name, array in self._arrays.items():
+                self._read_rows(state, name, array[:count])
+        self._used = max(self._used, int(slots.max(initial=-1)) + 1)
+        self._heads, self._episode_is_new = heads, state["episode_is_new"].tolist()
         if self.priorities is not None:
-            self.priorities.masses[: self._used] = state["masses"] * self._stepped[: self._used]
-            self.priorities.largest = float(state["largest"])
-            self.priorities.refresh(np.arange(self._used))
-        self._heads, self._episode_is_new = (
-            np.array(state["heads"]).tolist(),
-            np.array(state["episode_is_new"]).tolist(),
-        )
+            self.priorities.largest = float(state.get("largest", 1))
+            self.priorities.assign(slots, state.get("masses", 1) * self._can_be_drawn(slots))
+
+    def take_over(self, source: "Replay", sources: int, part: int, parts: int) -> None:
+        """Before `start`, add one of `parts` of another replay, which is spent by that.
+
+        This many `sources` share the room, and where it is too little, their oldest steps are left out.
+        """
+        for each in (self, source) if source._stack != self._stack else ():
+            each._keep_whole_observations()
+        count, older = self._num_envs, self._stack - 1  # a step needs the older frames before it, and a slot after it
+        room = (self.size // count // sources - self._stack - 1) * count * parts
+        joined = np.concatenate([source._newest(head, room // source._num_envs) for head in source._heads])
+        bounds = np.linspace(0, len(joined), count * parts + 1).astype(int)[part * count :]
+        for index, (start, end) in enumerate(itertools.pairwise(bounds[: count + 1])):
+            if len(rows := joined[max(0, start - older) : end + 1]):
+                slots = self._heads[index] + count * np.arange(1, len(rows) + 1)
+                for name, array in self._arrays.items():
+                    for piece in np.array_split(np.arange(len(rows)), len(rows) // 1000 + 1):
+                        array[slots[piece]] = source[name][rows[piece]]
+                self._stepped[slots[:older]] = self._stepped[slots[-1]] = False
+                self._heads[index], self._used = int(slots[-1]), max(self._used, int(slots[-1]) + 1)
+                self._after_cuts(slots)
+                if self.priorities is not None:
+                    self.priorities.assign(slots, self._can_be_drawn(slots))
 
     def mark(self, steps: int) -> None:
         """Keep what the next `steps` in each environment can overwrite, for `roll_back`."""
+        for changed in [slice(None)] if self._mark is None else [self._mark[0], *self._reprioritized()]:
+            self.unsaved[changed] = True
         reach = min(steps * (self._stack + 1) + self._stack, self.size // self._num_envs)
         slots = self._at_risk(
             (np.arange(-self._stack, reach + 1)[:, None] * self._num_envs + self._heads).ravel() % self.size
@@ -214,9 +253,24 @@ class Replay:
             self.priorities.roll_back()
         return True
 
-    def clear(self) -> None:
-        """Make it empty."""
-        self._allocate(self._stack)
+    def _reprioritized(self) -> list[np.ndarray]:
+        return [] if self.priorities is None else [slots for slots, _, _ in self.priorities.earlier]
+
+    def _newest(self, head: int, count: int) -> np.ndarray:
+        """Up to `count` slots of one environment, in the order of time. The steps that lose a frame are dropped."""
+        slots = np.roll(np.arange(head % self._num_envs, self._used, self._num_envs), -(head // self._num_envs + 1))
+        slots = slots[max(0, len(slots) - count, int(self._stepped[slots].argmax()) - self._stack + 1) :]
+        self._stepped[slots[: self._stack - 1]] = False
+        return slots
+
+    def _after_cuts(self, slots: np.ndarray) -> None:
+        """Called with the slots that one environment has taken over, whose episodes may have been cut short."""
+
+    def _saved_rows(self, name: str, rows: np.ndarray) -> np.ndarray:
+        return rows
+
+    def _read_rows(self, state: Archive, name: str, into: np.ndarray) -> None:
+        state.read_into(name, into)
 
     def _keep_step(self, slot: int, columns: Mapping[str, np.ndarray], row: int, terminated: bool) -> None:
         for name, values in columns.items():
@@ -250,12 +304,15 @@ class Replay:
             self.priorities.admit(slot)
 
     def _add_column(self, name: str, column: Column) -> None:
+        if name in self._columns:
+            return
+        self.unsaved[:] = True
         self.nbytes += self.size * np.empty(*column).nbytes
         self._require_memory(self.nbytes)
         self._columns[name], self._arrays[name] = column, np.zeros((self.size, *column.shape), column.dtype)
 
     def _allocate(self, stack: int, slots: int | None = None) -> None:
-        self._stack, self.size = stack, slots or (self._capacity // self._num_envs + stack) * self._num_envs
+        self._stack, self.size = stack, slots or (self.capacity // self._num_envs + stack) * self._num_envs
         blanks = self._blanks if stack == 1 else np.split(self._blanks[0], stack, axis=-1)[:1]
         frames = {f"frames{index}": Column(blank.shape, blank.dtype) for index, blank in enumerate(blanks)}
         columns = frames | self._columns
@@ -271,11 +328,11 @@ class Replay:
         self._heads = list(range(-self._num_envs, 0))  # each environment's newest slot
         self._episode_is_new = [False] * self._num_envs
         self._used = 0  # slots from here on have never been written
-        self._mark = None
+        self._mark, self.unsaved = None, np.ones(self.size, bool)  # the slots that a file may lack, as of `mark`
         self._stack_check = _StackCheck(self._blanks[0], stack)
 
     def _require_memory(self, nbytes: int) -> None:
-        what = f"a replay of {self._capacity:,} transitions for each rank on this machine"
+        what = f"a replay of {self.capacity:,} transitions for each rank on this machine"
         require_memory(nbytes, what, "Lower buffer_size.", self._host_ranks)
 
     def _keep_whole_observations(self) -> None:

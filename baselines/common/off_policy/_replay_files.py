@@ -1,71 +1,131 @@
-"""A rank's replay as a file beside the checkpoint."""
+"""Each rank's replay as files beside the checkpoint: a whole copy, and then the changes since."""
 
+import itertools
 import json
 import math
+import os
+import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from baselines.common._checkpoints.archive import read_checkpoint
+from baselines.common._checkpoints.differences import differences_from
+from baselines.common._resolution.records import as_json, same_record
 from baselines.common._system.archives import open_archive
 from baselines.common._system.file_text import parse_json
 from baselines.common._system.files import replacing
 from baselines.common.errors import UsageError
 from baselines.common.math_util import Tree
 from baselines.common.off_policy._replay import Replay
-from baselines.common.stepper import Stepper
+from baselines.common.settings import EnvironmentSettings
+from baselines.common.settings.fields import field_names
+from baselines.common.vec_env import VecEnv
+from baselines.common.wrappers import layers
 
 _FORMAT_VERSION = 1
+# The settings that decide what a step stores. The wrappers are compared as they were applied.
+_OF_THE_TASK = {*field_names(EnvironmentSettings), "bootstrap_timeouts", "action_masks", "her", "compute_reward"}
+_OF_THE_TASK -= {"num_env", "num_workers", "wrappers"}
 
 
-class ReplayFile:
-    """Keeps a runner's replay in step with its checkpoint, if the model's settings have `save_replay`."""
+class ReplayFiles:
+    """Writes a rank's replay, and reads those of any number of ranks."""
 
-    def __init__(self, stepper: Stepper, model: Any) -> None:
-        self.name = f"replay-rank{model.ranks.rank:03}.npz"
-        self._stepper, self._is_kept = stepper, model.config.save_replay
-        self._owner = {"seed": model.seed, "ranks": model.ranks.size, "num_env": stepper.num_envs}
-        self._steps_at_mark = 0.0
+    def __init__(self, model: Any, venv: VecEnv) -> None:
+        self._model, self._ranks = model, model.ranks
+        self._owner = {"seed": model.seed, "ranks": model.ranks.size, "num_env": venv.num_envs, "task": _task(venv)}
+        self._changes = self._changed_rows = 0  # since the whole copy
+        self._steps = 0.0  # at the last write
 
-    def read(self, replay: Replay, folder: Path) -> float | str:
-        """Fill the replay, and return the runner's steps when it was written. Otherwise return why it stays empty."""
-        found = read_replay(folder / self.name, replay, self._owner) if self._is_kept else "save_replay is off"
-        return found if isinstance(found, str) else found["steps"]
+    def write(self, replay: Replay, folder: Path, steps: float, whole: bool) -> None:
+        """Changes are added until they would outweigh a whole copy, so a run's bytes grow linearly with its steps."""
+        path, slots = _path(folder, self._ranks.rank), np.flatnonzero(replay.unsaved)
+        if whole or self._changed_rows + len(slots) >= replay.size:
+            write_replay(path, replay, self._owner | {"steps": steps})
+            self._steps, self._changes, self._changed_rows = steps, 0, 0
+            for outdated in folder.glob(f"{path.stem}.*.npz"):
+                outdated.unlink()
+        elif len(slots):
+            owner = {"steps": steps, "after": self._steps}
+            write_replay(path.with_suffix(f".{self._changes + 1}.npz"), replay, owner, slots)
+            self._steps, self._changes, self._changed_rows = steps, self._changes + 1, self._changed_rows + len(slots)
+        replay.unsaved[:] = False
 
-    def mark(self, replay: Replay, steps: float, steps_to_come: int) -> None:
-        """Have `write` give the replay as it is now, after up to `steps_to_come` more in each environment."""
-        if self._is_kept:
-            replay.mark(steps_to_come)
-            self._steps_at_mark = steps
+    def read(self, folder: Path, make_replay: Callable[[], Replay], seed: int | None = None) -> Replay:
+        """This rank's share of what is in `folder`, which may be nothing. With `seed`, it must be that run's."""
+        rank, size, replay = self._ranks.rank, self._ranks.size, make_replay()
+        first = self._ranks.from_first(lambda: _owner_of(_path(folder, 0), seed))
+        saved, layout = first["ranks"] if first else size, replay.layout
+        # With fewer ranks than before each takes several files, and with more they share one.
+        paths = [path for index in range(rank % saved, saved, size) if (path := _path(folder, index)).exists()]
+        for path in paths:
+            source = replay if saved == size else make_replay()
+            read_replay(path, source)
+            if saved != size or source.layout != layout:
+                replay = make_replay() if source is replay else replay
+                replay.take_over(source, len(paths), rank // saved, len(range(rank % saved, size, saved)))
+        return replay
 
-    def write(self, replay: Replay, folder: Path, present_steps: float | None = None) -> None:
-        """Save it as it was marked. If it cannot go back, it is saved as it is, but only with `present_steps`."""
-        # Not before a step, or a file that could not be read this time would give way to an empty one.
-        if self._is_kept and self._stepper.steps:
-            steps = self._steps_at_mark if replay.roll_back() else present_steps
-            if steps is not None:
-                write_replay(folder / self.name, replay, self._owner | {"steps": steps})
+    def why_not_from(self, load_path: str) -> str | None:
+        """Why the replay of a run does not hold steps of the present task, or None if it does."""
+        path = _path(Path(load_path).expanduser() / "checkpoints", 0)
+        if not os.path.exists(path) or not (owner := _owner_of(path)):  # noqa: PTH110 (it may be a model's long repr)
+            return "load_path is not a run directory with a replay."
+        saved, now = read_checkpoint(load_path), self._model.state()
+        there, here = (
+            {name: each["settings"][name] for name in _OF_THE_TASK & each["settings"].keys()} | {"env": each["env"]}
+            for each in (saved, now)
+        )
+        there, here = owner.get("task", {}) | there, self._owner["task"] | here
+        for name in sorted(there.keys() & here.keys()):
+            if not same_record(there[name], here[name]):
+                return f"The run in load_path had another {name}."
+        return next(iter(differences_from(saved, now)), None)
 
 
-def write_replay(path: Path, replay: Replay, owner: dict[str, Tree]) -> None:
-    """`owner` describes the run, so that no other takes this replay for its own."""
+def write_replay(path: Path, replay: Replay, owner: dict[str, Tree], slots: np.ndarray | None = None) -> None:
+    """All of it, or only these `slots`. `owner` describes the run."""
     with replacing(path) as file:
-        np.savez(file, owner=json.dumps({"version": _FORMAT_VERSION} | owner), **replay.state())
+        np.savez(file, owner=json.dumps({"version": _FORMAT_VERSION} | owner), **replay.state() | replay.rows(slots))
 
 
-def read_replay(path: Path, replay: Replay, owner: dict[str, Tree]) -> dict[str, Tree] | str:
-    """Fill `replay` from the file, and return its owner. Otherwise leave it empty, and return the reason."""
-    if not path.exists():
-        return f"{path.name} is missing"
-    try:
+def read_replay(path: Path, replay: Replay) -> None:
+    """Fill `replay` from a whole copy, and from the changes that follow on from it."""
+    steps = None
+    for part in itertools.chain([path], (path.with_suffix(f".{number}.npz") for number in itertools.count(1))):
+        if not (owner := _owner_of(part)) or owner.get("after") != steps:
+            return  # a kill may have left the changes to an earlier copy
         # No limit but the machine's memory, which the replay checks itself.
-        with open_archive(path, "a replay", math.inf) as saved:
-            written_by = parse_json(str(saved["owner"]))
-            for name, value in ({"version": _FORMAT_VERSION} | owner).items():
-                if written_by[name] != value:
-                    return f"{path.name} was written with {name}={written_by[name]}, not {value}"
+        with open_archive(part, "a replay", math.inf) as saved:
             replay.restore(saved)
-            return written_by | {"steps": float(written_by["steps"])}
-    except UsageError as error:
-        replay.clear()
-        return str(error).rstrip(".")
+            steps = owner["steps"]
+
+
+def _task(venv: VecEnv) -> dict[str, int]:
+    """Checksums of the environment's id and arguments, which the name of a factory or of a class does not show."""
+    spec, (*_, env) = getattr(venv, "spec", None), (None, *layers(getattr(venv.unwrapped, "envs", [None])[0]))
+    parameters = getattr(getattr(type(env).__init__, "__code__", None), "co_varnames", ())
+    arguments = {name: value for name, value in getattr(env, "__dict__", {}).items() if name in parameters}
+    record = as_json(arguments | {"id": getattr(spec, "id", None), **getattr(spec, "kwargs", {})})
+    return {
+        name: zlib.crc32(str(record[name]).encode()) for name in record.keys() - {"render_mode", "seed", "num_envs"}
+    }
+
+
+def _path(folder: Path, rank: int) -> Path:
+    return folder / f"replay-rank{rank:03}.npz"
+
+
+def _owner_of(path: Path, seed: int | None = None) -> dict[str, Tree] | None:
+    if not path.exists():
+        return None
+    with open_archive(path, "a replay", math.inf) as saved:
+        owner = parse_json(str(saved["owner"]))
+        if owner["version"] > _FORMAT_VERSION:
+            raise UsageError(f"{path} was written by a later version of baselines.")
+        if seed is not None and owner["seed"] != seed:
+            raise UsageError(f"{path} is the replay of a run with seed={owner['seed']}, not {seed}.")
+        return owner | {"ranks": max(1, int(owner.get("ranks", 1)))}

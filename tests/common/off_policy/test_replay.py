@@ -18,12 +18,12 @@ from baselines.common.policies import Inputs
 from baselines.common.spaces import Spaces
 
 
-def play(replay, num_envs, stack, steps, random, changes=0.0):
+def play(replay, num_envs, stack, steps, random, changes=0.0, first_number=1):
     """Fill the replay, and return each environment's list of steps. Every frame and action is a new number.
 
     `changes` is the chance that a wrapper above the stack replaces its oldest frame.
     """
-    numbers = iter(range(1, 10**6))
+    numbers = iter(range(first_number, 10**6))
 
     def first():
         return [next(numbers) * (random.random() < 0.5) for _ in range(stack - 1)] + [next(numbers)]
@@ -80,14 +80,37 @@ def test_every_window_that_can_be_drawn_is_what_happened(num_envs, stack, n, ste
     lists = play(played, num_envs, stack, steps, random, changes=0.03 * (seed % 2))
     with tempfile.TemporaryDirectory() as folder:
         write_replay(path := Path(folder, "replay.npz"), played, {"steps": steps})
-        assert read_replay(path, replay, {})["steps"] == steps
-    futures = {step["action"]: each[start:] for each in lists for start, step in enumerate(each)}
-
+        read_replay(path, replay)
     slots = np.unique(replay.draw(3000, 1.0, random)[0])
     assert len(slots) == len(replay) == len(played)
     np.testing.assert_array_equal(np.unique(played.draw(3000, 1.0, random)[0]), slots)
+    assert {each[-1]["action"] for each in lists} <= true_actions(replay, lists, n, random)
+
+
+@settings(max_examples=80, deadline=None, derandomize=True)
+@given(
+    st.integers(1, 3), st.integers(1, 4), st.integers(1, 3), st.integers(1, 60), st.integers(1, 3), st.integers(0, 99)
+)
+def test_other_environments_and_ranks_take_over_what_happened(before, after, stack, steps, ranks, seed):
+    random, is_roomy, found = np.random.default_rng(seed), seed % 4 > 0, []
+    options = {"alpha": 0.6} if seed % 3 else {}
+    for rank in range(ranks):
+        source = empty(30 * before, before, stack)
+        replay = empty((150 if is_roomy else 20) * after, after, stack, **options)
+        lists = play(source, before, stack, steps, np.random.default_rng(seed), changes=0.03 * (seed % 2))
+        held = set(source["actions"][source["stepped"]])
+        replay.take_over(source, 1, rank, ranks)
+        lists += play(replay, after, stack, 3, random, first_number=10**5)
+        found += [action for action in true_actions(replay, lists, 1, random) if action < 10**5]
+    assert len(found) == len(set(found))
+    assert set(found) == held if is_roomy else set(found) <= held
+
+
+def true_actions(replay, lists, n, random):
+    """Check every window that can be drawn against the lists, and return their actions."""
+    futures = {step["action"]: each[start:] for each in lists for start, step in enumerate(each)}
+    slots = np.unique(replay.draw(5000, 1.0, random)[0])
     batch = replay.windows(slots, np.ones(len(slots)), n, 0.9)
-    assert {each[-1]["action"] for each in lists} <= set(batch.actions)
     for row, action in enumerate(batch.actions):
         reward, discount, following = naive_window(futures[action], n, 0.9)
         assert list(batch.inputs.observations[row]) == futures[action][0]["observation"]
@@ -95,13 +118,14 @@ def test_every_window_that_can_be_drawn_is_what_happened(num_envs, stack, n, ste
         if discount:
             assert list(batch.next_inputs.observations[row]) == following
             assert list(batch.next_inputs.action_masks[row]) == [following[-1] % 2 == 0, following[-1] % 2 == 1]
+    return set(batch.actions)
 
 
 def test_whole_observations_saved_without_their_size_are_read_where_a_stack_is_now_expected(tmp_path):
     random, whole, expecting = np.random.default_rng(0), empty(20, stack=3), empty(20, stack=3)
     whole._allocate(stack=1)
     play(whole, 1, 3, 50, random)
-    np.savez(tmp_path / "replay.npz", **{name: array for name, array in whole.state().items() if name != "size"})
+    np.savez(tmp_path / "replay.npz", **whole.rows(), heads=whole._heads, episode_is_new=whole._episode_is_new)
     with open_archive(tmp_path / "replay.npz", "a replay") as saved:
         expecting.restore(saved)
     slots, weights = whole.draw(100, 1.0, random)
@@ -147,7 +171,7 @@ def test_reading_a_replay_takes_no_second_copy_of_it(tmp_path):
     write_replay(tmp_path / "replay.npz", played, {"steps": 400})
     tracemalloc.start()
     try:
-        read_replay(tmp_path / "replay.npz", replay := new(), {})
+        read_replay(tmp_path / "replay.npz", replay := new())
         assert tracemalloc.get_traced_memory()[1] < 1.2 * replay.nbytes
     finally:
         tracemalloc.stop()

@@ -1,18 +1,24 @@
 """What the agents with a replay share, through `fit`."""
 
-import re
+import itertools
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
 import pytest
 
-from baselines import bench, logger
+from baselines import bench, deepq, logger
 from baselines.common.off_policy._model import ReplayModel
+from baselines.common.off_policy._replay_files import read_replay
+from baselines.common.training import fit_variant
+from baselines.common.vec_env import DummyVecEnv, VecNormalize
 from baselines.common.wrappers._frames import FrameStack
 from tests.support.algorithms import UNCOMPILED, each_algorithm
+from tests.support.mpi import run_ranks
 from tests.support.probes import Constant, Drift
 
 DEEPQ = UNCOMPILED["deepq"]
+FILE = "checkpoints/replay-rank000.npz"
 each_replaying = each_algorithm(lambda algorithm: algorithm.replays, UNCOMPILED)
 each_discrete = each_algorithm(lambda algorithm: algorithm.replays and "Discrete" in algorithm.action_kinds, UNCOMPILED)
 
@@ -31,19 +37,17 @@ def batches(monkeypatch):
 
 
 @each_replaying
-def test_gradient_steps_and_hard_copies_follow_their_periods(algorithm, batches, capsys):
+def test_gradient_steps_and_hard_copies_follow_their_periods(algorithm, batches):
     periods = {"learning_starts": 8, "train_freq": 4, "gradient_steps": 3, "target_network_update_freq": 16}
     algorithm.briefly(algorithm.factory(Drift), num_env=2, batch_size=5, polyak=None, max_iters=2, **periods)
     assert len(batches) == 3 * (56 - 8) // 4 and {len(batch.actions) for batch, _, _ in batches} == {5}
     copies = [step for step, (_, theta, target) in enumerate(batches) if np.array_equal(theta, target)]
     assert copies == [0, 6, 18, 30]
-    assert "no effect with polyak" not in capsys.readouterr().out
 
 
 @each_replaying
-def test_polyak_blends_the_target_after_a_step(algorithm, batches, capsys):
-    algorithm.briefly(algorithm.factory(Drift), polyak=0.75, target_network_update_freq=2, max_iters=1)
-    assert "target_network_update_freq has no effect with polyak" in capsys.readouterr().out
+def test_polyak_blends_the_target_after_a_step(algorithm, batches):
+    algorithm.briefly(algorithm.factory(Drift), polyak=0.75, max_iters=1)
     (_, _, before), (_, theta, after) = batches[3:5]
     np.testing.assert_allclose(after, 0.75 * before + 0.25 * theta, atol=1e-7)
     assert not np.array_equal(after, before)
@@ -91,26 +95,132 @@ def test_exploit_episodes_are_greedy_stored_and_reported_apart(algorithm, tmp_pa
     assert np.load(tmp_path / "checkpoints/replay-rank000.npz")["stepped"].sum() == 300
 
 
-@pytest.mark.parametrize(
-    ("fault", "cause"),
-    [("off", "save_replay is off"), ("missing", "is missing"), ("cut", "is damaged"), ("foreign", "seed=1, not 0")],
-)
-def test_without_its_replay_a_resumed_run_refills_first_and_says_so(tmp_path, batches, fault, cause):
-    settings = {"learning_starts": 10, "batch_size": 4, "train_freq": 1, "save_replay": fault != "off"}
-    DEEPQ.briefly(Drift, log_path=tmp_path / "run", max_iters=1, **settings)
-    path = tmp_path / "run/checkpoints/replay-rank000.npz"
-    assert path.exists() == (fault != "off")
-    if fault == "foreign":
-        DEEPQ.briefly(Drift, log_path=tmp_path / "other", max_iters=1, seed=1, **settings)
-        (tmp_path / "other/checkpoints" / path.name).replace(path)
-    elif fault == "cut":
-        path.write_bytes(path.read_bytes()[:-50])
-    else:
-        path.unlink(missing_ok=True)
+@pytest.mark.parametrize("save_replay", [False, True])
+def test_without_its_replay_a_resumed_run_refills_it_first(tmp_path, batches, save_replay):
+    settings = {"learning_starts": 10, "train_freq": 1, "save_replay": save_replay, "log_path": tmp_path}
+    DEEPQ.briefly(Drift, max_iters=1, **settings)
+    assert (tmp_path / FILE).exists() == save_replay
+    (tmp_path / FILE).unlink(missing_ok=True)
     batches.clear()
-    DEEPQ.briefly(Drift, log_path=tmp_path / "run", max_iters=2, resume=True, **settings)
+    DEEPQ.briefly(Drift, max_iters=2, resume=True, **settings)
     assert len(batches) == 14 - 10
-    assert re.search(f"refills for 10 steps .* because .*{cause}", (tmp_path / "run/log.txt").read_text())
+
+
+@pytest.mark.parametrize(("fault", "cause"), [("cut", "is damaged"), ("foreign", "seed=1, not 0")])
+def test_a_replay_that_a_resume_cannot_use_is_not_overwritten(tmp_path, fault, cause):
+    DEEPQ.briefly(Drift, log_path=tmp_path / "run", max_iters=1)
+    DEEPQ.briefly(Drift, log_path=tmp_path / "other", max_iters=1, seed=1)
+    content = (tmp_path / "other" / FILE).read_bytes()[: -50 if fault == "cut" else None]
+    (tmp_path / "run" / FILE).write_bytes(content)
+    with pytest.raises(ValueError, match=f"{cause}.*move the replay's files away"):
+        DEEPQ.briefly(Drift, log_path=tmp_path / "run", max_iters=2, resume=True)
+    assert (tmp_path / "run" / FILE).read_bytes() == content
+
+
+def stored(folder, column="stepped"):
+    """A column of each rank's saved replay, at its steps."""
+    files = [np.load(path) for path in sorted(folder.glob("checkpoints/replay-rank???.npz"))]
+    return [file[column][file["stepped"]] for file in files]
+
+
+def go_on(folder, updates):
+    DEEPQ.briefly(Drift, log_path=folder, max_iters=updates, resume=True, prioritized_replay=True)
+
+
+def test_a_resume_on_another_number_of_ranks_takes_the_replays_over(tmp_path):
+    go_on(tmp_path, 2)
+    (first,) = stored(tmp_path, "rewards")
+    run_ranks(2, go_on, tmp_path, 3)
+    shared = stored(tmp_path, "rewards")
+    assert sum(map(len, shared)) == 28 + 2 * 14 and min(map(len, shared)) > 24 and {*first} < {*np.concatenate(shared)}
+    go_on(tmp_path, 4)
+    joined = stored(tmp_path, "rewards")[0]
+    assert len(joined) == 56 + 14 and {*np.concatenate(shared)} < {*joined}
+
+
+@pytest.mark.parametrize("name", ["deepq", "td3", "acer"])
+def test_load_path_brings_the_replay_of_a_run_on_the_same_task(name, tmp_path):
+    algorithm, numbers = UNCOMPILED[name], itertools.count()
+    algorithm.briefly(algorithm.factory(Drift), log_path=tmp_path / "first", max_iters=2)
+
+    def taken_over(env=None, load_path=tmp_path / "first", **settings):
+        folder, env = tmp_path / str(next(numbers)), env or algorithm.factory(Drift)
+        algorithm.briefly(env, load_path=load_path, log_path=folder, max_iters=1, **settings)
+        return len(stored(folder)[0]) - 14 * settings.get("num_env", 1)
+
+    assert taken_over() == taken_over(num_env=2) == 28
+    if algorithm is DEEPQ:
+        assert taken_over(prioritized_replay=True, buffer_size=100) == 28
+        assert taken_over(load_path=tmp_path / "first/checkpoints/latest") == 0
+        assert taken_over(reward_scale=2) == taken_over(algorithm.factory(Drift, length=3)) == 0
+        assert taken_over(wrappers=[lambda env: gymnasium.wrappers.ClipReward(env, 0, 1)]) == 0
+
+
+@each_algorithm(lambda algorithm: algorithm.name in ("deepq", "td3"), UNCOMPILED)
+def test_a_policy_from_load_path_acts_from_the_first_step_and_learns_once_it_has_data(algorithm, tmp_path, batches):
+    env, played = algorithm.factory(Constant), []
+    greedy = {"exploration_final_eps": 0} if algorithm is DEEPQ else {"noise_type": "none", "random_eps": 0}
+    model = algorithm.briefly(env, log_path=tmp_path / "first", **greedy)
+    frozen = greedy | {"lr": 0, "learning_starts": 20} | ({} if algorithm is DEEPQ else {"policy_lr": 0})
+    watch = SimpleNamespace(on_step=lambda run, transition: played.append(transition.actions[0]))
+    for load_path, gradient_steps in ((model, 11), (tmp_path / "first", 21)):
+        batches.clear()
+        algorithm.briefly(env, load_path=load_path, callbacks=[watch], **frozen)
+        assert len(batches) == gradient_steps
+    np.testing.assert_allclose(played, [model.predict([1.0], deterministic=True)[0]] * 84, atol=1e-6)
+
+
+def test_learn_explores_afresh_after_load_path_as_the_original_did(tmp_path):
+    DEEPQ.briefly(Constant, save_path=tmp_path / "model", preset="none", hiddens=[8])
+    options = {"load_path": tmp_path / "model", "hiddens": [8], "xla": False, "log_interval": 1}
+    model = deepq.learn(Constant(), "mlp", total_timesteps=200, learning_starts=50, exploration_fraction=1, **options)
+    assert model.history["epsilon"].iloc[0] == 1
+
+
+def test_the_warm_up_ends_halfway_through_a_budget_of_episodes(batches):
+    DEEPQ.briefly(lambda: Constant(length=7), max_episodes=8, learning_starts=1000)
+    assert len(batches) == 28 // 2
+
+
+@pytest.mark.parametrize("name", ["sac", "acer"])
+@pytest.mark.parametrize(
+    ("wrapped", "remedy"),
+    [
+        (lambda env: gymnasium.wrappers.NormalizeReward(env()), "normalize_rewards=True"),
+        (lambda env: gymnasium.wrappers.NormalizeObservation(env()), "normalize_observations=True"),
+        (lambda env: VecNormalize(DummyVecEnv([env])), "normalize_observations=True and normalize_rewards=True"),
+    ],
+)
+def test_wrappers_that_normalise_are_refused_in_front_of_a_replay(name, wrapped, remedy):
+    with pytest.raises(ValueError, match=f"Remove it, and set {remedy}"):
+        UNCOMPILED[name].briefly(wrapped(UNCOMPILED[name].factory(Drift)))
+
+
+@pytest.mark.parametrize(("name", "options"), [("deepq", {"prioritized_replay": True, "frame_stack": 2}), ("acer", {})])
+def test_the_files_hold_the_whole_replay_at_each_checkpoint(name, options, tmp_path):
+    """Which is all that a kill leaves. The ring wraps several times."""
+    counts, module = [], UNCOMPILED[name].module
+
+    class Reading(module.Runner):
+        def save_files(self, folder, whole=False):
+            super().save_files(folder, False)
+            if self.steps:
+                read_replay(tmp_path / FILE, read := self.make_replay())
+                np.testing.assert_equal(read.state() | read.rows(), self.replay.state() | self.replay.rows())
+                counts.append(len(list(folder.glob("replay*"))))
+
+    settings = UNCOMPILED[name].batch(5, 2) | options | {"buffer_size": 120 if name == "acer" else 400}
+    settings |= {"log_path": tmp_path, "save_interval": 1, "max_iters": 70, "num_env": 2, "xla": False, "verbose": 0}
+    fit_variant(module.Config, module.Model, Reading, "mlp", Drift, settings | {"plot_curves": False})
+    assert counts.count(1) > 2 and max(counts) > 3
+
+
+def test_the_bytes_of_frequent_checkpoints_grow_linearly(tmp_path, monkeypatch):
+    sizes, savez = [], np.savez
+    monkeypatch.setattr(np, "savez", lambda file, **arrays: (savez(file, **arrays), sizes.append(file.tell())))
+    settings = {"steps": 200, "save_interval": 1, "buffer_size": 10**5, "train_freq": 2000, "max_iters": 30}
+    DEEPQ.briefly(Drift, log_path=tmp_path, **settings)
+    assert len(sizes) == 30 and sum(sizes) < 5 * (tmp_path / FILE).stat().st_size
 
 
 def test_a_stack_under_a_frame_skip_is_stored_as_the_agent_saw_it(batches):
