@@ -240,8 +240,8 @@ def recorded(**changes):
         (recorded(settings={"nstep": 8}), [], "Did you mean nsteps?"),
         (recorded(), ["--alg=trpo_mpi"], "leave out --alg"),
         (recorded(), ["--preset=mujoco"], "--preset cannot change a rerun"),
-        (recorded(env={"python_object": "a:b"}), [], "Give --env"),
-        (recorded(settings={"network_kwargs": {"activation": {"python_object": "a:b"}}}), [], "Give --activation"),
+        (recorded(env={"python_object": "a:b"}), [], "Add: --env=ID"),
+        (recorded(settings={"network_kwargs": {"activation": {"python_object": "a:b"}}}), [], "Add: --activation="),
     ],
 )
 def test_a_config_that_cannot_be_rerun_is_refused(content, words, message, capfd):
@@ -252,7 +252,7 @@ def test_a_config_that_cannot_be_rerun_is_refused(content, words, message, capfd
 def test_flags_fill_the_gaps_in_a_run_made_from_python():
     ppo2.fit("mlp", lambda: gymnasium.make("CartPole-v1"), lr=lambda f: f, total_timesteps=0, log_path="first")
     model = run.main(["--config=first", "--env=CartPole-v1", "--lr=0.5"])
-    assert (model.config.lr, model.config.preset) == (0.5, "none")
+    assert (model.config.lr, model.config.preset) == (0.5, "general")
 
 
 def test_help_lists_each_setting_once_under_its_group(capsys):

@@ -38,7 +38,7 @@ def _brief(alg: str, env: str, config_class: type[RunConfig], defaults: Mapping[
     return {
         f"usage: {program} [--name=value ...]\n\nExamples:": [
             f"  {program} --alg=ppo2 --env=CartPole-v1 --num_timesteps=1e5",
-            f"  {program} --alg=sac --env=my_module:MyEnv-v0 --preset=general",
+            f"  {program} --alg=sac --env=my_module:MyEnv-v0",
             f"  mpirun -np 8 {program} --log_path=runs/first --resume",
         ],
         "The budget:": [
@@ -66,7 +66,7 @@ def _whole(alg: str, env: str, config_class: type[RunConfig], defaults: Mapping[
             f"{group.__name__.removesuffix('Settings')} settings:": _entries(config_class, field_names(group))
             for group in reversed(RunConfig.__bases__)
         },
-        "Presets, which an id of that family brings:": _listed(all_presets(config_class)),
+        "Presets, of which general serves where no family's applies:": _listed(all_presets(config_class)),
         "What --preset=task adds, by id:": _listed(config_class.task_presets),
         "What baselines.tune searches:": [help_entry(*pair) for pair in config_class.search_space.items()],
         "Columns of the log:": [help_entry(*pair) for pair in {**config_class.column_help, **COMMON_COLUMNS}.items()],

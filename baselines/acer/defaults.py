@@ -7,7 +7,7 @@ from baselines.common._system.old_names import old_names
 from baselines.common.errors import UsageError
 from baselines.common.models import NetworkLike
 from baselines.common.settings.config import ColumnHelp, Presets, RunConfig, SearchSpace
-from baselines.common.settings.fields import setting
+from baselines.common.settings.fields import Needs, setting
 from baselines.common.settings.formulas import ANNEALING, annealing
 
 __getattr__ = old_names(__name__)
@@ -42,6 +42,10 @@ class Config(RunConfig):
     )
     log_interval: int = 100
 
+    needs: ClassVar[Needs] = {
+        "alpha delta": "trust_region",
+        "buffer_size replay_start": "replay_ratio",
+    }
     search_space: ClassVar[SearchSpace] = {
         "lr": "log:1e-4..5e-3",
         "nsteps": "10,20,50",

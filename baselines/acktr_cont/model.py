@@ -54,7 +54,7 @@ class Model(PolicyModel[Config]):
     def make_policy(self) -> Policy:
         return GaussianPolicy(self.spaces, self.config)
 
-    def update(self, batch: Batch, progress: Progress | None = None) -> dict[str, float]:
+    def update(self, batch: Batch, progress: Progress) -> dict[str, float]:
         """Fit the critic, step the policy, and adapt the step size. Returns the columns to log."""
         samples = batch.weights.sum()
         columns = self.value_function.fit(batch.inputs, batch.returns, batch.weights)

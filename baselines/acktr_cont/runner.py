@@ -38,7 +38,7 @@ class Runner(RolloutRunner):
                 f"max_batch_steps={config.max_batch_steps} × num_env={stepper.num_envs}. Raise max_batch_steps."
             )
 
-    def run(self, progress: Progress | None = None) -> Batch:
+    def run(self, progress: Progress) -> Batch:
         """Act until whole episodes make up `timesteps_per_batch`."""
         rollout = self.collect_episodes(min_steps=self.config.timesteps_per_batch)
         advantages = generalized_advantages(rollout, self.config.gamma, self.config.lam)

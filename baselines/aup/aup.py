@@ -26,8 +26,9 @@ from baselines.common.training import Training, fit_variant
 
 # What the earlier stages take over. Budgets, evaluation and outputs belong to the last.
 _OF_EVERY_STAGE = (
-    *field_names(EnvironmentSettings),
-    *("seed", "resume", "comm", "mpi_rank_weight", "device", "xla", "checkpoint_seconds", "action_masks", "verbose"),
+    *(name for name in field_names(EnvironmentSettings) if name not in ("reward_scale", "clip_rewards")),
+    *("seed", "as_original", "resume", "comm", "mpi_rank_weight", "device", "xla", "checkpoint_seconds"),
+    *("action_masks", "verbose"),
 )
 _OF_PPO = (
     *(name for name in field_names(ppo2.Config) if name not in (*field_names(RunConfig), "clip_vf")),
@@ -45,7 +46,11 @@ class _Rehearsal(Runner):
 
 def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
     """Train whichever of the encoder and the auxiliary Q functions are not given, and then the agent."""
-    config, ranks = resolve(Config, network, env, settings), Ranks.join(settings.get("comm"))
+    with Training(Config, network, env, settings) as run:  # which settles the settings, and writes nothing
+        config, ranks = run.config, run.ranks
+    if run.folder and not logger.get_current().get_dir():
+        settings["log_path"] = config.log_path or str(run.folder)
+        config = dataclasses.replace(config, log_path=settings["log_path"])
     if config.q_aux_path is not None or config.total_timesteps == 0:
         return fit_variant(Config, Model, Runner if config.q_aux_path else _Rehearsal, network, env, settings)
     with contextlib.ExitStack() as cleanup:

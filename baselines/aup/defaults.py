@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from baselines import ppo2
 from baselines.common.errors import UsageError
 from baselines.common.settings.config import ColumnHelp, Presets
-from baselines.common.settings.fields import setting
+from baselines.common.settings.fields import Need, Needs, setting
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -22,6 +22,13 @@ class Config(ppo2.Config):
     encoder_settings: dict[str, Any] = setting({}, "Settings of aup_encoder, for the first stage.")
     q_settings: dict[str, Any] = setting({}, "Settings of aup_q, for the second stage, over this run's own.")
 
+    needs: ClassVar[Needs] = {
+        "encoder_path q_settings": Need("with q_aux_path. Drop one of them", lambda config, _: not config.q_aux_path),
+        "encoder_settings": Need(
+            "with q_aux_path or encoder_path, which skip that stage. Drop it",
+            lambda config, _: not (config.q_aux_path or config.encoder_path),
+        ),
+    }
     task_presets: ClassVar[Presets] = {}
     presets: ClassVar[Presets] = {
         "procgen": {**ppo2.Config.presets["procgen"], "noop": 4},
@@ -40,14 +47,6 @@ class Config(ppo2.Config):
             raise UsageError("AUP measures change against doing nothing. Name that action with noop.")
         if (self.aup_coef == 0) != (self.aup_coef_final == 0):
             raise UsageError("A weight cannot grow geometrically from or to 0. Set both aup_coef and aup_coef_final.")
-        unused = {
-            "q_aux_path": ("encoder_path", "encoder_settings", "q_settings"),
-            "encoder_path": ("encoder_settings",),
-        }
-        for given, names in unused.items():
-            for name in names:
-                if getattr(self, given) and getattr(self, name):
-                    raise UsageError(f"{name} has no effect, because {given} skips that stage. Drop one of them.")
 
     def rates(self, remaining: float) -> dict[str, float]:
         return super().rates(remaining) | {"aup_coef": self.penalty_weight(remaining)}

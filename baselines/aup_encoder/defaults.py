@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from baselines.common.errors import UsageError
 from baselines.common.settings.config import ColumnHelp, Presets, RunConfig, SearchSpace
-from baselines.common.settings.fields import setting
+from baselines.common.settings.fields import UNUSED, Needs, setting
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -21,6 +21,9 @@ class Config(RunConfig):
     hiddens: tuple[int, ...] = setting((64, 64), "For other observations: each dense layer.")
 
     model_settings: ClassVar[tuple[str, ...]] = (*RunConfig.model_settings, "latent_size", "channels", "hiddens")
+    needs: ClassVar[Needs] = {
+        "reward_scale clip_rewards gamma normalize_rewards bootstrap_timeouts initial_deviation": UNUSED,
+    }
     search_space: ClassVar[SearchSpace] = {"lr": "log:1e-4..3e-3"}
     presets: ClassVar[Presets] = {
         "procgen": {"num_env": 64},

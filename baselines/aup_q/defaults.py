@@ -6,7 +6,7 @@ from typing import ClassVar
 from baselines import ppo2
 from baselines.common.errors import UsageError
 from baselines.common.settings.config import Presets
-from baselines.common.settings.fields import setting
+from baselines.common.settings.fields import UNUSED, Needs, setting
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -17,6 +17,7 @@ class Config(ppo2.Config):
     latent_index: int = setting(0, "The dimension of its latent that is the reward.", minimum=0)
     clip_vf: bool = False
 
+    needs: ClassVar[Needs] = {"reward_scale clip_rewards": UNUSED}
     task_presets: ClassVar[Presets] = {}
 
     def __post_init__(self) -> None:

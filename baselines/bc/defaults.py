@@ -6,7 +6,7 @@ from typing import ClassVar
 from baselines.common.demonstrations import DemonstrationSettings
 from baselines.common.models import NetworkLike
 from baselines.common.settings.config import ColumnHelp, Presets, RunConfig, SearchSpace
-from baselines.common.settings.fields import setting
+from baselines.common.settings.fields import UNUSED, Needs, setting
 from baselines.common.settings.formulas import Schedule
 
 
@@ -33,6 +33,10 @@ class Config(DemonstrationSettings, RunConfig):
     normalize_observations: bool = True
     rescale_actions: bool = True
 
+    needs: ClassVar[Needs] = {
+        "reward_scale clip_rewards gamma bootstrap_timeouts": UNUSED,
+        "min_improvement": "patience",
+    }
     search_space: ClassVar[SearchSpace] = {
         "lr": "log:1e-4..1e-2",
         "batch_size": "32,64,128,256",

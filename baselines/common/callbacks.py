@@ -1,5 +1,6 @@
 """Your own code at set points of a run."""
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ class Callback:
     """Override any of these. Each runs on every rank, and `run` is the `Training`.
 
     Returning True from one on any rank stops the run on all ranks, once the present update is done.
+    To go on after a resume, add `state()`, which gives arrays and plain values, and `restore(state)`.
     """
 
     def on_start(self, run: Any) -> bool | None:
@@ -39,9 +41,28 @@ class CallbackList:
     def __init__(self, callbacks: Sequence[Any]) -> None:
         self.stop_requested = False
         self._hooks: dict[str, list[Callable[..., object]]] = {name: [] for name in _HOOKS}
-        for callback in callbacks:
+        self._stateful: dict[str, Any] = {}
+        for callback in map(_made, callbacks):
             for name, hook in _hooks_of(callback).items():
                 self._hooks[name].append(hook)
+            if all(callable(getattr(callback, name, None)) for name in ("state", "restore")):
+                name = type(callback).__name__
+                self._stateful[f"{name}/{sum(key.startswith(f'{name}/') for key in self._stateful)}"] = callback
+
+    def state(self) -> dict[str, Any]:
+        """That of each callback that has one, by the name of its class."""
+        return {name: copy.deepcopy(callback.state()) for name, callback in self._stateful.items()}
+
+    def restore(self, state: dict[str, Any], may_lack: bool) -> None:
+        """Take back what `state` gave. Unless it `may_lack` some, each of those callbacks must be here."""
+        for name, own in state.items():
+            if name in self._stateful:
+                self._stateful[name].restore(own)
+            elif not may_lack:
+                raise UsageError(
+                    f"This run had the callback {name.partition('/')[0]}, whose state would be lost. "
+                    "Give it again, or callbacks=[] to go on without it."
+                )
 
     def has(self, name: str) -> bool:
         return bool(self._hooks[name])
@@ -52,11 +73,12 @@ class CallbackList:
                 self.stop_requested = True
 
 
+def _made(callback: Any) -> Any:
+    callback = import_reference(callback, "a callback") if isinstance(callback, str) else callback
+    return callback() if isinstance(callback, type) else callback
+
+
 def _hooks_of(callback: Any) -> dict[str, Callable[..., object]]:
-    if isinstance(callback, str):
-        callback = import_reference(callback, "a callback")
-    if isinstance(callback, type):
-        callback = callback()
     names = [name for name in dir(callback) if name.startswith("on_") and callable(getattr(callback, name))]
     for name in names:
         if name not in _HOOKS:

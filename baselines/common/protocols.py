@@ -107,7 +107,7 @@ class Runner(Stateful, Protocol):
         """This rank's environment steps in each update, or None where that varies."""
 
     def run(self, progress: Progress) -> Tree:
-        """Act for one update, and return the batch. A Runner with a replay yields many."""
+        """Act for one update, and return the batch."""
 
     def take_counts(self) -> Counts:
         """The steps and episodes since the last call, from which the run keeps its budget and logs."""
@@ -124,5 +124,5 @@ class KeepsFiles(Protocol):
     def begin(self, folder: Path | None) -> list[str]:
         """Called once the environments are reset, with the folder of a resumed run. Returns lines for the summary."""
 
-    def save_files(self, folder: Path) -> None:
-        """Called with each checkpoint."""
+    def save_files(self, folder: Path, whole: bool) -> None:
+        """Called with each checkpoint. Without `whole`, it may write only what has changed."""

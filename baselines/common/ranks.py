@@ -22,7 +22,14 @@ from baselines.common._system.launcher import (
     require_all_ranks,
 )
 from baselines.common._system.resources import cpu_quota, usable_cores
-from baselines.common._system.signals import Interrupted, blaming_signals, deferring, interrupt_from_another_rank
+from baselines.common._system.signals import (
+    FAILURE_ELSEWHERE,
+    Interrupted,
+    blaming_signals,
+    deferring,
+    interrupt_from_another_rank,
+    is_out_of_patience,
+)
 from baselines.common.errors import RunError, UsageError, exit_code
 
 __all__ = ["Ranks"]
@@ -34,7 +41,7 @@ _ONE = np.ones(1, np.float32)
 _SPIN_SECONDS = 3e-4
 _NAP_SECONDS = 2e-4
 _SECONDS_FOR_ALL_TO_FAIL = 8.0
-_SECONDS_FOR_ALL_TO_STOP = 25.0
+_SECONDS_FOR_OTHERS_TO_SAVE = 15.0
 
 
 def checksum(array: np.ndarray) -> int:
@@ -72,12 +79,12 @@ def _world_communicator() -> Communicator:
     return MPI.COMM_WORLD
 
 
-def _wait(request: Any, seconds: float = float("inf")) -> bool:
+def _wait(request: Any, gives_up: Callable[[float], bool] | None = None) -> bool:
     """Wait without holding a core: blocking MPI calls spin, which starves whoever still has work."""
     start = time.perf_counter()
     while not request.Test():
         waited = time.perf_counter() - start
-        if waited > seconds:
+        if gives_up and gives_up(waited):
             return False
         if waited > _SPIN_SECONDS:
             time.sleep(_NAP_SECONDS)
@@ -220,17 +227,25 @@ class Ranks:
             with blaming_signals():
                 yield
         except Interrupted as interruption:
+            if interruption.number == FAILURE_ELSEWHERE:  # this rank has saved, so the failing one may end the job
+                _wait(side_channel.Ibarrier())
+                time.sleep(_SECONDS_FOR_ALL_TO_FAIL)
+                self.comm.Abort(1)
             # Rank 0 has saved by the time it answers, so no rank leaves early and has it killed by the launcher.
-            if not interruption.shared and self._meet(interruption.number, _SECONDS_FOR_ALL_TO_STOP) is None:
+            if not interruption.shared:
+                with contextlib.suppress(Interrupted):
+                    interruption.shared = self._meet(interruption.number, lambda _: is_out_of_patience()) is not None
+            if not interruption.shared:
                 self.comm.Abort(interruption.exit_code)
-            interruption.shared = True
             raise
         except Exception as error:
-            explained = isinstance(error, UsageError | RunError)
-            if explained and _wait(side_channel.Ibarrier(), _SECONDS_FOR_ALL_TO_FAIL):
+            explained, all_have_failed = isinstance(error, UsageError | RunError), side_channel.Ibarrier()
+            if explained and _wait(all_have_failed, lambda waited: waited > _SECONDS_FOR_ALL_TO_FAIL):
                 raise
             report = f"{error}\n" if explained else traceback.format_exc()
             print(f"Rank {self.rank} failed: {report}", end="", file=sys.stderr, flush=True)
+            if self._meet(FAILURE_ELSEWHERE, lambda waited: waited > _SECONDS_FOR_OTHERS_TO_SAVE) is not None:
+                _wait(all_have_failed, lambda _: is_out_of_patience())
             time.sleep(0.2)  # the launcher may drop output that it has not yet forwarded
             self.comm.Abort(exit_code(error))
         finally:
@@ -254,9 +269,9 @@ class Ranks:
             finally:
                 self._has_met = False
 
-    def _meet(self, signal_number: int, seconds: float = float("inf")) -> int | None:
-        """Wait for all ranks. Return a signal that one of them brought, else 0, or None if time ran out."""
+    def _meet(self, signal_number: int, gives_up: Callable[[float], bool] | None = None) -> int | None:
+        """Wait for all ranks. Return a signal that one of them brought, else 0, or None if it gave up."""
         from mpi4py import MPI
 
         numbers = np.array([signal_number, 0])
-        return int(numbers[1]) if _wait(self.comm.Iallreduce(numbers[:1], numbers[1:], MPI.MAX), seconds) else None
+        return int(numbers[1]) if _wait(self.comm.Iallreduce(numbers[:1], numbers[1:], MPI.MAX), gives_up) else None

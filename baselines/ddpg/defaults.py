@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 from baselines import td3
 from baselines.common.errors import UsageError
 from baselines.common.settings.config import ColumnHelp, Presets
-from baselines.common.settings.fields import setting
+from baselines.common.settings.fields import Needs, setting
 from baselines.common.settings.formulas import Schedule
 
 # As Fujimoto et al. (2018) retuned it: an update at each step, noise on the actions, and no weight decay.
@@ -65,6 +65,7 @@ class Config(td3.Config):
     normalize_returns: bool = setting(False, "With popart: the critic learns standardised targets.")
     popart: bool = setting(False, "With normalize_returns: gather those statistics, and preserve Q as they move.")
 
+    needs: ClassVar[Needs] = {"popart": "normalize_returns", "normalize_returns": "popart"}
     network_defaults: ClassVar[Presets] = {}
     model_settings: ClassVar[tuple[str, ...]] = (*td3.Config.model_settings, "normalize_returns", "popart")
     presets: ClassVar[Presets] = {
@@ -87,8 +88,6 @@ class Config(td3.Config):
             vars(self).update(polyak=1 - self.tau, tau=None)
         if self.nb_train_steps is not None:
             vars(self).update(gradient_steps=self.nb_train_steps, nb_train_steps=None)
-        if self.popart and not self.normalize_returns:
-            raise UsageError("popart has no effect without normalize_returns. Set both.")
 
     @classmethod
     def _completed(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -18,6 +18,7 @@ class Config(ibac.Config):
     match_coef: float = setting(1e-3, "The weight of the matching loss; at 0 it is only logged.", minimum=0)
     divergence: str = setting("kl", "The analytic KL, or a sampled Jensen-Shannon.", choices=["kl", "jsd"])
 
+    presets: ClassVar[Presets] = {**ibac.Config.presets, "general": {**ibac.Config.presets["general"], "num_env": 16}}
     task_presets: ClassVar[Presets] = {}
     column_help: ClassVar[ColumnHelp] = {
         **ibac.Config.column_help,

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 from baselines import td3
 from baselines.common.errors import UsageError
 from baselines.common.settings.config import ColumnHelp, Presets, SearchSpace
-from baselines.common.settings.fields import setting
+from baselines.common.settings.fields import Need, Needs, setting
 from baselines.common.settings.formulas import Schedule
 
 
@@ -63,6 +63,14 @@ class Config(td3.Config):
     aux_loss_weight: float = setting(0.0078, "The weight of the summed squared distance from their actions.", minimum=0)
     q_filter: bool = setting(False, "Imitate only the actions that the critic prefers to the actor's own.")
 
+    needs: ClassVar[Needs] = {
+        "num_demo demo_batch_size prm_loss_weight aux_loss_weight q_filter": Need(
+            "without demonstrations. Drop it", lambda config, _: config.demo_file or config.demonstrations is not None
+        ),
+        "replay_k": Need("with her=none. Drop one of them", lambda config, _: config.her != "none"),
+        "clip_obs norm_eps norm_clip relative_goals": "normalize_observations",
+        "eval_episodes": None,  # each epoch ends with a test
+    }
     search_space: ClassVar[SearchSpace] = {
         "lr": "log:1e-4..3e-3",
         "policy_lr": "log:1e-4..3e-3",
@@ -88,8 +96,6 @@ class Config(td3.Config):
             object.__setattr__(self, "her", "none")
         if self.demo_file and self.demo_batch_size >= self.batch_size:
             raise UsageError(f"demo_batch_size={self.demo_batch_size} must be below batch_size={self.batch_size}.")
-        if not self.normalize_observations and (self.relative_goals or self.clip_obs != Config.clip_obs):
-            raise UsageError("relative_goals and clip_obs are part of normalize_observations. Turn that on.")
         if self.clip_return and self.normalize_rewards:
             raise UsageError("clip_return needs rewards in [−1, 0]. Turn it off, or normalize_rewards.")
 

@@ -6,7 +6,7 @@ from typing import ClassVar
 from baselines import ppo2
 from baselines.common.errors import UsageError
 from baselines.common.settings.config import ColumnHelp, Presets, SearchSpace
-from baselines.common.settings.fields import setting
+from baselines.common.settings.fields import Need, Needs, setting
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -22,6 +22,12 @@ class Config(ppo2.Config):
     analysis_levels: int = setting(50, "The most levels of each set that those two play.", minimum=1, may_change=True)
 
     model_settings: ClassVar[tuple[str, ...]] = (*ppo2.Config.model_settings, "latent_size")
+    needs: ClassVar[Needs] = {
+        "sni_coef": "sni",
+        "analysis_levels": Need(
+            "without analyse_rep or plot_pca. Drop it", lambda config, _: config.analyse_rep or config.plot_pca
+        ),
+    }
     search_space: ClassVar[SearchSpace] = {**ppo2.Config.search_space, "vib_coef": "log:1e-7..1e-3"}
     presets: ClassVar[Presets] = {
         "procgen": {**ppo2.Config.presets["procgen"], "emb_size": None},  # the bottleneck replaces the dense layer
@@ -36,8 +42,6 @@ class Config(ppo2.Config):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not self.sni and self.sni_coef != Config.sni_coef:
-            raise UsageError("sni_coef has no effect without sni. Drop it, or use --alg=ibac_sni.")
         if self.value_network not in (None, "shared"):
             raise UsageError("Both heads read the bottleneck, so there is no value_network. Drop it.")
         if self.analyse_rep and len(self.level_splits()["train"]) < 2:

@@ -33,7 +33,7 @@ class Runner(RolloutRunner):
         self.config = model.config
         super().__init__(stepper, model, math.ceil(self.config.timesteps_per_actorbatch / stepper.num_envs))
 
-    def run(self, progress: Progress | None = None) -> Batch:
+    def run(self, progress: Progress) -> Batch:
         """Act for `timesteps_per_actorbatch`."""
         rollout = self.collect()
         advantages = generalized_advantages(rollout, self.config.gamma, self.config.lam)

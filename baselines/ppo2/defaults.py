@@ -1,13 +1,14 @@
 """PPO2's settings, and their presets."""
 
 import dataclasses
-from typing import ClassVar
+from collections.abc import Collection
+from typing import ClassVar, Self
 
 from baselines.common._system.old_names import old_names
 from baselines.common.errors import UsageError
 from baselines.common.models import NetworkLike
 from baselines.common.settings.config import ColumnHelp, Presets, RunConfig, SearchSpace
-from baselines.common.settings.fields import setting
+from baselines.common.settings.fields import Needs, setting
 from baselines.common.settings.formulas import Schedule, linear
 
 __getattr__ = old_names(__name__)
@@ -49,6 +50,7 @@ class Config(RunConfig):
     )
     log_interval: int = 10
 
+    needs: ClassVar[Needs] = {"min_entropy": "entropy_decay_time"}
     search_space: ClassVar[SearchSpace] = {
         "lr": "log:3e-5..5e-3",
         "nsteps": "32,64,128,256,512,1024,2048",
@@ -136,9 +138,11 @@ class Config(RunConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.min_entropy and self.entropy_decay_time is None:
-            raise UsageError("min_entropy is the floor of a decay. Set entropy_decay_time too, or use ent_coef alone.")
         if self.entropy_decay_time is not None and self.ent_coef <= self.min_entropy:
             raise UsageError(
                 f"ent_coef={self.ent_coef} cannot decay to min_entropy={self.min_entropy}. Raise ent_coef."
             )
+
+    def fitted(self, given: Collection[str], num_envs: float) -> Self:
+        most = max(1, int(self.nsteps * num_envs) // 2)
+        return self if "nminibatches" in given else dataclasses.replace(self, nminibatches=min(self.nminibatches, most))

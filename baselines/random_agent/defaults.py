@@ -4,7 +4,7 @@ import dataclasses
 from typing import ClassVar
 
 from baselines.common.settings.config import ColumnHelp, Presets, RunConfig
-from baselines.common.settings.fields import setting
+from baselines.common.settings.fields import UNUSED, Needs, setting
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -16,5 +16,6 @@ class Config(RunConfig):
     )
     log_interval: int = 100
 
+    needs: ClassVar[Needs] = {"normalize_observations normalize_rewards initial_deviation bootstrap_timeouts": UNUSED}
     presets: ClassVar[Presets] = {"general": {"normalize_observations": False, "normalize_rewards": False}}
     column_help: ClassVar[ColumnHelp] = {"episodes": "The episodes so far, over all ranks."}

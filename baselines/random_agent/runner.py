@@ -14,7 +14,7 @@ class Runner:
         self.steps_per_update, self.take_counts = self._steps * stepper.num_envs, stepper.take_counts
         self.state, self.restore = self._actor.random.state, self._actor.random.restore
 
-    def run(self, progress: Progress | None = None) -> None:
+    def run(self, progress: Progress) -> None:
         """Take `block_steps` in each environment."""
         for _ in self._actor.play(self._steps):
             pass

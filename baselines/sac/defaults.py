@@ -1,11 +1,12 @@
 """SAC's settings, and their presets."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import ClassVar
 
 from baselines.common.off_policy import ContinuousConfig
 from baselines.common.settings.config import ColumnHelp, Presets
-from baselines.common.settings.fields import setting
+from baselines.common.settings.fields import Need, Needs, setting
 from baselines.common.settings.formulas import Schedule
 
 _QUICK = {**ContinuousConfig.presets["classic_control"], "alpha_lr": 1e-3}
@@ -27,6 +28,16 @@ class Config(ContinuousConfig):
     sde_log_deviation: float = setting(-3.0, "gSDE: the first log σ of that function's weights.")
 
     model_settings: ClassVar[tuple[str, ...]] = (*ContinuousConfig.model_settings, "alpha", "tune_alpha", "use_sde")
+    initializes: ClassVar[Mapping[str, tuple[str, ...]]] = {
+        "initial_deviation": ("pi/spread/w", "pi/spread/b"),
+        "sde_log_deviation": ("pi/sde_logstd",),
+        "alpha": ("log_alpha",),
+    }
+    needs: ClassVar[Needs] = {
+        "alpha_lr target_entropy": "tune_alpha",
+        "sde_sample_freq sde_log_deviation": "use_sde",
+        "initial_deviation": Need("with use_sde. Set sde_log_deviation instead", lambda config, _: not config.use_sde),
+    }
     presets: ClassVar[Presets] = {
         "mujoco": {"lr": 1e-3, "alpha_lr": 1e-3, "learning_starts": 5000},
         "classic_control": _QUICK,

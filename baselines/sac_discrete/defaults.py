@@ -1,11 +1,12 @@
 """SAC-discrete's settings, and their presets."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import ClassVar
 
 from baselines.common.off_policy import ReplayConfig
 from baselines.common.settings.config import ColumnHelp, Presets, SearchSpace
-from baselines.common.settings.fields import setting
+from baselines.common.settings.fields import Needs, setting
 from baselines.common.settings.formulas import Schedule, linear
 
 # For tasks that pay −1 a step until a distant goal. At α = 1 the entropy bonus, up to log 3, would outweigh that.
@@ -28,6 +29,8 @@ class Config(ReplayConfig):
     polyak: float | None = 0.995
 
     model_settings: ClassVar[tuple[str, ...]] = (*ReplayConfig.model_settings, "alpha", "tune_alpha")
+    initializes: ClassVar[Mapping[str, tuple[str, ...]]] = {"alpha": ("alpha/log",)}
+    needs: ClassVar[Needs] = {"alpha_lr target_entropy_share": "tune_alpha"}
     search_space: ClassVar[SearchSpace] = {
         "lr": "log:1e-4..3e-3",
         "policy_lr": "log:1e-4..3e-3",

@@ -3,10 +3,9 @@
 import dataclasses
 from typing import ClassVar
 
-from baselines.common.errors import UsageError
 from baselines.common.off_policy import ContinuousConfig
 from baselines.common.settings.config import Presets, SearchSpace
-from baselines.common.settings.fields import setting
+from baselines.common.settings.fields import Need, Needs, setting
 from baselines.common.settings.formulas import Schedule
 
 
@@ -24,6 +23,10 @@ class Config(ContinuousConfig):
         0.0, "The weight of a penalty on the actor's squared output before tanh.", minimum=0
     )
 
+    needs: ClassVar[Needs] = {
+        "target_noise_clip": "target_noise",
+        "initial_deviation": Need("on a deterministic policy. Set noise_type instead", lambda config, _: False),
+    }
     search_space: ClassVar[SearchSpace] = {
         **ContinuousConfig.search_space,
         "noise_type": "normal_0.1,normal_0.3,ou_0.2,ou_0.5",
@@ -43,8 +46,3 @@ class Config(ContinuousConfig):
     task_presets: ClassVar[Presets] = {
         "MountainCarContinuous-v0": {"noise_type": "ou_0.5"},
     }
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.initial_deviation != 1:
-            raise UsageError("A deterministic policy has no initial_deviation. Set its exploration by noise_type.")

@@ -8,12 +8,9 @@ from baselines.common._system.old_names import old_names
 from baselines.common.errors import UsageError
 from baselines.common.settings import episode_column_help
 from baselines.common.settings.config import ColumnHelp, Presets, RunConfig, SearchSpace
-from baselines.common.settings.fields import setting
+from baselines.common.settings.fields import Need, Needs, setting
 
 __getattr__ = old_names(__name__)
-
-_SEARCH_SETTINGS = ("backtrack_ratio", "max_backtracks")
-_PATH_SETTINGS = ("paths_per_batch", "paths_drawn", "prioritized_alpha", "prioritized_beta0", "max_batch_steps")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -57,6 +54,16 @@ class Config(RunConfig):
     max_batch_steps: int = setting(50_000, "The most steps that a rank takes to collect its episodes.", minimum=1)
 
     budget_is_shared: ClassVar[bool] = True
+    needs: ClassVar[Needs] = {
+        "backtrack_ratio max_backtracks": Need(
+            "with line_search=none. Drop one of them", lambda config, _: config.line_search != "none"
+        ),
+        "paths_per_batch paths_drawn prioritized_alpha prioritized_beta0 max_batch_steps": "prioritized_paths",
+        "timesteps_per_batch": Need(
+            "with prioritized_paths. Set paths_per_batch instead", lambda config, _: not config.prioritized_paths
+        ),
+        "vf_stepsize": "vf_iters",
+    }
     search_space: ClassVar[SearchSpace] = {
         "max_kl": "log:1e-3..0.05",
         "timesteps_per_batch": "256,512,1024,2048,4096",
@@ -127,17 +134,8 @@ class Config(RunConfig):
             raise UsageError("TRPO cannot share its network: fitting values would leave the trust region. Use copy.")
         if self.backtrack_ratio >= 1:
             raise UsageError(f"backtrack_ratio must be below 1 to shorten the step, not {self.backtrack_ratio}.")
-        if self.line_search == "none":
-            self._refuse_changed(_SEARCH_SETTINGS, "with line_search=none", "choose backtrack or parallel")
-        if not self.prioritized_paths:
-            self._refuse_changed(_PATH_SETTINGS, "without prioritized_paths", "set prioritized_paths=True")
         if self.paths_drawn > self.paths_per_batch:
             raise UsageError(
                 f"paths_drawn={self.paths_drawn} exceeds paths_per_batch={self.paths_per_batch}. "
                 "Lower the first or raise the second."
             )
-
-    def _refuse_changed(self, names: tuple[str, ...], when: str, mend: str) -> None:
-        for name in names:
-            if getattr(self, name) != getattr(type(self), name):
-                raise UsageError(f"{name} has no effect {when}. Drop it, or {mend}.")

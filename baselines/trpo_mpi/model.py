@@ -44,7 +44,7 @@ class Model(PolicyModel[Config]):
     def make_policy(self) -> Policy:
         return ActorCritic(self.spaces, self.config.network, self.config.network_kwargs, self.config.value_network)
 
-    def update(self, batch: Batch, progress: Progress | None = None) -> dict[str, float]:
+    def update(self, batch: Batch, progress: Progress) -> dict[str, float]:
         """Step the policy, then fit the values. Returns the columns to log."""
         return self.update_policy(batch, logger.get_current().log) | self.update_values(batch)
 

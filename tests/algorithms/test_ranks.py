@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from baselines import bench, logger
-from baselines.acer import runner as acer_runner
+from baselines.acer.replay import SegmentReplay
 from baselines.common import learner, minibatches
 from baselines.common._system.launcher import launcher_rank
 from baselines.common.demonstrations import Demonstrations
@@ -44,7 +44,7 @@ def train_on(algorithm, environments, mean_environments=None, **settings):
 
     def whole_replay(replay, count, beta, random):
         """Every row equally often, in a batch of one size, because each size is a new trace."""
-        slots, size = np.flatnonzero(replay.state()["stepped"]), 420 * len(environments)
+        slots, size = np.flatnonzero(replay["stepped"]), 420 * len(environments)
         assert size % len(slots) == 0
         return np.resize(slots, size), np.ones(size, np.float32)
 
@@ -56,7 +56,9 @@ def train_on(algorithm, environments, mean_environments=None, **settings):
     with (
         mock.patch.object(PdType, "noise", matched_noise),
         mock.patch.object(Replay, "draw", whole_replay),
-        mock.patch.object(acer_runner, "random_segments", lambda slots, steps, random: np.array(slots).T[:steps]),
+        mock.patch.object(
+            SegmentReplay, "random_segments", lambda replay, steps, reach, random: replay.newest_segments(steps, reach)
+        ),
         mock.patch.object(Demonstrations, "draw", lambda shown, count, random: np.arange(count) % 14),
         mock.patch.object(learner, "shuffled_minibatches", matched_minibatches),
         mock.patch.object(

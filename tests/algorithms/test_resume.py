@@ -163,7 +163,7 @@ def test_a_second_live_run_is_refused(tmp_path):
     def intrude(run):
         with pytest.raises(ValueError, match="Another run is live"):
             PPO2.briefly(Drift, log_path=tmp_path)
-        requeued = launch(0, "-m", "baselines.run", f"--log_path={tmp_path}", "--resume")
+        requeued = launch(0, "-m", "baselines.run", f"--log_path={tmp_path}", "--resume", "--env=CartPole-v1")
         assert requeued.returncode == 2 and "Another run is live" in requeued.stderr
 
     PPO2.briefly(Drift, log_path=tmp_path, max_iters=1, callbacks=[intrude])

@@ -1,6 +1,7 @@
 """Every algorithm's parts can be subclassed, and driven by a loop of the user's own."""
 
 import dataclasses
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,29 +15,15 @@ from tests.support.algorithms import ALGORITHMS, each_algorithm
 from tests.support.probes import Drift
 
 
-def on_each_batch(model, runner, progress):
-    for batch in runner.run(progress):
-        runner.prioritize(model.update(batch, runner.rates))
-
-
-# As each `fit` of version 1.0 spelled it out, and as users have copied it.
-FIRST_LOOPS = {
-    **dict.fromkeys(("ppo1", "a2c", "acktr"), lambda model, runner, progress: model.update(runner.run(), progress)),
-    **dict.fromkeys(("deepq", "sac_discrete"), on_each_batch),
-    **dict.fromkeys(("ppo2", "ibac_sni"), lambda model, runner, progress: model.update(runner.run(progress), progress)),
-    "trpo_mpi": lambda model, runner, progress: model.update(runner.run(progress.remaining)),
-    "acktr_cont": lambda model, runner, progress: model.update(runner.run()),
-    "random": lambda model, runner, progress: runner.run(),
-}
-
-
-def small(algorithm):
-    return {"seed": 0, "plot_curves": False, "max_iters": 2, "xla": False, **algorithm.batch(14, 1)}
+def train(algorithm, parts, **settings):
+    """As `briefly` does, with these three classes."""
+    with mock.patch.object(algorithm.module, "fit", lambda *call, **given: fit_variant(*parts, *call, given)):
+        return algorithm.uncompiled.briefly(algorithm.factory(Drift), max_iters=2, **settings)
 
 
 @each_algorithm()
-def test_subclasses_and_copied_loops_train_as_fit_does(algorithm, tmp_path):
-    module, env, made = algorithm.module, algorithm.factory(Drift), []
+def test_subclasses_train_as_fit_does(algorithm, tmp_path):
+    module, made = algorithm.module, []
 
     @dataclasses.dataclass(frozen=True, kw_only=True)
     class Config(module.Config):
@@ -50,21 +37,12 @@ def test_subclasses_and_copied_loops_train_as_fit_does(algorithm, tmp_path):
             super().__init__(stepper, model)
             made.append(stepper)
 
-    expected = module.fit("mlp", env, log_path=tmp_path / "fit", **small(algorithm))
-    settings = small(algorithm) | {"note": "mine", "log_path": tmp_path / "variant"}
-    variant = fit_variant(Config, Model, Runner, "mlp", env, settings)
+    expected = algorithm.uncompiled.briefly(algorithm.factory(Drift), max_iters=2, log_path=tmp_path / "fit")
+    variant = train(algorithm, (Config, Model, Runner), note="mine", log_path=tmp_path / "variant")
     assert type(variant) is Model and variant.config.note == "mine" and made[0].steps >= 14
     np.testing.assert_array_equal(variant.theta, expected.theta)
     first, second = (logger.read_csv(tmp_path / name / "progress.csv") for name in ("fit", "variant"))
     assert list(first) == list(second)
-
-    if algorithm.name in FIRST_LOOPS:
-        with Training(module.Config, "mlp", env, small(algorithm)) as run:
-            model = module.Model(run.spaces, run.config, run.ranks)
-            runner = module.Runner(run.stepper, model)
-            for progress in run.updates(model, runner):
-                FIRST_LOOPS[algorithm.name](model, runner, progress)
-        np.testing.assert_array_equal(model.theta, expected.theta)
 
 
 @each_algorithm(lambda algorithm: algorithm.name in ("ppo2", "a2c", "deepq"))
@@ -73,8 +51,8 @@ def test_a_subclass_may_declare_a_rate_as_a_float(algorithm):
     class Config(algorithm.module.Config):
         lr: float = 0.0
 
-    module, settings = algorithm.module, small(algorithm)
-    trained = fit_variant(Config, module.Model, module.Runner, "mlp", algorithm.factory(Drift), settings)
+    module = algorithm.module
+    trained = train(algorithm, (Config, module.Model, module.Runner), preset="general", num_env=1)
     np.testing.assert_array_equal(trained.theta, module.Model(trained.spaces, trained.config).theta)
 
 
@@ -94,7 +72,9 @@ class Reporting(OnlyState):
 @pytest.mark.parametrize(("runner", "steps"), [(Reporting(), [0, 50]), (OnlyState(), list(range(0, 100, 14)))])
 def test_the_budget_follows_the_runners_report_or_else_the_stepper(runner, steps):
     seen = []
-    with Training(ppo2.Config, "mlp", Drift, {"total_timesteps": 100, **ALGORITHMS["ppo2"].batch(14, 1)}) as run:
+    with Training(
+        ppo2.Config, "mlp", Drift, {"total_timesteps": 100, "preset": "none", **ALGORITHMS["ppo2"].batch(14, 1)}
+    ) as run:
         model = ppo2.Model(run.spaces, run.config, run.ranks)
         acting = ppo2.Runner(run.stepper, model)
         for progress in run.updates(model, runner):

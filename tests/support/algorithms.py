@@ -30,6 +30,7 @@ class Algorithm:
     replays: bool = False
     whole_episodes: bool = False  # so the size of a batch is not known beforehand
     settings: dict = dataclasses.field(default_factory=dict)  # for every run
+    unused: tuple = ()  # those of the shared tests' settings that it refuses
 
     @property
     def module(self):
@@ -53,13 +54,21 @@ class Algorithm:
         defaults = {"seed": 0, "plot_curves": False, **_plain(env), **self.batch(steps, settings.get("num_env", 1))}
         if not settings.keys() & {"max_iters", "max_episodes", "max_seconds", "total_timesteps"}:
             defaults["max_iters"] = 3
-        return self.module.fit(network, env, **defaults | self.settings | settings)
+        return self._fit(network, env, defaults, settings)
 
     def learn(self, env, network="mlp", **settings):
         """Train for long enough to solve a probe."""
         defaults = {"seed": 0, "plot_curves": False, "log_interval": 1000, **_plain(env)}
         defaults |= {"num_hidden": 64} if network == "mlp" else {}  # SAC's family would have 256
-        return self.module.fit(network, env, **defaults | self.learning | self.settings | settings)
+        return self._fit(network, env, defaults | self.learning, settings)
+
+    def _fit(self, network, env, defaults, settings):
+        if "Box" in self.action_kinds and network in ("mlp", None):  # whose critics are that network itself
+            defaults.pop("hiddens", None)
+        if (defaults | settings).get("polyak", getattr(self.module.Config, "polyak", None)) is not None:
+            defaults.pop("target_network_update_freq", None)
+        settings = defaults | self.settings | settings
+        return self.module.fit(network, env, **{name: settings[name] for name in settings if name not in self.unused})
 
 
 def _plain(env):
@@ -257,7 +266,14 @@ ALGORITHMS = {
             "loss/approxkl loss/policy_loss loss/value_loss loss/bottleneck_kl",
             {"lr": "lambda f: 1e-3 * f"},
         ),
-        Algorithm("random", lambda steps, num_env: {"block_steps": steps, "log_interval": 1}, {}, "", learns=False),
+        Algorithm(
+            "random",
+            lambda steps, num_env: {"block_steps": steps, "log_interval": 1},
+            {},
+            "",
+            learns=False,
+            unused=tuple(NORMALIZED),
+        ),
     ]
 }
 _SHOWN = np.random.default_rng(0).normal(3, 2, (21, 3))
@@ -270,6 +286,7 @@ IMITATORS = {
         {},
         "loss/neglogp loss/policy_entropy validation/loss validation/best_loss",
         {"lr": "lambda f: 1e-3 * f"},
+        unused=("reward_scale",),
     ),
     "gail": Algorithm(
         "gail",
@@ -277,6 +294,7 @@ IMITATORS = {
         {},
         f"{ALGORITHMS['trpo_mpi'].columns} EpTrueRewMean learned_eprewmean adversary/loss adversary/expert_acc",
         {"g_step": 3},
+        unused=("reward_scale",),
     ),
 }
 WITH_IMITATORS = ALGORITHMS | IMITATORS

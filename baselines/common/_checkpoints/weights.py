@@ -57,22 +57,24 @@ def parameters_for(
     return parameters
 
 
-def implied_settings(checkpoint: Checkpoint, config: RunConfig, wrapped: Collection[str] | None) -> dict[str, object]:
-    """Settings that a file makes necessary without recording them. `wrapped` is what a VecNormalize normalises."""
+def implied_settings(checkpoint: Checkpoint, config: RunConfig, wrapped: Collection[str]) -> dict[str, object]:
+    """Settings that a file makes necessary without recording them. `wrapped` is what the environment normalises."""
     implied: dict[str, object] = {}
     variables, config_class = checkpoint.get("original"), type(config)
     if variables is not None or "wrapper_statistics" in checkpoint["model"]:
         found = statistics_of(checkpoint)
-        implied["normalize_observations"] = "observations" in found and "observations" not in (wrapped or ())
-        if "rewards" in found and wrapped is None:
+        implied["normalize_observations"] = "observations" in found and "observations" not in wrapped
+        if "rewards" in found and not wrapped:
             implied["normalize_rewards"] = True
+    if not checkpoint.get("wrapping", {}).get("statistics"):  # the model's own go to the wrapper
+        implied |= {f"normalize_{name}": False for name in wrapped}
     if variables is not None:
         implied |= {
             name: getattr(config_class, name)
             for name in _SCALINGS
             if getattr(config, name) != getattr(config_class, name)
         }
-    if variables is not None and config.preset == "classic_control":
+    if variables is not None and config.preset in ("classic_control", "general"):
         implied["preset"] = "none"  # the original had none, and ours may choose another activation
     if isinstance(variables, dict) and {"vf/w", "q/w"} & (names := original.weights(variables)).keys():
         is_copy = any(name.startswith("vf/") and name.count("/") > 1 for name in names)

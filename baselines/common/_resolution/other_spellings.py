@@ -5,7 +5,13 @@ from collections.abc import Collection
 _SCHEDULE = 'a schedule reads the share of the budget that is left, as in "lambda f: 3e-4 * f"'
 # Their names -> ours, the first that the algorithm has, each with any difference in meaning.
 _SPELLINGS: dict[str, dict[str, str]] = {
-    "learning_rate": {"optim_stepsize": "", "vf_stepsize": "which moves only the value network", "lr": ""},
+    "learning_rate": {
+        "optim_stepsize": "",
+        "vf_stepsize": "which moves only the value network",
+        "alpha_lr": "for α, policy_lr for the actor and lr for the critics: set all three",
+        "policy_lr": "for the actor, and lr for the critics: set both",
+        "lr": "",
+    },
     "anneal_lr": {"lrschedule": "", "lr": f"where {_SCHEDULE}"},
     "q_lr": {"lr": ""},
     "gae_lambda": {"lam": ""},

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias, TypeGuard
 
 import numpy as np
 
-from baselines.common._resolution.secrets import MASK, is_secret, masked
+from baselines.common._system.secrets import MASK, is_secret, masked
 from baselines.common.environments import EnvSource
 from baselines.common.models import ACTIVATIONS
 from baselines.common.settings.config import RunConfig

@@ -1,8 +1,10 @@
 """From what a user gave to one complete, checked Config."""
 
+import contextlib
 import dataclasses
 import inspect
-from collections.abc import Mapping
+import itertools
+from collections.abc import Collection, Mapping
 from typing import Any, TypeVar
 
 import optree
@@ -11,9 +13,9 @@ from baselines.common._resolution.other_spellings import spelling_hint
 from baselines.common.environments import ATARI_FAMILIES, EnvLike, EnvSource
 from baselines.common.errors import UsageError, UsageTypeError, suggestion
 from baselines.common.models import Network, NetworkLike, build_network, get_network_builder, network_options
-from baselines.common.settings import DEFAULT_TIMESTEPS, EnvironmentSettings
+from baselines.common.settings import DEFAULT_TIMESTEPS, default_of
 from baselines.common.settings.config import OTHER_BUDGETS, RunConfig
-from baselines.common.settings.fields import coerced, field_names, older_spellings
+from baselines.common.settings.fields import coerced, field_names, needs_of, older_spellings
 from baselines.common.spaces import Spaces, is_image
 
 ConfigType = TypeVar("ConfigType", bound=RunConfig)
@@ -41,10 +43,18 @@ def source_of(env: EnvLike | EnvSource, given: Mapping[str, Any]) -> EnvSource:
 
 
 def resolve(
-    config_class: type[ConfigType], network: NetworkLike, env: EnvLike | EnvSource | None, given: Mapping[str, Any]
+    config_class: type[ConfigType],
+    network: NetworkLike,
+    env: EnvLike | EnvSource | None,
+    given: Mapping[str, Any],
+    recalled: Mapping[str, Any] | None = None,
 ) -> ConfigType:
-    """Lay `given` over the preset for `env`. Settings that are not fields become options of the network."""
-    fields, given = field_names(config_class), config_class._completed(given)
+    """Lay `given` over the preset for `env`. Settings that are not fields become options of the network.
+
+    `recalled` is `given` with the settings of a saved run beneath it.
+    """
+    fields, completed = field_names(config_class), config_class._completed(given)
+    given = {**(recalled or given), **{name: completed[name] for name in completed if name not in given}}
     for alias, name in older_spellings(config_class).items():
         if alias in given:
             raise UsageTypeError(f"fit spells {alias} as {name}.")
@@ -52,12 +62,12 @@ def resolve(
     early = RunConfig(
         **{name: given[name] for name in ("preset", "env_type", "env_kwargs", "network_kwargs") if name in given}
     )
-    preset_name, preset = _preset(config_class, None if env is None else source_of(env, given), early)
+    preset_name, preset = choose_preset(config_class, None if env is None else source_of(env, given), early)
     preset_network = preset.pop("network", None)
     options = {name: preset.pop(name) for name in list(preset) if name not in fields}
     if network is None:
-        network = preset_network
-    elif network != preset_network:
+        network = given.get("network", preset_network)
+    if network != preset_network:
         options = {}  # they were meant for another network
     if isinstance(network, Network) and network.name:
         options, network = dict(network.options), network.name
@@ -68,13 +78,36 @@ def resolve(
         preset.pop("total_timesteps", None)
     settings = preset | {name: value for name, value in given.items() if name in fields}
     settings.update(network=network, network_kwargs=options, preset=preset_name)
-    config = config_class(**settings)
+    config = _built(config_class, settings, preset.keys() - given.keys() if preset_name == "general" else ())
     if network is None:
         _refuse_unknown(config, [*network_options("mlp")[0], *network_options("cnn")[0]])
     else:
         config = _with_network(config, network)
     if config.total_timesteps is None and not (config.max_episodes or config.max_iters or config.max_seconds):
         config = dataclasses.replace(config, total_timesteps=DEFAULT_TIMESTEPS)
+    return config
+
+
+def _built(config_class: type[ConfigType], settings: dict[str, Any], yielding: Collection[str]) -> ConfigType:
+    """Where one of the `yielding` settings is at odds with the others, its default takes its place."""
+    try:
+        return config_class(**settings)
+    except UsageError:
+        for dropped in sorted(yielding):
+            with contextlib.suppress(UsageError):
+                return config_class(**{name: value for name, value in settings.items() if name != dropped})
+        raise
+
+
+def without_unused(config: ConfigType, spaces: Spaces, given: Collection[str]) -> ConfigType:
+    """Refuse a given setting that would have no effect, and put any other such setting back to its default."""
+    config_class = type(config)
+    for name, need in needs_of(config_class).items():
+        default = default_of(config_class, name)
+        if getattr(config, name) != default and not need.is_met(config, spaces):
+            if name in given:
+                raise UsageError(f"{name} has no effect {need.otherwise}.")
+            config = dataclasses.replace(config, **{name: default})
     return config
 
 
@@ -124,13 +157,19 @@ def _refuse_unknown(config: RunConfig, options: list[str]) -> None:
 def all_presets(config_class: type[RunConfig]) -> dict[str, Mapping[str, Any]]:
     """An algorithm's presets, with `general` completed and one for Atari RAM derived from that for pixels."""
     presets = {**config_class.presets, "general": {**_GENERAL, **config_class.presets.get("general", {})}}
+    # The author of a subclass has chosen its defaults, and with no thought of the presets that it inherits.
+    for subclass in itertools.takewhile(lambda base: "presets" not in vars(base), config_class.__mro__):
+        presets["general"] = {name: value for name, value in presets["general"].items() if name not in vars(subclass)}
     if "atari" in presets:  # RAM takes the same settings for learning, and an MLP on standardised bytes
         learning = {name: value for name, value in presets["atari"].items() if name in field_names(config_class)}
         presets.setdefault("atari_ram", learning | {"network": "mlp", "normalize_observations": True})
     return presets
 
 
-def _preset(config_class: type[RunConfig], source: EnvSource | None, given: RunConfig) -> tuple[str, dict[str, Any]]:
+def choose_preset(
+    config_class: type[RunConfig], source: EnvSource | None, given: RunConfig
+) -> tuple[str, dict[str, Any]]:
+    """The name of the preset that applies, and those of its settings that `source` can take."""
     presets, name = all_presets(config_class), given.preset
     # Any family may be named, but a misspelt one would silently lose its preset.
     if given.env_type not in (None, *presets, *ATARI_FAMILIES) and (hint := suggestion(str(given.env_type), presets)):
@@ -145,12 +184,5 @@ def _preset(config_class: type[RunConfig], source: EnvSource | None, given: RunC
         raise UsageError(
             f"Unknown preset {name!r}.{suggestion(name, presets)} Choose from {', '.join([*presets, 'task', 'none'])}."
         )
-    preset = dict(presets.get(name, {}))
-    if source and source.is_ready_made:  # already built, so the preset has no say in how
-        for field in field_names(EnvironmentSettings):
-            preset.pop(field, None)
-        preset.pop("eval_interval", None)  # which would need a second environment
-    elif source:
-        for field in source.unusable_settings:
-            preset.pop(field, None)
-    return name, preset
+    unusable = source.settled_settings if source else ()
+    return name, {setting: value for setting, value in presets.get(name, {}).items() if setting not in unusable}

@@ -5,6 +5,7 @@ import fcntl
 import os
 import secrets
 import shutil
+import struct
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, BinaryIO
@@ -68,22 +69,23 @@ def lock_alone(file: IO[str]) -> bool:
 
 def lock_failure(file: IO[str]) -> OSError | None:
     """Try to lock it alone. BlockingIOError means that somebody has it, and any other that there are no locks here."""
-    return _flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    return _set_lock(file, fcntl.F_WRLCK)
 
 
 def lock_shared(file: IO[str]) -> None:
-    """Wait until nobody has the file alone, and then keep anybody from having it so."""
-    _flock(file, fcntl.LOCK_SH)
+    """Wait until nobody has the file alone, and then keep anybody from having it so. It must be open for reading."""
+    _set_lock(file, fcntl.F_RDLCK, fcntl.F_OFD_SETLKW)
 
 
 def unlock(file: IO[str]) -> None:
     """Give up either lock."""
-    _flock(file, fcntl.LOCK_UN)
+    _set_lock(file, fcntl.F_UNLCK)
 
 
-def _flock(file: IO[str], operation: int) -> OSError | None:
+def _set_lock(file: IO[str], kind: int, command: int = fcntl.F_OFD_SETLK) -> OSError | None:
+    # Unlike flock's, these locks hold across the nodes of a cluster. Unlike lockf's, they hold within a process too.
     try:
-        fcntl.flock(file, operation)
+        fcntl.fcntl(file, command, struct.pack("hhqqq", kind, os.SEEK_SET, 0, 0, 0))
     except OSError as error:
         return error
     return None

@@ -19,6 +19,7 @@ _REPLACEABLE = {
     **dict.fromkeys((signal.SIGHUP, signal.SIGUSR1), _UNHANDLED),
 }
 STOPPING_SIGNALS = tuple(_REPLACEABLE)
+FAILURE_ELSEWHERE = 255  # in place of a signal's number, from a rank that has failed
 _SECONDS_TO_FINISH = 5.0  # launchers and impatient users repeat a signal while the run is being saved
 
 
@@ -26,7 +27,7 @@ class Interrupted(BaseException):
     """A signal has reached this process or another rank."""
 
     def __init__(self, number: int, *, shared: bool = False) -> None:
-        super().__init__(signal.Signals(number).name)
+        super().__init__("an error on another rank" if number == FAILURE_ELSEWHERE else signal.Signals(number).name)
         self.number = number
         self.shared = shared  # whether every rank knows
         self.reported = False
@@ -47,7 +48,7 @@ class _Process:
     raised_at = -_SECONDS_TO_FINISH
     deferring = False
     guardian: socket.socket | None = None
-    action: Callable[[int], None] | None = None
+    action: Callable[[int], object] | None = None
 
 
 def _handle(number: int, frame: object) -> None:
@@ -109,7 +110,10 @@ def raising_on_signals() -> Iterator[None]:
         yield
     except Interrupted as interruption:
         is_keyboard = interruption.number == signal.SIGINT
-        raise (KeyboardInterrupt() if is_keyboard else SystemExit(interruption.exit_code)) from None
+        ending = KeyboardInterrupt() if is_keyboard else SystemExit(interruption.exit_code)
+        for note in getattr(interruption, "__notes__", ()):
+            ending.add_note(note)
+        raise ending from None
     finally:
         _give_back_signals()
 
@@ -143,7 +147,7 @@ def blaming_signals() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def watching_signals(action: Callable[[int], None]) -> Iterator[None]:
+def watching_signals(action: Callable[[int], object]) -> Iterator[None]:
     """Inside `guarded`, call `action` from a thread as soon as a signal arrives, even during a call into C."""
     outer, _Process.action = _Process.action, action if _is_main_thread() else _Process.action
     try:

@@ -195,7 +195,7 @@ def make_from_spec(spec: EnvSpec, env_kwargs: EnvKwargs, frame_by_frame: bool = 
             raise
         cause = str(error).partition(" was raised from the environment creator")[0].rstrip(".")
         raise UsageError(
-            f"{spec.id} cannot be made with the env_kwargs {', '.join(env_kwargs)}: {cause}.{_keyword_hint(spec, cause)}"
+            f"{spec.id} cannot be made with env_kwargs {', '.join(env_kwargs)}: {cause}.{_keyword_hint(spec, cause)}"
         ) from error
 
 

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import inspect
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable
 
@@ -150,13 +151,19 @@ class OpenEnvironment:
 
 
 def open_environment(
-    env: EnvLike | EnvSource, settings: EnvironmentSettings, *, seed: int, cores: int, building_seed: int | None = None
+    env: EnvLike | EnvSource,
+    settings: EnvironmentSettings,
+    *,
+    seed: int,
+    cores: int,
+    building_seed: int | None = None,
+    spacing: int = 1,
 ) -> OpenEnvironment:
     """Open an id, a factory, a Gymnasium or gym environment, or anything vectorized. Copy i is seeded `seed + i`.
 
-    `building_seed` takes its place for constructors that draw from the global streams, and so may choose the task.
+    A constructor that draws from the global streams, and so may choose the task, gets `building_seed + i * spacing`.
     """
-    building_seed = seed if building_seed is None else building_seed
+    building_seeds = itertools.count(seed if building_seed is None else building_seed, spacing)
     source = EnvSource.of(env, settings.env_type, settings.env_kwargs)
     if source.is_ready_made:
         require_free(source.given)
@@ -170,7 +177,7 @@ def open_environment(
                 _refuse(settings, PROCGEN_SETTINGS, f"{resolved.id}, which is not a Procgen game", "Drop it.")
                 recipes = [_id_recipe(resolved, settings, notes, settings.env_kwargs)] * (settings.num_env or 1)
             venv, name = (
-                _open_copies(recipes, building_seed, resolved.family, settings, cores, notes, cleanup),
+                _open_copies(recipes, building_seeds, resolved.family, settings, cores, notes, cleanup),
                 resolved.id,
             )
             frame_stack, steps = frame_stack or (4 if resolved.family in ATARI_FAMILIES else 1), recipes[0].steps
@@ -182,7 +189,7 @@ def open_environment(
             _refuse(settings, source.unusable_settings, "a factory", "Drop it, and wrap the game in the factory.")
             recipe = _recipe(functools.partial(_make_from_factory, source.given, settings.env_kwargs), steps, settings)
             recipes = [recipe] * (settings.num_env or 1)
-            venv = _open_copies(recipes, building_seed, source.family, settings, cores, notes, cleanup)
+            venv = _open_copies(recipes, building_seeds, source.family, settings, cores, notes, cleanup)
             name = name_of(source.given).strip("<>")
         notes += steps.notes()
         if settings.max_episode_steps:
@@ -263,14 +270,14 @@ def _worker_count(family: str | None, copies: int, requested: int | None, cores:
 
 def _open_copies(
     recipes: list[_Recipe],
-    seed: int,
+    seeds: Iterable[int],
     family: str | None,
     settings: EnvironmentSettings,
     cores: int,
     notes: list[str],
     cleanup: contextlib.ExitStack,
 ) -> VecEnv:
-    recipes = [dataclasses.replace(recipe, seed=seed + index) for index, recipe in enumerate(recipes)]
+    recipes = [dataclasses.replace(recipe, seed=seed) for recipe, seed in zip(recipes, seeds, strict=False)]
     copies = len(recipes)
     workers = _worker_count(family, copies, settings.num_workers, cores)
     venv: VecEnv

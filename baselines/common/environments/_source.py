@@ -2,7 +2,7 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, Protocol, TypeAlias, cast
 
 from baselines.common.environments._ids import EnvKwargs, ResolvedId, resolve_id
@@ -10,6 +10,7 @@ from baselines.common.environments._preprocessing import ATARI_SWITCHES, IMAGE_S
 from baselines.common.environments._teams import as_team
 from baselines.common.errors import UsageTypeError
 from baselines.common.settings import PROCGEN_SETTINGS, EnvironmentSettings
+from baselines.common.settings.fields import field_names
 from baselines.common.tensor_env import TensorEnv
 from baselines.common.vec_env import choose_backend, is_vectorized, require_opengl
 
@@ -68,6 +69,11 @@ class EnvSource:
             return cls(env, "factory", checked.env_type)
         raise UsageTypeError(f"env must be an id, a factory, an environment or a vector of them, not {env!r}.")
 
+    def under(self, settings: Mapping[str, Any]) -> "EnvSource":
+        """Parsed again, if these settings may change its family."""
+        env_type, env_kwargs = settings.get("env_type"), settings.get("env_kwargs")
+        return EnvSource.of(self.given, env_type, env_kwargs) if env_type or env_kwargs else self
+
     @property
     def is_ready_made(self) -> bool:
         """Whether it is one object, of which no second copy can be opened, as one can of an id or a factory."""
@@ -82,6 +88,13 @@ class EnvSource:
     def unusable_settings(self) -> tuple[str, ...]:
         """The settings that must keep their defaults, because the environment has settled those matters already."""
         return _UNUSABLE_SETTINGS[self.kind]
+
+    @property
+    def settled_settings(self) -> tuple[str, ...]:
+        """The settings that neither a preset nor a saved run may bring, because the user has made the environment."""
+        if self.is_ready_made:
+            return (*field_names(EnvironmentSettings), "eval_interval")  # which would need a second environment
+        return self.unusable_settings
 
     def rendering_kwargs(self, env_kwargs: EnvKwargs, mode: str = "rgb_array") -> dict[str, Any]:
         """`env_kwargs` with `render_mode`, for an id or a factory that takes one. The rest render as made."""

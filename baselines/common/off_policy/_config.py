@@ -3,13 +3,13 @@
 import contextlib
 import dataclasses
 import math
-from collections.abc import Callable
-from typing import Any, ClassVar
+from collections.abc import Callable, Collection
+from typing import Any, ClassVar, Self
 
 from baselines.common.demonstrations import DemonstrationSettings
 from baselines.common.errors import UsageError
 from baselines.common.settings.config import ColumnHelp, Presets, RunConfig, SearchSpace
-from baselines.common.settings.fields import setting
+from baselines.common.settings.fields import Need, Needs, setting
 from baselines.common.settings.formulas import Schedule
 
 _SMALL: dict[str, Any] = {"lr": 1e-3, "policy_lr": 1e-3, "learning_starts": 1000, "buffer_size": 200_000}
@@ -23,7 +23,9 @@ class ReplayConfig(DemonstrationSettings, RunConfig):
     batch_size: int = setting(32, "Transitions in each gradient step, on each rank.", minimum=1)
     train_freq: int = setting(1, "Steps between rounds of learning.", minimum=1)
     gradient_steps: int = setting(1, "Gradient steps in each round.", minimum=1)
-    learning_starts: int = setting(1000, "Steps of random actions before learning starts.", minimum=0)
+    learning_starts: int = setting(
+        1000, "Steps of random actions before learning starts. A default takes at most half of the budget.", minimum=0
+    )
     n_step: int = setting(1, "Rewards in each target before it bootstraps.", minimum=1)
     grad_norm_clipping: float | None = setting(10.0, "Each variable's gradient is clipped to this norm.", above=0)
     target_network_update_freq: int = setting(500, "Steps between copies to the target network.", minimum=1)
@@ -50,11 +52,31 @@ class ReplayConfig(DemonstrationSettings, RunConfig):
     )
     log_interval: int = 100
 
+    needs: ClassVar[Needs] = {
+        "target_network_update_freq": Need(
+            "with polyak. For hard copies, set polyak=None", lambda config, _: config.polyak is None
+        ),
+        "prioritized_replay_alpha prioritized_replay_beta0": "prioritized_replay",
+        "prioritized_replay_beta_iters prioritized_replay_eps": "prioritized_replay",
+    }
     column_help: ClassVar[ColumnHelp] = {
         "episodes": "The episodes so far, over all ranks.",
         "loss/td_error, loss/value": "The TD error and the value, as means over the batches of the latest block.",
         "exploit_eprewmean, exploit_eplenmean": "With exploit_freq, the mean score and length of the greedy episodes.",
     }
+
+    def fitted(self, given: Collection[str], num_envs: float) -> Self:
+        block = round(self.block_steps * num_envs)
+        limits = (self.max_iters, self.total_timesteps and max(1, self.total_timesteps // block))
+        if not (steps := block * min(filter(None, limits), default=0)):
+            return self
+        warm_up = self.learning_starts if "learning_starts" in given else min(self.learning_starts, steps // 2)
+        if steps // self.train_freq <= warm_up // self.train_freq:
+            raise UsageError(
+                f"With learning_starts={warm_up:,} and train_freq={self.train_freq:,}, the budget of {steps:,} steps "
+                "would end before the first gradient step. Lower those, or raise the budget."
+            )
+        return dataclasses.replace(self, learning_starts=warm_up)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -92,7 +114,7 @@ class ContinuousConfig(ReplayConfig):
         None, "Hindsight: a function of (achieved, desired, info), or module:name. None: the environment's method."
     )
     compute_terminated: str | Callable[..., Any] | None = setting(
-        None, "The same for endings. Without either, goals end episodes if the real goal has been seen to."
+        None, "The same for endings. Without either, a relabelled goal ends an episode if the real goal does."
     )
 
     rescale_actions: bool = True
@@ -102,6 +124,13 @@ class ContinuousConfig(ReplayConfig):
     network_defaults: ClassVar[Presets] = {"mlp": {"num_hidden": 256, "activation": "relu"}}
     model_settings: ClassVar[tuple[str, ...]] = (*ReplayConfig.model_settings, "num_critics", "hiddens")
     evaluates_values: ClassVar[bool] = True
+    needs: ClassVar[Needs] = {
+        "hiddens": Need("with mlp, whose layers num_hidden sets. Drop it", lambda config, _: config.network != "mlp"),
+        "param_noise_adaption_interval": Need(
+            "without adaptive-param in noise_type. Drop it", lambda config, _: "adaptive-param" in config.noise_type
+        ),
+        "replay_k compute_reward compute_terminated": "her",
+    }
     search_space: ClassVar[SearchSpace] = {
         "lr": "log:1e-4..3e-3",
         "policy_lr": "log:1e-4..3e-3",
@@ -131,8 +160,6 @@ class ContinuousConfig(ReplayConfig):
             raise UsageError(f"hiddens takes one or more sizes of at least 1, not {list(self.hiddens)}.")
         if self.her and self.demonstrations is not None:
             raise UsageError("Hindsight needs the info of each demonstrated step. Use --alg=her with --demo_file.")
-        if not self.her and (self.compute_reward or self.compute_terminated):
-            raise UsageError("compute_reward and compute_terminated are for hindsight. Add her=future.")
 
     def noise_sizes(self) -> dict[str, float]:
         """σ or δ for each kind that `noise_type` names."""

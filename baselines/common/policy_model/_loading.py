@@ -1,23 +1,23 @@
 """Rebuilding a model from its checkpoint alone."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
 from baselines.common._checkpoints.archive import read_checkpoint
 from baselines.common._checkpoints.weights import read_weights, space_mismatch, spaces_from_record
-from baselines.common._resolution.algorithms import BUILT_IN, find_algorithm
+from baselines.common._resolution.algorithms import find_algorithm
 from baselines.common._resolution.records import as_json, missing_object, same_record
+from baselines.common._resolution.saved import NETWORKS, SavedRun
 from baselines.common._resolution.settings import resolve
 from baselines.common._system.archives import blaming_file
 from baselines.common.environments import wrapper_normalizes
 from baselines.common.errors import UsageError
-from baselines.common.math_util import Tree
-from baselines.common.models import NetworkLike, network_options, registered_names, values_without_import
+from baselines.common.models import NetworkLike
 from baselines.common.protocols import Model
 from baselines.common.ranks import Ranks
-from baselines.common.settings.fields import describe, field_names
+from baselines.common.settings.fields import field_names
 from baselines.common.vec_env.vec_env import VecEnv
 
 
@@ -82,54 +82,18 @@ def _rebuilt(
     settings: dict[str, Any],
     ranks: Ranks | None = None,
 ) -> Any:
-    if alg is None and checkpoint["algorithm"] not in BUILT_IN:
-        raise UsageError(f"{path} was saved by the algorithm {checkpoint['algorithm']!r}. Pass that module as alg=.")
-    algorithm = find_algorithm(alg or checkpoint["algorithm"])
-
-    saved = {name: value for name, value in checkpoint["settings"].items() if name in field_names(algorithm.Config)}
-    saved_network, options = saved.pop("network"), saved.pop("network_kwargs")
-    if network is None:
-        _require_available(path, "network", saved_network, [None, *registered_names()])
-        network = saved_network
-    else:
-        accepted, takes_any = network_options(network)
-        options = {name: value for name, value in options.items() if takes_any or name in accepted}
-    if "value_network" not in settings:
-        _require_available(path, "value_network", saved.get("value_network"), values_without_import())
-    for name, value in options.items():
-        if name not in settings and missing_object(value):
-            _require_available(path, name, value, [])
-    for name in saved.keys() - settings.keys():
-        if describe(algorithm.Config, name).holds_settings:
-            saved[name] = {key: _for_the_model(path, name, own, saved) for key, own in saved[name].items()}
+    saved = SavedRun.of(checkpoint, path)
+    saved.require(saved.gaps({"alg": alg}, ["alg"]))
+    algorithm = find_algorithm(alg or saved.alg)
+    fields = field_names(algorithm.Config)
+    given = {"preset": "none", "device": "auto"} | ({} if network is None else {"network": network}) | settings
     # What else is missing, such as a schedule or a wrapper, served training and not the model.
-    only_named = {name: value for name, value in saved.items() if missing_object(value) and name not in settings}
-    env_kwargs = {key: value for key, value in saved["env_kwargs"].items() if not missing_object(value)}
-    saved = {name: value for name, value in saved.items() if not missing_object(value)} | {"env_kwargs": env_kwargs}
-
-    # An option can have the name of a field, as layer_norm has in DQN, and must not take that field's place.
-    saved["network_kwargs"] = {name: options.pop(name) for name in options.keys() & field_names(algorithm.Config)}
-    config = resolve(algorithm.Config, network, None, saved | options | {"preset": "none", "device": "auto"} | settings)
+    optional = {*fields} - {*NETWORKS, "network_kwargs"}
+    recalled = saved.recall(algorithm.Config, given, fields, optional)
+    config = resolve(algorithm.Config, network, None, given, recalled)
     model = algorithm.Model(spaces_from_record(checkpoint["spaces"]), config, ranks)
-    model.identity["settings"] |= only_named  # so that evaluation, an export and a new checkpoint still name them
+    # So that evaluation, an export and a new checkpoint still name what is missing, and the preset.
+    only_named = {name: value for name, value in saved.settings.items() if missing_object(value) or name == "preset"}
+    model.identity["settings"] |= {name: only_named[name] for name in only_named.keys() & optional - settings.keys()}
     model.restore_alone(checkpoint)
     return model
-
-
-def _for_the_model(path: object, holder: str, own: dict[str, Tree], fields: Collection[str]) -> dict[str, Tree]:
-    """Settings inside a setting, less the schedules that the file only names. Their networks must be at hand."""
-    kept = {}
-    for name, value in own.items():
-        is_network = name.startswith(("network", "value_network"))
-        if missing_object(value) and name in fields and not is_network:
-            continue
-        if name.endswith("network") or missing_object(value):
-            _require_available(path, holder, value, values_without_import())
-        kept[name] = value
-    return kept
-
-
-def _require_available(path: object, name: str, value: Any, available: list[Any]) -> None:
-    if value not in available:
-        mend = "Import the module that registers it, or pass" if isinstance(value, str) and ":" not in value else "Pass"
-        raise UsageError(f"{path} needs your own {name}, {missing_object(value) or value}. {mend} it as {name}=.")

@@ -163,7 +163,7 @@ def setting_entry(settings_class: type[Settings], name: str) -> str:
     return help_entry(f"--{name}={default_of(settings_class, name)}", explanation(settings_class, name))
 
 
-def default_of(settings_class: type[Settings], name: str) -> object:
+def default_of(settings_class: type[Settings], name: str) -> Any:
     """A setting's value where neither a preset nor the user gives one."""
     field = next(field for field in dataclasses.fields(settings_class) if field.name == name)
     return field.default if field.default_factory is dataclasses.MISSING else field.default_factory()

@@ -1,13 +1,14 @@
 """The settings that every algorithm has, in groups."""
 
 import dataclasses
-import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, ClassVar, Protocol, Self, TypeAlias, runtime_checkable
+
+from gymnasium.spaces import Box
 
 from baselines.common.errors import UsageError
 from baselines.common.logger import Logger, format_names, make_logger
-from baselines.common.settings.fields import Settings, coerced, field_types, setting
+from baselines.common.settings.fields import Need, Needs, Settings, coerced, field_types, setting
 from baselines.common.settings.formulas import Schedule, scheduled
 
 __all__ = ["RunConfig"]
@@ -17,6 +18,7 @@ Presets: TypeAlias = Mapping[str, Mapping[str, Any]]  # settings, by the name of
 SearchSpace: TypeAlias = Mapping[str, str]  # by setting: LOW..HIGH, log:LOW..HIGH or A,B,C
 ColumnHelp: TypeAlias = Mapping[str, str]  # by the names of columns, joined by commas; * stands for any text
 OTHER_BUDGETS = ("max_episodes", "max_iters", "max_seconds")  # than total_timesteps
+BUDGETS = ("total_timesteps", *OTHER_BUDGETS)
 PROCGEN_SETTINGS = ("num_levels", "start_level", "distribution_mode", "paint_vel_info")
 LEVEL_LIMIT = 2**31 - 1  # Procgen's levels are numbered below this
 _WANDB_OPTIONS = ("project", "entity", "group", "name", "tags")
@@ -284,6 +286,10 @@ class VideoSettings(Settings):
         return bool(self.save_video_interval or self.save_video_episodes)
 
 
+def _has_box_actions(spaces: Any) -> bool:
+    return any(isinstance(each.action, Box) for each in spaces.agents.values() or [spaces])
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RunConfig(
     MachineSettings,
@@ -315,6 +321,20 @@ class RunConfig(
     model_settings: ClassVar[tuple[str, ...]] = (
         *("value_network", "normalize_observations", "normalize_rewards", "rescale_actions", "scale_images"),
     )
+    # The variables whose first values a setting chooses. Given beside load_path, it sets them afresh.
+    initializes: ClassVar[Mapping[str, tuple[str, ...]]] = {"initial_deviation": ("pi/logstd",)}
+    needs: ClassVar[Needs] = {
+        "initial_deviation": Need("without a Box of actions. Drop it", lambda config, spaces: _has_box_actions(spaces)),
+        "keep_checkpoints": "save_interval",
+        "eval_episodes best_by best_is_lowest": Need(
+            "without evaluation. Drop it, or set eval_interval",
+            lambda config, spaces: config.eval_interval or config.eval_env is not None,
+        ),
+        "save_video_length": Need(
+            "without clips. Drop it, or set save_video_interval or save_video_checkpoints",
+            lambda config, spaces: config.save_video_interval or config.save_video_checkpoints,
+        ),
+    }
 
     @classmethod
     def _completed(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -328,6 +348,10 @@ class RunConfig(
         """
         return self
 
+    def fitted(self, given: Collection[str], num_envs: float) -> Self:
+        """Shrink the defaults that are too large for this run's budget or batch. The settings in `given` stay."""
+        return self
+
     def level_splits(self, test_levels: int | None = None) -> dict[str, range]:
         """Procgen's levels by their use: "train", "test", and any others that an algorithm has."""
         first = self.test_start_level
@@ -339,12 +363,5 @@ class RunConfig(
 
     def rates(self, remaining: float) -> dict[str, float]:
         """The settings that follow a schedule, at this share of the budget left."""
-        config_class: type = type(self)
-        return {name: scheduled(getattr(self, name), remaining) for name in _schedules(config_class)}
-
-
-@functools.cache
-def _schedules(config_class: type) -> list[str]:
-    # A subclass that gives one a new default may well annotate it as a float.
-    declared = [field_types(each) for each in config_class.__mro__ if issubclass(each, RunConfig)]
-    return [name for name in declared[0] if any(types.get(name) == Schedule for types in declared)]
+        schedules = (name for name, kind in field_types(type(self)).items() if kind == Schedule)
+        return {name: scheduled(getattr(self, name), remaining) for name in schedules}

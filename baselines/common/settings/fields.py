@@ -9,7 +9,7 @@ import sys
 import types
 import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -44,14 +44,47 @@ def setting(default: object, help: str, **limits: Any) -> Any:
 
 def describe(settings_class: type, name: str) -> FieldDescription:
     """A field's description. A subclass that only changes the default inherits it."""
-    fields = (vars(base).get("__dataclass_fields__", {}).get(name) for base in settings_class.__mro__)
-    return next(
-        (each.metadata[FieldDescription] for each in fields if each and FieldDescription in each.metadata),
-        FieldDescription(),
-    )
+    base = _declaring_class(settings_class, name)
+    return vars(base)["__dataclass_fields__"][name].metadata[FieldDescription] if base else FieldDescription()
 
 
-field_types: Callable[[type], dict[str, Any]] = functools.cache(typing.get_type_hints)
+def _declaring_class(settings_class: type, name: str) -> type | None:
+    fields = ((base, vars(base).get("__dataclass_fields__", {}).get(name)) for base in settings_class.__mro__)
+    return next((base for base, field in fields if field and FieldDescription in field.metadata), None)
+
+
+def _field_types(settings_class: type) -> dict[str, Any]:
+    """A subclass that changes a default often narrows its type, so the declared type is allowed too."""
+    hints = _hints(settings_class)
+    declared = {name: _hints(_declaring_class(settings_class, name) or settings_class)[name] for name in hints}
+    return {name: own if own == declared[name] else declared[name] | own for name, own in hints.items()}
+
+
+_hints: Callable[[type], dict[str, Any]] = functools.cache(typing.get_type_hints)
+field_types: Callable[[type], dict[str, Any]] = functools.cache(_field_types)
+
+
+class Need(NamedTuple):
+    """What a setting needs in order to have any effect."""
+
+    otherwise: str  # the rest of the sentence "lr has no effect ...", and the remedy
+    is_met: Callable[[Any, Any], object]  # of the run's Config and its Spaces
+
+
+# By the names of settings, joined by spaces. A name stands for "this other setting is on", and None for nothing.
+Needs: TypeAlias = Mapping[str, Need | str | None]
+UNUSED = Need("in this algorithm. Drop it", lambda config, spaces: False)
+
+
+def needs_of(settings_class: type) -> dict[str, Need]:
+    """What each setting needs, by the `needs` of this class and of its bases."""
+
+    def switch(name: str) -> Need:
+        return Need(f"without {name}. Drop it, or set {name}", lambda config, spaces: getattr(config, name))
+
+    tables = (vars(base).get("needs", {}) for base in reversed(settings_class.__mro__))
+    needs = {name: need for table in tables for names, need in table.items() for name in names.split()}
+    return {name: switch(need) if isinstance(need, str) else need for name, need in needs.items() if need}
 
 
 def field_names(settings_class: Any) -> list[str]:
@@ -73,6 +106,9 @@ def alternatives(annotation: object) -> tuple[Any, ...]:
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings:
     """Base of frozen dataclasses whose values are checked against their types and limits."""
+
+    # A run refuses a given setting that would have no effect. Each class adds to the table of its bases.
+    needs: ClassVar[Needs] = {}
 
     def __post_init__(self) -> None:
         annotations = field_types(type(self))

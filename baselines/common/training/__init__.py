@@ -2,6 +2,7 @@
 
 from baselines.common.protocols import Progress
 from baselines.common.training._checkpointer import Best
+from baselines.common.training._directory import default_directory
 from baselines.common.training._fitting import fit_variant, loop_for
 from baselines.common.training._original_calls import (
     EachIteration,

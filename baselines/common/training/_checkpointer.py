@@ -1,20 +1,22 @@
 """The checkpoints of a run. Only rank 0 has one of these."""
 
 import contextlib
+import itertools
 import math
-import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from baselines.common import logger
 from baselines.common._checkpoints.archive import read_checkpoint, write_checkpoint
 from baselines.common._resolution.records import as_json, same_record
+from baselines.common._system.files import replacing
 from baselines.common._system.signals import Interrupted, blaming_signals, watching_signals
 from baselines.common.errors import NotFiniteError, RunError, UsageError
 from baselines.common.math_util import Tree
 from baselines.common.settings.config import RunConfig
-from baselines.common.training._directory import RunDirectory
+from baselines.common.training._directory import RunDirectory, default_directory
 from baselines.common.training._evaluation import best_column, evaluation_columns
 
 # Scores under other settings than these do not compare.
@@ -42,14 +44,18 @@ class Best:
 
 
 class Checkpointer:
-    """Holds the state after the last finished update, so that any thread can write it at any moment, on its own."""
+    """Holds the state after the last finished update, so that any thread can write it at any moment, on its own.
 
-    def __init__(self, directory: RunDirectory, config: RunConfig) -> None:
-        self._directory, self._folder, self._keep = directory, directory.checkpoints, config.keep_checkpoints
+    A run without a directory writes only its `save_path`, unless it is cut short.
+    """
+
+    def __init__(self, directory: RunDirectory | None, config: RunConfig, name: str) -> None:
+        """`name` is the run's, should it need a folder after all."""
+        self._folder, self._config, self._name = directory.checkpoints if directory else None, config, name
         self._lock = threading.RLock()
         self._snapshot: dict[str, Tree] | None = None
         self._written: dict[str, Tree] | None = None
-        self._announced = False
+        self._path, self._has_spoken = config.save_path, False
 
         def is_measured_alike(best: Tree) -> bool:
             was = {name: getattr(RunConfig, name) for name in (*_MEASURE, "best_by")} | best["settings"]
@@ -57,7 +63,7 @@ class Checkpointer:
             now = evaluation_columns(config.info_keywords).get(best_column(config.best_by, config.info_keywords))
             return before == now and all(same_record(was[name], as_json(getattr(config, name))) for name in _MEASURE)
 
-        self._best = Best(self._folder / "best", is_measured_alike, config.best_is_lowest)
+        self._best = Best(self._folder and self._folder / "best", is_measured_alike, config.best_is_lowest)
 
     def hold(self, snapshot: dict[str, Tree]) -> None:
         """Make this the state that is written from now on."""
@@ -65,61 +71,93 @@ class Checkpointer:
 
     def save(self, *, latest: bool, numbered: bool, score: float | None) -> None:
         """Write the files that are due."""
-        snapshot = self._snapshot
+        snapshot, folder = self._snapshot, self._folder
         assert snapshot is not None
-        if score is not None:
+        if folder and score is not None:
             self._best.offer(snapshot, score)
-        if latest:
-            self.save_latest()  # first, so that a resumed run never finds numbers from its future
-        if numbered:
-            self._save_numbered(snapshot)
-
-    def save_latest(self) -> None:
-        with self._lock:
-            snapshot = self._snapshot
-            if snapshot is not None and snapshot is not self._written:
-                write_checkpoint(self._folder / "latest", snapshot)
+        if folder and latest:
+            self._save_latest(folder)  # first, so that a resumed run never finds numbers from its future
+        if folder and numbered:
+            self._save_numbered(folder, snapshot)
+        if snapshot["run"]["finished"] and self._config.save_path:
+            with self._lock:
+                save_beside_earlier(self._config.save_path, snapshot)
                 self._written = snapshot
 
-    def _save_numbered(self, snapshot: dict[str, Tree]) -> None:
-        update = snapshot["run"]["tally"]["updates"]
-        write_checkpoint(self._folder / f"{update:05}", snapshot)
+    def _save_latest(self, folder: Path) -> None:
+        with self._lock:
+            if (snapshot := self._snapshot) is not None and snapshot is not self._written:
+                write_checkpoint(folder / "latest", snapshot)
+                self._written = snapshot
+
+    def _save_numbered(self, folder: Path, snapshot: dict[str, Tree]) -> None:
+        update, keep = _update_of(snapshot), self._config.keep_checkpoints
+        write_checkpoint(folder / f"{update:05}", snapshot)
         numbered = sorted(
-            (path for path in self._folder.iterdir() if path.name.isdecimal() and int(path.name) <= update),
+            (path for path in folder.iterdir() if path.name.isdecimal() and int(path.name) <= update),
             key=lambda path: int(path.name),
         )
-        for path in numbered[: -self._keep] if self._keep else []:
+        for path in numbered[:-keep] if keep else []:
             path.unlink()
 
     @contextlib.contextmanager
     def saving_if_cut_short(self) -> Iterator[None]:
+        """The one way out of a run: whatever ends it, the last finished update is in a file, which is named."""
         try:
-            with watching_signals(self._save_for_signal), blaming_signals():
+            with watching_signals(lambda number: self._leave(Interrupted(number))), blaming_signals():
                 yield
-        except Interrupted as interruption:
-            self._save_for_signal(interruption.number)
-            interruption.reported = True
-            raise
-        except NotFiniteError:
-            raise  # the updates before a NaN are suspect too, so the checkpoint on the disk stays
-        except BaseException:
-            with contextlib.suppress(RunError):
-                self.save_latest()
+        except BaseException as error:
+            if outcome := self._leave(error):
+                error.add_note(outcome)
+            if isinstance(error, Interrupted):
+                error.reported = True
             raise
 
-    def _save_for_signal(self, number: int) -> None:
+    def _leave(self, cause: BaseException) -> str:
         with self._lock:
             try:
-                self.save_latest()
-                update = self._written["run"]["tally"]["updates"] if self._written else None
-                outcome = (
-                    ""
-                    if update is None
-                    else f" Update {update} is saved in {self._folder / 'latest'}; add --resume to go on."
-                )
+                outcome = self._rescue(is_suspect=isinstance(cause, NotFiniteError))
             except RunError as error:
-                outcome = f" {error}"
-            if not self._announced:
-                self._announced = True
+                outcome = str(error)
+            message = f"Stopped by {cause}. {outcome}" if isinstance(cause, Interrupted) else outcome
+            if message and not self._has_spoken:
+                self._has_spoken = True
                 with contextlib.suppress(OSError):  # the terminal may be gone
-                    print(f"Stopped by {signal.Signals(number).name}.{outcome}", file=sys.stderr, flush=True)
+                    print(message.strip(), file=sys.stderr, flush=True)
+            return outcome
+
+    def _rescue(self, is_suspect: bool) -> str:
+        if (snapshot := self._snapshot) is None:
+            return ""
+        saved = f"Update {_update_of(snapshot)} is saved in"
+        if folder := self._folder:
+            # Weights can be ruined some updates before they show it, so the earlier checkpoint stays too.
+            if is_suspect and self._written is not None and 0 < _update_of(self._written) < _update_of(snapshot):
+                write_checkpoint(folder / f"{_update_of(self._written):05}", self._written)
+            self._save_latest(folder)
+            return f"{saved} {folder / 'latest'}; add --resume to go on."
+        if not _update_of(snapshot):
+            return ""
+        self._path = self._path or f"{default_directory(self._name)}.ckpt"
+        if snapshot is not self._written:
+            save_beside_earlier(self._path, snapshot)
+            self._written = snapshot
+        return f"{saved} {Path(self._path).expanduser().absolute()}; give that as load_path to go on."
+
+
+def save_beside_earlier(name: str, snapshot: dict[str, Tree]) -> None:
+    """Write a run's model to the user's own path. Another file there becomes NAME.old-1, or the next number."""
+    path = Path(name).expanduser()
+    if path.is_file() and path.stat().st_size:
+        with contextlib.suppress(UsageError, LookupError, TypeError):
+            if read_checkpoint(path)["run"]["tally"]["seconds"] == snapshot["run"]["tally"]["seconds"] > 0:
+                return  # it is this very model
+        names = (path.with_name(f"{path.name}.old-{number}") for number in itertools.count(1))
+        with replacing(aside := next(each for each in names if not each.exists())) as file:
+            file.write(path.read_bytes())  # a copy, so that a kill never leaves the path empty
+        logger.get_current().log(f"The earlier {path} is now {aside}.")
+    write_checkpoint(path, snapshot)
+
+
+def _update_of(snapshot: dict[str, Tree]) -> int:
+    return int(snapshot["run"]["tally"]["updates"])

@@ -5,6 +5,7 @@ import itertools
 import os
 import re
 import shutil
+import time
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TextIO
@@ -139,6 +140,15 @@ class RunDirectory:
             for name in {*names} & {path.name for path in self.path.iterdir()}:
                 shutil.move(self.path / name, destination / name)
         plan.unlink()
+
+
+def default_directory(name: str) -> str:
+    """A new path under runs/, for a run that was given none."""
+    name = re.sub(r"[^\w.-]", "_", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}")
+    # Runs that start in the same second have made no folder yet, so the process number keeps them apart.
+    first = Path("runs", f"{name}-{os.getpid()}")
+    paths = itertools.chain([str(first)], (f"{first}-{repeats}" for repeats in itertools.count(1)))
+    return next(path for path in paths if not (os.path.lexists(path) or os.path.lexists(f"{path}.ckpt")))
 
 
 def _new_folder(parent: Path, stem: str) -> Path:

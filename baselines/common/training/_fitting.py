@@ -17,7 +17,7 @@ _Model = TypeVar("_Model", bound=Model)
 def fit_variant(
     config_class: type[RunConfig],
     model_class: Callable[..., _Model],
-    runner_class: Callable[[Stepper, _Model], Runner],
+    runner_class: Callable[[Stepper, _Model], Any],
     network: NetworkLike,
     env: EnvLike,
     settings: Mapping[str, Any],

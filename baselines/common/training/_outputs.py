@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import json
+import sys
 import time
 import traceback
 from collections.abc import Iterable, Iterator
@@ -19,7 +20,7 @@ from baselines.common.ranks import Ranks
 from baselines.common.settings.config import RunConfig
 from baselines.common.training._checkpointer import Checkpointer
 from baselines.common.training._console import Console
-from baselines.common.training._directory import RunDirectory
+from baselines.common.training._directory import RunDirectory, default_directory
 from baselines.common.wrappers import Episode, keyword_names
 
 _WRITERS = (logger.__name__, RunDirectory.__module__, Checkpointer.__module__)
@@ -54,24 +55,30 @@ class MonitorFiles:
         return writer
 
 
+def _write_record(directory: RunDirectory, record: dict[str, Tree]) -> None:
+    with replacing(directory.path / "config.json") as file:
+        file.write(json.dumps(record, indent=2).encode())
+
+
 class RunFiles:
     """Knows its directory from the start, but writes nothing until `open`."""
 
-    def __init__(self, config: RunConfig, ranks: Ranks, resources: contextlib.ExitStack) -> None:
+    def __init__(
+        self, config: RunConfig, directory: RunDirectory | None, ranks: Ranks, resources: contextlib.ExitStack
+    ) -> None:
+        """`directory` is that of `log_path`."""
         self._config, self._ranks, self._resources = config, ranks, resources
         self._callers_logger = logger.configured()
         self.console = Console(config, ranks.rank)
         callers_path = self._callers_logger.get_dir() if self._callers_logger else None
-        path = config.log_path or callers_path
-        self.directory = RunDirectory(path) if path else None
+        self.directory = directory or (RunDirectory(callers_path) if callers_path else None)
         if config.log_path and (
             not callers_path or Path(callers_path).resolve() != RunDirectory(config.log_path).path.resolve()
         ):
             self._callers_logger = None
-        if config.resume and ranks.from_first(lambda: self._callers_logger is not None or path is None):
+        if config.resume and ranks.from_first(lambda: self._callers_logger is not None or directory is None):
             raise UsageError("resume needs log_path, and not a logger configured on it, which starts its files afresh.")
-        if self.directory is not None:
-            resources.callback(self.directory.release)
+        resources.callback(lambda: self.directory.release() if self.directory else None)
         resources.enter_context(self._explaining_failed_writes())
         config.checked_formats(None if self._callers_logger else config.log_path, ranks.rank)
         if save_path := config.save_path:
@@ -79,6 +86,16 @@ class RunFiles:
         self.monitor_files: MonitorFiles | None = None
         self.checkpointer: Checkpointer | None = None
         self._keeper: KeepsFiles | None = None
+        self.notes: list[str] = []  # for the summary
+
+    def take_settings(self, config: RunConfig, name: str) -> None:
+        """The complete ones, and the run's name. A run that keeps checkpoints gets a directory if it has none."""
+        self._config, self._name = config, name
+        if config.save_interval or config.eval_interval or config.checkpoint_seconds != RunConfig.checkpoint_seconds:
+            path = self._ranks.broadcast(None if self.directory else default_directory(name))
+            if path and self._ranks.rank == 0:
+                self.directory = RunDirectory(path)
+                self.notes.append(f"Checkpoints go to {self.directory.checkpoints}")
 
     def keep_files_of(self, runner: KeepsFiles, resumes: bool) -> list[str]:
         """Let a Runner read its own files now, and write them with each checkpoint. Returns its summary."""
@@ -91,11 +108,11 @@ class RunFiles:
         if self.directory is not None and (mark := getattr(self._keeper, "mark_files", None)):
             mark()
 
-    def save_rank_files(self) -> None:
+    def save_rank_files(self, whole: bool = False) -> None:
         """What each rank keeps beside the checkpoints, such as a replay."""
         if self._keeper is not None and self.directory is not None:
             self.require_in_place()
-            self._keeper.save_files(self.directory.checkpoints)
+            self._keeper.save_files(self.directory.checkpoints, whole)
 
     def require_in_place(self) -> None:
         """Raise if the run's folder was deleted or renamed."""
@@ -124,36 +141,42 @@ class RunFiles:
         self._resources.enter_context(self.console.filtering(log))
         if self._config.log_path and not self._callers_logger:
             log.log("Logging to", log.get_dir())
-        if directory is None:
-            return log
-        directory.path.mkdir(parents=True, exist_ok=True)  # on a rank with a disk of its own
-        directory.hold()
+        if directory is not None:
+            self._open_directory(directory, record, resumed_at)
+            if not directory.has_callers_monitors():
+                keywords = keyword_names(self._config.info_keywords)
+                self.monitor_files = MonitorFiles(directory.path, rank, num_envs, env_name, keywords, append=resuming)
         if moved_to:
             log.log(f"The earlier run in this folder is now in {moved_to}. To continue a run, add --resume.")
-        if not directory.has_callers_monitors():
-            keywords = keyword_names(self._config.info_keywords)
-            self.monitor_files = MonitorFiles(directory.path, rank, num_envs, env_name, keywords, append=resuming)
-        # Entered first and so left last: a launcher may allow no time for more than the checkpoint.
-        self._resources.enter_context(self._saving_rank_files_if_cut_short())
         if rank == 0:
-            if resumed_at is not None:
-                directory.retire_final_results(resumed_at)
-            with replacing(directory.path / "config.json") as file:
-                file.write(json.dumps(record, indent=2).encode())
-            self.checkpointer = Checkpointer(directory, self._config)
+            self.checkpointer = Checkpointer(directory, self._config, self._name)
             self._resources.enter_context(self.checkpointer.saving_if_cut_short())
         return log
 
+    def _open_directory(self, directory: RunDirectory, record: dict[str, Tree] | None, resumed_at: int | None) -> None:
+        directory.path.mkdir(parents=True, exist_ok=True)  # on a rank with a disk of its own
+        directory.hold()
+        # Entered before the checkpointer and so left after it: a launcher may allow no time for more than that.
+        self._resources.enter_context(self._finishing_files_if_cut_short(directory, record))
+        if record is not None:
+            if resumed_at is not None:
+                directory.retire_final_results(resumed_at)
+            _write_record(directory, record)
+
     @contextlib.contextmanager
-    def _saving_rank_files_if_cut_short(self) -> Iterator[None]:
+    def _finishing_files_if_cut_short(self, directory: RunDirectory, record: dict[str, Tree] | None) -> Iterator[None]:
         try:
             with blaming_signals():
                 yield
-        except NotFiniteError:
-            raise
-        except BaseException:
-            with contextlib.suppress(RunError):  # a resumed run does without them, and says so
+        except BaseException as cause:
+            try:
+                if record is not None and isinstance(cause, NotFiniteError):
+                    _write_record(directory, record | {"diverged": str(cause)})
                 self.save_rank_files()
+            except RunError as error:
+                with contextlib.suppress(OSError):  # the terminal may be gone
+                    if str(error) != str(cause):
+                        print(error, file=sys.stderr, flush=True)
             raise
 
     def _take_over(self, resuming: bool) -> Path | None:

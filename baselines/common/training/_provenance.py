@@ -10,7 +10,7 @@ from pathlib import Path
 import baselines
 from baselines.common._resolution.algorithms import algorithm_name
 from baselines.common._resolution.records import settings_record
-from baselines.common._resolution.secrets import masked_command
+from baselines.common._system.secrets import masked_command
 from baselines.common.math_util import Tree
 from baselines.common.protocols import Model
 

@@ -11,21 +11,23 @@ from typing import Any, Self
 from threadpoolctl import threadpool_limits
 
 from baselines.common import logger
-from baselines.common._checkpoints.archive import write_checkpoint
+from baselines.common._checkpoints.archive import read_checkpoint
 from baselines.common._resolution.records import environment_record
-from baselines.common._resolution.settings import ConfigType, resolve, source_of, with_default_network
-from baselines.common._system.random_streams import SEEDS_PER_RANK, global_streams_kept, seed_global_streams
+from baselines.common._resolution.settings import ConfigType, source_of, with_default_network, without_unused
+from baselines.common._system.random_streams import SEEDS_PER_RANK, generator, global_streams_kept, seed_global_streams
 from baselines.common._system.signals import deferring, guarded, raise_if_interrupted, raising_on_signals
 from baselines.common.callbacks import CallbackList
-from baselines.common.environments import EnvLike, open_environment, require_own_streams, reserving
+from baselines.common.environments import EnvLike, open_environment, require_own_streams, reserving, wrapper_normalizes
 from baselines.common.errors import UsageError
 from baselines.common.math_util import Tree
 from baselines.common.models import NetworkLike
 from baselines.common.protocols import KeepsFiles, Model, Progress, Runner, Stateful
 from baselines.common.ranks import Ranks
-from baselines.common.settings.fields import field_names
+from baselines.common.settings.config import RunConfig
 from baselines.common.stepper import Stepper
 from baselines.common.training._budget import Budget
+from baselines.common.training._checkpointer import save_beside_earlier
+from baselines.common.training._directory import RunDirectory
 from baselines.common.training._displays import DescribeRun, LiveCurves
 from baselines.common.training._evaluation import LevelTest, PeriodicEvaluation
 from baselines.common.training._history import History
@@ -33,13 +35,15 @@ from baselines.common.training._lookahead import later_updates
 from baselines.common.training._outputs import RunFiles
 from baselines.common.training._provenance import run_record
 from baselines.common.training._reporting import Columns, Reporter, summary
+from baselines.common.training._resume import schedule_samples
 from baselines.common.training._run import RunState
-from baselines.common.training._start import StartingPoint, schedule_samples, settings_of_all_ranks
+from baselines.common.training._start import StartingPoint, settings_of_all_ranks
 from baselines.common.training._tally import RankReport
 from baselines.common.training._videos import Videos
 from baselines.common.training._warnings import explaining
 
 _UPDATES_BETWEEN_COMPARISONS = 20
+_SEEDS_APART = 2**64  # so that no copy is built from the seed of another run's copy
 
 
 class Training(RunState[ConfigType]):
@@ -80,8 +84,9 @@ class Training(RunState[ConfigType]):
     def open_stepper(self) -> Stepper:
         """More environments like the first, which the run resets, watches and closes too. Call it before `updates`."""
         # Environments are numbered through all steppers, which gives each its own seed and monitor file.
-        offset = SEEDS_PER_RANK * self.ranks.rank + self._num_envs
-        seeds = {"seed": self._env_seed + offset, "building_seed": self._seed + offset}  # the second outlasts a resume
+        index, spacing = self._num_envs, 1 if self._env_config.as_original else _SEEDS_APART
+        building_seed = self._seed + (SEEDS_PER_RANK * self.ranks.rank + index) * spacing  # which outlasts a resume
+        seeds = {"seed": self._env_seed + index, "building_seed": building_seed, "spacing": spacing}
         self._environment = open_environment(self.source, self._env_config, cores=self.ranks.host.cores, **seeds)
         self.resources.callback(self._environment.close)
         self.steppers.append(
@@ -99,10 +104,12 @@ class Training(RunState[ConfigType]):
         model.wrapping = self.stepper.wrapping
         model.start_training(self.stepper.venv)
         model.env_record = environment_record(self.source)
-        self._origin.restore(model, runner, self.tally)
+        self._origin.restore(model, runner, self.tally, self._callbacks)
         if self._origin.is_finished(self.config):
             self._keep_history()
             logger.get_current().log(f"The run in {self.config.log_path} is finished. Raise its budget to go on.")
+            if path := self.config.save_path:
+                self.ranks.from_first(lambda: save_beside_earlier(path, read_checkpoint(self._origin.path)))
             for extra in self._extras:
                 extra.when_finished_already(self)
             return
@@ -140,20 +147,20 @@ class Training(RunState[ConfigType]):
         self, config_class: type[ConfigType], network: NetworkLike, env: EnvLike, given: Mapping[str, Any]
     ) -> None:
         """Everything that comes before the model."""
-        ranks, self.source = self.ranks, source_of(env, given)
-        early = given
-        if given.get("load_path") and network is None:  # whose options cannot be checked until the file is read
-            early = {name: given[name] for name in field_names(config_class) if name in given} | {"network_kwargs": {}}
-        config = settings_of_all_ranks(resolve(config_class, network, self.source, early), ranks)
-        ranks.weight = config.mpi_rank_weight
+        ranks, source = self.ranks, source_of(env, given)
+        paths = RunConfig(**{name: given[name] for name in ("log_path", "load_path", "resume") if name in given})
+        directory = RunDirectory(paths.log_path) if paths.log_path else None
+        if directory:
+            self.resources.callback(directory.release)
+        self._origin = StartingPoint(settings_of_all_ranks(paths, ranks), directory, ranks)
+        config = settings_of_all_ranks(self._origin.settings(config_class, network, source, given), ranks)
+        self.source, ranks.weight = source.under(vars(config)), config.mpi_rank_weight
         if not any(ranks.gather(ranks.weight)):
             raise UsageError("mpi_rank_weight is 0 on every rank, so nothing would learn. Raise it on one.")
         self._any_callbacks = any(ranks.gather(bool(config.callbacks)))
-        self._files = RunFiles(config, ranks, self.resources)
-        self.folder = self._files.directory.path if self._files.directory else None
-        self._origin = StartingPoint(config, self.source.given, self._files.directory, ranks)
-        config = settings_of_all_ranks(self._origin.settings(config_class, network, self.source, given), ranks)
-        self._seed, self._env_seed = self._origin.seeds(config.seed)
+        self._files = RunFiles(config, directory, ranks, self.resources)
+        self._seed = self._origin.seed(config.seed)
+        self._env_seed = _first_environment_seed(self._seed, ranks.rank, self._origin.updates, config.as_original)
 
         self.resources.enter_context(threadpool_limits(ranks.host.cores))
         self._env_config, self.steppers = config, []
@@ -161,12 +168,26 @@ class Training(RunState[ConfigType]):
             self._env_config = extra.before_environments(self._env_config, self.source)
         config = dataclasses.replace(config, seed=self._seed, num_env=self.open_stepper().num_envs)
         require_own_streams(ranks.gather(self._environment.own_seed))
-        self.config = with_default_network(
-            self._for_environment(config, fmean(ranks.gather(config.num_env or 1))), self.spaces
-        )
+        self.config = config = self._fitted(config, fmean(ranks.gather(config.num_env or 1)))
+        package = config_class.__module__.removeprefix("baselines.").removesuffix(".defaults").strip("_")
+        self._files.take_settings(config, f"{package}-{self._environment.name}")
+        self.folder = self._files.directory.path if self._files.directory else None
         # The extras that add to a row come before the user's callbacks, and those that show it come after.
         showing = [DescribeRun, *([LiveCurves] if config.plot_curves else [])]
         self._callbacks = CallbackList([*self._extras, *explaining(self.spaces), *config.callbacks, *showing])
+
+    def _fitted(self, config: ConfigType, num_envs: float) -> ConfigType:
+        """The settings as they apply in the environments, which are open by now."""
+        config = with_default_network(self._for_environment(config, num_envs), self.spaces)
+        chosen = self._origin.chosen(config)
+        if config.preset != "none" and not self._origin.resumes:  # a preset does not normalise a second time
+            normalized = {f"normalize_{name}" for name in wrapper_normalizes(self.stepper.venv)}
+            yielding: dict[str, Any] = dict.fromkeys(normalized - chosen - self._origin.recalled, False)
+            config = dataclasses.replace(config, **yielding)
+        if config.as_original:
+            return config
+        config = without_unused(config, self.spaces, chosen)
+        return config if self._origin.resumes else config.fitted(chosen, num_envs)
 
     def _keep_history(self) -> None:
         self._history = vars(self.model)["_read_history"] = History(self._files.own_table())
@@ -177,7 +198,7 @@ class Training(RunState[ConfigType]):
         batches = ranks.gather((ranks.weight, getattr(runner, "steps_per_update", None)))
         self._budget = Budget(config, [size for weight, size in batches if weight], tally.budget_steps)
         self.remaining = 1 - self._budget.spent(tally)
-        self._schedules = schedule_samples(config) if self.folder else {}
+        self._schedules = schedule_samples(config) if self.folder else {}  # only such a run can be resumed
         # A Runner that only gives its state is counted by the stepper that it drives.
         self._take_counts = getattr(runner, "take_counts", self.stepper.take_counts)
         self._reset_environments()
@@ -188,10 +209,11 @@ class Training(RunState[ConfigType]):
         for extra in self._extras:
             extra.before_files(self)
 
+        warnings = self._origin.differences(model)
         record = run_record(model, self._origin.undone, self._request[-1]) if ranks.rank == 0 and self.folder else None
         log = self._files.open(record, self._environment.name, self._num_envs, tally.env_steps if resumes else None)
         lines = summary(model, self._environment, self.stepper, self._num_envs, self._budget) + runner_lines
-        warnings = self._origin.differences(model) + self._files.warnings()
+        lines, warnings = lines + self._files.notes, warnings + self._files.warnings()
         for line in lines + self._origin.take_summary(
             config, self.remaining, getattr(runner, "continues_episodes", False)
         ):
@@ -208,7 +230,7 @@ class Training(RunState[ConfigType]):
     def _reset_environments(self) -> None:
         loaded = self.model.wrapping.statistics if self._origin.has_weights else {}
         self.resources.enter_context(global_streams_kept())
-        seed_global_streams(self._env_seed + SEEDS_PER_RANK * self.ranks.rank)
+        seed_global_streams(self._env_seed)
         for stepper in self.steppers:
             stepper.reset(loaded)
             if self._callbacks.has("on_step"):
@@ -224,7 +246,11 @@ class Training(RunState[ConfigType]):
         self.remaining = 0.0 if self._has_converged else 1 - self._budget.spent(tally)
         ended = range(tally.episodes - tally.new_episodes + 1, tally.episodes + 1)
         self.row_is_due = tally.updates == 1 or config.row_is_due(tally.updates, ended) or not self.remaining
-        self._callbacks.call("on_update", self)
+        try:
+            self._callbacks.call("on_update", self)
+        except (Exception, KeyboardInterrupt):
+            self._hold()  # the update itself is finished
+            raise
         self._files.require_in_place()
         self._decide_whether_finished()
         for extra in self._extras if self._finished else ():
@@ -267,22 +293,21 @@ class Training(RunState[ConfigType]):
                 for extra in self._extras if latest else ():
                     extra.after_checkpoint(self)
 
-        # Before `latest` can say that the run is finished, or a kill in between would lose this file for good.
-        if self._finished and (path := self.config.save_path):
-            self.ranks.from_first(lambda: write_checkpoint(path, self._snapshot()))
-        with deferring():  # a signal must find both at the same update
-            self._files.mark_rank_files()
-            if checkpointer is not None:
-                checkpointer.hold(self._snapshot())
+        self._hold()
         if latest or score is not None:
             self.ranks.from_first(write)
         if latest:
-            self._files.save_rank_files()  # last, so that a kill leaves a replay that lacks steps, and doubles none
+            # Last, so that a kill leaves a replay that lacks steps, and doubles none.
+            self._files.save_rank_files(whole=self._finished)
+
+    def _hold(self) -> None:
+        with deferring():  # a signal must find both at the same update
+            self._files.mark_rank_files()
+            if self._files.checkpointer is not None:
+                self._files.checkpointer.hold(self._snapshot())
 
     def _snapshot(self) -> dict[str, Tree]:
         run = {
-            "implied_settings": self._origin.implied_settings,
-            "inherits": self._origin.inherits,
             "schedules": self._schedules,
             "ranks": self.ranks.size,
             "remaining": self.remaining,
@@ -291,5 +316,14 @@ class Training(RunState[ConfigType]):
             "undone": self._origin.undone,
             "tally": self.tally.state(),
             "runner": self._runner.state(),
+            "callbacks": self._callbacks.state(),
         }
         return self.model.state() | {"run": run}
+
+
+def _first_environment_seed(seed: int, rank: int, updates: int, as_original: bool) -> int:
+    """That of this rank's first copy, which the others count up from. It changes at a resume, or episodes recur."""
+    if as_original:
+        first = int(generator(seed, "environments", updates).integers(2**30)) if updates else seed
+        return first + SEEDS_PER_RANK * rank
+    return int(generator(seed, "environments", updates, rank).integers(2**20, 2**30))  # clear of evaluation's seeds

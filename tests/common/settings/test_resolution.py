@@ -21,11 +21,11 @@ def test_given_settings_beat_the_preset_which_beats_the_defaults():
     ("env", "given", "preset"),
     [
         ("Hopper-v5", {}, "mujoco"),
-        ("FrozenLake-v1", {}, "none"),
+        ("FrozenLake-v1", {}, "general"),
         ("CartPole-v1", {"preset": "none"}, "none"),
         ("CartPole-v1", {"env_type": "mujoco"}, "mujoco"),
-        ("CartPole-v1", {"env_type": "robotics"}, "none"),
-        (lambda: gymnasium.make("CartPole-v1"), {}, "none"),
+        ("CartPole-v1", {"env_type": "robotics"}, "general"),
+        (lambda: gymnasium.make("CartPole-v1"), {}, "general"),
     ],
 )
 def test_choice_of_preset(env, given, preset):
