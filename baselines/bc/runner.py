@@ -47,7 +47,7 @@ class Runner:
         self.stepper, self.model, self.config = stepper, model, model.config
         self.actor, self.take_counts = Actor(stepper, model), stepper.take_counts
         self.steps_per_update = self.config.nsteps * stepper.num_envs
-        self.demonstrations = RunDemonstrations(self.config, stepper)
+        self.demonstrations = RunDemonstrations.required(stepper, self.config)
         seed, trains = model.ranks.broadcast(model.seed), model.ranks.gather(model.ranks.weight > 0)
         self._order = RandomStream(seed, "epochs", 0)
         self._place, self._sharers = sum(trains[: model.ranks.rank]) % sum(trains), sum(trains)

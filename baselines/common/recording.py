@@ -25,6 +25,7 @@ from baselines.common._resolution.settings import UnknownSettingError
 from baselines.common._system.files import checked_file, checked_folder, filling, replacing
 from baselines.common._system.imports import import_reference
 from baselines.common._system.random_streams import generator, global_streams_kept, seed_global_streams
+from baselines.common.demonstrations import ENV_ID_PREFIX, info_to_json, without_library_entries
 from baselines.common.distributions import make_pdtype
 from baselines.common.environments import EnvLike, EnvSource, open_environment
 from baselines.common.errors import RunError, UsageError
@@ -103,7 +104,8 @@ def record(
             images = _ImageWriter(folder, recorder.parts, frame_stack)
         if options.out:
             path = checked_file(options.out, "--out", options.overwrite)
-            add = resources.enter_context(_writing_npz(path, options.num_timesteps, options.compress))
+            env_id = getattr(getattr(recorder.venv, "spec", None), "id", "")
+            add = resources.enter_context(_writing_npz(path, options.num_timesteps, options.compress, env_id))
         step = start()
         for time in resources.enter_context(tqdm(range(options.num_timesteps), unit="step", leave=False, disable=None)):
             before = _before_step(stepper, options)
@@ -216,6 +218,8 @@ class _TransitionRecorder(VecEnvWrapper):
             "truncated": truncated,
             **self._named("next_obs", following),
         }
+        if "obs/desired_goal" in self.rows:  # hindsight passes them to compute_reward
+            self.rows["infos"] = np.array([info_to_json(without_library_entries(info)) for info in infos])
         self._observations = self._copied(observations)
         return result
 
@@ -258,7 +262,9 @@ def start_randomly(stepper: Stepper, seed: int) -> Callable[[], Transition]:
 
 
 @contextlib.contextmanager
-def _writing_npz(path: Path, steps: int, compress: bool) -> Iterator[Callable[[Mapping[str, np.ndarray]], None]]:
+def _writing_npz(
+    path: Path, steps: int, compress: bool, env_id: str
+) -> Iterator[Callable[[Mapping[str, np.ndarray]], None]]:
     """Give a function to call `steps` times, with one row of each array. The file appears after the last."""
     # A zip is written one member at a time, so the arrays wait in files. Those have no name, and go with the process.
     waiting: dict[str, IO[bytes]] = {}
@@ -270,9 +276,10 @@ def _writing_npz(path: Path, steps: int, compress: bool) -> Iterator[Callable[[M
             if name not in waiting:
                 waiting[name] = resources.enter_context(tempfile.TemporaryFile(dir=path.parent))  # noqa: SIM115
                 header = {"descr": row.dtype.str, "fortran_order": False, "shape": (steps, *row.shape)}
-                np.lib.format.write_array_header_1_0(waiting[name], header)
+                if name != "infos":  # lines of text, whose width is known only at the end
+                    np.lib.format.write_array_header_1_0(waiting[name], header)
             try:
-                waiting[name].write(row.tobytes())
+                waiting[name].write(b"\n".join([*row, b""]) if name == "infos" else row.tobytes())
             except OSError as error:
                 raise RunError(f"Cannot write {path}: {error.strerror}.") from error
 
@@ -281,10 +288,16 @@ def _writing_npz(path: Path, steps: int, compress: bool) -> Iterator[Callable[[M
         yield add
         method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
         with replacing(path) as file, zipfile.ZipFile(file, "w", method) as archive:
+            archive.comment = (
+                f"{ENV_ID_PREFIX}{env_id}".encode()
+            )  # not an array, since all those have a row for each step
             for name, content in waiting.items():
                 with content, archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     content.seek(0)
-                    shutil.copyfileobj(content, member)
+                    if name == "infos":
+                        np.save(member, np.reshape(content.read().splitlines(), (steps, -1)))
+                    else:
+                        shutil.copyfileobj(content, member)
 
 
 def _require_room(path: Path, sizes: list[int]) -> None:

@@ -23,7 +23,7 @@ from baselines.common.policy_model import PolicyModel
 from baselines.common.ranks import Ranks
 from baselines.common.runners import Experience, RolloutRunner
 from baselines.common.settings.config import ColumnHelp
-from baselines.common.settings.fields import setting
+from baselines.common.settings.fields import UNUSED, Needs, setting
 from baselines.common.spaces import Spaces, center_and_radius
 from baselines.common.stepper import Stepper
 from baselines.common.wrappers import Info
@@ -55,6 +55,7 @@ class AdversarySettings(DemonstrationSettings):
     adversary_hidden_size: int = setting(100, "Units in each of its two layers.", minimum=1)
     adversary_entcoeff: float = setting(1e-3, "The weight of its entropy bonus.")
 
+    needs: ClassVar[Needs] = {"reward_scale clip_rewards": UNUSED}
     column_help: ClassVar[ColumnHelp] = {
         "learned_eprewmean": "The mean sum of the learned rewards in the last 40 episodes.",
         "adversary/*": "The discriminator's losses, accuracies and entropy.",
@@ -135,8 +136,13 @@ class AdversarialRunner(RolloutRunner):
 
     def __init__(self, stepper: Stepper, model: Any) -> None:
         super().__init__(stepper, model)  # type: ignore[call-arg]
-        self.demonstrations = RunDemonstrations(model.config, stepper)
+        self.demonstrations = RunDemonstrations.required(stepper, model.config)
         self.summary_lines = self.demonstrations.summary
+        if self.summary_lines and self.demonstrations.steps.has_jpeg_images:
+            raise UsageError(
+                "Minari stored these images as JPEG, and the discriminator would know them by that alone. "
+                "Collect them again with jpeg_encoding=False or with baselines.record, or use bc."
+            )
         self._draws = RandomStream(model.seed, "demonstrations", model.ranks.rank)
         self._running, self._returns = np.zeros(stepper.num_envs), list[float]()
 

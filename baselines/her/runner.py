@@ -2,16 +2,16 @@
 
 import itertools
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
 from baselines.common._door.infos import as_number
 from baselines.common.errors import UsageError
 from baselines.common.math_util import Tree, joined
-from baselines.common.off_policy import Batch, ContinuousRunner
+from baselines.common.off_policy import Batch, ContinuousRunner, HindsightReplay, ReplayDemonstrations
 from baselines.common.runners import Actor
 from baselines.common.stepper import Stepper, Transition
-from baselines.her._demonstrations import demonstrated
 from baselines.her.model import Model
 
 
@@ -21,14 +21,20 @@ class Runner(ContinuousRunner):
     model: Model
     test_episodes = 0  # so far, on all ranks
 
+    def __init__(self, stepper: Stepper, model: Model) -> None:
+        super().__init__(stepper, model)
+        self._imitated = ReplayDemonstrations(
+            self, self.config.demo_file or None, self.config.num_demo, allow_fewer=True
+        )
+
     def begin(self, folder: Path | None) -> list[str]:
         lines = super().begin(folder)
-        if self.config.demo_file:
-            self._demonstrations, episodes = demonstrated(self)
-            lines.append(f"Demonstrations: {len(episodes):,} episodes, {len(self._demonstrations):,} transitions")
-            if (normalizer := self.model.observation_normalizer) is not None and not self.steps:
-                normalizer.observe(joined(np.concatenate, episodes))
-        return lines
+        if not self.config.demo_file:
+            return lines
+        size = 2 * (len(self._imitated.steps) + 2 * self._imitated.steps.episodes) + 4
+        self._demo_replay = self.hindsight_replay(self.stepper.spaces, size, 1, self.replay_columns())
+        self._demo_replay.endings_like = cast(HindsightReplay, self.replay)
+        return lines + self._imitated.add_to(self._demo_replay)
 
     def store(self, transition: Transition, actions: np.ndarray) -> None:
         if self.config.clip_return and (outside := transition.rewards[np.abs(transition.rewards + 0.5) > 0.5]).size:
@@ -42,7 +48,7 @@ class Runner(ContinuousRunner):
         if not config.demo_file:
             return super().draw()
         own, slots = self.draw_from(self.replay, config.batch_size - config.demo_batch_size)
-        return joined(np.concatenate, [own, self.draw_from(self._demonstrations, config.demo_batch_size)[0]]), slots
+        return joined(np.concatenate, [own, self.draw_from(self._demo_replay, config.demo_batch_size)[0]]), slots
 
     def prioritize(self, errors: np.ndarray, slots: np.ndarray) -> None:
         super().prioritize(errors[: -self.config.demo_batch_size] if self.config.demo_file else errors, slots)
@@ -66,13 +72,16 @@ class Runner(ContinuousRunner):
                     break
         self.stepper.reset()
         self.replay.start(self.actor.inputs())
+        if any(model.ranks.gather(any(each is not None for each in successes))):
+            successes = [each or 0.0 for each in successes]  # some environments give is_success only on a win
         success, value = (model.ranks.moments(np.array(each, float)) for each in (successes, np.concatenate(values)))
         self.test_episodes += int(model.ranks.sum(np.array(len(successes) * (model.ranks.weight > 0))))
         return float(success.mean) if success.total_weight else np.nan, float(value.mean)
 
     def state(self) -> dict[str, Tree]:
-        return super().state() | {"test_episodes": self.test_episodes}
+        return super().state() | {"test_episodes": self.test_episodes, "demo_file": self._imitated.state()}
 
     def restore(self, state: dict[str, Tree]) -> None:
         super().restore(state)
         self.test_episodes = state["test_episodes"]
+        self._imitated.restore(state.get("demo_file"))

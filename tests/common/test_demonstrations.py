@@ -1,21 +1,26 @@
 """Every source gives the same demonstrations, and what does not suit the environment is refused."""
 
+import json
 import os
 import pickle
 import tracemalloc
 from pathlib import Path
 
+import gymnasium
+import h5py
 import numpy as np
+import pandas as pd
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
+from baselines import bc, gail_ppo2
 from baselines import record as record_command
 from baselines.common.demonstrations import read_demonstrations
 from baselines.common.recording import record
 from baselines.common.spaces import Spaces
 from baselines.common.training import fit_variant
 from tests.support.algorithms import UNCOMPILED, each_algorithm
-from tests.support.probes import Drift, Masked, NestedIdentity
+from tests.support.probes import Constant, Drift, Masked, NestedIdentity
 
 MINARI = Path(__file__).parents[1] / "data" / "minari"
 SPACES = Spaces(Box(-9, 9, (2,)), Box(-1, 1, (1,)))
@@ -36,6 +41,10 @@ SOURCES = {
     | {"terminated": np.c_[ENDS["terminations"]], "truncated": np.c_[ENDS["truncations"]]},
     "the original's": {"obs": ragged(SEEN[:2], SEEN[2:]), "acs": ragged(TAKEN[:2], TAKEN[2:]), "ep_rets": [0, 0]},
     "in a row": {"observations": SEEN, "actions": TAKEN[:, 0]} | ENDS,
+    "D4RL's": {"observations": SEEN, "actions": TAKEN, "infos/qpos": SEEN}
+    | {"terminals": ENDS["terminations"], "timeouts": ENDS["truncations"]},
+    "Stable-Baselines'": {"obs": SEEN, "actions": TAKEN, "episode_starts": [1, 0, 1, 0, 0], "episode_returns": [0, 0]},
+    "numbered": {"observations": SEEN, "actions": TAKEN, "episode": list("bbaaa"), "terminal": ENDS["terminations"]},
 }
 
 
@@ -52,6 +61,73 @@ def test_each_form_gives_the_same_steps(form, save, tmp_path):
     episodes.append({"observations": SEEN[2:].tolist(), "actions": TAKEN[2:].tolist()})
     assert shown.checksum == read_demonstrations(episodes, SPACES).checksum
     assert shown.checksum != read_demonstrations(episodes[::-1], SPACES).checksum
+
+
+def test_a_table_is_read_by_position_whatever_its_index():
+    columns = {"observations": list(SEEN), "actions": TAKEN[:, 0], "time": range(5)} | ENDS
+    table = pd.DataFrame(columns).iloc[[3, 0, 4, 2, 1]].reset_index(drop=True).sort_values("time").drop(columns="time")
+    expected = read_demonstrations(SOURCES["in a row"], SPACES).checksum
+    for source in (table, dict(table), dict(table) | {"observations": pd.DataFrame(SEEN, table.index, ["x", "y"])}):
+        assert read_demonstrations(source, SPACES).checksum == expected
+    cues = pd.Series([2, 0, 1]).sort_values()
+    shown = read_demonstrations({"observations": cues, "actions": cues}, Spaces(Discrete(3), Discrete(3)))
+    assert list(everything(shown)) == list(shown.actions) == [0, 1, 2]
+
+
+def test_next_observations_give_the_outcomes_and_show_where_steps_do_not_follow_each_other():
+    following = np.array([SEEN[1], [7, 7], SEEN[3], SEEN[4], [8, 8]])
+    shown = read_demonstrations({"observations": SEEN, "actions": TAKEN, "next_observations": following}, SPACES)
+    assert list(shown.starts) == [0, 2, 5] and not shown.terminated.any()
+    assert [shown.last_observation(number).tolist() for number in (0, 1)] == [[[7, 7]], [[8, 8]]]
+
+
+@pytest.mark.parametrize(
+    ("lengths", "ended"),
+    [([50, 50, 52], [0, 0, 0]), ([20, 50, 50], [1, 0, 0]), ([20, 30], [1, 1]), ([20, 30, 30], [1, 0, 0]), ([9], [0])],
+)
+def test_the_time_limit_tells_how_the_originals_episodes_ended(lengths, ended, capsys):
+    arrays = {"obs": [np.zeros((each, 4)) for each in lengths], "acs": [np.zeros(each) for each in lengths]}
+    bc.fit(None, "CartPole-v1", demonstrations=arrays, max_episode_steps=50, total_timesteps=0, xla=False, verbose=1)
+    assert f"; {sum(ended)} ended by themselves" in capsys.readouterr().out
+
+
+def write_minari(folder, observations, space, episodes=1, env_id=None):
+    """In the layout of Minari's HDF5 files."""
+    metadata = {"observation_space": json.dumps(space), "env_spec": json.dumps({"id": env_id})}
+    (folder / "metadata.json").write_text(json.dumps(metadata))
+    steps = dict.fromkeys(("actions", "rewards", "terminations", "truncations"), np.zeros(len(observations) - 1))
+    with h5py.File(folder / "main_data.hdf5", "w") as file:
+        for number in range(episodes):
+            for name, array in (steps | {"observations": observations}).items():
+                file.create_dataset(f"episode_{number}/{name}", data=array, chunks=True)
+
+
+def test_data_that_names_another_task_is_refused_and_its_file_holds_no_secret(tmp_path):
+    gymnasium.register("Other-v0", lambda api_key=None: gymnasium.make("CartPole-v1").unwrapped)
+    record("Other-v0", tmp_path / "other.npz", num_timesteps=5, env_kwargs={"api_key": "hunter2"})
+    assert b"hunter2" not in (tmp_path / "other.npz").read_bytes()
+    write_minari(tmp_path, np.zeros((3, 4)), {"type": "Box", "shape": [4]}, env_id="Other-v3")
+    settings = {"total_timesteps": 0, "xla": False}
+    for source in (tmp_path / "other.npz", tmp_path):
+        bc.fit(None, "Other-v0", demonstrations=source, **settings)
+        with pytest.raises(ValueError, match=r"recorded in Other-v., and this is CartPole-v1"):
+            bc.fit(None, "CartPole-v1", demonstrations=source, **settings)
+    bc.fit(None, "CartPole-v1", demonstrations=dict(np.load(tmp_path / "other.npz")), **settings)
+
+
+def test_minaris_arrays_are_not_left_open_with_their_caches(tmp_path):
+    write_minari(tmp_path, np.zeros((3, 2)), {"type": "Box", "shape": [2]}, episodes=4)
+    before = h5py.h5f.get_obj_count(types=h5py.h5f.OBJ_DATASET)
+    shown = read_demonstrations(tmp_path, SPACES)
+    assert len(everything(shown)) == 8 and h5py.h5f.get_obj_count(types=h5py.h5f.OBJ_DATASET) == before
+
+
+def test_gail_refuses_images_that_went_through_jpeg():
+    class Pictured(Constant):
+        observation_space = Dict(image=Box(0, 255, (32, 32, 3), np.uint8), rest=Tuple([Box(-9, 9, (2,)), Discrete(2)]))
+
+    with pytest.raises(ValueError, match="stored these images as JPEG"):
+        gail_ppo2.fit("mlp", lambda: Pictured(Discrete(3)), demonstrations=MINARI / "probe-v0", xla=False)
 
 
 def lean(observation):
@@ -124,6 +200,12 @@ def test_images_stay_on_the_disk(save, tmp_path):
         ({"actions": [], "observations": []}, "no steps"),
         ({"rewards": [1, 2]}, "reward for each"),
         ({"dones": [0, 1, 0, 0, 0]}, "named terminations and truncations, not dones"),
+        ({"is_last": [0, 1, 0, 0, 0]}, r"arrays \['is_last'\] are unknown"),
+        ({"terminal": [0] * 5, "terminations": [0] * 5}, "terminations twice"),
+        ({"terminations": ["False"] * 5}, "terminations holds 'False'"),
+        ({"terminations": [0, None, 0, 0, 1]}, "terminations holds None"),
+        ({"truncations": [0, np.nan, 0, 0, 1]}, "truncations holds nan"),
+        ({"episode": [0, 1, 0, 1, 0]}, "each episode's steps together"),
     ],
 )
 def test_other_data_is_refused(change, cause):
@@ -162,15 +244,19 @@ def test_a_file_runs_nothing_and_a_damaged_or_missing_one_is_named(tmp_path):
 
 
 def replay_after_start(algorithm, env, **settings):
+    return runner_after_start(algorithm, env, **settings).replay
+
+
+def runner_after_start(algorithm, env, **settings):
     runners, module = [], algorithm.module
 
     def make_runner(stepper, model):
         runners.append(module.Runner(stepper, model))
         return runners[0]
 
-    settings = algorithm.batch(14, 2) | {"num_env": 2, "total_timesteps": 0, "num_hidden": 4} | settings
+    settings = {"num_env": 2, "total_timesteps": 0, "num_hidden": 4, "buffer_size": 1000, "xla": False} | settings
     fit_variant(module.Config, module.Model, make_runner, "mlp", env, settings)
-    return runners[0].replay
+    return runners[0]
 
 
 @each_algorithm(lambda algorithm: algorithm.replays, UNCOMPILED)
@@ -200,3 +286,46 @@ def test_a_replay_leaves_out_a_step_of_unknown_outcome_and_needs_rewards():
     assert dict(zip(replay["rewards"][slots], replay["terminated"][slots], strict=True)) == {1: 0, 2: 1, 3: 0, 4: 0}
     with pytest.raises(ValueError, match="needs rewards"):
         replay_after_start(UNCOMPILED["deepq"], Drift, demonstrations=arrays)
+
+
+def test_demonstrated_steps_enter_the_statistics():
+    arrays = {"observations": np.arange(15.0).reshape(5, 3), "actions": [0] * 5, "rewards": [1, 2, 3, 4, 5]}
+    settings = {"normalize_observations": True, "normalize_rewards": True, "gamma": 0.5}
+    arrays |= {"terminations": [0, 1, 0, 0, 1]}
+    model = runner_after_start(UNCOMPILED["deepq"], Drift, demonstrations=arrays, **settings).model
+    np.testing.assert_allclose(model.observation_normalizer.moments()[()], [[6, 7, 8], [18**0.5] * 3], rtol=1e-3)
+    assert model.reward_normalizer.var == pytest.approx(np.var([1, 2.5, 3, 5.5, 7.75]), rel=1e-3)
+
+
+class Shaped(gymnasium.Wrapper):
+    def step(self, action):
+        observation, reward, *others = self.env.step(action)
+        return observation, reward + 1, *others
+
+
+@pytest.mark.parametrize(
+    "wrapper",
+    [Shaped, lambda env: gymnasium.wrappers.TransformReward(env, np.negative), gymnasium.wrappers.NormalizeReward],
+)
+def test_demonstrations_in_a_replay_are_refused_beside_a_wrapper_that_changes_rewards(wrapper):
+    arrays = {"observations": [[1.0]], "actions": [0], "rewards": [1], "terminations": [1]}
+    settings = {"demonstrations": arrays, "normalize_rewards": False, "reward_scale": 3, "max_iters": 1}
+    UNCOMPILED["deepq"].briefly(Constant, wrappers=[gymnasium.Wrapper], **settings)
+    with pytest.raises(ValueError, match="unchanged rewards of the demonstrations"):
+        UNCOMPILED["deepq"].briefly(Constant, wrappers=[wrapper], **settings)
+
+
+def test_a_replay_resumes_only_with_the_same_demonstrations_wherever_they_lie(tmp_path):
+    def train(folder, source):
+        UNCOMPILED["deepq"].briefly(Drift, demonstrations=source, log_path=tmp_path / folder, resume=True, max_iters=1)
+
+    path = tmp_path / "data.npz"
+    record(Drift, path, num_timesteps=9)
+    train("with", path)
+    train("without", None)
+    arrays = dict(np.load(path))
+    train("with", path.rename(tmp_path / "moved.npz"))
+    np.savez(path, **arrays | {"rewards": arrays["rewards"] + 1})
+    for folder, source in [("with", path), ("with", None), ("without", path)]:
+        with pytest.raises(ValueError, match=r"Cannot resume.*demonstrations"):
+            train(folder, source)

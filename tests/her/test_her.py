@@ -10,6 +10,7 @@ import pytest
 
 import baselines
 from baselines import bench, logger, run
+from baselines.common import recording
 from baselines.common.evaluation import evaluate
 from baselines.common.vec_env import DummyVecEnv
 from baselines.her import Model, fit, her
@@ -96,7 +97,7 @@ def test_demonstrations_teach_before_any_goal_is_found(tmp_path, lengths, capsys
         prioritized_replay=True,
         **SMALL | settings,
     )
-    assert "Demonstrations: 57 episodes, 228 transitions" in capsys.readouterr().out
+    assert "Demonstrations: 228 steps in 57 episodes" in capsys.readouterr().out
     assert np.mean(np.array(evaluate(model, "Reach-v0", episodes=20, seed=100)) > -8) > 0.7
 
 
@@ -111,6 +112,16 @@ def test_demonstrations_end_at_their_goals_where_the_environment_does(tmp_path, 
     assert set(zip(batches[-1].rewards[1:], batches[-1].discounts[1:], strict=True)) == {(0, 0), (-1, 7 / 8)}
 
 
+def test_a_file_of_record_serves_as_demo_file_and_must_stay_the_same_in_a_resume(tmp_path, capsys):
+    settings = SMALL | {"demo_file": tmp_path / "demos.npz", "demo_batch_size": 4, "log_path": tmp_path / "run"}
+    recording.record("Reach-v0", tmp_path / "demos.npz", num_timesteps=24)
+    fit(None, "Reach-v0", max_iters=1, **settings)
+    assert "Demonstrations: 24 steps in 3 episodes" in capsys.readouterr().out
+    recording.record("Reach-v0", tmp_path / "demos.npz", num_timesteps=24, seed=1, overwrite=True)
+    with pytest.raises(ValueError, match="not the ones that this run began with"):
+        fit(None, "Reach-v0", max_iters=2, resume=True, **settings)
+
+
 class Command:
     def __reduce__(self):
         return os.mkdir, ("was-run",)
@@ -120,9 +131,9 @@ class Command:
     ("arrays", "cause"),
     [
         ({"info": np.array([Command()])}, "holds posix.mkdir.*nothing was run"),
-        ({"acs": np.zeros((2, 4, 3))}, r"actions shaped \(4, 4\).*It has \(4, 3\)"),
-        ({"obs": np.zeros((2, 5, 4))}, "Episode 0 .* does not suit"),
-        ({"obs": np.zeros(0)}, "needs the arrays obs and acs"),
+        ({"acs": np.zeros((2, 4, 3))}, r"shape \(3,\), and not \(4,\)"),
+        ({"obs": np.zeros((2, 5, 4))}, "does not suit this environment. Episode 0"),
+        ({"obs": np.zeros(0)}, "is not a set of demonstrations"),
     ],
 )
 def test_a_file_that_does_not_suit_is_named_and_runs_nothing(tmp_path, monkeypatch, arrays, cause):
@@ -176,7 +187,7 @@ def test_a_checkpoint_with_the_originals_names_gives_its_actions_and_values(tmp_
     ("env", "settings", "cause"),
     [
         ("Pendulum-v1", {}, "lacks observation, achieved_goal, desired_goal"),
-        ("Reach-v0", {"relative_goals": True, "normalize_observations": False}, "part of normalize_observations"),
+        ("Reach-v0", {"relative_goals": True, "normalize_observations": False}, "without normalize_observations"),
         (Reach, {}, "Set max_episode_steps"),
         (Counting, {"max_episode_steps": 5}, "-1.125 lies outside .* clip_return"),
         ("Reach-v0", {"demo_file": "absent.npz", "demo_batch_size": 4}, "Cannot read absent.npz"),

@@ -2,8 +2,11 @@
 
 import itertools
 import os
+import re
+import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,44 +16,59 @@ from baselines.common._checkpoints.pickled_arrays import read_npz
 from baselines.common._system.archives import blaming_file
 from baselines.common._system.files import expanded_path
 from baselines.common.demonstrations._arrays import episodes_in
-from baselines.common.demonstrations._episode import Episode, parts_by_path
-from baselines.common.demonstrations._minari import episodes_of_dataset, find_dataset
+from baselines.common.demonstrations._episode import ROWS_AT_ONCE, Episode, Source, parts_by_path
+from baselines.common.demonstrations._minari import find_dataset, open_dataset
 from baselines.common.distributions import make_pdtype
 from baselines.common.errors import UsageError
 from baselines.common.math_util import Tree, joined, take_rows
 from baselines.common.policies import Inputs
 from baselines.common.spaces import Spaces
+from baselines.common.wrappers import Info
 
-_ROWS_AT_ONCE = 1024
 _ROUNDING = 1e-4  # of half an action's range
+ENV_ID_PREFIX = "env="  # in the comment of the zip file that `record` writes
 
 
-def read_demonstrations(source: Any, spaces: Spaces, episodes: int | None = None) -> "Demonstrations":
+def read_demonstrations(
+    source: Any, spaces: Spaces, episodes: int | None = None, *, allow_fewer: bool = False
+) -> "Demonstrations":
     """Read a file, a Minari dataset, named arrays or a list of episodes, and refuse what does not suit `spaces`.
 
     `episodes` keeps only so many, from the first on.
     """
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "The setting demonstrations"
     with blaming_file(name, "a set of demonstrations"):
-        found = list(itertools.islice(_episodes(source), episodes))
-        if len(found) < (episodes or 1):
+        opened = _opened(source)
+        found = list(itertools.islice(itertools.chain.from_iterable(map(episodes_in, opened.arrays)), episodes))
+        if len(found) < (1 if allow_fewer else episodes or 1):
             raise UsageError(f"{name} holds {len(found)} episodes, and {episodes or 'some'} are needed.")
-        return Demonstrations(found, spaces, name)
+        return Demonstrations(found, spaces, name, opened)
 
 
-def _episodes(source: Any) -> Iterator[Episode]:
-    if isinstance(source, str | os.PathLike):
-        path = expanded_path(os.fspath(source), "demonstrations")
-        source = episodes_of_dataset(file) if (file := find_dataset(path)) else read_npz(path, stays_on_disk=True)
-    for each in [source] if isinstance(source, Mapping) else source:
-        yield from episodes_in(each if isinstance(each, Mapping) else getattr(each, "__dict__", {}))
+def _opened(source: Any) -> Source:
+    if folder := getattr(getattr(source, "storage", None), "data_path", None):
+        return open_dataset(Path(folder), source)
+    if not isinstance(source, str | os.PathLike):
+        return Source([source] if isinstance(source, Mapping) or hasattr(source, "columns") else source)
+    path = expanded_path(os.fspath(source), "demonstrations")
+    if folder := find_dataset(path):
+        return open_dataset(folder)
+    arrays = read_npz(path, stays_on_disk=True)
+    with zipfile.ZipFile(path) as archive:
+        return Source([arrays], archive.comment.decode(errors="replace").partition(ENV_ID_PREFIX)[2])
+
+
+def _task(env_id: str) -> str:
+    """An id without its namespace, its version, and the endings that only choose Atari's frame skip."""
+    return re.sub(r".*[:/]|(NoFrameskip|Deterministic)?(-v\d+)?$", "", env_id)
 
 
 class Demonstrations:
     """Steps are numbered through all episodes, and come in a model's form. Observations are read when asked for."""
 
-    def __init__(self, episodes: list[Episode], spaces: Spaces, name: str) -> None:
+    def __init__(self, episodes: list[Episode], spaces: Spaces, name: str, source: Source | None = None) -> None:
         self._spaces, self._episodes, self.checksum = spaces, [], 0
+        self.name, (_, self._env_id, self.has_jpeg_images) = name, source or Source(())
         for number, episode in enumerate(episodes):
             try:
                 self._episodes.append(self._checked(episode))
@@ -79,6 +97,20 @@ class Demonstrations:
         """How many there are."""
         return len(self._episodes)
 
+    def match_environment(self, env_id: str | None, time_limit: float | None) -> None:
+        """Refuse data that says it is of another task, and let the time limit settle endings that were guessed."""
+        if env_id and self._env_id and _task(env_id) != _task(self._env_id):
+            raise UsageError(
+                f"{self.name} was recorded in {self._env_id}, and this is {env_id}. Use demonstrations of this task. "
+                "If both are the same task, pass the data itself: dict(numpy.load(file)), or list(minari_dataset)."
+            )
+        guessed = np.flatnonzero([episode.ending_is_guessed for episode in self._episodes])
+        if time_limit and guessed.size:
+            lasts = self.starts[guessed + 1] - 1
+            # Several longest episodes of one length were cut by whoever recorded them, even if below the limit.
+            may_have_ended = self.terminated[lasts] | (np.sum(~self.terminated[lasts]) == 1 < len(lasts))
+            self.terminated[lasts] = may_have_ended & (np.diff(self.starts)[guessed] < time_limit)
+
     def inputs(self, rows: np.ndarray) -> Inputs:
         """What a policy reads at these steps."""
         distinct, places = np.unique(rows, return_inverse=True)
@@ -95,6 +127,18 @@ class Demonstrations:
         """What an episode ended on, as a batch of one, or None if the source does not hold it."""
         last = self._episodes[number].last_observation
         return None if last is None else self._read(last, slice(None))
+
+    def infos(self, number: int) -> list[Info]:
+        """The `info` of each step of an episode, which is empty where the source has none."""
+        episode = self._episodes[number]
+        with blaming_file(self.name, "a set of demonstrations"):
+            if len(infos := episode.infos()) != len(episode.actions):
+                raise ValueError(f"episode {number} has {len(infos)} infos for {len(episode.actions)} actions")
+        return infos
+
+    def ending_is_guessed(self, number: int) -> bool:
+        """Whether the source does not say how an episode ended, so that only its length tells."""
+        return self._episodes[number].ending_is_guessed
 
     def draw(self, count: int, random: np.random.Generator) -> np.ndarray:
         """The numbers of so many steps, each as likely as any other."""
@@ -122,7 +166,7 @@ class Demonstrations:
         if not steps or counts not in ({steps}, {steps + 1}):
             raise UsageError(f"It has {steps} actions and {max(counts)} observations, and needs as many or one more.")
         last = take_rows(seen, slice(steps, None)) if counts == {steps + 1} else episode.last_observation
-        pieces = (self._nested(seen, slice(start, start + _ROWS_AT_ONCE)) for start in range(0, steps, _ROWS_AT_ONCE))
+        pieces = (self._nested(seen, slice(start, start + ROWS_AT_ONCE)) for start in range(0, steps, ROWS_AT_ONCE))
         for piece in itertools.chain(pieces, [self._nested(last, slice(None))] if last else []):
             observations, is_single = self._spaces.as_batch(piece)
             if is_single:

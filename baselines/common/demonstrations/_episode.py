@@ -1,11 +1,22 @@
-"""One demonstrated episode, as every source gives it."""
+"""A source of demonstrations, and one episode as every source gives it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from baselines.common.math_util import Tree
+from baselines.common.wrappers import Info
+
+ROWS_AT_ONCE = 1024  # of observations, which may not all fit in memory
+
+
+class Source(NamedTuple):
+    """Named arrays for one or more episodes at a time, and what is known of them."""
+
+    arrays: Iterable[Any]
+    env_id: str | None = None
+    has_jpeg_images: bool = False
 
 
 class Episode(NamedTuple):
@@ -18,6 +29,8 @@ class Episode(NamedTuple):
     last_observation: dict[str, Any] | None = None  # [1, …], if `observations` lacks it
     action_masks: np.ndarray | None = None  # [L, actions]
     is_unclipped: bool = False  # whether the actions are a policy's samples, which may pass their bounds
+    infos: Callable[[], list[Info]] = list  # reads one for each step, which only hindsight needs
+    ending_is_guessed: bool = False  # whether `terminated` only says that it is shorter than the longest
 
 
 def parts_by_path(tree: Tree, path: str = "") -> Iterator[tuple[str, Any]]:

@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from baselines.common._system.file_text import parse_json
+from baselines.common.demonstrations._episode import Source
 from baselines.common.errors import UsageError
 from baselines.common.math_util import Tree
 
@@ -17,42 +18,61 @@ _DATA = "main_data.hdf5"
 
 
 def find_dataset(path: Path) -> Path | None:
-    """The data file, given itself, either folder above it, or the dataset's id."""
+    """The folder of the data file, given that file, either folder above it, or the dataset's id."""
     by_id = Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser() / path
     candidates = (path, path / _DATA, path / "data" / _DATA, by_id / "data" / _DATA)
-    found = next((each for each in candidates if each.name == _DATA and each.is_file()), None)
+    found = next((each.parent for each in candidates if each.name == _DATA and each.is_file()), None)
     if found is None and (path.is_dir() or (by_id / "data").is_dir()):
         raise UsageError(f"{path} has no {_DATA}. For Minari's other formats, pass minari.load_dataset(id) in Python.")
     return found
 
 
-def episodes_of_dataset(path: Path) -> Iterator[dict[str, Any]]:
+def open_dataset(folder: Path, loaded: Any = None) -> Source:
+    """`loaded` is Minari's object for it, which may keep only some episodes, and alone can read other formats."""
+    metadata = parse_json((folder / "metadata.json").read_bytes())
+    space, spec = (parse_json(metadata.get(name) or "{}") for name in ("observation_space", "env_spec"))
+    numbers = getattr(loaded, "episode_indices", None)
+    episodes = _episodes(folder / _DATA, space, numbers) if (folder / _DATA).exists() else loaded
+    return Source(episodes, spec.get("id"), metadata.get("jpeg_encoding", True) and _has_photos(space))
+
+
+def _episodes(path: Path, space: Tree, numbers: Iterable[int] | None) -> Iterator[dict[str, Any]]:
     """Their observations stay in the file, which is open for as long as they are in use."""
     import h5py
 
-    file, metadata = h5py.File(path, "r"), parse_json(path.with_name("metadata.json").read_bytes())
+    file = h5py.File(path, "r")
 
     def parts(node: Any, space: Tree) -> Tree:
         if space["type"] == "Dict":
             return {key: parts(node[key], part) for key, part in space["subspaces"].items()}
         if space["type"] == "Tuple":
             return tuple(parts(node[f"_index_{index}"], part) for index, part in enumerate(space["subspaces"]))
-        return _Pictures(node) if len(space.get("shape", ())) >= max(2, node.ndim) else node
+        return _Rows(file, node.name, len(node), is_jpeg=len(space.get("shape", ())) >= max(2, node.ndim))
 
-    space = parse_json(metadata["observation_space"])
-    for name in sorted(file, key=lambda name: int(name.removeprefix("episode_"))):
-        others = {key: file[name][key][()] for key in ("actions", "rewards", "terminations", "truncations")}
-        yield others | {"observations": parts(file[name]["observations"], space)}
+    for number in sorted(int(name.removeprefix("episode_")) for name in file) if numbers is None else numbers:
+        episode = file[f"episode_{number}"]
+        others = {key: episode[key][()] for key in ("actions", "rewards", "terminations", "truncations")}
+        yield others | {"observations": parts(episode["observations"], space), "infos": episode.get("infos")}
 
 
-class _Pictures:
-    """Rows of images that Minari stored as JPEG."""
+def _has_photos(space: Tree) -> bool:
+    """Whether it has a part of the kind that Minari stores as JPEG."""
+    if parts := space.get("subspaces"):
+        return any(map(_has_photos, parts.values() if isinstance(parts, dict) else parts))
+    shape = space.get("shape", [])
+    is_large_image = len(shape) > 1 and min(shape[:2]) >= 32 and shape[2:] in ([], [3])
+    return is_large_image and space["dtype"] == "uint8" and np.min(space["high"]) == 255
 
-    def __init__(self, encoded: Any) -> None:
-        self._encoded = encoded
+
+class _Rows:
+    """An array in the file. It is opened for each read, because HDF5 keeps a cache for as long as one is open."""
+
+    def __init__(self, file: Any, name: str, length: int, is_jpeg: bool) -> None:
+        self._file, self._name, self._length, self._is_jpeg = file, name, length, is_jpeg
 
     def __len__(self) -> int:
-        return len(self._encoded)
+        return self._length
 
     def __getitem__(self, rows: slice | np.ndarray) -> np.ndarray:
-        return np.array([Image.open(io.BytesIO(row), formats=["JPEG"]) for row in self._encoded[rows]])
+        stored = self._file[self._name][rows]
+        return np.array([Image.open(io.BytesIO(row), formats=["JPEG"]) for row in stored]) if self._is_jpeg else stored

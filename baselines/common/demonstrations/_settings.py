@@ -1,14 +1,15 @@
 """How a run names its demonstrations."""
 
 import dataclasses
+import math
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, ClassVar, Self
 
-from baselines.common.demonstrations._checked import Demonstrations, read_demonstrations
+from baselines.common.demonstrations._checked import read_demonstrations
 from baselines.common.errors import UsageError
 from baselines.common.policy_model import wrapper_normalizes
 from baselines.common.settings.config import OTHER_BUDGETS
-from baselines.common.settings.fields import Settings, setting
+from baselines.common.settings.fields import Need, Needs, Settings, setting
 from baselines.common.stepper import Stepper
 
 _BUDGETS = ("total_timesteps", *OTHER_BUDGETS)
@@ -28,33 +29,48 @@ class DemonstrationSettings(Settings):
         None, "How many of them to use, from the first on. None: all.", minimum=1
     )
 
+    needs: ClassVar[Needs] = {
+        "demonstrated_episodes": Need(
+            "without demonstrations. Drop it", lambda config, _: config.demonstrations is not None
+        )
+    }
+
 
 class RunDemonstrations:
-    """Those that a run's settings name, checked against its environments, as a part of a Runner's state."""
+    """Those of a run, checked against its environments. Their checksum is a part of the Runner's state."""
 
-    def __init__(self, config: Any, stepper: Stepper) -> None:
-        self._checksum: int | None = None
-        self.summary: list[str] = []
-        # A run that only builds or loads a model needs none.
-        if config.demonstrations is not None or any(getattr(config, name) for name in _BUDGETS):
-            self.steps = demonstrations_for(config, stepper)
-            self._checksum, self.summary = self.steps.checksum, [self.steps.describe()]
+    def __init__(
+        self, stepper: Stepper, config: Any, source: Any, episodes: int | None, allow_fewer: bool = False
+    ) -> None:
+        self._checksum, self.summary = 0, list[str]()  # which stay so without a source
+        if source is None:
+            return
+        if "observations" in wrapper_normalizes(stepper.venv):
+            raise UsageError(
+                "VecNormalize or NormalizeObservation would not normalise the demonstrations. Remove that wrapper, "
+                "and set normalize_observations=True."
+            )
+        self.steps = read_demonstrations(source, stepper.spaces, episodes, allow_fewer=allow_fewer)
+        spec = getattr(stepper.venv, "spec", None)
+        frames = getattr(spec, "max_episode_steps", None) or 0  # an id's limit lies beneath the frame skip
+        limit = config.max_episode_steps or math.ceil(frames / (config.frame_skip or 1))
+        self.steps.match_environment(getattr(spec, "id", None), limit)
+        self._checksum, self.summary = self.steps.checksum, [self.steps.describe()]
 
-    def state(self) -> int | None:
+    @classmethod
+    def required(cls, stepper: Stepper, config: Any) -> Self:
+        """For an algorithm that learns from nothing else. A run that only builds or loads a model needs none."""
+        if config.demonstrations is None and any(getattr(config, name) for name in _BUDGETS):
+            raise UsageError("This algorithm needs --demonstrations=FILE. python -m baselines.record makes one.")
+        return cls(stepper, config, config.demonstrations, config.demonstrated_episodes)
+
+    def state(self) -> int:
         return self._checksum
 
     def restore(self, state: int | None) -> None:
-        if None not in (state, self._checksum) and state != self._checksum:
-            raise UsageError("Cannot resume: the demonstrations are not the ones that this run began with.")
-
-
-def demonstrations_for(config: DemonstrationSettings, stepper: Stepper) -> Demonstrations:
-    """Read those that the settings name, for the stepper's environments."""
-    if config.demonstrations is None:
-        raise UsageError("This algorithm needs --demonstrations=FILE. python -m baselines.record makes one.")
-    if "observations" in wrapper_normalizes(stepper.venv):
-        raise UsageError(
-            "VecNormalize or NormalizeObservation would not normalise the demonstrations. Remove that wrapper, "
-            "and set normalize_observations=True."
-        )
-    return read_demonstrations(config.demonstrations, stepper.spaces, config.demonstrated_episodes)
+        """None stands for a checkpoint that holds no checksum."""
+        if state not in (None, self._checksum):
+            raise UsageError(
+                "Cannot resume: the demonstrations are not the ones that this run began with. Give the same ones, or "
+                "none if it had none, or start a new run from its weights with load_path."
+            )

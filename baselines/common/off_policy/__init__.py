@@ -5,6 +5,7 @@ from baselines.common.off_policy._collector import ReplayCollector, stack_depth
 from baselines.common.off_policy._config import ContinuousConfig, ReplayConfig
 from baselines.common.off_policy._continuous import ContinuousModel
 from baselines.common.off_policy._continuous_runner import ContinuousRunner
+from baselines.common.off_policy._demonstrated import ReplayDemonstrations
 from baselines.common.off_policy._discrete import DiscreteModel
 from baselines.common.off_policy._goals import require_goals
 from baselines.common.off_policy._hindsight import HindsightReplay

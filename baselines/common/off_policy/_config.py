@@ -158,8 +158,6 @@ class ContinuousConfig(ReplayConfig):
             raise UsageError("This algorithm always maps [−1, 1] to the bounds. Leave rescale_actions on.")
         if not self.hiddens or min(self.hiddens) < 1:
             raise UsageError(f"hiddens takes one or more sizes of at least 1, not {list(self.hiddens)}.")
-        if self.her and self.demonstrations is not None:
-            raise UsageError("Hindsight needs the info of each demonstrated step. Use --alg=her with --demo_file.")
 
     def noise_sizes(self) -> dict[str, float]:
         """σ or δ for each kind that `noise_type` names."""

@@ -2,10 +2,12 @@
 
 import functools
 import math
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from baselines.common.errors import UsageError
 from baselines.common.math_util import Tree
 from baselines.common.off_policy._continuous import ContinuousModel
 from baselines.common.off_policy._goals import GoalRules, require_goals
@@ -34,10 +36,13 @@ class ContinuousRunner(ReplayRunner):
         if "adaptive-param" in self._sizes:
             names = [name for name in model.layout.shapes if name.startswith("pi/") and "LayerNorm" not in name]
             self.parameter_noise = ParameterNoise(model, names, self._sizes["adaptive-param"])
-        self.goal_rules: GoalRules | None = None
         if self.config.her:
             require_goals(stepper.spaces)
-            self.goal_rules = GoalRules(stepper.venv, self.config)
+
+    @functools.cached_property
+    def goal_rules(self) -> GoalRules:
+        """Made after the first reset, so that its copy of the environment has all attributes."""
+        return GoalRules(self.stepper.venv, self.config)
 
     def explore(self, inputs: Inputs, noise: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """Actions in [−1, 1] after the warm-up, for normal `noise` shaped [N, actions]."""
@@ -98,10 +103,24 @@ class ContinuousRunner(ReplayRunner):
         return super().replay_columns() | {"actions": Column((self.model.policy.pdtype.size,), np.float32)}
 
     def make_replay(self) -> Replay:
-        if self.goal_rules is None:
-            return super().make_replay()
-        options = {"rules": self.goal_rules, "strategy": self.config.her, "replay_k": self.config.replay_k}
-        return self.replay_of(functools.partial(HindsightReplay, **options))
+        return self.replay_of(self.hindsight_replay) if self.config.her else super().make_replay()
+
+    def hindsight_replay(self, *arguments: Any, **options: Any) -> HindsightReplay:
+        """One that relabels as the settings ask, given the arguments of a `Replay`."""
+        options |= {"rules": self.goal_rules, "strategy": self.config.her, "replay_k": self.config.replay_k}
+        return HindsightReplay(*arguments, **options)
+
+    def begin(self, folder: Path | None) -> list[str]:
+        lines = super().begin(folder)
+        if isinstance(self.replay, HindsightReplay):
+            try:
+                self.replay.require_agreement()
+            except (AttributeError, TypeError, UsageError) as error:
+                raise UsageError(
+                    "compute_reward does not give the rewards in the saved replay. It has changed, or reads an entry "
+                    "of info that was not saved. Move the replay's files away, to go on with an empty one."
+                ) from error
+        return lines
 
     def store(self, transition: Transition, actions: np.ndarray) -> None:
         if not isinstance(self.replay, HindsightReplay):
@@ -114,7 +133,7 @@ class ContinuousRunner(ReplayRunner):
 
     def observations_to_normalize(self, seen: Tree) -> list[Tree]:
         # Networks are also given achieved goals as desired ones, which may be all the variety that those have.
-        return [seen] if self.goal_rules is None else [seen, seen | {"desired_goal": seen["achieved_goal"]}]
+        return [seen, seen | {"desired_goal": seen["achieved_goal"]}] if self.config.her else [seen]
 
     def state(self) -> dict[str, Tree]:
         noise = self.parameter_noise

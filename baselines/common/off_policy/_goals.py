@@ -1,9 +1,8 @@
 """What a step pays, and whether it ends its episode, had the goal been another."""
 
 import contextlib
-import functools
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Dict
@@ -12,9 +11,12 @@ from baselines.common._system.imports import import_reference
 from baselines.common.errors import NotFiniteError, UsageError
 from baselines.common.off_policy._config import ContinuousConfig
 from baselines.common.spaces import Spaces
-from baselines.common.vec_env import DummyVecEnv, VecEnv
+from baselines.common.vec_env import VecEnv
+from baselines.common.vec_env.detached import detached, detached_method
 
 GOAL_KEYS = ("observation", "achieved_goal", "desired_goal")
+SUCCESS_KEYS = ("is_success", "success")  # entries of info that are true only of the real goal
+_ROUNDING = 1e-5  # of a goal that is stored as float32, with room for the arithmetic on it
 
 
 def require_goals(spaces: Spaces) -> None:
@@ -35,41 +37,47 @@ class _OnRows:
     """A function of (achieved, desired, info), for rows. Many are written for one row, and would sum over a batch."""
 
     def __init__(self, function: Callable[..., Any], name: str) -> None:
-        self._function, self._name = function, name
-        self._takes_batches: bool | None = None
+        self._function, self._name, self._calls = function, name, 0
+        self._takes_rows = self._takes_batches = True
 
     def __call__(self, achieved: np.ndarray, desired: np.ndarray, infos: np.ndarray) -> np.ndarray:
-        arguments = achieved, desired, infos
-        if self._takes_batches is None:
-            try:
-                results = self._results(arguments, as_batch=False)
-            except (TypeError, ValueError, IndexError) as error:
-                if isinstance(error, UsageError):
-                    raise
-                self._takes_batches = True  # if that fails too, both tracebacks show
-                return self._results(arguments, as_batch=True)
-            # Rows must outnumber a goal's entries, or a result for each entry could pass for one for each row.
-            if len(infos) > achieved[0].size:
-                self._takes_batches = False
-                with contextlib.suppress(Exception):  # it has just worked on each row, so batches are what it lacks
-                    self._takes_batches = np.allclose(self._results(arguments, as_batch=True), results)
-            return results
-        return self._results(arguments, self._takes_batches)
-
-    def _results(self, arguments: tuple[np.ndarray, ...], as_batch: bool) -> np.ndarray:
-        given = (
-            self._function(*arguments) if as_batch else [self._function(*row) for row in zip(*arguments, strict=True)]
-        )
-        results, rows = np.asarray(given, np.float32).ravel(), len(arguments[0])
-        if len(results) != rows:
-            raise UsageError(f"{self._name} gave {len(results):,} numbers for {rows:,} goals. Give one for each.")
+        self._calls += 1
+        if self._takes_rows and self._takes_batches and self._calls.bit_count() == 1:  # ever more rarely
+            self._compare_forms(achieved, desired, infos)
+        try:
+            results = self._results(achieved, desired, infos, self._takes_batches)
+        except KeyError as error:
+            raise UsageError(
+                f"{self._name} reads the entry {error}, which a stored step lacks. Give it in the info of every step, "
+                f"demonstrated ones too. {' and '.join(SUCCESS_KEYS)} are left out, since they belong to the real goal."
+            ) from error
         if not np.isfinite(results).all():
-            raise NotFiniteError(f"{self._name} gave a NaN or an infinity. Mend it.")
+            raise NotFiniteError(f"{self._name} gave a NaN or an infinity. It must be finite for any two goals.")
+        return results
+
+    def _compare_forms(self, achieved: np.ndarray, desired: np.ndarray, infos: np.ndarray) -> None:
+        """The trial mixes missed goals with met ones, since a sum over a batch may show only in the second."""
+        trial = np.concatenate([achieved] * 2), np.concatenate([desired, achieved]), np.concatenate([infos] * 2)
+        by_row = by_batch = None
+        with contextlib.suppress(Exception):
+            by_row = self._results(*trial, as_batch=False)
+        with contextlib.suppress(Exception):
+            by_batch = self._results(*trial, as_batch=True)
+        if by_row is None and by_batch is not None and self._calls == 1:
+            self._takes_rows = False
+        else:  # if rows fail too, the call that follows shows why
+            self._takes_batches = by_row is not None and by_batch is not None and np.allclose(by_row, by_batch)
+
+    def _results(self, achieved: np.ndarray, desired: np.ndarray, infos: np.ndarray, as_batch: bool) -> np.ndarray:
+        arguments = achieved.copy(), desired.copy(), infos  # it may change the goals in place
+        given = self._function(*arguments) if as_batch else [*map(self._function, *arguments)]
+        if (results := np.asarray(given, np.float32).ravel()).size != len(infos):
+            raise UsageError(f"{self._name} gave {len(results):,} numbers for {len(infos):,} goals. Give one for each.")
         return results
 
 
 class GoalRules:
-    """The functions that the settings give, or else the environment's own."""
+    """The functions that the settings give, or else the methods of a copy of the environment."""
 
     def __init__(self, venv: VecEnv, config: ContinuousConfig) -> None:
         self._scale = config.reward_scale
@@ -85,6 +93,24 @@ class GoalRules:
         """As the agent learns from them."""
         return self._scale * self._reward(achieved, desired, infos)
 
+    def require_agreement(self, paid: np.ndarray, achieved: np.ndarray, goals: np.ndarray, infos: np.ndarray) -> None:
+        """Refuse rewards that `compute_reward` would not give. `goals` has two rows: before each step, and after it."""
+        computed, slack = [self.rewards(achieved, goals[0], infos)], 1e-4 * abs(self._scale) + 1e-3 * np.abs(paid)
+        if (np.abs(paid - computed[0]) <= slack).all():
+            return
+        # A step may have been paid by a goal that had just moved, and rounding may carry one across a threshold.
+        for goal in goals:
+            error = _ROUNDING * (np.abs(achieved) + np.abs(goal)) * np.where(achieved < goal, -1, 1)
+            moved = (achieved + error, achieved - error) if achieved.dtype.kind == "f" else (achieved,)
+            computed += [self.rewards(each.astype(achieved.dtype), goal, infos) for each in moved]
+        for row in np.flatnonzero((paid < np.min(computed, 0) - slack) | (paid > np.max(computed, 0) + slack)):
+            raise UsageError(
+                f"compute_reward gives {computed[0][row] / self._scale:.4g} for a step that was paid "
+                f"{paid[row] / self._scale:.4g}, so hindsight would mix two rewards. It must return the whole reward, "
+                "from its three arguments alone. Put whatever else changes the reward into info, such as a bonus or "
+                "a threshold that moves, and remove any wrapper that changes goals or rewards."
+            )
+
     @property
     def knows_endings(self) -> bool:
         """Whether there is a `compute_terminated`."""
@@ -99,19 +125,8 @@ class GoalRules:
 
 def _find(venv: VecEnv, config: ContinuousConfig, name: str) -> _OnRows | None:
     if given := getattr(config, name):
-        return _OnRows(import_reference(given, name) if isinstance(given, str) else given, name)
-    goal = cast(Dict, venv.observation_space)["desired_goal"]
+        return _OnRows(detached(import_reference(given, name) if isinstance(given, str) else given), name)
     try:
-        if isinstance(venv.unwrapped, DummyVecEnv):
-            return _OnRows(venv.get_attr(name, 0)[0], name)
-        # Fetching a method from a worker would copy its whole environment, so a call has to show that it is there.
-        _call(venv, name, *[np.zeros(goal.shape or (), goal.dtype)] * 2, {})
+        return _OnRows(detached_method(venv, name), name)
     except UsageError:
         return None
-    except Exception:
-        pass  # it is there, and has objected to these made-up arguments
-    return _OnRows(functools.partial(_call, venv, name), name)
-
-
-def _call(venv: VecEnv, name: str, *arguments: object) -> Any:
-    return venv.env_method(name, *arguments, indices=0)[0]

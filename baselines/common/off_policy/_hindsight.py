@@ -1,15 +1,16 @@
 """A replay that swaps a transition's goal for one that its episode achieved (Andrychowicz et al. 2017)."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import optree
 
-from baselines.common import logger
 from baselines.common._system.archives import Archive
+from baselines.common.demonstrations import info_from_json, info_to_json, without_library_entries
 from baselines.common.errors import UsageError
 from baselines.common.math_util import Tree
-from baselines.common.off_policy._goals import GoalRules
+from baselines.common.off_policy._goals import SUCCESS_KEYS, GoalRules
 from baselines.common.off_policy._replay import Batch, Column, Replay
 from baselines.common.policies import Inputs
 from baselines.common.spaces import Spaces
@@ -20,14 +21,13 @@ _COLUMNS = {
     "steps_before": Column((), np.int32),  # in its episode
     "steps_left": Column((), np.int32),  # this one included; 0 until the episode has ended
     "failed": Column((), bool),  # it ended its episode, and would have for any goal
+    "infos": Column((), object),
 }
-# The library's own, and those that are true only of the real goal.
-_LEFT_OUT = ("terminal_observation", "TimeLimit.truncated", "raw_reward", "is_success", "success")
-_LARGEST_ENTRY = 64
+_STEPS_TO_CHECK = 5000  # of a replay that was read from a file
 
 
 class HindsightReplay(Replay):
-    """Draws only from finished episodes, whose last observations it keeps. The numbers in `info` become columns."""
+    """Draws only from finished episodes, whose last observations it keeps. It also keeps the `info` of each step."""
 
     _COUNTERS = (*Replay._COUNTERS, "_lengths", "_at_goal")
 
@@ -48,7 +48,7 @@ class HindsightReplay(Replay):
         keys = [path[0] for path in self._structure.paths()]
         self._achieved, self._desired = (f"frames{keys.index(key)}" for key in ("achieved_goal", "desired_goal"))
         self._lengths = [0] * num_envs  # of the running episodes
-        self._is_ready = self._has_warned = False
+        self._is_ready = False
         self.endings_like: HindsightReplay | None = None  # for episodes whose own endings were not recorded
         self._at_goal = np.zeros(2, np.int64)  # steps at the real goal that went on, and that ended their episode
 
@@ -66,20 +66,38 @@ class HindsightReplay(Replay):
         """One step of every environment. `lasts` has the last observation of each episode that it ended."""
         slots, zeros = list(self._heads), np.zeros(self._num_envs, np.int32)
         step = {"actions": actions, "rewards": transition.rewards, "steps_before": np.array(self._lengths)}
-        step |= {"steps_left": zeros, "failed": zeros}
+        step |= {"steps_left": zeros, "failed": zeros, "infos": _stored(transition.infos)}
         self.add(step, transition.dones, {index: Inputs(last) for index, last in lasts.items()}, now)
         for index, (slot, info) in enumerate(zip(slots, transition.infos, strict=True)):
-            self._keep_info(slot, info)
             self._lengths[index] += 1
-            if self._lengths[index] + 2 > self.size // self._num_envs // 2:
-                raise UsageError(
-                    f"An episode has run for {self._lengths[index]:,} steps, and hindsight needs room for two whole "
-                    "ones in each environment. Raise buffer_size, or set max_episode_steps."
-                )
+            self._require_room(self._lengths[index])
             if index in lasts:
                 self._terminated[slot] = index not in transition.timeouts
                 self._finish_episode(slot, self._lengths[index], info)
                 self._lengths[index] = 0
+
+    def add_episode_with_goals(
+        self, inputs: Inputs, steps: Mapping[str, np.ndarray], infos: list[Info], terminated: bool, is_guessed: bool
+    ) -> np.ndarray:
+        """Like `add_episode`. Returns the rewards, which are computed if `steps` has none."""
+        self._require_room(length := len(infos))
+        index, seen, zeros = int(np.argmin(self._heads)), inputs.observations, np.zeros(length, np.int32)
+        arguments = seen["achieved_goal"][1:], seen["desired_goal"][:-1], _stored(infos)
+        if is_guessed:  # a short episode is no proof of a failure
+            terminated = (terminated or self._rules.knows_endings) and self._rules.endings(*arguments)[-1]
+        rewards = steps["rewards"] if "rewards" in steps else self._rules.rewards(*arguments)
+        own = {"rewards": rewards, "steps_before": np.arange(length), "steps_left": zeros, "failed": zeros}
+        self.add_episode(inputs, {**steps, **own, "infos": arguments[2]}, terminated)
+        self._finish_episode(int(self._moved(self._heads[index], -1)), length, infos[-1])
+        return rewards
+
+    def require_agreement(self, slots: np.ndarray | None = None) -> None:
+        """Refuse if `compute_reward` does not give what these steps were paid, or a sample of all."""
+        if slots is None:
+            slots = np.flatnonzero(self._can_be_drawn(np.arange(self._used)))[:: self._used // _STEPS_TO_CHECK + 1]
+        if self._share and len(slots):
+            achieved, goals, infos = self._arguments(slots, self[self._desired][[slots, self._moved(slots, 1)]])
+            self._rules.require_agreement(self["rewards"][slots], achieved, goals, infos)
 
     def windows(
         self,
@@ -117,9 +135,6 @@ class HindsightReplay(Replay):
         return super().state() | {"at_goal": self._at_goal}
 
     def restore(self, state: Archive) -> None:
-        for name in state:
-            if name.startswith("info/"):
-                self._add_column(name, Column(state.shape(name)[1:], np.float64))
         super().restore(state)
         self._at_goal, self._is_ready = np.array(state["at_goal"]), bool(self["steps_left"].any())
 
@@ -149,9 +164,11 @@ class HindsightReplay(Replay):
 
     def _finish_episode(self, last: int, length: int, info: Info) -> None:
         slots = self._moved(last, np.arange(1 - length, 1))
-        arguments = self._arguments(slots, self[self._desired][slots])
-        self._compare(self["rewards"][slots], self._rules.rewards(*arguments))
-        reached = self._rules.endings(*arguments)
+        if not self._is_ready:
+            size = sum(100 + getattr(entry, "nbytes", 0) for entry in optree.tree_leaves(self["infos"][last]))
+            self._require_memory(self.nbytes + self.size * size)
+        self.require_agreement(slots)
+        reached = self._rules.endings(*self._arguments(slots, self[self._desired][slots]))
         if not self._rules.knows_endings:
             reached[-1] = np.all(info.get("is_success", reached[-1]))
         self["failed"][last] = self._terminated[last] and not reached[-1]
@@ -160,16 +177,11 @@ class HindsightReplay(Replay):
         for slot in slots.tolist():
             super()._admit(slot)
 
-    def _compare(self, paid: np.ndarray, computed: np.ndarray) -> None:
-        # Rounding to float32 may move a rare step across a threshold.
-        differs = np.flatnonzero(~np.isclose(paid, computed, rtol=1e-3, atol=1e-4))
-        if len(differs) > max(1, len(paid) // 10) and not self._has_warned:
-            self._has_warned = True
-            logger.get_current().log(
-                f"Warning: compute_reward gives {computed[differs[0]]:.4g} where the environment paid "
-                f"{paid[differs[0]]:.4g}, and differs in {len(differs)} of an episode's {len(paid)} steps. Hindsight "
-                "then mixes two rewards. Remove any wrapper that changes goals or rewards, or mend the function.",
-                level=logger.WARN,
+    def _require_room(self, length: int) -> None:
+        if length + 2 > self.size // self._num_envs // 2:
+            raise UsageError(
+                f"An episode has run for {length:,} steps, and hindsight needs room for two whole ones in each "
+                "environment. Raise buffer_size, or set max_episode_steps."
             )
 
     def _goal_slots(self, slots: np.ndarray, random: np.random.Generator) -> np.ndarray:
@@ -187,27 +199,23 @@ class HindsightReplay(Replay):
 
     def _arguments(self, slots: np.ndarray, goals: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Those of `compute_reward`, for the steps in these slots."""
-        infos: list[Info] = [{} for _ in range(len(slots))]
-        for name in self._columns:
-            if name.startswith("info/"):
-                values, key = self[name][slots], name.removeprefix("info/")
-                for row in np.flatnonzero(~np.isnan(values).reshape(len(slots), -1).all(axis=1)).tolist():
-                    infos[row][key] = values[row]
-        return self[self._achieved][self._moved(slots, 1)], goals, np.array(infos)
+        return self[self._achieved][self._moved(slots, 1)], goals, self["infos"][slots]
 
-    def _keep_info(self, slot: int, info: Info) -> None:
-        entries = {
-            f"info/{key}": array
-            for key, value in info.items()
-            if isinstance(key, str)
-            and key not in _LEFT_OUT
-            and isinstance(value, int | float | np.generic | np.ndarray)
-            if (array := np.asarray(value)).dtype.kind in "biuf" and 0 < array.size <= _LARGEST_ENTRY
-        }
-        for name in entries.keys() - self._columns.keys():
-            self._add_column(name, Column(entries[name].shape, np.float64))
-            self[name].fill(np.nan)  # which stands for an entry that a step lacked
-        for name, column in self._columns.items():
-            if name.startswith("info/"):
-                fits = name in entries and entries[name].shape == column.shape
-                self[name][slot] = entries[name] if fits else np.nan
+    def _saved_rows(self, name: str, rows: np.ndarray) -> np.ndarray:
+        return np.array([info_to_json(info) if info else b"{}" for info in rows], bytes) if name == "infos" else rows
+
+    def _read_rows(self, state: Archive, name: str, into: np.ndarray) -> None:
+        if name != "infos":
+            super()._read_rows(state, name, into)
+        elif name in state:
+            into[:] = [*map(info_from_json, state[name].tolist())]
+        else:  # version 2.0 had a column for each number in info, with NaN where a step lacked it
+            columns = {key.removeprefix("info/"): state[key] for key in state if key.startswith("info/")}
+            for row in range(len(into)):
+                into[row] = {key: each[row] for key, each in columns.items() if not np.isnan(each[row]).all()}
+
+
+def _stored(infos: Sequence[Info]) -> np.ndarray:
+    """Copies, since an environment may go on to change its arrays and containers in place."""
+    kept: Tree = [without_library_entries(info, *SUCCESS_KEYS) for info in infos]
+    return np.array(optree.tree_map(lambda entry: entry.copy() if isinstance(entry, np.ndarray | set) else entry, kept))

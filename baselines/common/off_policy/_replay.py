@@ -303,14 +303,6 @@ class Replay:
         if self.priorities is not None:
             self.priorities.admit(slot)
 
-    def _add_column(self, name: str, column: Column) -> None:
-        if name in self._columns:
-            return
-        self.unsaved[:] = True
-        self.nbytes += self.size * np.empty(*column).nbytes
-        self._require_memory(self.nbytes)
-        self._columns[name], self._arrays[name] = column, np.zeros((self.size, *column.shape), column.dtype)
-
     def _allocate(self, stack: int, slots: int | None = None) -> None:
         self._stack, self.size = stack, slots or (self.capacity // self._num_envs + stack) * self._num_envs
         blanks = self._blanks if stack == 1 else np.split(self._blanks[0], stack, axis=-1)[:1]

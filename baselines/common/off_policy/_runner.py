@@ -9,12 +9,10 @@ import numpy as np
 import optree
 
 from baselines.common._system.resources import require_memory
-from baselines.common.demonstrations import demonstrations_for
-from baselines.common.environments import ATARI_FAMILIES, EnvSource
 from baselines.common.errors import NotFiniteError, UsageError
 from baselines.common.math_util import Tree, joined
 from baselines.common.off_policy._collector import ReplayCollector
-from baselines.common.off_policy._demonstrated import fill_replay
+from baselines.common.off_policy._demonstrated import ReplayDemonstrations
 from baselines.common.off_policy._model import ReplayModel
 from baselines.common.off_policy._replay import Batch, Column, Replay
 from baselines.common.policies import Inputs
@@ -43,6 +41,7 @@ class ReplayRunner(ReplayCollector):
                 raise UsageError(f"Ranks learn in step, and {name} differs among them: {values}. Give one value.")
         self._episodes_since_warm_up, self._all_are_ready = 0, False
         self._exploits = [False] * stepper.num_envs  # whether each environment's present episode is greedy
+        self._demonstrations = ReplayDemonstrations(self, self.config.demonstrations, self.config.demonstrated_episodes)
 
     @property
     def warming_up(self) -> bool:
@@ -105,6 +104,8 @@ class ReplayRunner(ReplayCollector):
         self.rates = {name: float(np.float32(rate)) for name, rate in self.rates_at(progress).items()}
         for transition in self.play(self._choose):
             self.store(transition, self._chosen)
+            if config.demonstrations is not None:
+                self._demonstrations.require_unchanged_rewards(transition)
             if config.exploit_freq:
                 self._label_ended_episodes()
             if True in transition.dones.tolist():
@@ -167,11 +168,15 @@ class ReplayRunner(ReplayCollector):
     # For the run.
 
     def state(self) -> dict[str, Tree]:
-        return super().state() | {"episodes": self._episodes_since_warm_up}
+        return super().state() | {
+            "episodes": self._episodes_since_warm_up,
+            "demonstrations": self._demonstrations.state(),
+        }
 
     def restore(self, state: dict[str, Tree]) -> None:
         super().restore(state)
         self._episodes_since_warm_up = state["episodes"]
+        self._demonstrations.restore(state.get("demonstrations"))
 
     def begin(self, folder: Path | None) -> list[str]:
         config = self.config
@@ -188,16 +193,7 @@ class ReplayRunner(ReplayCollector):
 
     def _add_first_steps(self) -> list[str]:
         wanted = self.config.demonstrations is not None and not (self.steps and len(self.replay))
-        return [self._add_demonstrations()] if wanted else []
-
-    def _add_demonstrations(self) -> str:
-        config, env, shown = self.config, self.model.env_record, demonstrations_for(self.config, self.stepper)
-        is_atari = (
-            isinstance(env, str) and EnvSource.of(env, config.env_type, config.env_kwargs).family in ATARI_FAMILIES
-        )
-        clip = np.sign if is_atari and config.clip_rewards is not False else np.asarray
-        fill_replay(self.replay, shown, self.for_the_replay(shown.actions), lambda raw: config.reward_scale * clip(raw))
-        return shown.describe()
+        return self._demonstrations.add_to(self.replay) if wanted else []
 
     def _choose(self, inputs: Inputs, noise: np.ndarray) -> tuple[np.ndarray, None]:
         if self.keeps_observations or self.model.observation_normalizer is not None:

@@ -1,6 +1,7 @@
 """Hindsight gives the transitions that the environment would have given for another goal."""
 
 import itertools
+import types
 
 import gymnasium
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 
 from baselines import her, logger
 from baselines.common.evaluation import evaluate
+from baselines.common.recording import record
 from baselines.common.vec_env import VecEnvWrapper, as_vec_env
 from tests.support.algorithms import ALGORITHMS, UNCOMPILED, each_algorithm
 from tests.support.goals import Counting, Reach, drawn_batches
@@ -106,7 +108,7 @@ def test_endings_follow_the_new_goal_and_failures_stay(last_batch, env_class, go
     assert_as_played(batch, 2, ends, min(5, goal) if ends else 5)
 
 
-def test_a_given_function_takes_batches_and_infos_without_the_stale_success(last_batch, capsys):
+def test_a_given_function_takes_batches_and_infos_without_the_stale_success(last_batch):
     def reward(achieved, desired, infos):
         calls.append(np.ravel(infos))
         return (achieved == desired).all(-1) - 1 - np.reshape([info["toll"] for info in calls[-1]], np.shape(infos))
@@ -116,17 +118,99 @@ def test_a_given_function_takes_batches_and_infos_without_the_stale_success(last
 
     calls = []
     assert_as_played(last_batch(Silent, compute_reward=reward))
-    assert max(map(len, calls)) > 3000 and {key for info in calls[-1] for key in info} == {"toll"}
-    assert "Warning: compute_reward" not in capsys.readouterr().out
-    last_batch(compute_reward=lambda achieved, desired, info: 7.0, batch_size=5)
-    assert capsys.readouterr().out.count("compute_reward gives 7 where the environment paid -1.125") == 1
+    assert max(map(len, calls)) > 3000 and {key for info in calls[-1] for key in info} == {"toll", "note"}
 
 
-def test_a_function_that_takes_only_batches_works(last_batch):
-    def reward(achieved, desired, infos):
-        return (achieved == desired).all(axis=1) - 1 - np.array([info["toll"] for info in infos])
+@pytest.mark.parametrize(
+    "tolls", [lambda infos: np.array([info["toll"] for info in infos]), lambda infos: [i.get("toll") for i in infos]]
+)
+def test_a_function_that_takes_only_batches_works(last_batch, tolls):
+    assert_as_played(
+        last_batch(
+            compute_reward=lambda achieved, goals, infos: -1 - np.array(tolls(infos)) + (achieved == goals).all(1)
+        )
+    )
+
+
+def test_a_function_that_is_right_for_a_batch_only_until_a_goal_is_met_is_called_by_row(last_batch):
+    def reward(achieved, desired, info):
+        toll = np.reshape([each["toll"] for each in np.ravel(info)], np.shape(info))
+        return (np.linalg.norm(achieved - desired) < 0.05) - 1 - toll
 
     assert_as_played(last_batch(compute_reward=reward))
+
+
+class Wordy(Counting):
+    """Its toll is spread over text, a dict, a long array and a list, which it goes on to change in place."""
+
+    def step(self, action):
+        *results, info = super().step(action)
+        self.parts = getattr(self, "parts", {"list": [], "array": np.zeros(100)})
+        self.parts["list"][:], self.parts["array"][99] = [info["toll"] / 2], info["toll"] / 4
+        return *results, {"text": str(info["toll"] / 4), "parts": self.parts, "handle": len}
+
+    def compute_reward(self, achieved, desired, info):
+        toll = float(info["text"]) + info["parts"]["list"][0] + info["parts"]["array"][99]
+        return super().compute_reward(achieved, desired, {"toll": toll})
+
+
+def test_the_function_gets_the_whole_info_also_after_a_resume(last_batch, tmp_path):
+    for updates in (1, 2):
+        assert_as_played(last_batch(Wordy, batch_size=500, log_path=tmp_path, resume=True, max_iters=updates))
+
+
+class Restless(Counting):
+    """Moves its goal whenever it is asked about one that is met, as some mazes do."""
+
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.task = types.SimpleNamespace(moves=[], random=np.random.default_rng(0))
+
+    def step(self, action):
+        assert self.goal == 50 and not self.task.moves
+        assert self.task.random.bit_generator.state == np.random.default_rng(0).bit_generator.state
+        return super().step(action)
+
+    def compute_terminated(self, achieved, desired, info):
+        if np.array_equal(achieved, desired):
+            self.goal = self.task.random.integers(9)
+            self.task.moves.append(self.goal)
+        return False
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_made_up_goals_never_touch_the_live_environment(last_batch, workers):
+    assert_as_played(last_batch(Restless, num_workers=workers, num_env=1, batch_size=50))
+
+
+class Bonus(Counting):
+    def step(self, action):
+        seen, reward, *others = super().step(action)
+        return seen, reward + 10 * (self.time == self.goal), *others
+
+
+def test_rounding_across_a_threshold_and_a_goal_that_has_just_moved_are_no_disagreement():
+    class Edgy(Reach):
+        def step(self, action):
+            if self.np_random.random() < 0.5:
+                self.position = self.goal + np.array([0.1 + self.np_random.choice([-1e-9, 1e-9]), 0, 0, 0])
+            else:
+                self.goal = self.position.copy()
+            return super().step(np.zeros(4))
+
+    assert TD3.briefly(Edgy, her="future", max_episode_steps=8).gradient_steps
+
+
+def test_a_file_of_record_is_relabelled_with_its_infos_and_endings(last_batch, tmp_path):
+    record(lambda: Counting(first_episode=500), tmp_path / "data.npz", num_timesteps=20)
+    batch = last_batch(demonstrations=tmp_path / "data.npz", n_step=2)
+    assert {501, 502, 503, 504} < set(places(batch)[0])
+    assert_as_played(batch, 2)
+
+
+def test_equal_scores_bring_no_warning(capsys):
+    TD3.briefly(Counting, her="future", steps=60, verbose=1)
+    assert "nothing to learn from" not in "".join(capsys.readouterr())
 
 
 def test_learning_waits_for_a_finished_episode():
@@ -155,6 +239,8 @@ class WithoutLastObservations(VecEnvWrapper):
         ),
         (type("Silent", (Counting,), {"compute_reward": property()}), {}, "give the setting compute_reward"),
         (Counting, {"compute_reward": lambda achieved, desired, info: [0, 0]}, "10 numbers for 5 goals"),
+        (lambda: Bonus(4, ends_at_goal=True), {}, "gives -0.5 for a step that was paid 9.5"),
+        (Counting, {"compute_reward": lambda achieved, desired, info: info["is_success"]}, "belong to the real goal"),
         (Reach, {"buffer_size": 20}, "Raise buffer_size, or set max_episode_steps"),
         (Counting, {"her": None, "compute_reward": "math:hypot"}, "Add her=future"),
         (WithoutLastObservations(as_vec_env(gymnasium.vector.SyncVectorEnv([Counting]))), {}, "terminal_observation"),
