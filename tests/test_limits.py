@@ -64,6 +64,14 @@ def test_under_a_cap_on_memory_and_time_the_command_names_the_setting(tmp_path, 
     assert not list(tmp_path.iterdir())
 
 
+def test_an_update_that_outgrows_the_memory_ends_in_one_message(tmp_path):
+    words = "--alg=tqc --env=Pendulum-v1 --num_quantiles=1024 --batch_size=256 --learning_starts=5 --max_iters=1"
+    command = ["bash", "-c", f'ulimit -v 5242880; exec "$0" -m baselines.run {words}', sys.executable]
+    finished = subprocess.run(command, cwd=tmp_path, env=environment(), text=True, capture_output=True)
+    assert finished.returncode == 1 and finished.stderr.count("error: Out of memory") == 1, finished.stderr
+    assert "Traceback" not in finished.stderr
+
+
 LAYOUTS = {
     "second version, limited above the process's own group": (
         "0::/job/step",

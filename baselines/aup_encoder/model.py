@@ -143,7 +143,7 @@ class Model(PolicyModel[Config]):
         """The latent's mean, [rows, latent_size], for one observation or a batch."""
         return self._learner(Inputs(self.spaces.as_batch(observations)[0])).mean
 
-    def update(self, frames: Tree, progress: Progress | None = None) -> dict[str, float]:
+    def update(self, frames: Tree, progress: Progress) -> dict[str, float]:
         """One epoch. Returns the columns to log."""
         config, rows = self.config, len(optree.tree_leaves(frames)[0])
         inputs = Inputs(frames, extras=self.random.next().standard_normal((rows, config.latent_size), np.float32))

@@ -27,7 +27,7 @@ class Runner:
         self.frames: Tree = stepper.spaces.blank_observations(rows)
         self.state, self.restore = self._actor.random.state, self._actor.random.restore
 
-    def run(self, progress: Progress | None = None) -> Tree:
+    def run(self, progress: Progress) -> Tree:
         """Fill the store. Later calls renew one step of it, since a run's rows are ordered by their `env_steps`."""
         for _ in self._actor.play(1 if self._actor.stepper.steps else self._steps, self._keep_and_choose):
             pass

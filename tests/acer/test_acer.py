@@ -1,5 +1,7 @@
 """ACER's equations against slow ones in NumPy, and its segments against the steps that were taken."""
 
+import tracemalloc
+
 import joblib
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from scipy.special import softmax
 from baselines import acer, logger
 from baselines.acer.acer import learn
 from baselines.acer.model import retrace
+from baselines.acer.replay import SegmentReplay
 from baselines.common.policies import Inputs
 from baselines.common.spaces import Spaces
 from baselines.common.training import Progress, Training
@@ -125,6 +128,17 @@ def test_segments_follow_time_through_a_replay_that_wraps(network, stack):
                 if batch is batches[-1] and progress.update == 12:  # θ has not moved
                     np.testing.assert_allclose(through_time(model.theta, batch.inputs), batch.behaviour, atol=1e-6)
     assert counts[0] == 0 and 2 < np.mean(counts[1:]) < 6
+
+
+def test_segments_are_drawn_evenly_and_without_a_pass_over_the_replay():
+    replay, random = SegmentReplay(Spaces(Discrete(2), Discrete(2)), 10**6, 1, {}), np.random.default_rng(0)
+    replay["stepped"][:], replay._used, replay._heads = np.arange(replay.size) % 7 > 0, replay.size, [700]
+    tracemalloc.start()
+    starts = [replay.random_segments(5, 18, random)[0, 0] for _ in range(1000)]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < replay.size / 4
+    np.testing.assert_allclose(np.histogram(starts, 4, (0, replay.size))[0], 250, rtol=0.2)
 
 
 def test_learn_takes_the_originals_call_and_the_names_in_its_checkpoints(tmp_path):

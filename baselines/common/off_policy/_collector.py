@@ -112,29 +112,29 @@ class ReplayCollector(abc.ABC):
         return []
 
     def _resume(self, folder: Path) -> list[str]:
-        try:
-            self.replay = self._files.read(folder, self.make_replay, self.model.seed)
-        except UsageError as error:  # going on would overwrite it
-            raise UsageError(f"{error} To resume with an empty replay, move the replay's files away.") from error
-        lines, wanted = [f"  restored with {len(self.replay):,} transitions"], self.steps_before_drawing()
-        if min(self.model.ranks.gather(len(self.replay))) <= min(self.steps, wanted, self.replay.capacity) / 4:
-            self._learning_starts = self.steps + wanted
-            lines.append(f"  it was not saved, so the policy first refills it for {wanted:,.0f} steps")
-        return lines
+        # Going on without a file that cannot be read would overwrite it.
+        held = self._read(folder, "To resume with an empty replay, move the replay's files away.", self.model.seed)
+        if held > min(self.steps, self.steps_before_drawing(), self.replay.capacity) / 4:
+            return [f"  restored with {len(self.replay):,} transitions"]
+        self._learning_starts = self.steps + self.steps_before_drawing()
+        return ["  it was not saved, so the policy refills it before it is drawn from again"]
 
     def _take_over(self, load_path: str) -> list[str]:
-        ranks = self.model.ranks
-        if reason := ranks.from_first(lambda: self._files.why_not_from(load_path)):
+        if reason := self.model.ranks.from_first(lambda: self._files.why_not_from(load_path)):
             self.replay = self.make_replay()
             return [f"  it starts empty. {reason}"]
         folder = Path(load_path).expanduser() / "checkpoints"
-        weights_only = f"For the weights alone, give load_path={folder / 'latest'}"
+        remedy = f"For the weights alone, give load_path={folder / 'latest'}"
+        self._learning_starts = max(0, self.steps_before_drawing() - self._read(folder, remedy))
+        return [f"  taken over from load_path, with {len(self.replay):,} transitions. {remedy}"]
+
+    def _read(self, folder: Path, remedy: str, seed: int | None = None) -> int:
+        """Returns the fewest transitions that a rank now holds."""
         try:
-            self.replay = self._files.read(folder, self.make_replay)
+            self.replay = self._files.read(folder, self.make_replay, seed)
         except UsageError as error:
-            raise UsageError(f"{error} {weights_only}.") from error
-        self._learning_starts = max(0, self.steps_before_drawing() - min(ranks.gather(len(self.replay))))
-        return [f"  taken over from load_path, with {len(self.replay):,} transitions. {weights_only}"]
+            raise UsageError(f"{error} {remedy}") from error
+        return min(self.model.ranks.gather(len(self.replay)))
 
 
 def _require_raw_steps(venv: VecEnv) -> None:

@@ -18,7 +18,7 @@ class Priorities:
         self._minima = [np.full_like(level, np.inf) for level in self._sums]
         self.masses = self._sums[0].reshape(-1)  # priority^α
         self._stale: list[int] = []
-        self.earlier: list[tuple[np.ndarray, np.ndarray, float]] = []  # what has been overwritten since `mark`
+        self._earlier: list[tuple[np.ndarray, np.ndarray, float]] = []  # what has been overwritten since `mark`
 
     def admit(self, slot: int) -> None:
         self.masses[slot] = self.largest**self._alpha
@@ -29,27 +29,24 @@ class Priorities:
         self._stale.append(slot)
 
     def update(self, slots: np.ndarray, priorities: np.ndarray) -> None:
-        if self.earlier:
-            self.earlier.append((slots, self.masses[slots], self.largest))
+        if self._earlier:
+            self._earlier.append((slots, self.masses[slots], self.largest))
         self.masses[slots] = np.asarray(priorities, np.float64) ** self._alpha
         self.largest = max(self.largest, float(np.max(priorities)))
         self._stale += slots.tolist()
 
-    def assign(self, slots: np.ndarray, masses: np.ndarray) -> None:
-        self.masses[slots] = masses
-        self.refresh(slots)
-
-    def mark(self, slots: np.ndarray) -> None:
-        """Start a record for `roll_back`. Only these `slots` may be admitted or removed meanwhile."""
-        self.earlier = [(slots, self.masses[slots], self.largest)]
+    def mark(self, slots: np.ndarray) -> list[np.ndarray]:
+        """Start a record for `roll_back`, and return the slots of the last. Only these may be admitted or removed."""
+        earlier, self._earlier = self._earlier, [(slots, self.masses[slots], self.largest)]
+        return [changed for changed, _, _ in earlier]
 
     def roll_back(self) -> None:
-        for slots, masses, largest in reversed(self.earlier):
+        for slots, masses, largest in reversed(self._earlier):
             self.masses[slots], self.largest = masses, largest
 
-    def refresh(self, slots: np.ndarray) -> None:
-        """Recompute everything above these slots. Sums are never adjusted, so they gather no rounding."""
-        masses = self.masses[slots]
+    def assign(self, slots: np.ndarray, masses: np.ndarray) -> None:
+        """Set these masses, and recompute all above them. Sums are never adjusted, so they gather no rounding."""
+        self.masses[slots] = masses
         self._minima[0].reshape(-1)[slots] = np.where(masses > 0, masses, np.inf)
         for below in range(len(self._sums) - 1):
             slots = slots // _FAN_OUT
@@ -60,8 +57,8 @@ class Priorities:
     def draw(self, count: int, beta: float, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """A stratified draw, and its importance weights (N·P)^−β divided by the largest that any slot has."""
         if self._stale:
-            self.refresh(np.array(self._stale))
-            self._stale = []
+            stale, self._stale = np.array(self._stale), []
+            self.assign(stale, self.masses[stale])
         rows, slots = np.arange(count), np.zeros(count, np.int64)
         targets = (rows + random.random(count)) * (self._sums[-1].sum() / count)
         for level in reversed(self._sums):

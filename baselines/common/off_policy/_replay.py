@@ -71,6 +71,7 @@ class Replay:
     """
 
     _COUNTERS: ClassVar[tuple[str, ...]] = ("_heads", "_episode_is_new", "_used")
+    _used: int
     _mark: tuple[np.ndarray, dict[str, np.ndarray], dict[str, Tree]] | None  # slots, their rows, and the counters
 
     def __init__(
@@ -106,11 +107,6 @@ class Replay:
 
     def __len__(self) -> int:
         return int(np.count_nonzero(self._stepped))
-
-    @property
-    def layout(self) -> tuple[int, int]:
-        """Its numbers of slots and of environments."""
-        return self.size, self._num_envs
 
     @property
     def is_ready(self) -> bool:
@@ -178,7 +174,7 @@ class Replay:
         largest = {} if self.priorities is None else {"largest": self.priorities.largest}
         return largest | {"size": self.size, "heads": self._heads, "episode_is_new": self._episode_is_new}
 
-    def rows(self, slots: np.ndarray | None = None) -> dict[str, np.ndarray]:
+    def rows(self, slots: np.ndarray | None = None) -> dict[str, Tree]:
         """The columns at these slots, or whole. They may be views, so write them out before the next step."""
         at = slice(self._used) if slots is None else slots[slots < self._used]
         rows = {name: self._saved_rows(name, array[at]) for name, array in self._arrays.items()}
@@ -230,16 +226,15 @@ class Replay:
 
     def mark(self, steps: int) -> None:
         """Keep what the next `steps` in each environment can overwrite, for `roll_back`."""
-        for changed in [slice(None)] if self._mark is None else [self._mark[0], *self._reprioritized()]:
-            self.unsaved[changed] = True
+        self.unsaved[slice(None) if self._mark is None else self._mark[0]] = True
         reach = min(steps * (self._stack + 1) + self._stack, self.size // self._num_envs)
         slots = self._at_risk(
             (np.arange(-self._stack, reach + 1)[:, None] * self._num_envs + self._heads).ravel() % self.size
         )
         rows = {name: array[slots] for name, array in self._arrays.items()}
         self._mark = slots, rows, {name: copy.copy(vars(self)[name]) for name in self._COUNTERS}
-        if self.priorities is not None:
-            self.priorities.mark(slots)
+        for changed in [] if self.priorities is None else self.priorities.mark(slots):
+            self.unsaved[changed] = True
 
     def roll_back(self) -> bool:
         """Undo all since `mark`, to be saved and used no more. Returns whether it could."""
@@ -252,9 +247,6 @@ class Replay:
         if self.priorities is not None:
             self.priorities.roll_back()
         return True
-
-    def _reprioritized(self) -> list[np.ndarray]:
-        return [] if self.priorities is None else [slots for slots, _, _ in self.priorities.earlier]
 
     def _newest(self, head: int, count: int) -> np.ndarray:
         """Up to `count` slots of one environment, in the order of time. The steps that lose a frame are dropped."""

@@ -58,13 +58,13 @@ class ReplayFiles:
         """This rank's share of what is in `folder`, which may be nothing. With `seed`, it must be that run's."""
         rank, size, replay = self._ranks.rank, self._ranks.size, make_replay()
         first = self._ranks.from_first(lambda: _owner_of(_path(folder, 0), seed))
-        saved, layout = first["ranks"] if first else size, replay.layout
+        saved, layout = first["ranks"] if first else size, (replay.size, self._owner["num_env"])
         # With fewer ranks than before each takes several files, and with more they share one.
         paths = [path for index in range(rank % saved, saved, size) if (path := _path(folder, index)).exists()]
         for path in paths:
             source = replay if saved == size else make_replay()
             read_replay(path, source)
-            if saved != size or source.layout != layout:
+            if saved != size or (source.size, len(source.state()["heads"])) != layout:
                 replay = make_replay() if source is replay else replay
                 replay.take_over(source, len(paths), rank // saved, len(range(rank % saved, size, saved)))
         return replay
@@ -94,14 +94,12 @@ def write_replay(path: Path, replay: Replay, owner: dict[str, Tree], slots: np.n
 
 def read_replay(path: Path, replay: Replay) -> None:
     """Fill `replay` from a whole copy, and from the changes that follow on from it."""
-    steps = None
-    for part in itertools.chain([path], (path.with_suffix(f".{number}.npz") for number in itertools.count(1))):
-        if not (owner := _owner_of(part)) or owner.get("after") != steps:
-            return  # a kill may have left the changes to an earlier copy
-        # No limit but the machine's memory, which the replay checks itself.
-        with open_archive(part, "a replay", math.inf) as saved:
+    steps, part, numbers = None, path, itertools.count(1)
+    # A kill may have left changes that belong to an earlier copy.
+    while (owner := _owner_of(part)) and owner.get("after") == steps:
+        with open_archive(part, "a replay", math.inf) as saved:  # the replay checks the memory itself
             replay.restore(saved)
-            steps = owner["steps"]
+            steps, part = owner["steps"], path.with_suffix(f".{next(numbers)}.npz")
 
 
 def _task(venv: VecEnv) -> dict[str, int]:

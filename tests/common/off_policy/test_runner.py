@@ -13,6 +13,7 @@ from baselines.common.off_policy._replay_files import read_replay
 from baselines.common.training import fit_variant
 from baselines.common.vec_env import DummyVecEnv, VecNormalize
 from baselines.common.wrappers._frames import FrameStack
+from tests.support import goals
 from tests.support.algorithms import UNCOMPILED, each_algorithm
 from tests.support.mpi import run_ranks
 from tests.support.probes import Constant, Drift
@@ -154,6 +155,16 @@ def test_load_path_brings_the_replay_of_a_run_on_the_same_task(name, tmp_path):
         assert taken_over(load_path=tmp_path / "first/checkpoints/latest") == 0
         assert taken_over(reward_scale=2) == taken_over(algorithm.factory(Drift, length=3)) == 0
         assert taken_over(wrappers=[lambda env: gymnasium.wrappers.ClipReward(env, 0, 1)]) == 0
+
+
+def test_goals_stay_within_their_episodes_when_other_environments_take_the_replay_over(tmp_path, batches):
+    settings = {"her": "episode", "replay_k": 100, "batch_size": 2000, "num_hidden": 4, "train_freq": 28}
+    UNCOMPILED["td3"].briefly(lambda: goals.Counting(first_episode=50), log_path=tmp_path, max_iters=2, **settings)
+    UNCOMPILED["td3"].briefly(lambda: goals.Counting(), load_path=tmp_path, num_env=4, max_iters=1, **settings)
+    seen = batches[-1][0].inputs.observations
+    replaced = seen["desired_goal"] % 100 != 50
+    assert len({*seen["observation"][seen["observation"] > 5000]}) == 25  # of the five whole episodes
+    np.testing.assert_array_equal(seen["desired_goal"][replaced] // 100, seen["observation"][replaced] // 100)
 
 
 @each_algorithm(lambda algorithm: algorithm.name in ("deepq", "td3"), UNCOMPILED)
