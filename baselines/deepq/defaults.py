@@ -7,7 +7,7 @@ from baselines.common._system.old_names import old_names
 from baselines.common.errors import UsageError
 from baselines.common.off_policy import ReplayConfig
 from baselines.common.settings.config import ColumnHelp, Presets, SearchSpace
-from baselines.common.settings.fields import setting
+from baselines.common.settings.fields import Need, Needs, setting
 from baselines.common.settings.formulas import linear
 
 __getattr__ = old_names(__name__)
@@ -47,6 +47,14 @@ class Config(ReplayConfig):
     )
     restore_best: bool = setting(False, "Return that model, and not the last one.", may_change=True)
 
+    needs: ClassVar[Needs] = {
+        "layer_norm": "hiddens",
+        "restore_best checkpoint_path": "checkpoint_freq",
+        "checkpoint_freq": Need(
+            "without restore_best or checkpoint_path. Drop it, or set one of those",
+            lambda config, _: config.restore_best or config.checkpoint_path,
+        ),
+    }
     model_settings: ClassVar[tuple[str, ...]] = (
         *ReplayConfig.model_settings,
         "dueling",

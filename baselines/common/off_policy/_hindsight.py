@@ -1,7 +1,7 @@
 """A replay that swaps a transition's goal for one that its episode achieved (Andrychowicz et al. 2017)."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import optree
@@ -138,7 +138,8 @@ class HindsightReplay(Replay):
         super().restore(state)
         self._at_goal, self._is_ready = np.array(state["at_goal"]), bool(self["steps_left"].any())
 
-    def _after_cuts(self, slots: np.ndarray) -> None:
+    def _after_cuts(self, slots: np.ndarray, source: Self) -> None:
+        self._at_goal = np.maximum(self._at_goal, source._at_goal)
         rows, gaps = np.arange(len(slots)), np.flatnonzero(np.r_[True, ~self._stepped[slots]]) - 1
         following = np.searchsorted(gaps, rows)
         self["steps_left"][slots] = np.minimum(self["steps_left"][slots], gaps[following] - rows)

@@ -5,7 +5,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Mapping
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 import optree
@@ -201,7 +201,7 @@ class Replay:
             self.priorities.largest = float(state.get("largest", 1))
             self.priorities.assign(slots, state.get("masses", 1) * self._can_be_drawn(slots))
 
-    def take_over(self, source: "Replay", sources: int, part: int, parts: int) -> None:
+    def take_over(self, source: Self, sources: int, part: int, parts: int) -> None:
         """Before `start`, add one of `parts` of another replay, which is spent by that.
 
         This many `sources` share the room, and where it is too little, their oldest steps are left out.
@@ -220,7 +220,7 @@ class Replay:
                         array[slots[piece]] = source[name][rows[piece]]
                 self._stepped[slots[:older]] = self._stepped[slots[-1]] = False
                 self._heads[index], self._used = int(slots[-1]), max(self._used, int(slots[-1]) + 1)
-                self._after_cuts(slots)
+                self._after_cuts(slots, source)
                 if self.priorities is not None:
                     self.priorities.assign(slots, self._can_be_drawn(slots))
 
@@ -255,7 +255,7 @@ class Replay:
         self._stepped[slots[: self._stack - 1]] = False
         return slots
 
-    def _after_cuts(self, slots: np.ndarray) -> None:
+    def _after_cuts(self, slots: np.ndarray, source: Self) -> None:
         """Called with the slots that one environment has taken over, whose episodes may have been cut short."""
 
     def _saved_rows(self, name: str, rows: np.ndarray) -> np.ndarray:

@@ -262,7 +262,7 @@ def test_a_stack_under_a_users_wrapper_is_stored_once_if_it_still_is_a_stack(bat
 
 
 def test_an_atari_transition_takes_under_8_kb(tmp_path):
-    settings = {"buffer_size": 1000, "learning_starts": 1000, "steps": 300, "max_iters": 1, "convs": [(2, 8, 8)]}
+    settings = {"buffer_size": 1000, "learning_starts": 296, "steps": 300, "max_iters": 1, "convs": [(2, 8, 8)]}
     DEEPQ.briefly("BreakoutNoFrameskip-v4", "conv_only", log_path=tmp_path, **settings)
     assert "Replay: 1,000 transitions, 7.1 MB" in (tmp_path / "log.txt").read_text()
     assert (tmp_path / "checkpoints/replay-rank000.npz").stat().st_size < 300 * 8000
