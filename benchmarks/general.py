@@ -1,10 +1,10 @@
-"""Score --preset=general on tasks that no preset knows, beside random play, a good rule and Stable-Baselines3.
+"""Score the default settings on tasks that no preset knows, beside random play, a good rule and Stable-Baselines3.
 
 python -m benchmarks.general --out=scores.jsonl                                # ours
 .venv-peers/bin/python -m benchmarks.general --out=scores.jsonl --learners sb3  # adds the peer's
 
 A score is the mean of 100 episodes of the most likely actions, on the same seeds for all. Runs in --out are not
-repeated. LunarLander needs gymnasium[box2d].
+repeated. LunarLander needs gymnasium[box2d], and the last three tasks need minatar, popgym and minigrid.
 """
 
 import argparse
@@ -17,8 +17,10 @@ import gymnasium
 import numpy as np
 
 from benchmarks.awkward_tasks import RULES
+from benchmarks.third_party_tasks import TASKS
 
 STEPS = dict.fromkeys(RULES, 100_000) | dict.fromkeys(("LunarLander-v3", "LunarLanderContinuous-v3"), 200_000)
+STEPS |= dict.fromkeys(TASKS, 61_440)  # which is whole batches for both libraries
 _EPISODE_SEEDS = range(10_000, 10_100)
 
 
@@ -49,7 +51,7 @@ def trained(learner, task, seed, steps):
 
     alg, _, preset = learner.partition(":")
     with contextlib.redirect_stdout(io.StringIO()):
-        return find_algorithm(alg).fit(None, task, preset=preset or "general", total_timesteps=steps, seed=seed)
+        return find_algorithm(alg).fit(None, task, preset=preset or None, total_timesteps=steps, seed=seed)
 
 
 def print_table(results):
@@ -64,7 +66,7 @@ def print_table(results):
         for learner in learners:
             scores = [value for key, value in sorted(results.items()) if key[:2] == (task, learner)]
             if goal is None:
-                cells.append(", ".join(f"{value:.0f}" for value in scores))
+                cells.append(", ".join(f"{value:.3g}" for value in scores))
             else:
                 cells.append(", ".join(f"{(value - floor) / (goal - floor):.0%}" for value in scores))
         print(f"| {task} | {' | '.join(cells)} |")
@@ -76,7 +78,7 @@ def main():
     parser.add_argument("--learners", nargs="*", default=["ppo2", "trpo_mpi", "ppo2:none"])
     parser.add_argument("--tasks", nargs="+", default=list(STEPS), choices=list(STEPS))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    parser.add_argument("--steps", type=int, help="in place of 100,000, and of 200,000 for LunarLander")
+    parser.add_argument("--steps", type=int, help="in place of each task's own number")
     options = parser.parse_args()
 
     def read():
