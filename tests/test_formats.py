@@ -44,6 +44,15 @@ def test_format_1_resumes_and_logs_only_columns_that_are_explained(name, tmp_pat
     assert ("restored with 64 transitions" in (folder / "log.txt").read_text()) == has_replay
 
 
+@pytest.mark.parametrize("name", ["ppo2", "td3"])  # one of each release
+def test_format_1_resumes_with_no_flags_and_is_repeated_under_its_own_settings(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    folder, stored = shutil.copytree(FORMAT_1 / name, tmp_path / name), baselines.load(FORMAT_1 / name)
+    np.testing.assert_allclose(run.main([f"--config={folder}"]).theta, stored.theta, atol=1e-5)
+    resumed = run.main([f"--log_path={folder}", "--resume", "--max_iters=3"])
+    assert list(resumed.history["env_steps"]) == [32, 64, 96] and resumed.config.as_original
+
+
 def resume_with_own_objects(folder, *chain):
     env = bench.Monitor(gymnasium.make("CartPole-v1"), None)
     settings = {"num_hidden": 4, "nsteps": 32, "xla": False, "max_iters": 3, "log_interval": 1, "resume": True}
