@@ -12,8 +12,8 @@ _SECRET_NAME = re.compile(
     r"|(^|_)(auth|authorization|cookies?|pass|pwd|sig|signature)$"
 )
 _SHORTEST_KEY = 16  # a shorter text under a name such as goal_key is the key of a dict
-_IN_A_URL = re.compile(r"(://[^/\s:@]*:)\S+(?=@[^@\s]*(\s|$))|(://)[^/\s:@]{16,}(?=@)")
-_AFTER_A_NAME = re.compile(r"""(?<![\w-])([\w-]+)(=|["']\s*:\s*)(?=("[^"]*"|'[^']*'|[^\s&;,)}]+))""")
+_IN_A_URL = re.compile(r"(://[^/\s:@]*:)(?!\d+/)\S+(?=@[^@\s]*(\s|$))|(://)[^/\s:@]{16,}(?=@)")
+_AFTER_A_NAME = re.compile(r"""(?<![\w-])([\w-]+)(=|["']\s*:\s*)(?=("[^"]*"|'[^']*'|[\[({][^\])}]*.|[^\s&;,)}]+))""")
 _AFTER_A_SCHEME = re.compile(r"\b(Bearer )[\w.~+/=-]{8,}")
 
 
