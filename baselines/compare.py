@@ -32,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         require_settings(runs, flags.ignore)
         comparison = Comparison(final_scores(runs, flags.metric, flags.ignore), flags.range, flags.minimize)
         print(as_utf8(as_text(comparison)), end="", flush=True)
-        if not comparison.profiles and any(path.suffix.lower() in _FIGURES for path in paths):
+        if not comparison.ranking and any(path.suffix.lower() in _FIGURES for path in paths):
             raise UsageError("No task has runs of every arm, so there is no figure to draw. Nothing was written.")
         for path in paths:
             with replacing(path) as file:

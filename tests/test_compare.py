@@ -1,6 +1,8 @@
 """The statistics, with SciPy's as their oracle, and the command on folders of chosen scores."""
 
+import itertools
 import json
+import re
 import shutil
 import subprocess
 
@@ -9,14 +11,16 @@ import numpy as np
 import pandas
 import pytest
 from numpy.testing import assert_allclose
+from PIL import Image
 from scipy import stats
 
 from baselines import compare, logger, sweep
 from baselines._commands.compare import statistics
 from baselines._commands.sweep.plan import plan
+from baselines.common._plotting.bootstrap import estimate, interquartile_mean
 from baselines.common._plotting.runs import find_runs, group_runs, incidental_settings
 from tests.support.filming import refusal
-from tests.support.logs import write_run
+from tests.support.logs import LOGS, write_run
 
 
 def drawn(seed, sizes):
@@ -33,7 +37,7 @@ def improvement(*tasks, axis=-1):
 @pytest.mark.parametrize("seed", range(8))
 def test_the_statistics_are_scipys(seed):
     ours, others = drawn(seed, [seed + 1] * 3), drawn(seed + 100, [4, 2, 7])
-    assert statistics.interquartile_mean(ours) == pytest.approx(stats.trim_mean(np.ravel(ours), 0.25))
+    assert interquartile_mean(ours) == pytest.approx(stats.trim_mean(np.ravel(ours), 0.25))
     assert statistics.probability_of_improvement(ours, others) == pytest.approx(improvement(*ours, *others))
     thresholds = np.array([-1, 0.5, ours[0][0]])
     assert_allclose(statistics.profile(ours, thresholds), stats.ecdf(np.ravel(ours)).sf.evaluate(thresholds), atol=1e-9)
@@ -41,7 +45,7 @@ def test_the_statistics_are_scipys(seed):
 
 def test_a_task_with_more_runs_weighs_no_more():
     first, second = drawn(0, [4, 4])
-    for statistic in (statistics.mean, statistics.interquartile_mean):
+    for statistic in (statistics.mean, interquartile_mean):
         assert statistic([first, second.repeat(5)]) == pytest.approx(statistic([first, second]))
 
 
@@ -50,7 +54,7 @@ def test_a_task_with_more_runs_weighs_no_more():
     [
         (statistics.mean, lambda *tasks, axis: np.concatenate(tasks, axis).mean(axis), 1),
         (
-            statistics.interquartile_mean,
+            interquartile_mean,
             lambda *tasks, axis: stats.trim_mean(np.concatenate(tasks, axis), 0.25, axis),
             1,
         ),
@@ -59,7 +63,7 @@ def test_a_task_with_more_runs_weighs_no_more():
 )
 def test_the_intervals_are_those_of_scipys_bootstrap(ours, theirs, arms):
     scores = [drawn(arm, [8, 8, 8]) for arm in range(arms)]
-    found = statistics.estimate(ours, *scores)
+    found = estimate(ours, *scores)
     tasks = [task for arm in scores for task in arm]
     expected = stats.bootstrap(tasks, theirs, method="percentile", random_state=1).confidence_interval
     assert_allclose(found[1:], expected, atol=0.04 * (expected.high - expected.low))
@@ -79,7 +83,6 @@ def test_it_says_what_it_used_and_what_it_can_tell(tmp_path, capsys):
     write_arm(tmp_path / "a", "good", {"A": [6, 7, 8, 9, 10], "B": [3, 3, 3, 4, 4], "C": [1]}, ["A", "B"], lr=1)
     write_arm(tmp_path / "b", "poor", {"A": [0, 1, 2, 3, 4], "B": [0, 1, 1, 2, 2]}, ["A"], lr=2)
     write_arm(tmp_path / "c", "few", {"A": [0, 1], "B": [0, 1]}, ["A"], lr=3)
-    write_run(tmp_path / "c" / "A" / "seed-9", [1000], finished=False, env="A", lr=3)
     compare.main([str(tmp_path), "--out", *(str(tmp_path / name) for name in ("t.csv", "t.png"))])
     text = " ".join(capsys.readouterr().out.split())
     for part in [
@@ -89,7 +92,6 @@ def test_it_says_what_it_used_and_what_it_can_tell(tmp_path, capsys):
         "good few 1.00 [1.00, 1.00] too few seeds to tell",
         "C 1.000, n=1 no runs no runs",
         "leave out what some arm lacks: C",
-        "Unfinished runs are left out",
         "0 and 1 stand for 0 and 100 on A; 0 and 4 on B",
     ]:
         assert part in text
@@ -103,13 +105,79 @@ def test_it_says_what_it_used_and_what_it_can_tell(tmp_path, capsys):
     assert "good poor 0.00 [0.00, 0.00] worse" in text and "stand for 20 and 0 on A; 4 and 0 on B" in text
 
 
-@pytest.mark.parametrize("last", [np.nan, -np.inf])
-def test_an_earlier_score_never_stands_in_unsaid(tmp_path, capsys, last):
-    write_arm(tmp_path / "a", "sound", {"A": [1, 2]}, lr=1)
-    write_arm(tmp_path / "b", "diverged", {"A": [1, last]}, lr=2)
-    compare.main([str(tmp_path)])
-    text = "".join(capsys.readouterr().out.split())
-    assert f"anearlieronestandsin,in{tmp_path}/b/A/seed-1." in text
+def compared(capsys, *words):
+    compare.main(list(map(str, words)))
+    return " ".join(capsys.readouterr().out.split())
+
+
+@pytest.mark.parametrize("how", ["raised", np.nan, -np.inf])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_divergence_ranks_last(tmp_path, capsys, how, sign):
+    write_arm(tmp_path / "b", "sound", {"A": sign * np.arange(20)}, lr=2)
+    write_arm(tmp_path / "a", "wild", {"A": sign * np.arange(100, 105)}, lr=1)
+    for seed in range(5, 20):
+        ending = {"finished": False, "diverged": True} if how == "raised" else {}
+        scores = [seed, sign * 1000 if ending else how]
+        write_run(tmp_path / "a" / "A" / f"seed-{seed}", scores, env="A", seed=seed, lr=1, **ending)
+    text = compared(capsys, tmp_path, *["--minimize"] * (sign < 0))
+    assert "A 15 of 20 diverged" in text and "0 to 1 0.00 [" in text
+    assert re.search(r"wild sound 0.25 \[.*?\] worse", text)
+
+
+@pytest.mark.parametrize("task", ["A", "B"])
+def test_an_unfinished_run_allows_no_verdict(tmp_path, capsys, task):
+    write_arm(tmp_path / "a", "good", {"A": range(10, 15)}, lr=1)
+    write_arm(tmp_path / "b", "poor", {"A": range(5), "B": range(5)}, lr=2)
+    write_run(tmp_path / "a" / task / "seed-9", [-5], finished=False, env=task, lr=1)
+    (tmp_path / "a" / task / "arm.json").write_text('{"name": "good"}')
+    text = compared(capsys, tmp_path)
+    assert "good poor 1.00 [1.00, 1.00] none: a run is unfinished" in text and "seed-9 is unfinished" in text
+
+
+def test_unlike_or_cut_evaluations_allow_no_verdict(tmp_path, capsys):
+    for name, first, deterministic in (("a", 20, True), ("b", 10, False), ("c", 0, False)):
+        write_arm(tmp_path / name, name, {"A": range(first, first + 5)}, ["A"], eval_deterministic=deterministic)
+    text = compared(capsys, tmp_path)
+    assert "a b 1.00 [1.00, 1.00] none: give both the same eval_deterministic" in text
+    assert "b c 1.00 [1.00, 1.00] better" in text
+    log = tmp_path / "c/A/seed-0/progress.csv"
+    pandas.read_csv(log).assign(eval_unfinished=[None, 1]).to_csv(log, index=False)
+    assert "b c 1.00 [1.00, 1.00] none: episodes were cut" in compared(capsys, tmp_path)
+    assert compared(capsys, tmp_path, "--metric=eprewmean").count("better") == 3
+
+
+def test_equal_arms_differ_in_at_most_a_twentieth_of_all_orderings():
+    splits = [(np.array(own), np.setdiff1d(range(10), own)) for own in itertools.combinations(range(10), 5)]
+    found = np.array([statistics.p_value([own], [other]) for own, other in splits])
+    assert_allclose(found, [stats.mannwhitneyu(*each, method="exact").pvalue for each in splits])
+    assert (found <= 0.05).sum() == 8
+
+
+def test_the_test_joins_tasks_and_reaches_beyond_its_draws():
+    low, high = np.arange(3), np.arange(3, 6)
+    assert statistics.p_value([low, low], [high, high]) == pytest.approx(2 / 20**2)
+    assert statistics.p_value([low, high], [high, low]) == statistics.p_value([np.ones(30)], [np.ones(30)]) == 1
+    assert statistics.p_value([np.arange(50)], [np.arange(50, 100)]) < 1e-12
+
+
+def test_many_arms_meet_only_the_best_in_a_figure_of_bounded_size(tmp_path, capsys):
+    for index in range(25):
+        write_arm(tmp_path / str(index), f"arm{index}", {"A": [index, index + 0.5]}, lr=index)
+    text = compared(capsys, tmp_path, "--out", tmp_path / "t.png")
+    assert len(re.findall(r"arm\d+ arm24 0.00", text)) == text.count("] too few seeds to tell") == 24
+    assert Image.open(tmp_path / "t.png").height < 1500
+
+
+def test_a_run_that_never_won_has_a_success_rate_of_zero(tmp_path, capsys):
+    write_arm(tmp_path, "a", {"A": [1, 2]})
+    log = tmp_path / "A/seed-0/progress.csv"
+    pandas.read_csv(log).assign(is_success=0.5).to_csv(log, index=False)
+    assert "A 0.2500 [" in compared(capsys, tmp_path, "--metric=is_success")
+
+
+def test_an_earlier_releases_runs_are_read(capsys):
+    text = compared(capsys, *(LOGS.parent / "format-1" / name for name in ("a2c", "td3")))
+    assert "20.00, n=1" in text and "-139.8, n=1" in text
 
 
 NAMES = ["=1+1 | *a* <b>x</b> [l](u) `c` &amp;", r"[100%] $x_1^2$ & #~{\input}"]

@@ -87,3 +87,32 @@ class SucceedsOrRunsOn(Constant):
 def test_an_episode_that_evaluation_cuts_is_no_success(says_so_far):
     model = RANDOM.briefly(lambda: SucceedsOrRunsOn(says_so_far), eval_interval=1, eval_episodes=8, eval_max_steps=3)
     assert set(model.history["eval_is_success"]) == {0.25}
+
+
+class SpeaksOfWins(Constant):
+    """It wins one episode in four, up to the 200th, and pays each episode its seed."""
+
+    def __init__(self):
+        super().__init__(length=1)
+        self.played = 0
+
+    def reset(self, *, seed=None, options=None):
+        self.pay = seed or 0
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        self.played += 1
+        return self.observe(), self.pay, True, False, {"is_success": True} if self.played in range(4, 201, 4) else {}
+
+
+def test_success_that_is_given_only_on_wins(tmp_path):
+    settings = {"num_env": 1, "block_steps": 200, "log_interval": 1, "eval_interval": 1, "eval_episodes": 200}
+    history = RANDOM.briefly(SpeaksOfWins, max_iters=2, log_path=tmp_path, **settings).history
+    assert list(history["is_success"]) == list(history["eval_is_success"]) == [0.25, 0]
+    assert bench.load_results(tmp_path)["is_success"].mean() == 0.125
+
+
+def test_every_run_is_evaluated_on_the_same_starts_even_if_a_callback_stops_it():
+    settings = {"eval_interval": 10**9, "callbacks": [lambda run: True]}
+    first, second = (RANDOM.briefly(SpeaksOfWins, seed=seed, **settings).history for seed in (0, 1))
+    assert list(first["eval_eprewmean"]) == list(second["eval_eprewmean"]) and len(first) == 1

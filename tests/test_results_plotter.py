@@ -71,10 +71,10 @@ def test_an_earlier_run_never_joins_the_new_one(tmp_path, plotted, capsys):
     assert plotted(dirs=runs)["mean"].tolist() == [1, 9]  # as a shell's * would name them
 
 
-def test_copies_of_a_seed_are_pointed_out(tmp_path, plotted, capsys):
+def test_a_copy_of_a_run_counts_once(tmp_path, plotted, capsys):
     shutil.copytree(write_run(tmp_path / "a", [1], seed=3), tmp_path / "b")
     plotted()
-    assert "2 runs of ppo2 have the seed 3" in capsys.readouterr().err
+    assert "(n=1)" in (printed := capsys.readouterr()).out and "b is left out" in printed.err
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,10 @@ import pandas
 import psutil
 import pytest
 
-from baselines import sweep
-from baselines._commands.sweep.plan import plan
-from baselines._commands.sweep.processes import share_out
+from baselines import compare, sweep
+from baselines._commands.sweep.plan import Job, plan
+from baselines._commands.sweep.processes import run_jobs, share_out
+from baselines.common._resolution.secrets import masked_command
 from tests.support import mpi
 from tests.support.logs import write_run
 
@@ -38,7 +39,7 @@ gymnasium.register("Pole-v0", make)
 
 def test_a_sweep_is_interrupted_resumes_survives_a_failure_and_skips(tmp_path):
     (tmp_path / "lab.py").write_text(LAB)
-    run = "--env=lab:Pole-v0 --callbacks=lab:wait --nsteps=64 --max_iters=3 --log_interval=1 --xla=False"
+    run = "--env=lab:Pole-v0 --callbacks=lab:wait --nsteps=64 --num_env=1 --max_iters=3 --log_interval=1 --xla=False"
     arguments = ["-m", "baselines.sweep", "--out=out", "--grid", "env_kwargs.broken=True,False", "--", *run.split()]
     options = {"cwd": tmp_path, "env": mpi.environment(), "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(mpi.command(0, *arguments), start_new_session=True, **options) as process:
@@ -80,7 +81,7 @@ def test_the_runs_of_a_killed_sweep_save_and_end(tmp_path):
 def finished_sweep(out):
     for job in plan(["lr=0.1,0.2"], [0, 1], ["--env=CartPole-v1"], out):
         score = float(job.flags["lr"]) * 10 + 4 * job.seed
-        write_run(job.path, [0, score], command=job.command(), seed=job.seed)
+        write_run(job.path, [0, score], command=job.command(), seed=job.seed, lr=job.flags["lr"])
     return ["--out", str(out), "--seeds", "0", "1", "--grid", "lr=0.1,0.2"]
 
 
@@ -94,6 +95,38 @@ def test_the_table_has_only_this_sweeps_runs(tmp_path, capsys):
     assert table["std"].tolist() == pytest.approx([8**0.5] * 2)
     assert pandas.read_csv(tmp_path / "curves.csv")["mean"].tolist() == [0, 3, 0, 4]
     assert "3 ± 2.8284" in capsys.readouterr().out
+
+
+def test_the_table_has_the_numbers_of_compare(tmp_path):
+    flags = finished_sweep(tmp_path)
+    for log in tmp_path.rglob("progress.csv"):
+        table = pandas.read_csv(log)
+        table.assign(eval_eprewmean=10 * table["eprewmean"]).to_csv(log, index=False)
+    sweep.main([*flags, "--", "--env=CartPole-v1"])
+    compare.main([str(tmp_path), "--out", str(tmp_path / "compared.csv")])
+    compared = pandas.read_csv(tmp_path / "compared.csv").query("statistic == 'mean'")["value"]
+    assert pandas.read_csv(tmp_path / "summary.csv")["mean"].tolist() == compared.tolist() == [30, 40]
+
+
+def test_no_secret_is_written_or_printed(tmp_path, capsys):
+    grid, shared = "env_kwargs.url=x://me:hunter2@a,x://me:hunter2@b", ["--env_kwargs.api_key=hunter2"]
+    for job in plan([grid], [0], shared, tmp_path):
+        assert job.flags["env_kwargs.url"].startswith("x://me:hunter2@")
+        write_run(job.path, [1], command=masked_command(job.command()))
+    for more in ([], ["--dry_run"]):
+        sweep.main(["--out", str(tmp_path), *more, "--grid", grid, "--", *shared])
+    printed = "".join(capsys.readouterr())
+    assert "2 finished, none to do" in printed and "hunter2" not in printed
+    for path in tmp_path.rglob("*"):
+        assert "hunter2" not in path.name and (path.is_dir() or b"hunter2" not in path.read_bytes())
+
+
+def test_slots_share_the_gpus_out(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
+    monkeypatch.setattr(Job, "command", lambda job: ["printenv", "CUDA_VISIBLE_DEVICES"])
+    jobs = plan([], [0, 1, 2], [], tmp_path)
+    run_jobs(jobs, 3, lambda job: None, lambda job, reason: None)
+    assert [(job.path / "output.txt").read_text() for job in jobs] == ["3\n", "5\n", "3\n"]
 
 
 def test_a_finished_run_with_other_flags_is_not_skipped(tmp_path, capsys):
@@ -131,6 +164,7 @@ def test_cores_are_shared_only_when_there_are_too_few():
         ("--grid lr", "name=value"),
         ("--grid ../lr=1", "name=value"),
         ("--grid lr=1e-3,0.001", "twice"),
+        ("--grid env_kwargs.api_key=a,b", "value *** twice"),
         ("--grid lr=1,2 -- --lr=3", "given again"),
         ("--grid num_timesteps=1,2 -- --total-timesteps=3", "given again"),
         ("--grid lrr=1,2", "Did you mean lr?"),

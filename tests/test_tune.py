@@ -1,6 +1,9 @@
 """Studies of real runs in real processes. Their algorithm builds no graph, so that a trial takes about a second."""
 
+import contextlib
 import json
+import resource
+import shutil
 import subprocess
 import time
 
@@ -9,12 +12,18 @@ import pandas
 import pytest
 
 from baselines import tune
+from baselines._commands.tune import command
 from baselines._commands.tune.sampling import sampler
 from baselines._commands.tune.space import as_flags, distributions, extremes
+from baselines._commands.tune.study import Study
+from baselines._commands.tune.task import Task
+from baselines.common._checkpoints.archive import write_checkpoint
 from baselines.common._resolution.algorithms import BUILT_IN, find_algorithm
-from baselines.common.settings import typed_settings
+from baselines.common.errors import RunError
+from baselines.common.settings import split_flags, typed_settings
 from tests.support import mpi
 from tests.support.filming import refusal
+from tests.support.logs import write_run
 
 LAB = """
 import dataclasses, os, pathlib, time, types
@@ -66,14 +75,14 @@ RUN = ["--alg=lab", "--env=CartPole-v1", "--num_timesteps=5", "--plot_curves=Fal
 def test_a_study_is_killed_goes_on_in_two_processes_and_reports_fresh_scores(tmp_path):
     (tmp_path / "lab.py").write_text(LAB)
     flags = ["--out=out", "--trials=11", "--metric=miss", "--minimize", "--finalists=2", "--seeds=2", "--jobs=1"]
-    command = mpi.command(0, "-m", "baselines.tune", *flags, "--", *RUN)
+    words = mpi.command(0, "-m", "baselines.tune", *flags, "--", *RUN)
     options = {"cwd": tmp_path, "env": mpi.environment(), "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, **options) as killed:
+    with subprocess.Popen(words, **options) as killed:
         while not (tmp_path / "waiting").exists():
             assert killed.poll() is None
             time.sleep(0.05)
         killed.kill()
-    with subprocess.Popen(command, **options) as first, subprocess.Popen(command, **options) as second:
+    with subprocess.Popen(words, **options) as first, subprocess.Popen(words, **options) as second:
         outputs = [each.communicate()[0] for each in (first, second)]
     assert (first.returncode, second.returncode) == (0, 0) and all("trial 00" in each for each in outputs)
 
@@ -101,8 +110,8 @@ def test_a_real_study_leaves_a_config_for_an_arm_of_a_sweep(tmp_path):
     run = ["--alg=a2c", "--env=CartPole-v1", "--num_timesteps=400", "--num_env=2", "--xla=False", "--eval_episodes=1"]
     study = ["--out=study", "--trials=1", "--seeds=1", "--only", "--search", "num_hidden=5..6", "--", *run]
     arms = ["--out=runs", "--arm", "tuned, once=--config=study/best"]
-    for command, words in [("tune", study), ("sweep", arms), ("compare", ["runs"])]:
-        finished = mpi.launch(0, "-m", f"baselines.{command}", *words, cwd=tmp_path)
+    for name, words in [("tune", study), ("sweep", arms), ("compare", ["runs"])]:
+        finished = mpi.launch(0, "-m", f"baselines.{name}", *words, cwd=tmp_path)
         assert (finished.returncode, finished.stderr) == (0, "")
     assert "tuned, once" in finished.stdout and "last evaluation" in finished.stdout
     (record,) = (tmp_path / "runs").rglob("config.json")
@@ -155,3 +164,85 @@ def test_the_first_ten_trials_try_every_choice_and_every_tenth_of_a_range():
     assert sorted(tried["lr"]) == pytest.approx([10 ** (power + 0.5) for power in range(-10, 0)], rel=1e-6, abs=0)
     assert sorted(tried["lam"]) == pytest.approx([0.05 + tenth / 10 for tenth in range(10)])
     assert abs(tried["lam"].corr(tried["noptepochs"])) < 0.9
+
+
+def run_study(out, trials, train, space=None):
+    """In this process, with `train(job)` in place of a run. It returns why the run failed, if it did."""
+    space = space or {"lr": "log:1e-5..1"}
+    task = Task({"env": "CartPole-v1", "env_kwargs.api_key": "hunter2"}, space, "eprewmean", False, None)
+    with contextlib.closing(Study(out, task, distributions(find_algorithm("ppo2").Config, space), print)) as study:
+        for job in study.jobs(trials):
+            shutil.rmtree(job.path, ignore_errors=True)
+            study.end(job, train(job))
+        return study.results()
+
+
+def succeed(job):
+    write_run(job.path, [1])
+
+
+def test_the_search_leaves_values_that_diverge(tmp_path):
+    def train(job):
+        diverges = (lr := float(job.flags["lr"])) > 3e-3
+        write_run(job.path, [lr], finished=not diverges, diverged=diverges)
+        return "NaN" if diverges else None
+
+    results = run_study(tmp_path, 50, train)
+    assert sum(result.state == "fail" for result in results[20:]) < 15
+    assert run_study(tmp_path, 50, pytest.fail) == results  # a divergence is not tried again
+
+
+def test_trials_that_crashed_are_tried_again(tmp_path):
+    before = run_study(tmp_path, 12, lambda job: "The licence server is down.")
+    after = run_study(tmp_path, 12, succeed)
+    assert [each.state for each in before] == ["fail"] * 10 and [each.state for each in after] == ["complete"] * 12
+    assert [each.values for each in before] == [each.values for each in after[:10]]
+
+
+def test_a_trial_without_a_gradient_step_has_no_score(tmp_path):
+    def train(job):
+        state = {"run": {"finished": True}, "model": {"parts": {"gradient_steps": 0}}}
+        write_checkpoint(write_run(job.path, [1]) / "checkpoints" / "latest", state)
+
+    assert run_study(tmp_path, 1, train)[0][1:3] == ("fail", None)
+
+
+def test_a_study_outlives_a_write_that_was_cut_short(tmp_path):
+    run_study(tmp_path, 2, succeed)
+    journal, limits = tmp_path / "study.log", resource.getrlimit(resource.RLIMIT_FSIZE)
+    (tmp_path / "study.log.lock").symlink_to("out/study.log")  # as Optuna's own lock leaves it
+    resource.setrlimit(resource.RLIMIT_FSIZE, (journal.stat().st_size + 10, limits[1]))
+    try:
+        with pytest.raises(RunError, match=r"Cannot write .*study\.log"):
+            run_study(tmp_path, 3, succeed)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not journal.read_bytes().endswith(b"\n")
+    assert [each.state for each in run_study(tmp_path, 3, succeed)] == ["complete"] * 3
+    storage = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(str(journal)))
+    assert len(optuna.load_study(study_name="baselines", storage=storage).trials) == 3
+
+
+def test_a_trial_gets_the_secrets_and_the_study_keeps_none(tmp_path, capsys):
+    def train(job):
+        assert job.flags["env_kwargs.api_key"] == "hunter2" and "hunter2" in job.flags["env_kwargs.url"]
+        succeed(job)
+
+    for trials in (1, 2):
+        run_study(tmp_path, trials, train, {"env_kwargs.url": "x://me:hunter2@a,x://me:hunter2@b"})
+    written = [(tmp_path / name).read_text() for name in ("study.log", "trials.csv")]
+    assert all("me:***@" in text and "hunter2" not in text for text in [*written, capsys.readouterr().out])
+
+
+def test_a_narrow_range_keeps_its_digits_and_a_path_its_dots(tmp_path):
+    space = {"gamma": "0.99996..0.99999", "env_kwargs.data": "../a.npz,../b.npz"}
+    values = pandas.DataFrame(each.values for each in run_study(tmp_path, 10, succeed, space))
+    assert values["gamma"].nunique() == 10 and values["gamma"].astype(float).between(0.99996, 0.99999).all()
+    assert set(values["env_kwargs.data"]) == {"../a.npz", "../b.npz"}
+
+
+@pytest.mark.parametrize(("search", "fixed"), [([], ["--tau=0.01"]), (["--search", "tau=0.01..0.1"], [])])
+def test_a_setting_that_other_flags_rule_out_is_not_searched(search, fixed):
+    flags = command._parser().read(["--out=out", *search])
+    task, _ = command._checked_task(flags, split_flags(["--alg=ddpg", "--env=Pendulum-v1", *fixed]))
+    assert "polyak" not in task.space and "lr" in task.space

@@ -5,25 +5,31 @@ from collections.abc import Mapping
 from typing import IO, TYPE_CHECKING
 
 from baselines._commands.compare.comparison import Comparison
-from baselines._commands.compare.statistics import Estimate
+from baselines.common._plotting.bootstrap import Estimate
 from baselines.common._plotting.figures import add_legend, color, draw_band, draw_line, styled
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_MOST_ARMS = 12
 
 
 def write_figure(comparison: Comparison, file: IO[bytes], kind: str) -> None:
     """`kind` is png, pdf or svg."""
     from matplotlib.figure import Figure
 
-    pairs = {f"{arm} over {other}": each for (arm, other), each in comparison.improvements.items()}
+    arms = comparison.ranking[:_MOST_ARMS]
+    pairs = {" over ".join(pair): each for pair, each in comparison.improvements.items() if pair[0] in arms}
     with styled():
         figure = Figure((11 if pairs else 8, max(2.5, 0.8 + 0.3 * len(pairs))), layout="constrained")
         means, profiles, *improvements = figure.subplots(1, 3 if pairs else 2)
-        _draw_intervals(means, comparison.interquartile_means, is_colored=True)
+        _draw_intervals(means, {arm: comparison.interquartile_means[arm] for arm in arms}, is_colored=True)
         means.set(title="Interquartile mean", xlabel="Normalised score")
+        if len(arms) < len(comparison.arms):
+            figure.suptitle(f"The best {len(arms)} of {len(comparison.arms)} arms")
         lines = {}
-        for index, (arm, (shares, low, high)) in enumerate(comparison.profiles.items()):
+        for index, arm in enumerate(arms):
+            shares, low, high = comparison.profile(arm)
             draw_band(profiles, comparison.thresholds, low, high, index)
             lines[draw_line(profiles, comparison.thresholds, shares, index)] = textwrap.fill(arm, 24)
         add_legend(profiles, lines, loc="center left", bbox_to_anchor=(1, 0.5))  # a profile can pass through any corner

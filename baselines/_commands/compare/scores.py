@@ -6,25 +6,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from baselines.common._plotting.curves import read_points
-from baselines.common._plotting.runs import (
-    Run,
-    RunGroup,
-    differing_choices,
-    environment_name,
-    group_runs,
-    incidental_settings,
-)
+from baselines.common._plotting.curves import progress_column
+from baselines.common._plotting.runs import Run, differing_choices, environment_name, group_runs, incidental_settings
+from baselines.common._plotting.scores import DIVERGED, EVALUATION, MEANINGS, default_column, final_score
 from baselines.common.errors import UsageError, suggestion
 
-_EVALUATION, _TRAINING = "eval_eprewmean", "eprewmean"
-_MEANINGS = {_EVALUATION: "last evaluation", _TRAINING: "last mean of training episodes"}
+_ALIKE = ("eval_deterministic", "eval_env")
 
 
 class FinalScores(NamedTuple):
     """What is compared."""
 
-    by_arm: dict[str, dict[str, np.ndarray]]  # then by task, with a score for each run
+    by_arm: dict[str, dict[str, np.ndarray]]  # then by task, with a score for each run, or NaN if it diverged
+    obstacles: dict[str, str]  # by arm, why it allows no verdict
+    evaluations: dict[tuple[str, str], set[tuple[str, str]]]  # by arm and task, the settings that must be alike
     tasks: list[str]
     remarks: list[str]
 
@@ -41,41 +36,40 @@ def final_scores(runs: Sequence[Run], metric: str | None, ignored: Collection[st
         names = ", ".join(str(run.path) for run in stages)
         remarks.append(f"Runs inside another run's folder are taken for its stages, and left out: {names}.")
         runs = [run for run in runs if run not in stages]
-    finished = [run for run in runs if run.finished is not False]
-    if not finished:
-        raise UsageError(f"None of the {len(runs)} runs is finished. Finish them, with --resume.")
-    if unfinished := [str(run.path) for run in runs if run.finished is False]:
-        remarks.append(
-            f"Unfinished runs are left out, which flatters an arm if they diverged: {', '.join(unfinished)}."
-        )
     by_task: dict[str, list[Run]] = {}
-    for run in finished:
-        by_task.setdefault(environment_name(run), []).append(run)
+    for run in runs:
+        by_task.setdefault(environment_name(run) or "all", []).append(run)
 
-    by_arm: dict[str, dict[str, np.ndarray]] = {}
-    samples: dict[str, list[Run]] = {}  # of each arm, a run on each task
+    scores = FinalScores({}, {}, {}, list(by_task), remarks)
+    examples: dict[str, list[Run]] = {}  # of each arm, a run on each task
     tasks_by_column: dict[str, list[str]] = {}
     for task, members in by_task.items():
-        column = metric or (_EVALUATION if all(run.ends_with(_EVALUATION) for run in members) else _TRAINING)
-        groups = group_runs(members, [*incidental_settings(column), *ignored])
-        ends = {group.label: _ends(group, column) for group in groups}
-        for group in groups:
-            by_arm.setdefault(group.label, {})[task or "all"] = ends[group.label][1]
-            samples.setdefault(group.label, []).append(group.runs[0])
-        steps = np.concatenate([steps for steps, _ in ends.values()])
-        if steps.min() < 0.9 * steps.max():
-            remarks.append(f"On {task}, runs end after {steps.min():,.0f} to {steps.max():,.0f} steps.")
-        if stale := [str(run.path) for run in members if _logs(run, column) and not run.ends_with(column)]:
-            remarks.append(f"The last row has no finite {column}, so an earlier one stands in, in {', '.join(stale)}.")
-        tasks_by_column.setdefault(column, []).append(task or "all")
-    for label, own in samples.items():
-        if differing := differing_choices(own, [*incidental_settings(metric or _EVALUATION), *ignored, "env"]):
+        column = metric or default_column(members)
+        found = {run: final_score(run, column) for run in members}
+        for group in group_runs(members, [*incidental_settings(column), *ignored]):
+            missing = [run for run in group.runs if found[run].reason and found[run] is not DIVERGED]
+            remarks += [f"{run.path} {found[run].reason}, so its arm gets no verdict." for run in missing]
+            if obstacle := f"a run {found[missing[0]].reason}" if missing else _cut_episodes(group.runs, column):
+                scores.obstacles[group.label] = obstacle
+            records = [run.record["settings"] for run in group.runs if run.record and column.startswith("eval_")]
+            scores.evaluations[group.label, task] = {(name, str(each.get(name))) for each in records for name in _ALIKE}
+            if values := [found[run].value for run in group.runs if run not in missing]:
+                scores.by_arm.setdefault(group.label, {})[task] = np.array(values)
+                examples.setdefault(group.label, []).append(group.runs[0])
+        steps = [score.steps for score in found.values() if not score.reason]
+        if steps and min(steps) < 0.9 * max(steps):
+            remarks.append(f"On {task}, runs end after {min(steps):,.0f} to {max(steps):,.0f} steps.")
+        tasks_by_column.setdefault(column, []).append(task)
+    if not scores.by_arm:
+        raise UsageError(f"No run has a score: {runs[0].path} {final_score(runs[0], column).reason}.")
+    for label, own in examples.items():
+        if differing := differing_choices(own, [*incidental_settings(metric or EVALUATION), *ignored, "env"]):
             remarks.append(f"The arm {label} was given other settings on other tasks: {', '.join(differing)}.")
     used = [
-        f"A score on {', '.join(tasks)} is a run's {_MEANINGS.get(column, 'last value')} ({column})."
+        f"A score on {', '.join(tasks)} is a run's {MEANINGS.get(column, 'last value')} ({column})."
         for column, tasks in tasks_by_column.items()
     ]
-    return FinalScores(by_arm, [task or "all" for task in by_task], used + remarks)
+    return scores._replace(remarks=used + remarks)
 
 
 def ranges_of(scores: FinalScores, words: Sequence[str], minimize: bool) -> dict[str, tuple[float, float]]:
@@ -86,7 +80,8 @@ def ranges_of(scores: FinalScores, words: Sequence[str], minimize: bool) -> dict
     found = {}
     for task in scores.shared_tasks:
         everything = np.concatenate([own[task] for own in scores.by_arm.values()])
-        ends = float(everything.min()), float(everything.max())
+        finite = everything[~np.isnan(everything)].tolist()
+        ends = min(finite, default=0.0), max(finite, default=0.0)
         found[task] = given.get(task, ends[::-1] if minimize else ends)
         if task in given and (given[task][0] > given[task][1]) != minimize:
             raise UsageError(f"--range {task} must go from the worse score to the better. Swap them, or --minimize.")
@@ -94,11 +89,9 @@ def ranges_of(scores: FinalScores, words: Sequence[str], minimize: bool) -> dict
 
 
 def normalized(own: Mapping[str, np.ndarray], ranges: Mapping[str, tuple[float, float]]) -> list[np.ndarray]:
-    """One arm's scores on a scale from 0 to 1. Where all runs tie, all count as 1."""
-    return [
-        (own[task] - low) / (high - low) if high != low else np.ones_like(own[task])
-        for task, (low, high) in ranges.items()
-    ]
+    """One arm's scores on a scale from 0 to 1, with −∞ for a divergence. Where all runs tie, all count as 1."""
+    scaled = [(own[task] - low) / (high - low or 1) + (high == low) for task, (low, high) in ranges.items()]
+    return [np.where(np.isnan(each), -np.inf, each) for each in scaled]
 
 
 def _range(word: str) -> tuple[str, tuple[float, float]]:
@@ -112,18 +105,6 @@ def _range(word: str) -> tuple[str, tuple[float, float]]:
     return task, (low, high)
 
 
-def _logs(run: Run, column: str) -> bool:
-    return run.progress is not None and column in run.progress
-
-
-def _ends(group: RunGroup, column: str) -> tuple[np.ndarray, np.ndarray]:
-    """Each run's last step and score. None may be missing, since the worst runs are the likeliest to lack one."""
-    points = []
-    for run in group.runs:
-        series = read_points(run, "timesteps", column)
-        if series is None or not len(series.x) or series.of_episodes:
-            hint = "" if run.progress is None or column in run.progress else suggestion(column, list(run.progress))
-            raise UsageError(f"The progress of {run.path} has no value of {column}.{hint} Choose another --metric.")
-        points.append((series.x[-1], series.y[-1]))
-    steps, scores = np.transpose(points)
-    return steps, scores
+def _cut_episodes(runs: Sequence[Run], column: str) -> str:
+    counts = [progress_column(run, "eval_unfinished") for run in runs if run.finished and column.startswith("eval_")]
+    return "episodes were cut; raise eval_max_steps" if any(each is not None and each[-1] for each in counts) else ""

@@ -1,38 +1,14 @@
-"""The statistics of Agarwal et al. (2021). Scores are a list with an array for each task, whose last axis is the runs.
-
-Every task weighs the same, however many runs it has.
-"""
-
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+"""The statistics of Agarwal et al. (2021), and a test. Every task weighs the same, however many runs it has."""
 
 import numpy as np
+from scipy import stats
 
-Scores: TypeAlias = Sequence[np.ndarray]
-
-_RESAMPLES, _AT_ONCE = 10_000, 250
-
-
-class Estimate(NamedTuple):
-    """A statistic with its 95% interval, which is NaN if some task has only one run."""
-
-    value: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
+from baselines.common._plotting.bootstrap import AT_ONCE, RESAMPLES, Scores
 
 
 def mean(scores: Scores) -> np.ndarray:
     """Over tasks, of each one's mean."""
     return np.mean([task.mean(axis=-1) for task in scores], axis=0)
-
-
-def interquartile_mean(scores: Scores) -> np.ndarray:
-    """The mean of all runs but the lowest and the highest quarter, each rounded down to whole runs."""
-    pooled = np.concatenate(scores, axis=-1)
-    weights = np.concatenate([np.full(task.shape[-1], 1 / task.shape[-1] / len(scores)) for task in scores])
-    order, cut = np.argsort(pooled, axis=-1), len(weights) // 4 / len(weights)
-    kept = np.diff(np.clip(np.cumsum(weights[order], axis=-1), cut, 1 - cut), axis=-1, prepend=cut)
-    return (kept * np.take_along_axis(pooled, order, axis=-1)).sum(axis=-1) / (1 - 2 * cut)
 
 
 def profile(scores: Scores, thresholds: np.ndarray) -> np.ndarray:
@@ -42,17 +18,26 @@ def profile(scores: Scores, thresholds: np.ndarray) -> np.ndarray:
 
 def probability_of_improvement(scores: Scores, others: Scores) -> np.ndarray:
     """That a run beats one of the others on a task drawn at random. A tie counts half."""
-    signs = (np.sign(own[..., :, None] - other[..., None, :]) for own, other in zip(scores, others, strict=True))
-    return (1 + np.mean([each.mean(axis=(-2, -1)) for each in signs], axis=0)) / 2
+    return 0.5 + np.mean([_lead(*pair) for pair in zip(scores, others, strict=True)], axis=0)
 
 
-def estimate(statistic: Callable[..., np.ndarray], *arms: Scores) -> Estimate:
-    """The percentile bootstrap, with runs drawn anew within each task. Its seed is fixed, so a table repeats."""
-    value, random = statistic(*arms), np.random.default_rng(0)
-    if any(len(task) < 2 for arm in arms for task in arm):
-        return Estimate(value, value * np.nan, value * np.nan)
-    resampled = [
-        statistic(*([random.choice(task, (_AT_ONCE, len(task))) for task in arm] for arm in arms))
-        for _ in range(_RESAMPLES // _AT_ONCE)
-    ]
-    return Estimate(value, *np.percentile(np.concatenate(resampled), [2.5, 97.5], axis=0))
+def p_value(scores: Scores, others: Scores) -> float:
+    """A two-sided permutation test of that probability, within each task. It is exact where orderings are few."""
+    random, null = np.random.default_rng(0), np.zeros(1)
+    for own, other in zip(scores, others, strict=True):
+        pooled = np.split(np.sort(np.concatenate([own, other])), [len(own)])  # sorted, so that order changes no draw
+        test = stats.permutation_test(pooled, _lead, n_resamples=RESAMPLES, batch=AT_ONCE, random_state=random)
+        leads = test.null_distribution / len(scores)
+        if len(null) * len(leads) <= RESAMPLES:
+            null = np.add.outer(null, leads).ravel()
+        else:
+            null = random.choice(null, RESAMPLES) + random.choice(leads, RESAMPLES)
+    lead = abs(probability_of_improvement(scores, others) - 0.5)
+    # Beyond all the orderings that were drawn, the normal approximation goes on.
+    return float(np.mean(abs(null) >= lead - 1e-12) or min(1 / RESAMPLES, 2 * stats.norm.sf(lead / null.std())))
+
+
+def _lead(own: np.ndarray, other: np.ndarray, axis: int = -1) -> np.ndarray:
+    """The probability of improvement less one half, from ranks, which need no table of all pairs."""
+    ranks = stats.rankdata(np.concatenate([own, other], axis=-1), axis=-1)
+    return (ranks[..., : own.shape[-1]].mean(axis=-1) - ranks.mean(axis=-1)) / other.shape[-1]

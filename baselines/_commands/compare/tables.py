@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from baselines._commands.compare.comparison import Comparison
-from baselines._commands.compare.statistics import Estimate
-from baselines.common.logger import as_cell, encode
+from baselines._commands.compare.comparison import FEW_ARMS, Comparison
+from baselines.common._plotting.bootstrap import Estimate
+from baselines.common.logger import aligned, as_cell, encode
 
 _Table = list[list[str]]  # whose first row is the header
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
@@ -18,12 +18,7 @@ _LATEX |= {each: f"{{{each}}}" for each in "[]*"}  # which the end of the row be
 
 def as_text(comparison: Comparison) -> str:
     """For a terminal."""
-
-    def lines(table: _Table) -> list[str]:
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
-
-    return _document(comparison, str, lines, "\n")
+    return _document(comparison, str, aligned, "\n")
 
 
 def as_markdown(comparison: Comparison) -> str:
@@ -56,11 +51,12 @@ def as_latex(comparison: Comparison) -> str:
 def as_csv(comparison: Comparison) -> bytes:
     """Every number in full, one to a row, the profiles included."""
     rows: list[list[object]] = [["statistic", "arm", "task", "against", "threshold", "value", "low", "high", "n"]]
-    rows += [["mean", *key, "", "", *each, comparison.runs[key]] for key, each in comparison.means.items()]
+    rows += [["mean", *key, "", "", *each, len(comparison.samples[key])] for key, each in comparison.means.items()]
     rows += [["iqm", arm, "", "", "", *each, ""] for arm, each in comparison.interquartile_means.items()]
     rows += [["improvement", arm, "", other, "", *each, ""] for (arm, other), each in comparison.improvements.items()]
-    for arm, each in comparison.profiles.items():
-        rows += [["profile", arm, "", "", *numbers, ""] for numbers in zip(comparison.thresholds, *each, strict=True)]
+    for arm in comparison.interquartile_means:
+        points = zip(comparison.thresholds, *comparison.profile(arm), strict=True)
+        rows += [["profile", arm, "", "", *numbers, ""] for numbers in points]
     return encode(
         [["" if isinstance(cell, float) and math.isnan(cell) else as_cell(cell) for cell in row] for row in rows]
     )
@@ -78,8 +74,10 @@ def _document(
 
 def _tables(comparison: Comparison) -> list[_Table]:
     def cell(arm: str, task: str) -> str:
-        found = comparison.means.get((arm, task))
-        return "no runs" if found is None else f"{_shown(found)}, n={comparison.runs[arm, task]}"
+        if (sample := comparison.samples.get((arm, task))) is None:
+            return "no runs"
+        diverged, runs = np.isnan(sample).sum(), len(sample)
+        return f"{diverged} of {runs} diverged" if diverged else f"{_shown(comparison.means[arm, task])}, n={runs}"
 
     scores = [["mean score", *comparison.arms]]
     scores += [[task, *(cell(arm, task) for arm in comparison.arms)] for task in comparison.tasks]
@@ -87,7 +85,9 @@ def _tables(comparison: Comparison) -> list[_Table]:
         scores.append(
             ["interquartile mean, 0 to 1", *(_shown(each, 2) for each in comparison.interquartile_means.values())]
         )
-    pairs = [[*pair, _shown(each, 2), comparison.verdict(*pair)] for pair, each in comparison.improvements.items()]
+    if len(comparison.arms) > FEW_ARMS:
+        scores = [list(row) for row in zip(*scores, strict=True)]
+    pairs = [[*pair, _shown(each, 2), comparison.verdicts[pair]] for pair, each in comparison.improvements.items()]
     return [scores, [["arm", "against", "probability of improvement", "verdict"], *pairs]] if pairs else [scores]
 
 

@@ -13,6 +13,7 @@ from baselines._commands.sweep.processes import run_jobs, sweep_cores
 from baselines._commands.sweep.summary import summarise
 from baselines.common._plotting.curves import MONITOR_COLUMNS
 from baselines.common._plotting.runs import ARM_FILE
+from baselines.common._resolution.secrets import masked_command
 from baselines.common._system.files import expanded_path, replacing, require_writable
 from baselines.common._system.launcher import launcher_size
 from baselines.common.errors import RunError, UsageError
@@ -44,7 +45,7 @@ def sweep_from_command_line(argv: Sequence[str]) -> None:
     if flags.dry_run:
         for index, job in enumerate(chosen, flags.index or 0):
             state = "refused" if job.path in failures else "finished" if job.path in done else "to run"
-            print(f"{shlex.join(job.command())}  # {index}: {state}")
+            print(f"{shlex.join(masked_command(job.command()))}  # {index}: {state}")
     else:
         for folder, arm in {job.path.parent: dict(job.point).get("arm") for job in chosen if flags.arm}.items():
             with replacing(folder / ARM_FILE) as file:
@@ -118,7 +119,7 @@ def _parser() -> Parser:
         'An experiment with flags of its own, which win over the shared ones: --arm tuned="--config=study/best".',
     )
     parser.add_argument("--jobs", type=int, metavar="N", help="Runs at a time. Default: one for each core.")
-    parser.add_argument("--metric", default="eprewmean", help="The column to report and plot. Default: eprewmean.")
+    parser.add_argument("--metric", help="A column of progress.csv. Default: evaluations, or else training scores.")
     parser.add_argument("--dry_run", action="store_true", help="Print each run's command and index, and start none.")
     parser.add_argument("--index", type=int, metavar="N", help="Do only this run, from 0, as a task of a job array.")
     return parser

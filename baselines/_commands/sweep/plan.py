@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from baselines.common._plotting.runs import Run
 from baselines.common._resolution.algorithms import find_algorithm
+from baselines.common._resolution.secrets import MASK, is_secret, masked, masked_command
 from baselines.common._resolution.settings import resolve
 from baselines.common._system.limits import require_within_limit
 from baselines.common.errors import UsageError
@@ -32,7 +33,7 @@ _PIECES = re.compile(r"""(?<!\w)(?:"[^"]*"|'[^']*')|.""", re.DOTALL)  # quoted t
 _LONGEST_NAME = 120
 
 
-Point = tuple[tuple[str, str], ...]  # a name and a value for each axis of the grid
+Point = tuple[tuple[str, str], ...]  # a name and a value for each axis of the grid, with any secret masked
 
 
 class Job(NamedTuple):
@@ -54,15 +55,16 @@ class Job(NamedTuple):
 
     def has_run_as_asked(self) -> bool:
         """Whether the folder holds a finished run that had these very flags."""
+        return self.has_begun_as_asked() and bool(Run(self.path).finished)
+
+    def has_begun_as_asked(self) -> bool:
+        """Whether the folder holds a run that had these very flags."""
         try:
-            run = Run(self.path)
-            command = (run.record or {}).get("command", [])
-            if not run.finished or "baselines.run" not in command:
-                return False
-            flags = split_flags(command[command.index("baselines.run") + 1 :])
-        except UsageError:
+            commands = (Run(self.path).record or {}).get("command", []), self.command()
+            was, now = (split_flags(masked_command(each[each.index("baselines.run") + 1 :])) for each in commands)
+        except ValueError:  # an unreadable record, or another command's
             return False
-        return flags | {"log_path": None} == {**self.flags, "log_path": None}  # the sweep may have been moved
+        return was | {"log_path": None} == now | {"log_path": None}  # the sweep may have been moved
 
 
 def plan(
@@ -83,7 +85,8 @@ def plan(
     points = list(itertools.product(*([(name, value) for value in values] for name, values in axes)))
     jobs = []
     for seed, (arm, own), point in itertools.product(seeds, arms.items(), points):
-        merged = {name: value for name, value in shared.items() if name not in own} | own | dict(point)  # the last wins
+        merged = {name: value for name, value in shared.items() if name not in own} | own  # the last wins
+        merged |= {name: values[shown] for (name, values), (_, shown) in zip(axes, point, strict=True)}
         # A whole dict comes before its single entries, which would otherwise be lost under it.
         flags = dict(sorted(merged.items(), key=lambda flag: "." in flag[0])) | {"seed": str(seed), "resume": None}
         point = (("arm", arm), *point) if arm else point
@@ -104,7 +107,7 @@ def _arms(words: Sequence[str]) -> dict[str, dict[str, str | None]]:
     for word in words:
         name, has_flags, text = word.partition("=")
         if not (name.strip() and has_flags) or name in arms:
-            raise UsageError(f'--arm takes NAME="FLAGS", with another name for each arm; not {word!r}.')
+            raise UsageError(f'--arm takes NAME="FLAGS", with another name for each arm; not {masked(word)!r}.')
         try:
             arms[name] = split_flags(shlex.split(text))
         except ValueError as error:
@@ -112,19 +115,25 @@ def _arms(words: Sequence[str]) -> dict[str, dict[str, str | None]]:
     return arms or {"": {}}
 
 
-def read_axis(word: str, flag: str) -> tuple[str, list[str]]:
-    """A setting's name and its values, from NAME=A,B."""
+def read_axis(word: str, flag: str) -> tuple[str, dict[str, str]]:
+    """A setting's name and its values, from NAME=A,B. Each is under the text that stands for it in files and names."""
     name, _, text = word.partition("=")
     values = _split_values(text, flag)
     if not _NAME.fullmatch(name) or not all(values):
-        raise UsageError(f"{flag} takes name=value,value with no empty value, such as lr=1e-3,3e-4; not {word!r}.")
+        raise UsageError(f"{flag} takes name=value,value with no empty value, as in lr=1,2; not {masked(word)!r}.")
     seen = set()
-    for value in values:
-        meaning = parse_value(value)
+    for shown in (without_secret(name, value) for value in values):
+        meaning = parse_value(shown)
         if (key := repr(meaning) if isinstance(meaning, list | tuple | dict) else meaning) in seen:
-            raise UsageError(f"{flag} {name} has the value {value} twice. Give it once.")
+            mend = "Secrets are not recorded, so give each to a sweep's --arm." if MASK in shown else "Give it once."
+            raise UsageError(f"{flag} {name} has the value {shown} twice. {mend}")
         seen.add(key)
-    return name.replace("-", "_"), values
+    return name.replace("-", "_"), {without_secret(name, value): value for value in values}
+
+
+def without_secret(name: str, text: str) -> str:
+    """A flag's value, as it may be written down."""
+    return MASK if is_secret(name, parse_value(text)) else masked(text)
 
 
 def _split_values(text: str, flag: str) -> list[str]:
@@ -137,7 +146,7 @@ def _split_values(text: str, flag: str) -> list[str]:
         else:
             values[-1] += piece
     if depth:
-        raise UsageError(f"The brackets in {text!r} do not match. Mend that {flag}.")
+        raise UsageError(f"The brackets in {masked(text)!r} do not match. Mend that {flag}.")
     return [value.strip() for value in values]
 
 
@@ -167,7 +176,7 @@ def mistake_in(run_flags: Mapping[str, str | None]) -> str | None:
     try:
         resolved(run_flags)
     except UsageError as error:
-        return str(error)
+        return masked(str(error))
     except Exception:  # the user's own module has failed, and the run will keep the traceback
         return None
     return None

@@ -1,6 +1,7 @@
 """Running jobs side by side, each on cores of its own."""
 
 import contextlib
+import itertools
 import os
 import signal
 import subprocess
@@ -8,24 +9,27 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from baselines._commands.sweep.plan import Job
+from baselines.common._resolution.secrets import masked
 from baselines.common._system import guardians
 from baselines.common._system.launcher import clear_mpi_env_vars
 from baselines.common._system.resources import cpu_quota, usable_cores
 from baselines.common._system.signals import deferring, raise_if_interrupted
 from baselines.common.errors import RunError
+from baselines.common.mpi_util import gpu_count
 
 OUTPUT = "output.txt"
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 _SECONDS_TO_SAVE = 120
+_Slot: TypeAlias = tuple[list[int], str]  # cores, and a GPU or nothing
 
 
 class _Running(NamedTuple):
     job: Job
     process: subprocess.Popen[bytes]
-    cores: list[int]
+    slot: _Slot
     output_start: int
     guardian: subprocess.Popen[bytes]  # which stops the run if the sweep is killed
 
@@ -56,7 +60,9 @@ def run_jobs(
 
     A job is taken from `jobs` only when it can start.
     """
-    waiting, free, has_more = iter(jobs), share_out(sweep_cores(), slots), True
+    gpus = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(gpu_count())))).split(",")
+    free = list(zip(share_out(sweep_cores(), slots), itertools.cycle(gpus)))
+    waiting, has_more = iter(jobs), True
     running: list[_Running] = []
     stopped: set[Path] = set()
     try:
@@ -82,16 +88,18 @@ def run_jobs(
                 raise_if_interrupted()  # Ctrl-C reaches the runs too, and is no failure of theirs
                 each.dismiss_guardian()
                 running.remove(each)
-                free.append(each.cores)
+                free.append(each.slot)
                 on_end(each.job, _reason(each) if each.process.returncode else None)
     finally:
         _stop(running)
 
 
-def _start(job: Job, cores: list[int]) -> _Running:
+def _start(job: Job, slot: _Slot) -> _Running:
+    cores, gpu = slot
     with clear_mpi_env_vars():  # srun sets them, and each run would join that job
         variables = dict(os.environ)
-    variables |= dict.fromkeys(_THREAD_VARIABLES, str(len(cores)))
+    variables |= dict.fromkeys(_THREAD_VARIABLES, str(len(cores))) | ({"CUDA_VISIBLE_DEVICES": gpu} if gpu else {})
+    variables.pop("WANDB_RUN_ID", None)  # which would join all runs into one
     defaults = {"WANDB_NAME": job.name, "WANDB_RUN_GROUP": job.path.absolute().parent.name[:128]}
     job.path.mkdir(parents=True, exist_ok=True)
     with (job.path / OUTPUT).open("ab") as output, _confined_to(cores):
@@ -99,7 +107,7 @@ def _start(job: Job, cores: list[int]) -> _Running:
         process = subprocess.Popen(
             job.command(), stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=defaults | variables
         )
-    return _Running(job, process, cores, start, guardians.start("stop_orphan", process.pid))
+    return _Running(job, process, slot, start, guardians.start("stop_orphan", process.pid))
 
 
 @contextlib.contextmanager
@@ -127,7 +135,7 @@ def _reason(ended: _Running) -> str:
     except OSError:
         lines = []
     errors = [line.removeprefix("error: ") for line in lines if line.startswith("error: ")]
-    return f"{(errors or lines or [f'Exit code {code}.'])[-1]} See {path}"
+    return f"{masked((errors or lines or [f'Exit code {code}.'])[-1])} See {path}"
 
 
 def _stop(running: list[_Running]) -> None:

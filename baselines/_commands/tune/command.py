@@ -10,7 +10,8 @@ from typing import Any
 
 from baselines._commands.sweep.plan import mistake_in, refuse_reserved, resolved
 from baselines._commands.sweep.processes import run_jobs, sweep_cores
-from baselines._commands.tune.space import as_flags, distributions, extremes, search_space
+from baselines._commands.tune.journal import alone
+from baselines._commands.tune.space import distributions, extremes, search_space
 from baselines._commands.tune.study import Study
 from baselines._commands.tune.task import STAGES, Task
 from baselines._commands.tune.verdict import conclude
@@ -40,7 +41,7 @@ def tune_from_command_line(argv: Sequence[str]) -> None:
     task, drawn_from = _checked_task(flags, split_flags(argv[split + 1 :]))
 
     with contextlib.closing(Study(out, task, drawn_from, _say)) as study:
-        _say(f"Searching {' '.join(map('='.join, task.space.items()))}")
+        _say(f"Searching {' '.join(map('='.join, task.recorded()['space'].items()))}")
         _say(f"Trials: {len(study.results())} of {flags.trials} begun before; {slots} at a time")
         run_jobs(study.jobs(flags.trials), slots, lambda job: None, study.end, study.is_hopeless)
         results = study.results()
@@ -49,9 +50,9 @@ def tune_from_command_line(argv: Sequence[str]) -> None:
             return
         complete = [result for result in results if result.state == "complete"]
         if not complete:
-            raise RunError(f"All {len(results)} trials failed. The first: {results[0].reason}")
+            raise RunError(f"All {len(results)} trials failed. The last: {results[-1].reason}")
         complete.sort(key=lambda result: result.score or 0.0, reverse=not task.minimize)
-        with study.alone("verdict"):
+        with alone(out, "verdict"):
             conclude(out, task, complete[: flags.finalists], flags.seeds, slots, _say)
     _say(f"Next: {shlex.join(['python', '-m', 'baselines.run', '--config', str(out / 'best')])}")
 
@@ -66,19 +67,24 @@ def _checked_task(flags: argparse.Namespace, run_flags: dict[str, str | None]) -
     if flags.metric.startswith("eval_") and not config.eval_interval:
         run_flags |= {"eval_interval": str(interval or _ONLY_AT_THE_END)}
     space = search_space(type(config), flags.search, run_flags, flags.only)
-    drawn_from = distributions(type(config), space)
-    _require_usable(
-        {name: drawn_from[name] for name in space if space[name] != config.search_space.get(name)}, run_flags
-    )
+    chosen = {name for name in space if space[name] != config.search_space.get(name)}
+    drawn_from = _usable(distributions(type(config), space), chosen, run_flags)
+    space = {name: text for name, text in space.items() if name in drawn_from}
     return Task(run_flags, space, flags.metric, flags.minimize, None if flags.no_pruning else interval), drawn_from
 
 
-def _require_usable(drawn_from: Mapping[str, Any], run_flags: Mapping[str, str | None]) -> None:
-    """A setting that is refused at every value is the command's mistake. At some, it only fails those trials."""
-    for name, distribution in drawn_from.items():
-        mistakes = [mistake_in({**run_flags, **as_flags({name: value})}) for value in extremes(distribution)]
-        if all(mistakes):
-            raise UsageError(f"--search {name} cannot work: {mistakes[0]}")
+def _usable(drawn_from: Mapping[str, Any], chosen: set[str], run_flags: Mapping[str, str | None]) -> dict[str, Any]:
+    """Less the settings that the other flags rule out at every value, which is a mistake if the user chose one."""
+    usable, flags = dict(drawn_from), dict(run_flags)
+    for name in sorted(drawn_from, key=lambda name: name not in chosen):
+        mistakes = {value: mistake_in(flags | {name: value}) for value in map(str, extremes(drawn_from[name]))}
+        if all(mistakes.values()):
+            del usable[name]
+            if name in chosen or not usable:
+                raise UsageError(f"--search {name} cannot work: {next(iter(mistakes.values()))}")
+        elif name in chosen:
+            flags[name] = next(value for value, mistake in mistakes.items() if not mistake)
+    return usable
 
 
 def _parser() -> Parser:

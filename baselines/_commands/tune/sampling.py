@@ -11,19 +11,25 @@ def sampler(distributions: Mapping[str, Any], number: int) -> Any:
 
     The opening trials form a Latin hypercube. Random ones can miss a choice, and TPE then seldom tries it.
     """
-    from optuna.samplers import RandomSampler, TPESampler
+    from optuna.samplers import TPESampler
     from scipy.stats.qmc import LatinHypercube
 
     if number >= OPENING_TRIALS:
         return TPESampler(n_startup_trials=OPENING_TRIALS, seed=number)
     cube = LatinHypercube(len(distributions), scramble=False, seed=0).random(OPENING_TRIALS)
-    shares = dict(zip(sorted(distributions), cube[number].tolist(), strict=True))
+    shares = zip(sorted(distributions), cube[number].tolist(), strict=True)
+    return repeating({name: _value_at(share, distributions[name]) for name, share in shares})
 
-    class Opening(RandomSampler):
+
+def repeating(values: Mapping[str, Any]) -> Any:
+    """A sampler that gives these values."""
+    from optuna.samplers import RandomSampler
+
+    class Fixed(RandomSampler):
         def sample_independent(self, study: Any, trial: Any, param_name: str, param_distribution: Any) -> Any:
-            return _value_at(shares[param_name], param_distribution)
+            return values[param_name]
 
-    return Opening()
+    return Fixed()
 
 
 def _value_at(share: float, distribution: Any) -> Any:

@@ -1,5 +1,6 @@
 """Search spaces, as an algorithm's Config and the flag --search write them."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -35,21 +36,38 @@ def distributions(config_class: type[RunConfig], space: Mapping[str, str]) -> di
     return {name: _distribution(name, text, field_types(config_class).get(name)) for name, text in space.items()}
 
 
+def choices(name: str, text: str) -> dict[str, str]:
+    """Each under the text that a study records for it. A range has none."""
+    is_range = ".." in text and "," not in text and "/" not in text  # a path may hold two dots too
+    return {} if is_range else read_axis(f"{name}={text}", "--search")[1]
+
+
 def extremes(distribution: Any) -> list[object]:
     """The values that are most likely to be refused."""
     return list(getattr(distribution, "choices", None) or [distribution.low, distribution.high])
 
 
-def as_flags(values: Mapping[str, object]) -> dict[str, str]:
-    """Rounded, so that a table shows the very values that were tried."""
-    return {name: f"{value:.4g}" if isinstance(value, float) else str(value) for name, value in values.items()}
+def as_flags(values: Mapping[str, object], drawn_from: Mapping[str, Any] | None = None) -> dict[str, str]:
+    """Numbers from a range are rounded, so that a table shows the very values that were tried."""
+    return {
+        name: _rounded(value, drawn_from[name]) if drawn_from and isinstance(value, float) else str(value)
+        for name, value in values.items()
+    }
+
+
+def _rounded(value: float, distribution: Any) -> str:
+    """To four digits, or to as many as it takes to leave a hundred values in the range, and to stay inside it."""
+    low, high = distribution.low, distribution.high
+    fewest = max(4, 2 + math.ceil(math.log10(max(-low, high) / (high - low))))
+    texts = (f"{value:.{digits}g}" for digits in range(fewest, 17))
+    return next((text for text in texts if low <= float(text) <= high), str(value))
 
 
 def _distribution(name: str, text: str, annotation: object) -> Any:
     from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
-    if ".." not in text:
-        return CategoricalDistribution(read_axis(f"{name}={text}", "--search")[1])
+    if values := choices(name, text):
+        return CategoricalDistribution(list(values))
     is_logarithmic = text.startswith("log:")
     ends: list[Any] = [parse_value(end) for end in text.removeprefix("log:").split("..")]
     if len(ends) != 2 or not all(type(end) in (int, float) for end in ends) or not ends[0] < ends[1]:

@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from baselines._commands.sweep.plan import Job, mistake_in
-from baselines._commands.tune.sampling import OPENING_TRIALS, sampler
+from baselines._commands.tune.journal import Journal, alone
+from baselines._commands.tune.sampling import OPENING_TRIALS, repeating, sampler
 from baselines._commands.tune.space import as_flags
 from baselines._commands.tune.task import Task
-from baselines.common._system.files import lock_alone, lock_failure, replacing
-from baselines.common.errors import RunError, UsageError
+from baselines.common._plotting.scores import DIVERGED
+from baselines.common._system.files import lock_alone, replacing
+from baselines.common.errors import UsageError
 from baselines.common.logger import as_cell, encode
 
 _SECONDS_BETWEEN_LOOKS = 1.0
@@ -40,52 +42,56 @@ class _Own:
 
 
 class Study:
-    """A trial belongs to whoever holds its lock. One that is unfinished and has no owner was cut off, and goes on."""
+    """A trial belongs to whoever holds its lock. One that is unfinished and has no owner was cut off, and goes on.
+
+    One that crashed may have done so for a passing cause, so the next command tries it again.
+    """
 
     def __init__(self, out: Path, task: Task, distributions: Mapping[str, Any], say: Callable[[str], None]) -> None:
         import optuna
-        from optuna.storages.journal import JournalFileBackend, JournalStorage
+        from optuna.storages.journal import JournalStorage
 
         self._out, self._task, self._distributions, self._say = out, task, distributions, say
         self._own: dict[Path, _Own] = {}
+        self._failures = 0
         self._states = optuna.trial.TrialState
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         (out / "locks").mkdir(parents=True, exist_ok=True)
-        with self.alone("study"):
+        with alone(out, "study"):
             self._study = optuna.create_study(
-                storage=JournalStorage(JournalFileBackend(str(out / "study.log"))),
+                storage=JournalStorage(Journal(out)),
                 study_name="baselines",
                 load_if_exists=True,
                 direction="minimize" if task.minimize else "maximize",
                 pruner=optuna.pruners.MedianPruner(n_startup_trials=5, n_warmup_steps=2),
             )
-            now = dataclasses.asdict(task)
+            now = task.recorded()
             if "task" not in self._study.user_attrs:
                 self._study.set_user_attr("task", now)
-        for name, was in self._study.user_attrs["task"].items():
+        for name, was in Task(**self._study.user_attrs["task"]).recorded().items():
             if was != now[name]:
                 raise UsageError(f"The study in {out} has the {name} {was}, and not {now[name]}. Choose another --out.")
+        self._crashed = {each.number for each in self._latest().values() if _has_crashed(each)}
 
     def results(self) -> list[Result]:
-        """In order. A trial that was cut off counts once."""
-        latest = {trial.user_attrs["name"]: trial for trial in self._study.trials if "name" in trial.user_attrs}
-        return [
-            Result(name, each.state.name.lower(), each.value, as_flags(each.params), each.user_attrs.get("reason", ""))
-            for name, each in sorted(latest.items())
-        ]
+        """In order. A trial that was cut off, or tried again, counts once."""
+        results = []
+        for name, trial in self._latest().items():
+            reason, values = trial.user_attrs.get("reason", ""), as_flags(trial.params, self._distributions)
+            state, score = ("fail", None) if reason else (trial.state.name.lower(), trial.value)
+            results.append(Result(name, state, score, values, reason))
+        return results
 
     def jobs(self, trials: int) -> Iterator[Job]:
         """Each is drawn only when it can start, so that it has the results so far to go by."""
-        while True:
-            with self.alone("study"):
-                results = self.results()
-                if len(results) >= OPENING_TRIALS and all(result.state == "fail" for result in results):
-                    return
-                job = self._take_over_one() or (self._begin(f"{len(results):04}") if len(results) < trials else None)
+        while self._failures < OPENING_TRIALS or self._has_scores():
+            with alone(self._out, "study"):
+                begun = len(self._latest())
+                job = self._take_over_one() or (self._begin(f"{begun:04}") if begun < trials else None)
             if job is None:
                 return
             if mistake := mistake_in(job.flags):
-                self.end(job, mistake)
+                self.end(job, mistake, is_refused=True)
             else:
                 _wait_for_orphan(job.path)
                 yield job
@@ -98,25 +104,26 @@ class Study:
             own.is_pruned = self._report(job) and own.trial.should_prune()
         return own.is_pruned
 
-    def end(self, job: Job, reason: str | None) -> None:
+    def end(self, job: Job, reason: str | None, is_refused: bool = False) -> None:
         """Record how its run ended. `reason` says why it failed, if it did."""
-        own, score = self._own[job.path], None
-        if reason is None:
-            try:
-                self._report(job)
-                score = self._task.final_score(job.path)
-            except RunError as error:
-                reason = str(error)
-        if score is not None:
-            self._study.tell(own.trial, score)
+        own, score = self._own[job.path], self._task.score(job.path)
+        if not (reason or score.reason):
+            self._report(job)
+            self._study.tell(own.trial, score.value)
+            outcome = f"{score.value:.5g}"
         elif own.is_pruned:
             self._study.tell(own.trial, state=self._states.PRUNED)
+            outcome = "pruned"
         else:
-            own.trial.set_user_attr("reason", reason)
-            self._study.tell(own.trial, state=self._states.FAIL)
+            would_recur = is_refused or reason is None or score is DIVERGED
+            own.trial.set_user_attr("would_recur", would_recur)
+            own.trial.set_user_attr("reason", reason := reason or f"It {score.reason}.")
+            # The sampler avoids pruned values and ignores failed ones. Once some trial has worked, a crash counts too.
+            is_telling = would_recur or self._has_scores()
+            self._study.tell(own.trial, state=self._states.PRUNED if is_telling else self._states.FAIL)
+            self._failures, outcome = self._failures + 1, f"failed. {reason}"
         self._own.pop(job.path).lock.close()
-        outcome = f"{score:.5g}" if score is not None else "pruned" if own.is_pruned else f"failed. {reason}"
-        values = " ".join(f"{name}={value}" for name, value in as_flags(own.trial.params).items())
+        values = " ".join(map("=".join, as_flags(own.trial.params, self._distributions).items()))
         self._say(f"trial {job.path.name} ({values}): {outcome}")
         self._write_table()
 
@@ -125,43 +132,37 @@ class Study:
         for own in self._own.values():
             own.lock.close()
 
-    @contextlib.contextmanager
-    def alone(self, name: str) -> Iterator[None]:
-        """Wait until no other process is in a block of this name."""
-        with (self._out / "locks" / name).open("a") as lock:
-            while isinstance(failure := lock_failure(lock), BlockingIOError):
-                time.sleep(0.05)
-            if failure:
-                raise UsageError(f"Files in {self._out} cannot be locked ({failure.strerror}). Choose another --out.")
-            yield
+    def _latest(self) -> dict[str, Any]:
+        trials = self._study.get_trials(deepcopy=False)
+        return dict(sorted({trial.user_attrs["name"]: trial for trial in trials if "name" in trial.user_attrs}.items()))
 
-    def _begin(self, name: str, lock: IO[str] | None = None) -> Job:
-        self._study.sampler = sampler(self._distributions, int(name))
+    def _has_scores(self) -> bool:
+        return bool(self._study.get_trials(deepcopy=False, states=[self._states.COMPLETE]))
+
+    def _begin(self, name: str, lock: IO[str] | None = None, values: Mapping[str, Any] | None = None) -> Job:
+        self._study.sampler = repeating(values) if values else sampler(self._distributions, int(name))
         trial = self._study.ask(dict(self._distributions))
         trial.set_user_attr("name", name)
         if lock is None:
             lock_alone(lock := (self._out / "locks" / name).open("a"))
-        job = self._task.job(self._out, "trials", name, int(name), as_flags(trial.params))
+        job = self._task.job(self._out, "trials", name, int(name), as_flags(trial.params, self._distributions))
         self._own[job.path] = _Own(trial, lock)
         return job
 
     def _take_over_one(self) -> Job | None:
-        for trial in self._study.get_trials(states=[self._states.RUNNING]):
-            name = trial.user_attrs.get("name", "unnamed")
+        own = {path.name for path in self._own}
+        for name, trial in self._latest().items():
+            if name in own or (trial.state.is_finished() and trial.number not in self._crashed):
+                continue
             # The trial may have ended between the look at the study and that at its lock.
-            if not lock_alone(lock := (self._out / "locks" / name).open("a")) or self._has_ended(trial.number):
+            lock = (self._out / "locks" / name).open("a")
+            if not lock_alone(lock) or self._latest()[name].state != trial.state:
                 lock.close()
                 continue
             # Optuna cannot hand a trial on, so another with the same values takes its place and its folder.
-            self._study.tell(trial.number, state=self._states.FAIL)
-            if name != "unnamed":
-                self._study.enqueue_trial(trial.params)
-                return self._begin(name, lock)
-            lock.close()
+            self._study.tell(trial.number, state=self._states.FAIL, skip_if_finished=True)
+            return self._begin(name, lock, trial.params)
         return None
-
-    def _has_ended(self, number: int) -> bool:
-        return self._study.trials[number].state.is_finished()
 
     def _report(self, job: Job) -> bool:
         own = self._own[job.path]
@@ -176,6 +177,10 @@ class Study:
             rows.append([int(name), state, score, *map(values.get, self._task.space), reason])
         with replacing(self._out / "trials.csv") as file:
             file.write(encode([list(map(as_cell, row)) for row in rows]))
+
+
+def _has_crashed(trial: Any) -> bool:
+    return (trial.state.name == "FAIL" or "reason" in trial.user_attrs) and not trial.user_attrs.get("would_recur")
 
 
 def _wait_for_orphan(path: Path) -> None:

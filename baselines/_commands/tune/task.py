@@ -5,13 +5,16 @@ import math
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-from baselines._commands.sweep.plan import Job
+from baselines._commands.sweep.plan import Job, without_secret
+from baselines._commands.tune.space import choices
 from baselines.common._plotting.runs import Run
-from baselines.common.errors import RunError, UsageError, suggestion
+from baselines.common._plotting.scores import NO_COLUMN, Score, final_score
+from baselines.common.errors import UsageError
 
 STAGES = 5  # evaluations in a run, unless eval_interval says otherwise
-_SEEDS_APART = 1000  # since a run seeds its environments seed, seed + 1, …
+_SEEDS_APART = 1000
 _FIRST_SEEDS = {"trials": 100_000_000, "finalists": 300_000_000, "fresh": 400_000_000}
 
 
@@ -25,10 +28,16 @@ class Task:
     minimize: bool
     interval: int | None  # steps between the points at which trials are compared
 
+    def recorded(self) -> dict[str, Any]:
+        """Its fields, without secrets."""
+        texts = {"flags": self.flags, "space": self.space}.items()
+        return vars(self) | {field: {k: v and without_secret(k, v) for k, v in own.items()} for field, own in texts}
+
     def job(self, out: Path, phase: str, name: str, number: int, values: Mapping[str, str]) -> Job:
         """A run with these values. No two phases share a seed."""
         seed = _FIRST_SEEDS[phase] + _SEEDS_APART * number
-        flags = self.flags | dict(values) | {"seed": str(seed), "resume": None}
+        given = {each: choices(each, self.space[each]).get(value, value) for each, value in values.items()}
+        flags = self.flags | given | {"seed": str(seed), "resume": None}
         return Job(((phase, name),), seed, flags, out / phase / name / ("" if phase == "trials" else f"seed-{seed}"))
 
     def scores_by_stage(self, path: Path) -> dict[int, float]:
@@ -38,15 +47,11 @@ class Task:
             found.setdefault(int(steps // (self.interval or 1)), score)
         return {stage: score for stage, score in found.items() if stage}
 
-    def final_score(self, path: Path) -> float:
-        """Of a finished run. It must be in the last row, or an earlier score would stand for a run that then broke."""
-        run = Run(path)
-        if (progress := run.progress) is None or self.metric not in progress:
-            hint = suggestion(self.metric, [] if progress is None else list(progress))
-            raise UsageError(f"{path / 'progress.csv'} has no column {self.metric}.{hint} Change --metric and --out.")
-        if not run.ends_with(self.metric):
-            raise RunError(f"Its last {self.metric} is {progress[self.metric].iloc[-1]}.")
-        return float(progress[self.metric].iloc[-1])
+    def score(self, path: Path) -> Score:
+        """Of a run that has ended, in whatever way."""
+        if (score := final_score(Run(path), self.metric)).reason.startswith(NO_COLUMN) and Run(path).finished:
+            raise UsageError(f"{path} {score.reason}. Change --metric and --out.")
+        return score
 
     def _points(self, path: Path) -> list[tuple[float, float]]:
         with warnings.catch_warnings(action="ignore"):  # of a row that is being written

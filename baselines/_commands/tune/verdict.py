@@ -12,7 +12,6 @@ from baselines._commands.tune.study import Result
 from baselines._commands.tune.task import Task
 from baselines.common._plotting.runs import Run
 from baselines.common._system.files import replacing
-from baselines.common.errors import RunError
 
 _BASE = "untuned"
 
@@ -49,12 +48,10 @@ def _final_scores(task: Task, jobs: list[Job], slots: int, say: Callable[[str], 
     found = {}
 
     def on_end(job: Job, reason: str | None) -> None:
-        try:
-            found[job.path] = math.nan if reason else task.final_score(job.path)
-        except RunError as error:
-            found[job.path], reason = math.nan, str(error)
-        if reason:
-            say(f"  {job.name} failed: {reason}")
+        score = task.score(job.path)
+        found[job.path] = math.nan if reason else score.value
+        if reason or score.reason:
+            say(f"  {job.name} failed: {reason or f'It {score.reason}.'}")
 
     for job in filter(Job.has_run_as_asked, jobs):
         on_end(job, None)

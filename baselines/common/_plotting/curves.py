@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from baselines.common._plotting.bootstrap import estimate, interquartile_mean
 from baselines.common._plotting.runs import Run, RunGroup
 from baselines.common.errors import UsageError, suggestion
 from baselines.common.logger import note
@@ -53,18 +54,16 @@ class RunPoints(NamedTuple):
 
 def read_points(run: Run, xaxis: str, yaxis: str, last_step: float | None = None) -> RunPoints | None:
     """A run's points up to `last_step`, or None if it does not log `yaxis`."""
-    in_progress = _first_of(run.progress, _SYNONYMS.get(yaxis, (yaxis,)))
-    name = MONITOR_COLUMNS.get(yaxis, yaxis)
-    monitor = run.monitor if yaxis in MONITOR_COLUMNS or in_progress is None else None
+    in_progress, name = progress_column(run, yaxis), MONITOR_COLUMNS.get(yaxis, yaxis)
+    monitor = run.monitor if in_progress is None or (yaxis in MONITOR_COLUMNS and _episodes_fit(run)) else None
     if monitor is not None and name in monitor:
-        _note_surplus_episodes(run, monitor)
         x, y = episode_axis(monitor, xaxis), _numbers(run, monitor[name])
         steps = episode_axis(monitor, "timesteps")
         for apart in run.labels & set(monitor) - {name}:  # only their steps count
             y = np.where(monitor[apart] == 1, np.nan, y)
     elif in_progress is not None:
-        x, y = _progress_axis(run, xaxis), _numbers(run, in_progress)
-        steps = x if last_step is None else _progress_axis(run, "timesteps")
+        x, y = progress_axis(run, xaxis), in_progress
+        steps = x if last_step is None else progress_axis(run, "timesteps")
     else:
         return None
     if infinite := np.isinf(y).sum():
@@ -76,6 +75,12 @@ def read_points(run: Run, xaxis: str, yaxis: str, last_step: float | None = None
             "Put its rows back in order, and give each run a folder."
         )
     return RunPoints(x[kept], y[kept], monitor is not None and name in monitor)
+
+
+def progress_column(run: Run, name: str) -> np.ndarray | None:
+    """A column by any library's name for it, or None if the run has no row of it."""
+    column = _first_of(run.progress, _SYNONYMS.get(name, (name,)))
+    return None if column is None or column.empty else _numbers(run, column)
 
 
 def episode_axis(monitor: "pandas.DataFrame", xaxis: str) -> np.ndarray:
@@ -91,7 +96,8 @@ def _column_names(run: Run) -> set[str]:
     return {str(name) for frame in (run.progress, run.monitor) if frame is not None for name in frame} - {"index"}
 
 
-def _progress_axis(run: Run, xaxis: str) -> np.ndarray:
+def progress_axis(run: Run, xaxis: str) -> np.ndarray:
+    """Where on the x axis each row of progress lies."""
     progress = run.progress
     assert progress is not None
     names = {"timesteps": _STEPS, "episodes": _EPISODES}.get(xaxis, _SECONDS)
@@ -99,7 +105,7 @@ def _progress_axis(run: Run, xaxis: str) -> np.ndarray:
     if (column := _first_of(progress, own)) is not None:
         return _numbers(run, column) / _SECONDS_IN.get(xaxis, 1)
     if xaxis == "episodes" and run.monitor is not None:
-        steps = _progress_axis(run, "timesteps")
+        steps = progress_axis(run, "timesteps")
         return np.where(
             np.isnan(steps), np.nan, np.searchsorted(episode_axis(run.monitor, "timesteps"), steps, "right")
         )
@@ -122,16 +128,10 @@ def _numbers(run: Run, column: "pandas.Series") -> np.ndarray:
         raise UsageError(f"The column {column.name} of {run.path} is not all numbers ({error}).") from None
 
 
-def _note_surplus_episodes(run: Run, monitor: "pandas.DataFrame") -> None:
-    if (
-        run.finished
-        and (steps := _first_of(run.progress, ("env_steps",))) is not None
-        and monitor["l"].sum() > steps.max()
-    ):
-        note(
-            f"The monitor files of {run.path} hold {monitor['l'].sum():,} steps, and the run took {steps.max():,.0f}. "
-            "Some episodes are from before a restart, or not the run's own. --yaxis eprewmean is not affected."
-        )
+def _episodes_fit(run: Run) -> bool:
+    """False if the monitor files hold more steps than the run took, so that some episodes are not its own."""
+    steps = progress_column(run, "env_steps")
+    return not run.finished or run.monitor is None or steps is None or run.monitor["l"].sum() <= np.nanmax(steps)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -271,10 +271,5 @@ def _summary(values: np.ndarray, statistic: str) -> np.ndarray:
     if statistic == "mean":
         mean, deviation = values.mean(axis=0), values.std(axis=0, ddof=1)
         return np.stack([mean, mean - deviation, mean + deviation])
-
-    from scipy.stats import trim_mean
-
-    # Whole runs are resampled, the same ones at every x, with a fixed seed so that a figure can be made again.
-    draws = np.random.default_rng(0).integers(len(values), size=(_RESAMPLES, len(values)))
-    bands = [np.percentile(trim_mean(column[draws], 0.25, axis=1), [2.5, 97.5]) for column in values.T]
-    return np.stack([trim_mean(values, 0.25, axis=0), *np.transpose(bands)])
+    # The seed is fixed, so the same runs are drawn at every x.
+    return np.transpose([estimate(interquartile_mean, [column], resamples=_RESAMPLES) for column in values.T])

@@ -2,10 +2,8 @@
 
 import functools
 import json
-import math
 import os
 import re
-from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -102,21 +100,24 @@ class Run:
         return {label for label, setting in _LABELS.items() if settings.get(setting)}
 
     @functools.cached_property
-    def finished(self) -> bool | None:
-        """Whether the run came to its end. None for another library's run, which does not say."""
-        if self.record is None:
-            return None
+    def _latest(self) -> dict[str, Any]:
         try:
             with open_archive(self.path / "checkpoints" / "latest", "a checkpoint") as archive:
-                return bool(archive.json("manifest.json")["run"]["finished"])
+                manifest = archive.json("manifest.json")
+                steps = manifest.get("model", {}).get("parts", {}).get("gradient_steps")
+                return {"finished": bool(manifest["run"]["finished"]), "gradient_steps": steps}
         except UsageError:
-            return False
+            return {"finished": False}
 
-    def ends_with(self, column: str) -> bool:
-        """Whether the last row of the log has a finite number in the column."""
-        if self.progress is None or column not in self.progress or self.progress[column].dtype.kind not in "iuf":
-            return False
-        return bool(len(self.progress)) and math.isfinite(self.progress[column].iloc[-1])
+    @property
+    def finished(self) -> bool | None:
+        """Whether the run came to its end. None for another library's run, which does not say."""
+        return None if self.record is None else self._latest["finished"]
+
+    @property
+    def gradient_steps(self) -> int | None:
+        """Of an agent with a replay, which can end within its warm-up. None for other runs."""
+        return self._latest.get("gradient_steps")
 
     def read_json(self, name: str) -> object:
         """The content of one of the run's JSON files, or None if it is missing."""
@@ -206,8 +207,7 @@ def group_runs(runs: Sequence[Run], ignored: Collection[str], kept: Collection[s
         label = _label(experiment, [other for (other_panel, _), other in alike.items() if other_panel == panel])
         if repeats := sum(group.panel == panel and group.label.partition(" #")[0] == label for group in groups):
             label += f" #{repeats + 1}"
-        groups.append(RunGroup(panel, label, experiment[1]))
-        _note_repeated_seeds(groups[-1])
+        groups.append(RunGroup(panel, label, _without_copies(experiment[1])))
     return groups
 
 
@@ -301,8 +301,13 @@ def _shown(value: object) -> str:
     return str(value.get("python_object", value) if isinstance(value, dict) else value)
 
 
-def _note_repeated_seeds(group: RunGroup) -> None:
-    seeds = Counter(run.record["settings"].get("seed") for run in group.runs if run.record)
-    for seed, count in seeds.items():
-        if count > 1 and seed is not None:
-            note(f"{count} runs of {group.label} have the seed {seed}. They may be copies, which narrow the band.")
+def _without_copies(runs: list[Run]) -> list[Run]:
+    """A run with the seed and the scores of another is no further evidence, and would narrow every interval."""
+    originals: dict[object, Run] = {}
+    for run in runs:
+        seed = run.record["settings"].get("seed") if run.record else None
+        scores = None if seed is None or run.progress is None else run.progress.get("eprewmean")
+        key = run if scores is None or scores.isna().all() else (seed, scores.to_csv())
+        if (original := originals.setdefault(key, run)) is not run:
+            note(f"{run.path} is left out, since it has the seed and the scores of {original.path}.")
+    return list(originals.values())

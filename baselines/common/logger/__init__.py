@@ -22,7 +22,7 @@ from baselines.common.logger._monitor_files import (
     load_results,
     parse_header,
 )
-from baselines.common.logger._tables import LogWarning, as_cell, as_utf8, encode, note, read_text
+from baselines.common.logger._tables import LogWarning, aligned, as_cell, as_utf8, encode, note, read_text
 from baselines.common.logger._text_formats import (
     CSVOutputFormat,
     HumanOutputFormat,

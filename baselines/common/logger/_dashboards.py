@@ -5,6 +5,7 @@ import json
 import math
 import os
 import secrets
+import signal
 import sys
 import time
 from collections.abc import Iterator, Mapping
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from baselines.common._system.files import replacing
+from baselines.common._system.signals import Interrupted
 from baselines.common.errors import UsageError
 from baselines.common.logger._core import KVWriter, PathLike, as_number
 from baselines.common.logger._tables import as_utf8
@@ -22,6 +24,8 @@ if TYPE_CHECKING:
     import tensorflow as tf
     from PIL.Image import Image
     from tensorboard.compat.proto.event_pb2 import Event
+
+_SECONDS_TO_UPLOAD = 60  # at a run's end, where the client would wait for ever
 
 
 class TensorBoardOutputFormat(KVWriter):
@@ -139,17 +143,20 @@ class WandbOutputFormat(KVWriter):
         directory = Path(dir).absolute()
         id_file = directory / "run-id"
         earlier = id_file.read_text().strip() if append and id_file.exists() else ""
-        run_id = earlier or secrets.token_hex(8)
+        run_id = os.environ.get("WANDB_RUN_ID") or earlier or secrets.token_hex(8)
         with replacing(id_file) as file:
             file.write(run_id.encode())
         options.setdefault("name", os.environ.get("WANDB_NAME") or directory.parent.name)
+        timeout = os.environ.get("WANDB_FINISH_TIMEOUT") or _SECONDS_TO_UPLOAD
+        # The client would upload the command's flags, secrets and all. The run's config has them masked.
+        command, sys.argv = sys.argv, sys.argv[:1]
         try:
             self._run = wandb.init(
                 id=run_id,
                 resume="allow" if earlier else None,
                 dir=directory.parent,  # the client adds "wandb"
                 reinit="create_new",  # a run that the caller has opened is left alone
-                settings=wandb.Settings(console="off"),
+                settings=wandb.Settings(console="off", finish_timeout=float(timeout)),
                 **options,
             )
         except (wandb.Error, ValueError) as error:
@@ -157,6 +164,8 @@ class WandbOutputFormat(KVWriter):
                 f"Weights & Biases did not start: {str(error).rstrip('.')}. "
                 "Check the wandb settings and `wandb login`, or set WANDB_MODE=offline."
             ) from error
+        finally:
+            sys.argv = command
         self._env_steps: float | None = None
 
     def writekvs(self, kvs: Mapping[str, object]) -> None:
@@ -177,7 +186,9 @@ class WandbOutputFormat(KVWriter):
         self._log({name: wandb.Image(image)})
 
     def close(self) -> None:
-        self._run.finish(exit_code=int(sys.exception() is not None))
+        if isinstance(error := sys.exception(), Interrupted) and error.number != signal.SIGINT:
+            self._run.mark_preempting()
+        self._run.finish(exit_code=int(error is not None))
 
     def _log(self, row: Mapping[str, object]) -> None:
         if row:

@@ -116,7 +116,7 @@ def _column_name(key: str) -> str:
 
 def _appending(path: Path) -> TextIO:
     try:
-        return path.open("a", newline="", encoding="utf-8")
+        return path.open("a+", newline="", encoding="utf-8")
     except OSError as error:
         raise RunError(f"Cannot write {path}: {error.strerror}.") from error
 
@@ -186,6 +186,8 @@ def load_results(dir: PathLike) -> "pandas.DataFrame":
     # An empty table would turn every column's type into `object`.
     merged = pandas.concat([frame for frame in frames if len(frame)] or frames)
     merged = merged.sort_values("t", kind="stable").reset_index(drop="index" in merged)
+    if "is_success" in merged and merged["is_success"].count():  # some environments give it only on a win
+        merged["is_success"] = merged["is_success"].fillna(0)
     object.__setattr__(merged, "headers", headers)  # plain assignment warns that it makes no column
     return merged
 

@@ -97,6 +97,12 @@ def encode(rows: Iterable[Iterable[object]], ending: str = "\n") -> bytes:
     return "".join(lines).encode(errors="replace")
 
 
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Rows as lines for a terminal."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
 def read_text(path: Path) -> tuple[str, bool]:
     """A file's text, and whether a byte-order mark came before it."""
     from charset_normalizer import from_path

@@ -40,7 +40,7 @@ class Console:
         self._level = usual if config.verbose is None else config.verbose
         self._is_live = self._is_first and self._level == _LIVE
         self._bar: tqdm | None = None
-        self._evaluation = ""
+        self._evaluation: dict[str, float] = {}  # the row of the latest one
         if self._is_live:
             print("Starting ...", flush=True)
 
@@ -74,24 +74,31 @@ class Console:
 
     def show(self, run: RunState[RunConfig]) -> None:
         """After an update, while `run.statistics` has its columns."""
+        if "eval_eprewmean" in run.statistics:
+            self._evaluation = run.statistics
         if self._bar is None or self._bar.disable:
             return
-        if "eval_eprewmean" in run.statistics:
-            self._evaluation = f"evaluation {run.statistics['eval_eprewmean']:.5g}, "
+        evaluated = f"evaluation {self._evaluation['eval_eprewmean']:.5g}, " if self._evaluation else ""
         tally, score = run.tally, run.tally.mean_score()
         speed = (tally.env_steps - self._first[0]) / (tally.seconds - self._first[1])
         scored = "no episode yet" if math.isnan(score) else f"score {score:.5g}"
-        self._bar.desc = f"{tally.env_steps:,} steps, {scored}, {self._evaluation}{speed:,.0f}/s, "
+        self._bar.desc = f"{tally.env_steps:,} steps, {scored}, {evaluated}{speed:,.0f}/s, "
         self._bar.update(1 - run.remaining - self._bar.n)
 
     def finish(self, run: RunState[RunConfig]) -> None:
         """The score, the checkpoint, and what to do next."""
         if not self._is_live:
             return
+        from baselines.common._plotting.scores import EVALUATION, MEANINGS, TRAINING
+
         tally = run.tally
         lines = [f"Trained for {tally.env_steps:,} steps, in {tqdm.format_interval(tally.seconds)}."]
-        if tally.recent:
-            lines.append(f"Score: {tally.mean_score():.5g}, the mean of the last {len(tally.recent)} training episodes")
+        if self._evaluation:
+            cut = self._evaluation.get("eval_unfinished")
+            remark = f", of whose episodes {cut} were cut at eval_max_steps" if cut else ""
+            lines.append(f"Score: {self._evaluation[EVALUATION]:.5g}, the {MEANINGS[EVALUATION]}{remark}")
+        elif tally.recent:
+            lines.append(f"Score: {tally.mean_score():.5g}, the {MEANINGS[TRAINING]} ({len(tally.recent)} of them)")
         if run.folder is not None:
             lines += [f"Checkpoint: {run.folder / 'checkpoints' / 'latest'}", f"Next: {_next_step(run, run.folder)}"]
         print(*lines, sep="\n", flush=True)

@@ -24,10 +24,11 @@ from baselines.common.evaluation import (
 from baselines.common.settings import LEVEL_LIMIT
 from baselines.common.settings.config import RunConfig
 from baselines.common.training._run import Extra, RunState
-from baselines.common.wrappers import keyword_names
+from baselines.common.wrappers import keyword_names, with_failures
 
 _MEND = "Pass eval_env: an id, a factory that makes a new one in each call, or a second environment."
 _OWN_COLUMNS = ("eval_eprewmean", "eval_eplenmean", "eval_unfinished")
+_FIRST_SEED = 1_500_000_000  # apart from those of training, and from those that `evaluate` tests `best` on
 
 
 def evaluation_columns(info_keywords: Sequence[str]) -> dict[str, str]:
@@ -46,9 +47,10 @@ def best_column(best_by: str, info_keywords: Sequence[str]) -> str:
 
 
 class PeriodicEvaluation(Extra):
-    """Plays the same seeds each time, so that scores compare. The ranks share the episodes out."""
+    """Plays the same seeds each time and in every run, so that scores compare. The ranks share the episodes out."""
 
     _evaluator: Evaluator | None = None
+    _reports_success = False
 
     def before_environments(self, config: ConfigType, source: EnvSource) -> ConfigType:
         columns = evaluation_columns(config.info_keywords)
@@ -57,9 +59,6 @@ class PeriodicEvaluation(Extra):
                 f"best_by is {config.best_by!r}, which evaluation does not log.{suggestion(config.best_by, columns)} "
                 f"Choose from {', '.join(columns)}, or add it to info_keywords."
             )
-        chooses = config.best_by != RunConfig.best_by or config.best_is_lowest
-        if chooses and not config.eval_interval and config.eval_env is None:
-            raise UsageError("best_by and best_is_lowest have no effect without evaluation. Give eval_interval.")
         return config
 
     def before_files(self, run: RunState[RunConfig]) -> None:
@@ -80,6 +79,7 @@ class PeriodicEvaluation(Extra):
         if any(map(self._evaluator.stepper.shares_environments_with, run.steppers)):
             raise UsageError(f"Evaluation was given an environment that training uses. {_MEND}")
         first = int(generator(ranks.broadcast(run.model.seed), "evaluation seeds").integers(2**30))
+        first = first if config.as_original else _FIRST_SEED  # an older run's `best` was scored on seeds of its own
         start, stop = (config.eval_episodes * rank // ranks.size for rank in (ranks.rank, ranks.rank + 1))
         self._seeds, self._steps_seen = range(first + start, first + stop), run.tally.env_steps
         run.best_column = best_column(config.best_by, config.info_keywords)
@@ -87,24 +87,32 @@ class PeriodicEvaluation(Extra):
     def on_update(self, run: RunState[RunConfig]) -> None:
         if self._evaluator is None:
             return
-        config, interval = run.config, run.config.eval_interval
-        before, self._steps_seen = self._steps_seen, run.tally.env_steps
+        interval, before, self._steps_seen = run.config.eval_interval, self._steps_seen, run.tally.env_steps
         is_due = self._steps_seen // interval > before // interval if interval else run.row_is_due
-        if run.remaining and not is_due:
-            return
+        if is_due or not run.remaining:
+            self._evaluate(run, self._evaluator)
+
+    def before_last_row(self, run: RunState[RunConfig]) -> None:
+        if self._evaluator is not None and "eval_eprewmean" not in run.statistics:  # a callback has stopped the run
+            self._evaluate(run, self._evaluator)
+
+    def _evaluate(self, run: RunState[RunConfig], evaluator: Evaluator) -> None:
+        config = run.config
         with run.untimed(), global_streams_kept():
             values: list[float] = []
-            watch = functools.partial(self._evaluator.add_values, values) if config.evaluates_values else None
-            own = self._evaluator.play(self._seeds, config.eval_deterministic, config.eval_max_steps, watch)
+            watch = functools.partial(evaluator.add_values, values) if config.evaluates_values else None
+            own = evaluator.play(self._seeds, config.eval_deterministic, config.eval_max_steps, watch)
             outcomes = [outcome for each in run.ranks.gather(own) for outcome in each]
+        self._reports_success |= "is_success" in run.tally.mean_extras()
+        extras = with_failures([outcome.extras for outcome in outcomes], self._reports_success)
+        outcomes = [outcome._replace(extras=each) for outcome, each in zip(outcomes, extras, strict=True)]
         row: dict[str, float | str] = {
             "eval_eprewmean": fmean(outcome.score for outcome in outcomes),
             "eval_eplenmean": fmean(outcome.length for outcome in outcomes),
             "eval_unfinished": sum(not outcome.finished for outcome in outcomes),
         }
-        if successes := [outcome.extras["is_success"] for outcome in outcomes if "is_success" in outcome.extras]:
-            cut_in_silence = sum(not (outcome.finished or "is_success" in outcome.extras) for outcome in outcomes)
-            row["eval_is_success"] = sum(successes) / (len(successes) + cut_in_silence)
+        if "is_success" in extras[0]:
+            self._reports_success, row["eval_is_success"] = True, fmean(each["is_success"] for each in extras)
         if config.evaluates_values:
             row["eval_value"] = fmean(value for each in run.ranks.gather(values) for value in each)
         columns = list(evaluation_columns(config.info_keywords))[len(_OWN_COLUMNS) :]

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from baselines.common.math_util import Tree
 from baselines.common.stepper import Counts
 from baselines.common.training._costs import CostStatistics
+from baselines.common.wrappers import with_failures
 
 _WINDOW = 100  # episodes in each logged mean
 
@@ -59,7 +60,10 @@ class Tally:
                 latest = [*self.apart.get(label, []), (episode.score, episode.length)][-_WINDOW:]
                 self.apart = self.apart | {label: latest}  # a new dict, since a snapshot may hold the old one
         episodes = [episode for episode in episodes if not any(episode.labels.values())]
-        self.recent.extend((episode.score, episode.length, episode.extras) for episode in episodes)
+        if episodes:
+            rows = [*self.recent, *((episode.score, episode.length, episode.extras) for episode in episodes)]
+            scores, lengths, extras = zip(*rows, strict=True)
+            self.recent = deque(zip(scores, lengths, with_failures(extras), strict=True), maxlen=_WINDOW)
         self.signals.add(episodes, [counts.totals for counts in alike])
 
     def mean_score(self, window: int = _WINDOW) -> float:

@@ -3,13 +3,15 @@
 import io
 import json
 import os
-from contextlib import closing
+import signal
+from contextlib import closing, suppress
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from baselines import ppo2
+from baselines.common._system.signals import Interrupted
 from baselines.common.errors import UsageError
 from baselines.common.logger import make_logger, read_csv
 from baselines.common.settings.config import LogSettings
@@ -107,6 +109,24 @@ def test_wandb_gets_everything_and_a_resumed_run_keeps_its_id(tmp_path):
         np.testing.assert_array_equal(Image.open(next(path.parent.glob("files/media/images/view*"))), PICTURE)
         ids[row["env_steps"]] = run.run_id
     assert ids[10] == ids[20] != ids[30]
+
+
+def test_wandb_takes_a_given_id_and_hears_of_preemption_but_of_no_secret(tmp_path, monkeypatch):
+    import wandb
+
+    monkeypatch.setenv("WANDB_RUN_ID", "mine")
+    monkeypatch.delenv("WANDB_X_DISABLE_META")
+    monkeypatch.setattr("sys.argv", ["run", "--env_kwargs.api_key=hunter2"])
+    try:
+        with suppress(Interrupted), closing(make_logger(tmp_path, ["wandb"], rank=0)) as logger:
+            assert logger.output_formats[0]._run.settings.finish_timeout == 60
+            raise Interrupted(signal.SIGUSR1)
+    finally:
+        wandb.teardown()
+    records = list(wandb_records(next(tmp_path.glob("wandb/offline-run-*/*.wandb"))))
+    assert {record.run.run_id for record in records if record.HasField("run")} == {"mine"}
+    assert any(record.HasField("preempting") for record in records)
+    assert not any(b"hunter2" in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
 
 
 def test_formats_are_added_on_rank_zero_and_only_when_asked():
