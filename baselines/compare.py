@@ -3,14 +3,11 @@
 import sys
 from collections.abc import Sequence
 
-from baselines._commands.compare.comparison import Comparison
-from baselines._commands.compare.figure import write_figure
-from baselines._commands.compare.scores import final_scores
-from baselines._commands.compare.tables import as_csv, as_latex, as_markdown, as_text
+from baselines._commands.compare.comparison import Comparison, final_scores
+from baselines._commands.compare.outputs import as_csv, as_latex, as_markdown, as_text, write_figure
 from baselines._commands.exits import printing_notes, reporting_errors
-from baselines._commands.plot import required_runs
 from baselines.common._plotting.figures import require_outputs
-from baselines.common._plotting.runs import require_settings
+from baselines.common._plotting.runs import require_settings, required_runs
 from baselines.common._system.files import expanded_path, replacing
 from baselines.common.errors import UsageError
 from baselines.common.logger import as_utf8

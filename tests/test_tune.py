@@ -12,9 +12,7 @@ import pandas
 import pytest
 
 from baselines import tune
-from baselines._commands.tune import command
-from baselines._commands.tune.sampling import sampler
-from baselines._commands.tune.space import as_flags, distributions, extremes
+from baselines._commands.tune.space import as_flags, distributions, extremes, sampler
 from baselines._commands.tune.study import Study
 from baselines._commands.tune.task import Task
 from baselines.common._checkpoints.archive import write_checkpoint
@@ -243,6 +241,6 @@ def test_a_narrow_range_keeps_its_digits_and_a_path_its_dots(tmp_path):
 
 @pytest.mark.parametrize(("search", "fixed"), [([], ["--tau=0.01"]), (["--search", "tau=0.01..0.1"], [])])
 def test_a_setting_that_other_flags_rule_out_is_not_searched(search, fixed):
-    flags = command._parser().read(["--out=out", *search])
-    task, _ = command._checked_task(flags, split_flags(["--alg=ddpg", "--env=Pendulum-v1", *fixed]))
+    flags = tune._parser().read(["--out=out", *search])
+    task, _ = tune._checked_task(flags, split_flags(["--alg=ddpg", "--env=Pendulum-v1", *fixed]))
     assert "polyak" not in task.space and "lr" in task.space

@@ -1,4 +1,4 @@
-"""Search spaces, as an algorithm's Config and the flag --search write them."""
+"""Search spaces, as an algorithm's Config and the flag --search write them, and how trials draw from them."""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
@@ -11,6 +11,7 @@ from baselines.common.settings.fields import alternatives, field_types, older_sp
 from baselines.common.settings.formulas import parse_value
 
 _FORMS = "Write NAME=LOW..HIGH, NAME=log:LOW..HIGH or NAME=A,B,C."
+OPENING_TRIALS = 10  # before Optuna's model takes over
 
 
 def search_space(
@@ -79,3 +80,38 @@ def _distribution(name: str, text: str, annotation: object) -> Any:
         raise UsageError(f"--search {name}={text} needs whole numbers, as that setting does.")
     low, high = ends
     return (IntDistribution if is_whole else FloatDistribution)(low, high, log=is_logarithmic)
+
+
+def sampler(distributions: Mapping[str, Any], number: int) -> Any:
+    """Optuna's sampler for that trial. It is seeded, so that a study repeats, and yet no two processes draw alike.
+
+    The opening trials form a Latin hypercube. Random ones can miss a choice, and TPE then seldom tries it.
+    """
+    from optuna.samplers import TPESampler
+    from scipy.stats.qmc import LatinHypercube
+
+    if number >= OPENING_TRIALS:
+        return TPESampler(n_startup_trials=OPENING_TRIALS, seed=number)
+    cube = LatinHypercube(len(distributions), scramble=False, seed=0).random(OPENING_TRIALS)
+    shares = zip(sorted(distributions), cube[number].tolist(), strict=True)
+    return repeating({name: _value_at(share, distributions[name]) for name, share in shares})
+
+
+def repeating(values: Mapping[str, Any]) -> Any:
+    """A sampler that gives these values."""
+    from optuna.samplers import RandomSampler
+
+    class Fixed(RandomSampler):
+        def sample_independent(self, study: Any, trial: Any, param_name: str, param_distribution: Any) -> Any:
+            return values[param_name]
+
+    return Fixed()
+
+
+def _value_at(share: float, distribution: Any) -> Any:
+    if choices := getattr(distribution, "choices", None):
+        return choices[int(share * len(choices))]
+    is_whole = isinstance(distribution.low, int)
+    low, high = distribution.low - is_whole / 2, distribution.high + is_whole / 2
+    value = low * (high / low) ** share if distribution.log else low + share * (high - low)
+    return round(value) if is_whole else value

@@ -173,6 +173,13 @@ def find_runs(roots: PathLike | Iterable[PathLike]) -> list[Run]:
     return runs
 
 
+def required_runs(dirs: PathLike | Iterable[PathLike]) -> list[Run]:
+    """The runs in or below the folders, of which there must be some."""
+    if runs := find_runs(dirs):
+        return runs
+    raise UsageError("No progress.csv, progress.json or *monitor.csv is in or below those folders. Check their names.")
+
+
 _Experiment: TypeAlias = tuple[dict[str, object], list[Run]]  # the settings that its runs share
 
 

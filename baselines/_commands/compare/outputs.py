@@ -1,19 +1,26 @@
-"""A comparison as plain text, Markdown, LaTeX or CSV. In each, a name stays the text that it was."""
+"""A comparison as plain text, Markdown, LaTeX, CSV or a figure. In each, a name stays the text that it was."""
 
 import math
 import re
-from collections.abc import Callable
+import textwrap
+from collections.abc import Callable, Mapping
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
 
 from baselines._commands.compare.comparison import FEW_ARMS, Comparison
 from baselines.common._plotting.bootstrap import Estimate
+from baselines.common._plotting.figures import add_legend, color, draw_band, draw_line, styled
 from baselines.common.logger import aligned, as_cell, encode
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _Table = list[list[str]]  # whose first row is the header
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}"} | {each: f"\\{each}" for each in "&%$#_{}"}
 _LATEX |= {each: f"{{{each}}}" for each in "[]*"}  # which the end of the row before would take for its option
+_MOST_ARMS = 12
 
 
 def as_text(comparison: Comparison) -> str:
@@ -96,3 +103,40 @@ def _shown(found: Estimate, decimals: int | None = None) -> str:
         decimals = max(0, 3 - math.floor(math.log10(np.nanmax(np.abs(found)) or 1)))
     value, low, high = (f"{number:.{decimals}f}" for number in found)
     return value if math.isnan(found.low) else f"{value} [{low}, {high}]"
+
+
+def write_figure(comparison: Comparison, file: IO[bytes], kind: str) -> None:
+    """`kind` is png, pdf or svg."""
+    from matplotlib.figure import Figure
+
+    arms = comparison.ranking[:_MOST_ARMS]
+    pairs = {" over ".join(pair): each for pair, each in comparison.improvements.items() if pair[0] in arms}
+    with styled():
+        figure = Figure((11 if pairs else 8, max(2.5, 0.8 + 0.3 * len(pairs))), layout="constrained")
+        means, profiles, *improvements = figure.subplots(1, 3 if pairs else 2)
+        _draw_intervals(means, {arm: comparison.interquartile_means[arm] for arm in arms}, is_colored=True)
+        means.set(title="Interquartile mean", xlabel="Normalised score")
+        if len(arms) < len(comparison.arms):
+            figure.suptitle(f"The best {len(arms)} of {len(comparison.arms)} arms")
+        lines = {}
+        for index, arm in enumerate(arms):
+            shares, low, high = comparison.profile(arm)
+            draw_band(profiles, comparison.thresholds, low, high, index)
+            lines[draw_line(profiles, comparison.thresholds, shares, index)] = textwrap.fill(arm, 24)
+        add_legend(profiles, lines, loc="center left", bbox_to_anchor=(1, 0.5))  # a profile can pass through any corner
+        profiles.set(title="Performance profile", xlabel="Normalised score", ylabel="Share of runs above it")
+        for axes in improvements:
+            axes.axvline(0.5, color="0.6", linewidth=0.8)
+            _draw_intervals(axes, pairs, is_colored=False)
+            axes.set(title="Probability of improvement", xlim=(-0.03, 1.03))
+        figure.savefig(file, format=kind, dpi=300, bbox_inches="tight", pad_inches=0.04)
+
+
+def _draw_intervals(axes: "Axes", estimates: Mapping[str, Estimate], is_colored: bool) -> None:
+    for index, (value, low, high) in enumerate(estimates.values()):
+        shade = color(index) if is_colored else "0.25"
+        axes.plot([low, high], [index, index], color=shade, linewidth=5, alpha=0.35, solid_capstyle="butt")
+        axes.plot(value, index, "o", color=shade)
+    axes.set_yticks(range(len(estimates)), [textwrap.fill(name, 28) for name in estimates])
+    axes.set_ylim(len(estimates) - 0.5, -0.5)
+    axes.grid(False, axis="y")
