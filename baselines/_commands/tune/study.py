@@ -99,7 +99,7 @@ class Study:
         (out / "locks").mkdir(parents=True, exist_ok=True)
         with alone(out, "study"):
             self._study = optuna.create_study(
-                storage=JournalStorage(Journal(out)),
+                storage=JournalStorage(Journal(out)),  # type: ignore[arg-type]
                 study_name="baselines",
                 load_if_exists=True,
                 direction="minimize" if task.minimize else "maximize",

@@ -30,8 +30,9 @@ class Task:
 
     def recorded(self) -> dict[str, Any]:
         """Its fields, without secrets."""
-        texts = {"flags": self.flags, "space": self.space}.items()
-        return vars(self) | {field: {k: v and without_secret(k, v) for k, v in own.items()} for field, own in texts}
+        flags = {name: text and without_secret(name, text) for name, text in self.flags.items()}
+        space = {name: without_secret(name, text) for name, text in self.space.items()}
+        return vars(self) | {"flags": flags, "space": space}
 
     def job(self, out: Path, phase: str, name: str, number: int, values: Mapping[str, str]) -> Job:
         """A run with these values. No two phases share a seed."""
