@@ -14,9 +14,9 @@ from baselines._commands.sweep.processes import run_jobs, sweep_cores
 from baselines._commands.sweep.summary import summarise
 from baselines.common._plotting.curves import MONITOR_COLUMNS
 from baselines.common._plotting.runs import ARM_FILE
-from baselines.common._resolution.secrets import masked_command
 from baselines.common._system.files import expanded_path, replacing, require_writable
 from baselines.common._system.launcher import launcher_size
+from baselines.common._system.secrets import masked_command
 from baselines.common.errors import RunError, UsageError
 from baselines.common.logger import note
 from baselines.common.settings import Parser

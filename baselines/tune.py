@@ -20,6 +20,7 @@ from baselines.common._system.files import expanded_path, require_writable
 from baselines.common._system.limits import require_within_limit
 from baselines.common.errors import RunError, UsageError
 from baselines.common.settings import Parser, split_flags
+from baselines.common.settings.fields import needs_of
 
 __all__ = ["main"]
 
@@ -87,13 +88,23 @@ def _usable(drawn_from: Mapping[str, Any], chosen: set[str], run_flags: Mapping[
     usable, flags = dict(drawn_from), dict(run_flags)
     for name in sorted(drawn_from, key=lambda name: name not in chosen):
         mistakes = {value: mistake_in(flags | {name: value}) for value in map(str, extremes(drawn_from[name]))}
-        if all(mistakes.values()):
+        if name not in chosen and not _has_effect(name, flags):
+            del usable[name]
+        elif all(mistakes.values()):
             del usable[name]
             if name in chosen or not usable:
                 raise UsageError(f"--search {name} cannot work: {next(iter(mistakes.values()))}")
         elif name in chosen:
             flags[name] = next(value for value, mistake in mistakes.items() if not mistake)
     return usable
+
+
+def _has_effect(name: str, run_flags: Mapping[str, str | None]) -> bool:
+    config = resolved(run_flags)
+    try:
+        return bool(needs_of(type(config))[name].is_met(config, None))
+    except (KeyError, AttributeError):  # it needs nothing, or something of the environment's spaces
+        return True
 
 
 def _parser() -> Parser:

@@ -12,7 +12,7 @@ import pytest
 from baselines import compare, sweep
 from baselines._commands.sweep.plan import Job, plan
 from baselines._commands.sweep.processes import run_jobs, share_out
-from baselines.common._resolution.secrets import masked_command
+from baselines.common._system.secrets import masked_command
 from tests.support import mpi
 from tests.support.logs import write_run
 
@@ -26,6 +26,9 @@ def make(broken):
     if broken:
         raise OSError("no licence")
     return CartPoleEnv()
+
+def spoil(env):
+    return gymnasium.wrappers.TransformReward(env, lambda reward: float("nan"))
 
 def wait(run):
     if run.tally.updates == 2 and not pathlib.Path("waiting").exists():
@@ -183,3 +186,12 @@ def test_bad_usage(tmp_path, capsys, flags, cause):
     (message,) = capsys.readouterr().err.splitlines()
     assert cause in message
     assert not list(tmp_path.iterdir())
+
+
+def test_a_run_that_diverges_is_counted_and_gives_no_mean(tmp_path, capsys):
+    (tmp_path / "lab.py").write_text(LAB)
+    run = "--alg=random --env=CartPole-v1 --wrappers=lab:spoil --max_iters=3 --plot_curves=False"
+    finished = mpi.launch(0, "-m", "baselines.sweep", "--out=out", "--", *run.split(), cwd=tmp_path)
+    assert finished.returncode == 1 and "1 diverged" in finished.stdout
+    compare.main([str(tmp_path)])
+    assert "1 of 1 diverged" in capsys.readouterr().out

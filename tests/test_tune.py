@@ -239,8 +239,14 @@ def test_a_narrow_range_keeps_its_digits_and_a_path_its_dots(tmp_path):
     assert set(values["env_kwargs.data"]) == {"../a.npz", "../b.npz"}
 
 
-@pytest.mark.parametrize(("search", "fixed"), [([], ["--tau=0.01"]), (["--search", "tau=0.01..0.1"], [])])
-def test_a_setting_that_other_flags_rule_out_is_not_searched(search, fixed):
-    flags = tune._parser().read(["--out=out", *search])
-    task, _ = tune._checked_task(flags, split_flags(["--alg=ddpg", "--env=Pendulum-v1", *fixed]))
-    assert "polyak" not in task.space and "lr" in task.space
+@pytest.mark.parametrize(
+    ("search", "fixed", "left_out"),
+    [
+        ("", "--alg=ddpg --env=Pendulum-v1 --tau=0.01", "polyak"),
+        ("--search tau=0.01..0.1", "--alg=ddpg --env=Pendulum-v1", "polyak"),
+        ("", "--alg=deepq --env=CartPole-v1 --polyak=0.99", "target_network_update_freq"),
+    ],
+)
+def test_a_setting_that_other_flags_rule_out_is_not_searched(search, fixed, left_out):
+    task, _ = tune._checked_task(tune._parser().read(["--out=out", *search.split()]), split_flags(fixed.split()))
+    assert left_out not in task.space and "lr" in task.space

@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 from baselines.common._plotting.runs import Run
 from baselines.common._resolution.algorithms import find_algorithm
-from baselines.common._resolution.secrets import MASK, is_secret, masked, masked_command
 from baselines.common._resolution.settings import resolve
 from baselines.common._system.limits import require_within_limit
+from baselines.common._system.secrets import MASK, is_secret, masked, masked_command
 from baselines.common.errors import UsageError
 from baselines.common.settings import flag_words, split_flags, take_text, typed_settings
 from baselines.common.settings.config import RunConfig

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from baselines._commands.sweep.plan import Job
-from baselines.common._resolution.secrets import masked
 from baselines.common._system import guardians
 from baselines.common._system.launcher import clear_mpi_env_vars
 from baselines.common._system.resources import cpu_quota, usable_cores
+from baselines.common._system.secrets import masked
 from baselines.common._system.signals import deferring, raise_if_interrupted
 from baselines.common.errors import RunError
 from baselines.common.mpi_util import gpu_count

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from baselines.common._resolution.algorithms import BUILT_IN, algorithm_name
+from baselines.common._resolution.saved import SavedRun
 from baselines.common._system.terminal import watched_columns
 from baselines.common.logger import HumanOutputFormat, Logger, SeqWriter, configured, format_names
 from baselines.common.settings.config import RunConfig
@@ -105,13 +105,7 @@ class Console:
 
 
 def _next_step(run: RunState[RunConfig], folder: Path) -> str:
-    alg, network = algorithm_name(run.model), run.config.network
-    if run.source.kind != "id" or callable(network):
+    if run.source.kind != "id" or callable(run.config.network):
         return shlex.join(["python", "-m", "baselines.results_plotter", "--dirs", str(folder), "--out", "curves.pdf"])
-    # Loading imports nothing that a file names, so a user's own code must be named again.
-    flags = {"alg": alg} if alg not in BUILT_IN else {}
-    named = {"env": run.source.given, "network": network, "value_network": getattr(run.config, "value_network", None)}
-    flags |= {name: value for name, value in named.items() if isinstance(value, str) and ":" in value}
-    flags |= {"wrappers": ",".join(map(str, run.config.wrappers))} if run.config.wrappers else {}
-    words = (f"--{name}={value}" for name, value in flags.items())
+    words = SavedRun.of(run.model.state(), folder).flags_to_play()
     return shlex.join(["python", "-m", "baselines.evaluate", str(folder), *words])
