@@ -116,11 +116,11 @@ class GoalRules:
         """Whether there is a `compute_terminated`."""
         return self._terminated is not None
 
-    def endings(self, achieved: np.ndarray, desired: np.ndarray, infos: np.ndarray) -> np.ndarray:
-        """By `compute_terminated`, or without it, wherever a step pays as much as standing on the goal does."""
+    def endings(self, achieved: np.ndarray, desired: np.ndarray, infos: np.ndarray, tolerance: float) -> np.ndarray:
+        """By `compute_terminated`, or without it, wherever a step pays within `tolerance` of standing on the goal."""
         if self._terminated is not None:
             return self._terminated(achieved, desired, infos) != 0
-        return self._reward(achieved, desired, infos) >= self._reward(desired, desired, infos)
+        return self.rewards(desired, desired, infos) - self.rewards(achieved, desired, infos) <= tolerance
 
 
 def _find(venv: VecEnv, config: ContinuousConfig, name: str) -> _OnRows | None:

@@ -29,7 +29,7 @@ _STEPS_TO_CHECK = 5000  # of a replay that was read from a file
 class HindsightReplay(Replay):
     """Draws only from finished episodes, whose last observations it keeps. It also keeps the `info` of each step."""
 
-    _COUNTERS = (*Replay._COUNTERS, "_lengths", "_at_goal")
+    _COUNTERS = (*Replay._COUNTERS, "_lengths", "_at_goal", "_tolerance")
 
     def __init__(
         self,
@@ -51,6 +51,7 @@ class HindsightReplay(Replay):
         self._is_ready = False
         self.endings_like: HindsightReplay | None = None  # for episodes whose own endings were not recorded
         self._at_goal = np.zeros(2, np.int64)  # steps at the real goal that went on, and that ended their episode
+        self._tolerance = 0.0  # how much less than standing on the goal a successful ending has been paid
 
     @property
     def is_ready(self) -> bool:
@@ -84,7 +85,7 @@ class HindsightReplay(Replay):
         index, seen, zeros = int(np.argmin(self._heads)), inputs.observations, np.zeros(length, np.int32)
         arguments = seen["achieved_goal"][1:], seen["desired_goal"][:-1], _stored(infos)
         if is_guessed:  # a short episode is no proof of a failure
-            terminated = (terminated or self._rules.knows_endings) and self._rules.endings(*arguments)[-1]
+            terminated = (terminated or self._rules.knows_endings) and self._endings(*arguments)[-1]
         rewards = steps["rewards"] if "rewards" in steps else self._rules.rewards(*arguments)
         own = {"rewards": rewards, "steps_before": np.arange(length), "steps_left": zeros, "failed": zeros}
         self.add_episode(inputs, {**steps, **own, "infos": arguments[2]}, terminated)
@@ -123,7 +124,7 @@ class HindsightReplay(Replay):
                 arguments = self._arguments(at[changed], goals[is_step])
                 rewards[changed], terminated[changed] = self._rules.rewards(*arguments), self["failed"][at[changed]]
                 if self._rules.knows_endings or self._goals_end_episodes():
-                    terminated[changed] |= self._rules.endings(*arguments)
+                    terminated[changed] |= self._endings(*arguments)
             return scaled(rewards), terminated
 
         batch = self._follow(slots, weights, steps, gamma, outcomes)
@@ -132,11 +133,12 @@ class HindsightReplay(Replay):
         return batch
 
     def state(self) -> dict[str, Tree]:
-        return super().state() | {"at_goal": self._at_goal}
+        return super().state() | {"at_goal": self._at_goal, "tolerance": self._tolerance}
 
     def restore(self, state: Archive) -> None:
         super().restore(state)
         self._at_goal, self._is_ready = np.array(state["at_goal"]), bool(self["steps_left"].any())
+        self._tolerance = float(state.get("tolerance", 0))
 
     def _after_cuts(self, slots: np.ndarray, source: Self) -> None:
         self._at_goal = np.maximum(self._at_goal, source._at_goal)
@@ -147,9 +149,12 @@ class HindsightReplay(Replay):
         self._is_ready = self._is_ready or bool(self["steps_left"][slots].any())
 
     def _goals_end_episodes(self) -> bool:
-        if self.endings_like is not None:
-            return self.endings_like._goals_end_episodes()
-        return bool(self._at_goal[1] > self._at_goal[0])
+        went_on, ended = (self if self.endings_like is None else self.endings_like)._at_goal
+        return bool(ended > went_on)
+
+    def _endings(self, achieved: np.ndarray, desired: np.ndarray, infos: np.ndarray) -> np.ndarray:
+        tolerance = max(self._tolerance, getattr(self.endings_like, "_tolerance", 0))
+        return self._rules.endings(achieved, desired, infos, tolerance)
 
     def _at_risk(self, slots: np.ndarray) -> np.ndarray:
         running = (
@@ -169,9 +174,13 @@ class HindsightReplay(Replay):
             size = sum(100 + getattr(entry, "nbytes", 0) for entry in optree.tree_leaves(self["infos"][last]))
             self._require_memory(self.nbytes + self.size * size)
         self.require_agreement(slots)
-        reached = self._rules.endings(*self._arguments(slots, self[self._desired][slots]))
+        _, goals, infos = arguments = self._arguments(slots, self[self._desired][slots])
+        reached = self._endings(*arguments)
         if not self._rules.knows_endings:
-            reached[-1] = np.all(info.get("is_success", reached[-1]))
+            reached[-1] = np.all(next((info[key] for key in SUCCESS_KEYS if key in info), reached[-1]))
+            if reached[-1] and self._terminated[last]:  # under a dense reward, this shows how near is near enough
+                *earlier, final = self._rules.rewards(goals, goals, infos) - self["rewards"][slots]
+                self._tolerance = max(self._tolerance, float(final) * (final < min(earlier, default=np.inf)))
         self["failed"][last] = self._terminated[last] and not reached[-1]
         self._at_goal = self._at_goal + np.bincount(self._terminated[slots[reached]], minlength=2)
         self["steps_left"][slots], self._is_ready = np.arange(length, 0, -1), True
@@ -203,13 +212,13 @@ class HindsightReplay(Replay):
         return self[self._achieved][self._moved(slots, 1)], goals, self["infos"][slots]
 
     def _saved_rows(self, name: str, rows: np.ndarray) -> np.ndarray:
-        return np.array([info_to_json(info) if info else b"{}" for info in rows], bytes) if name == "infos" else rows
+        return np.frombuffer(b"\n".join(map(info_to_json, rows)), np.uint8) if name == "infos" else rows
 
     def _read_rows(self, state: Archive, name: str, into: np.ndarray) -> None:
         if name != "infos":
             super()._read_rows(state, name, into)
         elif name in state:
-            into[:] = [*map(info_from_json, state[name].tolist())]
+            into[:] = [*map(info_from_json, state[name].tobytes().splitlines())]
         else:  # version 2.0 had a column for each number in info, with NaN where a step lacked it
             columns = {key.removeprefix("info/"): state[key] for key in state if key.startswith("info/")}
             for row in range(len(into)):

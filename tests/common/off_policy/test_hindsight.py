@@ -108,6 +108,22 @@ def test_endings_follow_the_new_goal_and_failures_stay(last_batch, env_class, go
     assert_as_played(batch, 2, ends, min(5, goal) if ends else 5)
 
 
+def test_under_a_dense_reward_goals_end_episodes_as_near_as_real_successes_did(last_batch):
+    class Near(Counting):
+        """It ends one step short of its goal."""
+
+        def step(self, action):
+            seen, is_near = super().step(action)[0], self.time == self.goal - 1
+            return seen, self.time - self.goal, is_near, False, {"is_success": is_near}
+
+        def compute_reward(self, achieved, desired, info):
+            return -abs(achieved - desired).sum(-1)
+
+    batch = last_batch(Near, arguments={"goal": 5})
+    _, _, ends, goals = places(batch)
+    np.testing.assert_array_equal(batch.discounts == 0, goals - ends <= 1)
+
+
 def test_a_given_function_takes_batches_and_infos_without_the_stale_success(last_batch):
     def reward(achieved, desired, infos):
         calls.append(np.ravel(infos))
@@ -213,6 +229,20 @@ def test_equal_scores_bring_no_warning(capsys):
     assert "nothing to learn from" not in "".join(capsys.readouterr())
 
 
+def test_a_saved_replay_that_lacks_what_the_function_reads_is_refused(tmp_path):
+    class Opaque(Counting):
+        def step(self, action):
+            *results, info = super().step(action)
+            return *results, {"toll": types.SimpleNamespace(**info)}
+
+        def compute_reward(self, achieved, desired, info):
+            return super().compute_reward(achieved, desired, vars(info["toll"]))
+
+    TD3.briefly(Opaque, her="future", log_path=tmp_path, max_iters=1)
+    with pytest.raises(ValueError, match="an entry of info that was not saved"):
+        TD3.briefly(Opaque, her="future", log_path=tmp_path, max_iters=2, resume=True)
+
+
 def test_learning_waits_for_a_finished_episode():
     steps = []
     watch = [lambda run: steps.append(run.model.gradient_steps)]
@@ -242,7 +272,7 @@ class WithoutLastObservations(VecEnvWrapper):
         (lambda: Bonus(4, ends_at_goal=True), {}, "gives -0.5 for a step that was paid 9.5"),
         (Counting, {"compute_reward": lambda achieved, desired, info: info["is_success"]}, "belong to the real goal"),
         (Reach, {"buffer_size": 20}, "Raise buffer_size, or set max_episode_steps"),
-        (Counting, {"her": None, "compute_reward": "math:hypot"}, "Add her=future"),
+        (Counting, {"her": None, "compute_reward": "math:hypot"}, "no effect without her"),
         (WithoutLastObservations(as_vec_env(gymnasium.vector.SyncVectorEnv([Counting]))), {}, "terminal_observation"),
     ],
 )
