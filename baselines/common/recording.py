@@ -4,6 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import functools
+import json
 import os
 import re
 import shutil
@@ -25,13 +26,13 @@ from baselines.common._resolution.settings import UnknownSettingError
 from baselines.common._system.files import checked_file, checked_folder, filling, replacing
 from baselines.common._system.imports import import_reference
 from baselines.common._system.random_streams import generator, global_streams_kept, seed_global_streams
-from baselines.common.demonstrations import ENV_ID_PREFIX, info_to_json, without_library_entries
+from baselines.common.demonstrations import info_to_json, without_library_entries
 from baselines.common.distributions import make_pdtype
 from baselines.common.environments import EnvLike, EnvSource, open_environment
 from baselines.common.errors import RunError, UsageError
 from baselines.common.evaluation import Evaluator
 from baselines.common.math_util import Tree
-from baselines.common.policy_model import PolicyModel
+from baselines.common.policy_model import PolicyModel, wrapper_normalizes
 from baselines.common.settings import EnvironmentSettings
 from baselines.common.settings.config import RunConfig
 from baselines.common.settings.fields import Settings, field_names, setting
@@ -104,8 +105,9 @@ def record(
             images = _ImageWriter(folder, recorder.parts, frame_stack)
         if options.out:
             path = checked_file(options.out, "--out", options.overwrite)
-            env_id = getattr(getattr(recorder.venv, "spec", None), "id", "")
-            add = resources.enter_context(_writing_npz(path, options.num_timesteps, options.compress, env_id))
+            env_id = getattr(getattr(recorder.venv, "spec", None), "id", None)
+            origin = {"env": env_id, "normalized": sorted(wrapper_normalizes(recorder.venv))}
+            add = resources.enter_context(_writing_npz(path, options.num_timesteps, options.compress, origin))
         step = start()
         for time in resources.enter_context(tqdm(range(options.num_timesteps), unit="step", leave=False, disable=None)):
             before = _before_step(stepper, options)
@@ -263,7 +265,7 @@ def start_randomly(stepper: Stepper, seed: int) -> Callable[[], Transition]:
 
 @contextlib.contextmanager
 def _writing_npz(
-    path: Path, steps: int, compress: bool, env_id: str
+    path: Path, steps: int, compress: bool, origin: object
 ) -> Iterator[Callable[[Mapping[str, np.ndarray]], None]]:
     """Give a function to call `steps` times, with one row of each array. The file appears after the last."""
     # A zip is written one member at a time, so the arrays wait in files. Those have no name, and go with the process.
@@ -288,9 +290,7 @@ def _writing_npz(
         yield add
         method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
         with replacing(path) as file, zipfile.ZipFile(file, "w", method) as archive:
-            archive.comment = (
-                f"{ENV_ID_PREFIX}{env_id}".encode()
-            )  # not an array, since all those have a row for each step
+            archive.comment = json.dumps(origin).encode()  # not an array, since each of those has a row for every step
             for name, content in waiting.items():
                 with content, archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     content.seek(0)

@@ -115,6 +115,15 @@ def test_data_that_names_another_task_is_refused_and_its_file_holds_no_secret(tm
     bc.fit(None, "CartPole-v1", demonstrations=dict(np.load(tmp_path / "other.npz")), **settings)
 
 
+def test_what_a_wrapper_normalised_while_it_was_recorded_is_not_taken_for_raw(tmp_path):
+    spaces = Spaces(Drift.observation_space, Discrete(3))
+    record(Drift, tmp_path / "a.npz", num_timesteps=5, wrappers=[gymnasium.wrappers.NormalizeReward])
+    assert read_demonstrations(tmp_path / "a.npz", spaces).rewards is None
+    record(Drift, tmp_path / "b.npz", num_timesteps=5, wrappers=[gymnasium.wrappers.NormalizeObservation])
+    with pytest.raises(ValueError, match="observations that a wrapper had normalised"):
+        read_demonstrations(tmp_path / "b.npz", spaces)
+
+
 def test_minaris_arrays_are_not_left_open_with_their_caches(tmp_path):
     write_minari(tmp_path, np.zeros((3, 2)), {"type": "Box", "shape": [2]}, episodes=4)
     before = h5py.h5f.get_obj_count(types=h5py.h5f.OBJ_DATASET)
@@ -284,7 +293,7 @@ def test_a_replay_leaves_out_a_step_of_unknown_outcome_and_needs_rewards():
     replay = replay_after_start(UNCOMPILED["deepq"], Drift, demonstrations=arrays | {"rewards": [1, 2, 3, 4, 5]})
     slots = np.flatnonzero(replay["stepped"])
     assert dict(zip(replay["rewards"][slots], replay["terminated"][slots], strict=True)) == {1: 0, 2: 1, 3: 0, 4: 0}
-    with pytest.raises(ValueError, match="needs rewards"):
+    with pytest.raises(ValueError, match="needs raw rewards"):
         replay_after_start(UNCOMPILED["deepq"], Drift, demonstrations=arrays)
 
 

@@ -121,7 +121,7 @@ def _flags(columns: Mapping[str, Any], name: str) -> np.ndarray:
 def _changes_of_episode(labels: np.ndarray, steps: int) -> np.ndarray:
     changes = labels[1:] != labels[:-1]
     if labels.shape != (steps,) or changes.sum() + 1 != len(np.unique(labels)):
-        raise ValueError("episode needs an entry for each step, with each episode's steps together. Sort them by it")
+        raise ValueError("episode needs an entry for each step, with each episode's steps together and in order")
     return changes
 
 

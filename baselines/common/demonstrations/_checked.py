@@ -1,6 +1,7 @@
 """Demonstrations that suit a pair of spaces, by episode and by row."""
 
 import itertools
+import json
 import os
 import re
 import zipfile
@@ -26,7 +27,6 @@ from baselines.common.spaces import Spaces
 from baselines.common.wrappers import Info
 
 _ROUNDING = 1e-4  # of half an action's range
-ENV_ID_PREFIX = "env="  # in the comment of the zip file that `record` writes
 
 
 def read_demonstrations(
@@ -54,8 +54,14 @@ def _opened(source: Any) -> Source:
     if folder := find_dataset(path):
         return open_dataset(folder)
     arrays = read_npz(path, stays_on_disk=True)
-    with zipfile.ZipFile(path) as archive:
-        return Source([arrays], archive.comment.decode(errors="replace").partition(ENV_ID_PREFIX)[2])
+    with zipfile.ZipFile(path) as archive:  # whose comment is where `record` describes the environment
+        origin = json.loads(archive.comment if archive.comment.startswith(b"{") else "{}")
+    if "observations" in (normalized := origin.get("normalized", ())):
+        raise UsageError(
+            f"{path} holds observations that a wrapper had normalised, and demonstrations need raw ones. "
+            "Record again without that wrapper. A model that was trained in it normalises by itself."
+        )
+    return Source([arrays | ({"rewards": None} if "rewards" in normalized else {})], origin.get("env"))
 
 
 def _task(env_id: str) -> str:

@@ -45,7 +45,7 @@ class ReplayDemonstrations(RunDemonstrations):
         if shown.rewards is not None:
             columns["rewards"] = self._config.reward_scale * (np.sign if self._clips() else np.asarray)(shown.rewards)
         elif not isinstance(replay, HindsightReplay):
-            raise UsageError("A replay needs rewards, and these demonstrations have none. Add them, or use bc or gail.")
+            raise UsageError("A replay needs raw rewards, and these demonstrations have none. Add them, or use bc.")
         rewards = [self._add_episode(replay, shown, number, columns) for number in range(shown.episodes)]
         if len(replay) < (count := sum(map(len, rewards))):
             raise UsageError(
