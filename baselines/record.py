@@ -41,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         changed = {
             name: getattr(flags, name)
             for name, usual in vars(EnvironmentSettings()).items()
-            if getattr(flags, name) != usual
+            if getattr(flags, name) not in (usual, None)
         }
         settings = changed | settings | {name: getattr(flags, name) for name in field_names(RecordingSettings)}
         shapes = record(env, model=model, **settings)
