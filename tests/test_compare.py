@@ -254,3 +254,9 @@ def test_stages_are_no_arms_and_an_arm_that_differs_between_tasks_is_named(tmp_p
     text = " ".join(capsys.readouterr().out.split())
     assert "The arm ppo2 was given other settings on other tasks: lr." in text
     assert "taken for its stages" in text and "aup_encoder" not in text
+
+
+def test_an_earlier_row_does_not_stand_in_for_a_lost_one(tmp_path, capsys):
+    log = shutil.copytree(LOGS.parent / "format-1" / "a2c", tmp_path / "run") / "progress.csv"
+    log.write_text("".join(log.read_text().splitlines(keepends=True)[:-1]))
+    assert "has lost the last row" in refusal(compare.main, capsys, tmp_path)

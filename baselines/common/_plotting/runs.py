@@ -100,24 +100,23 @@ class Run:
         return {label for label, setting in _LABELS.items() if settings.get(setting)}
 
     @functools.cached_property
-    def _latest(self) -> dict[str, Any]:
+    def saved(self) -> dict[str, Any]:
+        """From checkpoints/latest: "finished", "env_steps", and the "gradient_steps" of an agent with a replay."""
         try:
             with open_archive(self.path / "checkpoints" / "latest", "a checkpoint") as archive:
                 manifest = archive.json("manifest.json")
-                steps = manifest.get("model", {}).get("parts", {}).get("gradient_steps")
-                return {"finished": bool(manifest["run"]["finished"]), "gradient_steps": steps}
+                return {
+                    "finished": bool(manifest["run"]["finished"]),
+                    "env_steps": float(manifest["run"].get("tally", {}).get("env_steps", 0)),
+                    "gradient_steps": manifest.get("model", {}).get("parts", {}).get("gradient_steps"),
+                }
         except UsageError:
-            return {"finished": False}
+            return {"finished": False, "env_steps": 0, "gradient_steps": None}
 
     @property
     def finished(self) -> bool | None:
         """Whether the run came to its end. None for another library's run, which does not say."""
-        return None if self.record is None else self._latest["finished"]
-
-    @property
-    def gradient_steps(self) -> int | None:
-        """Of an agent with a replay, which can end within its warm-up. None for other runs."""
-        return self._latest.get("gradient_steps")
+        return None if self.record is None else self.saved["finished"]
 
     def read_json(self, name: str) -> object:
         """The content of one of the run's JSON files, or None if it is missing."""

@@ -36,7 +36,7 @@ def final_score(run: Run, column: str) -> Score:
     """The column's value in the last row of a finished run. An earlier value never stands in for it."""
     if run.finished is False:
         return DIVERGED if (run.record or {}).get("diverged") else Score(reason="is unfinished")
-    if run.gradient_steps == 0:
+    if run.saved["gradient_steps"] == 0:
         return Score(reason="took no gradient step")
     values = progress_column(run, column)
     if run.record and column in _SUCCESS_RATES and (scores := progress_column(run, _SUCCESS_RATES[column])) is not None:
@@ -47,7 +47,9 @@ def final_score(run: Run, column: str) -> Score:
         return Score(reason=f"{NO_COLUMN} {column}" + (hint and f" ({hint.strip()})"))
     logged = np.flatnonzero(~np.isnan(values))
     last = logged[-1] if run.record is None and len(logged) else -1  # other libraries end with rows of other kinds
+    if (steps := float(progress_axis(run, "timesteps")[last])) < run.saved["env_steps"]:
+        return Score(reason="has lost the last row of its log")
     if math.isfinite(values[last]):
-        return Score(float(values[last]), float(progress_axis(run, "timesteps")[last]))
+        return Score(float(values[last]), steps)
     had_no_gaps = len(logged) and logged[-1] == len(logged) - 1
     return DIVERGED if had_no_gaps or math.isinf(values[last]) else Score(reason=f"has no {column} in its last row")
