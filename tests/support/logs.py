@@ -20,5 +20,5 @@ def write_run(
     (path / "progress.csv").write_text("env_steps,eprewmean,fps,loss\n" + rows)
     record = {"alg": alg, "env": env, "ranks": 1, "command": list(command)} | ({"diverged": "NaN"} if diverged else {})
     (path / "config.json").write_text(json.dumps(record | {"settings": {"log_path": str(path), **settings}}))
-    write_checkpoint(path / "checkpoints" / "latest", {"run": {"finished": finished}})
+    write_checkpoint(path / "checkpoints" / "latest", {"model": [], "run": {"finished": finished}})
     return path

@@ -1,5 +1,6 @@
 """Finding runs, reading their files, and telling which of them repeat one experiment."""
 
+import contextlib
 import functools
 import json
 import os
@@ -105,11 +106,11 @@ class Run:
         try:
             with open_archive(self.path / "checkpoints" / "latest", "a checkpoint") as archive:
                 manifest = archive.json("manifest.json")
-                return {
-                    "finished": bool(manifest["run"]["finished"]),
-                    "env_steps": float(manifest["run"].get("tally", {}).get("env_steps", 0)),
-                    "gradient_steps": manifest.get("model", {}).get("parts", {}).get("gradient_steps"),
-                }
+                run, gradient_steps = manifest["run"], None
+                with contextlib.suppress(KeyError, TypeError):  # a user's own Model may keep any state
+                    gradient_steps = manifest["model"]["parts"]["gradient_steps"]
+                env_steps = float(run.get("tally", {}).get("env_steps", 0))
+                return {"finished": bool(run["finished"]), "env_steps": env_steps, "gradient_steps": gradient_steps}
         except UsageError:
             return {"finished": False, "env_steps": 0, "gradient_steps": None}
 
