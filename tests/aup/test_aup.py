@@ -11,6 +11,7 @@ from baselines import aup, aup_encoder, aup_q, logger, ppo2
 from baselines.aup import gridworld
 from baselines.common._system.launcher import launcher_rank
 from baselines.common.vec_env import DummyVecEnv, VecNormalize
+from benchmarks.paint_values import exact_action_values
 from tests.support.mpi import run_ranks
 from tests.support.probes import Drift
 
@@ -32,7 +33,7 @@ def test_the_action_differences_of_q_aux_agree_with_exact_values(tmp_path):
     settings = {"num_env": 32, "nsteps": 6, "max_iters": 80, "noptepochs": 10, "lr": "lambda f: 5e-3 * f", "gamma": 0.8}
     settings |= {"ent_coef": 1, "lam": 0, "activation": "relu", "value_network": "copy", "log_interval": 100}
     model = aup_q.fit("mlp", ENV, encoder_path=tmp_path / "encoder", **ANYWHERE | settings)
-    observations, exact = gridworld.exact_action_values(model, encoder)
+    observations, exact = exact_action_values(model, encoder)
     learned, exact = (q - q[:, :1] for q in (model.q_values(observations), exact))
     assert np.abs(exact).max() > 0.3 and np.abs(learned - exact).max() < 0.15 * np.abs(exact).max()
 

@@ -103,7 +103,7 @@ class ReplayCollector(abc.ABC):
             self.replay.mark(self._block_steps)
             self._steps_at_mark = self.steps
 
-    def save_files(self, folder: Path, whole: bool = True) -> None:
+    def save_files(self, folder: Path, whole: bool) -> None:
         """Write this rank's replay as it was marked."""
         if self.stepper.steps and self.replay.roll_back():
             self._files.write(self.replay, folder, self._steps_at_mark, whole)

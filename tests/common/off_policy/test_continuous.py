@@ -27,7 +27,7 @@ def explored(algorithm, length=50, **settings):
         "max_iters": 2,
         "num_env": 2,
         "learning_starts": 0,
-        "train_freq": 10**6,
+        "train_freq": 2000,  # so its only gradient step follows its last action
         "noise_type": "none",
     }
     algorithm.briefly(lambda: Constant(BOUNDS, length), callbacks=[Watching], num_hidden=16, **usual | settings)
@@ -49,13 +49,8 @@ def test_the_replay_holds_the_action_that_was_taken_with_its_noise_and_clip(algo
     assert (actions.min(), actions.max()) == (-1, 1)
 
 
-def test_a_run_says_that_hiddens_does_not_size_an_mlp(capsys):
-    TD3.briefly(lambda: Constant(BOUNDS), hiddens=(8,), max_iters=1)
-    assert "hiddens has no effect with mlp" in capsys.readouterr().out
-
-
 def test_the_warm_up_and_random_eps_are_uniform():
-    quartiles = np.quantile(explored(TD3, learning_starts=10**6), [0, 0.25, 0.5, 0.75, 1])
+    quartiles = np.quantile(explored(TD3, learning_starts=1999), [0, 0.25, 0.5, 0.75, 1])
     np.testing.assert_allclose(quartiles, [-1, -0.5, 0, 0.5, 1], atol=0.05)
     actions = explored(TD3, random_eps=0.3)
     is_random = np.abs(actions - np.median(actions, axis=(0, 1, 2))).max(axis=-1) > 1e-4

@@ -213,7 +213,7 @@ def test_the_files_hold_the_whole_replay_at_each_checkpoint(name, options, tmp_p
     counts, module = [], UNCOMPILED[name].module
 
     class Reading(module.Runner):
-        def save_files(self, folder, whole=False):
+        def save_files(self, folder, whole):
             super().save_files(folder, False)
             if self.steps:
                 read_replay(tmp_path / FILE, read := self.make_replay())
