@@ -75,6 +75,8 @@ class ReplayFiles:
         if not os.path.exists(path) or not (owner := _owner_of(path)):  # noqa: PTH110 (it may be a model's long repr)
             return "load_path is not a run directory with a replay."
         saved, now = read_checkpoint(load_path), self._model.state()
+        if saved["model"].get("wrapper_statistics") or saved.get("wrapping", {}).get("statistics"):
+            return "The run in load_path stored steps that a wrapper had normalised."
         there, here = (
             {name: each["settings"][name] for name in _OF_THE_TASK & each["settings"].keys()} | {"env": each["env"]}
             for each in (saved, now)

@@ -11,7 +11,7 @@ from baselines import bench, deepq, logger
 from baselines.common.off_policy._model import ReplayModel
 from baselines.common.off_policy._replay_files import read_replay
 from baselines.common.training import fit_variant
-from baselines.common.vec_env import DummyVecEnv, VecNormalize
+from baselines.common.vec_env import DummyVecEnv, VecMonitor, VecNormalize
 from baselines.common.wrappers._frames import FrameStack
 from tests.support import goals
 from tests.support.algorithms import UNCOMPILED, each_algorithm
@@ -155,6 +155,13 @@ def test_load_path_brings_the_replay_of_a_run_on_the_same_task(name, tmp_path):
         assert taken_over(load_path=tmp_path / "first/checkpoints/latest") == 0
         assert taken_over(reward_scale=2) == taken_over(algorithm.factory(Drift, length=3)) == 0
         assert taken_over(wrappers=[lambda env: gymnasium.wrappers.ClipReward(env, 0, 1)]) == 0
+
+
+def test_a_replay_that_learn_filled_inside_vec_normalize_is_not_taken_over(tmp_path):
+    first, second = (VecMonitor(venv) for venv in (VecNormalize(DummyVecEnv([Drift])), DummyVecEnv([Drift])))
+    deepq.learn(first, "mlp", total_timesteps=20, log_path=tmp_path / "first", hiddens=[8], xla=False)
+    DEEPQ.briefly(second, load_path=tmp_path / "first", wrappers=[], log_path=tmp_path / "second", max_iters=1)
+    assert len(stored(tmp_path / "second")[0]) == 14
 
 
 def test_goals_stay_within_their_episodes_when_other_environments_take_the_replay_over(tmp_path, batches):
