@@ -66,7 +66,7 @@ class _Play:
 
     def __init__(self, stepper: Stepper, seed: int) -> None:
         self._stepper, self._step = stepper, start_randomly(stepper, seed)
-        self.steps, self.size_of_rewards, self.seconds = 0, 0.0, 0.0
+        self.steps, self.seconds = 0, 0.0
         self.start: list[Tree] = []  # the first steps, to compare with another play's
         self.episodes: list[Episode] = []
         self.extremes = joined(np.concatenate, [stepper.observations] * 2)  # the lowest and the highest
@@ -76,7 +76,6 @@ class _Play:
         rewards = self._step().rewards
         self.seconds += time.perf_counter() - started
         self.steps += 1
-        self.size_of_rewards += float(np.abs(rewards).mean())
         self.episodes += stepper.episodes.take()
         seen = joined(np.concatenate, [self.extremes, stepper.observations])
         self.extremes = optree.tree_map(lambda part: np.stack([part.min(axis=0), part.max(axis=0)]), seen)
@@ -92,7 +91,7 @@ def check(env: EnvLike, *, episodes: int = 20, max_seconds: float = 3.0, seed: i
     flags = _Flags(episodes=episodes, max_seconds=max_seconds, seed=seed, **settings)
     config = RunConfig(**{name: getattr(flags, name) for name in field_names(EnvironmentSettings)})
     source, report = EnvSource.of(env, config.env_type, config.env_kwargs), Report()
-    options: dict[str, object] = {"alg": "ppo2", "preset": "general"}
+    options: dict[str, object] = {"alg": "ppo2"}
     with contextlib.ExitStack() as resources, warnings.catch_warnings(record=True) as remarks, global_streams_kept():
         try:
             environment = open_environment(source, config, seed=seed, cores=1)
@@ -143,22 +142,18 @@ def _examine(
         f"Seeds: the same seed {'repeats' if repeats else 'does not repeat'} the first {again.steps} steps",
     ]
 
-    has_preset = is_known and source.kind == "id" and not config.wrappers
-    units = diagnosis.awkward_units(spaces, config, play.extremes, play.size_of_rewards / play.steps)
     endless = None if scores or is_known else diagnosis.no_ending(play.steps, stepper.venv, config)
     if endless and play.steps < diagnosis.ENDLESS_STEPS:
         report.advice.append(f"Time ran out after {play.steps:,} steps, before any episode ended. Raise max_seconds.")
         endless = None
     advice = [
-        None if has_preset else units,
-        *diagnosis.misread_parts(spaces, has_masks=stepper.action_masks is not None),
         endless,
         None if is_known or len(scores) < _ENOUGH_EPISODES else diagnosis.equal_scores(scores),
         None if repeats else "Runs will not repeat. Call super().reset(seed=seed), and draw only from self.np_random.",
     ]
     report.advice += filter(None, advice)
     options: dict[str, object] = {"alg": "ippo" if spaces.agents else "ppo2"}
-    return options | ({} if has_preset else {"preset": "general"}) | ({"max_episode_steps": 1000} if endless else {})
+    return options | ({"max_episode_steps": 1000} if endless else {})
 
 
 def _ranges(lowest: np.ndarray, highest: np.ndarray) -> str:
@@ -178,7 +173,7 @@ def _ask_gymnasium(venv: VecEnv) -> None:
 
 
 def _remarks_worth_reading(remarks: Iterable[warnings.WarningMessage]) -> list[str]:
-    """Gymnasium's, less those on the bounds of a Box, which the rules on units judge better."""
+    """Gymnasium's, less those on the bounds of a Box, which the default preset scales."""
     found = (re.search(r"WARN: (.*?)(\x1b\[0m)?$", str(remark.message), re.DOTALL) for remark in remarks)
     texts = dict.fromkeys(match[1] for match in found if match)
     return [f"Gymnasium says: {text}" for text in texts if not re.search("Box (observation|action) space", text)]

@@ -19,7 +19,7 @@ Writes the policy, with its normalisation, as an ONNX file, or as a SavedModel t
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _Flags(ModelFlags):
     out: str | None = setting(None, "A file that ends with .onnx, or a new or empty folder for a SavedModel.")
-    action_masks: bool | None = setting(None, "Whether the ONNX file takes action masks. None: if training had them.")
+    action_masks: bool | None = setting(None, "Whether the policy takes action masks. None: if training had them.")
     without_wrappers: bool = setting(False, "Accept that wrappers which change actions or observations are left out.")
     overwrite: bool = setting(False, "Replace the ONNX file, if there is one.")
 

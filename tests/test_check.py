@@ -46,7 +46,6 @@ class Wide(Drift):
 def test_sound_environments_bring_no_remark(env):
     report = check(env, episodes=5)
     assert (report.faults, report.advice) == ([], []) and "the same seed repeats" in str(report)
-    assert ("general" in report.command) == (env in ("Taxi-v4", Drift))
 
 
 def test_the_figures_are_those_of_the_episodes(capsys):
@@ -73,7 +72,6 @@ def test_faults_are_named(env, words):
 @pytest.mark.parametrize(
     ("env", "words"),
     [
-        (lambda: Drift(Box(15, 30, (1,))), "--preset=general"),
         (lambda: Drift(length=None), "max_episode_steps"),
         (Constant, "All 20 episodes so far scored 5"),
         (Unseeded, "Runs will not repeat"),
@@ -87,7 +85,7 @@ def test_advice_is_no_fault(env, words):
 
 def test_a_ready_made_environment_stays_usable():
     env = gymnasium.make("CartPole-v1")
-    assert check(env, episodes=2).command == "baselines.ppo2.fit(None, env, preset='general')"
+    assert check(env, episodes=2).command == "baselines.ppo2.fit(None, env)"
     env.reset(seed=0)
     assert env.step(0)[1] == 1
 

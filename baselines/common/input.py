@@ -11,7 +11,7 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete, Space
 from baselines.common._system.old_names import old_names
 from baselines.common.graph.engine import Tree
 from baselines.common.graph.tensorflow import Tensor, tf
-from baselines.common.spaces import Spaces, center_and_radius, has_range, is_channel_first, is_image
+from baselines.common.spaces import Spaces, center_and_radius, has_range, is_channel_first, is_stack
 
 __all__ = ["scale_pixels"]
 __getattr__ = old_names(__name__)
@@ -43,20 +43,28 @@ def _between_bounds(images: Tensor, space: Box) -> Tensor:
     return (images - np.float32(low)) * np.float32(1 / width)
 
 
+def _folded(stacks: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """The two longest neighbouring axes are height and width, and the other two become channels."""
+    first = max((1, 2, 0), key=lambda axis: min(shape[axis : axis + 2]))
+    axes = [first, first + 1, *(axis for axis in range(4) if axis not in (first, first + 1))]
+    height, width, frames, channels = (shape[axis] for axis in axes)
+    return tf.reshape(tf.transpose(stacks, [0, *(axis + 1 for axis in axes)]), [-1, height, width, frames * channels])
+
+
 @contextlib.contextmanager
 def encoded(spaces: Spaces, observations: Tree, by_bounds: bool = False) -> Iterator[Tree]:
     """Give the input of a network. Build it in this block, where `scale_pixels` knows the images' range.
 
     With `by_bounds`, images reach the network in [0, 1] already.
     """
-    images = [part for part in optree.tree_leaves(spaces.observation_parts) if is_image(part)]
+    images = [part for part in optree.tree_leaves(spaces.observation_parts) if spaces.reads_as_image(part)]
     common_range = 1.0 if by_bounds else max(map(_range_of, images), default=1.0)
 
     def encode(part: Space, values: Tensor) -> Tensor:
         if isinstance(part, Discrete | MultiDiscrete):
             return one_hot(part, values)
         values = tf.cast(values, tf.float32)
-        if not (isinstance(part, Box) and is_image(part)):
+        if not (isinstance(part, Box) and spaces.reads_as_image(part)):
             if len(part.shape or ()) == 3:  # binary planes, which networks will scale like any image
                 return values * common_range
             return values if part.shape else values[:, None]
@@ -64,6 +72,8 @@ def encoded(spaces: Spaces, observations: Tree, by_bounds: bool = False) -> Iter
             values = _between_bounds(values, part)
         elif _range_of(part) != common_range:
             values *= common_range
+        if is_stack(part):
+            return _folded(values, part.shape)
         if is_channel_first(part):
             return tf.transpose(values, [0, 2, 3, 1])
         return values if len(part.shape) == 3 else values[..., None]

@@ -26,6 +26,11 @@ def is_image(space: Space) -> bool:
     return isinstance(space, Box) and (len(space.shape) == 3 or (len(space.shape) == 2 and space.dtype == np.uint8))
 
 
+def is_stack(space: Space) -> bool:
+    """Whether a space may hold a stack of frames, as Gymnasium's FrameStackObservation makes: a Box of four axes."""
+    return isinstance(space, Box) and len(space.shape) == 4
+
+
 def is_channel_first(space: Space) -> bool:
     """Whether a space holds images shaped [C, H, W]."""
     shape = space.shape or ()
@@ -90,6 +95,7 @@ class Spaces:
 
     observation: Space
     action: Space
+    folds_stacks: bool = dataclasses.field(default=False, compare=False, repr=False)  # for a convolutional network
 
     def __post_init__(self) -> None:
         self.observation, self.action = as_gymnasium_space(self.observation), as_gymnasium_space(self.action)
@@ -99,15 +105,30 @@ class Spaces:
         self.observation_parts: Tree = _parts(self.observation)  # the simple spaces, nested like an observation
         if not optree.tree_leaves(self.observation_parts):
             raise UsageError(f"Observations of {self.observation} are not supported. Give them at least one part.")
+        has_key = isinstance(self.observation, Dict) and "action_mask" in self.observation.spaces
+        self.holds_masks = has_key and isinstance(self.action, Discrete | MultiDiscrete)
         start = self.action.start if isinstance(self.action, Discrete | MultiDiscrete) else 0
         self._first_action = start if np.any(start) else None
         if isinstance(self.action, Box):  # shaped like one environment's batch, which NumPy then need not broadcast
             self._bounds = self.action.low[None], self.action.high[None]
         self.as_arrays = _converter(self.observation_parts)  # unchecked, for what an environment emits
 
+    def reads_as_image(self, part: Space) -> bool:
+        """Whether a model takes this part of an observation for pixels."""
+        return is_image(part) or (self.folds_stacks and is_stack(part))
+
     def blank_observations(self, *leading: int) -> Tree:
         """Observations of zeros, with these leading axes."""
         return optree.tree_map(lambda part: np.zeros(leading + part.shape, model_dtype(part)), self.observation_parts)
+
+    def masks_in(self, observations: Tree) -> np.ndarray | None:
+        """The "action_mask" of a Dict observation, or of a batch of arrays or tensors, as booleans [rows, actions]."""
+        if not self.holds_masks:
+            return None
+        parts, spaces = (optree.tree_leaves(each["action_mask"]) for each in (observations, self.observation_parts))
+        xp, sizes = library_of(*parts), (math.prod(space.shape) for space in spaces)
+        rows = [xp.reshape(xp.asarray(part, np.float32), (-1, size)) for part, size in zip(parts, sizes, strict=True)]
+        return xp.concatenate(rows, axis=1) > 0
 
     def as_batch(self, observation: Observation) -> tuple[Tree, bool]:
         """Check one observation or a batch. Return it as a batch, and whether it was a single one."""

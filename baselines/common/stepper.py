@@ -46,6 +46,11 @@ class Counts(NamedTuple):
     totals: StepTotals
 
 
+def obeys_observed_masks(spaces: Spaces, config: RunConfig) -> bool:
+    """Whether the "action_mask" of a Dict observation forbids actions. To the original it was only an input."""
+    return spaces.holds_masks and config.action_masks and not config.as_original
+
+
 class Stepper:
     """Sends valid actions, refuses what a model cannot take, tells time-outs from endings, and counts."""
 
@@ -89,7 +94,8 @@ class Stepper:
         self.observations = self._checked(self.venv.reset())
         self.episodes.restart()
         reset_infos = self.venv.reset_infos
-        if self._config.action_masks and any("action_mask" in info for info in reset_infos):
+        self._masks_are_in_info = self._config.action_masks and any("action_mask" in info for info in reset_infos)
+        if self._masks_are_in_info or obeys_observed_masks(self.spaces, self._config):
             self._pdtype = make_pdtype(self.spaces.action)
             self.action_masks = self._masks(reset_infos)
 
@@ -130,7 +136,11 @@ class Stepper:
     def last_observation(self, index: int, infos: Sequence[Info], with_mask: bool = False) -> Tree:
         """A checked copy of the observation with which one environment's episode has just ended."""
         if (last := infos[index].get("terminal_observation")) is None:
-            raise UsageError('The VecEnv ended an episode without info["terminal_observation"], which is needed here.')
+            raise UsageError(
+                f'Environment {index} ended an episode without info["terminal_observation"], which is needed here. '
+                "Give it. If the environment reuses one array, which Gymnasium's same-step autoreset overwrites, "
+                "return copies or use another mode. bootstrap_timeouts=False takes time-outs for endings."
+            )
         try:
             last = kept(self._fit_one(last))
             if with_mask:
@@ -146,6 +156,8 @@ class Stepper:
         if self.action_masks is None:
             return None
         size, given = self._pdtype.size, info.get("action_mask")
+        if not self._masks_are_in_info:
+            given = self.spaces.masks_in(self._fit_one(info["terminal_observation"]))
         is_given = given is not None and optree.tree_leaves(given)
         mask = flat_masks(given, 1, size, self._pdtype.choice_starts)[0] if is_given else np.zeros(size, bool)
         return mask if mask.any() else np.ones(size, bool)
@@ -153,7 +165,9 @@ class Stepper:
     def _timeouts(self, dones: list[bool], infos: Sequence[Info]) -> dict[int, Tree]:
         if not self._config.bootstrap_timeouts:
             return {}
-        cut = (index for index, last, is_timeout in endings(dones, infos) if is_timeout and last is not None)
+        # The original's VecEnvs gave no last observation, and its programs go on taking their time-outs for endings.
+        is_strict = not self._config.as_original
+        cut = (index for index, last, is_cut in endings(dones, infos) if is_cut and (is_strict or last is not None))
         return {index: self.last_observation(index, infos, with_mask=True) for index in cut}
 
     def _checked(self, observations: Tree) -> Tree:
@@ -178,6 +192,8 @@ class Stepper:
             raise NotFiniteError(f"{source} environment {index} holds {value} at its step {self.steps}. {advice}")
 
     def _masks(self, infos: Sequence[Info]) -> np.ndarray:
+        if not self._masks_are_in_info:
+            return self._pdtype.checked_masks(self.spaces.masks_in(self.observations), self.num_envs)
         for index, info in enumerate(infos):
             if "action_mask" not in info:
                 raise RunError(f"Environment {index} gave no action mask at its step {self.steps}. Give one always.")

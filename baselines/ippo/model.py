@@ -80,7 +80,7 @@ class Model(ModelBase):
     def inputs_of(self, agent: str, observations: Tree) -> Inputs:
         """One agent's share of a `TeamEnv`'s observations."""
         own = observations[agent]
-        masks = self._mask_in(own, agent)
+        masks = own.get("action_mask") if self.agents[agent].config.action_masks else None
         return Inputs(own["observation"], action_masks=None if masks is None else masks > 0)
 
     def noise(self, random: np.random.Generator | None, *leading: int) -> np.ndarray:
@@ -105,16 +105,20 @@ class Model(ModelBase):
         """Actions by agent, for the agents whose observations are given, as a ParallelEnv gives and takes them."""
         actions = {}
         for agent, own in self._checked(observation).items():
-            mask = (action_mask or {}).get(agent, self._mask_in(own, str(agent)))
+            mask = (action_mask or {}).get(agent)
             actions[agent] = self.agents[str(agent)].predict(own, deterministic=deterministic, action_mask=mask)[0]
         return actions, None
 
     def step(
-        self, observation: Mapping[_Agent, Tree], S: None = None, M: None = None
+        self,
+        observation: Mapping[_Agent, Tree],
+        S: None = None,
+        M: None = None,
+        action_mask: Mapping[_Agent, Tree] | None = None,
     ) -> dict[_Agent, tuple[np.ndarray, ...]]:
         """Each given agent's `ppo2.Model.step`."""
         return {
-            agent: self.agents[str(agent)].step(own, action_mask=self._mask_in(own, str(agent)))
+            agent: self.agents[str(agent)].step(own, action_mask=(action_mask or {}).get(agent))
             for agent, own in self._checked(observation).items()
         }
 
@@ -174,9 +178,6 @@ class Model(ModelBase):
 
     def _members(self) -> list[ModelBase]:
         return [self, *self.learners]
-
-    def _mask_in(self, own: Tree, agent: str) -> Tree:
-        return own.get("action_mask") if isinstance(own, Mapping) and self.agents[agent].config.action_masks else None
 
     def _checked(self, observation: object) -> Mapping[_Agent, Tree]:
         if not isinstance(observation, Mapping):

@@ -42,6 +42,10 @@ class Runner:
         self._count_episodes(transitions)
         observations = joined(np.stack, observed[:-1])
 
+        for agent, learner in model.agents.items():
+            masks = model.inputs_of(agent, observations).action_masks
+            learner.had_action_masks |= masks is not None and not masks.all()
+
         batches = {}
         for index, assembler in self._assemblers.items():
             plan = model.plans[index]
@@ -70,6 +74,10 @@ class Runner:
                 last = timeouts[step, index] = Inputs(learner.spaces.as_arrays(last))
                 if not all(np.isfinite(part).all() for part in optree.tree_leaves(last.observations)):
                     raise NotFiniteError(f"The last observation of {agent} in environment {index} is not finite.")
+        for step, index in np.argwhere(~valid).tolist():  # a prize after an agent has left belongs to its last step
+            prize, has_left, _ = transitions[step].infos[index]["agents"].get(agent, (0.0, False, None))
+            if has_left and len(earlier := np.flatnonzero(valid[:step, index])):
+                rewards[earlier[-1], index] += prize * learner.config.gamma ** (step - earlier[-1])
         actions = np.array([transition.actions[agent] for transition in transitions])
         inputs, following = (self._model.inputs_of(agent, each) for each in (observations, self._stepper.observations))
         return Steps(inputs, actions, rewards * learner.config.reward_scale, dones, valid, timeouts, following)

@@ -13,9 +13,10 @@ from baselines.common._plotting.runs import Run
 from baselines.common._system.launcher import launcher_rank
 from baselines.common.errors import UsageError
 from baselines.common.evaluation import evaluate
+from baselines.common.vec_env import DummyVecEnv, VecEnvWrapper
 from tests.support.algorithms import ALGORITHMS, each_algorithm
 from tests.support.mpi import launch
-from tests.support.probes import Masked
+from tests.support.probes import Drift, Masked
 from tests.support.sources import GlobalDraws, Scripted
 
 PPO2, RANDOM = ALGORITHMS["ppo2"].uncompiled, ALGORITHMS["random"]
@@ -100,3 +101,19 @@ def test_a_callback_sets_a_curriculum(algorithm, tmp_path):
     algorithm.briefly(Scripted, callbacks=[harder], log_path=tmp_path)
     scores = Run(tmp_path).monitor["r"]
     assert (scores.iloc[0], scores.iloc[-1]) == (4, 20)
+
+
+def test_a_time_out_without_its_last_observation_is_refused():
+    class Forgetful(VecEnvWrapper):
+        def reset(self):
+            return self.venv.reset()
+
+        def step_wait(self):
+            *rest, infos = self.venv.step_wait()
+            return *rest, [{key: info[key] for key in info.keys() - {"terminal_observation"}} for info in infos]
+
+    venv = Forgetful(DummyVecEnv([Drift]))
+    with pytest.raises(ValueError, match=r"terminal_observation.*bootstrap_timeouts=False"):
+        PPO2.briefly(venv)
+    PPO2.briefly(venv, as_original=True)
+    assert len(evaluate(PPO2.briefly(venv, bootstrap_timeouts=False), venv, episodes=2)) == 2

@@ -22,7 +22,7 @@ def wrapped(algorithm, **options):
 
 @each_learner(among=UNCOMPILED)
 def test_its_statistics_are_saved_applied_by_predict_and_restored_into_it(algorithm, tmp_path):
-    venv, settings = wrapped(algorithm), {"normalize_observations": False}
+    venv, settings = wrapped(algorithm), {"normalize_observations": False, "as_original": True}  # which a replay needs
     model = algorithm.briefly(venv, log_path=tmp_path, **settings)
     loaded, emitted = baselines.load(tmp_path), venv.normalize_obs(RAW)
     np.testing.assert_array_equal(loaded.value(emitted), model.value(emitted))

@@ -1,9 +1,10 @@
 import numpy as np
+import pytest
 from gymnasium.spaces import Box, Dict, Discrete
 from numpy.testing import assert_allclose, assert_array_equal
 
 from baselines.common.graph.engine import Engine
-from baselines.common.policy_model._normalization import ObservationNormalizer, RewardNormalizer
+from baselines.common.policy_model._normalization import DiscountedReturns, ObservationNormalizer, RewardNormalizer
 from baselines.common.ranks import Ranks
 from baselines.common.spaces import Spaces
 
@@ -47,3 +48,38 @@ def test_restoring_brings_the_statistics_the_clip_and_the_floor():
 def test_rewards_are_scaled_and_clipped_but_not_centred():
     returns = np.tile([3.0, 7.0], (500, 1))
     assert_allclose(RewardNormalizer()(np.array([0, 1, -99]), returns, Ranks()), [0, 0.5, -10], rtol=1e-5)
+
+
+def test_tiny_entries_are_scaled_but_not_rounding_noise_or_those_of_earlier_models():
+    normalizer, apply = normalizer_and_function()
+    batch = observations([[1e-7, 1], [3e-7, np.nextafter(np.float32(1), 2)]])
+    normalizer.observe(batch)
+    normalizer.merge(Ranks())
+    assert_allclose(apply(batch)["speed"], [[-(0.5**0.5), 0], [0.5**0.5, 0]], atol=2e-3)
+    normalizer.restore({name: value for name, value in normalizer.state().items() if name != "scales_tiny"})
+    assert_allclose(apply(batch)["speed"][:, 0], [-1e-3, 1e-3], rtol=1e-3)
+
+
+def deviation_of_returns(rewards, steps, limits_rewards=True):
+    normalizer, returns = RewardNormalizer(), DiscountedReturns(rewards.shape[1], 0.99)
+    if not limits_rewards:
+        returns.largest[:] = 1e30
+    for block in np.split(rewards, len(rewards) // steps):
+        normalizer.observe(returns(block, np.zeros(block.shape, bool)), Ranks())
+    return np.sqrt(normalizer.var)
+
+
+@pytest.mark.parametrize(("step", "copies", "block"), [(0, 1, 50), (300, 1, 1), (300, 8, 500)])
+def test_one_freak_reward_in_each_copy_leaves_the_scale_of_the_others(step, copies, block):
+    rewards = np.random.default_rng(0).normal(-0.5, 0.1, (1000, copies))
+    usual = deviation_of_returns(rewards, block)
+    assert usual == deviation_of_returns(rewards, block, limits_rewards=False)
+    rewards[step] = 1e4
+    assert deviation_of_returns(rewards, block) == pytest.approx(usual, rel=0.25)
+
+
+@pytest.mark.parametrize(("cost", "tolerance"), [(0, 0), (-0.001, 0.1)])
+def test_a_prize_that_recurs_counts_in_full(cost, tolerance):
+    rewards = np.where(np.arange(50_000)[:, None] % 500 == 499, 100.0, cost)
+    whole = deviation_of_returns(rewards, 500, limits_rewards=False)
+    assert deviation_of_returns(rewards, 500) == pytest.approx(whole, rel=tolerance)

@@ -171,3 +171,16 @@ def test_k_fac_and_q_learning_take_them(name, algorithm):
         for key, array in after.parameters().items()
         if key.endswith("/w")
     )
+
+
+@pytest.mark.parametrize("axes", [(0, 1, 2, 3), (0, 3, 1, 2), (1, 2, 0, 3)])
+def test_a_convolutional_network_reads_a_stack_of_frames_as_channels(axes):
+    stacks = np.random.default_rng(0).integers(0, 256, (5, 2, 36, 38, 3), np.uint8)
+    given, folded = stacks.transpose(0, *np.add(axes, 1)), np.concatenate(stacks.swapaxes(0, 1), axis=-1)
+    config = ppo2.Config(network="cnn_small", normalize_observations=True, scale_images=True, seed=0)
+    values = []
+    for batch in (given, folded):
+        with ppo2.Model(Spaces(Box(0, 255, batch.shape[1:], np.uint8), Discrete(2)), config) as model:
+            assert not model.observation_normalizer.moments()
+            values.append(model.value(batch))
+    np.testing.assert_allclose(*values, atol=1e-6)

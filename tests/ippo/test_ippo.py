@@ -7,17 +7,18 @@ import gymnasium
 import numpy as np
 import optree
 import pytest
-from gymnasium.spaces import Dict, MultiBinary
+from gymnasium.spaces import Dict, MultiBinary, MultiDiscrete
 from mpe2 import simple_spread_v4
 
 import baselines
 from baselines import evaluate, export, ippo, logger, ppo2, record, run
 from baselines.common._system.launcher import launcher_rank
 from baselines.common.graph.tensorflow import tf
+from baselines.common.training import fit_variant
 from tests.support.mpi import run_ranks
 from tests.support.teams import Duel, Shifts
 
-SMALL = {"seed": 0, "nsteps": 12, "num_env": 2, "max_iters": 2, "xla": False, "log_interval": 1}
+SMALL = {"preset": "none", "seed": 0, "nsteps": 12, "num_env": 2, "max_iters": 2, "xla": False, "log_interval": 1}
 LEARNING = {"num_env": 8, "max_iters": 30, "lr": "lambda f: 0.01 * f", "value_network": "copy"}
 
 
@@ -204,3 +205,69 @@ def test_the_commands_serve_a_real_mpe_team(tmp_path, capsys):
 def test_mistakes_are_named(module, env, settings, cause):
     with pytest.raises(ValueError, match=cause):
         module.fit(None, env, total_timesteps=0, **settings)
+
+
+class Choosy(Duel):
+    """Only the second option of each choice is allowed."""
+
+    def __init__(self, in_observation=False):
+        super().__init__(["one"])
+        self.in_observation = in_observation
+
+    def observation_space(self, agent):
+        return Dict(action_mask=MultiBinary(5)) if self.in_observation else super().observation_space(agent)
+
+    def action_space(self, agent):
+        return MultiDiscrete([2, 3])
+
+    def reset(self, seed=None, options=None):
+        self.agents = ["one"]
+        if self.in_observation:
+            return {"one": {"action_mask": np.int8([0, 1, 0, 1, 0])}}, {}
+        return {"one": 0}, {"one": {"action_mask": (np.int8([0, 1]), np.int8([0, 1, 0]))}}
+
+    def step(self, actions):
+        assert actions["one"].tolist() == [1, 1], "masked"
+        self.agents = []
+        return {}, {"one": 1.0}, {"one": True}, {"one": False}, {}
+
+
+def test_multidiscrete_masks_are_obeyed_and_predict_needs_them(tmp_path):
+    observed = train(Choosy, env_kwargs={"in_observation": True})
+    assert observed.predict(Choosy(True).reset()[0])[0]["one"].tolist() == [1, 1]
+    train(Choosy, save_path=tmp_path / "model")
+    informed = baselines.load(tmp_path / "model")
+    assert informed.predict({"one": 0}, action_mask={"one": [0, 1, 0, 1, 0]})[0]["one"].tolist() == [1, 1]
+    with pytest.raises(ValueError, match="learned with action masks"):
+        informed.predict({"one": 0})
+
+
+class Lingering(Duel):
+    """Ended agents stay in `agents`. "early" ends at once, and at the end of the third step each agent wins 10."""
+
+    def __init__(self):
+        super().__init__(["early", "late"])
+
+    def reset(self, seed=None, options=None):
+        self.time = 0
+        return super().reset(seed)
+
+    def step(self, actions):
+        assert set(actions) == ({"late"} if self.time else {"early", "late"})
+        self.time += 1
+        ended = {agent: agent == "early" or self.time == 3 for agent in actions}
+        return self.cues, dict.fromkeys(self.agents, 10.0 * (self.time == 3)), ended, dict.fromkeys(actions, False), {}
+
+
+def test_an_ended_agent_stays_ended_and_still_gets_its_prize(tmp_path):
+    batches = []
+
+    class Keeping(ippo.Runner):
+        def _steps_of(self, agent, *others):
+            batches.append(steps := super()._steps_of(agent, *others))
+            return steps
+
+    fit_variant(ippo.Config, ippo.Model, Keeping, "mlp", Lingering, SMALL | {"log_path": tmp_path, "gamma": 0.5})
+    row = last_row(tmp_path)
+    assert [row[name] for name in ("eprewmean", "eplenmean", "early/eprewmean", "early/eplenmean")] == [10, 3, 10, 1]
+    assert set(batches[0].rewards[batches[0].valid]) == {10 * 0.5**2}

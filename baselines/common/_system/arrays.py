@@ -11,6 +11,7 @@ _SAME_IN_BOTH = ("where", "maximum", "minimum", "sqrt", "stack", "broadcast_to",
 _NUMPY = SimpleNamespace(
     **{name: getattr(np, name) for name in (*_SAME_IN_BOTH, "asarray", "concatenate", "rint", "clip", "max", "sum")},
     take=functools.partial(np.take, axis=0),
+    largest=lambda vector, count: np.sort(vector)[::-1][:count],
     reshape=lambda array, shape: array.reshape(shape),
     swap_first_axes=lambda array: array.swapaxes(0, 1),
 )
@@ -33,6 +34,7 @@ def _tensorflow() -> SimpleNamespace:
         max=tf.reduce_max,
         sum=tf.reduce_sum,
         take=tf.gather,
+        largest=lambda vector, count: tf.math.top_k(vector, count).values,
         swap_first_axes=lambda tensor: tf.transpose(tensor, [1, 0, *range(2, len(tensor.shape))]),
     )
 

@@ -49,7 +49,7 @@ class _Learned(NamedTuple):
     theta: Tensor
     slots: Tree
     statistics: Tree
-    returns: Tensor
+    returns: Tree
 
 
 class _WholeUpdates:
@@ -84,11 +84,12 @@ class _WholeUpdates:
 
     def _read(self) -> _Learned:
         model, returns = self._model, self._compiled.assembler.returns
-        return _Learned(model.theta, model.parts["optimizer"].state(), model.normalizers.moments(), returns.carried)
+        slots, moments = model.parts["optimizer"].state(), model.normalizers.moments()
+        return _Learned(model.theta, slots, moments, (returns.carried, returns.largest))
 
     def _write(self, learned: _Learned) -> None:
         model, returns = self._model, self._compiled.assembler.returns
-        model.theta, returns.carried = learned.theta, learned.returns
+        model.theta, (returns.carried, returns.largest) = learned.theta, learned.returns
         model.parts["optimizer"].restore(learned.slots)
         model.normalizers.set_moments(learned.statistics)
 

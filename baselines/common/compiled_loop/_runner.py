@@ -75,6 +75,7 @@ class CompiledRunner:
         own = {
             "world": optree.tree_leaves(self.world()),  # type: ignore[arg-type]
             "returns": self.assembler.returns.carried,
+            "largest_rewards": self.assembler.returns.largest,
             "random": [env.np_random.bit_generator.state for env in self._envs],
         }
         self._saved = self._model.ranks.gather(own)
@@ -95,6 +96,7 @@ class CompiledRunner:
         if [(each.shape, each.dtype) for each in arrays] != [(each.shape, each.dtype) for each in saved["world"]]:
             raise RunError("Cannot resume: the environment's state has another form now. Start anew with load_path.")
         self._world, self.assembler.returns.carried = cast(World, structure.unflatten(saved["world"])), saved["returns"]
+        self.assembler.returns.largest = saved.get("largest_rewards", self.assembler.returns.largest)
         for env, random in zip(self._envs, saved["random"], strict=True):
             env.np_random.bit_generator.state = random
 

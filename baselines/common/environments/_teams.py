@@ -3,15 +3,17 @@
 import functools
 import re
 from collections.abc import Callable, Hashable, Mapping
+from itertools import accumulate
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
-from gymnasium.spaces import Dict, Discrete, MultiBinary
+from gymnasium.spaces import Dict, Discrete, MultiBinary, MultiDiscrete
 from gymnasium.vector.utils import batch_space, create_empty_array, iterate
 
 from baselines.common._door.infos import as_number, kept
+from baselines.common._door.masks import flat_masks
 from baselines.common._door.observations import fitter
 from baselines.common._door.results import checked_flag, checked_reward
 from baselines.common._system.imports import import_module
@@ -84,6 +86,7 @@ class TeamEnv(gymnasium.Env):
 
     An episode lasts until no agent is left, and its reward is the mean over the possible agents. `info["agents"]`
     has, for each agent that acted, its reward, whether it has left, and its last observation if it was truncated.
+    An agent that has left is listed again if it gets a reward.
     """
 
     def __init__(self, env: Any) -> None:
@@ -93,7 +96,7 @@ class TeamEnv(gymnasium.Env):
         actions = {name: env.action_space(agent) for agent, name in self._names.items()}
         parts: dict[str, AnySpace] = {}
         for agent, name in self._names.items():
-            mask = {"action_mask": MultiBinary(int(actions[name].n))} if isinstance(actions[name], Discrete) else {}
+            mask = {"action_mask": MultiBinary(sum(sizes))} if (sizes := _choice_sizes(actions[name])) else {}
             parts[name] = Dict({"observation": env.observation_space(agent), "present": Discrete(2), **mask})
         self._parts, self.observation_space, self.action_space = parts, Dict(parts), Dict(actions)
 
@@ -119,7 +122,12 @@ class TeamEnv(gymnasium.Env):
             outcomes[name] = reward, terminated or truncated or agent not in self.team.agents, last
             score, length = self._scores.get(name, (0.0, 0))
             self._scores[name] = [score + reward, length + 1]
-        self._left = {agent for agent in acting if outcomes[self._names[agent]][1]}
+        for agent, name in self._names.items():
+            if agent not in acting and (reward := float(checked_reward(rewards.get(agent, 0.0)))):
+                score, length = self._scores.get(name, (0.0, 0))
+                outcomes[name], self._scores[name] = (reward, length > 0, None), [score + reward, length]
+        # Some environments keep an agent that has ended among their agents. It can join again once it has gone.
+        self._left = {*self._left, *(each for each in acting if outcomes[self._names[each]][1])} & {*self.team.agents}
         observation, info = self._observe(observations, infos), Info(agents=outcomes)
         costs = [cost for agent in acting if (cost := as_number(infos.get(agent, {}).get("cost"))) is not None]
         info |= {"cost": sum(costs) / len(self._names)} if costs else {}
@@ -147,12 +155,19 @@ class TeamEnv(gymnasium.Env):
             present = agent in self._present
             own = self._last[name] = observations[agent] if present else self._last[name]
             joint[name] = {"observation": own, "present": int(present)}
-            if "action_mask" in self._parts[name].spaces:
+            if sizes := _choice_sizes(self.action_space[name]):
                 sources = (own, infos.get(agent)) if present else ()
                 masks = (each["action_mask"] for each in sources if isinstance(each, Mapping) and "action_mask" in each)
-                anything = np.ones(self._parts[name]["action_mask"].shape)
-                joint[name]["action_mask"] = np.asarray(next(masks, anything), np.int8)
+                mask = flat_masks(next(masks, np.ones(sum(sizes))), 1, sum(sizes), [0, *accumulate(sizes[:-1])])
+                joint[name]["action_mask"] = mask[0].astype(np.int8)
         return joint
+
+
+def _choice_sizes(space: AnySpace) -> list[int]:
+    """How many options each choice has, for the spaces that take masks."""
+    return np.ravel(
+        space.n if isinstance(space, Discrete) else space.nvec if isinstance(space, MultiDiscrete) else []
+    ).tolist()
 
 
 def _blank(space: gymnasium.Space) -> Observation:

@@ -20,6 +20,7 @@ from baselines.common.policy_model import PolicyModel, wrapper_function
 from baselines.common.protocols import Model
 from baselines.common.runners import Actor
 from baselines.common.settings import EnvironmentSettings
+from baselines.common.spaces import Spaces
 from baselines.common.stepper import Stepper, Transition
 from baselines.common.vec_env import VideoFile, frame_rate, frames_of
 from baselines.common.wrappers import Info, keyword_names, with_failures
@@ -45,6 +46,13 @@ def measures(outcomes: Sequence[Outcome], info_keywords: Sequence[str]) -> dict[
     return found
 
 
+def _mismatch(trained: Spaces, here: Spaces) -> str | None:
+    """A team's are compared agent by agent, since a `TeamEnv`'s own parts mean nothing to their policies."""
+    is_same_team = trained.agents and trained.agents.keys() == here.agents.keys()
+    pairs = [(own, here.agents[agent]) for agent, own in trained.agents.items()] if is_same_team else [(trained, here)]
+    return next(filter(None, (space_mismatch(*pair, "the model") for pair in pairs)), None)
+
+
 class Evaluator:
     """Lets a model play in environments of its own, built with the model's settings unless others are given.
 
@@ -64,13 +72,13 @@ class Evaluator:
         config = dataclasses.replace(model.config, **dropped | settings)
         if render_mode:
             config = dataclasses.replace(config, env_kwargs=source.rendering_kwargs(config.env_kwargs, render_mode))
-        self._model = model
+        self._model, self._needs_masks = model, getattr(model, "had_action_masks", False) and config.action_masks
         with contextlib.ExitStack() as cleanup:
             cleanup.enter_context(global_streams_kept())
             environment = open_environment(source, config, seed=0, cores=1, building_seed=model.seed)
             cleanup.callback(environment.close)
-            self.stepper = Stepper(environment.venv, config)
-            if mismatch := space_mismatch(model.spaces, self.stepper.spaces, "the model"):
+            self.stepper = Stepper(environment.venv, dataclasses.replace(config, bootstrap_timeouts=False))
+            if mismatch := _mismatch(model.spaces, self.stepper.spaces):
                 raise UsageError(f"The model cannot be evaluated on {environment.name}: {mismatch}.")
             check_likeness(model, self.stepper, config, source, settings)
             self._lent_statistics = cleanup.enter_context(contextlib.ExitStack())
@@ -87,6 +95,10 @@ class Evaluator:
         stepper.venv.seed(seed)
         seed_global_streams(seed)
         stepper.reset()
+        if self._needs_masks and stepper.action_masks is None:
+            raise UsageError(
+                "The model learned with action masks, and here are none. Give them, or action_masks=False."
+            )
         actor, stream = Actor(stepper, model), None if deterministic else generator(seed, "evaluation")
         return lambda: actor.step(model.noise(stream, stepper.num_envs), self._choose)
 

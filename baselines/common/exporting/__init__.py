@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from gymnasium.spaces import Discrete
+
 from baselines.common._resolution.records import shown
 from baselines.common._system.files import checked_file, checked_folder, filling, replacing
 from baselines.common.errors import UsageError
@@ -42,9 +44,9 @@ def export(
     if is_onnx(out):
         described = _write_onnx(model, path, action_masks, overwrite)
     elif model.spaces.agents:
-        described = _write_team(model, path)
+        described = _write_team(model, path, action_masks)
     else:
-        described = write_saved_model(model, path)
+        described = write_saved_model(model, path, action_masks)
     for line in left_out:
         print(f"Left out: {line}.")
     return described
@@ -63,22 +65,25 @@ def checked_output(out: str | os.PathLike[str], overwrite: bool) -> Path:
     return checked_file(out, "--out", overwrite)
 
 
-def _write_team(team: Any, folder: Path) -> dict[str, str]:
+def _write_team(team: Any, folder: Path, action_masks: bool | None) -> dict[str, str]:
     """A SavedModel for each agent, in a folder of its name."""
     described: dict[str, str] = {}
     with filling(folder) as draft:
         for agent, model in team.agents.items():
-            name = _file_name(agent)
-            described |= {f"{name}/{key}": text for key, text in write_saved_model(model, draft / name).items()}
+            own = write_saved_model(model, draft / (name := _file_name(agent)), action_masks)
+            described |= {f"{name}/{key}": text for key, text in own.items()}
     return described
 
 
 def _write_onnx(model: Any, path: Path, action_masks: bool | None, overwrite: bool) -> dict[str, str]:
     """For a team, a file for each agent. None is written until all have passed their check."""
-    policies = {} if model.spaces.agents else {path: (model, model.had_action_masks)}
+    policies = {} if model.spaces.agents else {path: (model, model.needs_action_mask)}
     for agent in model.spaces.agents:
         own, file = model.agents[agent], checked_output(path.with_stem(f"{path.stem}.{_file_name(agent)}"), overwrite)
-        policies[file] = own, own.config.action_masks and "action_mask" in model.spaces.observation[agent].spaces
+        policies[file] = (
+            own,
+            own.needs_action_mask or (own.config.action_masks and isinstance(own.spaces.action, Discrete)),
+        )
     converted = {
         file: as_onnx(own, had_masks if action_masks is None else action_masks)
         for file, (own, had_masks) in policies.items()

@@ -11,6 +11,7 @@ from baselines.common.errors import UsageError
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.policies import Inputs
 from baselines.common.policy_model import PolicyModel, wrapper_function
+from baselines.common.stepper import obeys_observed_masks
 
 Signature = tuple[dict[str, Tensor], dict[str, Tensor]]  # inputs and outputs, by name
 
@@ -36,7 +37,7 @@ def frozen(model: PolicyModel[Any], signatures: Iterable[Signature]) -> Any:
 
 
 def signatures_of(model: PolicyModel[Any], *, masked: bool, for_tensorflow: bool) -> dict[str, Signature]:
-    """Only TensorFlow can run the signatures that take no mask beside those that do."""
+    """With `masked`, all of them take a mask. Otherwise only TensorFlow gets further signatures that do."""
     # The copy of a single row serves oneDNN here, and would only slow another runtime.
     doubles, model.policy.doubles_single_rows = (
         model.policy.doubles_single_rows,
@@ -76,11 +77,16 @@ def _signatures(model: PolicyModel[Any], masked: bool, for_tensorflow: bool) -> 
         feeds["episode_start"] = placeholder(tf.bool, (None,))
         inputs = inputs._replace(states=feeds["state"], episode_starts=feeds["episode_start"])
     shape = tf.stack([tf.shape(parts[0])[0], pdtype.size])
-    if masked:  # a default lets all signatures share one copy of the weights
-        masks = placeholder(tf.bool, (None, pdtype.size))
-        masks = tf.compat.v1.placeholder_with_default(tf.ones(shape, tf.bool), masks.shape) if for_tensorflow else masks
-        inputs = inputs._replace(action_masks=masks)
-    outputs = model.forward(tf.constant(model.theta), inputs)
+    masks = model.spaces.masks_in(inputs.observations) if obeys_observed_masks(model.spaces, model.config) else None
+    offers_masks = for_tensorflow and pdtype.takes_masks
+    if masked:
+        if not pdtype.takes_masks:
+            raise UsageError("Action masks need Discrete or MultiDiscrete actions. Drop action_masks.")
+        masks = feeds["action_mask"] = placeholder(tf.bool, (None, pdtype.size))
+    elif offers_masks:  # a default lets all signatures share one copy of the weights
+        default = tf.ones(shape, tf.bool) if masks is None else masks
+        masks = tf.compat.v1.placeholder_with_default(default, (None, pdtype.size))
+    outputs = model.forward(tf.constant(model.theta), inputs._replace(action_masks=masks))
 
     def results(noise: Tensor) -> dict[str, Tensor]:
         action = model.spaces.valid_actions(outputs.distribution.sample(noise))
@@ -92,7 +98,7 @@ def _signatures(model: PolicyModel[Any], masked: bool, for_tensorflow: bool) -> 
     likeliest = feeds, results(tf.zeros(shape))
     sampled = feeds | {"seed": seed}, results(tf.cast(_QUANTILES[pdtype.noise_name](uniform), tf.float32))
     signatures = {"serving_default": likeliest, "sample": sampled}
-    if masked:
+    if offers_masks:
         for name, (given, returned) in {"masked": likeliest, "sample_masked": sampled}.items():
             signatures[name] = given | {"action_mask": masks}, returned
     return signatures

@@ -11,6 +11,7 @@ from baselines.common.errors import RunError, UsageError
 from baselines.common.exporting._graph import Signature, described, frozen, signatures_of, takes_raw
 from baselines.common.math_util import Tree, joined
 from baselines.common.policy_model import PolicyModel
+from baselines.common.stepper import obeys_observed_masks
 
 _OPSET = 17
 _ROWS = 32
@@ -26,11 +27,7 @@ def require_converter() -> None:
 
 def as_onnx(model: PolicyModel[Any], takes_masks: bool) -> tuple[bytes, str]:
     """The file's content, and a description of its inputs and outputs."""
-    if takes_masks and not model.policy.pdtype.takes_masks:
-        raise UsageError("Action masks need Discrete or MultiDiscrete actions. Drop action_masks.")
-    inputs, outputs = signatures_of(model, for_tensorflow=False, masked=takes_masks)[
-        "masked" if takes_masks else "serving_default"
-    ]
+    inputs, outputs = signatures_of(model, for_tensorflow=False, masked=takes_masks)["serving_default"]
     # ONNX gives each name to one tensor only.
     signature = inputs, {"next_state" if name == "state" else name: tensor for name, tensor in outputs.items()}
     content = _converted(frozen(model, [signature]), signature)
@@ -62,7 +59,9 @@ def _require_same_actions(model: PolicyModel[Any], content: bytes, names: list[s
     except Exception as error:  # its errors have no common base
         raise UsageError(f"ONNX cannot hold this network. Export it as a SavedModel, to a folder. ({error})") from error
     observations, others = _questions(model, "action_mask" in names)
-    expected: Tree = model.predict(observations, deterministic=True, normalized=not takes_raw(model), **others)
+    anything = {"action_mask": np.ones((_ROWS, model.policy.pdtype.size))} if model.needs_action_mask else {}
+    options: Tree = anything | others | {"deterministic": True, "normalized": not takes_raw(model)}
+    expected: Tree = model.predict(observations, **options)
     feeds = dict(zip(names, [*optree.tree_leaves(observations), *others.values()], strict=True))
     for rows in (1, _ROWS):
         results = session.run(None, {name: array[:rows] for name, array in feeds.items()})
@@ -99,4 +98,9 @@ def _questions(model: PolicyModel[Any], takes_masks: bool) -> tuple[Tree, dict[s
     if takes_masks:
         others["action_mask"] = random.random((_ROWS, model.policy.pdtype.size)) < 0.5
         others["action_mask"][:, [start - 1 for start in model.policy.pdtype.choice_starts]] = True
-    return optree.tree_map_with_path(typical, drawn), others
+    observations: Tree = optree.tree_map_with_path(typical, drawn)
+    if (masks := model.spaces.masks_in(observations)) is not None and obeys_observed_masks(model.spaces, model.config):
+        allows_some = np.logical_or.reduceat(masks, model.policy.pdtype.choice_starts, axis=1).all(axis=1)
+        for part in optree.tree_leaves(observations["action_mask"]):
+            part[~allows_some] = 1
+    return observations, others

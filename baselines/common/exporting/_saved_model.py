@@ -9,9 +9,10 @@ from baselines.common.graph.tensorflow import tf
 from baselines.common.policy_model import PolicyModel
 
 
-def write_saved_model(model: PolicyModel[Any], folder: Path) -> dict[str, str]:
+def write_saved_model(model: PolicyModel[Any], folder: Path, action_masks: bool | None) -> dict[str, str]:
     """Return a description of each signature."""
-    signatures = signatures_of(model, for_tensorflow=True, masked=model.policy.pdtype.takes_masks)
+    masked = model.needs_action_mask if action_masks is None else action_masks
+    signatures = signatures_of(model, for_tensorflow=True, masked=masked)
     definition, saved_model = frozen(model, signatures.values()), tf.compat.v1.saved_model
     with filling(folder) as draft, tf.Graph().as_default() as graph, tf.compat.v1.Session(graph=graph) as session:
         tf.import_graph_def(definition, name="")

@@ -87,7 +87,7 @@ def _on_images(layers: Layers) -> Layers:
                 features.append(layers(image))
         return _joined([*features, mlp()(vectors)] if vectors else features)
 
-    return network
+    return Network(network, reads_images=True)
 
 
 @register("mlp")
@@ -207,7 +207,7 @@ def _with_lstm(layers: Layers, nlstm: int, layer_norm: bool) -> Network:
         features = unfold_time(layers(optree.tree_map(fold_time, x)), episode_starts)
         return lstm_layer(features, state, episode_starts, "lnlstm" if layer_norm else "lstm", layer_norm)
 
-    return Network(network, state_size=2 * nlstm)
+    return Network(network, state_size=2 * nlstm, reads_images=getattr(layers, "reads_images", False))
 
 
 @register("lstm")

@@ -28,6 +28,7 @@ class Network:
 
     build: NetworkFunction
     state_size: int = 0
+    reads_images: bool = dataclasses.field(default=False, kw_only=True)  # so a stack of frames becomes channels
     # Set by `register`, so that a checkpoint can name this network.
     name: str | None = None
     options: Mapping[str, object] = dataclasses.field(default_factory=dict)

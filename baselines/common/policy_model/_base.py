@@ -45,7 +45,7 @@ class ModelBase(abc.ABC):
 
     config: Any
     layout: Layout
-    had_action_masks = False  # in training, so that an exported policy asks for them
+    had_action_masks = False  # in training, so that `predict` and an export ask for them
     _read_history: Callable[[], "pandas.DataFrame"] | None = None  # which a run sets
     _arguments: tuple[tuple[object, ...], dict[str, object]]
 
@@ -106,6 +106,9 @@ class ModelBase(abc.ABC):
         with blaming_file(path):
             self.restore_weights(checkpoint)
             differences = differences_from(checkpoint, own)
+        if differences and not self.config.as_original:
+            self.restore_weights(own)
+            raise UsageError(f"{' '.join(differences)} To accept that, call fit with load_path and wrappers.")
         for difference in differences:
             logger.get_current().log(f"Warning: {difference}", level=logger.WARN)
 

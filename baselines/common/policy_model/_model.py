@@ -1,10 +1,12 @@
 """What a Model of one policy does besides learning: act, value, and keep its state."""
 
 import abc
+import dataclasses
 from collections.abc import Callable
 from typing import Any, ClassVar, Generic
 
 import numpy as np
+import optree
 from gymnasium.spaces import Box
 from numpy.typing import ArrayLike
 
@@ -21,6 +23,7 @@ from baselines.common.graph.engine import Engine, choose_gpu
 from baselines.common.graph.optimizers import Optimizer
 from baselines.common.graph.tensorflow import Tensor
 from baselines.common.math_util import Tree
+from baselines.common.models import build_network
 from baselines.common.policies import Inputs, Outputs, Policy
 from baselines.common.policy_model._acting import ResidentWeights, checked_inputs, checked_theta
 from baselines.common.policy_model._base import ModelBase
@@ -33,7 +36,8 @@ from baselines.common.policy_model._normalization import (
 )
 from baselines.common.protocols import Progress, SecondNetwork, Stateful
 from baselines.common.ranks import Ranks
-from baselines.common.spaces import Spaces
+from baselines.common.spaces import Spaces, is_image, is_stack
+from baselines.common.stepper import obeys_observed_masks
 from baselines.common.vec_env.vec_env import VecEnv
 
 
@@ -52,16 +56,26 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
         if spaces.agents:
             raise UsageError(f"This environment has several agents, and {algorithm_name(self)} is for one. Use ippo.")
         config = with_default_network(config, spaces)
+        parts = optree.tree_leaves(spaces.observation_parts)
+        if any(map(is_stack, parts)) and not any(map(is_image, parts)):
+            spaces = dataclasses.replace(
+                spaces, folds_stacks=build_network(config.network, config.network_kwargs).reads_images
+            )
         super().__init__(spaces, config, ranks)
 
         self.policy = self.make_policy()
         self.policy.scales_images = config.scale_images
         if isinstance(spaces.action, Box) and (config.rescale_actions or config.initial_deviation != 1):
-            if self.policy.pdtype is not self.policy.usual_pdtype:
+            if self.policy.pdtype is self.policy.usual_pdtype:
+                self.policy.pdtype = make_pdtype(
+                    spaces.action, rescale=config.rescale_actions, initial_deviation=config.initial_deviation
+                )
+            elif config.preset == "general":  # which yields to a distribution of the user's
+                plain: dict[str, Any] = {"rescale_actions": False, "initial_deviation": 1.0}
+                self.config = config = dataclasses.replace(config, **plain)
+                self.identity["settings"] |= plain
+            else:
                 raise UsageError("This policy has its own distribution. Drop rescale_actions and initial_deviation.")
-            self.policy.pdtype = make_pdtype(
-                spaces.action, rescale=config.rescale_actions, initial_deviation=config.initial_deviation
-            )
         self.state_size = self.policy.state_size
         self.recurrent = self.state_size > 0
         if self.recurrent and not self.supports_recurrence:
@@ -188,6 +202,11 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
         """Zeros for each training environment, or None for a network without memory."""
         return np.zeros((self.config.num_env or 1, self.state_size), np.float32) if self.recurrent else None
 
+    @property
+    def needs_action_mask(self) -> bool:
+        """Whether training had masks that the observation does not hold, so that the caller must give them."""
+        return self.had_action_masks and self.config.action_masks and not obeys_observed_masks(self.spaces, self.config)
+
     def predict(
         self,
         observation: Tree,
@@ -203,6 +222,7 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
         `normalized` says that it has passed training's VecNormalize or NormalizeObservation already.
         """
         inputs, rows, single = checked_inputs(self.policy, observation, state, episode_start, action_mask)
+        inputs = self._with_masks(inputs, rows)
         if not normalized and (normalize := wrapper_function(self.wrapping, self.spaces)):
             inputs = inputs._replace(observations=normalize(inputs.observations))
         noise = self.noise(None if deterministic else self._prediction_random, rows)
@@ -222,6 +242,7 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
         `S` is the recurrent state, and `M` marks the environments whose episode has just started.
         """
         inputs, rows, _ = checked_inputs(self.policy, observation, S, M, action_mask)
+        inputs = inputs if self.config.as_original else self._with_masks(inputs, rows)
         actions, *rest = self.sample_and_evaluate(inputs, self.noise(self._prediction_random, rows))
         return self.spaces.shaped_actions(actions), *rest
 
@@ -260,6 +281,17 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
             self.second_networks[name].restore_weights(state["model"]["parts"][name])
         self.theta = self.layout.flatten(parameters)
         super().restore_weights(state)
+
+    def _with_masks(self, inputs: Inputs, rows: int) -> Inputs:
+        if inputs.action_masks is None and self.needs_action_mask:
+            raise UsageError(
+                "This model learned with action masks, and would choose forbidden actions without one. "
+                "Pass action_mask=, which may allow everything."
+            )
+        if inputs.action_masks is None and obeys_observed_masks(self.spaces, self.config):
+            masks = self.policy.pdtype.checked_masks(self.spaces.masks_in(inputs.observations), rows)
+            return inputs._replace(action_masks=masks)
+        return inputs
 
     def _suits_a_gpu(self, blueprint: Blueprint) -> bool:
         return blueprint.has_convolutions

@@ -19,11 +19,13 @@ from baselines.common.policies import Inputs
 from baselines.common.protocols import Stateful
 from baselines.common.ranks import Ranks
 from baselines.common.running_mean_std import RunningMeanStd
-from baselines.common.spaces import Spaces, has_no_scale, is_image
+from baselines.common.spaces import Spaces, has_no_scale
 from baselines.common.wrappers import label_of
 
 _EPSILON = 1e-8
 _CLIP = 10.0
+_NO_PRIOR = 1e-30  # the weight of the starting variance of 1, which must not drown that of an entry in tiny units
+_LARGEST_KEPT, _OUTLIER_FACTOR = 32, 10.0
 _Normalizer = TypeVar("_Normalizer")
 
 
@@ -34,10 +36,10 @@ def _merge(statistics: RunningMeanStd, samples: np.ndarray, ranks: Ranks) -> Non
     )
 
 
-def _is_normalized(part: object, scales_images: bool) -> bool:
+def _is_normalized(spaces: Spaces, part: object, scales_images: bool) -> bool:
     # Bounded images have a known scale already, and discrete parts become one-hot.
     return isinstance(part, Box) and not (
-        is_image(part) and (not has_no_scale(part) if scales_images else part.is_bounded())
+        spaces.reads_as_image(part) and (not has_no_scale(part) if scales_images else part.is_bounded())
     )
 
 
@@ -64,10 +66,13 @@ class ObservationNormalizer:
     ) -> None:
         parts = enumerate(optree.tree_leaves(spaces.observation_parts))
         self._statistics = {
-            index: RunningMeanStd(shape=part.shape) for index, part in parts if _is_normalized(part, scales_images)
+            index: RunningMeanStd(_NO_PRIOR, part.shape)
+            for index, part in parts
+            if _is_normalized(spaces, part, scales_images)
         }
         self._pending = {index: [np.zeros((0, *part.mean.shape))] for index, part in self._statistics.items()}
         self._clip, self._variance_floor, self._epsilon = clip, variance_floor, _EPSILON
+        self._scales_tiny = True  # false in the models of earlier releases
         self._paths = optree.tree_paths(spaces.observation_parts)
         self._variables, self._assign = engine.variables(self._coefficients())
         self._in_use = self._variables
@@ -104,21 +109,26 @@ class ObservationNormalizer:
 
     def state(self) -> dict[str, Tree]:
         parts = {str(index): statistics.state() for index, statistics in self._statistics.items()}
-        return {"parts": parts, "clip": self._clip, "variance_floor": self._variance_floor, "epsilon": self._epsilon}
+        limits = {"clip": self._clip, "variance_floor": self._variance_floor, "epsilon": self._epsilon}
+        return {"parts": parts, "scales_tiny": self._scales_tiny} | limits
 
     def restore(self, state: dict[str, Tree]) -> None:
         if set(state["parts"]) != set(map(str, self._statistics)):
             raise UsageError("The checkpoint normalises other parts of the observation. Load it inside VecNormalize.")
         self._clip, self._variance_floor = state["clip"], state["variance_floor"]
-        self._epsilon = state.get("epsilon", _EPSILON)
+        self._epsilon, self._scales_tiny = state.get("epsilon", _EPSILON), state.get("scales_tiny", False)
         for index, statistics in self._statistics.items():
             statistics.restore(state["parts"][str(index)])
         self._assign(self._coefficients())
 
     def _coefficients(self) -> Tree:
         def of(statistics: RunningMeanStd) -> tuple[np.ndarray, ...]:
-            xp = library_of(statistics.var)
-            scale = 1 / xp.sqrt(xp.maximum(statistics.var + self._epsilon, self._variance_floor))
+            xp, variance = library_of(statistics.var), statistics.var
+            padded = variance + self._epsilon
+            if self._scales_tiny:  # ε would flatten an entry in tiny units, and is needed only where it is constant
+                varies = variance > (1e-6 * statistics.mean) ** 2 + 1e-24  # by more than rounding
+                padded = xp.where(varies, xp.minimum(padded, 2 * variance), padded)
+            scale = 1 / xp.sqrt(xp.maximum(padded, self._variance_floor))
             return tuple(xp.asarray(value, np.float32) for value in (statistics.mean, scale, self._clip))
 
         return {index: of(statistics) for index, statistics in self._statistics.items()}
@@ -140,14 +150,24 @@ class RewardNormalizer(RunningMeanStd):
 
 
 class DiscountedReturns:
-    """The return so far: a discounted sum that runs forwards in time and starts again after each ending."""
+    """The return so far: a discounted sum that runs forwards in time and starts again after each ending.
+
+    One freak reward would swell the deviation of returns for the rest of a run, and so scale all others to nothing.
+    So a reward counts for at most ten times the median of the largest so far. A prize that recurs soon counts in full.
+    """
 
     def __init__(self, num_envs: int, gamma: float) -> None:
         self.carried, self._gamma = np.zeros(num_envs), gamma
+        self.largest = np.zeros(_LARGEST_KEPT, np.float32)  # sizes of rewards, falling
 
     def __call__(self, rewards: np.ndarray, dones: np.ndarray) -> np.ndarray:
         """The next [T, N] steps."""
         xp = library_of(rewards)
+        sizes = abs(xp.asarray(xp.reshape(rewards, [-1]), np.float32))
+        self.largest = xp.largest(xp.concatenate([self.largest, sizes]), _LARGEST_KEPT)
+        median = xp.take(self.largest, xp.sum(xp.asarray(self.largest > 0, np.int32)) // 2)
+        limit = xp.asarray(_OUTLIER_FACTOR * median, rewards.dtype)
+        rewards = xp.clip(rewards, -limit, limit)
         goes_on = xp.asarray(~dones, np.float64)
         discounts = self._gamma * xp.concatenate([xp.ones_like(goes_on[:1]), goes_on[:-1]])
         returns = discounted_sums(rewards[::-1], discounts[::-1], self.carried)[::-1]

@@ -26,22 +26,21 @@ class Warnings(Extra):
         self._scores: list[float] = []
 
     def on_start(self, run: RunState[RunConfig]) -> None:
-        # An algorithm that the general preset does not normalise learns nothing from the units.
-        self._learns = all_presets(type(run.config))["general"]["normalize_observations"] and bool(run.remaining)
-        self._watches = self._learns and not diagnosis.is_known_task(run.source, run.stepper.venv)
-        if self._learns:
-            self._check_units(run)
-            for text in diagnosis.misread_parts(run.spaces, has_masks=run.stepper.action_masks is not None):
-                self.warn(run, text, text)
+        # The general preset normalises for every algorithm that learns from its actions.
+        learns = all_presets(type(run.config))["general"]["normalize_observations"]
+        self._watches = learns and not diagnosis.is_known_task(run.source, run.stepper.venv)
 
     def on_update(self, run: RunState[RunConfig]) -> None:
         if not self._watches:
             return
         tally, is_last = run.tally, not run.remaining
-        if tally.updates.bit_count() == 1:  # ever more rarely, since units show early
-            self._check_units(run)
         if not tally.episodes and (tally.serial_steps >= diagnosis.ENDLESS_STEPS or is_last):
             self.warn(run, "endings", diagnosis.no_ending(tally.serial_steps, run.stepper.venv, run.config))
+        if (
+            getattr(run.config, "her", None) not in (None, "none")
+            or getattr(run.config, "demonstrations", None) is not None
+        ):
+            return  # these learn from equal scores too
         if len(self._scores) < _ENOUGH_EPISODES and tally.episodes == len(self._scores) + tally.new_episodes:
             self._scores = [score for score, _, _ in tally.recent]
             if len(self._scores) >= (_FEWEST_EPISODES if is_last else _ENOUGH_EPISODES):
@@ -55,12 +54,6 @@ class Warnings(Extra):
         if text and kind not in self._given and run.ranks.rank == 0:
             self._given.add(kind)
             logger.get_current().log(f"Warning: {text}", level=logger.WARN)
-
-    def _check_units(self, run: RunState[RunConfig]) -> None:
-        reward = run.tally.mean_score() / run.tally.mean_length()
-        is_normalized = bool(run.stepper.wrapping.statistics)
-        seen = run.stepper.observations
-        self.warn(run, "units", diagnosis.awkward_units(run.spaces, run.config, seen, reward, is_normalized))
 
 
 class ActionSpread(Extra):

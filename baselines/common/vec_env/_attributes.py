@@ -39,6 +39,8 @@ class Visitor(NamedTuple):
     def __call__(self, env: object) -> Any:
         holder = self._holder(env)
         if self.action == "set":
+            if inspect.getattr_static(holder, self.name, _ABSENT) is _ABSENT and not hasattr(holder, self.name):
+                raise self.missing(type(holder).__name__)
             return setattr(holder, self.name, *self.arguments)
         if (found := getattr(holder, self.name, _ABSENT)) is _ABSENT:
             raise self.missing(type(holder).__name__)
@@ -76,10 +78,8 @@ def visit_worker(vector: Any, visitor: Visitor, index: int) -> Any:
         vector._raise_if_errors([succeeded or other != index for other in range(vector.num_envs)])
         return result
 
-    if visitor.action == "set":
-        return call("set_wrapper_attr", visitor.name, *visitor.arguments)
     if not call("has_wrapper_attr", visitor.name):  # asking for it would end the worker
         raise visitor.missing(f"environment {index}")
-    if visitor.action == "get":
-        return call("get_wrapper_attr", visitor.name)
+    if visitor.action != "call":
+        return call(f"{visitor.action}_wrapper_attr", visitor.name, *visitor.arguments)
     return call(visitor.name, *visitor.arguments, **visitor.options)

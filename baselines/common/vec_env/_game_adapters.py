@@ -1,7 +1,5 @@
 """The Atari vectors of ale_py and EnvPool, which end lives and clip rewards themselves, with whole raw scores."""
 
-import warnings
-
 import numpy as np
 from gymnasium.vector import VectorEnv, VectorRewardWrapper
 
@@ -31,7 +29,9 @@ class AleAdapter(VectorEnvAdapter):
     def __init__(self, venv: VectorEnv) -> None:
         super().__init__(venv)
         self.reports_episodes = True
-        self._settings = self._core.spec.kwargs if self._core.spec else None
+        if self._core.spec is None:
+            raise UsageError(f"An AtariVectorEnv that is built directly does not say if it hides scores. {_ALE_ADVICE}")
+        self._settings = self._core.spec.kwargs
         if self._core.batch_size != self.num_envs:
             raise UsageError("This AtariVectorEnv steps only some environments at a time. Make it without batch_size.")
         if any(isinstance(layer, VectorRewardWrapper) for layer in layers(venv)):
@@ -39,12 +39,10 @@ class AleAdapter(VectorEnvAdapter):
                 "A reward wrapper hides this AtariVectorEnv's scores. "
                 "Change rewards in a VecEnvWrapper around as_vec_env(pool) instead."
             )
-        settings = self._settings
-        if settings is not None and (settings.get("reward_clipping", True) or settings.get("episodic_life")):
+        if self._settings.get("reward_clipping", True) or self._settings.get("episodic_life"):
             raise UsageError(
                 f"This AtariVectorEnv clips rewards or restarts at a lost life, which hides the score. {_ALE_ADVICE}"
             )
-        self._may_clip = self._may_cut_games = settings is None
 
     def reset(self) -> Tree:
         observations = super().reset()
@@ -58,15 +56,10 @@ class AleAdapter(VectorEnvAdapter):
         timeouts = np.array([info.get("TimeLimit.truncated", False) for info in infos])
         if self._resets_itself:
             game_over = dones & restarted
-        elif restarted.any():
-            raise UsageError(f"This AtariVectorEnv restarted a game that had lives left. {_ALE_ADVICE}")
         else:
-            signals_lives = self._settings is None or self._settings.get("life_loss_info", False)
+            signals_lives = self._settings.get("life_loss_info", False)
             game_over = dones & ~(signals_lives & (lives > 0) & (lives < self._lives) & ~timeouts)
         _report_games(self._games, rewards, game_over, infos)
-        self._may_clip = self._may_clip and np.abs(rewards).max() <= 1
-        for index in np.flatnonzero(game_over & ~timeouts):
-            self._warn_if_suspect(infos[index]["episode"]["r"], self._lives[index])
         self._frames, self._lives = frames, lives
         return game_over
 
@@ -75,17 +68,6 @@ class AleAdapter(VectorEnvAdapter):
         for index in np.flatnonzero(finished):
             info = self.reset_infos[index]
             self._frames[index], self._lives[index] = info["episode_frame_number"], info["lives"]
-
-    def _warn_if_suspect(self, score: float, lives_left: int) -> None:
-        """Hidden settings leave only signs, which some games show anyway: Pong's rewards are all ±1."""
-        if self._may_cut_games and lives_left > 1:
-            sign = "ended a game with lives left, so its scores may be those of one life"
-        elif self._may_clip and score:
-            sign = "has given no reward beyond ±1, so its scores may be clipped"
-        else:
-            return
-        self._may_clip = self._may_cut_games = False
-        warnings.warn(f"This AtariVectorEnv {sign}. {_ALE_ADVICE}", stacklevel=2)
 
 
 class EnvPoolAtariAdapter(EnvPoolAdapter):

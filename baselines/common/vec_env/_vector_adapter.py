@@ -2,7 +2,6 @@
 
 import functools
 import re
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -109,13 +108,12 @@ class VectorEnvAdapter(VecEnv):
             infos[index].pop("terminal_observation", None)
             if last is not None:
                 infos[index]["terminal_observation"] = self._intake.one(last, index)
-            # Without the last observation there is nothing to bootstrap from.
-            infos[index]["TimeLimit.truncated"] = bool(timeouts[index]) and last is not None
+            infos[index]["TimeLimit.truncated"] = bool(timeouts[index])
         finished = self._finished(rewards, dones, infos)
         if ended and not self._resets_itself:
             self._restart(dones, finished, observations)
         elif ended:
-            self._warn_if_overwritten(observations, timeouts, infos)
+            self._drop_overwritten(observations, timeouts, infos)
         self._shown = observations
         return observations, rewards, dones, infos
 
@@ -167,7 +165,7 @@ class VectorEnvAdapter(VecEnv):
         for index in np.flatnonzero(finished):
             self.reset_infos[index] = infos[index]
 
-    def _warn_if_overwritten(self, observations: Tree, timeouts: np.ndarray, infos: list[Info]) -> None:
+    def _drop_overwritten(self, observations: Tree, timeouts: np.ndarray, infos: list[Info]) -> None:
         """Gymnasium's same-step mode resets an environment without copying its last observation first."""
         if not isinstance(self._core, SyncVectorEnv | AsyncVectorEnv):
             return
@@ -176,11 +174,7 @@ class VectorEnvAdapter(VecEnv):
             trees: tuple[Tree, ...] = before, last, first
             parts = zip(*(optree.tree_leaves(each) for each in trees), strict=False)
             if any(end.dtype.kind == "f" and (end == start).all() and (end != old).any() for old, end, start in parts):
-                warnings.warn(
-                    "A time-out's last observation equals the next episode's first. If the environment reuses one "
-                    "array, Gymnasium's same-step autoreset has overwritten it: return a copy, or use another mode.",
-                    stacklevel=1,
-                )
+                del infos[index]["terminal_observation"]  # so that whoever needs it refuses to go on
 
     def _check_untouched(self, _: object, before: np.ndarray, after: np.ndarray) -> None:
         if not np.array_equal(before, np.asarray(after, before.dtype), equal_nan=True):

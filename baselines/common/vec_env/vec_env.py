@@ -113,7 +113,7 @@ class VecEnv(ABC):
         return [self._visit(visitor, index) for index in chosen_indices(indices, self.num_envs)]
 
     def set_attr(self, attr_name: str, value: object, indices: Indices = None) -> None:
-        """Set an attribute to one `value` in those environments: on the layer that has it, or else the innermost."""
+        """Set an attribute to one `value` in those environments: on the layer that has it. One must have it."""
         for index in chosen_indices(indices, self.num_envs):
             self._visit(Visitor("set", attr_name, (value,)), index)
 

@@ -110,8 +110,8 @@ def test_a_time_out_keeps_its_own_observation_mask_and_info(source, form):
         assert stepper.episodes.take()[0].extras == {"fuel": 4}
 
 
-def test_an_observation_that_gymnasium_has_overwritten_is_pointed_out():
-    with pytest.warns(UserWarning, match="return a copy"), stepping("same step", Reusing) as stepper:
+def test_an_observation_that_gymnasium_has_overwritten_is_refused():
+    with pytest.raises(ValueError, match="return copies"), stepping("same step", Reusing) as stepper:
         [stepper.step(np.zeros((1, 2), int)) for _ in range(4)]
 
 

@@ -141,7 +141,7 @@ def ale_py():
 
 def test_ale_reports_raw_whole_games_in_both_modes(ale_py):
     settings = {"life_loss_info": True, "reward_clipping": False, "repeat_action_probability": 0.0}
-    same = play(as_vec_env(ale_py.AtariVectorEnv("space_invaders", 2, autoreset_mode="SameStep", **settings)), 800)
+    same = play(as_vec_env(gymnasium.make_vec("ALE/SpaceInvaders-v5", 2, autoreset_mode="SameStep", **settings)), 800)
     following = play(as_vec_env(gymnasium.make_vec("ALE/SpaceInvaders-v5", 2, **settings)), 800)
     for history in (same, following):
         score, length = episodes(history)[0]
@@ -151,12 +151,8 @@ def test_ale_reports_raw_whole_games_in_both_modes(ale_py):
     assert episodes(same) == episodes(following)
 
 
-def test_ale_settings_that_hide_the_score_are_refused_or_pointed_out(ale_py):
+def test_ale_settings_that_hide_the_score_are_refused(ale_py):
     with pytest.raises(UsageError, match="reward_clipping=False"):
         as_vec_env(gymnasium.make_vec("ALE/Breakout-v5", 1, reward_clipping=True))
-    with pytest.raises(UsageError, match="had lives left"):
-        play(as_vec_env(ale_py.AtariVectorEnv("breakout", 1, episodic_life=True)), 40)
-    with pytest.warns(UserWarning, match="one life"):
-        play(as_vec_env(ale_py.AtariVectorEnv("breakout", 1, episodic_life=True, autoreset_mode="SameStep")), 40)
-    with pytest.warns(UserWarning, match="may be clipped"):
-        play(as_vec_env(ale_py.AtariVectorEnv("space_invaders", 1)), 800)
+    with pytest.raises(UsageError, match="built directly"):
+        as_vec_env(ale_py.AtariVectorEnv("space_invaders", 1))

@@ -54,8 +54,10 @@ def test_attributes_are_reached_beneath_every_wrapper(make, settings):
         assert venv.env_method("raise_level", 2, times=3, indices=2) == [11]
         assert venv.get_attr("level") == [5, 1, 11]
         assert venv.get_attr("scale", 1) == venv.get_attr("total_steps", [0]) == ["mine"]
-        venv.set_attr("new", [1, 2, 3])
-        assert venv.get_attr("new") == [[1, 2, 3]] * 3
+        with pytest.raises(AttributeError, match="levle"):
+            venv.set_attr("levle", 2)
+        venv.set_attr("scale", [1, 2, 3])
+        assert venv.get_attr("scale") == [[1, 2, 3]] * 3
         with pytest.raises(AttributeError, match="levle"):
             venv.get_attr("levle")
         with pytest.raises(UsageError, match="from 0 to 2"):
