@@ -38,7 +38,9 @@ def by_hand(model, env, seeds):
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     path = tmp_path_factory.mktemp("evaluate") / "run"
-    PPO2.briefly(SCREEN, log_path=path, env_kwargs={"length": 5}, save_interval=2, max_iters=5, lr=0.003).close()
+    PPO2.briefly(
+        SCREEN, log_path=path, env_kwargs={"length": 5}, save_interval=2, max_iters=5, lr=0.003, preset="none"
+    ).close()
     return path
 
 

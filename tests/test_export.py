@@ -51,7 +51,8 @@ def built(case, random):
     # A fresh policy is near uniform and ignores its input, which would hide most faults.
     model.theta = model.theta + 0.3 * random.normal(size=model.theta.shape)
     blanks = model.spaces.blank_observations(20)
-    model.observation_normalizer.observe(optree.tree_map(lambda blank: random.normal(3, 2, blank.shape), blanks))
+    if model.observation_normalizer:
+        model.observation_normalizer.observe(optree.tree_map(lambda blank: random.normal(3, 2, blank.shape), blanks))
     model.finish_update()
     return model
 

@@ -108,7 +108,7 @@ def test_statistics_in_wrappers_are_saved_and_restored(make, settings, tmp_path)
 def test_load_path_and_the_command_restore_them_and_a_borrowed_wrapper_is_thawed(tmp_path):
     names = "gymnasium.wrappers:NormalizeObservation,gymnasium.wrappers:NormalizeReward"
     settings, trained, heir = (
-        {"env_kwargs": {"continuous": True}, "wrappers": names.split(",")},
+        {"env_kwargs": {"continuous": True}, "wrappers": names.split(","), "preset": "none"},
         Statistics(),
         Statistics(),
     )
@@ -175,6 +175,22 @@ class Gain(gymnasium.Wrapper):
 
     def step(self, action):
         return self.env.step(action * self.factor)
+
+
+def test_a_wrappers_secret_is_not_recorded():
+    def connected(env, api_key, factor):
+        return Gain(env, factor)
+
+    model = PPO2.briefly(wide, wrappers=[functools.partial(connected, api_key="hunter2", factor=2)], total_timesteps=0)
+    assert model.state()["wrapping"]["layers"][0]["options"] == {"factor": 2}
+
+
+def test_load_refuses_weights_from_other_wrappers_and_keeps_its_own():
+    other = stirred(PPO2.briefly(wide, wrappers=[rescaled], total_timesteps=0))
+    before = (model := PPO2.briefly(wide, total_timesteps=0)).theta
+    with pytest.raises(ValueError, match="RescaleAction"):
+        model.load(other)
+    np.testing.assert_array_equal(model.theta, before)
 
 
 def pixels(high):

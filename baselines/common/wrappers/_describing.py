@@ -6,6 +6,7 @@ from typing import TypedDict
 
 import numpy as np
 
+from baselines.common._system.secrets import masked
 from baselines.common.errors import UsageError
 from baselines.common.wrappers._base import EPISODE_RECORDERS, class_names, layers
 
@@ -36,7 +37,7 @@ class Layer(TypedDict):
 
     name: str  # of its class
     given_as: str | None  # the entry of the setting `wrappers` that made it
-    options: dict[str, object]  # its arguments, as far as they are plain and on record
+    options: dict[str, object]  # its arguments, as far as they are plain, on record and not secret
     changes: list[str]  # which of "actions" and "observations"
     is_opaque: bool  # it steps in its own way, and so may change more
     statistics: list[str]  # its attributes that hold running statistics
@@ -107,7 +108,7 @@ def _described(layer: object, inner: object, maker: object) -> Layer | None:
     return Layer(
         name=names[0],
         given_as=None if maker is None else name_of(maker),
-        options={name: value for name, value in options.items() if _is_plain(value)},
+        options={name: value for name, value in options.items() if _is_plain(value) and masked(value, name) == value},
         changes=sorted(changes),
         is_opaque=is_opaque,
         statistics=[] if "VecNormalize" in names else [*running_statistics(layer)],
