@@ -57,14 +57,12 @@ class ReplayDemonstrations(RunDemonstrations):
 
     def require_unchanged_rewards(self, transition: Transition) -> None:
         """Any other wrapper may change rewards too, which shows when their sum is not the episode's score."""
-        stepper = self._runner.stepper
+        if not (stepper := self._runner.stepper).wrapping.layers:
+            return
         self._paid += [transition.rewards / self._config.reward_scale, np.ones(stepper.num_envs)]
         for episode in stepper.episodes.finished[-stepper.num_envs :]:
             paid, steps = self._paid[:, episode.env_index]
-            is_this_one = (episode.step, episode.length) == (
-                stepper.steps,
-                steps,
-            ) and self._runner.model.wrapping.layers
+            is_this_one = episode.step == stepper.steps and episode.length == steps
             if is_this_one and not math.isclose(paid, episode.score, rel_tol=1e-4, abs_tol=1e-3) and not self._clips():
                 raise UsageError(f"A wrapper changed rewards of {episode.score:.5g} into {paid:.5g}, {_TWO_SCALES}")
         self._paid[:, transition.dones] = 0
