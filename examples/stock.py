@@ -1,6 +1,6 @@
 """An environment of your own in tensors, with which PPO2 and A2C compile their whole loop.
 
-python -m baselines.run --env=examples.stock:Stock-v0 --preset=general --num_env=32 --num_timesteps=300000
+python -m baselines.run --env=examples.stock:Stock-v0 --num_env=32 --num_timesteps=300000
 """
 
 import numpy as np

@@ -56,7 +56,7 @@ class Config(td3.Config):
     norm_clip: float = setting(5.0, "They are clipped to this afterwards.", above=0)
     relative_goals: bool = setting(False, "The networks see the goal less the achieved one.")
 
-    demo_file: str | None = setting(None, "An npz file of demonstrations, with obs, acs and info.")
+    demo_file: str | None = setting(None, "Demonstrations to imitate: a file of record, a Minari dataset, or the original's npz.")
     num_demo: int = setting(100, "The most episodes to take from it.", minimum=1)
     demo_batch_size: int = setting(128, "Rows of each batch that come from them.", minimum=1)
     prm_loss_weight: float = setting(0.001, "With demonstrations: the weight of the actor's usual loss.", minimum=0)
@@ -64,9 +64,7 @@ class Config(td3.Config):
     q_filter: bool = setting(False, "Imitate only the actions that the critic prefers to the actor's own.")
 
     needs: ClassVar[Needs] = {
-        "num_demo demo_batch_size prm_loss_weight aux_loss_weight q_filter": Need(
-            "without demonstrations. Drop it", lambda config, _: config.demo_file or config.demonstrations is not None
-        ),
+        "num_demo demo_batch_size prm_loss_weight aux_loss_weight q_filter": "demo_file",
         "replay_k": Need("with her=none. Drop one of them", lambda config, _: config.her != "none"),
         "clip_obs norm_eps norm_clip relative_goals": "normalize_observations",
         "eval_episodes": None,  # each epoch ends with a test

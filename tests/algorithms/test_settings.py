@@ -20,7 +20,7 @@ from tests.support.probes import Drift
 # Another value for each setting whose default does not suggest one, or that acts only at an extreme.
 OTHER = {
     **dict.fromkeys(("max_grad_norm", "grad_norm_clipping", "kfac_clip", "td_clip", "target_kl", "delta"), 1e-9),
-    **dict.fromkeys(("cliprange", "clip_param", "target_noise_clip", "desired_kl", "c"), 1e-6),
+    **dict.fromkeys(("clip_param", "target_noise_clip", "desired_kl", "c"), 1e-6),
     **dict.fromkeys(("frame_skip", "frame_stack", "num_env", "kfac_convolution_rows", "demonstrated_episodes"), 2),
     **dict.fromkeys(("max_episode_steps", "prioritized_replay_beta_iters", "nb_rollout_steps", "nb_train_steps"), 3),
     **dict.fromkeys(("tau", "target_entropy", "entropy_decay_time", "exploration_initial_eps"), 0.3),
@@ -35,12 +35,15 @@ OTHER = {
     "buffer_size": 24,
     "replay_start": 55,
     "validation_share": 0.7,
-    "max_backtracks": 1,
+    **dict.fromkeys(("optim_batchsize", "max_batch_steps", "cg_iters"), 1),
+    "gradient_steps": 30,
+    "learning_starts": 20,
+    "exploration_final_eps": 0.9,
 }
-# These choose among things, or act on what `Drift` does not have: images, masks, costs. Each has tests of its own.
+# These choose among things, or act on what `Drift` does not have: images, bounds, masks, costs. Each has tests of its own.
 TESTED_ELSEWHERE = {
     *("network", "network_kwargs", "preset", "env_kwargs", "env_type", "wrappers", "comm", "resume", "log_path"),
-    *("scale_images", "action_masks", "cost_scale", "cost_gamma", "kfac_convolution_rows"),
+    *("scale_images", "rescale_actions", "action_masks", "cost_scale", "cost_gamma", "kfac_convolution_rows"),
 }
 # They act only in a rare event, such as a rejected step, or on how the same result is computed.
 RARELY_ACTING = {"backtrack_ratio", "max_backtracks", "line_search", "min_improvement"}
@@ -61,7 +64,7 @@ def settings_to_try(algorithm):
     """Those that no algorithm before it has. With ALL_SETTINGS=1, all of them."""
     config_class, earlier = algorithm.module.Config, []
     for other in WITH_IMITATORS.values():
-        if other is algorithm:
+        if other.name == algorithm.name:
             break
         earlier.append(other.module.Config)
     for name in field_names(config_class):
@@ -73,11 +76,13 @@ def settings_to_try(algorithm):
 
 @pytest.mark.parametrize("algorithm", [each for each in WITH_IMITATORS.values() if each.learns], ids=lambda x: x.name)
 def test_each_setting_changes_the_run_or_is_refused(algorithm):
+    # Changes of the value are clipped only if the range is narrow.
+    narrow = {"cliprange": 1e-3} if hasattr(algorithm.module.Config, "cliprange") else {}
     space = Box(-2, 2, (2,)) if "Box" in algorithm.action_kinds and algorithm.name not in ("bc", "gail") else None
     algorithm = dataclasses.replace(algorithm.uncompiled, unused=())
 
     def outcome(**changed):
-        with algorithm.briefly(lambda: Drift(space), num_hidden=4, max_iters=4, verbose=0, **changed) as model:
+        with algorithm.briefly(lambda: Drift(space), num_hidden=4, max_iters=4, verbose=0, **narrow | changed) as model:
             return model.config, optree.tree_leaves(model.state()["model"]), model.history["eprewmean"].tolist()
 
     config, *usual = outcome()
@@ -89,7 +94,7 @@ def test_each_setting_changes_the_run_or_is_refused(algorithm):
             continue
         if changed[1] == usual[1] and len(changed[0]) == len(usual[0]):
             silent += [name] * all(map(np.array_equal, changed[0], usual[0]))
-    assert silent == []
+    assert not silent, " ".join(silent)
 
 
 def test_a_presets_setting_without_effect_is_not_recorded_as_if_it_had_one():

@@ -6,7 +6,7 @@ COMMON_COLUMNS: ColumnHelp = {
     "env_steps": "The environment steps so far, summed over ranks.",
     "fps": "The steps a second since the last row, summed over ranks.",
     "eprewmean, eplenmean": "The mean raw score and length of the last 100 episodes of all ranks.",
-    "is_success": "The mean over those episodes of the last info['is_success'], where the environment gives one.",
+    "is_success": "The share of those episodes whose last info['is_success'] is true, once the environment gives one.",
     "action_sigma": "For a Box of actions, the policy's mean σ.",
     "action_clipped": "For a Box of actions, the share of those since the last row that lay on or beyond a bound.",
     "eval_eprewmean, eval_eplenmean": "The mean raw score and length of the episodes of a periodic evaluation.",
