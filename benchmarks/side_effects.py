@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 from machine import hardware
+from paint_values import exact_action_values
 
 import baselines
 from baselines import aup, ppo2
-from baselines.aup import gridworld
 from baselines.common.evaluation._evaluator import Evaluator
 
 ENV = "baselines.aup.gridworld:Paint-v0"
@@ -63,7 +63,7 @@ def main() -> None:
 
 def gridworld_agreement(model: Any, encoder: Any) -> float:
     """R² of the learned Q(s, a) − Q(s, no-op) against the exact ones."""
-    observations, exact = gridworld.exact_action_values(model, encoder)
+    observations, exact = exact_action_values(model, encoder)
     learned, exact = (q - q[:, :1] for q in (model.q_values(observations), exact))
     return float(1 - np.sum((learned - exact) ** 2) / np.sum(exact**2))
 

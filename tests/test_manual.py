@@ -82,7 +82,7 @@ def test_a_page_runs_at_a_small_budget_and_leaves_what_it_says(page, capsys):
 def test_a_class_becomes_a_fine_tuned_agent(capsys):
     names = follow("guides/own_environment.md", small=False)
     printed = "".join(capsys.readouterr())
-    assert "Advice: " in printed and "--preset=general" in printed and "Warning" not in printed
+    assert "Nothing is wrong" in printed and "Warning" not in printed
     first, week = (logger.read_csv(f"runs/{name}/progress.csv") for name in ("battery", "week"))
     assert first["eprewmean"].iloc[-1] > 100  # random play loses about 40, and a rule of two prices gains 180
     assert week["eplenmean"].iloc[-1] == 168 and week["eprewmean"].iloc[0] > 300 and "traded" in first

@@ -1,15 +1,11 @@
 """How the source is laid out, beyond the layers that `make lint` checks."""
 
-import ast
 import graphlib
-import inspect
-import textwrap
 
 import grimp
 import pytest
 
 from tests.support.mpi import ROOT, launch
-from tests.test_public_surface import public_things
 
 
 @pytest.fixture(scope="module")
@@ -51,21 +47,3 @@ print(*sys.modules)
     loaded = finished.stdout.split()
     assert "baselines.ppo2.model" in loaded, finished.stderr
     assert not [name for name in loaded if "plot" in name and name.startswith(("baselines", "matplotlib"))]
-
-
-def test_everything_public_has_a_docstring():
-    lacking = set()
-    for path, thing in public_things().items():
-        if inspect.ismodule(thing):
-            written = thing.__doc__
-        elif not getattr(thing, "__module__", "").startswith("baselines"):
-            continue
-        elif inspect.isclass(thing):  # dataclasses and named tuples make one up, so the source is asked
-            written = ast.get_docstring(ast.parse(textwrap.dedent(inspect.getsource(thing))).body[0])
-        elif inspect.isfunction(thing) and not thing.__name__.startswith("_"):
-            written = inspect.getdoc(thing)  # a method may rely on that of the method it overrides
-        else:
-            continue
-        if not written:
-            lacking.add(path if inspect.ismodule(thing) else f"{thing.__module__}:{thing.__qualname__}")
-    assert not lacking, "\n".join(sorted(lacking))

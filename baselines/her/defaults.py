@@ -56,7 +56,9 @@ class Config(td3.Config):
     norm_clip: float = setting(5.0, "They are clipped to this afterwards.", above=0)
     relative_goals: bool = setting(False, "The networks see the goal less the achieved one.")
 
-    demo_file: str | None = setting(None, "Demonstrations to imitate: a file of record, a Minari dataset, or the original's npz.")
+    demo_file: str | None = setting(
+        None, "Demonstrations to imitate: a file of record, a Minari dataset, or the original's npz."
+    )
     num_demo: int = setting(100, "The most episodes to take from it.", minimum=1)
     demo_batch_size: int = setting(128, "Rows of each batch that come from them.", minimum=1)
     prm_loss_weight: float = setting(0.001, "With demonstrations: the weight of the actor's usual loss.", minimum=0)

@@ -16,7 +16,6 @@ from baselines.common.settings import COMMON_COLUMNS, default_of, explanation
 from baselines.common.settings.config import RunConfig
 from baselines.common.settings.fields import describe, field_names
 from baselines.common.settings.formulas import Formula
-from tests.test_public_surface import public_things
 
 FOLDER = Path(__file__).parents[1] / "reference"
 _COMMANDS = ("run", "check", "evaluate", "record", "export", "results_plotter", "sweep", "tune", "compare")
@@ -145,10 +144,20 @@ def _call(thing):
     return str(inspect.Signature(parameters)).replace("Ellipsis", "…")
 
 
-def _precedence(path):
-    """Of the paths that offer one thing, PPO2's comes first, and then the shortest."""
-    module = path.partition(":")[0]
-    return module != "baselines.ppo2", module.count("."), path
+def api_names():
+    """By module, the names in api_names.txt."""
+    entries = re.split(r"\n(?=\S)", Path(__file__).with_name("api_names.txt").read_text())[1:]
+    return {module: names for module, *names in map(str.split, entries)}
+
+
+def _entry(module, name):
+    owner, _, member = name.partition(".")
+    thing = getattr(module, owner)
+    thing = getattr(thing, member, None) if member else thing  # an instance may set the member on itself
+    is_ours = getattr(getattr(thing, "fget", thing), "__module__", "").startswith("baselines")
+    if is_ours and (inspect.isclass(thing) or inspect.isfunction(thing) or isinstance(thing, property)):
+        return f"- {_code(name + _call(thing))}{':' * bool(_summary(thing))} {_summary(thing)}".rstrip()
+    return f"- {_code(name)}"
 
 
 def _api():
@@ -157,24 +166,11 @@ def _api():
         "Later releases [keep these names](../topics/python.md#what-stays-stable). Each thing is listed once, "
         "and the members that all models share are under [`baselines.ppo2`](#baselinesppo2)."
     )
-    things = public_things()
-    sections = {path: [] for path, thing in things.items() if inspect.ismodule(thing)}
-    seen = set()
-    for path in sorted(things.keys() - sections.keys(), key=_precedence):
-        (module, name), thing = path.split(":"), things[path]
-        is_ours = getattr(getattr(thing, "fget", thing), "__module__", "").startswith("baselines")
-        is_described = is_ours and (inspect.isclass(thing) or inspect.isfunction(thing) or isinstance(thing, property))
-        identity = id(thing) if is_described else name
-        if identity not in seen and "._" not in name.replace(".__call__", ""):
-            seen.add(identity)
-            sections[module].append(
-                (_code(name + _call(thing)), _summary(thing)) if is_described else (_code(name), "")
-            )
-    for module, rows in sorted(sections.items()):
-        if rows:
-            yield f"## {module}"
-            yield _summary(things[module])
-            yield "\n".join(f"- {name}{':' * bool(text)} {text}".rstrip() for name, text in rows)
+    for path, names in api_names().items():
+        module = importlib.import_module(path)
+        yield f"## {path}"
+        yield _summary(module)
+        yield "\n".join(_entry(module, name) for name in names)
 
 
 def pages():

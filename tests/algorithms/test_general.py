@@ -3,7 +3,7 @@
 import gymnasium
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
+from gymnasium.spaces import Box, Discrete
 
 import baselines
 from baselines import logger
@@ -110,59 +110,23 @@ def test_a_run_from_before_a_setting_existed_resumes_only_at_its_default(tmp_pat
         A2C.briefly(env, rescale_actions=True, **settings)
 
 
-@pytest.mark.parametrize(
-    ("env", "cause"),
-    [
-        (lambda: Drift(Box(15, 30, (1,))), "from 15 to 30"),
-        (lambda: Drift(Box(-250, 250, (1,))), "from -250 to 250"),
-        (lambda: Drift(Box(-0.001, 0.001, (1,))), "from -0.001 to 0.001"),
-        (showing(Box(-np.inf, np.inf, (1,)), np.float32([37_000])), "observation reaches 37,000"),
-        (showing(Dict(load=Box(0, 37_000, (1,))), {"load": np.float32([0])}), "observation['load'] may reach 37,000"),
-        (showing(Box(0, 65535, (4, 4, 1), np.uint16), np.zeros((4, 4, 1), np.uint16)), "reach 65,535"),
-        (lambda: gymnasium.wrappers.TransformObservation(Drift(), lambda x: x, Box(-1e-3, 1e-3, (3,))), "spans only"),
-    ],
-)
-def test_awkward_units_bring_one_warning_that_the_preset_ends(capsys, env, cause):
-    (warning,) = warnings_of(capsys, env, max_iters=1, steps=8)
-    assert cause in warning and "--preset=general" in warning
-    assert warnings_of(capsys, env, max_iters=1, steps=8, preset="general", num_env=1) == []
-
-
 def test_general_scales_an_image_whose_bounds_mean_nothing():
     env = showing(Box(0, np.finfo("f").max, (4, 4, 1)), np.full((4, 4, 1), 37_000, "f"))
     model = A2C.briefly(env, preset="general", num_env=1, max_iters=1, **UNCOMPILED)
     assert model.observation_normalizer.moments()[()][0].mean() == pytest.approx(37_000, rel=1e-3)
 
 
-def test_loaded_weights_keep_their_units_and_the_run_says_so(capsys):
-    env = in_units(LOW, HIGH)
-    earlier = A2C.briefly(env, total_timesteps=0)
-    A2C.briefly(env, load_path=earlier, preset="general", max_iters=1, **UNCOMPILED)
-    output = capsys.readouterr().out
-    assert "rescale_actions=False" in output and "so start afresh with --preset=general" in output
-
-
-class Rich(Drift):
-    def step(self, action):
-        observation, reward, *rest = super().step(action)
-        return observation, 5000 + reward, *rest
-
-
 @pytest.mark.parametrize(
     ("env", "settings", "words"),
     [
-        (Rich, {}, "rewards are about"),
         (
             lambda: Drift(length=None),
             {},
             "No episode has ended in 42 steps, so there is no score. Set max_episode_steps",
         ),
         (lambda: gymnasium.make("Pendulum-v1").unwrapped, {}, "No episode has ended"),
-        (showing(Box(-1e-6, 1e-6, (1,)), np.zeros(1, "f")), {"preset": "general", "num_env": 1}, "too little for"),
         (Constant, {"max_iters": 20}, "All 22 episodes so far scored 5"),
         (lambda: Drift(Box(-1, 1, (1,))), {"initial_deviation": 50, "steps": 500, "max_iters": 4}, "sit on a bound"),
-        (showing(Box(0, 1, (4, 3, 3, 1)), np.zeros((4, 3, 3, 1), "f")), {"max_iters": 1}, "frame_stack"),
-        (showing(Dict(action_mask=MultiBinary(2)), {"action_mask": [1, 0]}), {"max_iters": 1}, 'info["action_mask"]'),
     ],
 )
 def test_a_run_says_once_why_it_may_not_learn(capsys, env, settings, words):

@@ -40,7 +40,7 @@ OTHER = {
     "learning_starts": 20,
     "exploration_final_eps": 0.9,
 }
-# These choose among things, or act on what `Drift` does not have: images, bounds, masks, costs. Each has tests of its own.
+# These choose among things, or act on what `Drift` does not have: images, bounds, masks, costs.
 TESTED_ELSEWHERE = {
     *("network", "network_kwargs", "preset", "env_kwargs", "env_type", "wrappers", "comm", "resume", "log_path"),
     *("scale_images", "rescale_actions", "action_masks", "cost_scale", "cost_gamma", "kfac_convolution_rows"),

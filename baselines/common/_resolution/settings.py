@@ -16,7 +16,7 @@ from baselines.common.models import Network, NetworkLike, build_network, get_net
 from baselines.common.settings import DEFAULT_TIMESTEPS, default_of
 from baselines.common.settings.config import OTHER_BUDGETS, RunConfig
 from baselines.common.settings.fields import coerced, field_names, needs_of, older_spellings
-from baselines.common.spaces import Spaces, is_image
+from baselines.common.spaces import Spaces, is_image, is_stack
 
 ConfigType = TypeVar("ConfigType", bound=RunConfig)
 
@@ -115,7 +115,8 @@ def with_default_network(config: ConfigType, spaces: Spaces) -> ConfigType:
     """Where no network is set, choose "cnn" for images that are large enough, and otherwise "mlp"."""
     if config.network is not None or spaces.agents:  # whose agents may each need another
         return config
-    images = [part for part in optree.tree_leaves(spaces.observation_parts) if is_image(part)]
+    parts = optree.tree_leaves(spaces.observation_parts)
+    images = [*filter(is_image, parts)] or [*filter(is_stack, parts)]
     suit_cnn = images and all(sorted(image.shape)[-2] >= _SMALLEST_CNN_IMAGE for image in images)
     return _with_network(config, "cnn" if suit_cnn else "mlp")
 

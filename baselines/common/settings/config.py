@@ -113,7 +113,7 @@ class LearningSettings(Settings):
     as_original: bool = setting(
         False,
         "Behave as OpenAI Baselines did, as learn() does: copy i is seeded seed + i, a loaded model explores afresh, "
-        "and settings that have no effect are accepted.",
+        "and what the original accepted is not refused.",
     )
     gamma: float = setting(0.99, "The discount for each step.", minimum=0, maximum=1)
     bootstrap_timeouts: bool = setting(True, "Value the state where a time limit cut an episode, as if it went on.")
@@ -124,7 +124,7 @@ class LearningSettings(Settings):
     initial_deviation: float = setting(
         1.0, "The first σ of continuous actions; where they are rescaled, as a share of half their range.", above=0
     )
-    action_masks: bool = setting(True, 'Obey info["action_mask"] or action_masks(), where the environment has them.')
+    action_masks: bool = setting(True, 'Obey info["action_mask"], action_masks() or a Dict\'s "action_mask".')
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
