@@ -19,6 +19,7 @@ from baselines.common.demonstrations import read_demonstrations
 from baselines.common.recording import record
 from baselines.common.spaces import Spaces
 from baselines.common.training import fit_variant
+from tests.algorithms.test_masks import MaskedInObservation
 from tests.support.algorithms import UNCOMPILED, each_algorithm
 from tests.support.probes import Constant, Drift, Masked, NestedIdentity
 
@@ -295,6 +296,16 @@ def test_a_replay_leaves_out_a_step_of_unknown_outcome_and_needs_rewards():
     assert dict(zip(replay["rewards"][slots], replay["terminated"][slots], strict=True)) == {1: 0, 2: 1, 3: 0, 4: 0}
     with pytest.raises(ValueError, match="needs raw rewards"):
         replay_after_start(UNCOMPILED["deepq"], Drift, demonstrations=arrays)
+
+
+def test_masks_in_the_observations_are_those_of_the_demonstrated_steps():
+    masks = np.int8([[1, 0, 1], [0, 1, 1], [1, 1, 0]])
+    arrays = {"observations": {"state": np.zeros((3, 3)), "action_mask": masks}, "actions": [0, 2], "rewards": [1, 2]}
+    replay = replay_after_start(UNCOMPILED["deepq"], MaskedInObservation, demonstrations=arrays)
+    batch = replay.windows(np.flatnonzero(replay["stepped"]), None, 1, 0.5)
+    np.testing.assert_equal([batch.inputs.action_masks, batch.next_inputs.action_masks], [masks[:2], masks[1:]])
+    with pytest.raises(ValueError, match="its own mask forbids"):
+        bc.fit(None, MaskedInObservation, demonstrations=arrays | {"actions": [1, 2]})
 
 
 def test_demonstrated_steps_enter_the_statistics():

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import optree
@@ -36,13 +36,13 @@ def episodes_in(given: Any) -> list[Episode]:
         return list(_originals(columns))
     infos = columns.pop("infos", None)
     columns = {name: (_stacked if "observations" in name else _numbers)(each) for name, each in columns.items()}
-    if np.ndim(arrays.get("terminated")) != 2:
+    if np.ndim(arrays.get("terminated", ())) != 2:
         return [episode for _, episode in _in_a_row(columns, infos)]
-    shape = columns["terminations"].shape
-    if any(array.shape[:2] != shape for array in optree.tree_leaves((columns, infos))):
+    shape, everything = columns["terminations"].shape, cast(Tree, (columns, infos))
+    if any(array.shape[:2] != shape for array in optree.tree_leaves(everything)):
         raise ValueError(f"every array must lead with [steps, environments], and terminated is {shape}")
     # In the order of their starts, since the first to end would be the short ones.
-    found = (each for env in range(shape[1]) for each in _in_a_row(*take_rows((columns, infos), np.s_[:, env])))  # type: ignore[arg-type]
+    found = (each for env in range(shape[1]) for each in _in_a_row(*take_rows(everything, np.s_[:, env])))  # type: ignore[arg-type]
     return [episode for _, episode in sorted(found, key=lambda each: each[0])]
 
 
@@ -93,7 +93,7 @@ def _in_a_row(columns: Mapping[str, Any], infos: Any) -> Iterator[tuple[int, Epi
     starts[1:] |= (terminated | truncated)[:-1] | _jumps(columns)
     stops = [*(np.flatnonzero(starts[1:]) + 1).tolist(), steps]
     longest = np.diff([0, *stops]).max()
-    used = [columns.get(name) for name in ("observations", "actions", "rewards", "next_observations", "action_masks")]
+    used: Tree = [*map(columns.get, ("observations", "actions", "rewards", "next_observations", "action_masks"))]
     if len(stops) > 1 and any(len(array) != steps for array in optree.tree_leaves(used)):
         raise ValueError(f"episodes in a row need one observation and reward for each of the {steps} actions")
     for span in map(slice, [0, *stops], stops):

@@ -117,6 +117,13 @@ class Demonstrations:
             may_have_ended = self.terminated[lasts] | (np.sum(~self.terminated[lasts]) == 1 < len(lasts))
             self.terminated[lasts] = may_have_ended & (np.diff(self.starts)[guessed] < time_limit)
 
+    def use_observed_masks(self) -> None:
+        """Where the source has no masks of its own, take the "action_mask" of its observations."""
+        if self._masks is None:
+            pieces = np.array_split(np.arange(len(self)), len(self) // ROWS_AT_ONCE + 1)
+            masks: Tree = [self._spaces.masks_in(self.inputs(rows).observations) for rows in pieces]
+            self._masks = self._checked_masks(np.concatenate(masks), self.actions)
+
     def inputs(self, rows: np.ndarray) -> Inputs:
         """What a policy reads at these steps."""
         distinct, places = np.unique(rows, return_inverse=True)
@@ -184,9 +191,12 @@ class Demonstrations:
         if rewards is not None and (len(rewards) != steps or not np.isfinite(rewards).all()):
             raise UsageError(f"It needs a finite reward for each of its {steps} steps.")
         actions = self._spaces.checked_actions(episode.actions, np.inf if episode.is_unclipped else _ROUNDING)
-        if (masks := episode.action_masks) is not None:
-            pdtype = make_pdtype(self._spaces.action)
-            masks = pdtype.checked_masks(masks, steps)
-            if not np.take_along_axis(masks, actions.reshape(steps, -1) + pdtype.choice_starts, 1).all():
-                raise UsageError("It takes an action that its own mask forbids.")
+        masks = None if episode.action_masks is None else self._checked_masks(episode.action_masks, actions)
         return episode._replace(actions=actions, rewards=rewards, last_observation=last, action_masks=masks)
+
+    def _checked_masks(self, masks: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        pdtype = make_pdtype(self._spaces.action)
+        masks = pdtype.checked_masks(masks, len(actions))
+        if not np.take_along_axis(masks, actions.reshape(len(actions), -1) + pdtype.choice_starts, 1).all():
+            raise UsageError("A demonstrated step takes an action that its own mask forbids.")
+        return masks

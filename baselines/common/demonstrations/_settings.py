@@ -10,7 +10,7 @@ from baselines.common.errors import UsageError
 from baselines.common.policy_model import wrapper_normalizes
 from baselines.common.settings.config import OTHER_BUDGETS
 from baselines.common.settings.fields import Need, Needs, Settings, setting
-from baselines.common.stepper import Stepper
+from baselines.common.stepper import Stepper, obeys_observed_masks
 
 _BUDGETS = ("total_timesteps", *OTHER_BUDGETS)
 
@@ -55,6 +55,8 @@ class RunDemonstrations:
         frames = getattr(spec, "max_episode_steps", None) or 0  # an id's limit lies beneath the frame skip
         limit = config.max_episode_steps or math.ceil(frames / (config.frame_skip or 1))
         self.steps.match_environment(getattr(spec, "id", None), limit)
+        if obeys_observed_masks(stepper.spaces, config):
+            self.steps.use_observed_masks()
         self._checksum, self.summary = self.steps.checksum, [self.steps.describe()]
 
     @classmethod

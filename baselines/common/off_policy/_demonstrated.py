@@ -82,6 +82,8 @@ class ReplayDemonstrations(RunDemonstrations):
         if last is not None or (terminated and not isinstance(replay, HindsightReplay)):
             final = take_rows(inputs, slice(-1, None))
             masks = None if final.action_masks is None else np.ones_like(final.action_masks)
+            if masks is not None and last is not None and np.any(own := self._runner.stepper.spaces.masks_in(last)):
+                masks = own
             inputs = joined(np.concatenate, [inputs, final if last is None else Inputs(last, action_masks=masks)])
         else:
             rows, terminated = rows[:-1], False  # the outcome of the last step is not known
