@@ -121,7 +121,7 @@ class Spaces:
         """Observations of zeros, with these leading axes."""
         return optree.tree_map(lambda part: np.zeros(leading + part.shape, model_dtype(part)), self.observation_parts)
 
-    def masks_in(self, observations: Tree) -> np.ndarray | None:
+    def masks_in(self, observations: Tree) -> Tree:
         """The "action_mask" of a Dict observation, or of a batch of arrays or tensors, as booleans [rows, actions]."""
         if not self.holds_masks:
             return None

@@ -93,7 +93,7 @@ class TeamEnv(gymnasium.Env):
         self.team, self.render_mode = env, getattr(env, "render_mode", None)
         self.metadata = {"render_modes": ["human", "rgb_array"]} | dict(getattr(env, "metadata", {}))
         self._names = {agent: str(agent) for agent in env.possible_agents}
-        actions = {name: env.action_space(agent) for agent, name in self._names.items()}
+        actions = self._actions = {name: env.action_space(agent) for agent, name in self._names.items()}
         parts: dict[str, AnySpace] = {}
         for agent, name in self._names.items():
             mask = {"action_mask": MultiBinary(sum(sizes))} if (sizes := _choice_sizes(actions[name])) else {}
@@ -155,7 +155,7 @@ class TeamEnv(gymnasium.Env):
             present = agent in self._present
             own = self._last[name] = observations[agent] if present else self._last[name]
             joint[name] = {"observation": own, "present": int(present)}
-            if sizes := _choice_sizes(self.action_space[name]):
+            if sizes := _choice_sizes(self._actions[name]):
                 sources = (own, infos.get(agent)) if present else ()
                 masks = (each["action_mask"] for each in sources if isinstance(each, Mapping) and "action_mask" in each)
                 mask = flat_masks(next(masks, np.ones(sum(sizes))), 1, sum(sizes), [0, *accumulate(sizes[:-1])])
