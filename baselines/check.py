@@ -133,8 +133,8 @@ def _examine(
     repeats = all(map(np.array_equal, play.start, again.start))
 
     scores, lengths = [each.score for each in play.episodes], [each.length for each in play.episodes]
-    for name, _, (lowest, highest) in diagnosis.named_parts(spaces, play.extremes):
-        report.facts.append(f"Seen in {name}: {_ranges(lowest, highest)}")
+    for path, extremes in zip(*optree.tree_flatten_with_path(play.extremes)[:2], strict=True):
+        report.facts.append(f"Seen in observation{''.join(f'[{key!r}]' for key in path)}: {_ranges(*extremes)}")
     report.facts += [
         f"Episodes: {len(scores)} ended" + (f", after {min(lengths):,} to {max(lengths):,} steps" if scores else ""),
         f"Random score: {np.mean(scores):.4g} ± {np.std(scores):.2g}" if scores else "Random score: none",

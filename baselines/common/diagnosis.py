@@ -3,17 +3,13 @@
 Each rule gives a sentence with its mend, or nothing.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
 import numpy as np
-import optree
 from gymnasium.envs.registration import EnvSpec
-from gymnasium.spaces import Space
 
 from baselines.common.environments import ATARI_FAMILIES, EnvSource, family_of, is_standard_team
-from baselines.common.math_util import Tree
 from baselines.common.settings.config import RunConfig
-from baselines.common.spaces import Spaces
 from baselines.common.vec_env.vec_env import VecEnv
 
 __all__: list[str] = []
@@ -37,13 +33,6 @@ def is_known_task(source: EnvSource, venv: VecEnv) -> bool:
         spec.max_episode_steps or source.kind == "id"
     )
     return family_of(spec) == "atari" or (is_standard and family_of(spec) in ("mujoco", "classic_control"))
-
-
-def named_parts(spaces: Spaces, observations: Tree) -> Iterator[tuple[str, Space, np.ndarray]]:
-    """Each part of a batch of observations, with its name and its space."""
-    paths, parts, _ = optree.tree_flatten_with_path(spaces.observation_parts)
-    for path, part, values in zip(paths, parts, optree.tree_leaves(observations), strict=True):
-        yield "observation" + "".join(f"[{key!r}]" for key in path), part, values
 
 
 def no_ending(steps: int, venv: VecEnv, config: RunConfig) -> str | None:

@@ -55,9 +55,9 @@ def test_tiny_entries_are_scaled_but_not_rounding_noise_or_those_of_earlier_mode
     batch = observations([[1e-7, 1], [3e-7, np.nextafter(np.float32(1), 2)]])
     normalizer.observe(batch)
     normalizer.merge(Ranks())
-    assert_allclose(apply(batch)["speed"], [[-(0.5**0.5), 0], [0.5**0.5, 0]], atol=2e-3)
+    assert_allclose(apply(batch)["speed"], [[-1, 0], [1, 0]], atol=0.01)
     normalizer.restore({name: value for name, value in normalizer.state().items() if name != "scales_tiny"})
-    assert_allclose(apply(batch)["speed"][:, 0], [-1e-3, 1e-3], rtol=1e-3)
+    assert_allclose(apply(batch)["speed"][:, 0], np.array([-1e-7, 1e-7]) / np.sqrt(1e-4 / 2), rtol=1e-3)
 
 
 def deviation_of_returns(rewards, steps, limits_rewards=True):

@@ -28,7 +28,6 @@ from baselines.common.policies import Inputs, Outputs, Policy
 from baselines.common.policy_model._acting import ResidentWeights, checked_inputs, checked_theta
 from baselines.common.policy_model._base import ModelBase
 from baselines.common.policy_model._normalization import (
-    NormalizerOf,
     Normalizers,
     ObservationNormalizer,
     RewardNormalizer,
@@ -49,8 +48,6 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
 
     config: ConfigType
     supports_recurrence: ClassVar[bool] = True
-    observation_normalizer = NormalizerOf[ObservationNormalizer]("observations")
-    reward_normalizer = NormalizerOf[RewardNormalizer]("rewards")
 
     def __init__(self, spaces: Spaces, config: ConfigType, ranks: Ranks | None = None) -> None:
         if spaces.agents:
@@ -96,10 +93,8 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
         self._prediction_random = generator(self.seed, "predictions", self.ranks.rank)
         self.parts: dict[str, Stateful] = {"random": self.random}  # checkpointed beside the weights
         self.second_networks: dict[str, SecondNetwork] = {}  # each `Learner` enters itself, here and in `parts`
-        self.normalizers = Normalizers(
-            self.make_normalizer() if config.normalize_observations else None,
-            RewardNormalizer() if config.normalize_rewards else None,
-        )
+        self.observation_normalizer = self.make_normalizer() if config.normalize_observations else None
+        self.reward_normalizer = RewardNormalizer() if config.normalize_rewards else None
         self._rates: tuple[ConfigType, Progress, dict[str, float]] | None = None
 
         self.theta = blueprint.initial_theta(generator(self.seed, "weights"))
@@ -121,6 +116,11 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
     def update(self, batch: Tree, progress: Progress) -> Tree:
         """Learn from a batch."""
         raise NotImplementedError(f"{type(self).__name__} defines no update(batch, progress).")
+
+    @property
+    def normalizers(self) -> Normalizers:
+        """Both of its own, as one."""
+        return Normalizers(self.observation_normalizer, self.reward_normalizer)
 
     @property
     def theta(self) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 import optree
@@ -24,9 +24,8 @@ from baselines.common.wrappers import label_of
 
 _EPSILON = 1e-8
 _CLIP = 10.0
-_NO_PRIOR = 1e-30  # the weight of the starting variance of 1, which must not drown that of an entry in tiny units
+_PRIOR = 1e-4  # the weight, in samples, of the mean 0 and the variance 1 that statistics start from
 _LARGEST_KEPT, _OUTLIER_FACTOR = 32, 10.0
-_Normalizer = TypeVar("_Normalizer")
 
 
 def _merge(statistics: RunningMeanStd, samples: np.ndarray, ranks: Ranks) -> None:
@@ -66,7 +65,7 @@ class ObservationNormalizer:
     ) -> None:
         parts = enumerate(optree.tree_leaves(spaces.observation_parts))
         self._statistics = {
-            index: RunningMeanStd(_NO_PRIOR, part.shape)
+            index: RunningMeanStd(_PRIOR, part.shape)
             for index, part in parts
             if _is_normalized(spaces, part, scales_images)
         }
@@ -123,13 +122,15 @@ class ObservationNormalizer:
 
     def _coefficients(self) -> Tree:
         def of(statistics: RunningMeanStd) -> tuple[np.ndarray, ...]:
-            xp, variance = library_of(statistics.var), statistics.var
-            padded = variance + self._epsilon
-            if self._scales_tiny:  # ε would flatten an entry in tiny units, and is needed only where it is constant
-                varies = variance > (1e-6 * statistics.mean) ** 2 + 1e-24  # by more than rounding
-                padded = xp.where(varies, xp.minimum(padded, 2 * variance), padded)
-            scale = 1 / xp.sqrt(xp.maximum(padded, self._variance_floor))
-            return tuple(xp.asarray(value, np.float32) for value in (statistics.mean, scale, self._clip))
+            xp, mean, variance = library_of(statistics.var), statistics.mean, statistics.var + self._epsilon
+            if self._scales_tiny:  # ε and the prior would flatten an entry in tiny units, so that goes by its samples
+                share = xp.minimum(_PRIOR / xp.maximum(xp.asarray(statistics.count, np.float64), _PRIOR), 0.5)
+                own_mean = mean / (1 - share)
+                own_variance = (statistics.var - share) / (1 - share) - share * own_mean**2
+                is_tiny = (own_variance < _EPSILON) & (own_variance > 1e-12 * (own_mean**2 + share))  # above rounding
+                mean, variance = xp.where(is_tiny, own_mean, mean), xp.where(is_tiny, own_variance, variance)
+            scale = 1 / xp.sqrt(xp.maximum(variance, self._variance_floor))
+            return tuple(xp.asarray(value, np.float32) for value in (mean, scale, self._clip))
 
         return {index: of(statistics) for index, statistics in self._statistics.items()}
 
@@ -305,16 +306,3 @@ class Normalizers:
     def _own(self) -> dict[str, Stateful]:
         both: dict[str, Stateful | None] = {"observations": self.observations, "rewards": self.rewards}
         return {name: normalizer for name, normalizer in both.items() if normalizer is not None}
-
-
-class NormalizerOf(Generic[_Normalizer]):
-    """A model's attribute that stands for one field of its `normalizers`."""
-
-    def __init__(self, field: str) -> None:
-        self._field = field
-
-    def __get__(self, model: Any, owner: type) -> _Normalizer | None:
-        return None if model is None else getattr(model.normalizers, self._field)
-
-    def __set__(self, model: Any, normalizer: _Normalizer | None) -> None:
-        setattr(model.normalizers, self._field, normalizer)
