@@ -38,7 +38,8 @@ OTHER = {
     **dict.fromkeys(("optim_batchsize", "max_batch_steps", "cg_iters"), 1),
     "gradient_steps": 30,
     "learning_starts": 20,
-    "exploration_final_eps": 0.9,
+    **dict.fromkeys(("exploration_final_eps", "exploration_fraction"), 0.9),
+    "batch_size": 3,
 }
 # These choose among things, or act on what `Drift` does not have: images, bounds, masks, costs.
 TESTED_ELSEWHERE = {
@@ -76,13 +77,17 @@ def settings_to_try(algorithm):
 
 @pytest.mark.parametrize("algorithm", [each for each in WITH_IMITATORS.values() if each.learns], ids=lambda x: x.name)
 def test_each_setting_changes_the_run_or_is_refused(algorithm):
-    # Changes of the value are clipped only if the range is narrow.
-    narrow = {"cliprange": 1e-3} if hasattr(algorithm.module.Config, "cliprange") else {}
+    # A value is clipped only by a narrow range, and the target network chooses otherwise only after large steps.
+    sensitive = {"ppo2": {"cliprange": 1e-3}, "ibac_sni": {"cliprange": 1e-3}, "deepq": {"lr": 0.1}}.get(
+        algorithm.name, {}
+    )
     space = Box(-2, 2, (2,)) if "Box" in algorithm.action_kinds and algorithm.name not in ("bc", "gail") else None
     algorithm = dataclasses.replace(algorithm.uncompiled, unused=())
 
     def outcome(**changed):
-        with algorithm.briefly(lambda: Drift(space), num_hidden=4, max_iters=4, verbose=0, **narrow | changed) as model:
+        with algorithm.briefly(
+            lambda: Drift(space), num_hidden=4, max_iters=4, verbose=0, **sensitive | changed
+        ) as model:
             return model.config, optree.tree_leaves(model.state()["model"]), model.history["eprewmean"].tolist()
 
     config, *usual = outcome()
