@@ -17,9 +17,12 @@ from baselines import logger, run
 
 _PPO = "--nsteps=16 --num_env=2 --nminibatches=2 --noptepochs=2"
 _TRPO = "--alg=trpo_mpi --timesteps_per_batch=128 --num_env=2"
-_REPLAY = "--block_steps=30 --learning_starts=20 --batch_size=8 --buffer_size=70 --target_network_update_freq=8"
+_REPLAY = "--block_steps=30 --learning_starts=20 --batch_size=8 --buffer_size=70"
+_DQN = f"--alg=deepq {_REPLAY} --target_network_update_freq=8"
+_BOX = f"{_REPLAY} --env=Pendulum-v1 --max_episode_steps=9 --num_hidden=8"
 _PROCGEN = "--env=procgen-coinrun-v0 --network=cnn_small --latent_size=4 --eval_interval=0"
 _AUP = "--noop=0 --encoder_settings.frames=32 --encoder_settings.max_iters=2 --q_settings.max_iters=2"
+_SHOWN = "--demonstrations=tests/data/format-1/shown.npz"
 CASES = {
     "ppo2": f"{_PPO} --eval_interval=64 --eval_episodes=2",
     "ppo2-box": f"{_PPO} --env=Pendulum-v1 --max_episode_steps=9 --target_kl=1e-4 --clip_vf",
@@ -32,12 +35,23 @@ CASES = {
     "acktr_cont": "--alg=acktr_cont --env=Pendulum-v1 --timesteps_per_batch=40 --max_episode_steps=20 --vf_iters=30",
     "trpo": _TRPO,
     "trpo-box": f"{_TRPO} --env=Pendulum-v1 --xla=False --line_search=parallel --steps_per_batch=2",
-    "trpo-paths": f"{_TRPO} --prioritized_paths --xla=False --subsample_factor=0.5",
+    "trpo-paths": "--alg=trpo_mpi --num_env=2 --prioritized_paths --xla=False --subsample_factor=0.5",
     "trpo-async": f"{_TRPO} --async_workers=1 --xla=False",
-    "deepq": f"--alg=deepq {_REPLAY} --exploit_freq=2 --frame_stack=2",
-    "deepq-noise": f"--alg=deepq {_REPLAY} --param_noise --output_noise --prioritized_replay --xla=False",
-    "deepq-masks": f"--alg=deepq {_REPLAY} --env=Taxi-v4 --max_episode_steps=9 --normalize_rewards --xla=False",
+    "deepq": f"{_DQN} --exploit_freq=2 --frame_stack=2",
+    "deepq-noise": f"{_DQN} --param_noise --output_noise --prioritized_replay --xla=False",
+    "deepq-masks": f"{_DQN} --env=Taxi-v4 --max_episode_steps=9 --normalize_rewards --xla=False",
     "sac_discrete": f"--alg=sac_discrete {_REPLAY} --tune_alpha --alpha_lr=0.01",
+    "sac": f"--alg=sac {_BOX} --normalize_observations --normalize_rewards --n_step=3",
+    "sac-sde": f"--alg=sac {_BOX} --use_sde --prioritized_replay --xla=False",
+    "td3": f"--alg=td3 {_BOX} --noise_type=ou_0.2 --gradient_steps=3",
+    "tqc": f"--alg=tqc {_BOX} --num_quantiles=3 --xla=False",
+    "ddpg": f"--alg=ddpg {_BOX} --noise_type=adaptive-param_0.2 --popart --normalize_returns --xla=False",
+    "her": "--alg=her --env=tests.support.goals:Reach-v0 --num_hidden=8 --batch_size=8 --gradient_steps=2 --xla=False",
+    "acer": "--alg=acer --nsteps=8 --num_env=2 --replay_start=8 --xla=False",
+    "bc": f"--alg=bc {_SHOWN} --nsteps=16 --gradient_steps=4 --xla=False",
+    "gail": f"--alg=gail {_SHOWN} --timesteps_per_batch=64 --xla=False",
+    "gail_ppo2": f"--alg=gail_ppo2 {_SHOWN} {_PPO} --xla=False",
+    "tensors": f"{_PPO} --env=tensor/CartPole-v1",
     "ibac": f"--alg=ibac {_PPO} --xla=False",
     "ibac_sni": f"--alg=ibac_sni {_PPO} --xla=False",
     "dist_match": f"--alg=dist_match {_PPO} {_PROCGEN} --num_val_envs=1 --max_episode_steps=9",
@@ -45,7 +59,7 @@ CASES = {
     "ippo": f"--alg=ippo {_PPO} --env=mpe2.simple_adversary_v3 --share_parameters --xla=False",
     "random": "--alg=random",
 }
-_CLOCKS = "fps|[Tt]ime_?[Ee]lapsed|seconds"
+_CLOCKS = "fps|[Tt]ime_?[Ee]lapsed|second|duration"
 
 
 def results(flags: str) -> tuple[int, dict[str, np.ndarray]]:
