@@ -15,8 +15,7 @@ import numpy as np
 import optree
 from gymnasium.utils.env_checker import check_env
 
-from baselines._commands.exits import reporting_errors
-from baselines.common import diagnosis
+from baselines._commands import reporting_errors
 from baselines.common.environments import EnvLike, EnvSource, TeamEnv, open_environment
 from baselines.common.errors import RunError, UsageError
 from baselines.common.evaluation import global_streams_kept
@@ -26,6 +25,7 @@ from baselines.common.settings import read_command
 from baselines.common.settings.config import EnvironmentSettings, RunConfig
 from baselines.common.settings.fields import field_names, setting
 from baselines.common.stepper import Stepper
+from baselines.common.training._evaluation import ENDLESS_STEPS, equal_scores, is_known_task, no_ending
 from baselines.common.vec_env.vec_env import VecEnv
 from baselines.common.wrappers import Episode, innermost
 
@@ -117,14 +117,14 @@ def _examine(
     stepper: Stepper, source: EnvSource, config: RunConfig, flags: _Flags, report: Report
 ) -> dict[str, object]:
     """Fill in the report. Returns the settings to train with."""
-    spaces, is_known = stepper.spaces, diagnosis.is_known_task(source, stepper.venv)
+    spaces, is_known = stepper.spaces, is_known_task(source, stepper.venv)
     report.facts += [f"Observations: {spaces.observation}", f"Actions: {spaces.action}"]
     statistics = stepper.wrapping.statistics
     stepper.wrapping.write(statistics, stepper.venv)  # here too, since writing may change their precision
     play = _Play(stepper, flags.seed)
     while len(play.episodes) < flags.episodes and play.seconds < flags.max_seconds:
         play.step()
-        if not play.episodes and play.steps == diagnosis.ENDLESS_STEPS:
+        if not play.episodes and play.steps == ENDLESS_STEPS:
             break
     stepper.wrapping.write(statistics, stepper.venv)
     again = _Play(stepper, flags.seed)
@@ -142,13 +142,13 @@ def _examine(
         f"Seeds: the same seed {'repeats' if repeats else 'does not repeat'} the first {again.steps} steps",
     ]
 
-    endless = None if scores or is_known else diagnosis.no_ending(play.steps, stepper.venv, config)
-    if endless and play.steps < diagnosis.ENDLESS_STEPS:
+    endless = None if scores or is_known else no_ending(play.steps, stepper.venv, config)
+    if endless and play.steps < ENDLESS_STEPS:
         report.advice.append(f"Time ran out after {play.steps:,} steps, before any episode ended. Raise max_seconds.")
         endless = None
     advice = [
         endless,
-        None if is_known or len(scores) < _ENOUGH_EPISODES else diagnosis.equal_scores(scores),
+        None if is_known or len(scores) < _ENOUGH_EPISODES else equal_scores(scores),
         None if repeats else "Runs will not repeat. Call super().reset(seed=seed), and draw only from self.np_random.",
     ]
     report.advice += filter(None, advice)

@@ -1,18 +1,270 @@
 """Score a saved model: python -m baselines.evaluate RUN_OR_CHECKPOINT. See --help."""
 
 import contextlib
+import dataclasses
 import json
+import math
+import statistics
 import sys
-from collections.abc import Sequence
+import time
+from collections.abc import Generator, Iterator, Sequence
+from pathlib import Path
+from typing import Any
 
-from baselines._commands.evaluate import EvaluationFlags, Report, as_text, evaluations, level_report
-from baselines._commands.exits import reporting_errors
-from baselines.common.evaluation import describe
+from tqdm import tqdm
+
+from baselines._commands import PlayFlags, rebuild, reporting_errors
+from baselines.common._checkpoints import Checkpoint, read_checkpoint
+from baselines.common._files import blaming_file, checked_file, expanded_path
+from baselines.common._records import as_json
+from baselines.common.errors import UsageError
+from baselines.common.evaluation import (
+    Evaluator,
+    Outcome,
+    describe,
+    measures,
+    play_levels,
+    require_levels,
+    summarize,
+    write_results,
+)
 from baselines.common.settings import read_command
+from baselines.common.settings.fields import setting
+from baselines.common.vec_env import explaining_missing_libraries, require_display
+from baselines.common.wrappers import keyword_names
 
+_POLL_SECONDS = 0.5
+
+Report = dict[str, Any]  # what --json prints
 _USAGE = """python -m baselines.evaluate RUN_OR_CHECKPOINT [--name=value ...]
 
 Plays whole episodes in the environment that the model was trained in, and reports their raw scores."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class EvaluationFlags(PlayFlags):
+    """The flags of `baselines.evaluate`."""
+
+    episodes: int = setting(10, "Episodes for each checkpoint, seeded seed, seed + 1, …", minimum=1)
+    max_steps: int = setting(100_000, "An episode is cut here, and reported as unfinished.", minimum=1)
+    info_keywords: tuple[str, ...] | None = setting(
+        None, "Entries of info to report: NAME for an episode's last value, sum:NAME for its total. None: the run's."
+    )
+    all: bool = setting(False, "Go through all of the run's checkpoints, oldest first.")
+    follow: bool = setting(False, "Go on with each new checkpoint of a live run, until it finishes.")
+    json: bool = setting(False, "Print one line of JSON for each checkpoint.")
+    video: str | None = setting(None, "An MP4 file for the episodes. Several checkpoints each add their update to it.")
+    overwrite: bool = setting(False, "Replace the video or table if it exists.")
+    render: bool = setting(False, "Show the episodes in a window.")
+    test: bool = setting(False, "Procgen: play each training and test level once, and write a table and a picture.")
+    test_levels: int | None = setting(None, "How many test levels. None: as the run was set.", minimum=1)
+    out: str | None = setting(None, "The CSV file for --test. None: test.csv in the run.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.load_path is None:
+            raise UsageError("Name a run directory or a checkpoint: python -m baselines.evaluate runs/my-run")
+        unused = ("all", "follow", "video", "render", "episodes", "seed", "max_steps", "info_keywords")
+        for name in unused if self.test else ("test_levels", "out"):
+            if getattr(self, name) != getattr(type(self), name):
+                raise UsageError(f"--{name} has no effect {'with' if self.test else 'without'} --test. Drop it.")
+        keyword_names(self.info_keywords or ())
+        if self.test and {"start_level", "num_levels"} & self.env_kwargs.keys():
+            raise UsageError("--test plays the run's own levels. Drop start_level and num_levels from --env_kwargs.")
+        if self.out and not self.out.lower().endswith(".csv"):
+            raise UsageError(f"--out is a table, so it must end in .csv, unlike {self.out}.")
+        if self.video and self.render:
+            raise UsageError("An environment draws either into a window or into a video. Drop --render or --video.")
+        if self.video and not self.video.lower().endswith(".mp4"):
+            raise UsageError(f"Videos are MP4 files, so --video must end in .mp4, unlike {self.video}.")
+
+
+def evaluations(flags: EvaluationFlags) -> Generator[Report, None, None]:
+    """A report for each checkpoint that the flags select. Every one plays the same seeds."""
+    if flags.render:
+        require_display()
+    render_mode = "human" if flags.render else "rgb_array" if flags.video else None
+    with contextlib.ExitStack() as resources:
+        built_for = None
+        for path, checkpoint in _selected(flags):
+            with blaming_file(path):
+                video, identity = _video_path(flags, checkpoint), (checkpoint["algorithm"], checkpoint["settings"])
+                position = {"update": _counter(checkpoint, "updates"), "env_steps": _counter(checkpoint, "env_steps")}
+            # A resume can change a run's settings between two checkpoints.
+            if built_for != identity:
+                built_for = identity
+                resources.close()
+                rebuilt = rebuild(path, checkpoint, flags)
+                resources.callback(rebuilt.model.close)
+                keywords = rebuilt.model.config.info_keywords if flags.info_keywords is None else flags.info_keywords
+                settings = rebuilt.environment_settings | {"info_keywords": keywords}
+                evaluator = resources.enter_context(Evaluator(rebuilt.model, rebuilt.env, render_mode, **settings))
+            rebuilt.model.restore(checkpoint)  # as it was read, though a live run may have replaced the file since
+            outcomes = _play(evaluator, flags, video)
+            yield _scores(outcomes) | {
+                **(_agents_means(outcomes) if rebuilt.model.spaces.agents else {}),
+                **({"info": measures(outcomes, keywords)} if keywords else {}),
+                "checkpoint": str(path),
+                **position,
+                "env": rebuilt.env,
+                "env_kwargs": as_json(rebuilt.environment_settings["env_kwargs"]),
+                "seed": flags.seed,
+                "deterministic": flags.deterministic,
+                "video": video and str(video),
+            }
+
+
+def level_report(flags: EvaluationFlags) -> Report:
+    """Take the level test, and report on it. "mean", "std" and "returns" are those of the test levels."""
+    path = expanded_path(str(flags.load_path), "load_path")
+    checkpoint = read_checkpoint(path)
+    with blaming_file(path):
+        require_levels(flags.env or checkpoint["env"], "--test")
+    beside = path / "test.csv" if path.is_dir() else path.with_name(f"{path.name}.test.csv")
+    table = checked_file(flags.out or beside, "--out", flags.overwrite)
+    checked_file(table.with_suffix(".png"), "--out", flags.overwrite)
+    model, env, settings = rebuild(path, checkpoint, flags)
+    with model:
+        results = play_levels(model, env, model.config.level_splits(flags.test_levels), flags.deterministic, **settings)
+    write_results(results, env, table)
+    summary = summarize(results)
+    return {name: summary["test"][name] for name in ("mean", "std", "returns")} | summary | {"table": str(table)}
+
+
+def as_text(report: Report) -> str:
+    """A report from `evaluations`, as lines for people."""
+    position = "" if report["update"] is None else f" (update {report['update']:,}, {report['env_steps']:,} steps)"
+    options = "".join(f", {name}={value!r}" for name, value in report["env_kwargs"].items())
+    actions = "most likely" if report["deterministic"] else "sampled"
+    lines = [
+        f"{report['checkpoint']}{position} on {report['env']}{options}; {actions} actions, seed {report['seed']}",
+        f"  mean {report['mean']:.6g}, std {report['std']:.6g}, min {report['min']:.6g}, max {report['max']:.6g} "
+        f"over {len(report['returns'])} episodes of {statistics.fmean(report['lengths']):.6g} steps on average",
+        f"  returns: {' '.join(f'{score:.6g}' for score in report['returns'])}",
+        *(f"  {name}: {_measure_as_text(measure)}" for name, measure in report.get("info", {}).items()),
+        *(f"  {agent}: mean {mean:.6g}" for agent, mean in report.get("agents", {}).items()),
+    ]
+    return "\n".join([*lines, *([f"  video: {report['video']}"] if report["video"] else [])])
+
+
+def _measure_as_text(measure: Report) -> str:
+    found = [value for value in measure["values"] if value is not None]
+    if measure["mean"] is None:
+        return " ".join(map(repr, found)) or "in no episode's info. Check --info_keywords."
+    return f"mean {measure['mean']:.6g} over {len(found)} episodes: {' '.join(f'{value:.6g}' for value in found)}"
+
+
+def _selected(flags: EvaluationFlags) -> Iterator[tuple[Path, Checkpoint]]:
+    path = expanded_path(str(flags.load_path), "load_path")
+    if flags.all or flags.follow:
+        with blaming_file(path, "a run directory"):
+            yield from checkpoints_of(path, from_first=flags.all, follow=flags.follow)
+    else:
+        yield path / "checkpoints" / "latest" if path.is_dir() else path, read_checkpoint(path)
+
+
+def _video_path(flags: EvaluationFlags, checkpoint: Checkpoint) -> Path | None:
+    if flags.video is None:
+        return None
+    path = Path(flags.video)
+    if flags.all or flags.follow:
+        path = path.with_stem(f"{path.stem}-{_counter(checkpoint, 'updates'):05}")
+    return checked_file(path, "--video", flags.overwrite)
+
+
+def _play(evaluator: Evaluator, flags: EvaluationFlags, video: Path | None) -> list[Outcome]:
+    outcomes = []
+    with contextlib.ExitStack() as resources:
+        film = resources.enter_context(evaluator.filming(video)) if video else None
+        if flags.render:
+            resources.enter_context(explaining_missing_libraries())
+        seeds = range(flags.seed, flags.seed + flags.episodes)
+        for seed in resources.enter_context(tqdm(seeds, unit="episode", leave=False, disable=None)):
+            outcomes += evaluator.play([seed], flags.deterministic, flags.max_steps, film)
+    return outcomes
+
+
+def _scores(outcomes: list[Outcome]) -> Report:
+    returns = [outcome.score for outcome in outcomes]
+    return {
+        "mean": statistics.fmean(returns),
+        "std": statistics.pstdev(returns),
+        "min": min(returns),
+        "max": max(returns),
+        "returns": returns,
+        "lengths": [outcome.length for outcome in outcomes],
+        "unfinished": sum(not outcome.finished for outcome in outcomes),
+    }
+
+
+def _agents_means(outcomes: list[Outcome]) -> Report:
+    """For a team, over the finished episodes that each agent took part in."""
+    scores: dict[str, list[float]] = {}
+    for name, score in (item for outcome in outcomes for item in outcome.extras.items() if item[0].endswith("/r")):
+        scores.setdefault(name.removesuffix("/r"), []).append(score)
+    return {"agents": {agent: statistics.fmean(own) for agent, own in scores.items()}} if scores else {}
+
+
+def _counter(checkpoint: Checkpoint, name: str) -> Any:
+    """One of the run's counters, or None for a file from `model.save`."""
+    return int(checkpoint["run"]["tally"][name]) if "run" in checkpoint else None
+
+
+def checkpoints_of(run: Path, *, from_first: bool, follow: bool) -> Iterator[tuple[Path, Checkpoint]]:
+    """A run's checkpoints in order, each update once. Following ends with the one that finishes the run."""
+    if not run.is_dir():
+        raise UsageError(f"{run} is not a run directory, which --all and --follow need. Give the run's log_path.")
+    folder = run / "checkpoints"
+    if follow and not (folder / "latest").exists():
+        print(f"Waiting for a checkpoint in {folder}. Ctrl-C stops.", file=sys.stderr, flush=True)
+        _wait_for_change(folder, None)
+    done: int | None = None
+    while True:
+        version = _version_of_latest(folder)
+        latest = read_checkpoint(folder / "latest")
+        if (newest := _counter(latest, "updates")) is None:
+            raise UsageError(f"{folder / 'latest'} holds a model without the state of a run. Drop --all and --follow.")
+        if done is None:
+            done = -1 if from_first else newest - 1
+        if newest < done:
+            raise UsageError(f"Another run has taken the place of the one in {run}. Start again to follow it.")
+        # `best` can be newer than `latest`. A follower leaves it for later, or would pass over what comes between.
+        for path, checkpoint in _in_order(folder, latest, done, newest if follow else math.inf):
+            done = _counter(checkpoint, "updates")
+            yield path, checkpoint
+        if not follow or latest["run"]["finished"]:
+            return
+        _wait_for_change(folder, version)
+
+
+def _in_order(folder: Path, latest: Checkpoint, after: int, last: float) -> Iterator[tuple[Path, Checkpoint]]:
+    named = {"latest": latest} | ({"best": read_checkpoint(folder / "best")} if (folder / "best").exists() else {})
+    names = {_counter(checkpoint, "updates") or 0: name for name, checkpoint in named.items()}
+    names |= {int(path.name): path.name for path in folder.iterdir() if path.name.isdecimal()}
+    for update, name in sorted(names.items()):
+        if not after < update <= last:
+            continue
+        try:
+            checkpoint = named.get(name) or read_checkpoint(folder / name)
+        except UsageError:
+            if (folder / name).exists():
+                raise
+            print(f"{folder / name} is skipped: the run has deleted it (keep_checkpoints).", file=sys.stderr)
+        else:
+            yield folder / name, checkpoint
+
+
+def _version_of_latest(folder: Path) -> tuple[int, int] | None:
+    try:
+        status = (folder / "latest").stat()
+    except FileNotFoundError:
+        return None
+    return status.st_ino, status.st_mtime_ns
+
+
+def _wait_for_change(folder: Path, version: tuple[int, int] | None) -> None:
+    while _version_of_latest(folder) in (version, None):
+        time.sleep(_POLL_SECONDS)
 
 
 def main(argv: Sequence[str] | None = None) -> list[Report]:

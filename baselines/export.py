@@ -3,9 +3,8 @@
 import dataclasses
 from collections.abc import Sequence
 
-from baselines._commands.exits import reporting_errors
-from baselines._commands.rebuild import ModelFlags, rebuild_model
-from baselines.common._checkpoints.archive import read_checkpoint
+from baselines._commands import ModelFlags, rebuild_model, reporting_errors
+from baselines.common._checkpoints import read_checkpoint
 from baselines.common.errors import UsageError
 from baselines.common.exporting import checked_output, export
 from baselines.common.settings import read_command

@@ -12,8 +12,8 @@ from contextlib import ContextDecorator, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from baselines.common import logger as _logger
-from baselines.common._system import switch
-from baselines.common._system.launcher import launcher_rank as get_rank_without_mpi_import
+from baselines.common._machine import launcher_rank as get_rank_without_mpi_import
+from baselines.common._old_names import tf1_began_here
 from baselines.common.logger import (
     DEBUG,
     DISABLED,
@@ -158,7 +158,7 @@ def get_current() -> Logger:
 
     Under `baselines.tf1` the first use configures one, as in the original, since old scripts count on its folder.
     """
-    if switch.began_here() and configured() is None:
+    if tf1_began_here() and configured() is None:
         configure()
     return _logger.get_current()
 

@@ -5,9 +5,8 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from baselines._commands.exits import reporting_errors
-from baselines._commands.rebuild import PlayFlags, current_id, rebuild
-from baselines.common._checkpoints.archive import read_checkpoint
+from baselines._commands import PlayFlags, current_id, rebuild, reporting_errors
+from baselines.common._checkpoints import read_checkpoint
 from baselines.common.errors import UsageError
 from baselines.common.recording import RecordingSettings, record
 from baselines.common.settings import EnvironmentSettings, read_command

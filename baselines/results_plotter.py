@@ -12,25 +12,25 @@ import numpy as np
 from numpy.typing import ArrayLike
 from tqdm import tqdm
 
-from baselines._commands.exits import printing_notes, reporting_errors
-from baselines.common._plotting.curves import (
+from baselines._commands import printing_notes, reporting_errors
+from baselines.common._curves import (
+    COLORS,
     EPISODES_WINDOW,
     MONITOR_COLUMNS,
     CurveSettings,
+    color,
+    draw,
+    draw_line,
     episode_axis,
     make_curves,
+    require_outputs,
+    save,
+    shown_once,
+    styled,
     trailing_mean,
 )
-from baselines.common._plotting.figures import COLORS, color, draw, draw_line, require_outputs, save, shown_once, styled
-from baselines.common._plotting.runs import (
-    Run,
-    RunGroup,
-    group_runs,
-    incidental_settings,
-    require_settings,
-    required_runs,
-)
-from baselines.common._system.files import expanded_path
+from baselines.common._files import expanded_path
+from baselines.common._runs import Run, RunGroup, group_runs, incidental_settings, require_settings, required_runs
 from baselines.common.errors import UsageError
 from baselines.common.logger import PathLike
 from baselines.common.plot_util import Result, as_result

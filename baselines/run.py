@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from baselines._commands.train import train_from_command_line
-from baselines.common._system.old_names import old_names
+from baselines.common._old_names import old_names
 
 __getattr__ = old_names(__name__)
 

@@ -6,7 +6,7 @@ from statistics import fmean, stdev
 
 from machine import hardware
 
-from baselines.common._resolution.algorithms import find_algorithm
+from baselines.common._resolution import find_algorithm
 from baselines.common.evaluation import evaluate
 from baselines.logger import read_csv
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import mean
 
 from baselines.bench import load_results
-from baselines.common._resolution.algorithms import find_algorithm
+from baselines.common._resolution import find_algorithm
 from baselines.common.evaluation import Evaluator
 from benchmarks.curves import CURVES, keep_curve
 from benchmarks.score_tables import fill_table

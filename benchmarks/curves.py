@@ -10,7 +10,7 @@ import pandas
 from matplotlib.figure import Figure
 
 from baselines.bench import load_results
-from baselines.common._plotting.figures import COLORS, short_number, styled
+from baselines.common._curves import COLORS, short_number, styled
 from baselines.logger import read_csv
 
 CURVES = Path(__file__).parents[1] / "docs" / "curves.csv"

@@ -12,7 +12,7 @@ import psutil
 from machine import hardware
 
 import baselines
-from baselines.common._resolution.algorithms import find_algorithm
+from baselines.common._resolution import find_algorithm
 
 CYCLES = 30
 USUAL_UPDATES = 100  # of 1,024 steps

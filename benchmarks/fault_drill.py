@@ -22,7 +22,7 @@ import numpy as np
 import psutil
 from machine import MPIEXEC, hardware
 
-from baselines.common._checkpoints.archive import read_checkpoint
+from baselines.common._checkpoints import read_checkpoint
 
 IN_A_WRITE, LOST_RANK, LOST_NODE, FULL_DISK = "SIGKILL in a write", "a lost rank", "a lost node", "a full disk"
 FAULTS = ("SIGKILL", "SIGKILL", *[IN_A_WRITE] * 3, "SIGTERM", "SIGINT", "SIGHUP", LOST_RANK, LOST_NODE, FULL_DISK)

@@ -47,7 +47,7 @@ def trained(learner, task, seed, steps):
         env = gymnasium.make(task)
         policy = "MultiInputPolicy" if isinstance(env.observation_space, gymnasium.spaces.Dict) else "MlpPolicy"
         return PPO(policy, env, seed=seed, device="cpu").learn(steps)
-    from baselines.common._resolution.algorithms import find_algorithm
+    from baselines.common._resolution import find_algorithm
 
     alg, _, preset = learner.partition(":")
     with contextlib.redirect_stdout(io.StringIO()):

@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 from statistics import mean, median
 
-from baselines.common._resolution.algorithms import find_algorithm
+from baselines.common._resolution import find_algorithm
 from baselines.common.evaluation import evaluate
 from baselines.common.recording import record
 from benchmarks.curves import CURVES, keep_curve

@@ -15,7 +15,7 @@ from curves import CURVES, keep_curve
 from machine import hardware
 
 import baselines
-from baselines.common._resolution.algorithms import find_algorithm
+from baselines.common._resolution import find_algorithm
 from baselines.common.evaluation import evaluate
 
 EPISODES = 20

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from baselines import logger, ppo2
-from baselines.common._resolution.records import settings_record
+from baselines.common._records import settings_record
 from baselines.common.minibatches import Minibatches
 
 ENV = "PongNoFrameskip-v4"

@@ -13,7 +13,7 @@ from paint_values import exact_action_values
 
 import baselines
 from baselines import aup, ppo2
-from baselines.common.evaluation._evaluator import Evaluator
+from baselines.common.evaluation import Evaluator
 
 ENV = "baselines.aup.gridworld:Paint-v0"
 PPO = {"num_env": 16, "nsteps": 24, "max_iters": 60, "lr": "lambda f: 3e-3 * f", "gamma": 0.9, "ent_coef": 0.05}

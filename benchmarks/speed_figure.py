@@ -5,7 +5,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from baselines.common._plotting.figures import COLORS, styled
+from baselines.common._curves import COLORS, styled
 
 _DOCS = Path(__file__).parents[1] / "docs"
 

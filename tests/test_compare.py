@@ -15,10 +15,10 @@ from PIL import Image
 from scipy import stats
 
 from baselines import compare, logger, sweep
-from baselines._commands.compare import statistics
-from baselines._commands.sweep.plan import plan
-from baselines.common._plotting.bootstrap import estimate, interquartile_mean
-from baselines.common._plotting.runs import find_runs, group_runs, incidental_settings
+from baselines._commands.jobs import plan
+from baselines.common._curves import estimate, interquartile_mean
+from baselines.common._runs import find_runs, group_runs, incidental_settings
+from baselines.compare import mean_over_tasks, p_value, probability_of_improvement, profile
 from tests.support.filming import refusal
 from tests.support.logs import LOGS, write_run
 
@@ -38,27 +38,27 @@ def improvement(*tasks, axis=-1):
 def test_the_statistics_are_scipys(seed):
     ours, others = drawn(seed, [seed + 1] * 3), drawn(seed + 100, [4, 2, 7])
     assert interquartile_mean(ours) == pytest.approx(stats.trim_mean(np.ravel(ours), 0.25))
-    assert statistics.probability_of_improvement(ours, others) == pytest.approx(improvement(*ours, *others))
+    assert probability_of_improvement(ours, others) == pytest.approx(improvement(*ours, *others))
     thresholds = np.array([-1, 0.5, ours[0][0]])
-    assert_allclose(statistics.profile(ours, thresholds), stats.ecdf(np.ravel(ours)).sf.evaluate(thresholds), atol=1e-9)
+    assert_allclose(profile(ours, thresholds), stats.ecdf(np.ravel(ours)).sf.evaluate(thresholds), atol=1e-9)
 
 
 def test_a_task_with_more_runs_weighs_no_more():
     first, second = drawn(0, [4, 4])
-    for statistic in (statistics.mean, interquartile_mean):
+    for statistic in (mean_over_tasks, interquartile_mean):
         assert statistic([first, second.repeat(5)]) == pytest.approx(statistic([first, second]))
 
 
 @pytest.mark.parametrize(
     ("ours", "theirs", "arms"),
     [
-        (statistics.mean, lambda *tasks, axis: np.concatenate(tasks, axis).mean(axis), 1),
+        (mean_over_tasks, lambda *tasks, axis: np.concatenate(tasks, axis).mean(axis), 1),
         (
             interquartile_mean,
             lambda *tasks, axis: stats.trim_mean(np.concatenate(tasks, axis), 0.25, axis),
             1,
         ),
-        (statistics.probability_of_improvement, improvement, 2),
+        (probability_of_improvement, improvement, 2),
     ],
 )
 def test_the_intervals_are_those_of_scipys_bootstrap(ours, theirs, arms):
@@ -148,16 +148,16 @@ def test_unlike_or_cut_evaluations_allow_no_verdict(tmp_path, capsys):
 
 def test_equal_arms_differ_in_at_most_a_twentieth_of_all_orderings():
     splits = [(np.array(own), np.setdiff1d(range(10), own)) for own in itertools.combinations(range(10), 5)]
-    found = np.array([statistics.p_value([own], [other]) for own, other in splits])
+    found = np.array([p_value([own], [other]) for own, other in splits])
     assert_allclose(found, [stats.mannwhitneyu(*each, method="exact").pvalue for each in splits])
     assert (found <= 0.05).sum() == 8
 
 
 def test_the_test_joins_tasks_and_reaches_beyond_its_draws():
     low, high = np.arange(3), np.arange(3, 6)
-    assert statistics.p_value([low, low], [high, high]) == pytest.approx(2 / 20**2)
-    assert statistics.p_value([low, high], [high, low]) == statistics.p_value([np.ones(30)], [np.ones(30)]) == 1
-    assert statistics.p_value([np.arange(50)], [np.arange(50, 100)]) < 1e-12
+    assert p_value([low, low], [high, high]) == pytest.approx(2 / 20**2)
+    assert p_value([low, high], [high, low]) == p_value([np.ones(30)], [np.ones(30)]) == 1
+    assert p_value([np.arange(50)], [np.arange(50, 100)]) < 1e-12
 
 
 def test_many_arms_meet_only_the_best_in_a_figure_of_bounded_size(tmp_path, capsys):

@@ -11,9 +11,7 @@ import nbformat
 import pytest
 
 from baselines import load, logger
-from baselines.common._resolution.algorithms import BUILT_IN, find_algorithm
-from baselines.common._resolution.other_spellings import OTHER_SPELLINGS
-from baselines.common._resolution.settings import resolve
+from baselines.common._resolution import BUILT_IN, OTHER_SPELLINGS, find_algorithm, resolve
 from baselines.common.errors import UsageError
 from baselines.common.settings.fields import field_names
 from tests.support import mpi

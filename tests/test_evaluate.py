@@ -9,12 +9,11 @@ import numpy as np
 import pytest
 
 from baselines import logger
-from baselines._commands.evaluate import checkpoints_of
-from baselines.common._checkpoints.archive import read_checkpoint, write_checkpoint
+from baselines.common._checkpoints import read_checkpoint, write_checkpoint
 from baselines.common.callbacks import Callback
 from baselines.common.evaluation import evaluate
 from baselines.common.vec_env import DummyVecEnv, VecNormalize
-from baselines.evaluate import main
+from baselines.evaluate import checkpoints_of, main
 from tests.support.algorithms import UNCOMPILED, each_algorithm
 from tests.support.filming import SCREEN, Screen, refusal, screen_kwargs, times_in
 from tests.support.probes import Masked

@@ -7,12 +7,10 @@ import sys
 
 import pytest
 
-from baselines.common._resolution.algorithms import BUILT_IN, find_algorithm
-from baselines.common._resolution.settings import resolve
-from baselines.common._system import resources
-from baselines.common._system.limits import LIMITS
+from baselines.common import _machine as resources
+from baselines.common._resolution import BUILT_IN, find_algorithm, resolve
 from baselines.common.ranks import Ranks
-from baselines.common.settings.fields import field_names
+from baselines.common.settings.fields import LIMITS, field_names
 from tests.support.mpi import ROOT, environment
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from baselines import logger
-from baselines.common.models import _registry
+from baselines.common import models as _registry
 from docs._tools import reference
 from tests.support import mpi
 

@@ -18,7 +18,7 @@ import pytest
 
 import baselines
 from baselines import ppo2, run
-from baselines.common._resolution.algorithms import BUILT_IN, find_algorithm
+from baselines.common._resolution import BUILT_IN, find_algorithm
 from tests.support.mpi import launch
 
 SMALL = ["--env=CartPole-v1", "--num_env=1", "--nsteps=32", "--nminibatches=1", "--noptepochs=1", "--xla=False"]

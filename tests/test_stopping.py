@@ -13,7 +13,7 @@ import gymnasium
 import psutil
 import pytest
 
-from baselines.common._checkpoints.archive import read_checkpoint
+from baselines.common._checkpoints import read_checkpoint
 from baselines.common.errors import RunError
 from baselines.common.vec_env import SubprocVecEnv
 from tests.support.algorithms import UNCOMPILED

@@ -37,7 +37,7 @@ def test_common_has_no_import_cycle(imports):
 def test_importing_an_algorithm_loads_no_plotting():
     script = """
 import sys
-from baselines.common._resolution.algorithms import BUILT_IN, find_algorithm
+from baselines.common._resolution import BUILT_IN, find_algorithm
 
 for name in BUILT_IN:
     find_algorithm(name)

@@ -10,9 +10,8 @@ import psutil
 import pytest
 
 from baselines import compare, sweep
-from baselines._commands.sweep.plan import Job, plan
-from baselines._commands.sweep.processes import run_jobs, share_out
-from baselines.common._system.secrets import masked_command
+from baselines._commands.jobs import Job, plan, run_jobs, share_out
+from baselines.common._secrets import masked_command
 from tests.support import mpi
 from tests.support.logs import write_run
 

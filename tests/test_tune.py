@@ -12,11 +12,9 @@ import pandas
 import pytest
 
 from baselines import tune
-from baselines._commands.tune.space import as_flags, distributions, extremes, sampler
-from baselines._commands.tune.study import Study
-from baselines._commands.tune.task import Task
-from baselines.common._checkpoints.archive import write_checkpoint
-from baselines.common._resolution.algorithms import BUILT_IN, find_algorithm
+from baselines._commands.study import Study, Task, as_flags, distributions, extremes, sampler
+from baselines.common._checkpoints import write_checkpoint
+from baselines.common._resolution import BUILT_IN, find_algorithm
 from baselines.common.errors import RunError
 from baselines.common.settings import split_flags, typed_settings
 from tests.support import mpi

@@ -5,7 +5,7 @@ from typing import Any
 from baselines.a2c.defaults import Config
 from baselines.a2c.model import Model
 from baselines.a2c.runner import Runner
-from baselines.common._system.old_names import with_older_form
+from baselines.common._old_names import with_older_form
 from baselines.common.compiled_loop import train_compiled
 from baselines.common.environments import EnvLike
 from baselines.common.models import NetworkLike

@@ -1,6 +1,6 @@
 """The original's home of the layers that custom networks are built from."""
 
-from baselines.common._system.old_names import old_names
+from baselines.common._old_names import old_names
 from baselines.common.graph.initializers import orthogonal as ortho_init
 from baselines.common.graph.layers import conv, conv_to_fc, fc
 

@@ -1,11 +1,12 @@
 """ACER's losses and its update. The equations are numbered as in Wang et al. (2017)."""
 
+from typing import NamedTuple
+
 import numpy as np
 import optree
 from gymnasium.spaces import Discrete
 
 from baselines.acer.defaults import Config
-from baselines.acer.replay import Batch
 from baselines.common.errors import UsageError
 from baselines.common.graph.descent import DescentState, flat_gradient
 from baselines.common.graph.engine import read_only
@@ -22,6 +23,16 @@ from baselines.common.spaces import Spaces
 __all__ = ["Model"]
 
 _EPSILON = 1e-6  # added to a probability before it divides, or has its logarithm taken
+
+
+class Batch(NamedTuple):
+    """T steps in each of N environments. Every array leads with [T, N]."""
+
+    inputs: Inputs
+    actions: np.ndarray
+    rewards: np.ndarray  # where a trace ends before its episode does, with γ·V(s′) added
+    discounts: np.ndarray  # γ where the next row is the next step of the same episode, and else 0
+    behaviour: np.ndarray  # [T, N, actions], the probabilities of the policy that acted
 
 
 def retrace(batch: Batch, q_taken: Tensor, values: Tensor, ratios: Tensor) -> Tensor:

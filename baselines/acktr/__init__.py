@@ -1,8 +1,9 @@
 """Actor-critic with a Kronecker-factored trust region (Wu et al. 2017), on n-step returns."""
 
+from baselines.a2c.runner import Batch
+from baselines.a2c.runner import NStepRunner as Runner
 from baselines.acktr.acktr import fit, learn
 from baselines.acktr.defaults import Config
 from baselines.acktr.model import Model
-from baselines.acktr.runner import Batch, Runner
 
 __all__ = ["Batch", "Config", "Model", "Runner", "fit", "learn"]

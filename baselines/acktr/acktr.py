@@ -3,10 +3,10 @@
 from typing import Any
 
 from baselines.a2c.a2c import columns
+from baselines.a2c.runner import NStepRunner as Runner
 from baselines.acktr.defaults import Config
 from baselines.acktr.model import Model
-from baselines.acktr.runner import Runner
-from baselines.common._system.old_names import with_older_form
+from baselines.common._old_names import with_older_form
 from baselines.common.environments import EnvLike
 from baselines.common.models import NetworkLike
 from baselines.common.training import Training, fit_settings, fit_variant, loop_for

@@ -4,7 +4,7 @@ import dataclasses
 from typing import ClassVar
 
 from baselines import a2c
-from baselines.common._system.old_names import old_names
+from baselines.common._old_names import old_names
 from baselines.common.kfac import KFAC_COLUMNS
 from baselines.common.models import NetworkLike
 from baselines.common.settings.config import ColumnHelp, Presets, RunConfig, SearchSpace

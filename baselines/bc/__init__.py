@@ -1,8 +1,278 @@
 """Behaviour cloning by maximum likelihood (Pomerleau 1991)."""
 
-from baselines.bc.bc import fit
-from baselines.bc.defaults import Config
-from baselines.bc.model import Model
-from baselines.bc.runner import Runner
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import optree
+from gymnasium.spaces import Box, Space
+
+from baselines.common import logger
+from baselines.common._random_streams import RandomStream, generator
+from baselines.common.demonstrations import DemonstrationSettings, RunDemonstrations
+from baselines.common.distributions import DiagGaussianPd, Pd, RescaledGaussianPd
+from baselines.common.environments import EnvLike
+from baselines.common.errors import UsageError
+from baselines.common.graph.optimizers import Adam
+from baselines.common.graph.tensorflow import Tensor, tf
+from baselines.common.math_util import Tree
+from baselines.common.minibatches import Minibatches, shuffled_minibatches
+from baselines.common.models import NetworkLike
+from baselines.common.policies import ActorCritic, Inputs, Policy
+from baselines.common.policy_model import PolicyModel
+from baselines.common.protocols import Progress
+from baselines.common.ranks import Ranks
+from baselines.common.runners import Actor
+from baselines.common.settings.config import ColumnHelp, Presets, RunConfig, SearchSpace
+from baselines.common.settings.fields import UNUSED, Needs, setting
+from baselines.common.settings.formulas import Schedule
+from baselines.common.spaces import Spaces
+from baselines.common.stepper import Stepper
+from baselines.common.training import Training, fit_variant, loop_for
 
 __all__ = ["Config", "Model", "Runner", "fit"]
+
+_FAR = -8.0  # deviations, a few short of where erfc underflows in float32
+_BYTES_AT_ONCE = 1 << 26  # of observations
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config(DemonstrationSettings, RunConfig):
+    """The settings of cloning, besides those that every algorithm has."""
+
+    lr: Schedule = setting(1e-3, "Adam's learning rate.", minimum=0)
+    batch_size: int = setting(64, "Demonstrated steps in each gradient step, over all ranks.", minimum=1)
+    gradient_steps: int = setting(100, "An update is as many whole epochs as reach this many steps.", minimum=1)
+    ent_coef: float = setting(0.0, "The weight of an entropy bonus.")
+    validation_share: float = setting(0.2, "The share of the episodes that is held out.", above=0, maximum=0.9)
+    patience: int = setting(
+        10, "End after this many updates without a lower validation/loss; 0 never does.", minimum=0, may_change=True
+    )
+    min_improvement: float = setting(1e-3, "A smaller fall than this does not count, in nats.", minimum=0)
+    nsteps: int = setting(
+        500, "Steps that the clone plays in each environment at each update, for its score.", minimum=1
+    )
+
+    # Cloning learns no values. These two are for the algorithm that goes on from its checkpoint.
+    value_network: NetworkLike = setting("copy", "The untrained value network: copy, shared or any network.")
+    normalize_rewards: bool = True
+    normalize_observations: bool = True
+    rescale_actions: bool = True
+
+    needs: ClassVar[Needs] = {
+        "reward_scale clip_rewards gamma bootstrap_timeouts": UNUSED,
+        "min_improvement": "patience",
+    }
+    search_space: ClassVar[SearchSpace] = {
+        "lr": "log:1e-4..1e-2",
+        "batch_size": "32,64,128,256",
+        "ent_coef": "log:1e-5..0.05",
+    }
+    presets: ClassVar[Presets] = {
+        "atari": {"network": "cnn", "lr": 2.5e-4, "normalize_observations": False, "normalize_rewards": False},
+    }
+    column_help: ClassVar[ColumnHelp] = {
+        "loss/neglogp, loss/policy_entropy": "−log π of the demonstrated actions and the entropy, while training.",
+        "validation/loss, validation/best_loss": "The loss on the held-out steps, and its lowest value so far.",
+    }
+
+
+def clipped_neglogp(distribution: Pd, actions: Tensor, space: Space) -> Tensor:
+    """−log π, where an entry on a bound has the chance of the whole tail that is clipped to it.
+
+    The density alone would pull the mean inwards, and the clone would push more weakly than its demonstrator.
+    """
+    if not (isinstance(distribution, DiagGaussianPd) and isinstance(space, Box)):
+        return distribution.neglogp(actions)
+    low, high = np.array([space.low.ravel(), space.high.ravel()], np.float32)
+    side = tf.cast(actions >= high, tf.float32) - tf.cast(actions <= low, tf.float32)
+    if isinstance(distribution, RescaledGaussianPd):
+        actions = (actions - distribution.center) / distribution.radius
+    entries = DiagGaussianPd(distribution.mean[..., None], distribution.logstd[..., None])
+    on_bound = -_log_normal_cdf(side * (distribution.mean - actions) / distribution.std)
+    return tf.reduce_sum(tf.where(tf.equal(side, 0), entries.neglogp(actions[..., None]), on_bound), axis=-1)
+
+
+def _log_normal_cdf(z: Tensor) -> Tensor:
+    """Past `_FAR` it goes on as the density over |z|, which it approaches."""
+    near, far = tf.maximum(z, _FAR), tf.minimum(z, _FAR)
+    return tf.math.log(tf.math.erfc(-near / math.sqrt(2)) / 2) - (far**2 - _FAR**2) / 2 - tf.math.log(far / _FAR)
+
+
+class Rows(NamedTuple):
+    """Demonstrated steps."""
+
+    inputs: Inputs
+    actions: np.ndarray
+
+
+class Lesson(NamedTuple):
+    """This rank's part of one update, in pieces that are read as they are taken."""
+
+    training: Iterable[tuple[Rows, Minibatches]]
+    validation: Iterable[Rows]
+
+
+class Runner:
+    """All ranks shuffle alike, and each takes its share of every minibatch."""
+
+    def __init__(self, stepper: Stepper, model: "Model") -> None:
+        self.stepper, self.model, self.config = stepper, model, model.config
+        self.actor, self.take_counts = Actor(stepper, model), stepper.take_counts
+        self.steps_per_update = self.config.nsteps * stepper.num_envs
+        self.demonstrations = RunDemonstrations.required(stepper, self.config)
+        seed, trains = model.ranks.broadcast(model.seed), model.ranks.gather(model.ranks.weight > 0)
+        self._order = RandomStream(seed, "epochs", 0)
+        self._place, self._sharers = sum(trains[: model.ranks.rank]) % sum(trains), sum(trains)
+        self.summary_lines = self.demonstrations.summary
+        if self.summary_lines:
+            self.training_rows, self.validation_rows, held_out = self._split(generator(seed, "validation"))
+            self.summary_lines = [*self.summary_lines, f"  held out: {held_out}"]
+        row_bytes = sum(part.nbytes for part in optree.tree_leaves(stepper.spaces.blank_observations()))
+        self._rows_at_once = max(1, _BYTES_AT_ONCE // row_bytes)
+
+    def run(self, progress: Progress) -> Lesson:
+        """Let the clone play, which teaches it nothing, and deal the next epochs."""
+        config, model, rows = self.config, self.model, self.training_rows
+        if model.observation_normalizer is not None and not self._order.state():
+            # Every rank merges as often, though the last piece may have no rows for some.
+            for piece in np.array_split(rows, math.ceil(len(rows) / self._rows_at_once)):
+                for own in self._pieces(piece):
+                    model.observation_normalizer.observe(own.inputs.observations)
+                model.observation_normalizer.merge(model.ranks)
+        for _ in self.actor.play(config.nsteps):
+            pass
+        count = math.ceil(len(rows) / config.batch_size)
+        epochs = math.ceil(config.gradient_steps / count)
+        dealt = shuffled_minibatches(np.ones((1, len(rows)), bool), count, epochs, self._order.next())
+        return Lesson(self._own_share(dealt), self._pieces(self.validation_rows))
+
+    def state(self) -> dict[str, Tree]:
+        """What a checkpoint keeps of it."""
+        streams = {"random": self.actor.random.state(), "order": self._order.state()}
+        return streams | {"demonstrations": self.demonstrations.state()}
+
+    def restore(self, state: dict[str, Tree]) -> None:
+        """Take back what `state` gave."""
+        self.demonstrations.restore(state["demonstrations"])
+        self.actor.random.restore(state["random"])
+        self._order.restore(state["order"])
+
+    def _split(self, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray, str]:
+        """Neighbouring steps are nearly copies, so rows that were held out singly would hide overfitting."""
+        shown, share = self.demonstrations.steps, self.config.validation_share
+        if len(shown) < 2:
+            raise UsageError("Cloning needs a step to learn from and one to validate on. Give more demonstrations.")
+        units = shown.episodes if shown.episodes > 1 else len(shown)
+        count = min(max(1, round(share * units)), units - 1)
+        if shown.episodes > 1:
+            is_held = np.repeat(random.permutation(units) < count, np.diff(shown.starts))
+            what = f"{count:,} of the episodes"
+        else:
+            is_held, what = np.arange(units) >= units - count, f"the last {count:,} steps of the only episode"
+        return np.flatnonzero(~is_held), np.flatnonzero(is_held), what
+
+    def _own_share(self, dealt: Minibatches) -> Iterator[tuple[Rows, Minibatches]]:
+        padding = (0, 0), (0, -dealt.rows.shape[1] % self._sharers)
+        rows, weights = (np.pad(table, padding)[:, self._place :: self._sharers] for table in dealt)
+        steps = max(1, self._rows_at_once // rows.shape[1])
+        for span in itertools.starmap(slice, itertools.pairwise(range(0, len(rows) + steps, steps))):
+            places = np.arange(rows[span].size, dtype=np.int32).reshape(rows[span].shape)
+            yield self._read(self.training_rows[rows[span].ravel()]), Minibatches(places, weights[span])
+
+    def _pieces(self, rows: np.ndarray) -> Iterator[Rows]:
+        own = rows[self._place :: self._sharers]
+        for start in range(0, len(own), self._rows_at_once):
+            yield self._read(own[start : start + self._rows_at_once])
+
+    def _read(self, rows: np.ndarray) -> Rows:
+        inputs = self.demonstrations.steps.inputs(rows)
+        masks = inputs.action_masks if self.config.action_masks else None
+        return Rows(inputs._replace(action_masks=masks), self.demonstrations.steps.actions[rows])
+
+
+@dataclasses.dataclass
+class _Search:
+    theta: np.ndarray | None = None  # where the descent stands; None before its first step
+    best_loss: float = math.inf
+    last_improvement: float = math.inf  # the loss at the latest fall that counted
+    updates_since: int = 0
+
+    def state(self) -> dict[str, Tree]:
+        return dict(vars(self))
+
+    def restore(self, state: dict[str, Tree]) -> None:
+        vars(self).update(state)
+
+
+class Model(PolicyModel[Config]):
+    """θ is always the best so far on the held-out episodes, so any checkpoint has it. The descent goes on beside it."""
+
+    supports_recurrence = False
+
+    def __init__(self, spaces: Spaces, config: Config, ranks: Ranks | None = None) -> None:
+        super().__init__(spaces, config, ranks)
+        self._search = self.parts["search"] = _Search()
+        self._descent = self.make_descent("optimizer", lambda theta, rows, settings: self.loss(theta, rows), Adam())
+        self._neglogp = self.row_function(self._build_neglogp)
+
+    def make_policy(self) -> Policy:
+        return ActorCritic(self.spaces, self.config.network, self.config.network_kwargs, self.config.value_network)
+
+    def loss(self, theta: Tensor, rows: Rows) -> dict[str, Tensor]:
+        """−log π(a | s) − ent_coef·H for each row, with its terms."""
+        distribution = self.forward(theta, rows.inputs).distribution
+        neglogp, entropy = clipped_neglogp(distribution, rows.actions, self.spaces.action), distribution.entropy()
+        return {"loss": neglogp - self.config.ent_coef * entropy, "neglogp": neglogp, "policy_entropy": entropy}
+
+    @property
+    def has_converged(self) -> bool:
+        """Whether `patience` has run out."""
+        return 0 < self.config.patience <= self._search.updates_since
+
+    def update(self, lesson: Lesson, progress: Progress) -> dict[str, float]:
+        """Descend, validate, and keep the new weights if they are the best. Returns the columns to log."""
+        search, best, rate = self._search, self.theta, self.rates_at(progress)["lr"]
+        theta, all_means, steps = best if search.theta is None else search.theta, [], []
+        for rows, minibatches in lesson.training:
+            theta, means = self._descent.run(theta, rows, minibatches, rate)
+            all_means.append([means["neglogp"], means["policy_entropy"]])
+            steps.append(len(minibatches.rows))
+        try:
+            self.theta = theta
+            losses = [np.zeros(0), *(self._neglogp(*rows) for rows in lesson.validation)]
+        finally:
+            self.theta = best
+        loss = float(self.ranks.moments(np.concatenate(losses)).mean)  # type: ignore[arg-type]
+
+        search.theta, search.updates_since = theta, search.updates_since + 1
+        if loss < search.best_loss:
+            self.theta, search.best_loss = theta, loss
+        if loss < search.last_improvement - self.config.min_improvement:
+            search.last_improvement, search.updates_since = loss, 0
+        neglogp, entropy = np.average(all_means, axis=0, weights=steps).tolist()
+        columns = {"loss/neglogp": neglogp, "loss/policy_entropy": entropy}
+        return columns | {"validation/loss": loss, "validation/best_loss": search.best_loss}
+
+    def _build_neglogp(self, inputs: Inputs, actions: Tensor) -> Tensor:
+        return clipped_neglogp(self.forward_now(inputs).distribution, actions, self.spaces.action)
+
+
+def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
+    """Clone `demonstrations`. `settings` are the fields of `Config` and the options of the network."""
+    return fit_variant(Config, Model, Runner, network, env, settings)
+
+
+@loop_for(Model)
+def train(model: Model, runner: Runner, run: Training[Config]) -> None:
+    """Take epochs until the likelihood of the held-out episodes has stopped rising."""
+    for progress in run.updates(model, runner):
+        run.record(model.update(runner.run(progress), progress))
+        if model.has_converged:
+            logger.get_current().log(
+                f"validation/loss has not fallen in {run.config.patience} updates, so the run ends."
+            )
+            run.finish_early()

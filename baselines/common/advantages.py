@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from baselines.common._system.arrays import library_of
-from baselines.common.math_util import discounted_sums
+from baselines.common.math_util import discounted_sums, library_of
 from baselines.common.ranks import Ranks
 from baselines.common.runners import Rollout
 

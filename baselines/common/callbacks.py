@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from baselines.common._system.imports import import_reference
+from baselines.common._imports import import_reference
 from baselines.common.errors import UsageError, UsageTypeError, suggestion
 
 __all__ = ["Callback"]

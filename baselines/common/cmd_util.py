@@ -8,14 +8,13 @@ from typing import Any, TypeAlias
 
 from gymnasium import spaces
 
-from baselines.common import logger
-from baselines.common._system.launcher import launcher_rank
-from baselines.common._system.old_names import old_names
-from baselines.common._system.random_streams import SEEDS_PER_RANK
+from baselines.common import logger, set_global_seeds
+from baselines.common._machine import launcher_rank
+from baselines.common._old_names import old_names
+from baselines.common._random_streams import SEEDS_PER_RANK
 from baselines.common.atari_wrappers import wrap_deepmind
 from baselines.common.environments import ResolvedId, make_from_spec, make_game, portable, resolve_id
 from baselines.common.errors import UsageError
-from baselines.common.misc_util import set_global_seeds
 from baselines.common.settings import split_flags
 from baselines.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 from baselines.common.wrappers import (

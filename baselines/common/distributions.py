@@ -15,8 +15,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Space
 from numpy.typing import ArrayLike
 
-from baselines.common._door.faults import EnvironmentOutputError
-from baselines.common._door.masks import flat_masks
+from baselines.common._validation import EnvironmentOutputError, flat_masks
 from baselines.common.errors import UsageError
 from baselines.common.graph.initializers import constant
 from baselines.common.graph.layers import fc, variable

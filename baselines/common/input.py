@@ -8,7 +8,7 @@ import numpy as np
 import optree
 from gymnasium.spaces import Box, Discrete, MultiDiscrete, Space
 
-from baselines.common._system.old_names import old_names
+from baselines.common._old_names import old_names
 from baselines.common.graph.engine import Tree
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.spaces import Spaces, center_and_radius, has_range, is_channel_first, is_stack

@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import optree
 
-from baselines.common._checkpoints.weights import tensor_mismatch
-from baselines.common._system.random_streams import RandomStream, generator
+from baselines.common._checkpoints import tensor_mismatch
+from baselines.common._random_streams import RandomStream, generator
 from baselines.common.errors import UsageError
 from baselines.common.graph import discover, using_weights
 from baselines.common.graph.descent import GradientDescent

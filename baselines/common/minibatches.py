@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from baselines.common._system.arrays import library_of
+from baselines.common.math_util import library_of
 from baselines.common.ranks import Ranks
 
 __all__ = ["Minibatches", "shuffled_minibatches"]

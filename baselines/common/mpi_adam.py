@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from baselines.common._old_projects.tf_util import GetFlat, SetFromFlat, numel
+from baselines.common._old_graphs import GetFlat, SetFromFlat, numel
 from baselines.common.errors import UsageError, UsageTypeError
 from baselines.common.graph.optimizers import Adam
 from baselines.common.ranks import Ranks

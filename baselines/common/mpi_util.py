@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from baselines.common._system.files import replacing
+from baselines.common._files import replacing
 from baselines.common.errors import UsageError
 from baselines.common.logger import Logger
 from baselines.common.ranks import Communicator, Ranks
@@ -92,3 +92,22 @@ def mpi_weighted_mean(comm: Communicator, local_name2valcount: Mapping[str, tupl
         if count:
             row.name2val[name], row.name2cnt[name] = value, count
     return row.dumpkvs()
+
+
+def mpi_moments(
+    x: np.ndarray, axis: int = 0, comm: Communicator = None, keepdims: bool = False
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """The mean, standard deviation and count along `axis` of all ranks' arrays joined."""
+    moments = Ranks.join(comm).moments(np.moveaxis(np.asarray(x), axis, 0))
+    mean, deviation = moments.mean, np.sqrt(moments.variance)
+    if keepdims:
+        mean, deviation = np.expand_dims(mean, axis), np.expand_dims(deviation, axis)
+    return mean, deviation, float(np.max(moments.total_weight))
+
+
+def mpi_mean(
+    x: np.ndarray, axis: int = 0, comm: Communicator = None, keepdims: bool = False
+) -> tuple[np.ndarray, float]:
+    """The mean and count along `axis` of all ranks' arrays joined."""
+    mean, _, count = mpi_moments(x, axis, comm, keepdims)
+    return mean, count

@@ -10,8 +10,8 @@ import tempfile
 from pathlib import Path
 from typing import Any, NoReturn
 
-from baselines.common._system.files import replacing
-from baselines.common._system.signals import Interrupted
+from baselines.common._files import replacing
+from baselines.common._signals import Interrupted
 from baselines.common.environments import EnvLike
 from baselines.common.errors import UsageError
 from baselines.common.evaluation import Evaluator, global_streams_kept

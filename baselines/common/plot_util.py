@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from baselines.common._plotting.figures import COLORS, add_legend, draw_band, draw_line, styled
-from baselines.common._plotting.runs import Run, find_runs, name_without_seed
+from baselines.common._curves import COLORS, add_legend, draw_band, draw_line, styled
+from baselines.common._runs import Run, find_runs, name_without_seed
 from baselines.common.errors import UsageError
 from baselines.common.logger import PathLike
 

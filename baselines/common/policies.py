@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 import optree
 from gymnasium.spaces import Box
 
-from baselines.common._system.old_names import old_names
+from baselines.common._old_names import old_names
 from baselines.common.distributions import Pd, PdType, UniformPd, make_pdtype
 from baselines.common.errors import UsageTypeError
 from baselines.common.graph import Blueprint, discover, using_weights

@@ -13,16 +13,16 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 import optree
 
-from baselines.common._system.arrays import library_of
-from baselines.common._system.launcher import (
+from baselines.common._machine import (
+    cpu_quota,
     launch_advice,
     launcher_rank,
     may_have_peers,
     prepare_for_mpi,
     require_all_ranks,
+    usable_cores,
 )
-from baselines.common._system.resources import cpu_quota, usable_cores
-from baselines.common._system.signals import (
+from baselines.common._signals import (
     FAILURE_ELSEWHERE,
     Interrupted,
     blaming_signals,
@@ -31,6 +31,7 @@ from baselines.common._system.signals import (
     is_out_of_patience,
 )
 from baselines.common.errors import RunError, UsageError, exit_code
+from baselines.common.math_util import Moments, weighted_moments
 
 __all__ = ["Ranks"]
 
@@ -47,14 +48,6 @@ _SECONDS_FOR_OTHERS_TO_SAVE = 15.0
 def checksum(array: np.ndarray) -> int:
     """The CRC-32 of an array's bytes. Checkpoints hold these numbers, so the method must not change."""
     return zlib.crc32(array.tobytes())
-
-
-class Moments(NamedTuple):
-    """The weighted statistics of samples from all ranks."""
-
-    mean: np.ndarray
-    variance: np.ndarray
-    total_weight: np.ndarray
 
 
 class Host(NamedTuple):
@@ -154,20 +147,8 @@ class Ranks:
         return structure.unflatten(means)  # type: ignore[return-value]
 
     def moments(self, values: np.ndarray, weights: np.ndarray | None = None) -> Moments:
-        """Mean and variance along the first axis of the ranks' joined values.
-
-        `weights` has the leading axes of `values`. Two passes keep precision where the mean is large.
-        """
-        xp = library_of(values)  # on one rank, tensors will do
-        values = xp.asarray(values, np.float64)
-        weights = self.weight * xp.asarray(np.ones(values.shape[0]) if weights is None else weights, np.float64)
-        weights = xp.reshape(weights, (*weights.shape, *[1] * (len(values.shape) - len(weights.shape))))
-        weights = xp.broadcast_to(weights, values.shape)
-        values = xp.where(weights > 0, values, 0.0)
-        totals = self.sum(xp.stack([xp.sum(weights, axis=0), xp.sum(weights * values, axis=0)]))
-        divisor = xp.where(totals[0] > 0, totals[0], 1.0)
-        mean = totals[1] / divisor
-        return Moments(mean, self.sum(xp.sum(weights * (values - mean) ** 2, axis=0)) / divisor, totals[0])
+        """`weighted_moments` of the ranks' joined values."""
+        return weighted_moments(values, weights, self.weight, self.sum)
 
     def gather(self, value: T) -> list[T]:
         """Every rank's value, on every rank."""

@@ -20,12 +20,11 @@ from gymnasium.spaces import Box, Space
 from PIL import Image
 from tqdm import tqdm
 
-from baselines.common._door.observations import fitter
-from baselines.common._door.results import checked_batch
-from baselines.common._resolution.settings import UnknownSettingError
-from baselines.common._system.files import checked_file, checked_folder, filling, replacing
-from baselines.common._system.imports import import_reference
-from baselines.common._system.random_streams import generator, global_streams_kept, seed_global_streams
+from baselines.common._files import checked_file, checked_folder, filling, replacing
+from baselines.common._imports import import_reference
+from baselines.common._random_streams import generator, global_streams_kept, seed_global_streams
+from baselines.common._resolution import UnknownSettingError
+from baselines.common._validation import checked_batch, fitter
 from baselines.common.demonstrations import info_to_json, without_library_entries
 from baselines.common.distributions import make_pdtype
 from baselines.common.environments import EnvLike, EnvSource, open_environment

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from baselines.common._system.arrays import is_tensor, library_of
+from baselines.common.math_util import is_tensor, library_of
 
 
 class RunningMeanStd:

@@ -10,9 +10,8 @@ import optree
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 from numpy.typing import ArrayLike
 
-from baselines.common._system.arrays import is_tensor, library_of
 from baselines.common.errors import UsageError
-from baselines.common.math_util import Tree
+from baselines.common.math_util import Tree, is_tensor, library_of
 from baselines.common.wrappers import AnySpace, Observation, as_gymnasium_space
 
 __all__ = ["Spaces"]

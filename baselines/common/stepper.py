@@ -7,11 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import optree
 
-from baselines.common._door.faults import EnvironmentOutputError, blame
-from baselines.common._door.infos import kept
-from baselines.common._door.masks import flat_masks
-from baselines.common._door.observations import fitter
-from baselines.common._door.results import checked_batch
+from baselines.common._validation import EnvironmentOutputError, blame, checked_batch, fitter, flat_masks, kept
 from baselines.common.distributions import make_pdtype
 from baselines.common.environments import Statistics, Wrapping, share_environments
 from baselines.common.errors import NotFiniteError, RunError, UsageError

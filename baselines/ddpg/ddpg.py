@@ -1,28 +1,298 @@
-"""Training DDPG, with the original's columns."""
+"""DDPG: its settings, its Model and Runner, and training with the original's columns."""
 
+import dataclasses
 import math
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
 
 import numpy as np
+import optree
 
+from baselines import td3
+from baselines.common._random_streams import generator
 from baselines.common.environments import EnvLike
 from baselines.common.errors import UsageError
+from baselines.common.graph.initializers import Initializer
+from baselines.common.graph.layers import variable
+from baselines.common.graph.optimizers import Slots
+from baselines.common.graph.tensorflow import Tensor, tf
+from baselines.common.math_util import Tree, joined
 from baselines.common.models import NetworkLike
+from baselines.common.off_policy import ActorAndCritics, Batch, ContinuousRunner, Objective
 from baselines.common.off_policy import train as train_from_replay
-from baselines.common.policy_model import wrapper_normalizes
+from baselines.common.policies import Inputs
+from baselines.common.policy_model import ObservationNormalizer, wrapper_normalizes
+from baselines.common.settings.config import ColumnHelp, Presets
+from baselines.common.settings.fields import Needs, setting
+from baselines.common.settings.formulas import Schedule
+from baselines.common.stepper import Counts, Stepper, Transition
 from baselines.common.training import Tally, Training, fit_settings, fit_variant, loop_for
-from baselines.ddpg.defaults import SET_BY_THE_ORIGINALS, Config
-from baselines.ddpg.model import Model
-from baselines.ddpg.runner import Runner
 
 __all__ = ["fit", "learn"]
 
+# As Fujimoto et al. (2018) retuned it: an update at each step, noise on the actions, and no weight decay.
+_RETUNED = {
+    "network": "mlp",
+    "num_hidden": 256,
+    "activation": "relu",
+    "policy_lr": 1e-3,
+    "batch_size": 256,
+    "train_freq": 1,
+    "gradient_steps": 1,
+    "polyak": 0.995,
+    "noise_type": "normal_0.1",
+    "critic_l2_reg": 0.0,
+    "normalize_observations": False,
+}
+
+# Each is turned into these, and only these are recorded.
+SET_BY_THE_ORIGINALS = {
+    "tau": {"polyak"},
+    "nb_train_steps": {"gradient_steps"},
+    "nb_rollout_steps": {"block_steps", "train_freq"},
+}
+_MOMENTS = "returns/moments"  # the mean of the targets, and of their squares
 _RENAMED = {
     "train/loss_actor": "loss/actor_loss",
     "train/loss_critic": "loss/critic_loss",
     "eval/return": "eval_eprewmean",
     "eval/Q": "eval_value",
 }
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config(td3.Config):
+    """The settings of DDPG, which is TD3 with one critic, no delay and no noise in its targets."""
+
+    num_critics: int = 1
+    policy_delay: int = 1
+    target_noise: float = 0.0
+
+    lr: Schedule = setting(1e-3, "Adam's learning rate for the critic.", minimum=0, aliases=["critic_lr"])
+    policy_lr: Schedule = 1e-4
+    batch_size: int = 64
+    learning_starts: int = 0
+    train_freq: int = 100
+    nb_rollout_steps: int | None = setting(
+        None, "The original's cycle, in steps of each environment. It sets block_steps and train_freq.", minimum=1
+    )
+    gradient_steps: int = 50
+    nb_train_steps: int | None = setting(None, "The original's name for gradient_steps.", minimum=1)
+    log_interval: int = setting(
+        20, "Blocks in each row, or epoch.", minimum=1, aliases=["nb_epoch_cycles"], may_change=True
+    )
+    grad_norm_clipping: float | None = setting(
+        None, "Each variable's gradient is clipped to this norm.", above=0, aliases=["clip_norm"]
+    )
+    polyak: float | None = 0.99
+    tau: float | None = setting(None, "The original's setting. Given, it makes polyak 1 − τ.", minimum=0, maximum=1)
+    noise_type: str = "adaptive-param_0.2"
+    normalize_observations: bool = True
+    critic_l2_reg: float = setting(1e-2, "The weight of ½‖w‖² over the critic's hidden kernels.", minimum=0)
+    normalize_returns: bool = setting(False, "With popart: the critic learns standardised targets.")
+    popart: bool = setting(False, "With normalize_returns: gather those statistics, and preserve Q as they move.")
+
+    needs: ClassVar[Needs] = {"popart": "normalize_returns", "normalize_returns": "popart"}
+    network_defaults: ClassVar[Presets] = {}
+    model_settings: ClassVar[tuple[str, ...]] = (*td3.Config.model_settings, "normalize_returns", "popart")
+    presets: ClassVar[Presets] = {
+        **{name: {**_RETUNED, **preset} for name, preset in td3.Config.presets.items()},
+        "general": {**_RETUNED, **td3.Config.presets["general"], "normalize_observations": True},
+    }
+    column_help: ClassVar[ColumnHelp] = {
+        **td3.Config.column_help,
+        "rollout/*": (
+            "The original's scores, lengths, actions and Q of this epoch, and scores of the last 100 episodes."
+        ),
+        "train/*, total/*, eval/*": "The original's names for the losses, the counters and the evaluation.",
+        "obs_rms_*, ret_rms_*": "The mean statistics of the observations, and those of the returns.",
+        "reference_*": "Q and the actions, in [−1, 1], on the run's first batch.",
+    }
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.tau is not None:
+            vars(self).update(polyak=1 - self.tau, tau=None)
+        if self.nb_train_steps is not None:
+            vars(self).update(gradient_steps=self.nb_train_steps, nb_train_steps=None)
+
+    @classmethod
+    def _completed(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        older = {name for name in SET_BY_THE_ORIGINALS if given.get(name) is not None}
+        for name in older:
+            for ours in given.keys() & SET_BY_THE_ORIGINALS[name]:
+                raise UsageError(f"{name} is the original's way to set {ours}. Give only one of them.")
+        # One half of the original's cycle, with the other from a preset, would learn 50 times too often or too seldom.
+        cycle = {"train_freq": cls.train_freq, "gradient_steps": cls.gradient_steps} if older - {"tau"} else {}
+        return cycle | dict(given)
+
+    def for_environment(self, spec: Any, num_envs: float) -> Self:
+        if (steps := self.nb_rollout_steps) is None:
+            return self
+        return dataclasses.replace(self, block_steps=steps, train_freq=round(steps * num_envs), nb_rollout_steps=None)
+
+
+def _mean_and_deviation(moments: Tensor) -> tuple[Tensor, Tensor]:
+    variance = moments[1] - moments[0] ** 2
+    return moments[0], (np.maximum if isinstance(moments, np.ndarray) else tf.maximum)(variance, 1e-2) ** 0.5
+
+
+class _ActorAndCritic(ActorAndCritics):
+    config: Config
+    head_initializer: ClassVar[Initializer] = Initializer(lambda shape, random: random.uniform(-3e-3, 3e-3, shape))
+
+    def critics(self, inputs: Inputs, actions: Tensor) -> Tensor:
+        values = super().critics(inputs, actions)
+        if not self.config.popart:
+            return values
+        mean, deviation = _mean_and_deviation(variable(_MOMENTS, (2,), Initializer(lambda *_: np.array([0, 1]))))
+        return mean + deviation * values
+
+
+class _RunningMean:
+    """Steps of 1/n on ½(m − x)² keep m at the mean of every x so far, on all ranks."""
+
+    def initial_slots(self, size: int) -> Slots:
+        return {"steps": np.zeros((), np.float32)}
+
+    def step(self, theta: Tensor, gradient: Tensor, slots: Slots, rate: Tree) -> tuple[Tensor, Slots]:
+        return theta - gradient / (slots["steps"] + 1), {"steps": slots["steps"] + 1}
+
+
+class Model(td3.Model):
+    """With Pop-Art (van Hasselt et al. 2016) the critic's last layer gives standardised values."""
+
+    config: Config
+
+    def make_policy(self) -> ActorAndCritics:
+        return _ActorAndCritic(self.spaces, self.config)
+
+    def make_normalizer(self) -> ObservationNormalizer:
+        return ObservationNormalizer(
+            self.engine, self.spaces, clip=5.0, variance_floor=1e-2, scales_images=self.config.scale_images
+        )
+
+    def objectives(self) -> list[Objective]:
+        moments = Objective("moments", self._moments_loss, "returns", 1, _RunningMean(), self._preserve_values)
+        return [*super().objectives(), *([moments] if self.config.popart else [])]
+
+    def critic_loss(self, theta: Tensor, target: Tensor, batch: Batch, noise: Tensor) -> dict[str, Tensor]:
+        """(Q − y)², in units of the targets' deviation, plus `critic_l2_reg`·½‖hidden kernels‖²."""
+        terms, weights = super().critic_loss(theta, target, batch, noise), self.layout.tensors(theta)
+        if self.config.popart:
+            terms["loss"] /= tf.square(_mean_and_deviation(weights[_MOMENTS])[1])
+        if self.config.critic_l2_reg:
+            hidden = (name for name in weights if name.startswith("q/") and "/value/" not in name)
+            kernels = [weights[name] for name in hidden if name.endswith(("/w", "/weights", "/kernel"))]
+            terms["loss"] += self.config.critic_l2_reg * sum(map(tf.nn.l2_loss, kernels))
+        return terms
+
+    def return_statistics(self) -> tuple[float, float]:
+        """The mean and deviation by which the critic's outputs are scaled."""
+        moments = self.layout.arrays(self.theta).get(_MOMENTS, np.array([0.0, 1.0]))
+        mean, deviation = _mean_and_deviation(moments)
+        return float(mean), float(deviation)
+
+    def take_statistics(self) -> dict[str, float]:
+        return {name: mean for name, mean in super().take_statistics().items() if name != "moments"}
+
+    def _moments_loss(self, theta: Tensor, target: Tensor, batch: Batch, noise: Tensor) -> dict[str, Tensor]:
+        targets, moments = self.targets(target, batch, noise), self.layout.tensors(theta)[_MOMENTS]
+        gaps = tf.stop_gradient(moments - tf.concat([targets, tf.square(targets)], axis=1))
+        return {"loss": tf.reduce_sum(moments * gaps, axis=1)}  # whose gradient is that of ½ gap²
+
+    def _preserve_values(self, old_theta: Tensor, theta: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        moments = self.layout.tensors(theta)[_MOMENTS]
+        old_mean, old_deviation = _mean_and_deviation(self.layout.tensors(old_theta)[_MOMENTS])
+        mean, deviation = _mean_and_deviation(moments)
+
+        def rescaled(name: str, weight: Tensor) -> Tensor:
+            if name.startswith("q/") and "/value/" in name:
+                return (weight * old_deviation + (old_mean - mean if name.endswith("/b") else 0)) / deviation
+            return moments if name == _MOMENTS else weight
+
+        def each_rescaled(vector: Tensor) -> Tensor:
+            return tf.concat([tf.reshape(rescaled(*each), [-1]) for each in self.layout.tensors(vector).items()], 0)
+
+        return each_rescaled(theta), each_rescaled(target)
+
+
+class Runner(ContinuousRunner):
+    """Explores as the shared Runner does."""
+
+    model: Model
+    keeps_observations = True
+
+    def __init__(self, stepper: Stepper, model: Model) -> None:
+        super().__init__(stepper, model)
+        self.take_counts = self._take_counts
+        self.evaluations: list[float] = []  # the latest scores, for eval/return_history
+        self._reference: list[np.ndarray] = []  # the first batch's actions, and the parts of its observations
+        self._episodes: list[tuple[float, int]] = []  # since the last row, as are the next two
+        self._actions: list[np.ndarray] = []
+        self._values: list[np.ndarray] = []
+
+    def store(self, transition: Transition, actions: np.ndarray) -> None:
+        super().store(transition, actions)
+        self._actions.append(actions)
+
+    def adapt_noise(self, batch: Batch) -> None:
+        super().adapt_noise(batch)
+        if not self._reference:
+            ranks, own = self.model.ranks, [batch.actions, *optree.tree_leaves(batch.inputs.observations)]
+            batches = [rows for weight, rows in ranks.gather((ranks.weight, own)) if weight]
+            self._reference = joined(np.concatenate, batches)
+
+    def take_columns(self) -> dict[str, float]:
+        """The original's `rollout/` and `reference_` columns, over all ranks. Every rank must call it."""
+        episodes = np.reshape(self._episodes, (-1, 2))
+        columns = self._spread("rollout/actions", np.concatenate(self._actions))
+        columns["rollout/Q_mean"] = self._spread("Q", np.concatenate(self._values))["Q_mean"]
+        scores, lengths = (self._spread("", column) for column in episodes.T)
+        columns |= {"rollout/return": scores["_mean"], "rollout/return_std": scores["_std"]}
+        columns["rollout/episode_steps"] = lengths["_mean"]
+        columns["rollout/episodes"] = int(self.model.ranks.sum(np.array(len(episodes) * (self.model.ranks.weight > 0))))
+        self._episodes, self._actions, self._values = [], [], []
+        return columns | (self._reference_columns() if self._reference else {})
+
+    def state(self) -> dict[str, Tree]:
+        return super().state() | {"reference": self._reference, "evaluations": self.evaluations}
+
+    def restore(self, state: dict[str, Tree]) -> None:
+        super().restore(state)
+        self._reference, self.evaluations = state["reference"], state["evaluations"]
+
+    def _take_counts(self) -> Counts:
+        counts = self.stepper.take_counts()
+        self._episodes += [(each.score, each.length) for each in counts.episodes if not any(each.labels.values())]
+        self._values.append(self.model.evaluate(Inputs(joined(np.concatenate, self.seen)))[0])
+        return counts
+
+    def _spread(self, name: str, values: np.ndarray) -> dict[str, float]:
+        mean, variance, count = self.model.ranks.moments(values.ravel())
+        return {
+            f"{name}_mean": float(mean) if count else math.nan,
+            f"{name}_std": math.sqrt(variance) if count else math.nan,
+        }
+
+    def _reference_columns(self) -> dict[str, float]:
+        model, (taken, *parts) = self.model, self._reference
+        inputs = Inputs(optree.tree_structure(model.spaces.observation_parts).unflatten(parts))
+        zeros = np.zeros_like(taken)
+        found = {
+            "Q": model.q_values(inputs.observations, self.for_the_environment(taken)),
+            "actor_Q": model.evaluate(inputs)[0],
+            "action": model.act(inputs, zeros),
+        }
+        if self.parameter_noise is not None:
+            # A stream of its own, so that logging more often changes no training.
+            perturbed = self.parameter_noise.perturbed(generator(model.seed, "reference", model.gradient_steps))
+            found["perturbed_action"] = model.act_with(perturbed, inputs, zeros)
+        return {
+            name: value
+            for each, values in found.items()
+            for name, value in self._spread(f"reference_{each}", values).items()
+        }
 
 
 def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from baselines.common._system.old_names import old_names
+from baselines.common._old_names import old_names
 from baselines.common.atari_wrappers import wrap_deepmind
 from baselines.common.off_policy import Batch
 from baselines.deepq.deepq import fit, learn, load_act

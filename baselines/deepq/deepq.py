@@ -6,18 +6,91 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from baselines.common._system.old_names import with_older_form
+from baselines.common import logger
+from baselines.common._checkpoints import write_checkpoint
+from baselines.common._files import require_writable
+from baselines.common._old_names import with_older_form
+from baselines.common._validation import LIFE_LOST
 from baselines.common.environments import EnvLike
 from baselines.common.models import NetworkLike
 from baselines.common.policy_model import load
-from baselines.common.training import LocalsCallback, Tally, Training, fit_settings, fit_variant, loop_for
-from baselines.deepq._best import BestByTraining
-from baselines.deepq._step_callback import BeforeEachStep
+from baselines.common.stepper import Transition
+from baselines.common.training import Best, LocalsCallback, Tally, Training, fit_settings, fit_variant, loop_for
+from baselines.common.wrappers import RunningEpisode
 from baselines.deepq.defaults import Config
 from baselines.deepq.model import Model
 from baselines.deepq.runner import Runner
 
 __all__ = ["fit", "learn", "load_act"]
+
+_EPISODES = 100  # a mean of fewer would be a lucky one
+
+
+class BestByTraining:
+    def __init__(self, run: Training[Config]) -> None:
+        self._run, config = run, run.config
+        self._path = Path(config.checkpoint_path, "model").expanduser() if config.checkpoint_path else None
+        if self._path is None and config.restore_best and config.log_path:  # so that a resumed run still has it
+            self._path = Path(config.log_path, "checkpoints", "best_in_training").expanduser()
+        self._steps_seen: float | None = None
+        self._period, self._restores, wanted = run.ranks.broadcast(
+            (config.checkpoint_freq, config.restore_best, self._path is not None)
+        )
+        self._is_on = wanted or self._restores
+        run.ranks.from_first(lambda: require_writable(str(self._path), "checkpoint_path") if self._path else None)
+        self._best = Best(self._path if run.ranks.rank == 0 else None, still_counts=lambda earlier: config.resume)
+
+    def consider(self) -> None:
+        """Keep the present model, if a look is due and its score is the best. Every rank calls it between blocks."""
+        run, config, tally = self._run, self._run.config, self._run.tally
+        before, self._steps_seen, period = self._steps_seen, tally.budget_steps, self._period
+        if not self._is_on or period is None or before is None:
+            return
+        if tally.budget_steps // period == before // period or before < config.learning_starts:
+            return
+        if tally.episodes >= _EPISODES:
+            run.ranks.from_first(lambda: self._best.offer(run.model.state(), tally.mean_score()))
+
+    def finish(self) -> None:
+        """With `restore_best`, make that model the run's result."""
+        run, path = self._run, self._run.config.save_path
+        if self._restores and (best := run.ranks.broadcast(self._best.state)):
+            run.model.restore(best)
+            run.ranks.from_first(lambda: write_checkpoint(path, run.model.state()) if path else None)
+            logger.get_current().log(f"Returning the model whose mean training score was {best['score']:.4g}.")
+
+
+class BeforeEachStep:
+    """Calls the original's callback until it asks to stop.
+
+    Its `episode_rewards` has the raw score of each episode of the first environment, the running one last.
+    """
+
+    def __init__(self, callback: LocalsCallback) -> None:
+        self._callback, self._episode_rewards, self._stopped = callback, [0.0], False
+        self._episode = RunningEpisode()
+
+    def on_start(self, run: Training[Config]) -> bool:
+        """Call it before the first step."""
+        self._steps = round(run.tally.budget_steps)
+        return self._ask(run)
+
+    def on_step(self, run: Training[Config], transition: Transition) -> bool:
+        """Count this step, and call it before the next."""
+        self._steps += len(transition.dones)
+        self._episode.add(transition.rewards[0], transition.infos[0])
+        self._episode_rewards[-1] = self._episode.score
+        if transition.dones[0] and not transition.infos[0].get(LIFE_LOST):
+            self._episode = RunningEpisode()
+            self._episode_rewards.append(0.0)
+        return self._ask(run)
+
+    def _ask(self, run: Training[Config]) -> bool:
+        budget = run.config.total_timesteps
+        if not self._stopped and (budget is None or self._steps < budget):
+            names = {"t": self._steps, "episode_rewards": self._episode_rewards, "act": run.model, "run": run}
+            self._stopped = bool(self._callback(names, {}))
+        return self._stopped
 
 
 def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import ClassVar
 
-from baselines.common._system.old_names import old_names
+from baselines.common._old_names import old_names
 from baselines.common.errors import UsageError
 from baselines.common.off_policy import ReplayConfig
 from baselines.common.settings.config import ColumnHelp, Presets, SearchSpace

@@ -1,9 +1,246 @@
 """Generative adversarial imitation (Ho and Ermon 2016), over TRPO."""
 
-from baselines.gail.adversary import AdversarialModel, AdversarialRunner, AdversarySettings
-from baselines.gail.defaults import Config
-from baselines.gail.gail import fit
-from baselines.gail.model import Model
-from baselines.gail.runner import Runner
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
+
+from baselines import trpo_mpi
+from baselines.common._random_streams import RandomStream
+from baselines.common.demonstrations import DemonstrationSettings, RunDemonstrations
+from baselines.common.distributions import BernoulliPd
+from baselines.common.environments import EnvLike
+from baselines.common.errors import UsageError
+from baselines.common.graph.layers import fc
+from baselines.common.graph.tensorflow import Tensor, tf
+from baselines.common.input import one_hot
+from baselines.common.learner import Learner
+from baselines.common.math_util import Tree
+from baselines.common.models import Network, NetworkLike, build_network, flat_features
+from baselines.common.policies import Inputs
+from baselines.common.policy_model import PolicyModel
+from baselines.common.ranks import Ranks
+from baselines.common.runners import Experience, RolloutRunner
+from baselines.common.settings.config import ColumnHelp, Presets, SearchSpace
+from baselines.common.settings.fields import UNUSED, Needs, setting
+from baselines.common.spaces import Spaces, center_and_radius
+from baselines.common.stepper import Stepper
+from baselines.common.training import Tally, Training, episode_columns, fit_variant, loop_for
+from baselines.common.wrappers import Info
 
 __all__ = ["AdversarialModel", "AdversarialRunner", "AdversarySettings", "Config", "Model", "Runner", "fit"]
+
+# Of the discriminator's logit f, which is high on the expert's steps.
+_REWARDS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "logit": lambda f: f,
+    "positive": lambda f: np.logaddexp(0, f),
+    "negative": lambda f: -np.logaddexp(0, -f),
+}
+WINDOW = 40  # episodes in the original's means
+# On small tasks the policy outruns a slower discriminator, and then loses and regains the task in cycles.
+QUICK_ADVERSARY = {"d_stepsize": 1e-3, "d_step": 16}
+_TRPO = trpo_mpi.Config.presets
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AdversarySettings(DemonstrationSettings):
+    """The settings of the discriminator and of its reward."""
+
+    learned_reward: str = setting(
+        "logit", "Of the discriminator's logit f: f itself, softplus(f) or −softplus(−f).", choices=list(_REWARDS)
+    )
+    absorbing: bool = setting(True, "Learn what an ending is worth, or else take it to be worth nothing.")
+    g_step: int = setting(1, "Batches of the policy for each update of the discriminator.", minimum=1)
+    d_step: int = setting(4, "The discriminator's gradient steps, which split the last batch.", minimum=1, maximum=1e6)
+    d_stepsize: float = setting(3e-4, "Adam's learning rate for the discriminator.", minimum=0)
+    adversary_hidden_size: int = setting(100, "Units in each of its two layers.", minimum=1)
+    adversary_entcoeff: float = setting(1e-3, "The weight of its entropy bonus.")
+
+    needs: ClassVar[Needs] = {"reward_scale clip_rewards": UNUSED}
+    column_help: ClassVar[ColumnHelp] = {
+        "learned_eprewmean": "The mean sum of the learned rewards in the last 40 episodes.",
+        "adversary/*": "The discriminator's losses, accuracies and entropy.",
+    }
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.absorbing and getattr(self, "gamma", 0) == 1:
+            raise UsageError("At gamma=1 an absorbing state has no finite value. Lower gamma, or set absorbing=False.")
+        if self.absorbing and not getattr(self, "bootstrap_timeouts", True):
+            raise UsageError(
+                "Only the policy's time-outs would count as endings. Drop bootstrap_timeouts or absorbing."
+            )
+
+
+class _Steps(NamedTuple):
+    inputs: Inputs
+    actions: np.ndarray  # within their bounds, from either side
+    terminated: np.ndarray
+
+
+class AdversarialModel(PolicyModel[Any]):
+    """Adds the Learner `adversary`. It gives two logits for each step: its own, and that of the absorbing state."""
+
+    def __init__(self, spaces: Spaces, config: Any, ranks: Ranks | None = None) -> None:
+        super().__init__(spaces, config, ranks)
+        blank = Experience.blank(spaces)
+        example = _Steps(blank.inputs, blank.actions, blank.terminated)
+        self.adversary = Learner(self, "adversary", self._logits, self._adversary_loss, example)
+
+    def learned_rewards(self, inputs: Inputs, actions: np.ndarray, terminated: np.ndarray) -> np.ndarray:
+        """An ending leads to a state that pays its own reward for ever (Kostrikov et al. 2019, §4.2)."""
+        config = self.config
+        logits = self.adversary(_Steps(inputs, actions, terminated))
+        rewards, absorbed = map(_REWARDS[config.learned_reward], logits)
+        return rewards + terminated * absorbed * config.gamma / (1 - config.gamma) if config.absorbing else rewards
+
+    def _logits(self, steps: _Steps) -> tuple[Tensor, Tensor]:
+        network, size = (
+            build_network(self.config.network, self.config.network_kwargs),
+            self.config.adversary_hidden_size,
+        )
+        encoder = Network(flat_features) if network.name == "mlp" or network.state_size else network
+        features, _ = self.policy.features(encoder, "encoder", steps.inputs)
+        rows = tf.concat([features, self._encoded(steps.actions)], axis=1)
+        # The absorbing state is one more row, of zeros and a flag.
+        flag = np.eye(1, rows.shape[1] + 1, rows.shape[1], np.float32)
+        hidden = tf.concat([tf.pad(rows, [(0, 0), (0, 1)]), flag], axis=0)
+        for layer in ("fc0", "fc1"):
+            hidden = tf.tanh(fc(hidden, layer, size))
+        logits = fc(hidden, "logit", 1, init_scale=0.1)[:, 0]
+        return logits[:-1], logits[-1] + tf.zeros_like(logits[:-1])
+
+    def _encoded(self, actions: Tensor) -> Tensor:
+        space = self.spaces.action
+        if isinstance(space, Discrete | MultiDiscrete):
+            return one_hot(space, actions + np.ravel(space.start))
+        center, radius = map(np.ravel, center_and_radius(space)) if isinstance(space, Box) else (0.0, 1.0)
+        return (actions - center) / radius
+
+    def _adversary_loss(self, logits_of: Callable[..., Tree], sides: tuple[_Steps, _Steps]) -> dict[str, Tensor]:
+        """The cross-entropy of the policy's steps with 0 and of the expert's with 1, less an entropy bonus."""
+        terms, entropy = {}, 0.0
+        for label, (name, steps) in enumerate(zip(("generator", "expert"), sides, strict=True)):
+            own, absorbed = (BernoulliPd(logits[:, None]) for logits in logits_of(steps))
+            follows = tf.cast(steps.terminated, tf.float32) * self.config.absorbing
+            terms[f"{name}_loss"] = own.neglogp(label) + follows * absorbed.neglogp(label)
+            terms[f"{name}_acc"] = tf.cast(tf.equal(own.logits[:, 0] > 0, bool(label)), tf.float32)
+            entropy += own.entropy() / 2
+        loss = terms["generator_loss"] + terms["expert_loss"] - self.config.adversary_entcoeff * entropy
+        return terms | {"loss": loss, "entropy": entropy}
+
+
+class AdversarialRunner(RolloutRunner):
+    """Replaces the environment's rewards, which still make every score, and trains the discriminator."""
+
+    model: AdversarialModel
+
+    def __init__(self, stepper: Stepper, model: Any) -> None:
+        super().__init__(stepper, model)  # type: ignore[call-arg]
+        self.demonstrations = RunDemonstrations.required(stepper, model.config)
+        self.summary_lines = self.demonstrations.summary
+        if self.summary_lines and self.demonstrations.steps.has_jpeg_images:
+            raise UsageError(
+                "Minari stored these images as JPEG, and the discriminator would know them by that alone. "
+                "Collect them again with jpeg_encoding=False or with baselines.record, or use bc."
+            )
+        self._draws = RandomStream(model.seed, "demonstrations", model.ranks.rank)
+        self._running, self._returns = np.zeros(stepper.num_envs), list[float]()
+
+    def experience_rewards(self, experience: Experience, infos: list[Info]) -> np.ndarray:
+        config, shown, random = self.model.config, self.demonstrations.steps, self._draws.next()
+        own = _Steps(experience.inputs, experience.actions, experience.terminated)
+        rewards = self.model.learned_rewards(*own)
+        self._sum_up(rewards, experience.dones)
+        if self._draws.state() % config.g_step == 0:
+            rows = shown.draw(len(rewards), random)
+            expert = _Steps(Inputs(shown.inputs(rows).observations), shown.actions[rows], shown.terminated[rows])
+            self.model.adversary.update(
+                (own, expert), config.d_stepsize, minibatches=config.d_step, valid=experience.valid
+            )
+        return rewards
+
+    def learned_score(self) -> float:
+        """The mean sum of the learned rewards in the latest episodes of all ranks."""
+        return float(np.mean(self._returns)) if self._returns else math.nan
+
+    def state(self) -> dict[str, Tree]:
+        own = {"draws": self._draws.state(), "learned_returns": self._returns}
+        return super().state() | own | {"demonstrations": self.demonstrations.state()}
+
+    def restore(self, state: dict[str, Tree]) -> None:
+        super().restore(state)
+        self.demonstrations.restore(state["demonstrations"])
+        self._draws.restore(state["draws"])
+        self._returns = list(state["learned_returns"])
+
+    def _sum_up(self, rewards: np.ndarray, dones: np.ndarray) -> None:
+        ranks, count, ended = self.model.ranks, len(self._running), list[tuple[int, float]]()
+        for index, (own, ends) in enumerate(zip(rewards.reshape(count, -1), dones.reshape(count, -1), strict=True)):
+            totals = self._running[index] + np.cumsum(own, dtype=np.float64)
+            *sums, self._running[index] = np.diff([0, *totals[ends], totals[-1]]).tolist()
+            ended += zip(np.flatnonzero(ends).tolist(), sums, strict=True)
+        everyone = [each for own in ranks.gather(ended if ranks.weight else []) for each in own]
+        self._returns = [*self._returns, *(total for _, total in sorted(everyone, key=lambda each: each[0]))][-WINDOW:]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config(AdversarySettings, trpo_mpi.Config):
+    """The settings of GAIL."""
+
+    max_kl: float = 0.01
+    cg_damping: float = 0.1
+    gamma: float = 0.995
+    lam: float = 0.97
+    vf_iters: int = 5
+    vf_stepsize: float = 1e-3
+    normalize_observations: bool = True
+    normalize_rewards: bool = True
+
+    model_settings: ClassVar[tuple[str, ...]] = (*trpo_mpi.Config.model_settings, "adversary_hidden_size")
+    search_space: ClassVar[SearchSpace] = {**trpo_mpi.Config.search_space, "d_stepsize": "log:5e-5..3e-3"}
+    task_presets: ClassVar[Presets] = {}
+    presets: ClassVar[Presets] = {
+        **_TRPO,
+        "mujoco": {"network": "mlp", "num_hidden": 100},
+        "classic_control": {**_TRPO["classic_control"], **QUICK_ADVERSARY},
+    }
+    column_help: ClassVar[ColumnHelp] = {
+        **trpo_mpi.Config.column_help,
+        **AdversarySettings.column_help,
+        "EpRewMean, EpLenMean": "As in the original, the learned sum, and the mean length, over the last 40 episodes.",
+        "EpTrueRewMean": "The true score over those episodes.",
+    }
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.async_workers or self.prioritized_paths:
+            raise UsageError("The discriminator needs plain batches. Drop async_workers and prioritized_paths.")
+
+
+class Model(AdversarialModel, trpo_mpi.Model):  # type: ignore[misc]
+    """TRPO's, with a discriminator."""
+
+
+class Runner(AdversarialRunner, trpo_mpi.Runner):
+    """TRPO's, with the discriminator's rewards."""
+
+
+def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
+    """Imitate `demonstrations`. `settings` are the fields of `Config` and the options of the network."""
+    return fit_variant(Config, Model, Runner, network, env, settings)
+
+
+@loop_for(Model)
+def train(model: Model, runner: Runner, run: Training[Config]) -> None:
+    """Collect a batch, let the discriminator reward it and learn from it, and take TRPO's step."""
+
+    def columns(tally: Tally) -> dict[str, float]:
+        scores = dict.fromkeys(("EpRewMean", "learned_eprewmean"), runner.learned_score())
+        return {**episode_columns(WINDOW)(tally), **scores, "EpTrueRewMean": tally.mean_score(WINDOW)}
+
+    for progress in run.updates(model, runner, columns):
+        run.record(model.update(runner.run(progress), progress))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from baselines._commands.exits import reporting_errors
+from baselines._commands import reporting_errors
 from baselines._commands.train import train_from_command_line
 from baselines.common.errors import UsageError
 from baselines.common.settings import flag_words, split_flags, take_text, typed_settings

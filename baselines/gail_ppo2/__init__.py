@@ -8,7 +8,7 @@ from baselines.common.environments import EnvLike
 from baselines.common.models import NetworkLike
 from baselines.common.settings.config import ColumnHelp, Presets, SearchSpace
 from baselines.common.training import Training, fit_variant, loop_for
-from baselines.gail.adversary import QUICK_ADVERSARY
+from baselines.gail import QUICK_ADVERSARY
 
 __all__ = ["Config", "Model", "Runner", "fit"]
 

@@ -1,23 +1,290 @@
-"""Training the original's agent for hindsight, with its columns."""
+"""The original's agent for hindsight: its settings, its Model and Runner, and training with its columns."""
 
+import dataclasses
+import itertools
 import math
 from collections.abc import Mapping
-from typing import Any
+from pathlib import Path
+from typing import Any, ClassVar, Self, cast
 
+import numpy as np
+
+from baselines import td3
 from baselines.common import logger
+from baselines.common._validation import as_number
 from baselines.common.environments import EnvLike
-from baselines.common.models import NetworkLike
+from baselines.common.errors import UsageError
+from baselines.common.graph.tensorflow import Tensor, tf
+from baselines.common.math_util import Tree, joined
+from baselines.common.models import Network, NetworkLike
+from baselines.common.off_policy import (
+    ActorAndCritics,
+    Batch,
+    ContinuousRunner,
+    HindsightReplay,
+    ReplayDemonstrations,
+    require_goals,
+)
 from baselines.common.off_policy import train as train_from_replay
+from baselines.common.policies import Inputs
+from baselines.common.policy_model import ObservationNormalizer, scaled_and_clipped
+from baselines.common.runners import Actor
+from baselines.common.settings.config import ColumnHelp, Presets, SearchSpace
+from baselines.common.settings.fields import Need, Needs, setting
+from baselines.common.settings.formulas import Schedule
+from baselines.common.stepper import Stepper, Transition
 from baselines.common.training import Tally, Training, fit_settings, fit_variant, loop_for
-from baselines.her.defaults import Config
-from baselines.her.model import Model
-from baselines.her.runner import Runner
 
 __all__ = ["fit", "learn"]
 
 _NETWORK_OPTIONS = {"layers": "num_layers", "hidden": "num_hidden"}
 # The environment's bounds and copies settle the first two, and `demo_file` the third.
 _IGNORED = ("max_u", "rollout_batch_size", "bc_loss", "network_class", "scope", "test_with_polyak", "env_name")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config(td3.Config):
+    """DDPG on goals, in cycles of one episode of T steps in each environment, where T is the time limit."""
+
+    num_critics: int = 1
+    policy_delay: int = 1
+    target_noise: float = 0.0
+
+    her: str | None = setting(
+        "future",
+        "Where new goals come from.",
+        choices=["future", "final", "episode", "none"],
+        aliases=["replay_strategy"],
+    )
+    gamma: float | None = setting(None, "The discount. None: 1 − 1/T.", minimum=0, maximum=1)  # type: ignore[assignment]
+    block_steps: int | None = setting(None, "Steps of each copy in a cycle. None: T.", minimum=1, may_change=True)  # type: ignore[assignment]
+    train_freq: int | None = setting(None, "Steps between rounds of learning. None: a cycle.", minimum=1)  # type: ignore[assignment]
+    log_interval: int | None = setting(  # type: ignore[assignment]
+        None, "Cycles in an epoch. None: 50, or 10 for FetchReach.", minimum=1, aliases=["n_cycles"], may_change=True
+    )
+    gradient_steps: int = setting(
+        40, "In each round, after which the targets move once.", minimum=1, aliases=["n_batches"]
+    )
+    eval_episodes: int = setting(
+        10, "Test episodes after each epoch.", minimum=1, aliases=["n_test_rollouts"], may_change=True
+    )
+    lr: Schedule = setting(1e-3, "Adam's learning rate for the critic.", minimum=0, aliases=["Q_lr"])
+    policy_lr: Schedule = setting(1e-3, "Adam's learning rate for the actor.", minimum=0, aliases=["pi_lr"])
+    polyak: float | None = 0.95
+    learning_starts: int = 0
+    noise_type: str = "normal_0.2"
+    random_eps: float = 0.3
+    policy_save_interval: int = setting(
+        0, "Epochs between numbered checkpoints; 0 leaves it to save_interval.", minimum=0, may_change=True
+    )
+    action_l2: float = setting(1.0, "The weight of the mean squared action in the actor's loss.", minimum=0)
+    clip_return: bool = setting(True, "Clip targets to [−1/(1 − γ), 0], which suits rewards in [−1, 0].")
+
+    normalize_observations: bool = True
+    clip_obs: float = setting(
+        200.0, "Observations and goals are clipped to this before they are standardised.", above=0
+    )
+    norm_eps: float = setting(0.01, "The least deviation that they are divided by.", minimum=0)
+    norm_clip: float = setting(5.0, "They are clipped to this afterwards.", above=0)
+    relative_goals: bool = setting(False, "The networks see the goal less the achieved one.")
+
+    demo_file: str | None = setting(
+        None, "Demonstrations to imitate: a file of record, a Minari dataset, or the original's npz."
+    )
+    num_demo: int = setting(100, "The most episodes to take from it.", minimum=1)
+    demo_batch_size: int = setting(128, "Rows of each batch that come from them.", minimum=1)
+    prm_loss_weight: float = setting(0.001, "With demonstrations: the weight of the actor's usual loss.", minimum=0)
+    aux_loss_weight: float = setting(0.0078, "The weight of the summed squared distance from their actions.", minimum=0)
+    q_filter: bool = setting(False, "Imitate only the actions that the critic prefers to the actor's own.")
+
+    needs: ClassVar[Needs] = {
+        "num_demo demo_batch_size prm_loss_weight aux_loss_weight q_filter": "demo_file",
+        "replay_k": Need("with her=none. Drop one of them", lambda config, _: config.her != "none"),
+        "clip_obs norm_eps norm_clip relative_goals": "normalize_observations",
+        "eval_episodes": None,  # each epoch ends with a test
+    }
+    search_space: ClassVar[SearchSpace] = {
+        "lr": "log:1e-4..3e-3",
+        "policy_lr": "log:1e-4..3e-3",
+        "random_eps": "0..0.5",
+        "action_l2": "0..1",
+        "replay_k": "1..8",
+    }
+    presets: ClassVar[Presets] = {"general": {"normalize_rewards": False}}
+    task_presets: ClassVar[Presets] = {}
+    network_defaults: ClassVar[Presets] = {"mlp": {"num_layers": 3, "num_hidden": 256, "activation": "relu"}}
+    model_settings: ClassVar[tuple[str, ...]] = (*td3.Config.model_settings, "clip_obs", "relative_goals")
+    column_help: ClassVar[ColumnHelp] = {
+        **td3.Config.column_help,
+        "epoch, train/episode, test/episode": "The epochs, the training episodes and the test episodes so far.",
+        "train/success_rate": "The share of the last 100 training episodes that succeeded.",
+        "test/success_rate, test/mean_Q": "The share of this epoch's test episodes that succeeded, and their mean Q.",
+        "stats_o/*, stats_g/*": "The mean statistics of the observations and of the goals.",
+    }
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.her is None:
+            object.__setattr__(self, "her", "none")
+        if self.demo_file and self.demo_batch_size >= self.batch_size:
+            raise UsageError(f"demo_batch_size={self.demo_batch_size} must be below batch_size={self.batch_size}.")
+        if self.clip_return and self.normalize_rewards:
+            raise UsageError("clip_return needs rewards in [−1, 0]. Turn it off, or normalize_rewards.")
+
+    def for_environment(self, spec: Any, num_envs: float) -> Self:
+        limit = self.max_episode_steps or getattr(spec, "max_episode_steps", None)
+        if limit is None and None in (self.gamma, self.block_steps):
+            raise UsageError(
+                "her needs the length of an episode. Set max_episode_steps, or both gamma and block_steps."
+            )
+        steps = self.block_steps or limit or 0
+        cycles = self.log_interval or (10 if getattr(spec, "id", "").startswith("FetchReach") else 50)
+        return dataclasses.replace(
+            self,
+            gamma=1 - 1 / (limit or 1) if self.gamma is None else self.gamma,
+            block_steps=steps,
+            train_freq=self.train_freq or round(steps * num_envs),
+            log_interval=cycles,
+            save_interval=self.save_interval or self.policy_save_interval * cycles,
+        )
+
+
+def _prepared(observations: Tree, config: Config) -> Tree:
+    """Of arrays or tensors."""
+    if config.relative_goals:
+        observations = observations | {"desired_goal": observations["desired_goal"] - observations["achieved_goal"]}
+    keys = ("observation", "desired_goal")
+    return observations | {key: scaled_and_clipped(observations[key], 0.0, 1.0, config.clip_obs) for key in keys}
+
+
+class _Normalizer(ObservationNormalizer):
+    config: Config
+
+    def __call__(self, observations: Tree) -> Tree:
+        return super().__call__(_prepared(observations, self.config))
+
+    def observe(self, observations: Tree) -> None:
+        super().observe(_prepared(observations, self.config))
+
+
+class _OnGoals(ActorAndCritics):
+    def features(self, network: Network, scope: str, inputs: Inputs) -> tuple[Tensor, Tensor]:
+        on_two = dataclasses.replace(network, build=lambda x: network([x["observation"], x["desired_goal"]]))
+        return super().features(on_two, scope, inputs)
+
+
+class Model(td3.Model):
+    """The networks read the observation and the desired goal. A batch ends with the rows of any demonstrations."""
+
+    config: Config
+
+    def make_policy(self) -> ActorAndCritics:
+        require_goals(self.spaces)
+        return _OnGoals(self.spaces, self.config)
+
+    def make_normalizer(self) -> ObservationNormalizer:
+        normalizer = _Normalizer(self.engine, self.spaces, self.config.norm_clip, self.config.norm_eps**2)
+        normalizer.config = self.config
+        return normalizer
+
+    def target_period(self) -> int:
+        return self.config.gradient_steps
+
+    def targets(self, target: Tensor, batch: Batch, noise: Tensor) -> Tensor:
+        targets, gamma = super().targets(target, batch, noise), self.config.gamma or 0.0
+        if not self.config.clip_return:
+            return targets
+        return tf.clip_by_value(targets, -1 / (1 - gamma) if gamma < 1 else -math.inf, 0)
+
+    def actor_loss(self, theta: Tensor, target: Tensor, batch: Batch, noise: Tensor) -> dict[str, Tensor]:
+        """−Q + `action_l2`·mean a², and the distance from demonstrated actions (Nair et al. 2018)."""
+        config, terms = self.config, super().actor_loss(theta, target, batch, noise)
+        actions = self.actor(theta, batch.inputs).mode()
+        terms["loss"] += config.action_l2 * tf.reduce_mean(tf.square(actions), axis=1)
+        if not config.demo_file:
+            return terms
+        rows = batch.actions.shape[0]
+        is_imitated = np.arange(rows) >= rows - config.demo_batch_size
+        if config.q_filter:
+            is_imitated = tf.logical_and(
+                is_imitated, self.critics(theta, batch.inputs, batch.actions)[:, 0, 0] > terms["value"]
+            )
+        # Terms are averaged over the rows, and this one is a sum.
+        cloning = rows * tf.where(is_imitated, tf.reduce_sum(tf.square(actions - batch.actions), axis=1), 0.0)
+        loss = config.prm_loss_weight * terms["loss"] + config.aux_loss_weight * cloning
+        return terms | {"loss": loss, "cloning_loss": cloning}
+
+
+class Runner(ContinuousRunner):
+    """Explores as the shared Runner does."""
+
+    model: Model
+    test_episodes = 0  # so far, on all ranks
+
+    def __init__(self, stepper: Stepper, model: Model) -> None:
+        super().__init__(stepper, model)
+        self._imitated = ReplayDemonstrations(
+            self, self.config.demo_file or None, self.config.num_demo, allow_fewer=True
+        )
+
+    def begin(self, folder: Path | None) -> list[str]:
+        lines = super().begin(folder)
+        if not self.config.demo_file:
+            return lines
+        size = 2 * (len(self._imitated.steps) + 2 * self._imitated.steps.episodes) + 4
+        self._demo_replay = self.hindsight_replay(self.stepper.spaces, size, 1, self.replay_columns())
+        self._demo_replay.endings_like = cast(HindsightReplay, self.replay)
+        return lines + self._imitated.add_to(self._demo_replay)
+
+    def store(self, transition: Transition, actions: np.ndarray) -> None:
+        if self.config.clip_return and (outside := transition.rewards[np.abs(transition.rewards + 0.5) > 0.5]).size:
+            raise UsageError(
+                f"A reward of {outside[0]:g} lies outside [−1, 0], which clip_return needs. Turn that off."
+            )
+        super().store(transition, actions)
+
+    def draw(self) -> tuple[Batch, np.ndarray]:
+        config = self.config
+        if not config.demo_file:
+            return super().draw()
+        own, slots = self.draw_from(self.replay, config.batch_size - config.demo_batch_size)
+        return joined(np.concatenate, [own, self.draw_from(self._demo_replay, config.demo_batch_size)[0]]), slots
+
+    def prioritize(self, errors: np.ndarray, slots: np.ndarray) -> None:
+        super().prioritize(errors[: -self.config.demo_batch_size] if self.config.demo_file else errors, slots)
+
+    def test(self) -> tuple[float, float]:
+        """The success rate and mean Q of episodes without noise, which the training environments play between cycles.
+
+        They are not stored or counted, and the episodes that they interrupt start again. Every rank must call it.
+        """
+        config, model, stepper = self.config, self.model, Stepper(self.stepper.venv, self.config)
+        actor, successes, values = Actor(stepper, model), list[float | None](), []
+        for _ in range(config.eval_episodes):
+            stepper.reset()
+            playing = np.ones(stepper.num_envs, bool)
+            for _ in range(config.eval_max_steps):
+                values.append(model.evaluate(actor.inputs())[0][playing])
+                transition = actor.step(model.noise(None, stepper.num_envs))
+                ended = itertools.compress(transition.infos, playing & transition.dones)
+                successes += [as_number(info.get("is_success")) for info in ended]
+                if not (playing := playing & ~transition.dones).any():
+                    break
+        self.stepper.reset()
+        self.replay.start(self.actor.inputs())
+        if any(model.ranks.gather(any(each is not None for each in successes))):
+            successes = [each or 0.0 for each in successes]  # some environments give is_success only on a win
+        success, value = (model.ranks.moments(np.array(each, float)) for each in (successes, np.concatenate(values)))
+        self.test_episodes += int(model.ranks.sum(np.array(len(successes) * (model.ranks.weight > 0))))
+        return float(success.mean) if success.total_weight else np.nan, float(value.mean)
+
+    def state(self) -> dict[str, Tree]:
+        return super().state() | {"test_episodes": self.test_episodes, "demo_file": self._imitated.state()}
+
+    def restore(self, state: dict[str, Tree]) -> None:
+        super().restore(state)
+        self.test_episodes = state["test_episodes"]
+        self._imitated.restore(state.get("demo_file"))
 
 
 def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from baselines import ppo2
-from baselines.common._checkpoints.weights import read_weights
+from baselines.common._checkpoints import read_weights
 from baselines.common.errors import UsageError
 from baselines.common.graph import Layout
 from baselines.common.math_util import Tree
@@ -19,8 +19,7 @@ from baselines.common.protocols import Progress
 from baselines.common.ranks import Ranks
 from baselines.common.spaces import Spaces
 from baselines.common.vec_env.vec_env import VecEnv
-from baselines.ippo._roster import matching, plan_learners
-from baselines.ippo.defaults import Config
+from baselines.ippo.defaults import Config, matching, plan_learners
 
 _Agent: TypeAlias = Any  # a ParallelEnv's name for one, which is mostly text
 

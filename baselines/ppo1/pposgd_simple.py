@@ -16,15 +16,46 @@ from baselines.common.training import (
     loop_for,
     require_one_limit,
 )
-from baselines.ppo1.cnn_policy import CnnPolicy
 from baselines.ppo1.defaults import Config
-from baselines.ppo1.mlp_policy import MlpPolicy
 from baselines.ppo1.model import Model
 from baselines.ppo1.runner import Runner
 
 __all__ = ["fit", "learn"]
 
+_NETWORKS = {"large": "cnn", "small": "cnn_medium"}
 _WINDOW = 100  # episodes in the original's means
+
+
+class MlpPolicy:
+    """Describes separate tanh networks for policy and value, on filtered observations. `learn` builds them."""
+
+    recurrent = False
+    network = "mlp"
+
+    def __init__(
+        self,
+        name: str,
+        ob_space: Any,
+        ac_space: Any,
+        hid_size: int,
+        num_hid_layers: int,
+        gaussian_fixed_var: bool = True,
+    ) -> None:
+        if not gaussian_fixed_var:
+            raise UsageError("gaussian_fixed_var=False is not provided: the deviation does not depend on the state.")
+        self.settings = {"num_hidden": hid_size, "num_layers": num_hid_layers}
+
+
+class CnnPolicy:
+    """Describes one convolutional network under both heads. `learn` builds it."""
+
+    recurrent = False
+
+    def __init__(self, name: str, ob_space: Any, ac_space: Any, kind: str = "large") -> None:
+        if kind not in _NETWORKS:
+            raise UsageError(f"kind must be large or small, not {kind!r}.")
+        self.network = _NETWORKS[kind]
+        self.settings = {"value_network": "shared", "normalize_observations": False}
 
 
 def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:

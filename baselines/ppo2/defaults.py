@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Collection
 from typing import ClassVar, Self
 
-from baselines.common._system.old_names import old_names
+from baselines.common._old_names import old_names
 from baselines.common.errors import UsageError
 from baselines.common.models import NetworkLike
 from baselines.common.settings.config import ColumnHelp, Presets, RunConfig, SearchSpace

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from baselines.common._system.old_names import old_names, with_older_form
+from baselines.common._old_names import old_names, with_older_form
 from baselines.common.compiled_loop import train_compiled
 from baselines.common.environments import EnvLike
 from baselines.common.errors import UsageError

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from baselines.common._system.old_names import old_names
+from baselines.common._old_names import old_names
 from baselines.common.advantages import lambda_returns
 from baselines.common.errors import UsageError
 from baselines.common.math_util import Tree

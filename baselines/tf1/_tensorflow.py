@@ -6,7 +6,7 @@ import importlib.util
 import sys as _sys
 import typing as _typing
 
-from baselines.common._old_projects.own_losses import unless_of_a_model as _unless_of_a_model
+from baselines.common._old_graphs import unless_of_a_model as _unless_of_a_model
 from baselines.common.graph.tensorflow import tf as _tf
 
 _version_1 = _tf.compat.v1

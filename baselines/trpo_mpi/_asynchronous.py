@@ -8,8 +8,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from baselines.common import logger
-from baselines.common._system.random_streams import generator
-from baselines.common._system.signals import is_out_of_patience
+from baselines.common._random_streams import generator
+from baselines.common._signals import is_out_of_patience
 from baselines.common.errors import UsageError
 from baselines.common.graph.engine import Tree
 from baselines.common.policy_model import ObservationNormalizer, RewardNormalizer

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from baselines.common._system.old_names import old_names
+from baselines.common._old_names import old_names
 from baselines.common.errors import UsageError
 from baselines.common.settings import episode_column_help
 from baselines.common.settings.config import ColumnHelp, Presets, RunConfig, SearchSpace

@@ -1,28 +1,104 @@
 """TRPO's objective and update."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
 from baselines.common import logger
+from baselines.common._random_streams import RandomStream
+from baselines.common.cg import cg
 from baselines.common.distributions import Pd
 from baselines.common.graph.descent import flat_gradient, weighted_means
 from baselines.common.graph.engine import Tree
 from baselines.common.graph.optimizers import Adam
 from baselines.common.graph.tensorflow import Tensor, tf
-from baselines.common.math_util import explained_variance
+from baselines.common.math_util import explained_variance, take_rows
 from baselines.common.minibatches import minibatch_count, shuffled_minibatches
 from baselines.common.policies import ActorCritic, Inputs, Policy
 from baselines.common.policy_model import PolicyModel
 from baselines.common.protocols import Progress
 from baselines.common.ranks import Ranks
 from baselines.common.spaces import Spaces
-from baselines.trpo_mpi._subsampling import step_batches
-from baselines.trpo_mpi._trust_region import Losses, NoStepError, line_search, natural_step
 from baselines.trpo_mpi.defaults import Config
 from baselines.trpo_mpi.runner import Batch
 
+_KL_TOLERANCE = 1.5
+_FISHER_STRIDE = 5  # every fifth row is enough for the curvature
 _VALUE_MINIBATCH = 64
+
+
+class NoStepError(Exception):
+    """This batch gives no step to take, for the reason in the message."""
+
+
+def natural_step(
+    gradient: np.ndarray, fisher_product: Callable[[np.ndarray], np.ndarray], max_kl: float, cg_iters: int
+) -> np.ndarray:
+    """The step along s = F⁻¹g whose KL, estimated as ½sᵀFs, is `max_kl`."""
+    if not np.isfinite(gradient).all():
+        raise NoStepError("the gradient is not finite")
+    if np.allclose(gradient, 0):
+        raise NoStepError("the gradient is zero")
+    direction = cg(fisher_product, gradient, cg_iters)
+    curvature = float(direction @ fisher_product(direction))
+    if not 0 < curvature < np.inf:
+        raise NoStepError("the Fisher matrix has no positive curvature along the gradient")
+    return direction * (2 * max_kl / curvature) ** 0.5
+
+
+Losses: TypeAlias = Mapping[str, float]
+
+
+def line_search(
+    losses_at: Callable[[Sequence[float]], Sequence[Losses]], before: Losses, config: Config
+) -> tuple[float, Losses]:
+    """The largest of the fractions 1, r, r², … that stays near the trust region and loses nothing, with its losses.
+
+    Each call of `losses_at` is one call of the graph and one Allreduce, for any number of fractions.
+    """
+    if config.line_search == "none":
+        (after,) = losses_at([1.0])
+        if not _finite(after):
+            raise NoStepError("the full step's losses are not finite")
+        return 1.0, after
+    fractions = [config.backtrack_ratio**power for power in range(config.max_backtracks)]
+    lazily = (losses_at([fraction])[0] for fraction in fractions)
+    candidates = losses_at(fractions) if config.line_search == "parallel" else lazily
+    for fraction, after in zip(fractions, candidates, strict=True):
+        near = after["meankl"] <= _KL_TOLERANCE * config.max_kl
+        if _finite(after) and near and after["optimgain"] >= before["optimgain"]:
+            return fraction, after
+    raise NoStepError("the line search found no improvement inside the trust region")
+
+
+def _finite(losses: Losses) -> bool:
+    return bool(np.isfinite(list(losses.values())).all())
+
+
+def step_batches(batch: Batch, subsample_factor: float, ranks: Ranks, random: RandomStream) -> tuple[Batch, Batch]:
+    """The rows for the gradient and the search, and those for the Fisher products."""
+    if subsample_factor == 1:
+        return batch, _every_fifth(batch, ranks)
+    rows = len(batch.weights)
+    # Rows of no weight are padding. They come last, so that even a tiny share has something to learn from.
+    order = np.lexsort((random.next().permutation(rows), batch.weights == 0))
+    share = take_rows(batch, order[: math.ceil(subsample_factor * rows)])
+    wanted = np.arange(len(share.weights)) < subsample_factor * np.count_nonzero(batch.weights)
+    share = share._replace(weights=share.weights * wanted)
+    return share, share
+
+
+def _every_fifth(batch: Batch, ranks: Ranks) -> Batch:
+    """This rank's part of every fifth row of the ranks' joined batch."""
+    rows = len(batch.weights)
+    earlier = sum(ranks.gather(rows if ranks.weight else 0)[: ranks.rank])
+    chosen = np.arange(-earlier % _FISHER_STRIDE, rows, _FISHER_STRIDE)
+    if len(chosen):
+        return take_rows(batch, chosen)
+    # A rank with none of those rows still takes part, with one row of no weight.
+    return take_rows(batch, np.zeros(1, int))._replace(weights=np.zeros(1, np.float32))
 
 
 class Model(PolicyModel[Config]):

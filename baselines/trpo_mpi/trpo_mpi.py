@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from baselines.common._system.old_names import with_older_form
+from baselines.common._old_names import with_older_form
 from baselines.common.environments import EnvLike
 from baselines.common.models import NetworkLike
 from baselines.common.training import (

@@ -9,8 +9,7 @@ import re
 from pathlib import Path
 from unittest import mock
 
-from baselines.common._resolution.algorithms import BUILT_IN, find_algorithm
-from baselines.common._resolution.settings import all_presets
+from baselines.common._resolution import BUILT_IN, all_presets, find_algorithm
 from baselines.common.models import get_network_builder, network_options, registered_names
 from baselines.common.settings import COMMON_COLUMNS, default_of, explanation
 from baselines.common.settings.config import RunConfig

@@ -10,9 +10,8 @@ from scipy.optimize import minimize
 from scipy.special import softmax
 
 from baselines import acer, logger
-from baselines.acer.acer import learn
+from baselines.acer.acer import SegmentReplay, learn
 from baselines.acer.model import retrace
-from baselines.acer.replay import SegmentReplay
 from baselines.common.policies import Inputs
 from baselines.common.spaces import Spaces
 from baselines.common.training import Progress, Training

@@ -5,7 +5,7 @@ import pytest
 
 import baselines
 from baselines import logger
-from baselines.common._checkpoints.archive import read_checkpoint
+from baselines.common._checkpoints import read_checkpoint
 from baselines.common.callbacks import Callback
 from tests.support.algorithms import ALGORITHMS, USUAL, WITH_IMITATORS, each_algorithm, reads_finished_runs
 from tests.support.probes import Constant, Drift

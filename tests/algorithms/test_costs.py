@@ -4,7 +4,7 @@ import pytest
 
 from baselines import logger
 from baselines.common.settings.config import RunConfig
-from baselines.common.training._costs import CostStatistics
+from baselines.common.training._run import CostStatistics
 from baselines.common.wrappers._episodes import Episode, StepTotals
 from tests.support.algorithms import ALGORITHMS, UNCOMPILED, each_algorithm
 from tests.support.probes import Constant

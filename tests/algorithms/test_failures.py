@@ -18,8 +18,8 @@ import pytest
 
 import baselines
 from baselines import logger
-from baselines.common._checkpoints.archive import read_checkpoint
-from baselines.common._system.launcher import launcher_rank
+from baselines.common._checkpoints import read_checkpoint
+from baselines.common._machine import launcher_rank
 from baselines.common.errors import RunError
 from tests.support.algorithms import ALGORITHMS, USUAL, WITH_IMITATORS, each_algorithm
 from tests.support.mpi import launch

@@ -7,9 +7,8 @@ from gymnasium.spaces import Box, Discrete
 
 import baselines
 from baselines import logger
-from baselines.common._checkpoints.archive import read_checkpoint, write_checkpoint
-from baselines.common._resolution.algorithms import BUILT_IN, find_algorithm
-from baselines.common._resolution.settings import resolve
+from baselines.common._checkpoints import read_checkpoint, write_checkpoint
+from baselines.common._resolution import BUILT_IN, find_algorithm, resolve
 from baselines.common.exporting import export
 from baselines.common.graph.tensorflow import tf
 from tests.support.algorithms import ALGORITHMS, each_learner

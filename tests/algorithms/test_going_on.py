@@ -13,8 +13,8 @@ from gymnasium.spaces import Box
 
 import baselines
 from baselines import a2c, evaluate, ppo2, run, sac
-from baselines.common._resolution.records import as_json
-from baselines.common._system.secrets import masked, masked_command
+from baselines.common._records import as_json
+from baselines.common._secrets import masked, masked_command
 from tests.support.algorithms import UNCOMPILED, WITH_IMITATORS, each_algorithm
 from tests.support.probes import Drift
 

@@ -8,9 +8,9 @@ import pytest
 from gymnasium.spaces import Discrete, MultiDiscrete
 
 from baselines import logger
-from baselines.common._plotting.curves import read_points
-from baselines.common._plotting.runs import Run
-from baselines.common._system.launcher import launcher_rank
+from baselines.common._curves import read_points
+from baselines.common._machine import launcher_rank
+from baselines.common._runs import Run
 from baselines.common.errors import UsageError
 from baselines.common.evaluation import evaluate
 from baselines.common.vec_env import DummyVecEnv, VecEnvWrapper

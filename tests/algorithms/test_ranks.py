@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from baselines import bench, logger
-from baselines.acer.replay import SegmentReplay
+from baselines.acer.acer import SegmentReplay
 from baselines.common import learner, minibatches
-from baselines.common._system.launcher import launcher_rank
+from baselines.common._machine import launcher_rank
 from baselines.common.demonstrations import Demonstrations
 from baselines.common.distributions import PdType
 from baselines.common.off_policy import ContinuousModel
@@ -49,7 +49,8 @@ def train_on(algorithm, environments, mean_environments=None, **settings):
         return np.resize(slots, size), np.ones(size, np.float32)
 
     if algorithm.replays:  # whose periods count the steps of the mean rank
-        settings |= algorithm.batch(14, mean_environments or len(environments))
+        periods = ["train_freq", "learning_starts", *["target_network_update_freq"] * (algorithm.name == "deepq")]
+        settings |= {name: algorithm.batch(14, mean_environments or len(environments))[name] for name in periods}
         settings |= {"train_freq": 7 * settings["train_freq"] // 2, "gradient_steps": 2, "xla": False}
         settings |= {"exploration_fraction": 0, "exploration_final_eps": 0} if algorithm.name == "deepq" else {}
     model_module = sys.modules[getattr(algorithm.module.Model, "update", algorithm.module.Model).__module__]

@@ -14,8 +14,8 @@ import pytest
 
 import baselines
 from baselines import bench, logger
-from baselines.common._checkpoints.archive import read_checkpoint
-from baselines.common._plotting.runs import Run
+from baselines.common._checkpoints import read_checkpoint
+from baselines.common._runs import Run
 from tests.support.algorithms import ALGORITHMS, USUAL, WITH_IMITATORS, each_algorithm
 from tests.support.mpi import launch
 from tests.support.probes import Drift, Repeating

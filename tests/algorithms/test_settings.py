@@ -10,7 +10,7 @@ import pytest
 from gymnasium.spaces import Box
 
 from baselines import acer, ppo2, sac, td3
-from baselines.common._resolution.settings import resolve
+from baselines.common._resolution import resolve
 from baselines.common.errors import UsageError
 from baselines.common.settings.fields import describe, field_names
 from baselines.common.vec_env import DummyVecEnv, VecNormalize

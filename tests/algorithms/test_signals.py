@@ -8,7 +8,7 @@ import time
 import pytest
 
 from baselines import logger, run
-from baselines.common._checkpoints.archive import read_checkpoint
+from baselines.common._checkpoints import read_checkpoint
 from tests.support.mpi import command, environment, is_open_mpi, is_open_mpi_5, survivors
 
 FLAGS = ["--alg=acktr", "--env=CartPole-v1", "--num_env=2", "--kfac_cold_steps=1", "--log_interval=1"]

@@ -16,7 +16,7 @@ from gymnasium.wrappers import NormalizeObservation, NormalizeReward, RescaleAct
 
 import baselines
 from baselines import export, ppo2, run
-from baselines.common._checkpoints.archive import read_checkpoint, write_checkpoint
+from baselines.common._checkpoints import read_checkpoint, write_checkpoint
 from baselines.common.callbacks import Callback
 from baselines.common.evaluation import evaluate
 from baselines.common.vec_env import DummyVecEnv, SubprocVecEnv
@@ -291,7 +291,7 @@ def test_large_data_is_named_and_a_run_that_stored_it_opens_and_resumes(tmp_path
     checkpoint = read_checkpoint(latest)
     checkpoint["settings"]["env_kwargs"]["data"] = stored
     write_checkpoint(latest, checkpoint)
-    monkeypatch.setattr("baselines.common._system.archives.MAX_JSON_BYTES", 100_000)
+    monkeypatch.setattr("baselines.common._files.MAX_JSON_BYTES", 100_000)
     baselines.load(tmp_path).close()
     with pytest.raises(ValueError, match="env_kwargs was") as refusal:
         PPO2.briefly(with_data, env_kwargs={"data": data[::-1]}, max_iters=2, **settings)

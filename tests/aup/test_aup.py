@@ -9,7 +9,7 @@ import pytest
 import baselines
 from baselines import aup, aup_encoder, aup_q, logger, ppo2
 from baselines.aup import gridworld
-from baselines.common._system.launcher import launcher_rank
+from baselines.common._machine import launcher_rank
 from baselines.common.vec_env import DummyVecEnv, VecNormalize
 from benchmarks.paint_values import exact_action_values
 from tests.support.mpi import run_ranks

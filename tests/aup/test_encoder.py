@@ -8,7 +8,7 @@ from scipy import integrate
 from scipy.special import expit, logit
 
 from baselines import aup_encoder, logger
-from baselines.aup_encoder.model import log_density
+from baselines.aup_encoder import log_density
 from baselines.common.graph.tensorflow import tf
 from tests.support.probes import PixelRecall
 

@@ -8,8 +8,8 @@ from gymnasium.wrappers import NormalizeObservation
 
 import baselines
 from baselines import bc, logger, run
-from baselines.bc import runner
-from baselines.bc._likelihood import clipped_neglogp
+from baselines import bc as runner
+from baselines.bc import clipped_neglogp
 from baselines.common.distributions import RescaledGaussianPd
 from baselines.common.evaluation import evaluate
 from baselines.common.graph.tensorflow import tf

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from baselines.common._door.infos import LOST_LIFE, with_raw_reward
+from baselines.common._validation import LOST_LIFE, with_raw_reward
 from baselines.common.errors import UsageError
 from baselines.common.wrappers._episodes import EpisodeCounter
 

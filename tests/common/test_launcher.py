@@ -1,6 +1,6 @@
 import pytest
 
-from baselines.common._system.launcher import launcher_rank, launcher_size
+from baselines.common._machine import launcher_rank, launcher_size
 from baselines.common.errors import UsageError
 
 

@@ -6,11 +6,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose, assert_array_equal
 
 from baselines.common.errors import UsageError
-from baselines.common.graph._parameters import discover, using_weights
+from baselines.common.graph import discover, using_weights
 from baselines.common.graph.engine import Engine
 from baselines.common.graph.tensorflow import tf
 from baselines.common.input import encoded
-from baselines.common.models._registry import build_network
+from baselines.common.models import build_network
 from baselines.common.spaces import Spaces
 
 

@@ -5,7 +5,7 @@ import gymnasium
 import pytest
 
 from baselines.common.errors import UsageError
-from baselines.common.logger._monitor_files import ResultsWriter, load_results
+from baselines.common.logger._tables import ResultsWriter, load_results
 from baselines.common.vec_env import SubprocVecEnv
 from baselines.common.wrappers import RewardScaler
 from baselines.common.wrappers._episodes import Monitor

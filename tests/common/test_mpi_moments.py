@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
+from baselines.common.mpi_moments import mpi_mean, mpi_moments
 from numpy.testing import assert_allclose
 
-from baselines.common.mpi_moments import mpi_mean, mpi_moments
 from baselines.common.policy_model._normalization import RewardNormalizer
 from baselines.common.ranks import Ranks
 from tests.support.mpi import run_ranks

@@ -3,8 +3,8 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 from baselines import ppo2
+from baselines.common import models as networks
 from baselines.common.errors import UsageError
-from baselines.common.models import _registry as networks
 from baselines.common.spaces import Spaces
 
 

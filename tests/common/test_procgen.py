@@ -8,7 +8,7 @@ from PIL import Image
 
 from baselines import evaluate, logger, run
 from baselines.common.environments import open_environment
-from baselines.common.environments._procgen import GAMES, ProcgenEnv
+from baselines.common.environments._ids import GAMES, ProcgenEnv
 from baselines.common.settings.config import EnvironmentSettings
 from tests.support.algorithms import UNCOMPILED
 

@@ -4,8 +4,8 @@ import numpy as np
 from baselines.common.environments import open_environment
 from baselines.common.settings.config import EnvironmentSettings
 from baselines.common.wrappers import ClipActionsWrapper, RewardScaler, TimeLimit
+from baselines.common.wrappers._atari import FrameStack
 from baselines.common.wrappers._episodes import Monitor
-from baselines.common.wrappers._frames import FrameStack
 
 
 class OldCounter:

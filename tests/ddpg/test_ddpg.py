@@ -5,7 +5,7 @@ import pytest
 from gymnasium.spaces import Box
 
 from baselines import bench, logger, run
-from baselines.common._resolution.settings import resolve
+from baselines.common._resolution import resolve
 from baselines.common.vec_env import DummyVecEnv, VecNormalize
 from baselines.ddpg import Config, ddpg
 from tests.support.probes import Drift

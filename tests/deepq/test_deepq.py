@@ -6,7 +6,7 @@ from scipy.special import huber, softmax, xlogy
 
 import baselines
 from baselines import deepq, logger
-from baselines.common._checkpoints.archive import read_checkpoint
+from baselines.common._checkpoints import read_checkpoint
 from tests.support.algorithms import UNCOMPILED
 from tests.support.probes import Constant, Drift, PixelRecall
 from tests.support.replay_batches import ROWS, applied_gradient, numerical_gradient, random_case

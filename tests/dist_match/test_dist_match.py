@@ -9,7 +9,7 @@ from baselines import dist_match, logger, ppo2
 from baselines.common.distributions import DiagGaussianPd
 from baselines.common.policies import Inputs
 from baselines.common.training import Progress
-from baselines.dist_match.model import jensen_shannon
+from baselines.dist_match import jensen_shannon
 from tests.ibac.test_ibac import SPACES, integrated_kl
 from tests.support.probes import Drift
 

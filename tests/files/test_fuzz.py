@@ -20,12 +20,10 @@ from hypothesis import strategies as st
 import baselines
 from baselines import ppo2
 from baselines._commands import train
-from baselines.common._checkpoints.archive import read_checkpoint, write_checkpoint
-from baselines.common._checkpoints.pickled_arrays import read_npz
-from baselines.common._checkpoints.weights import read_weights
-from baselines.common._plotting.runs import Run, group_runs
-from baselines.common._resolution.algorithms import BUILT_IN, find_algorithm
-from baselines.common._resolution.settings import resolve
+from baselines.common._checkpoints import read_checkpoint, read_weights, write_checkpoint
+from baselines.common._original_checkpoints import read_npz
+from baselines.common._resolution import BUILT_IN, find_algorithm, resolve
+from baselines.common._runs import Run, group_runs
 from baselines.common.errors import RunError, UsageError
 from baselines.common.settings import split_flags, typed_settings
 from baselines.common.settings.fields import field_names

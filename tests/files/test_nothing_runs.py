@@ -10,7 +10,7 @@ import pytest
 
 import baselines
 from baselines import evaluate, export, record, results_plotter, run
-from baselines.common._checkpoints.archive import read_checkpoint, write_checkpoint
+from baselines.common._checkpoints import read_checkpoint, write_checkpoint
 from baselines.common.errors import UsageError
 from baselines.common.evaluation import evaluate as play
 from tests.support.algorithms import UNCOMPILED

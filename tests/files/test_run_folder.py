@@ -12,7 +12,7 @@ import optree
 import pytest
 
 from baselines import bench, logger
-from baselines.common._checkpoints.archive import read_checkpoint
+from baselines.common._checkpoints import read_checkpoint
 from baselines.common.errors import RunError
 from tests.support.algorithms import UNCOMPILED, each_algorithm
 from tests.support.goals import Counting

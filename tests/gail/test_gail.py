@@ -12,8 +12,7 @@ from baselines.common.policies import Inputs
 from baselines.common.recording import record
 from baselines.common.spaces import Spaces
 from baselines.common.training import fit_variant
-from baselines.gail import run_mujoco
-from baselines.gail.adversary import _Steps
+from baselines.gail import _Steps, run_mujoco
 from tests.support.probes import Constant, Drift, NestedIdentity
 
 

@@ -10,11 +10,11 @@ from scipy import integrate, stats
 from scipy.special import entr, softmax
 
 from baselines import ibac, logger, ppo2, run
-from baselines.common._resolution.algorithms import find_algorithm
+from baselines.common._resolution import find_algorithm
 from baselines.common.policies import Inputs
 from baselines.common.spaces import Spaces
 from baselines.common.training import Progress
-from baselines.ibac._analysis import Steps, divergences, principal_components
+from baselines.ibac import Steps, divergences, principal_components
 from tests.support.algorithms import UNCOMPILED
 from tests.support.probes import Drift
 

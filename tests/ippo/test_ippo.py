@@ -12,7 +12,7 @@ from mpe2 import simple_spread_v4
 
 import baselines
 from baselines import evaluate, export, ippo, logger, ppo2, record, run
-from baselines.common._system.launcher import launcher_rank
+from baselines.common._machine import launcher_rank
 from baselines.common.graph.tensorflow import tf
 from baselines.common.training import fit_variant
 from tests.support.mpi import run_ranks

@@ -16,7 +16,7 @@ from hypothesis import given, settings, strategies
 from baselines import a2c, acktr, deepq, ppo2
 from baselines.a2c import utils
 from baselines.common import Dataset, colorize, fmt_row, timed
-from baselines.common._system.old_names import LEFT_OUT_MODULES, LEFT_OUT_NAMES
+from baselines.common._old_names import LEFT_OUT_MODULES, LEFT_OUT_NAMES
 from baselines.common.errors import UsageError
 from baselines.common.runners import AbstractEnvRunner
 from baselines.common.vec_env import DummyVecEnv
@@ -130,7 +130,7 @@ def test_commands_of_ones_own_to_a_worker_are_refused():
 def test_no_algorithm_loads_the_room_and_its_plain_helpers_load_no_tensorflow():
     script = """
 import sys
-from baselines.common._resolution.algorithms import BUILT_IN, find_algorithm
+from baselines.common._resolution import BUILT_IN, find_algorithm
 
 print([find_algorithm(name) for name in BUILT_IN] and any("_old_projects" in name for name in sys.modules))
 from baselines.common import console_util, dataset, retro_wrappers, segment_tree, tf_util

@@ -6,6 +6,7 @@ import importlib
 import gymnasium
 import numpy as np
 import pytest
+from baselines.ppo1.mlp_policy import MlpPolicy
 from baselines.trpo_mpi.nosharing_cnn_policy import CnnPolicy
 
 from baselines import a2c, deepq, ppo2, run, trpo_mpi
@@ -13,7 +14,6 @@ from baselines.acktr import acktr_disc
 from baselines.common.cmd_util import common_arg_parser
 from baselines.common.errors import UsageError
 from baselines.common.vec_env import DummyVecEnv, VecNormalize
-from baselines.ppo1.mlp_policy import MlpPolicy
 from baselines.ppo2 import policies
 from tests.support.probes import PixelDrift
 

@@ -13,7 +13,7 @@ from gymnasium.spaces import Box, Discrete
 
 import baselines
 from baselines import ppo2, run
-from baselines.common._resolution.algorithms import find_algorithm
+from baselines.common._resolution import find_algorithm
 from baselines.common.evaluation import evaluate
 from baselines.common.graph.tensorflow import tf
 from baselines.common.policies import Inputs

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from baselines import bench, logger
-from baselines.common._checkpoints.archive import read_checkpoint
+from baselines.common._checkpoints import read_checkpoint
 from tests.support.mpi import ROOT, environment
 
 SMALL = ["--nsteps=14", "--nminibatches=1", "--noptepochs=1", "--log_interval=1", "--xla=False", "--plot_curves=False"]

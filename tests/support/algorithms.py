@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
 
-from baselines.common._resolution.algorithms import find_algorithm
+from baselines.common._resolution import find_algorithm
 
 NORMALIZED = {"normalize_observations": True, "normalize_rewards": True}
 # Runs with these settings have the same shapes, so XLA compiles each algorithm's update once for them all.

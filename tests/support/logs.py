@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from baselines.common._checkpoints.archive import write_checkpoint
+from baselines.common._checkpoints import write_checkpoint
 
 LOGS = Path(__file__).parents[1] / "data" / "logs"
 

@@ -67,7 +67,7 @@ def run_ranks(ranks, function, *arguments):
 
 
 if __name__ == "__main__":
-    from baselines.common._system.launcher import launcher_rank
+    from baselines.common._machine import launcher_rank
     from tests.support import speed
 
     speed.prepare_process()

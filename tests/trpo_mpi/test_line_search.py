@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from baselines.trpo_mpi import Config
-from baselines.trpo_mpi._trust_region import NoStepError, line_search
+from baselines.trpo_mpi.model import NoStepError, line_search
 
 LOSSES = {1: (np.nan, 0.001), 0.5: (2, 0.0151), 0.25: (0.9, 0.001), 0.125: (1.1, 0.0149), 0.0625: (3, 0.001)}
 

@@ -5,14 +5,14 @@ import pytest
 from scipy.special import log_softmax
 
 from baselines import logger, trpo_mpi
-from baselines.common._system.launcher import launcher_rank
-from baselines.common._system.random_streams import RandomStream
+from baselines.common._machine import launcher_rank
+from baselines.common._random_streams import RandomStream
 from baselines.common.errors import UsageError
 from baselines.common.policies import Inputs
 from baselines.common.ranks import Ranks
 from baselines.common.spaces import Spaces
 from baselines.trpo_mpi import Runner
-from baselines.trpo_mpi._subsampling import step_batches
+from baselines.trpo_mpi.model import step_batches
 from tests.support.algorithms import UNCOMPILED
 from tests.support.mpi import run_ranks
 from tests.support.probes import Drift

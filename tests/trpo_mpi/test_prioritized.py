@@ -4,7 +4,7 @@ from gymnasium.spaces import Box
 
 from baselines import logger
 from baselines.trpo_mpi import Model
-from baselines.trpo_mpi._prioritized import path_weights
+from baselines.trpo_mpi.runner import path_weights
 from tests.support.algorithms import UNCOMPILED
 from tests.support.probes import Constant
 

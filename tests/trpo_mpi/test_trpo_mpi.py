@@ -5,7 +5,7 @@ from gymnasium.spaces import Box
 from baselines import logger, trpo_mpi
 from baselines.common.policies import Inputs
 from baselines.trpo_mpi import model as model_module
-from baselines.trpo_mpi._trust_region import NoStepError, natural_step
+from baselines.trpo_mpi.model import NoStepError, natural_step
 from tests.support.probes import Drift
 from tests.support.reference import read_case
 

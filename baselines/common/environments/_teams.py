@@ -12,11 +12,8 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Dict, Discrete, MultiBinary, MultiDiscrete
 from gymnasium.vector.utils import batch_space, create_empty_array, iterate
 
-from baselines.common._door.infos import as_number, kept
-from baselines.common._door.masks import flat_masks
-from baselines.common._door.observations import fitter
-from baselines.common._door.results import checked_flag, checked_reward
-from baselines.common._system.imports import import_module
+from baselines.common._imports import import_module
+from baselines.common._validation import as_number, checked_flag, checked_reward, fitter, flat_masks, kept
 from baselines.common.errors import RunError, UsageError
 from baselines.common.spaces import model_dtype
 from baselines.common.wrappers import AGENT_SCORES, AnySpace, Info, Observation, Reset, Step, class_names

@@ -2,16 +2,145 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
-from baselines.common.graph._numpy_operations import Kernel, Operation, kernel_for, multiplications
-from baselines.common.graph.tensorflow import Tensor
+from baselines.common.graph.tensorflow import Tensor, tf
 
+Operation: TypeAlias = Any
+Kernel: TypeAlias = Callable[..., Any]  # takes the operation's inputs, and gives its output or a list of several
+
+_ZERO, _ONE = np.zeros((), np.float32), np.ones((), np.float32)  # quicker than Python's numbers
+
+_PLAIN: dict[str, Kernel] = {
+    "AddV2": np.add,
+    "Sub": np.subtract,
+    "Mul": np.multiply,
+    "RealDiv": np.divide,
+    "Neg": np.negative,
+    "Abs": np.abs,
+    "Square": np.square,
+    "SquaredDifference": lambda x, y: np.square(x - y),
+    "Sqrt": np.sqrt,
+    "Rsqrt": lambda x: _ONE / np.sqrt(x),
+    "Exp": np.exp,
+    "Minimum": np.minimum,
+    "Maximum": np.maximum,
+    "Greater": np.greater,
+    "SelectV2": np.where,
+    "Tanh": np.tanh,
+    "Sigmoid": lambda x: _ONE / (_ONE + np.exp(-x)),
+    "Relu": lambda x: np.maximum(x, _ZERO),
+    "Elu": lambda x: np.where(x > _ZERO, x, np.expm1(x)),
+    "Softplus": lambda x: np.logaddexp(x, _ZERO),
+    "Reshape": lambda x, shape: x.reshape(shape.tolist()),
+    "ConcatV2": lambda *inputs: np.concatenate(inputs[:-1], inputs[-1]),
+}
 # Multiplications in one product. Above this the call's cost no longer shows, and BLAS would start to use threads.
 _LARGEST_PRODUCT = 1 << 18
 _STATE_THAT_IS_ONLY_READ = ("VarHandleOp", "ReadVariableOp")
+
+
+def kernel_for(operation: Operation) -> Kernel | None:
+    """Or None, if NumPy has none for this operation with these attributes."""
+    tensors, given = [*operation.inputs, *operation.outputs], operation.get_attr
+    if any(tensor.dtype not in (tf.float32, tf.int32, tf.int64, tf.uint8, tf.int8, tf.bool) for tensor in tensors):
+        return None
+    dtype = operation.outputs[0].dtype.as_numpy_dtype
+    if dtype != np.float32 and operation.type in ("Relu", "RealDiv", "Mean", "Sum"):  # NumPy would change the type
+        return None
+    match operation.type:
+        case "MatMul" if not (given("transpose_a") or given("transpose_b")):
+            return np.ndarray.dot
+        case "BatchMatMulV3" if not (given("adj_x") or given("adj_y")) and len({each.dtype for each in tensors}) == 1:
+            return np.ndarray.dot if all(tensor.shape.rank == 2 for tensor in tensors) else np.matmul
+        case "BiasAdd" if given("data_format") == b"NHWC":
+            return np.add
+        case "Conv2D" if (given("padding"), given("data_format"), given("dilations")) == (b"VALID", b"NHWC", [1] * 4):
+            return _convolution(operation)
+        case "Cast":
+            return operator.methodcaller("astype", dtype)
+        case "ArgMax":
+            return lambda x, axis: x.argmax(axis).astype(dtype, copy=False)
+        case "LeakyRelu":
+            slope = np.float32(given("alpha"))
+            return lambda x: np.where(x > _ZERO, x, slope * x)
+        case "Mean" | "Sum":
+            reduce, keeps = (np.mean if operation.type == "Mean" else np.add.reduce), given("keep_dims")
+            return lambda x, axes: reduce(x, tuple(axes.flat), keepdims=keeps)
+        case "OneHot" if given("axis") == -1:
+            return lambda indices, depth, on, off: np.where(indices[..., None] == np.arange(depth), on, off)
+        case "Pack":
+            axis = given("axis")
+            return lambda *parts: np.stack(parts, axis)
+        case "Unpack":
+            axis = given("axis")
+            return lambda x: _outputs([*np.moveaxis(x, axis, 0)])
+        case "Split" | "SplitV":
+            return _split(operation)
+        case "StridedSlice":
+            return _strided_slice(operation)
+    return _PLAIN.get(operation.type)
+
+
+def multiplications(operation: Operation) -> int | None:
+    """For one row of a product or a convolution, or None if that is not known. Other operations count as 1."""
+    if "MatMul" not in operation.type and operation.type != "Conv2D":
+        return 1
+    weights, places = operation.inputs[1].shape.num_elements(), operation.outputs[0].shape[1:-1].num_elements()
+    return weights and places and weights * places
+
+
+def _convolution(operation: Operation) -> Kernel | None:
+    _, down, across, _ = operation.get_attr("strides")
+    (_, height, width, filters), (*window, _) = operation.outputs[0].shape, operation.inputs[1].shape
+    if None in (height, width, *window) or window[2] != operation.inputs[0].shape[3]:  # the second is a grouped one
+        return None
+
+    def convolve(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        image, row, column, _ = x.strides
+        strides = image, down * row, across * column, *x.strides[1:]
+        patches = as_strided(x, (len(x), height, width, *window), strides).reshape(len(x) * height * width, -1)
+        return patches.dot(weights.reshape(-1, filters)).reshape(len(x), height, width, filters)
+
+    return convolve
+
+
+def _outputs(arrays: list[np.ndarray]) -> np.ndarray | list[np.ndarray]:
+    return arrays if len(arrays) > 1 else arrays[0]
+
+
+def _split(operation: Operation) -> Kernel | None:
+    source, axis = (1, operation.inputs[0]) if operation.type == "Split" else (0, operation.inputs[2])
+    if (axis := tf.get_static_value(axis)) is None or (rank := operation.inputs[source].shape.rank) is None:
+        return None
+    sizes = [output.shape[int(axis)] for output in operation.outputs]
+    if None in sizes:
+        return None
+    before, ends = (slice(None),) * (axis % rank), np.cumsum(sizes).tolist()
+    take = operator.itemgetter(*((*before, slice(end - size, end)) for size, end in zip(sizes, ends, strict=True)))
+    return lambda *inputs: take(inputs[source])
+
+
+def _strided_slice(operation: Operation) -> Kernel | None:
+    bounds = [tf.get_static_value(each) for each in operation.inputs[1:]]
+    if any(each is None for each in bounds):
+        return None
+
+    def entry(place: int, begin: int, end: int, stride: int) -> object:
+        def has(mask: str) -> bool:
+            return bool(operation.get_attr(f"{mask}_mask") >> place & 1)
+
+        if has("ellipsis") or has("new_axis"):
+            return ... if has("ellipsis") else None
+        if has("shrink_axis"):
+            return begin
+        return slice(None if has("begin") else begin, None if has("end") else end, stride)
+
+    index = tuple(entry(place, *map(int, each)) for place, each in enumerate(zip(*bounds, strict=True)))
+    return lambda x, *bounds: x[index]
 
 
 class Translation(NamedTuple):

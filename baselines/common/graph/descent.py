@@ -8,14 +8,12 @@ from typing import NamedTuple, TypeAlias, cast
 import numpy as np
 import optree
 
-from baselines.common._system.arrays import is_tensor, library_of
 from baselines.common.errors import UsageError
-from baselines.common.graph._parameters import LONG_THETA, Scope
-from baselines.common.graph.engine import Engine, read_only
+from baselines.common.graph import LONG_THETA, Scope
+from baselines.common.graph.engine import Engine, Resident, read_only
 from baselines.common.graph.optimizers import Optimizer, Slots, clip_by_norm
-from baselines.common.graph.resident import Resident
 from baselines.common.graph.tensorflow import Tensor, tf
-from baselines.common.math_util import Tree
+from baselines.common.math_util import Tree, is_tensor, library_of
 from baselines.common.minibatches import Minibatches
 from baselines.common.ranks import Ranks
 

@@ -1,35 +1,65 @@
 """The tabular logger. It imports neither TensorFlow nor MPI; `baselines.logger` is its front for scripts."""
 
-from baselines.common.logger._configuration import (
-    configure,
-    configured,
-    format_names,
-    get_current,
-    make_logger,
-    make_output_format,
-    reset,
-    scoped_configure,
-    using,
-)
-from baselines.common.logger._core import DEBUG, DISABLED, ERROR, INFO, WARN, KVWriter, Logger, PathLike, SeqWriter
-from baselines.common.logger._dashboards import TensorBoardOutputFormat, read_tb
-from baselines.common.logger._monitor_files import (
-    EXTENSION,
-    LoadMonitorResultsError,
-    NoMonitorFilesError,
-    ResultsWriter,
-    get_monitor_files,
-    load_results,
-    parse_header,
-)
-from baselines.common.logger._tables import LogWarning, aligned, as_cell, as_utf8, encode, note, read_text
-from baselines.common.logger._text_formats import (
+import importlib.util
+import io
+import json
+import math
+import os
+import secrets
+import signal
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from baselines.common._files import replacing
+from baselines.common._machine import launcher_rank
+from baselines.common._signals import Interrupted
+from baselines.common.errors import UsageError, suggestion
+from baselines.common.logger._core import (
+    DEBUG,
+    DISABLED,
+    ERROR,
+    INFO,
+    WARN,
     CSVOutputFormat,
     HumanOutputFormat,
     JSONOutputFormat,
+    KVWriter,
+    Logger,
+    PathLike,
+    SeqWriter,
+    as_number,
     read_csv,
     read_json,
 )
+from baselines.common.logger._tables import (
+    EXTENSION,
+    LoadMonitorResultsError,
+    LogWarning,
+    NoMonitorFilesError,
+    ResultsWriter,
+    aligned,
+    as_cell,
+    as_utf8,
+    encode,
+    get_monitor_files,
+    load_results,
+    note,
+    parse_header,
+    read_text,
+)
+
+if TYPE_CHECKING:
+    import pandas
+    import tensorflow as tf
+    from mpi4py.MPI import Comm
+    from PIL.Image import Image
+    from tensorboard.compat.proto.event_pb2 import Event
 
 __all__ = [
     "DEBUG",
@@ -57,3 +87,322 @@ __all__ = [
     "scoped_configure",
     "using",
 ]
+
+_SECONDS_TO_UPLOAD = 60  # at a run's end, where the client would wait for ever
+
+
+class TensorBoardOutputFormat(KVWriter):
+    """Write each row's numbers as scalars. The step is the latest `env_steps`, or else the row's number, from 1."""
+
+    def __init__(self, dir: PathLike, *, append: bool = False) -> None:
+        # TensorBoard's own EventFileWriter and loaders import TensorFlow wherever it is installed.
+        from tensorboard.summary.writer.record_writer import RecordWriter
+
+        directory = Path(dir)
+        directory.mkdir(parents=True, exist_ok=True)
+        earlier = _rows(directory) if append else {}
+        self._step = max(earlier, default=0)
+        self._follows_env_steps = any("env_steps" in row for row in earlier.values())
+        # TensorBoard reads files in the order of their names.
+        seconds, nanoseconds = divmod(time.time_ns(), 10**9)
+        path = directory / f"events.out.tfevents.{seconds}.{nanoseconds:09}.{os.getpid()}"
+        self._records = RecordWriter(path.open("wb"))
+        self._write_event(file_version="brain.Event:2")
+        if not earlier:
+            # TensorBoard takes only a second start for a restart. This one also hides an earlier run in the folder.
+            self._start_at(0)
+
+    def writekvs(self, kvs: Mapping[str, object]) -> None:
+        if not kvs:
+            return
+        numbers = {str(key): number for key, value in kvs.items() if (number := as_number(value)) is not None}
+        scalars = [{"tag": as_utf8(key), "simple_value": number} for key, number in numbers.items()]
+        if math.isfinite(numbers.get("env_steps", math.nan)):
+            self._step, self._follows_env_steps = int(numbers["env_steps"]), True
+        elif not self._follows_env_steps:
+            self._step += 1
+        self._write_values(*scalars)
+
+    def write_config(self, config: Mapping[str, object]) -> None:
+        # The indent makes it a block of code, in which Markdown leaves underscores and asterisks alone.
+        text = "\n".join(f"    {name}: {json.dumps(value, default=str)}" for name, value in config.items())
+        tensor = {"dtype": "DT_STRING", "string_val": [text.encode(errors="replace")]}
+        self._write_values({"tag": "config", "tensor": tensor, "metadata": {"plugin_data": {"plugin_name": "text"}}})
+
+    def write_graph(self, graph: "tf.Graph") -> None:
+        self._write_event(graph_def=graph.as_graph_def(add_shapes=True).SerializeToString())
+
+    def write_image(self, name: str, image: "Image") -> None:
+        image.save(png := io.BytesIO(), "PNG")
+        encoded = {"height": image.height, "width": image.width, "encoded_image_string": png.getvalue()}
+        self._write_values({"tag": name, "image": encoded})
+
+    def rewind(self, env_steps: int) -> None:
+        self._step = min(self._step, env_steps)
+        self._start_at(env_steps + 1)
+
+    def close(self) -> None:
+        self._records.close()
+
+    def _start_at(self, step: int) -> None:
+        """Event files are never rewritten. This event tells readers to forget everything from its step on."""
+        self._write_event(step=step, session_log={"status": "START"})
+
+    def _write_values(self, *values: Mapping[str, object]) -> None:
+        self._write_event(step=self._step, summary={"value": values})
+
+    def _write_event(self, **fields: object) -> None:
+        from tensorboard.compat.proto.event_pb2 import Event
+
+        self._records.write(Event(wall_time=time.time(), **fields).SerializeToString())
+        self._records.flush()
+
+
+def read_tb(path: PathLike) -> "pandas.DataFrame":
+    """Read an event file, or a directory of them, into one row for each step and one column for each scalar."""
+    import pandas
+
+    source = Path(path).expanduser()
+    if not source.exists():
+        raise UsageError(f"{source} does not exist. Pass an event file, or a run's tb directory.")
+    rows = _rows(source)
+    return pandas.DataFrame([rows[step] for step in sorted(rows)]).sort_index(axis="columns")
+
+
+def _rows(source: Path) -> dict[int, dict[str, float]]:
+    rows: dict[int, dict[str, float]] = {}
+    for event in _events(source):
+        if event.session_log.status == event.session_log.START:
+            rows = {step: row for step, row in rows.items() if step < event.step}
+        scalars = {value.tag: value.simple_value for value in event.summary.value if value.HasField("simple_value")}
+        if math.isclose(scalars.get("env_steps", math.nan), event.step, rel_tol=1e-6):
+            scalars["env_steps"] = event.step  # a scalar has 24 bits, and the step is exact
+        if scalars:
+            rows.setdefault(event.step, {}).update(scalars)
+    return rows
+
+
+def _events(source: Path) -> Iterator["Event"]:
+    from tensorboard.compat.proto.event_pb2 import Event
+    from tensorboard.compat.tensorflow_stub import errors, pywrap_tensorflow
+
+    for path in sorted(source.glob("events.*")) if source.is_dir() else [source]:
+        reader = pywrap_tensorflow.PyRecordReader_New(str(path))
+        with suppress(errors.OutOfRangeError, errors.DataLossError):  # the end, or a half-written last record
+            while True:
+                reader.GetNext()
+                yield Event.FromString(reader.record())
+
+
+class WandbOutputFormat(KVWriter):
+    """Log through the client of Weights & Biases, whose variables, such as WANDB_MODE, apply as usual.
+
+    `options` go to `wandb.init`. With `append`, the run that this folder holds goes on under its id.
+    """
+
+    def __init__(self, dir: PathLike, *, append: bool = False, **options: Any) -> None:
+        import wandb
+
+        directory = Path(dir).absolute()
+        id_file = directory / "run-id"
+        earlier = id_file.read_text().strip() if append and id_file.exists() else ""
+        run_id = os.environ.get("WANDB_RUN_ID") or earlier or secrets.token_hex(8)
+        with replacing(id_file) as file:
+            file.write(run_id.encode())
+        options.setdefault("name", os.environ.get("WANDB_NAME") or directory.parent.name)
+        timeout = os.environ.get("WANDB_FINISH_TIMEOUT") or _SECONDS_TO_UPLOAD
+        # The client would upload the command's flags, secrets and all. The run's config has them masked.
+        command, sys.argv = sys.argv, sys.argv[:1]
+        try:
+            self._run = wandb.init(
+                id=run_id,
+                resume="allow" if earlier else None,
+                dir=directory.parent,  # the client adds "wandb"
+                reinit="create_new",  # a run that the caller has opened is left alone
+                settings=wandb.Settings(console="off", finish_timeout=float(timeout)),
+                **options,
+            )
+        except (wandb.Error, ValueError) as error:
+            raise UsageError(
+                f"Weights & Biases did not start: {str(error).rstrip('.')}. "
+                "Check the wandb settings and `wandb login`, or set WANDB_MODE=offline."
+            ) from error
+        finally:
+            sys.argv = command
+        self._env_steps: float | None = None
+
+    def writekvs(self, kvs: Mapping[str, object]) -> None:
+        row = {str(key): value if isinstance(value, str) else as_number(value) for key, value in kvs.items()}
+        if (env_steps := as_number(kvs.get("env_steps"))) is not None:
+            if self._env_steps is None:
+                # The client's own step may only rise, so it would drop a resumed run's first rows.
+                self._run.define_metric("*", step_metric="env_steps")
+            self._env_steps = env_steps
+        self._log({key: value for key, value in row.items() if value is not None})
+
+    def write_config(self, config: Mapping[str, object]) -> None:
+        self._run.config.update(dict(config), allow_val_change=True)  # a resumed run may have a larger budget
+
+    def write_image(self, name: str, image: "Image") -> None:
+        import wandb
+
+        self._log({name: wandb.Image(image)})
+
+    def close(self) -> None:
+        if isinstance(error := sys.exception(), Interrupted) and error.number != signal.SIGINT:
+            self._run.mark_preempting()
+        self._run.finish(exit_code=int(error is not None))
+
+    def _log(self, row: Mapping[str, object]) -> None:
+        if row:
+            self._run.log(dict(row) if self._env_steps is None else {"env_steps": self._env_steps, **row})
+
+
+_FILE_FORMATS: dict[str, tuple[Callable[..., KVWriter], str]] = {
+    "log": (HumanOutputFormat, "log{suffix}.txt"),
+    "csv": (CSVOutputFormat, "progress{suffix}.csv"),
+    "json": (JSONOutputFormat, "progress{suffix}.json"),
+    "tensorboard": (TensorBoardOutputFormat, "tb{suffix}"),
+    "wandb": (WandbOutputFormat, "wandb{suffix}"),
+}
+_FORMAT_NAMES = ("stdout", *_FILE_FORMATS)
+
+
+def make_logger(
+    dir: PathLike | None,
+    format_strs: Iterable[str] | None = None,
+    *,
+    rank: int,
+    append: bool = False,
+    log_suffix: str = "",
+    options: Mapping[str, Mapping[str, object]] | None = None,
+) -> Logger:
+    """Build one rank's logger without making it current.
+
+    Without `format_strs`, rank 0 follows OPENAI_LOG_FORMAT and the others OPENAI_LOG_FORMAT_MPI. Without a directory
+    only stdout is left, and only on rank 0. `append` continues the files that are there. `options` has further
+    arguments for formats, by their names.
+    """
+    names = format_names(format_strs, rank)
+    if dir is None:
+        return Logger(None, [HumanOutputFormat()] if rank == 0 and "stdout" in names else [])
+    directory = _make_directory(dir)
+    suffix = f"{log_suffix}-rank{rank:03}" if rank else log_suffix
+    outputs = [
+        make_output_format(name, directory, suffix, append=append, **(options or {}).get(name, {})) for name in names
+    ]
+    return Logger(str(directory), outputs)
+
+
+def make_output_format(
+    format: str, ev_dir: PathLike, log_suffix: str = "", *, append: bool = False, **options: object
+) -> KVWriter:
+    """Open one format, by name, in a directory."""
+    _check_format(format)
+    if format == "stdout":
+        return HumanOutputFormat()
+    open_format, pattern = _FILE_FORMATS[format]
+    path = _make_directory(ev_dir) / pattern.format(suffix=log_suffix)
+    try:
+        return open_format(path, append=append, **options)
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}. Choose another log directory.") from None
+
+
+def format_names(format_strs: Iterable[str] | None, rank: int) -> list[str]:
+    """The formats that were given, or else those of the variables, once they are known to be usable."""
+    origin = ""
+    if format_strs is None:
+        variable, default = ("OPENAI_LOG_FORMAT_MPI", "log") if rank else ("OPENAI_LOG_FORMAT", "stdout,log,csv")
+        format_strs, origin = os.environ.get(variable, default), f" in {variable}"
+    if isinstance(format_strs, str):
+        format_strs = [name.strip() for name in format_strs.split(",")]
+    names = list(dict.fromkeys(filter(None, format_strs)))
+    for name in names:
+        _check_format(name, origin)
+    return names
+
+
+def _check_format(name: str, origin: str = "") -> None:
+    if name not in _FORMAT_NAMES:
+        raise UsageError(
+            f"Unknown log format {name!r}{origin}.{suggestion(str(name), _FORMAT_NAMES)} "
+            f"Choose from {', '.join(_FORMAT_NAMES)}."
+        )
+    if name == "wandb" and importlib.util.find_spec("wandb") is None:
+        raise UsageError(f"The log format wandb{origin} needs its client. Run: pip install wandb")
+
+
+def _make_directory(name: PathLike) -> Path:
+    directory = Path(name).expanduser()
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"Cannot use {directory} for logs: {error.strerror}. Choose another directory.") from None
+    return directory
+
+
+# Known by identity, because scripts also configure logging by assigning to both Logger.DEFAULT and Logger.CURRENT.
+_UNCONFIGURED = Logger.DEFAULT = Logger.CURRENT = make_logger(None, ["stdout"], rank=launcher_rank())
+
+
+def get_current() -> Logger:
+    """Return the current logger. Until one is configured, that prints on rank 0 and writes no files."""
+    return Logger.CURRENT or _UNCONFIGURED
+
+
+def configured() -> Logger | None:
+    """Return the current logger, or None if it is only the built-in one."""
+    current = get_current()
+    return None if current is _UNCONFIGURED else current
+
+
+@contextmanager
+def using(logger: Logger) -> Iterator[Logger]:
+    """Make a logger current for a block, then restore the previous one. Neither is closed."""
+    previous, Logger.CURRENT = Logger.CURRENT, logger
+    try:
+        yield logger
+    finally:
+        Logger.CURRENT = previous
+
+
+def configure(
+    dir: PathLike | None = None,
+    format_strs: Iterable[str] | None = None,
+    comm: "Comm | None" = None,
+    log_suffix: str = "",
+) -> None:
+    """Start logging to `dir`, or else to OPENAI_LOGDIR, or else to a new temporary directory.
+
+    With `comm`, each row is averaged over that communicator's ranks.
+    """
+    Logger.CURRENT = _start(dir, format_strs, comm, log_suffix)
+
+
+@contextmanager
+def scoped_configure(
+    dir: PathLike | None = None, format_strs: Iterable[str] | None = None, comm: "Comm | None" = None
+) -> Iterator[None]:
+    """Configure a logger for a block, then close it and restore the previous one."""
+    with closing(_start(dir, format_strs, comm)) as logger, using(logger):
+        yield
+
+
+def reset() -> None:
+    """Close the current logger and return to the default one."""
+    if Logger.CURRENT is not Logger.DEFAULT:
+        get_current().close()
+        Logger.CURRENT = Logger.DEFAULT
+
+
+def _start(
+    dir: PathLike | None, format_strs: Iterable[str] | None, comm: "Comm | None", log_suffix: str = ""
+) -> Logger:
+    directory = dir or os.environ.get("OPENAI_LOGDIR")
+    if not directory:
+        directory = Path(tempfile.gettempdir(), f"openai-{datetime.now():%Y-%m-%d-%H-%M-%S-%f}")
+    logger = make_logger(directory, format_strs, rank=launcher_rank(), log_suffix=log_suffix)
+    logger.set_comm(comm)
+    logger.log("Logging to", logger.get_dir())
+    return logger

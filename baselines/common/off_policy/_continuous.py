@@ -1,24 +1,139 @@
-"""The base of Models with an actor and critics, for a Box of actions."""
+"""Continuous control from a replay: the actor and critics, the base of their Models, and the Runner that explores."""
 
+import dataclasses
+import functools
+import math
 from collections.abc import Callable, Mapping
-from typing import TypeVar
+from pathlib import Path
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
-from baselines.common._resolution.algorithms import algorithm_name
+from baselines.common._resolution import algorithm_name
+from baselines.common.distributions import DiagGaussianPd, Pd
 from baselines.common.errors import UsageError
 from baselines.common.graph import using_weights
-from baselines.common.graph.tensorflow import Tensor
+from baselines.common.graph.initializers import Initializer
+from baselines.common.graph.layers import HIDDEN_GAIN, fc
+from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.math_util import Tree
-from baselines.common.off_policy._actor_and_critics import ActorAndCritics, SquashedPd
+from baselines.common.models import Network, build_network, flat_features
 from baselines.common.off_policy._config import ContinuousConfig
+from baselines.common.off_policy._hindsight import GoalRules, HindsightReplay, require_goals
 from baselines.common.off_policy._model import ReplayModel
-from baselines.common.policies import Inputs
+from baselines.common.off_policy._replay import Batch, Column, Replay
+from baselines.common.off_policy._runner import ParameterNoise, ReplayRunner
+from baselines.common.policies import Inputs, Outputs, Policy
 from baselines.common.ranks import Ranks
-from baselines.common.spaces import Spaces, has_no_scale
+from baselines.common.spaces import Spaces, center_and_radius, has_no_scale
+from baselines.common.stepper import Stepper, Transition
 
 ContinuousConfigType = TypeVar("ContinuousConfigType", bound=ContinuousConfig)
+_OU_PULL, _OU_TIME_STEP = 0.15, 0.01  # θ and dt of Lillicrap et al. (2016)
+_erf = np.vectorize(math.erf, otypes=[np.float32])
+
+
+@dataclasses.dataclass
+class SquashedPd(Pd):
+    """a = tanh u, for a Gaussian u. Without `logstd` it is tanh of the mean, and takes no notice of noise.
+
+    `sample` and `neglogp` are in the units that `center` and `radius` give. Densities are always those of a.
+    """
+
+    mean: Tensor
+    logstd: Tensor = None
+    center: np.ndarray | float = 0.0
+    radius: np.ndarray | float = 1.0
+
+    def sample_with_logp(self, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """a and log π(a), with gradients through both (Haarnoja et al. 2018, appendix C)."""
+        u = self._gaussian.sample(noise)
+        return tf.tanh(u), self._logp_at(u, noise)
+
+    def flatparam(self) -> Tensor:
+        return self.mean if self.logstd is None else self._gaussian.flatparam()
+
+    def neglogp(self, x: Tensor) -> Tensor:
+        if self.logstd is None:
+            return tf.zeros_like(self.mean[..., 0])
+        # Rounding has lost a large u, so a loss must use `sample_with_logp` instead.
+        u = tf.atanh(tf.clip_by_value((x - self.center) / self.radius, -1 + 1e-6, 1 - 1e-6))
+        return -self._logp_at(u, (u - self.mean) / self._gaussian.std)
+
+    def kl(self, other: Self) -> Tensor:
+        return self._gaussian.kl(other._gaussian)  # which squashing both leaves as it is
+
+    def entropy(self) -> Tensor:
+        raise TypeError("A squashed Gaussian's entropy has no closed form. Average −log π from sample_with_logp.")
+
+    @property
+    def _gaussian(self) -> DiagGaussianPd:
+        return DiagGaussianPd(self.mean, self.logstd)
+
+    def _draw_noise(self) -> Tensor:
+        return tf.random.normal(tf.shape(self.mean))
+
+    def _sample(self, noise: Tensor) -> Tensor:
+        return self.center + self.radius * tf.tanh(self.mean if self.logstd is None else self._gaussian.sample(noise))
+
+    def _logp_at(self, u: Tensor, noise: Tensor) -> Tensor:
+        # From the noise itself, since u − μ is all rounding where σ is tiny.
+        log_slope = 2 * (math.log(2) - u - tf.nn.softplus(-2 * u))  # log(1 − tanh²u)
+        return DiagGaussianPd(0.0, 0.0).logp(noise) - tf.reduce_sum(self.logstd + log_slope, axis=-1)
+
+
+class ActorAndCritics(Policy):
+    """A deterministic actor under the scope `pi`, and critics under `q`. Subclasses change their heads.
+
+    With "mlp", each critic is that network on the observation and the action. Any other network reads observations
+    alone: the critics share one copy of it, and each adds `hiddens` on its features and the action.
+    """
+
+    head_initializer: ClassVar[Initializer | None] = None
+
+    def __init__(self, spaces: Spaces, config: ContinuousConfig, outputs: int = 1) -> None:
+        """Each critic gives `outputs` numbers."""
+        super().__init__(spaces)
+        self.config, self._outputs = config, outputs
+        self.network = build_network(config.network, config.network_kwargs)
+        self.state_size = self.network.state_size
+        self.center, self.radius = map(np.ravel, center_and_radius(spaces.action))  # type: ignore[arg-type]
+
+    def actor(self, inputs: Inputs) -> SquashedPd:
+        """The policy, in [−1, 1]."""
+        return SquashedPd(self.head(self.features(self.network, "pi", inputs)[0], "pi/mean", self.pdtype.size, 0.01))
+
+    def critics(self, inputs: Inputs, actions: Tensor) -> Tensor:
+        """[rows, critics, outputs], for actions in [−1, 1]."""
+        encoder = Network(flat_features) if self.network.name == "mlp" else self.network
+        features = tf.concat([self.features(encoder, "q/encoder", inputs)[0], actions], axis=1)
+        values = []
+        for index in range(self.config.num_critics):
+            with tf.compat.v1.variable_scope(f"q/{index}"):
+                values.append(self.head(self.critic_layers(features, index, inputs), "value", self._outputs, 1.0))
+        return tf.stack(values, axis=1)
+
+    def critic_layers(self, features: Tensor, index: int, inputs: Inputs) -> Tensor:
+        """The hidden layers of one critic, on the observation's features and the action."""
+        if self.network.name == "mlp":
+            return self.network(features)
+        for number, units in enumerate(self.config.hiddens):
+            features = tf.nn.relu(fc(features, f"fc{number}", units, init_scale=HIDDEN_GAIN))
+        return features
+
+    def q(self, values: Tensor) -> Tensor:
+        """[rows], from what `critics` gave: the least of them."""
+        return tf.reduce_min(values[..., 0], axis=1)
+
+    def head(self, latent: Tensor, scope: str, size: int, init_scale: float, init_bias: float = 0.0) -> Tensor:
+        """An output layer."""
+        return fc(latent, scope, size, init_scale=init_scale, init_bias=init_bias, initializer=self.head_initializer)
+
+    def build(self, inputs: Inputs) -> Outputs:
+        policy = self.actor(inputs)
+        values = self.q(self.critics(inputs, tf.tanh(policy.mean)))
+        return Outputs(dataclasses.replace(policy, center=self.center, radius=self.radius), values)
 
 
 class ContinuousModel(ReplayModel[ContinuousConfigType]):
@@ -84,3 +199,129 @@ def _require_bounded_box(space: object, name: str) -> None:
         raise UsageError(f"{name} needs a Box of actions, not {space}. Use {others}.")
     if has_no_scale(space):
         raise UsageError(f"{name} needs finite bounds on every action, and these are {space}. Bound them, or use ppo2.")
+
+
+class ContinuousRunner(ReplayRunner):
+    """Samples from the policy, and adds the noise that `noise_type` names. The replay holds actions in [−1, 1]."""
+
+    model: ContinuousModel[Any]
+
+    def __init__(self, stepper: Stepper, model: ContinuousModel[Any]) -> None:
+        super().__init__(stepper, model)
+        self._sizes = self.config.noise_sizes()
+        self._drift = np.zeros((stepper.num_envs, model.policy.pdtype.size), np.float32)  # of OU noise
+        self.parameter_noise: ParameterNoise | None = None
+        self._distance = math.nan
+        if "adaptive-param" in self._sizes:
+            names = [name for name in model.layout.shapes if name.startswith("pi/") and "LayerNorm" not in name]
+            self.parameter_noise = ParameterNoise(model, names, self._sizes["adaptive-param"])
+        if self.config.her:
+            require_goals(stepper.spaces)
+
+    @functools.cached_property
+    def goal_rules(self) -> GoalRules:
+        """Made after the first reset, so that its copy of the environment has all attributes."""
+        return GoalRules(self.stepper.venv, self.config)
+
+    def explore(self, inputs: Inputs, noise: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """Actions in [−1, 1] after the warm-up, for normal `noise` shaped [N, actions]."""
+        model, sizes = self.model, self._sizes
+        if self.parameter_noise is None:
+            actions = model.act(inputs, noise)
+        else:
+            actions = self.parameter_noise.act(model.act_with, random, inputs, noise)
+        if "normal" in sizes:
+            actions = actions + sizes["normal"] * self._normal(random)
+        if "ou" in sizes:
+            push = sizes["ou"] * math.sqrt(_OU_TIME_STEP) * self._normal(random)
+            self._drift = (1 - _OU_PULL * _OU_TIME_STEP) * self._drift + push
+            actions = actions + self._drift
+        if self.config.random_eps:
+            at_random = random.random((len(actions), 1)) < self.config.random_eps
+            actions = np.where(at_random, self.uniform_actions(inputs, self._normal(random)), actions)
+        return np.minimum(np.maximum(actions, -1), 1)
+
+    def uniform_actions(self, inputs: Inputs, noise: np.ndarray) -> np.ndarray:
+        return _erf(noise / math.sqrt(2))
+
+    def greedy_actions(self, inputs: Inputs, zeros: np.ndarray) -> np.ndarray:
+        return self.model.act(inputs, zeros)
+
+    def for_the_environment(self, actions: np.ndarray) -> np.ndarray:
+        return self.model.policy.center + self.model.policy.radius * actions
+
+    def for_the_replay(self, actions: np.ndarray) -> np.ndarray:
+        return (actions - self.model.policy.center) / self.model.policy.radius
+
+    def episodes_ended(self, dones: np.ndarray) -> None:
+        self._drift[dones] = 0
+        if self.parameter_noise is not None:
+            self.parameter_noise.forget(dones)
+
+    def steps_without_reaction(self) -> int:
+        most, period = super().steps_without_reaction(), self.config.param_noise_adaption_interval
+        return most if self.parameter_noise is None else min(most, period - self.model.gradient_steps % period)
+
+    def adapt_noise(self, batch: Batch) -> None:
+        """Now and then, move the scale of parameter noise towards the wanted RMS change of action."""
+        model, noise, period = self.model, self.parameter_noise, self.config.param_noise_adaption_interval
+        if noise is not None and model.gradient_steps % period == 0:
+            zeros = np.zeros_like(batch.actions)
+            change = model.act_with(noise.perturbed(model.loss_random), batch.inputs, zeros) - model.act(
+                batch.inputs, zeros
+            )
+            self._distance = math.sqrt(model.ranks.mean(np.square(change).mean(), len(change)))
+            noise.adapt(self._distance, self._sizes["adaptive-param"])
+
+    def statistics(self) -> dict[str, float]:
+        if self.parameter_noise is None:
+            return {}
+        return {"param_noise_stddev": self.parameter_noise.scale, "train/param_noise_distance": self._distance}
+
+    def replay_columns(self) -> dict[str, Column]:
+        return super().replay_columns() | {"actions": Column((self.model.policy.pdtype.size,), np.float32)}
+
+    def make_replay(self) -> Replay:
+        return self.replay_of(self.hindsight_replay) if self.config.her else super().make_replay()
+
+    def hindsight_replay(self, *arguments: Any, **options: Any) -> HindsightReplay:
+        """One that relabels as the settings ask, given the arguments of a `Replay`."""
+        options |= {"rules": self.goal_rules, "strategy": self.config.her, "replay_k": self.config.replay_k}
+        return HindsightReplay(*arguments, **options)
+
+    def begin(self, folder: Path | None) -> list[str]:
+        lines = super().begin(folder)
+        if isinstance(self.replay, HindsightReplay):
+            try:
+                self.replay.require_agreement()
+            except (AttributeError, TypeError, UsageError) as error:
+                raise UsageError(
+                    "compute_reward does not give the rewards in the saved replay. It has changed, or reads an entry "
+                    "of info that was not saved. Move the replay's files away, to go on with an empty one."
+                ) from error
+        return lines
+
+    def store(self, transition: Transition, actions: np.ndarray) -> None:
+        if not isinstance(self.replay, HindsightReplay):
+            return super().store(transition, actions)
+        lasts = {
+            index: self.stepper.last_observation(index, transition.infos)
+            for index in np.flatnonzero(transition.dones).tolist()
+        }
+        return self.replay.add_with_goals(actions, transition, lasts, self.actor.inputs())
+
+    def observations_to_normalize(self, seen: Tree) -> list[Tree]:
+        # Networks are also given achieved goals as desired ones, which may be all the variety that those have.
+        return [seen, seen | {"desired_goal": seen["achieved_goal"]}] if self.config.her else [seen]
+
+    def state(self) -> dict[str, Tree]:
+        noise = self.parameter_noise
+        return super().state() | ({"noise_scale": noise.scale, "distance": self._distance} if noise else {})
+
+    def restore(self, state: dict[str, Tree]) -> None:
+        super().restore(state)
+        if self.parameter_noise is not None:
+            self.parameter_noise.scale, self._distance = state["noise_scale"], state["distance"]
+
+    def _normal(self, random: np.random.Generator) -> np.ndarray:
+        return self.model.noise(random, 1, self.stepper.num_envs)[0]

@@ -1,16 +1,379 @@
-"""The base of Models with one policy, and loading a model from its checkpoint."""
+"""What a Model of one policy does besides learning: it acts, values states, and keeps its weights."""
 
+import abc
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, ClassVar, Generic
+
+import numpy as np
+import optree
+from gymnasium.spaces import Box
+from numpy.typing import ArrayLike
+
+from baselines.common._checkpoints import parameters_for
+from baselines.common._random_streams import RandomStream, generator
+from baselines.common._resolution import ConfigType, algorithm_name, with_default_network
+from baselines.common.distributions import make_pdtype
 from baselines.common.environments import wrapper_normalizes
-from baselines.common.policy_model._acting import checked_theta, in_pieces
-from baselines.common.policy_model._base import ModelBase
-from baselines.common.policy_model._loading import load, load_for
-from baselines.common.policy_model._model import PolicyModel
+from baselines.common.errors import NotFiniteError, UsageError
+from baselines.common.graph import Blueprint, Layout
+from baselines.common.graph.descent import GradientDescent, Loss
+from baselines.common.graph.engine import Engine, as_read_only, choose_gpu
+from baselines.common.graph.optimizers import Optimizer
+from baselines.common.graph.tensorflow import Tensor
+from baselines.common.math_util import Tree, all_finite, is_tensor, joined, take_rows
+from baselines.common.models import build_network
+from baselines.common.policies import Inputs, Outputs, Policy
+from baselines.common.policy_model._base import ModelBase, load, load_for
 from baselines.common.policy_model._normalization import (
     DiscountedReturns,
+    Normalizers,
     ObservationNormalizer,
     RewardNormalizer,
     scaled_and_clipped,
     wrapper_function,
 )
+from baselines.common.protocols import Progress, SecondNetwork, Stateful
+from baselines.common.ranks import Ranks
+from baselines.common.spaces import Spaces, is_image, is_stack
+from baselines.common.stepper import obeys_observed_masks
+from baselines.common.vec_env.vec_env import VecEnv
 
 __all__ = ["PolicyModel"]
+
+_BYTES_PER_CALL = 1 << 24  # of observations; a network's activations are many times that
+
+
+class ResidentWeights:
+    """A copy of θ that stays in the session, which spares each call feeding and splitting it."""
+
+    def __init__(self, engine: Engine, layout: Layout, present_theta: Callable[[], np.ndarray]) -> None:
+        self._engine, self._layout, self._present_theta = engine, layout, present_theta
+        self._theta = present_theta()
+        self.tensors, self._assign = engine.variables(layout.arrays(self._theta))
+
+    def function(self, build: Callable[..., Tree], numpy: bool = False) -> Callable[..., Tree]:
+        """`build`, which reads `tensors`, as a function of any number of rows at the present θ."""
+        function = self._engine.function(build, any_rows=True, numpy=numpy)
+
+        def call(*arguments: Tree) -> Tree:
+            if (theta := self._present_theta()) is not self._theta:
+                self._assign(self._layout.arrays(theta))
+                self._theta = theta
+            return function(*arguments)
+
+        return call
+
+    def row_function(self, build: Callable[..., Tree]) -> Callable[..., Tree]:
+        """The same for `Inputs` and other arrays with so many rows that they are run in pieces."""
+        return functools.partial(in_pieces, self.function(build))
+
+
+def in_pieces(function: Callable[..., Tree], *whole: Tree) -> Tree:
+    """Call it on a few rows at a time. Their size is judged by the first argument, or by its observations."""
+    arrays = optree.tree_leaves(whole[0].observations if isinstance(whole[0], Inputs) else whole[0])
+    rows = max(1, _BYTES_PER_CALL // sum(part[:1].nbytes for part in arrays))
+    pieces = [function(*take_rows(whole, slice(start, start + rows))) for start in range(0, len(arrays[0]), rows)]
+    return pieces[0] if len(pieces) == 1 else joined(np.concatenate, pieces)
+
+
+def checked_theta(theta: np.ndarray, layout: Layout, owner: str = "") -> np.ndarray:
+    """As read-only float32. Refuses a NaN or an infinity, with `owner` before the variable's name."""
+    theta = as_read_only(np.asarray(theta, np.float32))
+    if not all_finite(theta):
+        name = next(name for name, array in layout.arrays(theta).items() if not all_finite(array))
+        raise NotFiniteError(
+            f"The update made {owner}{name} NaN or infinite. Lower the learning rate, or normalise the inputs."
+        )
+    return theta
+
+
+def checked_inputs(
+    policy: Policy, observation: Tree, state: ArrayLike | None, starts: ArrayLike | None, masks: ArrayLike | None
+) -> tuple[Inputs, int, bool]:
+    """A user's observation or batch as `Inputs`, with the number of rows and whether it was a single one."""
+    observations, single = policy.spaces.as_batch(observation)
+    rows = len(optree.tree_leaves(observations)[0])
+    inputs = Inputs(observations, action_masks=None if masks is None else policy.pdtype.checked_masks(masks, rows))
+    if policy.state_size:
+        shape = (rows, policy.state_size)
+        states = np.zeros(shape, np.float32) if state is None else np.asarray(state, np.float32)
+        flags = np.asarray(False if starts is None else starts, bool)
+        if states.shape != shape or flags.size not in (1, rows):
+            raise UsageError(
+                f"{rows} observations need a state shaped {shape} and as many episode starts, "
+                f"not {states.shape} and {flags.size}. Pass None for a fresh state."
+            )
+        inputs = inputs._replace(states=states, episode_starts=np.broadcast_to(flags.ravel(), rows))
+    return inputs, rows, single
+
+
+class PolicyModel(ModelBase, Generic[ConfigType]):
+    """The base of each algorithm's Model. It owns a graph and a session, and holds θ as a NumPy vector.
+
+    A subclass gives `make_policy`, builds its `update` on `forward`, and makes its optimisers by `make_descent`.
+    """
+
+    config: ConfigType
+    supports_recurrence: ClassVar[bool] = True
+
+    def __init__(self, spaces: Spaces, config: ConfigType, ranks: Ranks | None = None) -> None:
+        if spaces.agents:
+            raise UsageError(f"This environment has several agents, and {algorithm_name(self)} is for one. Use ippo.")
+        config = with_default_network(config, spaces)
+        parts = optree.tree_leaves(spaces.observation_parts)
+        if any(map(is_stack, parts)) and not any(map(is_image, parts)):
+            spaces = dataclasses.replace(
+                spaces, folds_stacks=build_network(config.network, config.network_kwargs).reads_images
+            )
+        super().__init__(spaces, config, ranks)
+
+        self.policy = self.make_policy()
+        self.policy.scales_images = config.scale_images
+        if isinstance(spaces.action, Box) and (config.rescale_actions or config.initial_deviation != 1):
+            if self.policy.pdtype is self.policy.usual_pdtype:
+                self.policy.pdtype = make_pdtype(
+                    spaces.action, rescale=config.rescale_actions, initial_deviation=config.initial_deviation
+                )
+            elif config.preset == "general":  # which yields to a distribution of the user's
+                plain: dict[str, Any] = {"rescale_actions": False, "initial_deviation": 1.0}
+                self.config = config = dataclasses.replace(config, **plain)
+                self.identity["settings"] |= plain
+            else:
+                raise UsageError("This policy has its own distribution. Drop rescale_actions and initial_deviation.")
+        self.state_size = self.policy.state_size
+        self.recurrent = self.state_size > 0
+        if self.recurrent and not self.supports_recurrence:
+            raise UsageError(
+                f"{algorithm_name(self)} does not support recurrent networks. Use ppo2 or a2c, or frame_stack."
+            )
+        blueprint = self.policy.blueprint()
+        self.layout: Layout = blueprint.layout
+        gpu = choose_gpu(config.device, self._suits_a_gpu(blueprint), self.ranks.host.local_rank, self.ranks.host.ranks)
+        self.engine = Engine(threads=self.ranks.host.cores, gpu=gpu, seed=self.seed)
+        self.policy.doubles_single_rows = gpu is None and blueprint.has_convolutions
+        self.xla = self.compiles(blueprint)
+        # A second pass over a rollout costs more than fetching values at every step only if there are convolutions.
+        self.evaluates_as_it_acts = blueprint.has_convolutions and self.policy.shares_features
+
+        self.random = RandomStream(self.seed, "updates", self.ranks.rank)
+        # Apart from training's streams, so that using a model cannot change how it learns.
+        self._prediction_random = generator(self.seed, "predictions", self.ranks.rank)
+        self.parts: dict[str, Stateful] = {"random": self.random}  # checkpointed beside the weights
+        self.second_networks: dict[str, SecondNetwork] = {}  # each `Learner` enters itself, here and in `parts`
+        self.observation_normalizer = self.make_normalizer() if config.normalize_observations else None
+        self.reward_normalizer = RewardNormalizer() if config.normalize_rewards else None
+        self._rates: tuple[ConfigType, Progress, dict[str, float]] | None = None
+
+        self.theta = blueprint.initial_theta(generator(self.seed, "weights"))
+        self._resident = ResidentWeights(self.engine, self.layout, lambda: self.theta)
+        self._act = self._resident.function(self._build_act, numpy=True)
+        self._step = self._resident.function(self._build_step)
+        self._evaluate = self.row_function(self._build_evaluate)
+
+    # For algorithms.
+
+    @abc.abstractmethod
+    def make_policy(self) -> Policy:
+        """The pure function from weights and observations to actions and values."""
+
+    def make_normalizer(self) -> ObservationNormalizer:
+        """The one that `normalize_observations` turns on."""
+        return ObservationNormalizer(self.engine, self.spaces, scales_images=self.config.scale_images)
+
+    def update(self, batch: Tree, progress: Progress) -> Tree:
+        """Learn from a batch."""
+        raise NotImplementedError(f"{type(self).__name__} defines no update(batch, progress).")
+
+    @property
+    def normalizers(self) -> Normalizers:
+        """Both of its own, as one."""
+        return Normalizers(self.observation_normalizer, self.reward_normalizer)
+
+    @property
+    def theta(self) -> np.ndarray:
+        """All weights as one read-only vector, laid out by `layout`. Assign a new one to change them."""
+        return self._theta
+
+    @theta.setter
+    def theta(self, theta: np.ndarray) -> None:
+        self._theta = theta if is_tensor(theta) else self.checked_theta(theta)  # a compiled loop is being built
+
+    def checked_theta(self, theta: np.ndarray) -> np.ndarray:
+        """As read-only float32. Refuses a NaN or an infinity."""
+        return checked_theta(theta, self.layout)
+
+    def compiles(self, blueprint: Blueprint) -> bool:
+        """Whether such a network's updates go through XLA."""
+        suits_xla = not blueprint.has_side_effects and (self.engine.gpu is not None or not blueprint.has_convolutions)
+        return suits_xla if self.config.xla is None else self.config.xla
+
+    def rates_at(self, progress: Progress) -> dict[str, float]:
+        """The settings that follow a schedule. A user's schedule is asked once for each update."""
+        if self._rates is None or self._rates[0] is not self.config or self._rates[1] != progress:
+            self._rates = self.config, progress, self.config.rates(progress.remaining)
+        return self._rates[2]
+
+    def make_descent(self, name: str, loss: Loss, optimizer: Optimizer, **options: Any) -> GradientDescent:
+        """A descent on θ over all ranks, which checkpoints keep under `name`. `options` are `GradientDescent`'s."""
+        descent = GradientDescent(self.engine, self.ranks, loss, optimizer, self.layout.size, xla=self.xla, **options)
+        self.parts[name] = descent
+        return descent
+
+    def forward(self, theta: Tensor, inputs: Inputs) -> Outputs:
+        """Build the policy at any θ, on raw observations."""
+        return self.policy(self.layout.tensors(theta), self.normalizers.in_graph(inputs))
+
+    def forward_now(self, inputs: Inputs) -> Outputs:
+        """Build the policy on the weights that stay in the session. Run it through `row_function`."""
+        return self.policy(self._resident.tensors, self.normalizers.in_graph(inputs))
+
+    def row_function(self, build: Callable[..., Tree]) -> Callable[..., Tree]:
+        """A function of `Inputs` and other arrays with any number of rows, which it runs in pieces at the present θ."""
+        return self._resident.row_function(build)
+
+    # For Runners and the run. `protocols.Model` says when each is called.
+
+    def noise(self, random: np.random.Generator | None, *leading: int) -> np.ndarray:
+        """For `sample_actions`. Without a generator it is zero, which gives the most likely actions."""
+        return self.policy.pdtype.noise(random, *leading)
+
+    def sample_actions(self, inputs: Inputs, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """Actions, and the next recurrent states."""
+        return self._act(inputs, noise)
+
+    def sample_and_evaluate(self, inputs: Inputs, noise: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Actions, values, next states and negative log-probabilities."""
+        return self._step(inputs, noise)
+
+    def evaluate(self, inputs: Inputs, actions: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray | None]:
+        """Values and, given actions, their negative log-probabilities, for any number of rows."""
+        return self._evaluate(inputs, actions)
+
+    def start_training(self, venv: VecEnv) -> None:
+        """Refuse to normalise on top of a VecNormalize, and start all ranks' learners alike."""
+        self.normalizers.refuse_doubles(self.wrapping)
+        for learner in self.second_networks.values():
+            learner.theta = self.ranks.broadcast(learner.theta)
+
+    def finish_update(self) -> None:
+        """Let the observations of the last rollout into the statistics. Every rank must call it."""
+        self.normalizers.merge(self.ranks)
+
+    def finish_training(self) -> None:
+        """Stop any threads that training started."""
+
+    # For users.
+
+    @property
+    def initial_state(self) -> np.ndarray | None:
+        """Zeros for each training environment, or None for a network without memory."""
+        return np.zeros((self.config.num_env or 1, self.state_size), np.float32) if self.recurrent else None
+
+    @property
+    def needs_action_mask(self) -> bool:
+        """Whether training had masks that the observation does not hold, so that the caller must give them."""
+        return self.had_action_masks and self.config.action_masks and not obeys_observed_masks(self.spaces, self.config)
+
+    def predict(
+        self,
+        observation: Tree,
+        state: np.ndarray | None = None,
+        episode_start: ArrayLike | None = None,
+        deterministic: bool = False,
+        action_mask: ArrayLike | None = None,
+        *,
+        normalized: bool = False,
+    ) -> tuple[Tree, np.ndarray | None]:
+        """Valid actions for one raw observation or a batch, and the recurrent state to pass to the next call.
+
+        `normalized` says that it has passed training's VecNormalize or NormalizeObservation already.
+        """
+        inputs, rows, single = checked_inputs(self.policy, observation, state, episode_start, action_mask)
+        inputs = self._with_masks(inputs, rows)
+        if not normalized and (normalize := wrapper_function(self.wrapping, self.spaces)):
+            inputs = inputs._replace(observations=normalize(inputs.observations))
+        noise = self.noise(None if deterministic else self._prediction_random, rows)
+        actions, state = self.sample_actions(inputs, noise)
+        actions = self.spaces.valid_actions(actions)
+        return actions[0] if single else actions, state
+
+    def step(
+        self,
+        observation: Tree,
+        S: ArrayLike | None = None,
+        M: ArrayLike | None = None,
+        action_mask: ArrayLike | None = None,
+    ) -> tuple[np.ndarray, ...]:
+        """Sampled actions, not clipped, with values, next states and negative log-probabilities, always as a batch.
+
+        `S` is the recurrent state, and `M` marks the environments whose episode has just started.
+        """
+        inputs, rows, _ = checked_inputs(self.policy, observation, S, M, action_mask)
+        inputs = inputs if self.config.as_original else self._with_masks(inputs, rows)
+        actions, *rest = self.sample_and_evaluate(inputs, self.noise(self._prediction_random, rows))
+        return self.spaces.shaped_actions(actions), *rest
+
+    def value(self, observation: Tree, S: ArrayLike | None = None, M: ArrayLike | None = None) -> np.ndarray:
+        """The values of observations as the training environment emitted them, always as a batch."""
+        return self.evaluate(checked_inputs(self.policy, observation, S, M, None)[0])[0]
+
+    def parameters(self) -> dict[str, np.ndarray]:
+        """A copy of the weights, by name."""
+        return self.layout.arrays(self.theta.copy())
+
+    def close(self) -> None:
+        """Free the session."""
+        self.finish_training()
+        self.engine.close()
+
+    # For checkpoints.
+
+    def state(self) -> dict[str, Tree]:
+        """A checkpoint's content."""
+        parts = {name: part.state() for name, part in self.parts.items()}
+        model = {"parameters": self.layout.arrays(self.theta), **self.normalizers.state(self.wrapping), "parts": parts}
+        return super().state() | {"model": model}
+
+    def restore(self, state: dict[str, Tree]) -> None:
+        """Take everything from a checkpoint."""
+        self.restore_weights(state)
+        for name, part in self.parts.items():
+            part.restore(state["model"]["parts"][name])
+
+    def restore_weights(self, state: dict[str, Tree]) -> None:
+        """Take a checkpoint's weights and normalisation statistics, and leave the optimisers as they are."""
+        parameters = parameters_for(state, self.layout.shapes, self.spaces, self.config)
+        self.normalizers.restore(state, self.wrapping)
+        for name in self.second_networks.keys() & state.get("model", {}).get("parts", {}).keys():
+            self.second_networks[name].restore_weights(state["model"]["parts"][name])
+        self.theta = self.layout.flatten(parameters)
+        super().restore_weights(state)
+
+    def _with_masks(self, inputs: Inputs, rows: int) -> Inputs:
+        if inputs.action_masks is None and self.needs_action_mask:
+            raise UsageError(
+                "This model learned with action masks, and would choose forbidden actions without one. "
+                "Pass action_mask=, which may allow everything."
+            )
+        if inputs.action_masks is None and obeys_observed_masks(self.spaces, self.config):
+            masks = self.policy.pdtype.checked_masks(self.spaces.masks_in(inputs.observations), rows)
+            return inputs._replace(action_masks=masks)
+        return inputs
+
+    def _suits_a_gpu(self, blueprint: Blueprint) -> bool:
+        return blueprint.has_convolutions
+
+    def _build_act(self, inputs: Inputs, noise: Tensor) -> tuple[Tensor, Tensor]:
+        actions, _, states, _ = self._build_step(inputs, noise)
+        return actions, states  # the session runs only what these need
+
+    def _build_step(self, inputs: Inputs, noise: Tensor) -> tuple[Tensor, ...]:
+        outputs = self.forward_now(inputs)
+        actions = outputs.distribution.sample(noise)
+        return actions, outputs.values, outputs.states, outputs.distribution.neglogp(actions)
+
+    def _build_evaluate(self, inputs: Inputs, actions: Tensor) -> tuple[Tensor, Tensor]:
+        outputs = self.forward_now(inputs)
+        return outputs.values, None if actions is None else outputs.distribution.neglogp(actions)

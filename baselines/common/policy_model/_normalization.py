@@ -8,13 +8,12 @@ import numpy as np
 import optree
 from gymnasium.spaces import Box
 
-from baselines.common._checkpoints.weights import statistics_of
-from baselines.common._system.arrays import as_float, is_tensor, library_of
+from baselines.common._checkpoints import statistics_of
 from baselines.common.environments import KINDS, Rows, Wrapping, pooled
 from baselines.common.errors import UsageError
 from baselines.common.graph.engine import Engine, Tree
 from baselines.common.graph.tensorflow import Tensor, tf
-from baselines.common.math_util import discounted_sums
+from baselines.common.math_util import as_float, discounted_sums, is_tensor, library_of
 from baselines.common.policies import Inputs
 from baselines.common.protocols import Stateful
 from baselines.common.ranks import Ranks

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 
 from baselines.common.graph.tensorflow import Tensor, tf
-from baselines.common.tensor_env._tensor_env import TensorEnv
+from baselines.common.tensor_env import TensorEnv
 
 __all__: list[str] = []
 

@@ -2,28 +2,74 @@
 
 import contextlib
 import errno
+import importlib.metadata
 import json
+import platform
+import subprocess
 import sys
 import time
 import traceback
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import baselines
 from baselines.common import logger
-from baselines.common._system.files import replacing, require_writable
-from baselines.common._system.signals import blaming_signals
+from baselines.common._files import replacing, require_writable
+from baselines.common._records import settings_record
+from baselines.common._resolution import algorithm_name
+from baselines.common._secrets import masked_command
+from baselines.common._signals import blaming_signals
 from baselines.common.errors import NotFiniteError, RunError, UsageError
 from baselines.common.logger import ResultsWriter
 from baselines.common.math_util import Tree
-from baselines.common.protocols import KeepsFiles
+from baselines.common.protocols import KeepsFiles, Model
 from baselines.common.ranks import Ranks
 from baselines.common.settings.config import RunConfig
-from baselines.common.training._checkpointer import Checkpointer
-from baselines.common.training._console import Console
-from baselines.common.training._directory import RunDirectory, default_directory
+from baselines.common.training._checkpointer import Checkpointer, RunDirectory, default_directory
+from baselines.common.training._reporting import Console
 from baselines.common.wrappers import Episode, keyword_names
 
+FORMAT_VERSION = 1
+_PACKAGES = ("tensorflow", "numpy", "gymnasium", "mpi4py", "mujoco", "ale-py", "envpool", "gym", "pettingzoo", "mpe2")
 _WRITERS = (logger.__name__, RunDirectory.__module__, Checkpointer.__module__)
+
+
+def run_record(model: Model, undone: list[list[float]], given: Iterable[str]) -> dict[str, Tree]:
+    return {
+        "version": FORMAT_VERSION,
+        "alg": algorithm_name(model),
+        "env": model.env_record,
+        "settings": settings_record(model.config),
+        "given": sorted(given),
+        "ranks": model.ranks.size,
+        "undone": undone,
+        "command": masked_command(sys.orig_argv, vars(model.config)),
+        "versions": {"baselines": baselines.__version__, "python": platform.python_version(), **_package_versions()},
+        "git": {"baselines": _git_state(Path(baselines.__file__).parent), "working_directory": _git_state(Path.cwd())},
+    }
+
+
+def _package_versions() -> dict[str, str]:
+    versions = {}
+    for package in _PACKAGES:
+        try:
+            versions[package] = importlib.metadata.version(package)
+        except importlib.metadata.PackageNotFoundError:
+            continue
+    return versions
+
+
+def _git_state(folder: Path) -> dict[str, Tree] | None:
+    def git(*arguments: str) -> str:
+        command = ["git", "--no-optional-locks", "-C", str(folder), *arguments]
+        return subprocess.run(command, capture_output=True, text=True, check=True, timeout=10).stdout.strip()
+
+    try:
+        # An installed copy may lie, untracked, inside somebody else's repository.
+        git("ls-files", "--error-unmatch", ".")
+        return {"commit": git("rev-parse", "HEAD"), "modified": bool(git("status", "--porcelain", "-uno"))}
+    except (OSError, subprocess.SubprocessError):
+        return None
 
 
 class MonitorFiles:

@@ -1,22 +1,231 @@
-"""A run as its callbacks see it."""
+"""The state of a run as its callbacks see it, with its counters, recent episodes and budget."""
 
 import contextlib
+import dataclasses
+import math
 import time
-from collections.abc import Iterator, Mapping
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
-from baselines.common._resolution.settings import ConfigType
+import numpy as np
+
+from baselines.common._resolution import ConfigType
 from baselines.common.callbacks import Callback
 from baselines.common.environments import EnvSource
+from baselines.common.math_util import Tree
 from baselines.common.protocols import Model
 from baselines.common.ranks import Ranks
 from baselines.common.settings.config import RunConfig
 from baselines.common.spaces import Spaces
-from baselines.common.stepper import Stepper
-from baselines.common.training._tally import Tally
+from baselines.common.stepper import Counts, Stepper
+from baselines.common.wrappers import Episode, StepTotals, with_failures
 
+_WINDOW_EPISODES = 100
+_WINDOW_STEPS = 100_000
+_BUCKET_STEPS = 1000  # short updates are merged, which keeps the window cheap to checkpoint
+_WINDOW = 100  # episodes in each logged mean
 _Config_co = TypeVar("_Config_co", bound=RunConfig, covariant=True)
+
+
+class CostStatistics:
+    """Counts from the start of a run, since the first cost may come late. Each row leads with its count."""
+
+    def __init__(self) -> None:
+        self._has_costs = False
+        self._episodes = np.zeros(5)  # count, reward, cost, discounted reward, discounted cost
+        self._steps = np.zeros(3)  # count, reward, cost
+        self._recent_episodes: deque[Sequence[float]] = deque(maxlen=_WINDOW_EPISODES)
+        self._recent_steps: list[Sequence[float]] = []
+
+    def add(self, episodes: list[Episode], totals: list[StepTotals]) -> None:
+        for episode in episodes:
+            self._recent_episodes.append(row := (1, episode.score, episode.cost, *episode.discounted))
+            self._episodes = self._episodes + row
+        self._has_costs |= any(each.has_costs for each in totals)
+        steps: Sequence[float] = [sum(column) for column in zip(*totals, strict=True)][:3]
+        self._steps = self._steps + steps
+        recent = self._recent_steps
+        if recent and recent[-1][0] < _BUCKET_STEPS:
+            steps = [old + new for old, new in zip(recent.pop(), steps, strict=True)]
+        recent.append(steps)
+        while sum(row[0] for row in recent[1:]) >= _WINDOW_STEPS:
+            del recent[0]
+
+    def columns(self, config: RunConfig) -> dict[str, float]:
+        if not self._has_costs:
+            return {}
+        columns: dict[str, float] = {}
+        spans: dict[str, Tree] = {
+            "": (self._episodes, self._steps),
+            "_window": (self._recent_episodes, self._recent_steps),
+        }
+        for suffix, (episodes, steps) in spans.items():
+            reward, cost, discounted_reward, discounted_cost = _means(episodes, 4)
+            plain = dict(zip(("RPE", "CPE", "RPS", "CPS"), (reward, cost, *_means(steps, 2)), strict=True))
+            columns |= {f"{name}{suffix}": value for name, value in plain.items()}
+            if (config.reward_scale, config.cost_scale) != (1, 1):
+                scales = {"R": config.reward_scale, "C": config.cost_scale}
+                columns |= {f"scaled/{name}{suffix}": scales[name[0]] * value for name, value in plain.items()}
+            if config.cost_gamma is not None:
+                columns |= {f"discounted/RPE{suffix}": discounted_reward, f"discounted/CPE{suffix}": discounted_cost}
+        columns["epcostmean"] = columns.pop("CPE_window")
+        return columns
+
+    def state(self) -> dict[str, Tree]:
+        return {
+            "has_costs": self._has_costs,
+            "episodes": self._episodes,
+            "steps": self._steps,
+            "recent_episodes": list(self._recent_episodes),
+            "recent_steps": list(self._recent_steps),
+        }
+
+    def restore(self, state: dict[str, Tree]) -> None:
+        self._has_costs, self._episodes, self._steps = state["has_costs"], state["episodes"], state["steps"]
+        self._recent_episodes = deque(state["recent_episodes"], maxlen=_WINDOW_EPISODES)
+        self._recent_steps = list(state["recent_steps"])
+
+
+def _means(rows: Any, columns: int) -> list[float]:
+    count, *sums = np.reshape(rows, (-1, 1 + columns)).sum(axis=0).tolist()
+    return [total / count if count else math.nan for total in sums]
+
+
+class RankReport(NamedTuple):
+    """What one rank did in one update."""
+
+    trains: bool  # false at mpi_rank_weight=0
+    counts: Counts
+    seconds: float
+
+
+def _mean(values: Sequence[float]) -> float:
+    return math.fsum(values) / len(values) if values else math.nan
+
+
+@dataclasses.dataclass
+class Tally:
+    """A run's counters and its latest episodes. It is `run.tally`, the same on all ranks that train."""
+
+    updates: int = 0
+    env_steps: int = 0  # summed over all ranks
+    budget_steps: float = 0.0  # towards total_timesteps: the training ranks' mean, or their sum if it is shared
+    serial_steps: int = 0  # in one environment
+    episodes: int = 0  # of the training ranks
+    new_episodes: int = 0  # in the latest update
+    seconds: float = 0.0
+    # Score, length and info_keywords. A rank that only tests sees the test ranks' episodes here.
+    recent: deque[tuple[float, int, dict[str, Any]]] = dataclasses.field(default_factory=lambda: deque(maxlen=_WINDOW))
+    apart: dict[str, list[tuple[float, int]]] = dataclasses.field(default_factory=dict)  # the latest, by their label
+    signals: CostStatistics = dataclasses.field(default_factory=CostStatistics)
+
+    def add(self, reports: list[RankReport], trains: bool, budget_is_shared: bool) -> None:
+        """Count an update, from every rank's report. `trains` is this rank's."""
+        training = [report.counts for report in reports if report.trains]
+        self.updates += 1
+        self.env_steps += sum(report.counts.steps * report.counts.num_envs for report in reports)
+        self.budget_steps += budget_share([counts.steps * counts.num_envs for counts in training], budget_is_shared)
+        self.serial_steps += reports[0].counts.steps
+        self.new_episodes = sum(len(counts.episodes) for counts in training)
+        self.episodes += self.new_episodes
+        self.seconds += reports[0].seconds  # one clock, so that all ranks stop together
+        alike = [report.counts for report in reports if report.trains == trains]
+        # In the order of their ending, or a full window would hold the last rank's episodes alone.
+        episodes = sorted((episode for counts in alike for episode in counts.episodes), key=lambda each: each.step)
+        for episode in episodes:
+            for label in filter(episode.labels.get, episode.labels):
+                latest = [*self.apart.get(label, []), (episode.score, episode.length)][-_WINDOW:]
+                self.apart = self.apart | {label: latest}  # a new dict, since a snapshot may hold the old one
+        episodes = [episode for episode in episodes if not any(episode.labels.values())]
+        if episodes:
+            rows = [*self.recent, *((episode.score, episode.length, episode.extras) for episode in episodes)]
+            scores, lengths, extras = zip(*rows, strict=True)
+            self.recent = deque(zip(scores, lengths, with_failures(extras), strict=True), maxlen=_WINDOW)
+        self.signals.add(episodes, [counts.totals for counts in alike])
+
+    def mean_score(self, window: int = _WINDOW) -> float:
+        """Of the latest episodes, or NaN before the first."""
+        return _mean([score for score, _, _ in self.recent][-window:])
+
+    def mean_length(self, window: int = _WINDOW) -> float:
+        """Of the latest episodes, or NaN before the first."""
+        return _mean([length for _, length, _ in self.recent][-window:])
+
+    def apart_columns(self) -> dict[str, float]:
+        """The means of the episodes with each label, which count in no other mean."""
+        return {
+            f"{name}_{column}": _mean([episode[field] for episode in episodes])
+            for name, episodes in self.apart.items()
+            for field, column in enumerate(("eprewmean", "eplenmean"))
+        }
+
+    def mean_extras(self) -> dict[str, Any]:
+        """Each keyword's mean over the recent episodes that have it; for text, the latest."""
+        values: dict[str, list[Any]] = {}
+        for _, _, extras in self.recent:
+            for name, value in extras.items():
+                values.setdefault(name, []).append(value)
+        return {
+            name: found[-1] if any(isinstance(value, str) for value in found) else sum(found) / len(found)
+            for name, found in values.items()
+        }
+
+    def state(self) -> dict[str, Tree]:
+        """What a checkpoint keeps of it."""
+        return vars(self) | {"recent": list(self.recent), "signals": self.signals.state()}
+
+    def restore(self, state: dict[str, Tree]) -> None:
+        """Take back what `state` gave."""
+        self.signals.restore(state["signals"])
+        vars(self).update(state, recent=deque(map(tuple, state["recent"]), maxlen=_WINDOW), signals=self.signals)
+
+
+def budget_share(steps_by_rank: Sequence[int], budget_is_shared: bool) -> float:
+    return sum(steps_by_rank) / (1 if budget_is_shared else len(steps_by_rank))
+
+
+class Budget:
+    """The first limit that is reached ends the run."""
+
+    def __init__(self, config: RunConfig, batch_by_rank: list[int | None], steps_taken: float) -> None:
+        """`batch_by_rank` has each training rank's steps in an update, or None where that varies."""
+        self._config, self._ranks = config, len(batch_by_rank)
+        sizes = [size for size in batch_by_rank if size]
+        self._batch = budget_share(sizes, config.budget_is_shared) if len(sizes) == len(batch_by_rank) else None
+        self._steps: float = config.total_timesteps or 0
+        if self._steps and self._batch:
+            whole = math.ceil if config.budget_is_shared else math.floor
+            # Counted from where a resumed run stands, since its batch may have another size now.
+            self._updates = max(0 if steps_taken else 1, whole((self._steps - steps_taken) / self._batch))
+            self._steps = steps_taken + self._updates * self._batch
+
+    def spent(self, tally: Tally) -> float:
+        """The share of the budget that is used up; 1 ends the run."""
+        config = self._config
+        limits = (
+            (tally.budget_steps, self._steps),
+            (tally.episodes, config.max_episodes),
+            (tally.updates, config.max_iters),
+            (tally.seconds, config.max_seconds),
+        )
+        share = max((used / limit for used, limit in limits if limit), default=1.0)
+        return 1.0 if share > 1 - 1e-12 else share  # a mean over ranks gathers rounding
+
+    def describe(self) -> str:
+        config, limits = self._config, []
+        if self._steps:
+            in_all = self._steps if config.budget_is_shared else self._steps * self._ranks
+            steps = f"{in_all / self._ranks:,.0f} steps on each rank, {in_all:,.0f} in all"
+            if self._batch:
+                steps += f", with {self._updates:,} updates to go"
+            if self._steps != config.total_timesteps:
+                steps += f" (total_timesteps={config.total_timesteps:,} in whole batches)"
+            limits.append(steps)
+        others = {"episodes": config.max_episodes, "updates": config.max_iters, "seconds": config.max_seconds}
+        limits += [f"{limit:,} {unit}" for unit, limit in others.items() if limit]
+        return ", or ".join(limits) or "none, so nothing is trained"
 
 
 class RunState(Generic[_Config_co]):

@@ -1,9 +1,36 @@
 """Batches of environments that step together and reset themselves."""
 
-from baselines.common._system.launcher import clear_mpi_env_vars
+import contextlib
+import copy
+import functools
+import random
+import re
+from collections.abc import Callable
+from types import MethodType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+import optree
+from gymnasium.vector import AsyncVectorEnv
+
+from baselines.common._machine import clear_mpi_env_vars
 from baselines.common.vec_env._adapters import as_vec_env, is_vectorized, unseeded
-from baselines.common.vec_env._describing import inner_layers
-from baselines.common.vec_env._video import (
+from baselines.common.vec_env.dummy_vec_env import DummyVecEnv
+from baselines.common.vec_env.subproc_vec_env import ShmemVecEnv, SubprocVecEnv
+from baselines.common.vec_env.vec_env import (
+    AlreadySteppingError,
+    CloudpickleWrapper,
+    NotSteppingError,
+    StepResult,
+    VecEnv,
+    VecEnvObservationWrapper,
+    VecEnvWrapper,
+    Visitor,
+    endings,
+)
+from baselines.common.vec_env.vec_video_recorder import (
+    EpisodeRecorder,
+    VecVideoRecorder,
     VideoFile,
     choose_backend,
     explaining_missing_libraries,
@@ -14,24 +41,8 @@ from baselines.common.vec_env._video import (
     require_opengl,
     unused_path,
 )
-from baselines.common.vec_env.dummy_vec_env import DummyVecEnv
-from baselines.common.vec_env.shmem_vec_env import ShmemVecEnv
-from baselines.common.vec_env.subproc_vec_env import SubprocVecEnv
-from baselines.common.vec_env.vec_env import (
-    AlreadySteppingError,
-    CloudpickleWrapper,
-    NotSteppingError,
-    StepResult,
-    VecEnv,
-    VecEnvObservationWrapper,
-    VecEnvWrapper,
-    endings,
-)
-from baselines.common.vec_env.vec_frame_stack import VecFrameStack
-from baselines.common.vec_env.vec_monitor import VecMonitor
-from baselines.common.vec_env.vec_normalize import VecNormalize
-from baselines.common.vec_env.vec_remove_dict_obs import VecExtractDictObs
-from baselines.common.vec_env.vec_video_recorder import EpisodeRecorder, VecVideoRecorder
+from baselines.common.vec_env.vec_wrappers import VecExtractDictObs, VecFrameStack, VecMonitor, VecNormalize
+from baselines.common.wrappers import Layer, class_names, layers, named_layers, wrapper_layers
 
 __all__ = [
     "AlreadySteppingError",
@@ -52,3 +63,56 @@ __all__ = [
     "clear_mpi_env_vars",
     "is_vectorized",
 ]
+
+_SAFE_TO_COPY = (set, random.Random, np.random.Generator, np.random.RandomState)
+_DEPTH = 5  # of objects within objects; an attribute such as a logger leads on to the whole program
+
+
+def inner_layers(venv: VecEnv) -> list[list[Layer]]:
+    """Each copy's wrappers, innermost first. A pool that is written in another language has none."""
+    *_, core = layers(venv)
+    if isinstance(core, SubprocVecEnv):
+        return [core._visit(wrapper_layers, index) for index in range(core.num_envs)]  # type: ignore[arg-type]
+    if isinstance(members := getattr(core, "__dict__", {}).get("envs"), list | tuple):
+        return [*map(wrapper_layers, members)]
+    # Other libraries' workers show their wrappers only in a description, "<Outer<Inner<Core>>>".
+    descriptions = core.call("__str__") if isinstance(core, AsyncVectorEnv) else []
+    if "SubprocVecEnv" in class_names(core) and hasattr(core, "env_method"):
+        descriptions = core.env_method("__str__")
+    return [named_layers(reversed(re.findall(r"<(\w+)[^<>]*(?=<\w+[ <,])", text))) for text in descriptions]
+
+
+def detached_method(venv: VecEnv, name: str) -> Callable[..., Any]:
+    """That of the first environment, as it is now. Raises UsageError if there is none."""
+    if not isinstance(core := venv.unwrapped, SubprocVecEnv):
+        return detached(venv.get_attr(name, 0)[0])
+    # The copy stays in the worker, since pickling fails for some environments and builds others anew.
+    core._visit(functools.partial(_attach_copy, name), 0)  # type: ignore[arg-type]
+    return lambda *arguments: core.env_method(f"_detached_{name}", *arguments, indices=0)[0]
+
+
+def detached(value: Any, depth: int = _DEPTH, copies: dict[int, Any] | None = None) -> Any:
+    """A deep copy that shares files, connections and simulators. `copy.deepcopy` would reopen or close those."""
+    copies = {} if copies is None else copies
+    kind: Any = type(value)
+    if id(value) in copies:
+        return copies[id(value)]
+    if kind is MethodType:
+        return MethodType(value.__func__, detached(value.__self__, depth, copies))
+    with contextlib.suppress(Exception):  # what cannot be copied is shared
+        if isinstance(value, _SAFE_TO_COPY) or hasattr(kind, "__deepcopy__"):  # arrays, for one
+            return copy.deepcopy(value)
+        if not optree.tree_is_leaf(value):
+            return optree.tree_map(lambda leaf: detached(leaf, depth, copies), value)
+    is_plain = kind.__new__ in (object.__new__, SimpleNamespace.__new__) and not getattr(kind, "__slots__", ())
+    if not (depth and is_plain and hasattr(value, "__dict__")):
+        return value
+    if hasattr(kind, "__del__"):  # which would close what both share
+        kind = type(kind.__name__, (kind,), {"__del__": lambda self: None})
+    twin = copies[id(value)] = kind.__new__(kind)
+    vars(twin).update({name: detached(part, depth - 1, copies) for name, part in vars(value).items()})
+    return twin
+
+
+def _attach_copy(name: str, env: object) -> None:
+    vars(env)[f"_detached_{name}"] = detached(Visitor("get", name)(env))

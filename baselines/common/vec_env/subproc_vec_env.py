@@ -1,33 +1,301 @@
 """Environments that step in parallel, in worker processes."""
 
+import contextlib
+import math
+import mmap
+import multiprocessing
 import os
+import pickle
+import select
+import signal
+import socket
 import subprocess
+import sys
 import tempfile
+import time
+import traceback
+import warnings
 import weakref
 from collections.abc import Iterable, Sequence
-from typing import IO, Any, NoReturn
+from dataclasses import replace
+from functools import partial
+from multiprocessing.connection import Connection
+from typing import IO, Any, NamedTuple, NoReturn
 
 import cloudpickle
+import gymnasium
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
+from numpy.typing import DTypeLike
 
-from baselines.common._system.old_names import OWN_COMMANDS, not_provided
+from baselines.common import _guardians as guardians
+from baselines.common._machine import clear_mpi_env_vars
+from baselines.common._old_names import OWN_COMMANDS, not_provided
+from baselines.common._random_streams import seed_global_streams
+from baselines.common._signals import leave_signals_to_the_parent
+from baselines.common._validation import EnvironmentOutputError
 from baselines.common.errors import RunError, UsageError
 from baselines.common.math_util import Tree
-from baselines.common.vec_env import _batches
-from baselines.common.vec_env._attributes import Visitor
-from baselines.common.vec_env._group import Factory, checked_factories, common_spaces
-from baselines.common.vec_env._workers import SharedStep, WorkerProcess, export_registry, start_guardian, stop_workers
+from baselines.common.vec_env.dummy_vec_env import (
+    EnvironmentGroup,
+    Factory,
+    SpacesReport,
+    checked_factories,
+    common_spaces,
+)
 from baselines.common.vec_env.vec_env import (
     AlreadySteppingError,
     CloudpickleWrapper,
+    MissingAttributeError,
     NotSteppingError,
     StepResult,
     VecEnv,
+    Visitor,
+    copy_batch,
+    map_leaves,
+    split_actions,
+    take_from_batch,
 )
+from baselines.common.wrappers import Info
 
 __all__ = ["CloudpickleWrapper", "SubprocVecEnv", "VecEnv"]
 
+_ALIGNMENT = 64  # bytes: a cache line, and enough for any dtype
+_CLOSE_SECONDS = 5.0
+_LIVENESS_MILLISECONDS = 500
+# multiprocessing's own spawn runs the main script again, which needs a __main__ guard and repeats its imports of
+# TensorFlow and MPI. A plain interpreter does neither.
+_BOOTSTRAP = """\
+import sys
+sys.path[:], sys.argv[:] = {path!r}, {argv!r}
+from baselines.common.vec_env.subproc_vec_env import serve
+serve(*{arguments!r})
+"""
 _CONTEXTS = ("spawn", "forkserver", "fork")
+
+
+class _Failure(NamedTuple):
+    """The reply that stands for an exception: one of the library's own, or else a traceback, which always pickles."""
+
+    error: Exception | str
+
+
+class SharedStep:
+    """One step's arrays for all environments, in a file without a name, which goes with its last user."""
+
+    def __init__(self, descriptor: int, space: gymnasium.Space, count: int) -> None:
+        self._descriptor, self._count, self._size = descriptor, count, 0
+        self.observations = map_leaves(lambda leaf: self._append(leaf.shape, leaf.dtype), space)
+        self.rewards = self._append((), float)
+        self.dones = self._append((), bool)
+
+    def _append(self, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+        offset = self._size
+        self._size += (self._count * math.prod(shape) * np.dtype(dtype).itemsize // _ALIGNMENT + 1) * _ALIGNMENT
+        if os.fstat(self._descriptor).st_size < self._size:
+            os.ftruncate(self._descriptor, self._size)
+        return np.ndarray((self._count, *shape), dtype, mmap.mmap(self._descriptor, self._size), offset)
+
+
+def export_registry() -> list[bytes]:
+    """Pickle Gymnasium's ids, which a fresh interpreter would lack if the main script registered or imported them."""
+    specs = []
+    for spec in gymnasium.registry.values():
+        # An id that cannot be pickled is probably not the one in use; if it is, the worker reports it as unknown.
+        with contextlib.suppress(Exception):
+            if callable(spec.entry_point):
+                # Unpickling a class imports its module, so that waits until the id is used.
+                spec = replace(spec, entry_point=partial(_call_pickled, cloudpickle.dumps(spec.entry_point)))
+            specs.append(cloudpickle.dumps(replace(spec, vector_entry_point=None)))
+    return specs
+
+
+def _call_pickled(function: bytes, /, **arguments: object) -> gymnasium.Env:
+    return pickle.loads(function)(**arguments)
+
+
+def _import_registry(specs: list[bytes]) -> None:
+    # A package that registers its ids again when the worker imports it is doing nothing wrong.
+    warnings.filterwarnings("ignore", message=".*Overriding environment")
+    for pickled in specs:
+        with contextlib.suppress(Exception):
+            spec = pickle.loads(pickled)
+            gymnasium.registry[spec.id] = spec
+
+
+def _portable(spec: object) -> EnvSpec | None:
+    """Leave out the arguments, which may hold objects that cannot leave this process."""
+    return replace(spec, kwargs={}, additional_wrappers=()) if isinstance(spec, EnvSpec) else None
+
+
+class _Commands:
+    """A message (name, arguments) calls the method of that name, and its result is the reply."""
+
+    def __init__(self, memory: int, inherited: Sequence[Factory], resources: contextlib.ExitStack) -> None:
+        self._memory, self._inherited, self._resources = memory, inherited, resources
+
+    def build(self, first_index: int, factories: bytes | None, registry: list[bytes]) -> list[SpacesReport]:
+        _import_registry(registry)
+        self._group = EnvironmentGroup(self._inherited if factories is None else pickle.loads(factories), first_index)
+        self._resources.callback(self._group.close)
+        self._rows = slice(first_index, first_index + len(self._group.envs))
+        return [description._replace(spec=_portable(description.spec)) for description in self._group.describe()]
+
+    def attach(self, space: gymnasium.Space, count: int) -> None:
+        shared = SharedStep(self._memory, space, count)
+        self._observations = take_from_batch(space, shared.observations, self._rows)
+        self._rewards, self._dones = shared.rewards[self._rows], shared.dones[self._rows]
+
+    def reset(self, seed: int | None) -> list[Info]:
+        if seed is not None:
+            seed_global_streams(seed + self._rows.start)
+        self._group.reset(seed, self._observations)
+        return self._group.reset_infos
+
+    def step(self, actions: Tree) -> list[tuple[Info, Info | None]]:
+        infos = self._group.step(actions, self._observations, self._rewards, self._dones)
+        return [(info, self._group.reset_infos[i] if self._dones[i] else None) for i, info in enumerate(infos)]
+
+    def visit(self, visitor: Visitor, index: int) -> list[object]:
+        return [visitor(self._group.envs[index - self._rows.start])]
+
+    def render(self) -> list[np.ndarray | None]:
+        return self._group.render()
+
+
+def serve(channel: int, memory: int, inherited: Sequence[Factory] = ()) -> None:
+    """Answer the parent until it hangs up. A forked worker inherits its factories; a spawned one is sent them."""
+    # The trainer decides how to stop, and needs its environments until then. A session of its own also spares the
+    # worker the signals that terminals and launchers send to a whole process group.
+    leave_signals_to_the_parent()
+    with contextlib.suppress(PermissionError):  # it leads one already
+        os.setsid()
+    for descriptor in (channel, memory):
+        os.set_inheritable(descriptor, False)
+    with Connection(channel) as remote, contextlib.ExitStack() as resources, contextlib.suppress(EOFError, OSError):
+        commands = _Commands(memory, inherited, resources)
+        while True:
+            remote.send_bytes(_answer(commands, remote.recv_bytes()))
+
+
+def _answer(commands: _Commands, message: bytes) -> bytes:
+    try:
+        name, arguments = pickle.loads(message)
+        return cloudpickle.dumps(getattr(commands, name)(*arguments))
+    except (EnvironmentOutputError, MissingAttributeError) as error:
+        return pickle.dumps(_Failure(error))
+    except UsageError as error:
+        return pickle.dumps(_Failure(UsageError(str(error))))
+    except Exception:
+        return pickle.dumps(_Failure(traceback.format_exc().rstrip()))
+
+
+class WorkerProcess:
+    """The parent's handle on the worker that steps the environments in `rows`."""
+
+    def __init__(self, index: int, rows: range, memory: int, inherited: Sequence[Factory] | None) -> None:
+        """Fork a worker that inherits the given factories, or else start a fresh interpreter."""
+        self.rows = slice(rows.start, rows.stop)
+        held = f"environment {rows[0]}" if len(rows) == 1 else f"environments {rows[0]} to {rows[-1]}"
+        self._name = f"Environment worker {index} ({held})"
+        self.remote, far_end = multiprocessing.Pipe()
+        self._process: Any
+        with far_end, clear_mpi_env_vars():
+            arguments = (far_end.fileno(), memory)
+            if inherited is None:
+                code = _BOOTSTRAP.format(path=list(map(str, sys.path)), argv=list(sys.argv), arguments=arguments)
+                self._process = subprocess.Popen(
+                    [sys.executable, "-c", code],
+                    stdin=subprocess.DEVNULL,
+                    pass_fds=arguments,
+                    start_new_session=True,
+                )
+            else:
+                self._process = multiprocessing.get_context("fork").Process(
+                    target=_serve_forked, args=(self.remote, *arguments, inherited), daemon=True
+                )
+                self._process.start()
+        self.pid: int = self._process.pid  # which is also that of its process group
+        self._poller = select.poll()
+        self._poller.register(self.remote, select.POLLIN)
+
+    def send(self, name: str, *arguments: object) -> None:
+        """Have the worker call a method of its `_Commands`."""
+        message = cloudpickle.dumps((name, arguments))
+        with contextlib.suppress(OSError):  # receive() explains a dead worker
+            self.remote.send_bytes(message)
+
+    def receive(self) -> list[Any] | None:
+        """Wait for the next reply. Raises the worker's error, or one that says how it died."""
+        try:
+            # A process that the environment forked may keep the channel open after the worker's death.
+            while not self._poller.poll(_LIVENESS_MILLISECONDS):
+                if self._exit_code(0) is not None:
+                    raise EOFError
+            reply = self.remote.recv()
+        except (EOFError, OSError):
+            raise RunError(f"{self._name} {_describe_exit(self._exit_code(_CLOSE_SECONDS))}.") from None
+        if not isinstance(reply, _Failure):
+            return reply
+        raise RunError(f"{self._name} failed:\n{reply.error}") if isinstance(reply.error, str) else reply.error
+
+    def hang_up(self) -> None:
+        """Tell the worker to finish."""
+        # Closing is not enough, since forked processes hold copies of this end.
+        with contextlib.suppress(OSError), socket.socket(fileno=os.dup(self.remote.fileno())) as channel:
+            channel.shutdown(socket.SHUT_RDWR)
+        self.remote.close()
+
+    def reap(self, deadline: float) -> None:
+        """Wait for the worker to exit, and kill it at `deadline`."""
+        if self._exit_code(max(0.0, deadline - time.monotonic())) != 0:  # stuck, or dead before it could close
+            with contextlib.suppress(OSError):
+                os.killpg(self.pid, signal.SIGKILL)  # with any simulator that it has started
+            self._process.kill()
+            self._exit_code(None)
+        if not isinstance(self._process, subprocess.Popen):
+            self._process.close()
+
+    def _exit_code(self, timeout: float | None) -> int | None:
+        if isinstance(self._process, subprocess.Popen):
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(timeout)
+            return self._process.returncode
+        self._process.join(timeout)
+        return self._process.exitcode
+
+
+def start_guardian(workers: list[WorkerProcess]) -> subprocess.Popen[bytes]:
+    """A process that ends these workers if this one dies. One that is stuck never sees its channel close."""
+    return guardians.start("outlive_parent", *(worker.pid for worker in workers))
+
+
+def stop_workers(workers: list[WorkerProcess], helpers: list[subprocess.Popen[bytes]], owner: int) -> None:
+    """Let the workers close their environments, and kill those that take too long. Then end the `helpers`."""
+    if os.getpid() != owner:  # a forked copy of the VecEnv is being collected
+        return
+    for worker in workers:
+        worker.hang_up()
+    deadline = time.monotonic() + _CLOSE_SECONDS
+    for worker in workers:
+        worker.reap(deadline)
+    for helper in helpers:
+        helper.kill()
+        helper.wait()
+
+
+def _serve_forked(parent_end: Connection, channel: int, memory: int, factories: Sequence[Factory]) -> None:
+    parent_end.close()
+    serve(os.dup(channel), memory, factories)
+
+
+def _describe_exit(code: int | None) -> str:
+    if code is None:
+        return "stopped answering"
+    if code >= 0:
+        return f"died with exit code {code}"
+    hint = ", which is what happens when memory runs out" if code == -signal.SIGKILL else ""
+    return f"died with exit code {code} ({signal.strsignal(-code)}){hint}"
 
 
 class SubprocVecEnv(VecEnv):
@@ -78,11 +346,11 @@ class SubprocVecEnv(VecEnv):
         if self.waiting:
             self.step_wait()
         self.reset_infos[:] = self._ask("reset", self._take_seed())
-        return _batches.copy(self.observation_space, self._shared.observations)
+        return copy_batch(self.observation_space, self._shared.observations)
 
     def step_async(self, actions: Tree) -> None:
         self._check_ready()
-        actions = _batches.split_actions(self.action_space, actions, self.num_envs)
+        actions = split_actions(self.action_space, actions, self.num_envs)
         self.waiting = True
         for worker in self._workers:
             worker.send("step", actions[worker.rows])
@@ -96,7 +364,7 @@ class SubprocVecEnv(VecEnv):
             infos.append(info)
             if reset_info is not None:
                 self.reset_infos[index] = reset_info
-        observations = _batches.copy(self.observation_space, self._shared.observations)
+        observations = copy_batch(self.observation_space, self._shared.observations)
         return observations, self._shared.rewards.copy(), self._shared.dones.copy(), infos
 
     def get_images(self) -> list[np.ndarray | None]:
@@ -163,3 +431,7 @@ def _pickled(factories: Sequence[Factory]) -> bytes:
             f"An environment factory cannot be sent to a worker: {error}. "
             "Create that object inside the factory, or use DummyVecEnv."
         ) from error
+
+
+class ShmemVecEnv(SubprocVecEnv):
+    """Another name for SubprocVecEnv, which shares memory already."""

@@ -1,25 +1,24 @@
 """The VecEnv protocol and the base classes of its wrappers."""
 
+import inspect
 import pickle
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import cloudpickle
+import gymnasium
 import numpy as np
 import optree
-from gymnasium import Space
+from gymnasium import Space, spaces
 from gymnasium.vector import VectorEnv
 
-from baselines.common._door.results import StepResult, checked_batch
-from baselines.common._system.launcher import clear_mpi_env_vars
+from baselines.common._machine import clear_mpi_env_vars
+from baselines.common._validation import StepResult, checked_batch
 from baselines.common.errors import UsageError, UsageTypeError
-from baselines.common.math_util import Tree
-from baselines.common.tile_images import tile_images
-from baselines.common.vec_env import _batches
-from baselines.common.vec_env._attributes import Indices, Visitor, chosen_indices
-from baselines.common.wrappers import Info, as_gymnasium_space, keeping_its_kind, records_episodes
+from baselines.common.math_util import Tree, tile_images
+from baselines.common.wrappers import Info, as_gymnasium_space, keeping_its_kind, layers, records_episodes
 
 __all__ = [
     "AlreadySteppingError",
@@ -30,6 +29,148 @@ __all__ = [
     "VecEnvWrapper",
     "clear_mpi_env_vars",
 ]
+
+Index = int | slice | np.ndarray | None
+Indices: TypeAlias = int | Iterable[int] | None
+
+_ABSENT = object()
+_LIBRARIES = ("baselines.common.", "gymnasium.wrappers.")
+
+
+def is_nested(space: Space) -> bool:
+    """Whether the space has parts."""
+    return isinstance(space, spaces.Dict | spaces.Tuple)
+
+
+def map_leaves(function: Callable[..., object], space: Space, *values: Tree) -> Tree:
+    """Call function(leaf space, *leaf values) at every leaf.
+
+    The space gives the structure, because environments return lists both for tuples and for arrays.
+    """
+    if isinstance(space, spaces.Dict):
+        return {key: map_leaves(function, part, *(value[key] for value in values)) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(map_leaves(function, part, *(value[i] for value in values)) for i, part in enumerate(space.spaces))
+    return function(space, *values)
+
+
+def allocate_batch(space: Space, count: int) -> Tree:
+    """A batch whose entries are not yet set."""
+    return map_leaves(lambda leaf: np.empty((count, *leaf.shape), leaf.dtype), space)
+
+
+def copy_batch(space: Space, value: Tree) -> Tree:
+    """Copy a value or a batch into new arrays of the space's dtype."""
+    return map_leaves(lambda leaf, part: np.array(part, leaf.dtype), space, value)
+
+
+def take_from_batch(space: Space, batch: Tree, index: Index) -> Tree:
+    """`batch[index]` at every leaf."""
+    return map_leaves(lambda _, array: array[index], space, batch)
+
+
+def put_in_batch(space: Space, batch: Tree, index: Index, value: Tree) -> None:
+    """`batch[index] = value` at every leaf."""
+    map_leaves(lambda _, array, part: array.__setitem__(index, part), space, batch, value)
+
+
+def check_batchable(space: Space) -> None:
+    """Refuse a space whose values have no fixed shape."""
+
+    def check(leaf: Space) -> None:
+        if leaf.shape is None or leaf.dtype is None:
+            raise UsageError(
+                f"Observations of {leaf} have no fixed shape, so they cannot be batched. "
+                "Wrap the environment to encode them as a Box."
+            )
+
+    map_leaves(check, space)
+
+
+def split_actions(space: Space, actions: Tree, count: int) -> Tree:
+    """Return a sequence of one action for each environment, from such a sequence or from a batch."""
+    if type(actions) is np.ndarray and actions.ndim and len(actions) == count:
+        return actions
+    if isinstance(actions, dict | tuple) and is_nested(space):
+        return [take_from_batch(space, actions, index) for index in range(count)]
+    try:
+        given = len(actions)
+    except TypeError:
+        given = None
+    if given == count:
+        return actions
+    if count == 1 and np.shape(actions) == space.shape:
+        return [actions]
+    raise UsageError(f"step() takes one action for each of {count} environments, but got {given or repr(actions)}.")
+
+
+class MissingAttributeError(UsageError, AttributeError):
+    """No layer of an environment has the attribute."""
+
+
+def chosen_indices(indices: Indices, count: int) -> list[int]:
+    """One index, several or all, counted from zero."""
+    chosen = list(range(count) if indices is None else indices if isinstance(indices, Iterable) else [indices])
+    if not all(isinstance(index, int | np.integer) and -count <= index < count for index in chosen):
+        raise UsageError(f"indices takes numbers of environments, from 0 to {count - 1}, not {indices!r}.")
+    return [int(index) % count for index in chosen]
+
+
+class Visitor(NamedTuple):
+    """Calling it with an environment gets, sets or calls an attribute."""
+
+    action: Literal["get", "set", "call"]
+    name: str
+    arguments: tuple[object, ...] = ()
+    options: Mapping[str, object] = {}
+
+    def __call__(self, env: object) -> Any:
+        holder = self._holder(env)
+        if self.action == "set":
+            if inspect.getattr_static(holder, self.name, _ABSENT) is _ABSENT and not hasattr(holder, self.name):
+                raise self.missing(type(holder).__name__)
+            return setattr(holder, self.name, *self.arguments)
+        if (found := getattr(holder, self.name, _ABSENT)) is _ABSENT:
+            raise self.missing(type(holder).__name__)
+        return found(*self.arguments, **self.options) if self.action == "call" else found  # type: ignore[operator]
+
+    def missing(self, owner: str) -> MissingAttributeError:
+        """The error for an environment that lacks the attribute."""
+        return MissingAttributeError(f"Neither {owner} nor its wrappers have an attribute {self.name!r}.")
+
+    def _holder(self, env: Any) -> object:
+        """The outermost layer that has the name. The user's classes come first, so that ours hide nothing."""
+        if self.action != "set" and hasattr(gymnasium.Wrapper, self.name):
+            return env  # reset, for one, must pass through every layer
+        chain = list(layers(env))
+        core = getattr(env, "unwrapped", env)
+        if _is_a_librarys(core):  # an adapter of an old environment, or of a team
+            inner = vars(core).get("team", vars(core).get("env", core))
+            core = getattr(inner, "unwrapped", inner)
+            chain += [*layers(inner), core]
+        # Statically, because some wrappers show what lies beneath them, but would take a new value themselves.
+        holders = (layer for layer in chain if inspect.getattr_static(layer, self.name, _ABSENT) is not _ABSENT)
+        return min(holders, key=_is_a_librarys, default=core)
+
+
+def _is_a_librarys(layer: object) -> bool:
+    return type(layer).__module__.startswith(_LIBRARIES)
+
+
+def visit_worker(vector: Any, visitor: Visitor, index: int) -> Any:
+    """The same in one worker of Gymnasium's AsyncVectorEnv, whose own methods address all of them."""
+
+    def call(name: str, *arguments: object, **options: object) -> Any:
+        vector.parent_pipes[index].send(("_call", (name, arguments, options)))
+        result, succeeded = vector.parent_pipes[index].recv()
+        vector._raise_if_errors([succeeded or other != index for other in range(vector.num_envs)])
+        return result
+
+    if not call("has_wrapper_attr", visitor.name):  # asking for it would end the worker
+        raise visitor.missing(f"environment {index}")
+    if visitor.action != "call":
+        return call(f"{visitor.action}_wrapper_attr", visitor.name, *visitor.arguments)
+    return call(visitor.name, *visitor.arguments, **visitor.options)
 
 
 def endings(dones: Iterable[bool], infos: Sequence[Info]) -> Iterator[tuple[int, Tree | None, bool]]:
@@ -249,7 +390,7 @@ class VecEnvObservationWrapper(VecEnvWrapper):
         for index, last, _ in endings(dones, infos):
             if last is not None:
                 space = as_gymnasium_space(self.venv.observation_space)
-                batch = _batches.take(space, _batches.copy(space, last), np.newaxis)
+                batch = take_from_batch(space, copy_batch(space, last), np.newaxis)
                 # By the result's own structure, because wrappers often leave their new space undeclared.
                 infos[index]["terminal_observation"] = optree.tree_map(
                     lambda part: np.array(part[0]), self.process(batch), is_leaf=lambda part: isinstance(part, list)

@@ -1,19 +1,31 @@
 """Single-environment wrappers that speak the step API of the environment they wrap."""
 
-from baselines.common._door.infos import AGENT_SCORES, Info, raw_reward
-from baselines.common._door.results import Step
+import functools
+from collections.abc import Iterable, Mapping
+from typing import TypedDict
+
+import numpy as np
+
+from baselines.common._secrets import masked
+from baselines.common._validation import AGENT_SCORES, Info, Step, raw_reward
+from baselines.common.errors import UsageError
 from baselines.common.wrappers._atari import (
     NOOP,
     ClipRewardEnv,
     EmulatorMaxAndSkip,
     EpisodicLifeEnv,
     FireResetEnv,
+    FrameStack,
+    LazyFrames,
     MaxAndSkipEnv,
     NoopResetEnv,
+    ScaledFloatFrame,
+    WarpFrame,
     action_meanings,
 )
 from baselines.common.wrappers._base import (
     EPISODE_RECORDERS,
+    AnySpace,
     ClipActionsWrapper,
     Environment,
     FrameSkip,
@@ -24,21 +36,15 @@ from baselines.common.wrappers._base import (
     RewardWrapper,
     TimeLimit,
     Wrapper,
+    as_gymnasium,
+    as_gymnasium_space,
     class_names,
+    innermost,
+    keeping_its_kind,
     layers,
+    of_the_same_kind,
     offering_old_api,
     records_episodes,
-)
-from baselines.common.wrappers._describing import (
-    MOMENTS,
-    Layer,
-    effect_of,
-    is_harmless,
-    label_of,
-    name_of,
-    named_layers,
-    running_statistics,
-    wrapper_layers,
 )
 from baselines.common.wrappers._episodes import (
     Episode,
@@ -50,9 +56,6 @@ from baselines.common.wrappers._episodes import (
     keyword_names,
     with_failures,
 )
-from baselines.common.wrappers._frames import FrameStack, LazyFrames, ScaledFloatFrame, WarpFrame
-from baselines.common.wrappers._gym import as_gymnasium, innermost
-from baselines.common.wrappers._spaces import AnySpace, as_gymnasium_space, keeping_its_kind, of_the_same_kind
 
 __all__ = [
     "ClipActionsWrapper",
@@ -64,3 +67,138 @@ __all__ = [
     "Wrapper",
     "raw_reward",
 ]
+
+# Classes go by name, to cover Gymnasium's, gym's and the copies that many projects keep.
+_BASES = {"Wrapper", "VectorWrapper", "VecEnvWrapper"}
+_WATCHERS = {
+    *EPISODE_RECORDERS,
+    *("OrderEnforcing", "PassiveEnvChecker", "TimeLimit", "DictInfoToList", "HumanRendering", "RenderCollection"),
+    *("RecordVideo", "VecVideoRecorder"),
+    "VecNormalize",  # which a model takes over
+}
+_CHANGES = {
+    **dict.fromkeys(("ActionWrapper", "VectorActionWrapper", "ClipActionsWrapper", "FrameSkip"), ("actions",)),
+    **dict.fromkeys(("ObservationWrapper", "VectorObservationWrapper", "VecEnvObservationWrapper"), ("observations",)),
+    **dict.fromkeys(("NormalizeObservation", "FrameStack", "FrameStackObservation"), ("observations",)),
+    "VecFrameStack": ("observations",),
+    **dict.fromkeys(("MaxAndSkipEnv", "MaxAndSkipObservation", "AtariPreprocessing"), ("actions", "observations")),
+    **dict.fromkeys(("RewardWrapper", "VectorRewardWrapper", "NormalizeReward", "EpisodicLifeEnv"), ()),
+}
+_STEPPING = {"step", "reset", "_step", "_reset", "step_async", "step_wait"}
+_STATISTICS = {"NormalizeObservation": "obs_rms", "NormalizeReward": "return_rms"}
+MOMENTS = ("mean", "var", "count")  # the attributes of those statistics
+_PLUMBING = ("baselines.common.environments", "baselines.common.vec_env._")
+
+
+class Layer(TypedDict):
+    """One wrapper."""
+
+    name: str  # of its class
+    given_as: str | None  # the entry of the setting `wrappers` that made it
+    options: dict[str, object]  # its arguments, as far as they are plain, on record and not secret
+    changes: list[str]  # which of "actions" and "observations"
+    is_opaque: bool  # it steps in its own way, and so may change more
+    statistics: list[str]  # its attributes that hold running statistics
+
+
+def running_statistics(layer: object) -> dict[str, str]:
+    """The attributes in which this very wrapper keeps a running mean and variance, by Gymnasium's names for them."""
+    own, attributes = getattr(layer, "__dict__", {}), {name: name for name in _STATISTICS.values()}
+    if "VecNormalize" in class_names(layer):  # Stable-Baselines3's, which has switches, or the original's
+        attributes = {"obs_rms": "obs_rms" if "obs_rms" in own else "ob_rms"} if own.get("norm_obs", True) else {}
+        attributes |= {"return_rms": "ret_rms"} if own.get("norm_reward", True) else {}
+        if any(isinstance(own.get(attribute), dict) for attribute in attributes.values()):
+            raise UsageError("A VecNormalize of Dict observations cannot be saved. Use normalize_observations instead.")
+    plain = np.ndarray | np.generic | float | int
+    return {
+        name: attribute
+        for name, attribute in attributes.items()
+        if all(isinstance(getattr(own.get(attribute), "__dict__", {}).get(key), plain) for key in MOMENTS)
+    }
+
+
+def named_layers(names: Iterable[str]) -> list[Layer]:
+    """Wrappers of which only the classes' names are known."""
+    return [
+        Layer(
+            name=name,
+            given_as=None,
+            options={},
+            changes=list(_CHANGES.get(name, ())),
+            is_opaque=name not in _CHANGES,
+            statistics=[_STATISTICS[name]] if name in _STATISTICS else [],
+        )
+        for name in names
+        if name not in _WATCHERS
+    ]
+
+
+def wrapper_layers(env: object) -> list[Layer]:
+    """The wrappers of an environment or of a vector, innermost first, less those that only watch."""
+    chain, unseen = [layer for layer in layers(env) if hasattr(layer, "step")], []
+    makers: dict[int, object] = {}
+    for maker, inner, outer in getattr(env, "__dict__", {}).get("wrapped_by", ()):
+        added = {*map(id, layers(outer))} - {*map(id, layers(inner))}
+        makers |= dict.fromkeys(added, maker)
+        if not added:  # it changed the environment in place
+            unseen += [each | {"given_as": each["name"]} for each in named_layers([name_of(maker)])]
+    pairs = zip(chain, [*chain[1:], None], strict=False)
+    described = (_described(layer, inner, makers.get(id(layer))) for layer, inner in pairs)
+    return [*unseen, *reversed([layer for layer in described if layer])]
+
+
+def _described(layer: object, inner: object, maker: object) -> Layer | None:
+    names, known = class_names(layer), {*_BASES, *_WATCHERS, *_CHANGES}
+    changes = {part for name in names for part in _CHANGES.get(name, ())}
+    is_plumbing = type(layer).__module__.startswith(_PLUMBING) and not changes
+    if maker is None and (inner is None or is_plumbing or not _BASES.intersection(names)):
+        return None
+    for part, space in {"actions": "action_space", "observations": "observation_space"}.items():
+        if names[0] not in _WATCHERS and getattr(layer, space, None) != getattr(inner, space, None):
+            changes.add(part)
+    first_known = next((index for index, name in enumerate(names) if name in known), None)
+    is_opaque = any(_STEPPING.intersection(vars(kind)) for kind in type(layer).__mro__[:first_known])
+    if maker is None and _WATCHERS.intersection(names) and not (changes or is_opaque):
+        return None
+    own = getattr(layer, "__dict__", {})
+    options = {**own.get("_saved_kwargs", {}), **getattr(maker, "keywords", {})}
+    options |= {"skip": own["_skip"]} if "FrameSkip" in names and "_skip" in own else {}
+    return Layer(
+        name=names[0],
+        given_as=None if maker is None else name_of(maker),
+        options={name: value for name, value in options.items() if _is_plain(value) and masked(value, name) == value},
+        changes=sorted(changes),
+        is_opaque=is_opaque,
+        statistics=[] if "VecNormalize" in names else [*running_statistics(layer)],
+    )
+
+
+def _is_plain(value: object) -> bool:
+    return type(value) in (bool, int, float, str) and value == value and len(str(value)) < 100
+
+
+def name_of(maker: object) -> str:
+    """Of a class, a function, a partial one or any other callable."""
+    maker = maker.func if isinstance(maker, functools.partial) else maker
+    return getattr(maker, "__name__", type(maker).__name__)
+
+
+def is_harmless(layer: Layer) -> bool:
+    """Whether a policy acts the same without it."""
+    return not (layer["changes"] or layer["is_opaque"])
+
+
+def label_of(layer: Layer) -> str:
+    """Its name for people."""
+    options: Mapping[str, object] = layer["options"]
+    call = f"({', '.join(f'{name}={value!r}' for name, value in options.items())})" if options else ""
+    origin = "" if layer["given_as"] in (None, layer["name"]) else f" from {layer['given_as']}"
+    return f"{layer['name']}{call}{origin}"
+
+
+def effect_of(layer: Layer) -> str:
+    """What it does, as the rest of a sentence that starts with "It"."""
+    if changed := " and ".join(layer["changes"]):
+        more = ", and may change more in its own step or reset" if layer["is_opaque"] else ""
+        return f"changes {changed}{more if len(layer['changes']) == 1 else ''}"
+    return "may change actions or observations" if layer["is_opaque"] else "changes neither actions nor observations"

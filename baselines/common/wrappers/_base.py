@@ -1,23 +1,114 @@
 """The base of single-environment wrappers, the simplest ones, and ways to look through a chain of them."""
 
+import abc
 import dataclasses
+import functools
 import inspect
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol, TypeAlias
 
 import gymnasium
 import numpy as np
+from gymnasium import spaces
 
-from baselines.common._door.infos import Info, as_number, has_raw_reward, has_report, kept, raw_reward, with_raw_reward
-from baselines.common._door.results import Step, checked_step
-from baselines.common._system import switch
-from baselines.common.errors import UsageError
-from baselines.common.wrappers._spaces import AnySpace, also_of_gym
+from baselines.common._old_names import tf1_is_on
+from baselines.common._validation import (
+    Info,
+    Step,
+    as_number,
+    checked_step,
+    has_raw_reward,
+    has_report,
+    kept,
+    raw_reward,
+    with_raw_reward,
+)
+from baselines.common.errors import UsageError, UsageTypeError
 
+AnySpace: TypeAlias = Any  # a space of Gymnasium or of gym
+
+_KINDS = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Tuple", "Dict")
 Observation: TypeAlias = Any  # whatever the observation space holds
 Reset = tuple[Observation, Info]
 
 EPISODE_RECORDERS = frozenset({"Monitor", "RecordEpisodeStatistics", "VecMonitor"})
+
+
+def as_gymnasium_space(space: AnySpace) -> gymnasium.Space:
+    """Return the space of Gymnasium alone that equals a space of either library."""
+    if isinstance(space, gymnasium.Space) and not isinstance(space, _OfBoth):
+        return space
+    for base in type(space).__mro__:
+        match base.__name__:
+            case "Box":
+                return spaces.Box(space.low, space.high, space.shape, space.dtype)
+            case "Discrete":
+                return spaces.Discrete(int(space.n), start=int(getattr(space, "start", 0)))
+            case "MultiDiscrete":
+                return spaces.MultiDiscrete(space.nvec, start=getattr(space, "start", None))
+            case "MultiBinary":
+                return spaces.MultiBinary(space.n)
+            case "Tuple":
+                return spaces.Tuple([as_gymnasium_space(part) for part in space.spaces])
+            case "Dict":
+                # Pairs keep their order, where a dict would be sorted.
+                return spaces.Dict([(key, as_gymnasium_space(part)) for key, part in space.spaces.items()])
+    raise UsageTypeError(
+        f"{space!r} is not a known space. Use Box, Discrete, MultiDiscrete, MultiBinary, Tuple or Dict."
+    )
+
+
+def keeping_its_kind(space: AnySpace) -> gymnasium.Space:
+    """A space of Gymnasium, which is also one of gym if `space` was, or under the switch."""
+    if tf1_is_on():  # where a worker may have made it, without ever importing gym
+        space = also_of_gym(space)
+    return space if isinstance(space, gymnasium.Space) else of_the_same_kind(as_gymnasium_space(space), space)
+
+
+def of_the_same_kind(space: gymnasium.Space, example: AnySpace) -> gymnasium.Space:
+    """`space`, which becomes one of gym as well if `example` is."""
+    return also_of_gym(space) if any(base.__module__.startswith("gym.") for base in type(example).__mro__) else space
+
+
+def also_of_gym(space: AnySpace) -> AnySpace:
+    """If gym has been imported, a copy of a Gymnasium space that passes `isinstance` for both libraries."""
+    name = type(space).__name__
+    if "gym.spaces" not in sys.modules or name not in _KINDS or type(space) is not getattr(spaces, name):
+        return space
+    both = _blank(type(space), getattr(sys.modules["gym.spaces"], name))
+    both.__dict__.update(vars(space))
+    if isinstance(space, spaces.Dict):
+        both.spaces = {key: also_of_gym(part) for key, part in space.items()}
+    elif isinstance(space, spaces.Tuple):
+        both.spaces = tuple(map(also_of_gym, space))
+    return both
+
+
+class _OfBoth:
+    """All its behaviour is Gymnasium's, so that programs which expect either library's spaces work."""
+
+    def __eq__(self, other: object) -> bool:
+        is_space = any(base.__name__ in _KINDS for base in type(other).__mro__)
+        return is_space and as_gymnasium_space(self) == as_gymnasium_space(other)
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return _blank, type(self).__bases__[1:], vars(self)
+
+
+class _GymnasiumFirst(abc.ABCMeta):
+    def mro(cls) -> list[type]:
+        """Python finds no order of its own, as gym 0.26 and Gymnasium list their abstract bases differently."""
+        return [cls, *dict.fromkeys(each for base in cls.__bases__ for each in base.__mro__[:-1]), object]
+
+
+@functools.cache
+def _class_of_both(new: type, old: type) -> Any:
+    return _GymnasiumFirst(new.__name__, (_OfBoth, new, old), {"__module__": __name__})
+
+
+def _blank(new: type, old: type) -> AnySpace:
+    return object.__new__(_class_of_both(new, old))
 
 
 class Environment(Protocol):
@@ -108,7 +199,7 @@ def offering_old_api(env: "Wrapper") -> "Wrapper":
     """
     if isinstance(env.unwrapped, gymnasium.Env) and not env.speaks_old_api:
         env._api = _Api(is_old=False, can_turn_old=True)
-        if switch.is_on():
+        if tf1_is_on():
             env.seed(None)
     return env
 
@@ -318,3 +409,88 @@ class ClipActionsWrapper(Wrapper):
     def _step(self, action: Any) -> Step:
         space = self.env.action_space
         return super()._step(np.clip(np.nan_to_num(action), space.low, space.high))
+
+
+def as_gymnasium(env: Any) -> gymnasium.Env:
+    """Return a Gymnasium environment unchanged, and adapt one of any version of gym."""
+    # A Gymnasium wrapper may pass an old environment's API through, so the core counts too.
+    is_gymnasiums = isinstance(env, gymnasium.Env) and isinstance(getattr(env, "unwrapped", None), gymnasium.Env)
+    if is_gymnasiums and not (isinstance(env, Wrapper) and env.speaks_old_api):
+        return env
+    missing = [name for name in ("reset", "step", "observation_space", "action_space") if not hasattr(env, name)]
+    if missing:
+        raise UsageTypeError(
+            f"{env!r} is not an environment: it has no {', '.join(missing)}. Give a Gymnasium or gym environment."
+        )
+    return _GymAdapter(env)
+
+
+def innermost(env: gymnasium.Env) -> object:
+    """The environment beneath all wrappers, even if it is one of gym's."""
+    core = env.unwrapped
+    return getattr(core.env, "unwrapped", core.env) if isinstance(core, _GymAdapter) else core
+
+
+class _GymAdapter(gymnasium.Env):
+    def __init__(self, env: Any) -> None:
+        self.env = env
+        self.observation_space = keeping_its_kind(env.observation_space)
+        self.action_space = keeping_its_kind(env.action_space)
+        if has_turned_old(env):  # a wrapper of gym's may have copied the spaces before that
+            self.observation_space, self.action_space = map(also_of_gym, (self.observation_space, self.action_space))
+        self.metadata = dict(getattr(env, "metadata", None) or {})
+        modes = self.metadata["render_modes"] = (
+            self.metadata.get("render_modes", self.metadata.get("render.modes")) or []
+        )
+        self._mode_is_fixed = getattr(env, "render_mode", None) is not None
+        self.render_mode = env.render_mode if self._mode_is_fixed else "rgb_array" if "rgb_array" in modes else None
+        self._reset_takes_seed = _reset_takes_seed(env)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "env":
+            raise AttributeError(name)
+        return getattr(self.env, name)
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> Reset:
+        super().reset(seed=seed)
+        arguments: dict[str, object] = {"options": options} if options else {}
+        if seed is not None and self._reset_takes_seed:
+            arguments["seed"] = seed
+        elif seed is not None and hasattr(self.env, "seed") and not offers_old_api(self.env):
+            self.env.seed(seed)
+        result = self.env.reset(**arguments)
+        return result if self._includes_info(result) else (result, {})
+
+    def step(self, action: object) -> Step:
+        result = self.env.step(action)
+        return result if len(result) == 5 else from_old_step(*result)
+
+    def render(self) -> Any:
+        if self.render_mode is None:
+            return None
+        return self.env.render() if self._mode_is_fixed else self.env.render(mode=self.render_mode)
+
+    def close(self) -> None:
+        if hasattr(self.env, "close"):
+            self.env.close()
+
+    def _includes_info(self, result: object) -> bool:
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+            return False
+        # A bare observation of Tuple(anything, Dict) looks like (observation, info) but for its keys.
+        space = self.observation_space
+        last = space.spaces[1] if isinstance(space, spaces.Tuple) and len(space) == 2 else None
+        return not (isinstance(last, spaces.Dict) and set(last.keys()) == set(result[1]))
+
+
+def _reset_takes_seed(env: Environment) -> bool:
+    """Whether reset(seed=) reaches a layer that names it. Wrappers of every version accept **kwargs."""
+    for layer in layers(env):
+        if not hasattr(layer, "reset"):
+            break
+        parameters = inspect.signature(layer.reset).parameters
+        if "seed" in parameters:
+            return True
+        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+            return False
+    return not hasattr(env, "seed")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, SupportsFloat
 
 import numpy as np
 
-from baselines.common._door.infos import AGENT_SCORES, LIFE_LOST, as_number, has_report, kept, raw_reward
+from baselines.common._validation import AGENT_SCORES, LIFE_LOST, as_number, has_report, kept, raw_reward
 from baselines.common.errors import UsageError
 from baselines.common.logger import EXTENSION, ResultsWriter
 from baselines.common.wrappers._base import Environment, Info, Reset, Step, Wrapper

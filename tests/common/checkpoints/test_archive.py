@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal, assert_equal
 
-from baselines.common._checkpoints.archive import read_checkpoint, write_checkpoint
+from baselines.common._checkpoints import read_checkpoint, write_checkpoint
 from baselines.common.errors import UsageError
 
 
@@ -71,7 +71,7 @@ def test_sizes_are_checked_before_anything_is_allocated(tmp_path, monkeypatch):
         read_checkpoint(tmp_path / "liar")
 
     write_checkpoint(tmp_path / "large", {"a": np.zeros(1000)})
-    monkeypatch.setattr("baselines.common._checkpoints.archive.MAX_BYTES", 5000)
+    monkeypatch.setattr("baselines.common._checkpoints.MAX_BYTES", 5000)
     with pytest.raises(UsageError, match="The limit is 5,000"):
         read_checkpoint(tmp_path / "large")
 

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
-from baselines.common._checkpoints.archive import read_checkpoint, write_checkpoint
-from baselines.common._checkpoints.weights import spaces_from_record, spaces_record
+from baselines.common._checkpoints import read_checkpoint, spaces_from_record, spaces_record, write_checkpoint
 from baselines.common.spaces import Spaces
 
 

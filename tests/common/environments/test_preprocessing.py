@@ -11,7 +11,7 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 from gymnasium.wrappers import TransformReward
 
-from baselines.common._resolution.settings import resolve
+from baselines.common._resolution import resolve
 from baselines.common.atari_wrappers import make_atari
 from baselines.common.environments import open_environment
 from baselines.common.errors import UsageError

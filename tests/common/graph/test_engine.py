@@ -5,8 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from baselines.common.errors import UsageError
-from baselines.common.graph.engine import Engine, choose_gpu
-from baselines.common.graph.resident import Resident
+from baselines.common.graph.engine import Engine, Resident, choose_gpu
 from baselines.common.graph.tensorflow import tf
 
 

@@ -3,8 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from baselines.common.errors import UsageError
-from baselines.common.graph import initializers
-from baselines.common.graph._parameters import discover, using_weights
+from baselines.common.graph import discover, initializers, using_weights
 from baselines.common.graph.engine import Engine
 from baselines.common.graph.layers import Geometry, conv, conv_to_fc, fc, recording_layers
 from baselines.common.graph.tensorflow import tf

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from baselines import ppo2
 from baselines.common.graph.engine import Engine
 from baselines.common.graph.tensorflow import tf
-from baselines.common.policy_model._acting import checked_inputs
+from baselines.common.policy_model import checked_inputs
 from baselines.common.spaces import Spaces
 
 MATRIX = np.random.default_rng(0).normal(size=(6, 6)).astype(np.float32)

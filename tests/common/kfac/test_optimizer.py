@@ -9,15 +9,14 @@ import pytest
 from gymnasium.spaces import Box
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from baselines.common._checkpoints.archive import read_checkpoint, write_checkpoint
+from baselines.common import kfac as decomposer
+from baselines.common._checkpoints import read_checkpoint, write_checkpoint
 from baselines.common.distributions import make_pdtype
-from baselines.common.graph._parameters import discover, using_weights
+from baselines.common.graph import discover, using_weights
 from baselines.common.graph.engine import Engine
 from baselines.common.graph.layers import conv, conv_to_fc, fc, layer_normalization, recording_layers
 from baselines.common.graph.tensorflow import tf
-from baselines.common.kfac import Fisher, KfacOptimizer, KfacSettings, policy_fisher
-from baselines.common.kfac import _curvature as decomposer
-from baselines.common.kfac._fisher import find_blocks
+from baselines.common.kfac import Fisher, KfacOptimizer, KfacSettings, find_blocks, policy_fisher
 from baselines.common.ranks import Ranks
 
 ROWS = 12

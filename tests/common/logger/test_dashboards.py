@@ -11,11 +11,11 @@ import pytest
 from PIL import Image
 
 from baselines import ppo2
-from baselines.common._system.signals import Interrupted
+from baselines.common._signals import Interrupted
 from baselines.common.errors import UsageError
 from baselines.common.logger import make_logger, read_csv
 from baselines.common.settings.config import LogSettings
-from baselines.common.training._displays import DescribeRun
+from baselines.common.training._reporting import DescribeRun
 
 PICTURE = np.arange(24, dtype=np.uint8).reshape(2, 4, 3)
 

@@ -296,7 +296,7 @@ def test_a_resumed_run_has_its_goals_and_infos_back(tmp_path):
 
 
 def on_ranks():
-    from baselines.common._system.launcher import launcher_rank
+    from baselines.common._machine import launcher_rank
 
     settings = {"her": "future", "learning_starts": 0, "train_freq": 1, "max_iters": 1}
     model = TD3.briefly(lambda: Counting([2, 50][launcher_rank()], ends_at_goal=True), **settings)

@@ -10,9 +10,8 @@ from gymnasium.spaces import Box, Discrete
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from baselines.common._system.archives import open_archive
-from baselines.common.off_policy._priorities import Priorities
-from baselines.common.off_policy._replay import Column, Replay
+from baselines.common._files import open_archive
+from baselines.common.off_policy._replay import Column, Priorities, Replay
 from baselines.common.off_policy._replay_files import read_replay, write_replay
 from baselines.common.policies import Inputs
 from baselines.common.spaces import Spaces

@@ -12,7 +12,7 @@ from baselines.common.off_policy._model import ReplayModel
 from baselines.common.off_policy._replay_files import read_replay
 from baselines.common.training import fit_variant
 from baselines.common.vec_env import DummyVecEnv, VecMonitor, VecNormalize
-from baselines.common.wrappers._frames import FrameStack
+from baselines.common.wrappers._atari import FrameStack
 from tests.support import goals
 from tests.support.algorithms import UNCOMPILED, each_algorithm
 from tests.support.mpi import run_ranks

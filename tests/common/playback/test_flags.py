@@ -1,5 +1,5 @@
-from baselines._commands.evaluate import EvaluationFlags
 from baselines.common.settings import read_command
+from baselines.evaluate import EvaluationFlags
 from tests.support.filming import run_python
 
 

@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from baselines.common._system.signals import raising_on_signals
+from baselines.common._signals import raising_on_signals
 from baselines.common.playback import play
 from tests.support.algorithms import UNCOMPILED, each_algorithm
 from tests.support.filming import Screen

@@ -5,8 +5,8 @@ from charset_normalizer import from_path
 from PIL import Image
 
 from baselines import ppo2
-from baselines.common._plotting.figures import picture_of_run
-from baselines.common.training._displays import LiveCurves
+from baselines.common._curves import picture_of_run
+from baselines.common.training._reporting import LiveCurves
 from baselines.logger import read_csv
 from tests.support.mpi import launch
 
@@ -65,10 +65,10 @@ def test_a_resume_reads_the_log_once(tmp_path, monkeypatch):
 def test_importing_the_algorithms_loads_no_plotting():
     code = """
 import sys
-from baselines.common._resolution.algorithms import BUILT_IN, find_algorithm
+from baselines.common._resolution import BUILT_IN, find_algorithm
 for name in BUILT_IN:
     find_algorithm(name)
-print(sorted({"matplotlib", "pandas", "baselines.common._plotting"} & set(sys.modules)))
+print(sorted({"matplotlib", "pandas", "baselines.common._runs"} & set(sys.modules)))
 """
     finished = launch(0, "-c", code)
     assert finished.stdout.splitlines()[-1:] == ["[]"], finished.stderr

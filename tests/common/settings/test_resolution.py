@@ -5,9 +5,8 @@ import gymnasium
 import numpy as np
 import pytest
 
-from baselines.common._resolution.algorithms import BUILT_IN, find_algorithm
-from baselines.common._resolution.records import missing_object, settings_record
-from baselines.common._resolution.settings import resolve
+from baselines.common._records import missing_object, settings_record
+from baselines.common._resolution import BUILT_IN, find_algorithm, resolve
 from baselines.ppo2 import Config
 from baselines.trpo_mpi import Config as TrpoConfig
 

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from baselines import ppo2, sac
-from baselines.common._resolution.settings import resolve
+from baselines.common._resolution import resolve
 from baselines.common.evaluation import evaluate
 
 # States from all over, well beyond those of random play, so that walls, wraps and goals are met.

@@ -17,11 +17,10 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from numpy.testing import assert_allclose, assert_array_equal
 
 from baselines import a2c, bench, logger, ppo2
-from baselines.common._checkpoints.archive import read_checkpoint
-from baselines.common._system.launcher import launcher_rank
+from baselines.common._checkpoints import read_checkpoint
+from baselines.common._machine import launcher_rank
 from baselines.common.callbacks import Callback
-from baselines.common.compiled_loop._loop import _WholeUpdates
-from baselines.common.compiled_loop._runner import CompiledRunner
+from baselines.common.compiled_loop import CompiledRunner, _WholeUpdates
 from baselines.common.distributions import PdType
 from baselines.common.errors import NotFiniteError, RunError
 from baselines.common.tensor_env import OrdinaryEnv
@@ -117,7 +116,7 @@ def test_neither_a_resume_nor_the_updates_in_a_call_change_a_bit(tmp_path, algor
     settings = SMALL | NORMALIZED | {"max_iters": 20, "log_interval": 8, "save_interval": 11, "eval_interval": 36 * 14}
     with (
         mock.patch.object(_WholeUpdates, "take", lambda loop, updates: calls.append(updates) or take(loop, updates)),
-        mock.patch("baselines.common.compiled_loop._loop._SECONDS_OF_A_CALL", 1e6),
+        mock.patch("baselines.common.compiled_loop._SECONDS_OF_A_CALL", 1e6),
     ):
         algorithm.fit(network, Wander, log_path=tmp_path / "whole", **settings).close()
     assert [updates[-1].update for updates in calls] == [1, 8, 11, 14, 16, 20]

@@ -77,7 +77,7 @@ def test_a_failing_worker_is_named_and_none_is_left(fault, context, error, words
 
 
 def test_close_ends_a_worker_that_hangs(monkeypatch):
-    monkeypatch.setattr("baselines.common.vec_env._workers._CLOSE_SECONDS", 0.1)
+    monkeypatch.setattr("baselines.common.vec_env.subproc_vec_env._CLOSE_SECONDS", 0.1)
     before = set(psutil.Process().children())
     with SubprocVecEnv([partial(Faulty, "hang")], context="fork") as venv:
         venv.step_async([0])

@@ -3,11 +3,11 @@ import pickle
 
 import numpy as np
 import pytest
+from baselines.common.tile_images import tile_images
 
 from baselines.common import vec_env
 from baselines.common.atari_wrappers import wrap_deepmind
 from baselines.common.errors import UsageError
-from baselines.common.tile_images import tile_images
 from baselines.common.vec_env import DummyVecEnv, ShmemVecEnv, VecExtractDictObs, VecMonitor, VecNormalize
 from baselines.common.wrappers._episodes import Monitor
 from tests.common.test_atari_wrappers import ScriptedGame

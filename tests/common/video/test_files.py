@@ -1,6 +1,6 @@
 import numpy as np
 
-from baselines.common.vec_env._video import VideoFile
+from baselines.common.vec_env.vec_video_recorder import VideoFile
 from tests.support.filming import read_video
 
 

@@ -1,1 +1,0 @@
-"""Comparing experiments over tasks, with the uncertainty that their seeds leave."""

@@ -1,1 +1,0 @@
-"""Many runs from one command: a grid of settings, times seeds."""

@@ -1,0 +1,495 @@
+"""From the logs of runs to learning curves with intervals, and drawing those."""
+
+import contextlib
+import dataclasses
+import math
+import sys
+import textwrap
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from baselines.common._files import replacing, require_writable
+from baselines.common._machine import in_notebook
+from baselines.common._runs import Run, RunGroup, column_numbers, episode_axis, progress_axis, progress_column
+from baselines.common.errors import UsageError, suggestion
+from baselines.common.logger import as_cell, encode, note
+from baselines.common.settings.fields import Settings, setting
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+    from matplotlib.legend import Legend
+    from matplotlib.lines import Line2D
+    from PIL.Image import Image
+
+Scores: TypeAlias = Sequence[np.ndarray]
+
+RESAMPLES, AT_ONCE = 10_000, 500
+X_LABELS = {
+    "timesteps": "Environment steps",
+    "episodes": "Episodes",
+    "walltime_hrs": "Time (hours)",
+    "minutes": "Time (minutes)",
+    "seconds": "Time (seconds)",
+}
+Y_LABELS = {
+    "reward": "Episode return",
+    "timesteps": "Episode length",
+    "eprewmean": "Mean episode return",
+    "eplenmean": "Mean episode length",
+    "eval_eprewmean": "Evaluation return",
+}
+MONITOR_COLUMNS = {"reward": "r", "timesteps": "l"}
+
+EPISODES_WINDOW = 100
+_RESAMPLES = 2000
+_X_SPELLINGS = {"steps": "timesteps", "env_steps": "timesteps", "time": "walltime_hrs", "hours": "walltime_hrs"}
+# Okabe and Ito's colours, which colour-blind readers can tell apart, without the yellow that is lost on white.
+COLORS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
+_SUFFIXES = (".png", ".pdf", ".svg", ".csv")
+_PANEL_INCHES = 3.4, 2.5  # one column of a two-column page
+_LEGEND_GAP_INCHES = 30 / 72  # clears the x axis's ticks and label
+_MARKERS = (None, "o", "s", "^", "D", "v")  # once the colours run out
+_BANDS = {"mean": "Mean ± standard deviation over runs", "iqm": "Interquartile mean, 95% bootstrap interval"}
+_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,  # a user's "$" is a dollar sign
+    "text.usetex": False,
+    "axes.formatter.use_mathtext": False,
+    "axes.formatter.useoffset": False,
+    "pdf.fonttype": 42,  # conferences refuse Type 3 fonts
+    "font.size": 8,
+    "axes.titlesize": 9,
+    "figure.titlesize": 10,
+    "legend.fontsize": 7.5,
+    "legend.frameon": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.linewidth": 0.6,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "0.9",
+    "grid.linewidth": 0.5,
+    "lines.linewidth": 1.3,
+    "lines.markersize": 3.5,
+    "xtick.major.width": 0.6,
+    "ytick.major.width": 0.6,
+}
+
+
+class Estimate(NamedTuple):
+    """A statistic with its 95% interval, which is NaN if some task has only one run."""
+
+    value: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+
+def interquartile_mean(scores: Scores) -> np.ndarray:
+    """The mean of all runs but the lowest and the highest quarter, each rounded down to whole runs."""
+    pooled = np.concatenate(scores, axis=-1)
+    weights = np.concatenate([np.full(task.shape[-1], 1 / task.shape[-1] / len(scores)) for task in scores])
+    order, cut = np.argsort(pooled, axis=-1), len(weights) // 4 / len(weights)
+    kept = np.diff(np.clip(np.cumsum(weights[order], axis=-1), cut, 1 - cut), axis=-1, prepend=cut)
+    return (kept * np.take_along_axis(pooled, order, axis=-1)).sum(axis=-1) / (1 - 2 * cut)
+
+
+def estimate(statistic: Callable[..., np.ndarray], *arms: Scores, resamples: int = RESAMPLES) -> Estimate:
+    """The percentile bootstrap, with runs drawn anew within each task. Its seed is fixed, so a table repeats."""
+    value, random = statistic(*arms), np.random.default_rng(0)
+    if any(len(task) < 2 for arm in arms for task in arm):
+        return Estimate(value, value * np.nan, value * np.nan)
+    resampled = [
+        statistic(*([random.choice(task, (AT_ONCE, len(task))) for task in arm] for arm in arms))
+        for _ in range(resamples // AT_ONCE)
+    ]
+    return Estimate(value, *np.percentile(np.concatenate(resampled), [2.5, 97.5], axis=0))
+
+
+class RunPoints(NamedTuple):
+    """One run's points: a column of its logs against steps, episodes or time."""
+
+    x: np.ndarray  # in order
+    y: np.ndarray  # finite
+    of_episodes: bool  # a point for each episode, rather than for each row of progress
+
+
+def read_points(run: Run, xaxis: str, yaxis: str, last_step: float | None = None) -> RunPoints | None:
+    """A run's points up to `last_step`, or None if it does not log `yaxis`."""
+    in_progress, name = progress_column(run, yaxis), MONITOR_COLUMNS.get(yaxis, yaxis)
+    monitor = run.monitor if in_progress is None or (yaxis in MONITOR_COLUMNS and _episodes_fit(run)) else None
+    if monitor is not None and name in monitor:
+        x, y = episode_axis(monitor, xaxis), column_numbers(run, monitor[name])
+        steps = episode_axis(monitor, "timesteps")
+        for apart in run.labels & set(monitor) - {name}:  # only their steps count
+            y = np.where(monitor[apart] == 1, np.nan, y)
+    elif in_progress is not None:
+        x, y = progress_axis(run, xaxis), in_progress
+        steps = x if last_step is None else progress_axis(run, "timesteps")
+    else:
+        return None
+    if infinite := np.isinf(y).sum():
+        note(f"{infinite} infinite values of {yaxis} in {run.path} are left out.")
+    kept = np.isfinite(x) & np.isfinite(y) & (True if last_step is None else steps <= last_step)
+    if (np.diff(x[kept]) < 0).any():
+        raise UsageError(
+            f"In {run.path}, {X_LABELS[xaxis].lower()} go backwards: the log was sorted, or holds several runs. "
+            "Put its rows back in order, and give each run a folder."
+        )
+    return RunPoints(x[kept], y[kept], monitor is not None and name in monitor)
+
+
+def _column_names(run: Run) -> set[str]:
+    return {str(name) for frame in (run.progress, run.monitor) if frame is not None for name in frame} - {"index"}
+
+
+def _episodes_fit(run: Run) -> bool:
+    """False if the monitor files hold more steps than the run took, so that some episodes are not its own."""
+    steps = progress_column(run, "env_steps")
+    return not run.finished or run.monitor is None or steps is None or run.monitor["l"].sum() <= np.nanmax(steps)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CurveSettings(Settings):
+    """What is plotted against what, and how runs are smoothed and combined."""
+
+    xaxis: str = setting("timesteps", "Steps, episodes or time.", choices=[*X_LABELS, *_X_SPELLINGS])
+    yaxis: str = setting(
+        "reward", "reward or timesteps (each episode's score or length), or any column of progress or monitor files."
+    )
+    num_timesteps: int | None = setting(None, "Leave out what comes after this many steps.", minimum=1)
+    smooth: str = setting(
+        "rolling", "A trailing mean, a finite-element fit, or neither.", choices=["rolling", "fem", "none"]
+    )
+    window: int | None = setting(
+        None, f"Points in the trailing mean. None: {EPISODES_WINDOW} episodes, or 1 row of progress.", minimum=1
+    )
+    width: float | None = setting(
+        None, "The fit's bandwidth, as a share of the x range. None: 0.02.", minimum=1e-4, maximum=1
+    )
+    statistic: str = setting(
+        "mean",
+        "Over runs: mean ± standard deviation, or the interquartile mean with a 95% bootstrap interval.",
+        choices=["mean", "iqm"],
+    )
+    points: int = setting(500, "The most points in a curve.", minimum=2, maximum=100_000)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "xaxis", _X_SPELLINGS.get(self.xaxis, self.xaxis))
+        for name, kind in (("window", "rolling"), ("width", "fem")):
+            if getattr(self, name) is not None and self.smooth != kind:
+                raise UsageError(f"{name} has no effect with smooth={self.smooth}. Give --smooth={kind}.")
+
+
+class LearningCurve(NamedTuple):
+    """A line and its band, which sum up a group of runs."""
+
+    panel: str
+    label: str
+    runs: int
+    unfinished: int
+    x: np.ndarray
+    centre: np.ndarray
+    low: np.ndarray  # NaN where there is only one run
+    high: np.ndarray
+    n: np.ndarray  # the runs that reach each x
+
+    @property
+    def caption(self) -> str:
+        """The label, and how many runs are behind it."""
+        return f"{self.label} (n={self.runs}{f', {self.unfinished} unfinished' if self.unfinished else ''})"
+
+
+def make_curves(groups: Iterable[RunGroup], settings: CurveSettings) -> list[LearningCurve]:
+    """Read, smooth and combine the runs of each group."""
+    read = [
+        (group, {run: read_points(run, settings.xaxis, settings.yaxis, settings.num_timesteps) for run in group.runs})
+        for group in groups
+    ]
+    everything = {run: series for _, members in read for run, series in members.items()}
+    if all(series is None for series in everything.values()):
+        known = sorted({name for run in everything for name in _column_names(run)})
+        choices = f"Choose from {', '.join(known)}." if known else "The logs are empty so far."
+        raise UsageError(f"No run logs {settings.yaxis}.{suggestion(settings.yaxis, [*known, 'reward'])} {choices}")
+    usable = {run: series for run, series in everything.items() if series is not None and len(series.x)}
+    if not usable:
+        limit = f" within {settings.num_timesteps:,} steps" if settings.num_timesteps else " yet"
+        raise UsageError(f"No run has a value of {settings.yaxis}{limit}, so there is nothing to plot.")
+    if empty := [str(run.path) for run in everything if run not in usable]:
+        note(f"Left out, for lack of any value of {settings.yaxis}: {', '.join(empty)}.")
+    if len({series.of_episodes for series in usable.values()}) > 1:
+        means = [str(run.path) for run, series in usable.items() if not series.of_episodes]
+        note(f"Logged means stand in for single episodes in {', '.join(means)}.")
+
+    curves = []
+    for group, _ in read:
+        if runs := [run for run in group.runs if run in usable]:
+            smoothed = [_smoothed(usable[run], settings) for run in runs]
+            curves.append(_combined(group, smoothed, [run.finished is False for run in runs], settings))
+    return curves
+
+
+def trailing_mean(y: np.ndarray, window: int) -> np.ndarray:
+    """The mean of the last `window` values, or of as many as there are."""
+    import pandas
+
+    return pandas.Series(y).rolling(window, min_periods=1).mean().to_numpy()
+
+
+def _smoothed(series: RunPoints, settings: CurveSettings) -> RunPoints:
+    if settings.smooth == "fem":
+        from baselines.common.smoothing import smooth
+
+        x, y = smooth(series.x, series.y, settings.width or 0.02)
+        return series._replace(x=x, y=y)
+    window = settings.window or (EPISODES_WINDOW if series.of_episodes and settings.smooth == "rolling" else 1)
+    return series if window == 1 else series._replace(y=trailing_mean(series.y, window))
+
+
+def _combined(
+    group: RunGroup, members: list[RunPoints], unfinished: list[bool], settings: CurveSettings
+) -> LearningCurve:
+    x = _shared_axis(group, members, unfinished, settings.points)
+    values = np.array([np.interp(x, each.x, each.y, left=np.nan, right=np.nan) for each in members])
+    reached = np.isfinite(values).any(axis=0)
+    x, values = x[reached], values[:, reached]
+    present = np.isfinite(values)
+    summary = np.empty((3, len(x)))
+    for runs in np.unique(present, axis=1).T:
+        columns = (runs == present.T).all(axis=1)
+        summary[:, columns] = _summary(values[runs][:, columns], settings.statistic)
+    centre, low, high = summary
+    return LearningCurve(
+        group.panel, group.label, len(members), sum(unfinished), x, centre, low, high, present.sum(axis=0)
+    )
+
+
+def _shared_axis(group: RunGroup, members: list[RunPoints], unfinished: list[bool], points: int) -> np.ndarray:
+    """Nothing is extrapolated. The shortest run ends the curve, unless it is known to be unfinished."""
+    longest = max(each.x[-1] for each in members)
+    start = max(each.x[0] for each in members)
+    end = min((each.x[-1] for each, short in zip(members, unfinished, strict=True) if not short), default=longest)
+    if end < start:
+        start, end = min(each.x[0] for each in members), longest
+    if end < 0.9 * longest:
+        note(f"The curve of {group.label} ends with its shortest run, at {end:g}. Its longest goes on to {longest:g}.")
+    logged = np.unique(np.concatenate([each.x for each in members]))
+    logged = logged[(start <= logged) & (logged <= end)]
+    return logged if len(logged) <= points else np.linspace(start, end, points)
+
+
+def _summary(values: np.ndarray, statistic: str) -> np.ndarray:
+    """The centre and the two edges of the band, from values shaped [runs, points]."""
+    if len(values) == 1:
+        return np.stack([values[0], *np.full((2, values.shape[1]), np.nan)])
+    if statistic == "mean":
+        mean, deviation = values.mean(axis=0), values.std(axis=0, ddof=1)
+        return np.stack([mean, mean - deviation, mean + deviation])
+    # The seed is fixed, so the same runs are drawn at every x.
+    return np.transpose([estimate(interquartile_mean, [column], resamples=_RESAMPLES) for column in values.T])
+
+
+def styled() -> contextlib.AbstractContextManager[None]:
+    """A block inside which matplotlib draws in this library's style."""
+    import matplotlib
+
+    return matplotlib.rc_context(_STYLE)
+
+
+def shown_once(figure: "Figure") -> "Figure":
+    """A notebook shows a cell's result, and then each of pyplot's open figures. Being shown closes this one."""
+
+    def display_and_close() -> None:
+        from matplotlib import pyplot
+
+        del vars(figure)["_ipython_display_"]
+        sys.modules["IPython.display"].display(figure)
+        pyplot.close(figure)
+
+    if in_notebook():
+        vars(figure)["_ipython_display_"] = display_and_close
+    return figure
+
+
+def require_outputs(paths: Iterable[Path], suffixes: Sequence[str] = _SUFFIXES) -> None:
+    """Refuse now a path that `save` could not or should not write."""
+    for path in paths:
+        if path.suffix.lower() not in suffixes:
+            raise UsageError(f"Cannot tell the format of {path}. End its name with one of {', '.join(suffixes)}.")
+        if path.name == "progress.csv" or path.name.endswith("monitor.csv"):
+            raise UsageError(f"{path} has the name of a run's log. Choose another for --out.")
+        require_writable(str(path), "--out")
+
+
+def save(
+    curves: Sequence[LearningCurve],
+    settings: CurveSettings,
+    paths: Iterable[Path],
+    title: str | None = None,
+    ylabel: str | None = None,
+    size: Sequence[float] | None = None,
+) -> None:
+    """Write to each path, in the format of its suffix, the figure of `draw` or the plotted numbers."""
+    for path in paths:
+        with replacing(path) as file:
+            if path.suffix.lower() == ".csv":
+                file.write(_as_table(curves, settings))
+                continue
+            from matplotlib.figure import Figure  # without pyplot, so no display is looked for
+
+            with styled():
+                figure = draw(Figure(), curves, settings, title, ylabel, size)
+                figure.savefig(file, format=path.suffix[1:].lower(), dpi=300, bbox_inches="tight", pad_inches=0.04)
+
+
+def draw(
+    figure: "Figure",
+    curves: Sequence[LearningCurve],
+    settings: CurveSettings,
+    title: str | None = None,
+    ylabel: str | None = None,
+    size: Sequence[float] | None = None,
+) -> "Figure":
+    """Draw a panel for each environment, with its legend beneath, where it hides no data. `size` is a panel's."""
+    panels = list(dict.fromkeys(curve.panel for curve in curves))
+    labels = list(dict.fromkeys(curve.label for curve in curves))
+    columns = 2 if len(panels) == 4 else min(len(panels), 3)
+    rows = math.ceil(len(panels) / columns)
+    width, height = size or _PANEL_INCHES
+    legend_inches = 0.0
+    with styled():
+        figure.set_layout_engine("constrained")
+        for position, panel in enumerate(panels, start=1):
+            axes = figure.add_subplot(rows, columns, position)
+            shown = [curve for curve in curves if curve.panel == panel]
+            lines = [_draw_curve(axes, curve, labels.index(curve.label)) for curve in shown]
+            axes.set_title(title if title and len(panels) == 1 else panel)
+            axes.set_ylabel(ylabel or Y_LABELS.get(settings.yaxis, settings.yaxis))
+            _set_x_axis(axes, settings.xaxis, max(curve.x[-1] for curve in shown))
+            legend_inches = max(legend_inches, _add_legend_beneath(axes, lines, shown, settings, width))
+        if title and len(panels) > 1:
+            figure.suptitle(title)
+        figure.set_size_inches(width * columns, (height + legend_inches) * rows)
+    return figure
+
+
+def picture_of_run(title: str, traces: Mapping[str, Sequence[tuple[float, float]]], last_step: int) -> "Image":
+    """Draw a run's curves.png from named lists of (steps, value). It leaves pyplot and its backend alone."""
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+    from matplotlib.figure import Figure
+    from PIL.Image import fromarray
+
+    with styled():
+        canvas = FigureCanvasAgg(Figure(figsize=(6, 11 / 3), dpi=120))
+        # Fixed margins and a fixed title, because working them out takes longer than drawing does.
+        axes = canvas.figure.add_axes((0.1, 0.12, 0.86, 0.72))
+        axes.set_title(" ".join(title.split()), loc="left", y=1.1)
+        entries = {}
+        for index, (name, points) in enumerate(traces.items()):
+            if points:
+                steps, values = np.transpose(points)
+                entries[draw_line(axes, steps, values, index)] = f"{name}: {values[-1]:.5g}"
+        _set_x_axis(axes, "timesteps", last_step)
+        if entries:
+            add_legend(axes, entries, loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
+        else:
+            axes.set_yticks([])
+            axes.text(0.5, 0.5, "No episode has ended yet", horizontalalignment="center", transform=axes.transAxes)
+        canvas.draw()
+    return fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+
+
+def color(index: int) -> str:
+    """The colour of a figure's curve with this number."""
+    return COLORS[index % len(COLORS)]
+
+
+def draw_line(axes: "Axes", x: ArrayLike, y: ArrayLike, index: int) -> "Line2D":
+    """Draw a figure's curve with this number. Markers tell curves apart once the colours run out."""
+    marker = _MARKERS[index // len(COLORS) % len(_MARKERS)]
+    if np.size(x) == 1:
+        return axes.plot(x, y, color=color(index), marker=marker or "o")[0]
+    return axes.plot(x, y, color=color(index), marker=marker, markevery=0.15 if marker else None)[0]
+
+
+def draw_band(axes: "Axes", x: ArrayLike, low: ArrayLike, high: ArrayLike, index: int, alpha: float = 0.18) -> None:
+    """Shade between two edges, in the colour of the curve with this number."""
+    axes.fill_between(x, low, high, color=color(index), alpha=alpha, linewidth=0)
+
+
+def add_legend(axes: "Axes", entries: Mapping["Line2D", str], **options: Any) -> "Legend":
+    """Name lines. `options` go to matplotlib's `legend`."""
+    # The texts are set afterwards, because matplotlib may hide an entry that starts with an underscore.
+    legend = axes.legend(list(entries), ["entry"] * len(entries), **options)
+    for text, entry in zip(legend.get_texts(), entries.values(), strict=True):
+        text.set_text(entry)
+    return legend
+
+
+def short_number(value: float) -> str:
+    """1500000 is 1.5M."""
+    for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if abs(value) >= size:
+            return f"{value / size:g}{suffix}"
+    return f"{value:g}"
+
+
+def _draw_curve(axes: "Axes", curve: LearningCurve, index: int) -> "Line2D":
+    whole = curve.n == curve.runs
+    draw_band(axes, curve.x, curve.low, curve.high, index)
+    if not whole.all():
+        axes.plot(curve.x, curve.centre, color=color(index), linestyle=(0, (1, 1.2)))
+    return draw_line(axes, curve.x, np.where(whole, curve.centre, np.nan), index)
+
+
+def _set_x_axis(axes: "Axes", xaxis: str, end: float) -> None:
+    from matplotlib.ticker import MaxNLocator
+
+    axes.set(xlabel=X_LABELS[xaxis], xlim=(0, end * 1.02 or 1))
+    counts = xaxis in ("timesteps", "episodes")
+    axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10], integer=counts))
+    if counts:
+        axes.xaxis.set_major_formatter(lambda value, _: short_number(value))
+
+
+def _add_legend_beneath(
+    axes: "Axes", lines: list["Line2D"], curves: list[LearningCurve], settings: CurveSettings, width: float
+) -> float:
+    """Return the height that it takes, in inches."""
+    from matplotlib.transforms import ScaledTranslation
+
+    entries = [textwrap.fill(curve.caption, max(20, int(width * 14))) for curve in curves]
+    remarks = [
+        *([_BANDS[settings.statistic]] if any(curve.runs > 1 for curve in curves) else []),
+        *(["Dotted where some runs have no data"] if any((curve.n < curve.runs).any() for curve in curves) else []),
+    ]
+    legend = add_legend(
+        axes,
+        dict(zip(lines, entries, strict=True)),
+        title="\n".join(remarks) or None,
+        title_fontsize=7,
+        alignment="left",
+        loc="upper left",
+        bbox_to_anchor=(0, 0),
+        bbox_transform=axes.transAxes + ScaledTranslation(0, -_LEGEND_GAP_INCHES, axes.figure.dpi_scale_trans),
+        borderaxespad=0,
+        borderpad=0.1,
+        labelspacing=0.35,
+    )
+    legend.get_title().set_color("0.35")
+    return 0.14 * len("\n".join(entries + remarks).splitlines())
+
+
+def _as_table(curves: Sequence[LearningCurve], settings: CurveSettings) -> bytes:
+    rows: list[list[object]] = [
+        ["env", "group", "column", settings.xaxis, settings.statistic, "low", "high", "n", "unfinished"]
+    ]
+    for curve in curves:
+        names = [as_cell(text) for text in (curve.panel, curve.label, settings.yaxis)]
+        for *numbers, n in zip(curve.x, curve.centre, curve.low, curve.high, curve.n, strict=True):
+            rows.append([*names, *("" if np.isnan(each) else float(each) for each in numbers), n, curve.unfinished])
+    return encode(rows)

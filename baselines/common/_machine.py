@@ -1,0 +1,158 @@
+"""What this process runs on: its MPI launcher, its cores and memory, and its terminal."""
+
+import contextlib
+import importlib.metadata
+import math
+import os
+import resource
+import stat
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+from baselines.common.errors import UsageError
+
+_SLURM_SIZE = "SLURM_STEP_NUM_TASKS"  # which srun sets, and a batch script lacks
+_LAUNCHER_PREFIXES = ("OMPI_", "PMI_", "PMIX_", "HYDRA_", "HYDI_", "MPI_LOCAL", "MV2_COMM_WORLD_", _SLURM_SIZE)
+_PROCESS = Path("/proc/self")
+_LAUNCHERS = ("mpirun", "mpiexec", "orterun", "prterun")
+
+
+def launcher_rank() -> int:
+    """Return this process's rank, or 0 if no launcher started it."""
+    return _first_number("PMI_RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_ID") or 0
+
+
+def launcher_size() -> int | None:
+    """Return how many ranks were launched, or None if no launcher says so."""
+    return _first_number("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", *([] if "PMI_PORT" in os.environ else [_SLURM_SIZE]))
+
+
+def may_have_peers() -> bool:
+    """Whether MPI must be asked. Some launchers tell only the library how many ranks there are."""
+    return (launcher_size() or 1) > 1 or "PMIX_RANK" in os.environ or "PMI_PORT" in os.environ
+
+
+def require_all_ranks(seen: int) -> None:
+    """Refuse to let each process train alone, where a launcher started more than MPI sees."""
+    started = launcher_size() or max(seen, _first_number("MPI_LOCALNRANKS") or 0)
+    if started != seen:
+        raise UsageError(f"The launcher started {started} ranks, but MPI sees {seen}. {launch_advice()}")
+
+
+def launch_advice() -> str:
+    """How to start ranks that find each other."""
+    if _is_started_by_srun():
+        return (
+            "Start them with srun --mpi=pmi2 for MPICH, or srun --mpi=pmix for Open MPI. "
+            f"For a separate run in each task, unset {_SLURM_SIZE} there."
+        )
+    return "Use the mpirun of the MPI library that mpi4py loads; `pip install mpich` provides a matching pair."
+
+
+def prepare_for_mpi() -> None:
+    """Under srun, the `mpich` wheel's UCX address holds stray bytes, for which SLURM may drop or hang the request."""
+    chooses_another = "MPI4PY_LIBMPI" in os.environ or os.environ.get("MPI4PY_MPIABI", "mpich") != "mpich"
+    if _is_started_by_srun() and not chooses_another and any(importlib.metadata.distributions(name="mpich")):
+        os.environ.setdefault("MPIR_CVAR_CH4_NETMOD", "ofi")
+
+
+def _is_started_by_srun() -> bool:
+    # An mpirun inside a job also starts its helpers by srun, and then names itself.
+    return _SLURM_SIZE in os.environ and not os.environ.keys() & {"MPI_LOCALNRANKS", "OMPI_COMM_WORLD_SIZE"}
+
+
+def _first_number(*variables: str) -> int | None:
+    for variable in variables:
+        if text := os.environ.get(variable, "").strip():
+            if not text.isdecimal():
+                raise UsageError(f"{variable} is {text!r}, not a whole number. Unset it: the MPI launcher sets it.")
+            return int(text)
+    return None
+
+
+@contextlib.contextmanager
+def clear_mpi_env_vars() -> Iterator[None]:
+    """Hide the MPI launcher's variables, so that a process started meanwhile cannot take itself for this rank."""
+    hidden = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith(_LAUNCHER_PREFIXES)}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
+
+
+def require_memory(size: float, what: str, mend: str, processes: int = 1) -> None:
+    """Refuse, before it is allocated, what cannot be held. This many `processes` on the machine each need `size`."""
+    limits = [(size * processes, psutil.virtual_memory().total, "this machine has")]
+    for (limit,) in _cgroup_numbers("memory", ["memory.max"], ["memory.limit_in_bytes"]):
+        limits.append((size * processes, limit, "this container or job may use"))
+    for kind, flag, field in ((resource.RLIMIT_AS, "v", "vms"), (resource.RLIMIT_DATA, "d", "data")):
+        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            used = getattr(psutil.Process().memory_info(), field, 0)
+            limits.append((size, max(0, limit - used), f"ulimit -{flag} leaves"))
+    for needed, limit, words in limits:
+        if needed > limit:
+            raise UsageError(f"Holding {what} takes {needed / 1e9:,.1f} GB, and {words} {limit / 1e9:.1f} GB. {mend}")
+
+
+def usable_cores() -> list[int]:
+    """The cores that this process may run on, which a launcher may have narrowed."""
+    return sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else list(range(os.cpu_count() or 1))
+
+
+def cpu_quota() -> int | None:
+    """How many cores' worth of time this process and its neighbours may take, or None without a limit."""
+    quotas = _cgroup_numbers("cpu", ["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"])
+    return min((math.ceil(time / period) for time, period in quotas), default=None)
+
+
+def _cgroup_numbers(controller: str, files: list[str], first_version_files: list[str]) -> Iterator[list[int]]:
+    """The numbers in these files, for this process's group and each above it that sets a limit."""
+    for folder, is_first_version in _cgroups(controller):
+        with contextlib.suppress(OSError):
+            names = first_version_files if is_first_version else files
+            words = [word for name in names for word in (folder / name).read_text().split()]
+            if words and all(map(str.isdecimal, words)):  # no limit is "max" or -1
+                yield [*map(int, words)]
+
+
+def _cgroups(controller: str) -> Iterator[tuple[Path, bool]]:
+    try:
+        memberships, mounts = ((_PROCESS / name).read_text().splitlines() for name in ("cgroup", "mountinfo"))
+    except OSError:
+        return
+    groups = {name: Path(line.split(":", 2)[2]) for line in memberships for name in line.split(":")[1].split(",")}
+    for fields in map(str.split, mounts):
+        root, mount_point, kind, options = fields[3], Path(fields[4]), fields[-3], fields[-1].split(",")
+        name = "" if kind == "cgroup2" else controller if kind == "cgroup" and controller in options else None
+        if name is not None and name in groups:
+            own = groups[name].relative_to(root) if groups[name].is_relative_to(root) else Path()
+            yield from ((mount_point / each, kind == "cgroup") for each in (own, *own.parents))
+
+
+def in_notebook() -> bool:
+    """Whether this is a Jupyter kernel."""
+    return "ipykernel" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
+
+
+def watched_columns() -> int | None:
+    """The width of the terminal or notebook that shows stdout, or None if that goes elsewhere."""
+    if in_notebook():
+        return 110
+    with contextlib.suppress(OSError, ValueError, AttributeError, psutil.Error):
+        descriptor = sys.stdout.fileno()
+        if launcher_size() is None:
+            return _columns(descriptor)
+        # A launcher hands its ranks a pipe or a terminal of its own, whatever it writes to itself.
+        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+            launchers = [each for each in psutil.Process().parents() if each.name().startswith(_LAUNCHERS)]
+            if launchers and (target := os.readlink(f"/proc/{launchers[-1].pid}/fd/1")).startswith("/dev/"):  # noqa: PTH115
+                with os.fdopen(os.open(target, os.O_WRONLY | os.O_NOCTTY), "wb") as terminal:
+                    return _columns(terminal.fileno())
+    return None
+
+
+def _columns(descriptor: int) -> int | None:
+    return (os.get_terminal_size(descriptor).columns or 80) if os.isatty(descriptor) else None

@@ -1,0 +1,194 @@
+"""The original's import paths and names that have no file of their own here, and advice on those that are left out."""
+
+import functools
+import importlib
+import importlib.machinery
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from types import ModuleType, TracebackType
+from typing import Any, NoReturn, TypeVar, cast
+
+from baselines.common.errors import UsageError, UsageTypeError
+
+Learn = TypeVar("Learn", bound=Callable[..., Any])
+
+_GRAPHS, _CALLS, _HELPERS = (f"baselines.common._old_{name}" for name in ("graphs", "calls", "helpers"))
+_PRESETS = ("atari", "mujoco", "retro")  # functions of each `<alg>.defaults`
+
+# Each module of today's, with those of the original's that it serves as.
+_SERVING = {
+    _GRAPHS: "common.tf_util common.mpi_adam_optimizer",
+    _CALLS: "ppo2.policies a2c.policies deepq.models",
+    _HELPERS: "common.retro_wrappers common.dataset common.console_util common.segment_tree "
+    "trpo_mpi.nosharing_cnn_policy",
+    "baselines.acktr.acktr": "acktr.acktr_disc",
+    "baselines.bench": "bench.monitor",
+    "baselines.common": "common.misc_util",
+    "baselines.common.math_util": "common.tile_images",
+    "baselines.common.mpi_util": "common.mpi_moments",
+    "baselines.common.vec_env.subproc_vec_env": "common.vec_env.shmem_vec_env",
+    "baselines.common.vec_env.vec_wrappers": "common.vec_env.vec_frame_stack common.vec_env.vec_monitor "
+    "common.vec_env.vec_normalize common.vec_env.vec_remove_dict_obs",
+    "baselines.ppo1.pposgd_simple": "ppo1.mlp_policy ppo1.cnn_policy",
+}
+MODULES = {f"baselines.{old}": module for module, names in _SERVING.items() for old in names.split()}
+# A module of today's -> another -> the names that the first takes from there.
+NAMES = {
+    "baselines.common": {_HELPERS: "colorize fmt_row timed Dataset"},
+    "baselines.common.input": {_GRAPHS: "encode_observation observation_input observation_placeholder"},
+    "baselines.common.runners": {_HELPERS: "AbstractEnvRunner"},
+    "baselines.a2c.utils": {
+        _GRAPHS: "batch_to_seq lnlstm lstm seq_to_batch cat_entropy find_trainable_variables mse sample",
+        _HELPERS: "Scheduler discount_with_dones make_path",
+    },
+    "baselines.ppo2.ppo2": {_HELPERS: "constfn safemean sf01"},
+    "baselines.ppo2.runner": {_HELPERS: "sf01"},
+    "baselines.run": {
+        _CALLS: "build_env get_default_network get_env_type get_learn_function get_learn_function_defaults "
+        "parse_cmdline_kwargs train"
+    },
+}
+
+OWN_VARIABLES = (
+    "This library's models keep their weights outside the default graph. "
+    "Use model.parameters(), model.save(path) and model.load(path) on what learn returns."
+)
+OWN_CONSTRUCTORS = "Get a model from learn(total_timesteps=0), or pass subclasses to fit_variant to change the update."
+OWN_COMMANDS = "Reach a worker's environment with env_method, get_attr or set_attr."
+_OWN_POLICY = "Get a policy from learn(total_timesteps=0), which has step and value, or from baselines.load."
+_OWN_DQN = "Use deepq.fit with callbacks, or pass a subclass of deepq.Model to fit_variant."
+# Such a module cannot be imported. Such a name can, as projects often import more than they use, but not be called.
+LEFT_OUT_MODULES = {
+    "baselines.deepq.build_graph": _OWN_DQN,
+    "baselines.deepq.utils": _OWN_DQN,
+    "baselines.deepq.experiments": "Use python -m baselines.run --alg=deepq.",
+    **{
+        f"baselines.gail.{name}": "Use gail.fit or bc.fit, with demonstrations=FILE."
+        for name in ("trpo_mpi", "behavior_clone", "dataset", "mlp_policy")
+    },
+    "baselines.ppo2.microbatched_model": "Raise nminibatches, or split the batch over ranks.",
+    "baselines.common.vec_env.util": "VecEnvs batch Dict and Tuple observations themselves.",
+    "baselines.common.mpi_fork": "Start the script with mpirun.",
+    "baselines.common.mpi_running_mean_std": "Use normalize_observations=True, or RunningMeanStd with mpi_moments.",
+}
+LEFT_OUT_NAMES = {
+    "baselines.common.policies.build_policy": _OWN_POLICY,
+    "baselines.common.policies.PolicyWithValue": _OWN_POLICY,
+    "baselines.deepq.build_train": _OWN_DQN,
+    "baselines.deepq.build_act": _OWN_DQN,
+    "baselines.deepq.models.build_q_func": "Give deepq.learn a network, with hiddens and dueling.",
+    "baselines.common.cmd_util.make_robotics_env": "Use make_vec_env with an id of gymnasium_robotics.",
+    "baselines.common.cmd_util.robotics_arg_parser": "Use common_arg_parser.",
+}
+ADVICE = "Run the script as: python -m baselines.tf1 SCRIPT ARGS"
+_SWITCH = "baselines.tf1._switch"
+
+
+def not_provided(what: str, advice: str) -> str:
+    """The message for something that the original had."""
+    return f"The original's {what} is not provided. {advice}"
+
+
+def old_names(module: str) -> Callable[[str], Any]:
+    """A `__getattr__` that gives this module the rest of the names that it had in the original."""
+
+    def find(name: str) -> Any:
+        for file, names in NAMES.get(module, {}).items():
+            if name in names.split():
+                return getattr(importlib.import_module(file), name)
+        if (path := f"{module}.{name}") in MODULES:
+            return importlib.import_module(path)
+        if path in LEFT_OUT_NAMES:
+            return refusing_class(name, not_provided(name, LEFT_OUT_NAMES[path]))
+        if name in _PRESETS and module.endswith(".defaults"):
+            defaults = importlib.import_module(_CALLS).get_learn_function_defaults
+            return functools.partial(defaults, module.split(".")[1], name)
+        raise AttributeError(f"module {module!r} has no attribute {name!r}", name=name, obj=sys.modules.get(module))
+
+    return find
+
+
+def refusing_class(name: str, message: str) -> Any:
+    """A class that can be named and subclassed, and raises when it is called."""
+
+    def refuse(cls: type, /, *arguments: object, **options: object) -> NoReturn:
+        raise UsageError(message)
+
+    return type(name, (), {"__new__": refuse, "__doc__": message})
+
+
+def with_older_form(learn: Learn) -> Learn:
+    """Let a `learn` take the call that it had before August 2018 as well."""
+
+    @functools.wraps(learn)
+    def either(*arguments: object, **options: object) -> Any:
+        translate = importlib.import_module(_CALLS).TRANSLATIONS[learn.__module__.split(".")[1]]
+        arguments, options = translate(arguments, options)
+        return learn(*arguments, **options)
+
+    return cast(Learn, either)
+
+
+def refuse_old_constructor(cls: type, options: Mapping[str, object]) -> None:
+    """Each of the original's Models and Runners took `nsteps`. A subclass of ours that takes it too is left alone."""
+    if "nsteps" in options:
+        try:
+            inspect.signature(cls.__init__).bind_partial(None, **options)  # type: ignore[misc]
+        except TypeError:
+            raise UsageTypeError(not_provided(f"constructor of {cls.__name__}", OWN_CONSTRUCTORS)) from None
+
+
+class OldModules:
+    """An import finder and loader. It stands last, so Python asks it only for modules that have no file."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> importlib.machinery.ModuleSpec | None:
+        is_known = name in MODULES or name in LEFT_OUT_MODULES
+        return importlib.machinery.ModuleSpec(name, cast(Any, self)) if is_known else None
+
+    def create_module(self, spec: object) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        if (name := module.__name__) in LEFT_OUT_MODULES:
+            raise ImportError(not_provided(name, LEFT_OUT_MODULES[name]), name=name)
+        sys.modules[name] = importlib.import_module(MODULES[name])
+
+
+def tf1_is_on() -> bool:
+    """Whether this process runs under the switch."""
+    return _SWITCH in sys.modules
+
+
+def tf1_began_here() -> bool:
+    """Whether the switch was turned on in this process, and not in one that started it."""
+    return tf1_is_on() and sys.modules[_SWITCH].began_here()
+
+
+def add_advice(error: BaseException) -> None:
+    """Add a note to an error that comes from using a name of TensorFlow 1 without the switch."""
+    if not tf1_is_on() and _misses_version_1(error) and ADVICE not in "".join(getattr(error, "__notes__", ())):
+        error.add_note(f"That name is TensorFlow 1's. {ADVICE}")
+
+
+def _misses_version_1(error: BaseException) -> bool:
+    if isinstance(error, ModuleNotFoundError):
+        return error.name == "tensorflow.contrib"
+    if not isinstance(error, AttributeError) or not error.name:
+        return False
+    package, *path = str(getattr(error.obj, "__name__", "")).replace("._api.v2", "").split(".")
+    if package != "tensorflow" or package not in sys.modules:
+        return False
+    version_1 = functools.reduce(lambda part, name: getattr(part, name, None), path, sys.modules[package].compat.v1)
+    return error.name == "contrib" or error.name in dir(version_1)
+
+
+def advise_on_uncaught_errors() -> None:
+    """Such a script mostly fails in its own code, where no function of ours could see it."""
+    show = sys.excepthook
+
+    def show_with_advice(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        add_advice(error)
+        show(kind, error, trace)
+
+    sys.excepthook = show_with_advice

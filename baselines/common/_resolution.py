@@ -1,0 +1,327 @@
+"""From what a user names to what runs: the algorithm, and one complete, checked Config."""
+
+import contextlib
+import contextvars
+import dataclasses
+import importlib
+import importlib.util
+import inspect
+import itertools
+import sys
+from collections.abc import Collection, Iterator, Mapping
+from types import ModuleType
+from typing import Any, TypeVar
+
+import optree
+
+from baselines.common._imports import import_module
+from baselines.common.environments import ATARI_FAMILIES, EnvLike, EnvSource
+from baselines.common.errors import UsageError, UsageTypeError, suggestion
+from baselines.common.models import Network, NetworkLike, build_network, get_network_builder, network_options
+from baselines.common.settings import DEFAULT_TIMESTEPS, default_of
+from baselines.common.settings.config import OTHER_BUDGETS, RunConfig
+from baselines.common.settings.fields import coerced, field_names, needs_of, older_spellings
+from baselines.common.spaces import Spaces, is_image, is_stack
+
+_MAIN = ("ppo2", "ppo1", "trpo_mpi", "a2c", "acktr", "acktr_cont", "acer", "deepq", "sac_discrete", "random")
+_CONTINUOUS = ("sac", "td3", "tqc", "ddpg", "her")
+_IMITATION = ("bc", "gail", "gail_ppo2")
+_VARIANTS = ("ibac", "ibac_sni", "dist_match", "aup", "aup_encoder", "aup_q", "ippo")
+BUILT_IN: tuple[str, ...] = _MAIN + _CONTINUOUS + _IMITATION + _VARIANTS
+_OTHER_NAMES = {"ppo": "ppo2", "trpo": "trpo_mpi", "dqn": "deepq", "random_agent": "random"}
+# A folder named random would hide the standard library's from a script that is run beside it.
+_PACKAGES = {"random": "random_agent"}
+_EXPORTS = ("Config", "Model", "Runner", "fit")
+
+_chosen: contextvars.ContextVar[ModuleType | None] = contextvars.ContextVar("chosen_algorithm", default=None)
+_SCHEDULE = 'a schedule reads the share of the budget that is left, as in "lambda f: 3e-4 * f"'
+# Their names -> ours, the first that the algorithm has, each with any difference in meaning.
+_SPELLINGS: dict[str, dict[str, str]] = {
+    "learning_rate": {
+        "optim_stepsize": "",
+        "vf_stepsize": "which moves only the value network",
+        "alpha_lr": "for α, policy_lr for the actor and lr for the critics: set all three",
+        "policy_lr": "for the actor, and lr for the critics: set both",
+        "lr": "",
+    },
+    "anneal_lr": {"lrschedule": "", "lr": f"where {_SCHEDULE}"},
+    "q_lr": {"lr": ""},
+    "gae_lambda": {"lam": ""},
+    "n_steps num_steps": {
+        "nsteps": "",
+        "timesteps_per_batch": "which counts all environments of a rank together",
+        "n_step": "the rewards in each target",
+    },
+    "batch_size minibatch_size": {
+        "optim_batchsize": "",
+        "nminibatches": "which counts the minibatches: it is nsteps × num_env / their size",
+    },
+    "num_minibatches": {"nminibatches": ""},
+    "n_epochs update_epochs": {"noptepochs": "", "optim_epochs": "", "vf_iters": "which are the value network's alone"},
+    "n_critic_updates": {"vf_iters": ""},
+    "clip_range clip_coef": {"cliprange": "", "clip_param": ""},
+    "clip_range_vf clip_vloss": {"clip_vf": "a switch that is on unless a preset says otherwise, and uses cliprange"},
+    "target_kl": {"max_kl": ""},
+    "cg_max_steps": {"cg_iters": ""},
+    "rms_prop_eps": {"epsilon": ""},
+    "n_envs num_envs": {"num_env": "which counts those of each rank"},
+    "net_arch": {"num_hidden": "a list of widths; value_network=copy gives the values a network of their own"},
+    "policy_kwargs": {"num_hidden": "beside the network's other options, such as activation, each a setting itself"},
+    "activation_fn": {"activation": "a name such as relu"},
+    "share_features_extractor": {"value_network": "which is shared or copy"},
+    "features_extractor_class": {"network": "a name or a function of tensors"},
+    "log_std_init": {"initial_deviation": "which is σ itself, and not its logarithm"},
+    "tau": {"polyak": "which is 1 − tau"},
+    "target_update_interval target_network_frequency": {"target_network_update_freq": ""},
+    "train_frequency": {"train_freq": ""},
+    "policy_frequency": {"policy_delay": ""},
+    "target_policy_noise policy_noise": {"target_noise": ""},
+    "noise_clip": {"target_noise_clip": ""},
+    "action_noise exploration_noise": {"noise_type": "a text such as normal_0.1 or ou_0.2"},
+    "ent_coef": {"alpha": "the first weight of the entropy; tune_alpha is their auto"},
+    "autotune": {"tune_alpha": ""},
+    "n_critics": {"num_critics": ""},
+    "n_quantiles": {"num_quantiles": ""},
+    "top_quantiles_to_drop_per_net": {"dropped_quantiles": ""},
+    "end_e": {"exploration_final_eps": ""},
+    "max_grad_norm": {"grad_norm_clipping": "which clips each variable's gradient apart"},
+    "replay_buffer_class goal_selection_strategy": {"her": "which is future, final or episode"},
+    "n_sampled_goal": {"replay_k": ""},
+    "norm_obs normalize": {"normalize_observations": "beside normalize_rewards"},
+    "norm_reward": {"normalize_rewards": ""},
+    "n_stack": {"frame_stack": ""},
+    "tensorboard_log": {"log_formats": "as log_formats=tensorboard, with log_path for the folder"},
+    "track wandb_project_name": {"wandb_project": ""},
+    "capture_video": {"save_video_episodes": "a number of episodes"},
+    "callback": {"callbacks": "a list"},
+    "eval_freq": {"eval_interval": "which counts the steps of all environments"},
+    "n_eval_episodes": {"eval_episodes": ""},
+    "progress_bar": {"verbose": "where 1 is one live line"},
+    "n_timesteps": {"total_timesteps": ""},
+    "env_id": {"env": ""},
+    "cuda": {"device": "which is auto, cpu or gpu"},
+}
+OTHER_SPELLINGS = {name: ours for names, ours in _SPELLINGS.items() for name in names.split()}
+ConfigType = TypeVar("ConfigType", bound=RunConfig)
+
+_SMALLEST_CNN_IMAGE = 36
+# What makes learning independent of a task's units. An algorithm's own "general" is laid over it.
+_GENERAL = dict.fromkeys(("normalize_observations", "normalize_rewards", "rescale_actions", "scale_images"), True)
+
+
+def find_algorithm(name: str | ModuleType) -> ModuleType:
+    """The module of a built-in algorithm, or of a user's own. Refuses one that lacks any of the four exports."""
+    if isinstance(name, ModuleType):
+        module = name
+    elif (built_in := _OTHER_NAMES.get(name, name)) in BUILT_IN:
+        module = importlib.import_module(f"baselines.{_PACKAGES.get(built_in, built_in)}")
+    elif _can_import(name.partition(".")[0]):
+        module = import_module(name, "the algorithm")
+    else:
+        raise UsageError(
+            f"Unknown algorithm {name!r}.{suggestion(name, BUILT_IN)} "
+            f"Choose from {', '.join(BUILT_IN)}, or name a module of your own."
+        )
+    missing = [export for export in _EXPORTS if not hasattr(module, export)]
+    if missing:
+        raise UsageError(f"Module {module.__name__!r} is not an algorithm: it lacks {', '.join(missing)}.")
+    if not (isinstance(module.Config, type) and issubclass(module.Config, RunConfig)):
+        raise UsageError(f"{module.__name__}.Config must be a subclass of baselines.common.settings.config.RunConfig.")
+    return module
+
+
+def _can_import(package: str) -> bool:
+    return package.isidentifier() and (package in sys.modules or importlib.util.find_spec(package) is not None)
+
+
+@contextlib.contextmanager
+def running(algorithm: ModuleType) -> Iterator[None]:
+    """Record runs under this module's name. A variant that reuses PPO2's Model would otherwise pass for PPO2."""
+    token = _chosen.set(algorithm)
+    try:
+        yield
+    finally:
+        _chosen.reset(token)
+
+
+def algorithm_name(model: object) -> str:
+    """The name under which `find_algorithm` finds this model's module."""
+    chosen = _chosen.get()
+    if chosen is not None and type(model) is chosen.Model:
+        name = chosen.__name__
+    else:
+        name = type(model).__module__
+        name = ".".join(name.split(".")[:2]) if name.startswith("baselines.") else name.removesuffix(".model")
+    return next((short for short in BUILT_IN if name == f"baselines.{_PACKAGES.get(short, short)}"), name)
+
+
+def spelling_hint(name: str, known: Collection[str], prefix: str = "") -> str:
+    """A sentence that names our setting, or nothing if this algorithm has none for that name."""
+    for ours, difference in OTHER_SPELLINGS.get(name, {}).items():
+        if ours in known:
+            return f" Here it is {prefix}{ours}{f', {difference}' if difference else ''}."
+    return ""
+
+
+class UnknownSettingError(UsageTypeError):
+    """A setting that does not exist. It keeps its parts, so that the command line can say the same in flags."""
+
+    def __init__(self, name: str, known: list[str], prefix: str = "") -> None:
+        hint = spelling_hint(name, known, prefix) or suggestion(name, known, prefix)
+        super().__init__(f"Unknown setting {prefix}{name}.{hint}")
+        self.name, self.known = name, known
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.name, self.known)
+
+
+def source_of(env: EnvLike | EnvSource, given: Mapping[str, Any]) -> EnvSource:
+    """Parse `env` under the settings that a user gave."""
+    return EnvSource.of(env, given.get("env_type"), given.get("env_kwargs"))
+
+
+def resolve(
+    config_class: type[ConfigType],
+    network: NetworkLike,
+    env: EnvLike | EnvSource | None,
+    given: Mapping[str, Any],
+    recalled: Mapping[str, Any] | None = None,
+) -> ConfigType:
+    """Lay `given` over the preset for `env`. Settings that are not fields become options of the network.
+
+    `recalled` is `given` with the settings of a saved run beneath it.
+    """
+    fields, completed = field_names(config_class), config_class._completed(given)
+    given = {**(recalled or given), **{name: completed[name] for name in completed if name not in given}}
+    for alias, name in older_spellings(config_class).items():
+        if alias in given:
+            raise UsageTypeError(f"fit spells {alias} as {name}.")
+    # Checking the given fields alone first puts their types right before the preset is chosen from them.
+    early = RunConfig(
+        **{name: given[name] for name in ("preset", "env_type", "env_kwargs", "network_kwargs") if name in given}
+    )
+    preset_name, preset = choose_preset(config_class, None if env is None else source_of(env, given), early)
+    preset_network = preset.pop("network", None)
+    options = {name: preset.pop(name) for name in list(preset) if name not in fields}
+    if network is None:
+        network = given.get("network", preset_network)
+    if network != preset_network:
+        options = {}  # they were meant for another network
+    if isinstance(network, Network) and network.name:
+        options, network = dict(network.options), network.name
+    options |= early.network_kwargs | {name: value for name, value in given.items() if name not in fields}
+    if network in ("mlp", None) and isinstance(given.get("num_hidden"), list | tuple) and "num_layers" not in given:
+        options.pop("num_layers", None)  # it was meant for other widths
+    if any(given.get(limit) for limit in OTHER_BUDGETS):
+        preset.pop("total_timesteps", None)
+    settings = preset | {name: value for name, value in given.items() if name in fields}
+    settings.update(network=network, network_kwargs=options, preset=preset_name)
+    config = _built(config_class, settings, preset.keys() - given.keys() if preset_name == "general" else ())
+    if network is None:
+        _refuse_unknown(config, [*network_options("mlp")[0], *network_options("cnn")[0]])
+    else:
+        config = _with_network(config, network)
+    if config.total_timesteps is None and not (config.max_episodes or config.max_iters or config.max_seconds):
+        config = dataclasses.replace(config, total_timesteps=DEFAULT_TIMESTEPS)
+    return config
+
+
+def _built(config_class: type[ConfigType], settings: dict[str, Any], yielding: Collection[str]) -> ConfigType:
+    """Where one of the `yielding` settings is at odds with the others, its default takes its place."""
+    try:
+        return config_class(**settings)
+    except UsageError:
+        for dropped in sorted(yielding):
+            with contextlib.suppress(UsageError):
+                return config_class(**{name: value for name, value in settings.items() if name != dropped})
+        raise
+
+
+def without_unused(config: ConfigType, spaces: Spaces, given: Collection[str]) -> ConfigType:
+    """Refuse a given setting that would have no effect, and put any other such setting back to its default."""
+    config_class = type(config)
+    for name, need in needs_of(config_class).items():
+        default = default_of(config_class, name)
+        if getattr(config, name) != default and not need.is_met(config, spaces):
+            if name in given:
+                raise UsageError(f"{name} has no effect {need.otherwise}.")
+            config = dataclasses.replace(config, **{name: default})
+    return config
+
+
+def with_default_network(config: ConfigType, spaces: Spaces) -> ConfigType:
+    """Where no network is set, choose "cnn" for images that are large enough, and otherwise "mlp"."""
+    if config.network is not None or spaces.agents:  # whose agents may each need another
+        return config
+    parts = optree.tree_leaves(spaces.observation_parts)
+    images = [*filter(is_image, parts)] or [*filter(is_stack, parts)]
+    suit_cnn = images and all(sorted(image.shape)[-2] >= _SMALLEST_CNN_IMAGE for image in images)
+    return _with_network(config, "cnn" if suit_cnn else "mlp")
+
+
+def _with_network(config: ConfigType, network: NetworkLike) -> ConfigType:
+    defaults, takes_any = network_options(network)
+    if not takes_any:
+        _refuse_unknown(config, list(defaults))
+    own_defaults = config.network_defaults.get(network, {}) if isinstance(network, str) else {}
+    given = {**own_defaults, **config.network_kwargs}
+    if isinstance(config.network_kwargs.get("num_hidden"), list | tuple) and "num_layers" not in config.network_kwargs:
+        given.pop("num_layers", None)  # it was meant for other widths
+    options = defaults | given
+    if network == "mlp":
+        options |= _mlp_sizes(given)
+    for name, parameter in inspect.signature(get_network_builder(network)).parameters.items():
+        # Otherwise layer_norm="no" would count as true.
+        if parameter.annotation in (bool, int, float) and options.get(name) is not None:
+            options[name] = coerced(name, options[name], parameter.annotation)
+    build_network(network, options)  # a builder checks its options, and builds no graph yet
+    return dataclasses.replace(config, network=network, network_kwargs=options)
+
+
+def _mlp_sizes(given: Mapping[str, Any]) -> dict[str, Any]:
+    """A list of widths settles the number of layers. Only here is a given number told from the default."""
+    if not isinstance(widths := given.get("num_hidden"), list | tuple):
+        return {} if widths is None else {"num_hidden": coerced("num_hidden", widths, int)}
+    if given.get("num_layers", len(widths)) != len(widths):
+        raise UsageError(f"num_hidden lists {len(widths)} layers, so num_layers cannot be {given['num_layers']}.")
+    return {"num_layers": len(widths), "num_hidden": coerced("num_hidden", widths, tuple[int, ...])}
+
+
+def _refuse_unknown(config: RunConfig, options: list[str]) -> None:
+    for name in config.network_kwargs:
+        if name not in options:
+            raise UnknownSettingError(name, [*field_names(config), *options])
+
+
+def all_presets(config_class: type[RunConfig]) -> dict[str, Mapping[str, Any]]:
+    """An algorithm's presets, with `general` completed and one for Atari RAM derived from that for pixels."""
+    presets = {**config_class.presets, "general": {**_GENERAL, **config_class.presets.get("general", {})}}
+    # The author of a subclass has chosen its defaults, and with no thought of the presets that it inherits.
+    for subclass in itertools.takewhile(lambda base: "presets" not in vars(base), config_class.__mro__):
+        presets["general"] = {name: value for name, value in presets["general"].items() if name not in vars(subclass)}
+    if "atari" in presets:  # RAM takes the same settings for learning, and an MLP on standardised bytes
+        learning = {name: value for name, value in presets["atari"].items() if name in field_names(config_class)}
+        presets.setdefault("atari_ram", learning | {"network": "mlp", "normalize_observations": True})
+    return presets
+
+
+def choose_preset(
+    config_class: type[RunConfig], source: EnvSource | None, given: RunConfig
+) -> tuple[str, dict[str, Any]]:
+    """The name of the preset that applies, and those of its settings that `source` can take."""
+    presets, name = all_presets(config_class), given.preset
+    # Any family may be named, but a misspelt one would silently lose its preset.
+    if given.env_type not in (None, *presets, *ATARI_FAMILIES) and (hint := suggestion(str(given.env_type), presets)):
+        raise UsageError(f"Unknown env_type {given.env_type!r}.{hint}")
+    family = source.family if source else given.env_type
+    task = source.resolved.task if source and source.resolved else ""
+    if name == "task" and task in config_class.task_presets:
+        presets["task"] = {**presets.get(family or "", {}), **config_class.task_presets[task]}
+    elif name in (None, "task"):
+        name = family if family is not None and family in presets else "general"
+    if name not in (*presets, "none"):
+        raise UsageError(
+            f"Unknown preset {name!r}.{suggestion(name, presets)} Choose from {', '.join([*presets, 'task', 'none'])}."
+        )
+    unusable = source.settled_settings if source else ()
+    return name, {setting: value for setting, value in presets.get(name, {}).items() if setting not in unusable}

@@ -1,1 +1,0 @@
-"""What the library asks of the machine: files, memory, signals, imports, the launcher and random streams."""

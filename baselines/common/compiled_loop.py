@@ -1,0 +1,398 @@
+"""Training on a TensorEnv, with the environment inside the compiled program."""
+
+import contextlib
+import math
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, cast
+
+import gymnasium
+import numpy as np
+import optree
+from gymnasium.spaces import Box
+
+from baselines.common._validation import categories
+from baselines.common.callbacks import CallbackList
+from baselines.common.environments import is_bookkeeping
+from baselines.common.errors import NotFiniteError, RunError
+from baselines.common.graph.layers import fold_time
+from baselines.common.graph.tensorflow import Tensor, tf
+from baselines.common.math_util import Tree, all_finite, joined, take_rows
+from baselines.common.policies import Inputs
+from baselines.common.policy_model import PolicyModel
+from baselines.common.protocols import Progress
+from baselines.common.runners import Actor, Rollout, RolloutAssembler, RolloutRunner
+from baselines.common.stepper import BAD_ACTION_ADVICE, Counts, Transition
+from baselines.common.tensor_env import Dynamics, OrdinaryEnv
+from baselines.common.training import Columns, Training
+from baselines.common.vec_env import DummyVecEnv
+from baselines.common.wrappers import Episode, StepTotals, TimeLimit, layers
+
+__all__: list[str] = []
+
+_mapped: Callable[..., Tree] = optree.tree_map  # whose own annotations forget a NamedTuple's class
+_COLLECTING = ("run", "collect", "record_steps", "learning_rewards", "experience_rewards", "take_counts")
+_ACTING = ("sample_actions", "sample_and_evaluate", "evaluate", "forward_now")
+_LEARNING = ("update", "finish_update", "_follow", "_descend")
+_LIMITS = {gymnasium.wrappers.TimeLimit: "_max_episode_steps", TimeLimit: "_limit"}
+_MOST_STEPS_IN_A_CALL = 1 << 16  # whose noise and trace are all in memory at once
+_SECONDS_OF_A_CALL = 0.5  # since a signal waits for its end
+
+
+class World(NamedTuple):
+    """Where N environments and the policy's memory stand between two steps."""
+
+    state: Tree
+    scores: Tensor  # [N], float64, of the episodes under way
+    lengths: Tensor  # [N]
+    memory: Tensor  # [N, state_size], or None
+
+
+class Noise(NamedTuple):
+    """All that is random in one rollout."""
+
+    actions: Tensor  # [T, N, size]
+    environments: Tensor  # [T, 2, N, noise_size], for each step and for a reset after it
+
+
+class Trace(NamedTuple):
+    """What the run needs to know of each step. All lead with [T, N]."""
+
+    actions: Tensor
+    rewards: Tensor  # raw
+    dones: Tensor
+    scores: Tensor  # of the episode, with this step
+    lengths: Tensor
+    faults: Tensor  # an entry of the observations around this step that no model can take
+    is_faulty: Tensor  # whether there is one
+
+
+def scanned(
+    step: Callable[[Tree, Tree], tuple[Tree, Tree]], carry: Tree, given: Tree, kept: Tree, count: Tensor
+) -> Tree:
+    """Take `step` on the first `count` rows of `given`. Give the last carry, and each step's second result, stacked.
+
+    `kept` has the types of that result. Unlike tf.scan, this needs neither its shapes nor a fixed count.
+    """
+    (carried, carry_form), (_, kept_form) = optree.tree_flatten(carry), optree.tree_flatten(kept)
+    size = optree.tree_leaves(given)[0].shape[0]
+
+    def advance(index: Tensor, carried: list[Tensor], stores: list[Any]) -> Tree:
+        carry, results = step(carry_form.unflatten(carried), _mapped(lambda each: tf.gather(each, index), given))
+        stores = [
+            store.write(index, each) for store, each in zip(stores, kept_form.flatten_up_to(results), strict=True)
+        ]
+        return index + 1, carry_form.flatten_up_to(carry), stores
+
+    stores = [tf.TensorArray(dtype, size) for dtype in optree.tree_leaves(kept)]
+    _, carried, stores = tf.while_loop(lambda index, *rest: index < count, advance, (0, carried, stores))
+    return carry_form.unflatten(carried), kept_form.unflatten([store.stack() for store in stores])
+
+
+class RolloutGraph:
+    """The tensors of what `Actor`, `Stepper` and a VecEnv do on the ordinary path."""
+
+    def __init__(self, model: PolicyModel[Any], dynamics: Dynamics, time_limit: float) -> None:
+        self._model, self._dynamics, self._time_limit = model, dynamics, time_limit
+        action = tf.int64 if model.policy.pdtype.takes_masks else tf.float32
+        self.trace_types = Trace(action, tf.float64, tf.bool, tf.float64, tf.int32, tf.float32, tf.bool)
+
+    def __call__(self, theta: Tensor, world: World, noise: Noise) -> tuple[World, Rollout, Trace]:
+        """Play T steps. The rollout's rewards are raw, and it lacks `valid`."""
+        steps, num_envs = noise.actions.shape[:2]
+        kinds = _mapped(lambda part: part.dtype, world)
+        kept = kinds._replace(scores=None), kinds, self.trace_types.actions, tf.float64, tf.bool, tf.bool
+        world, record = scanned(lambda world, noise: self._step(theta, world, noise), world, noise, kept, steps)
+
+        # The rest takes all steps at once, which is far cheaper than inside the loop.
+        before, after, actions, rewards, terminated, dones = _mapped(fold_time, record)
+        inputs, next_inputs = self._inputs(before), self._inputs(after)
+        outputs, next_values = self._model.forward(theta, inputs), self._model.forward(theta, next_inputs).values
+        terminated = terminated if self._model.config.bootstrap_timeouts else dones
+        neglogpacs = outputs.distribution.neglogp(actions)
+        valid: Tensor = None
+        rollout = Rollout(inputs, actions, neglogpacs, rewards, dones, terminated, outputs.values, next_values, valid)
+        trace = Trace(actions, rewards, dones, after.scores, after.lengths, *self._faults(inputs, next_inputs))
+        rollout, trace = _mapped(lambda rows: tf.reshape(rows, [steps, num_envs, *rows.shape[1:]]), (rollout, trace))
+        return world, rollout, trace
+
+    def _inputs(self, world: World) -> Inputs:
+        starts = None if world.memory is None else tf.equal(world.lengths, 0)
+        return Inputs(self._dynamics.observe(world.state), world.memory, starts)
+
+    def _step(self, theta: Tensor, before: World, noise: Noise) -> tuple[World, Tree]:
+        outputs = self._model.forward(theta, self._inputs(before))
+        actions = outputs.distribution.sample(noise.actions)
+        taken = self._model.spaces.valid_actions(actions)
+        state, rewards, terminated = self._dynamics.step(before.state, taken, noise.environments[0])
+        after = World(state, before.scores + rewards, before.lengths + 1, outputs.states)
+        dones = terminated if self._time_limit == math.inf else terminated | (after.lengths >= int(self._time_limit))
+
+        def restarted(first: Tensor, latest: Tensor) -> Tensor:
+            return tf.where(tf.reshape(dones, [-1, *[1] * (len(latest.shape) - 1)]), first, latest)
+
+        fresh = self._dynamics.reset(noise.environments[1])
+        first = World(fresh, tf.zeros_like(after.scores), tf.zeros_like(after.lengths), after.memory)
+        following = _mapped(restarted, first, after)
+        return following, (before._replace(scores=None), after, actions, rewards, terminated, dones)
+
+    def _faults(self, *inputs: Inputs) -> tuple[Tensor, Tensor]:
+        values, flags = [], []
+        spaces = optree.tree_leaves(self._model.spaces.observation_parts)
+        for each in inputs:
+            for space, part in zip(spaces, optree.tree_leaves(each.observations), strict=True):
+                part = tf.cast(part, tf.float32)
+                low, high = (-np.inf, np.inf) if isinstance(space, Box) else np.array(categories(space), np.float32)
+                is_bad = ~tf.math.is_finite(part) | (part < low) | (part > high)
+                values.append(tf.reshape(part, [part.shape[0], -1]))
+                flags.append(tf.reshape(is_bad, [part.shape[0], -1]))
+        is_bad = tf.concat(flags, axis=1)
+        first = tf.gather(tf.concat(values, axis=1), tf.argmax(tf.cast(is_bad, tf.int32), axis=1), batch_dims=1)
+        return first, tf.reduce_any(is_bad, axis=1)
+
+
+def steps_tensor_envs(run: Training[Any]) -> bool:
+    """Whether the run made its environments from a TensorEnv, whatever it has wrapped them in."""
+    with contextlib.suppress(AttributeError):
+        return run.source.kind != "vector" and run.stepper.venv.get_attr("is_tensor_env", 0)[0] is True
+    return False
+
+
+def time_limit(env: gymnasium.Env) -> float:
+    """The shortest of its wrappers' limits."""
+    return min((getattr(each, _LIMITS[type(each)]) for each in layers(env) if type(each) in _LIMITS), default=math.inf)
+
+
+def needs_python_to_step(
+    model: PolicyModel[Any], runner: RolloutRunner, run: Training[Any], stock: tuple[type, type]
+) -> Iterator[str]:
+    """Each reason to take the ordinary path. `stock` is the algorithm's own Model and Runner."""
+    config, venv = run.config, run.stepper.venv
+    if config.films_training:
+        yield "training is filmed"
+    if type(venv) is not DummyVecEnv:
+        yield "frames are stacked" if (config.frame_stack or 1) > 1 else "workers step the environments"
+        return
+    for layer in (layer for env in venv.envs for layer in layers(env)):
+        if type(layer) not in (OrdinaryEnv, *_LIMITS) and not is_bookkeeping(layer):
+            yield f"{type(layer).__name__} wraps the environment"
+            return
+    if len({(env.unwrapped.dynamics, time_limit(env)) for env in venv.envs}) > 1:  # type: ignore[attr-defined]
+        yield "the copies of the environment are not all alike"
+    if any(CallbackList([each]).has("on_step") for each in config.callbacks):
+        yield "a callback has on_step"
+    yield from _own_methods(runner, stock[1], _COLLECTING)
+    yield from _own_methods(model, stock[0], _ACTING)
+    if type(runner.actor) is not Actor:
+        yield "the Runner has its own Actor"
+    if not model.xla:
+        yield "XLA is off, by the setting xla or for this network"
+
+
+def needs_python_to_learn(model: PolicyModel[Any], runner: RolloutRunner, stock: tuple[type, type]) -> Iterator[str]:
+    """Each reason to leave the compiled call between a rollout and its update."""
+    if model.ranks.size > 1:
+        yield "ranks meet for each gradient"
+    yield from _own_methods(model, stock[0], _LEARNING)
+    yield from _own_methods(runner, stock[1], ("_batch_of",))
+
+
+def _own_methods(thing: object, stock: type, names: tuple[str, ...]) -> Iterator[str]:
+    for name in names:
+        if name in vars(thing) or getattr(type(thing), name, None) is not getattr(stock, name, None):
+            yield f"{type(thing).__name__} has its own {name}"
+
+
+class CompiledRunner:
+    """Stands in for a Runner, and takes over its environments once they are reset."""
+
+    def __init__(self, runner: RolloutRunner, summary: str) -> None:
+        self._runner, self._model, self._stepper = runner, runner.model, runner.stepper
+        envs = self._stepper.venv.envs  # type: ignore[attr-defined]
+        self._envs: list[Any] = [env.unwrapped for env in envs]
+        self.rollout = RolloutGraph(self._model, self._envs[0].dynamics, time_limit(envs[0]))
+        self.assembler = RolloutAssembler(self._model, len(envs))
+        self.steps_per_update, self.summary_lines = runner.steps_per_update, [summary]
+        self._world: World | None = None
+        self._saved: list[Tree] = []  # each rank's environments, after the last call
+        self._counts = Counts(0, len(envs), [], StepTotals(0, 0.0, 0.0, False))
+
+    @property
+    def continues_episodes(self) -> bool:
+        """Whether a resumed run has its environments' state, which takes as many ranks as before."""
+        return bool(self._saved)
+
+    def world(self) -> World:
+        """Where the next rollout starts."""
+        if self._world is None:
+            count, size = len(self._envs), self._model.state_size
+            state = joined(np.concatenate, [env.state for env in self._envs])
+            memory = np.zeros((count, size), np.float32) if size else None
+            self._world = World(state, np.zeros(count), np.zeros(count, np.int32), memory)
+            if self._saved:
+                self._go_on_from(self._saved[self._model.ranks.rank], self._world)
+        return self._world
+
+    def noise(self, rollouts: int) -> Noise:
+        """For that many rollouts, stacked, from the streams that the ordinary path would draw it from."""
+        steps, count, stream = self._runner.nsteps, len(self._envs), self._runner.actor.random
+        actions = np.stack([self._model.noise(stream.next(), steps, count) for _ in range(rollouts)])
+        own = np.stack([env.dynamics.noise(env.np_random, rollouts * steps) for env in self._envs], axis=2)
+        return Noise(actions, own.reshape(rollouts, steps, *own.shape[1:]))
+
+    def finished(self, rollout: Rollout) -> Rollout:
+        """The graph's rollout, or that with arrays, as the Runner's `collect` would have given it."""
+        return self.assembler.finished(rollout._replace(valid=np.ones(rollout.dones.shape, bool)))
+
+    def account_for(self, world: World, trace: Trace) -> None:
+        """Check and count the steps of one call. The trace leads with [steps, N]."""
+        stepper, (steps, count) = self._stepper, trace.dones.shape
+        self._require_valid(trace)
+        ends, now = np.nonzero(trace.dones), time.time()
+        ended = zip(*(each.tolist() for each in (trace.scores[ends], trace.lengths[ends], *ends)), strict=True)
+        episodes = [
+            Episode(score, length, env, stepper.steps + step + 1, now, {}) for score, length, step, env in ended
+        ]
+        self._counts = Counts(steps, count, episodes, StepTotals(steps * count, float(trace.rewards.sum()), 0.0, False))
+        self._world, stepper.steps = world, stepper.steps + steps
+        if stepper.on_step is not None:  # only the library's own, which counts clipped actions
+            stepper.on_step(Transition(trace.rewards, trace.dones, {}, [], trace.actions))
+
+    def take_counts(self) -> Counts:
+        """Those of the last call. Every rank must call it, since rank 0 saves the environments of all."""
+        own = {
+            "world": optree.tree_leaves(self.world()),  # type: ignore[arg-type]
+            "returns": self.assembler.returns.carried,
+            "largest_rewards": self.assembler.returns.largest,
+            "random": [env.np_random.bit_generator.state for env in self._envs],
+        }
+        self._saved = self._model.ranks.gather(own)
+        return self._counts
+
+    def state(self) -> dict[str, Tree]:
+        """The Runner's, with every rank's environments."""
+        return self._runner.state() | {"environments": self._saved}
+
+    def restore(self, state: dict[str, Tree]) -> None:
+        """Take back what `state` gave, or what the ordinary path did."""
+        self._runner.restore(state)
+        saved = state.get("environments", [])
+        self._saved = saved if len(saved) == self._model.ranks.size else []
+
+    def _go_on_from(self, saved: Tree, fresh: Tree) -> None:
+        arrays, structure = optree.tree_flatten(fresh)
+        if [(each.shape, each.dtype) for each in arrays] != [(each.shape, each.dtype) for each in saved["world"]]:
+            raise RunError("Cannot resume: the environment's state has another form now. Start anew with load_path.")
+        self._world, self.assembler.returns.carried = cast(World, structure.unflatten(saved["world"])), saved["returns"]
+        self.assembler.returns.largest = saved.get("largest_rewards", self.assembler.returns.largest)
+        for env, random in zip(self._envs, saved["random"], strict=True):
+            env.np_random.bit_generator.state = random
+
+    def _require_valid(self, trace: Trace) -> None:
+        if all_finite(trace.actions) and all_finite(trace.rewards) and not trace.is_faulty.any():
+            return
+        # One fault brings on others, so the first in time is the cause.
+        actions = trace.actions.reshape(*trace.dones.shape, -1).sum(axis=2)
+        step, env = np.argwhere(trace.is_faulty | ~np.isfinite(actions + trace.rewards))[0]
+        where = f"environment {env} holds {{:g}} at its step {self._stepper.steps + step + 1}."
+        starts_badly = trace.is_faulty[step, env] and trace.lengths[step, env] == 1
+        if not (np.isfinite(actions[step, env]) or starts_badly):
+            raise NotFiniteError(f"The policy's action for {where.format(actions[step, env])} {BAD_ACTION_ADVICE}")
+        if not trace.is_faulty[step, env]:
+            raise NotFiniteError(f"The reward from {where.format(trace.rewards[step, env])} Mend the environment.")
+        if np.isfinite(value := trace.faults[step, env]):
+            raise RunError(
+                f"The observation from {where.format(value)} {self._model.spaces.observation} has no such value."
+            )
+        raise NotFiniteError(f"The observation from {where.format(value)} Mend the environment.")
+
+
+def train_compiled(model: Any, runner: Any, run: Training[Any], columns: Columns, stock: tuple[type, type]) -> bool:
+    """Train with compiled rollouts, or return False if the run must take the ordinary path.
+
+    `stock` is the algorithm's own Model and Runner. The first has `_plan` and `_follow`, and the second `_batch_of`.
+    """
+    if not steps_tensor_envs(run):
+        return False
+    if reason := next(needs_python_to_step(model, runner, run, stock), None):
+        runner.summary_lines = [*getattr(runner, "summary_lines", ()), f"Loop: ordinary, because {reason}"]
+        return False
+    if reason := next(needs_python_to_learn(model, runner, stock), None):
+        compiled = CompiledRunner(runner, f"Loop: compiled rollouts, with each update apart, because {reason}")
+        play = model.engine.function(compiled.rollout, xla=True)
+        for progress in run.updates(model, compiled, columns):
+            world, rollout, trace = play(model.theta, compiled.world(), take_rows(compiled.noise(1), 0))
+            compiled.account_for(world, trace)
+            run.record(model.update(runner._batch_of(compiled.finished(rollout)), progress))
+    else:
+        compiled = CompiledRunner(runner, "Loop: compiled, with the environment and whole updates in one call")
+        updates = _WholeUpdates(model, runner, compiled)
+        for progress in run.updates(model, compiled, columns):
+            run.record(updates.take(run._join_updates(progress, updates.most)))
+    return True
+
+
+class _Learned(NamedTuple):
+    """All that an update changes, besides the world."""
+
+    theta: Tensor
+    slots: Tree
+    statistics: Tree
+    returns: Tree
+
+
+class _WholeUpdates:
+    """The Model's and the Runner's own code builds the graph. While it does, tensors stand in for their state."""
+
+    def __init__(self, model: Any, runner: Any, compiled: CompiledRunner) -> None:
+        self._model, self._runner, self._compiled = model, runner, compiled
+        self._call = model.engine.function(self._build, xla=True)
+        self._capacity = max(1, min(model.config.log_interval, _MOST_STEPS_IN_A_CALL // runner.steps_per_update))
+        self._valid = np.ones(runner.steps_per_update, bool)
+        self._columns: list[str] = []
+        self.most = 1  # updates for the next call
+
+    def take(self, updates: list[Progress]) -> dict[str, float]:
+        """Take these updates, and return the columns of the last."""
+        started, count, world = time.perf_counter(), len(updates), self._compiled.world()
+        before = self._read()  # after the world, which brings a resumed run's returns back
+        plans = joined(np.stack, [self._model._plan(self._valid, progress) for progress in updates])
+        # Padded, so that any number of updates is one program.
+        given = take_rows((self._compiled.noise(count), plans), np.minimum(np.arange(self._capacity), count - 1))
+        try:
+            (after, world), (traces, columns) = self._call(before, world, given, np.int32(count))
+            self._compiled.account_for(world, Trace(*(np.concatenate(part[:count]) for part in traces)))
+            self._write(after)
+        except BaseException:
+            self._write(before)
+            raise
+        in_time = math.floor(_SECONDS_OF_A_CALL * count / (time.perf_counter() - started))
+        self.most = max(1, min(in_time, self._capacity))
+        values = zip(self._columns, columns[count - 1].tolist(), strict=True)
+        return {name: round(value) if name in self._whole else value for name, value in values}
+
+    def _read(self) -> _Learned:
+        model, returns = self._model, self._compiled.assembler.returns
+        slots, moments = model.parts["optimizer"].state(), model.normalizers.moments()
+        return _Learned(model.theta, slots, moments, (returns.carried, returns.largest))
+
+    def _write(self, learned: _Learned) -> None:
+        model, returns = self._model, self._compiled.assembler.returns
+        model.theta, (returns.carried, returns.largest) = learned.theta, learned.returns
+        model.parts["optimizer"].restore(learned.slots)
+        model.normalizers.set_moments(learned.statistics)
+
+    def _build(self, learned: _Learned, world: World, given: Tree, count: Tensor) -> Tree:
+        trace = self._compiled.rollout.trace_types
+        return scanned(self._build_update, (learned, world), given, (trace, tf.float64), count)
+
+    def _build_update(
+        self, carry: tuple[_Learned, World], given: tuple[Noise, Tree]
+    ) -> tuple[Tree, tuple[Trace, Tensor]]:
+        (learned, world), (noise, plan), model = carry, given, self._model
+        self._write(learned)
+        world, rollout, trace = self._compiled.rollout(model.theta, world, noise)
+        columns = model._follow(plan, self._runner._batch_of(self._compiled.finished(rollout)))
+        model.finish_update()
+        self._columns, self._whole = list(columns), {name for name in columns if columns[name].dtype.is_integer}
+        return (self._read(), world), (trace, tf.stack([tf.cast(value, tf.float64) for value in columns.values()]))

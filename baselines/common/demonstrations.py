@@ -1,0 +1,554 @@
+"""Episodes that someone else has played, from any of the usual sources."""
+
+import dataclasses
+import functools
+import io
+import itertools
+import json
+import math
+import os
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Self, cast
+
+import numpy as np
+import optree
+from PIL import Image
+
+from baselines.common._files import blaming_file, expanded_path
+from baselines.common._imports import parse_json
+from baselines.common._original_checkpoints import read_npz
+from baselines.common._validation import has_report
+from baselines.common.distributions import make_pdtype
+from baselines.common.errors import UsageError
+from baselines.common.math_util import Tree, joined, take_rows
+from baselines.common.policies import Inputs
+from baselines.common.policy_model import wrapper_normalizes
+from baselines.common.settings.config import OTHER_BUDGETS
+from baselines.common.settings.fields import Need, Needs, Settings, setting
+from baselines.common.spaces import Spaces
+from baselines.common.stepper import Stepper, obeys_observed_masks
+from baselines.common.wrappers import Info
+
+__all__ = ["DemonstrationSettings", "Demonstrations", "read_demonstrations"]
+
+ROWS_AT_ONCE = 1024  # of observations, which may not all fit in memory
+_ARRAY = "numpy.ndarray"
+_OF_THE_LIBRARY = ("terminal_observation", "TimeLimit.truncated")
+# Each array, with what other libraries call it.
+_ALIASES = {
+    "observations": ("obs",),
+    "next_observations": ("next_obs",),
+    "actions": ("acs", "acts"),
+    "rewards": ("rews",),
+    "terminations": ("terminated", "terminal", "terminals"),
+    "truncations": ("truncated", "timeouts"),
+    "episode_starts": (),
+    "episode": ("episode_id",),
+    "action_masks": (),
+    "infos": ("info",),
+}
+_NAMES = {alias: name for name, aliases in _ALIASES.items() for alias in (name, *aliases)}
+_NOT_NEEDED = {"views", "ep_rets", "rets", "lens", "episode_returns", "id", "seed", "total_steps", "total_timesteps"}
+_DATA = "main_data.hdf5"
+_ROUNDING = 1e-4  # of half an action's range
+_BUDGETS = ("total_timesteps", *OTHER_BUDGETS)
+
+
+class Source(NamedTuple):
+    """Named arrays for one or more episodes at a time, and what is known of them."""
+
+    arrays: Iterable[Any]
+    env_id: str | None = None
+    has_jpeg_images: bool = False
+
+
+class Episode(NamedTuple):
+    """L steps. An array may stay on the disk, so it is only ever indexed, by a slice or by rising row numbers."""
+
+    observations: dict[str, Any]  # by the path of each part, such as "" or "/joints/0"; [L, …], or [L + 1, …]
+    actions: np.ndarray  # [L, …], in the environment's own units
+    rewards: np.ndarray | None  # [L]
+    terminated: bool  # false where a time limit, or the end of the recording, cut it
+    last_observation: dict[str, Any] | None = None  # [1, …], if `observations` lacks it
+    action_masks: np.ndarray | None = None  # [L, actions]
+    is_unclipped: bool = False  # whether the actions are a policy's samples, which may pass their bounds
+    infos: Callable[[], list[Info]] = list  # reads one for each step, which only hindsight needs
+    ending_is_guessed: bool = False  # whether `terminated` only says that it is shorter than the longest
+
+
+def parts_by_path(tree: Tree, path: str = "") -> Iterator[tuple[str, Any]]:
+    """The leaves of nested dicts and tuples."""
+    if isinstance(tree, Mapping | tuple):
+        for key, part in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
+            yield from parts_by_path(part, f"{path}/{key}")
+    else:
+        yield path, tree
+
+
+def without_library_entries(info: Info, *others: str) -> Info:
+    """Less what is added at an ending, and any `others`."""
+    left_out = (*_OF_THE_LIBRARY, *others, "episode") if has_report(info) else (*_OF_THE_LIBRARY, *others)
+    return {key: value for key, value in info.items() if key not in left_out}
+
+
+def info_to_json(info: Info) -> bytes:
+    """Text, numbers, arrays, lists and dicts are kept. Any other object becomes null."""
+    return _ENCODER.encode(info).encode()
+
+
+def info_from_json(text: bytes) -> Info:
+    """The inverse of `info_to_json`."""
+    return _DECODER.decode(text.decode())
+
+
+def infos_at(given: Any, steps: int, rows: slice) -> list[Info]:
+    """From a dict or its JSON for each step, or from a dict of arrays. Either may begin with that of the reset."""
+    if given is None or isinstance(given, Mapping):
+        columns = {
+            key: infos_at(part, steps, rows) if isinstance(part, Mapping) else np.asarray(part)[-steps:][rows]
+            for key, part in (given or {}).items()
+        }
+        return [{key: each[row] for key, each in columns.items()} for row in range(len(range(steps)[rows]))]
+    return [info_from_json(each) if isinstance(each, bytes) else dict(each) for each in given[-steps:][rows]]
+
+
+def _encoded(value: object) -> object:
+    if not isinstance(value, np.ndarray | np.generic):
+        return None
+    return {_ARRAY: value.tolist(), "dtype": value.dtype.name} if value.dtype.kind in "biuf" else value.tolist()
+
+
+def _decoded(entries: dict[str, Any]) -> object:
+    is_array = _ARRAY in entries and np.dtype(entries["dtype"]).kind in "biuf"
+    return np.array(entries[_ARRAY], entries["dtype"])[()] if is_array else entries
+
+
+_ENCODER, _DECODER = json.JSONEncoder(default=_encoded, skipkeys=True), json.JSONDecoder(object_hook=_decoded)
+
+
+def episodes_in(given: Any) -> list[Episode]:
+    """From a dict of arrays, a DataFrame, or an object that has them as attributes."""
+    arrays = dict(given.items() if hasattr(given, "items") else getattr(given, "__dict__", {}))
+    columns = _by_name(arrays)
+    if "acs" in arrays:
+        return list(_originals(columns))
+    infos = columns.pop("infos", None)
+    columns = {name: (_stacked if "observations" in name else _numbers)(each) for name, each in columns.items()}
+    if np.ndim(arrays.get("terminated", ())) != 2:
+        return [episode for _, episode in _in_a_row(columns, infos)]
+    shape, everything = columns["terminations"].shape, cast(Tree, (columns, infos))
+    if any(array.shape[:2] != shape for array in optree.tree_leaves(everything)):
+        raise ValueError(f"every array must lead with [steps, environments], and terminated is {shape}")
+    # In the order of their starts, since the first to end would be the short ones.
+    found = (each for env in range(shape[1]) for each in _in_a_row(*take_rows(everything, np.s_[:, env])))  # type: ignore[arg-type]
+    return [episode for _, episode in sorted(found, key=lambda each: each[0])]
+
+
+def _by_name(arrays: Mapping[str, Any]) -> dict[str, Any]:
+    """Under the names of `_ALIASES`. Arrays such as obs/image become the parts of one."""
+    columns: dict[str, Any] = {}
+    unknown = []
+    for key, value in arrays.items():
+        first, _, part = str(key).partition("/")
+        if first in _NOT_NEEDED or value is None:
+            continue
+        if (name := _NAMES.get(first)) is None:
+            unknown.append(key)
+        elif name in columns and not part:
+            raise ValueError(f"it has {name} twice, once as {key}. Remove one")
+        else:
+            columns[name] = {**columns.get(name, {}), part: value} if part else value
+    if not {"observations", "actions"} <= columns.keys():
+        raise ValueError(f"it has the arrays {list(arrays)}, and needs observations and actions, in a dict")
+    if unclear := {"done", "dones"}.intersection(unknown):
+        raise ValueError(f"endings must be named terminations and truncations, not {min(unclear)}, which may be either")
+    if unknown:
+        raise ValueError(f"the arrays {unknown} are unknown. Remove them, or rename them to {', '.join(_ALIASES)}")
+    return columns
+
+
+def _originals(columns: Mapping[str, Any]) -> Iterator[Episode]:
+    """Each array has an entry for each episode. The longest are taken to have met a time limit."""
+    if others := columns.keys() - {"observations", "actions", "rewards", "infos"}:
+        raise ValueError(f"acs has an entry for each episode, so {min(others)} cannot be used. Remove it")
+    longest, nothing = max(map(len, columns["actions"]), default=0), [None] * len(columns["actions"])
+    by_episode = (columns.get(name, nothing) for name in ("observations", "actions", "rewards", "infos"))
+    for seen, actions, rewards, infos in zip(*by_episode, strict=True):
+        steps = len(actions)
+        episode = Episode(_stacked(seen), _numbers(actions), rewards, steps < longest, is_unclipped=True)
+        yield episode._replace(infos=functools.partial(infos_at, infos, steps, slice(None)), ending_is_guessed=True)
+
+
+def _in_a_row(columns: Mapping[str, Any], infos: Any) -> Iterator[tuple[int, Episode]]:
+    """One episode, or several in a row, each with the number of its first step."""
+    steps = len(columns["actions"])
+    terminated, truncated, starts = (
+        _flags(columns, name) for name in ("terminations", "truncations", "episode_starts")
+    )
+    starts[1:] |= _changes_of_episode(columns["episode"], steps) if "episode" in columns else False
+    # Where only the starts are known, episodes are judged by their lengths, as the original's are.
+    is_guessed = "terminations" not in columns and bool(starts[1:].any())
+    starts[1:] |= (terminated | truncated)[:-1] | _jumps(columns)
+    stops = [*(np.flatnonzero(starts[1:]) + 1).tolist(), steps]
+    longest = np.diff([0, *stops]).max()
+    used: Tree = [*map(columns.get, ("observations", "actions", "rewards", "next_observations", "action_masks"))]
+    if len(stops) > 1 and any(len(array) != steps for array in optree.tree_leaves(used)):
+        raise ValueError(f"episodes in a row need one observation and reward for each of the {steps} actions")
+    for span in map(slice, [0, *stops], stops):
+        seen, actions, rewards, following, masks = take_rows(used, span) if len(stops) > 1 else used
+        guesses = is_guessed and span.stop < steps and not truncated[span.stop - 1]
+        ended = bool(len(actions) < longest if guesses else terminated[span].any())
+        episode = Episode(seen, actions, rewards, ended, take_rows(following, slice(-1, None)), masks)
+        yield (
+            span.start,
+            episode._replace(infos=functools.partial(infos_at, infos, steps, span), ending_is_guessed=guesses),
+        )
+
+
+def _flags(columns: Mapping[str, Any], name: str) -> np.ndarray:
+    """A single value is that of the last step."""
+    steps, given = len(columns["actions"]), columns.get(name, np.zeros((), bool))
+    if given.dtype.kind not in "biuf" or not np.isin(given, (0, 1)).all():
+        wrong = next((each for each in given.ravel().tolist() if each not in (0, 1)), None)
+        raise ValueError(f"{name} holds {wrong!r}. Each entry must be a boolean, 0 or 1, and not text or an empty cell")
+    if given.ndim and given.shape != (steps,):
+        raise ValueError(f"{name} needs an entry for each of the {steps} actions")
+    return given.astype(bool) if given.ndim else (np.arange(steps) == steps - 1) & bool(given)
+
+
+def _changes_of_episode(labels: np.ndarray, steps: int) -> np.ndarray:
+    changes = labels[1:] != labels[:-1]
+    if labels.shape != (steps,) or changes.sum() + 1 != len(np.unique(labels)):
+        raise ValueError("episode needs an entry for each step, with each episode's steps together and in order")
+    return changes
+
+
+def _jumps(columns: Mapping[str, Any]) -> np.ndarray:
+    """The steps that did not lead to the next one, as where transitions were shuffled or picked out."""
+    jumps = np.zeros(len(columns["actions"]), bool)[1:]
+    for path, following in columns.get("next_observations", {}).items():
+        if np.shape(seen := columns["observations"].get(path)) != np.shape(following) or len(seen) != len(jumps) + 1:
+            raise ValueError("observations and next_observations need the same shapes, with a row for each action")
+        for start in range(0, len(jumps), ROWS_AT_ONCE):
+            stop = min(start + ROWS_AT_ONCE, len(jumps))
+            jumps[start:stop] |= (following[start:stop] != seen[start + 1 : stop + 1]).reshape(stop - start, -1).any(1)
+    return jumps
+
+
+def _stacked(observations: Tree) -> dict[str, Any]:
+    """From an array for each part, or from a sequence with an observation for each step."""
+    observations = observations.to_numpy() if hasattr(observations, "to_numpy") else observations
+    if isinstance(observations, list) or getattr(observations, "dtype", None) == np.dtype(object):
+        steps = [dict(parts_by_path(step)) for step in observations]
+        return {path: _numbers([step[path] for step in steps]) for path in (steps[0] if steps else ())}
+    # Anything else may be an array on the disk. A table's own indexing would go by label, and not by position.
+    return {
+        path: _numbers(part) if isinstance(part, list) or hasattr(part, "to_numpy") else part
+        for path, part in parts_by_path(observations)
+    }
+
+
+def _numbers(values: Any) -> np.ndarray:
+    array = np.asarray(values)
+    return np.array(array.tolist()) if array.dtype.hasobject else array
+
+
+def find_dataset(path: Path) -> Path | None:
+    """The folder of the data file, given that file, either folder above it, or the dataset's id."""
+    by_id = Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser() / path
+    candidates = (path, path / _DATA, path / "data" / _DATA, by_id / "data" / _DATA)
+    found = next((each.parent for each in candidates if each.name == _DATA and each.is_file()), None)
+    if found is None and (path.is_dir() or (by_id / "data").is_dir()):
+        raise UsageError(f"{path} has no {_DATA}. For Minari's other formats, pass minari.load_dataset(id) in Python.")
+    return found
+
+
+def open_dataset(folder: Path, loaded: Any = None) -> Source:
+    """`loaded` is Minari's object for it, which may keep only some episodes, and alone can read other formats."""
+    metadata = parse_json((folder / "metadata.json").read_bytes())
+    space, spec = (parse_json(metadata.get(name) or "{}") for name in ("observation_space", "env_spec"))
+    numbers = getattr(loaded, "episode_indices", None)
+    episodes = _episodes(folder / _DATA, space, numbers) if (folder / _DATA).exists() else loaded
+    return Source(episodes, spec.get("id"), metadata.get("jpeg_encoding", True) and _has_photos(space))
+
+
+def _episodes(path: Path, space: Tree, numbers: Iterable[int] | None) -> Iterator[dict[str, Any]]:
+    """Their observations stay in the file, which is open for as long as they are in use."""
+    import h5py
+
+    file = h5py.File(path, "r")
+
+    def parts(node: Any, space: Tree) -> Tree:
+        if space["type"] == "Dict":
+            return {key: parts(node[key], part) for key, part in space["subspaces"].items()}
+        if space["type"] == "Tuple":
+            return tuple(parts(node[f"_index_{index}"], part) for index, part in enumerate(space["subspaces"]))
+        return _Rows(file, node.name, len(node), is_jpeg=len(space.get("shape", ())) >= max(2, node.ndim))
+
+    for number in sorted(int(name.removeprefix("episode_")) for name in file) if numbers is None else numbers:
+        episode = file[f"episode_{number}"]
+        others = {key: episode[key][()] for key in ("actions", "rewards", "terminations", "truncations")}
+        yield others | {"observations": parts(episode["observations"], space), "infos": episode.get("infos")}
+
+
+def _has_photos(space: Tree) -> bool:
+    """Whether it has a part of the kind that Minari stores as JPEG."""
+    if parts := space.get("subspaces"):
+        return any(map(_has_photos, parts.values() if isinstance(parts, dict) else parts))
+    shape = space.get("shape", [])
+    is_large_image = len(shape) > 1 and min(shape[:2]) >= 32 and shape[2:] in ([], [3])
+    return is_large_image and space["dtype"] == "uint8" and np.min(space["high"]) == 255
+
+
+class _Rows:
+    """An array in the file. It is opened for each read, because HDF5 keeps a cache for as long as one is open."""
+
+    def __init__(self, file: Any, name: str, length: int, is_jpeg: bool) -> None:
+        self._file, self._name, self._length, self._is_jpeg = file, name, length, is_jpeg
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, rows: slice | np.ndarray) -> np.ndarray:
+        stored = self._file[self._name][rows]
+        return np.array([Image.open(io.BytesIO(row), formats=["JPEG"]) for row in stored]) if self._is_jpeg else stored
+
+
+def read_demonstrations(
+    source: Any, spaces: Spaces, episodes: int | None = None, *, allow_fewer: bool = False
+) -> "Demonstrations":
+    """Read a file, a Minari dataset, named arrays or a list of episodes, and refuse what does not suit `spaces`.
+
+    `episodes` keeps only so many, from the first on.
+    """
+    name = os.fspath(source) if isinstance(source, str | os.PathLike) else "The setting demonstrations"
+    with blaming_file(name, "a set of demonstrations"):
+        opened = _opened(source)
+        found = list(itertools.islice(itertools.chain.from_iterable(map(episodes_in, opened.arrays)), episodes))
+        if len(found) < (1 if allow_fewer else episodes or 1):
+            raise UsageError(f"{name} holds {len(found)} episodes, and {episodes or 'some'} are needed.")
+        return Demonstrations(found, spaces, name, opened)
+
+
+def _opened(source: Any) -> Source:
+    if folder := getattr(getattr(source, "storage", None), "data_path", None):
+        return open_dataset(Path(folder), source)
+    if not isinstance(source, str | os.PathLike):
+        return Source([source] if isinstance(source, Mapping) or hasattr(source, "columns") else source)
+    path = expanded_path(os.fspath(source), "demonstrations")
+    if folder := find_dataset(path):
+        return open_dataset(folder)
+    arrays = read_npz(path, stays_on_disk=True)
+    with zipfile.ZipFile(path) as archive:  # whose comment is where `record` describes the environment
+        origin = json.loads(archive.comment if archive.comment.startswith(b"{") else "{}")
+    if "observations" in (normalized := origin.get("normalized", ())):
+        raise UsageError(
+            f"{path} holds observations that a wrapper had normalised, and demonstrations need raw ones. "
+            "Record again without that wrapper. A model that was trained in it normalises by itself."
+        )
+    return Source([arrays | ({"rewards": None} if "rewards" in normalized else {})], origin.get("env"))
+
+
+def _task(env_id: str) -> str:
+    """An id without its namespace, its version, and the endings that only choose Atari's frame skip."""
+    return re.sub(r".*[:/]|(NoFrameskip|Deterministic)?(-v\d+)?$", "", env_id)
+
+
+class Demonstrations:
+    """Steps are numbered through all episodes, and come in a model's form. Observations are read when asked for."""
+
+    def __init__(self, episodes: list[Episode], spaces: Spaces, name: str, source: Source | None = None) -> None:
+        self._spaces, self._episodes, self.checksum = spaces, [], 0
+        self.name, (_, self._env_id, self.has_jpeg_images) = name, source or Source(())
+        for number, episode in enumerate(episodes):
+            try:
+                self._episodes.append(self._checked(episode))
+            except UsageError as error:
+                shapes = {f"obs{path}": np.shape(part[:1])[1:] for path, part in episode.observations.items()}
+                raise UsageError(
+                    f"{name} does not suit this environment. Episode {number}: {error}\n"
+                    f"The data has {', '.join(f'{key} {shape}' for key, shape in shapes.items())} and actions "
+                    f"{episode.actions.shape[1:]}. The environment has {spaces.observation} and {spaces.action}."
+                ) from None
+        self.starts = np.cumsum([0, *(len(episode.actions) for episode in self._episodes)])  # and the end of the last
+        self.actions = np.concatenate([episode.actions for episode in self._episodes])
+        self.terminated = np.zeros(len(self), bool)
+        self.terminated[self.starts[1:] - 1] = [episode.terminated for episode in self._episodes]
+        self.rewards, self._masks = (
+            None if any(each is None for each in column) else np.concatenate(column)
+            for column in zip(*((episode.rewards, episode.action_masks) for episode in self._episodes), strict=True)
+        )
+        self.checksum = zlib.crc32(self.actions.tobytes() + self.terminated.tobytes(), self.checksum)
+
+    def __len__(self) -> int:
+        return int(self.starts[-1])
+
+    @property
+    def episodes(self) -> int:
+        """How many there are."""
+        return len(self._episodes)
+
+    def match_environment(self, env_id: str | None, time_limit: float | None) -> None:
+        """Refuse data that says it is of another task, and let the time limit settle endings that were guessed."""
+        if env_id and self._env_id and _task(env_id) != _task(self._env_id):
+            raise UsageError(
+                f"{self.name} was recorded in {self._env_id}, and this is {env_id}. Use demonstrations of this task. "
+                "If both are the same task, pass the data itself: dict(numpy.load(file)), or list(minari_dataset)."
+            )
+        guessed = np.flatnonzero([episode.ending_is_guessed for episode in self._episodes])
+        if time_limit and guessed.size:
+            lasts = self.starts[guessed + 1] - 1
+            # Several longest episodes of one length were cut by whoever recorded them, even if below the limit.
+            may_have_ended = self.terminated[lasts] | (np.sum(~self.terminated[lasts]) == 1 < len(lasts))
+            self.terminated[lasts] = may_have_ended & (np.diff(self.starts)[guessed] < time_limit)
+
+    def use_observed_masks(self) -> None:
+        """Where the source has no masks of its own, take the "action_mask" of its observations."""
+        if self._masks is None:
+            pieces = np.array_split(np.arange(len(self)), len(self) // ROWS_AT_ONCE + 1)
+            masks: Tree = [self._spaces.masks_in(self.inputs(rows).observations) for rows in pieces]
+            self._masks = self._checked_masks(np.concatenate(masks), self.actions)
+
+    def inputs(self, rows: np.ndarray) -> Inputs:
+        """What a policy reads at these steps."""
+        distinct, places = np.unique(rows, return_inverse=True)
+        numbers = np.searchsorted(self.starts, distinct, "right") - 1
+        owners, firsts = np.unique(numbers, return_index=True)
+        pieces = (
+            self._read(self._episodes[number].observations, own - self.starts[number])
+            for number, own in zip(owners, np.split(distinct, firsts[1:]), strict=True)
+        )
+        observations = take_rows(joined(np.concatenate, pieces), places)
+        return Inputs(observations, action_masks=None if self._masks is None else self._masks[rows])
+
+    def last_observation(self, number: int) -> Tree | None:
+        """What an episode ended on, as a batch of one, or None if the source does not hold it."""
+        last = self._episodes[number].last_observation
+        return None if last is None else self._read(last, slice(None))
+
+    def infos(self, number: int) -> list[Info]:
+        """The `info` of each step of an episode, which is empty where the source has none."""
+        episode = self._episodes[number]
+        with blaming_file(self.name, "a set of demonstrations"):
+            if len(infos := episode.infos()) != len(episode.actions):
+                raise ValueError(f"episode {number} has {len(infos)} infos for {len(episode.actions)} actions")
+        return infos
+
+    def ending_is_guessed(self, number: int) -> bool:
+        """Whether the source does not say how an episode ended, so that only its length tells."""
+        return self._episodes[number].ending_is_guessed
+
+    def draw(self, count: int, random: np.random.Generator) -> np.ndarray:
+        """The numbers of so many steps, each as likely as any other."""
+        return random.integers(len(self), size=count)
+
+    def describe(self) -> str:
+        """A line for a run's summary."""
+        mean = None if self.rewards is None else self.rewards.sum() / self.episodes
+        score = "" if mean is None else f", which earn {mean:.5g} on average, cut ones included"
+        ended = f"{self.terminated.sum():,} ended by themselves"
+        return f"Demonstrations: {len(self):,} steps in {self.episodes:,} episodes{score}; {ended}"
+
+    def _read(self, parts: Mapping[str, Any], rows: slice | np.ndarray) -> Tree:
+        return self._spaces.as_arrays(self._nested(parts, rows))
+
+    def _nested(self, parts: Mapping[str, Any], rows: slice | np.ndarray) -> Tree:
+        spaces = self._spaces.observation_parts
+        return optree.tree_structure(spaces).unflatten([parts[path][rows] for path, _ in parts_by_path(spaces)])
+
+    def _checked(self, episode: Episode) -> Episode:
+        seen, steps = episode.observations, len(episode.actions)
+        if seen.keys() != dict(parts_by_path(self._spaces.observation_parts)).keys():
+            raise UsageError("The observations have other parts." if steps else "It has no steps.")
+        counts = {len(part) for part in seen.values()}
+        if not steps or counts not in ({steps}, {steps + 1}):
+            raise UsageError(f"It has {steps} actions and {max(counts)} observations, and needs as many or one more.")
+        last = take_rows(seen, slice(steps, None)) if counts == {steps + 1} else episode.last_observation
+        pieces = (self._nested(seen, slice(start, start + ROWS_AT_ONCE)) for start in range(0, steps, ROWS_AT_ONCE))
+        for piece in itertools.chain(pieces, [self._nested(last, slice(None))] if last else []):
+            observations, is_single = self._spaces.as_batch(piece)
+            if is_single:
+                raise UsageError("The observations have no axis for the steps.")
+            for part in optree.tree_leaves(observations):
+                self.checksum = zlib.crc32(part.tobytes(), self.checksum)
+
+        rewards = None if episode.rewards is None else np.array(episode.rewards, np.float64).ravel()
+        if rewards is not None and (len(rewards) != steps or not np.isfinite(rewards).all()):
+            raise UsageError(f"It needs a finite reward for each of its {steps} steps.")
+        actions = self._spaces.checked_actions(episode.actions, np.inf if episode.is_unclipped else _ROUNDING)
+        masks = None if episode.action_masks is None else self._checked_masks(episode.action_masks, actions)
+        return episode._replace(actions=actions, rewards=rewards, last_observation=last, action_masks=masks)
+
+    def _checked_masks(self, masks: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        pdtype = make_pdtype(self._spaces.action)
+        masks = pdtype.checked_masks(masks, len(actions))
+        if not np.take_along_axis(masks, actions.reshape(len(actions), -1) + pdtype.choice_starts, 1).all():
+            raise UsageError("A demonstrated step takes an action that its own mask forbids.")
+        return masks
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DemonstrationSettings(Settings):
+    """A part of the Config of any algorithm that can learn from demonstrations."""
+
+    demonstrations: str | Iterable[Any] | None = setting(
+        None,
+        "Episodes to learn from: a file of record or of the original, a Minari dataset, or arrays.",
+        aliases=["expert_path"],
+        may_change=True,  # the file may move, and its content is compared
+    )
+    demonstrated_episodes: int | None = setting(
+        None, "How many of them to use, from the first on. None: all.", minimum=1
+    )
+
+    needs: ClassVar[Needs] = {
+        "demonstrated_episodes": Need(
+            "without demonstrations. Drop it", lambda config, _: config.demonstrations is not None
+        )
+    }
+
+
+class RunDemonstrations:
+    """Those of a run, checked against its environments. Their checksum is a part of the Runner's state."""
+
+    def __init__(
+        self, stepper: Stepper, config: Any, source: Any, episodes: int | None, allow_fewer: bool = False
+    ) -> None:
+        self._checksum, self.summary = 0, list[str]()  # which stay so without a source
+        if source is None:
+            return
+        if "observations" in wrapper_normalizes(stepper.venv):
+            raise UsageError(
+                "VecNormalize or NormalizeObservation would not normalise the demonstrations. Remove that wrapper, "
+                "and set normalize_observations=True."
+            )
+        self.steps = read_demonstrations(source, stepper.spaces, episodes, allow_fewer=allow_fewer)
+        spec = getattr(stepper.venv, "spec", None)
+        frames = getattr(spec, "max_episode_steps", None) or 0  # an id's limit lies beneath the frame skip
+        limit = config.max_episode_steps or math.ceil(frames / (config.frame_skip or 1))
+        self.steps.match_environment(getattr(spec, "id", None), limit)
+        if obeys_observed_masks(stepper.spaces, config):
+            self.steps.use_observed_masks()
+        self._checksum, self.summary = self.steps.checksum, [self.steps.describe()]
+
+    @classmethod
+    def required(cls, stepper: Stepper, config: Any) -> Self:
+        """For an algorithm that learns from nothing else. A run that only builds or loads a model needs none."""
+        if config.demonstrations is None and any(getattr(config, name) for name in _BUDGETS):
+            raise UsageError("This algorithm needs --demonstrations=FILE. python -m baselines.record makes one.")
+        return cls(stepper, config, config.demonstrations, config.demonstrated_episodes)
+
+    def state(self) -> int:
+        return self._checksum
+
+    def restore(self, state: int | None) -> None:
+        """None stands for a checkpoint that holds no checksum."""
+        if state not in (None, self._checksum):
+            raise UsageError(
+                "Cannot resume: the demonstrations are not the ones that this run began with. Give the same ones, or "
+                "none if it had none, or start a new run from its weights with load_path."
+            )

@@ -1,0 +1,354 @@
+"""Scoring a model on whole episodes, apart from its training."""
+
+import contextlib
+import dataclasses
+import functools
+import statistics
+import sys
+import weakref
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Self, cast
+
+import numpy as np
+from tqdm import tqdm
+
+from baselines.common._checkpoints import differences_from, doubled_wrapper, space_mismatch, spaces_record
+from baselines.common._files import replacing
+from baselines.common._random_streams import generator, global_streams_kept, seed_global_streams
+from baselines.common._records import as_json
+from baselines.common.environments import EnvLike, EnvSource, Wrapping, open_environment
+from baselines.common.errors import UsageError
+from baselines.common.logger import encode
+from baselines.common.math_util import Tree
+from baselines.common.policies import Inputs
+from baselines.common.policy_model import ModelBase, PolicyModel, wrapper_function
+from baselines.common.protocols import Model
+from baselines.common.runners import Actor
+from baselines.common.settings import EnvironmentSettings
+from baselines.common.settings.config import RunConfig
+from baselines.common.spaces import Spaces
+from baselines.common.stepper import Stepper, Transition
+from baselines.common.vec_env import VideoFile, frame_rate, frames_of
+from baselines.common.wrappers import Info, keyword_names, with_failures
+
+__all__ = ["evaluate"]
+
+_said: weakref.WeakKeyDictionary[ModelBase, set[str]] = weakref.WeakKeyDictionary()
+_MOST_LEVELS = 1_000_000
+
+Summary = dict[str, Any]  # the statistics of each set of levels by its name, and the "gap"
+
+
+def check_likeness(
+    model: Model, stepper: Stepper, config: RunConfig, source: EnvSource, given: Collection[str]
+) -> None:
+    """`given` are the user's settings. Giving one accepts the differences that it stands for."""
+    if not isinstance(model, ModelBase):
+        return
+    _check_wrappers(model, stepper, config, source, given)
+    recorded = {} if source.is_ready_made else model.identity["settings"]["env_kwargs"]
+    bound = getattr(source.given, "keywords", {})  # by a functools.partial
+    if lost := ", ".join(name for name in recorded if name not in config.env_kwargs and name not in bound):
+        if "env_kwargs" not in given:
+            raise UsageError(
+                f"Training had the env_kwargs {lost}, which a checkpoint does not hold. Pass env_kwargs= again, or "
+                "env_kwargs={} to go without."
+            )
+        _note(model, f"Training had the env_kwargs {lost}, which are left out here.")
+
+
+def _check_wrappers(
+    model: ModelBase, stepper: Stepper, config: RunConfig, source: EnvSource, given: Collection[str]
+) -> None:
+    trained, here = model.wrapping, stepper.wrapping
+    if "wrappers" not in given and (name := doubled_wrapper(trained.layers, here.layers or [])):
+        raise UsageError(
+            f"The environment is wrapped in {name} already, and the model's wrappers would add that again. "
+            "Give the environment without them, or pass wrappers=[] to evaluate."
+        )
+    was_saved = trained.layers is not None or "depth" in here.statistics.get("obs_rms", ())
+    if here.observation_rule() and was_saved and not trained.observation_rule():
+        raise UsageError(
+            "The model learned from observations that no wrapper normalised, so a VecNormalize or NormalizeObservation "
+            "would give it others. Leave that wrapper out."
+        )
+    now = {
+        "env": source.kind,
+        "spaces": spaces_record(stepper.spaces),
+        "settings": {"wrappers": as_json(config.wrappers)},
+        "wrapping": {"layers": here.layers_left_out()},
+    }
+    before = model.identity | {"wrapping": {"layers": trained.layers_left_out()}}
+    differences = differences_from(before, now, for_acting=True)
+    if differences and "wrappers" not in given and source.given is not config.eval_env:
+        raise UsageError(
+            f"{' '.join(differences)} Give the environment as it was in training, or pass wrappers=, even an empty "
+            "list, to accept that."
+        )
+    for difference in differences:
+        _note(model, difference)
+    envs = getattr(stepper.venv.unwrapped, "envs", [])[:1] if source.is_ready_made and "wrappers" not in given else []
+    if any(inner is outer for env in envs for _, inner, outer in vars(env).get("wrapped_by", ())):
+        raise UsageError(
+            "A wrapper of the model's has changed this environment in place, perhaps for the second time. "
+            "Pass a factory, or a new environment with wrappers= the ones that it still lacks."
+        )
+
+
+def _note(model: ModelBase, text: str) -> None:
+    """Once for each model, since a callback may evaluate after every update."""
+    said = _said.setdefault(model, set())
+    if text not in said and model.ranks.rank == 0:
+        said.add(text)
+        print(f"note: {text}", file=sys.stderr, flush=True)
+
+
+class Outcome(NamedTuple):
+    """How one episode of an evaluation went."""
+
+    score: float
+    length: int
+    finished: bool  # false where the step cap cut the episode; the score is then what it had so far
+    extras: Mapping[str, Any] = {}  # as in `Episode`
+
+
+def measures(outcomes: Sequence[Outcome], info_keywords: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """By name, each keyword's "values", with None where an episode lacks it, and their "mean" if they are numbers."""
+    found, extras = {}, with_failures([outcome.extras for outcome in outcomes])
+    for name in keyword_names(info_keywords):
+        values = [each.get(name) for each in extras]
+        present = [value for value in values if value is not None]
+        are_numbers = present and not any(isinstance(value, str) for value in present)
+        found[name] = {"mean": sum(present) / len(present) if are_numbers else None, "values": values}
+    return found
+
+
+def _mismatch(trained: Spaces, here: Spaces) -> str | None:
+    """A team's are compared agent by agent, since a `TeamEnv`'s own parts mean nothing to their policies."""
+    is_same_team = trained.agents and trained.agents.keys() == here.agents.keys()
+    pairs = [(own, here.agents[agent]) for agent, own in trained.agents.items()] if is_same_team else [(trained, here)]
+    return next(filter(None, (space_mismatch(*pair, "the model") for pair in pairs)), None)
+
+
+class Evaluator:
+    """Lets a model play in environments of its own, built with the model's settings unless others are given.
+
+    With a `render_mode`, "rgb_array" or "human", those that can be told to render are made that way.
+    """
+
+    def __init__(
+        self, model: Model, env: EnvLike | EnvSource, render_mode: str | None = None, /, **settings: Any
+    ) -> None:
+        if isinstance(env, functools.partial) and "env_kwargs" not in settings:  # whose own arguments come first
+            inherited = model.config.env_kwargs.items()
+            settings["env_kwargs"] = {name: value for name, value in inherited if name not in env.keywords}
+        given = vars(model.config) | settings
+        source = EnvSource.of(env, given["env_type"], given["env_kwargs"])
+        defaults = EnvironmentSettings()
+        dropped = {name: getattr(defaults, name) for name in ("num_env", "num_workers", *source.unusable_settings)}
+        config = dataclasses.replace(model.config, **dropped | settings)
+        if render_mode:
+            config = dataclasses.replace(config, env_kwargs=source.rendering_kwargs(config.env_kwargs, render_mode))
+        self._model, self._needs_masks = model, getattr(model, "had_action_masks", False) and config.action_masks
+        with contextlib.ExitStack() as cleanup:
+            cleanup.enter_context(global_streams_kept())
+            environment = open_environment(source, config, seed=0, cores=1, building_seed=model.seed)
+            cleanup.callback(environment.close)
+            self.stepper = Stepper(environment.venv, dataclasses.replace(config, bootstrap_timeouts=False))
+            if mismatch := _mismatch(model.spaces, self.stepper.spaces):
+                raise UsageError(f"The model cannot be evaluated on {environment.name}: {mismatch}.")
+            check_likeness(model, self.stepper, config, source, settings)
+            self._lent_statistics = cleanup.enter_context(contextlib.ExitStack())
+            self.close = cleanup.pop_all().close
+
+    def start(self, seed: int, deterministic: bool) -> Callable[[], Transition]:
+        """Reset environment i with `seed + i`. Each call of the result lets the model take a step in all of them."""
+        stepper, model = self.stepper, self._model
+        self._lent_statistics.close()  # first, since the model reads this very wrapper if it was trained in it
+        trained = getattr(model, "wrapping", Wrapping())  # a user's own Model may lack it
+        self._lent_statistics.enter_context(stepper.wrapping.frozen_at(trained.statistics, stepper.venv))
+        is_wrapped = "obs_rms" in stepper.wrapping.statistics
+        self._normalize = (None if is_wrapped else wrapper_function(trained, model.spaces)) or (lambda raw: raw)
+        stepper.venv.seed(seed)
+        seed_global_streams(seed)
+        stepper.reset()
+        if self._needs_masks and stepper.action_masks is None:
+            raise UsageError(
+                "The model learned with action masks, and here are none. Give them, or action_masks=False."
+            )
+        actor, stream = Actor(stepper, model), None if deterministic else generator(seed, "evaluation")
+        return lambda: actor.step(model.noise(stream, stepper.num_envs), self._choose)
+
+    def _choose(self, inputs: Inputs, noise: np.ndarray) -> tuple[Tree, np.ndarray | None]:
+        return self._model.sample_actions(inputs._replace(observations=self._normalize(inputs.observations)), noise)
+
+    def play(
+        self, seeds: Sequence[int], deterministic: bool, max_steps: int, before_step: Callable[[], None] | None = None
+    ) -> list[Outcome]:
+        """One episode for each seed.
+
+        Each environment plays one episode a round, since taking the first to finish would favour short ones.
+        """
+        size, outcomes = self.stepper.num_envs, []
+        for start in range(0, len(seeds), size):
+            step = self.start(seeds[start], deterministic)
+            outcomes += self._round(step, len(seeds[start : start + size]), max_steps, before_step)
+        return outcomes
+
+    def add_values(self, values: list[float]) -> None:
+        """A `before_step` for `play`, which adds the model's value of each present observation."""
+        observations = self._normalize(self.stepper.observations)
+        values += cast(PolicyModel[Any], self._model).evaluate(Inputs(observations))[0].tolist()
+
+    @contextlib.contextmanager
+    def filming(self, path: Path) -> Iterator[Callable[[], None]]:
+        """Give a `before_step` for `play` that films the first environment into an MP4 file."""
+        venv = self.stepper.venv
+        with VideoFile(path, frame_rate(venv)) as clip:
+            yield lambda: clip.add(frames_of(venv)[0])
+
+    def _round(
+        self, step: Callable[[], Transition], count: int, max_steps: int, before_step: Callable[[], None] | None
+    ) -> list[Outcome]:
+        stepper = self.stepper
+        outcomes: dict[int, Outcome] = {}
+        infos: Sequence[Info] = []
+        for _ in range(max_steps):
+            if before_step is not None:
+                before_step()
+            infos = step().infos
+            for episode in stepper.episodes.take():
+                if episode.env_index < count:
+                    outcomes.setdefault(episode.env_index, Outcome(episode.score, episode.length, True, episode.extras))
+            if len(outcomes) == count:
+                break
+        running = stepper.episodes.running[:count]
+        for each, info in zip(running, infos, strict=False):
+            each.note_success(info)
+        cut = (Outcome(each.score, max_steps, False, dict(each.extras)) for each in running)
+        return [outcomes.get(index, outcome) for index, outcome in enumerate(cut)]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def evaluate(
+    model: Model,
+    env: EnvLike,
+    *,
+    episodes: int = 10,
+    deterministic: bool = False,
+    seed: int = 0,
+    max_steps: int = 100_000,
+    **environment_settings: Any,
+) -> list[float]:
+    """Play whole episodes, seeded `seed`, `seed + 1`, …, and return their raw scores.
+
+    `environment_settings` replace the model's own. An episode longer than `max_steps` is an error.
+    """
+    with Evaluator(model, env, **environment_settings) as evaluator:
+        outcomes = evaluator.play(range(seed, seed + episodes), deterministic, max_steps)
+    if not all(outcome.finished for outcome in outcomes):
+        raise UsageError(f"An episode did not end within max_steps={max_steps:,}. Raise that, or add a time limit.")
+    return [outcome.score for outcome in outcomes]
+
+
+class LevelResult(NamedTuple):
+    """The episode on one level."""
+
+    split: str
+    level: int
+    score: float
+    length: int
+    completed: bool
+
+
+def require_levels(env: EnvLike | EnvSource, setting: str) -> None:
+    """Refuse `setting` unless `env` is a Procgen id."""
+    if not EnvSource.of(env).has_levels:
+        raise UsageError(f"{setting} needs the levels of a Procgen id, such as procgen-coinrun-v0. Drop it.")
+
+
+def require_unseen(splits: Mapping[str, range]) -> None:
+    """Refuse sets of levels that overlap the test set, or are too large to play through."""
+    test = splits["test"]
+    for name, levels in splits.items():
+        if len(levels) > _MOST_LEVELS or (name != "test" and levels.start < test.stop and test.start < levels.stop):
+            raise UsageError(
+                f"The test plays every level, so it takes up to {_MOST_LEVELS:,} in each set, none of them in two. "
+                f"Here {name} has {levels[0]:,} to {levels[-1]:,}, and test {test[0]:,} to {test[-1]:,}. "
+                "Change num_levels or test_start_level."
+            )
+
+
+def level_evaluator(model: Model, env: EnvLike | EnvSource, **settings: Any) -> Evaluator:
+    """An Evaluator whose episode with the seed k is on level k."""
+    settings["env_kwargs"] = settings.get("env_kwargs", model.config.env_kwargs) | {"level_from_seed": True}
+    return Evaluator(model, env, **settings)
+
+
+def play_levels(
+    model: Model, env: EnvLike | EnvSource, splits: Mapping[str, range], deterministic: bool, **settings: Any
+) -> list[LevelResult]:
+    """Play each level once, with the ranks sharing them out. Every rank must call it."""
+    require_unseen(splits)
+    ranks, results = model.ranks, []
+    own = [(split, level) for split, levels in splits.items() for level in levels][ranks.rank :: ranks.size]
+    with level_evaluator(model, env, **settings) as evaluator:
+        bar = tqdm(own, unit="level", leave=False, disable=True if ranks.rank else None)
+        for split, level in bar:
+            (outcome,) = evaluator.play([level], deterministic, model.config.eval_max_steps)
+            results.append(
+                LevelResult(split, level, outcome.score, outcome.length, bool(outcome.extras.get("is_success")))
+            )
+    everyone = [result for each in ranks.gather(results) for result in each]
+    return sorted(everyone, key=lambda result: (list(splits).index(result.split), result.level))
+
+
+def summarize(results: list[LevelResult]) -> Summary:
+    """The returns of each set with their statistics, and the gap between training and test."""
+    summary: Summary = {}
+    for split in dict.fromkeys(result.split for result in results):
+        returns = [result.score for result in results if result.split == split]
+        completed = statistics.fmean(result.completed for result in results if result.split == split)
+        summary[split] = {"mean": statistics.fmean(returns), "std": statistics.pstdev(returns), "returns": returns}
+        summary[split]["completed"] = completed
+    return summary | {"gap": summary["train"]["mean"] - summary["test"]["mean"]}
+
+
+def describe(summary: Summary) -> str:
+    """A summary in one line of text."""
+    parts = [
+        f"{split} {each['mean']:.4g} over {len(each['returns']):,} levels ({each['completed']:.0%} completed)"
+        for split, each in summary.items()
+        if isinstance(each, dict) and "completed" in each
+    ]
+    return f"Mean return: {', '.join(parts)}. The gap is {summary['gap']:.4g}."
+
+
+def write_results(results: list[LevelResult], env: str, table: Path) -> None:
+    """Write the table, and a picture beside it. The table comes last, so that it marks a finished test."""
+    from matplotlib.figure import Figure  # late, because training imports this file
+
+    from baselines.common._curves import COLORS, styled
+
+    summary = summarize(results)
+    gap = summary.pop("gap")
+    with styled(), replacing(table.with_suffix(".png")) as file:
+        figure = Figure(figsize=(3.4, 2.5), layout="constrained")
+        axes = figure.subplots()
+        labels = [f"{split}\n{len(each['returns']):,} levels" for split, each in summary.items()]
+        errors = [each["std"] / np.sqrt(max(1, len(each["returns"]) - 1)) for each in summary.values()]
+        bars = axes.bar(labels, [each["mean"] for each in summary.values()], 0.6, yerr=errors, capsize=3, color=COLORS)
+        axes.bar_label(bars, fmt="%.2f", padding=2)
+        axes.set(title=f"{env}: gap {gap:.2f}", ylabel="Mean return ± standard error")
+        axes.margins(y=0.15)
+        axes.xaxis.grid(False)
+        figure.savefig(file, format="png", dpi=200)
+    rows = [(*result[:-1], int(result.completed)) for result in results]
+    with replacing(table) as file:
+        file.write(encode([("split", "level", "return", "length", "completed"), *rows]))

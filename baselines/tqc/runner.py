@@ -1,5 +1,0 @@
-"""TQC explores as SAC does."""
-
-from baselines.sac import Runner
-
-__all__ = ["Runner"]
