@@ -16,9 +16,9 @@ import optree
 from gymnasium.utils.env_checker import check_env
 
 from baselines._commands import reporting_errors
+from baselines.common._random_streams import global_streams_kept
 from baselines.common.environments import EnvLike, EnvSource, TeamEnv, open_environment
 from baselines.common.errors import RunError, UsageError
-from baselines.common.evaluation import global_streams_kept
 from baselines.common.math_util import Tree, joined
 from baselines.common.recording import start_randomly
 from baselines.common.settings import read_command
@@ -33,7 +33,7 @@ __all__ = ["Report", "check", "main"]
 
 _USAGE = """python -m baselines.check --env=ID [--name=value ...]
 
-Plays some episodes at random, and says what it saw, what is wrong and how to train. Faults exit 1."""
+Plays at random, and says what it saw, what is wrong and how to train. A fault exits with 1."""
 _REPLAYED_STEPS = 100
 _ENOUGH_EPISODES = 5
 
@@ -57,7 +57,7 @@ class Report:
 
     def __str__(self) -> str:
         found = [*(f"Fault: {text}" for text in self.faults), *(f"Advice: {text}" for text in self.advice)]
-        last = "Mend the faults, check again, and then train with:" if self.faults else "Train with:"
+        last = "Fix the faults, check again, and then train with:" if self.faults else "Train with:"
         return "\n".join([*self.facts, "", *(found or ["Nothing is wrong."]), "", last, f"  {self.command}"])
 
 
@@ -84,9 +84,9 @@ class _Play:
 
 
 def check(env: EnvLike, *, episodes: int = 20, max_seconds: float = 3.0, seed: int = 0, **settings: Any) -> Report:
-    """Play at random in any `env` that `fit` takes, and print and return a report. It does not load TensorFlow.
+    """Play at random in any `env` that `fit` takes, without TensorFlow. Print and return a report.
 
-    `settings` are those of the environment, such as `env_kwargs`, `wrappers` and `max_episode_steps`.
+    `settings` are those of the environment, such as `env_kwargs` and `wrappers`.
     """
     flags = _Flags(episodes=episodes, max_seconds=max_seconds, seed=seed, **settings)
     config = RunConfig(**{name: getattr(flags, name) for name in field_names(EnvironmentSettings)})
@@ -102,9 +102,7 @@ def check(env: EnvLike, *, episodes: int = 20, max_seconds: float = 3.0, seed: i
             report.faults.append(str(error))
         except Exception as error:  # from the environment's own code
             place = traceback.extract_tb(error.__traceback__)[-1]
-            report.faults.append(
-                f"The environment raised {error!r}, in {place.filename}, line {place.lineno}. Mend it."
-            )
+            report.faults.append(f"{place.filename}, line {place.lineno}, raised {error!r}.")
         else:
             _ask_gymnasium(environment.venv)
     report.advice += _remarks_worth_reading(remarks)
@@ -120,7 +118,7 @@ def _examine(
     spaces, is_known = stepper.spaces, is_known_task(source, stepper.venv)
     report.facts += [f"Observations: {spaces.observation}", f"Actions: {spaces.action}"]
     statistics = stepper.wrapping.statistics
-    stepper.wrapping.write(statistics, stepper.venv)  # here too, since writing may change their precision
+    stepper.wrapping.write(statistics, stepper.venv)  # here too, as it may change their precision
     play = _Play(stepper, flags.seed)
     while len(play.episodes) < flags.episodes and play.seconds < flags.max_seconds:
         play.step()
@@ -144,7 +142,7 @@ def _examine(
 
     endless = None if scores or is_known else no_ending(play.steps, stepper.venv, config)
     if endless and play.steps < ENDLESS_STEPS:
-        report.advice.append(f"Time ran out after {play.steps:,} steps, before any episode ended. Raise max_seconds.")
+        report.advice.append(f"No episode ended in {play.steps:,} steps. Raise max_seconds.")
         endless = None
     advice = [
         endless,
@@ -163,7 +161,7 @@ def _ranges(lowest: np.ndarray, highest: np.ndarray) -> str:
 
 
 def _ask_gymnasium(venv: VecEnv) -> None:
-    """Its checker refuses some things that train well here, so all that it says becomes a warning."""
+    """Its checker refuses some things that train well here, so its errors become warnings."""
     for env in getattr(venv.unwrapped, "envs", [])[:1]:
         if isinstance(core := innermost(env), gymnasium.Env) and not isinstance(core, TeamEnv):
             try:

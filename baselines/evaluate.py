@@ -14,23 +14,15 @@ from typing import Any
 from tqdm import tqdm
 
 from baselines._commands import PlayFlags, rebuild, reporting_errors
+from baselines.common import evaluation
 from baselines.common._checkpoints import Checkpoint, read_checkpoint
 from baselines.common._files import blaming_file, checked_file, expanded_path
 from baselines.common._records import as_json
 from baselines.common.errors import UsageError
-from baselines.common.evaluation import (
-    Evaluator,
-    Outcome,
-    describe,
-    measures,
-    play_levels,
-    require_levels,
-    summarize,
-    write_results,
-)
+from baselines.common.evaluation import Evaluator, Outcome
 from baselines.common.settings import read_command
 from baselines.common.settings.fields import setting
-from baselines.common.vec_env import explaining_missing_libraries, require_display
+from baselines.common.vec_env import has_display
 from baselines.common.wrappers import keyword_names
 
 _POLL_SECONDS = 0.5
@@ -38,7 +30,7 @@ _POLL_SECONDS = 0.5
 Report = dict[str, Any]  # what --json prints
 _USAGE = """python -m baselines.evaluate RUN_OR_CHECKPOINT [--name=value ...]
 
-Plays whole episodes in the environment that the model was trained in, and reports their raw scores."""
+Plays whole episodes in the model's training environment, and reports their raw scores."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -48,41 +40,41 @@ class EvaluationFlags(PlayFlags):
     episodes: int = setting(10, "Episodes for each checkpoint, seeded seed, seed + 1, …", minimum=1)
     max_steps: int = setting(100_000, "An episode is cut here, and reported as unfinished.", minimum=1)
     info_keywords: tuple[str, ...] | None = setting(
-        None, "Entries of info to report: NAME for an episode's last value, sum:NAME for its total. None: the run's."
+        None, "Entries of info to report, as NAME (the last value) or sum:NAME. By default the run's."
     )
     all: bool = setting(False, "Go through all of the run's checkpoints, oldest first.")
-    follow: bool = setting(False, "Go on with each new checkpoint of a live run, until it finishes.")
+    follow: bool = setting(False, "Score each new checkpoint of a live run, until it finishes.")
     json: bool = setting(False, "Print one line of JSON for each checkpoint.")
-    video: str | None = setting(None, "An MP4 file for the episodes. Several checkpoints each add their update to it.")
+    video: str | None = setting(None, "An MP4 file. With several checkpoints, FILE-<update>.mp4.")
     overwrite: bool = setting(False, "Replace the video or table if it exists.")
     render: bool = setting(False, "Show the episodes in a window.")
-    test: bool = setting(False, "Procgen: play each training and test level once, and write a table and a picture.")
-    test_levels: int | None = setting(None, "How many test levels. None: as the run was set.", minimum=1)
-    out: str | None = setting(None, "The CSV file for --test. None: test.csv in the run.")
+    test: bool = setting(False, "Procgen: play each training and test level, and write a table.")
+    test_levels: int | None = setting(None, "How many test levels. By default the run's.", minimum=1)
+    out: str | None = setting(None, "The CSV file for --test. By default test.csv in the run.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.load_path is None:
-            raise UsageError("Name a run directory or a checkpoint: python -m baselines.evaluate runs/my-run")
+            raise UsageError("Name a run or a checkpoint: python -m baselines.evaluate runs/my-run")
         unused = ("all", "follow", "video", "render", "episodes", "seed", "max_steps", "info_keywords")
         for name in unused if self.test else ("test_levels", "out"):
             if getattr(self, name) != getattr(type(self), name):
                 raise UsageError(f"--{name} has no effect {'with' if self.test else 'without'} --test. Drop it.")
         keyword_names(self.info_keywords or ())
         if self.test and {"start_level", "num_levels"} & self.env_kwargs.keys():
-            raise UsageError("--test plays the run's own levels. Drop start_level and num_levels from --env_kwargs.")
+            raise UsageError("--test plays the run's own levels. Drop start_level and num_levels.")
         if self.out and not self.out.lower().endswith(".csv"):
             raise UsageError(f"--out is a table, so it must end in .csv, unlike {self.out}.")
         if self.video and self.render:
-            raise UsageError("An environment draws either into a window or into a video. Drop --render or --video.")
+            raise UsageError("An environment cannot draw both ways. Drop --render or --video.")
         if self.video and not self.video.lower().endswith(".mp4"):
-            raise UsageError(f"Videos are MP4 files, so --video must end in .mp4, unlike {self.video}.")
+            raise UsageError(f"--video must end in .mp4, unlike {self.video}.")
 
 
 def evaluations(flags: EvaluationFlags) -> Generator[Report, None, None]:
     """A report for each checkpoint that the flags select. Every one plays the same seeds."""
-    if flags.render:
-        require_display()
+    if flags.render and not has_display():
+        raise UsageError("There is no display for --render. Set DISPLAY, or use --video=FILE.mp4.")
     render_mode = "human" if flags.render else "rgb_array" if flags.video else None
     with contextlib.ExitStack() as resources:
         built_for = None
@@ -99,11 +91,11 @@ def evaluations(flags: EvaluationFlags) -> Generator[Report, None, None]:
                 keywords = rebuilt.model.config.info_keywords if flags.info_keywords is None else flags.info_keywords
                 settings = rebuilt.environment_settings | {"info_keywords": keywords}
                 evaluator = resources.enter_context(Evaluator(rebuilt.model, rebuilt.env, render_mode, **settings))
-            rebuilt.model.restore(checkpoint)  # as it was read, though a live run may have replaced the file since
+            rebuilt.model.restore(checkpoint)  # as it was read, though a live run may replace it
             outcomes = _play(evaluator, flags, video)
             yield _scores(outcomes) | {
                 **(_agents_means(outcomes) if rebuilt.model.spaces.agents else {}),
-                **({"info": measures(outcomes, keywords)} if keywords else {}),
+                **({"info": evaluation.measures(outcomes, keywords)} if keywords else {}),
                 "checkpoint": str(path),
                 **position,
                 "env": rebuilt.env,
@@ -115,19 +107,20 @@ def evaluations(flags: EvaluationFlags) -> Generator[Report, None, None]:
 
 
 def level_report(flags: EvaluationFlags) -> Report:
-    """Take the level test, and report on it. "mean", "std" and "returns" are those of the test levels."""
+    """Report on all levels. "mean", "std" and "returns" are those of the test levels."""
     path = expanded_path(str(flags.load_path), "load_path")
     checkpoint = read_checkpoint(path)
     with blaming_file(path):
-        require_levels(flags.env or checkpoint["env"], "--test")
+        evaluation.require_levels(flags.env or checkpoint["env"], "--test")
     beside = path / "test.csv" if path.is_dir() else path.with_name(f"{path.name}.test.csv")
     table = checked_file(flags.out or beside, "--out", flags.overwrite)
     checked_file(table.with_suffix(".png"), "--out", flags.overwrite)
     model, env, settings = rebuild(path, checkpoint, flags)
     with model:
-        results = play_levels(model, env, model.config.level_splits(flags.test_levels), flags.deterministic, **settings)
-    write_results(results, env, table)
-    summary = summarize(results)
+        splits = model.config.level_splits(flags.test_levels)
+        results = evaluation.play_levels(model, env, splits, flags.deterministic, **settings)
+    evaluation.write_results(results, env, table)
+    summary = evaluation.summarize(results)
     return {name: summary["test"][name] for name in ("mean", "std", "returns")} | summary | {"table": str(table)}
 
 
@@ -176,8 +169,6 @@ def _play(evaluator: Evaluator, flags: EvaluationFlags, video: Path | None) -> l
     outcomes = []
     with contextlib.ExitStack() as resources:
         film = resources.enter_context(evaluator.filming(video)) if video else None
-        if flags.render:
-            resources.enter_context(explaining_missing_libraries())
         seeds = range(flags.seed, flags.seed + flags.episodes)
         for seed in resources.enter_context(tqdm(seeds, unit="episode", leave=False, disable=None)):
             outcomes += evaluator.play([seed], flags.deterministic, flags.max_steps, film)
@@ -211,9 +202,9 @@ def _counter(checkpoint: Checkpoint, name: str) -> Any:
 
 
 def checkpoints_of(run: Path, *, from_first: bool, follow: bool) -> Iterator[tuple[Path, Checkpoint]]:
-    """A run's checkpoints in order, each update once. Following ends with the one that finishes the run."""
+    """A run's checkpoints in order, each update once. Following ends when the run finishes."""
     if not run.is_dir():
-        raise UsageError(f"{run} is not a run directory, which --all and --follow need. Give the run's log_path.")
+        raise UsageError(f"{run} is not a run directory, which --all and --follow need.")
     folder = run / "checkpoints"
     if follow and not (folder / "latest").exists():
         print(f"Waiting for a checkpoint in {folder}. Ctrl-C stops.", file=sys.stderr, flush=True)
@@ -223,12 +214,12 @@ def checkpoints_of(run: Path, *, from_first: bool, follow: bool) -> Iterator[tup
         version = _version_of_latest(folder)
         latest = read_checkpoint(folder / "latest")
         if (newest := _counter(latest, "updates")) is None:
-            raise UsageError(f"{folder / 'latest'} holds a model without the state of a run. Drop --all and --follow.")
+            raise UsageError(f"{folder / 'latest'} holds only a model. Drop --all and --follow.")
         if done is None:
             done = -1 if from_first else newest - 1
         if newest < done:
-            raise UsageError(f"Another run has taken the place of the one in {run}. Start again to follow it.")
-        # `best` can be newer than `latest`. A follower leaves it for later, or would pass over what comes between.
+            raise UsageError(f"Another run has replaced the one in {run}. Start again to follow it.")
+        # A follower leaves a `best` that is newer than `latest` for later, or would skip others.
         for path, checkpoint in _in_order(folder, latest, done, newest if follow else math.inf):
             done = _counter(checkpoint, "updates")
             yield path, checkpoint
@@ -275,7 +266,8 @@ def main(argv: Sequence[str] | None = None) -> list[Report]:
             return []
         if flags.test:
             report = level_report(flags)
-            print(json.dumps(report) if flags.json else f"{describe(report)}\nEach level is in {report['table']}.")
+            text = f"{evaluation.describe(report)}\nEach level is in {report['table']}."
+            print(json.dumps(report) if flags.json else text)
             return [report]
         # What an environment prints must not get into the JSON.
         with contextlib.redirect_stdout(sys.stderr), contextlib.closing(evaluations(flags)) as series:
@@ -283,7 +275,7 @@ def main(argv: Sequence[str] | None = None) -> list[Report]:
                 reports.append(report)
                 print(json.dumps(report) if flags.json else as_text(report), file=output, flush=True)
                 if cut := report["unfinished"]:
-                    print(f"warning: {cut} episodes were cut at --max_steps, and count with their score so far.")
+                    print(f"warning: {cut} episodes were cut at --max_steps, with their score so far.")
     return reports
 
 

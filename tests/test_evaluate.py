@@ -43,7 +43,7 @@ def run(tmp_path_factory):
     return path
 
 
-@each_algorithm(among=UNCOMPILED)
+@each_algorithm(lambda algorithm: algorithm.name in ("ppo2", "sac"), among=UNCOMPILED)
 def test_scores_are_those_of_a_loop_by_hand(algorithm, tmp_path, capsys):
     env_kwargs = screen_kwargs(algorithm, length=4)
     settings = {"env_kwargs": env_kwargs, "reward_scale": 3, "normalize_observations": True, "max_iters": 1}

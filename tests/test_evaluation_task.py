@@ -29,18 +29,16 @@ def test_a_constructor_that_draws_its_task_draws_the_same_one_again(tmp_path):
         model = RANDOM.briefly(Priced, seed=5, log_path=tmp_path, resume=True, max_iters=updates)
     (score,) = set(bench.load_results(tmp_path)["r"])
     assert evaluate(model, Priced, episodes=1, seed=99) == pytest.approx([score], abs=1e-6)
-    assert "Its constructor draws" in (tmp_path / "log.txt").read_text()
 
 
-def test_large_data_takes_no_other_keyword_with_it(tmp_path, capsys):
+def test_large_data_takes_no_other_keyword_with_it(tmp_path):
     data = np.zeros(200_000)
     RANDOM.briefly(Priced, env_kwargs={"data": data, "price": 9}, total_timesteps=0, save_path=tmp_path / "model")
     model = baselines.load(tmp_path / "model")
     assert model.config.env_kwargs == {"price": 9}
     with pytest.raises(ValueError, match="env_kwargs data, which a checkpoint does not hold"):
         evaluate(model, Priced, episodes=1)
-    evaluate(model, Priced, episodes=1, env_kwargs={"data": data})
-    assert "env_kwargs price, which are left out" in capsys.readouterr().err
+    assert evaluate(model, Priced, episodes=1, env_kwargs={"data": data, "price": 4}) == [4]
 
 
 def test_a_wrapper_that_works_in_place_is_refused_on_a_ready_made_environment():

@@ -1,4 +1,4 @@
-"""Atari preprocessing as in Mnih et al. 2015, "Human-level control through deep reinforcement learning"."""
+"""Atari preprocessing as in DeepMind's DQN (Mnih et al. 2015)."""
 
 from baselines.common.environments import make_game, resolve_id
 from baselines.common.wrappers import (
@@ -13,7 +13,6 @@ from baselines.common.wrappers import (
     ScaledFloatFrame,
     WarpFrame,
     Wrapper,
-    action_meanings,
     offering_old_api,
 )
 
@@ -33,7 +32,7 @@ __all__ = [
 
 
 def make_atari(env_id: str, max_episode_steps: int | None = None, **env_kwargs: object) -> Wrapper:
-    """Make a game with a random start and exactly four emulator frames a step, whatever the id's own frame skip.
+    """Make a game with a random start and four emulator frames a step, whatever the id's own skip.
 
     It speaks Gymnasium's API, until a call of `seed` turns it to that of gym before 0.26.
     """
@@ -50,7 +49,7 @@ def wrap_deepmind(
     """Add the rest of the preprocessing to the result of `make_atari`."""
     if episode_life:
         env = EpisodicLifeEnv(env)
-    if "FIRE" in action_meanings(env):
+    if "FIRE" in env.unwrapped.get_action_meanings():
         env = FireResetEnv(env)
     warped: Wrapper = WarpFrame(env)
     if scale:

@@ -4,8 +4,6 @@ import contextlib
 import dataclasses
 import functools
 import statistics
-import sys
-import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self, cast
@@ -29,50 +27,21 @@ from baselines.common.settings import EnvironmentSettings
 from baselines.common.settings.config import RunConfig
 from baselines.common.spaces import Spaces
 from baselines.common.stepper import Stepper, Transition
-from baselines.common.vec_env import VideoFile, frame_rate, frames_of
+from baselines.common.vec_env.vec_video_recorder import VideoFile, frame_rate, frames_of
 from baselines.common.wrappers import Info, keyword_names, with_failures
 
 __all__ = ["evaluate"]
 
-_said: weakref.WeakKeyDictionary[ModelBase, set[str]] = weakref.WeakKeyDictionary()
 _MOST_LEVELS = 1_000_000
 
 Summary = dict[str, Any]  # the statistics of each set of levels by its name, and the "gap"
 
 
-def check_likeness(
-    model: Model, stepper: Stepper, config: RunConfig, source: EnvSource, given: Collection[str]
-) -> None:
-    """`given` are the user's settings. Giving one accepts the differences that it stands for."""
-    if not isinstance(model, ModelBase):
-        return
-    _check_wrappers(model, stepper, config, source, given)
-    recorded = {} if source.is_ready_made else model.identity["settings"]["env_kwargs"]
-    bound = getattr(source.given, "keywords", {})  # by a functools.partial
-    if lost := ", ".join(name for name in recorded if name not in config.env_kwargs and name not in bound):
-        if "env_kwargs" not in given:
-            raise UsageError(
-                f"Training had the env_kwargs {lost}, which a checkpoint does not hold. Pass env_kwargs= again, or "
-                "env_kwargs={} to go without."
-            )
-        _note(model, f"Training had the env_kwargs {lost}, which are left out here.")
-
-
-def _check_wrappers(
-    model: ModelBase, stepper: Stepper, config: RunConfig, source: EnvSource, given: Collection[str]
-) -> None:
+def _require_same_wrappers(model: ModelBase, stepper: Stepper, config: RunConfig, source: EnvSource) -> None:
+    """Refuse an environment that would show the model something else than training did."""
     trained, here = model.wrapping, stepper.wrapping
-    if "wrappers" not in given and (name := doubled_wrapper(trained.layers, here.layers or [])):
-        raise UsageError(
-            f"The environment is wrapped in {name} already, and the model's wrappers would add that again. "
-            "Give the environment without them, or pass wrappers=[] to evaluate."
-        )
-    was_saved = trained.layers is not None or "depth" in here.statistics.get("obs_rms", ())
-    if here.observation_rule() and was_saved and not trained.observation_rule():
-        raise UsageError(
-            "The model learned from observations that no wrapper normalised, so a VecNormalize or NormalizeObservation "
-            "would give it others. Leave that wrapper out."
-        )
+    if name := doubled_wrapper(trained.layers, here.layers or []):
+        raise UsageError(f"The environment has the model's {name} already. Pass wrappers=[].")
     now = {
         "env": source.kind,
         "spaces": spaces_record(stepper.spaces),
@@ -80,28 +49,34 @@ def _check_wrappers(
         "wrapping": {"layers": here.layers_left_out()},
     }
     before = model.identity | {"wrapping": {"layers": trained.layers_left_out()}}
-    differences = differences_from(before, now, for_acting=True)
-    if differences and "wrappers" not in given and source.given is not config.eval_env:
-        raise UsageError(
-            f"{' '.join(differences)} Give the environment as it was in training, or pass wrappers=, even an empty "
-            "list, to accept that."
-        )
-    for difference in differences:
-        _note(model, difference)
-    envs = getattr(stepper.venv.unwrapped, "envs", [])[:1] if source.is_ready_made and "wrappers" not in given else []
+    differences = " ".join(differences_from(before, now, for_acting=True))
+    if differences and source.given is not config.eval_env:
+        raise UsageError(f"{differences} To accept that, pass wrappers=, even as an empty list.")
+    envs = getattr(stepper.venv.unwrapped, "envs", [])[:1] if source.is_ready_made else []
     if any(inner is outer for env in envs for _, inner, outer in vars(env).get("wrapped_by", ())):
         raise UsageError(
-            "A wrapper of the model's has changed this environment in place, perhaps for the second time. "
-            "Pass a factory, or a new environment with wrappers= the ones that it still lacks."
+            "A wrapper of the model's has changed this environment in place, perhaps for the "
+            "second time. Pass a factory, or a new environment and the wrappers= that it lacks."
         )
 
 
-def _note(model: ModelBase, text: str) -> None:
-    """Once for each model, since a callback may evaluate after every update."""
-    said = _said.setdefault(model, set())
-    if text not in said and model.ranks.rank == 0:
-        said.add(text)
-        print(f"note: {text}", file=sys.stderr, flush=True)
+def _require_same_task(
+    model: ModelBase, stepper: Stepper, config: RunConfig, source: EnvSource, given: Collection[str]
+) -> None:
+    """`given` are the user's settings. Giving one accepts the differences that it stands for."""
+    trained, here = model.wrapping, stepper.wrapping
+    was_saved = trained.layers is not None or "depth" in here.statistics.get("obs_rms", ())
+    if here.observation_rule() and was_saved and not trained.observation_rule():
+        raise UsageError("No wrapper normalised observations in training. Leave that wrapper out.")
+    if "wrappers" not in given:
+        _require_same_wrappers(model, stepper, config, source)
+    if "env_kwargs" not in given and not source.is_ready_made:
+        present = {*config.env_kwargs, *getattr(source.given, "keywords", ())}  # a partial's too
+        if lost := ", ".join(sorted(model.identity["settings"]["env_kwargs"].keys() - present)):
+            raise UsageError(
+                f"Training had the env_kwargs {lost}, which a checkpoint does not hold. "
+                "Pass env_kwargs= again, or env_kwargs={} to go without."
+            )
 
 
 class Outcome(NamedTuple):
@@ -109,12 +84,12 @@ class Outcome(NamedTuple):
 
     score: float
     length: int
-    finished: bool  # false where the step cap cut the episode; the score is then what it had so far
+    finished: bool  # false if `max_steps` cut the episode, which then has its score so far
     extras: Mapping[str, Any] = {}  # as in `Episode`
 
 
 def measures(outcomes: Sequence[Outcome], info_keywords: Sequence[str]) -> dict[str, dict[str, Any]]:
-    """By name, each keyword's "values", with None where an episode lacks it, and their "mean" if they are numbers."""
+    """Each keyword's "values", with None where an episode lacks it, and any numbers' "mean"."""
     found, extras = {}, with_failures([outcome.extras for outcome in outcomes])
     for name in keyword_names(info_keywords):
         values = [each.get(name) for each in extras]
@@ -125,22 +100,49 @@ def measures(outcomes: Sequence[Outcome], info_keywords: Sequence[str]) -> dict[
 
 
 def _mismatch(trained: Spaces, here: Spaces) -> str | None:
-    """A team's are compared agent by agent, since a `TeamEnv`'s own parts mean nothing to their policies."""
+    """A team's are compared agent by agent, since no policy sees a `TeamEnv`'s other parts."""
     is_same_team = trained.agents and trained.agents.keys() == here.agents.keys()
     pairs = [(own, here.agents[agent]) for agent, own in trained.agents.items()] if is_same_team else [(trained, here)]
     return next(filter(None, (space_mismatch(*pair, "the model") for pair in pairs)), None)
 
 
-class Evaluator:
-    """Lets a model play in environments of its own, built with the model's settings unless others are given.
+def play_episodes(
+    stepper: Stepper,
+    step: Callable[[], Transition],
+    count: int,
+    max_steps: int,
+    before_step: Callable[[], None] | None = None,
+) -> list[Outcome]:
+    """Call `step` until each of the first `count` environments has finished one episode."""
+    outcomes: dict[int, Outcome] = {}
+    infos: Sequence[Info] = [{}] * count
+    for _ in range(max_steps):
+        if before_step is not None:
+            before_step()
+        infos = step().infos
+        for episode in stepper.episodes.take():
+            if episode.env_index < count:
+                outcome = Outcome(episode.score, episode.length, True, episode.extras)
+                outcomes.setdefault(episode.env_index, outcome)
+        if len(outcomes) == count:
+            break
+    for index in set(range(count)) - outcomes.keys():
+        cut = stepper.episodes.running[index]
+        cut.note_success(infos[index])
+        outcomes[index] = Outcome(cut.score, max_steps, False, dict(cut.extras))
+    return [outcomes[index] for index in range(count)]
 
-    With a `render_mode`, "rgb_array" or "human", those that can be told to render are made that way.
+
+class Evaluator:
+    """Lets a model play in separate environments, built with its settings unless others are given.
+
+    `render_mode` is passed to an id, or to a factory that takes it.
     """
 
     def __init__(
         self, model: Model, env: EnvLike | EnvSource, render_mode: str | None = None, /, **settings: Any
     ) -> None:
-        if isinstance(env, functools.partial) and "env_kwargs" not in settings:  # whose own arguments come first
+        if isinstance(env, functools.partial) and "env_kwargs" not in settings:  # its arguments win
             inherited = model.config.env_kwargs.items()
             settings["env_kwargs"] = {name: value for name, value in inherited if name not in env.keywords}
         given = vars(model.config) | settings
@@ -158,25 +160,24 @@ class Evaluator:
             self.stepper = Stepper(environment.venv, dataclasses.replace(config, bootstrap_timeouts=False))
             if mismatch := _mismatch(model.spaces, self.stepper.spaces):
                 raise UsageError(f"The model cannot be evaluated on {environment.name}: {mismatch}.")
-            check_likeness(model, self.stepper, config, source, settings)
-            self._lent_statistics = cleanup.enter_context(contextlib.ExitStack())
+            if isinstance(model, ModelBase):
+                _require_same_task(model, self.stepper, config, source, settings)
+            self._frozen_statistics = cleanup.enter_context(contextlib.ExitStack())
             self.close = cleanup.pop_all().close
 
     def start(self, seed: int, deterministic: bool) -> Callable[[], Transition]:
-        """Reset environment i with `seed + i`. Each call of the result lets the model take a step in all of them."""
+        """Reset environment i with `seed + i`, and return a function that plays one step."""
         stepper, model = self.stepper, self._model
-        self._lent_statistics.close()  # first, since the model reads this very wrapper if it was trained in it
+        self._frozen_statistics.close()  # first, since the model may read this very wrapper
         trained = getattr(model, "wrapping", Wrapping())  # a user's own Model may lack it
-        self._lent_statistics.enter_context(stepper.wrapping.frozen_at(trained.statistics, stepper.venv))
+        self._frozen_statistics.enter_context(stepper.wrapping.frozen_at(trained.statistics, stepper.venv))
         is_wrapped = "obs_rms" in stepper.wrapping.statistics
         self._normalize = (None if is_wrapped else wrapper_function(trained, model.spaces)) or (lambda raw: raw)
         stepper.venv.seed(seed)
         seed_global_streams(seed)
         stepper.reset()
         if self._needs_masks and stepper.action_masks is None:
-            raise UsageError(
-                "The model learned with action masks, and here are none. Give them, or action_masks=False."
-            )
+            raise UsageError("The model needs action masks. Give them, or set action_masks=False.")
         actor, stream = Actor(stepper, model), None if deterministic else generator(seed, "evaluation")
         return lambda: actor.step(model.noise(stream, stepper.num_envs), self._choose)
 
@@ -186,14 +187,12 @@ class Evaluator:
     def play(
         self, seeds: Sequence[int], deterministic: bool, max_steps: int, before_step: Callable[[], None] | None = None
     ) -> list[Outcome]:
-        """One episode for each seed.
-
-        Each environment plays one episode a round, since taking the first to finish would favour short ones.
-        """
+        """One episode for each seed, in rounds, since the first ones to finish would be short."""
         size, outcomes = self.stepper.num_envs, []
         for start in range(0, len(seeds), size):
             step = self.start(seeds[start], deterministic)
-            outcomes += self._round(step, len(seeds[start : start + size]), max_steps, before_step)
+            count = min(size, len(seeds) - start)
+            outcomes += play_episodes(self.stepper, step, count, max_steps, before_step)
         return outcomes
 
     def add_values(self, values: list[float]) -> None:
@@ -207,27 +206,6 @@ class Evaluator:
         venv = self.stepper.venv
         with VideoFile(path, frame_rate(venv)) as clip:
             yield lambda: clip.add(frames_of(venv)[0])
-
-    def _round(
-        self, step: Callable[[], Transition], count: int, max_steps: int, before_step: Callable[[], None] | None
-    ) -> list[Outcome]:
-        stepper = self.stepper
-        outcomes: dict[int, Outcome] = {}
-        infos: Sequence[Info] = []
-        for _ in range(max_steps):
-            if before_step is not None:
-                before_step()
-            infos = step().infos
-            for episode in stepper.episodes.take():
-                if episode.env_index < count:
-                    outcomes.setdefault(episode.env_index, Outcome(episode.score, episode.length, True, episode.extras))
-            if len(outcomes) == count:
-                break
-        running = stepper.episodes.running[:count]
-        for each, info in zip(running, infos, strict=False):
-            each.note_success(info)
-        cut = (Outcome(each.score, max_steps, False, dict(each.extras)) for each in running)
-        return [outcomes.get(index, outcome) for index, outcome in enumerate(cut)]
 
     def __enter__(self) -> Self:
         return self
@@ -253,7 +231,7 @@ def evaluate(
     with Evaluator(model, env, **environment_settings) as evaluator:
         outcomes = evaluator.play(range(seed, seed + episodes), deterministic, max_steps)
     if not all(outcome.finished for outcome in outcomes):
-        raise UsageError(f"An episode did not end within max_steps={max_steps:,}. Raise that, or add a time limit.")
+        raise UsageError(f"An episode did not end within max_steps={max_steps:,}. Raise that.")
     return [outcome.score for outcome in outcomes]
 
 
@@ -270,7 +248,7 @@ class LevelResult(NamedTuple):
 def require_levels(env: EnvLike | EnvSource, setting: str) -> None:
     """Refuse `setting` unless `env` is a Procgen id."""
     if not EnvSource.of(env).has_levels:
-        raise UsageError(f"{setting} needs the levels of a Procgen id, such as procgen-coinrun-v0. Drop it.")
+        raise UsageError(f"{setting} needs the levels of a Procgen id, such as procgen-maze-v0.")
 
 
 def require_unseen(splits: Mapping[str, range]) -> None:
@@ -279,9 +257,9 @@ def require_unseen(splits: Mapping[str, range]) -> None:
     for name, levels in splits.items():
         if len(levels) > _MOST_LEVELS or (name != "test" and levels.start < test.stop and test.start < levels.stop):
             raise UsageError(
-                f"The test plays every level, so it takes up to {_MOST_LEVELS:,} in each set, none of them in two. "
-                f"Here {name} has {levels[0]:,} to {levels[-1]:,}, and test {test[0]:,} to {test[-1]:,}. "
-                "Change num_levels or test_start_level."
+                f"The test plays every level, so it takes up to {_MOST_LEVELS:,} in each set, "
+                f"none of them in two. Here {name} has {levels[0]:,} to {levels[-1]:,}, and test "
+                f"{test[0]:,} to {test[-1]:,}. Change num_levels or test_start_level."
             )
 
 
@@ -299,12 +277,10 @@ def play_levels(
     ranks, results = model.ranks, []
     own = [(split, level) for split, levels in splits.items() for level in levels][ranks.rank :: ranks.size]
     with level_evaluator(model, env, **settings) as evaluator:
-        bar = tqdm(own, unit="level", leave=False, disable=True if ranks.rank else None)
-        for split, level in bar:
+        for split, level in tqdm(own, unit="level", leave=False, disable=True if ranks.rank else None):
             (outcome,) = evaluator.play([level], deterministic, model.config.eval_max_steps)
-            results.append(
-                LevelResult(split, level, outcome.score, outcome.length, bool(outcome.extras.get("is_success")))
-            )
+            completed = bool(outcome.extras.get("is_success"))
+            results.append(LevelResult(split, level, outcome.score, outcome.length, completed))
     everyone = [result for each in ranks.gather(results) for result in each]
     return sorted(everyone, key=lambda result: (list(splits).index(result.split), result.level))
 
@@ -331,7 +307,7 @@ def describe(summary: Summary) -> str:
 
 
 def write_results(results: list[LevelResult], env: str, table: Path) -> None:
-    """Write the table, and a picture beside it. The table comes last, so that it marks a finished test."""
+    """Write a picture, and then the table, which marks a finished test."""
     from matplotlib.figure import Figure  # late, because training imports this file
 
     from baselines.common._curves import COLORS, styled

@@ -39,7 +39,7 @@ class RunningMeanStd:
 
 
 class TfRunningMeanStd(RunningMeanStd):
-    """The same under the name of the original's class, which kept its numbers in TensorFlow variables."""
+    """The same under the name of the original's class, which used TensorFlow variables."""
 
     def __init__(self, epsilon: float = 1e-4, shape: tuple[int, ...] = (), scope: str = "") -> None:
         super().__init__(epsilon, shape)

@@ -1,4 +1,4 @@
-"""The observation and action spaces of a model, and conversions between them and its arrays."""
+"""The observation and action spaces of a model, and conversions to and from its arrays."""
 
 import dataclasses
 import functools
@@ -10,6 +10,7 @@ import optree
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 from numpy.typing import ArrayLike
 
+from baselines.common._validation import categories
 from baselines.common.errors import UsageError
 from baselines.common.math_util import Tree, is_tensor, library_of
 from baselines.common.wrappers import AnySpace, Observation, as_gymnasium_space
@@ -26,7 +27,7 @@ def is_image(space: Space) -> bool:
 
 
 def is_stack(space: Space) -> bool:
-    """Whether a space may hold a stack of frames, as Gymnasium's FrameStackObservation makes: a Box of four axes."""
+    """Whether a space is a Box of four axes, as FrameStackObservation makes of images."""
     return isinstance(space, Box) and len(space.shape) == 4
 
 
@@ -37,7 +38,7 @@ def is_channel_first(space: Space) -> bool:
 
 
 def has_range(space: Box) -> np.ndarray:
-    """Which entries lie between two distinct bounds. Some environments write a huge number for infinity."""
+    """Which entries lie between two distinct bounds. A huge number counts as infinity."""
     width = space.high.astype(np.float64) - space.low
     return (width > 0) & (width < 1e30)
 
@@ -48,7 +49,7 @@ def has_no_scale(space: Box) -> bool:
 
 
 def center_and_radius(space: Box) -> tuple[np.ndarray, np.ndarray]:
-    """The map from [−1, 1] to the bounds, shaped like the space. An entry without a finite range keeps its units."""
+    """The map from [−1, 1] to the bounds. An entry without a finite range keeps its units."""
     bounded = has_range(space)
     low, high = np.where(bounded, np.float64(space.low), -1.0), np.where(bounded, np.float64(space.high), 1.0)
     return np.asarray((high + low) / 2, np.float32), np.asarray((high - low) / 2, np.float32)
@@ -60,10 +61,7 @@ def _parts(space: Space) -> Tree:
     if isinstance(space, Tuple):
         return tuple(_parts(part) for part in space.spaces)
     if not isinstance(space, _SIMPLE_SPACES):
-        raise UsageError(
-            f"Observations of {space} are not supported. Wrap the environment so that it gives "
-            f"{_SIMPLE_NAMES}, or a Dict or Tuple of those."
-        )
+        raise UsageError(f"Observations of {space} are not supported. Wrap them as {_SIMPLE_NAMES}.")
     return space
 
 
@@ -88,8 +86,8 @@ def _converter(parts: Tree) -> Callable[[Observation], Tree]:
 class Spaces:
     """A model's view of an environment.
 
-    Inside a model, observations are trees of uint8, int64 or float32 arrays, and actions are flat rows
-    that count from zero and know no bounds.
+    Inside a model, observations are trees of uint8, int64 or float32 arrays. Actions are flat
+    rows, unclipped, and discrete ones count from zero.
     """
 
     observation: Space
@@ -98,19 +96,19 @@ class Spaces:
 
     def __post_init__(self) -> None:
         self.observation, self.action = as_gymnasium_space(self.observation), as_gymnasium_space(self.action)
-        self.agents = _agents(self.observation, self.action)  # each one's own spaces, if these are a TeamEnv's
+        self.agents = _agents(self.observation, self.action)  # each one's spaces, for a TeamEnv
         if not (self.agents or isinstance(self.action, _SIMPLE_SPACES)):
             raise UsageError(f"Actions of {self.action} are not supported. Wrap them as {_SIMPLE_NAMES}.")
-        self.observation_parts: Tree = _parts(self.observation)  # the simple spaces, nested like an observation
+        self.observation_parts: Tree = _parts(self.observation)  # nested like an observation
         if not optree.tree_leaves(self.observation_parts):
             raise UsageError(f"Observations of {self.observation} are not supported. Give them at least one part.")
         has_key = isinstance(self.observation, Dict) and "action_mask" in self.observation.spaces
         self.holds_masks = has_key and isinstance(self.action, Discrete | MultiDiscrete)
         start = self.action.start if isinstance(self.action, Discrete | MultiDiscrete) else 0
         self._first_action = start if np.any(start) else None
-        if isinstance(self.action, Box):  # shaped like one environment's batch, which NumPy then need not broadcast
+        if isinstance(self.action, Box):  # shaped like a batch of one, to spare NumPy a broadcast
             self._bounds = self.action.low[None], self.action.high[None]
-        self.as_arrays = _converter(self.observation_parts)  # unchecked, for what an environment emits
+        self.as_arrays = _converter(self.observation_parts)  # checks nothing
 
     def reads_as_image(self, part: Space) -> bool:
         """Whether a model takes this part of an observation for pixels."""
@@ -121,7 +119,7 @@ class Spaces:
         return optree.tree_map(lambda part: np.zeros(leading + part.shape, model_dtype(part)), self.observation_parts)
 
     def masks_in(self, observations: Tree) -> Tree:
-        """The "action_mask" of a Dict observation, or of a batch of arrays or tensors, as booleans [rows, actions]."""
+        """The "action_mask" of Dict observations, arrays or tensors, as booleans [N, actions]."""
         if not self.holds_masks:
             return None
         parts, spaces = (optree.tree_leaves(each["action_mask"]) for each in (observations, self.observation_parts))
@@ -130,7 +128,7 @@ class Spaces:
         return xp.concatenate(rows, axis=1) > 0
 
     def as_batch(self, observation: Observation) -> tuple[Tree, bool]:
-        """Check one observation or a batch. Return it as a batch, and whether it was a single one."""
+        """Check one observation or a batch. Return a batch, and whether it was a single one."""
         try:
             arrays, structure = optree.tree_flatten(self.as_arrays(observation))
         except (KeyError, IndexError, OverflowError, TypeError, ValueError) as error:
@@ -144,7 +142,7 @@ class Spaces:
         return structure.unflatten([array if leading else array[None] for array in arrays]), not leading
 
     def shaped_actions(self, actions: np.ndarray) -> np.ndarray:
-        """A batch of the policy's actions, in the shape and numbering of the action space but not clipped."""
+        """A batch of the policy's actions, shaped and numbered like the space but not clipped."""
         actions = library_of(actions).reshape(actions, (-1, *(self.action.shape or ())))
         return actions if self._first_action is None else actions + self._first_action
 
@@ -156,7 +154,7 @@ class Spaces:
         return np.asarray(actions, np.float32).reshape(len(actions), -1)
 
     def checked_actions(self, actions: ArrayLike, slack: float) -> np.ndarray:
-        """`flat_actions`, for those of a user's. Continuous ones are clipped, by up to `slack` of half their range."""
+        """`flat_actions` for a user's actions. A Box's may pass its bounds by `slack` radii."""
         space, shape, given = self.action, self.action.shape or (), np.array(actions, np.float64)
         if given.shape[1:] != shape and not math.prod(shape) == given[0].size == 1:
             raise UsageError(f"An action has the shape {given.shape[1:]}, and not {shape}.")
@@ -164,9 +162,7 @@ class Spaces:
         if isinstance(space, Box):
             valid, limit = np.clip(given, space.low, space.high), slack * center_and_radius(space)[1]
         else:
-            first = getattr(space, "start", 0)
-            sizes = space.n if isinstance(space, Discrete) else space.nvec if isinstance(space, MultiDiscrete) else 2
-            valid, limit = np.clip(np.rint(given), first, first + sizes - 1), np.zeros(())
+            valid, limit = np.clip(np.rint(given), *categories(space) or ()), np.zeros(())
         if (outside := ~np.isfinite(given)).any() or (outside := np.abs(given - valid) > limit).any():
             raise UsageError(f"An action holds {given[outside][0]:g}, which lies outside the space.")
         return self.flat_actions(valid)
@@ -182,11 +178,11 @@ class Spaces:
                 actions = xp.asarray(actions if space.dtype.kind == "f" else xp.rint(actions), np.float64)
                 actions = xp.clip(actions, *np.array(self._bounds, np.float64))
             return xp.asarray(actions, space.dtype)
-        if isinstance(space, Box):  # this runs at every step, where a common spelling for both would cost too much
+        if isinstance(space, Box):  # apart from tensors, since this runs at every step
             actions = actions if space.dtype.kind == "f" else np.rint(actions)
             low, high = self._bounds
             return np.minimum(np.maximum(actions, low), high).astype(space.dtype, copy=False)
-        return actions.astype(space.dtype)  # a copy too, since an environment may change what it is given
+        return actions.astype(space.dtype)  # a copy, since an environment may change its action
 
 
 def _agents(observation: Space, action: Space) -> dict[str, Spaces]:
@@ -203,8 +199,6 @@ def _check_values(array: np.ndarray, part: Space, given: Observation) -> None:
         if not np.isfinite(array).all():
             raise UsageError("The observation holds a NaN or an infinity.")
     elif given is not array and not np.array_equal(array, given):
-        raise UsageError(f"The observation's values do not fit {part}. Pass it as the environment gave it, unscaled.")
-    elif isinstance(part, Discrete | MultiDiscrete):
-        sizes = part.n if isinstance(part, Discrete) else part.nvec
-        if np.any(array < part.start) or np.any(array >= part.start + sizes):
-            raise UsageError(f"The observation lies outside {part}.")
+        raise UsageError(f"The observation's values do not fit {part}. Pass it unscaled.")
+    elif (limits := categories(part)) and (np.any(array < limits[0]) or np.any(array > limits[1])):
+        raise UsageError(f"The observation lies outside {part}.")

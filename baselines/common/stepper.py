@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import optree
 
-from baselines.common._validation import EnvironmentOutputError, blame, checked_batch, fitter, flat_masks, kept
+from baselines.common._validation import EnvironmentOutputError, checked_batch, fitter, flat_masks, in_environment, kept
 from baselines.common.distributions import make_pdtype
 from baselines.common.environments import Statistics, Wrapping, share_environments
-from baselines.common.errors import NotFiniteError, RunError, UsageError
+from baselines.common.errors import NotFiniteError, UsageError
 from baselines.common.math_util import Tree, all_finite
 from baselines.common.settings.config import RunConfig
 from baselines.common.spaces import Spaces, model_dtype
@@ -24,11 +24,11 @@ BAD_ACTION_ADVICE = "Lower the learning rate, or normalise the inputs."
 
 
 class Transition(NamedTuple):
-    """The outcome of one step in N environments. What to act on next is the stepper's `observations`."""
+    """The outcome of one step in N environments. The stepper has the next `observations`."""
 
     rewards: np.ndarray  # [N]
     dones: np.ndarray  # [N], true at every ending, after which the environment was reset
-    timeouts: dict[int, Tree]  # by environment, the last observation of each ending that still has a future
+    timeouts: dict[int, Tree]  # the last observation of each truncated episode, by environment
     infos: Sequence[Info]
     actions: Tree  # [N, …], the policy's own; for a team, by agent
 
@@ -43,12 +43,12 @@ class Counts(NamedTuple):
 
 
 def obeys_observed_masks(spaces: Spaces, config: RunConfig) -> bool:
-    """Whether the "action_mask" of a Dict observation forbids actions. To the original it was only an input."""
+    """Whether a Dict observation's "action_mask" forbids actions. The original only read it."""
     return spaces.holds_masks and config.action_masks and not config.as_original
 
 
 class Stepper:
-    """Sends valid actions, refuses what a model cannot take, tells time-outs from endings, and counts."""
+    """Steps a VecEnv: clips actions, checks the results, finds time-outs and counts episodes."""
 
     def __init__(self, venv: VecEnv, config: RunConfig) -> None:
         self.venv, self.num_envs = venv, venv.num_envs
@@ -63,20 +63,22 @@ class Stepper:
         self.wrapping = Wrapping.of(venv)
         self._config = config
         self.observations: Tree = None
-        self.action_masks: np.ndarray | None = None  # [N, actions], where the environments give them
+        self.action_masks: np.ndarray | None = None  # [N, actions], if there are any
 
     def reset(self, statistics: Statistics | None = None) -> None:
-        """Start a new episode in every environment, and set `observations`. Wrappers start from any `statistics`."""
-        try:
-            self.wrapping.write(statistics or {}, self.venv)
-            self._reset()
-            self.wrapping.write(statistics or {}, self.venv)  # which the reset has moved
-        except EnvironmentOutputError as error:
-            error.step = self.steps
-            raise
+        """Reset all environments and set `observations`. Wrappers start from any `statistics`."""
+        self.wrapping.write(statistics or {}, self.venv)
+        self.observations = self._checked(self.venv.reset())
+        self.wrapping.write(statistics or {}, self.venv)  # again, since the reset has changed them
+        self.episodes.restart()
+        infos, config = self.venv.reset_infos, self._config
+        self._masks_in_info = config.action_masks and any("action_mask" in info for info in infos)
+        if self._masks_in_info or obeys_observed_masks(self.spaces, config):
+            self._pdtype = make_pdtype(self.spaces.action)
+            self.action_masks = self._masks(infos)
 
     def step(self, actions: Tree) -> Transition:
-        """Step every environment with the policy's own actions, shaped [N, …] and not yet clipped."""
+        """Step every environment with the policy's actions, shaped [N, …] and not yet clipped."""
         try:
             transition = self._step(actions)
         except EnvironmentOutputError as error:
@@ -86,24 +88,17 @@ class Stepper:
             self.on_step(transition)
         return transition
 
-    def _reset(self) -> None:
-        self.observations = self._checked(self.venv.reset())
-        self.episodes.restart()
-        reset_infos = self.venv.reset_infos
-        self._masks_are_in_info = self._config.action_masks and any("action_mask" in info for info in reset_infos)
-        if self._masks_are_in_info or obeys_observed_masks(self.spaces, self._config):
-            self._pdtype = make_pdtype(self.spaces.action)
-            self.action_masks = self._masks(reset_infos)
-
     def _step(self, actions: Tree) -> Transition:
         self.steps += 1
         for part in actions.values() if self.spaces.agents else (actions,):
-            self._require_finite(part, "The policy's action for", BAD_ACTION_ADVICE)
+            if not all_finite(part):
+                self._require_finite(part, "The policy's action for", BAD_ACTION_ADVICE)
         result = self.venv.step(self.spaces.valid_actions(actions))
-        is_checked = type(self.venv) is DummyVecEnv  # the one whose steps are quick enough for a second check to show
-        observations, rewards, dones, infos = result if is_checked else checked_batch(result, self.num_envs)
+        if type(self.venv) is not DummyVecEnv:  # which checks, and is so fast that twice would show
+            result = checked_batch(result, self.num_envs)
+        observations, rewards, dones, infos = result
         rewards = np.asarray(rewards, np.float64)
-        reward_list, done_list = rewards.tolist(), dones.tolist()  # lists are several times faster at this size
+        reward_list, done_list = rewards.tolist(), dones.tolist()  # lists are faster at this size
         if not math.isfinite(sum(reward_list)):
             self._require_finite(rewards, "The reward from")
         self.observations = self._checked(observations)
@@ -133,78 +128,65 @@ class Stepper:
         """A checked copy of the observation with which one environment's episode has just ended."""
         if (last := infos[index].get("terminal_observation")) is None:
             raise UsageError(
-                f'Environment {index} ended an episode without info["terminal_observation"], which is needed here. '
-                "Give it. If the environment reuses one array, which Gymnasium's same-step autoreset overwrites, "
-                "return copies or use another mode. bootstrap_timeouts=False takes time-outs for endings."
+                f'Environment {index} ended an episode without info["terminal_observation"]. '
+                "Under Gymnasium's same-step autoreset, return copies of a reused array. "
+                "bootstrap_timeouts=False treats time-outs as terminations."
             )
-        try:
+        with in_environment(index):
             last = kept(self._fit_one(last))
             if with_mask:
                 self.last_mask(infos[index])
-        except EnvironmentOutputError as error:
-            blame(error, index)
-            raise
-        self._require_finite_parts(last, "last observation", index)
+        batch = optree.tree_map(lambda part: part[None], last)
+        self._require_finite(batch, "The last observation{} from", first_index=index)
         return last
 
     def last_mask(self, info: Info) -> np.ndarray | None:
-        """The action mask for the last observation of a time-out. If it allows nothing, everything is allowed."""
+        """The action mask for a time-out's last observation. An empty one allows everything."""
         if self.action_masks is None:
             return None
-        size, given = self._pdtype.size, info.get("action_mask")
-        if not self._masks_are_in_info:
+        size, given = self._pdtype.size, info.get("action_mask", ())
+        if not self._masks_in_info:
             given = self.spaces.masks_in(self._fit_one(info["terminal_observation"]))
-        is_given = given is not None and optree.tree_leaves(given)
-        mask = flat_masks(given, 1, size, self._pdtype.choice_starts)[0] if is_given else np.zeros(size, bool)
+        if not optree.tree_leaves(given):
+            return np.ones(size, bool)
+        mask = flat_masks(given, 1, size, self._pdtype.choice_starts)[0]
         return mask if mask.any() else np.ones(size, bool)
 
     def _timeouts(self, dones: list[bool], infos: Sequence[Info]) -> dict[int, Tree]:
         if not self._config.bootstrap_timeouts:
             return {}
-        # The original's VecEnvs gave no last observation, and its programs go on taking their time-outs for endings.
-        is_strict = not self._config.as_original
-        cut = (index for index, last, is_cut in endings(dones, infos) if is_cut and (is_strict or last is not None))
-        return {index: self.last_observation(index, infos, with_mask=True) for index in cut}
+        # The original's VecEnvs gave no last observation, so its programs need not give one.
+        return {
+            index: self.last_observation(index, infos, with_mask=True)
+            for index, last, truncated in endings(dones, infos)
+            if truncated and not (last is None and self._config.as_original)
+        }
 
     def _checked(self, observations: Tree) -> Tree:
         observations = self._fit(observations)
         if type(observations) is not np.ndarray or not all_finite(observations):
-            self._require_finite_parts(observations, "observation")
+            self._require_finite(observations, "The observation{} from")
         return observations
 
-    def _require_finite_parts(self, tree: Tree, name: str, index: int | None = None) -> None:
-        """`tree` is a batch, or else comes from the environment `index`."""
-        if not all(map(all_finite, optree.tree_leaves(tree))):
-            for path, part in zip(*optree.tree_flatten_with_path(tree)[:2], strict=True):
-                source = f"The {name}{''.join(f'[{key!r}]' for key in path)} from"
-                self._require_finite(part if index is None else part[None], source, first_index=index or 0)
-
     def _require_finite(
-        self, batch: np.ndarray, source: str, advice: str = "Mend the environment.", first_index: int = 0
+        self, batch: Tree, subject: str, advice: str = "Fix the environment.", first_index: int = 0
     ) -> None:
-        if not all_finite(batch):
-            fault = np.argwhere(~np.isfinite(batch))[0]
-            index, value = first_index + fault[0], batch[tuple(fault)]
-            raise NotFiniteError(f"{source} environment {index} holds {value} at its step {self.steps}. {advice}")
+        """The path to the faulty part of `batch` goes into the braces of `subject`."""
+        for path, part in zip(*optree.tree_flatten_with_path(batch)[:2], strict=True):
+            if not all_finite(part):
+                place = np.argwhere(~np.isfinite(part))[0]
+                subject = subject.format("".join(f"[{key!r}]" for key in path))
+                problem = f"holds {part[tuple(place)]} at its step {self.steps}. {advice}"
+                raise NotFiniteError(f"{subject} environment {first_index + place[0]} {problem}")
 
     def _masks(self, infos: Sequence[Info]) -> np.ndarray:
-        if not self._masks_are_in_info:
+        if not self._masks_in_info:
             return self._pdtype.checked_masks(self.spaces.masks_in(self.observations), self.num_envs)
-        for index, info in enumerate(infos):
-            if "action_mask" not in info:
-                raise RunError(f"Environment {index} gave no action mask at its step {self.steps}. Give one always.")
-        masks = [info["action_mask"] for info in infos]
+        masks: list[Any] = [info.get("action_mask") for info in infos]
         try:
             return self._pdtype.checked_masks(masks, self.num_envs)
-        except EnvironmentOutputError as error:
-            if error.index is None:
-                self._blame_mask(masks)
+        except EnvironmentOutputError:
+            for index, mask in enumerate(masks):  # again one by one, to name the environment
+                with in_environment(index):
+                    self._pdtype.checked_masks(mask, 1)
             raise
-
-    def _blame_mask(self, masks: list[Tree]) -> None:
-        for index, mask in enumerate(masks):
-            try:
-                self._pdtype.checked_masks(mask, 1)
-            except EnvironmentOutputError as error:
-                error.index = index
-                raise error from None

@@ -9,11 +9,11 @@ from baselines import logger
 from baselines.common.evaluation import evaluate
 from baselines.common.exporting import export
 from baselines.common.graph.tensorflow import tf
-from tests.support.algorithms import ALGORITHMS, UNCOMPILED, each_algorithm
+from tests.support.algorithms import UNCOMPILED, each_algorithm
 from tests.support.probes import Drift, Masked
 
-PPO2 = ALGORITHMS["ppo2"]
-each_discrete = each_algorithm(lambda algorithm: "Discrete" in algorithm.action_kinds)
+PPO2 = UNCOMPILED["ppo2"]
+each_discrete = each_algorithm(lambda algorithm: "Discrete" in algorithm.action_kinds, among=UNCOMPILED)
 
 
 class StrictTaxi(gymnasium.Wrapper):
@@ -32,11 +32,14 @@ def test_taxi_is_never_sent_a_masked_action(algorithm):
     for act in (model.predict, model.step):
         with pytest.raises(ValueError, match="learned with action masks"):
             act(7)
+
+
+def test_masks_can_be_turned_off():
     with pytest.raises(AssertionError, match="masked"):
-        algorithm.briefly("Taxi-v4", action_masks=False, **settings)
+        PPO2.briefly("Taxi-v4", wrappers=[StrictTaxi], action_masks=False)
 
 
-@each_algorithm(lambda algorithm: algorithm.name in ("ppo2", "a2c"))
+@each_algorithm(lambda algorithm: algorithm.name in ("ppo2", "a2c"), among=UNCOMPILED)
 def test_masks_from_a_method_hold_with_memory_and_in_workers(algorithm, tmp_path):
     algorithm.briefly(
         lambda: Masked(MultiDiscrete([3, 4])), "lstm", nlstm=4, num_env=2, num_workers=1, log_path=tmp_path

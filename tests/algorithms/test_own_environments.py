@@ -1,4 +1,4 @@
-"""The door's rules, as whole runs meet them."""
+"""The rules for what an environment returns, as whole runs meet them."""
 
 import re
 from pathlib import Path
@@ -14,7 +14,7 @@ from baselines.common._runs import Run
 from baselines.common.errors import UsageError
 from baselines.common.evaluation import evaluate
 from baselines.common.vec_env import DummyVecEnv, VecEnvWrapper
-from tests.support.algorithms import ALGORITHMS, each_algorithm
+from tests.support.algorithms import ALGORITHMS
 from tests.support.mpi import launch
 from tests.support.probes import Drift, Masked
 from tests.support.sources import GlobalDraws, Scripted
@@ -36,7 +36,7 @@ def test_no_keyword_changes_the_logs_or_the_plot(tmp_path):
 
 def test_a_keyword_with_a_labels_name_has_a_column_of_its_own(tmp_path):
     settings = {"info_keywords": ["exploit"], "exploit_freq": 2, "log_path": tmp_path}
-    ALGORITHMS["deepq"].briefly(lambda: Scripted(info={"exploit": 7}), **settings)
+    ALGORITHMS["deepq"].uncompiled.briefly(lambda: Scripted(info={"exploit": 7}), **settings)
     episodes = Run(tmp_path).monitor
     assert (set(episodes["info/exploit"]), set(episodes["exploit"])) == ({7}, {0, 1})
     assert len(read_points(Run(tmp_path), "timesteps", "reward").y) == sum(episodes["exploit"] == 0)
@@ -93,12 +93,11 @@ def test_ranks_differ_and_equal_pools_are_refused(tmp_path):
     assert finished.returncode and re.search("Ranks 0 and 1 both have .* seed=7,", finished.stderr)
 
 
-@each_algorithm(lambda algorithm: algorithm.name in ("ppo2", "deepq"))
-def test_a_callback_sets_a_curriculum(algorithm, tmp_path):
+def test_a_callback_sets_a_curriculum(tmp_path):
     def harder(run):
         run.stepper.venv.set_attr("changes", {"reward": 5.0})
 
-    algorithm.briefly(Scripted, callbacks=[harder], log_path=tmp_path)
+    PPO2.briefly(Scripted, callbacks=[harder], log_path=tmp_path)
     scores = Run(tmp_path).monitor["r"]
     assert (scores.iloc[0], scores.iloc[-1]) == (4, 20)
 

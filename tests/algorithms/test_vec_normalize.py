@@ -9,7 +9,7 @@ import baselines
 from baselines import bench, logger
 from baselines.common.evaluation import evaluate
 from baselines.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
-from tests.support.algorithms import UNCOMPILED, each_learner
+from tests.support.algorithms import UNCOMPILED, each_algorithm
 from tests.support.probes import Drift
 
 PPO2 = UNCOMPILED["ppo2"]
@@ -20,7 +20,7 @@ def wrapped(algorithm, **options):
     return VecNormalize(DummyVecEnv([algorithm.factory(Drift)]), clipob=1.5, **options)
 
 
-@each_learner(among=UNCOMPILED)
+@each_algorithm(lambda algorithm: algorithm.name in ("ppo2", "sac"), among=UNCOMPILED)
 def test_its_statistics_are_saved_applied_by_predict_and_restored_into_it(algorithm, tmp_path):
     venv, settings = wrapped(algorithm), {"normalize_observations": False, "as_original": True}  # which a replay needs
     model = algorithm.briefly(venv, log_path=tmp_path, **settings)

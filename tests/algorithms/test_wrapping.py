@@ -152,20 +152,19 @@ def test_statistics_in_a_vector_wrapper():
     assert vars(second.return_rms) == vars(first.return_rms) and first.return_rms.count > 14
 
 
-def test_wrappers_twice_and_lost_ones_are_refused(tmp_path, capsys):
+def test_wrappers_twice_and_lost_ones_are_refused(tmp_path):
     model = stirred(PPO2.briefly(wide, wrappers=[rescaled], total_timesteps=0, save_path=tmp_path / "model"))
     expected = by_hand(model, rescaled(wide()))
     for env in (rescaled(wide()), lambda: rescaled(wide())):
         with pytest.raises(ValueError, match=r"RescaleAction already.*wrappers=\[\]"):
             score(model, env)
         assert score(model, env, wrappers=[]) == expected
-    assert score(model, wide()) == expected and "note" not in capsys.readouterr().err
+    assert score(model, wide()) == expected
     with pytest.raises(
         ValueError, match=r"RescaleAction\(min_action=-1, max_action=1\) from rescaled, which is missing"
     ):
         score(baselines.load(tmp_path / "model"), wide)
-    score(baselines.load(tmp_path / "model"), wide, wrappers=[])
-    assert "which is missing" in capsys.readouterr().err
+    assert score(model, wide, wrappers=[]) != expected
 
 
 class Gain(gymnasium.Wrapper):
@@ -218,12 +217,12 @@ def test_load_path_names_what_differs(before, after, named, capsys):
     model = PPO2.briefly(before[0], wrappers=before[1], total_timesteps=0)
     PPO2.briefly(after[0], wrappers=after[1], total_timesteps=0, load_path=model)
     said = "".join(
-        line for line in capsys.readouterr().out.splitlines() if line.startswith("Warning: Th") or "wrapper" in line
+        line for line in capsys.readouterr().out.splitlines() if line.startswith("Warning: Th") or "wrapper " in line
     )
     assert all(words in said for words in named) and bool(said) == bool(named), said
 
 
-def test_load_path_alone_brings_the_function_and_refuses_another_scaling(tmp_path, capsys):
+def test_load_path_alone_restores_the_function_and_refuses_another_scaling(tmp_path, capsys):
     flags = ["--env=Pendulum-v1", "--num_timesteps=0", "--plot_curves=False"]
     first = stirred(run.main([*flags, f"--log_path={tmp_path}/a", "--preset=general", "--network=lstm", "--nlstm=3"]))
     first.save(path := tmp_path / "model")

@@ -44,7 +44,8 @@ def test_keywords_are_last_or_summed_and_start_afresh():
 
 
 @pytest.mark.parametrize(
-    ("keywords", "message"), [(["r"], "two columns"), (["a", "sum:a"], "two columns"), (["sum:a"], "cannot be summed")]
+    ("keywords", "message"),
+    [(["r"], "r, l or t"), (["a", "sum:a"], "two columns"), (["sum:a"], "cannot be summed")],
 )
 def test_bad_keywords(keywords, message):
     with pytest.raises(UsageError, match=message):

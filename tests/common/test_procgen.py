@@ -16,6 +16,9 @@ COINRUN = "procgen-coinrun-v0"
 RANDOM = UNCOMPILED["random"]
 
 
+pytestmark = pytest.mark.needs("libqt5gui5")
+
+
 @pytest.mark.parametrize("game", GAMES)
 def test_each_game_plays_its_training_levels_and_repeats_with_a_seed(game):
     def frames(seed):
@@ -90,15 +93,15 @@ def test_the_evaluate_command_repeats_the_test(tmp_path):
 @pytest.mark.parametrize(
     ("env", "settings", "cause"),
     [
-        ("procgen-coinran-v0", {}, "Did you mean coinrun"),
+        ("procgen-coinran-v0", {}, "Choose from .*coinrun"),
         (COINRUN, {"distribution_mode": "brutal"}, "no distribution_mode"),
         (COINRUN, {"env_kwargs": {"center_agents": True}}, "Did you mean center_agent"),
         (COINRUN, {"env_kwargs": {"use_backgrounds": "no"}}, "must be True or False"),
-        (COINRUN, {"env_kwargs": {"use_sequential_levels": True}}, "does nothing with it"),
+        (COINRUN, {"env_kwargs": {"use_sequential_levels": True}}, "ignores use_sequential_levels"),
         ("procgen-maze-v0", {"distribution_mode": "exploration", "num_levels": 5}, "one fixed level"),
         (COINRUN, {"test": True, "test_start_level": 100}, "none of them in two"),
         (COINRUN, {"test": True, "num_levels": 0}, "Change num_levels"),
-        ("CartPole-v1", {"num_levels": 5}, "not a Procgen game"),
+        ("CartPole-v1", {"num_levels": 5}, "cannot apply to CartPole-v1"),
         ("CartPole-v1", {"test": True}, "needs the levels of a Procgen id"),
     ],
 )

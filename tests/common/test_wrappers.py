@@ -31,7 +31,8 @@ def test_wrappers_speak_the_old_api_of_an_old_environment():
     env = Monitor(FrameStack(RewardScaler(TimeLimit(ClipActionsWrapper(OldCounter()), 2), 3), 2), None)
     env.seed(5)
     assert np.asarray(env.reset()).tolist() == [5, 5]
-    assert env.step([9.0])[1:] == (3.0, False, {"raw_reward": 1.0})
+    _, reward, done, info = env.step([9.0])
+    assert (reward, done, info["raw_reward"]) == (3.0, False, 1.0)
     observation, _, done, info = env.step([0.5])
     assert (np.asarray(observation).tolist(), done) == ([6, 7], True)
     assert (info["TimeLimit.truncated"], info["episode"]["r"]) == (True, 1.5)

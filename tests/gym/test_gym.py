@@ -92,7 +92,7 @@ def test_the_prefix_picks_gyms_own_environment():
     assert resolve_id("CartPole-v1").spec.entry_point.startswith("gymnasium.")
     with pytest.raises(UsageError, match="Did you mean CartPole-v1"):
         resolve_id("gym:Cartpole-v1")
-    with pytest.raises(UsageError, match="Did you mean pay"):
+    with pytest.raises(UsageError, match="unexpected keyword argument 'pays'"):
         opened(CORRIDOR, env_kwargs={"pays": 1})
 
 

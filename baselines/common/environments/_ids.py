@@ -22,38 +22,34 @@ from baselines.common.environments._teams import is_module_id, team_spec
 from baselines.common.errors import UsageError, suggestion
 from baselines.common.settings.fields import coerced
 from baselines.common.tensor_env import classic_control
-from baselines.common.vec_env import choose_backend, has_display
+from baselines.common.vec_env import vec_video_recorder
 from baselines.common.wrappers import Environment, Info, Reset, Step, TimeLimit
 
 GAMES = (
     *("bigfish", "bossfight", "caveflyer", "chaser", "climber", "coinrun", "dodgeball", "fruitbot"),
     *("heist", "jumper", "leaper", "maze", "miner", "ninja", "plunder", "starpilot"),
 )
-_ID = re.compile(r"(procgen:)?procgen-(?P<game>\w+)(-v0)?")
+_PROCGEN_ID = re.compile(r"(procgen:)?procgen-(?P<game>\w+)(-v0)?")
 EnvKwargs = Mapping[str, Any]  # keyword arguments for an environment's constructor or factory
 
 ATARI_FAMILIES = ("atari", "atari_ram")
 _FAMILIES = ("mujoco", "classic_control", "box2d", "toy_text", "procgen")
 _PACKAGES = {"atari": "baselines[atari]", "mujoco": "baselines[mujoco]", "box2d": "gymnasium[box2d]"}
-_ATARI_LOOKING = re.compile(r"^ALE/|NoFrameskip|Deterministic|-ram|-v[04]$")
 _RETIRED_ATARI = re.compile(r"(?P<game>(ALE/)?\w+?)(?P<ram>-ram)?(?P<skip>NoFrameskip|Deterministic)?(?P<version>-v\d)")
 # What gym's own Atari class does where an id says nothing.
 _ATARI_PY_DEFAULTS = {"frameskip": (2, 5), "repeat_action_probability": 0.0}
 
 
-def procgen_spec(env_id: str) -> EnvSpec | None:
-    """The specification for a Procgen id, or None for any other id."""
-    if not (match := _ID.fullmatch(env_id)):
-        return None
-    if (game := match["game"]) not in GAMES:
-        raise UsageError(f"Procgen has no game {game!r}.{suggestion(game, GAMES)} Choose from {', '.join(GAMES)}.")
+def _procgen_spec(game: str) -> EnvSpec:
+    if game not in GAMES:
+        raise UsageError(f"Procgen has no game {game!r}. Choose from {', '.join(GAMES)}.")
     return EnvSpec(f"procgen-{game}-v0", f"{__name__}:ProcgenEnv", kwargs={"game": game})
 
 
 class ProcgenEnv(gymnasium.Env):
-    """Plays `num_levels` levels from `start_level`, or all for 0. With `level_from_seed`, seed k plays level k.
+    """Plays `num_levels` levels from `start_level`, or all for 0.
 
-    `info` has the "level_seed", and "is_success": whether this step completed the level.
+    With `level_from_seed`, seed k plays level k. `info` has "level_seed" and "is_success".
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 15}  # noqa: RUF012
@@ -74,20 +70,17 @@ class ProcgenEnv(gymnasium.Env):
                 raise UsageError(f"{game} has no distribution_mode {distribution_mode!r}. Choose easy or hard.")
             defaults = envpool.make_spec(self._task).config
         except ImportError as error:
-            raise UsageError(
-                f"Procgen needs EnvPool and Qt ({error}). Run: pip install 'baselines[envpool]'; apt install libqt5gui5"
-            ) from None
+            advice = "Run: pip install 'baselines[envpool]'; apt install libqt5gui5"
+            raise UsageError(f"Procgen needs EnvPool and Qt ({error}). {advice}") from None
         allowed = set(defaults._fields) - {"seed", "num_envs", "num_threads", "channel_first"}
         if options.get("use_sequential_levels"):
-            raise UsageError("EnvPool accepts use_sequential_levels, and does nothing with it. Leave it out.")
+            raise UsageError("EnvPool ignores use_sequential_levels. Leave it out.")
         if distribution_mode.lower() == "exploration" and (options.get("num_levels") or level_from_seed):
-            raise UsageError(  # EnvPool would abort the process
-                "The distribution_mode exploration has one fixed level, and no others to evaluate or test on. "
-                "Set num_levels=0, and leave those out."
-            )
-        for name in options.keys() - allowed:
-            raise UsageError(f"Procgen has no option {name} to set.{suggestion(name, allowed)}")
+            # EnvPool would abort the process.
+            raise UsageError("The mode exploration has one fixed level. Set num_levels=0, with no test.")
         for name, value in options.items():
+            if name not in allowed:
+                raise UsageError(f"Procgen has no option {name} to set.{suggestion(name, allowed)}")
             if isinstance(default := getattr(defaults, name), int):
                 options[name] = coerced(name, value, type(default))
         self._options = options | {"num_envs": 1, "num_threads": 1, "channel_first": False}
@@ -97,7 +90,7 @@ class ProcgenEnv(gymnasium.Env):
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> Reset:
         super().reset(seed=seed)
-        if seed is not None or self._pool is None:  # a pool is seeded only as it is made, which takes milliseconds
+        if seed is not None or self._pool is None:  # a pool is seeded only as it is made
             self.close()
             level = {"start_level": seed, "num_levels": 1} if self._level_from_seed and seed is not None else {}
             pool_seed = int(self.np_random.integers(2**30))
@@ -126,7 +119,7 @@ class ProcgenEnv(gymnasium.Env):
 class ResolvedId:
     """An id, with the specification that makes its environment."""
 
-    id: str  # today's id, with its `module:` prefix; resolving it again gives the same environment
+    id: str  # today's id, with its `module:` prefix; it resolves to the same environment again
     family: str | None
     own_family: str | None  # whatever env_type and env_kwargs say
     notice: str | None  # what a retired id was replaced by
@@ -139,8 +132,9 @@ class ResolvedId:
 
 
 def resolve_id(env_id: str, env_type: str | None = None, env_kwargs: EnvKwargs | None = None) -> ResolvedId:
-    """Look up `Id` or `module:Id`. `env_type` overrides the family; `env_kwargs` can turn Atari pixels into RAM."""
-    if spec := procgen_spec(env_id):
+    """Look up `Id` or `module:Id`. `env_type` overrides the family, and so may `obs_type="ram"`."""
+    if match := _PROCGEN_ID.fullmatch(env_id):
+        spec = _procgen_spec(match["game"])
         return ResolvedId(spec.id, "procgen", "procgen", None, spec)
     if is_module_id(env_id):
         return ResolvedId(env_id, "pettingzoo", "pettingzoo", None, team_spec(env_id))
@@ -157,7 +151,7 @@ def resolve_id(env_id: str, env_type: str | None = None, env_kwargs: EnvKwargs |
 
 
 def portable(resolved: ResolvedId) -> ResolvedId:
-    """Make an id fit for a worker, which cannot import the user's script but can be sent the script's class."""
+    """Prepare an id for a worker, which cannot import the user's script but can get its class."""
     entry_point = resolved.spec.entry_point
     if not (isinstance(entry_point, str) and entry_point.startswith("__main__:")):
         return resolved
@@ -177,7 +171,7 @@ def _find_in_gym(name: str) -> tuple[EnvSpec, str]:
 
 
 def _is_users_own_in_gym(name: str) -> bool:
-    """Whether the user registered this id with gym alone. Gymnasium's of the same name must then not replace it."""
+    """Whether the user registered this id with gym alone. Gymnasium's must then not replace it."""
     in_gym, in_gymnasium = _find_gym_spec(name), gymnasium.registry.get(name)
     if in_gym is None or _home_module(in_gym).startswith(("gym.", "ale_py")):
         return False
@@ -193,7 +187,7 @@ def _find(name: str) -> tuple[EnvSpec, str | None]:
     try:
         namespace, base, version = parse_env_id(name)
     except gymnasium.error.Error:
-        raise UsageError(f"{name!r} is not an environment id such as CartPole-v1 or my_module:MyEnv-v0.") from None
+        raise UsageError(f"{name!r} is not an environment id, such as CartPole-v1.") from None
     if find_highest_version(namespace, base) is None:
         with contextlib.suppress(ImportError):
             _import_ale()
@@ -211,12 +205,11 @@ def _find(name: str) -> tuple[EnvSpec, str | None]:
         import gym  # noqa: F401
     if name in _gym_registry():
         return _find_in_gym(name)
-    hint = suggestion(name, [*(known for known, spec in registry.items() if not _is_unusable(spec)), *_gym_registry()])
-    if newest is not None:
-        hint = f" Did you mean {get_env_id(namespace, base, newest)}?"
-    elif not sys.modules.get("ale_py") and _ATARI_LOOKING.search(name):
-        hint += f" If it is an Atari game, run: pip install '{_PACKAGES['atari']}'"
-    raise UsageError(f"Unknown environment {name!r}.{hint or ' If a module registers it, name it as module:' + name}")
+    known = [*(each for each, spec in registry.items() if not _is_unusable(spec)), *_gym_registry()]
+    hint = suggestion(name, known) or f" If a module registers it, name it as module:{name}."
+    if not sys.modules.get("ale_py"):
+        hint += f" Atari games need: pip install '{_PACKAGES['atari']}'"
+    raise UsageError(f"Unknown environment {name!r}.{hint}")
 
 
 def _is_unusable(spec: EnvSpec) -> bool:
@@ -235,7 +228,8 @@ def _find_retired_atari(name: str) -> tuple[EnvSpec, str] | None:
         return None
     changes: dict[str, object] = {"obs_type": "ram"} if match["ram"] else {}
     if match["skip"] == "Deterministic":
-        changes["frameskip"] = 3 if match["game"].endswith("SpaceInvaders") else 4  # at 4, its lasers are unseen
+        # With a skip of 4, the lasers of Space Invaders are unseen.
+        changes["frameskip"] = 3 if match["game"].endswith("SpaceInvaders") else 4
     listed = " and ".join(f"{key}={value!r}" for key, value in changes.items())
     notice = f"{name} is retired; using {spec.id} with {listed}."
     return dataclasses.replace(spec, kwargs={**spec.kwargs, **changes}), notice
@@ -281,27 +275,26 @@ def make_from_spec(spec: EnvSpec, env_kwargs: EnvKwargs, frame_by_frame: bool = 
     except (TypeError, ValueError, AssertionError, RuntimeError, OSError, KeyError, gymnasium.error.Error) as error:
         if not env_kwargs:
             raise
-        cause = str(error).partition(" was raised from the environment creator")[0].rstrip(".")
-        raise UsageError(
-            f"{spec.id} cannot be made with env_kwargs {', '.join(env_kwargs)}: {cause}.{_keyword_hint(spec, cause)}"
-        ) from error
+        # Gymnasium appends all the arguments, which may be secret.
+        cause = str(error).partition(" was raised from the environment creator")[0]
+        raise UsageError(f"{spec.id} cannot be made with {', '.join(env_kwargs)}: {cause}") from error
 
 
 def _render_without_a_display(family: str | None) -> None:
     """Left to choose, MuJoCo and pygame look for a window system first."""
-    if has_display():
+    if vec_video_recorder.has_display():
         return
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     if family == "mujoco":
-        import mujoco  # noqa: F401  (first, because with the variable set, a missing EGL would fail the import)
+        import mujoco  # noqa: F401  (first, since with MUJOCO_GL set a missing EGL would fail it)
 
-        choose_backend()
+        vec_video_recorder.choose_backend()
 
 
 @contextlib.contextmanager
 def _without_model_deprecations(family: str | None) -> Iterator[None]:
-    """MuJoCo complains of Gymnasium's own model files, on the screen and in a file in the working folder."""
+    """MuJoCo complains of Gymnasium's own model files, on screen and in the working folder."""
     if family != "mujoco":
         yield
         return
@@ -313,16 +306,6 @@ def _without_model_deprecations(family: str | None) -> Iterator[None]:
         yield
     finally:
         mujoco.set_mju_user_warning(previous)
-
-
-def _keyword_hint(spec: EnvSpec, cause: str) -> str:
-    unexpected = re.search(r"unexpected keyword argument '(\w+)'", cause)
-    if not unexpected:
-        return ""
-    parameters = inspect.signature(_creator(spec)).parameters.values()
-    names = [parameter.name for parameter in parameters if parameter.kind is not parameter.VAR_KEYWORD]
-    names.append("max_episode_steps")
-    return suggestion(unexpected[1], names) or f" It takes {', '.join(names)}."
 
 
 class _GymSpec(EnvSpec):
@@ -359,18 +342,18 @@ def _find_gym_spec(name: str) -> _GymSpec | None:
 
 
 def _counting_frames(spec: _GymSpec) -> _GymSpec:
-    """gym limits Atari games in steps, so the limit must grow when the id's own frame skip is turned off."""
+    """gym limits Atari games in steps, so the limit must grow when the id's frame skip is off."""
     skip = spec.kwargs.get("frameskip", 1)
     frames = statistics.mean(range(*skip)) if isinstance(skip, tuple) else skip
     return dataclasses.replace(spec, max_episode_steps=spec.max_episode_steps and int(spec.max_episode_steps * frames))
 
 
 def _make_with_gym(spec: _GymSpec, env_kwargs: EnvKwargs) -> Environment:
-    """An environment in its own step API. `gym.make` is left out, because its checks fail on NumPy 2."""
+    """An environment in its own step API. It avoids `gym.make`, whose checks fail on NumPy 2."""
     creator, options = _creator(spec), {**spec.kwargs, **env_kwargs}
     limit = options.pop("max_episode_steps", None) or spec.max_episode_steps
     if options.get("render_mode") == "rgb_array" and not _takes_render_mode(creator):
-        del options["render_mode"]  # such an environment is told the mode at each call of render()
+        del options["render_mode"]  # it is told the mode at each call of render()
     env = creator(**options)
     env.unwrapped.spec = dataclasses.replace(spec, max_episode_steps=None if limit == -1 else limit)
     return env if limit in (None, -1) else TimeLimit(env, limit)

@@ -1,6 +1,7 @@
-"""The wrappers that a run puts on an environment: its preprocessing, and those that keep its raw scores."""
+"""The wrappers that a run puts on an environment, for preprocessing and to keep raw scores."""
 
 from collections import deque
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,25 +9,16 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box
 
 from baselines.common import wrappers
-from baselines.common._validation import LIFE_LOST, LOST_LIFE, checked_step, has_report
+from baselines.common._imports import import_reference
+from baselines.common._validation import LIFE_LOST, LOST_LIFE, Step, checked_step, has_report
 from baselines.common.environments._ids import EnvKwargs, ResolvedId, make_from_spec
-from baselines.common.errors import UsageError
+from baselines.common.environments._teams import as_team
+from baselines.common.errors import UsageError, UsageTypeError
 from baselines.common.settings import EnvironmentSettings
 from baselines.common.spaces import is_channel_first, is_image
-from baselines.common.vec_env import VecEnv, VecEnvObservationWrapper, VecFrameStack
-from baselines.common.wrappers import (
-    EPISODE_RECORDERS,
-    Environment,
-    EpisodicLifeEnv,
-    Monitor,
-    Reset,
-    RunningEpisode,
-    Step,
-    Wrapper,
-    as_gymnasium,
-    class_names,
-    layers,
-)
+from baselines.common.tensor_env import TensorEnv
+from baselines.common.vec_env import VecEnv, VecEnvObservationWrapper, VecFrameStack, is_vectorized
+from baselines.common.wrappers import Environment, RunningEpisode, as_gymnasium, class_names, layers
 
 ATARI_SWITCHES = ("noop_max", "episodic_life", "fire_reset", "clip_rewards")
 IMAGE_SETTINGS = ("frame_size", "grayscale")
@@ -46,11 +38,9 @@ def make_game(spec: EnvSpec, env_kwargs: EnvKwargs, noop_max: int = 30, skip: in
     options, skip = dict(env_kwargs), skip or _usual_skip(spec)
     limit = options.pop("max_episode_steps", None)
     if options.get("frameskip", 1) != 1:
-        raise UsageError(
-            "Atari preprocessing skips frames itself. Drop frameskip from env_kwargs, and set frame_skip instead."
-        )
+        raise UsageError("Drop frameskip from env_kwargs, and set frame_skip instead.")
     env = make_from_spec(spec, options, frame_by_frame=True)
-    if wrappers.action_meanings(env)[wrappers.NOOP] == "NOOP":  # Backgammon has no way to idle
+    if wrappers.action_meanings(env)[0] == "NOOP":  # Backgammon has no way to idle
         env = wrappers.NoopResetEnv(env, noop_max)
     is_bare = spec.entry_point == "ale_py.env:AtariEnv" and not (spec.max_episode_steps or spec.additional_wrappers)
     env = wrappers.EmulatorMaxAndSkip(env, skip) if is_bare and skip > 2 else wrappers.MaxAndSkipEnv(env, skip)
@@ -106,64 +96,72 @@ class AtariSteps(NamedTuple):
 
 
 class GeneralSteps(NamedTuple):
-    """The preprocessing of every other environment. By default there is none."""
+    """The wrappers that any environment can get. By default they only keep its score."""
 
-    frame_skip: int = 1
-    summed: tuple[str, ...] = ()  # further entries of info that add up over skipped frames
-    max_episode_steps: int | None = None
-    frame_size: int | None = None
-    grayscale: bool = False
+    frame_skip: int | None
+    summed: list[str]  # entries of info whose totals are logged, and so must count skipped frames
+    max_episode_steps: int | None
+    user_wrappers: list[Callable[..., object]]
+    frame_size: int | None
+    grayscale: bool | None
+    reward_scale: float
 
     @classmethod
     def of(cls, settings: EnvironmentSettings) -> "GeneralSteps":
-        """The steps that the settings ask for."""
-        # A run's settings also name the entries whose totals it logs, and those must not miss the skipped frames.
-        keywords = getattr(settings, "info_keywords", ())
-        summed = tuple(keyword.removeprefix("sum:") for keyword in keywords if keyword.startswith("sum:"))
-        skip, grayscale = settings.frame_skip or 1, bool(settings.grayscale)
-        return cls(skip, summed, settings.max_episode_steps, settings.frame_size, grayscale)
+        """The part of the settings that a worker needs."""
+        summed = wrappers.summed_keywords(getattr(settings, "info_keywords", ()))
+        own = [import_reference(each, "a wrapper") if isinstance(each, str) else each for each in settings.wrappers]
+        same_name = {name: getattr(settings, name) for name in cls._fields if hasattr(settings, name)}
+        return cls(summed=summed, user_wrappers=own, **same_name)
 
-    def with_frame_skip(self, env: Environment) -> Environment:
-        """Add the frame skip, if there is one."""
-        if self.frame_skip == 1:
-            return env
-        for layer in layers(env):
-            if _SKIPPING_WRAPPERS.intersection(class_names(layer)) or getattr(layer, "_frameskip", 1) != 1:
-                raise UsageError(
-                    f"frame_skip={self.frame_skip} would multiply the skip of the environment's own "
-                    f"{type(layer).__name__}. Drop one of the two."
-                )
-        return wrappers.FrameSkip(wrappers.as_gymnasium(env), self.frame_skip, self.summed)
+    def wrap(self, env: Environment, keep_open: bool) -> "ScoreMonitor":
+        """Apply the steps. With `keep_open`, closing the result leaves `env` open."""
+        if self.frame_skip not in (None, 1):
+            _refuse_second_skip(env)
+            env = wrappers.FrameSkip(as_gymnasium(env), self.frame_skip, self.summed)
+        env, keeper = _insert_score_keeper(env)
+        if keep_open:
+            env = KeepOpen(env)
+        # Outside the keeper, which then reports the episodes that a user's Monitor never sees end.
+        if self.max_episode_steps:
+            env = wrappers.TimeLimit(env, self.max_episode_steps)
+        wrapped_by = []
+        for wrapper in self.user_wrappers:
+            inner, env = env, single_environment(wrapper(env), wrapper)
+            wrapped_by.append((wrapper, inner, env))
+        if self.frame_size or self.grayscale:
+            size = [self.frame_size] * 2 if self.frame_size else (env.observation_space.shape or ())[1::-1]
+            env = wrappers.WarpFrame(env, *size, grayscale=bool(self.grayscale))  # type: ignore[misc]
+        if self.reward_scale != 1:
+            env = wrappers.RewardScaler(env, self.reward_scale)
+        return ScoreMonitor(env, keeper, wrapped_by)
 
-    def with_resizing(self, env: Environment) -> Environment:
-        """Add the resizing and greying of images, if there is any."""
-        if self.frame_size is None and not self.grayscale:
-            return env
-        space = env.observation_space
-        if not (is_image(space) and space.dtype == np.uint8 and space.shape[2:] in ((), (1,), (3,))):
-            raise UsageError(
-                f"frame_size and grayscale need uint8 images shaped [H, W], [H, W, 1] or [H, W, 3], not {space}. "
-                "Drop them, or make such images with wrappers."
-            )
-        height, width = (self.frame_size or side for side in space.shape[:2])
-        return wrappers.WarpFrame(env, width, height, self.grayscale)
 
-    def notes(self) -> list[str]:
-        """Lines for the start-up summary."""
-        notes = [f"Frame skip: {self.frame_skip}, with rewards and costs summed"] if self.frame_skip > 1 else []
-        if self.frame_size:
-            notes.append(f"Images are resized to {self.frame_size}×{self.frame_size}")
-        return [*notes, "Images are turned grey"] if self.grayscale else notes
+def _refuse_second_skip(env: Environment) -> None:
+    for layer in layers(env):
+        names = class_names(layer)
+        if _SKIPPING_WRAPPERS.intersection(names) or getattr(layer, "_frameskip", 1) != 1:
+            raise UsageError(f"frame_skip would multiply the skip of {names[0]}. Drop one of them.")
+
+
+def single_environment(made: object, maker: object) -> Environment:
+    """What a factory or a wrapper has returned, as one environment."""
+    env = made.as_gymnasium() if isinstance(made, TensorEnv) else as_team(made)
+    if is_vectorized(env) or not wrappers.is_environment(env):
+        raise UsageTypeError(f"{wrappers.name_of(maker)} must return one environment, not {env!r}.")
+    return env
+
+
+class KeepOpen(wrappers.Wrapper):
+    """Lets the wrappers around a user's environment close, and leaves the environment open."""
+
+    def close(self) -> None:
+        pass
 
 
 def with_frame_stack(venv: VecEnv, count: int) -> VecEnv:
     """Stack the last `count` observations: vectors end to end, and images as channels."""
-    space = venv.observation_space
-    if not (isinstance(space, Box) and space.shape):
-        raise UsageError(
-            f"frame_stack needs Box observations with at least one axis, not {space}. "
-            "Drop it, or add wrappers=gymnasium.wrappers:FlattenObservation."
-        )
+    space: Any = venv.observation_space
     if is_image(space) and (len(space.shape) == 2 or is_channel_first(space)):
         venv = _ChannelsLast(venv)
     return VecFrameStack(venv, count)
@@ -181,10 +179,10 @@ class _ChannelsLast(VecEnvObservationWrapper):
         return obs[..., None] if obs.ndim == 3 else np.moveaxis(obs, 1, -1)
 
 
-class ScoreKeeper(Wrapper):
+class ScoreKeeper(wrappers.Wrapper):
     """Counts scores low in a chain of wrappers, for the `ScoreMonitor` at its top.
 
-    It adds nothing to `info`, because Gymnasium's RecordEpisodeStatistics fails on finding an "episode" there.
+    It adds nothing to `info`, because RecordEpisodeStatistics fails on finding "episode" there.
     """
 
     def __init__(self, env: Environment) -> None:
@@ -199,7 +197,7 @@ class ScoreKeeper(Wrapper):
             self.finished.append(self._episode)
         self._episode = RunningEpisode()
 
-    def _reset(self, **options: object) -> Reset:
+    def _reset(self, **options: object) -> wrappers.Reset:
         self._episode = RunningEpisode()
         return super()._reset(**options)
 
@@ -213,18 +211,16 @@ class ScoreKeeper(Wrapper):
         return step
 
 
-class ScoreMonitor(Monitor):
-    """Reports a `ScoreKeeper`'s scores, including those of episodes that a wrapper in between ends early."""
+class ScoreMonitor(wrappers.Monitor):
+    """Reports a `ScoreKeeper`'s scores, even of episodes that a wrapper in between ends early."""
 
-    def __init__(self, env: Environment, keeper: ScoreKeeper) -> None:
+    def __init__(self, env: Environment, keeper: ScoreKeeper, wrapped_by: list[Any]) -> None:
+        """`wrapped_by` has each entry of `wrappers`, what it was given and what it returned."""
         super().__init__(as_gymnasium(env), None, allow_early_resets=True)
-        self._keeper = keeper
-        # For `wrapper_layers`: each entry of the setting `wrappers`, what it was given, and what it returned.
-        self.wrapped_by: list[tuple[object, Environment, Environment]] = []
-        # Other projects' copies do not mark a lost life in info.
-        self._foreign_lives = [
-            each for each in layers(env) if _ends_lives(each) and not isinstance(each, EpisodicLifeEnv)
-        ]
+        self._keeper, self.wrapped_by = keeper, wrapped_by
+        # Other projects' copies of EpisodicLifeEnv do not mark a lost life in info.
+        lives = filter(_ends_lives, layers(env))
+        self._foreign_lives = [each for each in lives if not isinstance(each, wrappers.EpisodicLifeEnv)]
 
     def step(self, action: object) -> Step:
         keeper, step = self._keeper, self.env.step(action)
@@ -250,17 +246,17 @@ def _ends_lives(layer: object) -> bool:
 
 
 def _holds_own_recorder(env: Environment) -> bool:
-    """Whether `env` reports whole episodes itself. A recorder above EpisodicLifeEnv sees single lives, so not that."""
+    """Whether `env` reports whole episodes. A recorder outside EpisodicLifeEnv sees only lives."""
     for layer in reversed(list(layers(env))):
         if _ends_lives(layer):
             break
-        if EPISODE_RECORDERS.intersection(class_names(layer)):
+        if wrappers.EPISODE_RECORDERS.intersection(class_names(layer)):
             return True
     return False
 
 
-def insert_score_keeper(env: Environment) -> tuple[Environment, ScoreKeeper]:
-    """Put a `ScoreKeeper` beneath the learning aids of `env`, or on top if there are none or it keeps its own score."""
+def _insert_score_keeper(env: Environment) -> tuple[Environment, ScoreKeeper]:
+    """Put one beneath the learning aids of `env`, or on top if it has none or keeps its score."""
     aids = [layer for layer in layers(env) if _LEARNING_AIDS.intersection(class_names(layer))]
     if not aids or _holds_own_recorder(env):
         keeper = ScoreKeeper(as_gymnasium(env))
@@ -270,7 +266,7 @@ def insert_score_keeper(env: Environment) -> tuple[Environment, ScoreKeeper]:
 
 
 def remove_score_keeper(env: Environment) -> None:
-    """Undo `insert_score_keeper`, for an environment that goes back to its owner."""
+    """Undo `_insert_score_keeper`, for an environment that goes back to its owner."""
     for layer in layers(env):
         if isinstance(getattr(layer, "env", None), ScoreKeeper):
             layer.env = layer.env.env

@@ -1,4 +1,4 @@
-"""A PettingZoo ParallelEnv as one Gymnasium environment, so that workers, monitors and videos serve it too."""
+"""A PettingZoo ParallelEnv as one Gymnasium environment, so that workers and monitors serve it."""
 
 import functools
 import re
@@ -28,62 +28,48 @@ def is_module_id(env_id: str) -> bool:
 
 
 def team_spec(env_id: str) -> EnvSpec:
-    """The specification for the name of a module with a `parallel_env`, such as mpe2.simple_spread_v4."""
-    try:
-        if _registered(env_id):
-            return EnvSpec(env_id, f"{__name__}:make_team", kwargs={"module": env_id}, order_enforce=False)
-        module = _module(env_id)
-    except UsageError as error:
-        if is_standard_team(env_id):
-            raise UsageError(f"{error} MPE comes with: pip install 'baselines[pettingzoo]'") from None
-        raise
-    if not hasattr(module, "parallel_env"):
-        kind = "is turn-based" if hasattr(module, "env") else "is not an environment id"
-        raise UsageError(f"{env_id} {kind}: it has no parallel_env, in which all agents act at once.")
+    """The specification for a module with a `parallel_env`, such as mpe2.simple_spread_v4."""
+    _parallel_env(env_id)  # to refuse a bad id at once
     return EnvSpec(env_id, f"{__name__}:make_team", kwargs={"module": env_id}, order_enforce=False)
 
 
 def make_team(module: str, **options: object) -> "TeamEnv":
     """The entry point that `team_spec` names."""
-    return TeamEnv((_registered(module) or _module(module).parallel_env)(**options))
+    return TeamEnv(_parallel_env(module)(**options))
 
 
 def is_standard_team(env_id: str) -> bool:
-    """Whether an id has the form of one of MPE's or PettingZoo's own tasks, which a checkpoint may name."""
+    """Whether an id has the form of MPE's or PettingZoo's own, which a checkpoint may name."""
     return bool(_STANDARD_ID.fullmatch(env_id))
 
 
-def _module(env_id: str) -> Any:
-    standard = _STANDARD_ID.fullmatch(env_id)
-    return import_module(".".join(standard.groups()) if standard else env_id, "the environment")
-
-
-def _registered(env_id: str) -> Callable[..., Any] | None:
-    """PettingZoo's `make` for one of its own tasks, whose modules are deprecated from 1.28 on."""
-    if not env_id.startswith("pettingzoo.") or not (standard := _STANDARD_ID.fullmatch(env_id)):
-        return None
-    package = import_module("pettingzoo", "the environment")
-    name = f"{standard[1].partition('.')[2]}/{'-v'.join(standard[2].rsplit('_v', 1))}"
-    return (
-        functools.partial(package.make, "parallel", name) if name in getattr(package, "parallel_registry", ()) else None
-    )
+def _parallel_env(env_id: str) -> Callable[..., Any]:
+    if (standard := _STANDARD_ID.fullmatch(env_id)) and standard[1] != "mpe2":
+        # From 1.28 on, PettingZoo has a registry, and deprecates the modules of its own tasks.
+        package = import_module("pettingzoo", "the environment")
+        name = f"{standard[1].partition('.')[2]}/{'-v'.join(standard[2].rsplit('_v', 1))}"
+        if name in getattr(package, "parallel_registry", ()):
+            return functools.partial(package.make, "parallel", name)
+    module = import_module(env_id, "the environment")
+    if not hasattr(module, "parallel_env"):
+        kind = "is turn-based" if hasattr(module, "env") else "is not an environment id"
+        raise UsageError(f"{env_id} {kind}: it has no parallel_env, where all agents act at once.")
+    return module.parallel_env
 
 
 def as_team(env: Any) -> Any:
     """Wrap a multi-agent environment, and return anything else as it is."""
-    if isinstance(env, type):
-        return env
     if "AECEnv" in class_names(env):
-        raise UsageError("This PettingZoo environment is turn-based. Pass its parallel_env(), if it has one.")
+        raise UsageError("This PettingZoo environment is turn-based. Pass its parallel_env().")
     return TeamEnv(env) if "ParallelEnv" in class_names(env) else env
 
 
 class TeamEnv(gymnasium.Env):
-    """Observes, for each possible agent, its "observation", whether it is "present", and its "action_mask".
+    """Observes each possible agent's "observation", whether it is "present", and "action_mask".
 
-    An episode lasts until no agent is left, and its reward is the mean over the possible agents. `info["agents"]`
-    has, for each agent that acted, its reward, whether it has left, and its last observation if it was truncated.
-    An agent that has left is listed again if it gets a reward.
+    An episode lasts until no agent is left, and its reward is the mean over the possible agents.
+    `info["agents"]` has, for each agent that acted or was rewarded, its reward, whether it has
+    left, and its last observation if it was truncated.
     """
 
     def __init__(self, env: Any) -> None:
@@ -109,21 +95,20 @@ class TeamEnv(gymnasium.Env):
         observations, rewards, terminations, truncations, infos = self.team.step(
             {agent: action[self._names[agent]] for agent in acting}
         )
-        outcomes = {}
-        for agent in acting:
+        outcomes: dict[str, tuple[float, bool, Observation]] = {}
+        for agent in [*acting, *(each for each in self._names if each not in acting)]:
             name, reward = self._names[agent], float(checked_reward(rewards.get(agent, 0.0)))
-            terminated = checked_flag(terminations.get(agent), f"terminations[{agent!r}]")
-            truncated = checked_flag(truncations.get(agent), f"truncations[{agent!r}]")
-            has_future = truncated and not terminated and agent in observations
-            last = self._last_observation(name, observations[agent]) if has_future else None
-            outcomes[name] = reward, terminated or truncated or agent not in self.team.agents, last
             score, length = self._scores.get(name, (0.0, 0))
-            self._scores[name] = [score + reward, length + 1]
-        for agent, name in self._names.items():
-            if agent not in acting and (reward := float(checked_reward(rewards.get(agent, 0.0)))):
-                score, length = self._scores.get(name, (0.0, 0))
+            if agent in acting:
+                terminated = checked_flag(terminations.get(agent), f"terminations[{agent!r}]")
+                truncated = checked_flag(truncations.get(agent), f"truncations[{agent!r}]")
+                has_future = truncated and not terminated and agent in observations
+                last = self._last_observation(name, observations[agent]) if has_future else None
+                has_left = terminated or truncated or agent not in self.team.agents
+                outcomes[name], self._scores[name] = (reward, has_left, last), [score + reward, length + 1]
+            elif reward:
                 outcomes[name], self._scores[name] = (reward, length > 0, None), [score + reward, length]
-        # Some environments keep an agent that has ended among their agents. It can join again once it has gone.
+        # Some environments keep an ended agent in `agents`. It can join again once it has gone.
         self._left = {*self._left, *(each for each in acting if outcomes[self._names[each]][1])} & {*self.team.agents}
         observation, info = self._observe(observations, infos), Info(agents=outcomes)
         costs = [cost for agent in acting if (cost := as_number(infos.get(agent, {}).get("cost"))) is not None]
@@ -142,11 +127,11 @@ class TeamEnv(gymnasium.Env):
         return kept(fitter(self._parts[name]["observation"], None, model_dtype, f"[{name!r}]")(observation))
 
     def _observe(self, observations: Mapping[Hashable, Observation], infos: Mapping[Hashable, Info]) -> Observation:
-        """The team's observation. An absent agent keeps its last one, which nothing learns from."""
+        """The team's observation. An absent agent keeps its last one, which is not learned from."""
         self._present = [agent for agent in self.team.agents if agent not in self._left]
         for agent in self._present:
             if agent not in self._names or agent not in observations:
-                raise RunError(f"Agent {agent!r} is to act, but has no observation or is not in possible_agents.")
+                raise RunError(f"Agent {agent!r} has no observation, or is not in possible_agents.")
         joint = {}
         for agent, name in self._names.items():
             present = agent in self._present
@@ -162,9 +147,9 @@ class TeamEnv(gymnasium.Env):
 
 def _choice_sizes(space: AnySpace) -> list[int]:
     """How many options each choice has, for the spaces that take masks."""
-    return np.ravel(
-        space.n if isinstance(space, Discrete) else space.nvec if isinstance(space, MultiDiscrete) else []
-    ).tolist()
+    if isinstance(space, MultiDiscrete):
+        return space.nvec.ravel().tolist()
+    return [int(space.n)] if isinstance(space, Discrete) else []
 
 
 def _blank(space: gymnasium.Space) -> Observation:

@@ -12,8 +12,8 @@ from baselines.common.running_mean_std import frozen_copy
 from baselines.common.vec_env import VecEnv, inner_layers
 from baselines.common.wrappers import MOMENTS, Layer, class_names, layers, running_statistics, wrapper_layers
 
-# mean, var and count, with a row for each copy. A VecNormalize adds its `depth`, the number of layers inside it, and
-# for observations its `clip` and `epsilon`.
+# mean, var and count, with a row for each copy. A VecNormalize adds its `depth`, the number of
+# layers inside it, and for observations its `clip` and `epsilon`.
 Rows = Mapping[str, Any]
 Statistics = Mapping[str, Rows]  # by the names in KINDS
 KINDS = {"obs_rms": "observations", "return_rms": "rewards"}
@@ -22,21 +22,21 @@ _NO_CLIP = float(np.finfo(np.float32).max)
 
 
 class Wrapping:
-    """Reads, writes and freezes the statistics of a VecNormalize or of Gymnasium's normalising wrappers.
+    """Reads, writes and freezes the statistics of VecNormalize or Gymnasium's normalising wrappers.
 
-    A vector's own wrappers are read each time, because scripts assign new statistics to them. Those inside its copies
-    may live in workers that a model outlasts, so only the methods that are given the `venv` reach them.
+    A vector's own wrappers are read each time, because scripts assign new statistics to them. Those
+    inside its copies may be in workers that a model outlasts, so reaching them needs the `venv`.
     """
 
     def __init__(self, layers: list[Layer] | None = None, statistics: Statistics | None = None) -> None:
         self.layers = layers  # innermost first; None where they were not recorded
         self._kept = dict(statistics or {})
         self._in_copies: list[str] = []
-        self._in_vector: dict[str, tuple[Any, str, int | None]] = {}  # the wrapper, its attribute and its depth
+        self._in_vector: dict[str, tuple[Any, str, int | None]] = {}  # wrapper, attribute, depth
 
     @classmethod
     def of(cls, venv: VecEnv) -> Self:
-        """That of live environments."""
+        """Find the wrappers of a VecEnv and of its copies."""
         copies = inner_layers(venv) or [[]]
         wrapping = cls([*copies[0], *wrapper_layers(venv)])
         in_copies = [sorted(name for layer in each for name in layer["statistics"]) for each in copies]
@@ -48,8 +48,8 @@ class Wrapping:
                 names.append(name)
         if len(set(names)) < len(names) or any(each != in_copies[0] for each in in_copies):
             raise UsageError(
-                "A normalising wrapper lies beneath another of its kind, or is in only some copies, so its statistics "
-                "cannot be saved. Keep one in each copy, or use normalize_observations and normalize_rewards."
+                "These normalising wrappers' statistics cannot be saved. Keep one of a kind in "
+                "every copy, or use normalize_observations and normalize_rewards."
             )
         wrapping.refresh(venv)
         return wrapping
@@ -74,7 +74,7 @@ class Wrapping:
         self._kept = {name: _rows(venv.get_attr(name)) for name in self._in_copies}
 
     def write(self, statistics: Statistics, venv: VecEnv | None = None, *, frozen: bool = False) -> None:
-        """Each copy takes its own row. Frozen copies, or another number of them, take all the rows pooled."""
+        """Each copy takes its own row. If frozen, or of another number, all take pooled rows."""
         for name, present in self.statistics.items():
             saved = statistics.get(name)
             if saved is None or saved["mean"].shape[1:] != present["mean"].shape[1:]:
@@ -92,7 +92,7 @@ class Wrapping:
 
     @contextlib.contextmanager
     def frozen_at(self, statistics: Statistics, venv: VecEnv) -> Iterator[None]:
-        """Meanwhile the wrappers apply these statistics and gather none. Then they have their own again."""
+        """In this block, the wrappers apply these statistics and do not update them."""
         before = self.statistics
         own = {name: self._held(name, venv) for name in before.keys() & statistics.keys()}
         try:
@@ -105,7 +105,7 @@ class Wrapping:
                     self._hold(name, running, index, venv)
 
     def observation_rule(self) -> tuple[Rows, list[Layer]] | None:
-        """How a known wrapper normalises observations, if one does, and those outside it that change them further."""
+        """How a wrapper normalises observations, if any, and the outer ones that change them."""
         rows, chain = self.statistics.get("obs_rms"), self.layers or []
         if rows is not None and "depth" not in rows:
             depth = next((i + 1 for i, layer in enumerate(chain) if layer["name"] == "NormalizeObservation"), 0)
@@ -123,7 +123,7 @@ class Wrapping:
         return [layer for layer in self.layers if "obs_rms" not in layer["statistics"]]
 
     def _settings(self, name: str) -> dict[str, str]:
-        """The further attributes of a VecNormalize that its observations depend on, by their keys in `Rows`."""
+        """A VecNormalize's other attributes that shape observations, by their keys in `Rows`."""
         wrapper, _, depth = self._in_vector.get(name, (None, None, None))
         if depth is None or name != "obs_rms":
             return {}
@@ -142,7 +142,7 @@ class Wrapping:
 
 
 def wrapper_normalizes(env: Any) -> set[str]:
-    """Which of "observations" and "rewards" the wrappers of a VecEnv, or of one environment, keep statistics of."""
+    """Which of "observations" and "rewards" the wrappers of a VecEnv or environment normalise."""
     names = [name for layer in layers(env) for name in running_statistics(layer)]
     names += [name for each in inner_layers(env) for layer in each for name in layer["statistics"]]
     return {KINDS[name] for name in names}

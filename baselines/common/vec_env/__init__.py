@@ -4,17 +4,15 @@ import contextlib
 import copy
 import functools
 import random
-import re
 from collections.abc import Callable
 from types import MethodType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 import optree
-from gymnasium.vector import AsyncVectorEnv
 
 from baselines.common._machine import clear_mpi_env_vars
-from baselines.common.vec_env._adapters import as_vec_env, is_vectorized, unseeded
+from baselines.common.vec_env._adapters import as_vec_env, envpool_seed, is_vectorized
 from baselines.common.vec_env.dummy_vec_env import DummyVecEnv
 from baselines.common.vec_env.subproc_vec_env import ShmemVecEnv, SubprocVecEnv
 from baselines.common.vec_env.vec_env import (
@@ -31,18 +29,13 @@ from baselines.common.vec_env.vec_env import (
 from baselines.common.vec_env.vec_video_recorder import (
     EpisodeRecorder,
     VecVideoRecorder,
-    VideoFile,
-    choose_backend,
     explaining_missing_libraries,
-    frame_rate,
     frames_of,
     has_display,
-    require_display,
-    require_opengl,
     unused_path,
 )
 from baselines.common.vec_env.vec_wrappers import VecExtractDictObs, VecFrameStack, VecMonitor, VecNormalize
-from baselines.common.wrappers import Layer, class_names, layers, named_layers, wrapper_layers
+from baselines.common.wrappers import Layer, layers, named_layers, remote_wrapper_names, wrapper_layers
 
 __all__ = [
     "AlreadySteppingError",
@@ -69,30 +62,26 @@ _DEPTH = 5  # of objects within objects; an attribute such as a logger leads on 
 
 
 def inner_layers(venv: VecEnv) -> list[list[Layer]]:
-    """Each copy's wrappers, innermost first. A pool that is written in another language has none."""
+    """Each copy's wrappers, innermost first. A pool that is written in C++ has none."""
     *_, core = layers(venv)
     if isinstance(core, SubprocVecEnv):
         return [core._visit(wrapper_layers, index) for index in range(core.num_envs)]  # type: ignore[arg-type]
     if isinstance(members := getattr(core, "__dict__", {}).get("envs"), list | tuple):
         return [*map(wrapper_layers, members)]
-    # Other libraries' workers show their wrappers only in a description, "<Outer<Inner<Core>>>".
-    descriptions = core.call("__str__") if isinstance(core, AsyncVectorEnv) else []
-    if "SubprocVecEnv" in class_names(core) and hasattr(core, "env_method"):
-        descriptions = core.env_method("__str__")
-    return [named_layers(reversed(re.findall(r"<(\w+)[^<>]*(?=<\w+[ <,])", text))) for text in descriptions]
+    return [*map(named_layers, remote_wrapper_names(core))]
 
 
 def detached_method(venv: VecEnv, name: str) -> Callable[..., Any]:
-    """That of the first environment, as it is now. Raises UsageError if there is none."""
+    """A method of the first environment, bound to a copy of it. Raises UsageError if none."""
     if not isinstance(core := venv.unwrapped, SubprocVecEnv):
         return detached(venv.get_attr(name, 0)[0])
-    # The copy stays in the worker, since pickling fails for some environments and builds others anew.
+    # The copy stays in the worker, since pickling fails for some environments and resets others.
     core._visit(functools.partial(_attach_copy, name), 0)  # type: ignore[arg-type]
     return lambda *arguments: core.env_method(f"_detached_{name}", *arguments, indices=0)[0]
 
 
 def detached(value: Any, depth: int = _DEPTH, copies: dict[int, Any] | None = None) -> Any:
-    """A deep copy that shares files, connections and simulators. `copy.deepcopy` would reopen or close those."""
+    """A deep copy that shares files, connections and simulators, which `deepcopy` would reopen."""
     copies = {} if copies is None else copies
     kind: Any = type(value)
     if id(value) in copies:

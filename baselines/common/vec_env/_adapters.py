@@ -1,8 +1,6 @@
-"""Other libraries' vector environments as a VecEnv: Gymnasium's in any autoreset mode, EnvPool's and ale_py's."""
+"""Other libraries' vector environments as a VecEnv: Gymnasium's, EnvPool's and ale_py's."""
 
 import functools
-import re
-from collections.abc import Callable
 from typing import Any
 
 import gymnasium
@@ -10,62 +8,31 @@ import numpy as np
 import optree
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorRewardWrapper
 
+from baselines.common import wrappers
 from baselines.common._random_streams import seed_global_streams
-from baselines.common._validation import blame, checked_batch, fitter, kept_info
+from baselines.common._validation import Info, StepResult, checked_batch, fitter, in_environment, kept, kept_info
 from baselines.common.errors import UsageError, UsageTypeError
 from baselines.common.math_util import Tree
-from baselines.common.vec_env.dummy_vec_env import DummyVecEnv, own_mask
-from baselines.common.vec_env.subproc_vec_env import SubprocVecEnv
+from baselines.common.vec_env.dummy_vec_env import own_mask
 from baselines.common.vec_env.vec_env import (
-    StepResult,
     VecEnv,
     VecEnvWrapper,
     Visitor,
-    copy_batch,
     endings,
     is_nested,
-    map_leaves,
     put_in_batch,
     take_from_batch,
-    visit_worker,
 )
-from baselines.common.wrappers import EPISODE_RECORDERS, EpisodeCounter, Info, class_names, layers, records_episodes
+from baselines.common.wrappers import EpisodeCounter, class_names, layers
 
-_WHOLE_BATCH_WRAPPERS = {"NormalizeObservation": "normalize_observations", "NormalizeReward": "normalize_rewards"}
-_ALE_ADVICE = (
-    "Make it with gymnasium.make_vec('ALE/<Game>-v5', n, reward_clipping=False, episodic_life=False, "
-    "autoreset_mode='SameStep'); life_loss_info=True ends episodes at lost lives without restarting the game."
-)
-
-
-class Intake:
-    """Copies another library's observations, which may lie in buffers that it reuses, and refuses misfits."""
-
-    def __init__(self, space: gymnasium.Space, count: int) -> None:
-        self._space, self._fit, self._fit_one = space, fitter(space, count), fitter(space)
-
-    def batch(self, observations: Tree) -> Tree:
-        return copy_batch(self._space, self._fit(observations))
-
-    def one(self, observation: Tree, index: int) -> Tree:
-        try:
-            return copy_batch(self._space, self._fit_one(observation))
-        except UsageError as error:
-            blame(error, index)
-            raise
-
-
-def _explained(call: Callable[..., Any], *arguments: object, **options: object) -> Any:
-    """Call a Gymnasium vector, which meets a malformed result before we can."""
-    try:
-        return call(*arguments, **options)
-    except Exception as error:
-        blame(error)
-        raise
+_NORMALIZERS = {"NormalizeObservation": "normalize_observations", "NormalizeReward": "normalize_rewards"}
 
 
 class VectorEnvAdapter(VecEnv):
-    """A Gymnasium VectorEnv. Finished environments are reset at once, so that no autoreset spends a step on it."""
+    """A Gymnasium VectorEnv. Finished environments are reset at once, in any autoreset mode.
+
+    Observations are copied, since they may lie in buffers that the vector reuses.
+    """
 
     def __init__(self, venv: Any) -> None:
         super().__init__(venv.num_envs, venv.single_observation_space, venv.single_action_space)
@@ -75,16 +42,16 @@ class VectorEnvAdapter(VecEnv):
         mode = getattr(core, "autoreset_mode", None) or venv.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._resets_itself = AutoresetMode(mode) is AutoresetMode.SAME_STEP
         self._actions: Tree = None
-        self._intake = Intake(self.observation_space, self.num_envs)
-        self.reports_episodes = records_episodes(venv) or _workers_record_episodes(core)
-        self._has_masks = isinstance(core, SyncVectorEnv | AsyncVectorEnv) and all(
-            core.call("has_wrapper_attr", "action_masks")
-        )
-        for name, setting in _WHOLE_BATCH_WRAPPERS.items():
-            if not self._resets_itself and any(name in class_names(layer) for layer in layers(venv)):
-                raise UsageError(
-                    f"Gymnasium's vector {name} cannot reset one environment alone. Remove it and set {setting}=True."
-                )
+        self._fit = fitter(self.observation_space, self.num_envs)
+        self._fit_one = fitter(self.observation_space)
+        remote = wrappers.remote_wrapper_names(core)
+        workers_record = bool(remote) and all(map(wrappers.EPISODE_RECORDERS.intersection, remote))
+        self.reports_episodes = wrappers.records_episodes(venv) or workers_record
+        self._has_envs = isinstance(core, SyncVectorEnv | AsyncVectorEnv)
+        self._has_masks = self._has_envs and all(core.call("has_wrapper_attr", "action_masks"))
+        for name, setting in _NORMALIZERS.items():
+            if not self._resets_itself and any(name in class_names(each) for each in layers(venv)):
+                raise UsageError(f"The vector {name} cannot reset one copy. Use {setting}=True instead.")
 
     def reset(self) -> Tree:
         seed = self._take_seed()
@@ -93,10 +60,10 @@ class VectorEnvAdapter(VecEnv):
             seeders = [functools.partial(seed_global_streams, seed + index) for index in range(self.num_envs)]
             self._core.set_attr("seed_global_streams", seeders)
             self._core.call("seed_global_streams")
-        observations, infos = _explained(self.venv.reset, seed=seed)
-        self.reset_infos[:] = self._with_masks(self._split(infos))
-        self._shown = self._intake.batch(observations)
-        return self._shown
+        observations, infos = self.venv.reset(seed=seed)
+        self.reset_infos[:] = self._split(infos)
+        self._previous = kept(self._fit(observations))
+        return self._previous
 
     def step_async(self, actions: Tree) -> None:
         space = self.action_space
@@ -104,11 +71,11 @@ class VectorEnvAdapter(VecEnv):
 
     def step_wait(self) -> StepResult:
         space = self.observation_space
-        observations, rewards, terminated, truncated, batched_infos = _explained(self.venv.step, self._actions)
-        infos = self._with_masks(self._split(batched_infos))
-        _, rewards, terminated, infos = checked_batch((None, rewards, terminated, infos), self.num_envs)
+        observations, rewards, terminated, truncated, infos = self.venv.step(self._actions)
+        step = None, rewards, terminated, self._split(infos)
+        _, rewards, terminated, infos = checked_batch(step, self.num_envs)
         truncated = checked_batch((None, rewards, truncated, infos), self.num_envs)[2]
-        observations, rewards = self._intake.batch(observations), rewards.astype(float)
+        observations, rewards = kept(self._fit(observations)), rewards.astype(float)
         dones, timeouts = terminated | truncated, truncated & ~terminated
         ended = np.flatnonzero(dones).tolist()
         for index in ended:
@@ -119,14 +86,15 @@ class VectorEnvAdapter(VecEnv):
             infos[index] = kept_info(infos[index], ended=True)
             infos[index].pop("terminal_observation", None)
             if last is not None:
-                infos[index]["terminal_observation"] = self._intake.one(last, index)
+                with in_environment(index):
+                    infos[index]["terminal_observation"] = kept(self._fit_one(last))
             infos[index]["TimeLimit.truncated"] = bool(timeouts[index])
         finished = self._finished(rewards, dones, infos)
         if ended and not self._resets_itself:
             self._restart(dones, finished, observations)
-        elif ended:
+        elif ended and self._has_envs:
             self._drop_overwritten(observations, timeouts, infos)
-        self._shown = observations
+        self._previous = observations
         return observations, rewards, dones, infos
 
     def get_images(self) -> list[np.ndarray | None]:
@@ -137,21 +105,30 @@ class VectorEnvAdapter(VecEnv):
 
     def _visit(self, visitor: Visitor, index: int) -> Any:
         core = self._core
-        if isinstance(core, AsyncVectorEnv):
-            return visit_worker(core, visitor, index)
-        if not isinstance(core, SyncVectorEnv):
-            raise UsageError(
-                f"{type(core).__name__} has no separate environments in which to look for {visitor.name!r}. "
-                "Pass an id or a factory as env."
-            )
-        return visitor(core.envs[index])
+        if not self._has_envs:
+            raise UsageError(f"{type(core).__name__} has no separate environments with attributes.")
+        if isinstance(core, SyncVectorEnv):
+            return visitor(core.envs[index])
+
+        def call(name: str, *arguments: object, **options: object) -> Any:
+            # AsyncVectorEnv's own methods address all of its workers.
+            core.parent_pipes[index].send(("_call", (name, arguments, options)))
+            result, succeeded = core.parent_pipes[index].recv()
+            core._raise_if_errors([succeeded or other != index for other in range(self.num_envs)])
+            return result
+
+        if not call("has_wrapper_attr", visitor.name):  # asking for it would end the worker
+            raise visitor.missing(f"environment {index}")
+        if visitor.action != "call":
+            return call(f"{visitor.action}_wrapper_attr", visitor.name, *visitor.arguments)
+        return call(visitor.name, *visitor.arguments, **visitor.options)
 
     def _finished(self, rewards: np.ndarray, dones: np.ndarray, infos: list[Info]) -> np.ndarray:
         """Mark the endings that call for a reset, which in Atari pools leaves out lost lives."""
         return dones
 
     def _separate_ending(self, infos: list[Info], index: int) -> Tree:
-        """Part a same-step info into the ending's and the reset's, and return the last observation."""
+        """Split a same-step info into the step's and the reset's. Return the last observation."""
         info = infos[index]
         last, ending = info.pop("final_obs", None), info.pop("final_info", None)
         if ending is None:
@@ -167,41 +144,34 @@ class VectorEnvAdapter(VecEnv):
         if not finished.any():
             return
         space = self.observation_space
-        fresh, infos = _explained(self.venv.reset, options=_PartialReset(finished.copy()))
-        fresh = self._intake.batch(fresh)
-        if not isinstance(self._core, SyncVectorEnv | AsyncVectorEnv):
-            kept = (take_from_batch(space, batch, ~finished) for batch in (observations, fresh))
-            map_leaves(self._check_untouched, space, *kept)
+        fresh, infos = self.venv.reset(options=_PartialReset(finished.copy()))
+        fresh, infos = self._fit(fresh), self._split(infos)
+        if not self._has_envs:
+            before, after = (
+                optree.tree_leaves(take_from_batch(space, each, ~finished)) for each in (observations, fresh)
+            )
+            if not all(map(functools.partial(np.array_equal, equal_nan=True), before, after)):
+                raise UsageError(
+                    f"{type(self._core).__name__} ignores the reset_mask, and so resets all copies. "
+                    "Use gymnasium.make_vec(..., vectorization_mode='sync'), or same-step autoreset."
+                )
         put_in_batch(space, observations, finished, take_from_batch(space, fresh, finished))
-        infos = self._with_masks(self._split(infos))
         for index in np.flatnonzero(finished):
             self.reset_infos[index] = infos[index]
 
     def _drop_overwritten(self, observations: Tree, timeouts: np.ndarray, infos: list[Info]) -> None:
-        """Gymnasium's same-step mode resets an environment without copying its last observation first."""
-        if not isinstance(self._core, SyncVectorEnv | AsyncVectorEnv):
-            return
+        """Gymnasium's same-step mode resets without copying the last observation first."""
+        space = self.observation_space
         for index, last, _ in endings(timeouts, infos):
-            before, first = (
-                take_from_batch(self.observation_space, each, index) for each in (self._shown, observations)
-            )
+            before, first = (take_from_batch(space, each, index) for each in (self._previous, observations))
             trees: tuple[Tree, ...] = before, last, first
             parts = zip(*(optree.tree_leaves(each) for each in trees), strict=False)
             if any(end.dtype.kind == "f" and (end == start).all() and (end != old).any() for old, end, start in parts):
-                del infos[index]["terminal_observation"]  # so that whoever needs it refuses to go on
+                del infos[index]["terminal_observation"]  # so that whoever needs it refuses
 
-    def _check_untouched(self, _: object, before: np.ndarray, after: np.ndarray) -> None:
-        if not np.array_equal(before, np.asarray(after, before.dtype), equal_nan=True):
-            raise UsageError(
-                f"{type(self._core).__name__} ignores reset(options={{'reset_mask': ...}}), so one episode cannot "
-                "end without the others. Use gymnasium.make_vec(..., vectorization_mode='sync'), or same-step "
-                "autoreset."
-            )
-
-    def _split(self, infos: Info | list[Info]) -> list[Info]:
-        return list(map(kept_info, infos)) if isinstance(infos, list) else _split_infos(infos, self.num_envs)
-
-    def _with_masks(self, infos: list[Info]) -> list[Info]:
+    def _split(self, batched: Info | list[Info]) -> list[Info]:
+        """An info for each environment, with the result of its `action_masks()` if it has one."""
+        infos = [*map(kept_info, batched)] if isinstance(batched, list) else _split_infos(batched, self.num_envs)
         if self._has_masks:
             for info, mask in zip(infos, self._core.call("action_masks"), strict=True):
                 info["action_mask"] = own_mask(mask)
@@ -209,15 +179,12 @@ class VectorEnvAdapter(VecEnv):
 
 
 class EnvPoolAdapter(VectorEnvAdapter):
-    """An EnvPool pool. It is seeded when it is made, and its partial reset returns only the environments reset."""
+    """An EnvPool pool. Its partial reset returns only the environments that were reset."""
 
     def __init__(self, venv: Any) -> None:
         super().__init__(venv)
         if self._core.is_async or self._core.config["max_num_players"] != 1:
-            raise UsageError(
-                "This EnvPool pool does not step one player in every environment at once. "
-                "Make it without batch_size and max_num_players."
-            )
+            raise UsageError("Make the EnvPool pool without batch_size and max_num_players.")
 
     def seed(self, seed: int | None = None) -> None:
         """Do nothing: only envpool.make(seed=) can seed a pool."""
@@ -241,8 +208,8 @@ class EnvPoolAdapter(VectorEnvAdapter):
 class _PartialReset(dict[str, Any]):
     """Reset options that still give their mask after it has been popped.
 
-    SyncVectorEnv and AsyncVectorEnv pop the mask before RecordEpisodeStatistics looks for it, and that wrapper would
-    then forget the episodes under way in all the other environments.
+    SyncVectorEnv and AsyncVectorEnv pop it before RecordEpisodeStatistics looks for it, and that
+    wrapper would then forget the episodes under way in all the other environments.
     """
 
     def __init__(self, mask: np.ndarray) -> None:
@@ -262,7 +229,7 @@ class _PartialReset(dict[str, Any]):
 
 
 def _split_infos(batched: Info, count: int) -> list[Info]:
-    """Turn a dict of arrays, where `_key` marks the environments that have `key`, into a dict for each."""
+    """A dict for each environment, from a dict of arrays in which `_key` marks who has `key`."""
     infos: list[Info] = [{} for _ in range(count)]
     for key, values in batched.items():
         if isinstance(key, str) and key.startswith("_") and key[1:] in batched:
@@ -278,13 +245,6 @@ def _split_infos(batched: Info, count: int) -> list[Info]:
     return infos
 
 
-def _workers_record_episodes(core: Any) -> bool:
-    # Wrappers in other processes show only in their description, "<Outer<Inner<...>>>".
-    return isinstance(core, AsyncVectorEnv) and all(
-        EPISODE_RECORDERS.intersection(re.findall(r"<(\w+)", description)) for description in core.call("__str__")
-    )
-
-
 def _report_games(games: EpisodeCounter, rewards: np.ndarray, game_over: np.ndarray, infos: list[Info]) -> None:
     """Count a step, and give each game that it ends an info["episode"]."""
     for info in infos:
@@ -295,24 +255,20 @@ def _report_games(games: EpisodeCounter, rewards: np.ndarray, game_over: np.ndar
 
 
 class AleAdapter(VectorEnvAdapter):
-    """ale_py's AtariVectorEnv. It hides its settings unless gymnasium.make_vec made it, and never gives raw rewards."""
+    """ale_py's AtariVectorEnv. It shows its settings only if gymnasium.make_vec made it."""
 
     def __init__(self, venv: VectorEnv) -> None:
         super().__init__(venv)
         self.reports_episodes = True
-        if self._core.spec is None:
-            raise UsageError(f"An AtariVectorEnv that is built directly does not say if it hides scores. {_ALE_ADVICE}")
-        self._settings = self._core.spec.kwargs
+        self._settings = self._core.spec.kwargs if self._core.spec else {}
         if self._core.batch_size != self.num_envs:
-            raise UsageError("This AtariVectorEnv steps only some environments at a time. Make it without batch_size.")
-        if any(isinstance(layer, VectorRewardWrapper) for layer in layers(venv)):
+            raise UsageError("Make the AtariVectorEnv without batch_size.")
+        is_wrapped = any(isinstance(layer, VectorRewardWrapper) for layer in layers(venv))
+        if is_wrapped or self._settings.get("reward_clipping", True) or self._settings.get("episodic_life"):
             raise UsageError(
-                "A reward wrapper hides this AtariVectorEnv's scores. "
-                "Change rewards in a VecEnvWrapper around as_vec_env(pool) instead."
-            )
-        if self._settings.get("reward_clipping", True) or self._settings.get("episodic_life"):
-            raise UsageError(
-                f"This AtariVectorEnv clips rewards or restarts at a lost life, which hides the score. {_ALE_ADVICE}"
+                "This AtariVectorEnv may hide the true scores. Use gymnasium.make_vec(ID, n, "
+                "reward_clipping=False, episodic_life=False), with no reward wrapper. "
+                "life_loss_info=True ends episodes at lost lives without restarting the game."
             )
 
     def reset(self) -> Tree:
@@ -349,10 +305,7 @@ class EnvPoolAtariAdapter(EnvPoolAdapter):
         self.reports_episodes = True
         self._step_limit = self._core.config["max_episode_steps"]
         if self._core.config["episodic_life"] and venv is not self._core:
-            raise UsageError(
-                "Gymnasium's wrappers cannot continue an EnvPool game after a lost life. "
-                "Pass the pool itself, or make it with episodic_life=False."
-            )
+            raise UsageError("With episodic_life=True, pass the EnvPool pool without wrappers.")
 
     def reset(self) -> Tree:
         self._games = EpisodeCounter(self.num_envs)
@@ -360,7 +313,7 @@ class EnvPoolAtariAdapter(EnvPoolAdapter):
 
     def _finished(self, rewards: np.ndarray, dones: np.ndarray, infos: list[Info]) -> np.ndarray:
         terminated = _column(infos, "terminated") > 0
-        # The pool limits whole games, but counts single lives when it decides whether to call that a truncation.
+        # The pool limits whole games, but counts single lives when it reports a truncation.
         timeouts = dones & ~terminated & [game.length + 1 >= self._step_limit for game in self._games.running]
         for index in np.flatnonzero(timeouts):
             infos[index]["TimeLimit.truncated"] = True
@@ -372,7 +325,7 @@ class EnvPoolAtariAdapter(EnvPoolAdapter):
         super()._restart(dones, finished, observations)
         continuing = np.flatnonzero(dones & ~finished)
         if len(continuing):
-            # reset() would start a new game. The pool's own autoreset, which ignores the action, goes on with this one.
+            # reset() would start a new game. The pool's autoreset goes on, and ignores the action.
             fresh, *_, infos = self._core.step(np.zeros(len(continuing), int), continuing)
             self._insert(observations, fresh, infos)
 
@@ -391,13 +344,13 @@ def is_vectorized(env: object) -> bool:
 
 
 def as_vec_env(env: Any) -> VecEnv:
-    """Return a VecEnv unchanged, and adapt a duck-typed VecEnv, a Gymnasium VectorEnv or an EnvPool pool."""
+    """Adapt a duck-typed VecEnv, a Gymnasium VectorEnv or an EnvPool pool. A VecEnv passes."""
     if isinstance(env, VecEnv):
         return env
     if not is_vectorized(env):
-        raise UsageTypeError(f"{env!r} is not vectorized. Put a single environment in DummyVecEnv([lambda: env]).")
+        raise UsageTypeError(f"{env!r} is not vectorized. Use DummyVecEnv([lambda: env]).")
     if "DMEnvPoolMixin" in class_names(env):
-        raise UsageError("This EnvPool pool speaks dm_env's API. Make it with envpool.make_gymnasium().")
+        raise UsageError("This pool has dm_env's API. Make it with envpool.make_gymnasium().")
     if not isinstance(env, VectorEnv):
         return _DuckAdapter(env)
     core: Any = env.unwrapped
@@ -406,30 +359,19 @@ def as_vec_env(env: Any) -> VecEnv:
     if "AtariVectorEnv" in class_names(core):
         return AleAdapter(env)
     if env is core and env.spec is not None and type(env).__module__.startswith("gymnasium.envs."):
-        return VectorEnvAdapter(_separate(env.spec, env.num_envs))
+        # Gymnasium's array implementations, as of CartPole, cannot reset one environment alone.
+        options = env.spec.kwargs | {"num_envs": env.num_envs, "vectorization_mode": "sync"}
+        env = gymnasium.make_vec(env.spec.id, **options)
     return VectorEnvAdapter(env)
 
 
-def _separate(spec: gymnasium.envs.registration.EnvSpec, count: int) -> VectorEnv:
-    """Remake one of Gymnasium's array implementations, as of CartPole, which cannot reset one environment alone."""
-    options = {key: value for key, value in spec.kwargs.items() if key not in ("num_envs", "vectorization_mode")}
-    return gymnasium.make_vec(spec.id, count, vectorization_mode="sync", **options)
-
-
-def unseeded(venv: VecEnv) -> tuple[str | None, str | None]:
-    """If `seed` does not reach these environments, a line that says so, and what does settle their streams if known."""
+def envpool_seed(venv: VecEnv) -> str | None:
+    """For an EnvPool pool, which `seed` cannot reach, its task and the seed it was made with."""
     for layer in layers(venv):
         if isinstance(layer, EnvPoolAdapter):
             config = layer._core.config
-            seed = config.get("env_seed") or config["seed"]
-            note = f"The run's seed does not reach EnvPool: this pool keeps seed={seed}, from envpool.make"
-            return note, f"{type(layer._core).__name__} with seed={seed}"
-    core = venv.unwrapped
-    is_ours = isinstance(core, DummyVecEnv | SubprocVecEnv | VectorEnvAdapter)
-    seeders = (getattr(type(layer), "seed", VecEnv.seed) for layer in layers(venv))
-    if is_ours or any(seeder not in (VecEnv.seed, VecEnvWrapper.seed) for seeder in seeders):
-        return None, None
-    return f"The run's seed does not reach {type(core).__name__}, which has no seed() of its own", None
+            return f"{type(layer._core).__name__} with seed={config.get('env_seed') or config['seed']}"
+    return None
 
 
 class _DuckAdapter(VecEnvWrapper):
@@ -437,16 +379,14 @@ class _DuckAdapter(VecEnvWrapper):
 
     def __init__(self, venv: Any) -> None:
         if getattr(venv, "is_vector_env", False):
-            raise UsageError(
-                f"{type(venv).__name__} is a vector environment of the old gym, whose resets differ from version to "
-                "version. Pass its environment factories to DummyVecEnv or SubprocVecEnv."
-            )
+            raise UsageError("The old gym's vectors reset in several ways. Use DummyVecEnv instead.")
         super().__init__(venv)
         self._actions: Tree = None
-        self._intake = Intake(self.observation_space, self.num_envs)
+        self._fit = fitter(self.observation_space, self.num_envs)
+        self._fit_one = fitter(self.observation_space)
 
     def reset(self) -> Tree:
-        return self._intake.batch(self.venv.reset())
+        return kept(self._fit(self.venv.reset()))
 
     def step_async(self, actions: Tree) -> None:
         self._actions = actions
@@ -456,5 +396,6 @@ class _DuckAdapter(VecEnvWrapper):
         infos = list(map(kept_info, infos, dones))
         for index, last, _ in endings(dones, infos):
             if last is not None:
-                infos[index]["terminal_observation"] = self._intake.one(last, index)
-        return self._intake.batch(observations), rewards.astype(float), dones, infos
+                with in_environment(index):
+                    infos[index]["terminal_observation"] = kept(self._fit_one(last))
+        return kept(self._fit(observations)), rewards.astype(float), dones, infos

@@ -8,31 +8,19 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
-from baselines.common._validation import blame, checked_reset, checked_step, fitter, kept, kept_info
-from baselines.common.errors import UsageError, UsageTypeError
+from baselines.common import _validation as validation
+from baselines.common.errors import UsageError
 from baselines.common.math_util import Tree
 from baselines.common.vec_env.vec_env import (
     NotSteppingError,
     StepResult,
     VecEnv,
-    allocate_batch,
-    check_batchable,
-    copy_batch,
     is_nested,
     map_leaves,
     put_in_batch,
     split_actions,
 )
-from baselines.common.wrappers import (
-    Environment,
-    Info,
-    Observation,
-    as_gymnasium,
-    class_names,
-    innermost,
-    layers,
-    records_episodes,
-)
+from baselines.common.wrappers import Environment, Info, as_gymnasium, class_names, innermost, layers, records_episodes
 
 Factory = Callable[[], Environment]
 
@@ -46,38 +34,28 @@ class SpacesReport(NamedTuple):
     spec: object
 
 
-def checked_factories(env_fns: Iterable[Factory]) -> list[Factory]:
-    """`env_fns` as a list. Refuses anything but one or more functions."""
-    factories = list(env_fns) if isinstance(env_fns, Iterable) else []
-    if not factories or not all(map(callable, factories)):
-        raise UsageTypeError(
-            f"env_fns is a list of functions that each make an environment, not {env_fns!r}. "
-            "Write, for example, [lambda: gymnasium.make('CartPole-v1')]."
-        )
-    return factories
-
-
-def common_spaces(descriptions: Sequence[SpacesReport]) -> SpacesReport:
+def common_spaces(reports: Sequence[SpacesReport]) -> SpacesReport:
     """Describe a batch of environments, whose observations must fit the same arrays."""
 
-    def layout(space: gymnasium.Space) -> Tree:
+    def layout(leaf: gymnasium.Space) -> Tree:
         # Bounds may differ, as they do between variants of one task.
-        return map_leaves(lambda leaf: (leaf.shape, leaf.dtype, np.ravel(getattr(leaf, "n", 0))[0]), space)
+        return leaf.shape, leaf.dtype, np.ravel(getattr(leaf, "n", 0))[0]
 
-    first = descriptions[0]
-    for index, other in enumerate(descriptions):
-        for name in ("observation_space", "action_space"):
-            if layout(getattr(other, name)) != layout(getattr(first, name)):
-                raise UsageError(
-                    f"Environment {index} has the {name} {getattr(other, name)}, but environment 0 has "
-                    f"{getattr(first, name)}. Give all environments the same spaces."
-                )
-    check_batchable(first.observation_space)
-    return first._replace(reports_episodes=all(other.reports_episodes for other in descriptions))
+    def require_shape(leaf: gymnasium.Space) -> None:
+        if leaf.shape is None or leaf.dtype is None:
+            raise UsageError(f"Observations of {leaf} have no fixed shape. Encode them as a Box.")
+
+    for name in ("observation_space", "action_space"):
+        first, *others = (getattr(report, name) for report in reports)
+        for index, own in enumerate(others, start=1):
+            if map_leaves(layout, own) != map_leaves(layout, first):
+                raise UsageError(f"Environment {index} has the {name} {own}, and 0 has {first}.")
+    map_leaves(require_shape, reports[0].observation_space)
+    return reports[0]._replace(reports_episodes=all(each.reports_episodes for each in reports))
 
 
 class EnvironmentGroup:
-    """Writes observations into the batch it is handed, which may be new arrays or shared memory."""
+    """The environments of one process. It writes their steps into new arrays or shared memory."""
 
     def __init__(self, factories: Sequence[Factory], first_index: int = 0) -> None:
         self.envs: list[gymnasium.Env] = []
@@ -87,12 +65,12 @@ class EnvironmentGroup:
                 self.envs.append(as_gymnasium(factory()))
                 resources.callback(self.envs[-1].close)
             if len({id(innermost(env)) for env in self.envs}) < len(self.envs):
-                raise UsageError("A factory returned the same environment twice. Make a new one in each call.")
+                raise UsageError("A factory returned the same environment twice. Make new ones.")
             self._resources = resources.pop_all()
         self.reset_infos: list[Info] = [{} for _ in self.envs]
         self._space = self.envs[0].observation_space
-        self._fit = fitter(self._space)
-        self._are_checked = all("ScoreMonitor" in class_names(env) for env in self.envs)  # as in every run
+        self._fit = validation.fitter(self._space)
+        self._are_checked = all("ScoreMonitor" in class_names(env) for env in self.envs)
         self._mask_methods = [_mask_method(env) for env in self.envs]
         self._put: Callable[..., None] = (
             partial(put_in_batch, self._space) if is_nested(self._space) else np.ndarray.__setitem__
@@ -106,35 +84,32 @@ class EnvironmentGroup:
 
     def reset(self, seed: int | None, observations: Tree) -> None:
         """Reset all, each with `seed` plus its index in the whole VecEnv."""
-        self.envs[:] = map(as_gymnasium, self.envs)  # a call of seed() may have turned one to gym's API
+        self.envs[:] = map(as_gymnasium, self.envs)  # seed() may have turned one to gym's API
         for index in range(len(self.envs)):
             position = self._first_index + index
-            try:
-                self._put(observations, index, self._reset_one(index, None if seed is None else seed + position))
-            except Exception as error:
-                blame(error, position)
-                raise
+            with validation.in_environment(position):
+                first = self._reset_one(index, None if seed is None else seed + position)
+            self._put(observations, index, first)
 
     def step(self, actions: Tree, observations: Tree, rewards: np.ndarray, dones: np.ndarray) -> list[Info]:
         """Step all, fill in the three batches, and reset the environments whose episodes end."""
         infos = []
         for index, env in enumerate(self.envs):
-            action = actions[index]
             try:
-                step = env.step(action)
+                step = env.step(actions[index])
                 if not self._are_checked:
-                    step = checked_step(step)
+                    step = validation.checked_step(step)
                 observation, rewards[index], terminated, truncated, info = step
                 dones[index] = done = terminated or truncated
                 info = self._own_info(index, info, done) if info or self._mask_methods[index] else {}
                 if done:
                     info.pop("terminal_observation", None)
-                    if observation is not None or not terminated:  # nothing is learned from what follows a true end
-                        info["terminal_observation"] = copy_batch(self._space, self._fit(observation))
+                    if observation is not None or not terminated:  # a terminal state may be None
+                        info["terminal_observation"] = validation.kept(self._fit(observation))
                     info["TimeLimit.truncated"] = not terminated
                 self._put(observations, index, self._reset_one(index) if done else self._fit(observation))
-            except Exception as error:
-                blame(error, self._first_index + index)
+            except validation.EnvironmentOutputError as error:
+                error.index = self._first_index + index
                 raise
             infos.append(info)
         return infos
@@ -147,27 +122,28 @@ class EnvironmentGroup:
         """Close all, even if one of them fails to."""
         self._resources.close()
 
-    def _reset_one(self, index: int, seed: int | None = None) -> Observation:
+    def _reset_one(self, index: int, seed: int | None = None) -> Tree:
         env = self.envs[index]
-        observation, info = checked_reset(env.reset() if seed is None else env.reset(seed=seed))
+        result = env.reset() if seed is None else env.reset(seed=seed)
+        observation, info = validation.checked_reset(result)
         self.reset_infos[index] = self._own_info(index, info)
         return self._fit(observation)
 
     def _own_info(self, index: int, info: Info, ended: bool = False) -> Info:
-        info = kept_info(info, ended)
-        action_masks = self._mask_methods[index]
-        if action_masks is not None:
+        info = validation.kept_info(info, ended)
+        if action_masks := self._mask_methods[index]:
             info["action_mask"] = own_mask(action_masks())
         return info
 
 
 def own_mask(mask: Any) -> Any:
-    """A copy of what an `action_masks` method gave: an array, unless it has a part for each choice."""
-    return kept(mask) if isinstance(mask, tuple | list) and not all(map(np.isscalar, mask)) else np.array(mask)
+    """A copy of what `action_masks()` gave: an array, unless it has a part for each choice."""
+    has_parts = isinstance(mask, tuple | list) and not all(map(np.isscalar, mask))
+    return validation.kept(mask) if has_parts else np.array(mask)
 
 
 def _frame(env: gymnasium.Env) -> Any:
-    # Gymnasium draws with whichever OpenGL context was made last, which may be another model's, or closed.
+    # Gymnasium draws with the OpenGL context that was made last, which may be another model's.
     viewer = getattr(getattr(env.unwrapped, "mujoco_renderer", None), "viewer", None)
     if viewer is not None and env.render_mode != "human":
         viewer.make_context_current()
@@ -182,7 +158,7 @@ class DummyVecEnv(VecEnv):
     """The fastest choice when a step costs less than a message to another process."""
 
     def __init__(self, env_fns: Iterable[Factory]) -> None:
-        self._group = EnvironmentGroup(checked_factories(env_fns))
+        self._group = EnvironmentGroup(list(env_fns))
         self.envs = self._group.envs
         try:
             space, action_space, self.reports_episodes, self.spec = common_spaces(self._group.describe())
@@ -192,11 +168,12 @@ class DummyVecEnv(VecEnv):
         super().__init__(len(self.envs), space, action_space)
         self.reset_infos = self._group.reset_infos
         self._actions: Tree = None
-        self._allocate = (
-            partial(allocate_batch, space, self.num_envs)
-            if space.shape is None
-            else partial(np.empty, (self.num_envs, *space.shape), space.dtype)
-        )
+        self._allocate = partial(self._empty_batch, space)
+        if space.shape is not None:  # the same, but faster
+            self._allocate = partial(np.empty, (self.num_envs, *space.shape), space.dtype)
+
+    def _empty_batch(self, space: gymnasium.Space) -> Tree:
+        return map_leaves(lambda leaf: np.empty((self.num_envs, *leaf.shape), leaf.dtype), space)
 
     def reset(self) -> Tree:
         observations = self._allocate()

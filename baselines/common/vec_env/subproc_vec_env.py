@@ -33,16 +33,10 @@ from baselines.common._machine import clear_mpi_env_vars
 from baselines.common._old_names import OWN_COMMANDS, not_provided
 from baselines.common._random_streams import seed_global_streams
 from baselines.common._signals import leave_signals_to_the_parent
-from baselines.common._validation import EnvironmentOutputError
+from baselines.common._validation import EnvironmentOutputError, kept
 from baselines.common.errors import RunError, UsageError
 from baselines.common.math_util import Tree
-from baselines.common.vec_env.dummy_vec_env import (
-    EnvironmentGroup,
-    Factory,
-    SpacesReport,
-    checked_factories,
-    common_spaces,
-)
+from baselines.common.vec_env.dummy_vec_env import EnvironmentGroup, Factory, SpacesReport, common_spaces
 from baselines.common.vec_env.vec_env import (
     AlreadySteppingError,
     CloudpickleWrapper,
@@ -51,7 +45,6 @@ from baselines.common.vec_env.vec_env import (
     StepResult,
     VecEnv,
     Visitor,
-    copy_batch,
     map_leaves,
     split_actions,
     take_from_batch,
@@ -63,8 +56,8 @@ __all__ = ["CloudpickleWrapper", "SubprocVecEnv", "VecEnv"]
 _ALIGNMENT = 64  # bytes: a cache line, and enough for any dtype
 _CLOSE_SECONDS = 5.0
 _LIVENESS_MILLISECONDS = 500
-# multiprocessing's own spawn runs the main script again, which needs a __main__ guard and repeats its imports of
-# TensorFlow and MPI. A plain interpreter does neither.
+# multiprocessing's spawn runs the main script again, which needs a __main__ guard and repeats its
+# imports of TensorFlow and MPI. A plain interpreter does neither.
 _BOOTSTRAP = """\
 import sys
 sys.path[:], sys.argv[:] = {path!r}, {argv!r}
@@ -75,13 +68,13 @@ _CONTEXTS = ("spawn", "forkserver", "fork")
 
 
 class _Failure(NamedTuple):
-    """The reply that stands for an exception: one of the library's own, or else a traceback, which always pickles."""
+    """The reply for an exception: one of the library's, or a traceback, which always pickles."""
 
     error: Exception | str
 
 
 class SharedStep:
-    """One step's arrays for all environments, in a file without a name, which goes with its last user."""
+    """One step's arrays for all environments, in a nameless file that goes with its last user."""
 
     def __init__(self, descriptor: int, space: gymnasium.Space, count: int) -> None:
         self._descriptor, self._count, self._size = descriptor, count, 0
@@ -98,10 +91,10 @@ class SharedStep:
 
 
 def export_registry() -> list[bytes]:
-    """Pickle Gymnasium's ids, which a fresh interpreter would lack if the main script registered or imported them."""
+    """Pickle Gymnasium's ids, since a worker would lack those that the main script registered."""
     specs = []
     for spec in gymnasium.registry.values():
-        # An id that cannot be pickled is probably not the one in use; if it is, the worker reports it as unknown.
+        # If an id that cannot be pickled is the one in use, the worker reports it as unknown.
         with contextlib.suppress(Exception):
             if callable(spec.entry_point):
                 # Unpickling a class imports its module, so that waits until the id is used.
@@ -164,9 +157,9 @@ class _Commands:
 
 
 def serve(channel: int, memory: int, inherited: Sequence[Factory] = ()) -> None:
-    """Answer the parent until it hangs up. A forked worker inherits its factories; a spawned one is sent them."""
-    # The trainer decides how to stop, and needs its environments until then. A session of its own also spares the
-    # worker the signals that terminals and launchers send to a whole process group.
+    """Answer the parent until it hangs up. Only a forked worker inherits its factories."""
+    # The trainer decides how to stop, and needs its environments until then. A session of its own
+    # also spares the worker the signals that terminals and launchers send to a process group.
     leave_signals_to_the_parent()
     with contextlib.suppress(PermissionError):  # it leads one already
         os.setsid()
@@ -204,11 +197,9 @@ class WorkerProcess:
             arguments = (far_end.fileno(), memory)
             if inherited is None:
                 code = _BOOTSTRAP.format(path=list(map(str, sys.path)), argv=list(sys.argv), arguments=arguments)
+                command = [sys.executable, "-c", code]
                 self._process = subprocess.Popen(
-                    [sys.executable, "-c", code],
-                    stdin=subprocess.DEVNULL,
-                    pass_fds=arguments,
-                    start_new_session=True,
+                    command, stdin=subprocess.DEVNULL, pass_fds=arguments, start_new_session=True
                 )
             else:
                 self._process = multiprocessing.get_context("fork").Process(
@@ -228,7 +219,7 @@ class WorkerProcess:
     def receive(self) -> list[Any] | None:
         """Wait for the next reply. Raises the worker's error, or one that says how it died."""
         try:
-            # A process that the environment forked may keep the channel open after the worker's death.
+            # A process that the environment forked may keep the channel open if the worker dies.
             while not self._poller.poll(_LIVENESS_MILLISECONDS):
                 if self._exit_code(0) is not None:
                     raise EOFError
@@ -248,7 +239,7 @@ class WorkerProcess:
 
     def reap(self, deadline: float) -> None:
         """Wait for the worker to exit, and kill it at `deadline`."""
-        if self._exit_code(max(0.0, deadline - time.monotonic())) != 0:  # stuck, or dead before it could close
+        if self._exit_code(max(0.0, deadline - time.monotonic())) != 0:  # stuck, or crashed
             with contextlib.suppress(OSError):
                 os.killpg(self.pid, signal.SIGKILL)  # with any simulator that it has started
             self._process.kill()
@@ -265,13 +256,8 @@ class WorkerProcess:
         return self._process.exitcode
 
 
-def start_guardian(workers: list[WorkerProcess]) -> subprocess.Popen[bytes]:
-    """A process that ends these workers if this one dies. One that is stuck never sees its channel close."""
-    return guardians.start("outlive_parent", *(worker.pid for worker in workers))
-
-
 def stop_workers(workers: list[WorkerProcess], helpers: list[subprocess.Popen[bytes]], owner: int) -> None:
-    """Let the workers close their environments, and kill those that take too long. Then end the `helpers`."""
+    """Let the workers close their environments, kill those that hang, and end the `helpers`."""
     if os.getpid() != owner:  # a forked copy of the VecEnv is being collected
         return
     for worker in workers:
@@ -292,29 +278,23 @@ def _serve_forked(parent_end: Connection, channel: int, memory: int, factories: 
 def _describe_exit(code: int | None) -> str:
     if code is None:
         return "stopped answering"
-    if code >= 0:
-        return f"died with exit code {code}"
-    hint = ", which is what happens when memory runs out" if code == -signal.SIGKILL else ""
-    return f"died with exit code {code} ({signal.strsignal(-code)}){hint}"
+    return f"died with exit code {code}" + (f" ({signal.strsignal(-code)})" if code < 0 else "")
 
 
 class SubprocVecEnv(VecEnv):
     """Gives the same results as DummyVecEnv, with `in_series` environments in each worker.
 
-    With context "spawn" (or "forkserver", which means the same here) a worker is a fresh interpreter that gets the
-    factories and Gymnasium's registered ids, and never runs the main script. "fork" starts sooner and pickles no
-    factory, but is unsafe once TensorFlow or MPI has started. `spaces` is accepted and not needed: the workers
-    report theirs. A worker's failure in a reset, a step or a rendering closes the whole VecEnv.
+    With context "spawn" (or "forkserver", which means the same here) a worker is a fresh
+    interpreter that gets the factories and Gymnasium's ids, and never runs the main script. "fork"
+    starts sooner and pickles no factory, but is unsafe once TensorFlow or MPI has started.
+    `spaces` is accepted and not needed. A worker's failure closes the whole VecEnv.
     """
 
     def __init__(
         self, env_fns: Iterable[Factory], spaces: object = None, context: str = "spawn", in_series: int = 1
     ) -> None:
-        factories = checked_factories(env_fns)
         if context not in _CONTEXTS:
             raise UsageError(f"context is one of {', '.join(_CONTEXTS)}, not {context!r}.")
-        if not isinstance(in_series, int | np.integer) or in_series < 1:
-            raise UsageError(f"in_series is the number of environments in a worker, 1 or more, not {in_series!r}.")
         self.in_series = in_series
         self.waiting = False
         self._workers: list[WorkerProcess] = []
@@ -322,7 +302,7 @@ class SubprocVecEnv(VecEnv):
         self._stop = weakref.finalize(self, stop_workers, self._workers, self._helpers, os.getpid())
         try:
             with _nameless_file() as memory:
-                self._start(factories, memory.fileno(), fork=context == "fork")
+                self._start(list(env_fns), memory.fileno(), fork=context == "fork")
         except BaseException:
             self.close()
             raise
@@ -333,10 +313,12 @@ class SubprocVecEnv(VecEnv):
         for index, start in enumerate(range(0, count, self.in_series)):
             rows = range(start, min(start + self.in_series, count))
             self._workers.append(WorkerProcess(index, rows, memory, factories[start : rows.stop] if fork else None))
-        self._helpers.append(start_guardian(self._workers))
+        # A stuck worker never sees its channel close, so another process ends it if this one dies.
+        self._helpers.append(guardians.start("outlive_parent", *(worker.pid for worker in self._workers)))
         registry = [] if fork else export_registry()
         for worker in self._workers:
-            worker.send("build", worker.rows.start, None if fork else _pickled(factories[worker.rows]), registry)
+            pickled = None if fork else cloudpickle.dumps(factories[worker.rows])
+            worker.send("build", worker.rows.start, pickled, registry)
         space, action_space, self.reports_episodes, self.spec = common_spaces(self._gather())
         super().__init__(count, space, action_space)
         self._shared = SharedStep(memory, space, count)
@@ -346,7 +328,7 @@ class SubprocVecEnv(VecEnv):
         if self.waiting:
             self.step_wait()
         self.reset_infos[:] = self._ask("reset", self._take_seed())
-        return copy_batch(self.observation_space, self._shared.observations)
+        return kept(self._shared.observations)
 
     def step_async(self, actions: Tree) -> None:
         self._check_ready()
@@ -364,8 +346,8 @@ class SubprocVecEnv(VecEnv):
             infos.append(info)
             if reset_info is not None:
                 self.reset_infos[index] = reset_info
-        observations = copy_batch(self.observation_space, self._shared.observations)
-        return observations, self._shared.rewards.copy(), self._shared.dones.copy(), infos
+        shared = self._shared
+        return kept(shared.observations), shared.rewards.copy(), shared.dones.copy(), infos
 
     def get_images(self) -> list[np.ndarray | None]:
         return self._ask("render")
@@ -388,7 +370,7 @@ class SubprocVecEnv(VecEnv):
 
     def _check_ready(self) -> None:
         if self.closed:
-            raise RunError("This SubprocVecEnv is closed, by close() or by a worker's failure. Make a new one.")
+            raise RunError("This SubprocVecEnv was closed, by close() or by a worker's failure.")
         if self.waiting:
             raise AlreadySteppingError
 
@@ -409,7 +391,7 @@ class SubprocVecEnv(VecEnv):
 
 
 class _NoChannel:
-    """An entry of `remotes`. A worker would answer the original's commands with something else than they expect."""
+    """An entry of `remotes`. Our workers do not understand the original's commands."""
 
     def send(self, *message: object) -> NoReturn:
         raise UsageError(not_provided("channel to each worker", OWN_COMMANDS))
@@ -421,16 +403,6 @@ def _nameless_file() -> IO[bytes]:
     if hasattr(os, "memfd_create"):
         return os.fdopen(os.memfd_create("baselines-observations"), "r+b")
     return tempfile.TemporaryFile()
-
-
-def _pickled(factories: Sequence[Factory]) -> bytes:
-    try:
-        return cloudpickle.dumps(factories)
-    except Exception as error:
-        raise UsageError(
-            f"An environment factory cannot be sent to a worker: {error}. "
-            "Create that object inside the factory, or use DummyVecEnv."
-        ) from error
 
 
 class ShmemVecEnv(SubprocVecEnv):

@@ -1,9 +1,10 @@
 """The VecEnv protocol and the base classes of its wrappers."""
 
 import inspect
+import operator
 import pickle
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
@@ -30,7 +31,7 @@ __all__ = [
     "clear_mpi_env_vars",
 ]
 
-Index = int | slice | np.ndarray | None
+Index = int | slice | np.ndarray
 Indices: TypeAlias = int | Iterable[int] | None
 
 _ABSENT = object()
@@ -45,23 +46,13 @@ def is_nested(space: Space) -> bool:
 def map_leaves(function: Callable[..., object], space: Space, *values: Tree) -> Tree:
     """Call function(leaf space, *leaf values) at every leaf.
 
-    The space gives the structure, because environments return lists both for tuples and for arrays.
+    The space gives the structure, because environments return lists both for tuples and arrays.
     """
     if isinstance(space, spaces.Dict):
         return {key: map_leaves(function, part, *(value[key] for value in values)) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
         return tuple(map_leaves(function, part, *(value[i] for value in values)) for i, part in enumerate(space.spaces))
     return function(space, *values)
-
-
-def allocate_batch(space: Space, count: int) -> Tree:
-    """A batch whose entries are not yet set."""
-    return map_leaves(lambda leaf: np.empty((count, *leaf.shape), leaf.dtype), space)
-
-
-def copy_batch(space: Space, value: Tree) -> Tree:
-    """Copy a value or a batch into new arrays of the space's dtype."""
-    return map_leaves(lambda leaf, part: np.array(part, leaf.dtype), space, value)
 
 
 def take_from_batch(space: Space, batch: Tree, index: Index) -> Tree:
@@ -74,50 +65,25 @@ def put_in_batch(space: Space, batch: Tree, index: Index, value: Tree) -> None:
     map_leaves(lambda _, array, part: array.__setitem__(index, part), space, batch, value)
 
 
-def check_batchable(space: Space) -> None:
-    """Refuse a space whose values have no fixed shape."""
-
-    def check(leaf: Space) -> None:
-        if leaf.shape is None or leaf.dtype is None:
-            raise UsageError(
-                f"Observations of {leaf} have no fixed shape, so they cannot be batched. "
-                "Wrap the environment to encode them as a Box."
-            )
-
-    map_leaves(check, space)
-
-
 def split_actions(space: Space, actions: Tree, count: int) -> Tree:
-    """Return a sequence of one action for each environment, from such a sequence or from a batch."""
+    """A sequence of one action for each environment, from such a sequence or from a batch."""
     if type(actions) is np.ndarray and actions.ndim and len(actions) == count:
         return actions
     if isinstance(actions, dict | tuple) and is_nested(space):
         return [take_from_batch(space, actions, index) for index in range(count)]
-    try:
-        given = len(actions)
-    except TypeError:
-        given = None
-    if given == count:
+    if isinstance(actions, Sized) and np.iterable(actions) and len(actions) == count:
         return actions
     if count == 1 and np.shape(actions) == space.shape:
         return [actions]
-    raise UsageError(f"step() takes one action for each of {count} environments, but got {given or repr(actions)}.")
+    raise UsageError(f"step() takes one action for each of {count} environments, not {actions!r}.")
 
 
 class MissingAttributeError(UsageError, AttributeError):
     """No layer of an environment has the attribute."""
 
 
-def chosen_indices(indices: Indices, count: int) -> list[int]:
-    """One index, several or all, counted from zero."""
-    chosen = list(range(count) if indices is None else indices if isinstance(indices, Iterable) else [indices])
-    if not all(isinstance(index, int | np.integer) and -count <= index < count for index in chosen):
-        raise UsageError(f"indices takes numbers of environments, from 0 to {count - 1}, not {indices!r}.")
-    return [int(index) % count for index in chosen]
-
-
 class Visitor(NamedTuple):
-    """Calling it with an environment gets, sets or calls an attribute."""
+    """Gets, sets or calls an attribute of the environment that it is called with. It pickles."""
 
     action: Literal["get", "set", "call"]
     name: str
@@ -126,20 +92,19 @@ class Visitor(NamedTuple):
 
     def __call__(self, env: object) -> Any:
         holder = self._holder(env)
-        if self.action == "set":
-            if inspect.getattr_static(holder, self.name, _ABSENT) is _ABSENT and not hasattr(holder, self.name):
-                raise self.missing(type(holder).__name__)
-            return setattr(holder, self.name, *self.arguments)
-        if (found := getattr(holder, self.name, _ABSENT)) is _ABSENT:
+        if not (_defines(holder, self.name) or hasattr(holder, self.name)):
             raise self.missing(type(holder).__name__)
-        return found(*self.arguments, **self.options) if self.action == "call" else found  # type: ignore[operator]
+        if self.action == "set":
+            return setattr(holder, self.name, *self.arguments)
+        found = getattr(holder, self.name)
+        return found(*self.arguments, **self.options) if self.action == "call" else found
 
     def missing(self, owner: str) -> MissingAttributeError:
         """The error for an environment that lacks the attribute."""
-        return MissingAttributeError(f"Neither {owner} nor its wrappers have an attribute {self.name!r}.")
+        return MissingAttributeError(f"Neither {owner} nor its wrappers have {self.name!r}.")
 
     def _holder(self, env: Any) -> object:
-        """The outermost layer that has the name. The user's classes come first, so that ours hide nothing."""
+        """The outermost layer that has the name. The user's come first, so ours hide nothing."""
         if self.action != "set" and hasattr(gymnasium.Wrapper, self.name):
             return env  # reset, for one, must pass through every layer
         chain = list(layers(env))
@@ -148,33 +113,21 @@ class Visitor(NamedTuple):
             inner = vars(core).get("team", vars(core).get("env", core))
             core = getattr(inner, "unwrapped", inner)
             chain += [*layers(inner), core]
-        # Statically, because some wrappers show what lies beneath them, but would take a new value themselves.
-        holders = (layer for layer in chain if inspect.getattr_static(layer, self.name, _ABSENT) is not _ABSENT)
+        holders = (layer for layer in chain if _defines(layer, self.name))
         return min(holders, key=_is_a_librarys, default=core)
+
+
+def _defines(layer: object, name: str) -> bool:
+    """Statically, since some wrappers forward reads of an attribute but not writes."""
+    return inspect.getattr_static(layer, name, _ABSENT) is not _ABSENT
 
 
 def _is_a_librarys(layer: object) -> bool:
     return type(layer).__module__.startswith(_LIBRARIES)
 
 
-def visit_worker(vector: Any, visitor: Visitor, index: int) -> Any:
-    """The same in one worker of Gymnasium's AsyncVectorEnv, whose own methods address all of them."""
-
-    def call(name: str, *arguments: object, **options: object) -> Any:
-        vector.parent_pipes[index].send(("_call", (name, arguments, options)))
-        result, succeeded = vector.parent_pipes[index].recv()
-        vector._raise_if_errors([succeeded or other != index for other in range(vector.num_envs)])
-        return result
-
-    if not call("has_wrapper_attr", visitor.name):  # asking for it would end the worker
-        raise visitor.missing(f"environment {index}")
-    if visitor.action != "call":
-        return call(f"{visitor.action}_wrapper_attr", visitor.name, *visitor.arguments)
-    return call(visitor.name, *visitor.arguments, **visitor.options)
-
-
 def endings(dones: Iterable[bool], infos: Sequence[Info]) -> Iterator[tuple[int, Tree | None, bool]]:
-    """For each episode that a step ended: the environment, its last observation if given, and whether time ran out."""
+    """For each episode that ended: its environment, any last observation, and if it timed out."""
     for index, done in enumerate(dones):
         if done:
             yield index, infos[index].get("terminal_observation"), bool(infos[index].get("TimeLimit.truncated"))
@@ -197,9 +150,8 @@ class NotSteppingError(UsageError):
 class VecEnv(ABC):
     """Several environments that step together. The spaces are those of one environment.
 
-    They are Gymnasium's, and gym's as well if they were given as gym's.
-
-    An environment whose episode ends is reset in the same step, so its observation starts the next episode. Its info
+    They are Gymnasium's, and gym's as well if they were given as gym's. An environment whose
+    episode ends is reset in the same step, so its observation starts the next episode. Its info
     belongs to the step that ended, and holds "terminal_observation" and "TimeLimit.truncated".
     """
 
@@ -240,38 +192,34 @@ class VecEnv(ABC):
 
     def seed(self, seed: int | None = None) -> None:
         """Make the next reset() seed environment i with seed + i."""
-        if seed is not None and not (isinstance(seed, int | np.integer) and seed >= 0):
-            raise UsageError(f"A seed is a whole number from 0 up, not {seed!r}.")
-        self._next_seed = None if seed is None else int(seed)
+        self._next_seed = None if seed is None else operator.index(seed)
 
     def _take_seed(self) -> int | None:
         seed, self._next_seed = self._next_seed, None
         return seed
 
     def get_attr(self, attr_name: str, indices: Indices = None) -> list[Any]:
-        """An attribute of each environment, or of those at `indices`, from beneath any wrappers."""
-        visitor = Visitor("get", attr_name)
-        return [self._visit(visitor, index) for index in chosen_indices(indices, self.num_envs)]
+        """An attribute of each environment, or of those at `indices`, from beneath wrappers."""
+        return self._visit_each(Visitor("get", attr_name), indices)
 
     def set_attr(self, attr_name: str, value: object, indices: Indices = None) -> None:
-        """Set an attribute to one `value` in those environments: on the layer that has it. One must have it."""
-        for index in chosen_indices(indices, self.num_envs):
-            self._visit(Visitor("set", attr_name, (value,)), index)
+        """Set an existing attribute in those environments, on the layer that has it."""
+        self._visit_each(Visitor("set", attr_name, (value,)), indices)
 
     def env_method(
         self, method_name: str, *method_args: object, indices: Indices = None, **method_kwargs: object
     ) -> list[Any]:
         """Call a method of those environments, and return what each gives."""
-        visitor = Visitor("call", method_name, method_args, method_kwargs)
-        return [self._visit(visitor, index) for index in chosen_indices(indices, self.num_envs)]
+        return self._visit_each(Visitor("call", method_name, method_args, method_kwargs), indices)
+
+    def _visit_each(self, visitor: Visitor, indices: Indices) -> list[Any]:
+        every = range(self.num_envs)
+        chosen = every if indices is None else indices if isinstance(indices, Iterable) else [indices]
+        return [self._visit(visitor, index) for index in [every[index] for index in chosen]]
 
     def _visit(self, visitor: Visitor, index: int) -> Any:
-        core = self.unwrapped
-        if not hasattr(core, "envs"):
-            raise UsageError(
-                f"{type(core).__name__} has no `envs` in which to look for {visitor.name!r}. "
-                "Pass a factory as env, or give a VecEnv of your own get_attr, set_attr and env_method."
-            )
+        if not hasattr(core := self.unwrapped, "envs"):
+            raise UsageError(f"{type(core).__name__} has no `envs` to look for {visitor.name!r} in.")
         return visitor(core.envs[index])
 
     def get_images(self) -> Sequence[np.ndarray | None]:
@@ -279,14 +227,12 @@ class VecEnv(ABC):
         raise NotImplementedError(f"{type(self).__name__} does not render.")
 
     def render(self, mode: str = "rgb_array") -> np.ndarray | None:
-        """Return all frames tiled into one. Environments made with render_mode="human" draw their own windows."""
-        if mode not in ("rgb_array", "human"):
-            raise UsageError(f"The render mode is 'rgb_array' or 'human', not {mode!r}.")
+        """Return all frames tiled into one. With render_mode="human" each draws its own window."""
         frames = [frame for frame in self.get_images() if isinstance(frame, np.ndarray)]
         if mode == "human" and not frames:
             return None
-        if mode == "human" or not frames:
-            raise UsageError(f"The environments cannot render as {mode!r}. Make them with render_mode={mode!r}.")
+        if mode != "rgb_array" or not frames:
+            raise UsageError(f"To render so, make the environments with render_mode={mode!r}.")
         return tile_images(frames)
 
     def close(self) -> None:
@@ -311,14 +257,11 @@ class VecEnv(ABC):
 
 
 class VecEnvWrapper(VecEnv):
-    """Changes a VecEnv, `venv`, whose public attributes show through. Subclasses define reset and step_wait."""
+    """Wraps the VecEnv `venv`, and forwards its attributes. Override `reset` and `step_wait`."""
 
     def __init__(self, venv: VecEnv, observation_space: Space | None = None, action_space: Space | None = None) -> None:
         if isinstance(venv, VectorEnv) or not hasattr(venv, "num_envs"):
-            raise UsageTypeError(
-                f"{type(self).__name__} wraps a VecEnv, not a {type(venv).__name__}. "
-                "Use as_vec_env(env) for a Gymnasium VectorEnv, or DummyVecEnv([lambda: env]) for one environment."
-            )
+            raise UsageTypeError(f"{type(self).__name__} wraps a VecEnv. Use as_vec_env or DummyVecEnv.")
         self.venv = venv
         super().__init__(
             venv.num_envs,
@@ -334,8 +277,15 @@ class VecEnvWrapper(VecEnv):
     def reports_episodes(self) -> bool:
         return records_episodes(self.venv)
 
+    def reset(self) -> Tree:
+        return self.venv.reset()
+
     def step_async(self, actions: Tree) -> None:
         self.venv.step_async(actions)
+
+    def step_wait(self) -> StepResult:
+        """The step of `venv`, checked, since that may be anyone's."""
+        return checked_batch(self.venv.step_wait(), self.num_envs)
 
     def seed(self, seed: int | None = None) -> None:
         if hasattr(self.venv, "seed"):
@@ -376,7 +326,7 @@ class VecEnvWrapper(VecEnv):
 
 
 class VecEnvObservationWrapper(VecEnvWrapper):
-    """Applies `process` to every batch of observations, and to terminal observations as batches of one."""
+    """Applies `process` to all observations. A terminal one is passed as a batch of one."""
 
     @abstractmethod
     def process(self, obs: Tree) -> Tree:
@@ -386,12 +336,12 @@ class VecEnvObservationWrapper(VecEnvWrapper):
         return self.process(self.venv.reset())
 
     def step_wait(self) -> StepResult:
-        observations, rewards, dones, infos = checked_batch(self.venv.step_wait(), self.num_envs)
+        observations, rewards, dones, infos = super().step_wait()
         for index, last, _ in endings(dones, infos):
             if last is not None:
                 space = as_gymnasium_space(self.venv.observation_space)
-                batch = take_from_batch(space, copy_batch(space, last), np.newaxis)
-                # By the result's own structure, because wrappers often leave their new space undeclared.
+                batch = map_leaves(lambda leaf, part: np.array([part], leaf.dtype), space, last)
+                # By the result's structure, because wrappers often leave their space undeclared.
                 infos[index]["terminal_observation"] = optree.tree_map(
                     lambda part: np.array(part[0]), self.process(batch), is_leaf=lambda part: isinstance(part, list)
                 )

@@ -5,10 +5,9 @@ import functools
 import itertools
 import math
 import os
-import re
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, Self
@@ -17,8 +16,7 @@ import numpy as np
 
 from baselines.common._files import replacing, require_writable
 from baselines.common._machine import clear_mpi_env_vars
-from baselines.common._validation import checked_batch
-from baselines.common.errors import UsageError, UsageTypeError
+from baselines.common.errors import UsageError
 from baselines.common.math_util import Tree, tile_images
 from baselines.common.vec_env.vec_env import StepResult, VecEnv, VecEnvWrapper
 from baselines.common.wrappers import EpisodeCounter
@@ -26,13 +24,8 @@ from baselines.common.wrappers import EpisodeCounter
 __all__ = ["VecVideoRecorder"]
 
 _USUAL_FRAME_RATE = 30
-_OPENGL_WORDS = re.compile(r"EGL|OpenGL|GLFW|gladLoadGL|OSMesa|MUJOCO_GL")
 _OPENGL_TRIAL = "import mujoco; context = mujoco.GLContext(8, 8); context.make_current(); context.free()"
-_NO_FRAMES = (
-    'The environment gives no RGB frames. Make it with render_mode="rgb_array", '
-    "and have its render() return bytes shaped [height, width, 3]."
-)
-_LONGEST_SIDE = 2048  # many environments side by side would otherwise exceed what players decode
+_LONGEST_SIDE = 2048  # many environments side by side would exceed what players decode
 
 
 def has_display() -> bool:
@@ -40,73 +33,38 @@ def has_display() -> bool:
     return sys.platform != "linux" or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
 
 
-def require_display() -> None:
-    """Refuse to go on if no window can be opened."""
-    if not has_display():
-        raise UsageError("There is no display to open a window on. Set DISPLAY, or write a file with --video=FILE.mp4.")
-
-
 def choose_backend() -> None:
-    """Without a display, have MuJoCo draw with EGL. Workers inherit the choice, so call it before they start."""
+    """Without a display, have MuJoCo draw with EGL. Call it before workers start."""
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     if not has_display():
         os.environ.setdefault("MUJOCO_GL", "egl")
 
 
-def require_opengl() -> None:
-    """Refuse to go on if MuJoCo cannot draw frames."""
-    if failure := _opengl_failure(os.environ.get("MUJOCO_GL")):
-        raise _without_opengl(failure)
-
-
 @functools.cache
-def _opengl_failure(backend: str | None) -> str | None:
-    """Why MuJoCo cannot draw, or None. It is tried in another process, which a broken OpenGL may abort."""
+def require_opengl() -> None:
+    """Refuse to go on if MuJoCo cannot draw. A broken OpenGL may abort the process that tries."""
     with clear_mpi_env_vars():
-        trial = subprocess.run([sys.executable, "-c", _OPENGL_TRIAL], capture_output=True, text=True, check=False)
-    if trial.returncode == 0 or "No module named 'mujoco'" in trial.stderr:  # making the environment reports that
-        return None
-    errors = re.findall(r"^[\w.]*(?:Error|Exception)\b.*", trial.stderr, re.MULTILINE)
-    return errors[0] if errors else f"exit code {trial.returncode}"
+        trial = subprocess.run([sys.executable, "-c", _OPENGL_TRIAL], capture_output=True)
+    if trial.returncode:
+        raise UsageError(
+            f"MuJoCo cannot render with MUJOCO_GL={os.environ.get('MUJOCO_GL', '')}. On Debian or "
+            "Ubuntu, run: apt install libegl1 libegl-mesa0 libgl1-mesa-dri, and set MUJOCO_GL=egl."
+        )
 
 
-def _without_opengl(cause: str) -> UsageError:
-    return UsageError(
-        f"MuJoCo has no OpenGL to render with (MUJOCO_GL={os.environ.get('MUJOCO_GL', '')}; {cause.rstrip('.')}). "
-        "Install EGL, on Debian or Ubuntu with: apt install libegl1 libegl-mesa0 libgl1-mesa-dri, "
-        "and set MUJOCO_GL=egl."
-    )
-
-
-@contextlib.contextmanager
-def explaining_missing_libraries() -> Iterator[None]:
-    """Turn a failure of pygame or OpenGL into advice. It goes by the text, which is all that a worker sends."""
-    try:
-        yield
-    except UsageError:
-        raise
-    except Exception as error:
-        if re.search(r"pygame.* not installed|No module named 'pygame", str(error), re.IGNORECASE):
-            raise UsageError("This environment draws with pygame. Run: pip install 'baselines[render]'") from error
-        if _OPENGL_WORDS.search(f"{type(error).__name__} {error}"):
-            raise _without_opengl(str(error).strip().rpartition("\n")[2]) from error
-        raise
+explaining_missing_libraries = contextlib.nullcontext
 
 
 def frames_of(venv: VecEnv) -> list[np.ndarray]:
     """What each environment shows now, as bytes shaped [height, width, 3]."""
-    with explaining_missing_libraries():
-        try:
-            frames = [np.asarray(frame) for frame in venv.get_images()]
-        except NotImplementedError:
-            raise UsageError(_NO_FRAMES) from None
+    frames = [np.asarray(frame) for frame in venv.get_images()]
     if not all(frame.dtype == np.uint8 and frame.shape[2:] in ((3,), (4,)) for frame in frames):
-        raise UsageError(_NO_FRAMES)
+        raise UsageError('The environment gives no RGB frames. Set its render_mode="rgb_array".')
     return [frame[..., :3] for frame in frames]
 
 
 def frame_rate(venv: VecEnv) -> float:
-    """The environment's own frames a second, where this process can see them, and otherwise the usual rate."""
+    """The environment's `render_fps`, if this process can see it, and otherwise the usual rate."""
     core = getattr(venv, "unwrapped", venv)
     metadata = getattr(getattr(core, "envs", [core])[0], "metadata", None) or {}
     return float(metadata.get("render_fps") or _USUAL_FRAME_RATE)
@@ -119,7 +77,7 @@ def unused_path(path: Path) -> Path:
 
 
 class VideoFile:
-    """An MP4 file that encodes RGB frames as they come, and appears under its name once it can be played.
+    """An MP4 file that encodes RGB frames as they come, and gets its name once it can be played.
 
     Closing keeps the frames, whatever cut the recording short. Without frames there is no file.
     """
@@ -154,7 +112,7 @@ class VideoFile:
         with contextlib.ExitStack() as resources:
             file = resources.enter_context(replacing(self.path))
             self._container = resources.enter_context(av.open(file, "w", format="mp4"))
-            # Without frames held back in the encoder, a signal can cost the last frame and no other.
+            # The encoder holds no frames back, so a signal can cost only the last one.
             options = {"preset": "veryfast", "tune": "zerolatency", "crf": "20", "threads": "1"}
             codec = "libx264" if "libx264" in av.codecs_available else "mpeg4"
             stream: Any = self._container.add_stream(codec, self._rate, options=options if codec == "libx264" else {})
@@ -173,7 +131,7 @@ class VideoFile:
 class VecVideoRecorder(VecEnvWrapper):
     """Writes MP4 clips of `video_length` frames, with all environments side by side.
 
-    A clip starts at each step for which `record_video_trigger(step_id)` is true, unless one is under way. Steps count
+    A clip starts when `record_video_trigger(step_id)` is true, unless one is under way. Steps count
     from 0, and each frame shows the state that a step starts from. `close` finishes the last clip.
     """
 
@@ -185,11 +143,6 @@ class VecVideoRecorder(VecEnvWrapper):
         video_length: int = 200,
     ) -> None:
         super().__init__(venv)
-        if not callable(record_video_trigger):
-            raise UsageTypeError(
-                f"record_video_trigger is a function such as `lambda step: step % 1000 == 0`, "
-                f"not {record_video_trigger!r}."
-            )
         if video_length < 1:
             raise UsageError(f"video_length is a number of frames, 1 or more, not {video_length}.")
         self.directory, self.video_length = Path(directory).expanduser().absolute(), video_length
@@ -219,9 +172,6 @@ class VecVideoRecorder(VecEnvWrapper):
         self.step_id += 1
         self.venv.step_async(actions)
 
-    def step_wait(self) -> StepResult:
-        return self.venv.step_wait()
-
     def close_video_recorder(self) -> None:
         """Finish the clip that is under way, and leave the environments open."""
         clip, self._clip = self._clip, None
@@ -239,12 +189,12 @@ class VecVideoRecorder(VecEnvWrapper):
 
 
 def is_filmed(episode: int, cap: int) -> bool:
-    """Whether an episode gets a video: the perfect squares below `cap` do, and then its multiples."""
+    """Whether an episode gets a video: the squares below `cap` do, and then its multiples."""
     return math.isqrt(episode) ** 2 == episode if episode < cap else episode % cap == 0
 
 
 class EpisodeRecorder(VecVideoRecorder):
-    """Films the first environment, whose present episode has the number `episode`. On Atari those are whole games."""
+    """Films whole episodes of the first environment, whose present one has the number `episode`."""
 
     def __init__(self, venv: VecEnv, directory: Path, cap: int, episode: int, max_frames: int) -> None:
         super().__init__(venv, directory, lambda _: self._is_new and is_filmed(self._episode, cap), max_frames)
@@ -257,7 +207,7 @@ class EpisodeRecorder(VecVideoRecorder):
         return self.venv.reset()
 
     def step_wait(self) -> StepResult:
-        _, rewards, dones, infos = result = checked_batch(self.venv.step_wait(), self.num_envs)
+        _, rewards, dones, infos = result = super().step_wait()
         self._is_new = False
         self._counter.add(0, rewards[:1], dones[:1], infos[:1])
         if self._counter.take():

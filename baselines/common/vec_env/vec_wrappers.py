@@ -1,15 +1,15 @@
-"""Wrappers of a VecEnv, which stack frames, keep scores, normalise, or pick a part of the observations."""
+"""Wrappers of a VecEnv that stack frames, keep scores, normalise, or pick one observation."""
 
 import os
 import time
 from collections import deque
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from gymnasium import spaces
 
-from baselines.common._validation import checked_batch, fitter, kept, raw_reward, with_raw_reward
+from baselines.common._validation import fitter, kept, with_raw_reward
 from baselines.common.errors import UsageError
 from baselines.common.logger import ResultsWriter
 from baselines.common.math_util import Tree
@@ -19,7 +19,7 @@ from baselines.common.wrappers import EpisodeCounter, checked_columns, of_the_sa
 
 
 class VecFrameStack(VecEnvWrapper):
-    """Joins the last `nstack` observations along the last axis, oldest first, with zeros before an episode's start."""
+    """Joins the last `nstack` observations along the last axis, oldest first, padded with zeros."""
 
     def __init__(self, venv: VecEnv, nstack: int) -> None:
         super().__init__(venv)
@@ -27,10 +27,7 @@ class VecFrameStack(VecEnvWrapper):
         if not isinstance(nstack, int | np.integer) or nstack < 1:
             raise UsageError(f"nstack is a number of frames, 1 or more, not {nstack!r}.")
         if not isinstance(frame, spaces.Box) or not frame.shape:
-            raise UsageError(
-                f"VecFrameStack stacks Box observations with at least one axis, not {frame}. "
-                "Flatten them first, or pick one part of a Dict."
-            )
+            raise UsageError(f"A frame stack needs Box observations, not {frame}. Flatten them.")
         self.nstack = nstack
         self._fit, self._fit_one = fitter(frame, self.num_envs), fitter(frame)
         self._width = frame.shape[-1]
@@ -47,10 +44,10 @@ class VecFrameStack(VecEnvWrapper):
         return self._stacks.copy()
 
     def step_wait(self) -> StepResult:
-        frames, rewards, dones, infos = checked_batch(self.venv.step_wait(), self.num_envs)
+        frames, rewards, dones, infos = super().step_wait()
         stacks, width = self._stacks, self._width
-        # One flat move is many times faster than a strided one. What spills between rows lands in the newest frame's
-        # place, and is overwritten.
+        # One flat move is many times faster than a strided one. What spills between rows lands in
+        # the newest frame's place, and is overwritten.
         flat = stacks.reshape(-1)
         flat[:-width] = flat[width:]
         for index in np.flatnonzero(dones):
@@ -63,9 +60,9 @@ class VecFrameStack(VecEnvWrapper):
 
 
 class VecMonitor(VecEnvWrapper):
-    """Adds `info["episode"]` for each whole episode, with its raw score. A score reported from beneath stands.
+    """Adds `info["episode"]` with each episode's raw score, or that of a Monitor further inside.
 
-    All environments share one monitor file. `epret_buf` and `eplen_buf` hold the last `keep_buf` scores and lengths.
+    All environments share one file. `epret_buf` and `eplen_buf` hold the last `keep_buf` results.
     """
 
     def __init__(
@@ -90,7 +87,7 @@ class VecMonitor(VecEnvWrapper):
         return self.venv.reset()
 
     def step_wait(self) -> StepResult:
-        observations, rewards, dones, infos = checked_batch(self.venv.step_wait(), self.num_envs)
+        observations, rewards, dones, infos = super().step_wait()
         infos = list(infos)
         self._counter.add(0, rewards, dones, infos)
         for ended in self._counter.take():
@@ -112,10 +109,10 @@ class VecMonitor(VecEnvWrapper):
 
 
 class VecNormalize(VecEnvWrapper):
-    """Standardises observations (`ob`), and divides rewards by the deviation of the discounted return (`ret`).
+    """Standardises observations (`ob`), and divides rewards by the return's deviation (`ret`).
 
-    The statistics, `ob_rms` and `ret_rms`, are None for what is turned off. They take in every step, and are this
-    process's own. The unchanged reward stays in `info["raw_reward"]`. `use_tf` is accepted and changes nothing.
+    The statistics `ob_rms` and `ret_rms` are this process's own, and None for what is turned off.
+    The original reward stays in `info["raw_reward"]`. `use_tf` is accepted and changes nothing.
     """
 
     def __init__(
@@ -131,10 +128,7 @@ class VecNormalize(VecEnvWrapper):
     ) -> None:
         super().__init__(venv)
         if not (clipob > 0 and cliprew > 0 and 0 <= gamma <= 1 and epsilon >= 0):
-            raise UsageError(
-                "VecNormalize needs clipob and cliprew above 0, gamma from 0 to 1 and epsilon from 0 up, "
-                f"not {clipob=}, {cliprew=}, {gamma=}, {epsilon=}."
-            )
+            raise UsageError("VecNormalize needs clipob, cliprew > 0, 0 ≤ gamma ≤ 1 and epsilon ≥ 0.")
         self.clipob, self.cliprew, self.gamma, self.epsilon, self.use_tf = clipob, cliprew, gamma, epsilon, use_tf
         self.ob_rms: RunningMeanStd | None = None
         self.ret_rms = RunningMeanStd() if ret else None
@@ -142,12 +136,9 @@ class VecNormalize(VecEnvWrapper):
         if ob:
             space = self.observation_space
             if not isinstance(space, spaces.Box):
-                raise UsageError(
-                    f"VecNormalize standardises Box observations, not {space}. "
-                    "Pick one part of a Dict with VecExtractDictObs, flatten it, or pass ob=False."
-                )
+                raise UsageError(f"{space} is not a Box. Use VecExtractDictObs, or pass ob=False.")
             self.ob_rms = RunningMeanStd(shape=space.shape)
-            # Under a space of bytes, whoever stores the observations would round them to whole numbers.
+            # With a space of bytes, a replay buffer would round the observations to whole numbers.
             dtype: type = np.float64 if space.dtype == np.float64 else np.float32
             self.observation_space = of_the_same_kind(spaces.Box(-clipob, clipob, space.shape, dtype), space)
 
@@ -156,9 +147,9 @@ class VecNormalize(VecEnvWrapper):
         return self._obfilt(self.venv.reset())
 
     def step_wait(self) -> StepResult:
-        observations, rewards, dones, infos = checked_batch(self.venv.step_wait(), self.num_envs)
+        observations, rewards, dones, infos = super().step_wait()
         observations, rewards = self._obfilt(observations), np.asarray(rewards, np.float64)
-        infos = list(map(with_raw_reward, infos, map(raw_reward, rewards.tolist(), infos)))
+        infos = list(map(with_raw_reward, infos, rewards.tolist()))
         for index, last, _ in endings(dones, infos):
             if self.ob_rms is not None and last is not None:
                 infos[index]["terminal_observation"] = self.normalize_obs(np.asarray(last)[None])[0]
@@ -193,13 +184,8 @@ class VecExtractDictObs(VecEnvObservationWrapper):
 
     def __init__(self, venv: VecEnv, key: str) -> None:
         super().__init__(venv)
-        space = self.observation_space
-        if not isinstance(space, spaces.Dict):
-            raise UsageError(f"VecExtractDictObs needs Dict observations, not {space}. Leave it out.")
-        if key not in space.spaces:
-            raise UsageError(f"The observations have no entry {key!r}. Choose from {', '.join(map(repr, space))}.")
         self.key = key
-        self.observation_space = space[key]
+        self.observation_space = cast(spaces.Dict, self.observation_space)[key]
 
     def process(self, obs: Tree) -> Tree:
         return obs[self.key]

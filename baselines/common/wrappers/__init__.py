@@ -1,16 +1,17 @@
 """Single-environment wrappers that speak the step API of the environment they wrap."""
 
 import functools
+import re
 from collections.abc import Iterable, Mapping
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import numpy as np
+from gymnasium.vector import VectorEnv
 
 from baselines.common._secrets import masked
 from baselines.common._validation import AGENT_SCORES, Info, Step, raw_reward
 from baselines.common.errors import UsageError
 from baselines.common.wrappers._atari import (
-    NOOP,
     ClipRewardEnv,
     EmulatorMaxAndSkip,
     EpisodicLifeEnv,
@@ -40,6 +41,7 @@ from baselines.common.wrappers._base import (
     as_gymnasium_space,
     class_names,
     innermost,
+    is_environment,
     keeping_its_kind,
     layers,
     of_the_same_kind,
@@ -54,6 +56,7 @@ from baselines.common.wrappers._episodes import (
     StepTotals,
     checked_columns,
     keyword_names,
+    summed_keywords,
     with_failures,
 )
 
@@ -87,24 +90,24 @@ _CHANGES = {
 _STEPPING = {"step", "reset", "_step", "_reset", "step_async", "step_wait"}
 _STATISTICS = {"NormalizeObservation": "obs_rms", "NormalizeReward": "return_rms"}
 MOMENTS = ("mean", "var", "count")  # the attributes of those statistics
-_PLUMBING = ("baselines.common.environments", "baselines.common.vec_env._")
+_INTERNAL_MODULES = ("baselines.common.environments", "baselines.common.vec_env._")
 
 
 class Layer(TypedDict):
-    """One wrapper."""
+    """What a checkpoint records of one wrapper."""
 
     name: str  # of its class
     given_as: str | None  # the entry of the setting `wrappers` that made it
     options: dict[str, object]  # its arguments, as far as they are plain, on record and not secret
     changes: list[str]  # which of "actions" and "observations"
-    is_opaque: bool  # it steps in its own way, and so may change more
+    is_opaque: bool  # it overrides step or reset, and so may change more
     statistics: list[str]  # its attributes that hold running statistics
 
 
 def running_statistics(layer: object) -> dict[str, str]:
-    """The attributes in which this very wrapper keeps a running mean and variance, by Gymnasium's names for them."""
+    """The attributes that hold this wrapper's running statistics, by Gymnasium's names for them."""
     own, attributes = getattr(layer, "__dict__", {}), {name: name for name in _STATISTICS.values()}
-    if "VecNormalize" in class_names(layer):  # Stable-Baselines3's, which has switches, or the original's
+    if "VecNormalize" in class_names(layer):  # ours, or Stable-Baselines3's with its switches
         attributes = {"obs_rms": "obs_rms" if "obs_rms" in own else "ob_rms"} if own.get("norm_obs", True) else {}
         attributes |= {"return_rms": "ret_rms"} if own.get("norm_reward", True) else {}
         if any(isinstance(own.get(attribute), dict) for attribute in attributes.values()):
@@ -117,20 +120,34 @@ def running_statistics(layer: object) -> dict[str, str]:
     }
 
 
+def _named_layer(name: str, given_as: str | None = None) -> Layer:
+    """A wrapper of which only the name is known."""
+    return Layer(
+        name=name,
+        given_as=given_as,
+        options={},
+        changes=list(_CHANGES.get(name, ())),
+        is_opaque=name not in _CHANGES,
+        statistics=[_STATISTICS[name]] if name in _STATISTICS else [],
+    )
+
+
+def remote_wrapper_names(vector: Any) -> list[list[str]]:
+    """The wrappers in each worker of another library's vector, innermost first.
+
+    Such workers run none of our code, and show their wrappers only as "<Outer<Inner<Core>>>".
+    """
+    names, texts = class_names(vector), []
+    if "AsyncVectorEnv" in names and isinstance(vector, VectorEnv):
+        texts = vector.call("__str__")  # type: ignore[attr-defined]
+    elif "SubprocVecEnv" in names and hasattr(vector, "env_method"):
+        texts = vector.env_method("__str__")
+    return [re.findall(r"<(\w+)[^<>]*(?=<\w+[ <,])", text)[::-1] for text in texts]
+
+
 def named_layers(names: Iterable[str]) -> list[Layer]:
-    """Wrappers of which only the classes' names are known."""
-    return [
-        Layer(
-            name=name,
-            given_as=None,
-            options={},
-            changes=list(_CHANGES.get(name, ())),
-            is_opaque=name not in _CHANGES,
-            statistics=[_STATISTICS[name]] if name in _STATISTICS else [],
-        )
-        for name in names
-        if name not in _WATCHERS
-    ]
+    """`wrapper_layers`, from the names of the classes alone."""
+    return [_named_layer(name) for name in names if name not in _WATCHERS]
 
 
 def wrapper_layers(env: object) -> list[Layer]:
@@ -140,8 +157,8 @@ def wrapper_layers(env: object) -> list[Layer]:
     for maker, inner, outer in getattr(env, "__dict__", {}).get("wrapped_by", ()):
         added = {*map(id, layers(outer))} - {*map(id, layers(inner))}
         makers |= dict.fromkeys(added, maker)
-        if not added:  # it changed the environment in place
-            unseen += [each | {"given_as": each["name"]} for each in named_layers([name_of(maker)])]
+        if not added and name_of(maker) not in _WATCHERS:  # it changed the environment in place
+            unseen.append(_named_layer(name_of(maker), name_of(maker)))
     pairs = zip(chain, [*chain[1:], None], strict=False)
     described = (_described(layer, inner, makers.get(id(layer))) for layer, inner in pairs)
     return [*unseen, *reversed([layer for layer in described if layer])]
@@ -150,8 +167,8 @@ def wrapper_layers(env: object) -> list[Layer]:
 def _described(layer: object, inner: object, maker: object) -> Layer | None:
     names, known = class_names(layer), {*_BASES, *_WATCHERS, *_CHANGES}
     changes = {part for name in names for part in _CHANGES.get(name, ())}
-    is_plumbing = type(layer).__module__.startswith(_PLUMBING) and not changes
-    if maker is None and (inner is None or is_plumbing or not _BASES.intersection(names)):
+    is_internal = type(layer).__module__.startswith(_INTERNAL_MODULES) and not changes
+    if maker is None and (inner is None or is_internal or not _BASES.intersection(names)):
         return None
     for part, space in {"actions": "action_space", "observations": "observation_space"}.items():
         if names[0] not in _WATCHERS and getattr(layer, space, None) != getattr(inner, space, None):
@@ -198,7 +215,6 @@ def label_of(layer: Layer) -> str:
 
 def effect_of(layer: Layer) -> str:
     """What it does, as the rest of a sentence that starts with "It"."""
-    if changed := " and ".join(layer["changes"]):
-        more = ", and may change more in its own step or reset" if layer["is_opaque"] else ""
-        return f"changes {changed}{more if len(layer['changes']) == 1 else ''}"
-    return "may change actions or observations" if layer["is_opaque"] else "changes neither actions nor observations"
+    if layer["is_opaque"] and len(layer["changes"]) < 2:
+        return "may change actions or observations"
+    return f"changes {' and '.join(layer['changes']) or 'neither actions nor observations'}"

@@ -25,27 +25,27 @@ from baselines.common.wrappers._base import (
     Wrapper,
 )
 
-NOOP, _FIRE = 0, 1
+_NOOP, _FIRE = 0, 1
 
 
 def action_meanings(env: Environment) -> list[str]:
     """The names of an Atari game's actions. Refuses any other environment."""
     if not hasattr(env.unwrapped, "get_action_meanings"):
-        raise UsageError(f"Atari preprocessing needs an Atari game, and {type(env.unwrapped).__name__} is not one.")
+        raise UsageError(f"Atari preprocessing needs an Atari game, not {env.unwrapped}.")
     if hasattr(env.action_space, "low"):
-        raise UsageError("Atari preprocessing needs discrete actions. Drop continuous=True, or pass a factory.")
+        raise UsageError("Atari preprocessing needs discrete actions. Drop continuous=True.")
     return env.unwrapped.get_action_meanings()
 
 
 class _PlaysDuringReset(Wrapper):
-    """Base of wrappers whose reset takes steps. The score of a game that ends there is delivered by a later step."""
+    """Base of wrappers whose reset takes steps. A later step reports a game that ends there."""
 
     def __init__(self, env: Environment) -> None:
         super().__init__(env)
         self._undelivered: deque[Info] = deque()
 
     def _play(self, actions: Sequence[int], options: dict[str, object], attempts: int = 3) -> Reset:
-        """Take steps that the agent does not see. If they end the episode, reset and start over."""
+        """Take steps that the agent does not see. If they end the episode, reset and retry."""
         for action in actions:
             observation, _, terminated, truncated, info = super()._step(action)
             if has_report(info):
@@ -66,12 +66,12 @@ class _PlaysDuringReset(Wrapper):
 
 
 class NoopResetEnv(_PlaysDuringReset):
-    """Starts each game with 1 to `noop_max` idle steps, drawn from the environment's own random stream."""
+    """Starts each game with 1 to `noop_max` no-ops, drawn from the environment's `np_random`."""
 
     def __init__(self, env: Environment, noop_max: int = 30) -> None:
         super().__init__(env)
-        if action_meanings(env)[NOOP] != "NOOP":
-            raise UsageError("NoopResetEnv needs action 0 to be NOOP. Pass full_action_space=True to the game.")
+        if action_meanings(env)[_NOOP] != "NOOP":
+            raise UsageError("NoopResetEnv needs action 0 to be NOOP. Set full_action_space=True.")
         self.noop_max = noop_max
         self.override_num_noops: int | None = None
 
@@ -82,11 +82,11 @@ class NoopResetEnv(_PlaysDuringReset):
             random = self.unwrapped.np_random
             draw = random.integers if isinstance(random, np.random.Generator) else random.randint
             count = int(draw(1, self.noop_max + 1)) if self.noop_max else 0
-        return self._play([NOOP] * count, options) if count else result
+        return self._play([_NOOP] * count, options) if count else result
 
 
 class FireResetEnv(_PlaysDuringReset):
-    """Presses FIRE and then the next action after each reset, for games that wait for it. Others are left alone."""
+    """Presses FIRE and then the next action after each reset, in games that have FIRE."""
 
     def __init__(self, env: Environment) -> None:
         super().__init__(env)
@@ -99,7 +99,7 @@ class FireResetEnv(_PlaysDuringReset):
 
 
 class EpisodicLifeEnv(_PlaysDuringReset):
-    """Ends an episode at each lost life, marked by `info["life_lost"]`. The reset after it continues the game."""
+    """Ends an episode at each lost life, with `info["life_lost"]`. A reset continues the game."""
 
     def __init__(self, env: Environment) -> None:
         super().__init__(env)
@@ -120,14 +120,14 @@ class EpisodicLifeEnv(_PlaysDuringReset):
 
     def _reset(self, **options: object) -> Reset:
         continues = self._between_lives and options.get("seed") is None
-        result = self._play([NOOP], options, attempts=1) if continues else super()._reset(**options)
+        result = self._play([_NOOP], options, attempts=1) if continues else super()._reset(**options)
         self._between_lives = False
         self.lives = self.unwrapped.ale.lives()
         return result
 
 
 class MaxAndSkipEnv(FrameSkip):
-    """Repeats each action `skip` times. Shows the maximum of the last two frames, because sprites flicker."""
+    """Repeats each action `skip` times. Sprites flicker, so it max-pools the last two frames."""
 
     def _shown(self, previous: Observation, frame: Observation) -> Observation:
         # RAM bytes are not brightness, so their maximum would be a state that never was.
@@ -135,7 +135,7 @@ class MaxAndSkipEnv(FrameSkip):
 
 
 class EmulatorMaxAndSkip(MaxAndSkipEnv):
-    """MaxAndSkipEnv that plays the unseen frames on the emulator itself, to save drawing them."""
+    """MaxAndSkipEnv that plays the unseen frames on the emulator, to save drawing them."""
 
     def __init__(self, env: Environment, skip: int) -> None:
         super().__init__(env, skip=2)
@@ -145,7 +145,7 @@ class EmulatorMaxAndSkip(MaxAndSkipEnv):
         self._actions = [by_name[name] for name in action_meanings(env)]
 
     def _step(self, action: Any) -> Step:
-        # The emulator stands still once the game is over, so an ending here is reported by the next frame.
+        # The emulator stands still once the game is over, so the next frame reports any ending.
         unseen = sum(self._act(self._actions[action]) for _ in self._unseen)
         frame, reward, terminated, truncated, info = super()._step(action)
         return frame, unseen + reward, terminated, truncated, info
@@ -165,7 +165,7 @@ def _box_like(space: AnySpace, low: ArrayLike, high: ArrayLike, shape: tuple[int
 
 
 class WarpFrame(ObservationWrapper):
-    """Resizes frames, by default to 84×84×1 grey. `dict_space_key` names the frame in a Dict observation."""
+    """Resizes frames, by default to 84×84×1 grey. `dict_space_key` names the frame in a Dict."""
 
     def __init__(
         self,
@@ -176,12 +176,12 @@ class WarpFrame(ObservationWrapper):
         dict_space_key: str | None = None,
     ) -> None:
         super().__init__(env)
-        _opencv().setNumThreads(0)  # frames are too small to gain from threads, which would compete with workers
+        _opencv().setNumThreads(0)  # threads gain nothing here, and would compete with workers
         self._key = dict_space_key
         space = env.observation_space if self._key is None else env.observation_space.spaces[self._key]
         shape = space.shape or ()
         if space.dtype != np.uint8 or len(shape) < 2 or shape[2:] not in ((), (1,), (3,)):
-            raise UsageError(f"WarpFrame needs uint8 frames shaped [H, W], [H, W, 1] or [H, W, 3], not {space}.")
+            raise UsageError(f"Resizing needs uint8 images [H, W] or [H, W, 1 or 3], not {space}.")
         is_colour = shape[2:] == (3,)
         self._to_grey = is_colour and grayscale
         self._size = (width, height)
@@ -224,13 +224,13 @@ class ScaledFloatFrame(ObservationWrapper):
 
 
 class LazyFrames:
-    """A stack of frames that shares them with its neighbours in time. `np.asarray` joins them along the last axis."""
+    """A stack that shares its frames with other stacks. `np.asarray` joins them as channels."""
 
     def __init__(self, frames: Sequence[np.ndarray]) -> None:
         self._frames = tuple(frames)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
-        # The result is not kept: a replay buffer of joined stacks would hold every frame several times.
+        # Not cached, since a replay buffer would then hold every frame several times.
         joined = np.concatenate(self._frames, axis=-1)
         return joined if dtype is None else joined.astype(dtype, copy=False)
 
@@ -260,7 +260,7 @@ class LazyFrames:
 
 
 class FrameStack(Wrapper):
-    """Shows the last `k` frames as `LazyFrames`. A reset fills the stack with the first frame."""
+    """Shows the last `k` frames as `LazyFrames`. A reset fills it with the first frame."""
 
     def __init__(self, env: Environment, k: int) -> None:
         super().__init__(env)
@@ -273,9 +273,9 @@ class FrameStack(Wrapper):
             self._declare_own_shape(space)
 
     def _declare_own_shape(self, frame: AnySpace) -> None:
-        """Subclasses that join frames in another way seldom say so in their space, which the original never checked."""
+        """Old subclasses that join frames in another way seldom say so in their space."""
         self.frames.extend([frame.high] * self.k)
-        with contextlib.suppress(AttributeError):  # it needs what its own constructor has yet to set
+        with contextlib.suppress(AttributeError):  # its own constructor has not finished
             if (shape := np.shape(self._get_ob())) not in ((), self.observation_space.shape):
                 self.observation_space = _box_like(frame, frame.low.min(), frame.high.max(), shape, frame.dtype)
         self.frames.clear()

@@ -1,4 +1,4 @@
-"""The base of single-environment wrappers, the simplest ones, and ways to look through a chain of them."""
+"""The base of single-environment wrappers, the simplest ones, and support for the old gym."""
 
 import abc
 import dataclasses
@@ -14,14 +14,13 @@ from gymnasium import spaces
 
 from baselines.common._old_names import tf1_is_on
 from baselines.common._validation import (
+    RAW_REWARD,
     Info,
     Step,
     as_number,
     checked_step,
-    has_raw_reward,
     has_report,
     kept,
-    raw_reward,
     with_raw_reward,
 )
 from baselines.common.errors import UsageError, UsageTypeError
@@ -54,13 +53,11 @@ def as_gymnasium_space(space: AnySpace) -> gymnasium.Space:
             case "Dict":
                 # Pairs keep their order, where a dict would be sorted.
                 return spaces.Dict([(key, as_gymnasium_space(part)) for key, part in space.spaces.items()])
-    raise UsageTypeError(
-        f"{space!r} is not a known space. Use Box, Discrete, MultiDiscrete, MultiBinary, Tuple or Dict."
-    )
+    raise UsageTypeError(f"{space!r} is not a known space. Use one of {', '.join(_KINDS)}.")
 
 
 def keeping_its_kind(space: AnySpace) -> gymnasium.Space:
-    """A space of Gymnasium, which is also one of gym if `space` was, or under the switch."""
+    """A space of Gymnasium, which is also one of gym if `space` was, or under `baselines.tf1`."""
     if tf1_is_on():  # where a worker may have made it, without ever importing gym
         space = also_of_gym(space)
     return space if isinstance(space, gymnasium.Space) else of_the_same_kind(as_gymnasium_space(space), space)
@@ -72,7 +69,7 @@ def of_the_same_kind(space: gymnasium.Space, example: AnySpace) -> gymnasium.Spa
 
 
 def also_of_gym(space: AnySpace) -> AnySpace:
-    """If gym has been imported, a copy of a Gymnasium space that passes `isinstance` for both libraries."""
+    """If gym has been imported, a copy of a space that passes `isinstance` for both libraries."""
     name = type(space).__name__
     if "gym.spaces" not in sys.modules or name not in _KINDS or type(space) is not getattr(spaces, name):
         return space
@@ -86,7 +83,7 @@ def also_of_gym(space: AnySpace) -> AnySpace:
 
 
 class _OfBoth:
-    """All its behaviour is Gymnasium's, so that programs which expect either library's spaces work."""
+    """A space of both gym and Gymnasium. All its behaviour is Gymnasium's."""
 
     def __eq__(self, other: object) -> bool:
         is_space = any(base.__name__ in _KINDS for base in type(other).__mro__)
@@ -98,7 +95,7 @@ class _OfBoth:
 
 class _GymnasiumFirst(abc.ABCMeta):
     def mro(cls) -> list[type]:
-        """Python finds no order of its own, as gym 0.26 and Gymnasium list their abstract bases differently."""
+        """Python finds none, as gym 0.26 and Gymnasium order their abstract bases differently."""
         return [cls, *dict.fromkeys(each for base in cls.__bases__ for each in base.__mro__[:-1]), object]
 
 
@@ -157,7 +154,7 @@ def records_episodes(env: object) -> bool:
     return False
 
 
-def from_old_step(observation: Observation, reward: float, done: bool, info: Info) -> Step:
+def _from_old_step(observation: Observation, reward: float, done: bool, info: Info) -> Step:
     """Gymnasium's five values of a step, from the four of gym before 0.26."""
     truncated = bool(done and info.get("TimeLimit.truncated"))
     return observation, reward, bool(done) and not truncated, truncated, info
@@ -170,14 +167,14 @@ def _speaks_old_api(env: Environment) -> bool:
     core = getattr(env, "unwrapped", env)
     parameters = inspect.signature(core.reset).parameters
     if "seed" not in parameters and any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
-        # reset(**options) tells nothing, but gym 0.26 is the one version with render_mode and without seed().
+        # reset(**options) tells nothing, but only gym 0.26 has render_mode and no seed().
         return hasattr(core, "seed") or not hasattr(core, "render_mode")
     return "seed" not in parameters or "return_info" in parameters
 
 
 @dataclasses.dataclass
 class _Api:
-    """The step API of wrappers that lie on each other. They share this, so that a change reaches them all."""
+    """The step API of a chain of wrappers. They share it, so that a change reaches them all."""
 
     is_old: bool
     can_turn_old: bool = False
@@ -193,7 +190,7 @@ def _api_of(env: Environment) -> _Api:
 
 
 def offering_old_api(env: "Wrapper") -> "Wrapper":
-    """Let `env`, and what is put on it, turn to the API of gym before 0.26: at a call of `seed`, or under the switch.
+    """Let `env` and later wrappers turn to gym's old API, at `seed()` or under `baselines.tf1`.
 
     Gymnasium has no `seed`, so a program written for five values has no cause to call it.
     """
@@ -204,27 +201,14 @@ def offering_old_api(env: "Wrapper") -> "Wrapper":
     return env
 
 
-def offers_old_api(env: Environment) -> bool:
-    """Whether a call of `seed` would change its API."""
-    api = _api_of(env)
-    return api.can_turn_old and not api.is_old
-
-
-def has_turned_old(env: Environment) -> bool:
-    """Whether a call of `seed`, or the switch, has changed its API."""
-    api = _api_of(env)
-    return api.can_turn_old and api.is_old
-
-
 class Wrapper(gymnasium.Wrapper):
-    """Base of wrappers that are written once, in Gymnasium's terms, and also work on old gym environments.
+    """Base of wrappers that are written for Gymnasium's API, and also work on the old gym's.
 
     Subclasses override `_step` and `_reset`, and reach the wrapped environment through `super()`.
     """
 
     def __init__(self, env: Environment) -> None:
-        # Gymnasium refuses to wrap anything but its own class, so its set-up is shown a blank environment.
-        super().__init__(gymnasium.Env())
+        super().__init__(gymnasium.Env())  # a stand-in, since Gymnasium wraps only its own class
         self.env: Any = env
         self._api = self._inner_api = _api_of(env)  # they differ in the one wrapper that translates
 
@@ -243,7 +227,7 @@ class Wrapper(gymnasium.Wrapper):
         return observation, reward, terminated or truncated, info
 
     def reset(self, **options: object) -> Any:
-        """Start an episode, and return the observation with or without info, as the wrapped environment does."""
+        """Return the first observation, with or without info as the wrapped environment does."""
         if self._api.next_seed is not None and self._api is not self._inner_api:
             options["seed"] = self._api.next_seed if options.get("seed") is None else options["seed"]
             self._api.next_seed = None
@@ -251,12 +235,13 @@ class Wrapper(gymnasium.Wrapper):
         return result[0] if self._api.is_old else result
 
     def _step(self, action: object) -> Step:
-        return from_old_step(*self.env.step(action)) if self._inner_api.is_old else self.env.step(action)
+        result = self.env.step(action)
+        return _from_old_step(*result) if self._inner_api.is_old else result
 
     def _checked_step(self, action: object) -> Step:
-        """The wrapped environment's step, for a wrapper that computes with its reward or reads its info."""
+        """The wrapped environment's step, for a wrapper that uses its reward or its info."""
         result = self.env.step(action)
-        return checked_step(from_old_step(*result) if self._inner_api.is_old else result)
+        return checked_step(_from_old_step(*result) if self._inner_api.is_old else result)
 
     def _reset(self, **options: object) -> Reset:
         if not self._inner_api.is_old:
@@ -300,7 +285,7 @@ class Wrapper(gymnasium.Wrapper):
         if not (name.startswith("_") or name == "env"):
             if self._api.can_turn_old and name in ("seed", "reward_range"):  # gym's wrappers read the second
                 return self._turn_old if name == "seed" else (-np.inf, np.inf)
-            # Users of gym expect wrappers to pass attributes through; Gymnasium's `set_wrapper_attr` needs them not to.
+            # gym's wrappers forward attributes, which would break Gymnasium's `set_wrapper_attr`.
             if self._inner_api.is_old or not isinstance(self.unwrapped, gymnasium.Env):
                 return getattr(self.env, name)
             if self._api.is_old:
@@ -325,7 +310,7 @@ class ObservationWrapper(Wrapper):
 
 
 class RewardWrapper(Wrapper):
-    """Passes every reward through `reward`, and keeps the unchanged one as `info["raw_reward"]`."""
+    """Passes every reward through `reward`, and keeps the original in `info["raw_reward"]`."""
 
     def reward(self, reward: float) -> float:
         """Return what the agent gets in place of `reward`."""
@@ -333,7 +318,7 @@ class RewardWrapper(Wrapper):
 
     def _step(self, action: object) -> Step:
         observation, reward, terminated, truncated, info = self._checked_step(action)
-        return observation, self.reward(reward), terminated, truncated, with_raw_reward(info, raw_reward(reward, info))
+        return observation, self.reward(reward), terminated, truncated, with_raw_reward(info, reward)
 
 
 class RewardScaler(RewardWrapper):
@@ -368,8 +353,8 @@ class TimeLimit(Wrapper):
 class FrameSkip(Wrapper):
     """Repeats each action `skip` times, or until the episode ends.
 
-    Rewards add up, and so do numbers in `info["cost"]` and the entries named in `summed`. The rest of `info` is the
-    last frame's.
+    Rewards add up, and so do numbers in `info["cost"]` and the entries named in `summed`. The rest
+    of `info` is the last frame's.
     """
 
     def __init__(self, env: Environment, skip: int = 4, summed: Iterable[str] = ()) -> None:
@@ -377,27 +362,28 @@ class FrameSkip(Wrapper):
         if skip < 1:
             raise UsageError(f"skip must be at least 1, not {skip}.")
         self._skip = skip
-        self._summed = {"cost", *summed}
+        self._summed = {"cost", RAW_REWARD, *summed}
 
     def _step(self, action: object) -> Step:
-        total, raw_total, frame = 0.0, 0.0, None
+        total, frame = 0.0, None
         carried: Info = {}
         for left in reversed(range(self._skip)):
             previous = frame
             frame, reward, terminated, truncated, info = self._checked_step(action)
             total += reward
-            raw_total += raw_reward(reward, info)
             for name in self._summed.intersection(info):
-                if as_number(info[name]) is not None and not has_raw_reward({name: info[name]}):
+                if as_number(info[name]) is not None:
                     carried[name] = carried.get(name, 0) + info[name]
-            if "episode" in info and has_report(info):  # a game that ended during a reset is reported in the next
+            if "episode" in info and has_report(info):  # of a game that ended during a reset
                 carried["episode"] = info["episode"]
             if terminated or truncated:
                 break
             if left == 1:
                 frame = kept(frame)  # the last frame may be drawn over this one
-        info = with_raw_reward(info, raw_total) if has_raw_reward(info) else info
-        return self._shown(previous, frame), total, terminated, truncated, {**info, **carried} if carried else info
+        if RAW_REWARD in info and info.get("raw_reward") is info[RAW_REWARD]:  # so not the user's
+            carried["raw_reward"] = carried[RAW_REWARD]
+        info = {**info, **carried} if carried else info
+        return self._shown(previous, frame), total, terminated, truncated, info
 
     def _shown(self, previous: Observation, frame: Observation) -> Observation:
         return frame
@@ -411,17 +397,20 @@ class ClipActionsWrapper(Wrapper):
         return super()._step(np.clip(np.nan_to_num(action), space.low, space.high))
 
 
+def is_environment(thing: object) -> bool:
+    """Whether `thing` is an environment object of any library."""
+    needed = ("step", "reset", "observation_space", "action_space")
+    return not isinstance(thing, type) and all(hasattr(thing, name) for name in needed)
+
+
 def as_gymnasium(env: Any) -> gymnasium.Env:
     """Return a Gymnasium environment unchanged, and adapt one of any version of gym."""
     # A Gymnasium wrapper may pass an old environment's API through, so the core counts too.
     is_gymnasiums = isinstance(env, gymnasium.Env) and isinstance(getattr(env, "unwrapped", None), gymnasium.Env)
     if is_gymnasiums and not (isinstance(env, Wrapper) and env.speaks_old_api):
         return env
-    missing = [name for name in ("reset", "step", "observation_space", "action_space") if not hasattr(env, name)]
-    if missing:
-        raise UsageTypeError(
-            f"{env!r} is not an environment: it has no {', '.join(missing)}. Give a Gymnasium or gym environment."
-        )
+    if not is_environment(env):
+        raise UsageTypeError(f"{env!r} is not an environment of Gymnasium or gym.")
     return _GymAdapter(env)
 
 
@@ -436,12 +425,12 @@ class _GymAdapter(gymnasium.Env):
         self.env = env
         self.observation_space = keeping_its_kind(env.observation_space)
         self.action_space = keeping_its_kind(env.action_space)
-        if has_turned_old(env):  # a wrapper of gym's may have copied the spaces before that
+        self._api = _api_of(env)
+        if self._api.can_turn_old and self._api.is_old:  # gym's wrappers may have the old spaces
             self.observation_space, self.action_space = map(also_of_gym, (self.observation_space, self.action_space))
-        self.metadata = dict(getattr(env, "metadata", None) or {})
-        modes = self.metadata["render_modes"] = (
-            self.metadata.get("render_modes", self.metadata.get("render.modes")) or []
-        )
+        metadata = getattr(env, "metadata", None) or {}
+        modes = metadata.get("render_modes", metadata.get("render.modes")) or []
+        self.metadata = {**metadata, "render_modes": modes}
         self._mode_is_fixed = getattr(env, "render_mode", None) is not None
         self.render_mode = env.render_mode if self._mode_is_fixed else "rgb_array" if "rgb_array" in modes else None
         self._reset_takes_seed = _reset_takes_seed(env)
@@ -454,16 +443,17 @@ class _GymAdapter(gymnasium.Env):
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> Reset:
         super().reset(seed=seed)
         arguments: dict[str, object] = {"options": options} if options else {}
+        would_turn_old = self._api.can_turn_old and not self._api.is_old
         if seed is not None and self._reset_takes_seed:
             arguments["seed"] = seed
-        elif seed is not None and hasattr(self.env, "seed") and not offers_old_api(self.env):
+        elif seed is not None and hasattr(self.env, "seed") and not would_turn_old:
             self.env.seed(seed)
         result = self.env.reset(**arguments)
         return result if self._includes_info(result) else (result, {})
 
     def step(self, action: object) -> Step:
         result = self.env.step(action)
-        return result if len(result) == 5 else from_old_step(*result)
+        return result if len(result) == 5 else _from_old_step(*result)
 
     def render(self) -> Any:
         if self.render_mode is None:
@@ -484,7 +474,7 @@ class _GymAdapter(gymnasium.Env):
 
 
 def _reset_takes_seed(env: Environment) -> bool:
-    """Whether reset(seed=) reaches a layer that names it. Wrappers of every version accept **kwargs."""
+    """Whether reset(seed=) reaches a layer that names it. All wrappers accept **kwargs."""
     for layer in layers(env):
         if not hasattr(layer, "reset"):
             break

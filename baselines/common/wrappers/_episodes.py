@@ -1,4 +1,4 @@
-"""Whole episodes with their raw scores: adding them up, reporting them in `info`, and writing monitor files."""
+"""Adding up the raw scores of whole episodes, and reporting them in `info` and monitor files."""
 
 import dataclasses
 import os
@@ -33,7 +33,7 @@ class RunningEpisode:
         return raw
 
     def note_success(self, last_info: Info) -> None:
-        """Keep what its last step says of success, whether it ended there or was cut."""
+        """Keep the last step's `is_success`, whether the episode ended there or was cut."""
         if (success := as_number(last_info.get("is_success"))) is not None:
             self.extras.setdefault("is_success", success)
 
@@ -49,7 +49,7 @@ class Episode:
     time: float
     extras: dict[str, Any]  # the info_keywords
     cost: float = 0.0  # the sum of info["cost"]
-    discounted: tuple[float, float] = (0.0, 0.0)  # reward and cost, where discounts were asked for
+    discounted: tuple[float, float] = (0.0, 0.0)  # reward and cost, if discounts were given
     labels: Mapping[str, bool] = dataclasses.field(default_factory=dict)  # for each kind reported apart: is it one?
 
 
@@ -63,7 +63,7 @@ class StepTotals(NamedTuple):
 
 
 def with_failures(extras: Sequence[Mapping[str, Any]], reports_success: bool = False) -> list[dict[str, Any]]:
-    """Episodes' extras. Once any has `is_success`, the others failed, since some environments give it only on a win."""
+    """Fill in `is_success` = 0 once any episode has that key, which some give only on a win."""
     failure = {"is_success": 0.0} if reports_success or any("is_success" in each for each in extras) else {}
     return [{**failure, **each} for each in extras]
 
@@ -75,26 +75,27 @@ def keyword_names(info_keywords: Sequence[str]) -> list[str]:
         if name.startswith(("max:", "min:", "mean:", "last:")):
             raise UsageError(f"info_keywords takes NAME or sum:NAME, not {name!r}.")
         if names.count(name) > 1:
-            raise UsageError(f"info_keywords cannot hold {name!r}: a monitor file would have two columns of that name.")
+            raise UsageError(f"info_keywords holds {name!r} twice, which would make two columns.")
     return list(checked_columns(names))
 
 
+def summed_keywords(info_keywords: Sequence[str]) -> list[str]:
+    """The entries of `info` that `info_keywords` names with "sum:"."""
+    return [each.removeprefix("sum:") for each in info_keywords if each.startswith("sum:")]
+
+
 def checked_columns(keywords: Iterable[str]) -> tuple[str, ...]:
-    """A monitor's keywords, none of which may take the place of the score, the length or the time."""
+    """A monitor's keywords, none of which may replace the score, the length or the time."""
     keywords = tuple(keywords)
-    for name in {"r", "l", "t"}.intersection(str(name).strip() for name in keywords):
-        raise UsageError(
-            f"A keyword cannot be {name!r}: a monitor file would have two columns of that name. Rename it."
-        )
-    if not all(str(name).strip() for name in keywords):
-        raise UsageError("A keyword cannot be blank. Name an entry of info.")
+    for name in {"r", "l", "t", ""}.intersection(str(name).strip() for name in keywords):
+        raise UsageError(f"A keyword cannot be blank, r, l or t, which a monitor uses: {name!r}.")
     return keywords
 
 
 class EpisodeCounter:
     """Finds the whole episodes in the steps of several environments.
 
-    It takes info["episode"] where the environment gives it, and otherwise adds up the raw rewards.
+    It takes info["episode"] where the environment gives it, and otherwise adds up raw rewards.
     """
 
     def __init__(
@@ -108,7 +109,7 @@ class EpisodeCounter:
         self._reported, self._discounts = reports_episodes, discounts
         self._steps, self._reward, self._cost, self._has_costs = 0, 0.0, 0.0, False
         self._names = keyword_names(info_keywords)
-        self._summed = {keyword.removeprefix("sum:") for keyword in info_keywords if keyword.startswith("sum:")}
+        self._summed = summed_keywords(info_keywords)
         self._num_envs = num_envs
         self.finished: list[Episode] = []  # since the last `take`
         self.restart()
@@ -117,14 +118,8 @@ class EpisodeCounter:
         """Forget the episodes in progress."""
         self.running = [RunningEpisode() for _ in range(self._num_envs)]
 
-    def add(
-        self,
-        step: int,
-        rewards: Sequence[float] | np.ndarray,
-        dones: Sequence[bool] | np.ndarray,
-        infos: Sequence[Info],
-    ) -> None:
-        """Count one step of every environment. `step` is its number, which the episodes that end with it keep."""
+    def add(self, step: int, rewards: Any, dones: Any, infos: Sequence[Info]) -> None:
+        """Count step number `step` of every environment. Rewards and dones are lists or arrays."""
         self._steps += len(infos)
         for index, info in enumerate(infos):
             episode = self.running[index]
@@ -171,7 +166,7 @@ class EpisodeCounter:
             if name not in self._summed:
                 episode.extras[name] = str(info[name]) if number is None else number
             elif number is None:
-                raise UsageError(f"info[{name!r}] is {info[name]!r}, which cannot be summed. Drop 'sum:' before it.")
+                raise UsageError(f"info[{name!r}] is {info[name]!r}, which cannot be summed.")
             else:
                 episode.extras[name] = float(episode.extras.get(name, 0.0)) + number
 
@@ -186,9 +181,9 @@ class EpisodeCounter:
 
 
 class Monitor(Wrapper):
-    """Adds `info["episode"]` at each episode's end: its raw score `r`, length `l` and the seconds `t` since the start.
+    """Adds `info["episode"]` at each episode's end: its raw score `r`, length `l` and time `t`.
 
-    `filename` is a folder, a prefix for `.monitor.csv`, or None to write nothing. The values of `reset_keywords`
+    `filename` is a folder, a prefix for `.monitor.csv`, or None to write nothing. `reset_keywords`
     (arguments of `reset`) and `info_keywords` (entries of the last `info`) become further columns.
     """
 
@@ -222,11 +217,11 @@ class Monitor(Wrapper):
 
     def _reset(self, **options: Any) -> Reset:
         if not self.needs_reset and not self.allow_early_resets:
-            raise UsageError("reset() came before the episode ended. To permit that, pass allow_early_resets=True.")
+            raise UsageError("reset() came before the episode ended. Pass allow_early_resets=True.")
         given = {**(options.get("options") or {}), **options}
         for name in self.reset_keywords:
             if given.get(name) is None:
-                raise UsageError(f"Monitor records {name!r} for each episode, so pass it to reset() or its options.")
+                raise UsageError(f"Monitor records {name!r}, so pass it to reset() or its options.")
             self._reset_values[name] = kept(given[name])
         if not self._between_lives or options.get("seed") is not None:
             self._episode = RunningEpisode()
@@ -235,7 +230,7 @@ class Monitor(Wrapper):
 
     def _step(self, action: object) -> Step:
         if self.needs_reset:
-            raise UsageError("step() came with no episode running. Call reset() first, and after each ending.")
+            raise UsageError("step() came with no episode running. Call reset() first.")
         observation, reward, terminated, truncated, info = self._checked_step(action)
         self._episode.add(reward, info)
         self.total_steps += 1

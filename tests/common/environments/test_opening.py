@@ -61,10 +61,10 @@ def test_copies_are_seeded_in_turn(env):
     np.testing.assert_equal(observations[:, 4:], [cart().reset(seed=seed)[0] for seed in (3, 4)])
 
 
-@pytest.mark.parametrize(("copies", "workers"), [(4, "none, stepping in this process"), (64, "2")])
-def test_cheap_steps_go_to_workers_only_in_bulk(copies, workers):
+@pytest.mark.parametrize(("copies", "notes"), [(4, []), (64, ["Environment workers: 2"])])
+def test_cheap_steps_go_to_workers_only_in_bulk(copies, notes):
     with contextlib.closing(opened("InvertedPendulum-v5", num_env=copies)) as environment:
-        assert f"Environment workers: {workers}" in environment.notes
+        assert environment.notes == notes
 
 
 def test_workers_do_not_change_results():
@@ -95,21 +95,19 @@ def test_a_users_objects_come_back_open_and_unchanged():
 @pytest.mark.parametrize(
     ("env", "settings", "message"),
     [
-        (cart(), {"num_env": 4}, "num_env=4 cannot apply to one"),
+        (cart(), {"num_env": 4}, "num_env=4 cannot apply"),
         (cart(), {"env_kwargs": SHORT}, "env_kwargs cannot apply"),
-        (DummyVecEnv([cart] * 2), {"num_env": 4}, "vector of 2"),
+        (DummyVecEnv([cart] * 2), {"num_env": 4}, "env has 2"),
         (DummyVecEnv([cart]), {"wrappers": tenfold}, "wrappers cannot apply"),
         (DummyVecEnv([cart]), {"num_workers": 1}, "num_workers cannot apply"),
         ("CartPole-v1", {"num_workers": 2}, "exceeds num_env=1"),
         ("CartPole-v1", {"env_type": "atari"}, "needs an Atari game"),
-        ("CartPole-v1", {"wrappers": "gymnasium.wrappers:TimeLimit"}, "functools.partial"),
         ("CartPole-v1", {"wrappers": "gymnasium.wrappers:TimeLimits"}, "Did you mean TimeLimit"),
-        ("Pendulum-v1", {"env_kwargs": {"gg": 1}}, "Did you mean g"),
+        ("Pendulum-v1", {"env_kwargs": {"gg": 1}}, "unexpected keyword argument 'gg'$"),
         ("Pendulum-v1", {"env_kwargs": {"gg": 1}, "num_workers": 1}, "^Pendulum-v1 cannot be made"),
         ("ALE/Pong-v5", {"env_kwargs": {"frameskip": 2}}, "Drop frameskip"),
         ("Taxi-v4", {"frame_stack": 2}, "Box observations"),
-        (cart, {"env_kwargs": {"stepz": 2}}, "Cannot call the factory cart"),
-        (lambda: None, {}, "must return an environment"),
+        (lambda: None, {}, "must return one environment"),
         (lambda: DummyVecEnv([cart]), {}, "must return one environment"),
         (functools.partial(tenfold, cart()), {"num_env": 2}, "same environment twice"),
         (7, {}, "must be an id"),

@@ -60,7 +60,7 @@ def test_frame_skip_sums_rewards_costs_and_logged_totals_and_stops_at_the_end(en
         (7, True, 70, 2, 7),
     ]
     assert steps[-1][3]["episode"]["r"] == 28
-    assert "Frame skip: 3, with rewards and costs summed" in environment.notes
+    assert "Preprocessing: frame_skip=3" in environment.notes
 
 
 def test_the_atari_skip_sums_costs_and_raw_rewards():
@@ -143,10 +143,10 @@ def test_an_atari_time_limit_spans_lives():
 @pytest.mark.parametrize(
     ("env", "settings", "message"),
     [
-        ("CartPole-v1", {"noop_max": 0}, "noop_max cannot apply to CartPole-v1, which is not an Atari game"),
-        ("CartPole-v1", {"frame_size": 8}, "need uint8 images"),
+        ("CartPole-v1", {"noop_max": 0}, "noop_max cannot apply to CartPole-v1"),
+        ("CartPole-v1", {"frame_size": 8}, "needs uint8 images"),
         ("CartPole-v1", {"max_episode_steps": 5, "env_kwargs": {"max_episode_steps": 6}}, "given both"),
-        ("ALE/Pong-ram-v5", {"grayscale": True}, "grayscale cannot apply to Atari RAM"),
+        ("ALE/Pong-ram-v5", {"grayscale": True}, "grayscale cannot apply to ALE/Pong-ram-v5"),
         (Clock, {"clip_rewards": False}, "clip_rewards cannot apply to a factory"),
         (Clock(), {"episodic_life": False}, "episodic_life cannot apply to one ready-made"),
         (DummyVecEnv([Clock]), {"frame_skip": 2}, "frame_skip cannot apply to a ready-made vector"),
@@ -180,6 +180,7 @@ def test_atari_renders_the_whole_screen(workers):
     assert [(image.shape, image[100, 40].tolist()) for image in images] == [((210, 160, 3), [144, 72, 17])] * 2
 
 
+@pytest.mark.needs("libegl1")
 def test_each_copy_renders_its_own_state_without_a_display():
     script = """
 import numpy as np

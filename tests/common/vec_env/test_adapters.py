@@ -154,5 +154,5 @@ def test_ale_reports_raw_whole_games_in_both_modes(ale_py):
 def test_ale_settings_that_hide_the_score_are_refused(ale_py):
     with pytest.raises(UsageError, match="reward_clipping=False"):
         as_vec_env(gymnasium.make_vec("ALE/Breakout-v5", 1, reward_clipping=True))
-    with pytest.raises(UsageError, match="built directly"):
+    with pytest.raises(UsageError, match="may hide the true scores"):
         as_vec_env(ale_py.AtariVectorEnv("space_invaders", 1))

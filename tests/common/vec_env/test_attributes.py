@@ -60,7 +60,7 @@ def test_attributes_are_reached_beneath_every_wrapper(make, settings):
         assert venv.get_attr("scale") == [[1, 2, 3]] * 3
         with pytest.raises(AttributeError, match="levle"):
             venv.get_attr("levle")
-        with pytest.raises(UsageError, match="from 0 to 2"):
+        with pytest.raises(IndexError):
             venv.get_attr("level", 3)
         assert venv.step([0, 0, 0])[1].tolist() == [10, 2, 22]
         venv.close()

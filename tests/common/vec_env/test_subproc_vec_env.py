@@ -138,7 +138,8 @@ def test_no_descriptors_leak():
     assert psutil.Process().num_fds() <= before
 
 
-def test_a_factory_that_cannot_be_pickled_is_named():
-    lock = threading.Lock()
-    with pytest.raises(UsageError, match="inside the factory"):
+def test_a_factory_that_cannot_be_pickled_leaves_no_worker():
+    lock, before = threading.Lock(), set(psutil.Process().children())
+    with pytest.raises(TypeError, match="cannot pickle"):
         SubprocVecEnv([lambda: Counter(lock)])
+    assert set(psutil.Process().children()) <= before

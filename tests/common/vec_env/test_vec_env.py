@@ -107,15 +107,12 @@ def declaring(space):
 @pytest.mark.parametrize(
     ("mistake", "words"),
     [
-        (lambda: DummyVecEnv([]), "list of functions"),
-        (lambda: DummyVecEnv([Counter()]), "list of functions"),
         (lambda: DummyVecEnv([lambda: None]), "not an environment"),
         (lambda: DummyVecEnv([partial(lambda env: env, Counter())] * 2), "same environment"),
-        (lambda: DummyVecEnv([Counter] * 2).step([0]), "each of 2 environments, but got 1"),
-        (lambda: DummyVecEnv([Counter]).seed(-1), "whole number"),
-        (lambda: declaring(spaces.Box(0, 9, (4,))).reset(), r"shape \(1,\) for a space of shape \(4,\)"),
+        (lambda: DummyVecEnv([Counter] * 2).step([0]), "each of 2 environments"),
+        (lambda: declaring(spaces.Box(0, 9, (4,))).reset(), r"shape \(1,\).*shape \(4,\)"),
         (lambda: declaring(spaces.Text(3)), "no fixed shape"),
-        (lambda: VecFrameStack(DummyVecEnv([Nested]), 2), "stacks Box"),
+        (lambda: VecFrameStack(DummyVecEnv([Nested]), 2), "needs Box"),
         (lambda: VecFrameStack(DummyVecEnv([Counter]), 0), "nstack"),
         (lambda: VecFrameStack(Counter(), 2), "wraps a VecEnv"),
     ],

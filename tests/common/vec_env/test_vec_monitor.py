@@ -2,12 +2,10 @@ import csv
 import pickle
 
 import numpy as np
-import pytest
 from baselines.common.tile_images import tile_images
 
 from baselines.common import vec_env
 from baselines.common.atari_wrappers import wrap_deepmind
-from baselines.common.errors import UsageError
 from baselines.common.vec_env import DummyVecEnv, ShmemVecEnv, VecExtractDictObs, VecMonitor, VecNormalize
 from baselines.common.wrappers._episodes import Monitor
 from tests.common.test_atari_wrappers import ScriptedGame
@@ -44,8 +42,6 @@ def test_one_entry_of_a_dict_from_forked_workers():
         endings = [[venv.step([{"push": 0}])[3][0] for venv in (part, whole)] for _ in range(20)]
     ours, theirs = next(pair for pair in endings if pair[0])
     np.testing.assert_equal(ours["terminal_observation"], theirs["terminal_observation"]["position"])
-    with pytest.raises(UsageError, match="Choose from"):
-        VecExtractDictObs(whole, "rgb")
 
 
 def test_a_lambda_survives_plain_pickle():

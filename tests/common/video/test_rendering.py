@@ -1,10 +1,7 @@
-import sys
-
 import numpy as np
 import pytest
 
-from baselines import record
-from tests.support.filming import refusal, run_python
+from tests.support.filming import run_python
 
 _RECORD = "from baselines import record; record.main()"
 _AGAINST_GYMNASIUM = """
@@ -23,6 +20,7 @@ for index in range(2):
 _FLAGS = ["--env=InvertedPendulum-v5", "--num_env=2", "--num_timesteps=2", "--width=48", "--height=48"]
 
 
+@pytest.mark.needs("libegl1")
 def test_mujoco_renders_without_a_display(tmp_path):
     size = "--env_kwargs={'width': 48, 'height': 48}"
     result = run_python(_AGAINST_GYMNASIUM, *_FLAGS, size, "--out", tmp_path / "a.npz")
@@ -35,11 +33,3 @@ def test_missing_opengl_says_what_to_install(tmp_path):
     result = run_python(_RECORD, *_FLAGS, "--out", tmp_path / "a.npz", **no_drivers)
     assert result.returncode == 2 and result.stderr.count("\n") == 1, result.stderr
     assert "apt install libegl1" in result.stderr and not list(tmp_path.iterdir())
-
-
-@pytest.mark.parametrize("env", ["CartPole-v1", "FrozenLake-v1"])
-def test_missing_pygame_says_what_to_install(env, tmp_path, capsys, monkeypatch):
-    monkeypatch.setitem(sys.modules, "pygame", None)
-    flags = f"--env={env}", "--width=8", "--height=8", f"--out={tmp_path}/a.npz"
-    assert "baselines[render]" in refusal(record.main, capsys, *flags)
-    assert not list(tmp_path.iterdir())

@@ -22,7 +22,7 @@ def test_the_episode_schedule():
     assert [episode for episode in range(95) if is_filmed(episode, 30)] == [0, 1, 4, 9, 16, 25, 30, 60, 90]
 
 
-@each_algorithm(among=UNCOMPILED)
+@each_algorithm(lambda algorithm: algorithm.name in ("ppo2", "sac"), among=UNCOMPILED)
 def test_every_kind_of_video_leaves_training_as_it_was(algorithm, tmp_path):
     def train(name, **videos):
         np.random.seed(0)

@@ -150,7 +150,7 @@ def test_tuple_masks_alone_and_in_batches(masks, rows):
     [
         ((SECOND, FIRST), r"needs 5 entries, flat or as a tuple of arrays with \[2, 3\]"),
         ((FIRST, 0 * SECOND), "allows no action"),
-        ([0, -np.inf, 0, 0, -np.inf], "Give 1 for an allowed action"),
+        ([0, -np.inf, 0, 0, -np.inf], "1 for an allowed action"),
         (None, "is None"),
     ],
 )

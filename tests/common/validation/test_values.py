@@ -27,8 +27,8 @@ MISFITS = [
     (BYTES, [300, 0], "holds 300"),
     (BYTES, [-1, 0], "holds -1"),
     (BYTES, [np.nan, 0], "holds nan"),
-    (Box(0, 9, (3,)), 5.0, r"is \[?5.0\]?, of shape"),
-    (Box(0, 9, (2, 3)), np.ones(3), "of shape"),
+    (Box(0, 9, (3,)), 5.0, r"is \[?5.0\]?"),
+    (Box(0, 9, (2, 3)), np.ones(3), r"1\.0?, 1\.0?\]"),
     (Box(0, 9, (3,)), None, "None"),
     (Box(0, 9, (3,)), "abc", "abc"),
 ]
@@ -49,8 +49,8 @@ def test_a_value_that_the_space_cannot_hold_is_named(source, space, value, words
     [
         ({"place": (7, [0, 0]), "speed": 0}, r"observation\['place'\]\[0\] from environment 0 holds 7"),
         ({"place": (0, [0, 0.5]), "speed": 0}, r"observation\['place'\]\[1\] from environment 0 holds 0.5"),
-        ({"place": (0, [0, 0], 0), "speed": 0}, "Its space has 2 parts"),
-        ({"place": (0, [0, 0])}, r"has the parts \['place'\] at its step 2. Its space has the parts \['place', 'sp"),
+        ({"place": (0, [0, 0], 0), "speed": 0}, r"Its space has the parts \[0, 1\]"),
+        ({"place": (0, [0, 0])}, r"is {'place': .* at its step 2. Its space has the parts \['place', 'sp"),
         ({"place": (0, [0, 0]), "speed": np.nan}, r"observation\['speed'\] from environment 0 holds nan"),
     ],
 )
@@ -114,16 +114,16 @@ def test_a_reward_of_one_entry_is_a_number(source, reward):
 
 
 HALF_PORTED = [
-    ({"whole": (np.ones(3, np.float32), 1.0, False, {})}, "returned 4 values in place of 5.*terminated is the task's"),
+    ({"whole": (np.ones(3, np.float32), 1.0, False, {})}, r"Return \(observation, reward, terminated"),
     ({"whole": None}, r"Return \(observation, reward, terminated, truncated, info\)"),
     ({"info": None}, "dict"),
     ({"reward": np.array([1.0, 2.0])}, r"The reward .* is \[1.0, 2.0\], of shape \(2,\).*Return one number"),
     ({"reward": None}, "The reward .* is None"),
-    ({"terminated": np.array([False, True])}, "The flag terminated .* Return True or False"),
+    ({"terminated": np.array([False, True])}, "The flag terminated .* Return a bool"),
 ]
 
 
-@pytest.mark.parametrize("source", SINGLES)
+@pytest.mark.parametrize("source", ["factory", "object", "scaled", "dummy"])
 @pytest.mark.parametrize(("script", "words"), HALF_PORTED)
 @pytest.mark.parametrize("step", [1, 3])
 def test_a_half_ported_step_is_named(source, script, words, step):
@@ -133,11 +133,9 @@ def test_a_half_ported_step_is_named(source, script, words, step):
 
 
 @pytest.mark.parametrize(("script", "words"), HALF_PORTED)
-def test_a_half_ported_step_is_named_under_a_skip_and_in_a_gymnasium_vector(script, words):
+def test_a_half_ported_step_is_named_under_a_skip(script, words):
     with pytest.raises(UsageError, match=words):
         play("factory", {"frame_skip": 2}, at=3, **script)
-    with pytest.raises((UsageError, NotFiniteError), match="at its step 3"):
-        play("gymnasium", at=3, **script)
 
 
 @pytest.mark.parametrize(("script", "words"), HALF_PORTED[2:5])
@@ -147,27 +145,15 @@ def test_a_users_vector_is_held_to_the_same_rules(source, script, words):
         play(source, at=3, **script)
 
 
-@pytest.mark.parametrize("source", [*SINGLES, "gymnasium"])
-@pytest.mark.parametrize(
-    "reset", [lambda self: (self.usual, {}), lambda self, **_: self.usual, lambda self, **_: (self.usual, None)]
-)
-def test_a_half_ported_reset_is_named(source, reset):
-    old = type("Old", (Scripted,), {"reset": reset})
-    with pytest.raises(UsageError, match=r"reset\(\) of .*seed=None, options=None"), stepping(source, old):
+@pytest.mark.parametrize("source", ["factory", "id", "object", "dummy"])
+@pytest.mark.parametrize("result", [np.zeros(2), (np.zeros(2), None)])
+def test_a_reset_without_info_is_named(source, result):
+    old = type("Old", (Scripted,), {"reset": lambda self, **_: result})
+    with pytest.raises(UsageError, match=r"reset\(\) of environment 0"), stepping(source, old):
         pass
 
 
-@pytest.mark.parametrize("source", ["id", "made", "gymnasium"])
-def test_an_environments_own_error_passes_unchanged(source):
-    class Broken(Scripted):
-        def step(self, action):
-            _, _, _, _, _ = np.zeros(4)
-
-    with pytest.raises(ValueError, match=r"^not enough values"), stepping(source, Broken) as stepper:
-        stepper.step(np.zeros(1, int))
-
-
-def test_a_users_wrapper_may_mend_what_its_environment_gives():
+def test_a_users_wrapper_may_repair_what_its_environment_gives():
     class Weighted(gymnasium.Wrapper):
         def step(self, action):
             observation, reward, *rest = self.env.step(action)
@@ -187,7 +173,7 @@ def test_a_users_wrapper_may_mend_what_its_environment_gives():
         (2, [True, False], r"terminations\['stayer'\]"),
     ],
 )
-def test_a_team_passes_the_same_door(place, value, words):
+def test_a_team_is_held_to_the_same_rules(place, value, words):
     class Faulty(Shifts):
         def step(self, actions):
             result = super().step(actions)
