@@ -51,12 +51,12 @@ class SegmentReplay(Replay):
     def batch(
         self, segments: np.ndarray, gamma: float, scaled: Callable[..., np.ndarray], value: Callable[..., np.ndarray]
     ) -> Batch:
-        """`segments` are [T, N]. `scaled` normalises rewards, and `value` gives V of `Inputs` at the present θ."""
+        """`segments` are [T, N]. `scaled` normalises rewards, and `value` gives V of `Inputs`."""
         after, ended = (segments + self._num_envs) % self.size, self["terminated"][segments]
         goes_on = ~ended & (after == np.roll(segments, -1, axis=0))
         goes_on[-1] = False
         rewards = scaled(self["rewards"][segments]).astype(np.float32)
-        if (cut := ~goes_on & ~ended).any():  # by a time limit, by a resume, or by the end of the segment
+        if (cut := ~goes_on & ~ended).any():  # by a time limit, a resume, or the segment's end
             following = self._inputs(after[cut])
             if self["states"].shape[1]:
                 following = following._replace(states=self["next_states"][segments[cut]], episode_starts=ended[cut])
@@ -73,7 +73,7 @@ class SegmentReplay(Replay):
 
 
 class Runner(ReplayCollector):
-    """Every step goes into the replay, and a fresh batch is the newest segment of each environment."""
+    """Stores every step in the replay. A fresh batch is each environment's newest segment."""
 
     model: Model
     replay: SegmentReplay
@@ -81,7 +81,7 @@ class Runner(ReplayCollector):
     def __init__(self, stepper: Stepper, model: Model) -> None:
         super().__init__(stepper, model, model.config.nsteps)
         self._replay_counts = RandomStream(model.seed, "replays", 0)
-        # A step that meets a time limit takes a slot for the last observation, and one for each frame of the next.
+        # A time-out takes a slot for the last observation, and one for each frame of the next.
         self._reach = (self.config.nsteps + 4) * (stack_depth(stepper.venv) + 1)
 
     def steps_before_drawing(self) -> float:
@@ -89,18 +89,15 @@ class Runner(ReplayCollector):
 
     def make_replay(self) -> SegmentReplay:
         config, model = self.config, self.model
-        columns = {
-            "actions": Column((), np.int32),
-            "rewards": Column((), np.float32),
-            "episode_starts": Column((), bool),
-        }
-        columns |= dict.fromkeys(("states", "next_states"), Column((model.state_size,), np.float32))
+        columns = {"actions": Column((), np.int32), "rewards": Column((), np.float32)}
+        columns["states"] = columns["next_states"] = Column((model.state_size,), np.float32)
+        columns["episode_starts"] = Column((), bool)
         columns["behaviour"] = Column((model.policy.pdtype.size,), np.float32)
         slots = max(config.buffer_size if config.replay_ratio else 0, self._reach)
         return self.new_replay(SegmentReplay, slots * self.stepper.num_envs, columns)
 
     def run(self, progress: Progress) -> Iterator[Batch]:
-        """Act for `nsteps` in each environment. Each batch is valued when it is taken, so learn from it at once."""
+        """Act for `nsteps`, and yield batches. Each is valued as it comes, so use it at once."""
         config, model, replay = self.config, self.model, self.replay
         self._act()
         fresh = replay.newest_segments(config.nsteps, self._reach)
@@ -112,7 +109,7 @@ class Runner(ReplayCollector):
 
         count = int(self._replay_counts.next().poisson(config.replay_ratio))
         counts = model.ranks.gather(count if self.steps >= self._learning_starts else None)
-        for _ in range(0 if None in counts else counts[0] or 0):  # ranks step together, whatever their seeds
+        for _ in range(0 if None in counts else counts[0] or 0):  # all ranks take rank 0's count
             yield self._batch(replay.random_segments(config.nsteps, self._reach, self.actor.generator))
 
     def state(self) -> dict[str, Tree]:
@@ -143,7 +140,7 @@ def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
 
 @loop_for(Model)
 def train(model: Model, runner: Runner, run: Training[Config]) -> None:
-    """Take a step on fresh experience, and a Poisson number on replayed (Wang et al. 2017, algorithm 1)."""
+    """A step on fresh experience, then a Poisson number on replayed (the paper's algorithm 1)."""
     for progress in run.updates(model, runner, columns):
         batches = runner.run(progress)
         run.record(model.update(next(batches), progress))

@@ -31,9 +31,7 @@ class Config(RunConfig):
     trust_region: bool = setting(True, "Keep each step near an average of past policies.")
     alpha: float = setting(0.99, "The decay of that average.", minimum=0, maximum=1)
     delta: float = setting(1.0, "The bound on the first-order rise of the KL from that average.", minimum=0)
-    replay_ratio: float = setting(
-        4.0, "The mean number of replayed batches after each fresh one.", minimum=0, maximum=1e3
-    )
+    replay_ratio: float = setting(4.0, "Mean replayed batches per fresh one.", minimum=0, maximum=1e3)
     buffer_size: int = setting(50_000, "Steps of each environment in the replay.", minimum=1)
     replay_start: int = setting(10_000, "Steps of each environment that it must hold before it is used.", minimum=0)
     save_replay: bool = setting(True, "Write the replay beside checkpoints/latest, for resume.", may_change=True)
@@ -42,10 +40,7 @@ class Config(RunConfig):
     )
     log_interval: int = 100
 
-    needs: ClassVar[Needs] = {
-        "alpha delta": "trust_region",
-        "buffer_size replay_start": "replay_ratio",
-    }
+    needs: ClassVar[Needs] = {"alpha delta": "trust_region", "buffer_size replay_start": "replay_ratio"}
     search_space: ClassVar[SearchSpace] = {
         "lr": "log:1e-4..5e-3",
         "nsteps": "10,20,50",
@@ -61,9 +56,7 @@ class Config(RunConfig):
     column_help: ClassVar[ColumnHelp] = {
         "total_timesteps": "The steps of one rank so far.",
         "mean_episode_reward, mean_episode_length": "The mean raw score and length of the last 40 episodes.",
-        "loss, loss_q, loss_policy, entropy": (
-            "The loss and its terms. All columns describe the step on the fresh batch."
-        ),
+        "loss, loss_q, loss_policy, entropy": "The losses. All columns describe the fresh batch.",
         "loss_f, loss_bc": "The parts of loss_policy: that of the action taken, and the correction for the cut.",
         "explained_variance": "The share of the Retrace targets' variance that Q explained.",
         "norm_grads, norm_grads_q, norm_grads_policy": "The norms of the gradient and of its two parts.",
@@ -73,9 +66,7 @@ class Config(RunConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.replay_ratio and self.replay_start > self.buffer_size:
-            raise UsageError(
-                f"buffer_size={self.buffer_size} never reaches replay_start={self.replay_start}. Lower the second."
-            )
+            raise UsageError(f"replay_start must be at most buffer_size={self.buffer_size}.")
 
     def rates(self, remaining: float) -> dict[str, float]:
         return {"lr": self.lr * annealing(self.lrschedule, remaining)}

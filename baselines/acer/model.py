@@ -36,7 +36,7 @@ class Batch(NamedTuple):
 
 
 def retrace(batch: Batch, q_taken: Tensor, values: Tensor, ratios: Tensor) -> Tensor:
-    """Equation 5, shaped [T, N]: Qʳᵉᵗ = r + γ·(min(1, ρ′)·(Qʳᵉᵗ′ − Q′) + V′), where ′ marks the next step."""
+    """Equation 5, shaped [T, N]: Qʳᵉᵗ = r + γ·(min(1, ρ′)·(Qʳᵉᵗ′ − Q′) + V′), with ′ for t + 1."""
 
     def step_back(later: Tree, now: Tree) -> tuple[Tensor, Tensor]:
         reward, discount, q, value, trace = now
@@ -69,7 +69,7 @@ class _PolicyAndActionValues(ActorCritic):
 
 
 class _Average:
-    """The weights of the average policy. Until the first step there are none, and the policy's own stand in."""
+    """The weights of the average policy. Until the first step, the policy's own stand in."""
 
     theta: np.ndarray | None = None
 
@@ -96,7 +96,7 @@ class Model(PolicyModel[Config]):
         )
         self.probabilities = self.row_function(lambda inputs: self.forward_now(inputs).extras["pi"])
         self._gradient = self.engine.function(lambda theta, data: self._descent.gradient(theta, data)[:2], xla=self.xla)
-        self._move = self.engine.function(self._build_move, xla=self.xla)
+        self._apply = self.engine.function(self._build_apply, xla=self.xla)
         self._of_the_critic = self.engine.function(self._build_critic, xla=self.xla)
 
     def make_policy(self) -> Policy:
@@ -104,13 +104,13 @@ class Model(PolicyModel[Config]):
         return _PolicyAndActionValues(self.spaces, config.network, config.network_kwargs, config.value_network)
 
     def loss(self, theta: Tensor, average_theta: Tensor, batch: Batch) -> dict[str, Tensor]:
-        """Terms shaped [T, N]. The gradient of "loss" is the step's, with the trust region inside it."""
+        """Terms shaped [T, N]. The gradient of "loss" has the trust region inside it."""
         config = self.config
         pi, q, values = self._through_time(theta, batch.inputs)
         ratios, q_taken, targets = _ratios_and_targets(batch, pi, q, values)
         ratio = chosen(ratios, batch.actions)
 
-        # Equation 9: the action taken, with its weight cut at c, and a correction for what that cut leaves out.
+        # Equation 9: the action taken, with its weight truncated at c, and the bias correction.
         log_pi = tf.math.log(pi + _EPSILON)
         taken = tf.stop_gradient(tf.minimum(ratio, config.c) * (targets - values)) * chosen(log_pi, batch.actions)
         left_out = tf.nn.relu(1 - config.c / (ratios + _EPSILON)) * pi * (q - values[..., None])
@@ -132,7 +132,7 @@ class Model(PolicyModel[Config]):
         return terms | {"loss": config.q_coef * q_loss - gain}
 
     def update(self, batch: Batch, progress: Progress, explain: bool = True) -> dict[str, float]:
-        """One step. Returns the columns to log; those that take a second pass, only with `explain`."""
+        """One step. Returns the columns to log, of which `explain` adds the costly ones."""
         ranks, theta, rows = self.ranks, self.theta, batch.actions.size
         average = theta if self._average.theta is None else self._average.theta
         gradient, means = ranks.mean(self._gradient(theta, (average, batch)), rows)
@@ -144,7 +144,7 @@ class Model(PolicyModel[Config]):
                 columns[f"norm_grads{name}"] = float(np.linalg.norm(part))
             columns["explained_variance"] = explained_variance(q_taken.ravel(), targets.ravel(), ranks)
         rate = np.float32(self.rates_at(progress)["lr"])
-        (theta, slots), average = self._move(DescentState(theta, self._descent.state()), gradient, rate, average)
+        (theta, slots), average = self._apply(DescentState(theta, self._descent.state()), gradient, rate, average)
         self.theta, self._average.theta = read_only(theta), average
         self._descent.restore(slots)
         return columns
@@ -159,9 +159,9 @@ class Model(PolicyModel[Config]):
         pi, q = (tf.reshape(outputs.extras[name], [*leading, -1]) for name in ("pi", "q"))
         return pi, q, tf.reshape(outputs.values, leading)
 
-    def _build_move(self, state: DescentState, gradient: Tensor, rate: Tensor, average: Tensor) -> Tree:
-        moved = self._descent.moved(state, gradient, rate)
-        return moved, self.config.alpha * average + (1 - self.config.alpha) * moved.theta
+    def _build_apply(self, state: DescentState, gradient: Tensor, rate: Tensor, average: Tensor) -> Tree:
+        after = self._descent.apply_gradient(state, gradient, rate)
+        return after, self.config.alpha * average + (1 - self.config.alpha) * after.theta
 
     def _build_critic(self, theta: Tensor, batch: Batch) -> tuple[Tensor, ...]:
         _, q_taken, targets = _ratios_and_targets(batch, *self._through_time(theta, batch.inputs))

@@ -23,10 +23,10 @@ from baselines.common._imports import parse_json
 from baselines.common._original_checkpoints import read_npz
 from baselines.common._validation import has_report
 from baselines.common.distributions import make_pdtype
+from baselines.common.environments import wrapper_normalizes
 from baselines.common.errors import UsageError
 from baselines.common.math_util import Tree, joined, take_rows
 from baselines.common.policies import Inputs
-from baselines.common.policy_model import wrapper_normalizes
 from baselines.common.settings.config import OTHER_BUDGETS
 from baselines.common.settings.fields import Need, Needs, Settings, setting
 from baselines.common.spaces import Spaces

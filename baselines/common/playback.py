@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from baselines.common._files import replacing
+from baselines.common._random_streams import global_streams_kept
 from baselines.common._signals import Interrupted
 from baselines.common.environments import EnvLike
 from baselines.common.errors import UsageError
-from baselines.common.evaluation import Evaluator, global_streams_kept
+from baselines.common.evaluation import Evaluator
 from baselines.common.protocols import Model
 from baselines.common.settings.fields import coerced
-from baselines.common.vec_env import explaining_missing_libraries, has_display
+from baselines.common.vec_env import has_display
 
 __all__ = ["Video", "film", "play"]
 
@@ -53,7 +54,7 @@ def film(
 
 
 def play(model: Model, env: EnvLike, *, deterministic: bool = False, seed: int | None = None) -> None:
-    """Print the raw score of one episode after another, in a window where there can be one. Ctrl-C returns."""
+    """Print each episode's raw score, and show it in a window if possible, until Ctrl-C."""
     try:
         _play(model, env, deterministic, model.seed if seed is None else seed)
     except KeyboardInterrupt:
@@ -68,10 +69,9 @@ def _play(model: Model, env: EnvLike, deterministic: bool, seed: int) -> NoRetur
         step, reason = None, "There is no display."
         if has_display():
             try:
-                with explaining_missing_libraries():
-                    evaluator = resources.enter_context(Evaluator(model, env, "human"))
-                    step = evaluator.start(seed, deterministic)
-            except UsageError as error:  # if the window was not the cause, the second try raises it again
+                evaluator = resources.enter_context(Evaluator(model, env, "human"))
+                step = evaluator.start(seed, deterministic)
+            except Exception as error:  # if the window was not the cause, the second try raises too
                 resources.close()
                 reason = str(error)
         if step is None:

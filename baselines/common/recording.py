@@ -27,11 +27,11 @@ from baselines.common._resolution import UnknownSettingError
 from baselines.common._validation import checked_batch, fitter
 from baselines.common.demonstrations import info_to_json, without_library_entries
 from baselines.common.distributions import make_pdtype
-from baselines.common.environments import EnvLike, EnvSource, open_environment
+from baselines.common.environments import EnvLike, EnvSource, open_environment, wrapper_normalizes
 from baselines.common.errors import RunError, UsageError
 from baselines.common.evaluation import Evaluator
 from baselines.common.math_util import Tree
-from baselines.common.policy_model import PolicyModel, wrapper_normalizes
+from baselines.common.policy_model import PolicyModel
 from baselines.common.settings import EnvironmentSettings
 from baselines.common.settings.config import RunConfig
 from baselines.common.settings.fields import Settings, field_names, setting

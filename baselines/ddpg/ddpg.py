@@ -9,8 +9,9 @@ import numpy as np
 import optree
 
 from baselines import td3
+from baselines.common import off_policy
 from baselines.common._random_streams import generator
-from baselines.common.environments import EnvLike
+from baselines.common.environments import EnvLike, wrapper_normalizes
 from baselines.common.errors import UsageError
 from baselines.common.graph.initializers import Initializer
 from baselines.common.graph.layers import variable
@@ -18,10 +19,9 @@ from baselines.common.graph.optimizers import Slots
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.math_util import Tree, joined
 from baselines.common.models import NetworkLike
-from baselines.common.off_policy import ActorAndCritics, Batch, ContinuousRunner, Objective
-from baselines.common.off_policy import train as train_from_replay
+from baselines.common.off_policy import ActorAndCritics, Batch, ContinuousRunner, Objective, Terms
 from baselines.common.policies import Inputs
-from baselines.common.policy_model import ObservationNormalizer, wrapper_normalizes
+from baselines.common.policy_model import ObservationNormalizer
 from baselines.common.settings.config import ColumnHelp, Presets
 from baselines.common.settings.fields import Needs, setting
 from baselines.common.settings.formulas import Schedule
@@ -30,7 +30,7 @@ from baselines.common.training import Tally, Training, fit_settings, fit_variant
 
 __all__ = ["fit", "learn"]
 
-# As Fujimoto et al. (2018) retuned it: an update at each step, noise on the actions, and no weight decay.
+# As Fujimoto et al. (2018) retuned it: an update at each step, action noise, no weight decay.
 _RETUNED = {
     "network": "mlp",
     "num_hidden": 256,
@@ -45,8 +45,8 @@ _RETUNED = {
     "normalize_observations": False,
 }
 
-# Each is turned into these, and only these are recorded.
-SET_BY_THE_ORIGINALS = {
+# The original's settings, each with those of ours that it is turned into and recorded as.
+_ORIGINAL_SETTINGS = {
     "tau": {"polyak"},
     "nb_train_steps": {"gradient_steps"},
     "nb_rollout_steps": {"block_steps", "train_freq"},
@@ -101,10 +101,8 @@ class Config(td3.Config):
     }
     column_help: ClassVar[ColumnHelp] = {
         **td3.Config.column_help,
-        "rollout/*": (
-            "The original's scores, lengths, actions and Q of this epoch, and scores of the last 100 episodes."
-        ),
-        "train/*, total/*, eval/*": "The original's names for the losses, the counters and the evaluation.",
+        "rollout/*": "This epoch's scores, lengths, actions and Q, and the last 100 scores.",
+        "train/*, total/*, eval/*": "The original's names for losses, counters and evaluation.",
         "obs_rms_*, ret_rms_*": "The mean statistics of the observations, and those of the returns.",
         "reference_*": "Q and the actions, in [−1, 1], on the run's first batch.",
     }
@@ -118,11 +116,11 @@ class Config(td3.Config):
 
     @classmethod
     def _completed(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
-        older = {name for name in SET_BY_THE_ORIGINALS if given.get(name) is not None}
+        older = {name for name in _ORIGINAL_SETTINGS if given.get(name) is not None}
         for name in older:
-            for ours in given.keys() & SET_BY_THE_ORIGINALS[name]:
+            for ours in given.keys() & _ORIGINAL_SETTINGS[name]:
                 raise UsageError(f"{name} is the original's way to set {ours}. Give only one of them.")
-        # One half of the original's cycle, with the other from a preset, would learn 50 times too often or too seldom.
+        # With one of the two from a preset, it would learn 50 times too often or too seldom.
         cycle = {"train_freq": cls.train_freq, "gradient_steps": cls.gradient_steps} if older - {"tau"} else {}
         return cycle | dict(given)
 
@@ -176,7 +174,7 @@ class Model(td3.Model):
         moments = Objective("moments", self._moments_loss, "returns", 1, _RunningMean(), self._preserve_values)
         return [*super().objectives(), *([moments] if self.config.popart else [])]
 
-    def critic_loss(self, theta: Tensor, target: Tensor, batch: Batch, noise: Tensor) -> dict[str, Tensor]:
+    def critic_loss(self, theta: Tensor, target: Tensor, batch: Batch, noise: Tensor) -> Terms:
         """(Q − y)², in units of the targets' deviation, plus `critic_l2_reg`·½‖hidden kernels‖²."""
         terms, weights = super().critic_loss(theta, target, batch, noise), self.layout.tensors(theta)
         if self.config.popart:
@@ -196,7 +194,7 @@ class Model(td3.Model):
     def take_statistics(self) -> dict[str, float]:
         return {name: mean for name, mean in super().take_statistics().items() if name != "moments"}
 
-    def _moments_loss(self, theta: Tensor, target: Tensor, batch: Batch, noise: Tensor) -> dict[str, Tensor]:
+    def _moments_loss(self, theta: Tensor, target: Tensor, batch: Batch, noise: Tensor) -> Terms:
         targets, moments = self.targets(target, batch, noise), self.layout.tensors(theta)[_MOMENTS]
         gaps = tf.stop_gradient(moments - tf.concat([targets, tf.square(targets)], axis=1))
         return {"loss": tf.reduce_sum(moments * gaps, axis=1)}  # whose gradient is that of ½ gap²
@@ -218,7 +216,7 @@ class Model(td3.Model):
 
 
 class Runner(ContinuousRunner):
-    """Explores as the shared Runner does."""
+    """Explores like TD3's, and gathers what the original's columns of the log need."""
 
     model: Model
     keeps_observations = True
@@ -227,7 +225,7 @@ class Runner(ContinuousRunner):
         super().__init__(stepper, model)
         self.take_counts = self._take_counts
         self.evaluations: list[float] = []  # the latest scores, for eval/return_history
-        self._reference: list[np.ndarray] = []  # the first batch's actions, and the parts of its observations
+        self._reference: list[np.ndarray] = []  # the first batch's actions and observations
         self._episodes: list[tuple[float, int]] = []  # since the last row, as are the next two
         self._actions: list[np.ndarray] = []
         self._values: list[np.ndarray] = []
@@ -244,16 +242,17 @@ class Runner(ContinuousRunner):
             self._reference = joined(np.concatenate, batches)
 
     def take_columns(self) -> dict[str, float]:
-        """The original's `rollout/` and `reference_` columns, over all ranks. Every rank must call it."""
-        episodes = np.reshape(self._episodes, (-1, 2))
-        columns = self._spread("rollout/actions", np.concatenate(self._actions))
-        columns["rollout/Q_mean"] = self._spread("Q", np.concatenate(self._values))["Q_mean"]
-        scores, lengths = (self._spread("", column) for column in episodes.T)
-        columns |= {"rollout/return": scores["_mean"], "rollout/return_std": scores["_std"]}
-        columns["rollout/episode_steps"] = lengths["_mean"]
-        columns["rollout/episodes"] = int(self.model.ranks.sum(np.array(len(episodes) * (self.model.ranks.weight > 0))))
+        """The original's `rollout/` and `reference_` columns. Every rank must call it."""
+        ranks, (scores, lengths) = self.model.ranks, np.reshape(self._episodes, (-1, 2)).T
+        columns: Tree = {"rollout/episodes": int(ranks.sum(np.array(len(scores) * (ranks.weight > 0))))}
+        columns["rollout/return"], columns["rollout/return_std"] = self._moments(scores)
+        columns["rollout/episode_steps"] = self._moments(lengths)[0]
+        columns["rollout/Q_mean"] = self._moments(np.concatenate(self._values))[0]
+        arrays = {"rollout/actions": np.concatenate(self._actions), **self._references()}
+        for name, values in arrays.items():
+            columns[f"{name}_mean"], columns[f"{name}_std"] = self._moments(values)
         self._episodes, self._actions, self._values = [], [], []
-        return columns | (self._reference_columns() if self._reference else {})
+        return columns
 
     def state(self) -> dict[str, Tree]:
         return super().state() | {"reference": self._reference, "evaluations": self.evaluations}
@@ -268,14 +267,14 @@ class Runner(ContinuousRunner):
         self._values.append(self.model.evaluate(Inputs(joined(np.concatenate, self.seen)))[0])
         return counts
 
-    def _spread(self, name: str, values: np.ndarray) -> dict[str, float]:
+    def _moments(self, values: np.ndarray) -> tuple[float, float]:
+        """The mean and deviation over all ranks."""
         mean, variance, count = self.model.ranks.moments(values.ravel())
-        return {
-            f"{name}_mean": float(mean) if count else math.nan,
-            f"{name}_std": math.sqrt(variance) if count else math.nan,
-        }
+        return (float(mean), math.sqrt(variance)) if count else (math.nan, math.nan)
 
-    def _reference_columns(self) -> dict[str, float]:
+    def _references(self) -> dict[str, np.ndarray]:
+        if not self._reference:
+            return {}
         model, (taken, *parts) = self.model, self._reference
         inputs = Inputs(optree.tree_structure(model.spaces.observation_parts).unflatten(parts))
         zeros = np.zeros_like(taken)
@@ -288,11 +287,7 @@ class Runner(ContinuousRunner):
             # A stream of its own, so that logging more often changes no training.
             perturbed = self.parameter_noise.perturbed(generator(model.seed, "reference", model.gradient_steps))
             found["perturbed_action"] = model.act_with(perturbed, inputs, zeros)
-        return {
-            name: value
-            for each, values in found.items()
-            for name, value in self._spread(f"reference_{each}", values).items()
-        }
+        return {f"reference_{name}": values for name, values in found.items()}
 
 
 def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
@@ -302,21 +297,19 @@ def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
 
 @loop_for(Model)
 def train(model: Model, runner: Runner, run: Training[Config]) -> None:
-    """The loop of every agent with a replay."""
+    """The off-policy loop, with the original's columns in the log."""
 
     def columns(tally: Tally) -> dict[str, float]:
         row = {name: run.statistics[ours] for name, ours in _RENAMED.items() if ours in run.statistics}
         if "eval/return" in row:
             runner.evaluations = [*runner.evaluations, row["eval/return"]][-math.ceil(100 / run.config.eval_episodes) :]
-            row |= {
-                "eval/return_history": float(np.mean(runner.evaluations)),
-                "eval/episodes": run.config.eval_episodes,
-            }
-        if tally.updates % run.config.log_interval and run.remaining:  # a run also logs its first cycle
+            row["eval/return_history"] = float(np.mean(runner.evaluations))
+            row["eval/episodes"] = run.config.eval_episodes
+        if tally.updates % run.config.log_interval and run.remaining:  # the first row is no epoch
             return row
         return row | runner.take_columns() | _counters(tally, run.config) | _statistics(model)
 
-    train_from_replay(model, runner, run, columns)
+    off_policy.train(model, runner, run, columns)
 
 
 def learn(
@@ -347,19 +340,19 @@ def learn(
     param_noise_adaption_interval: int = 50,
     **network_kwargs: Any,
 ) -> Model:
-    """`fit`, called as the original was: steps are those of each environment, and an epoch is a row of the log."""
+    """`fit`, called as the original was: steps are per environment, and an epoch is a log row."""
     arguments = locals() | {"noise_type": noise_type or "none", "popart": popart and normalize_returns}
     if total_timesteps is not None and nb_epochs is not None:
         raise UsageError("Give only one of total_timesteps and nb_epochs.")
     if render_eval:
-        raise UsageError('render_eval is not provided. Make eval_env with render_mode="human", which draws it.')
+        raise UsageError('In place of render_eval, make eval_env with render_mode="human".')
     settings = fit_settings(Config, network, arguments, _Rendering if render else None)
     copies = getattr(env, "num_envs", None) or settings.get("num_env") or 1
     steps = (500 if nb_epochs is None else nb_epochs) * nb_epoch_cycles * nb_rollout_steps
     settings["total_timesteps"] = copies * (steps if total_timesteps is None else int(total_timesteps))
     if "observations" in wrapper_normalizes(env):
-        settings["normalize_observations"] = False  # the original did it twice, and so failed on MuJoCo
-    settings |= {name: None for name, ours in SET_BY_THE_ORIGINALS.items() if settings.keys() & ours}
+        settings["normalize_observations"] = False  # the original did it twice, and so failed
+    settings |= {name: None for name, ours in _ORIGINAL_SETTINGS.items() if settings.keys() & ours}
     return fit(network, env, **{"eval_episodes": getattr(eval_env, "num_envs", 1)} | settings)
 
 

@@ -1,4 +1,4 @@
-"""DQN's training loop."""
+"""Training DQN, which can also keep the model with the best training score."""
 
 import math
 import os
@@ -6,17 +6,15 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from baselines.common import logger
+from baselines.common import logger, off_policy
 from baselines.common._checkpoints import write_checkpoint
 from baselines.common._files import require_writable
 from baselines.common._old_names import with_older_form
-from baselines.common._validation import LIFE_LOST
 from baselines.common.environments import EnvLike
 from baselines.common.models import NetworkLike
 from baselines.common.policy_model import load
 from baselines.common.stepper import Transition
 from baselines.common.training import Best, LocalsCallback, Tally, Training, fit_settings, fit_variant, loop_for
-from baselines.common.wrappers import RunningEpisode
 from baselines.deepq.defaults import Config
 from baselines.deepq.model import Model
 from baselines.deepq.runner import Runner
@@ -27,10 +25,12 @@ _EPISODES = 100  # a mean of fewer would be a lucky one
 
 
 class BestByTraining:
+    """Keeps the model with the best mean score of the last 100 training episodes."""
+
     def __init__(self, run: Training[Config]) -> None:
         self._run, config = run, run.config
         self._path = Path(config.checkpoint_path, "model").expanduser() if config.checkpoint_path else None
-        if self._path is None and config.restore_best and config.log_path:  # so that a resumed run still has it
+        if self._path is None and config.restore_best and config.log_path:  # for a resumed run
             self._path = Path(config.log_path, "checkpoints", "best_in_training").expanduser()
         self._steps_seen: float | None = None
         self._period, self._restores, wanted = run.ranks.broadcast(
@@ -41,7 +41,7 @@ class BestByTraining:
         self._best = Best(self._path if run.ranks.rank == 0 else None, still_counts=lambda earlier: config.resume)
 
     def consider(self) -> None:
-        """Keep the present model, if a look is due and its score is the best. Every rank calls it between blocks."""
+        """Keep the present model, if a check is due and it is the best. Every rank must call it."""
         run, config, tally = self._run, self._run.config, self._run.tally
         before, self._steps_seen, period = self._steps_seen, tally.budget_steps, self._period
         if not self._is_on or period is None or before is None:
@@ -63,12 +63,11 @@ class BestByTraining:
 class BeforeEachStep:
     """Calls the original's callback until it asks to stop.
 
-    Its `episode_rewards` has the raw score of each episode of the first environment, the running one last.
+    Its `episode_rewards` are the first environment's raw scores, with the running episode's last.
     """
 
     def __init__(self, callback: LocalsCallback) -> None:
         self._callback, self._episode_rewards, self._stopped = callback, [0.0], False
-        self._episode = RunningEpisode()
 
     def on_start(self, run: Training[Config]) -> bool:
         """Call it before the first step."""
@@ -78,11 +77,10 @@ class BeforeEachStep:
     def on_step(self, run: Training[Config], transition: Transition) -> bool:
         """Count this step, and call it before the next."""
         self._steps += len(transition.dones)
-        self._episode.add(transition.rewards[0], transition.infos[0])
-        self._episode_rewards[-1] = self._episode.score
-        if transition.dones[0] and not transition.infos[0].get(LIFE_LOST):
-            self._episode = RunningEpisode()
-            self._episode_rewards.append(0.0)
+        stepper, counter = run.stepper, run.stepper.episodes
+        recent = counter.finished[-stepper.num_envs :]
+        ended = [each for each in recent if (each.env_index, each.step) == (0, stepper.steps)]
+        self._episode_rewards[-1:] = [each.score for each in (*ended, counter.running[0])]
         return self._ask(run)
 
     def _ask(self, run: Training[Config]) -> bool:
@@ -102,16 +100,7 @@ def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
 def train(model: Model, runner: Runner, run: Training[Config]) -> None:
     """Deep Q-learning with experience replay (Mnih et al. 2015, algorithm 1)."""
     best = BestByTraining(run)
-    for progress in run.updates(model, runner, _columns):
-        best.consider()
-        for due in runner.act(progress):  # take an ε-greedy action, and store the transition
-            for batches, slots in runner.draws(due.gradient_steps):  # sample minibatches of transitions
-                td_errors = model.update_on_each(batches, progress)  # descend on (r + γ·max Q̂(s′, ·) − Q(s, a))²
-                runner.prioritize(td_errors, slots)
-                runner.adapt_noise(batches[-1])
-            if due.target_copy:
-                model.copy_to_target()  # Q̂ ← Q
-        run.record(model.take_statistics() | runner.statistics())
+    off_policy.train(model, runner, run, _columns, before_block=best.consider)
     best.finish()
 
 
@@ -143,14 +132,14 @@ def learn(
     load_path: str | None = None,
     **network_kwargs: Any,
 ) -> Model:
-    """`fit`, called as the original was. It goes on from `checkpoint_path`, and returns its best model."""
+    """`fit`, called as the original was. It loads `checkpoint_path`, and returns the best model."""
     if checkpoint_path and (earlier := Path(checkpoint_path, "model").expanduser()).exists():
         load_path = str(earlier)
     # Blocks that divide the budget, so that it is met to the step.
-    defaults = {"block_steps": math.gcd(int(total_timesteps), 100), "restore_best": True, "log_interval": sys.maxsize}
-    return fit(
-        network, env, **defaults | fit_settings(Config, network, locals(), callback and BeforeEachStep(callback))
-    )
+    defaults = {"block_steps": math.gcd(int(total_timesteps), 100), "restore_best": True}
+    defaults["log_interval"] = sys.maxsize
+    settings = fit_settings(Config, network, locals(), callback and BeforeEachStep(callback))
+    return fit(network, env, **defaults | settings)
 
 
 def load_act(path: str | os.PathLike[str], **settings: Any) -> Model:

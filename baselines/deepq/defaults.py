@@ -12,13 +12,16 @@ from baselines.common.settings.formulas import linear
 
 __getattr__ = old_names(__name__)
 
+_SMALL = {"gamma": 0.99, "lr": linear(1e-3), "n_step": 5, "batch_size": 128, "train_freq": 4}
+_SMALL |= {"buffer_size": 100_000, "target_network_update_freq": 250, "exploration_fraction": 0.2}
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config(ReplayConfig):
     """The settings of DQN, besides those that every algorithm has."""
 
     gamma: float = 1.0
-    double_q: bool = setting(True, "The online network chooses the next action, and the target network values it.")
+    double_q: bool = setting(True, "Double Q-learning: the online network chooses the next action.")
     dueling: bool = setting(True, "Q = V + A − mean A, from two streams.")
     hiddens: tuple[int, ...] = setting((256,), "The ReLU layers of each stream, after the network.")
     layer_norm: bool = setting(False, "Normalise those layers, which param_noise works best with.")
@@ -40,7 +43,7 @@ class Config(ReplayConfig):
         100, "Also log a row whenever this many more episodes have ended.", minimum=1, may_change=True
     )
     checkpoint_freq: int | None = setting(
-        10_000, "Steps between looks for a new best mean training score.", minimum=1, may_change=True
+        10_000, "Steps between checks for a best mean training score.", minimum=1, may_change=True
     )
     checkpoint_path: str | None = setting(
         None, "A folder in which the file `model` keeps the model with that score.", may_change=True
@@ -57,11 +60,7 @@ class Config(ReplayConfig):
     }
     model_settings: ClassVar[tuple[str, ...]] = (
         *ReplayConfig.model_settings,
-        "dueling",
-        "hiddens",
-        "layer_norm",
-        "temperature",
-        "output_noise",
+        *("dueling", "hiddens", "layer_norm", "temperature", "output_noise"),
     )
     search_space: ClassVar[SearchSpace] = {
         "lr": "log:5e-5..5e-3",
@@ -84,34 +83,11 @@ class Config(ReplayConfig):
             "gamma": 0.99,
             "prioritized_replay": True,
         },
-        "general": {
-            "hiddens": (64,),
-            "gamma": 0.99,
-            "lr": linear(1e-3),
-            "n_step": 5,
-            "batch_size": 128,
-            "train_freq": 4,
-            "buffer_size": 100_000,
-            "target_network_update_freq": 250,
-            "exploration_fraction": 0.2,
-        },
-        "classic_control": {
-            "network": "mlp",
-            "activation": "relu",
-            "hiddens": (),
-            "gamma": 0.99,
-            "lr": linear(1e-3),
-            "n_step": 5,
-            "batch_size": 128,
-            "train_freq": 4,
-            "buffer_size": 100_000,
-            "td_loss": "mse",
-            "target_network_update_freq": 250,
-            "exploration_fraction": 0.2,
-        },
+        "general": {**_SMALL, "hiddens": (64,)},
+        "classic_control": {**_SMALL, "network": "mlp", "activation": "relu", "hiddens": (), "td_loss": "mse"},
     }
     task_presets: ClassVar[Presets] = {
-        # Random actions cancel out and never reach the goal. Noise on the weights keeps to one plan for an episode.
+        # Random actions cancel out. Noise on the weights keeps to one plan for a whole episode.
         "MountainCar-v0": {
             "num_env": 16,
             "num_layers": 1,
@@ -124,7 +100,7 @@ class Config(ReplayConfig):
     }
     column_help: ClassVar[ColumnHelp] = {
         **ReplayConfig.column_help,
-        "loss, loss/q_spread": "The loss, and the deviation of Q over actions, as means over the latest block.",
+        "loss, loss/q_spread": "The latest block's mean loss, and deviation of Q over actions.",
         "steps, mean 100 episode reward": "The original's names for the steps of one rank and for the score.",
         "epsilon, % time spent exploring": "The chance of a random action in the latest block, also in percent.",
         "param_noise_scale": "With param_noise, its present size.",

@@ -7,13 +7,13 @@ import numpy as np
 
 from baselines.common import logger
 from baselines.common.distributions import CategoricalPd
-from baselines.common.graph.engine import Tree
 from baselines.common.graph.initializers import glorot_uniform
 from baselines.common.graph.layers import chosen, fc, layer_normalization
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.losses import huber_loss, soft_value
+from baselines.common.math_util import Tree
 from baselines.common.models import build_network
-from baselines.common.off_policy import Batch, DiscreteModel, td_targets
+from baselines.common.off_policy import Batch, DiscreteModel, Terms, td_targets
 from baselines.common.policies import Inputs, Outputs, Policy
 from baselines.common.ranks import Ranks
 from baselines.common.spaces import Spaces
@@ -59,9 +59,8 @@ class QPolicy(Policy):
         with tf.compat.v1.variable_scope(f"q_func/{scope}"):
             for index, units in enumerate([*self._config.hiddens, outputs]):
                 suffix = f"_{index}" if index else ""
-                hidden = fc(
-                    hidden, f"fully_connected{suffix}", units, initializer=glorot_uniform, names=("weights", "biases")
-                )
+                layer, names = f"fully_connected{suffix}", ("weights", "biases")
+                hidden = fc(hidden, layer, units, initializer=glorot_uniform, names=names)
                 if index < len(self._config.hiddens):
                     hidden = layer_normalization(hidden, f"LayerNorm{suffix}") if self._config.layer_norm else hidden
                     hidden = tf.nn.relu(hidden)
@@ -81,12 +80,11 @@ class Model(DiscreteModel[Config]):
     def __init__(self, spaces: Spaces, config: Config, ranks: Ranks | None = None) -> None:
         super().__init__(spaces, config, ranks)
         self.epsilon = 0.0  # of the latest block of training
-        # (θ, inputs, noise, output noise)
         self.act_with = self.engine.function(self._build_act_with, any_rows=True)
         self.divergence_from = self.engine.function(self._build_divergence)  # (θ, another θ, inputs)
 
     def __call__(self, observations: Tree, stochastic: bool = True, update_eps: float = -1) -> np.ndarray:
-        """The original's `act`: ε-greedy actions for a batch. `update_eps` sets ε from the next call on."""
+        """The original's `act`: ε-greedy actions for a batch. `update_eps` sets the next ε."""
         actions, random = self.step(observations)[0], self._prediction_random
         if stochastic:
             anywhere = self.spaces.shaped_actions(random.integers(self.policy.pdtype.size, size=len(actions)))
@@ -113,7 +111,7 @@ class Model(DiscreteModel[Config]):
         shape = (3, rows, self.policy.pdtype.size)
         return self.random.next().standard_normal(shape, np.float32) if self.config.output_noise else None
 
-    def loss(self, theta: Tensor, target: Tensor, batch: Batch, noise: Tree) -> dict[str, Tensor]:
+    def loss(self, theta: Tensor, target: Tensor, batch: Batch, noise: Tree) -> Terms:
         config, policy = self.config, self.policy
         noise = [None] * 3 if noise is None else tf.unstack(noise)
         target_q = noisy_q(self.forward(target, batch.next_inputs), noise[0])
@@ -135,7 +133,7 @@ class Model(DiscreteModel[Config]):
         return self.policy.distribution(q, inputs.action_masks).sample(noise)
 
     def _build_divergence(self, theta: Tensor, other: Tensor, inputs: Inputs) -> Tensor:
-        """The mean KL between softmax(Q) at two θ, which is how parameter noise measures its own size."""
+        """The mean KL between softmax(Q) at two θ, by which parameter noise is sized."""
         first, second = (
             CategoricalPd(self.policy.pdtype.from_outputs(q, inputs.action_masks).flatparam())
             for q in (self.forward(each, inputs).extras["q"] for each in (theta, other))

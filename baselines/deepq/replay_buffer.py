@@ -1,4 +1,4 @@
-"""The original's buffers, for scripts with loops of their own. They hold any objects, and import no TensorFlow."""
+"""The original's buffers, for scripts with loops of their own. They hold any objects."""
 
 import random
 from collections.abc import Sequence
@@ -52,15 +52,14 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         super().add(*arguments, **named)
 
     def sample(self, batch_size: int, beta: float) -> tuple[Any, ...]:  # type: ignore[override]
-        """As for `ReplayBuffer`, followed by importance weights and the indices for `update_priorities`."""
+        """As for `ReplayBuffer`, followed by importance weights and the indices."""
         slots, weights = self._priorities.draw(batch_size, beta, self._generator())
         return *self._encode_sample(slots.tolist()), weights, slots.tolist()
 
     def update_priorities(self, idxes: Sequence[int], priorities: Sequence[float]) -> None:
         """Set the priorities of the transitions whose indices `sample` gave."""
         slots, values = np.asarray(idxes), np.asarray(priorities, np.float64)
-        if slots.shape != values.shape or not np.all(
-            (slots >= 0) & (slots < len(self)) & (values > 0) & (values < np.inf)
-        ):
+        are_slots, positive = (slots >= 0) & (slots < len(self)), (values > 0) & (values < np.inf)
+        if slots.shape != values.shape or not np.all(are_slots & positive):
             raise UsageError("update_priorities takes indices from sample, and a finite priority above 0 for each.")
         self._priorities.update(slots, values)

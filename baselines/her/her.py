@@ -1,4 +1,4 @@
-"""The original's agent for hindsight: its settings, its Model and Runner, and training with its columns."""
+"""The original's HER agent: its settings, its Model and Runner, and training with its columns."""
 
 import dataclasses
 import itertools
@@ -10,22 +10,14 @@ from typing import Any, ClassVar, Self, cast
 import numpy as np
 
 from baselines import td3
-from baselines.common import logger
+from baselines.common import logger, off_policy
 from baselines.common._validation import as_number
 from baselines.common.environments import EnvLike
 from baselines.common.errors import UsageError
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.math_util import Tree, joined
 from baselines.common.models import Network, NetworkLike
-from baselines.common.off_policy import (
-    ActorAndCritics,
-    Batch,
-    ContinuousRunner,
-    HindsightReplay,
-    ReplayDemonstrations,
-    require_goals,
-)
-from baselines.common.off_policy import train as train_from_replay
+from baselines.common.off_policy import ActorAndCritics, Batch, ContinuousRunner, ReplayDemonstrations, Terms
 from baselines.common.policies import Inputs
 from baselines.common.policy_model import ObservationNormalizer, scaled_and_clipped
 from baselines.common.runners import Actor
@@ -44,7 +36,7 @@ _IGNORED = ("max_u", "rollout_batch_size", "bc_loss", "network_class", "scope", 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config(td3.Config):
-    """DDPG on goals, in cycles of one episode of T steps in each environment, where T is the time limit."""
+    """DDPG on goals. A cycle is T steps in each environment, where T is the time limit."""
 
     num_critics: int = 1
     policy_delay: int = 1
@@ -81,11 +73,9 @@ class Config(td3.Config):
     clip_return: bool = setting(True, "Clip targets to [−1/(1 − γ), 0], which suits rewards in [−1, 0].")
 
     normalize_observations: bool = True
-    clip_obs: float = setting(
-        200.0, "Observations and goals are clipped to this before they are standardised.", above=0
-    )
+    clip_obs: float = setting(200.0, "The clip on observations and goals before scaling.", above=0)
     norm_eps: float = setting(0.01, "The least deviation that they are divided by.", minimum=0)
-    norm_clip: float = setting(5.0, "They are clipped to this afterwards.", above=0)
+    norm_clip: float = setting(5.0, "The clip after scaling.", above=0)
     relative_goals: bool = setting(False, "The networks see the goal less the achieved one.")
 
     demo_file: str | None = setting(
@@ -116,9 +106,9 @@ class Config(td3.Config):
     model_settings: ClassVar[tuple[str, ...]] = (*td3.Config.model_settings, "clip_obs", "relative_goals")
     column_help: ClassVar[ColumnHelp] = {
         **td3.Config.column_help,
-        "epoch, train/episode, test/episode": "The epochs, the training episodes and the test episodes so far.",
+        "epoch, train/episode, test/episode": "The epochs and the episodes of each kind so far.",
         "train/success_rate": "The share of the last 100 training episodes that succeeded.",
-        "test/success_rate, test/mean_Q": "The share of this epoch's test episodes that succeeded, and their mean Q.",
+        "test/success_rate, test/mean_Q": "The success rate and mean Q of this epoch's test.",
         "stats_o/*, stats_g/*": "The mean statistics of the observations and of the goals.",
     }
 
@@ -134,9 +124,7 @@ class Config(td3.Config):
     def for_environment(self, spec: Any, num_envs: float) -> Self:
         limit = self.max_episode_steps or getattr(spec, "max_episode_steps", None)
         if limit is None and None in (self.gamma, self.block_steps):
-            raise UsageError(
-                "her needs the length of an episode. Set max_episode_steps, or both gamma and block_steps."
-            )
+            raise UsageError("Set max_episode_steps for her, or both gamma and block_steps.")
         steps = self.block_steps or limit or 0
         cycles = self.log_interval or (10 if getattr(spec, "id", "").startswith("FetchReach") else 50)
         return dataclasses.replace(
@@ -174,12 +162,12 @@ class _OnGoals(ActorAndCritics):
 
 
 class Model(td3.Model):
-    """The networks read the observation and the desired goal. A batch ends with the rows of any demonstrations."""
+    """The networks read the observation and the desired goal. Demonstrations end each batch."""
 
     config: Config
 
     def make_policy(self) -> ActorAndCritics:
-        require_goals(self.spaces)
+        off_policy.require_goals(self.spaces)
         return _OnGoals(self.spaces, self.config)
 
     def make_normalizer(self) -> ObservationNormalizer:
@@ -196,7 +184,7 @@ class Model(td3.Model):
             return targets
         return tf.clip_by_value(targets, -1 / (1 - gamma) if gamma < 1 else -math.inf, 0)
 
-    def actor_loss(self, theta: Tensor, target: Tensor, batch: Batch, noise: Tensor) -> dict[str, Tensor]:
+    def actor_loss(self, theta: Tensor, target: Tensor, batch: Batch, noise: Tensor) -> Terms:
         """−Q + `action_l2`·mean a², and the distance from demonstrated actions (Nair et al. 2018)."""
         config, terms = self.config, super().actor_loss(theta, target, batch, noise)
         actions = self.actor(theta, batch.inputs).mode()
@@ -206,9 +194,8 @@ class Model(td3.Model):
         rows = batch.actions.shape[0]
         is_imitated = np.arange(rows) >= rows - config.demo_batch_size
         if config.q_filter:
-            is_imitated = tf.logical_and(
-                is_imitated, self.critics(theta, batch.inputs, batch.actions)[:, 0, 0] > terms["value"]
-            )
+            demonstrated_q = self.critics(theta, batch.inputs, batch.actions)[:, 0, 0]
+            is_imitated = tf.logical_and(is_imitated, demonstrated_q > terms["value"])
         # Terms are averaged over the rows, and this one is a sum.
         cloning = rows * tf.where(is_imitated, tf.reduce_sum(tf.square(actions - batch.actions), axis=1), 0.0)
         loss = config.prm_loss_weight * terms["loss"] + config.aux_loss_weight * cloning
@@ -216,16 +203,15 @@ class Model(td3.Model):
 
 
 class Runner(ContinuousRunner):
-    """Explores as the shared Runner does."""
+    """Explores like TD3's, adds demonstrations to each batch, and tests between epochs."""
 
     model: Model
     test_episodes = 0  # so far, on all ranks
 
     def __init__(self, stepper: Stepper, model: Model) -> None:
         super().__init__(stepper, model)
-        self._imitated = ReplayDemonstrations(
-            self, self.config.demo_file or None, self.config.num_demo, allow_fewer=True
-        )
+        source, episodes = self.config.demo_file or None, self.config.num_demo
+        self._imitated = ReplayDemonstrations(self, source, episodes, allow_fewer=True)
 
     def begin(self, folder: Path | None) -> list[str]:
         lines = super().begin(folder)
@@ -233,14 +219,13 @@ class Runner(ContinuousRunner):
             return lines
         size = 2 * (len(self._imitated.steps) + 2 * self._imitated.steps.episodes) + 4
         self._demo_replay = self.hindsight_replay(self.stepper.spaces, size, 1, self.replay_columns())
-        self._demo_replay.endings_like = cast(HindsightReplay, self.replay)
+        self._demo_replay.endings_like = cast(off_policy.HindsightReplay, self.replay)
         return lines + self._imitated.add_to(self._demo_replay)
 
     def store(self, transition: Transition, actions: np.ndarray) -> None:
-        if self.config.clip_return and (outside := transition.rewards[np.abs(transition.rewards + 0.5) > 0.5]).size:
-            raise UsageError(
-                f"A reward of {outside[0]:g} lies outside [−1, 0], which clip_return needs. Turn that off."
-            )
+        outside = transition.rewards[np.abs(transition.rewards + 0.5) > 0.5]
+        if self.config.clip_return and outside.size:
+            raise UsageError(f"A reward of {outside[0]:g} lies outside [−1, 0]. Turn clip_return off.")
         super().store(transition, actions)
 
     def draw(self) -> tuple[Batch, np.ndarray]:
@@ -250,13 +235,13 @@ class Runner(ContinuousRunner):
         own, slots = self.draw_from(self.replay, config.batch_size - config.demo_batch_size)
         return joined(np.concatenate, [own, self.draw_from(self._demo_replay, config.demo_batch_size)[0]]), slots
 
-    def prioritize(self, errors: np.ndarray, slots: np.ndarray) -> None:
-        super().prioritize(errors[: -self.config.demo_batch_size] if self.config.demo_file else errors, slots)
+    def update_priorities(self, errors: np.ndarray, slots: np.ndarray) -> None:
+        super().update_priorities(errors[: -self.config.demo_batch_size] if self.config.demo_file else errors, slots)
 
     def test(self) -> tuple[float, float]:
-        """The success rate and mean Q of episodes without noise, which the training environments play between cycles.
+        """The success rate and mean Q without noise, in the training environments, on all ranks.
 
-        They are not stored or counted, and the episodes that they interrupt start again. Every rank must call it.
+        These episodes are not stored or counted, and those that they interrupt start again.
         """
         config, model, stepper = self.config, self.model, Stepper(self.stepper.venv, self.config)
         actor, successes, values = Actor(stepper, model), list[float | None](), []
@@ -294,30 +279,27 @@ def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
 
 @loop_for(Model)
 def train(model: Model, runner: Runner, run: Training[Config]) -> None:
-    """The loop of every agent with a replay."""
+    """The off-policy loop, with a test after each epoch and the original's columns in the log."""
     config = run.config
 
     def columns(tally: Tally) -> dict[str, float]:
         row, cycles = dict[str, float](), config.log_interval or 1
-        ends_epoch = tally.updates % cycles == 0 or not run.remaining  # a run also logs its first cycle
+        ends_epoch = tally.updates % cycles == 0 or not run.remaining  # the first row is no epoch
         if "eval_value" in run.statistics:
             runner.test_episodes += config.eval_episodes
-            row = {
-                "test/success_rate": run.statistics.get("eval_is_success", math.nan),
-                "test/mean_Q": run.statistics["eval_value"],
-            }
+            row["test/success_rate"] = run.statistics.get("eval_is_success", math.nan)
+            row["test/mean_Q"] = run.statistics["eval_value"]
         elif ends_epoch and not config.eval_interval:
             with run.untimed():
                 row["test/success_rate"], row["test/mean_Q"] = runner.test()
         row |= {"test/episode": runner.test_episodes} if row else {}
         if ends_epoch:
-            row |= {"epoch": math.ceil(tally.updates / cycles) - 1, "train/episode": tally.episodes} | _statistics(
-                model
-            )
+            row |= {"epoch": math.ceil(tally.updates / cycles) - 1, "train/episode": tally.episodes}
+            row |= _statistics(model)
             row["train/success_rate"] = tally.mean_extras().get("is_success", math.nan)
         return row
 
-    train_from_replay(model, runner, run, columns)
+    off_policy.train(model, runner, run, columns)
 
 
 def learn(

@@ -6,10 +6,10 @@ import numpy as np
 
 from baselines.common.environments import EnvLike
 from baselines.common.models import NetworkLike
-from baselines.common.off_policy import Batch, ContinuousRunner
+from baselines.common.off_policy import Batch, ContinuousRunner, train
 from baselines.common.policies import Inputs
 from baselines.common.stepper import Stepper
-from baselines.common.training import fit_variant
+from baselines.common.training import Training
 from baselines.sac.defaults import Config
 from baselines.sac.model import SDE_LOGSTD, Model
 
@@ -17,7 +17,7 @@ __all__ = ["Batch", "Config", "Model", "Runner", "fit"]
 
 
 class Runner(ContinuousRunner):
-    """Samples from the policy. With gSDE, each environment keeps one draw of the noise's weights for a while."""
+    """Samples from the policy. With gSDE, each environment keeps its noise for several steps."""
 
     def __init__(self, stepper: Stepper, model: Model) -> None:
         super().__init__(stepper, model)
@@ -39,4 +39,7 @@ class Runner(ContinuousRunner):
 
 def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
     """Train SAC. `settings` are the fields of `Config` and the options of the network."""
-    return fit_variant(Config, Model, Runner, network, env, settings)
+    with Training(Config, network, env, settings) as run:
+        model = Model(run.spaces, run.config, run.ranks)
+        train(model, Runner(run.stepper, model), run)
+    return model

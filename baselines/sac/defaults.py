@@ -9,22 +9,18 @@ from baselines.common.settings.config import ColumnHelp, Presets
 from baselines.common.settings.fields import Need, Needs, setting
 from baselines.common.settings.formulas import Schedule
 
-_QUICK = {**ContinuousConfig.presets["classic_control"], "alpha_lr": 1e-3}
-
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config(ContinuousConfig):
     """The settings of SAC, besides those that every algorithm has."""
 
-    alpha: float = setting(1.0, "α, the weight of entropy; where it is tuned, its first value.", above=0)
+    alpha: float = setting(1.0, "α, the weight of entropy, or its initial value if tuned.", above=0)
     tune_alpha: bool = setting(True, "Tune α so that the policy's entropy meets its target.")
     alpha_lr: Schedule = setting(3e-4, "Adam's learning rate for log α.", minimum=0)
     target_entropy: float | None = setting(None, "Of actions in [−1, 1]. None: minus the number of actions.")
 
-    use_sde: bool = setting(
-        False, "gSDE: explore by noise that is a function of the state, which gives smooth actions."
-    )
-    sde_sample_freq: int = setting(32, "gSDE: steps of an episode for which one such function holds.", minimum=1)
+    use_sde: bool = setting(False, "gSDE: explore smoothly, by noise that depends on the state.")
+    sde_sample_freq: int = setting(32, "gSDE: steps between draws of the noise.", minimum=1)
     sde_log_deviation: float = setting(-3.0, "gSDE: the first log σ of that function's weights.")
 
     model_settings: ClassVar[tuple[str, ...]] = (*ContinuousConfig.model_settings, "alpha", "tune_alpha", "use_sde")
@@ -40,7 +36,7 @@ class Config(ContinuousConfig):
     }
     presets: ClassVar[Presets] = {
         "mujoco": {"lr": 1e-3, "alpha_lr": 1e-3, "learning_starts": 5000},
-        "classic_control": _QUICK,
+        "classic_control": {**ContinuousConfig.presets["classic_control"], "alpha_lr": 1e-3},
         "general": {**ContinuousConfig.presets["general"], "alpha": 0.1, "alpha_lr": 1e-3},
     }
     task_presets: ClassVar[Presets] = {
@@ -62,3 +58,6 @@ class Config(ContinuousConfig):
         **ContinuousConfig.column_help,
         "loss/alpha, loss/policy_entropy": "α, and the mean of −log π for actions in [−1, 1].",
     }
+
+    def rate_name(self, variable: str) -> str:
+        return "alpha_lr" if variable == "pi/log_alpha" else super().rate_name(variable)

@@ -1,7 +1,6 @@
 """SAC's policy and losses."""
 
 import math
-from collections.abc import Mapping
 
 import numpy as np
 
@@ -9,7 +8,15 @@ from baselines.common.graph.initializers import constant
 from baselines.common.graph.layers import matrix_product, variable
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.losses import alpha_tuning
-from baselines.common.off_policy import ActorAndCritics, Batch, ContinuousModel, Objective, SquashedPd, td_targets
+from baselines.common.off_policy import (
+    ActorAndCritics,
+    Batch,
+    ContinuousModel,
+    Objective,
+    SquashedPd,
+    Terms,
+    td_targets,
+)
 from baselines.common.policies import Inputs, Outputs
 from baselines.sac.defaults import Config
 
@@ -38,7 +45,7 @@ class GaussianActorAndCritics(ActorAndCritics):
         return super().build(inputs)
 
     def _with_state_dependent_noise(self, mean: Tensor, latent: Tensor, noise: Tensor) -> SquashedPd:
-        """u = μ + φW, with W = σ·noise (Raffin et al. 2022). Over all draws of W, that is a Gaussian."""
+        """u = μ + φW, with W = σ·noise (Raffin et al. 2022). Over all W, that is a Gaussian."""
         shape = (latent.shape[1], mean.shape[1])
         deviations = tf.exp(variable(SDE_LOGSTD, shape, constant(self.config.sde_log_deviation)))
         if noise is not None:
@@ -58,30 +65,25 @@ class Model(ContinuousModel[Config]):
             Objective("loss/actor_loss", self.actor_loss, "pi"),
         ]
 
-    def rate_of(self, rates: Mapping[str, Tensor], name: str) -> Tensor:
-        return rates["alpha_lr"] if name == _LOG_ALPHA else super().rate_of(rates, name)
-
     def log_alpha(self, theta: Tensor) -> Tensor:
         """A variable, or a constant where α is not tuned."""
-        return (
-            self.layout.tensors(theta)[_LOG_ALPHA][0]
-            if self.config.tune_alpha
-            else np.log(np.float32(self.config.alpha))
-        )
+        if self.config.tune_alpha:
+            return self.layout.tensors(theta)[_LOG_ALPHA][0]
+        return np.log(np.float32(self.config.alpha))
 
     def soft_next_values(self, theta: Tensor, target: Tensor, batch: Batch, noise: Tensor) -> Tensor:
         """Q′(s′, a′) − α log π(a′) for a fresh a′, shaped [rows, critics, outputs]."""
         actions, logp = self.actor(theta, batch.next_inputs).sample_with_logp(noise)
         return self.critics(target, batch.next_inputs, actions) - tf.exp(self.log_alpha(theta)) * logp[:, None, None]
 
-    def critic_loss(self, theta: Tensor, target: Tensor, batch: Batch, noise: Tensor) -> dict[str, Tensor]:
+    def critic_loss(self, theta: Tensor, target: Tensor, batch: Batch, noise: Tensor) -> Terms:
         """½ Σ (Q − y)², with the least of the target critics in y."""
         targets = td_targets(batch, tf.reduce_min(self.soft_next_values(theta, target, batch, noise[0]), axis=1))
         errors = self.critics(theta, batch.inputs, batch.actions)[..., 0] - targets
         loss = batch.weights * 0.5 * tf.reduce_sum(tf.square(errors), axis=1)
         return {"loss": loss, "td_error": tf.reduce_mean(tf.abs(errors), axis=1)}
 
-    def actor_loss(self, theta: Tensor, target: Tensor, batch: Batch, noise: Tensor) -> dict[str, Tensor]:
+    def actor_loss(self, theta: Tensor, target: Tensor, batch: Batch, noise: Tensor) -> Terms:
         """α log π − Q, through the action. α falls while the entropy is above its target."""
         policy, log_alpha = self.actor(theta, batch.inputs), self.log_alpha(theta)
         actions, logp = policy.sample_with_logp(noise[1])
@@ -92,6 +94,5 @@ class Model(ContinuousModel[Config]):
         return terms | {"loss": alpha * logp - q + tuning}
 
     def take_statistics(self) -> dict[str, float]:
-        return {
-            "action_sigma" if name == "loss/sigma" else name: mean for name, mean in super().take_statistics().items()
-        }
+        means = super().take_statistics().items()
+        return {"action_sigma" if name == "loss/sigma" else name: mean for name, mean in means}

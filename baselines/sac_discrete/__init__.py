@@ -12,18 +12,20 @@ from baselines.common.graph.layers import chosen, fc, variable
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.losses import alpha_tuning, soft_value
 from baselines.common.models import NetworkLike, build_network
-from baselines.common.off_policy import Batch, DiscreteModel, ReplayConfig, td_targets
+from baselines.common.off_policy import Batch, DiscreteModel, ReplayConfig, Terms, td_targets, train
 from baselines.common.off_policy import ReplayRunner as Runner
 from baselines.common.policies import Inputs, Outputs, Policy
 from baselines.common.settings.config import ColumnHelp, Presets, SearchSpace
 from baselines.common.settings.fields import Needs, setting
 from baselines.common.settings.formulas import Schedule, linear
 from baselines.common.spaces import Spaces
-from baselines.common.training import fit_variant
+from baselines.common.training import Training
 
 __all__ = ["Batch", "Config", "Model", "Runner", "fit"]
 
-# For tasks that pay −1 a step until a distant goal. At α = 1 the entropy bonus, up to log 3, would outweigh that.
+_SMALL = {"lr": linear(1e-3), "policy_lr": linear(1e-3), "n_step": 5, "polyak": 0.98}
+_SMALL |= {"batch_size": 128, "train_freq": 4, "buffer_size": 100_000}
+# For tasks that pay −1 a step until a distant goal, which entropy at α = 1 would outweigh.
 _SPARSE_REWARDS = {"num_env": 16, "train_freq": 8, "layer_norm": True, "tune_alpha": True}
 _CRITICS = ("q1", "q2")
 
@@ -34,7 +36,7 @@ class Config(ReplayConfig):
 
     lr: Schedule = 3e-4
     policy_lr: Schedule = setting(3e-4, "Adam's learning rate for the policy.", minimum=0)
-    alpha: float = setting(0.2, "α, the weight of entropy; where it is tuned, its first value.", above=0)
+    alpha: float = setting(0.2, "α, the weight of entropy, or its initial value if tuned.", above=0)
     tune_alpha: bool = setting(True, "Tune α so that the policy's entropy meets its target.")
     alpha_lr: Schedule = setting(3e-4, "Adam's learning rate for log α.", minimum=0)
     target_entropy_share: float = setting(
@@ -56,29 +58,13 @@ class Config(ReplayConfig):
     }
     presets: ClassVar[Presets] = {
         "atari": {"network": "cnn", "buffer_size": 100_000, "learning_starts": 20_000, "train_freq": 4},
-        "general": {
-            "lr": linear(1e-3),
-            "policy_lr": linear(1e-3),
-            "n_step": 5,
-            "batch_size": 128,
-            "train_freq": 4,
-            "buffer_size": 100_000,
-            "polyak": 0.98,
-            "alpha": 0.05,
-            "target_entropy_share": 0.3,
-        },
+        "general": {**_SMALL, "alpha": 0.05, "target_entropy_share": 0.3},
         "classic_control": {
+            **_SMALL,
             "network": "mlp",
             "activation": "relu",
-            "lr": linear(1e-3),
-            "policy_lr": linear(1e-3),
-            "n_step": 5,
-            "batch_size": 128,
-            "train_freq": 4,
-            "buffer_size": 100_000,
-            "polyak": 0.98,
             "normalize_observations": True,
-            # Tuned to a mean entropy, α either grows until poles fall or shrinks until the policy is stuck.
+            # A tuned α either grows until poles fall or shrinks until the policy is stuck.
             "tune_alpha": False,
             "alpha": 1.0,
         },
@@ -89,9 +75,12 @@ class Config(ReplayConfig):
     }
     column_help: ClassVar[ColumnHelp] = {
         **ReplayConfig.column_help,
-        "loss, loss/critic_loss, loss/actor_loss": "The loss and its terms, as means over the latest block.",
+        "loss, loss/critic_loss, loss/actor_loss": "The mean losses in the latest block.",
         "loss/alpha, loss/policy_entropy": "α and the policy's entropy.",
     }
+
+    def rate_name(self, variable: str) -> str:
+        return {"pi": "policy_lr", "alpha": "alpha_lr"}.get(variable.partition("/")[0], "lr")
 
 
 class _ActorAndCritics(Policy):
@@ -123,10 +112,7 @@ class Model(DiscreteModel[Config]):
     def make_policy(self) -> Policy:
         return _ActorAndCritics(self.spaces, self.config)
 
-    def rate_of(self, rates: Mapping[str, Tensor], name: str) -> Tensor:
-        return rates[{"pi": "policy_lr", "alpha": "alpha_lr"}.get(name.partition("/")[0], "lr")]
-
-    def loss(self, theta: Tensor, target: Tensor, batch: Batch, noise: Tree) -> dict[str, Tensor]:
+    def loss(self, theta: Tensor, target: Tensor, batch: Batch, noise: Tree) -> Terms:
         distribution, values, _, extras = self.forward(theta, batch.inputs)
         alpha, entropy = tf.stop_gradient(tf.exp(extras["log_alpha"])), distribution.entropy()
 
@@ -154,4 +140,7 @@ class Model(DiscreteModel[Config]):
 
 def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
     """Train SAC-discrete. `settings` are the fields of `Config` and the options of the network."""
-    return fit_variant(Config, Model, Runner, network, env, settings)
+    with Training(Config, network, env, settings) as run:
+        model = Model(run.spaces, run.config, run.ranks)
+        train(model, Runner(run.stepper, model), run)
+    return model

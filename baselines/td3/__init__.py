@@ -6,12 +6,12 @@ from typing import Any, ClassVar
 from baselines.common.environments import EnvLike
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.models import NetworkLike
-from baselines.common.off_policy import Batch, ContinuousConfig, ContinuousModel, Objective, td_targets
+from baselines.common.off_policy import Batch, ContinuousConfig, ContinuousModel, Objective, Terms, td_targets, train
 from baselines.common.off_policy import ContinuousRunner as Runner
 from baselines.common.settings.config import Presets, SearchSpace
 from baselines.common.settings.fields import Need, Needs, setting
 from baselines.common.settings.formulas import Schedule
-from baselines.common.training import fit_variant
+from baselines.common.training import Training
 
 __all__ = ["Batch", "Config", "Model", "Runner", "fit"]
 
@@ -23,12 +23,10 @@ class Config(ContinuousConfig):
     lr: Schedule = 1e-3
     policy_lr: Schedule = 1e-3
     noise_type: str = "normal_0.1"
-    policy_delay: int = setting(2, "Gradient steps of the critics for each of the actor and the targets.", minimum=1)
+    policy_delay: int = setting(2, "Critic steps for each actor and target step.", minimum=1)
     target_noise: float = setting(0.2, "σ of the noise on the next action in a target.", minimum=0)
     target_noise_clip: float = setting(0.5, "That noise is clipped to this size.", minimum=0)
-    saturation_coef: float = setting(
-        0.0, "The weight of a penalty on the actor's squared output before tanh.", minimum=0
-    )
+    saturation_coef: float = setting(0.0, "Penalty on the squared action before tanh.", minimum=0)
 
     needs: ClassVar[Needs] = {
         "target_noise_clip": "target_noise",
@@ -40,7 +38,7 @@ class Config(ContinuousConfig):
     }
     presets: ClassVar[Presets] = {
         **ContinuousConfig.presets,
-        # An actor that outruns its critics follows the immediate reward to a bound, where tanh has no gradient left.
+        # A faster actor follows the immediate reward to a bound, where tanh has no gradient.
         "general": {
             **ContinuousConfig.presets["general"],
             "policy_lr": 1e-4,
@@ -50,13 +48,11 @@ class Config(ContinuousConfig):
             "random_eps": 0.1,
         },
     }
-    task_presets: ClassVar[Presets] = {
-        "MountainCarContinuous-v0": {"noise_type": "ou_0.5"},
-    }
+    task_presets: ClassVar[Presets] = {"MountainCarContinuous-v0": {"noise_type": "ou_0.5"}}
 
 
 class Model(ContinuousModel[Config]):
-    """The critics take every step. The actor and the targets move at every `policy_delay`-th."""
+    """The critics learn at each step, and the actor and the targets at every `policy_delay`-th."""
 
     def objectives(self) -> list[Objective]:
         actor = Objective("loss/actor_loss", self.actor_loss, "pi", self.config.policy_delay)
@@ -66,19 +62,19 @@ class Model(ContinuousModel[Config]):
         return self.config.policy_delay
 
     def targets(self, target: Tensor, batch: Batch, noise: Tensor) -> Tensor:
-        """y, shaped [rows, 1]: by the least of the target critics, at the target actor's action with clipped noise."""
+        """y, shaped [rows, 1]: the least target Q, at the target actor's action plus noise."""
         limit = self.config.target_noise_clip
         smoothing = tf.clip_by_value(self.config.target_noise * noise[0], -limit, limit)
         actions = tf.clip_by_value(self.actor(target, batch.next_inputs).mode() + smoothing, -1, 1)
         return td_targets(batch, tf.reduce_min(self.critics(target, batch.next_inputs, actions), axis=1))
 
-    def critic_loss(self, theta: Tensor, target: Tensor, batch: Batch, noise: Tensor) -> dict[str, Tensor]:
+    def critic_loss(self, theta: Tensor, target: Tensor, batch: Batch, noise: Tensor) -> Terms:
         """Σ (Q − y)²."""
         errors = self.critics(theta, batch.inputs, batch.actions)[..., 0] - self.targets(target, batch, noise)
         loss = batch.weights * tf.reduce_sum(tf.square(errors), axis=1)
         return {"loss": loss, "td_error": tf.reduce_mean(tf.abs(errors), axis=1)}
 
-    def actor_loss(self, theta: Tensor, target: Tensor, batch: Batch, noise: Tensor) -> dict[str, Tensor]:
+    def actor_loss(self, theta: Tensor, target: Tensor, batch: Batch, noise: Tensor) -> Terms:
         """−Q₁(s, tanh u), through the action, plus `saturation_coef`·‖u‖²."""
         policy = self.actor(theta, batch.inputs)
         q = self.critics(tf.stop_gradient(theta), batch.inputs, policy.mode())[:, 0, 0]
@@ -88,4 +84,7 @@ class Model(ContinuousModel[Config]):
 
 def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
     """Train TD3. `settings` are the fields of `Config` and the options of the network."""
-    return fit_variant(Config, Model, Runner, network, env, settings)
+    with Training(Config, network, env, settings) as run:
+        model = Model(run.spaces, run.config, run.ranks)
+        train(model, Runner(run.stepper, model), run)
+    return model

@@ -12,10 +12,10 @@ from baselines.common.graph.layers import conv_to_fc
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.losses import huber_loss
 from baselines.common.models import NetworkLike
-from baselines.common.off_policy import ActorAndCritics, Batch, td_targets
+from baselines.common.off_policy import ActorAndCritics, Batch, Terms, td_targets, train
 from baselines.common.settings.config import Presets
 from baselines.common.settings.fields import setting
-from baselines.common.training import fit_variant
+from baselines.common.training import Training
 from baselines.sac import Runner
 from baselines.sac.model import GaussianActorAndCritics
 
@@ -27,7 +27,7 @@ class Config(sac.Config):
     """The settings of TQC, besides SAC's."""
 
     num_quantiles: int = setting(25, "Quantiles of the return that each critic gives.", minimum=1)
-    dropped_quantiles: int = setting(2, "The highest quantiles that a target leaves out, for each critic.", minimum=0)
+    dropped_quantiles: int = setting(2, "Top quantiles per critic that a target omits.", minimum=0)
 
     model_settings: ClassVar[tuple[str, ...]] = (*sac.Config.model_settings, "num_quantiles")
     task_presets: ClassVar[Presets] = {**sac.Config.task_presets, "Hopper-v5": {"dropped_quantiles": 5}}
@@ -35,9 +35,7 @@ class Config(sac.Config):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.dropped_quantiles >= self.num_quantiles:
-            raise UsageError(
-                f"dropped_quantiles={self.dropped_quantiles} leaves none of num_quantiles={self.num_quantiles}."
-            )
+            raise UsageError(f"dropped_quantiles must be below num_quantiles={self.num_quantiles}.")
 
 
 class _QuantileCritics(GaussianActorAndCritics):
@@ -46,15 +44,15 @@ class _QuantileCritics(GaussianActorAndCritics):
 
 
 class Model(sac.Model):
-    """Each critic gives quantiles of the return. Dropping the highest of a target's holds back overestimation."""
+    """Critics give quantiles of the return. Targets drop the highest, against overestimation."""
 
     config: Config
 
     def make_policy(self) -> ActorAndCritics:
         return _QuantileCritics(self.spaces, self.config, self.config.num_quantiles)
 
-    def critic_loss(self, theta: Tensor, target: Tensor, batch: Batch, noise: Tensor) -> dict[str, Tensor]:
-        """The mean of |q − 1[y < z]|·Huber(y − z), over each quantile z at the level q, and each target y."""
+    def critic_loss(self, theta: Tensor, target: Tensor, batch: Batch, noise: Tensor) -> Terms:
+        """The mean of |q − 1[y < z]|·Huber(y − z), over quantiles z at levels q, and targets y."""
         critics, count = self.config.num_critics, self.config.num_quantiles
         targets = td_targets(batch, conv_to_fc(self.soft_next_values(theta, target, batch, noise[0])))
         # Finding the few highest is many times quicker than sorting all.
@@ -74,4 +72,7 @@ class Model(sac.Model):
 
 def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
     """Train TQC. `settings` are the fields of `Config` and the options of the network."""
-    return fit_variant(Config, Model, Runner, network, env, settings)
+    with Training(Config, network, env, settings) as run:
+        model = Model(run.spaces, run.config, run.ranks)
+        train(model, Runner(run.stepper, model), run)
+    return model

@@ -189,7 +189,7 @@ def test_a_checkpoint_with_the_originals_names_gives_its_actions_and_values(tmp_
         ("Pendulum-v1", {}, "lacks observation, achieved_goal, desired_goal"),
         ("Reach-v0", {"relative_goals": True, "normalize_observations": False}, "without normalize_observations"),
         (Reach, {}, "Set max_episode_steps"),
-        (Counting, {"max_episode_steps": 5}, "-1.125 lies outside .* clip_return"),
+        (Counting, {"max_episode_steps": 5}, "-1.125 lies outside"),
         ("Reach-v0", {"demo_file": "absent.npz", "demo_batch_size": 4}, "Cannot read absent.npz"),
         ("Reach-v0", {"demo_file": "absent.npz"}, "demo_batch_size=128 must be below batch_size=16"),
     ],

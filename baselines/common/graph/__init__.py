@@ -12,28 +12,27 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from baselines.common._machine import require_memory
-from baselines.common._old_names import add_advice
 from baselines.common.errors import UsageError
 from baselines.common.graph.initializers import Initializer, as_initializer
 from baselines.common.graph.tensorflow import Tensor, tf
 
 _caller_has_objects = contextvars.ContextVar("caller_has_objects", default=False)
-LONG_THETA = 100_000  # from here on, fusing an optimiser's passes repays XLA's compilation, whatever the network
+LONG_THETA = 100_000  # from this size on, fusing an optimiser's passes repays XLA's compilation
 _COPIES_IN_TRAINING = 8  # θ, its gradient and two moments, each before and after a step
 
 
 def plain_shapes() -> contextlib.AbstractContextManager[None]:
-    """For building a graph of ours."""
-    return contextlib.nullcontext() if isinstance(tf.TensorShape([1])[0], int) else _changed(to_ints=True)
+    """Make a shape's entries plain ints in this block, even if an old program has asked for TF1's."""
+    return contextlib.nullcontext() if isinstance(tf.TensorShape([1])[0], int) else _switching_shapes(to_ints=True)
 
 
 def callers_shapes() -> contextlib.AbstractContextManager[None]:
-    """Inside `plain_shapes`, for a network that the caller may have written."""
-    return _changed(to_ints=False) if _caller_has_objects.get() else contextlib.nullcontext()
+    """Inside `plain_shapes`, restore the caller's kind, for a network that it may have written."""
+    return _switching_shapes(to_ints=False) if _caller_has_objects.get() else contextlib.nullcontext()
 
 
 @contextlib.contextmanager
-def _changed(to_ints: bool) -> Iterator[None]:
+def _switching_shapes(to_ints: bool) -> Iterator[None]:
     setters = {True: tf.compat.v1.enable_v2_tensorshape, False: tf.compat.v1.disable_v2_tensorshape}
     token = _caller_has_objects.set(to_ints)
     setters[to_ints]()
@@ -58,7 +57,7 @@ class Layout:
         return {name: theta[self.slices[name]].reshape(shape) for name, shape in self.shapes.items()}
 
     def tensors(self, theta: Tensor) -> dict[str, Tensor]:
-        # The gradient of one split is one concatenation, while slices would each pad to the whole of θ.
+        # One split has one concatenation as its gradient, while slices would each pad to all of θ.
         pieces = zip(self.shapes.items(), tf.split(theta, self._sizes) if self._sizes else [], strict=True)
         return {name: tf.reshape(piece, shape) for (name, shape), piece in pieces}
 
@@ -71,7 +70,7 @@ class Layout:
 
 
 class Scope(Layout):
-    """The variables under one top-level scope, which lie together in θ. As a Layout it describes that part alone."""
+    """The variables under one top-level scope, which lie together in θ, as a Layout of their own."""
 
     def __init__(self, whole: Layout, name: str) -> None:
         super().__init__({each: shape for each, shape in whole.shapes.items() if each.startswith(f"{name}/")})
@@ -149,19 +148,11 @@ def discover(build: Callable[[], object]) -> Blueprint:
         raise UsageError("The network makes a tf.Variable or a Keras layer. Use tf.compat.v1.get_variable instead.")
 
     with tf.Graph().as_default() as graph, _variables_from(record), tf.variable_creator_scope(refuse), plain_shapes():
-        try:
-            build()
-        except Exception as error:
-            add_advice(error)
-            raise
+        build()
     layout = Layout({name: shapes[name] for name in sorted(shapes, key=lambda name: name.partition("/")[0])})
     require_memory(4 * _COPIES_IN_TRAINING * layout.size, f"{layout.size:,} parameters", "Choose a smaller network.")
     definition = graph.as_graph_def()
     bodies = [function.node_def for function in definition.library.function]  # of loops and conditions
     kinds = {node.op for node in itertools.chain(definition.node, *bodies)}
-    return Blueprint(
-        layout,
-        initializers,
-        has_convolutions=any("Conv" in kind for kind in kinds),
-        has_side_effects=has_side_effects(kinds),
-    )
+    has_convolutions = any("Conv" in kind for kind in kinds)
+    return Blueprint(layout, initializers, has_convolutions, has_side_effects(kinds))

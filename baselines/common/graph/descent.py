@@ -1,4 +1,4 @@
-"""Gradient descent on θ or on one scope of it: one XLA call alone, split at the Allreduce under MPI."""
+"""Gradient descent on θ: one XLA call on a single rank, split at the Allreduce under MPI."""
 
 import contextlib
 import functools
@@ -10,7 +10,7 @@ import optree
 
 from baselines.common.errors import UsageError
 from baselines.common.graph import LONG_THETA, Scope
-from baselines.common.graph.engine import Engine, Resident, read_only
+from baselines.common.graph.engine import Engine, Resident, read_only, stateful_function
 from baselines.common.graph.optimizers import Optimizer, Slots, clip_by_norm
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.math_util import Tree, is_tensor, library_of
@@ -19,7 +19,7 @@ from baselines.common.ranks import Ranks
 
 __all__ = ["GradientDescent", "flat_gradient", "weighted_means"]
 
-# (θ, minibatch, settings) -> named terms, each with one value per sample or a scalar. "loss" is minimised.
+# (θ, minibatch, settings) -> named terms, each a scalar or one value for each sample.
 Loss: TypeAlias = Callable[[Tensor, Tree, dict[str, Tensor]], dict[str, Tensor]]
 # One array under all the names of its last axis, because each array costs a feed.
 _Settings: TypeAlias = dict[tuple[str, ...], Tensor]
@@ -28,11 +28,11 @@ _Settings: TypeAlias = dict[tuple[str, ...], Tensor]
 class DescentState(NamedTuple):
     """All that a step changes, as arrays or as tensors."""
 
-    theta: Tensor  # whole, also where only a scope of it moves
+    theta: Tensor  # all of it, even if only one scope is trained
     slots: Slots
 
 
-class _Course(NamedTuple):
+class _Steps(NamedTuple):
     """What the steps of one `run` read."""
 
     batch: Tree
@@ -67,11 +67,11 @@ def flat_gradient(objective: Tensor, theta: Tensor) -> Tensor:
 
 
 class GradientDescent:
-    """Minimises the mean of `loss` over the samples of all ranks. Gradients are averaged, then clipped.
+    """Minimises the mean "loss" over all ranks' samples. Gradients are averaged, then clipped.
 
-    `size` is the length of θ. With a `scope`, from `layout.within`, the loss still reads all of θ and only that part
-    moves, so one Model can have several descents. `stop_above=(term, limit)` ends a `run` at the first minibatch whose
-    term exceeds the limit, without that step. `descend` returns the term named by `by_sample` for each sample.
+    `size` is the length of θ. With a `scope`, from `layout.within`, the loss reads all of θ and
+    only that part is trained. `stop_above=(term, limit)` ends a `run` at the first minibatch whose
+    term exceeds the limit, without that step. `gradient` returns the term `by_sample` unaveraged.
     """
 
     def __init__(
@@ -100,25 +100,25 @@ class GradientDescent:
         self._is_one_call = xla and ranks.size == 1
         self._loop = engine.function(self._build_loop, xla=True)
         self._gradient = engine.function(self.gradient, xla=xla)
-        self._move = engine.function(self.moved, xla=xla or size > LONG_THETA)
-        self._engine, self._sessions = engine, dict[object, _StepsInSession]()
+        self._apply = engine.function(self.apply_gradient, xla=xla or size > LONG_THETA)
+        self._engine, self._residents = engine, dict[object, Tree]()
 
     def run(
         self, theta: np.ndarray, batch: Tree, minibatches: Minibatches, rate: float, **settings: float | np.ndarray
     ) -> tuple[np.ndarray, dict[str, float]]:
-        """Take a step on each minibatch. Return the new θ, and each term's mean over the minibatches evaluated.
+        """Take a step on each minibatch. Return the new θ, and the mean of each term.
 
-        A setting is a number, or an array with one number for each minibatch; the loss receives it as a scalar.
-        The loss also receives the minibatch's "weights", which are 0 for padding and for rows that are not valid.
-        Given θ as a tensor, it builds the steps into the graph of a compiled loop.
+        A setting is a number, or an array with one for each minibatch; the loss gets a scalar.
+        It also gets the minibatch's "weights", which are 0 for padding and for invalid rows.
+        Given θ as a tensor, this builds the steps into the graph of a compiled loop.
         """
         xp, count = library_of(theta), minibatches.rows.shape[0]
         columns = [xp.broadcast_to(xp.asarray(value, np.float32), [count]) for value in settings.values()]
         table = xp.stack(columns, 1) if columns else np.empty((count, 0), np.float32)
         loop = self._build_loop if is_tensor(theta) else self._loop if self._is_one_call else self._run_stepwise
-        course = _Course(batch, minibatches, {tuple(settings): table})
+        steps = _Steps(batch, minibatches, {tuple(settings): table})
         (theta, self._slots), totals, evaluated, stopped = loop(
-            DescentState(theta, self._slots), xp.asarray(rate, np.float32), course
+            DescentState(theta, self._slots), xp.asarray(rate, np.float32), steps
         )
         if is_tensor(theta):
             self.steps_applied = evaluated - tf.cast(stopped, tf.int32)
@@ -126,11 +126,6 @@ class GradientDescent:
         self.steps_applied = int(evaluated) - int(stopped)
         means = dict(zip(self.terms, (totals / evaluated).tolist(), strict=True))
         return read_only(theta) if self.steps_applied else theta, means
-
-    def descend(self, state: DescentState, rate: Tree, *data: Tree) -> tuple[DescentState, Tensor, Tensor]:
-        """One rank's step as a pure function of tensors, for graphs that take many. `data` starts with the batch."""
-        gradient, means, by_sample = self.gradient(state.theta, *data)
-        return self.moved(state, gradient, rate), means, by_sample
 
     def state(self) -> Slots:
         """The optimiser's slots, for a checkpoint."""
@@ -143,7 +138,7 @@ class GradientDescent:
     def gradient(
         self, theta: Tensor, batch: Tree, weights: Tensor = None, settings: _Settings | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The first half of `descend`: the gradient, the means of `terms`, and the `by_sample` term."""
+        """One rank's gradient, the means of `terms`, and the `by_sample` term, as tensors."""
         scalars = {name: row[index] for names, row in (settings or {}).items() for index, name in enumerate(names)}
         terms = self._loss(theta, batch, scalars | {"weights": weights})
         means, self.terms = weighted_means(terms, weights), sorted(terms)
@@ -154,98 +149,84 @@ class GradientDescent:
             terms.get(self._by_sample or ""),
         )
 
-    def moved(self, state: DescentState, gradient: Tensor, rate: Tree) -> DescentState:
-        """The second half of `descend`: the optimiser's step."""
+    def apply_gradient(self, state: DescentState, gradient: Tensor, rate: Tree) -> DescentState:
+        """The optimiser's step, as a pure function of tensors."""
         (theta, slots), gradient = state, clip_by_norm(gradient, self._max_grad_norm)
         if self._scope is None:
             return DescentState(*self._optimizer.step(theta, gradient, slots, rate))
         part, slots = self._optimizer.step(self._scope.part_of(theta), gradient, slots, rate)
         return DescentState(self._scope.replaced(theta, part), slots)
 
+    def deferring_signals(self) -> contextlib.AbstractContextManager[None]:
+        """For a block of steps under MPI. Compiled ones are so short that a signal can wait."""
+        return self._ranks.together() if self._is_compiled_everywhere else contextlib.nullcontext()
+
     def _should_stop(self, means: Tensor) -> Tensor:
         return self._stop_above is not None and means[self.terms.index(self._stop_above[0])] > self._stop_above[1]
 
-    def _build_loop(self, state: DescentState, rate: Tensor, course: _Course) -> Tree:
-        count = course.minibatches.rows.shape[0]
+    def _build_loop(self, state: DescentState, rate: Tensor, steps: _Steps) -> Tree:
+        count = steps.minibatches.rows.shape[0]
 
         def unfinished(state: DescentState, history: Tensor, index: Tensor, stopped: Tensor) -> Tensor:
             return (index < count) & ~stopped
 
         def advance(state: DescentState, history: Tensor, index: Tensor, stopped: Tensor) -> Tree:
-            moved, means, _ = self.descend(state, rate, *course.at(index))
+            gradient, means, _ = self.gradient(state.theta, *steps.at(index))
+            after = self.apply_gradient(state, gradient, rate)
             if self._stop_above is not None:
                 stopped = self._should_stop(means)
-                moved = tf.nest.map_structure(lambda old, new: tf.where(stopped, old, new), state, moved)
-            return moved, history.write(index, means), index + 1, stopped
+                after = _select(stopped, state, after)
+            return after, history.write(index, means), index + 1, stopped
 
         state, history, *ending = tf.while_loop(
             unfinished, advance, (state, tf.TensorArray(tf.float32, count), 0, False)
         )
         return state, tf.reduce_sum(history.stack(), axis=0), *ending
 
-    def _run_stepwise(self, state: DescentState, rate: np.float32, course: _Course) -> Tree:
-        weights = course.minibatches.weights
-        samples, gradient, totals = weights.reshape(len(weights), -1).sum(axis=1).tolist(), None, 0.0
-        session = self._session_at(state, rate, course) if self._xla and len(samples) > 1 else None
-        # Compiled steps are so short that a signal can wait for the last, as it does for the compiled loop.
-        with self._ranks.together() if self._is_compiled_everywhere else contextlib.nullcontext():
+    def _run_stepwise(self, state: DescentState, rate: np.float32, steps: _Steps) -> Tree:
+        weights = steps.minibatches.weights
+        samples = weights.reshape(len(weights), -1).sum(axis=1).tolist()
+        gradient, totals = np.zeros(self._size, np.float32), 0.0
+        if is_resident := self._xla and len(samples) > 1:
+            apply_then_gradient, resident = self._make_resident(state, rate, steps)
+        with self.deferring_signals():
             for index, count in enumerate(samples):
-                if session:
-                    local = session.move_then_gradient(gradient)
+                if is_resident:
+                    local = apply_then_gradient(gradient)
                 else:
-                    state = state if gradient is None else self._move(state, gradient, rate)
-                    local = self._gradient(state.theta, *course.at(index))[:2]
+                    state = self._apply(state, gradient, rate) if index else state
+                    local = self._gradient(state.theta, *steps.at(index))[:2]
                 gradient, means = self._ranks.mean(local, count)
                 totals += means
                 if stopped := self._should_stop(means):
                     break
-        state = session.state() if session else state
-        return state if stopped else self._move(state, gradient, rate), totals, index + 1, stopped
+        state = resident.state()[0] if is_resident else state
+        return state if stopped else self._apply(state, gradient, rate), totals, index + 1, stopped
 
-    def _session_at(self, state: DescentState, rate: np.float32, course: _Course) -> "_StepsInSession":
-        arrays, structure = optree.tree_flatten(cast(Tree, course))
+    def _make_resident(self, state: DescentState, rate: np.float32, steps: _Steps) -> Tree:
+        """Feeding the batch and the state at each step would cost more than a small network."""
+        arrays, structure = optree.tree_flatten(cast(Tree, steps))
         key = structure, *((array.shape[1:], array.dtype) for array in arrays)
-        if key not in self._sessions:
-            self._sessions[key] = _StepsInSession(self._engine, self, state, rate, course)
-        self._sessions[key].start(state, rate, course)
-        return self._sessions[key]
+        values = (state, np.int32(0)), rate, steps
+        if key not in self._residents:
+            residents = [Resident(self._engine, each, any_rows=each is steps) for each in values]
+            step = stateful_function(self._engine, residents, self._apply_then_gradient, xla=True)
+            self._residents[key] = step, residents
+        step, residents = self._residents[key]
+        for resident, value in zip(residents, values, strict=True):
+            resident.restore(value)
+        return step, residents[0]
+
+    def _apply_then_gradient(self, residents: Tree, gradient: Tensor) -> Tree:
+        """All that lies between two Allreduces. The first call has no gradient to apply."""
+        (state, index), rate, steps = residents
+        state = _select(index > 0, self.apply_gradient(state, gradient, rate), state)
+        return [(state, index + 1), rate, steps], self.gradient(state.theta, *steps.at(index))[:2]
 
     @functools.cached_property
     def _is_compiled_everywhere(self) -> bool:
         return all(self._ranks.gather(self._xla))
 
 
-class _StepsInSession:
-    """All that lies between two Allreduces, as one XLA call that is fed the gradient alone.
-
-    Feeding and fetching the batch and the state would cost more than a small network's arithmetic.
-    """
-
-    def __init__(
-        self, engine: Engine, descent: GradientDescent, state: DescentState, rate: np.float32, course: _Course
-    ) -> None:
-        self._descent, self._changing = descent, Resident(engine, (state, np.int32(0)))
-        self._course, self._rate = Resident(engine, course, any_rows=True), Resident(engine, rate)
-        self._call = engine.function(self._build, xla=True)
-        self._no_gradient = np.zeros(descent._size, np.float32)
-
-    def start(self, state: DescentState, rate: np.float32, course: _Course) -> None:
-        self._changing.restore((state, np.int32(0)))
-        self._course.restore(course)
-        self._rate.restore(rate)
-
-    def move_then_gradient(self, gradient: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-        """Apply the last minibatch's gradient, if there was one. Give the next one's, and the means of its terms."""
-        self._changing.expire()
-        return self._call(self._no_gradient if gradient is None else gradient)
-
-    def state(self) -> DescentState:
-        return self._changing.state()[0]
-
-    def _build(self, gradient: Tensor) -> tuple[Tensor, ...]:
-        (state, index), course = self._changing.read(), self._course.read()
-        moved = self._descent.moved(state, gradient, self._rate.read())
-        state = tf.nest.map_structure(lambda old, new: tf.where(index > 0, new, old), state, moved)
-        results = self._descent.gradient(state.theta, *course.at(index))[:2]
-        with tf.control_dependencies(self._changing.write((state, index + 1))):
-            return tuple(map(tf.identity, results))
+def _select(condition: Tensor, if_true: Tree, if_false: Tree) -> Tree:
+    return tf.nest.map_structure(functools.partial(tf.where, condition), if_true, if_false)

@@ -16,36 +16,37 @@ import optree
 
 from baselines.common.errors import RunError, UsageError
 from baselines.common.graph import plain_shapes
-from baselines.common.graph._translation import Translation, translate
+from baselines.common.graph._translation import translate
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.math_util import Tree
 
 __all__ = ["Engine", "Tree"]
 
+_Run = Callable[..., list[np.ndarray]]  # takes the fed arrays, and returns the fetched ones
 _NVIDIA_DRIVER = Path("/dev/nvidiactl")
 _shape_and_dtype = operator.attrgetter("shape", "dtype")
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
-    """Make it read-only, which promises that nothing will change it, and so spares it the copy of `as_read_only`."""
+    """Mark an array as never changing, so that `as_read_only` need not copy it."""
     array.setflags(write=False)
     return array
 
 
 def as_read_only(array: np.ndarray) -> np.ndarray:
-    # A session's results are aligned as it likes them. It would copy a copy again at every feed.
+    # A session's results have the alignment that it needs. It would copy a copy at every feed.
     owner = array.base if isinstance(array.base, np.ndarray) else array
     return array if type(owner) is np.ndarray and not owner.flags.writeable else read_only(np.array(array))
 
 
 def choose_gpu(device: str, has_convolutions: bool, local_rank: int, ranks_here: int) -> int | None:
-    """The GPU for this rank, or None for the CPU, where a small dense network is done before a GPU has begun."""
+    """This rank's GPU, or None for the CPU, which is quicker for a small dense network."""
     gpus = tf.config.get_visible_devices("GPU")
     if device == "gpu" and not gpus:
         raise UsageError(f"device is gpu, but {_why_no_gpu()}, or use device=cpu.")
     own = [gpus[local_rank % len(gpus)]] if gpus and device != "cpu" else []
     if gpus and (ranks_here > 1 or not own):
-        # TensorFlow opens every GPU that it sees, used or not. Once it has, the choice can no longer change.
+        # TensorFlow opens every GPU that it sees, used or not. After that the choice is final.
         with contextlib.suppress(RuntimeError):
             tf.config.set_visible_devices(own, "GPU")
     uses_it = own and (device == "gpu" or has_convolutions)
@@ -59,7 +60,7 @@ def _why_no_gpu() -> str:
 
 
 def describe_device(gpu: int | None) -> str:
-    """For the start-up summary. TensorFlow's own warnings are held back, so this repeats the one that matters."""
+    """For the start-up summary, which stands in for TensorFlow's silenced warning about GPUs."""
     if gpu is not None:
         device = tf.config.get_visible_devices("GPU")[gpu]
         name = tf.config.experimental.get_device_details(device).get("device_name", device.name)
@@ -76,15 +77,8 @@ def _placeholders(arrays: list[np.ndarray], any_rows: bool) -> list[Tensor]:
     return [tf.compat.v1.placeholder(array.dtype, shape) for array, shape in zip(arrays, shapes, strict=True)]
 
 
-def _translate_one_row(build: Callable[..., Tree], feeds: Sequence[Tensor]) -> Translation | None:
-    """With every shape known, the operations that work shapes out are gone from the graph."""
-    rows = [tf.compat.v1.placeholder(feed.dtype, (1, *feed.shape[1:])) for feed in feeds]
-    translation = translate(rows, optree.tree_leaves(build(*rows)))
-    return translation._replace(most_rows=1) if translation and translation.most_rows else None
-
-
 class Engine:
-    """Turns functions of tensors into functions of NumPy arrays. It touches no global TensorFlow state."""
+    """Turns functions of tensors into functions of NumPy arrays, in a graph of its own."""
 
     _all: ClassVar["weakref.WeakSet[Engine]"] = weakref.WeakSet()
 
@@ -131,30 +125,41 @@ class Engine:
     ) -> Callable[..., Tree]:
         """Return `build` as a function of trees of arrays.
 
-        It is traced at the first call with each set of shapes. With `any_rows` the first axis of every
-        argument is left open and one trace serves, so the caller must keep dtypes and other axes fixed.
+        It is traced at the first call with each set of shapes. With `any_rows` the first axis of
+        every argument is left open and one trace serves, so dtypes and other axes must stay fixed.
         As in NumPy, a result that only passes on or reshapes an argument may share its memory.
 
-        With `numpy`, a small graph is run by NumPy, where that has all its operations. The results then differ from
-        the session's by rounding. Its arguments lead with rows, and its variables change only through their setters.
+        With `numpy`, a small graph is run by NumPy if that has all its operations, which changes
+        the rounding. Its arguments lead with rows, and its variables change only by their setters.
         """
-        traces: list[tuple[object, Callable[..., list[np.ndarray]], optree.PyTreeSpec]] = []
+        traces: list[tuple[object, _Run, optree.PyTreeSpec]] = []
+
+        def trace(arrays: list[np.ndarray], structure: optree.PyTreeSpec) -> Tree:
+            def flat(*leaves: Tensor) -> Tree:
+                return build(*structure.unflatten(leaves))
+
+            with self.building():
+                feeds = _placeholders(arrays, any_rows)
+                traced = tf.function(flat, jit_compile=True, autograph=False) if xla else flat
+                outputs, results = optree.tree_flatten(traced(*feeds))
+                in_numpy = numpy and self.gpu is None and self._translated(traced, feeds, outputs)
+                return in_numpy or self._fetching(feeds, outputs), results
 
         def call(*arguments: Tree) -> Tree:
             self._check_open()
             arrays, structure = optree.tree_flatten(arguments)  # type: ignore[arg-type, var-annotated]
             key = structure, any_rows or [*map(_shape_and_dtype, arrays)]
-            for known, run, results in traces:  # there are few, and comparing is cheaper than hashing
+            for known, run, results in traces:  # there are few, and hashing would cost more
                 if known == key:
                     return results.unflatten(run(*arrays))
-            run, results = self._trace(build, arrays, structure, xla, any_rows, numpy)
+            run, results = trace(arrays, structure)
             traces.append((key, run, results))
             return results.unflatten(run(*arrays))
 
         return call
 
     def variables(self, values: Tree, *, any_rows: bool = False) -> tuple[Tree, Callable[[Tree], None]]:
-        """Keep `values` in the session, where calls read them unfed. Return the variables and their setter."""
+        """Keep `values` in the session. Return the variables and their setter."""
         arrays, structure = optree.tree_flatten(values)
         with self.building():
             feeds = _placeholders(arrays, any_rows)
@@ -180,37 +185,20 @@ class Engine:
         if self._closed:
             raise UsageError("This model was closed. Load or build another.")
 
-    def _trace(
-        self,
-        build: Callable[..., Tree],
-        arrays: list[np.ndarray],
-        structure: optree.PyTreeSpec,
-        xla: bool,
-        any_rows: bool,
-        numpy: bool,
-    ) -> tuple[Callable[..., list[np.ndarray]], optree.PyTreeSpec]:
-        def build_from_leaves(*leaves: Tensor) -> Tree:
-            return build(*structure.unflatten(leaves))
-
-        if xla:
-            build_from_leaves = tf.function(build_from_leaves, jit_compile=True, autograph=False)
-        with self.building():
-            feeds = _placeholders(arrays, any_rows)
-            results, result_structure = optree.tree_flatten(build_from_leaves(*feeds))
-            translation = None
-            if numpy and self.gpu is None:
-                translation = translate(feeds, results) or _translate_one_row(build_from_leaves, feeds)
-            run = self._translated(translation, feeds, results) if translation else self._fetching(feeds, results)
-            return run, result_structure
-
-    def _fetching(self, feeds: Sequence[Tensor], results: Sequence[Tensor]) -> Callable[..., list[np.ndarray]]:
+    def _fetching(self, feeds: Sequence[Tensor], results: Sequence[Tensor]) -> _Run:
         # A session cannot fetch a tensor that it was fed, nor one tensor twice.
         with self.building():
             return self._callable(feeds, [tf.identity(result) for result in results])
 
-    def _translated(
-        self, translation: Translation, feeds: Sequence[Tensor], results: Sequence[Tensor]
-    ) -> Callable[..., list[np.ndarray]]:
+    def _translated(self, build: Any, feeds: list[Tensor], results: list[Tensor]) -> _Run | None:
+        """The graph as NumPy calls, or None if it cannot be translated."""
+        if not (translation := translate(feeds, results)):
+            # For a single row every shape is known, so no operation has to work one out.
+            rows = [tf.compat.v1.placeholder(feed.dtype, (1, *feed.shape[1:])) for feed in feeds]
+            translation = translate(rows, optree.tree_leaves(build(*rows)))
+            if not (translation and translation.most_rows):
+                return None
+            translation = translation._replace(most_rows=1)
         in_session = functools.cache(lambda: self._fetching(feeds, results))
         fetch = self._fetching([], translation.constants) if translation.constants else list
         constants_after = functools.lru_cache(1)(lambda assignments: [*map(np.asarray, fetch())])
@@ -222,10 +210,8 @@ class Engine:
 
         return run
 
-    def _callable(
-        self, feeds: Sequence[Tensor], fetches: Sequence[Tensor], targets: Sequence[Any] = ()
-    ) -> Callable[..., list[np.ndarray]]:
-        # The private route is several times cheaper for each call; Session.run stands in if it goes away.
+    def _callable(self, feeds: Sequence[Tensor], fetches: list[Tensor], targets: Any = ()) -> _Run:
+        # This private method is several times cheaper for each call than Session.run.
         precompile = getattr(self.session, "_make_callable_from_options", None)
         if precompile is None:
             return lambda *arrays: self.session.run([fetches, targets], dict(zip(feeds, arrays, strict=True)))[0]
@@ -244,7 +230,7 @@ class Engine:
             try:
                 return run(*map(np.asarray, arrays))
             except tf.errors.ResourceExhaustedError as error:
-                # XLA has freed the memory of the variables, so reading them or deleting the session would crash.
+                # XLA has freed the variables, so reading them or deleting the session would crash.
                 self._closed = True
                 ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.session))
                 cause = error.message.splitlines()[0].rstrip(".")
@@ -254,12 +240,12 @@ class Engine:
 
 
 def _without_int32(arrays: Tree) -> Tree:
-    """TensorFlow keeps an int32 variable on the host, where a step that is compiled for a GPU cannot read it."""
+    """TensorFlow keeps int32 variables on the host, where a step on a GPU cannot read them."""
     return optree.tree_map(lambda array: array.astype(np.int64) if array.dtype == np.int32 else array, arrays)
 
 
 class Resident:
-    """A tree of arrays, fetched only when it is asked for. What it has given out never changes."""
+    """A tree of arrays that stays in the session, and is fetched only when it is asked for."""
 
     def __init__(self, engine: Engine, arrays: Tree, *, any_rows: bool = False) -> None:
         self._arrays, self._dtypes = arrays, optree.tree_map(lambda array: array.dtype, arrays)
@@ -269,15 +255,6 @@ class Resident:
     def read(self) -> Tree:
         """The present values, as tensors."""
         return optree.tree_map(lambda each, dtype: tf.cast(each.read_value(), dtype), self._variables, self._dtypes)
-
-    def write(self, tensors: Tree) -> list[Tensor]:
-        """The operations that store new values. Call `expire` before they run."""
-        pairs = zip(optree.tree_leaves(self._variables), optree.tree_leaves(tensors), strict=True)
-        return [variable.assign(tf.cast(tensor, variable.dtype), read_value=False) for variable, tensor in pairs]
-
-    def expire(self) -> None:
-        """Forget the fetched copy."""
-        self._arrays = None
 
     def state(self) -> Tree:
         """The present values, as read-only arrays."""
@@ -289,3 +266,33 @@ class Resident:
         """Replace the values."""
         self._assign(_without_int32(state))
         self._arrays = state
+
+
+def stateful_function(
+    engine: Engine, residents: Sequence[Resident], build: Callable[..., Tree], *, xla: bool
+) -> Callable[..., Tree]:
+    """`Engine.function` for a `build(state, *arguments)` that returns a new state and its results.
+
+    A state is a list with the tensors of each of the `residents`, so it is never fed or fetched.
+    """
+
+    def read_and_write(*arguments: Tree) -> Tree:
+        before, leaves = [resident.read() for resident in residents], optree.tree_leaves
+        after, results = build(before, *arguments)
+        writes = [
+            variable.assign(tf.cast(tensor, variable.dtype), read_value=False)
+            for each, old, new in zip(residents, before, after, strict=True)
+            for variable, tensor in zip(leaves(each._variables), leaves(new), strict=True)
+            if new is not old
+        ]
+        with tf.control_dependencies(writes):
+            return optree.tree_map(tf.identity, tf.zeros(()) if results is None else results)
+
+    function = engine.function(read_and_write, xla=xla)
+
+    def call(*arguments: Tree) -> Tree:
+        for resident in residents:
+            resident._arrays = None
+        return function(*arguments)
+
+    return call

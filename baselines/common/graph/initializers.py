@@ -73,14 +73,14 @@ def as_initializer(given: Any) -> Initializer:
         return Initializer(lambda shape, random: np.broadcast_to(given, shape))
 
     def draw(shape: tuple[int, ...], random: np.random.Generator) -> np.ndarray:
-        # Foreign initialisers draw from the graph's seed or from NumPy's global stream, so lend them both.
+        # Other libraries' initialisers draw from the graph's seed or from NumPy's global stream.
         seed, global_state = int(random.integers(2**31)), np.random.get_state()
         np.random.seed(seed)
         try:
-            with tf.Graph().as_default() as graph, tf.compat.v1.Session(config=_cpu_only()) as session:
+            with tf.Graph().as_default() as graph:
                 graph.seed = seed
                 initializer = _seeded(given() if isinstance(given, type) else given, seed)
-                return session.run(tf.convert_to_tensor(initializer(list(shape), dtype=tf.float32)))
+                return _evaluated(tf.convert_to_tensor(initializer(list(shape), dtype=tf.float32)))
         finally:
             np.random.set_state(global_state)
 
@@ -105,11 +105,13 @@ def _from_tensor(tensor: Tensor) -> Initializer:
         for node in definition.node:
             if "seed2" in node.attr:
                 node.attr["seed2"].i = int(random.integers(1, 2**31))
-        with tf.Graph().as_default(), tf.compat.v1.Session(config=_cpu_only()) as session:
-            return session.run(tf.import_graph_def(definition, return_elements=[tensor.name])[0])
+        with tf.Graph().as_default():
+            return _evaluated(tf.import_graph_def(definition, return_elements=[tensor.name])[0])
 
     return Initializer(draw)
 
 
-def _cpu_only() -> Any:
-    return tf.compat.v1.ConfigProto(device_count={"GPU": 0}, inter_op_parallelism_threads=-1)
+def _evaluated(tensor: Tensor) -> np.ndarray:
+    config = tf.compat.v1.ConfigProto(device_count={"GPU": 0}, inter_op_parallelism_threads=-1)
+    with tf.compat.v1.Session(config=config) as session:
+        return session.run(tensor)

@@ -1,4 +1,4 @@
-"""The settings of every agent with a replay. Steps are those of one rank, summed over its environments."""
+"""The settings of agents with a replay. Steps are one rank's, summed over its environments."""
 
 import contextlib
 import dataclasses
@@ -20,7 +20,7 @@ class ReplayConfig(DemonstrationSettings, RunConfig):
     """The settings of learning from a replay."""
 
     lr: Schedule = setting(5e-4, "Adam's learning rate for the action values.", minimum=0)
-    batch_size: int = setting(32, "Transitions in each gradient step, on each rank.", minimum=1)
+    batch_size: int = setting(32, "Transitions in each gradient step, per rank.", minimum=1)
     train_freq: int = setting(1, "Steps between rounds of learning.", minimum=1)
     gradient_steps: int = setting(1, "Gradient steps in each round.", minimum=1)
     learning_starts: int = setting(
@@ -28,7 +28,7 @@ class ReplayConfig(DemonstrationSettings, RunConfig):
     )
     n_step: int = setting(1, "Rewards in each target before it bootstraps.", minimum=1)
     grad_norm_clipping: float | None = setting(10.0, "Each variable's gradient is clipped to this norm.", above=0)
-    target_network_update_freq: int = setting(500, "Steps between copies to the target network.", minimum=1)
+    target_network_update_freq: int = setting(500, "Steps between target copies.", minimum=1)
     polyak: float | None = setting(
         None, "ρ: instead of copies, target ← ρ·target + (1−ρ)·online after each gradient step.", minimum=0, maximum=1
     )
@@ -36,7 +36,7 @@ class ReplayConfig(DemonstrationSettings, RunConfig):
     buffer_size: int = setting(50_000, "Transitions in each rank's replay.", minimum=1)
     save_replay: bool = setting(True, "Write the replay beside checkpoints/latest, for resume.", may_change=True)
     prioritized_replay: bool = setting(False, "Draw transitions in proportion to |TD error|^α.")
-    prioritized_replay_alpha: float = setting(0.6, "α.", minimum=0)
+    prioritized_replay_alpha: float = setting(0.6, "The exponent α of the priorities.", minimum=0)
     prioritized_replay_beta0: float = setting(
         0.4, "The first exponent of the importance weights, which rises to 1.", minimum=0, maximum=1
     )
@@ -44,12 +44,7 @@ class ReplayConfig(DemonstrationSettings, RunConfig):
     prioritized_replay_eps: float = setting(1e-6, "Added to each |TD error|.", above=0)
 
     exploit_freq: int = setting(0, "After the warm-up, every such episode is greedy, and is logged apart.", minimum=0)
-    block_steps: int = setting(
-        100,
-        "Steps of each environment in a block, which counts as an update.",
-        minimum=1,
-        may_change=True,
-    )
+    block_steps: int = setting(100, "Steps of each environment in a block, or update.", minimum=1, may_change=True)
     log_interval: int = 100
 
     needs: ClassVar[Needs] = {
@@ -61,9 +56,13 @@ class ReplayConfig(DemonstrationSettings, RunConfig):
     }
     column_help: ClassVar[ColumnHelp] = {
         "episodes": "The episodes so far, over all ranks.",
-        "loss/td_error, loss/value": "The TD error and the value, as means over the batches of the latest block.",
+        "loss/td_error, loss/value": "The mean TD error and value in the latest block.",
         "exploit_eprewmean, exploit_eplenmean": "With exploit_freq, the mean score and length of the greedy episodes.",
     }
+
+    def rate_name(self, variable: str) -> str:
+        """The setting that holds a variable's learning rate."""
+        return "lr"
 
     def fitted(self, given: Collection[str], num_envs: float) -> Self:
         block = round(self.block_steps * num_envs)
@@ -146,7 +145,7 @@ class ContinuousConfig(ReplayConfig):
     }
     column_help: ClassVar[ColumnHelp] = {
         **ReplayConfig.column_help,
-        "loss/critic_loss, loss/actor_loss": "The two losses, as means over the batches of the latest block.",
+        "loss/critic_loss, loss/actor_loss": "The means of the two losses in the latest block.",
         "eval_value": "In a periodic evaluation, the mean Q along its episodes.",
         "param_noise_stddev, train/param_noise_distance": "With parameter noise, its size and the change of action.",
     }
@@ -158,6 +157,9 @@ class ContinuousConfig(ReplayConfig):
             raise UsageError("This algorithm always maps [−1, 1] to the bounds. Leave rescale_actions on.")
         if not self.hiddens or min(self.hiddens) < 1:
             raise UsageError(f"hiddens takes one or more sizes of at least 1, not {list(self.hiddens)}.")
+
+    def rate_name(self, variable: str) -> str:
+        return "policy_lr" if variable.startswith("pi/") else "lr"
 
     def noise_sizes(self) -> dict[str, float]:
         """σ or δ for each kind that `noise_type` names."""

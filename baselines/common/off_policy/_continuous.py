@@ -1,9 +1,9 @@
-"""Continuous control from a replay: the actor and critics, the base of their Models, and the Runner that explores."""
+"""Off-policy continuous control: the actor and critics, their Model, and its exploration."""
 
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -36,9 +36,9 @@ _erf = np.vectorize(math.erf, otypes=[np.float32])
 
 @dataclasses.dataclass
 class SquashedPd(Pd):
-    """a = tanh u, for a Gaussian u. Without `logstd` it is tanh of the mean, and takes no notice of noise.
+    """a = tanh u, for a Gaussian u. Without `logstd` it is tanh of the mean, whatever the noise.
 
-    `sample` and `neglogp` are in the units that `center` and `radius` give. Densities are always those of a.
+    `sample` and `neglogp` take center + radius·a. Densities are always those of a.
     """
 
     mean: Tensor
@@ -65,7 +65,7 @@ class SquashedPd(Pd):
         return self._gaussian.kl(other._gaussian)  # which squashing both leaves as it is
 
     def entropy(self) -> Tensor:
-        raise TypeError("A squashed Gaussian's entropy has no closed form. Average −log π from sample_with_logp.")
+        raise TypeError("This entropy has no closed form. Average −log π from sample_with_logp.")
 
     @property
     def _gaussian(self) -> DiagGaussianPd:
@@ -84,10 +84,10 @@ class SquashedPd(Pd):
 
 
 class ActorAndCritics(Policy):
-    """A deterministic actor under the scope `pi`, and critics under `q`. Subclasses change their heads.
+    """A deterministic actor under the scope `pi`, and critics under `q`.
 
-    With "mlp", each critic is that network on the observation and the action. Any other network reads observations
-    alone: the critics share one copy of it, and each adds `hiddens` on its features and the action.
+    With "mlp", each critic is that network on the observation and the action. The critics share
+    one copy of any other network, and each adds `hiddens` on its features and the action.
     """
 
     head_initializer: ClassVar[Initializer | None] = None
@@ -123,7 +123,7 @@ class ActorAndCritics(Policy):
         return features
 
     def q(self, values: Tensor) -> Tensor:
-        """[rows], from what `critics` gave: the least of them."""
+        """[rows]: the minimum over the output of `critics`."""
         return tf.reduce_min(values[..., 0], axis=1)
 
     def head(self, latent: Tensor, scope: str, size: int, init_scale: float, init_bias: float = 0.0) -> Tensor:
@@ -137,18 +137,22 @@ class ActorAndCritics(Policy):
 
 
 class ContinuousModel(ReplayModel[ContinuousConfigType]):
-    """A subclass gives `objectives`, which it builds from `actor` and `critics`."""
+    """A subclass defines `objectives`, which it builds from `actor` and `critics`."""
 
     policy: ActorAndCritics
 
     def __init__(self, spaces: Spaces, config: ContinuousConfigType, ranks: Ranks | None = None) -> None:
-        if not spaces.agents:
-            _require_bounded_box(spaces.action, algorithm_name(self))
+        space, name = spaces.action, algorithm_name(self)
+        if not (spaces.agents or isinstance(space, Box)):
+            others = "sac_discrete, deepq or ppo2" if isinstance(space, Discrete) else "ppo2"
+            raise UsageError(f"{name} needs a Box of actions, not {space}. Use {others}.")
+        if isinstance(space, Box) and has_no_scale(space):
+            raise UsageError(f"{name} needs finite bounds, not {space}. Bound them, or use ppo2.")
         super().__init__(spaces, config, ranks)
         self.parts["gradient_steps"] = self._updater
         self._loss_random: np.random.Generator | None = None
-        self.act = self.function_of_theta(self._build_act_with)  # (inputs, noise) -> actions in [−1, 1]
-        self.act_with = self.engine.function(self._build_act_with, any_rows=True)  # the same, after any θ
+        self.act = self.function_of_theta(self._build_act_with)  # (inputs, noise) -> [−1, 1]
+        self.act_with = self.engine.function(self._build_act_with, any_rows=True)  # takes θ first
         self._q = self.function_of_theta(lambda *arguments: self.policy.q(self.critics(*arguments)))
 
     def make_policy(self) -> ActorAndCritics:
@@ -168,15 +172,12 @@ class ContinuousModel(ReplayModel[ContinuousConfigType]):
 
     @property
     def loss_random(self) -> np.random.Generator:
-        """The present block's generator. A new one for each gradient step would cost as much as acting does."""
+        """The present block's generator. One for each gradient step would cost too much."""
         self._loss_random = self._loss_random or self.random.next()
         return self._loss_random
 
-    def rate_of(self, rates: Mapping[str, Tensor], name: str) -> Tensor:
-        return rates["policy_lr" if name.startswith("pi/") else "lr"]
-
     def q_values(self, observation: Tree, action: np.ndarray) -> np.ndarray:
-        """Q, shaped [rows], for one observation and action as the environment has them, or for a batch of each."""
+        """Q, shaped [rows], for an observation and an action in its own units, or for a batch."""
         observations, _ = self.spaces.as_batch(observation)
         rows = np.reshape(np.asarray(action, np.float32), (-1, self.policy.pdtype.size))
         return self._q(Inputs(observations), (rows - self.policy.center) / self.policy.radius)
@@ -193,16 +194,8 @@ class ContinuousModel(ReplayModel[ContinuousConfigType]):
         return self.actor(theta, inputs).sample(noise)
 
 
-def _require_bounded_box(space: object, name: str) -> None:
-    if not isinstance(space, Box):
-        others = "sac_discrete, deepq or ppo2" if isinstance(space, Discrete) else "ppo2"
-        raise UsageError(f"{name} needs a Box of actions, not {space}. Use {others}.")
-    if has_no_scale(space):
-        raise UsageError(f"{name} needs finite bounds on every action, and these are {space}. Bound them, or use ppo2.")
-
-
 class ContinuousRunner(ReplayRunner):
-    """Samples from the policy, and adds the noise that `noise_type` names. The replay holds actions in [−1, 1]."""
+    """Samples from the policy, and adds `noise_type`. The replay holds actions in [−1, 1]."""
 
     model: ContinuousModel[Any]
 
@@ -210,7 +203,6 @@ class ContinuousRunner(ReplayRunner):
         super().__init__(stepper, model)
         self._sizes = self.config.noise_sizes()
         self._drift = np.zeros((stepper.num_envs, model.policy.pdtype.size), np.float32)  # of OU noise
-        self.parameter_noise: ParameterNoise | None = None
         self._distance = math.nan
         if "adaptive-param" in self._sizes:
             names = [name for name in model.layout.shapes if name.startswith("pi/") and "LayerNorm" not in name]
@@ -254,22 +246,20 @@ class ContinuousRunner(ReplayRunner):
         return (actions - self.model.policy.center) / self.model.policy.radius
 
     def episodes_ended(self, dones: np.ndarray) -> None:
+        super().episodes_ended(dones)
         self._drift[dones] = 0
-        if self.parameter_noise is not None:
-            self.parameter_noise.forget(dones)
 
-    def steps_without_reaction(self) -> int:
-        most, period = super().steps_without_reaction(), self.config.param_noise_adaption_interval
-        return most if self.parameter_noise is None else min(most, period - self.model.gradient_steps % period)
+    def max_steps_per_call(self) -> int:
+        most, period = super().max_steps_per_call(), self.config.param_noise_adaption_interval
+        until_adapting = period - self.model.gradient_steps % period
+        return most if self.parameter_noise is None else min(most, until_adapting)
 
     def adapt_noise(self, batch: Batch) -> None:
-        """Now and then, move the scale of parameter noise towards the wanted RMS change of action."""
+        """Periodically move the scale of parameter noise towards the wanted change of action."""
         model, noise, period = self.model, self.parameter_noise, self.config.param_noise_adaption_interval
         if noise is not None and model.gradient_steps % period == 0:
-            zeros = np.zeros_like(batch.actions)
-            change = model.act_with(noise.perturbed(model.loss_random), batch.inputs, zeros) - model.act(
-                batch.inputs, zeros
-            )
+            rows = batch.inputs, np.zeros_like(batch.actions)
+            change = model.act_with(noise.perturbed(model.loss_random), *rows) - model.act(*rows)
             self._distance = math.sqrt(model.ranks.mean(np.square(change).mean(), len(change)))
             noise.adapt(self._distance, self._sizes["adaptive-param"])
 
@@ -281,37 +271,28 @@ class ContinuousRunner(ReplayRunner):
     def replay_columns(self) -> dict[str, Column]:
         return super().replay_columns() | {"actions": Column((self.model.policy.pdtype.size,), np.float32)}
 
-    def make_replay(self) -> Replay:
-        return self.replay_of(self.hindsight_replay) if self.config.her else super().make_replay()
+    def make_replay(self, kind: Callable[..., Replay] = Replay) -> Replay:
+        return super().make_replay(self.hindsight_replay if self.config.her else kind)
 
     def hindsight_replay(self, *arguments: Any, **options: Any) -> HindsightReplay:
-        """One that relabels as the settings ask, given the arguments of a `Replay`."""
-        options |= {"rules": self.goal_rules, "strategy": self.config.her, "replay_k": self.config.replay_k}
-        return HindsightReplay(*arguments, **options)
+        """A replay that relabels goals as the settings ask, given the arguments of a `Replay`."""
+        return HindsightReplay(*arguments, rules=self.goal_rules, **options)
 
     def begin(self, folder: Path | None) -> list[str]:
         lines = super().begin(folder)
         if isinstance(self.replay, HindsightReplay):
-            try:
-                self.replay.require_agreement()
-            except (AttributeError, TypeError, UsageError) as error:
-                raise UsageError(
-                    "compute_reward does not give the rewards in the saved replay. It has changed, or reads an entry "
-                    "of info that was not saved. Move the replay's files away, to go on with an empty one."
-                ) from error
+            self.replay.require_agreement()  # compute_reward may have changed since it was saved
         return lines
 
     def store(self, transition: Transition, actions: np.ndarray) -> None:
         if not isinstance(self.replay, HindsightReplay):
             return super().store(transition, actions)
-        lasts = {
-            index: self.stepper.last_observation(index, transition.infos)
-            for index in np.flatnonzero(transition.dones).tolist()
-        }
+        ended = np.flatnonzero(transition.dones).tolist()
+        lasts = {index: self.stepper.last_observation(index, transition.infos) for index in ended}
         return self.replay.add_with_goals(actions, transition, lasts, self.actor.inputs())
 
     def observations_to_normalize(self, seen: Tree) -> list[Tree]:
-        # Networks are also given achieved goals as desired ones, which may be all the variety that those have.
+        # Relabelling gives the networks achieved goals as desired ones.
         return [seen, seen | {"desired_goal": seen["achieved_goal"]}] if self.config.her else [seen]
 
     def state(self) -> dict[str, Tree]:

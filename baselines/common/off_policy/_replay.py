@@ -18,8 +18,8 @@ from baselines.common.graph.engine import Tree, read_only
 from baselines.common.policies import Inputs
 from baselines.common.spaces import Spaces
 
-_FAN_OUT = 32  # NumPy pays for each level and hardly for its width, so the tree is wide and shallow
-_Outcomes = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # slots -> rewards, and which terminated
+_FAN_OUT = 32  # NumPy pays for each level and hardly for its width, so the tree is shallow
+Goals = tuple[np.ndarray, np.ndarray]  # for hindsight: rows of a batch, and their new goals
 
 
 class Priorities:
@@ -35,7 +35,7 @@ class Priorities:
         self._minima = [np.full_like(level, np.inf) for level in self._sums]
         self.masses = self._sums[0].reshape(-1)  # priority^α
         self._stale: list[int] = []
-        self._earlier: list[tuple[np.ndarray, np.ndarray, float]] = []  # what has been overwritten since `mark`
+        self._earlier: list[tuple[np.ndarray, np.ndarray, float]] = []  # overwritten since `mark`
 
     def admit(self, slot: int) -> None:
         self.masses[slot] = self.largest**self._alpha
@@ -53,7 +53,7 @@ class Priorities:
         self._stale += slots.tolist()
 
     def mark(self, slots: np.ndarray) -> list[np.ndarray]:
-        """Start a record for `roll_back`, and return the slots of the last. Only these may be admitted or removed."""
+        """Start an undo log, and return the last one's slots. Only `slots` may come or go."""
         earlier, self._earlier = self._earlier, [(slots, self.masses[slots], self.largest)]
         return [changed for changed, _, _ in earlier]
 
@@ -62,7 +62,7 @@ class Priorities:
             self.masses[slots], self.largest = masses, largest
 
     def assign(self, slots: np.ndarray, masses: np.ndarray) -> None:
-        """Set these masses, and recompute all above them. Sums are never adjusted, so they gather no rounding."""
+        """Set these masses, and recompute the sums above them, which thus gather no rounding."""
         self.masses[slots] = masses
         self._minima[0].reshape(-1)[slots] = np.where(masses > 0, masses, np.inf)
         for below in range(len(self._sums) - 1):
@@ -72,7 +72,7 @@ class Priorities:
             self._minima[below + 1].reshape(-1)[slots] = self._minima[below][slots].min(axis=1)
 
     def draw(self, count: int, beta: float, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """A stratified draw, and its importance weights (N·P)^−β divided by the largest that any slot has."""
+        """A stratified draw, and its importance weights (N·P)^−β, divided by the largest."""
         if self._stale:
             stale, self._stale = np.array(self._stale), []
             self.assign(stale, self.masses[stale])
@@ -90,11 +90,11 @@ class Priorities:
 
 
 class Batch(NamedTuple):
-    """Windows of up to n steps. The target of each is `rewards` + `discounts`·V(`next_inputs`)."""
+    """n-step transitions. The TD target of each is `rewards` + `discounts`·V(`next_inputs`)."""
 
     inputs: Inputs
     actions: np.ndarray  # [rows] of choices, or [rows, actions] in [−1, 1]
-    rewards: np.ndarray  # [rows], Σ γᵏ r over the window's m steps
+    rewards: np.ndarray  # [rows], Σ γᵏ r over its m ≤ n steps
     discounts: np.ndarray  # [rows], γᵐ, or 0 where the episode terminated
     next_inputs: Inputs
     weights: np.ndarray  # [rows], importance weights
@@ -113,7 +113,7 @@ def _equal_weights(count: int) -> np.ndarray:
 
 
 class _StackCheck:
-    """Tells whether an environment's observation is its last one, moved on by a frame along the last axis."""
+    """Tells whether an observation is the previous one, shifted by a frame along the last axis."""
 
     def __init__(self, blank: np.ndarray, stack: int) -> None:
         width = blank.shape[-1] if stack > 1 else 1
@@ -130,16 +130,17 @@ class _StackCheck:
 
 
 class Replay:
-    """A ring of slots for each environment. Slot `position · num_envs + environment` is followed by `slot + num_envs`.
+    """A ring buffer for each environment, interleaved: `slot` is followed by `slot + num_envs`.
 
-    A slot holds an observation and, once `stepped`, what was done there; the following slot then holds the outcome.
-    The last observation of a time-out and the newest one are in slots that are not stepped, where windows end.
-    Of a stack of frames a slot holds the newest, and the slots before it hold the others.
+    A slot holds an observation and, once `stepped`, the action and reward; the following slot then
+    holds the next observation. The last observation of a time-out and the newest one are in slots
+    that are not stepped. Of a frame stack a slot holds the newest frame, and earlier slots the rest.
     """
 
     _COUNTERS: ClassVar[tuple[str, ...]] = ("_heads", "_episode_is_new", "_used")
     _used: int
-    _mark: tuple[np.ndarray, dict[str, np.ndarray], dict[str, Tree]] | None  # slots, their rows, and the counters
+    _mark: tuple[np.ndarray, Tree, Tree] | None  # slots, their rows, and the counters
+    is_ready = True  # whether there is something to draw once a step has been added
 
     def __init__(
         self,
@@ -153,10 +154,10 @@ class Replay:
         alpha: float | None = None,
         host_ranks: int = 1,
     ) -> None:
-        """`masks` is the length of an action mask, or 0 for none. With `alpha`, draws follow priorities.
+        """`masks` is the length of an action mask, or 0. With `alpha`, draws follow priorities.
 
-        `stack` is how many frames an observation seems to stack. Should one turn out not to be the last moved on by a
-        frame, the replay keeps whole observations from then on.
+        `stack` is how many frames an observation seems to stack. If one turns out not to be the
+        last one shifted by a frame, the replay keeps whole observations from then on.
         """
         if size < 4 * num_envs:
             raise UsageError(f"buffer_size={size} is too small: these environments need {4 * num_envs}.")
@@ -175,11 +176,6 @@ class Replay:
     def __len__(self) -> int:
         return int(np.count_nonzero(self._stepped))
 
-    @property
-    def is_ready(self) -> bool:
-        """Whether, once a step has been added, there is something to draw."""
-        return True
-
     def start(self, inputs: Inputs) -> None:
         """Begin an episode in every environment."""
         parts = optree.tree_leaves(inputs.observations)
@@ -188,10 +184,8 @@ class Replay:
                 self._heads[index] = (self._heads[index] - self._stack * self._num_envs) % self.size
             self._write_first([part[index] for part in parts], self._mask(inputs, index), index)
 
-    def add(
-        self, step: Mapping[str, np.ndarray], dones: np.ndarray, timeouts: Mapping[int, Inputs], now: Inputs
-    ) -> None:
-        """One step of every environment, by column. `timeouts` has the last inputs of those that a time limit cut."""
+    def add(self, step: Tree, dones: np.ndarray, timeouts: dict[int, Inputs], now: Inputs) -> None:
+        """One step of every environment. `timeouts` has the last inputs of truncated episodes."""
         parts = optree.tree_leaves(now.observations)
         for index, done in enumerate(dones.tolist()):
             slot, cut = self._heads[index], timeouts.get(index)
@@ -214,9 +208,11 @@ class Replay:
         """Slots to learn from, and their importance weights."""
         if self.priorities is not None:
             return self.priorities.draw(count, beta, random)
-        slots = self._some_stepped_slots(2 * count, random)
-        while len(slots) < count:
-            slots = np.concatenate([slots, self._some_stepped_slots(2 * count, random)])
+        slots = None
+        while slots is None or len(slots) < count:
+            tried = (random.random(2 * count) * self._used).astype(np.int64)
+            found = tried[self._can_be_drawn(tried)]
+            slots = found if slots is None else np.concatenate([slots, found])
         return slots[:count], _equal_weights(count)
 
     def windows(
@@ -228,13 +224,20 @@ class Replay:
         scaled: Callable[[np.ndarray], np.ndarray] = np.asarray,
         random: np.random.Generator | None = None,
     ) -> Batch:
-        """Follow each slot for up to `steps` steps, and never across a reset. `scaled` normalises the "rewards".
-
-        `random` is for a replay that changes what it gives.
-        """
-        return self._follow(
-            slots, weights, steps, gamma, lambda at: (scaled(self["rewards"][at]), self._terminated[at])
-        )
+        """n-step transitions, which end at a reset. `scaled` normalises the rewards."""
+        goals = self._draw_goals(slots, random)
+        rewards, terminated = self._outcomes(slots, goals)
+        rewards, going = scaled(rewards), ~terminated
+        discounts, ends = np.float32(gamma) * going, (slots + self._num_envs) % self.size
+        for _ in range(steps - 1):
+            going &= self._stepped[ends]
+            later_rewards, terminated = self._outcomes(ends, goals)
+            rewards = rewards + going * discounts * scaled(later_rewards)
+            discounts = np.where(going, np.float32(gamma) * ~terminated * discounts, discounts)
+            ends = (ends + going * self._num_envs) % self.size
+            going &= ~terminated
+        inputs, next_inputs = self._inputs(slots, goals), self._inputs(ends, goals)
+        return Batch(inputs, self["actions"][slots], rewards, discounts, next_inputs, weights)
 
     def state(self) -> dict[str, Tree]:
         """All that a file holds besides the `rows`."""
@@ -242,14 +245,14 @@ class Replay:
         return largest | {"size": self.size, "heads": self._heads, "episode_is_new": self._episode_is_new}
 
     def rows(self, slots: np.ndarray | None = None) -> dict[str, Tree]:
-        """The columns at these slots, or whole. They may be views, so write them out before the next step."""
+        """The columns at these slots, or whole. They may be views, which the next step changes."""
         at = slice(self._used) if slots is None else slots[slots < self._used]
         rows = {name: self._saved_rows(name, array[at]) for name, array in self._arrays.items()}
         rows |= {} if self.priorities is None else {"masses": self.priorities.masses[at]}
         return rows if isinstance(at, slice) else rows | {"slots": at}
 
     def restore(self, state: Archive) -> None:
-        """Take `state` and `rows` as they were written, for any number of environments and of frames in a slot."""
+        """Load a file of `state` and `rows`, whatever its number of environments and frames."""
         heads, (count, *frame_shape) = state["heads"].tolist(), state.shape("frames0")
         if "slots" in state:
             slots = state["slots"]
@@ -269,15 +272,15 @@ class Replay:
             self.priorities.assign(slots, state.get("masses", 1) * self._can_be_drawn(slots))
 
     def take_over(self, source: Self, sources: int, part: int, parts: int) -> None:
-        """Before `start`, add one of `parts` of another replay, which is spent by that.
+        """Before `start`, add one of `parts` of another replay, which cannot be used afterwards.
 
-        This many `sources` share the room, and where it is too little, their oldest steps are left out.
+        This many `sources` share the capacity. If that is too small, the oldest steps are left out.
         """
         for each in (self, source) if source._stack != self._stack else ():
             each._keep_whole_observations()
-        count, older = self._num_envs, self._stack - 1  # a step needs the older frames before it, and a slot after it
-        room = (self.size // count // sources - self._stack - 1) * count * parts
-        joined = np.concatenate([source._newest(head, room // source._num_envs) for head in source._heads])
+        count, older = self._num_envs, self._stack - 1  # a step needs its older frames before it
+        share = (self.size // count // sources - self._stack - 1) * count * parts
+        joined = np.concatenate([source._newest(head, share // source._num_envs) for head in source._heads])
         bounds = np.linspace(0, len(joined), count * parts + 1).astype(int)[part * count :]
         for index, (start, end) in enumerate(itertools.pairwise(bounds[: count + 1])):
             if len(rows := joined[max(0, start - older) : end + 1]):
@@ -287,7 +290,7 @@ class Replay:
                         array[slots[piece]] = source[name][rows[piece]]
                 self._stepped[slots[:older]] = self._stepped[slots[-1]] = False
                 self._heads[index], self._used = int(slots[-1]), max(self._used, int(slots[-1]) + 1)
-                self._after_cuts(slots, source)
+                self._after_take_over(slots, source)
                 if self.priorities is not None:
                     self.priorities.assign(slots, self._can_be_drawn(slots))
 
@@ -295,9 +298,8 @@ class Replay:
         """Keep what the next `steps` in each environment can overwrite, for `roll_back`."""
         self.unsaved[slice(None) if self._mark is None else self._mark[0]] = True
         reach = min(steps * (self._stack + 1) + self._stack, self.size // self._num_envs)
-        slots = self._at_risk(
-            (np.arange(-self._stack, reach + 1)[:, None] * self._num_envs + self._heads).ravel() % self.size
-        )
+        ahead = np.arange(-self._stack, reach + 1)[:, None] * self._num_envs + self._heads
+        slots = self._writable(ahead.ravel() % self.size)
         rows = {name: array[slots] for name, array in self._arrays.items()}
         self._mark = slots, rows, {name: copy.copy(vars(self)[name]) for name in self._COUNTERS}
         for changed in [] if self.priorities is None else self.priorities.mark(slots):
@@ -316,14 +318,14 @@ class Replay:
         return True
 
     def _newest(self, head: int, count: int) -> np.ndarray:
-        """Up to `count` slots of one environment, in the order of time. The steps that lose a frame are dropped."""
+        """Up to `count` slots of one environment, oldest first, less steps that lose a frame."""
         slots = np.roll(np.arange(head % self._num_envs, self._used, self._num_envs), -(head // self._num_envs + 1))
         slots = slots[max(0, len(slots) - count, int(self._stepped[slots].argmax()) - self._stack + 1) :]
         self._stepped[slots[: self._stack - 1]] = False
         return slots
 
-    def _after_cuts(self, slots: np.ndarray, source: Self) -> None:
-        """Called with the slots that one environment has taken over, whose episodes may have been cut short."""
+    def _after_take_over(self, slots: np.ndarray, source: Self) -> None:
+        """Called with one environment's new slots, whose episodes may have been cut short."""
 
     def _saved_rows(self, name: str, rows: np.ndarray) -> np.ndarray:
         return rows
@@ -336,22 +338,16 @@ class Replay:
             self._arrays[name][slot] = values[row]
         self._terminated[slot] = terminated
         self._admit(slot)
-        self._stepped[slot] = True  # last, so that a signal at any point leaves a replay that can be saved
+        self._stepped[slot] = True  # last, so that a signal never finds half a step
 
-    def _follow(self, slots: np.ndarray, weights: np.ndarray, steps: int, gamma: float, outcomes: _Outcomes) -> Batch:
-        rewards, terminated = outcomes(slots)
-        going = ~terminated
-        discounts, ends = np.float32(gamma) * going, (slots + self._num_envs) % self.size
-        for _ in range(steps - 1):
-            going &= self._stepped[ends]
-            later_rewards, terminated = outcomes(ends)
-            rewards = rewards + going * discounts * later_rewards
-            discounts = np.where(going, np.float32(gamma) * ~terminated * discounts, discounts)
-            ends = (ends + going * self._num_envs) % self.size
-            going &= ~terminated
-        return Batch(self._inputs(slots), self["actions"][slots], rewards, discounts, self._inputs(ends), weights)
+    def _draw_goals(self, slots: np.ndarray, random: np.random.Generator | None) -> Goals | None:
+        return None
 
-    def _at_risk(self, slots: np.ndarray) -> np.ndarray:
+    def _outcomes(self, slots: np.ndarray, goals: Goals | None) -> tuple[np.ndarray, np.ndarray]:
+        """The rewards of these steps, and which of them terminated."""
+        return self["rewards"][slots], self._terminated[slots]
+
+    def _writable(self, slots: np.ndarray) -> np.ndarray:
         """The slots that coming steps can change, given those that they can write."""
         return slots
 
@@ -379,11 +375,11 @@ class Replay:
         self._heads = list(range(-self._num_envs, 0))  # each environment's newest slot
         self._episode_is_new = [False] * self._num_envs
         self._used = 0  # slots from here on have never been written
-        self._mark, self.unsaved = None, np.ones(self.size, bool)  # the slots that a file may lack, as of `mark`
+        self._mark, self.unsaved = None, np.ones(self.size, bool)  # slots that the files may lack
         self._stack_check = _StackCheck(self._blanks[0], stack)
 
     def _require_memory(self, nbytes: int) -> None:
-        what = f"a replay of {self.capacity:,} transitions for each rank on this machine"
+        what = f"a replay of {self.capacity:,} transitions"
         require_memory(nbytes, what, "Lower buffer_size.", self._host_ranks)
 
     def _keep_whole_observations(self) -> None:
@@ -393,15 +389,11 @@ class Replay:
             whole[slots] = self._inputs(slots).observations
         self._arrays["frames0"], self._frames, self._stack, self._mark = whole, [whole], 1, None
 
-    def _some_stepped_slots(self, tries: int, random: np.random.Generator) -> np.ndarray:
-        candidates = (random.random(tries) * self._used).astype(np.int64)
-        return candidates[self._can_be_drawn(candidates)]
-
     def _mask(self, inputs: Inputs, index: int) -> np.ndarray | None:
         return inputs.action_masks[index] if self._has_masks else None
 
     def _write_first(self, parts: list[np.ndarray], mask: np.ndarray | None, index: int) -> None:
-        # Every frame of the stack, because wrappers differ in what they put before an episode's start.
+        # Every frame of the stack, because wrappers differ in how they pad an episode's start.
         for frame in np.split(parts[0], self._stack, axis=-1)[:-1] if self._stack > 1 else ():
             self._write([frame], None, index)
         self._write_newest(parts, mask, index)
@@ -433,12 +425,13 @@ class Replay:
         self._used = max(self._used, slot + 1)
         self._heads[index] = slot
 
-    def _inputs(self, slots: np.ndarray) -> Inputs:
-        observations: Tree
+    def _inputs(self, slots: np.ndarray, goals: Goals | None = None) -> Inputs:
+        masks = self._masks[slots] if self._has_masks else None
         if self._stack == 1:
-            observations = self._structure.unflatten([store.take(slots, axis=0) for store in self._frames])
-        else:
-            ages = range(self._stack - 1, -1, -1)
-            frames = [self._frames[0].take(slots - age * self._num_envs, axis=0, mode="wrap") for age in ages]
-            observations = np.concatenate(frames, axis=-1)
-        return Inputs(observations, action_masks=self._masks[slots] if self._has_masks else None)
+            observations: Tree = self._structure.unflatten([each.take(slots, 0) for each in self._frames])
+            if goals is not None:
+                observations["desired_goal"][goals[0]] = goals[1]
+            return Inputs(observations, action_masks=masks)
+        earlier = (slots - age * self._num_envs for age in range(self._stack - 1, -1, -1))
+        frames = [self._frames[0].take(each, axis=0, mode="wrap") for each in earlier]
+        return Inputs(np.concatenate(frames, axis=-1), action_masks=masks)

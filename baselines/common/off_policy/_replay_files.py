@@ -16,13 +16,13 @@ from baselines.common._files import open_archive, replacing
 from baselines.common._imports import parse_json
 from baselines.common._records import as_json, same_record
 from baselines.common.demonstrations import Demonstrations, RunDemonstrations
-from baselines.common.environments import ATARI_FAMILIES, EnvSource
+from baselines.common.environments import ATARI_FAMILIES, EnvSource, wrapper_normalizes
 from baselines.common.errors import UsageError
 from baselines.common.math_util import Tree, joined, take_rows
 from baselines.common.off_policy._hindsight import HindsightReplay
 from baselines.common.off_policy._replay import Replay
 from baselines.common.policies import Inputs
-from baselines.common.policy_model import DiscountedReturns, wrapper_normalizes
+from baselines.common.policy_model import DiscountedReturns
 from baselines.common.settings import EnvironmentSettings
 from baselines.common.settings.fields import field_names
 from baselines.common.stepper import Transition
@@ -31,14 +31,12 @@ from baselines.common.wrappers import RewardWrapper, class_names, layers
 
 _FORMAT_VERSION = 1
 # The settings that decide what a step stores. The wrappers are compared as they were applied.
-_OF_THE_TASK = {*field_names(EnvironmentSettings), "bootstrap_timeouts", "action_masks", "her", "compute_reward"}
+_OF_THE_TASK = {*field_names(EnvironmentSettings)} - {"num_env", "num_workers", "wrappers"}
+_OF_THE_TASK |= {"bootstrap_timeouts", "action_masks", "her", "compute_reward"}
 _TWO_SCALES = (
-    "so the replay would mix them with the unchanged rewards of the demonstrations. Use reward_scale or "
-    "normalize_rewards in place of the wrapper, or make its change inside the environment and record again."
+    "so the replay would mix them with the unchanged rewards of the demonstrations. Use "
+    "reward_scale or normalize_rewards instead, or change the environment and record again."
 )
-
-
-_OF_THE_TASK -= {"num_env", "num_workers", "wrappers"}
 
 
 class ReplayFiles:
@@ -51,7 +49,7 @@ class ReplayFiles:
         self._steps = 0.0  # at the last write
 
     def write(self, replay: Replay, folder: Path, steps: float, whole: bool) -> None:
-        """Changes are added until they would outweigh a whole copy, so a run's bytes grow linearly with its steps."""
+        """Write only the changes, until they outweigh a whole copy. So the bytes grow linearly."""
         path, slots = _path(folder, self._ranks.rank), np.flatnonzero(replay.unsaved)
         if whole or self._changed_rows + len(slots) >= replay.size:
             write_replay(path, replay, self._owner | {"steps": steps})
@@ -65,7 +63,7 @@ class ReplayFiles:
         replay.unsaved[:] = False
 
     def read(self, folder: Path, make_replay: Callable[[], Replay], seed: int | None = None) -> Replay:
-        """This rank's share of what is in `folder`, which may be nothing. With `seed`, it must be that run's."""
+        """This rank's share of the replays in `folder`, if any. `seed` must be their run's."""
         rank, size, replay = self._ranks.rank, self._ranks.size, make_replay()
         first = self._ranks.from_first(lambda: _owner_of(_path(folder, 0), seed))
         saved, layout = first["ranks"] if first else size, (replay.size, self._owner["num_env"])
@@ -115,14 +113,13 @@ def read_replay(path: Path, replay: Replay) -> None:
 
 
 def _task(venv: VecEnv) -> dict[str, int]:
-    """Checksums of the environment's id and arguments, which the name of a factory or of a class does not show."""
+    """Checksums of the environment's id and arguments, which a factory's name does not show."""
     spec, (*_, env) = getattr(venv, "spec", None), (None, *layers(getattr(venv.unwrapped, "envs", [None])[0]))
     parameters = getattr(getattr(type(env).__init__, "__code__", None), "co_varnames", ())
     arguments = {name: value for name, value in getattr(env, "__dict__", {}).items() if name in parameters}
     record = as_json(arguments | {"id": getattr(spec, "id", None), **getattr(spec, "kwargs", {})})
-    return {
-        name: zlib.crc32(str(record[name]).encode()) for name in record.keys() - {"render_mode", "seed", "num_envs"}
-    }
+    names = record.keys() - {"render_mode", "seed", "num_envs"}
+    return {name: zlib.crc32(str(record[name]).encode()) for name in names}
 
 
 def _path(folder: Path, rank: int) -> Path:
@@ -142,12 +139,12 @@ def _owner_of(path: Path, seed: int | None = None) -> dict[str, Tree] | None:
 
 
 class ReplayDemonstrations(RunDemonstrations):
-    """Those of one source, if there is one, for a ReplayRunner."""
+    """Puts the demonstrations of a source, if there is one, into a ReplayRunner's replay."""
 
     def __init__(self, runner: Any, source: Any, episodes: int | None, allow_fewer: bool = False) -> None:
         super().__init__(stepper := runner.stepper, runner.config, source, episodes, allow_fewer)
         self._runner, self._config, self._are_in_statistics = runner, runner.config, False
-        self._paid = np.zeros((2, stepper.num_envs))  # the sum and the number of rewards in each running episode
+        self._paid = np.zeros((2, stepper.num_envs))  # each running episode's rewards and steps
         if source is not None:
             self._checksum = zlib.crc32(np.r_[self.steps.starts, self.steps.rewards].astype(float), self._checksum)
             if "rewards" in wrapper_normalizes(stepper.venv) or _has_reward_wrapper(stepper.venv):
@@ -158,23 +155,22 @@ class ReplayDemonstrations(RunDemonstrations):
         self._are_in_statistics = True
 
     def add_to(self, replay: Replay) -> list[str]:
-        """Put them into a replay, and into the model's statistics. Returns lines for the summary."""
-        shown, columns = self.steps, {"actions": self._runner.for_the_replay(self.steps.actions)}
-        if shown.rewards is not None:
-            columns["rewards"] = self._config.reward_scale * (np.sign if self._clips() else np.asarray)(shown.rewards)
+        """Add them to a replay and to the normalisers. Returns lines for the summary."""
+        data, columns = self.steps, {"actions": self._runner.for_the_replay(self.steps.actions)}
+        if data.rewards is not None:
+            columns["rewards"] = self._config.reward_scale * (np.sign if self._clips() else np.asarray)(data.rewards)
         elif not isinstance(replay, HindsightReplay):
-            raise UsageError("A replay needs raw rewards, and these demonstrations have none. Add them, or use bc.")
-        rewards = [self._add_episode(replay, shown, number, columns) for number in range(shown.episodes)]
+            raise UsageError("A replay needs raw rewards. Add them to the data, or use bc.")
+        rewards = [self._add_episode(replay, data, number, columns) for number in range(data.episodes)]
         if len(replay) < (count := sum(map(len, rewards))):
-            raise UsageError(
-                f"The replay has room for {len(replay):,} of {count:,} demonstrated steps. Raise buffer_size."
-            )
+            held = f"{len(replay):,} of {count:,} demonstrated steps"
+            raise UsageError(f"The replay holds only {held}. Raise buffer_size.")
         if not self._are_in_statistics:
-            self._observe(shown, rewards)
+            self._observe(data, rewards)
         return self.summary
 
     def require_unchanged_rewards(self, transition: Transition) -> None:
-        """Any other wrapper may change rewards too, which shows when their sum is not the episode's score."""
+        """Refuse a wrapper that changes rewards, so that their sum is not the episode's score."""
         if not (stepper := self._runner.stepper).wrapping.layers:
             return
         self._paid += [transition.rewards / self._config.reward_scale, np.ones(stepper.num_envs)]
@@ -190,13 +186,13 @@ class ReplayDemonstrations(RunDemonstrations):
         family = isinstance(env, str) and EnvSource.of(env, config.env_type, config.env_kwargs).family
         return family in ATARI_FAMILIES and config.clip_rewards is not False
 
-    def _add_episode(self, replay: Replay, shown: Demonstrations, number: int, columns: Tree) -> np.ndarray:
+    def _add_episode(self, replay: Replay, data: Demonstrations, number: int, columns: Tree) -> np.ndarray:
         """Returns the rewards of the steps that it added."""
-        rows = np.arange(*shown.starts[number : number + 2])
-        inputs, last, terminated = shown.inputs(rows), shown.last_observation(number), shown.terminated[rows[-1]]
+        rows = np.arange(*data.starts[number : number + 2])
+        inputs, last, terminated = data.inputs(rows), data.last_observation(number), data.terminated[rows[-1]]
         if replay["masks"].shape[1] and inputs.action_masks is None:
-            raise UsageError("This environment gives action masks, and the demonstrations have none. Use record.")
-        # Nothing is valued after an ending, so any observation serves there, unless its goal is needed.
+            raise UsageError("The demonstrations lack this environment's action masks. Use record.")
+        # After a termination any observation will do, unless its goal is needed.
         if last is not None or (terminated and not isinstance(replay, HindsightReplay)):
             final = take_rows(inputs, slice(-1, None))
             masks = None if final.action_masks is None else np.ones_like(final.action_masks)
@@ -209,15 +205,15 @@ class ReplayDemonstrations(RunDemonstrations):
         if not isinstance(replay, HindsightReplay):
             replay.add_episode(inputs, steps, terminated)
         elif len(rows):
-            infos = shown.infos(number)[: len(rows)]
-            return replay.add_episode_with_goals(inputs, steps, infos, terminated, shown.ending_is_guessed(number))
+            infos = data.infos(number)[: len(rows)]
+            return replay.add_episode_with_goals(inputs, steps, infos, terminated, data.ending_is_guessed(number))
         return steps.get("rewards", np.zeros(0))
 
-    def _observe(self, shown: Demonstrations, rewards: list[np.ndarray]) -> None:
+    def _observe(self, data: Demonstrations, rewards: list[np.ndarray]) -> None:
         model = self._runner.model
         if model.observation_normalizer is not None:
-            for rows in np.split(np.arange(len(shown)), shown.starts[1:-1]):
-                for observations in self._runner.observations_to_normalize(shown.inputs(rows).observations):
+            for rows in np.split(np.arange(len(data)), data.starts[1:-1]):
+                for observations in self._runner.observations_to_normalize(data.inputs(rows).observations):
                     model.observation_normalizer.observe(observations)
             model.observation_normalizer.merge(model.ranks)
         if model.reward_normalizer is not None:

@@ -1,23 +1,24 @@
-"""Acting into a replay, and saying when to learn from it."""
+"""Collecting transitions into a replay, and sampling minibatches from it."""
 
 import abc
 import dataclasses
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import optree
 
 from baselines.common._machine import require_memory
+from baselines.common.environments import wrapper_normalizes
 from baselines.common.errors import NotFiniteError, UsageError
 from baselines.common.math_util import Tree, joined, take_rows
 from baselines.common.off_policy._model import ReplayModel
 from baselines.common.off_policy._replay import Batch, Column, Replay
 from baselines.common.off_policy._replay_files import ReplayDemonstrations, ReplayFiles
 from baselines.common.policies import Inputs
-from baselines.common.policy_model import DiscountedReturns, PolicyModel, wrapper_normalizes
+from baselines.common.policy_model import DiscountedReturns, PolicyModel
 from baselines.common.runners import Actor
 from baselines.common.stepper import Stepper, Transition
 from baselines.common.training import Progress
@@ -29,11 +30,12 @@ _Replay = TypeVar("_Replay", bound=Replay)
 
 
 class ParameterNoise:
-    """Each episode has its own perturbed weights. The noise's scale adapts to how much it changes the actions."""
+    """Perturbed weights for each episode. The scale adapts to how much the actions change."""
 
     def __init__(self, model: PolicyModel[Any], variables: Sequence[str], scale: float) -> None:
-        self._model, self._parts, self.scale = model, [model.layout.slices[name] for name in variables], scale
-        self._of_episodes: dict[int, np.ndarray] = {}  # θ, by environment
+        self._model, self.scale = model, scale
+        self._parts = [model.layout.slices[name] for name in variables]
+        self._thetas: dict[int, np.ndarray] = {}  # θ, by environment
 
     def perturbed(self, random: np.random.Generator) -> np.ndarray:
         """The present θ, with fresh noise."""
@@ -42,18 +44,18 @@ class ParameterNoise:
             theta[part] += self.scale * random.standard_normal(part.stop - part.start, np.float32)
         return theta
 
-    def act(self, act_with: Callable[..., np.ndarray], random: np.random.Generator, *arguments: Tree) -> np.ndarray:
+    def act(self, act_with: Callable[..., Tree], random: np.random.Generator, *rows: Tree) -> Tree:
         """`act_with(θ, inputs, noise, …)` for each environment, at its episode's θ."""
-        environments = range(len(arguments[1]))
-        for index in environments:
-            if index not in self._of_episodes:
-                self._of_episodes[index] = self.perturbed(random)
-        rows = (take_rows(arguments, slice(index, index + 1)) for index in environments)
-        return np.concatenate([act_with(self._of_episodes[index], *row) for index, row in enumerate(rows)])
+        actions = []
+        for index in range(len(rows[1])):
+            if index not in self._thetas:
+                self._thetas[index] = self.perturbed(random)
+            actions.append(act_with(self._thetas[index], *take_rows(rows, slice(index, index + 1))))
+        return np.concatenate(actions)
 
     def forget(self, dones: np.ndarray) -> None:
-        """Let go of the weights of the episodes that have ended."""
-        self._of_episodes = {index: theta for index, theta in self._of_episodes.items() if not dones[index]}
+        """Drop the weights of the episodes that have ended."""
+        self._thetas = {index: theta for index, theta in self._thetas.items() if not dones[index]}
 
     def adapt(self, distance: float, wanted: float) -> None:
         """Move the scale a little, by how far a perturbed policy was from the plain one."""
@@ -61,7 +63,7 @@ class ParameterNoise:
 
 
 class ReplayCollector(abc.ABC):
-    """Counts the steps of the mean rank, so that all ranks start to learn together."""
+    """Fills a replay, and saves it. It counts the ranks' mean steps, so they learn in lockstep."""
 
     replay: Replay  # from `begin` on
 
@@ -87,7 +89,7 @@ class ReplayCollector(abc.ABC):
     def new_replay(
         self, kind: Callable[..., _Replay], size: int, columns: Mapping[str, Column], **more: Any
     ) -> _Replay:
-        """One that suits these environments."""
+        """An empty replay of this class for these environments."""
         stepper = self.stepper
         more["masks"] = 0 if stepper.action_masks is None else stepper.action_masks.shape[1]
         more |= {"stack": stack_depth(stepper.venv), "host_ranks": self.model.ranks.host.ranks}
@@ -123,21 +125,23 @@ class ReplayCollector(abc.ABC):
         self.steps, self._learning_starts = state["steps"], state["learning_starts"]
 
     def begin(self, folder: Path | None) -> list[str]:
-        """Make the replay, from `folder` if the run is resumed, or from `load_path`. Returns lines for the summary."""
-        if not self.config.as_original and self.config.total_timesteps != 0 and self.steps_before_drawing() < math.inf:
+        """Make the replay, or load a resumed run's or `load_path`'s. Returns summary lines."""
+        config, trains = self.config, self.config.total_timesteps != 0
+        if trains and not config.as_original and self.steps_before_drawing() < math.inf:
             _require_raw_steps(self.stepper.venv)
         if folder is not None and self.steps:
-            origin = self._resume(folder)
-        elif self.is_pretrained and self.config.total_timesteps != 0:
-            origin = self._take_over(self.config.load_path)
+            lines = [self._resume(folder)]
+        elif trains and self.is_pretrained:
+            lines = [self._take_over(config.load_path)]
         else:
-            self.replay, origin = self.make_replay(), []
-        replay, added = self.replay, self._add_first_steps()
+            self.replay, lines = self.make_replay(), []
+        replay, added = self.replay, self._add_demonstrations()
         replay.start(self.actor.inputs())
-        return [f"Replay: {replay.capacity:,} transitions, {replay.nbytes / 1e6:,.1f} MB on each rank", *origin, *added]
+        size = f"{replay.capacity:,} transitions, {replay.nbytes / 1e6:,.1f} MB"
+        return [f"Replay: {size}{' on each rank' * (self.model.ranks.size > 1)}", *lines, *added]
 
     def mark_files(self) -> None:
-        """If the run is cut short before the next call, its replay is saved as it is now, like its checkpoint."""
+        """Called with each snapshot of the model. `save_files` writes the replay as it is now."""
         if self.config.save_replay:
             self.replay.mark(self._block_steps)
             self._steps_at_mark = self.steps
@@ -147,25 +151,26 @@ class ReplayCollector(abc.ABC):
         if self.stepper.steps and self.replay.roll_back():
             self._files.write(self.replay, folder, self._steps_at_mark, whole)
 
-    def _add_first_steps(self) -> list[str]:
+    def _add_demonstrations(self) -> list[str]:
         return []
 
-    def _resume(self, folder: Path) -> list[str]:
+    def _resume(self, folder: Path) -> str:
         # Going on without a file that cannot be read would overwrite it.
-        held = self._read(folder, "To resume with an empty replay, move the replay's files away.", self.model.seed)
+        remedy = "To resume with an empty replay, move the replay's files away."
+        held = self._read(folder, remedy, self.model.seed)
         if held > min(self.steps, self.steps_before_drawing(), self.replay.capacity) / 4:
-            return [f"  restored with {len(self.replay):,} transitions"]
+            return f"  restored with {len(self.replay):,} transitions"
         self._learning_starts = self.steps + self.steps_before_drawing()
-        return ["  it was not saved, so the policy refills it before it is drawn from again"]
+        return "  it was not saved, so the policy refills it before learning goes on"
 
-    def _take_over(self, load_path: str) -> list[str]:
+    def _take_over(self, load_path: str) -> str:
         if reason := self.model.ranks.from_first(lambda: self._files.why_not_from(load_path)):
             self.replay = self.make_replay()
-            return [f"  it starts empty. {reason}"]
+            return f"  it starts empty. {reason}"
         folder = Path(load_path).expanduser() / "checkpoints"
         remedy = f"For the weights alone, give load_path={folder / 'latest'}"
         self._learning_starts = max(0, self.steps_before_drawing() - self._read(folder, remedy))
-        return [f"  taken over from load_path, with {len(self.replay):,} transitions. {remedy}"]
+        return f"  taken over from load_path, with {len(self.replay):,} transitions. {remedy}"
 
     def _read(self, folder: Path, remedy: str, seed: int | None = None) -> int:
         """Returns the fewest transitions that a rank now holds."""
@@ -185,39 +190,32 @@ def _require_raw_steps(venv: VecEnv) -> None:
 
 
 def stack_depth(venv: VecEnv) -> int:
-    """How many frames an observation seems to stack. The replay checks it, since a later wrapper may change them."""
+    """How many frames an observation seems to stack. The replay verifies it at each step."""
     for layer in (*layers(venv), *layers(getattr(venv.unwrapped, "envs", [None])[0])):
         if isinstance(layer, VecFrameStack | FrameStack):
             return layer.nstack if isinstance(layer, VecFrameStack) else layer.k
     return 1
 
 
-class Due(NamedTuple):
-    """What the settings ask for after a step."""
-
-    gradient_steps: int
-    target_copy: bool
-
-
 class ReplayRunner(ReplayCollector):
-    """Explores by sampling from the policy. A subclass may override `explore`, `make_replay` and `draw`."""
+    """Explores by sampling from the policy. A subclass may override `explore` and `draw`."""
 
     model: ReplayModel[Any]
+    parameter_noise: ParameterNoise | None = None
     keeps_observations = False  # of the present block, in `seen`, even if no statistics need them
 
     def __init__(self, stepper: Stepper, model: ReplayModel[Any]) -> None:
         super().__init__(stepper, model, model.config.block_steps)
-        self.rates: dict[str, float] = {}  # of the present block
         for name in ("block_steps", "train_freq", "gradient_steps", "learning_starts"):
             if len(set(values := model.ranks.gather(getattr(self.config, name)))) > 1:
-                raise UsageError(f"Ranks learn in step, and {name} differs among them: {values}. Give one value.")
+                raise UsageError(f"{name} differs among the ranks: {values}. Give one value.")
         self._episodes_since_warm_up, self._all_are_ready = 0, False
-        self._exploits = [False] * stepper.num_envs  # whether each environment's present episode is greedy
+        self._exploits = [False] * stepper.num_envs  # whether each running episode is greedy
         self._demonstrations = ReplayDemonstrations(self, self.config.demonstrations, self.config.demonstrated_episodes)
 
     @property
     def warming_up(self) -> bool:
-        """Whether actions are still uniformly random. A policy from `load_path` acts from the first step."""
+        """Whether actions are still uniformly random. A loaded policy acts from the first step."""
         return not self.is_pretrained and self.steps < min(self.config.learning_starts, self._learning_starts)
 
     def steps_before_drawing(self) -> float:
@@ -228,34 +226,26 @@ class ReplayRunner(ReplayCollector):
         return self.model.sample_actions(inputs, noise)[0]
 
     def uniform_actions(self, inputs: Inputs, noise: np.ndarray) -> np.ndarray:
-        """Those of the warm-up."""
+        """The actions of the warm-up."""
         return self.model.policy.pdtype.uniform_choices(noise, inputs.action_masks)
 
     def greedy_actions(self, inputs: Inputs, zeros: np.ndarray) -> np.ndarray:
-        """Those of an episode without exploration."""
+        """Actions without exploration."""
         return self.model.sample_actions(inputs, zeros)[0]
 
     def for_the_environment(self, actions: np.ndarray) -> np.ndarray:
-        """From actions as the replay holds them."""
+        """Convert actions from the form in which the replay holds them."""
         return actions
 
     def for_the_replay(self, actions: np.ndarray) -> np.ndarray:
         """The inverse of `for_the_environment`."""
         return actions
 
-    def rates_at(self, progress: Progress) -> dict[str, float]:
-        """The settings that follow a schedule."""
-        return self.model.rates_at(progress)
-
     def replay_columns(self) -> dict[str, Column]:
         """What the replay keeps of each step, besides observations."""
         return {"actions": Column((), np.int32), "rewards": Column((), np.float32)}
 
-    def make_replay(self) -> Replay:
-        return self.replay_of(Replay)
-
-    def replay_of(self, kind: Callable[..., Replay]) -> Replay:
-        """An empty replay of this class, as the settings ask for it."""
+    def make_replay(self, kind: Callable[..., Replay] = Replay) -> Replay:
         alpha = self.config.prioritized_replay_alpha if self.config.prioritized_replay else None
         return self.new_replay(kind, self.config.buffer_size, self.replay_columns(), alpha=alpha)
 
@@ -264,16 +254,16 @@ class ReplayRunner(ReplayCollector):
         self.add(transition, {"actions": actions})
 
     def observations_to_normalize(self, seen: Tree) -> list[Tree]:
-        """The batches that the statistics learn from, given a block's observations."""
+        """The batches that update the normaliser, given a block's observations."""
         return [seen]
 
-    def act(self, progress: Progress) -> Iterator[Due]:
-        """Take a block of steps into the replay. Once the warm-up is over, yield after each."""
+    def collect(self, progress: Progress) -> Iterator[tuple[int, bool]]:
+        """Take a block of steps. Each yields the gradient steps due, and if a target copy is."""
         config, model = self.config, self.model
         self._progress, self.seen, before = progress, list[Tree](), self.steps
-        if (config.max_episodes or config.max_seconds) and progress.remaining <= 0.5 and not config.as_original:
-            self._learning_starts = min(self._learning_starts, self.steps)  # or the budget might end within the warm-up
-        self.rates = {name: float(np.float32(rate)) for name, rate in self.rates_at(progress).items()}
+        shortens_warm_up = (config.max_episodes or config.max_seconds) and not config.as_original
+        if shortens_warm_up and progress.remaining <= 0.5:  # or the budget might end within it
+            self._learning_starts = min(self._learning_starts, self.steps)
         for transition in self.play(self._choose):
             self.store(transition, self._chosen)
             if config.demonstrations is not None:
@@ -286,7 +276,7 @@ class ReplayRunner(ReplayCollector):
                 rounds = int(self.steps // config.train_freq - before // config.train_freq)
                 period = config.target_network_update_freq
                 copies = config.polyak is None and self.steps // period > before // period
-                yield Due(rounds * config.gradient_steps, copies)
+                yield rounds * config.gradient_steps, copies
             before = self.steps
         if model.observation_normalizer is not None:
             for observations in self.observations_to_normalize(joined(np.concatenate, self.seen)):
@@ -305,20 +295,20 @@ class ReplayRunner(ReplayCollector):
         slots, weights = replay.draw(rows, beta, self.actor.generator)
         return replay.windows(slots, weights, config.n_step, config.gamma, self.scaled, self.actor.generator), slots
 
-    def draws(self, count: int) -> Iterator[tuple[list[Batch], np.ndarray]]:
-        """`count` batches, in lists that one call can learn from, each with the slots of its last batch."""
+    def minibatches(self, count: int) -> Iterator[tuple[list[Batch], np.ndarray]]:
+        """`count` batches, in one list for each call of the model, with the last one's slots."""
         if count == 1:  # as it mostly is, where these few microseconds show
             batch, slots = self.draw()
             yield [batch], slots
             return
         while count:
-            drawn = [self.draw() for _ in range(min(count, self.steps_without_reaction()))]
+            drawn = [self.draw() for _ in range(min(count, self.max_steps_per_call()))]
             count -= len(drawn)
             yield [batch for batch, _ in drawn], drawn[-1][1]
 
-    def steps_without_reaction(self) -> int:
-        """How many gradient steps may follow in one call, before a result changes what comes next."""
-        return 1 if self.config.prioritized_replay else self.model.steps_in_a_call
+    def max_steps_per_call(self) -> int:
+        """How many gradient steps can be taken before their results are needed."""
+        return 1 if self.config.prioritized_replay else self.model.max_steps_per_call
 
     def adapt_noise(self, batch: Batch) -> None:
         """Called after learning from a list of batches, with the last."""
@@ -327,23 +317,23 @@ class ReplayRunner(ReplayCollector):
         """The columns on exploration."""
         return {}
 
-    def prioritize(self, errors: np.ndarray, slots: np.ndarray) -> None:
-        """Take the |TD errors| of these slots."""
+    def update_priorities(self, errors: np.ndarray, slots: np.ndarray) -> None:
+        """Set the priorities of these slots from their |TD errors|."""
         if self.replay.priorities is not None:
             if not np.isfinite(errors).all():
                 raise NotFiniteError("A TD error is NaN or infinite. Lower the learning rate, or scale the rewards.")
             self.replay.priorities.update(slots, errors + self.config.prioritized_replay_eps)
 
     def episodes_ended(self, dones: np.ndarray) -> None:
-        """Called after a step in which any did."""
+        """Called after each step that ends an episode."""
+        if self.parameter_noise is not None:
+            self.parameter_noise.forget(dones)
 
     # For the run.
 
     def state(self) -> dict[str, Tree]:
-        return super().state() | {
-            "episodes": self._episodes_since_warm_up,
-            "demonstrations": self._demonstrations.state(),
-        }
+        own = {"episodes": self._episodes_since_warm_up}
+        return super().state() | own | {"demonstrations": self._demonstrations.state()}
 
     def restore(self, state: dict[str, Tree]) -> None:
         super().restore(state)
@@ -363,7 +353,7 @@ class ReplayRunner(ReplayCollector):
             self._exploits = [self._exploits_next() for _ in self._exploits]
         return super().begin(folder)
 
-    def _add_first_steps(self) -> list[str]:
+    def _add_demonstrations(self) -> list[str]:
         wanted = self.config.demonstrations is not None and not (self.steps and len(self.replay))
         return self._demonstrations.add_to(self.replay) if wanted else []
 

@@ -21,6 +21,11 @@ def loss(theta, targets, settings):
     return {"loss": 0.5 * tf.square(error), "error": error}
 
 
+def descend(descent, state, rate):
+    gradient, means, errors = descent.gradient(state.theta, TARGETS)
+    return descent.apply_gradient(state, gradient, rate), means, errors
+
+
 def descent(engine, optimizer, xla, **options):
     scope = LAYOUT.within("critic")
     return GradientDescent(engine, Ranks(), loss, optimizer, LAYOUT.size, xla=xla, scope=scope, **options)
@@ -29,9 +34,8 @@ def descent(engine, optimizer, xla, **options):
 @pytest.mark.parametrize("xla", [True, False])
 def test_the_loss_reads_all_weights_and_only_the_scope_moves_and_counts_in_the_clip(xla):
     plain = descent(engine := Engine(), SGD(), xla, by_sample="error")
-    (theta, _), means, errors = engine.function(plain.descend, xla=xla)(
-        DescentState(THETA, {}), np.float32(0.1), TARGETS
-    )
+    step = engine.function(lambda state: descend(plain, state, 0.1), xla=xla)
+    (theta, _), means, errors = step(DescentState(THETA, {}))
     assert_allclose(theta, [1, 2 - 0.8, 3 - 0.8, 4], rtol=1e-6)
     assert dict(zip(plain.terms, means, strict=True)) == {"error": 8, "loss": 34} and list(errors) == [10, 6]
 
@@ -40,12 +44,12 @@ def test_the_loss_reads_all_weights_and_only_the_scope_moves_and_counts_in_the_c
     assert_allclose(theta, [1, 1.9, 2.9, 4], rtol=1e-6)
 
 
-def test_descend_is_pure_so_a_graph_can_chain_it():
+def test_a_step_is_pure_so_a_graph_can_chain_it():
     engine, rate = Engine(), np.float32(0.1)
     adam = descent(engine, Adam(), xla=True)
 
     def twice(state):
-        return adam.descend(adam.descend(state, rate, TARGETS)[0], rate, TARGETS)[0]
+        return descend(adam, descend(adam, state, rate)[0], rate)[0]
 
     chained = engine.function(twice, xla=True)(DescentState(THETA, adam.state()))
     assert adam.state()["steps"] == 0 and adam.state()["mean"].shape == (2,)

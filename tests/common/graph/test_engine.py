@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from baselines.common.errors import UsageError
-from baselines.common.graph.engine import Engine, Resident, choose_gpu
+from baselines.common.graph.engine import Engine, Resident, choose_gpu, stateful_function
 from baselines.common.graph.tensorflow import tf
 
 
@@ -101,12 +101,7 @@ def test_xla_compiles_a_sum_of_large_tensors():
 def test_what_a_compiled_step_reads_is_no_int32_variable():
     resident = Resident(engine := Engine(), {"rows": np.int32([1, 2])})
 
-    def add_one():
-        with tf.control_dependencies(resident.write({"rows": resident.read()["rows"] + 1})):
-            return tf.constant(0)
-
-    resident.expire()
-    engine.function(add_one, xla=True)()
+    stateful_function(engine, [resident], lambda state: ([{"rows": state[0]["rows"] + 1}], None), xla=True)()
     assert_array_equal(resident.state()["rows"], np.int32([2, 3]), strict=True)
     assert [each.get_attr("dtype") for each in engine.graph.get_operations() if each.type == "VarHandleOp"] == [
         tf.int64

@@ -266,7 +266,7 @@ def test_a_block_in_one_call_equals_its_steps_and_leaves_earlier_snapshots_alone
         errors = [case.model.update_on_each(batches, RATES) for case in (block, single)]
         assert_allclose(*errors, rtol=1e-3)
         assert block.model.take_statistics() == pytest.approx(single.model.take_statistics(), rel=1e-3)
-    assert (block.model.steps_in_a_call, single.model.steps_in_a_call) == (64, 1)
+    assert (block.model.max_steps_per_call, single.model.max_steps_per_call) == (64, 1)
     assert_allclose(block.model.theta, single.model.theta, atol=1e-4)
     assert_allclose(block.model.target_theta, single.model.target_theta, atol=1e-4)
     np.testing.assert_equal(snapshot["parameters"], copies)

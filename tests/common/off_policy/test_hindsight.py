@@ -2,6 +2,7 @@
 
 import itertools
 import types
+from unittest import mock
 
 import gymnasium
 import numpy as np
@@ -229,18 +230,14 @@ def test_equal_scores_bring_no_warning(capsys):
     assert "nothing to learn from" not in "".join(capsys.readouterr())
 
 
-def test_a_saved_replay_that_lacks_what_the_function_reads_is_refused(tmp_path):
-    class Opaque(Counting):
-        def step(self, action):
-            *results, info = super().step(action)
-            return *results, {"toll": types.SimpleNamespace(**info)}
-
-        def compute_reward(self, achieved, desired, info):
-            return super().compute_reward(achieved, desired, vars(info["toll"]))
-
-    TD3.briefly(Opaque, her="future", log_path=tmp_path, max_iters=1)
-    with pytest.raises(ValueError, match="an entry of info that was not saved"):
-        TD3.briefly(Opaque, her="future", log_path=tmp_path, max_iters=2, resume=True)
+def test_a_saved_replay_whose_rewards_the_function_no_longer_gives_is_refused(tmp_path):
+    TD3.briefly(Counting, her="future", log_path=tmp_path, max_iters=1)
+    with (
+        mock.patch.object(Counting, "step", side_effect=AssertionError),
+        mock.patch.object(Counting, "compute_reward", lambda *arguments: 7.0),
+        pytest.raises(ValueError, match="compute_reward gives 7"),
+    ):
+        TD3.briefly(Counting, her="future", log_path=tmp_path, max_iters=2, resume=True)
 
 
 def test_learning_waits_for_a_finished_episode():
@@ -303,7 +300,7 @@ def on_ranks():
     original = her.fit(
         None, "Reach-v0", num_env=1 + launcher_rank(), num_hidden=4, gradient_steps=2, max_iters=3, xla=False
     )
-    with pytest.raises(ValueError, match=r"train_freq differs among them: \[1, 2\]"):
+    with pytest.raises(ValueError, match=r"train_freq differs among the ranks: \[1, 2\]"):
         TD3.briefly(Counting, train_freq=1 + launcher_rank())
     return model.theta, model.gradient_steps, original.theta, original.gradient_steps
 
