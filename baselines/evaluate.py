@@ -208,10 +208,10 @@ def checkpoints_of(run: Path, *, from_first: bool, follow: bool) -> Iterator[tup
     folder = run / "checkpoints"
     if follow and not (folder / "latest").exists():
         print(f"Waiting for a checkpoint in {folder}. Ctrl-C stops.", file=sys.stderr, flush=True)
-        _wait_for_change(folder, None)
     done: int | None = None
+    version = None
     while True:
-        version = _version_of_latest(folder)
+        version = _next_version(folder / "latest", version) if follow else None
         latest = read_checkpoint(folder / "latest")
         if (newest := _counter(latest, "updates")) is None:
             raise UsageError(f"{folder / 'latest'} holds only a model. Drop --all and --follow.")
@@ -225,7 +225,6 @@ def checkpoints_of(run: Path, *, from_first: bool, follow: bool) -> Iterator[tup
             yield path, checkpoint
         if not follow or latest["run"]["finished"]:
             return
-        _wait_for_change(folder, version)
 
 
 def _in_order(folder: Path, latest: Checkpoint, after: int, last: float) -> Iterator[tuple[Path, Checkpoint]]:
@@ -245,16 +244,13 @@ def _in_order(folder: Path, latest: Checkpoint, after: int, last: float) -> Iter
             yield folder / name, checkpoint
 
 
-def _version_of_latest(folder: Path) -> tuple[int, int] | None:
-    try:
-        status = (folder / "latest").stat()
-    except FileNotFoundError:
-        return None
-    return status.st_ino, status.st_mtime_ns
-
-
-def _wait_for_change(folder: Path, version: tuple[int, int] | None) -> None:
-    while _version_of_latest(folder) in (version, None):
+def _next_version(latest: Path, seen: tuple[int, int] | None) -> tuple[int, int]:
+    """Wait until the file exists and is not the version `seen`."""
+    while True:
+        with contextlib.suppress(FileNotFoundError):
+            status = latest.stat()
+            if (version := (status.st_ino, status.st_mtime_ns)) != seen:
+                return version
         time.sleep(_POLL_SECONDS)
 
 

@@ -13,7 +13,7 @@ from baselines.common._machine import launcher_rank
 from baselines.common._old_names import old_names
 from baselines.common._random_streams import SEEDS_PER_RANK
 from baselines.common.atari_wrappers import wrap_deepmind
-from baselines.common.environments import ResolvedId, make_from_spec, make_game, portable, resolve_id
+from baselines.common.environments import ResolvedId, make_from_spec, make_game, resolve_id
 from baselines.common.errors import UsageError
 from baselines.common.settings import split_flags
 from baselines.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
@@ -67,7 +67,7 @@ def make_vec_env(
     set_global_seeds(seed)
     make = functools.partial(
         make_env,
-        portable(_resolved(env_id, env_type, gamestate, env_kwargs)),
+        _resolved(env_id, env_type, gamestate, env_kwargs),
         env_type,
         rank,
         seed=seed,

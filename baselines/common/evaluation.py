@@ -6,7 +6,7 @@ import functools
 import statistics
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from tqdm import tqdm
@@ -133,7 +133,7 @@ def play_episodes(
     return [outcomes[index] for index in range(count)]
 
 
-class Evaluator:
+class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
     """Lets a model play in separate environments, built with its settings unless others are given.
 
     `render_mode` is passed to an id, or to a factory that takes it.
@@ -204,11 +204,8 @@ class Evaluator:
     def filming(self, path: Path) -> Iterator[Callable[[], None]]:
         """Give a `before_step` for `play` that films the first environment into an MP4 file."""
         venv = self.stepper.venv
-        with VideoFile(path, frame_rate(venv)) as clip:
+        with contextlib.closing(VideoFile(path, frame_rate(venv))) as clip:
             yield lambda: clip.add(frames_of(venv)[0])
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()

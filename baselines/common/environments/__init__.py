@@ -22,7 +22,6 @@ from baselines.common.environments._ids import (
     ResolvedId,
     family_of,
     make_from_spec,
-    portable,
     resolve_id,
 )
 from baselines.common.environments._preprocessing import ATARI_SWITCHES, IMAGE_SETTINGS, GeneralSteps, make_game
@@ -289,7 +288,7 @@ def _make_copies(
     """`num_env` copies of an id or a factory, in this process or in workers."""
     copies, steps, workers = settings.num_env or 1, GeneralSteps.of(settings), settings.num_workers
     if source.resolved:
-        makers = _id_makers(portable(source.resolved), settings, notes)
+        makers = _id_makers(source.resolved, settings, notes)
         if source.family in ATARI_FAMILIES:  # `AtariSteps` has these in its own order
             steps = steps._replace(frame_skip=None, max_episode_steps=None, frame_size=None, grayscale=None)
     else:

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import importlib
 import inspect
-import os
 import re
 import statistics
 import sys
@@ -38,12 +37,6 @@ _PACKAGES = {"atari": "baselines[atari]", "mujoco": "baselines[mujoco]", "box2d"
 _RETIRED_ATARI = re.compile(r"(?P<game>(ALE/)?\w+?)(?P<ram>-ram)?(?P<skip>NoFrameskip|Deterministic)?(?P<version>-v\d)")
 # What gym's own Atari class does where an id says nothing.
 _ATARI_PY_DEFAULTS = {"frameskip": (2, 5), "repeat_action_probability": 0.0}
-
-
-def _procgen_spec(game: str) -> EnvSpec:
-    if game not in GAMES:
-        raise UsageError(f"Procgen has no game {game!r}. Choose from {', '.join(GAMES)}.")
-    return EnvSpec(f"procgen-{game}-v0", f"{__name__}:ProcgenEnv", kwargs={"game": game})
 
 
 class ProcgenEnv(gymnasium.Env):
@@ -134,7 +127,9 @@ class ResolvedId:
 def resolve_id(env_id: str, env_type: str | None = None, env_kwargs: EnvKwargs | None = None) -> ResolvedId:
     """Look up `Id` or `module:Id`. `env_type` overrides the family, and so may `obs_type="ram"`."""
     if match := _PROCGEN_ID.fullmatch(env_id):
-        spec = _procgen_spec(match["game"])
+        if (game := match["game"]) not in GAMES:
+            raise UsageError(f"Procgen has no game {game!r}. Choose from {', '.join(GAMES)}.")
+        spec = EnvSpec(f"procgen-{game}-v0", f"{__name__}:ProcgenEnv", kwargs={"game": game})
         return ResolvedId(spec.id, "procgen", "procgen", None, spec)
     if is_module_id(env_id):
         return ResolvedId(env_id, "pettingzoo", "pettingzoo", None, team_spec(env_id))
@@ -142,20 +137,15 @@ def resolve_id(env_id: str, env_type: str | None = None, env_kwargs: EnvKwargs |
     if colon:
         import_module(module, f"the environment {name}")
     spec, notice = _find_in_gym(name) if module.partition(".")[0] == "gym" else _find(name)
+    if str(spec.entry_point).startswith("__main__:"):
+        # A worker cannot import the user's script, but it can be sent the script's class.
+        spec = dataclasses.replace(spec, entry_point=_creator(spec))
     family = env_type or family_of(spec)
     if family == "atari" and {**spec.kwargs, **(env_kwargs or {})}.get("obs_type") == "ram":
         family = "atari_ram"
     # No current id means RAM, so the old one is the only id that says so.
     keeps_name = "-ram" in name or "Deterministic" in name
     return ResolvedId(module + colon + (name if keeps_name else spec.id), family, family_of(spec), notice, spec)
-
-
-def portable(resolved: ResolvedId) -> ResolvedId:
-    """Prepare an id for a worker, which cannot import the user's script but can get its class."""
-    entry_point = resolved.spec.entry_point
-    if not (isinstance(entry_point, str) and entry_point.startswith("__main__:")):
-        return resolved
-    return dataclasses.replace(resolved, spec=dataclasses.replace(resolved.spec, entry_point=_creator(resolved.spec)))
 
 
 def _creator(spec: EnvSpec) -> Any:
@@ -260,7 +250,9 @@ def make_from_spec(spec: EnvSpec, env_kwargs: EnvKwargs, frame_by_frame: bool = 
         if isinstance(spec, _GymSpec):
             return _make_with_gym(_counting_frames(spec) if frame_by_frame else spec, options)
         if options.get("render_mode") not in (None, "human"):
-            _render_without_a_display(family)
+            if family == "mujoco":
+                import mujoco  # noqa: F401  (first, or with MUJOCO_GL set a missing EGL fails it)
+            vec_video_recorder.choose_backend()
         if family == "atari":
             _import_ale()
         with warnings.catch_warnings(), _without_model_deprecations(family):
@@ -278,18 +270,6 @@ def make_from_spec(spec: EnvSpec, env_kwargs: EnvKwargs, frame_by_frame: bool = 
         # Gymnasium appends all the arguments, which may be secret.
         cause = str(error).partition(" was raised from the environment creator")[0]
         raise UsageError(f"{spec.id} cannot be made with {', '.join(env_kwargs)}: {cause}") from error
-
-
-def _render_without_a_display(family: str | None) -> None:
-    """Left to choose, MuJoCo and pygame look for a window system first."""
-    if vec_video_recorder.has_display():
-        return
-    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-    if family == "mujoco":
-        import mujoco  # noqa: F401  (first, since with MUJOCO_GL set a missing EGL would fail it)
-
-        vec_video_recorder.choose_backend()
 
 
 @contextlib.contextmanager

@@ -18,7 +18,7 @@ from baselines.common.settings import EnvironmentSettings
 from baselines.common.spaces import is_channel_first, is_image
 from baselines.common.tensor_env import TensorEnv
 from baselines.common.vec_env import VecEnv, VecEnvObservationWrapper, VecFrameStack, is_vectorized
-from baselines.common.wrappers import Environment, RunningEpisode, as_gymnasium, class_names, layers
+from baselines.common.wrappers import Environment, Episode, as_gymnasium, class_names, layers
 
 ATARI_SWITCHES = ("noop_max", "episodic_life", "fire_reset", "clip_rewards")
 IMAGE_SETTINGS = ("frame_size", "grayscale")
@@ -80,19 +80,10 @@ class AtariSteps(NamedTuple):
 
     def notes(self, resolved: ResolvedId, env_kwargs: EnvKwargs) -> list[str]:
         """Lines for the start-up summary."""
-        options = {**resolved.spec.kwargs, **env_kwargs}
-        is_grey = self.grayscale or options.get("obs_type") == "grayscale"
-        pixels = f"{self.frame_size}×{self.frame_size} {'grey' if is_grey else 'colour'} frames"
-        parts = [
-            f"up to {self.noop_max} no-ops" if self.noop_max else "no no-ops",
-            f"{self.frame_skip} frame{'s' * (self.frame_skip > 1)} a step",
-            pixels if resolved.family == "atari" else "RAM",
-            f"an episode for each {'life' if self.episodic_life else 'game'}",
-            "FIRE on reset if the game has it" if self.fire_reset else "no FIRE on reset",
-            "clipped rewards" if self.clip_rewards else "raw rewards",
-        ]
-        sticky = options.get("repeat_action_probability", 0.25)
-        return [f"Atari: {', '.join(parts)}", f"Sticky-action probability: {sticky:g}"]
+        unused = ("max_episode_steps", *(IMAGE_SETTINGS if resolved.family == "atari_ram" else ()))
+        steps = (f"{name}={value}" for name, value in self._asdict().items() if name not in unused)
+        sticky = {**resolved.spec.kwargs, **env_kwargs}.get("repeat_action_probability", 0.25)
+        return [f"Atari: {', '.join(steps)}", f"Sticky-action probability: {sticky:g}"]
 
 
 class GeneralSteps(NamedTuple):
@@ -188,17 +179,17 @@ class ScoreKeeper(wrappers.Wrapper):
     def __init__(self, env: Environment) -> None:
         super().__init__(env)
         self.has_recorder = _holds_own_recorder(env)
-        self.finished: deque[RunningEpisode] = deque()
-        self._episode = RunningEpisode()
+        self.finished: deque[Episode] = deque()
+        self._episode = Episode()
 
     def finish(self) -> None:
         """End the episode under way, if it has had a step."""
         if self._episode.length:
             self.finished.append(self._episode)
-        self._episode = RunningEpisode()
+        self._episode = Episode()
 
     def _reset(self, **options: object) -> wrappers.Reset:
-        self._episode = RunningEpisode()
+        self._episode = Episode()
         return super()._reset(**options)
 
     def _step(self, action: object) -> Step:
@@ -206,7 +197,7 @@ class ScoreKeeper(wrappers.Wrapper):
         self._episode.add(step[1], step[4])
         if step[2] or step[3]:
             if self.has_recorder:  # the environment's own recorder reports this ending
-                self._episode = RunningEpisode()
+                self._episode = Episode()
             self.finish()
         return step
 

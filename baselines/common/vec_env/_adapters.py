@@ -14,15 +14,7 @@ from baselines.common._validation import Info, StepResult, checked_batch, fitter
 from baselines.common.errors import UsageError, UsageTypeError
 from baselines.common.math_util import Tree
 from baselines.common.vec_env.dummy_vec_env import own_mask
-from baselines.common.vec_env.vec_env import (
-    VecEnv,
-    VecEnvWrapper,
-    Visitor,
-    endings,
-    is_nested,
-    put_in_batch,
-    take_from_batch,
-)
+from baselines.common.vec_env.vec_env import VecEnv, VecEnvWrapper, Visitor, endings, put_in_batch, take_from_batch
 from baselines.common.wrappers import EpisodeCounter, class_names, layers
 
 _NORMALIZERS = {"NormalizeObservation": "normalize_observations", "NormalizeReward": "normalize_rewards"}
@@ -66,8 +58,8 @@ class VectorEnvAdapter(VecEnv):
         return self._previous
 
     def step_async(self, actions: Tree) -> None:
-        space = self.action_space
-        self._actions = actions if is_nested(space) else np.asarray(actions, space.dtype)
+        dtype = self.action_space.dtype  # None for a Dict or a Tuple
+        self._actions = actions if dtype is None else np.asarray(actions, dtype)
 
     def step_wait(self) -> StepResult:
         space = self.observation_space

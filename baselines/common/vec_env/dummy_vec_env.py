@@ -11,15 +11,7 @@ import numpy as np
 from baselines.common import _validation as validation
 from baselines.common.errors import UsageError
 from baselines.common.math_util import Tree
-from baselines.common.vec_env.vec_env import (
-    NotSteppingError,
-    StepResult,
-    VecEnv,
-    is_nested,
-    map_leaves,
-    put_in_batch,
-    split_actions,
-)
+from baselines.common.vec_env.vec_env import NotSteppingError, VecEnv, map_leaves, put_in_batch, split_actions
 from baselines.common.wrappers import Environment, Info, as_gymnasium, class_names, innermost, layers, records_episodes
 
 Factory = Callable[[], Environment]
@@ -32,6 +24,10 @@ class SpacesReport(NamedTuple):
     action_space: gymnasium.Space
     reports_episodes: bool
     spec: object
+
+    @classmethod
+    def of(cls, env: gymnasium.Env) -> "SpacesReport":
+        return cls(env.observation_space, env.action_space, records_episodes(env), env.spec)
 
 
 def common_spaces(reports: Sequence[SpacesReport]) -> SpacesReport:
@@ -54,45 +50,54 @@ def common_spaces(reports: Sequence[SpacesReport]) -> SpacesReport:
     return reports[0]._replace(reports_episodes=all(each.reports_episodes for each in reports))
 
 
-class EnvironmentGroup:
-    """The environments of one process. It writes their steps into new arrays or shared memory."""
+class DummyVecEnv(VecEnv):
+    """The fastest choice when a step costs less than a message to another process."""
 
-    def __init__(self, factories: Sequence[Factory], first_index: int = 0) -> None:
+    first_index = 0  # in a worker, where these environments lie in the whole SubprocVecEnv
+
+    def __init__(self, env_fns: Iterable[Factory]) -> None:
         self.envs: list[gymnasium.Env] = []
-        self._first_index = first_index
         with contextlib.ExitStack() as resources:
-            for factory in factories:
+            for factory in env_fns:
                 self.envs.append(as_gymnasium(factory()))
                 resources.callback(self.envs[-1].close)
             if len({id(innermost(env)) for env in self.envs}) < len(self.envs):
                 raise UsageError("A factory returned the same environment twice. Make new ones.")
+            reports = [*map(SpacesReport.of, self.envs)]
+            space, action_space, self.reports_episodes, self.spec = common_spaces(reports)
             self._resources = resources.pop_all()
-        self.reset_infos: list[Info] = [{} for _ in self.envs]
-        self._space = self.envs[0].observation_space
-        self._fit = validation.fitter(self._space)
+        super().__init__(len(self.envs), space, action_space)
+        self._fit = validation.fitter(space)
         self._are_checked = all("ScoreMonitor" in class_names(env) for env in self.envs)
         self._mask_methods = [_mask_method(env) for env in self.envs]
-        self._put: Callable[..., None] = (
-            partial(put_in_batch, self._space) if is_nested(self._space) else np.ndarray.__setitem__
-        )
+        self._actions: Tree = None
+        self._allocate: Callable[[], Tree] = partial(_empty_batch, space, self.num_envs)
+        self._put: Callable[..., None] = partial(put_in_batch, space)
+        if space.shape is not None:  # the same for a single array, but faster
+            self._allocate = partial(np.empty, (self.num_envs, *space.shape), space.dtype)
+            self._put = np.ndarray.__setitem__
 
-    def describe(self) -> list[SpacesReport]:
-        """A report on each environment."""
-        return [
-            SpacesReport(env.observation_space, env.action_space, records_episodes(env), env.spec) for env in self.envs
-        ]
-
-    def reset(self, seed: int | None, observations: Tree) -> None:
-        """Reset all, each with `seed` plus its index in the whole VecEnv."""
+    def reset(self) -> Tree:
         self.envs[:] = map(as_gymnasium, self.envs)  # seed() may have turned one to gym's API
-        for index in range(len(self.envs)):
-            position = self._first_index + index
-            with validation.in_environment(position):
-                first = self._reset_one(index, None if seed is None else seed + position)
+        observations, seed, self._actions = self._allocate(), self._take_seed(), None
+        for index in range(self.num_envs):
+            with validation.in_environment(self.first_index + index):
+                first = self._reset_one(index, None if seed is None else seed + index)
             self._put(observations, index, first)
+        return observations
 
-    def step(self, actions: Tree, observations: Tree, rewards: np.ndarray, dones: np.ndarray) -> list[Info]:
-        """Step all, fill in the three batches, and reset the environments whose episodes end."""
+    def step_async(self, actions: Tree) -> None:
+        self._actions = split_actions(self.action_space, actions, self.num_envs)
+
+    def step_wait(self) -> validation.StepResult:
+        actions, self._actions = self._actions, None
+        if actions is None:
+            raise NotSteppingError
+        observations, rewards, dones = self._allocate(), np.empty(self.num_envs), np.empty(self.num_envs, bool)
+        return observations, rewards, dones, self.step_into(actions, observations, rewards, dones)
+
+    def step_into(self, actions: Tree, observations: Tree, rewards: np.ndarray, dones: np.ndarray) -> list[Info]:
+        """Step and fill in the three batches, which in a worker are shared memory."""
         infos = []
         for index, env in enumerate(self.envs):
             try:
@@ -109,18 +114,16 @@ class EnvironmentGroup:
                     info["TimeLimit.truncated"] = not terminated
                 self._put(observations, index, self._reset_one(index) if done else self._fit(observation))
             except validation.EnvironmentOutputError as error:
-                error.index = self._first_index + index
+                error.index = self.first_index + index
                 raise
             infos.append(info)
         return infos
 
-    def render(self) -> list[np.ndarray | None]:
-        """What each environment draws."""
+    def get_images(self) -> list[np.ndarray | None]:
         return [_frame(env) if env.render_mode else None for env in self.envs]
 
-    def close(self) -> None:
-        """Close all, even if one of them fails to."""
-        self._resources.close()
+    def close_extras(self) -> None:
+        self._resources.close()  # all of them, even if one fails to close
 
     def _reset_one(self, index: int, seed: int | None = None) -> Tree:
         env = self.envs[index]
@@ -134,6 +137,10 @@ class EnvironmentGroup:
         if action_masks := self._mask_methods[index]:
             info["action_mask"] = own_mask(action_masks())
         return info
+
+
+def _empty_batch(space: gymnasium.Space, count: int) -> Tree:
+    return map_leaves(lambda leaf: np.empty((count, *leaf.shape), leaf.dtype), space)
 
 
 def own_mask(mask: Any) -> Any:
@@ -152,47 +159,3 @@ def _frame(env: gymnasium.Env) -> Any:
 
 def _mask_method(env: gymnasium.Env) -> Callable[[], object] | None:
     return next(filter(callable, (getattr(layer, "action_masks", None) for layer in layers(env))), None)
-
-
-class DummyVecEnv(VecEnv):
-    """The fastest choice when a step costs less than a message to another process."""
-
-    def __init__(self, env_fns: Iterable[Factory]) -> None:
-        self._group = EnvironmentGroup(list(env_fns))
-        self.envs = self._group.envs
-        try:
-            space, action_space, self.reports_episodes, self.spec = common_spaces(self._group.describe())
-        except UsageError:
-            self._group.close()
-            raise
-        super().__init__(len(self.envs), space, action_space)
-        self.reset_infos = self._group.reset_infos
-        self._actions: Tree = None
-        self._allocate = partial(self._empty_batch, space)
-        if space.shape is not None:  # the same, but faster
-            self._allocate = partial(np.empty, (self.num_envs, *space.shape), space.dtype)
-
-    def _empty_batch(self, space: gymnasium.Space) -> Tree:
-        return map_leaves(lambda leaf: np.empty((self.num_envs, *leaf.shape), leaf.dtype), space)
-
-    def reset(self) -> Tree:
-        observations = self._allocate()
-        self._actions = None
-        self._group.reset(self._take_seed(), observations)
-        return observations
-
-    def step_async(self, actions: Tree) -> None:
-        self._actions = split_actions(self.action_space, actions, self.num_envs)
-
-    def step_wait(self) -> StepResult:
-        actions, self._actions = self._actions, None
-        if actions is None:
-            raise NotSteppingError
-        observations, rewards, dones = self._allocate(), np.empty(self.num_envs), np.empty(self.num_envs, bool)
-        return observations, rewards, dones, self._group.step(actions, observations, rewards, dones)
-
-    def get_images(self) -> list[np.ndarray | None]:
-        return self._group.render()
-
-    def close_extras(self) -> None:
-        self._group.close()

@@ -20,7 +20,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from multiprocessing.connection import Connection
-from typing import IO, Any, NamedTuple, NoReturn
+from typing import IO, Any, NamedTuple
 
 import cloudpickle
 import gymnasium
@@ -30,26 +30,24 @@ from numpy.typing import DTypeLike
 
 from baselines.common import _guardians as guardians
 from baselines.common._machine import clear_mpi_env_vars
-from baselines.common._old_names import OWN_COMMANDS, not_provided
 from baselines.common._random_streams import seed_global_streams
 from baselines.common._signals import leave_signals_to_the_parent
-from baselines.common._validation import EnvironmentOutputError, kept
+from baselines.common._validation import EnvironmentOutputError, Info, StepResult, kept
 from baselines.common.errors import RunError, UsageError
 from baselines.common.math_util import Tree
-from baselines.common.vec_env.dummy_vec_env import EnvironmentGroup, Factory, SpacesReport, common_spaces
+from baselines.common.vec_env.dummy_vec_env import DummyVecEnv, Factory, SpacesReport, common_spaces
 from baselines.common.vec_env.vec_env import (
     AlreadySteppingError,
     CloudpickleWrapper,
     MissingAttributeError,
     NotSteppingError,
-    StepResult,
     VecEnv,
     Visitor,
     map_leaves,
+    put_in_batch,
     split_actions,
     take_from_batch,
 )
-from baselines.common.wrappers import Info
 
 __all__ = ["CloudpickleWrapper", "SubprocVecEnv", "VecEnv"]
 
@@ -64,7 +62,6 @@ sys.path[:], sys.argv[:] = {path!r}, {argv!r}
 from baselines.common.vec_env.subproc_vec_env import serve
 serve(*{arguments!r})
 """
-_CONTEXTS = ("spawn", "forkserver", "fork")
 
 
 class _Failure(NamedTuple):
@@ -73,7 +70,7 @@ class _Failure(NamedTuple):
     error: Exception | str
 
 
-class SharedStep:
+class _SharedStep:
     """One step's arrays for all environments, in a nameless file that goes with its last user."""
 
     def __init__(self, descriptor: int, space: gymnasium.Space, count: int) -> None:
@@ -90,7 +87,7 @@ class SharedStep:
         return np.ndarray((self._count, *shape), dtype, mmap.mmap(self._descriptor, self._size), offset)
 
 
-def export_registry() -> list[bytes]:
+def _export_registry() -> list[bytes]:
     """Pickle Gymnasium's ids, since a worker would lack those that the main script registered."""
     specs = []
     for spec in gymnasium.registry.values():
@@ -116,44 +113,43 @@ def _import_registry(specs: list[bytes]) -> None:
             gymnasium.registry[spec.id] = spec
 
 
-def _portable(spec: object) -> EnvSpec | None:
-    """Leave out the arguments, which may hold objects that cannot leave this process."""
-    return replace(spec, kwargs={}, additional_wrappers=()) if isinstance(spec, EnvSpec) else None
-
-
-class _Commands:
-    """A message (name, arguments) calls the method of that name, and its result is the reply."""
+class _Worker:
+    """The worker's side. A message (name, arguments) calls that method, and gets its result."""
 
     def __init__(self, memory: int, inherited: Sequence[Factory], resources: contextlib.ExitStack) -> None:
         self._memory, self._inherited, self._resources = memory, inherited, resources
 
-    def build(self, first_index: int, factories: bytes | None, registry: list[bytes]) -> list[SpacesReport]:
+    def build(self, rows: slice, factories: bytes | None, registry: list[bytes]) -> list[SpacesReport]:
         _import_registry(registry)
-        self._group = EnvironmentGroup(self._inherited if factories is None else pickle.loads(factories), first_index)
-        self._resources.callback(self._group.close)
-        self._rows = slice(first_index, first_index + len(self._group.envs))
-        return [description._replace(spec=_portable(description.spec)) for description in self._group.describe()]
+        venv = DummyVecEnv(self._inherited if factories is None else pickle.loads(factories))
+        self._venv, self._rows, venv.first_index = self._resources.enter_context(venv), rows, rows.start
+        # A spec's arguments may hold objects that cannot leave this process.
+        spec = replace(venv.spec, kwargs={}, additional_wrappers=()) if isinstance(venv.spec, EnvSpec) else None
+        return [SpacesReport.of(env)._replace(spec=spec) for env in venv.envs]
 
     def attach(self, space: gymnasium.Space, count: int) -> None:
-        shared = SharedStep(self._memory, space, count)
+        shared = _SharedStep(self._memory, space, count)
         self._observations = take_from_batch(space, shared.observations, self._rows)
         self._rewards, self._dones = shared.rewards[self._rows], shared.dones[self._rows]
 
     def reset(self, seed: int | None) -> list[Info]:
+        venv = self._venv
         if seed is not None:
-            seed_global_streams(seed + self._rows.start)
-        self._group.reset(seed, self._observations)
-        return self._group.reset_infos
+            seed_global_streams(seed + venv.first_index)
+            venv.seed(seed + venv.first_index)
+        put_in_batch(venv.observation_space, self._observations, slice(None), venv.reset())
+        return venv.reset_infos
 
     def step(self, actions: Tree) -> list[tuple[Info, Info | None]]:
-        infos = self._group.step(actions, self._observations, self._rewards, self._dones)
-        return [(info, self._group.reset_infos[i] if self._dones[i] else None) for i, info in enumerate(infos)]
+        venv, dones = self._venv, self._dones
+        infos = venv.step_into(actions, self._observations, self._rewards, dones)
+        return [(info, venv.reset_infos[i] if dones[i] else None) for i, info in enumerate(infos)]
 
     def visit(self, visitor: Visitor, index: int) -> list[object]:
-        return [visitor(self._group.envs[index - self._rows.start])]
+        return [visitor(self._venv.envs[index - self._rows.start])]
 
     def render(self) -> list[np.ndarray | None]:
-        return self._group.render()
+        return self._venv.get_images()
 
 
 def serve(channel: int, memory: int, inherited: Sequence[Factory] = ()) -> None:
@@ -166,15 +162,15 @@ def serve(channel: int, memory: int, inherited: Sequence[Factory] = ()) -> None:
     for descriptor in (channel, memory):
         os.set_inheritable(descriptor, False)
     with Connection(channel) as remote, contextlib.ExitStack() as resources, contextlib.suppress(EOFError, OSError):
-        commands = _Commands(memory, inherited, resources)
+        worker = _Worker(memory, inherited, resources)
         while True:
-            remote.send_bytes(_answer(commands, remote.recv_bytes()))
+            remote.send_bytes(_answer(worker, remote.recv_bytes()))
 
 
-def _answer(commands: _Commands, message: bytes) -> bytes:
+def _answer(worker: _Worker, message: bytes) -> bytes:
     try:
         name, arguments = pickle.loads(message)
-        return cloudpickle.dumps(getattr(commands, name)(*arguments))
+        return cloudpickle.dumps(getattr(worker, name)(*arguments))
     except (EnvironmentOutputError, MissingAttributeError) as error:
         return pickle.dumps(_Failure(error))
     except UsageError as error:
@@ -183,7 +179,7 @@ def _answer(commands: _Commands, message: bytes) -> bytes:
         return pickle.dumps(_Failure(traceback.format_exc().rstrip()))
 
 
-class WorkerProcess:
+class _WorkerProcess:
     """The parent's handle on the worker that steps the environments in `rows`."""
 
     def __init__(self, index: int, rows: range, memory: int, inherited: Sequence[Factory] | None) -> None:
@@ -211,7 +207,7 @@ class WorkerProcess:
         self._poller.register(self.remote, select.POLLIN)
 
     def send(self, name: str, *arguments: object) -> None:
-        """Have the worker call a method of its `_Commands`."""
+        """Have the worker call a method of its `_Worker`."""
         message = cloudpickle.dumps((name, arguments))
         with contextlib.suppress(OSError):  # receive() explains a dead worker
             self.remote.send_bytes(message)
@@ -225,7 +221,10 @@ class WorkerProcess:
                     raise EOFError
             reply = self.remote.recv()
         except (EOFError, OSError):
-            raise RunError(f"{self._name} {_describe_exit(self._exit_code(_CLOSE_SECONDS))}.") from None
+            code = self._exit_code(_CLOSE_SECONDS)
+            fate = "stopped answering" if code is None else f"died with exit code {code}"
+            cause = f" ({signal.strsignal(-code)})" if code and code < 0 else ""
+            raise RunError(f"{self._name} {fate}{cause}.") from None
         if not isinstance(reply, _Failure):
             return reply
         raise RunError(f"{self._name} failed:\n{reply.error}") if isinstance(reply.error, str) else reply.error
@@ -256,7 +255,7 @@ class WorkerProcess:
         return self._process.exitcode
 
 
-def stop_workers(workers: list[WorkerProcess], helpers: list[subprocess.Popen[bytes]], owner: int) -> None:
+def _stop_workers(workers: list[_WorkerProcess], helpers: list[subprocess.Popen[bytes]], owner: int) -> None:
     """Let the workers close their environments, kill those that hang, and end the `helpers`."""
     if os.getpid() != owner:  # a forked copy of the VecEnv is being collected
         return
@@ -275,12 +274,6 @@ def _serve_forked(parent_end: Connection, channel: int, memory: int, factories: 
     serve(os.dup(channel), memory, factories)
 
 
-def _describe_exit(code: int | None) -> str:
-    if code is None:
-        return "stopped answering"
-    return f"died with exit code {code}" + (f" ({signal.strsignal(-code)})" if code < 0 else "")
-
-
 class SubprocVecEnv(VecEnv):
     """Gives the same results as DummyVecEnv, with `in_series` environments in each worker.
 
@@ -293,35 +286,35 @@ class SubprocVecEnv(VecEnv):
     def __init__(
         self, env_fns: Iterable[Factory], spaces: object = None, context: str = "spawn", in_series: int = 1
     ) -> None:
-        if context not in _CONTEXTS:
-            raise UsageError(f"context is one of {', '.join(_CONTEXTS)}, not {context!r}.")
+        if context not in ("spawn", "forkserver", "fork"):
+            raise UsageError(f"context is spawn, forkserver or fork, not {context!r}.")
         self.in_series = in_series
         self.waiting = False
-        self._workers: list[WorkerProcess] = []
+        self._workers: list[_WorkerProcess] = []
         self._helpers: list[subprocess.Popen[bytes]] = []
-        self._stop = weakref.finalize(self, stop_workers, self._workers, self._helpers, os.getpid())
+        self._stop = weakref.finalize(self, _stop_workers, self._workers, self._helpers, os.getpid())
         try:
             with _nameless_file() as memory:
                 self._start(list(env_fns), memory.fileno(), fork=context == "fork")
         except BaseException:
             self.close()
             raise
-        self.remotes = [_NoChannel() for _ in self._workers]
+        self.remotes = [None] * len(self._workers)  # old programs count the workers by it
 
     def _start(self, factories: list[Factory], memory: int, fork: bool) -> None:
         count = len(factories)
         for index, start in enumerate(range(0, count, self.in_series)):
             rows = range(start, min(start + self.in_series, count))
-            self._workers.append(WorkerProcess(index, rows, memory, factories[start : rows.stop] if fork else None))
+            self._workers.append(_WorkerProcess(index, rows, memory, factories[start : rows.stop] if fork else None))
         # A stuck worker never sees its channel close, so another process ends it if this one dies.
         self._helpers.append(guardians.start("outlive_parent", *(worker.pid for worker in self._workers)))
-        registry = [] if fork else export_registry()
+        registry = [] if fork else _export_registry()
         for worker in self._workers:
             pickled = None if fork else cloudpickle.dumps(factories[worker.rows])
-            worker.send("build", worker.rows.start, pickled, registry)
+            worker.send("build", worker.rows, pickled, registry)
         space, action_space, self.reports_episodes, self.spec = common_spaces(self._gather())
         super().__init__(count, space, action_space)
-        self._shared = SharedStep(memory, space, count)
+        self._shared = _SharedStep(memory, space, count)
         self._ask("attach", space, count)
 
     def reset(self) -> Tree:
@@ -388,15 +381,6 @@ class SubprocVecEnv(VecEnv):
             # Unread replies would be taken for the answers to later commands.
             self.close()
             raise
-
-
-class _NoChannel:
-    """An entry of `remotes`. Our workers do not understand the original's commands."""
-
-    def send(self, *message: object) -> NoReturn:
-        raise UsageError(not_provided("channel to each worker", OWN_COMMANDS))
-
-    recv = send
 
 
 def _nameless_file() -> IO[bytes]:

@@ -15,32 +15,17 @@ import optree
 from gymnasium import Space, spaces
 from gymnasium.vector import VectorEnv
 
-from baselines.common._machine import clear_mpi_env_vars
+from baselines.common._machine import clear_mpi_env_vars  # noqa: F401  (the original has it here)
 from baselines.common._validation import StepResult, checked_batch
 from baselines.common.errors import UsageError, UsageTypeError
 from baselines.common.math_util import Tree, tile_images
 from baselines.common.wrappers import Info, as_gymnasium_space, keeping_its_kind, layers, records_episodes
-
-__all__ = [
-    "AlreadySteppingError",
-    "CloudpickleWrapper",
-    "NotSteppingError",
-    "VecEnv",
-    "VecEnvObservationWrapper",
-    "VecEnvWrapper",
-    "clear_mpi_env_vars",
-]
 
 Index = int | slice | np.ndarray
 Indices: TypeAlias = int | Iterable[int] | None
 
 _ABSENT = object()
 _LIBRARIES = ("baselines.common.", "gymnasium.wrappers.")
-
-
-def is_nested(space: Space) -> bool:
-    """Whether the space has parts."""
-    return isinstance(space, spaces.Dict | spaces.Tuple)
 
 
 def map_leaves(function: Callable[..., object], space: Space, *values: Tree) -> Tree:
@@ -69,7 +54,7 @@ def split_actions(space: Space, actions: Tree, count: int) -> Tree:
     """A sequence of one action for each environment, from such a sequence or from a batch."""
     if type(actions) is np.ndarray and actions.ndim and len(actions) == count:
         return actions
-    if isinstance(actions, dict | tuple) and is_nested(space):
+    if isinstance(actions, dict | tuple) and isinstance(space, spaces.Dict | spaces.Tuple):
         return [take_from_batch(space, actions, index) for index in range(count)]
     if isinstance(actions, Sized) and np.iterable(actions) and len(actions) == count:
         return actions
@@ -109,12 +94,12 @@ class Visitor(NamedTuple):
             return env  # reset, for one, must pass through every layer
         chain = list(layers(env))
         core = getattr(env, "unwrapped", env)
-        if _is_a_librarys(core):  # an adapter of an old environment, or of a team
+        if _is_library_class(core):  # an adapter of an old environment, or of a team
             inner = vars(core).get("team", vars(core).get("env", core))
             core = getattr(inner, "unwrapped", inner)
             chain += [*layers(inner), core]
         holders = (layer for layer in chain if _defines(layer, self.name))
-        return min(holders, key=_is_a_librarys, default=core)
+        return min(holders, key=_is_library_class, default=core)
 
 
 def _defines(layer: object, name: str) -> bool:
@@ -122,7 +107,7 @@ def _defines(layer: object, name: str) -> bool:
     return inspect.getattr_static(layer, name, _ABSENT) is not _ABSENT
 
 
-def _is_a_librarys(layer: object) -> bool:
+def _is_library_class(layer: object) -> bool:
     return type(layer).__module__.startswith(_LIBRARIES)
 
 

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -34,10 +34,12 @@ def has_display() -> bool:
 
 
 def choose_backend() -> None:
-    """Without a display, have MuJoCo draw with EGL. Call it before workers start."""
+    """Without a display, have MuJoCo and pygame draw off screen. Workers inherit the choice."""
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     if not has_display():
         os.environ.setdefault("MUJOCO_GL", "egl")
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+        os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 
 
 @functools.cache
@@ -120,12 +122,6 @@ class VideoFile:
             stream.height, stream.width = (2 * max(1, round(side * scale / 2)) for side in (height, width))
             stream.pix_fmt = "yuv420p"
             self._resources, self._stream = resources.pop_all(), stream
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
 
 class VecVideoRecorder(VecEnvWrapper):

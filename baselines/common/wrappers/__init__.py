@@ -52,7 +52,6 @@ from baselines.common.wrappers._episodes import (
     Episode,
     EpisodeCounter,
     Monitor,
-    RunningEpisode,
     StepTotals,
     checked_columns,
     keyword_names,
@@ -70,6 +69,8 @@ __all__ = [
     "Wrapper",
     "raw_reward",
 ]
+
+RunningEpisode = Episode
 
 # Classes go by name, to cover Gymnasium's, gym's and the copies that many projects keep.
 _BASES = {"Wrapper", "VectorWrapper", "VecEnvWrapper"}

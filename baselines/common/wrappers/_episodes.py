@@ -15,15 +15,18 @@ from baselines.common.wrappers._base import Environment, Info, Reset, Step, Wrap
 
 
 @dataclasses.dataclass(slots=True)
-class RunningEpisode:
-    """The sums of an episode so far. Everything that keeps a score keeps it in one of these."""
+class Episode:
+    """An episode with its raw score, finished or so far. On Atari it is a whole game."""
 
-    score: float = 0.0  # raw
+    score: float = 0.0
     length: int = 0
-    # An `EpisodeCounter` also fills in these fields of `Episode`.
-    extras: dict[str, float | str] = dataclasses.field(default_factory=dict)
-    cost: float = 0.0
-    discounted: tuple[float, float] = (0.0, 0.0)
+    env_index: int = 0
+    step: int = 0  # how many steps each environment had taken when it ended
+    time: float = 0.0  # when it ended
+    extras: dict[str, Any] = dataclasses.field(default_factory=dict)  # the info_keywords
+    cost: float = 0.0  # the sum of info["cost"]
+    discounted: tuple[float, float] = (0.0, 0.0)  # reward and cost, if discounts were given
+    labels: Mapping[str, bool] = dataclasses.field(default_factory=dict)  # kinds logged apart
 
     def add(self, reward: SupportsFloat, info: Info) -> float:
         """Count one step, and return its raw reward."""
@@ -36,21 +39,6 @@ class RunningEpisode:
         """Keep the last step's `is_success`, whether the episode ended there or was cut."""
         if (success := as_number(last_info.get("is_success"))) is not None:
             self.extras.setdefault("is_success", success)
-
-
-@dataclasses.dataclass(frozen=True)
-class Episode:
-    """A finished episode, with its raw score. On Atari it is a whole game."""
-
-    score: float
-    length: int
-    env_index: int
-    step: int  # how many steps each environment had taken when it ended
-    time: float
-    extras: dict[str, Any]  # the info_keywords
-    cost: float = 0.0  # the sum of info["cost"]
-    discounted: tuple[float, float] = (0.0, 0.0)  # reward and cost, if discounts were given
-    labels: Mapping[str, bool] = dataclasses.field(default_factory=dict)  # for each kind reported apart: is it one?
 
 
 class StepTotals(NamedTuple):
@@ -116,7 +104,7 @@ class EpisodeCounter:
 
     def restart(self) -> None:
         """Forget the episodes in progress."""
-        self.running = [RunningEpisode() for _ in range(self._num_envs)]
+        self.running = [Episode() for _ in range(self._num_envs)]
 
     def add(self, step: int, rewards: Any, dones: Any, infos: Sequence[Info]) -> None:
         """Count step number `step` of every environment. Rewards and dones are lists or arrays."""
@@ -148,7 +136,7 @@ class EpisodeCounter:
         self._steps, self._reward, self._cost = 0, 0.0, 0.0
         return totals
 
-    def _note_cost(self, episode: RunningEpisode, reward: float, cost: float | None) -> None:
+    def _note_cost(self, episode: Episode, reward: float, cost: float | None) -> None:
         self._has_costs |= cost is not None
         cost = cost or 0.0
         self._cost += cost
@@ -158,7 +146,7 @@ class EpisodeCounter:
             gamma, cost_gamma = self._discounts
             episode.discounted = rewards + gamma**age * reward, costs + cost_gamma**age * cost
 
-    def _note_keywords(self, episode: RunningEpisode, info: Info) -> None:
+    def _note_keywords(self, episode: Episode, info: Info) -> None:
         for name in self._names:
             if name not in info or (name == "episode" and has_report(info)):
                 continue
@@ -171,13 +159,12 @@ class EpisodeCounter:
                 episode.extras[name] = float(episode.extras.get(name, 0.0)) + number
 
     def _finish(self, index: int, step: int, info: Info) -> None:
-        ended, self.running[index] = self.running[index], RunningEpisode()
+        ended, self.running[index] = self.running[index], Episode()
         ended.note_success(info)
         for agent, (own_score, own_length) in info.get(AGENT_SCORES, {}).items():
             ended.extras |= {f"{agent}/r": own_score, f"{agent}/l": own_length}
-        self.finished.append(
-            Episode(ended.score, ended.length, index, step, time.time(), ended.extras, ended.cost, ended.discounted)
-        )
+        ended.env_index, ended.step, ended.time = index, step, time.time()
+        self.finished.append(ended)
 
 
 class Monitor(Wrapper):
@@ -211,7 +198,7 @@ class Monitor(Wrapper):
         self.episode_rewards: list[float] = []
         self.episode_lengths: list[int] = []
         self.episode_times: list[float] = []
-        self._episode = RunningEpisode()
+        self._episode = Episode()
         self._between_lives = False
         self._reset_values: Info = {}
 
@@ -224,7 +211,7 @@ class Monitor(Wrapper):
                 raise UsageError(f"Monitor records {name!r}, so pass it to reset() or its options.")
             self._reset_values[name] = kept(given[name])
         if not self._between_lives or options.get("seed") is not None:
-            self._episode = RunningEpisode()
+            self._episode = Episode()
         self.needs_reset = self._between_lives = False
         return super()._reset(**options)
 
@@ -241,7 +228,7 @@ class Monitor(Wrapper):
                 info = {**info, "episode": self._record(self._episode, info)}
         return observation, reward, terminated, truncated, info
 
-    def _record(self, ended: RunningEpisode, info: Info) -> Info:
+    def _record(self, ended: Episode, info: Info) -> Info:
         seconds = time.time() - self.tstart
         self.episode_rewards.append(ended.score)
         self.episode_lengths.append(ended.length)

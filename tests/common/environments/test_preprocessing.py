@@ -122,7 +122,7 @@ def test_without_its_switches_a_game_is_the_bare_emulator():
         assert np.array_equal(info.get("terminal_observation", ours), observation)
         score += reward
     assert info["episode"]["r"] == score > 100
-    note = "Atari: no no-ops, 5 frames a step, RAM, an episode for each game, no FIRE on reset, raw rewards"
+    note = "Atari: noop_max=0, frame_skip=5, episodic_life=False, fire_reset=False, clip_rewards=False"
     assert note in environment.notes
 
 

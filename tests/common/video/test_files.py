@@ -1,3 +1,5 @@
+from contextlib import closing
+
 import numpy as np
 
 from baselines.common.vec_env.vec_video_recorder import VideoFile
@@ -6,7 +8,7 @@ from tests.support.filming import read_video
 
 def test_colours_survive_and_the_file_appears_when_closed(tmp_path):
     colours = np.uint8([[250, 10, 10], [10, 250, 10], [10, 10, 250]])
-    with VideoFile(path := tmp_path / "a.mp4", 30) as video:
+    with closing(VideoFile(path := tmp_path / "a.mp4", 30)) as video:
         for colour in colours:
             video.add(np.broadcast_to(colour, (9, 16, 3)))
         assert not path.exists()
@@ -15,6 +17,6 @@ def test_colours_survive_and_the_file_appears_when_closed(tmp_path):
 
 
 def test_a_huge_frame_is_scaled_down(tmp_path):
-    with VideoFile(tmp_path / "a.mp4", 30) as video:
+    with closing(VideoFile(tmp_path / "a.mp4", 30)) as video:
         video.add(np.zeros((64, 4096, 3), np.uint8))
     assert read_video(tmp_path / "a.mp4")[0].shape == (1, 32, 2048, 3)
