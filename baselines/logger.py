@@ -12,9 +12,9 @@ from contextlib import ContextDecorator, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from baselines.common import logger as _logger
-from baselines.common._machine import launcher_rank as get_rank_without_mpi_import
+from baselines.common._machine import launcher_rank
 from baselines.common._old_names import tf1_began_here
-from baselines.common.logger import (
+from baselines.common.logger import (  # noqa: F401
     DEBUG,
     DISABLED,
     ERROR,
@@ -42,50 +42,6 @@ if TYPE_CHECKING:
     from mpi4py.MPI import Comm
     from numpy.typing import ArrayLike
     from PIL.Image import Image
-
-__all__ = [
-    "DEBUG",
-    "DISABLED",
-    "ERROR",
-    "INFO",
-    "WARN",
-    "CSVOutputFormat",
-    "HumanOutputFormat",
-    "JSONOutputFormat",
-    "KVWriter",
-    "LogWarning",
-    "Logger",
-    "ProfileKV",
-    "SeqWriter",
-    "TensorBoardOutputFormat",
-    "configure",
-    "debug",
-    "dump_tabular",
-    "dumpkvs",
-    "error",
-    "get_current",
-    "get_dir",
-    "get_rank_without_mpi_import",
-    "getkvs",
-    "info",
-    "log",
-    "log_image",
-    "logkv",
-    "logkv_mean",
-    "logkvs",
-    "make_output_format",
-    "profile",
-    "profile_kv",
-    "read_csv",
-    "read_json",
-    "read_tb",
-    "record_tabular",
-    "reset",
-    "scoped_configure",
-    "set_comm",
-    "set_level",
-    "warn",
-]
 
 
 def logkv(key: str, val: object) -> None:
@@ -119,7 +75,7 @@ def log(*args: object, level: int = INFO) -> None:
 
 
 def log_image(name: str, image: "Image | ArrayLike") -> None:
-    """Record a uint8 array or a Pillow image in TensorBoard and Weights & Biases, where they are on."""
+    """Record a uint8 array or a Pillow image in TensorBoard and Weights & Biases."""
     get_current().log_image(name, image)
 
 
@@ -154,9 +110,9 @@ def set_comm(comm: "Comm | None") -> None:
 
 
 def get_current() -> Logger:
-    """Return the current logger. Until one is configured, that prints on rank 0 and writes no files.
+    """Return the current logger. The unconfigured one prints on rank 0 and writes no files.
 
-    Under `baselines.tf1` the first use configures one, as in the original, since old scripts count on its folder.
+    Under `baselines.tf1` the first use configures one, since old scripts count on its folder.
     """
     if tf1_began_here() and configured() is None:
         configure()
@@ -170,7 +126,7 @@ def get_dir() -> str | None:
 
 @contextmanager
 def profile_kv(scopename: str) -> Iterator[None]:
-    """Add the seconds spent in a block, or in a decorated function, to the value `wait_<scopename>`."""
+    """Add the seconds spent in a block or a decorated function to `wait_<scopename>`."""
     start = time.perf_counter()
     try:
         yield
@@ -183,6 +139,7 @@ def profile(n: str) -> ContextDecorator:
     return profile_kv(n)
 
 
+get_rank_without_mpi_import = launcher_rank
 ProfileKV = profile_kv
 record_tabular = logkv
 dump_tabular = dumpkvs

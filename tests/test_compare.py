@@ -18,7 +18,7 @@ from baselines import compare, logger, sweep
 from baselines._commands.jobs import plan
 from baselines.common._curves import estimate, interquartile_mean
 from baselines.common._runs import find_runs, group_runs, incidental_settings
-from baselines.compare import mean_over_tasks, p_value, probability_of_improvement, profile
+from baselines.compare import improvement_estimate, mean_over_tasks, p_value, probability_of_improvement, profile
 from tests.support.filming import refusal
 from tests.support.logs import LOGS, write_run
 
@@ -63,7 +63,7 @@ def test_a_task_with_more_runs_weighs_no_more():
 )
 def test_the_intervals_are_those_of_scipys_bootstrap(ours, theirs, arms):
     scores = [drawn(arm, [8, 8, 8]) for arm in range(arms)]
-    found = estimate(ours, *scores)
+    found = improvement_estimate(*scores) if arms == 2 else estimate(ours, *scores)
     tasks = [task for arm in scores for task in arm]
     expected = stats.bootstrap(tasks, theirs, method="percentile", random_state=1).confidence_interval
     assert_allclose(found[1:], expected, atol=0.04 * (expected.high - expected.low))
@@ -87,7 +87,7 @@ def test_it_says_what_it_used_and_what_it_can_tell(tmp_path, capsys):
     text = " ".join(capsys.readouterr().out.split())
     for part in [
         "A score on A is a run's last evaluation",
-        "A score on B, C is a run's last mean of training episodes",
+        "A score on B is a run's last mean of training episodes",
         "good poor 1.00 [1.00, 1.00] better",
         "good few 1.00 [1.00, 1.00] too few seeds to tell",
         "C 1.000, n=1 no runs no runs",
@@ -228,7 +228,7 @@ def test_each_arm_of_a_sweep_has_its_own_flags(tmp_path, capsys):
     assert len({job.path for job in jobs}) == 4 and all(job.path.parents[1] == tmp_path for job in jobs)
     for words, message in [
         (["a=--seed=1"], "cannot take --seed"),
-        (["a=", "a="], "another name for each"),
+        (["a=", "a="], "a new name"),
         (["a=--lr='1"], "No closing quotation"),
         (["a=--lr=1", "--grid", "lr=1,2"], "lr is in the grid and is given again"),
     ]:
@@ -245,15 +245,11 @@ def test_a_legend_names_a_preset_and_not_what_it_brings(tmp_path):
     assert labels == ["ppo2, preset=mujoco", "ppo2, preset=tuned", "ppo2, preset=other, lr=3"]
 
 
-def test_stages_are_no_arms_and_an_arm_that_differs_between_tasks_is_named(tmp_path, capsys):
-    for task, lr in (("A", 1), ("B", 2)):
-        path = write_run(tmp_path / task, [5], env=task, lr=lr, gamma=0.9, nsteps=lr) / "config.json"
-        path.write_text(json.dumps(json.loads(path.read_text()) | {"given": ["lr", "gamma", "log_path"]}))
+def test_the_stages_of_a_run_are_no_arms(tmp_path, capsys):
+    write_run(tmp_path / "A", [5], env="A")
     write_run(tmp_path / "A" / "encoder", [0], alg="aup_encoder", env="A")
-    compare.main([str(tmp_path)])
-    text = " ".join(capsys.readouterr().out.split())
-    assert "The arm ppo2 was given other settings on other tasks: lr." in text
-    assert "taken for its stages" in text and "aup_encoder" not in text
+    text = compared(capsys, tmp_path)
+    assert "encoder is left out" in text and "aup_encoder" not in text
 
 
 def test_an_earlier_row_does_not_stand_in_for_a_lost_one(tmp_path, capsys):

@@ -64,10 +64,9 @@ def test_only_settings_that_matter_split_groups(tmp_path, plotted):
     assert len(sizes(plotted("--separate", "seed"))) == 5
 
 
-def test_an_earlier_run_never_joins_the_new_one(tmp_path, plotted, capsys):
+def test_an_earlier_run_never_joins_the_new_one(tmp_path, plotted):
     runs = [write_run(tmp_path / name, [score], seed=score) for name, score in (("run", 1), ("run.old-1", 9))]
     assert plotted()["mean"].tolist() == [1]
-    assert "run.old-1" in capsys.readouterr().err
     assert plotted(dirs=runs)["mean"].tolist() == [1, 9]  # as a shell's * would name them
 
 

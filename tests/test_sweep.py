@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from baselines import compare, sweep
-from baselines._commands.jobs import Job, plan, run_jobs, share_out
+from baselines._commands.jobs import Job, plan, run_jobs, split_cores
 from baselines.common._secrets import masked_command
 from tests.support import mpi
 from tests.support.logs import write_run
@@ -96,7 +96,7 @@ def test_the_table_has_only_this_sweeps_runs(tmp_path, capsys):
     assert table[["lr", "n", "mean", "min", "max"]].to_numpy().tolist() == [[0.1, 2, 3, 1, 5], [0.2, 2, 4, 2, 6]]
     assert table["std"].tolist() == pytest.approx([8**0.5] * 2)
     assert pandas.read_csv(tmp_path / "curves.csv")["mean"].tolist() == [0, 3, 0, 4]
-    assert "3 ± 2.8284" in capsys.readouterr().out
+    assert "0.1 eprewmean 2 2 3 2.8284 1 5 20 0" in " ".join(capsys.readouterr().out.split())
 
 
 def test_the_table_has_the_numbers_of_compare(tmp_path):
@@ -108,6 +108,27 @@ def test_the_table_has_the_numbers_of_compare(tmp_path):
     compare.main([str(tmp_path), "--out", str(tmp_path / "compared.csv")])
     compared = pandas.read_csv(tmp_path / "compared.csv").query("statistic == 'mean'")["value"]
     assert pandas.read_csv(tmp_path / "summary.csv")["mean"].tolist() == compared.tolist() == [30, 40]
+
+
+def failure_and_table(out, capsys, *words):
+    with pytest.raises(SystemExit, match="1"):
+        sweep.main(["--out", str(out), "--seeds", "0", "1", "--", "--env=CartPole-v1", *words])
+    return capsys.readouterr().err, pandas.read_csv(out / "summary.csv")[["n", "mean"]].to_numpy().tolist()
+
+
+def test_a_run_whose_flag_was_dropped_is_refused_and_shares_no_mean(tmp_path, capsys):
+    for seed, more in enumerate([["--lr=1e-7", "--log_interval=1"], []]):
+        (job,) = plan([], [seed], ["--env=CartPole-v1", *more], tmp_path)
+        write_run(job.path, [10 * seed], command=job.command(), seed=seed, lr=1e-7 if more else 3e-4)
+    message, table = failure_and_table(tmp_path, capsys)
+    assert "seed=0: It was begun with --lr." in message and table == [[1, 10]]
+
+
+def test_runs_that_the_same_flags_gave_other_settings_share_no_mean(tmp_path, capsys):
+    for job, preset in zip(plan([], [0, 1], ["--env=CartPole-v1"], tmp_path), ["none", "general"], strict=True):
+        write_run(job.path, [job.seed], command=job.command(), seed=job.seed, preset=preset, nsteps=len(preset))
+    message, table = failure_and_table(tmp_path, capsys)
+    assert "seed=1: It is ppo2, preset=general" in message and table == [[1, 0]]
 
 
 def test_no_secret_is_written_or_printed(tmp_path, capsys):
@@ -127,7 +148,7 @@ def test_slots_share_the_gpus_out(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
     monkeypatch.setattr(Job, "command", lambda job: ["printenv", "CUDA_VISIBLE_DEVICES"])
     jobs = plan([], [0, 1, 2], [], tmp_path)
-    run_jobs(jobs, 3, lambda job: None, lambda job, reason: None)
+    run_jobs(jobs, 3, lambda job, reason: None)
     assert [(job.path / "output.txt").read_text() for job in jobs] == ["3\n", "5\n", "3\n"]
 
 
@@ -156,8 +177,8 @@ def test_values_stay_whole_and_inside_the_folder(tmp_path):
 
 
 def test_cores_are_shared_only_when_there_are_too_few():
-    assert share_out([0, 2, 4, 6, 8], 2) == [[0, 2], [4, 6]]
-    assert share_out([0, 1], 3) == [[0], [1], [0]]
+    assert split_cores([0, 2, 4, 6, 8], 2) == [[0, 2], [4, 6]]
+    assert split_cores([0, 1], 3) == [[0], [1], [0]]
 
 
 @pytest.mark.parametrize(
@@ -191,6 +212,7 @@ def test_a_run_that_diverges_is_counted_and_gives_no_mean(tmp_path, capsys):
     (tmp_path / "lab.py").write_text(LAB)
     run = "--alg=random --env=CartPole-v1 --wrappers=lab:spoil --max_iters=3 --plot_curves=False"
     finished = mpi.launch(0, "-m", "baselines.sweep", "--out=out", "--", *run.split(), cwd=tmp_path)
-    assert finished.returncode == 1 and "1 diverged" in finished.stdout
+    (row,) = pandas.read_csv(tmp_path / "out" / "summary.csv").itertuples()
+    assert (finished.returncode, row.diverged) == (1, 1) and pandas.isna(row.mean)
     compare.main([str(tmp_path)])
     assert "1 of 1 diverged" in capsys.readouterr().out

@@ -12,6 +12,7 @@ import pandas
 import pytest
 
 from baselines import tune
+from baselines._commands.jobs import read_flags
 from baselines._commands.study import Study, Task, as_flags, distributions, extremes, sampler
 from baselines.common._checkpoints import write_checkpoint
 from baselines.common._resolution import BUILT_IN, find_algorithm
@@ -166,7 +167,7 @@ def run_study(out, trials, train, space=None):
     """In this process, with `train(job)` in place of a run. It returns why the run failed, if it did."""
     space = space or {"lr": "log:1e-5..1"}
     task = Task({"env": "CartPole-v1", "env_kwargs.api_key": "hunter2"}, space, "eprewmean", False, None)
-    with contextlib.closing(Study(out, task, distributions(find_algorithm("ppo2").Config, space), print)) as study:
+    with contextlib.closing(Study(out, task, distributions(find_algorithm("ppo2").Config, space))) as study:
         for job in study.jobs(trials):
             shutil.rmtree(job.path, ignore_errors=True)
             study.end(job, train(job))
@@ -245,6 +246,13 @@ def test_a_narrow_range_keeps_its_digits_and_a_path_its_dots(tmp_path):
         ("", "--alg=deepq --env=CartPole-v1 --polyak=0.99", "target_network_update_freq"),
     ],
 )
-def test_a_setting_that_other_flags_rule_out_is_not_searched(search, fixed, left_out):
-    task, _ = tune._checked_task(tune._parser().read(["--out=out", *search.split()]), split_flags(fixed.split()))
+def test_a_setting_that_other_flags_rule_out_is_not_searched(tmp_path, search, fixed, left_out):
+    task, _ = tune._checked_task(
+        read_flags(tune._parser(), [f"--out={tmp_path}", *search.split()])[0], split_flags(fixed.split())
+    )
     assert left_out not in task.space and "lr" in task.space
+
+
+def test_a_study_does_not_go_on_under_another_preset(tmp_path, capsys):
+    write_run(tmp_path / "trials" / "0000", [1], preset="none")
+    assert "preset none" in refusal(tune.main, capsys, f"--out={tmp_path}", "--", "--env=FrozenLake-v1")

@@ -1,5 +1,6 @@
-"""The runs of a sweep or a study, each with its flags and its folder, and running them side by side."""
+"""The runs of a sweep or a study, and running them side by side."""
 
+import argparse
 import contextlib
 import hashlib
 import itertools
@@ -8,7 +9,6 @@ import math
 import os
 import re
 import shlex
-import signal
 import subprocess
 import sys
 import time
@@ -17,14 +17,15 @@ from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from baselines.common import _guardians as guardians
+from baselines.common._files import expanded_path, require_writable
 from baselines.common._machine import clear_mpi_env_vars, cpu_quota, usable_cores
 from baselines.common._resolution import find_algorithm, resolve
-from baselines.common._runs import Run
+from baselines.common._runs import EVALUATION, SKIPPED_FOLDER, Run, incidental_settings, matches
 from baselines.common._secrets import MASK, is_secret, masked, masked_command
 from baselines.common._signals import deferring, raise_if_interrupted
 from baselines.common.errors import RunError, UsageError
 from baselines.common.mpi_util import gpu_count
-from baselines.common.settings import flag_words, split_flags, take_text, typed_settings
+from baselines.common.settings import Parser, flag_words, split_flags, take_text, typed_settings
 from baselines.common.settings.config import RunConfig
 from baselines.common.settings.fields import older_spellings, require_within_limit
 from baselines.common.settings.formulas import parse_value
@@ -32,18 +33,17 @@ from baselines.common.settings.formulas import parse_value
 _RESERVED = {
     "log_path": "Each run gets a folder in --out.",
     "resume": "They always resume.",
-    "save_path": "Every run would write the same file. Each has its checkpoints in its own folder.",
+    "save_path": "Each run has its checkpoints in its own folder.",
     "help": "For the flags of a run, see python -m baselines.run --help.",
 }
 _NAME = re.compile(r"[A-Za-z_][\w.-]*")
 _PIECES = re.compile(r"""(?<!\w)(?:"[^"]*"|'[^']*')|.""", re.DOTALL)  # quoted text, or one character
 _LONGEST_NAME = 120
-
-
-Point = tuple[tuple[str, str], ...]  # a name and a value for each axis of the grid, with any secret masked
 OUTPUT = "output.txt"
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 _SECONDS_TO_SAVE = 120
+
+Point = tuple[tuple[str, str], ...]  # a name and a masked value for each axis of the grid
 _Slot: TypeAlias = tuple[list[int], str]  # cores, and a GPU or nothing
 
 
@@ -64,27 +64,61 @@ class Job(NamedTuple):
         """The words that start or resume it."""
         return [sys.executable, "-m", "baselines.run", *flag_words(self.flags), f"--log_path={self.path}"]
 
-    def has_run_as_asked(self) -> bool:
+    def is_finished(self) -> bool:
         """Whether the folder holds a finished run that had these very flags."""
-        return self.has_begun_as_asked() and bool(Run(self.path).finished)
+        return self.has_same_flags() and bool(Run(self.path).finished)
 
-    def has_begun_as_asked(self) -> bool:
+    def has_same_flags(self) -> bool:
         """Whether the folder holds a run that had these very flags."""
+        return self._recorded_flags() == _run_flags(self.command())
+
+    def dropped_flags(self) -> list[str]:
+        """The flags that only the run in the folder has. A resume would keep their values."""
+        spellings, recorded = older_spellings(RunConfig), self._recorded_flags()
+        was, now = ({spellings.get(name, name) for name in each} for each in (recorded, self.flags))
+        harmless = set(incidental_settings(EVALUATION)) - {"preset"}
+        return sorted(name for name in was - now if not matches(name, harmless))
+
+    def _recorded_flags(self) -> dict[str, str | None]:
         try:
-            commands = (Run(self.path).record or {}).get("command", []), self.command()
-            was, now = (split_flags(masked_command(each[each.index("baselines.run") + 1 :])) for each in commands)
+            return _run_flags((Run(self.path).record or {}).get("command", []))
         except ValueError:  # an unreadable record, or another command's
-            return False
-        return was | {"log_path": None} == now | {"log_path": None}  # the sweep may have been moved
+            return {}
+
+
+def _run_flags(command: list[str]) -> dict[str, str | None]:
+    flags = split_flags(masked_command(command[command.index("baselines.run") + 1 :]))
+    return flags | {"log_path": None}  # the sweep may have been moved
+
+
+def read_flags(parser: Parser, argv: Sequence[str] | None) -> tuple[argparse.Namespace, list[str]]:
+    """A command's own flags, with --out and --jobs, and the words after a lone -- for its runs."""
+    parser.add_argument("--out", required=True, metavar="DIR", help="The folder for all results.")
+    parser.add_argument("--jobs", type=count, metavar="N", help="Runs at a time. Default: cores.")
+    words = list(sys.argv[1:] if argv is None else argv)
+    split = words.index("--") if "--" in words else len(words)
+    flags = parser.read(words[:split], "The flags of the runs go after a lone --.")
+    if not flags.out:
+        raise UsageError("--out needs a folder.")
+    flags.out = expanded_path(flags.out, "out")
+    require_writable(str(flags.out / OUTPUT), "--out")
+    return flags, words[split + 1 :]
+
+
+def count(text: str) -> int:
+    """The type of a flag that counts something."""
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be at least 1, not {text}")
+    return int(text)
 
 
 def plan(
     grid_words: Sequence[str], seeds: Sequence[int], run_words: Sequence[str], out: Path, arm_words: Sequence[str] = ()
 ) -> list[Job]:
-    """The runs, seed by seed, so that an unfinished sweep covers the whole grid and a new seed moves no index."""
+    """The runs, seed by seed, so that the grid is covered early and a new seed moves no index."""
     if len(set(seeds)) < len(seeds) or min(seeds) < 0:
-        raise UsageError(f"--seeds must all differ and be at least 0, not {' '.join(map(str, seeds))}.")
-    shared, axes, arms = split_flags(run_words), [read_axis(word, "--grid") for word in grid_words], _arms(arm_words)
+        raise UsageError(f"--seeds must all differ and be at least 0, not {seeds}.")
+    shared, axes, arms = split_flags(run_words), [read_values(word, "--grid") for word in grid_words], _arms(arm_words)
     spellings = older_spellings(RunConfig)
     given = (*(name for name, _ in axes), *shared, *(name for own in arms.values() for name in own))
     names = [spellings.get(name, name) for name in given]
@@ -98,7 +132,7 @@ def plan(
     for seed, (arm, own), point in itertools.product(seeds, arms.items(), points):
         merged = {name: value for name, value in shared.items() if name not in own} | own  # the last wins
         merged |= {name: values[shown] for (name, values), (_, shown) in zip(axes, point, strict=True)}
-        # A whole dict comes before its single entries, which would otherwise be lost under it.
+        # A whole dict must come before its single entries, or it would replace them.
         flags = dict(sorted(merged.items(), key=lambda flag: "." in flag[0])) | {"seed": str(seed), "resume": None}
         point = (("arm", arm), *point) if arm else point
         jobs.append(Job(point, seed, flags, out / _folder(point) / f"seed-{seed}"))
@@ -118,27 +152,26 @@ def _arms(words: Sequence[str]) -> dict[str, dict[str, str | None]]:
     for word in words:
         name, has_flags, text = word.partition("=")
         if not (name.strip() and has_flags) or name in arms:
-            raise UsageError(f'--arm takes NAME="FLAGS", with another name for each arm; not {masked(word)!r}.')
+            raise UsageError(f'--arm takes NAME="FLAGS" with a new name, not {masked(word)!r}.')
         try:
             arms[name] = split_flags(shlex.split(text))
         except ValueError as error:
-            raise UsageError(f"--arm {name}: {str(error).rstrip('.')}.") from None
+            raise UsageError(f"--arm {name}: {error}") from None
     return arms or {"": {}}
 
 
-def read_axis(word: str, flag: str) -> tuple[str, dict[str, str]]:
-    """A setting's name and its values, from NAME=A,B. Each is under the text that stands for it in files and names."""
+def read_values(word: str, flag: str) -> tuple[str, dict[str, str]]:
+    """From NAME=A,B, the name, and each value by its masked text, which files and names show."""
     name, _, text = word.partition("=")
     values = _split_values(text, flag)
     if not _NAME.fullmatch(name) or not all(values):
-        raise UsageError(f"{flag} takes name=value,value with no empty value, as in lr=1,2; not {masked(word)!r}.")
-    seen = set()
+        raise UsageError(f"{flag} takes name=value,value with none empty, not {masked(word)!r}.")
+    seen = []
     for shown in (without_secret(name, value) for value in values):
-        meaning = parse_value(shown)
-        if (key := repr(meaning) if isinstance(meaning, list | tuple | dict) else meaning) in seen:
-            mend = "Secrets are not recorded, so give each to a sweep's --arm." if MASK in shown else "Give it once."
-            raise UsageError(f"{flag} {name} has the value {shown} twice. {mend}")
-        seen.add(key)
+        if (meaning := parse_value(shown)) in seen:
+            hint = " Secrets are masked, so give each to a sweep's --arm." if MASK in shown else ""
+            raise UsageError(f"{flag} {name} has the value {shown} twice.{hint}")
+        seen.append(meaning)
     return name.replace("-", "_"), {without_secret(name, value): value for value in values}
 
 
@@ -157,16 +190,16 @@ def _split_values(text: str, flag: str) -> list[str]:
         else:
             values[-1] += piece
     if depth:
-        raise UsageError(f"The brackets in {masked(text)!r} do not match. Mend that {flag}.")
+        raise UsageError(f"The brackets in {flag} {masked(text)!r} do not match.")
     return [value.strip() for value in values]
 
 
 def _folder(point: Point) -> str:
-    """One harmless name. Where it had to be changed, a digest keeps different values apart."""
+    """A safe folder name. Where it had to be changed, a digest keeps different values apart."""
     pairs = sorted(point)  # so that reordering the grid finds the same runs
     name = ",".join(f"{name}={re.sub(r'[^A-Za-z0-9_.+-]', '_', value)}" for name, value in pairs)
     is_faithful = name == ",".join(map("=".join, pairs)) and len(name) <= _LONGEST_NAME
-    if is_faithful and not re.search(r"(\.old-\d+|-proc\d*)$", name):  # readers pass over such names
+    if is_faithful and not SKIPPED_FOLDER.fullmatch(name):
         return name
     return f"{name[:_LONGEST_NAME]}_{hashlib.sha256(json.dumps(pairs).encode()).hexdigest()[:8]}"
 
@@ -180,8 +213,8 @@ def resolved(run_flags: Mapping[str, str | None]) -> RunConfig:
     return resolve(config_class, settings.pop("network", None), env, settings)
 
 
-def mistake_in(run_flags: Mapping[str, str | None]) -> str | None:
-    """What `baselines.run` would refuse before it builds anything. A --config file is left for it to judge."""
+def usage_error(run_flags: Mapping[str, str | None]) -> str | None:
+    """Why `baselines.run` would refuse these flags, if it would. A --config file is not checked."""
     if "config" in run_flags:
         return None
     try:
@@ -210,8 +243,8 @@ def sweep_cores() -> list[int]:
     return usable_cores()[: cpu_quota()]
 
 
-def share_out(cores: Sequence[int], slots: int) -> list[list[int]]:
-    """The cores of each slot. Shares are equal, since the number of threads can change a run's rounding."""
+def split_cores(cores: Sequence[int], slots: int) -> list[list[int]]:
+    """Equal shares of the cores, since the number of threads can change a run's rounding."""
     each = max(1, len(cores) // slots)
     return [[cores[(slot * each + offset) % len(cores)] for offset in range(each)] for slot in range(slots)]
 
@@ -219,16 +252,15 @@ def share_out(cores: Sequence[int], slots: int) -> list[list[int]]:
 def run_jobs(
     jobs: Iterable[Job],
     slots: int,
-    on_start: Callable[[Job], None],
     on_end: Callable[[Job, str | None], None],
     should_stop: Callable[[Job], bool] = lambda job: False,
 ) -> None:
-    """Run `slots` jobs at a time, and leave none behind. `on_end` gets the reason why a job failed, or None.
+    """Run `slots` jobs at a time, taking each from `jobs` only when it can start.
 
-    A job is taken from `jobs` only when it can start.
+    `on_end` gets the reason why a job failed, or None. No process is left behind.
     """
     gpus = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(gpu_count())))).split(",")
-    free = list(zip(share_out(sweep_cores(), slots), itertools.cycle(gpus)))
+    free = list(zip(split_cores(sweep_cores(), slots), itertools.cycle(gpus)))
     waiting, has_more = iter(jobs), True
     running: list[_Running] = []
     stopped: set[Path] = set()
@@ -239,20 +271,19 @@ def run_jobs(
                     has_more = False
                     break
                 try:
-                    with deferring():  # or a signal could come between starting a process and knowing of it
+                    with deferring():  # or a signal could leave the new process unrecorded
                         running.append(_start(job, free[0]))
                 except OSError as error:
                     on_end(job, f"Cannot start it in {job.path}: {error.strerror}.")
                     continue
                 del free[0]
-                on_start(job)
             time.sleep(0.05)
             for each in running:
                 if each.job.path not in stopped and should_stop(each.job):
                     stopped.add(each.job.path)
                     each.process.terminate()
             for each in [each for each in running if each.process.poll() is not None]:
-                raise_if_interrupted()  # Ctrl-C reaches the runs too, and is no failure of theirs
+                raise_if_interrupted()  # Ctrl-C ends the runs too, and is no failure
                 each.dismiss_guardian()
                 running.remove(each)
                 free.append(each.slot)
@@ -279,7 +310,7 @@ def _start(job: Job, slot: _Slot) -> _Running:
 
 @contextlib.contextmanager
 def _confined_to(cores: list[int]) -> Iterator[None]:
-    """A process started inside inherits these cores, and a run sizes its threads and workers from them."""
+    """A process started inside inherits these cores, and sizes its threads from them."""
     if not hasattr(os, "sched_setaffinity"):
         yield
         return
@@ -293,14 +324,11 @@ def _confined_to(cores: list[int]) -> Iterator[None]:
 
 def _reason(ended: _Running) -> str:
     code, path = ended.process.returncode, ended.job.path / OUTPUT
-    if code < 0:
-        return f"Ended by signal {-code} ({signal.strsignal(-code)}). See {path}"
-    try:
-        with path.open("rb") as output:
-            output.seek(max(ended.output_start, path.stat().st_size - 4000))
-            lines = output.read().decode(errors="replace").strip().splitlines()
-    except OSError:
-        lines = []
+    if code < 0 or not path.exists():
+        return f"Ended by signal {-code}. See {path}" if code < 0 else f"Exit code {code}."
+    with path.open("rb") as output:
+        output.seek(max(ended.output_start, path.stat().st_size - 4000))
+        lines = output.read().decode(errors="replace").strip().splitlines()
     errors = [line.removeprefix("error: ") for line in lines if line.startswith("error: ")]
     return f"{masked((errors or lines or [f'Exit code {code}.'])[-1])} See {path}"
 
@@ -313,12 +341,12 @@ def _stop(running: list[_Running]) -> None:
         for process in processes:
             process.terminate()
         with contextlib.suppress(OSError):  # the terminal may be gone
-            print("Waiting for the runs to save. The same command continues them.", file=sys.stderr, flush=True)
+            print("Waiting for the runs to save. The same command resumes them.", file=sys.stderr)
         deadline = time.monotonic() + _SECONDS_TO_SAVE
         for process in processes:
             process.wait(max(0, deadline - time.monotonic()))
     except subprocess.TimeoutExpired:
-        raise RunError("Some runs did not stop and were killed. They resume from their last checkpoints.") from None
+        raise RunError("Some runs did not stop in time, and were killed.") from None
     finally:
         for each in running:
             each.dismiss_guardian()

@@ -1,4 +1,4 @@
-"""The trials of a study and the space that they search. Any number of processes, on any machines, can share one."""
+"""A study's search space and trials. Any number of processes and machines can share a study."""
 
 import contextlib
 import dataclasses
@@ -7,21 +7,21 @@ import math
 import os
 import time
 import warnings
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from baselines._commands.jobs import Job, mistake_in, read_axis, without_secret
-from baselines.common._files import lock_alone, lock_failure, replacing
+from baselines._commands.jobs import Job, read_values, usage_error, without_secret
+from baselines.common._files import lock_alone, lock_failure
 from baselines.common._runs import DIVERGED, NO_COLUMN, Run, Score, final_score
 from baselines.common.errors import RunError, UsageError
-from baselines.common.logger import as_cell, encode
+from baselines.common.logger import write_csv
 from baselines.common.settings.config import RunConfig
 from baselines.common.settings.fields import alternatives, field_types, older_spellings
 from baselines.common.settings.formulas import parse_value
 
 _FORMS = "Write NAME=LOW..HIGH, NAME=log:LOW..HIGH or NAME=A,B,C."
-OPENING_TRIALS = 10  # before Optuna's model takes over
+STARTUP_TRIALS = 10  # before Optuna's model takes over
 STAGES = 5  # evaluations in a run, unless eval_interval says otherwise
 _SEEDS_APART = 1000
 _FIRST_SEEDS = {"trials": 100_000_000, "finalists": 300_000_000, "fresh": 400_000_000}
@@ -55,7 +55,7 @@ def distributions(config_class: type[RunConfig], space: Mapping[str, str]) -> di
 def choices(name: str, text: str) -> dict[str, str]:
     """Each under the text that a study records for it. A range has none."""
     is_range = ".." in text and "," not in text and "/" not in text  # a path may hold two dots too
-    return {} if is_range else read_axis(f"{name}={text}", "--search")[1]
+    return {} if is_range else read_values(f"{name}={text}", "--search")[1]
 
 
 def extremes(distribution: Any) -> list[object]:
@@ -63,16 +63,16 @@ def extremes(distribution: Any) -> list[object]:
     return list(getattr(distribution, "choices", None) or [distribution.low, distribution.high])
 
 
-def as_flags(values: Mapping[str, object], drawn_from: Mapping[str, Any] | None = None) -> dict[str, str]:
+def as_flags(values: Mapping[str, object], ranges: Mapping[str, Any] | None = None) -> dict[str, str]:
     """Numbers from a range are rounded, so that a table shows the very values that were tried."""
     return {
-        name: _rounded(value, drawn_from[name]) if drawn_from and isinstance(value, float) else str(value)
+        name: _rounded(value, ranges[name]) if ranges and isinstance(value, float) else str(value)
         for name, value in values.items()
     }
 
 
 def _rounded(value: float, distribution: Any) -> str:
-    """To four digits, or to as many as it takes to leave a hundred values in the range, and to stay inside it."""
+    """To four digits, or to enough to stay inside the range and leave it a hundred values."""
     low, high = distribution.low, distribution.high
     fewest = max(4, 2 + math.ceil(math.log10(max(-low, high) / (high - low))))
     texts = (f"{value:.{digits}g}" for digits in range(fewest, 17))
@@ -87,7 +87,7 @@ def _distribution(name: str, text: str, annotation: object) -> Any:
     is_logarithmic = text.startswith("log:")
     ends: list[Any] = [parse_value(end) for end in text.removeprefix("log:").split("..")]
     if len(ends) != 2 or not all(type(end) in (int, float) for end in ends) or not ends[0] < ends[1]:
-        raise UsageError(f"--search {name}={text} needs two numbers, the lower one first. {_FORMS}")
+        raise UsageError(f"--search {name}={text} needs two numbers, the lower one first.")
     if is_logarithmic and ends[0] <= 0:
         raise UsageError(f"--search {name}={text} is logarithmic, so it must start above 0.")
     is_whole = all(type(end) is int for end in ends) if annotation is None else int in alternatives(annotation)
@@ -98,29 +98,26 @@ def _distribution(name: str, text: str, annotation: object) -> Any:
 
 
 def sampler(distributions: Mapping[str, Any], number: int) -> Any:
-    """Optuna's sampler for that trial. It is seeded, so that a study repeats, and yet no two processes draw alike.
+    """A trial's sampler, seeded by its number, so that a study repeats and processes differ.
 
-    The opening trials form a Latin hypercube. Random ones can miss a choice, and TPE then seldom tries it.
+    The first trials form a Latin hypercube, since TPE seldom tries a choice that those missed.
     """
     from optuna.samplers import TPESampler
     from scipy.stats.qmc import LatinHypercube
 
-    if number >= OPENING_TRIALS:
-        return TPESampler(n_startup_trials=OPENING_TRIALS, seed=number)
-    cube = LatinHypercube(len(distributions), scramble=False, seed=0).random(OPENING_TRIALS)
+    if number >= STARTUP_TRIALS:
+        return TPESampler(n_startup_trials=STARTUP_TRIALS, seed=number)
+    cube = LatinHypercube(len(distributions), scramble=False, seed=0).random(STARTUP_TRIALS)
     shares = zip(sorted(distributions), cube[number].tolist(), strict=True)
-    return repeating({name: _value_at(share, distributions[name]) for name, share in shares})
+    return fixed_sampler({name: _value_at(share, distributions[name]) for name, share in shares})
 
 
-def repeating(values: Mapping[str, Any]) -> Any:
+def fixed_sampler(values: Mapping[str, Any]) -> Any:
     """A sampler that gives these values."""
-    from optuna.samplers import RandomSampler
+    from optuna.samplers import PartialFixedSampler, RandomSampler
 
-    class Fixed(RandomSampler):
-        def sample_independent(self, study: Any, trial: Any, param_name: str, param_distribution: Any) -> Any:
-            return values[param_name]
-
-    return Fixed()
+    with warnings.catch_warnings(action="ignore"):  # that it is experimental
+        return PartialFixedSampler(dict(values), RandomSampler())
 
 
 def _value_at(share: float, distribution: Any) -> Any:
@@ -157,10 +154,15 @@ class Task:
 
     def scores_by_stage(self, path: Path) -> dict[int, float]:
         """The first score at or after each multiple of the interval, from the log so far."""
+        with warnings.catch_warnings(action="ignore"):  # of a row that is being written
+            progress = Run(path).progress
+        if not self.interval or progress is None or self.metric not in progress:
+            return {}
         found: dict[int, float] = {}
-        for steps, score in self._points(path) if self.interval else ():
-            found.setdefault(int(steps // (self.interval or 1)), score)
-        return {stage: score for stage, score in found.items() if stage}
+        for steps, score in zip(progress["env_steps"], progress[self.metric], strict=True):
+            if isinstance(score, int | float) and math.isfinite(score) and steps >= self.interval:
+                found.setdefault(int(steps // self.interval), score)
+        return found
 
     def score(self, path: Path) -> Score:
         """Of a run that has ended, in whatever way."""
@@ -168,27 +170,20 @@ class Task:
             raise UsageError(f"{path} {score.reason}. Change --metric and --out.")
         return score
 
-    def _points(self, path: Path) -> list[tuple[float, float]]:
-        with warnings.catch_warnings(action="ignore"):  # of a row that is being written
-            progress = Run(path).progress
-        if progress is None or self.metric not in progress or progress[self.metric].dtype.kind not in "iuf":
-            return []
-        return [row for row in zip(progress["env_steps"], progress[self.metric], strict=True) if math.isfinite(row[1])]
-
 
 @contextlib.contextmanager
-def alone(out: Path, name: str) -> Iterator[None]:
+def locked(out: Path, name: str) -> Iterator[None]:
     """Wait until no other process of the study is in a block of this name."""
     with (out / "locks" / name).open("a") as lock:
         while isinstance(failure := lock_failure(lock), BlockingIOError):
             time.sleep(0.05)
         if failure:
-            raise UsageError(f"Files in {out} cannot be locked ({failure.strerror}). Choose another --out.")
+            raise UsageError(f"Cannot lock files in {out}: {failure.strerror}. Change --out.")
         yield
 
 
 class Journal:
-    """Optuna's own backend appends to a half-written line, which spoils the file, and its lock outlives a kill."""
+    """Optuna's own file backend appends to a half-written line, and its lock outlives a kill."""
 
     def __init__(self, out: Path) -> None:
         self._out, self._size = out, 0
@@ -201,7 +196,7 @@ class Journal:
     def append_logs(self, logs: list[dict[str, Any]]) -> None:
         path = self._out / "study.log"
         try:
-            with alone(self._out, "journal"), path.open("a+b") as file:
+            with locked(self._out, "journal"), path.open("a+b") as file:
                 file.seek(self._size)
                 with contextlib.suppress(ValueError):  # whole entries end here
                     while (line := file.readline()).endswith(b"\n"):
@@ -213,7 +208,7 @@ class Journal:
                     file.flush()
                     os.fsync(file.fileno())
         except OSError as error:
-            raise RunError(f"Cannot write {path}: {error.strerror}. Mend that, and give the same command.") from error
+            raise RunError(f"Cannot write {path}: {error.strerror}.") from error
 
 
 class Result(NamedTuple):
@@ -227,7 +222,7 @@ class Result(NamedTuple):
 
 
 @dataclasses.dataclass
-class _Own:
+class _OwnTrial:
     trial: Any
     lock: IO[str]
     look_at: float = 0.0
@@ -237,22 +232,22 @@ class _Own:
 
 
 class Study:
-    """A trial belongs to whoever holds its lock. One that is unfinished and has no owner was cut off, and goes on.
+    """A process owns a trial while it holds its lock. Unfinished trials without one are resumed.
 
-    One that crashed may have done so for a passing cause, so the next command tries it again.
+    A trial that crashed is tried again by the next command, since the cause may have passed.
     """
 
-    def __init__(self, out: Path, task: Task, distributions: Mapping[str, Any], say: Callable[[str], None]) -> None:
+    def __init__(self, out: Path, task: Task, distributions: Mapping[str, Any]) -> None:
         import optuna
         from optuna.storages.journal import JournalStorage
 
-        self._out, self._task, self._distributions, self._say = out, task, distributions, say
-        self._own: dict[Path, _Own] = {}
+        self._out, self._task, self._distributions = out, task, distributions
+        self._own: dict[Path, _OwnTrial] = {}
         self._failures = 0
         self._states = optuna.trial.TrialState
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         (out / "locks").mkdir(parents=True, exist_ok=True)
-        with alone(out, "study"):
+        with locked(out, "study"):
             self._study = optuna.create_study(
                 storage=JournalStorage(Journal(out)),  # type: ignore[arg-type]
                 study_name="baselines",
@@ -265,7 +260,7 @@ class Study:
                 self._study.set_user_attr("task", now)
         for name, was in Task(**self._study.user_attrs["task"]).recorded().items():
             if was != now[name]:
-                raise UsageError(f"The study in {out} has the {name} {was}, and not {now[name]}. Choose another --out.")
+                raise UsageError(f"{out} has the {name} {was}, not {now[name]}. Change --out.")
         self._crashed = {each.number for each in self._latest().values() if _has_crashed(each)}
 
     def results(self) -> list[Result]:
@@ -279,19 +274,19 @@ class Study:
 
     def jobs(self, trials: int) -> Iterator[Job]:
         """Each is drawn only when it can start, so that it has the results so far to go by."""
-        while self._failures < OPENING_TRIALS or self._has_scores():
-            with alone(self._out, "study"):
+        while self._failures < STARTUP_TRIALS or self._has_scores():
+            with locked(self._out, "study"):
                 begun = len(self._latest())
                 job = self._take_over_one() or (self._begin(f"{begun:04}") if begun < trials else None)
             if job is None:
                 return
-            if mistake := mistake_in(job.flags):
-                self.end(job, mistake, is_refused=True)
+            if error := usage_error(job.flags):
+                self.end(job, error, is_refused=True)
             else:
                 _wait_for_orphan(job.path)
                 yield job
 
-    def is_hopeless(self, job: Job) -> bool:
+    def should_prune(self, job: Job) -> bool:
         """Report a running trial's new scores, and say whether to stop it."""
         own, log = self._own[job.path], job.path / "progress.csv"
         if time.monotonic() >= own.look_at and log.exists() and log.stat().st_size != own.size:
@@ -313,13 +308,14 @@ class Study:
             would_recur = is_refused or reason is None or score is DIVERGED
             own.trial.set_user_attr("would_recur", would_recur)
             own.trial.set_user_attr("reason", reason := reason or f"It {score.reason}.")
-            # The sampler avoids pruned values and ignores failed ones. Once some trial has worked, a crash counts too.
-            is_telling = would_recur or self._has_scores()
-            self._study.tell(own.trial, state=self._states.PRUNED if is_telling else self._states.FAIL)
+            # The sampler avoids pruned values and ignores failed ones. A crash is put down to the
+            # values only once some trial has worked.
+            avoid = would_recur or self._has_scores()
+            self._study.tell(own.trial, state=self._states.PRUNED if avoid else self._states.FAIL)
             self._failures, outcome = self._failures + 1, f"failed. {reason}"
         self._own.pop(job.path).lock.close()
         values = " ".join(map("=".join, as_flags(own.trial.params, self._distributions).items()))
-        self._say(f"trial {job.path.name} ({values}): {outcome}")
+        print(f"trial {job.path.name} ({values}): {outcome}", flush=True)
         self._write_table()
 
     def close(self) -> None:
@@ -335,13 +331,13 @@ class Study:
         return bool(self._study.get_trials(deepcopy=False, states=[self._states.COMPLETE]))
 
     def _begin(self, name: str, lock: IO[str] | None = None, values: Mapping[str, Any] | None = None) -> Job:
-        self._study.sampler = repeating(values) if values else sampler(self._distributions, int(name))
+        self._study.sampler = fixed_sampler(values) if values else sampler(self._distributions, int(name))
         trial = self._study.ask(dict(self._distributions))
         trial.set_user_attr("name", name)
         if lock is None:
             lock_alone(lock := (self._out / "locks" / name).open("a"))
         job = self._task.job(self._out, "trials", name, int(name), as_flags(trial.params, self._distributions))
-        self._own[job.path] = _Own(trial, lock)
+        self._own[job.path] = _OwnTrial(trial, lock)
         return job
 
     def _take_over_one(self) -> Job | None:
@@ -354,7 +350,7 @@ class Study:
             if not lock_alone(lock) or self._latest()[name].state != trial.state:
                 lock.close()
                 continue
-            # Optuna cannot hand a trial on, so another with the same values takes its place and its folder.
+            # Optuna cannot hand a trial on, so a new one takes its values and its folder.
             self._study.tell(trial.number, state=self._states.FAIL, skip_if_finished=True)
             return self._begin(name, lock, trial.params)
         return None
@@ -370,8 +366,7 @@ class Study:
         rows: list[list[object]] = [["trial", "state", self._task.metric, *self._task.space, "reason"]]
         for name, state, score, values, reason in self.results():
             rows.append([int(name), state, score, *map(values.get, self._task.space), reason])
-        with replacing(self._out / "trials.csv") as file:
-            file.write(encode([list(map(as_cell, row)) for row in rows]))
+        write_csv(self._out / "trials.csv", rows)
 
 
 def _has_crashed(trial: Any) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from baselines.common._machine import launcher_rank
-from baselines.common._old_names import OldModules, advise_on_uncaught_errors, old_names
+from baselines.common._old_names import OldModules, old_names
 from baselines.common.errors import UsageError
 from baselines.common.math_util import discount, explained_variance
 
@@ -42,4 +42,3 @@ def boolean_flag(parser: argparse.ArgumentParser, name: str, default: bool = Fal
 
 
 sys.meta_path.append(OldModules())
-advise_on_uncaught_errors()

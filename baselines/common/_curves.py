@@ -5,7 +5,8 @@ import dataclasses
 import math
 import sys
 import textwrap
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -16,7 +17,7 @@ from baselines.common._files import replacing, require_writable
 from baselines.common._machine import in_notebook
 from baselines.common._runs import Run, RunGroup, column_numbers, episode_axis, progress_axis, progress_column
 from baselines.common.errors import UsageError, suggestion
-from baselines.common.logger import as_cell, encode, note
+from baselines.common.logger import note, write_csv
 from baselines.common.settings.fields import Settings, setting
 
 if TYPE_CHECKING:
@@ -26,9 +27,9 @@ if TYPE_CHECKING:
     from matplotlib.lines import Line2D
     from PIL.Image import Image
 
-Scores: TypeAlias = Sequence[np.ndarray]
+Scores: TypeAlias = Sequence[np.ndarray]  # an array for each task, with runs along its last axis
 
-RESAMPLES, AT_ONCE = 10_000, 500
+RESAMPLES, BATCH = 10_000, 500
 X_LABELS = {
     "timesteps": "Environment steps",
     "episodes": "Episodes",
@@ -44,11 +45,10 @@ Y_LABELS = {
     "eval_eprewmean": "Evaluation return",
 }
 MONITOR_COLUMNS = {"reward": "r", "timesteps": "l"}
-
 EPISODES_WINDOW = 100
-_RESAMPLES = 2000
+_CURVE_RESAMPLES = 2000
 _X_SPELLINGS = {"steps": "timesteps", "env_steps": "timesteps", "time": "walltime_hrs", "hours": "walltime_hrs"}
-# Okabe and Ito's colours, which colour-blind readers can tell apart, without the yellow that is lost on white.
+# Okabe and Ito's colours for colour-blind readers, without the yellow that is lost on white.
 COLORS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
 _SUFFIXES = (".png", ".pdf", ".svg", ".csv")
 _PANEL_INCHES = 3.4, 2.5  # one column of a two-column page
@@ -89,7 +89,7 @@ class Estimate(NamedTuple):
 
 
 def interquartile_mean(scores: Scores) -> np.ndarray:
-    """The mean of all runs but the lowest and the highest quarter, each rounded down to whole runs."""
+    """The mean without the lowest and the highest quarter of runs. Every task weighs the same."""
     pooled = np.concatenate(scores, axis=-1)
     weights = np.concatenate([np.full(task.shape[-1], 1 / task.shape[-1] / len(scores)) for task in scores])
     order, cut = np.argsort(pooled, axis=-1), len(weights) // 4 / len(weights)
@@ -97,16 +97,17 @@ def interquartile_mean(scores: Scores) -> np.ndarray:
     return (kept * np.take_along_axis(pooled, order, axis=-1)).sum(axis=-1) / (1 - 2 * cut)
 
 
-def estimate(statistic: Callable[..., np.ndarray], *arms: Scores, resamples: int = RESAMPLES) -> Estimate:
-    """The percentile bootstrap, with runs drawn anew within each task. Its seed is fixed, so a table repeats."""
-    value, random = statistic(*arms), np.random.default_rng(0)
-    if any(len(task) < 2 for arm in arms for task in arm):
+def estimate(statistic: Callable[[Scores], np.ndarray], scores: Scores, resamples: int = RESAMPLES) -> Estimate:
+    """The percentile bootstrap, with runs drawn within each task, and with a fixed seed."""
+    from scipy import stats
+
+    value = statistic(scores)
+    if any(task.shape[-1] < 2 for task in scores):
         return Estimate(value, value * np.nan, value * np.nan)
-    resampled = [
-        statistic(*([random.choice(task, (AT_ONCE, len(task))) for task in arm] for arm in arms))
-        for _ in range(resamples // AT_ONCE)
-    ]
-    return Estimate(value, *np.percentile(np.concatenate(resampled), [2.5, 97.5], axis=0))
+    options = {"n_resamples": resamples, "batch": BATCH, "method": "percentile", "random_state": 0}
+    with warnings.catch_warnings(action="ignore"):  # a diverged run makes the interval NaN
+        result = stats.bootstrap(scores, lambda *tasks, axis: statistic(tasks), axis=-1, **options)
+    return Estimate(value, *result.confidence_interval)
 
 
 class RunPoints(NamedTuple):
@@ -124,8 +125,8 @@ def read_points(run: Run, xaxis: str, yaxis: str, last_step: float | None = None
     if monitor is not None and name in monitor:
         x, y = episode_axis(monitor, xaxis), column_numbers(run, monitor[name])
         steps = episode_axis(monitor, "timesteps")
-        for apart in run.labels & set(monitor) - {name}:  # only their steps count
-            y = np.where(monitor[apart] == 1, np.nan, y)
+        for label in run.labels & set(monitor) - {name}:  # such episodes count only as steps
+            y = np.where(monitor[label] == 1, np.nan, y)
     elif in_progress is not None:
         x, y = progress_axis(run, xaxis), in_progress
         steps = x if last_step is None else progress_axis(run, "timesteps")
@@ -135,19 +136,12 @@ def read_points(run: Run, xaxis: str, yaxis: str, last_step: float | None = None
         note(f"{infinite} infinite values of {yaxis} in {run.path} are left out.")
     kept = np.isfinite(x) & np.isfinite(y) & (True if last_step is None else steps <= last_step)
     if (np.diff(x[kept]) < 0).any():
-        raise UsageError(
-            f"In {run.path}, {X_LABELS[xaxis].lower()} go backwards: the log was sorted, or holds several runs. "
-            "Put its rows back in order, and give each run a folder."
-        )
+        raise UsageError(f"The log of {run.path} goes backwards. Was it sorted, or are runs mixed?")
     return RunPoints(x[kept], y[kept], monitor is not None and name in monitor)
 
 
-def _column_names(run: Run) -> set[str]:
-    return {str(name) for frame in (run.progress, run.monitor) if frame is not None for name in frame} - {"index"}
-
-
 def _episodes_fit(run: Run) -> bool:
-    """False if the monitor files hold more steps than the run took, so that some episodes are not its own."""
+    """False if the monitor files hold more steps than the run took, so some are not its own."""
     steps = progress_column(run, "env_steps")
     return not run.finished or run.monitor is None or steps is None or run.monitor["l"].sum() <= np.nanmax(steps)
 
@@ -157,9 +151,7 @@ class CurveSettings(Settings):
     """What is plotted against what, and how runs are smoothed and combined."""
 
     xaxis: str = setting("timesteps", "Steps, episodes or time.", choices=[*X_LABELS, *_X_SPELLINGS])
-    yaxis: str = setting(
-        "reward", "reward or timesteps (each episode's score or length), or any column of progress or monitor files."
-    )
+    yaxis: str = setting("reward", "reward, timesteps (episode length), or any logged column.")
     num_timesteps: int | None = setting(None, "Leave out what comes after this many steps.", minimum=1)
     smooth: str = setting(
         "rolling", "A trailing mean, a finite-element fit, or neither.", choices=["rolling", "fem", "none"]
@@ -204,32 +196,24 @@ class LearningCurve(NamedTuple):
         return f"{self.label} (n={self.runs}{f', {self.unfinished} unfinished' if self.unfinished else ''})"
 
 
-def make_curves(groups: Iterable[RunGroup], settings: CurveSettings) -> list[LearningCurve]:
+def make_curves(groups: Sequence[RunGroup], settings: CurveSettings) -> list[LearningCurve]:
     """Read, smooth and combine the runs of each group."""
-    read = [
-        (group, {run: read_points(run, settings.xaxis, settings.yaxis, settings.num_timesteps) for run in group.runs})
-        for group in groups
-    ]
-    everything = {run: series for _, members in read for run, series in members.items()}
-    if all(series is None for series in everything.values()):
-        known = sorted({name for run in everything for name in _column_names(run)})
-        choices = f"Choose from {', '.join(known)}." if known else "The logs are empty so far."
-        raise UsageError(f"No run logs {settings.yaxis}.{suggestion(settings.yaxis, [*known, 'reward'])} {choices}")
-    usable = {run: series for run, series in everything.items() if series is not None and len(series.x)}
+    yaxis, runs = settings.yaxis, [run for group in groups for run in group.runs]
+    read = {run: read_points(run, settings.xaxis, yaxis, settings.num_timesteps) for run in runs}
+    if not any(read.values()):
+        frames = [frame for run in runs for frame in (run.progress, run.monitor)]
+        known = sorted({str(name) for frame in frames if frame is not None for name in frame})
+        raise UsageError(f"No run logs {yaxis}.{suggestion(yaxis, known)} The columns are {known}.")
+    usable = {run: points for run, points in read.items() if points and len(points.x)}
     if not usable:
         limit = f" within {settings.num_timesteps:,} steps" if settings.num_timesteps else " yet"
-        raise UsageError(f"No run has a value of {settings.yaxis}{limit}, so there is nothing to plot.")
-    if empty := [str(run.path) for run in everything if run not in usable]:
-        note(f"Left out, for lack of any value of {settings.yaxis}: {', '.join(empty)}.")
-    if len({series.of_episodes for series in usable.values()}) > 1:
-        means = [str(run.path) for run, series in usable.items() if not series.of_episodes]
-        note(f"Logged means stand in for single episodes in {', '.join(means)}.")
-
+        raise UsageError(f"No run has a value of {yaxis}{limit}, so there is nothing to plot.")
+    if empty := [str(run.path) for run in runs if run not in usable]:
+        note(f"Left out, for lack of any value of {yaxis}: {', '.join(empty)}.")
     curves = []
-    for group, _ in read:
-        if runs := [run for run in group.runs if run in usable]:
-            smoothed = [_smoothed(usable[run], settings) for run in runs]
-            curves.append(_combined(group, smoothed, [run.finished is False for run in runs], settings))
+    for group in groups:
+        if members := {run: _smoothed(usable[run], settings) for run in group.runs if run in usable}:
+            curves.append(_combined(group, members, settings))
     return curves
 
 
@@ -250,11 +234,9 @@ def _smoothed(series: RunPoints, settings: CurveSettings) -> RunPoints:
     return series if window == 1 else series._replace(y=trailing_mean(series.y, window))
 
 
-def _combined(
-    group: RunGroup, members: list[RunPoints], unfinished: list[bool], settings: CurveSettings
-) -> LearningCurve:
-    x = _shared_axis(group, members, unfinished, settings.points)
-    values = np.array([np.interp(x, each.x, each.y, left=np.nan, right=np.nan) for each in members])
+def _combined(group: RunGroup, members: dict[Run, RunPoints], settings: CurveSettings) -> LearningCurve:
+    x = _shared_axis(members, settings.points)
+    values = np.array([np.interp(x, each.x, each.y, np.nan, np.nan) for each in members.values()])
     reached = np.isfinite(values).any(axis=0)
     x, values = x[reached], values[:, reached]
     present = np.isfinite(values)
@@ -263,21 +245,17 @@ def _combined(
         columns = (runs == present.T).all(axis=1)
         summary[:, columns] = _summary(values[runs][:, columns], settings.statistic)
     centre, low, high = summary
-    return LearningCurve(
-        group.panel, group.label, len(members), sum(unfinished), x, centre, low, high, present.sum(axis=0)
-    )
+    unfinished, n = sum(run.finished is False for run in members), present.sum(axis=0)
+    return LearningCurve(group.panel, group.label, len(members), unfinished, x, centre, low, high, n)
 
 
-def _shared_axis(group: RunGroup, members: list[RunPoints], unfinished: list[bool], points: int) -> np.ndarray:
-    """Nothing is extrapolated. The shortest run ends the curve, unless it is known to be unfinished."""
-    longest = max(each.x[-1] for each in members)
-    start = max(each.x[0] for each in members)
-    end = min((each.x[-1] for each, short in zip(members, unfinished, strict=True) if not short), default=longest)
+def _shared_axis(members: dict[Run, RunPoints], points: int) -> np.ndarray:
+    """Nothing is extrapolated. The shortest run ends the curve, unless it is unfinished."""
+    logged = np.unique(np.concatenate([each.x for each in members.values()]))
+    ends = [each.x[-1] for run, each in members.items() if run.finished is not False]
+    start, end = max(each.x[0] for each in members.values()), min(ends, default=logged[-1])
     if end < start:
-        start, end = min(each.x[0] for each in members), longest
-    if end < 0.9 * longest:
-        note(f"The curve of {group.label} ends with its shortest run, at {end:g}. Its longest goes on to {longest:g}.")
-    logged = np.unique(np.concatenate([each.x for each in members]))
+        start, end = logged[0], logged[-1]
     logged = logged[(start <= logged) & (logged <= end)]
     return logged if len(logged) <= points else np.linspace(start, end, points)
 
@@ -290,7 +268,7 @@ def _summary(values: np.ndarray, statistic: str) -> np.ndarray:
         mean, deviation = values.mean(axis=0), values.std(axis=0, ddof=1)
         return np.stack([mean, mean - deviation, mean + deviation])
     # The seed is fixed, so the same runs are drawn at every x.
-    return np.transpose([estimate(interquartile_mean, [column], resamples=_RESAMPLES) for column in values.T])
+    return np.transpose([estimate(interquartile_mean, [x], _CURVE_RESAMPLES) for x in values.T])
 
 
 def styled() -> contextlib.AbstractContextManager[None]:
@@ -301,7 +279,7 @@ def styled() -> contextlib.AbstractContextManager[None]:
 
 
 def shown_once(figure: "Figure") -> "Figure":
-    """A notebook shows a cell's result, and then each of pyplot's open figures. Being shown closes this one."""
+    """Close the figure once a notebook has shown it as a result, or it would be shown twice."""
 
     def display_and_close() -> None:
         from matplotlib import pyplot
@@ -319,31 +297,27 @@ def require_outputs(paths: Iterable[Path], suffixes: Sequence[str] = _SUFFIXES) 
     """Refuse now a path that `save` could not or should not write."""
     for path in paths:
         if path.suffix.lower() not in suffixes:
-            raise UsageError(f"Cannot tell the format of {path}. End its name with one of {', '.join(suffixes)}.")
+            raise UsageError(f"Cannot tell the format of {path}. Use {', '.join(suffixes)}.")
         if path.name == "progress.csv" or path.name.endswith("monitor.csv"):
             raise UsageError(f"{path} has the name of a run's log. Choose another for --out.")
         require_writable(str(path), "--out")
 
 
-def save(
-    curves: Sequence[LearningCurve],
-    settings: CurveSettings,
-    paths: Iterable[Path],
-    title: str | None = None,
-    ylabel: str | None = None,
-    size: Sequence[float] | None = None,
-) -> None:
-    """Write to each path, in the format of its suffix, the figure of `draw` or the plotted numbers."""
-    for path in paths:
-        with replacing(path) as file:
-            if path.suffix.lower() == ".csv":
-                file.write(_as_table(curves, settings))
-                continue
-            from matplotlib.figure import Figure  # without pyplot, so no display is looked for
+def save(curves: Sequence[LearningCurve], settings: CurveSettings, paths: Iterable[Path], **options: Any) -> None:
+    """Write the plotted numbers to a .csv path, and to any other `draw`'s figure with `options`."""
+    from matplotlib.figure import Figure  # without pyplot, so no display is looked for
 
-            with styled():
-                figure = draw(Figure(), curves, settings, title, ylabel, size)
-                figure.savefig(file, format=path.suffix[1:].lower(), dpi=300, bbox_inches="tight", pad_inches=0.04)
+    for path in paths:
+        if path.suffix.lower() == ".csv":
+            write_csv(path, _as_rows(curves, settings))
+        else:
+            save_figure(path, draw(Figure(), curves, settings, **options))
+
+
+def save_figure(path: Path, figure: "Figure") -> None:
+    """Write a figure in the format of the path's suffix."""
+    with replacing(path) as file, styled():
+        figure.savefig(file, format=path.suffix[1:].lower(), dpi=300, bbox_inches="tight", pad_inches=0.04)
 
 
 def draw(
@@ -354,7 +328,7 @@ def draw(
     ylabel: str | None = None,
     size: Sequence[float] | None = None,
 ) -> "Figure":
-    """Draw a panel for each environment, with its legend beneath, where it hides no data. `size` is a panel's."""
+    """Draw a panel of this `size` for each environment, with its legend beneath it."""
     panels = list(dict.fromkeys(curve.panel for curve in curves))
     labels = list(dict.fromkeys(curve.label for curve in curves))
     columns = 2 if len(panels) == 4 else min(len(panels), 3)
@@ -378,7 +352,7 @@ def draw(
 
 
 def picture_of_run(title: str, traces: Mapping[str, Sequence[tuple[float, float]]], last_step: int) -> "Image":
-    """Draw a run's curves.png from named lists of (steps, value). It leaves pyplot and its backend alone."""
+    """Draw a run's curves.png from named lists of (steps, value), without pyplot."""
     from matplotlib.backends.backend_agg import FigureCanvasAgg
     from matplotlib.figure import Figure
     from PIL.Image import fromarray
@@ -409,7 +383,7 @@ def color(index: int) -> str:
 
 
 def draw_line(axes: "Axes", x: ArrayLike, y: ArrayLike, index: int) -> "Line2D":
-    """Draw a figure's curve with this number. Markers tell curves apart once the colours run out."""
+    """Draw a figure's curve with this number. It gets markers once the colours run out."""
     marker = _MARKERS[index // len(COLORS) % len(_MARKERS)]
     if np.size(x) == 1:
         return axes.plot(x, y, color=color(index), marker=marker or "o")[0]
@@ -423,7 +397,7 @@ def draw_band(axes: "Axes", x: ArrayLike, low: ArrayLike, high: ArrayLike, index
 
 def add_legend(axes: "Axes", entries: Mapping["Line2D", str], **options: Any) -> "Legend":
     """Name lines. `options` go to matplotlib's `legend`."""
-    # The texts are set afterwards, because matplotlib may hide an entry that starts with an underscore.
+    # The texts are set afterwards, because matplotlib hides those that start with an underscore.
     legend = axes.legend(list(entries), ["entry"] * len(entries), **options)
     for text, entry in zip(legend.get_texts(), entries.values(), strict=True):
         text.set_text(entry)
@@ -484,12 +458,9 @@ def _add_legend_beneath(
     return 0.14 * len("\n".join(entries + remarks).splitlines())
 
 
-def _as_table(curves: Sequence[LearningCurve], settings: CurveSettings) -> bytes:
-    rows: list[list[object]] = [
-        ["env", "group", "column", settings.xaxis, settings.statistic, "low", "high", "n", "unfinished"]
-    ]
+def _as_rows(curves: Sequence[LearningCurve], settings: CurveSettings) -> Iterator[list[object]]:
+    xaxis, statistic = settings.xaxis, settings.statistic
+    yield ["env", "group", "column", xaxis, statistic, "low", "high", "n", "unfinished"]
     for curve in curves:
-        names = [as_cell(text) for text in (curve.panel, curve.label, settings.yaxis)]
-        for *numbers, n in zip(curve.x, curve.centre, curve.low, curve.high, curve.n, strict=True):
-            rows.append([*names, *("" if np.isnan(each) else float(each) for each in numbers), n, curve.unfinished])
-    return encode(rows)
+        for point in zip(curve.x, curve.centre, curve.low, curve.high, curve.n, strict=True):
+            yield [curve.panel, curve.label, settings.yaxis, *point, curve.unfinished]

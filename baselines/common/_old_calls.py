@@ -1,4 +1,4 @@
-"""The calls that each `learn` took before August 2018, and the parts of the original's `baselines.run`."""
+"""The forms of `learn` before August 2018, and the parts of the original's `baselines.run`."""
 
 import argparse
 from collections.abc import Callable, Mapping, Sequence
@@ -24,7 +24,7 @@ Arguments: TypeAlias = tuple[Any, ...]
 Options: TypeAlias = dict[str, Any]
 Call: TypeAlias = tuple[Arguments, Options]
 
-_OWN_NETWORK = "Write the layers as a function from observations to features, and pass that as network=."
+_OWN_NETWORK = "Write a function from observations to features, and pass that as network=."
 # Those that scripts gave by position.
 _ACTOR_CRITIC = ("policy", "env", "seed")
 _DEEPQ = ("env", "q_func", "lr", "max_timesteps", "buffer_size", "exploration_fraction", "exploration_final_eps")
@@ -82,14 +82,14 @@ def mlp(hiddens: Sequence[int] = (), layer_norm: bool = False) -> QFunction:
 def cnn_to_mlp(
     convs: Sequence[tuple[int, int, int]], hiddens: Sequence[int], dueling: bool = False, layer_norm: bool = False
 ) -> QFunction:
-    """Padded convolutions, each given as (filters, size, stride), and then `mlp`, or two of them if `dueling`."""
+    """Padded convolutions, each (filters, size, stride), then `mlp`, or two of it if `dueling`."""
     streams = {"hiddens": tuple(hiddens), "dueling": bool(dueling), "layer_norm": layer_norm}
     return QFunction({"network": "conv_only", "convs": convs, **streams})
 
 
 def _named(names: tuple[str, ...], arguments: Arguments, options: Options) -> Options:
     if len(arguments) > len(names) or options.keys() & names[: len(arguments)]:
-        raise UsageTypeError(f"This form of learn takes {', '.join(names)} by position, and the rest by name.")
+        raise UsageTypeError(f"This form of learn takes only {', '.join(names)} by position.")
     return dict(zip(names, arguments, strict=False)) | options
 
 
@@ -105,7 +105,7 @@ def _actor_critic(arguments: Arguments, options: Options) -> Call:
     policy = options.pop("policy")
     kind: Any = getattr(policy, "func", policy)  # of a functools.partial
     if not _is_policy_class(kind) or any("__init__" in vars(base) for base in kind.__mro__[:-2]):
-        raise UsageError(f"policy must be one of the classes of ppo2.policies, not {policy!r}. {_OWN_NETWORK}")
+        raise UsageError(f"{policy!r} is not a class of ppo2.policies. {_OWN_NETWORK}")
     return (), kind.settings | getattr(policy, "keywords", {}) | options
 
 
@@ -114,7 +114,7 @@ def _deepq(arguments: Arguments, options: Options) -> Call:
         return arguments, options
     options = _named(_DEEPQ, arguments, options)
     if not isinstance(q_function := options.pop("q_func"), QFunction):
-        raise UsageError(f"q_func must come from deepq.models, and {q_function!r} does not. {_OWN_NETWORK}")
+        raise UsageError(f"{q_function!r} does not come from deepq.models. {_OWN_NETWORK}")
     if "max_timesteps" in options:
         options["total_timesteps"] = options.pop("max_timesteps")
     return (), q_function.settings | options
@@ -127,10 +127,10 @@ def _trpo(arguments: Arguments, options: Options) -> Call:
     env = options["env"]
     policy = options.pop("policy_fn")("pi", env.observation_space, env.action_space)
     if not (hasattr(policy, "network") and hasattr(policy, "settings")):
-        raise UsageError(f"policy_fn must return one of this library's policies, not {policy!r}. {_OWN_NETWORK}")
+        raise UsageError(f"{policy!r} is not one of this library's policies. {_OWN_NETWORK}")
     options["total_timesteps"] = options.pop("max_timesteps", 0)
     options["ent_coef"] = options.pop("entcoeff", 0.0)
-    # PPO1's MlpPolicy brought its own filter of observations.
+    # PPO1's MlpPolicy normalised observations itself.
     return (), {"network": policy.network, "normalize_observations": True, **policy.settings, **options}
 
 
@@ -149,7 +149,7 @@ def get_default_network(env_type: str | None) -> str:
 
 
 def get_learn_function_defaults(alg: str, env_type: str | None) -> dict[str, Any]:
-    """The preset for Atari or MuJoCo, as arguments of `learn`. It has `network` only if that is not the default one."""
+    """The Atari or MuJoCo preset as arguments of `learn`, less a default `network`."""
     config = find_algorithm(alg).Config
     preset = dict(config.presets.get(_PRESETS.get(env_type or ""), {}))
     network = preset.pop("network", None)
@@ -165,7 +165,7 @@ def get_env_type(args: argparse.Namespace) -> tuple[str | None, str]:
 
 
 def build_env(args: argparse.Namespace) -> Any:
-    """The environment for the flags of `common_arg_parser`, with the wrappers that the original gave it."""
+    """The environment for the flags of `common_arg_parser`, with the original's wrappers."""
     env_type, env_id = get_env_type(args)
     shared = {"seed": args.seed, "reward_scale": args.reward_scale, "gamestate": getattr(args, "gamestate", None)}
     if env_type != "atari":
@@ -178,7 +178,7 @@ def build_env(args: argparse.Namespace) -> Any:
 
 
 def parse_cmdline_kwargs(args: Sequence[str]) -> dict[str, Any]:
-    """What a parser left over, by name. Nothing is run: all but literals stays text, as `learn` takes formulas."""
+    """What a parser left over, by name. Nothing is run: all but literals stays text."""
     return {name: parse_value(text) for name, text in parse_unknown_args(args).items()}
 
 

@@ -12,15 +12,15 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
-from gymnasium.spaces import Discrete, MultiDiscrete, Space
+from gymnasium.spaces import Discrete, MultiDiscrete
 
 from baselines.common import logger, losses
 from baselines.common._files import MAX_BYTES, make_folder_for, replacing
 from baselines.common._machine import usable_cores
-from baselines.common._old_names import ADVICE, OWN_VARIABLES
+from baselines.common._old_names import OWN_VARIABLES
 from baselines.common._original_checkpoints import read_variables
 from baselines.common.distributions import CategoricalPd
-from baselines.common.errors import UsageError, UsageTypeError, suggestion
+from baselines.common.errors import UsageError, UsageTypeError
 from baselines.common.graph import Layout
 from baselines.common.graph.engine import Engine
 from baselines.common.graph.initializers import Initializer, column_normalized, constant, glorot_uniform
@@ -28,32 +28,24 @@ from baselines.common.graph.layers import lstm_layer, variable
 from baselines.common.graph.optimizers import clip_by_norm
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.input import one_hot
+from baselines.common.logger import PathLike
 from baselines.common.math_util import Tree
 from baselines.common.ranks import Communicator, Ranks
 from baselines.common.wrappers import AnySpace, as_gymnasium_space
 
 Session: TypeAlias = Any
+Variable: TypeAlias = Any
 
+_MODEL_SCOPES = ("ppo2_model", "a2c_model", "acktr_model", "deepq")  # of the original's variables
+_STEPS_BETWEEN_CHECKS = 100
 _initialized: weakref.WeakKeyDictionary[Session, set[str]] = weakref.WeakKeyDictionary()
 _placeholders: dict[str, Tensor] = {}
-Variable: TypeAlias = Any
-PathLike: TypeAlias = str | os.PathLike[str]
-
-_MODEL_SCOPES = ("ppo2_model", "a2c_model", "acktr_model", "deepq")  # where the original's models had their variables
-_STEPS_BETWEEN_CHECKS = 100
-_Adam: Any = tf.compat.v1.train.AdamOptimizer
-
-
-def require_graph_mode(what: str) -> None:
-    """Without the switch there is a default graph only inside a `with` block of a graph or a session."""
-    if tf.executing_eagerly():
-        raise UsageError(f"{what} works on TensorFlow 1's default graph. {ADVICE}")
 
 
 def make_session(
     config: object = None, num_cpu: int | None = None, make_default: bool = False, graph: object = None
 ) -> Session:
-    """A new session. Without a `config` it has `num_cpu` threads: by default RCALL_NUM_CPU, or one for each core."""
+    """A new session, by default with `num_cpu` threads, or RCALL_NUM_CPU, or one for each core."""
     if config is None:
         threads = num_cpu or int(os.environ.get("RCALL_NUM_CPU", 0)) or len(usable_cores())
         config = tf.compat.v1.ConfigProto(
@@ -98,19 +90,16 @@ def initialize() -> None:
 
 def get_placeholder(name: str, dtype: object, shape: Sequence[int | None]) -> Tensor:
     """The default graph's placeholder of this name, which the first call makes."""
-    require_graph_mode("get_placeholder")
     known = _placeholders.get(name)
     if known is None or known.graph is not tf.compat.v1.get_default_graph():
         known = _placeholders[name] = tf.compat.v1.placeholder(dtype, shape, name)
     elif (known.dtype, str(known.shape)) != (tf.as_dtype(dtype), str(tf.TensorShape(shape))):
-        raise UsageError(f"The placeholder {name!r} is {known.dtype.name} {known.shape} already. Use another name.")
+        raise UsageError(f"The placeholder {name!r} is {known.dtype.name} {known.shape} already.")
     return known
 
 
 def get_placeholder_cached(name: str) -> Tensor:
     """What `get_placeholder` last gave for this name."""
-    if name not in _placeholders:
-        raise UsageError(f"get_placeholder has made no {name!r}.{suggestion(name, _placeholders)}")
     return _placeholders[name]
 
 
@@ -124,15 +113,15 @@ def adjust_shape(placeholder: Tensor, data: Any) -> Any:
             return reshaped
     except ValueError:
         pass
-    raise UsageError(f"Data shaped {np.shape(data)} does not fit {placeholder.name}, which is {placeholder.shape}.")
+    raise UsageError(f"Data shaped {np.shape(data)} does not fit {placeholder}.")
 
 
 def function(
     inputs: Sequence[Any], outputs: Tree, updates: Tree = None, givens: Mapping[Tensor, object] | None = None
 ) -> Callable[..., Tree]:
-    """A callable that feeds `inputs`, by position or by name, runs `updates`, and returns `outputs`.
+    """A callable that feeds `inputs`, by position or name, runs `updates` and returns `outputs`.
 
-    `outputs` is a tensor, a list or a dict. `givens` has the values of inputs that a call leaves out.
+    `outputs` is a tensor, a list or a dict. `givens` has the defaults of inputs.
     """
     names = [each.name.rpartition("/")[2].partition(":")[0] for each in inputs]
 
@@ -142,7 +131,7 @@ def function(
         given = [*(givens or {}).items(), *zip(inputs, arguments, strict=False)]
         for name, value in named.items():
             if names.count(name) != 1 or names.index(name) < len(arguments):
-                raise UsageTypeError(f"{name!r} names no single input that is still to give. They are {names}.")
+                raise UsageTypeError(f"{name!r} is given twice, or is not one input of {names}.")
             given.append((inputs[names.index(name)], value))
         feeds: dict[Tensor, object] = {}
         for target, value in given:
@@ -170,28 +159,26 @@ def numel(x: Tensor) -> int:
     return intprod(var_shape(x))
 
 
-def layout_of(variables: Sequence[Variable]) -> Layout:
-    """Where the variables lie in a flat vector, in the order given."""
+def _layout(variables: Sequence[Variable]) -> Layout:
     return Layout({str(index): tuple(var_shape(variable)) for index, variable in enumerate(variables)})
 
 
-def joined(tensors: Iterable[Tensor]) -> Tensor:
-    """Tensors end to end, as one vector."""
+def _flat(tensors: Iterable[Tensor]) -> Tensor:
     return tf.concat([tf.reshape(tensor, [-1]) for tensor in tensors], 0)
 
 
 def flatgrad(loss: Tensor, var_list: Sequence[Variable], clip_norm: float | None = None) -> Tensor:
-    """The gradient as one vector, with zeros for what the loss does not reach. `clip_norm` clips each tensor alone."""
+    """The gradient as one vector, with zeros for unused variables. Tensors are clipped alone."""
     gradients = tf.gradients(loss, list(var_list), unconnected_gradients="zero")
     dense = map(tf.convert_to_tensor, gradients)
-    return joined(each if clip_norm is None else tf.clip_by_norm(each, clip_norm) for each in dense)
+    return _flat(each if clip_norm is None else tf.clip_by_norm(each, clip_norm) for each in dense)
 
 
 class GetFlat:
     """Called, it gives the variables' values as one vector."""
 
     def __init__(self, var_list: Sequence[Variable]) -> None:
-        self.op = joined(var_list)
+        self.op = _flat(var_list)
 
     def __call__(self) -> np.ndarray:
         return get_session().run(self.op)
@@ -201,7 +188,7 @@ class SetFromFlat:
     """Called with a vector such as `GetFlat` gives, it sets the variables."""
 
     def __init__(self, var_list: Sequence[Variable], dtype: object = np.float32) -> None:
-        layout = layout_of(var_list)
+        layout = _layout(var_list)
         self.theta = tf.compat.v1.placeholder(dtype, [layout.size])
         self.op = tf.group(*map(tf.compat.v1.assign, var_list, layout.tensors(self.theta).values()))
 
@@ -217,7 +204,7 @@ def display_var_info(vars: Iterable[Variable]) -> None:
     logger.get_current().log(f"{sum(map(numel, own)):,} parameters in all")
 
 
-def _chosen(session: Session, variables: Sequence[Variable] | None = None) -> list[Variable]:
+def _all_or(session: Session, variables: Sequence[Variable] | None = None) -> list[Variable]:
     chosen = list(variables or session.graph.get_collection(tf.compat.v1.GraphKeys.GLOBAL_VARIABLES))
     if not chosen:
         raise UsageError(f"The session's graph has no variables. {OWN_VARIABLES}")
@@ -232,7 +219,7 @@ def _warn_beside_a_model() -> None:
 
 
 def unless_of_a_model(variables: list[Variable], scope: str | None) -> list[Variable]:
-    """Check what a search of the default graph found, since copying or saving an empty list silently does nothing."""
+    """Check a list of variables, since copying or saving an empty one silently does nothing."""
     if not variables and scope and scope.startswith(_MODEL_SCOPES):
         raise UsageError(f"The default graph has no variables in {scope!r}. {OWN_VARIABLES}")
     if not variables:
@@ -242,7 +229,7 @@ def unless_of_a_model(variables: list[Variable], scope: str | None) -> list[Vari
 
 def _saver(session: Session) -> Any:
     with session.graph.as_default():
-        return tf.compat.v1.train.Saver(_chosen(session))
+        return tf.compat.v1.train.Saver(_all_or(session))
 
 
 def save_state(fname: PathLike, sess: Session = None) -> None:
@@ -260,9 +247,9 @@ def load_state(fname: PathLike, sess: Session = None) -> None:
 
 
 def save_variables(save_path: PathLike, variables: Sequence[Variable] | None = None, sess: Session = None) -> None:
-    """Write a dict of arrays by the variables' names, which `joblib.load` reads too. By default it has them all."""
+    """Write a dict of arrays by the variables' names, which `joblib.load` reads too."""
     session = sess or get_session()
-    values = session.run({variable.name: variable for variable in _chosen(session, variables)})
+    values = session.run({variable.name: variable for variable in _all_or(session, variables)})
     with replacing(Path(save_path).expanduser()) as file:
         pickle.dump({name: np.asarray(value) for name, value in values.items()}, file, protocol=4)
 
@@ -270,20 +257,21 @@ def save_variables(save_path: PathLike, variables: Sequence[Variable] | None = N
 def load_variables(load_path: PathLike, variables: Sequence[Variable] | None = None, sess: Session = None) -> None:
     """Read such a dict, or an older list in the variables' order. Nothing in the file is run."""
     session = sess or get_session()
-    chosen = _chosen(session, variables)
+    chosen = _all_or(session, variables)
     names = [variable.name.removesuffix(":0") for variable in chosen]
     saved = read_variables(Path(load_path).expanduser(), MAX_BYTES)
     if isinstance(saved, list):
         if len(saved) != len(names):
-            raise UsageError(f"{load_path} lists {len(saved)} arrays, and there are {len(names)} variables to set.")
+            raise UsageError(f"{load_path} lists {len(saved)} arrays, for {len(names)} variables.")
         saved = dict(zip(names, saved, strict=True))
     for name, each in zip(names, chosen, strict=True):
         if name not in saved:
             raise UsageError(f"{load_path} has no {name}. Pass only the variables that it has.")
         if list(saved[name].shape) != var_shape(each):
-            raise UsageError(f"{name} is shaped {saved[name].shape} in {load_path}, and {each.shape} here.")
+            raise UsageError(f"{name} is shaped {saved[name].shape} in the file, not {each.shape}.")
     for name, each in zip(names, chosen, strict=True):
-        # This adds nothing to a graph that may be finalised. Initialisers can share an input, so each runs alone.
+        # The graph may be finalised, so this adds no op. Initialisers can share an input, so
+        # each runs alone.
         session.run(each.initializer, {each.initializer.inputs[1]: saved[name]})
 
 
@@ -334,23 +322,15 @@ def conv2d(
         return tf.nn.conv2d(x, weights, list(stride), pad) + variable("b", (1, 1, 1, num_filters), constant(0.0))
 
 
-def _one_array(space: AnySpace) -> Space:
-    space = as_gymnasium_space(space)
-    if space.shape is None:
-        raise UsageError(f"Observations of {space} are not one array. Make a placeholder for each part.")
-    return space
-
-
 def observation_placeholder(ob_space: AnySpace, batch_size: int | None = None, name: str = "Ob") -> Tensor:
     """A placeholder for a batch of observations, of the space's own type."""
-    require_graph_mode("observation_placeholder")
-    space = _one_array(ob_space)
-    return tf.compat.v1.placeholder(np.dtype(space.dtype), (batch_size, *(space.shape or ())), name)
+    space: Any = as_gymnasium_space(ob_space)
+    return tf.compat.v1.placeholder(space.dtype, (batch_size, *space.shape), name)
 
 
 def encode_observation(ob_space: AnySpace, placeholder: Tensor) -> Tensor:
     """Observations as float32, and one-hot where they are discrete."""
-    space = _one_array(ob_space)
+    space = as_gymnasium_space(ob_space)
     if isinstance(space, Discrete | MultiDiscrete):
         return one_hot(space, tf.cast(placeholder, tf.int64))
     return tf.cast(placeholder, tf.float32)
@@ -363,7 +343,7 @@ def observation_input(ob_space: AnySpace, batch_size: int | None = None, name: s
 
 
 def batch_to_seq(h: Tensor, nbatch: int, nsteps: int, flat: bool = False) -> list[Tensor]:
-    """From rows with each environment's steps together to a list of [nbatch, features], or if `flat` of [nbatch]."""
+    """From rows ordered by environment to `nsteps` of [nbatch, features], or `flat` [nbatch]."""
     return tf.unstack(tf.reshape(h, [nbatch, nsteps] if flat else [nbatch, nsteps, -1]), axis=1)
 
 
@@ -373,27 +353,28 @@ def seq_to_batch(h: Sequence[Tensor], flat: bool = False) -> Tensor:
 
 
 def lstm(
-    xs: Sequence[Tensor], ms: Sequence[Tensor], s: Tensor, scope: str, nh: int, init_scale: float = 1.0
+    xs: Sequence[Tensor],
+    ms: Sequence[Tensor],
+    s: Tensor,
+    scope: str,
+    nh: int,
+    init_scale: float = 1.0,
+    *,
+    layer_norm: bool = False,
 ) -> tuple[list[Tensor], Tensor]:
-    """The outputs and the last state. `ms` is 1 at an episode's start, and `s` has the `nh` cells, then the outputs."""
-    return _through_time(xs, ms, s, scope, nh, init_scale, layer_norm=False)
+    """The outputs and the last state. `ms` is 1 at an episode's start. `s` is [cells, outputs]."""
+    if s.shape[1] != 2 * nh:
+        raise UsageError(f"An LSTM of {nh} units has a state {2 * nh} wide, not {s.shape}.")
+    starts = tf.reshape(tf.stack(ms), [len(xs), -1])
+    outputs, state = lstm_layer(tf.stack(xs), s, starts, scope, layer_norm, init_scale)
+    return tf.unstack(outputs, len(xs)), state
 
 
 def lnlstm(
     xs: Sequence[Tensor], ms: Sequence[Tensor], s: Tensor, scope: str, nh: int, init_scale: float = 1.0
 ) -> tuple[list[Tensor], Tensor]:
     """`lstm` with layer normalisation."""
-    return _through_time(xs, ms, s, scope, nh, init_scale, layer_norm=True)
-
-
-def _through_time(
-    xs: Sequence[Tensor], ms: Sequence[Tensor], state: Tensor, scope: str, units: int, gain: float, layer_norm: bool
-) -> tuple[list[Tensor], Tensor]:
-    if state.shape[1] != 2 * units:
-        raise UsageError(f"An LSTM of {units} units has a state {2 * units} wide, not one shaped {state.shape}.")
-    starts = tf.reshape(tf.stack(ms), [len(xs), -1])
-    outputs, state = lstm_layer(tf.stack(xs), state, starts, scope, layer_norm, gain)
-    return tf.unstack(outputs, len(xs)), state
+    return lstm(xs, ms, s, scope, nh, init_scale, layer_norm=True)
 
 
 def sample(logits: Tensor) -> Tensor:
@@ -416,8 +397,8 @@ def find_trainable_variables(scope: str | None = None) -> list[Tensor]:
     return unless_of_a_model(tf.compat.v1.trainable_variables(scope), scope)
 
 
-class MpiAdamOptimizer(_Adam):
-    """Its gradients are the mean over ranks, weighted by `mpi_rank_weight`, then clipped to the norm `grad_clip`."""
+class _MpiAdamOptimizer:
+    """Adam on the ranks' mean gradient, by `mpi_rank_weight`, clipped to the norm `grad_clip`."""
 
     def __init__(
         self, comm: Communicator, grad_clip: float | None = None, mpi_rank_weight: float = 1, **kwargs: Any
@@ -426,21 +407,19 @@ class MpiAdamOptimizer(_Adam):
         self.comm, self.grad_clip, self.mpi_rank_weight = comm, grad_clip, mpi_rank_weight
 
     def compute_gradients(self, loss: Tensor, var_list: Any = None, **kwargs: Any) -> list[tuple[Tensor, Variable]]:
-        """Pairs for the variables that the loss reaches. Every rank must call it, and must run its results."""
-        pairs = [pair for pair in super().compute_gradients(loss, var_list, **kwargs) if pair[0] is not None]
-        if not pairs:
-            raise UsageError("The loss depends on none of these variables.")
-        gradients, variables = zip(*pairs, strict=True)
+        """Pairs for the variables that the loss uses. Every rank must call it, and run them."""
+        pairs = super().compute_gradients(loss, var_list, **kwargs)  # type: ignore[misc]
+        gradients, variables = zip(*(pair for pair in pairs if pair[0] is not None), strict=True)
         ranks = Ranks.join(self.comm, self.mpi_rank_weight)
         if not sum(ranks.gather(ranks.weight)) > 0:
             raise UsageError("mpi_rank_weight is 0 on every rank, so nothing would be learned.")
-        if ranks.size > 1:  # a channel of its own, since a session may run two optimisers at once and in any order
+        if ranks.size > 1:  # its own communicator, since a session may run two optimisers at once
             ranks = Ranks(ranks.comm.Dup(), ranks.weight)
         steps = itertools.count()
 
         def average(gradient: np.ndarray, first_variable: np.ndarray) -> np.ndarray:
             if next(steps) % _STEPS_BETWEEN_CHECKS == 0:
-                ranks.require_identical(first_variable, "Without sync_from_root after initialising, the variables")
+                ranks.require_identical(first_variable, "Without sync_from_root, the variables")
             gradient = ranks.mean(gradient)
             if self.grad_clip is not None:
                 norm = float(np.linalg.norm(gradient))
@@ -448,10 +427,18 @@ class MpiAdamOptimizer(_Adam):
                 logger.get_current().logkv_mean("gradclipfrac", float(norm > self.grad_clip))
             return gradient
 
-        flat = joined(gradients)
+        flat = _flat(gradients)
         mean = tf.compat.v1.py_func(average, [flat, variables[0]], flat.dtype)
-        pieces = layout_of(variables).tensors(clip_by_norm(mean, self.grad_clip))
+        pieces = _layout(variables).tensors(clip_by_norm(mean, self.grad_clip))
         return list(zip(pieces.values(), variables, strict=True))
+
+
+def __getattr__(name: str) -> type:
+    # Made at its first use, so that importing this module does not import TensorFlow.
+    if name != "MpiAdamOptimizer":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    bases = _MpiAdamOptimizer, tf.compat.v1.train.AdamOptimizer
+    return globals().setdefault(name, type(name, bases, {"__doc__": _MpiAdamOptimizer.__doc__}))
 
 
 def check_synced(localval: object, comm: Communicator = None) -> None:

@@ -36,15 +36,17 @@ from baselines.common.wrappers import (
     offering_old_api,
 )
 
-_COLORS = ("gray", "red", "green", "yellow", "blue", "magenta", "cyan", "white", "crimson")  # in ANSI's order
-_FOREGROUND, _BACKGROUND = 30, 40
+_COLORS = ("gray", "red", "green", "yellow", "blue", "magenta", "cyan", "white", "crimson")
+_FOREGROUND, _BACKGROUND = 30, 40  # ANSI's codes for the first of those
 _depth = contextvars.ContextVar("depth", default=0)
 _GENESIS_BUTTONS = ("B", "A", "MODE", "START", "UP", "DOWN", "LEFT", "RIGHT", "C", "Y", "X", "Z")
 _SONIC_MOVES = ("LEFT", "RIGHT", "LEFT DOWN", "RIGHT DOWN", "DOWN", "DOWN B", "B")
 
+sf01 = as_rows
+
 
 def fmt_item(x: object, l: int) -> str:  # noqa: E741
-    """A value, right-aligned in `l` columns. A float has five decimals, or an exponent if it is very large or small."""
+    """A value, right-aligned in `l` columns. A float has five decimals, or an exponent."""
     value = x.item() if isinstance(x, np.ndarray | np.generic) else x
     if isinstance(value, float):
         value = format(value, "7.2e" if 0 < abs(value) < 1e-4 or abs(value) > 1e4 else "7.5f")
@@ -59,8 +61,6 @@ def fmt_row(width: int, row: Iterable[object], header: bool = False) -> str:
 
 def colorize(string: str, color: str = "green", bold: bool = False, highlight: bool = False) -> str:
     """Text in a colour, or with `highlight` on it."""
-    if color not in _COLORS:
-        raise UsageError(f"color is one of {', '.join(_COLORS)}, not {color!r}.")
     code = (_BACKGROUND if highlight else _FOREGROUND) + _COLORS.index(color)
     return f"\x1b[{code}{';1' if bold else ''}m{string}\x1b[0m"
 
@@ -85,7 +85,7 @@ def _common_length(arrays: Iterable[np.ndarray]) -> int:
 
 
 class Dataset:
-    """Named arrays with the same rows. `deterministic` keeps their order; without `shuffle` they are mixed once."""
+    """Named arrays of rows. `deterministic` keeps their order; `shuffle` mixes them each pass."""
 
     def __init__(self, data_map: Mapping[str, np.ndarray], deterministic: bool = False, shuffle: bool = True) -> None:
         self.data_map, self.deterministic, self.enable_shuffle = dict(data_map), deterministic, shuffle
@@ -133,7 +133,7 @@ def iterbatches(
     shuffle: bool = True,
     include_final_partial_batch: bool = True,
 ) -> Iterator[tuple[np.ndarray, ...]]:
-    """One pass over the same rows of several arrays, in `num_batches` even parts or in parts of `batch_size`."""
+    """One pass over the rows of several arrays, in `num_batches` parts or by `batch_size`."""
     if bool(num_batches) == bool(batch_size):
         raise UsageError("Give one of num_batches and batch_size.")
     columns = [np.asarray(array) for array in arrays]
@@ -145,13 +145,13 @@ def iterbatches(
 
 
 class SegmentTree:
-    """`capacity` entries, a power of two, under an associative `operation`. They start as `neutral_element`."""
+    """`capacity` entries, a power of two, under an associative `operation`."""
 
     def __init__(self, capacity: int, operation: Callable[[float, float], float], neutral_element: float) -> None:
         if capacity < 1 or int(capacity).bit_count() != 1:
             raise UsageError(f"capacity must be a power of two, not {capacity}.")
         self._capacity, self._operation, self._neutral = capacity, operation, neutral_element
-        self._nodes = [neutral_element] * (2 * capacity)  # node i is above 2i and 2i + 1, and the leaves come last
+        self._nodes = [neutral_element] * (2 * capacity)  # node i has the children 2i and 2i + 1
 
     def reduce(self, start: int = 0, end: int | None = None) -> float:
         """The operation over the entries of the slice [start:end], in order."""
@@ -190,7 +190,7 @@ class SumSegmentTree(SegmentTree):
         return self.reduce(start, end)
 
     def find_prefixsum_idx(self, prefixsum: float) -> int:
-        """The first entry at which the running sum exceeds `prefixsum`, or else the last one that is not zero."""
+        """The first entry whose running sum exceeds `prefixsum`, or else the last nonzero one."""
         node = 1
         while node < self._capacity:
             node *= 2
@@ -232,7 +232,7 @@ class Scheduler:
 
     def __init__(self, v: float, nvalues: float, schedule: str) -> None:
         if schedule not in ANNEALING:
-            raise UsageError(f"schedule is {' or '.join(ANNEALING)}, not {schedule!r}. Use PiecewiseSchedule for more.")
+            raise UsageError(f"schedule is {' or '.join(ANNEALING)}, not {schedule!r}.")
         self.v, self.nvalues, self.schedule, self.n = v, nvalues, schedule, 0
 
     def value(self) -> float:
@@ -248,11 +248,6 @@ class Scheduler:
 def discount_with_dones(rewards: Sequence[float], dones: Sequence[bool], gamma: float) -> list[float]:
     """The discounted return from each step to the end of its episode."""
     return list(discounted_sums(np.asarray(rewards), gamma * (1 - np.asarray(dones, float))))
-
-
-def sf01(arr: np.ndarray) -> np.ndarray:
-    """From [T, N, …] to rows, with each environment's steps together."""
-    return as_rows(arr)
 
 
 def safemean(xs: Sequence[float]) -> float:
@@ -271,7 +266,7 @@ def make_path(f: str | os.PathLike[str]) -> None:
 
 
 class StochasticFrameSkip(FrameSkip):
-    """Repeats each action `n` times. With probability `stickprob`, the first frame still has the action before."""
+    """Repeats each action `n` times. With chance `stickprob`, its first frame has the old one."""
 
     def __init__(self, env: Environment, n: int, stickprob: float) -> None:
         super().__init__(env, n)
@@ -333,11 +328,11 @@ class AllowBacktracking(RewardWrapper):
 
 
 def make_retro(*, game: str, state: object = None, max_episode_steps: int | None = 4500, **kwargs: object) -> Wrapper:
-    """A game at four frames a step, with sticky actions and a time limit. `kwargs` go to `stable_retro.make`."""
+    """`stable_retro.make`, with four frames a step, sticky actions and a time limit."""
     try:
         import stable_retro
     except ImportError as error:
-        raise UsageError(f"Retro games need their emulator ({error}). Run: pip install 'baselines[retro]'") from error
+        raise UsageError("Retro games need an extra. Run: pip install 'baselines[retro]'") from error
     options = {"render_mode": "rgb_array", **kwargs}  # left alone, it opens a window
     env: Wrapper = StochasticFrameSkip(stable_retro.make(game, state or stable_retro.State.DEFAULT, **options), 4, 0.25)
     return offering_old_api(env if max_episode_steps is None else TimeLimit(env, max_episode_steps))
@@ -352,7 +347,7 @@ def wrap_deepmind_retro(env: Environment, scale: bool = True, frame_stack: int =
 
 
 class CnnPolicy:
-    """Describes a small convolutional network for the policy, and another for the value. `learn` builds them."""
+    """TRPO's small convolutional networks, one for the policy and one for the value."""
 
     recurrent = False
     network = "cnn_small"

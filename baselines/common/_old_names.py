@@ -1,4 +1,4 @@
-"""The original's import paths and names that have no file of their own here, and advice on those that are left out."""
+"""The original's import paths and names that have no file of their own here."""
 
 import functools
 import importlib
@@ -6,7 +6,7 @@ import importlib.machinery
 import inspect
 import sys
 from collections.abc import Callable, Mapping
-from types import ModuleType, TracebackType
+from types import ModuleType
 from typing import Any, NoReturn, TypeVar, cast
 
 from baselines.common.errors import UsageError, UsageTypeError
@@ -16,7 +16,7 @@ Learn = TypeVar("Learn", bound=Callable[..., Any])
 _GRAPHS, _CALLS, _HELPERS = (f"baselines.common._old_{name}" for name in ("graphs", "calls", "helpers"))
 _PRESETS = ("atari", "mujoco", "retro")  # functions of each `<alg>.defaults`
 
-# Each module of today's, with those of the original's that it serves as.
+# Each of our modules, with the original's that are aliases of it.
 _SERVING = {
     _GRAPHS: "common.tf_util common.mpi_adam_optimizer",
     _CALLS: "ppo2.policies a2c.policies deepq.models",
@@ -33,7 +33,7 @@ _SERVING = {
     "baselines.ppo1.pposgd_simple": "ppo1.mlp_policy ppo1.cnn_policy",
 }
 MODULES = {f"baselines.{old}": module for module, names in _SERVING.items() for old in names.split()}
-# A module of today's -> another -> the names that the first takes from there.
+# For each module, the names that it takes from another, at their first use.
 NAMES = {
     "baselines.common": {_HELPERS: "colorize fmt_row timed Dataset"},
     "baselines.common.input": {_GRAPHS: "encode_observation observation_input observation_placeholder"},
@@ -54,35 +54,22 @@ OWN_VARIABLES = (
     "This library's models keep their weights outside the default graph. "
     "Use model.parameters(), model.save(path) and model.load(path) on what learn returns."
 )
-OWN_CONSTRUCTORS = "Get a model from learn(total_timesteps=0), or pass subclasses to fit_variant to change the update."
+OWN_CONSTRUCTORS = "Get a model from learn(total_timesteps=0), or pass subclasses to fit_variant."
 OWN_COMMANDS = "Reach a worker's environment with env_method, get_attr or set_attr."
-_OWN_POLICY = "Get a policy from learn(total_timesteps=0), which has step and value, or from baselines.load."
-_OWN_DQN = "Use deepq.fit with callbacks, or pass a subclass of deepq.Model to fit_variant."
-# Such a module cannot be imported. Such a name can, as projects often import more than they use, but not be called.
-LEFT_OUT_MODULES = {
-    "baselines.deepq.build_graph": _OWN_DQN,
-    "baselines.deepq.utils": _OWN_DQN,
-    "baselines.deepq.experiments": "Use python -m baselines.run --alg=deepq.",
-    **{
-        f"baselines.gail.{name}": "Use gail.fit or bc.fit, with demonstrations=FILE."
-        for name in ("trpo_mpi", "behavior_clone", "dataset", "mlp_policy")
-    },
-    "baselines.ppo2.microbatched_model": "Raise nminibatches, or split the batch over ranks.",
-    "baselines.common.vec_env.util": "VecEnvs batch Dict and Tuple observations themselves.",
-    "baselines.common.mpi_fork": "Start the script with mpirun.",
-    "baselines.common.mpi_running_mean_std": "Use normalize_observations=True, or RunningMeanStd with mpi_moments.",
-}
+_OWN_POLICY = "Get a policy from learn(total_timesteps=0), or from baselines.load."
+OWN_DQN = "Use deepq.fit with callbacks, or pass a subclass of deepq.Model to fit_variant."
+# These can be imported, as projects often import more than they use, but not be called.
 LEFT_OUT_NAMES = {
     "baselines.common.policies.build_policy": _OWN_POLICY,
     "baselines.common.policies.PolicyWithValue": _OWN_POLICY,
-    "baselines.deepq.build_train": _OWN_DQN,
-    "baselines.deepq.build_act": _OWN_DQN,
+    "baselines.deepq.build_train": OWN_DQN,
+    "baselines.deepq.build_act": OWN_DQN,
     "baselines.deepq.models.build_q_func": "Give deepq.learn a network, with hiddens and dueling.",
     "baselines.common.cmd_util.make_robotics_env": "Use make_vec_env with an id of gymnasium_robotics.",
     "baselines.common.cmd_util.robotics_arg_parser": "Use common_arg_parser.",
 }
 ADVICE = "Run the script as: python -m baselines.tf1 SCRIPT ARGS"
-_SWITCH = "baselines.tf1._switch"
+_TF1 = "baselines.tf1"
 
 
 def not_provided(what: str, advice: str) -> str:
@@ -100,7 +87,7 @@ def old_names(module: str) -> Callable[[str], Any]:
         if (path := f"{module}.{name}") in MODULES:
             return importlib.import_module(path)
         if path in LEFT_OUT_NAMES:
-            return refusing_class(name, not_provided(name, LEFT_OUT_NAMES[path]))
+            return _refusing_class(name, not_provided(name, LEFT_OUT_NAMES[path]))
         if name in _PRESETS and module.endswith(".defaults"):
             defaults = importlib.import_module(_CALLS).get_learn_function_defaults
             return functools.partial(defaults, module.split(".")[1], name)
@@ -109,7 +96,7 @@ def old_names(module: str) -> Callable[[str], Any]:
     return find
 
 
-def refusing_class(name: str, message: str) -> Any:
+def _refusing_class(name: str, message: str) -> Any:
     """A class that can be named and subclassed, and raises when it is called."""
 
     def refuse(cls: type, /, *arguments: object, **options: object) -> NoReturn:
@@ -140,29 +127,26 @@ def refuse_old_constructor(cls: type, options: Mapping[str, object]) -> None:
 
 
 class OldModules:
-    """An import finder and loader. It stands last, so Python asks it only for modules that have no file."""
+    """An import finder and loader. It comes last, so it is asked only for modules with no file."""
 
     def find_spec(self, name: str, path: object, target: object = None) -> importlib.machinery.ModuleSpec | None:
-        is_known = name in MODULES or name in LEFT_OUT_MODULES
-        return importlib.machinery.ModuleSpec(name, cast(Any, self)) if is_known else None
+        return importlib.machinery.ModuleSpec(name, cast(Any, self)) if name in MODULES else None
 
     def create_module(self, spec: object) -> None:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        if (name := module.__name__) in LEFT_OUT_MODULES:
-            raise ImportError(not_provided(name, LEFT_OUT_MODULES[name]), name=name)
-        sys.modules[name] = importlib.import_module(MODULES[name])
+        sys.modules[module.__name__] = importlib.import_module(MODULES[module.__name__])
 
 
 def tf1_is_on() -> bool:
-    """Whether this process runs under the switch."""
-    return _SWITCH in sys.modules
+    """Whether this process runs under `baselines.tf1`."""
+    return _TF1 in sys.modules
 
 
 def tf1_began_here() -> bool:
-    """Whether the switch was turned on in this process, and not in one that started it."""
-    return tf1_is_on() and sys.modules[_SWITCH].began_here()
+    """Whether `baselines.tf1` was turned on in this process, and not in one that started it."""
+    return tf1_is_on() and sys.modules[_TF1].began_here()
 
 
 def add_advice(error: BaseException) -> None:
@@ -181,14 +165,3 @@ def _misses_version_1(error: BaseException) -> bool:
         return False
     version_1 = functools.reduce(lambda part, name: getattr(part, name, None), path, sys.modules[package].compat.v1)
     return error.name == "contrib" or error.name in dir(version_1)
-
-
-def advise_on_uncaught_errors() -> None:
-    """Such a script mostly fails in its own code, where no function of ours could see it."""
-    show = sys.excepthook
-
-    def show_with_advice(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        add_advice(error)
-        show(kind, error, trace)
-
-    sys.excepthook = show_with_advice

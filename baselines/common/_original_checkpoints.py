@@ -1,4 +1,4 @@
-"""Reading the checkpoints of OpenAI Baselines, which are pickles and Saver bundles, without running any code."""
+"""Reading OpenAI Baselines' checkpoints, pickles and Saver bundles, without running any code."""
 
 import collections
 import io
@@ -39,7 +39,7 @@ _PPO1_NAMES = [
     (r"/(kernel|W)$", "/w"),
     (r"/bias$", "/b"),
 ]
-# The orders in which its versions made the policy's and the critic's networks, their heads, and the log-std.
+# The orders in which the original's versions made the networks, their heads and the log-std.
 _LIST_ORDERS = (
     ("policy", "critic", "pi", "logstd", "vf"),
     ("policy", "critic", "vf", "pi", "logstd"),
@@ -112,7 +112,7 @@ def _unfolded_size(value: object, known: dict[int, int]) -> int:
     return known[id(value)]
 
 
-class ArrayUnpickler(pickle._Unpickler):  # the one in Python, because joblib's format needs a hook after each object
+class ArrayUnpickler(pickle._Unpickler):  # the Python one, as joblib's format needs a hook
     """Gives arrays, numbers, text and plain containers."""
 
     stack: list[Any]
@@ -125,7 +125,7 @@ class ArrayUnpickler(pickle._Unpickler):  # the one in Python, because joblib's 
     def load(self) -> Any:
         content = super().load()
         if _unfolded_size(content, {}) > _MOST_SHARING * self._file.tell():
-            raise ValueError(f"it refers to its own parts so often that it unfolds to {_MOST_SHARING} times its size")
+            raise ValueError(f"it refers to its own parts until it is {_MOST_SHARING} times as large")
         return content
 
     def find_class(self, module: str, name: str) -> object:
@@ -168,14 +168,12 @@ class ArrayUnpickler(pickle._Unpickler):  # the one in Python, because joblib's 
 
 
 def read_npz(path: Path, stays_on_disk: bool = False) -> dict[str, np.ndarray]:
-    """The arrays of an npz file. Ragged ones, and those of dicts, are pickles, and always come into memory."""
+    """The arrays of an npz file. Ragged ones and those of dicts are always read into memory."""
     with open_archive(path, "an npz file", math.inf if stays_on_disk else MAX_BYTES, not stays_on_disk) as archive:
         try:
             return {name: _read_member(archive, name, stays_on_disk) for name in archive}
         except ForeignObjectError as error:
-            raise UsageError(
-                f"{path} holds {error}, and only arrays and plain data are read; nothing was run."
-            ) from None
+            raise UsageError(f"{path} holds {error}, and not plain data; nothing was run.") from None
 
 
 def _read_member(archive: Archive, name: str, stays_on_disk: bool) -> np.ndarray:
@@ -210,7 +208,7 @@ def read_variables(path: Path, max_bytes: int) -> Variables:
                 variables = _read_arrays(file)
         except ForeignObjectError as error:
             raise UsageError(
-                f"{path} is a pickle that holds {error}, and only arrays are read from one; nothing in it was run. "
+                f"{path} holds {error}, and only arrays are read; nothing in it was run. "
                 "Use the file that the original's model.save wrote, not save_act's."
             ) from None
     if isinstance(variables, list):
@@ -236,7 +234,7 @@ def _read_bundle(prefix: str, max_bytes: int) -> dict[str, np.ndarray]:
             raise UsageError(f"{prefix} unpacks to {sum(sizes.values()):,} bytes. The limit is {max_bytes:,}.")
         return {name: np.asarray(reader.get_tensor(name)) for name in sizes}
     except (tf.errors.OpError, RuntimeError, IndexError) as error:
-        raise UsageError(f"{prefix} is a damaged or incomplete TensorFlow checkpoint: {error}") from None
+        raise UsageError(f"{prefix} is a damaged TensorFlow checkpoint: {error}") from None
 
 
 def _read_arrays(file: BinaryIO) -> Variables:
@@ -279,7 +277,7 @@ def _her_name(match: re.Match[str], last_layer: int) -> str:
 
 
 def parameters(variables: Variables, shapes: Shapes) -> dict[str, np.ndarray]:
-    """The weights for a model of these shapes. Whatever does not fit is left for the caller to name."""
+    """The weights for a model of these shapes. The caller reports those that do not fit."""
     found = _named(variables, shapes) if isinstance(variables, list) else weights(variables)
     if found and "pi/w" not in found and len(set(shapes.get("pi/w", ()))) == 1:
         # It had no policy head where the features were as many as the actions.
@@ -290,7 +288,7 @@ def parameters(variables: Variables, shapes: Shapes) -> dict[str, np.ndarray]:
 
 
 def statistics(variables: Variables) -> dict[str, Tree]:
-    """The statistics of a VecNormalize or of a policy's own filter, as a checkpoint of ours holds them."""
+    """The statistics of a VecNormalize or of a policy's own filter, in our checkpoints' form."""
     if isinstance(variables, list):
         return {}
 
@@ -313,7 +311,7 @@ def statistics(variables: Variables) -> dict[str, Tree]:
         if name.endswith("/runningsum") and _WEIGHT.fullmatch(name):
             count = float(variables[name.replace("runningsum", "count")])
             if "observations" in found and count >= 1:
-                raise UsageError("The checkpoint normalises observations twice, which no model here can do.")
+                raise UsageError("The checkpoint normalises observations twice, which no model can.")
             part = {"mean": total / count, "variance": variables[f"{name}sq"] / count - (total / count) ** 2}
             own = {"parts": {"0": part | {"count": count}}, "variance_floor": 0.01}
             # A filter that never saw data only clips.
@@ -322,7 +320,7 @@ def statistics(variables: Variables) -> dict[str, Tree]:
 
 
 def _fits(array: np.ndarray, shape: tuple[int, ...] | None) -> bool:
-    """Whether an array has this shape. A convolution's bias may come with or without axes of length 1."""
+    """Whether an array has this shape, but for the axes of length 1 in a convolution's bias."""
     if shape is None or array.shape == shape:
         return shape is not None
     return 4 in (array.ndim, len(shape)) and array.squeeze().shape == tuple(size for size in shape if size != 1)

@@ -1,4 +1,4 @@
-"""Finding runs, reading their files and their final scores, and telling which of them repeat one experiment."""
+"""Finding runs, reading their logs and final scores, and grouping those of one experiment."""
 
 import contextlib
 import functools
@@ -6,26 +6,19 @@ import json
 import math
 import os
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from baselines.common import logger
 from baselines.common._files import blaming_file, open_archive
 from baselines.common._imports import parse_json
 from baselines.common.errors import UsageError, suggestion
-from baselines.common.logger import (
-    NoMonitorFilesError,
-    PathLike,
-    get_monitor_files,
-    load_results,
-    note,
-    read_csv,
-    read_json,
-    read_text,
-)
+from baselines.common.logger import PathLike, note
 from baselines.common.settings.fields import coerced
 
 if TYPE_CHECKING:
@@ -34,21 +27,23 @@ if TYPE_CHECKING:
 ARM_FILE = "arm.json"  # beside the runs of a sweep's arm
 _MOST_IN_A_LABEL = 4
 _EARLIER_RUN = re.compile(r".*\.old-\d+")
-_OTHER_PROCESS = re.compile(r".*-proc\d*")  # the original's copies of a run's log, one for each process
-# These say where a run went and how it was watched. Any other setting, a user's own too, makes another experiment.
+# Earlier runs, and the original's copies of a log for each process.
+SKIPPED_FOLDER = re.compile(r".*(\.old-\d+|-proc\d*)")
+# These say how a run is logged, saved and evaluated. Any other setting makes another experiment.
 _INCIDENTAL = (
     *("seed", "resume", "preset", "num_workers", "device", "xla", "info_keywords"),
-    *("log_path", "log_interval", "log_formats", "plot_curves", "wandb_*", "print_freq", "verbose", "save_video_*"),
-    *("save_path", "save_interval", "save_replay", "keep_checkpoints", "checkpoint_seconds", "checkpoint_path"),
-    "best_*",
-    *("eval_interval", "eval_episodes", "test", "test_*level*", "analyse_rep", "analysis_levels", "plot_pca"),
+    *("log_path", "log_interval", "log_formats", "plot_curves", "wandb_*", "print_freq", "verbose"),
+    *("save_path", "save_interval", "save_replay", "save_video_*", "best_*"),
+    *("keep_checkpoints", "checkpoint_seconds", "checkpoint_path", "eval_interval"),
+    *("eval_episodes", "test", "test_*level*", "analyse_rep", "analysis_levels", "plot_pca"),
 )
-_EVALUATION = ("eval_env", "eval_max_steps", "eval_deterministic")  # they matter only to the evaluation's columns
-_LABELS = {"val": "num_val_envs", "exploit": "exploit_freq"}  # each with the setting that brings it
+_EVALUATION = ("eval_env", "eval_max_steps", "eval_deterministic")  # matter only to eval_* columns
+_LABELS = {"val": "num_val_envs", "exploit": "exploit_freq"}  # each with the setting that adds it
 _SEED_SUFFIX = re.compile(r"(^|[-_/])seed[-_=]?\d+$|(^|/|(?<!\de)-)\d+$")
 EVALUATION, TRAINING = "eval_eprewmean", "eprewmean"
 MEANINGS = {EVALUATION: "last evaluation", TRAINING: "last mean of training episodes"}
-_SUCCESS_RATES = {"is_success": TRAINING, "eval_is_success": EVALUATION}  # each with a column of the same episodes
+METRIC_HELP = "A column of progress.csv. Default: evaluations, or else training scores."
+_SUCCESS_RATES = {"is_success": TRAINING, "eval_is_success": EVALUATION}  # and the same episodes' score
 _SECONDS_IN = {"walltime_hrs": 3600, "minutes": 60, "seconds": 1}
 # What this library, the original's algorithms and Stable-Baselines3 call the same thing.
 _STEPS = ("env_steps", "misc/total_timesteps", "total_timesteps", "TimestepsSoFar", "time/total_timesteps", "steps")
@@ -59,19 +54,25 @@ _LENGTHS = ("eplenmean", "EpLenMean", "rollout/ep_len_mean")
 _SYNONYMS = {"reward": _SCORES, "eprewmean": _SCORES, "timesteps": _LENGTHS, "eplenmean": _LENGTHS}
 
 
+class _Saved(NamedTuple):
+    finished: bool
+    env_steps: float
+    gradient_steps: int | None  # of an off-policy agent
+
+
 class Run:
-    """A run of this library, of the original or of Stable-Baselines3. Each file is read at its first use."""
+    """A run of this library, the original or Stable-Baselines3. Files are read at first use."""
 
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path)
-        self.is_earlier = bool(_EARLIER_RUN.fullmatch(self.path.resolve().name))  # a later run took its folder
+        self.is_earlier = bool(_EARLIER_RUN.fullmatch(self.path.resolve().name))  # moved aside
 
     @functools.cached_property
     def monitor(self) -> "pandas.DataFrame | None":
-        """The episodes, less those whose training a kill undid, which would push the others along the axis of steps."""
+        """The episodes, less those after the checkpoint that a killed run was resumed from."""
         try:
-            episodes = load_results(self.path)
-        except NoMonitorFilesError:
+            episodes = logger.load_results(self.path)
+        except logger.NoMonitorFilesError:
             return None
         headers = episodes.headers
         for start, end in (self.record or {}).get("undone", ()):
@@ -82,9 +83,10 @@ class Run:
 
     @functools.cached_property
     def progress(self) -> "pandas.DataFrame | None":
-        """progress.csv or progress.json, whichever is longer, since a resume may have switched a format on or off."""
-        readers = {self.path / "progress.json": read_json, self.path / "progress.csv": read_csv}
-        return max((read(path) for path, read in readers.items() if path.is_file()), key=len, default=None)
+        """The longer of progress.csv and progress.json, since a resume may switch formats."""
+        readers = {"progress.json": logger.read_json, "progress.csv": logger.read_csv}
+        found = [read(path) for name, read in readers.items() if (path := self.path / name).is_file()]
+        return max(found, key=len, default=None)
 
     @functools.cached_property
     def record(self) -> dict[str, Any] | None:
@@ -93,6 +95,11 @@ class Run:
             case dict({"alg": str(), "env": _, "settings": dict()}) as record:
                 return _checked_record(record, self.path / "config.json")
         return None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Those in config.json. Another library's run has none."""
+        return self.record["settings"] if self.record else {}
 
     @functools.cached_property
     def arm(self) -> str | None:
@@ -104,44 +111,43 @@ class Run:
 
     @property
     def keywords(self) -> set[str]:
-        """The user's own columns. In the progress, one whose name the run needs itself has "info/" before it."""
-        settings = self.record["settings"] if self.record else {}
-        return {keyword.removeprefix("sum:") for keyword in settings.get("info_keywords", ())}
+        """The user's own columns. In the progress, "info/" comes before a name that is taken."""
+        return {keyword.removeprefix("sum:") for keyword in self.settings.get("info_keywords", ())}
 
     @property
     def labels(self) -> set[str]:
-        """The monitor columns that mark episodes as apart. In other runs, such a column is the user's."""
-        settings = self.record["settings"] if self.record else {}
-        return {label for label, setting in _LABELS.items() if settings.get(setting)}
+        """The monitor columns that mark episodes which do not count as training episodes."""
+        return {label for label, setting in _LABELS.items() if self.settings.get(setting)}
 
     @functools.cached_property
-    def saved(self) -> dict[str, Any]:
-        """From checkpoints/latest: "finished", "env_steps", and the "gradient_steps" of an agent with a replay."""
+    def saved(self) -> _Saved:
+        """How far checkpoints/latest has come."""
         try:
             with open_archive(self.path / "checkpoints" / "latest", "a checkpoint") as archive:
                 manifest = archive.json("manifest.json")
                 run, gradient_steps = manifest["run"], None
-                with contextlib.suppress(KeyError, TypeError):  # a user's own Model may keep any state
+                with contextlib.suppress(KeyError, TypeError):  # a custom Model may keep any state
                     gradient_steps = manifest["model"]["parts"]["gradient_steps"]
                 env_steps = float(run.get("tally", {}).get("env_steps", 0))
-                return {"finished": bool(run["finished"]), "env_steps": env_steps, "gradient_steps": gradient_steps}
+                return _Saved(bool(run["finished"]), env_steps, gradient_steps)
         except UsageError:
-            return {"finished": False, "env_steps": 0, "gradient_steps": None}
+            return _Saved(False, 0, None)
 
     @property
     def finished(self) -> bool | None:
         """Whether the run came to its end. None for another library's run, which does not say."""
-        return None if self.record is None else self.saved["finished"]
+        return None if self.record is None else self.saved.finished
 
     def read_json(self, name: str) -> object:
         """The content of one of the run's JSON files, or None if it is missing."""
         path = self.path / name
+        if not path.is_file():
+            return None
+        text = logger.read_text(path)
         try:
-            return parse_json(read_text(path)[0]) if path.is_file() else None
-        except UsageError:
-            raise
+            return parse_json(text)
         except ValueError as error:
-            raise UsageError(f"{path} is not JSON: {error}. Mend it, or move it away.") from None
+            raise UsageError(f"{path} is not JSON: {error}.") from None
 
 
 def _checked_record(record: dict[str, Any], path: Path) -> dict[str, Any]:
@@ -162,28 +168,22 @@ def _checked_record(record: dict[str, Any], path: Path) -> dict[str, Any]:
 
 
 def find_runs(roots: PathLike | Iterable[PathLike]) -> list[Run]:
-    """Every run at or below the roots, once. An earlier run that was moved aside counts only as a root itself."""
-    paths = [Path(os.path.expanduser(root)) for root in ([roots] if isinstance(roots, str | os.PathLike) else roots)]  # noqa: PTH111 (never raises)
+    """Every run at or below the roots, once. One that was moved aside counts only as a root."""
     seen: set[Path] = set()
-    runs: list[Run] = []
-    earlier: list[Path] = []
-    for root in paths:
+    runs = []
+    for given in [roots] if isinstance(roots, str | os.PathLike) else roots:
+        root = Path(os.path.expanduser(given))  # noqa: PTH111 (never raises)
         if not root.is_dir():
-            raise UsageError(f"{root} is not a folder. Give a run directory, or a folder that holds some.")
+            raise UsageError(f"{root} is not a folder. Give a run, or a folder that holds some.")
         for name, folders, files in os.walk(root, followlinks=True):
             folder = Path(name)
             if folder.resolve() in seen:
                 folders.clear()
                 continue
             seen.add(folder.resolve())
-            earlier += [folder / each for each in folders if _EARLIER_RUN.fullmatch(each)]
-            folders[:] = sorted(
-                each for each in folders if not (_EARLIER_RUN.fullmatch(each) or _OTHER_PROCESS.fullmatch(each))
-            )
-            if {"progress.csv", "progress.json"} & set(files) or get_monitor_files(folder):
+            folders[:] = sorted(each for each in folders if not SKIPPED_FOLDER.fullmatch(each))
+            if {"progress.csv", "progress.json"} & set(files) or logger.get_monitor_files(folder):
                 runs.append(Run(folder))
-    if left_out := sorted(str(path) for path in earlier if path.resolve() not in seen):
-        note(f"Earlier runs that were moved aside are left out: {', '.join(left_out)}. Name one to include it.")
     return runs
 
 
@@ -191,10 +191,7 @@ def required_runs(dirs: PathLike | Iterable[PathLike]) -> list[Run]:
     """The runs in or below the folders, of which there must be some."""
     if runs := find_runs(dirs):
         return runs
-    raise UsageError("No progress.csv, progress.json or *monitor.csv is in or below those folders. Check their names.")
-
-
-_Experiment: TypeAlias = tuple[dict[str, object], list[Run]]  # the settings that its runs share
+    raise UsageError("No progress.csv, progress.json or *monitor.csv is in or below those folders.")
 
 
 class RunGroup(NamedTuple):
@@ -205,55 +202,51 @@ class RunGroup(NamedTuple):
     runs: list[Run]
 
 
+class _Experiment(NamedTuple):
+    panel: str
+    settings: dict[str, object]  # which its runs share
+    runs: list[Run]
+
+
 def incidental_settings(column: str) -> tuple[str, ...]:
     """Patterns of the settings that make no difference to a plot of this column."""
     return _INCIDENTAL if column.startswith("eval_") else _INCIDENTAL + _EVALUATION
 
 
+def matches(name: str, patterns: Collection[str]) -> bool:
+    """Whether a setting, or the dict that it is an entry of, fits one of the patterns."""
+    return any(fnmatchcase(name, each) or name.startswith(f"{each}.") for each in patterns)
+
+
 def environment_name(run: Run) -> str:
     """The id of a run's environment, or nothing if its files name none."""
-    return _shown(_settings(run, "")["env"])
-
-
-def group_runs(runs: Sequence[Run], ignored: Collection[str], kept: Collection[str] = ()) -> list[RunGroup]:
-    """Runs are alike if they differ only in settings that match a pattern in `ignored` and are not in `kept`."""
-    folders = _folder_names(runs)
-    alike: dict[tuple[str, str], _Experiment] = {}
-    for run in runs:
-        settings = _telling_settings(run, folders[run], ignored, kept)
-        panel = _shown(settings.pop("env", ""))
-        alike.setdefault((panel, json.dumps(settings, sort_keys=True)), (settings, []))[1].append(run)
-    groups: list[RunGroup] = []
-    for (panel, _), experiment in alike.items():
-        label = _label(experiment, [other for (other_panel, _), other in alike.items() if other_panel == panel])
-        if repeats := sum(group.panel == panel and group.label.partition(" #")[0] == label for group in groups):
-            label += f" #{repeats + 1}"
-        groups.append(RunGroup(panel, label, _without_copies(experiment[1])))
-    return groups
-
-
-def differing_choices(runs: Sequence[Run], ignored: Collection[str]) -> list[str]:
-    """The settings that a user gave to any of the runs, and that are not the same in all."""
-    given = {name for run in runs for name in (run.record or {}).get("given", ())}
-    each = [_telling_settings(run, "", ignored) for run in runs if run.record]
-    names = sorted({name for settings in each for name in settings if name.partition(".")[0] in given})
-    return [name for name in names if any(settings.get(name) != each[0].get(name) for settings in each)]
-
-
-def _telling_settings(run: Run, folder: str, ignored: Collection[str], kept: Collection[str] = ()) -> dict[str, object]:
-    return {
-        name: value
-        for name, value in _settings(run, folder).items()
-        if name in kept or not any(fnmatchcase(name, each) or name.startswith(f"{each}.") for each in ignored)
-    }
+    return _shown(_flat_settings(run)["env"])
 
 
 def require_settings(runs: Sequence[Run], names: Collection[str]) -> None:
     """Refuse a name that is not a setting of any run."""
-    known = {part for run in runs for name in _settings(run, "") for part in (name, name.partition(".")[0])}
-    for name in names:
-        if name not in known:
-            raise UsageError(f"No run has a setting {name}.{suggestion(name, known)} A run's config.json lists them.")
+    known = {name for run in runs for name in _flat_settings(run)}
+    known |= {name.partition(".")[0] for name in known}
+    for name in sorted(set(names) - known):
+        raise UsageError(f"No run has a setting {name}.{suggestion(name, known)}")
+
+
+def group_runs(runs: Sequence[Run], ignored: Collection[str], kept: Collection[str] = ()) -> list[RunGroup]:
+    """Group the runs whose settings differ only in `ignored` patterns, less the names in `kept`."""
+    folders = _folder_names(runs)
+    experiments: dict[str, _Experiment] = {}
+    for run in runs:
+        settings = _flat_settings(run, folders[run])
+        settings = {name: value for name, value in settings.items() if name in kept or not matches(name, ignored)}
+        key, panel = json.dumps(settings, sort_keys=True), _shown(settings.pop("env", ""))
+        experiments.setdefault(key, _Experiment(panel, settings, [])).runs.append(run)
+    groups, uses = [], Counter[tuple[str, str]]()
+    for each in experiments.values():
+        label = _label(each, [other for other in experiments.values() if other.panel == each.panel])
+        uses[each.panel, label] += 1
+        label += f" #{count}" if (count := uses[each.panel, label]) > 1 else ""
+        groups.append(RunGroup(each.panel, label, _without_copies(each.runs)))
+    return groups
 
 
 def name_without_seed(path: str) -> str:
@@ -262,24 +255,24 @@ def name_without_seed(path: str) -> str:
 
 
 def _folder_names(runs: Sequence[Run]) -> dict[Run, str]:
-    """For runs without a record: as much of their paths as tells them apart."""
+    """For runs without a config.json: as much of their paths as tells them apart."""
     paths = {run: Path(name_without_seed(os.path.abspath(run.path))) for run in runs}  # noqa: PTH100 (keeps links)
     unrecorded = [path.parent for run, path in paths.items() if run.record is None]
     shared = os.path.commonpath(unrecorded) if unrecorded else os.sep
     return {run: os.path.relpath(path, shared) for run, path in paths.items()}
 
 
-def _settings(run: Run, folder: str) -> dict[str, object]:
+def _flat_settings(run: Run, folder: str = "") -> dict[str, object]:
     if run.record is None:
         headers = [] if run.monitor is None else run.monitor.headers
         env = next((name for header in headers if (name := header.get("env_id")) not in (None, "None")), "")
         return {"env": env, "folder": folder}
     settings = {"alg": run.record["alg"], "env": run.record["env"], "ranks": run.record.get("ranks", 1)}
     settings |= {"arm": run.arm} if run.arm else {}
-    for name, value in run.record["settings"].items():
+    for name, value in run.settings.items():
         if name == "network_kwargs":  # flags name them one by one
             settings |= value
-        elif name == "callbacks":  # this library's own only watch
+        elif name == "callbacks":  # this library's own change no result
             settings[name] = [each for each in value if not _shown(each).startswith("baselines.")]
         elif isinstance(value, dict) and "python_object" not in value:
             settings |= {f"{name}.{key}": entry for key, entry in value.items()}
@@ -293,29 +286,23 @@ def _settings(run: Run, folder: str) -> dict[str, object]:
 
 
 def _label(experiment: _Experiment, neighbours: list[_Experiment]) -> str:
-    """Its arm or its algorithm, and what sets it apart from the others of that name.
-
-    A preset's name stands for all that it brings.
-    """
-    settings, record = experiment[0], experiment[1][0].record or {}
+    """Its arm or algorithm, and the settings that set it apart. A preset stands for all it sets."""
+    settings, run = experiment.settings, experiment.runs[0]
     if "folder" in settings and "alg" not in settings:
         return str(settings["folder"])
-    lead, preset = "arm" if "arm" in settings else "alg", _preset(experiment)
-    rivals = [other for other in neighbours if other[0].get(lead) == settings.get(lead)]
-    rivals = [other for other in rivals if ("arm" in other[0]) == ("arm" in settings)]
-    alike = [other for other in rivals if _preset(other) == preset]
-    parts = [f"preset={preset}"] if len(alike) < len(rivals) and "preset" not in settings else []
+    lead, preset = "arm" if "arm" in settings else "alg", run.settings.get("preset")
+    rivals = [other for other in neighbours if other.settings.get("arm") == settings.get("arm")]
+    rivals = [other for other in rivals if other.settings.get(lead) == settings.get(lead)]
+    same_preset = [other for other in rivals if other.runs[0].settings.get("preset") == preset]
+    parts = [f"preset={preset}"] if len(same_preset) < len(rivals) and "preset" not in settings else []
+    given = ("alg", "ranks", "preset", *(run.record or {}).get("given", ()))
     for name, value in settings.items():
-        is_own = name.partition(".")[0] in ("alg", "ranks", "preset", *record.get("given", ()))
-        if name == "earlier run" or any(other.get(name, ...) != value for other, _ in (rivals if is_own else alike)):
+        others = rivals if name.partition(".")[0] in given else same_preset
+        if name == "earlier run" or any(other.settings.get(name, ...) != value for other in others):
             parts.append(f"{name}={_shown(value)}")
     if len(parts) > _MOST_IN_A_LABEL:
         parts[_MOST_IN_A_LABEL - 1 :] = [f"and {len(parts) - _MOST_IN_A_LABEL + 1} more"]
     return ", ".join([*([str(settings[lead])] if lead in settings else []), *parts]) or "all"
-
-
-def _preset(experiment: _Experiment) -> object:
-    return (experiment[1][0].record or {"settings": {}})["settings"].get("preset")
 
 
 def _shown(value: object) -> str:
@@ -323,10 +310,10 @@ def _shown(value: object) -> str:
 
 
 def _without_copies(runs: list[Run]) -> list[Run]:
-    """A run with the seed and the scores of another is no further evidence, and would narrow every interval."""
+    """A run with the seed and the scores of another would wrongly narrow every interval."""
     originals: dict[object, Run] = {}
     for run in runs:
-        seed = run.record["settings"].get("seed") if run.record else None
+        seed = run.settings.get("seed")
         scores = None if seed is None or run.progress is None else run.progress.get("eprewmean")
         key = run if scores is None or scores.isna().all() else (seed, scores.to_csv())
         if (original := originals.setdefault(key, run)) is not run:
@@ -362,27 +349,25 @@ def progress_axis(run: Run, xaxis: str) -> np.ndarray:
     if (column := _first_of(progress, own)) is not None:
         return column_numbers(run, column) / _SECONDS_IN.get(xaxis, 1)
     if xaxis == "episodes" and run.monitor is not None:
-        steps = progress_axis(run, "timesteps")
-        return np.where(
-            np.isnan(steps), np.nan, np.searchsorted(episode_axis(run.monitor, "timesteps"), steps, "right")
-        )
+        steps, endings = progress_axis(run, "timesteps"), episode_axis(run.monitor, "timesteps")
+        return np.where(np.isnan(steps), np.nan, np.searchsorted(endings, steps, "right"))
     if xaxis in _SECONDS_IN and "env_steps" in progress and "fps" in progress:
         rows = progress[["env_steps", "fps"]].dropna()
         if (rows["fps"] > 0).all():
             seconds = (np.diff(rows["env_steps"], prepend=0) / rows["fps"]).cumsum()
             return seconds.reindex(progress.index).to_numpy(float) / _SECONDS_IN[xaxis]
-    raise UsageError(f"The progress of {run.path} has none of {', '.join(names)}. Choose another --xaxis.")
+    raise UsageError(f"{run.path} logs none of {', '.join(names)}. Choose another --xaxis.")
 
 
 def column_numbers(run: Run, column: "pandas.Series") -> np.ndarray:
     try:
         return column.to_numpy(float, na_value=np.nan)
     except (ValueError, TypeError) as error:
-        raise UsageError(f"The column {column.name} of {run.path} is not all numbers ({error}).") from None
+        raise UsageError(f"{column.name} in {run.path} is not all numbers: {error}.") from None
 
 
 class Score(NamedTuple):
-    """A value, or the reason why there is none. A run that diverged ranks below all that have a value."""
+    """A value, or the reason why there is none."""
 
     value: float = math.nan
     steps: float = math.nan
@@ -399,21 +384,21 @@ def default_column(runs: Iterable[Run]) -> str:
 
 
 def final_score(run: Run, column: str) -> Score:
-    """The column's value in the last row of a finished run. An earlier value never stands in for it."""
+    """The column's value in the last row of a finished run, and never an earlier one."""
     if run.finished is False:
         return DIVERGED if (run.record or {}).get("diverged") else Score(reason="is unfinished")
-    if run.saved["gradient_steps"] == 0:
+    if run.saved.gradient_steps == 0:
         return Score(reason="took no gradient step")
     values = progress_column(run, column)
     if run.record and column in _SUCCESS_RATES and (scores := progress_column(run, _SUCCESS_RATES[column])) is not None:
-        # An environment that speaks only of wins has said nothing to a run that never won.
+        # Some environments give is_success only on a win, so a run that never won lacks it.
         values = 0 * scores if values is None else np.where(np.isnan(values), 0 * scores, values)
     if values is None:
         hint = suggestion(column, [] if run.progress is None else list(run.progress))
         return Score(reason=f"{NO_COLUMN} {column}" + (hint and f" ({hint.strip()})"))
     logged = np.flatnonzero(~np.isnan(values))
-    last = logged[-1] if run.record is None and len(logged) else -1  # other libraries end with rows of other kinds
-    if (steps := float(progress_axis(run, "timesteps")[last])) < run.saved["env_steps"]:
+    last = logged[-1] if run.record is None and len(logged) else -1  # others' last rows may lack it
+    if (steps := float(progress_axis(run, "timesteps")[last])) < run.saved.env_steps:
         return Score(reason="has lost the last row of its log")
     if math.isfinite(values[last]):
         return Score(float(values[last]), steps)

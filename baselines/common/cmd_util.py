@@ -29,17 +29,6 @@ from baselines.common.wrappers import (
     offering_old_api,
 )
 
-__all__ = [
-    "arg_parser",
-    "atari_arg_parser",
-    "common_arg_parser",
-    "make_atari_env",
-    "make_env",
-    "make_mujoco_env",
-    "make_vec_env",
-    "mujoco_arg_parser",
-    "parse_unknown_args",
-]
 __getattr__ = old_names(__name__)
 
 _Options: TypeAlias = Mapping[str, Any] | None  # keyword arguments that are passed on
@@ -59,7 +48,7 @@ def make_vec_env(
     initializer: Callable[..., object] | None = None,
     force_dummy: bool = False,
 ) -> VecEnv:
-    """`num_env` results of `make_env`, each in a worker if there are several. Seeds differ between ranks."""
+    """`num_env` results of `make_env`, in workers if there are several. Seeds differ by rank."""
     if num_env < 1:
         raise UsageError(f"num_env must be at least 1, not {num_env}.")
     rank = launcher_rank()
@@ -96,14 +85,14 @@ def make_env(
     logger_dir: str | None = None,
     initializer: Callable[..., object] | None = None,
 ) -> Wrapper:
-    """One environment under a Monitor, seeded `seed + subrank`. `wrapper_kwargs` go to Atari's `wrap_deepmind`."""
+    """A monitored environment, seeded `seed + subrank`. `wrapper_kwargs` go to `wrap_deepmind`."""
     if initializer is not None:
         initializer(mpi_rank=mpi_rank, subrank=subrank)
     resolved = _resolved(env_id, env_type, gamestate, env_kwargs) if isinstance(env_id, str) else env_id
     # As in the original, only a script that asks for the Atari preprocessing gets it.
     is_atari = env_type == "atari"
     if wrapper_kwargs and not is_atari:
-        raise UsageError(f"wrapper_kwargs go to the Atari wrappers, but env_type is {env_type!r}. Drop them.")
+        raise UsageError(f"wrapper_kwargs go to the Atari wrappers, but env_type is {env_type!r}.")
     env = (make_game if is_atari else make_from_spec)(resolved.spec, env_kwargs or {})
     if flatten_dict_observations and isinstance(as_gymnasium_space(env.observation_space), spaces.Dict):
         env = _Flattened(env)
@@ -135,7 +124,7 @@ def _resolved(
     env_id: str, env_type: str | None = None, gamestate: str | None = None, env_kwargs: _Options = None
 ) -> ResolvedId:
     if env_type == "retro" or gamestate is not None:
-        raise UsageError("Retro games have no ids here. Make the game with retro_wrappers.make_retro, in a factory.")
+        raise UsageError("Retro games have no ids here. Use retro_wrappers.make_retro, in a factory.")
     resolved = resolve_id(env_id, env_type, env_kwargs)
     if (env_type, resolved.family) == ("atari", "atari_ram"):
         raise UsageError(f"env_type='atari' resizes pixels, and {env_id} gives RAM. Pass the id itself as env.")
@@ -151,7 +140,7 @@ def _monitored(env: Environment, seed: int | None, folder: str | None, name: str
 
 
 class _Seeded(Wrapper):
-    """Seeds the first reset, unless that brings a seed of its own. Gymnasium has no other way to seed."""
+    """Seeds the first reset, unless it is given a seed. Gymnasium has no other way to seed."""
 
     def __init__(self, env: Environment, seed: int) -> None:
         super().__init__(env)

@@ -14,7 +14,7 @@ from baselines.common.ranks import Ranks
 class MpiAdam:
     """For loops that compute their own gradients. The algorithms run the same rule in their graphs.
 
-    It keeps a copy of the vector `theta`. Given a list of variables instead, it changes them in the default session.
+    It keeps a copy of the vector `theta`, or changes a list of variables in the default session.
     """
 
     def __init__(

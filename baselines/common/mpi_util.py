@@ -1,4 +1,4 @@
-"""For scripts with a loop of their own. Every rank must make each call, and a `comm` of None means all ranks."""
+"""MPI helpers for scripts. Every rank must make each call. A `comm` of None means all ranks."""
 
 import os
 import shutil
@@ -70,8 +70,6 @@ def dict_gather(
     comm: Communicator, d: Mapping[str, object], op: str = "mean", assert_all_have_data: bool = True
 ) -> dict[str, np.ndarray]:
     """The mean or sum of each entry over the ranks that have it. Here None means this rank alone."""
-    if op not in _REDUCTIONS:
-        raise UsageError(f"op is 'mean' or 'sum', not {op!r}.")
     everyones = Ranks(comm).gather(d)
     reduced = {}
     for key in dict.fromkeys(key for each in everyones for key in each):
@@ -86,7 +84,7 @@ def dict_gather(
 
 
 def mpi_weighted_mean(comm: Communicator, local_name2valcount: Mapping[str, tuple[object, int]]) -> dict[str, object]:
-    """From each rank's (value, count) for each name, the means weighted by count on rank 0, and {} on the others."""
+    """The weighted means of all ranks' (value, count) pairs on rank 0, and {} on the others."""
     row = Logger(None, [], Ranks.join(comm).comm)
     for name, (value, count) in local_name2valcount.items():
         if count:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from baselines.common._curves import COLORS, add_legend, draw_band, draw_line, styled
+from baselines.common._curves import COLORS, add_legend, draw_band, draw_line, styled  # noqa: F401
 from baselines.common._runs import Run, find_runs, name_without_seed
 from baselines.common.errors import UsageError
 from baselines.common.logger import PathLike
@@ -20,20 +20,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from matplotlib.lines import Line2D
 
-__all__ = [
-    "COLORS",
-    "Result",
-    "default_split_fn",
-    "default_xy_fn",
-    "load_results",
-    "one_sided_ema",
-    "plot_results",
-    "smooth",
-    "symmetric_ema",
-]
-
 _Points = tuple[np.ndarray, np.ndarray]
-_Resampled = tuple[np.ndarray, np.ndarray, np.ndarray]  # the grid, the averages, and the weight behind each
+_Resampled = tuple[np.ndarray, np.ndarray, np.ndarray]  # the grid, the averages and their weights
 
 
 class Result(NamedTuple):
@@ -51,7 +39,7 @@ def load_results(
     enable_monitor: bool = True,
     verbose: bool = False,
 ) -> list[Result]:
-    """Every run in or below the folders, in the order of their names. A damaged log raises UsageError."""
+    """Every run in or below the folders, by name. A damaged log raises UsageError."""
     results = [as_result(run, enable_progress, enable_monitor) for run in find_runs(root_dir_or_dirs)]
     results = [result for result in results if result.monitor is not None or result.progress is not None]
     if verbose:
@@ -94,10 +82,10 @@ def plot_results(
     xlabel: str | None = None,
     ylabel: str | None = None,
 ) -> tuple["Figure", np.ndarray]:
-    """Return a pyplot figure and its grid of axes: a panel for each `split_fn`, and a colour for each `group_fn`.
+    """Return a figure and its axes: a panel for each `split_fn`, a colour for each `group_fn`.
 
-    `resample` puts curves on that many even points with `symmetric_ema`. `average_group` draws a group's mean over the
-    range that all its runs cover, with bands of the deviation (dividing by n, as the original did) and its error.
+    `resample` puts curves on that many even points with `symmetric_ema`. `average_group` draws a
+    group's mean where all its runs have data, with bands of the deviation (over n) and its error.
     """
     from matplotlib import pyplot
 
@@ -139,17 +127,13 @@ def _in_order(names: Iterable[Any]) -> list[Any]:
 
 def _tiles(count: int, tiling: str) -> tuple[int, int]:
     if not count:
-        raise UsageError("There are no results to plot. Check the folders that load_results was given.")
+        raise UsageError("There are no results to plot.")
     squarest = max(rows for rows in range(1, math.isqrt(count) + 1) if count % rows == 0)
-    rows = {"vertical": count, "horizontal": 1, "symmetric": squarest}
-    if tiling not in rows:
-        raise UsageError(f"tiling must be one of {', '.join(rows)}, not {tiling!r}.")
-    return rows[tiling], count // rows[tiling]
+    rows = {"vertical": count, "horizontal": 1, "symmetric": squarest}[tiling]
+    return rows, count // rows
 
 
 def _draw_mean(axes: "Axes", runs: list[_Points], index: int, n: int, decay: float, std: bool, error: bool) -> "Line2D":
-    if not all(len(x) for x, _ in runs):
-        raise UsageError("A run has no points yet, so its group has no mean. Leave it out.")
     low, high = max(x[0] for x, _ in runs), min(x[-1] for x, _ in runs)
     values = np.array([symmetric_ema(x, y, low, high, n, decay)[1] for x, y in runs])
     x, mean, deviation = np.linspace(low, high, n), values.mean(axis=0), values.std(axis=0)
@@ -160,9 +144,9 @@ def _draw_mean(axes: "Axes", runs: list[_Points], index: int, n: int, decay: flo
 
 
 def smooth(y: ArrayLike, radius: int, mode: str = "two_sided", valid_only: bool = False) -> np.ndarray:
-    """The mean of the points within `radius` of each, or if `mode` is "causal" of the last `radius` points.
+    """The mean of the points within `radius` of each, or with mode="causal" of the last `radius`.
 
-    `valid_only` puts NaN within `radius` of an end that cuts the window. Up to 2·radius points all become their mean.
+    `valid_only` puts NaN where an end cuts the window. Up to 2·radius points become their mean.
     """
     if mode not in ("two_sided", "causal"):
         raise UsageError(f"mode must be two_sided or causal, not {mode!r}.")
@@ -189,10 +173,11 @@ def one_sided_ema(
     decay_steps: float = 1.0,
     low_counts_threshold: float = 1e-8,
 ) -> _Resampled:
-    """At `n` even points from `low` to `high`, average what came before, with weights that fall by e in
-    `decay_steps` steps of that grid. Where the weights sum to less than the threshold, the average is NaN."""
-    x, y, grid = _checked(xolds, yolds, low, high, n, decay_steps)
-    return _averaged(grid, _decayed_sums(x, y, grid, decay_steps), low_counts_threshold)
+    """The exponential average of what came before, at `n` even points from `low` to `high`.
+
+    Weights fall by e in `decay_steps` points. Where they sum to less than the threshold, it is NaN.
+    """
+    return _ema(xolds, yolds, low, high, n, decay_steps, low_counts_threshold, symmetric=False)
 
 
 def symmetric_ema(
@@ -205,23 +190,23 @@ def symmetric_ema(
     low_counts_threshold: float = 1e-8,
 ) -> _Resampled:
     """Like `one_sided_ema`, over what came before and what comes after."""
-    x, y, grid = _checked(xolds, yolds, low, high, n, decay_steps)
-    both = _decayed_sums(x, y, grid, decay_steps) + _decayed_sums(-x, y, -grid[::-1], decay_steps)[:, ::-1]
-    return _averaged(grid, both, low_counts_threshold)
+    return _ema(xolds, yolds, low, high, n, decay_steps, low_counts_threshold, symmetric=True)
 
 
-def _checked(
-    xolds: ArrayLike, yolds: ArrayLike, low: float | None, high: float | None, n: int, decay_steps: float
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    x, y = np.asarray(xolds, float), np.asarray(yolds, float)
-    if x.ndim != 1 or x.shape != y.shape or not len(x):
-        raise UsageError(f"x and y are shaped {x.shape} and {y.shape}. Pass two vectors of one length, not empty.")
+def _ema(x: Any, y: Any, low: Any, high: Any, n: int, decay: float, threshold: float, symmetric: bool) -> _Resampled:
+    x, y = np.asarray(x, float), np.asarray(y, float)
     low, high = x.min() if low is None else low, x.max() if high is None else high
     if not x.min() <= low < high <= x.max():
-        raise UsageError(f"From {low:g} to {high:g} is not a stretch of the data, {x.min():g} to {x.max():g}.")
-    if n < 2 or decay_steps <= 0:
-        raise UsageError(f"n must be at least 2 and decay_steps above 0, not {n} and {decay_steps}.")
-    return x, y, np.linspace(low, high, n)
+        raise UsageError(f"{low:g} to {high:g} is not within the data, {x.min():g} to {x.max():g}.")
+    if n < 2 or decay <= 0:
+        raise UsageError(f"n must be at least 2 and decay_steps above 0, not {n} and {decay}.")
+    grid = np.linspace(low, high, n)
+    sums = _decayed_sums(x, y, grid, decay)
+    if symmetric:
+        sums += _decayed_sums(-x, y, -grid[::-1], decay)[:, ::-1]
+    values, weights = sums
+    enough = (weights >= threshold) & (weights > 0)
+    return grid, np.divide(values, weights, out=np.full(n, np.nan), where=enough), weights
 
 
 def _decayed_sums(x: np.ndarray, y: np.ndarray, grid: np.ndarray, decay_steps: float) -> np.ndarray:
@@ -233,9 +218,3 @@ def _decayed_sums(x: np.ndarray, y: np.ndarray, grid: np.ndarray, decay_steps: f
     weights = np.exp((x - grid[following]) / ((grid[-1] - grid[0]) / (len(grid) - 1) * decay_steps))
     arrivals = [np.bincount(following, each, len(grid)) for each in (weights * y, weights)]
     return lfilter([1.0], [1.0, -np.exp(-1 / decay_steps)], arrivals)
-
-
-def _averaged(grid: np.ndarray, sums: np.ndarray, threshold: float) -> _Resampled:
-    values, weights = sums
-    enough = (weights >= threshold) & (weights > 0)
-    return grid, np.divide(values, weights, out=np.full(len(grid), np.nan), where=enough), weights

@@ -44,7 +44,7 @@ class LinearSchedule(Schedule):
 
 
 class PiecewiseSchedule(Schedule):
-    """Interpolates between (step, value) pairs. Before the first step, and from the last on, it is `outside_value`."""
+    """Interpolates between (step, value) pairs. Outside [first, last) it is `outside_value`."""
 
     def __init__(
         self,
@@ -62,5 +62,5 @@ class PiecewiseSchedule(Schedule):
             if start <= t < end:
                 return self._interpolation(first, last, (t - start) / (end - start))
         if self._outside_value is None:
-            raise UsageError(f"Step {t} lies outside the schedule's endpoints. Give it an outside_value.")
+            raise UsageError(f"Step {t} lies outside the endpoints. Give an outside_value.")
         return self._outside_value

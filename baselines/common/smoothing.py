@@ -11,7 +11,7 @@ from scipy.sparse.linalg import factorized
 from baselines.common.cg import solve
 from baselines.common.errors import UsageError
 
-_NARROWEST = 1e-4  # below it, rounding rather than the penalty would shape the curve in gaps of the data
+_NARROWEST = 1e-4  # below it, rounding would shape the curve in gaps of the data
 _MOST_NODES = 10_000
 _RIDGE = 1e-14  # keeps the preconditioner definite where the penalty rounds the data away
 
@@ -29,13 +29,13 @@ class Curve(NamedTuple):
 def smooth(x: ArrayLike, y: ArrayLike, width: float = 0.02, nodes: int = 512) -> Curve:
     """The curve f that minimises Σ(f(x) − y)² + λ²∫f″², with x scaled to [0, 1] and λ² = points·width⁴.
 
-    For evenly spread points, `width` is the bandwidth of the equivalent kernel, as a share of the range of x.
+    For evenly spread points, `width` is the equivalent kernel's bandwidth, as a share of x's range.
     """
     x, y = _checked(x, y, width, nodes)
     if x.min() == x.max():
         return Curve(x[:1], y.mean(keepdims=True))
     positions, grid = (x - x.min()) / np.ptp(x), np.linspace(0, 1, nodes)
-    # Lines cost nothing, so taking the best one out changes no result, and an offset loses no precision.
+    # Lines are not penalised, so taking the best one out only saves precision.
     line = np.polynomial.Polynomial.fit(positions, y, 1)
     laplacian = len(x) ** 0.5 * width**2 * _laplacian(nodes)
     heights = _penalized_fit(_evaluation(positions, nodes), laplacian, _mass(nodes), y - line(positions))
@@ -45,11 +45,11 @@ def smooth(x: ArrayLike, y: ArrayLike, width: float = 0.02, nodes: int = 512) ->
 def _checked(x: ArrayLike, y: ArrayLike, width: float, nodes: int) -> tuple[np.ndarray, np.ndarray]:
     x, y = np.asarray(x, np.float64), np.asarray(y, np.float64)
     if x.ndim != 1 or x.shape != y.shape or not len(x):
-        raise UsageError(f"x and y are shaped {x.shape} and {y.shape}. Pass two vectors of one length, not empty.")
+        raise UsageError(f"x and y must be vectors of one length, not shaped {x.shape}, {y.shape}.")
     if faults := np.count_nonzero(~(np.isfinite(x) & np.isfinite(y))):
         raise UsageError(f"{faults} of the points to smooth are NaN or infinite. Leave them out.")
     if not _NARROWEST <= width <= 1:
-        raise UsageError(f"width is a share of the range of x, so it must be from {_NARROWEST} to 1, not {width}.")
+        raise UsageError(f"width is a share of x's range, from {_NARROWEST} to 1, not {width}.")
     if not isinstance(nodes, numbers.Integral) or not 3 <= nodes <= _MOST_NODES:
         raise UsageError(f"nodes must be a whole number from 3 to {_MOST_NODES:,}, not {nodes!r}.")
     return x, y

@@ -1,4 +1,4 @@
-"""What the user's modules get as `tensorflow`: `compat.v1`, with the parts of `contrib` that still exist elsewhere."""
+"""What the user's modules get as `tensorflow`: `compat.v1`, and what survives of `contrib`."""
 
 import functools as _functools
 import importlib as _importlib
@@ -25,7 +25,7 @@ class _Contrib:
         if name.startswith("_"):
             raise AttributeError(name)
         if name not in (*_CONTRIB, "rnn"):
-            raise ImportError(f"tf.contrib.{name} is gone from TensorFlow. Only {', '.join(_CONTRIB)} and rnn remain.")
+            raise ImportError(f"tf.contrib.{name} is gone. Only {', '.join(_CONTRIB)} and rnn remain.")
         _require_extra(f"contrib.{name}")
         return _version_1.nn.rnn_cell if name == "rnn" else _importlib.import_module(_CONTRIB[name])
 

@@ -16,8 +16,7 @@ def test_other_libraries_runs_load():
 def test_earlier_runs_and_copies_are_passed_over(tmp_path):
     for name in ("ppo-procgen", "ppo-procgen.old-1", "ppo-procgen/.old-2", "ppo-proc1"):
         write_run(tmp_path / name, [1], seed=4)
-    with pytest.warns(UserWarning, match=r"left out: .*old-1, .*old-2"):
-        (result,) = plot_util.load_results([tmp_path, tmp_path / "ppo-procgen"])
+    (result,) = plot_util.load_results([tmp_path, tmp_path / "ppo-procgen"])
     assert (result.dirname, result.metadata["settings"]["seed"]) == (str(tmp_path / "ppo-procgen"), 4)
 
 

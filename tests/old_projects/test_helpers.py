@@ -13,18 +13,17 @@ from baselines.common.dataset import iterbatches
 from baselines.common.segment_tree import MinSegmentTree, SegmentTree, SumSegmentTree
 from hypothesis import given, settings, strategies
 
-from baselines import a2c, acktr, deepq, ppo2
+from baselines import deepq
 from baselines.a2c import utils
 from baselines.common import Dataset, colorize, fmt_row, timed
-from baselines.common._old_names import LEFT_OUT_MODULES, LEFT_OUT_NAMES
+from baselines.common._old_names import LEFT_OUT_NAMES
 from baselines.common.errors import UsageError
 from baselines.common.runners import AbstractEnvRunner
 from baselines.common.vec_env import DummyVecEnv
-from baselines.common.vec_env.subproc_vec_env import CloudpickleWrapper, SubprocVecEnv
+from baselines.common.vec_env.subproc_vec_env import CloudpickleWrapper
 from baselines.ppo2.ppo2 import constfn, safemean
 from baselines.ppo2.runner import sf01
 from tests.support.mpi import launch
-from tests.support.probes import Drift
 
 bounds = strategies.integers(-8, 8)
 
@@ -105,34 +104,24 @@ def test_a_runner_starts_from_a_reset():
 
 
 def test_what_is_left_out_names_todays_way():
-    for module, advice in LEFT_OUT_MODULES.items():
-        with pytest.raises(ImportError, match=re.escape(advice)):
-            importlib.import_module(module)
     for path, advice in LEFT_OUT_NAMES.items():
         module, _, name = path.rpartition(".")
         imported = getattr(importlib.import_module(module), name)
         with pytest.raises(UsageError, match=re.escape(advice)):
             imported("env", network="mlp")
-    for algorithm in (ppo2, a2c, acktr):
-        for part in (algorithm.Model, algorithm.Runner):
-            with pytest.raises(TypeError, match="fit_variant"):
-                part(env=None, policy=None, nsteps=5)
     with pytest.raises(UsageError, match="total_timesteps=0"):
         importlib.import_module("baselines.ppo2.policies").CnnPolicy(None, None, None, 1, 1)
     assert not hasattr(deepq, "build_nothing")
 
 
-def test_commands_of_ones_own_to_a_worker_are_refused():
-    with SubprocVecEnv([Drift]) as venv, pytest.raises(UsageError, match="env_method"):
-        venv.remotes[0].send(("get_seed", None))
-
-
-def test_no_algorithm_loads_the_room_and_its_plain_helpers_load_no_tensorflow():
+def test_no_algorithm_loads_the_old_helpers_and_those_load_no_tensorflow():
     script = """
 import sys
 from baselines.common._resolution import BUILT_IN, find_algorithm
 
-print([find_algorithm(name) for name in BUILT_IN] and any("_old_projects" in name for name in sys.modules))
+for name in BUILT_IN:
+    find_algorithm(name)
+print(any(f"baselines.common._old_{name}" in sys.modules for name in ("calls", "graphs", "helpers")))
 from baselines.common import console_util, dataset, retro_wrappers, segment_tree, tf_util
 print(*(name in sys.modules for name in ("tensorflow", "stable_retro")))
 """

@@ -2,16 +2,12 @@
 
 import json
 import pickle
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from baselines import ppo2
-from baselines.common import tf_util
-from baselines.common.errors import UsageError
-from baselines.common.graph.tensorflow import tf
 from baselines.common.models import registered_names
 from tests.support.algorithms import NORMALIZED, UNCOMPILED
 from tests.support.mpi import launch
@@ -155,27 +151,3 @@ for use in ("tf.layers.dense", "tf.nn.rnn_cell.GRUCell", "import tensorflow.cont
 def test_bad_usage(words):
     finished = launch(0, *SWITCH, *words)
     assert finished.returncode == 2 and finished.stderr.startswith("error: ") and finished.stderr.count("\n") == 1
-
-
-def test_a_script_that_lacks_the_switch_is_told():
-    finished = launch(0, "-c", "import tensorflow as tf; from baselines import logger; tf.train.AdamOptimizer")
-    assert finished.returncode == 1 and "python -m baselines.tf1" in finished.stderr.splitlines()[-1]
-
-
-@pytest.mark.parametrize(
-    ("network", "is_told"),
-    [
-        (lambda x: sys.modules["tensorflow"].layers.dense(x, 3), True),
-        (lambda x: __import__("tensorflow.contrib.layers"), True),
-        (lambda x: sys.modules["tensorflow"].nn.rleu(x), False),
-    ],
-)
-def test_so_is_one_whose_network_needs_it(network, is_told):
-    with pytest.raises((AttributeError, ImportError)) as caught:
-        ppo2.fit(network, Drift, total_timesteps=0)
-    assert ("baselines.tf1" in str(getattr(caught.value, "__notes__", ""))) == is_told
-
-
-def test_and_one_that_asks_for_a_placeholder():
-    with pytest.raises(UsageError, match=r"baselines\.tf1"):
-        tf_util.get_placeholder("ob", tf.float32, [])

@@ -182,12 +182,13 @@ def test_a_pickle_of_anything_but_arrays_is_refused_and_nothing_runs(tmp_path):
         baselines.load(CHECKPOINTS / "a2c_mlp/model")
 
 
-@pytest.mark.parametrize("high", [1, 255])
-def test_pixels_that_the_original_would_have_scaled_otherwise_bring_a_warning(high, tmp_path):
-    def make():
-        return Blank(Box(0, high, (36, 36, 1)), Discrete(2))
+def test_pixels_that_the_original_would_have_scaled_otherwise_are_refused(tmp_path):
+    def fit(high, **settings):
+        space = Box(0, high, (36, 36, 1))
+        return ppo2.fit("cnn_small", lambda: Blank(space, Discrete(2)), total_timesteps=0, **settings)
 
-    weights = ppo2.fit("cnn_small", make, total_timesteps=0).parameters()
-    joblib.dump({f"ppo2_model/{name}:0": value for name, value in weights.items()}, tmp_path / "model")
-    ppo2.fit("cnn_small", make, total_timesteps=0, load_path=tmp_path / "model", log_path=tmp_path / "run")
-    assert ("divided every image by 255" in (tmp_path / "run/log.txt").read_text()) == (high == 1)
+    model = fit(255)
+    joblib.dump({f"ppo2_model/{name}:0": value for name, value in model.parameters().items()}, tmp_path / "model")
+    np.testing.assert_array_equal(fit(255, load_path=tmp_path / "model").theta, model.theta)
+    with pytest.raises(ValueError, match="255"):
+        fit(1, load_path=tmp_path / "model")

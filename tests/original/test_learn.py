@@ -82,7 +82,9 @@ def test_learn_has_the_originals_arguments(module):
 def test_learn_is_fit(module, settings):
     settings = settings | {"total_timesteps": 28, "seed": 3, "gamma": 0.9, "num_hidden": 5, "xla": False}
     learned = module.learn(network="mlp", env=DummyVecEnv([Drift]), **settings)
-    np.testing.assert_array_equal(learned.theta, module.fit("mlp", Drift, **settings).theta)
+    np.testing.assert_array_equal(
+        learned.theta, module.fit("mlp", Drift, preset="none", as_original=True, **settings).theta
+    )
 
 
 def test_ppo2s_hooks_a_tf1_network_and_global_seeds(tmp_path, monkeypatch, capsys):

@@ -1,4 +1,4 @@
-"""The tabular logger. It imports neither TensorFlow nor MPI; `baselines.logger` is its front for scripts."""
+"""The logger behind `baselines.logger`. It imports neither TensorFlow nor MPI."""
 
 import importlib.util
 import io
@@ -43,15 +43,13 @@ from baselines.common.logger._tables import (
     LogWarning,
     NoMonitorFilesError,
     ResultsWriter,
-    aligned,
-    as_cell,
     as_utf8,
     encode,
     get_monitor_files,
     load_results,
     note,
-    parse_header,
     read_text,
+    write_csv,
 )
 
 if TYPE_CHECKING:
@@ -61,38 +59,11 @@ if TYPE_CHECKING:
     from PIL.Image import Image
     from tensorboard.compat.proto.event_pb2 import Event
 
-__all__ = [
-    "DEBUG",
-    "DISABLED",
-    "ERROR",
-    "INFO",
-    "WARN",
-    "CSVOutputFormat",
-    "HumanOutputFormat",
-    "JSONOutputFormat",
-    "KVWriter",
-    "LogWarning",
-    "Logger",
-    "SeqWriter",
-    "TensorBoardOutputFormat",
-    "configure",
-    "configured",
-    "get_current",
-    "make_logger",
-    "make_output_format",
-    "read_csv",
-    "read_json",
-    "read_tb",
-    "reset",
-    "scoped_configure",
-    "using",
-]
-
 _SECONDS_TO_UPLOAD = 60  # at a run's end, where the client would wait for ever
 
 
 class TensorBoardOutputFormat(KVWriter):
-    """Write each row's numbers as scalars. The step is the latest `env_steps`, or else the row's number, from 1."""
+    """Write numbers as scalars. The step is the latest `env_steps`, or else the row's number."""
 
     def __init__(self, dir: PathLike, *, append: bool = False) -> None:
         # TensorBoard's own EventFileWriter and loaders import TensorFlow wherever it is installed.
@@ -109,7 +80,7 @@ class TensorBoardOutputFormat(KVWriter):
         self._records = RecordWriter(path.open("wb"))
         self._write_event(file_version="brain.Event:2")
         if not earlier:
-            # TensorBoard takes only a second start for a restart. This one also hides an earlier run in the folder.
+            # TensorBoard ignores a run's first START. This one also hides an earlier run.
             self._start_at(0)
 
     def writekvs(self, kvs: Mapping[str, object]) -> None:
@@ -145,7 +116,7 @@ class TensorBoardOutputFormat(KVWriter):
         self._records.close()
 
     def _start_at(self, step: int) -> None:
-        """Event files are never rewritten. This event tells readers to forget everything from its step on."""
+        """Tell readers to forget everything from this step on. Event files are never rewritten."""
         self._write_event(step=step, session_log={"status": "START"})
 
     def _write_values(self, *values: Mapping[str, object]) -> None:
@@ -159,12 +130,12 @@ class TensorBoardOutputFormat(KVWriter):
 
 
 def read_tb(path: PathLike) -> "pandas.DataFrame":
-    """Read an event file, or a directory of them, into one row for each step and one column for each scalar."""
+    """Read an event file, or a directory of them, into a row for each step."""
     import pandas
 
     source = Path(path).expanduser()
     if not source.exists():
-        raise UsageError(f"{source} does not exist. Pass an event file, or a run's tb directory.")
+        raise UsageError(f"{source} does not exist.")
     rows = _rows(source)
     return pandas.DataFrame([rows[step] for step in sorted(rows)]).sort_index(axis="columns")
 
@@ -188,16 +159,16 @@ def _events(source: Path) -> Iterator["Event"]:
 
     for path in sorted(source.glob("events.*")) if source.is_dir() else [source]:
         reader = pywrap_tensorflow.PyRecordReader_New(str(path))
-        with suppress(errors.OutOfRangeError, errors.DataLossError):  # the end, or a half-written last record
+        with suppress(errors.OutOfRangeError, errors.DataLossError):  # the end, or a cut record
             while True:
                 reader.GetNext()
                 yield Event.FromString(reader.record())
 
 
 class WandbOutputFormat(KVWriter):
-    """Log through the client of Weights & Biases, whose variables, such as WANDB_MODE, apply as usual.
+    """Log to Weights & Biases. Its variables, such as WANDB_MODE, apply as usual.
 
-    `options` go to `wandb.init`. With `append`, the run that this folder holds goes on under its id.
+    `options` go to `wandb.init`. With `append`, this folder's run is resumed under its id.
     """
 
     def __init__(self, dir: PathLike, *, append: bool = False, **options: Any) -> None:
@@ -211,7 +182,7 @@ class WandbOutputFormat(KVWriter):
             file.write(run_id.encode())
         options.setdefault("name", os.environ.get("WANDB_NAME") or directory.parent.name)
         timeout = os.environ.get("WANDB_FINISH_TIMEOUT") or _SECONDS_TO_UPLOAD
-        # The client would upload the command's flags, secrets and all. The run's config has them masked.
+        # The client would upload the command's flags with any secrets in them.
         command, sys.argv = sys.argv, sys.argv[:1]
         try:
             self._run = wandb.init(
@@ -241,7 +212,7 @@ class WandbOutputFormat(KVWriter):
         self._log({key: value for key, value in row.items() if value is not None})
 
     def write_config(self, config: Mapping[str, object]) -> None:
-        self._run.config.update(dict(config), allow_val_change=True)  # a resumed run may have a larger budget
+        self._run.config.update(dict(config), allow_val_change=True)  # a resume may change some
 
     def write_image(self, name: str, image: "Image") -> None:
         import wandb
@@ -265,7 +236,6 @@ _FILE_FORMATS: dict[str, tuple[Callable[..., KVWriter], str]] = {
     "tensorboard": (TensorBoardOutputFormat, "tb{suffix}"),
     "wandb": (WandbOutputFormat, "wandb{suffix}"),
 }
-_FORMAT_NAMES = ("stdout", *_FILE_FORMATS)
 
 
 def make_logger(
@@ -279,14 +249,15 @@ def make_logger(
 ) -> Logger:
     """Build one rank's logger without making it current.
 
-    Without `format_strs`, rank 0 follows OPENAI_LOG_FORMAT and the others OPENAI_LOG_FORMAT_MPI. Without a directory
-    only stdout is left, and only on rank 0. `append` continues the files that are there. `options` has further
-    arguments for formats, by their names.
+    Without `format_strs`, rank 0 follows OPENAI_LOG_FORMAT and the others OPENAI_LOG_FORMAT_MPI.
+    Without a directory, only rank 0's stdout is left. `append` continues the files that are
+    there. `options` has further arguments for formats, by their names.
     """
     names = format_names(format_strs, rank)
     if dir is None:
         return Logger(None, [HumanOutputFormat()] if rank == 0 and "stdout" in names else [])
-    directory = _make_directory(dir)
+    directory = Path(dir).expanduser()
+    directory.mkdir(parents=True, exist_ok=True)
     suffix = f"{log_suffix}-rank{rank:03}" if rank else log_suffix
     outputs = [
         make_output_format(name, directory, suffix, append=append, **(options or {}).get(name, {})) for name in names
@@ -298,56 +269,39 @@ def make_output_format(
     format: str, ev_dir: PathLike, log_suffix: str = "", *, append: bool = False, **options: object
 ) -> KVWriter:
     """Open one format, by name, in a directory."""
-    _check_format(format)
-    if format == "stdout":
+    if format_names([format], 0) == ["stdout"]:
         return HumanOutputFormat()
     open_format, pattern = _FILE_FORMATS[format]
-    path = _make_directory(ev_dir) / pattern.format(suffix=log_suffix)
-    try:
-        return open_format(path, append=append, **options)
-    except OSError as error:
-        raise UsageError(f"Cannot write {path}: {error.strerror}. Choose another log directory.") from None
+    path = Path(ev_dir, pattern.format(suffix=log_suffix)).expanduser()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return open_format(path, append=append, **options)
 
 
 def format_names(format_strs: Iterable[str] | None, rank: int) -> list[str]:
-    """The formats that were given, or else those of the variables, once they are known to be usable."""
+    """The given formats, or else those of the environment variables, checked."""
     origin = ""
     if format_strs is None:
-        variable, default = ("OPENAI_LOG_FORMAT_MPI", "log") if rank else ("OPENAI_LOG_FORMAT", "stdout,log,csv")
-        format_strs, origin = os.environ.get(variable, default), f" in {variable}"
+        variable = "OPENAI_LOG_FORMAT_MPI" if rank else "OPENAI_LOG_FORMAT"
+        format_strs = os.environ.get(variable, "log" if rank else "stdout,log,csv")
+        origin = f" in {variable}"
     if isinstance(format_strs, str):
         format_strs = [name.strip() for name in format_strs.split(",")]
-    names = list(dict.fromkeys(filter(None, format_strs)))
+    names, known = list(dict.fromkeys(filter(None, format_strs))), ["stdout", *_FILE_FORMATS]
     for name in names:
-        _check_format(name, origin)
+        if name not in known:
+            hint = suggestion(str(name), known) or f" Choose from {', '.join(known)}."
+            raise UsageError(f"Unknown log format {name!r}{origin}.{hint}")
+    if "wandb" in names and importlib.util.find_spec("wandb") is None:
+        raise UsageError(f"The log format wandb{origin} needs its client. Run: pip install wandb")
     return names
 
 
-def _check_format(name: str, origin: str = "") -> None:
-    if name not in _FORMAT_NAMES:
-        raise UsageError(
-            f"Unknown log format {name!r}{origin}.{suggestion(str(name), _FORMAT_NAMES)} "
-            f"Choose from {', '.join(_FORMAT_NAMES)}."
-        )
-    if name == "wandb" and importlib.util.find_spec("wandb") is None:
-        raise UsageError(f"The log format wandb{origin} needs its client. Run: pip install wandb")
-
-
-def _make_directory(name: PathLike) -> Path:
-    directory = Path(name).expanduser()
-    try:
-        directory.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UsageError(f"Cannot use {directory} for logs: {error.strerror}. Choose another directory.") from None
-    return directory
-
-
-# Known by identity, because scripts also configure logging by assigning to both Logger.DEFAULT and Logger.CURRENT.
+# Known by identity, because scripts may assign their own to Logger.DEFAULT and Logger.CURRENT.
 _UNCONFIGURED = Logger.DEFAULT = Logger.CURRENT = make_logger(None, ["stdout"], rank=launcher_rank())
 
 
 def get_current() -> Logger:
-    """Return the current logger. Until one is configured, that prints on rank 0 and writes no files."""
+    """Return the current logger. The unconfigured one prints on rank 0 and writes no files."""
     return Logger.CURRENT or _UNCONFIGURED
 
 
@@ -377,7 +331,13 @@ def configure(
 
     With `comm`, each row is averaged over that communicator's ranks.
     """
-    Logger.CURRENT = _start(dir, format_strs, comm, log_suffix)
+    directory = dir or os.environ.get("OPENAI_LOGDIR")
+    if not directory:
+        directory = Path(tempfile.gettempdir(), f"openai-{datetime.now():%Y-%m-%d-%H-%M-%S-%f}")
+    logger = make_logger(directory, format_strs, rank=launcher_rank(), log_suffix=log_suffix)
+    logger.set_comm(comm)
+    logger.log("Logging to", logger.get_dir())
+    Logger.CURRENT = logger
 
 
 @contextmanager
@@ -385,8 +345,10 @@ def scoped_configure(
     dir: PathLike | None = None, format_strs: Iterable[str] | None = None, comm: "Comm | None" = None
 ) -> Iterator[None]:
     """Configure a logger for a block, then close it and restore the previous one."""
-    with closing(_start(dir, format_strs, comm)) as logger, using(logger):
-        yield
+    with using(get_current()):
+        configure(dir, format_strs, comm)
+        with closing(get_current()):
+            yield
 
 
 def reset() -> None:
@@ -394,15 +356,3 @@ def reset() -> None:
     if Logger.CURRENT is not Logger.DEFAULT:
         get_current().close()
         Logger.CURRENT = Logger.DEFAULT
-
-
-def _start(
-    dir: PathLike | None, format_strs: Iterable[str] | None, comm: "Comm | None", log_suffix: str = ""
-) -> Logger:
-    directory = dir or os.environ.get("OPENAI_LOGDIR")
-    if not directory:
-        directory = Path(tempfile.gettempdir(), f"openai-{datetime.now():%Y-%m-%d-%H-%M-%S-%f}")
-    logger = make_logger(directory, format_strs, rank=launcher_rank(), log_suffix=log_suffix)
-    logger.set_comm(comm)
-    logger.log("Logging to", logger.get_dir())
-    return logger

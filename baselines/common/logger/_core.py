@@ -11,17 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, TextIO
 
 from baselines.common._files import replacing
-from baselines.common.errors import UsageError, UsageTypeError
-from baselines.common.logger._tables import (
-    PathLike,
-    Table,
-    as_cell,
-    as_frame,
-    encode,
-    json_lines,
-    read_objects,
-    read_table,
-)
+from baselines.common.errors import UsageError
+from baselines.common.logger._tables import PathLike, Table, as_cell, encode, read_objects, read_table
 
 if TYPE_CHECKING:
     import pandas
@@ -29,7 +20,6 @@ if TYPE_CHECKING:
     from mpi4py.MPI import Comm
     from numpy.typing import ArrayLike
     from PIL.Image import Image
-
 
 DEBUG = 10
 INFO = 20
@@ -78,14 +68,14 @@ def as_number(value: Any) -> float | None:
         return None
     try:
         return float(value.item() if hasattr(value, "item") else value)
-    except (TypeError, ValueError, RuntimeError):  # PyTorch raises RuntimeError for a tensor of several elements
+    except (TypeError, ValueError, RuntimeError):  # the last is PyTorch's, for several elements
         return None
 
 
 class Logger:
     """Gathers a row of values, and hands rows and messages to its output formats.
 
-    With an MPI communicator, every rank must call `dumpkvs`, and rank 0 writes the means over all ranks.
+    With an MPI communicator, every rank must call `dumpkvs`, and rank 0 writes their means.
     """
 
     CURRENT: ClassVar["Logger | None"] = None  # what the functions of `baselines.logger` write to
@@ -151,7 +141,7 @@ class Logger:
             output.write_graph(graph)
 
     def log_image(self, name: str, image: "Image | ArrayLike") -> None:
-        """Record a Pillow image, or a uint8 array [H, W] or [H, W, 1, 3 or 4], in the formats that take one."""
+        """Record a Pillow image or a uint8 array, [H, W] or [H, W, C], where a format takes one."""
         picture = _as_picture(image)
         for output in self._enabled_formats():
             output.write_image(name, picture)
@@ -196,8 +186,8 @@ def _as_picture(image: "Image | ArrayLike") -> "Image":
     if isinstance(image, Image):
         return image
     array = np.asarray(image)
-    if array.dtype != np.uint8 or array.ndim < 2 or array.shape[2:] not in ((), (1,), (3,), (4,)) or not array.size:
-        raise UsageError(f"An image is uint8, [H, W] or [H, W, 1, 3 or 4], not {array.dtype} {list(array.shape)}.")
+    if array.dtype != np.uint8:  # Pillow would take floats, and show them as black
+        raise UsageError(f"An image must be uint8, not {array.dtype}.")
     return fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
 
 
@@ -212,15 +202,10 @@ class HumanOutputFormat(KVWriter, SeqWriter):
     """Write to a path, to an open stream, or by default to whatever `sys.stdout` is at the time."""
 
     def __init__(self, filename_or_file: PathLike | TextIO | None = None, *, append: bool = False) -> None:
-        self._stream: TextIO | None
-        self._owns_stream = False
+        self._owns_stream = isinstance(filename_or_file, str | os.PathLike)
+        self._stream: Any = filename_or_file
         if isinstance(filename_or_file, str | os.PathLike):
             self._stream = Path(filename_or_file).open("a" if append else "w", encoding="utf-8")  # noqa: SIM115
-            self._owns_stream = True
-        elif filename_or_file is None or hasattr(filename_or_file, "write"):
-            self._stream = filename_or_file
-        else:
-            raise UsageTypeError(f"Cannot write a log to {filename_or_file!r}. Pass a path or an open text file.")
 
     @property
     def _is_stdout(self) -> bool:
@@ -234,33 +219,29 @@ class HumanOutputFormat(KVWriter, SeqWriter):
         self._write(" ".join(seq))
 
     def close(self) -> None:
-        if self._owns_stream and self._stream is not None:
+        if self._owns_stream:
             self._stream.close()
 
     def _write(self, text: str) -> None:
         stream = sys.stdout if self._stream is None else self._stream
-        # A progress bar has to be lifted while we print, and none can exist before tqdm is imported.
+        # A progress bar must be cleared while we print. None exists before tqdm is imported.
         tqdm = None if self._owns_stream else sys.modules.get("tqdm")
         with tqdm.tqdm.external_write_mode(file=stream) if tqdm else nullcontext():
-            encoding = getattr(stream, "encoding", None) or "utf-8"  # which a file name's stray bytes may not fit
+            encoding = getattr(stream, "encoding", None) or "utf-8"
             stream.write(text.encode(encoding, "backslashreplace").decode(encoding) + "\n")
             stream.flush()
 
 
 def _two_columns(kvs: Mapping[str, object]) -> str:
     keys = sorted(kvs, key=lambda key: str(key).lower())
-    labels = _labels([str(key) for key in keys])
+    short = [_shorten(str(key)) for key in keys]
+    uses = Counter(short)  # keys that would look alike stay whole
+    labels = [text if uses[text] == 1 else str(key) for key, text in zip(keys, short, strict=True)]
     cells = [_cell(kvs[key]) for key in keys]
-    label_width, cell_width = max(map(len, labels)), max(map(len, cells))
-    lines = [f"| {label:{label_width}} | {cell:{cell_width}} |" for label, cell in zip(labels, cells, strict=True)]
+    left, right = max(map(len, labels)), max(map(len, cells))
+    lines = [f"| {key:{left}} | {cell:{right}} |" for key, cell in zip(labels, cells, strict=True)]
     rule = "-" * len(lines[0])
     return "\n".join([rule, *lines, rule])
-
-
-def _labels(keys: list[str]) -> list[str]:
-    """Shorten the keys, except those that could then not be told apart."""
-    uses = Counter(map(_shorten, keys))
-    return [_shorten(key) if uses[_shorten(key)] == 1 else key for key in keys]
 
 
 def _cell(value: object) -> str:
@@ -276,13 +257,13 @@ def _shorten(text: str) -> str:
 
 
 class CSVOutputFormat(KVWriter):
-    """Write one rectangular, quoted table. Columns start sorted, and later keys join on the right."""
+    """Write one rectangular, quoted table. Columns start sorted, and later keys follow."""
 
     def __init__(self, filename: PathLike, *, append: bool = False) -> None:
         self._path = Path(filename).absolute()
         self.keys: list[str] = []
         self._stamp: tuple[int, int] | None = None
-        self._table: Table | None = None  # kept until the next row, so that a resume reads the file once
+        self._table: Table | None = None  # until the next row, so that a resume reads the file once
         if append:
             self._rewrite(self.table())
         else:
@@ -292,7 +273,7 @@ class CSVOutputFormat(KVWriter):
         if not kvs:
             return
         row = {as_cell(str(key).strip()): as_cell(value) for key, value in kvs.items()}
-        # A file that someone else saved meanwhile may be in another dialect, so it is read back as well.
+        # A file that another program saved meanwhile may be in another dialect.
         if row.keys() - self.keys or self._stamp != self._current_stamp():
             self._rewrite(self.table().reshaped(sorted(row, key=_column_order)))
         with self._path.open("ab") as file:
@@ -334,31 +315,37 @@ def _column_order(name: str) -> tuple[bool, str]:
 def read_csv(fname: PathLike) -> "pandas.DataFrame":
     """Read progress.csv, even while it is being written or after a spreadsheet has saved it."""
     path = Path(fname).expanduser()
-    return as_frame(read_table(path), path)
+    return read_table(path).frame(path)
 
 
 class JSONOutputFormat(KVWriter):
-    """Write an object on each line. Arrays become numbers or lists, and whatever else JSON lacks becomes its text."""
+    """Write an object on each line. Arrays become numbers or lists, and other objects text."""
 
     def __init__(self, filename: PathLike, *, append: bool = False) -> None:
         self._path = Path(filename).absolute()
-        if append and self._path.exists():
-            self._keep(json_lines(self._path))
-        else:
-            self._path.write_bytes(b"")
+        self._rewrite(read_objects(self._path) if append and self._path.exists() else [])
 
     def writekvs(self, kvs: Mapping[str, object]) -> None:
         if kvs:
             with self._path.open("ab") as file:
-                file.write(json.dumps(dict(kvs), default=_plain).encode() + b"\n")
+                file.write(_json_line(kvs))
 
     def rewind(self, env_steps: int) -> None:
-        lines = json_lines(self._path)
-        self._keep(itertools.takewhile(lambda line: not _is_past(line[1], env_steps), lines))
+        def is_kept(row: Mapping[str, object]) -> bool:
+            return not (as_number(row.get("env_steps")) or 0) > env_steps
 
-    def _keep(self, lines: Iterable[tuple[str, dict[str, object]]]) -> None:
+        self._rewrite(itertools.takewhile(is_kept, read_objects(self._path)))
+
+    def _rewrite(self, rows: Iterable[Mapping[str, object]]) -> None:
         with replacing(self._path) as file:
-            file.write("".join(f"{text}\n" for text, _ in lines).encode())
+            file.writelines(map(_json_line, rows))
+
+
+def _json_line(row: Mapping[str, object]) -> bytes:
+    def plain(value: object) -> object:
+        return value.tolist() if hasattr(value, "tolist") else str(value)
+
+    return json.dumps(dict(row), default=plain).encode() + b"\n"
 
 
 def read_json(fname: PathLike) -> "pandas.DataFrame":
@@ -366,11 +353,3 @@ def read_json(fname: PathLike) -> "pandas.DataFrame":
     import pandas
 
     return pandas.DataFrame(read_objects(Path(fname).expanduser()))
-
-
-def _plain(value: object) -> object:
-    return value.tolist() if hasattr(value, "tolist") else str(value)
-
-
-def _is_past(row: Mapping[str, object], env_steps: int) -> bool:
-    return (as_number(row.get("env_steps")) or 0) > env_steps

@@ -1,9 +1,8 @@
-"""CSV logs and monitor files: ours, other libraries', and those that a spreadsheet has saved again."""
+"""Reading and writing CSV logs, JSON logs and monitor files."""
 
-import contextlib
+import codecs
 import csv
 import functools
-import gc
 import io
 import itertools
 import json
@@ -12,10 +11,11 @@ import re
 import time
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 
-from baselines.common._files import lock_alone, lock_shared, make_folder_for, replacing, unlock
+from baselines.common._files import lock_alone, make_folder_for, replacing, unlock
 from baselines.common._imports import parse_json
 from baselines.common.errors import RunError, UsageError
 
@@ -24,22 +24,11 @@ if TYPE_CHECKING:
 
 PathLike = str | os.PathLike[str]
 
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-_COMMENT = r'"?#[ \t{][^\r\n]*|#.*(?=\nr,l,t)'
-_ABOVE_HEADER = re.compile(rf'(?:sep=(?P<delimiter>.) *|(?P<comment>{_COMMENT})|[,;" \t]*)[\r\n]')
-# The headers that we write show their delimiter, whatever a user's own names in them look like.
-_OWN_HEADER = re.compile(r"r([,;\t|])l\1t\b|(?:[^\r\n]*?[,;\t|])?env_steps([,;\t|])")
-_FORMULA = re.compile(r"'*\s*[=+\-@]")
-_STRAY_BYTE = re.compile(r"\\u(dc[89a-f][0-9a-f])")  # as Python holds one of a file name that is not UTF-8
-_NOT_PUNCTUATION = bytes(set(range(256)) - set(b',"\r\n'))
-_NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
-_DECIMAL_COMMA = re.compile(r"\s*[-+]?\d*,\d+([eE][-+]?\d+)?\s*")
-_THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2}(,\d{3})+\s*")
-_FORMATTED = re.compile(r"[-+−('$€£\s]*\d[\d.,'’\s]*([eE][-+−]?\d+)?[-)%$€£\s]*|#[A-Z/0]+[!?]|#{3,}")
+EXTENSION = "monitor.csv"
 _OLDEST_EXTENSION = "monitor.json"
 _COLUMNS = ("r", "l", "t")
-EXTENSION = "monitor.csv"
-_HEADER_ENTRIES = (("t_start", r"(\d+\.?\d*)"), ("env_id", r'([^"]+)"'))
+_FORMULA = re.compile(r"'*\s*[=+\-@]")
+_DECIMAL = re.compile(r"\s*[-+]?\d*[.,]\d+([eE][-+]?\d+)?\s*")
 
 
 class LogWarning(UserWarning):
@@ -51,31 +40,14 @@ def note(message: str) -> None:
     warnings.warn(message, LogWarning, stacklevel=2)
 
 
-class Table(NamedTuple):
-    """A CSV log as we would have written it: with commas, decimal points, and a cell for each column in each row."""
-
-    header: Sequence[str] = ()
-    content: bytes = b""  # the header and the rows
-    comment: str = ""  # the line above the header
-
-    def reshaped(self, columns: Iterable[str] = (), rows: int | None = None, ending: str = "\n") -> "Table":
-        """This table with those of the `columns` that it lacks, and with at most this many `rows`."""
-        added = [name for name in dict.fromkeys(columns) if name not in self.header]
-        header, records = [*self.header, *added], itertools.islice(_records(self.content), 1, None)
-        padded = (cells + [""] * len(added) for cells in itertools.islice(records, rows))
-        return Table(header, encode(itertools.chain([header], padded), ending), self.comment)
-
-    def numbers(self, columns: Collection[str]) -> "pandas.DataFrame":
-        """These columns, with NaN wherever the table has no number."""
-        import pandas
-
-        found = _parsed(self, usecols=lambda name: name in columns)
-        return found.reindex(columns=list(columns)).apply(pandas.to_numeric, errors="coerce")
+def as_utf8(text: str) -> str:
+    """Escape what UTF-8 cannot hold, such as a byte of a file name in Latin-1."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def as_cell(value: object) -> str:
-    """A value as text that a spreadsheet shows rather than computes, and that UTF-8 can hold. `as_frame` undoes it."""
-    if type(value) in (int, float):  # most cells are, and a compiled loop ends thousands of episodes a second
+    """A value as text that a spreadsheet shows, and does not compute. `Table.frame` undoes it."""
+    if type(value) in (int, float):  # a fast path, for thousands of episodes a second
         return str(value)
     text = "" if value is None else str(value)
     if _FORMULA.match(text):
@@ -86,185 +58,203 @@ def as_cell(value: object) -> str:
     return as_utf8(text)
 
 
-def as_utf8(text: str) -> str:
-    """With an escape for each stray byte, such as one of a file name in Latin-1."""
-    return text.encode(errors="backslashreplace").decode()
-
-
 def _from_cell(cell: object) -> object:
     if not isinstance(cell, str):
         return cell
     text = cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
-    return _STRAY_BYTE.sub(lambda match: chr(int(match[1], 16)), text)
+    return re.sub(r"\\u(dc[89a-f][0-9a-f])", lambda match: chr(int(match[1], 16)), text)
 
 
 def encode(rows: Iterable[Iterable[object]], ending: str = "\n") -> bytes:
     """Rows as CSV, in UTF-8."""
     lines = []
     for row in rows:
-        # The csv module quotes a carriage return only when it is part of the line ending, so swap that afterwards.
+        # The csv module quotes a carriage return only if its line ending has one.
         csv.writer(line := io.StringIO(), lineterminator="\r\n").writerow(row)
         lines.append(line.getvalue().removesuffix("\r\n") + ending)
     return "".join(lines).encode(errors="replace")
 
 
-def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    """Rows as lines for a terminal."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+def write_csv(path: Path, rows: Iterable[Iterable[object]]) -> None:
+    """Write a table of results, with an empty cell for None or NaN."""
+    with replacing(path) as file:
+        file.write(encode([as_cell(cell) if cell == cell else "" for cell in row] for row in rows))
 
 
-def read_text(path: Path) -> tuple[str, bool]:
-    """A file's text, and whether a byte-order mark came before it."""
-    from charset_normalizer import from_path
-
+def read_text(path: Path) -> str:
+    """A file in UTF-8 or UTF-16, less a half-written last character."""
     try:
-        # With no sample to judge, the first encoding that fits wins. Otherwise "σ²" in UTF-8 loses for looking odd.
-        decoded = from_path(path, steps=1, chunk_size=0, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
+        content = path.read_bytes()
+        return codecs.getincrementaldecoder(json.detect_encoding(content))().decode(content)
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-    if decoded is None:
-        raise UsageError(f"{path} is a workbook, or text in an unknown encoding. Save it as CSV in UTF-8.")
-    return str(decoded), decoded.bom
+    except UnicodeError:
+        raise UsageError(f"{path} is a workbook, or is not in UTF-8. Save it as UTF-8.") from None
+
+
+class Table(NamedTuple):
+    """A CSV log in our own form: commas, decimal points, and a cell for each column in each row."""
+
+    header: Sequence[str] = ()
+    content: bytes = b""  # the header and the rows
+    comment: str = ""  # the line above the header
+
+    def reshaped(self, columns: Iterable[str] = (), rows: int | None = None, ending: str = "\n") -> "Table":
+        """This table with any of the `columns` that it lacks, and at most this many `rows`."""
+        added = [name for name in dict.fromkeys(columns) if name not in self.header]
+        header = [*self.header, *added]
+        records = itertools.islice(_records(self.content), 1, None)
+        padded = (cells + [""] * len(added) for cells in itertools.islice(records, rows))
+        return Table(header, encode(itertools.chain([header], padded), ending), self.comment)
+
+    def numbers(self, columns: Collection[str]) -> "pandas.DataFrame":
+        """These columns, with NaN wherever the table has no number."""
+        import pandas
+
+        found = self._parsed(usecols=lambda name: name in columns)
+        return found.reindex(columns=list(columns)).apply(pandas.to_numeric, errors="coerce")
+
+    def frame(self, path: Path) -> "pandas.DataFrame":
+        """The whole table. Text in a column of numbers gives a warning that names `path`."""
+        import pandas
+
+        frame = self._parsed()
+        for name, column in frame.select_dtypes(exclude=["number", "bool"]).items():
+            cells = column.dropna().astype(str)
+            texts = cells[pandas.to_numeric(cells, errors="coerce").isna()]
+            if len(texts) and (len(texts) < len(cells) or texts.iloc[0][0].isdigit()):
+                note(
+                    f"Row {texts.index[0] + 1} of {path} has {texts.iloc[0]!r} in the column "
+                    f"{name}, which is not a plain number, so the column is read as text. "
+                    "Save numbers without thousands separators, units or other formatting."
+                )
+            frame[name] = column.map(_from_cell)
+        return frame.rename(columns=_from_cell)
+
+    def _parsed(self, **options: object) -> "pandas.DataFrame":
+        import pandas
+
+        if not self.header:
+            return pandas.DataFrame()
+        return pandas.read_csv(io.BytesIO(self.content), low_memory=False, **options)
 
 
 def read_table(path: Path) -> Table:
-    """Read a CSV log, less its blank rows and a half-written last row."""
-    text, has_mark = read_text(path)
-    start, comment, delimiter = _dialect(text)
-    # Writers of logs end their first line with a bare newline, unless it is a monitor's header.
-    has_return = re.match(r'(?!r,l,t)(?:"[^"]*"|[^\r\n])*+\r', text)
-    saved_again = bool(has_mark or has_return or delimiter != ",")
-    content = text[start:].encode()
-    del text  # it may be large
-
-    header = [name.strip() for name in next(_records(content, delimiter), [])]
-    while header and not header[-1]:
-        header.pop()
-    if len(header) > 1 and all(map(_NUMBER.fullmatch, header)) and "." in "".join(header):
-        raise UsageError(f"{path} starts with numbers where the names of its columns belong. Put the header back.")
-    if not saved_again and _is_tidy(content, header):
-        return Table(header, content, comment)
-    if not (records := _whole_records(content, delimiter, saved_again, path)):
+    """Read a CSV log, also one that is being written or that a spreadsheet has saved again."""
+    lines = io.StringIO(read_text(path), newline="").readlines()
+    marks = ("#",) if path.name.endswith(EXTENSION) else ("# ", "#{")  # or a key could be "#1"
+    comment = ""
+    while lines and (_is_blank(lines[0]) or lines[0].lstrip('"').startswith((*marks, "sep="))):
+        line = lines.pop(0)
+        comment = comment or (line.rstrip("\r\n") if "#" in line else "")
+    if not lines:
         return Table(comment=comment)
-    rows = _with_decimal_points(_rectangular(records[1:], header, delimiter, path), delimiter, saved_again, path)
-    return Table(header, encode([header, *rows]), comment)
+    # The delimiter is the one that both the header and the first row have. Commas win a tie.
+    header, first = [*lines, ""][:2]
+    delimiter = max(",;\t|", key=lambda d: (min(header.count(d), first.count(d)), d in header + first))
+    if comment.startswith('"'):  # a spreadsheet cuts the comment into quoted cells
+        comment = delimiter.join(next(_records(comment.encode(), delimiter)))
+    # Loggers end the header with a bare newline, except in a monitor file.
+    saved_again = delimiter != "," or ("\r" in header and not header.startswith("r,l,t"))
+    content = "".join(lines).encode()
+    if saved_again or not _is_tidy(lines):
+        rows = _rectangular(_whole_records(content, delimiter, saved_again, path), path)
+        content = encode(_with_decimal_points(rows, delimiter, saved_again, path))
+    names = next(_records(content), [])
+    if len(names) > 1 and "." in (text := "".join(names)) and not text.strip("0123456789+-.eE"):
+        raise UsageError(f"{path} starts with a row of numbers. Put the header back.")
+    return Table(names, content, comment.rstrip(delimiter))
 
 
-def as_frame(table: Table, path: Path, vital: Collection[str] | None = None) -> "pandas.DataFrame":
-    """Parse a table. Refuse formatted numbers among plain ones, in the `vital` columns or all, and note other text."""
-    import pandas
-
-    frame = _parsed(table)
-    for name, column in frame.select_dtypes(exclude=["number", "bool"]).items():
-        cells = column.dropna().astype(str).drop_duplicates()
-        is_number = pandas.to_numeric(cells, errors="coerce").notna()
-        others = cells[~is_number & (cells.str.strip() != "")]
-        formatted = all(map(_FORMATTED.fullmatch, others))
-        if others.empty or not (formatted or is_number.any()):
-            continue
-        message = (
-            f"Row {others.index[0] + 1} of {path} has {others.iloc[0]!r} in the column {name}, which is not a plain "
-            "number. Save numbers without thousands separators, units or other formatting."
-        )
-        if formatted and is_number.any() and (vital is None or name in vital):
-            raise UsageError(message)
-        note(f"{message} The column is read as text.")
-    for name, column in frame.select_dtypes(exclude=["number", "bool"]).items():
-        frame[name] = column.map(_from_cell)
-    return frame.rename(columns=_from_cell)
+def _is_blank(line: str) -> bool:
+    return not line.strip(',;" \t\r\n')
 
 
-def _parsed(table: Table, **options: object) -> "pandas.DataFrame":
-    import pandas
-
-    with warnings.catch_warnings(action="ignore", category=pandas.errors.DtypeWarning):  # `as_frame` names the row
-        return pandas.read_csv(io.BytesIO(table.content), **options) if table.header else pandas.DataFrame()
+def _is_tidy(lines: list[str]) -> bool:
+    """Whether pandas can take the lines as they are, which is several times faster."""
+    names = lines[0].rstrip("\r\n").split(",")
+    is_whole = lines[-1].endswith("\n") and lines.count(lines[0]) == 1
+    odd = (line.count(",") != len(names) - 1 or '"' in line or _is_blank(line) for line in lines)
+    return is_whole and all(name and name == name.strip() for name in names) and not any(odd)
 
 
 def _records(content: bytes, delimiter: str = ",") -> Iterator[list[str]]:
     csv.field_size_limit(max(csv.field_size_limit(), len(content)))
-    return csv.reader(io.TextIOWrapper(io.BytesIO(content), "utf-8", newline=""), delimiter=delimiter)
-
-
-def _dialect(text: str) -> tuple[int, str, str]:
-    """Where the header starts, the first comment above it, and the delimiter."""
-    start, comment, delimiter = 0, "", ""
-    while not (own := _OWN_HEADER.match(text, start)) and (line := _ABOVE_HEADER.match(text, start)):
-        start, comment, delimiter = line.end(), comment or line["comment"] or "", line["delimiter"] or delimiter
-    if own:
-        delimiter = delimiter or own[1] or own[2]
-    # A title above the header has no delimiter, so look a little further.
-    for row in re.sub(r'"[^"]*"', "", text[start : start + 2**20]).splitlines()[:5]:
-        delimiter = delimiter or max((each for each in ",;\t|" if each in row), key=row.count, default="")
-    delimiter = delimiter or ","
-    if comment.startswith('"'):  # a spreadsheet cuts the comment into quoted cells
-        comment = delimiter.join(next(_records(comment.encode(), delimiter)))
-    return start, comment.rstrip(f"{delimiter}\r"), delimiter
-
-
-def _is_tidy(content: bytes, header: list[str]) -> bool:
-    """Whether each row is whole and as wide as the header. It looks at no single row, which would be slow."""
-    names = encode([header], ending="")
-    punctuation = re.sub(rb'"[^"\n]*"', b"", content.translate(None, _NOT_PUNCTUATION)).replace(b"\r\n", b"\n")
-    return (
-        content.startswith((names + b"\n", names + b"\r\n"))
-        and content.endswith(b"\n")
-        and punctuation == (b"," * (len(header) - 1) + b"\n") * punctuation.count(b"\n")
-        and not re.search(rb'\n(?:[," \t\r]*+\n|%s)' % re.escape(names), content)  # a blank row, or the header again
-        and not re.search(rb'"[-+ ]*\d*,\d', content)  # perhaps a decimal comma
-    )
+    text = io.TextIOWrapper(io.BytesIO(content), "utf-8", newline="")
+    return csv.reader(text, delimiter=delimiter)
 
 
 def _whole_records(content: bytes, delimiter: str, saved_again: bool, path: Path) -> list[list[str]]:
-    # The marker becomes a record of its own after a whole row, but joins a half-written one, even inside quotes.
+    """All but blank rows and a half-written last row."""
+    # After a whole row, the marker is a record of its own. It joins a half-written row.
     *records, tail = _records(content + b"$", delimiter)
     tail[-1] = tail[-1].removesuffix("$")
     is_full = not records or len(tail) == len(records[0])
     if records and is_full and tail[-1].strip():
-        # Spreadsheets may leave the ending off a whole row. The writers of logs do so only when they are killed.
-        outcome = "is kept, but its last value may be cut short" if saved_again else "is left out as half-written"
-        note(f"The last row of {path} has no line ending, and {outcome}. If it is whole, add a newline.")
+        # A spreadsheet may leave the last line ending off. A logger does so only if it is killed.
+        outcome = "is kept, but may be cut short" if saved_again else "is left out as half-written"
+        note(f"The last row of {path} has no line ending, and {outcome}. If it is whole, add one.")
     if is_full and saved_again:
         records.append(tail)
     return [record for record in records if any(map(str.strip, record))]
 
 
-def _rectangular(rows: list[list[str]], header: list[str], delimiter: str, path: Path) -> list[list[str]]:
+def _rectangular(records: list[list[str]], path: Path) -> list[list[str]]:
+    if not records:
+        return []
+    header, rows = [name.strip() for name in records[0]], records[1:]
+    while not header[-1]:
+        header.pop()
+    width = len(header)
     for number, row in enumerate(rows, start=1):
-        if any(map(str.strip, row[len(header) :])):
+        if any(map(str.strip, row[width:])):
             raise UsageError(
-                f"Row {number} of {path} has {len(row)} values for {len(header)} columns. "
-                f"Delete any title above the header, quote the value that holds a {delimiter!r}, or delete the row."
+                f"Row {number} of {path} has {len(row)} values for {width} columns. "
+                "Delete any title above the header, or quote the value that holds a delimiter."
             )
-        if len(header) > 1 and row[: len(header)] == header:
-            raise UsageError(f"Row {number} of {path} repeats the header. Give each run a file of its own.")
-    if short := [number for number, row in enumerate(rows, start=1) if len(row) < len(header)]:
-        note(f"Row {short[0]} of {path} has fewer values than columns. The rest count as empty; was it cut short?")
-    return [(row + [""] * len(header))[: len(header)] for row in rows]
+        if width > 1 and row[:width] == header:
+            raise UsageError(f"Row {number} of {path} repeats the header. Give each run a file.")
+    if short := [number for number, row in enumerate(rows, start=1) if len(row) < width]:
+        note(f"Row {short[0]} of {path} has fewer values than columns. The rest count as empty.")
+    return [header, *((row + [""] * width)[:width] for row in rows)]
 
 
 def _with_decimal_points(rows: list[list[str]], delimiter: str, saved_again: bool, path: Path) -> list[list[str]]:
-    suspects = ((index, cell) for row in rows for index, cell in enumerate(row) if "," in cell)
-    commas = [(index, cell) for index, cell in suspects if _DECIMAL_COMMA.fullmatch(cell)]
-    if not commas or not (saved_again or len({index for index, _ in commas}) > 1):
-        return rows  # in a file as it was written, "1,2" is somebody's text
-    point = next((cell for row in rows for cell in row if "." in cell and _NUMBER.fullmatch(cell)), None)
-    if point and delimiter != ",":
+    decimals = {cell: index for row in rows for index, cell in enumerate(row) if _DECIMAL.fullmatch(cell)}
+    commas, points = ([cell for cell in decimals if mark in cell] for mark in ",.")
+    if not commas or not (saved_again or len({decimals[cell] for cell in commas}) > 1):
+        return rows  # in a file as it was logged, "1,2" is somebody's text
+    if points and delimiter != ",":
         raise UsageError(
-            f"{path} has both {commas[0][1]!r} and {point!r}, so one of the marks may separate thousands. "
-            "Save it with one decimal mark and no thousands separators."
+            f"{path} has both {commas[0]!r} and {points[0]!r}, so one of the marks may separate "
+            "thousands. Save it with one decimal mark and no thousands separators."
         )
-    if point or (delimiter != ";" and all(_THOUSANDS.fullmatch(cell) for _, cell in commas)):
-        return rows
-    return [[cell.replace(",", ".") if _DECIMAL_COMMA.fullmatch(cell) else cell for cell in row] for row in rows]
+    if points or (delimiter != ";" and all(cell[-4:-3] == "," for cell in commas)):
+        return rows  # they may separate thousands, so they stay text
+    return [[cell.replace(",", ".") if cell in decimals else cell for cell in row] for row in rows]
+
+
+def read_objects(path: Path) -> list[dict[str, object]]:
+    """The JSON object on each line. Only a last line without an ending may be half-written."""
+    lines = io.StringIO(read_text(path), newline=None).readlines()
+    rows = []
+    for number, line in enumerate(lines, start=1):
+        try:
+            row = parse_json(line, str)
+        except ValueError:
+            row = None
+        if isinstance(row, dict):
+            rows.append(row)
+        elif line.strip() and (line.endswith("\n") or row is not None):
+            raise UsageError(f"Line {number} of {path} is not a JSON object. Fix or delete it.")
+    return rows
 
 
 class ResultsWriter:
-    """Writes a monitor file: one comment line of JSON, then a CSV table with a row for each episode.
+    """Writes a monitor file: a comment line of JSON, then a CSV table with a row for each episode.
 
-    With `append`, an existing file keeps its header, its `t_start` and its rows, and gains any new columns.
-    A file that another writer has open, in any process, is shared with it.
+    With `append`, an existing file keeps its `t_start` and its rows, and gains any new columns.
+    If another writer has the file open, this one writes `other-1.monitor.csv` or so beside it.
     """
 
     def __init__(
@@ -274,99 +264,44 @@ class ResultsWriter:
         extra_keys: Iterable[str] = (),
         append: bool = False,
     ) -> None:
-        self.path = _monitor_path(filename)
-        make_folder_for(self.path)
-        comment = header if isinstance(header, str) else f"# {json.dumps(dict(header))} \n"
-        columns = list(dict.fromkeys([*_COLUMNS, *(as_cell(str(key).strip()) for key in extra_keys)]))
-        self.t_start, self._time_offset = _start_time(comment), 0.0
-        (self._file, is_alone), self._rests = _claimed(self.path), False
-        try:
-            names = self._begin(comment, columns, append) if is_alone else self._join(columns, append)
-        except BaseException:
-            self.close()
-            raise
-        self._names = names
-
-    def _begin(self, comment: str, columns: list[str], append: bool) -> Sequence[str]:
-        old = read_table(self.path) if append and self.path.stat().st_size else Table()
-        comment = old.comment if old.header else comment
-        table = old.reshaped(columns, ending="\r\n")
-        self.t_start = _start_time(comment)
-        if comment and not comment.endswith("\n"):
-            comment += "\n"
-        # A crash here must not cost the rows of an earlier run, and the new file is locked before it has the name.
-        with self._file, replacing(self.path) as draft:
-            draft.write(comment.encode() + table.content)
-            draft.flush()
-            self._file = _appending(Path(draft.name))
-            lock_shared(self._file)
-        return table.header
-
-    def _join(self, columns: list[str], append: bool) -> Sequence[str]:
-        table = read_table(self.path)
-        if missing := [name for name in columns if name not in table.header]:
-            raise UsageError(
-                f"Another monitor is writing {self.path}, without the columns {', '.join(missing)}. "
-                "Give each monitor a path of its own, or close the other first."
-            )
-        warnings.warn(
-            f"Another monitor is writing {self.path}, so the file will hold the episodes of both. "
-            "To keep them apart, give each a path of its own, or close the other first.",
-            stacklevel=4,
-        )
-        if append:
-            self.t_start = _start_time(table.comment)
-        self._time_offset = self.t_start - _start_time(table.comment)
-        return table.header
+        self.path, self._file = _claim(_monitor_path(filename), append)
+        comment = header if isinstance(header, str) else f"# {json.dumps(dict(header))} "
+        old = read_table(self.path) if append else Table()
+        comment = (old.comment if old.header else comment).removesuffix("\n")
+        table = old.reshaped([*_COLUMNS, *map(_column_name, extra_keys)], ending="\r\n")
+        self.t_start = float(_parse_header(comment).get("t_start", time.time()))
+        self._names = table.header
+        text = (comment and f"{comment}\n") + table.content.decode()
+        if old.header:  # a crash must not cost the earlier rows
+            with self._file, replacing(self.path) as draft:
+                draft.write(text.encode())
+            self.path, self._file = _claim(self.path, append)
+        else:
+            self._file.truncate(0)
+            self._write(text)
 
     def write_row(self, epinfo: Mapping[str, object]) -> None:
-        """Add an episode. Columns that it lacks stay empty, and keys that are not columns are left out."""
-        if self._time_offset and isinstance(seconds := epinfo.get("t"), float | int):
-            epinfo = {**epinfo, "t": round(seconds + self._time_offset, 6)}
-        row = {_column_name(str(key)): as_cell(value) for key, value in epinfo.items()}
-        with _appending(self.path) if self._rests else contextlib.nullcontext(self._file) as file:
-            csv.DictWriter(file, self._names, extrasaction="ignore").writerow(row)
-            file.flush()
-
-    def rest(self) -> None:
-        """From now on, open the file only for each row. It is for a run, whose folder is locked as a whole."""
-        self.close()
-        self._rests = True
+        """Add an episode. Columns that it lacks stay empty, and other keys are left out."""
+        row = {_column_name(key): as_cell(value) for key, value in epinfo.items()}
+        self._write(encode([[row.get(name, "") for name in self._names]], "\r\n").decode())
 
     def close(self) -> None:
-        """Close the file."""
+        """Release the file. A later `write_row` opens it for that row alone."""
         if not self._file.closed:
             unlock(self._file)  # a forked process may hold the file too
         self._file.close()
 
+    rest = close
+
+    def _write(self, text: str) -> None:
+        with _appending(self.path) if self._file.closed else nullcontext(self._file) as file:
+            file.write(text)
+            file.flush()
+
 
 @functools.lru_cache(maxsize=1024)
-def _column_name(key: str) -> str:
-    return as_cell(key.strip())
-
-
-def _appending(path: Path) -> TextIO:
-    try:
-        return path.open("a+", newline="", encoding="utf-8")
-    except OSError as error:
-        raise RunError(f"Cannot write {path}: {error.strerror}.") from error
-
-
-def _claimed(path: Path) -> tuple[TextIO, bool]:
-    """Open a file for appending, and tell whether no other writer has it."""
-    while True:
-        file = _appending(path)
-        if not (is_alone := lock_alone(file)):
-            gc.collect()  # the other writer may be garbage
-            if not (is_alone := lock_alone(file)):
-                lock_shared(file)
-        if os.path.samestat(os.fstat(file.fileno()), path.stat()):
-            return file, is_alone
-        file.close()  # another writer has just begun the file afresh
-
-
-def _start_time(comment: str) -> float:
-    return float(parse_header(comment).get("t_start", time.time()))
+def _column_name(key: object) -> str:
+    return as_cell(str(key).strip())
 
 
 def _monitor_path(filename: PathLike) -> Path:
@@ -376,13 +311,39 @@ def _monitor_path(filename: PathLike) -> Path:
     return path if path.name.endswith(EXTENSION) else path.with_name(f"{path.name}.{EXTENSION}")
 
 
-def parse_header(comment: str) -> dict[str, Any]:
+def _appending(path: Path) -> TextIO:
+    try:
+        return path.open("a", newline="", encoding="utf-8")
+    except OSError as error:
+        raise RunError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def _claim(wanted: Path, append: bool) -> tuple[Path, TextIO]:
+    """Open and lock a monitor file, or the first one beside it that no other writer has."""
+    make_folder_for(wanted)
+    others = (wanted.with_name(f"other-{number}.{wanted.name}") for number in itertools.count(1))
+    path = wanted
+    while not lock_alone(file := _appending(path)):
+        file.close()
+        path = next(others)
+    if path != wanted:
+        warnings.warn(f"Another monitor has {wanted}, so this one writes {path}.", stacklevel=3)
+    elif not append:  # or an earlier run's episodes would be merged with this one's
+        for other in itertools.takewhile(Path.exists, others):
+            with _appending(other) as stale:
+                if lock_alone(stale):
+                    stale.truncate(0)
+    return path, file
+
+
+def _parse_header(comment: str) -> dict[str, Any]:
     """The JSON object in a monitor file's first line, or an empty one."""
     try:
         return dict(parse_json(comment.removeprefix("#")))
     except (ValueError, TypeError):
         # A spreadsheet takes the line for cells, and changes its quotes and commas.
-        start, name = (re.search(rf"{key}[\"\s]*:[\"\s]*{value}", comment) for key, value in _HEADER_ENTRIES)
+        start = re.search(r't_start["\s]*:["\s]*(\d+\.?\d*)', comment)
+        name = re.search(r'env_id["\s]*:["\s]*([^"]+)"', comment)
         return ({"t_start": float(start[1])} if start else {}) | ({"env_id": name[1]} if name else {})
 
 
@@ -391,39 +352,40 @@ class LoadMonitorResultsError(UsageError):
 
 
 class NoMonitorFilesError(LoadMonitorResultsError):
-    """A folder holds no monitor file at all. Unlike a damaged file, that is no fault of a run that has progress.csv."""
+    """A folder holds no monitor file at all, which is fine for a run that has progress.csv."""
 
 
 def get_monitor_files(dir: PathLike) -> list[str]:
-    """The monitor files in a folder, without the hidden copies that macOS and spreadsheets put beside them."""
-    found = (path for ending in (EXTENSION, _OLDEST_EXTENSION) for path in Path(dir).expanduser().glob(f"*{ending}"))
+    """The monitor files in a folder, without the hidden copies of macOS and of spreadsheets."""
+    folder = Path(dir).expanduser()
+    found = [*folder.glob(f"*{EXTENSION}"), *folder.glob(f"*{_OLDEST_EXTENSION}")]
     return sorted(str(path) for path in found if not path.name.startswith(("._", ".~", "~$")))
 
 
 def load_results(dir: PathLike) -> "pandas.DataFrame":
-    """Merge a folder's monitor files in order of time. `t` counts from the earliest start; `.headers` lists them."""
+    """Merge a folder's monitor files by `t`, the time since the first start, with `.headers`."""
     import pandas
 
-    files = {name: found for name in get_monitor_files(dir) if (found := _read(Path(name)))}
+    files = {name: found for name in get_monitor_files(dir) if (found := _read_monitor(Path(name)))}
     if not files:
-        raise NoMonitorFilesError(f"No *{EXTENSION} file with a table is in {dir}. Give the folder of one run.")
+        raise NoMonitorFilesError(f"{dir} has no monitor file. Give the folder of one run.")
     headers = [header for header, _ in files.values()]
     first_start = min((header["t_start"] for header in headers if "t_start" in header), default=0.0)
     for name, (header, frame) in files.items():
         if "t_start" not in header and len(files) > 1:
-            note(f"{name} lacks the first line with its t_start, so its episodes may be merged out of order.")
+            note(f"{name} has no t_start, so its episodes may be merged out of order.")
         frame["t"] += header.get("t_start", first_start) - first_start
     frames = [frame for _, frame in files.values()]
     # An empty table would turn every column's type into `object`.
     merged = pandas.concat([frame for frame in frames if len(frame)] or frames)
     merged = merged.sort_values("t", kind="stable").reset_index(drop="index" in merged)
-    if "is_success" in merged and merged["is_success"].count():  # some environments give it only on a win
+    if "is_success" in merged and merged["is_success"].count():  # it may be given only on a win
         merged["is_success"] = merged["is_success"].fillna(0)
     object.__setattr__(merged, "headers", headers)  # plain assignment warns that it makes no column
     return merged
 
 
-def _read(path: Path) -> "tuple[dict[str, Any], pandas.DataFrame] | None":
+def _read_monitor(path: Path) -> "tuple[dict[str, Any], pandas.DataFrame] | None":
     import pandas
 
     if path.name.endswith(_OLDEST_EXTENSION):
@@ -431,44 +393,17 @@ def _read(path: Path) -> "tuple[dict[str, Any], pandas.DataFrame] | None":
         frame = pandas.DataFrame(episodes)
     else:
         table = read_table(path)
-        header, frame = parse_header(table.comment), as_frame(table, path, _COLUMNS)
+        header, frame = _parse_header(table.comment), table.frame(path)
     if frame.columns.empty:
         return None
     if not set(_COLUMNS) <= set(frame.columns):
-        raise LoadMonitorResultsError(
-            f"{path} lacks the columns r, l and t: its header is {', '.join(frame.columns)}. "
-            "Mend it, or move it out of the folder."
-        )
+        raise LoadMonitorResultsError(f"{path} needs the columns r, l and t, not {list(frame)}.")
     for name in _COLUMNS:
         numbers = pandas.to_numeric(frame[name], errors="coerce")
         # A score may be NaN, but without a length or a time every later episode would be misplaced.
         faults = numbers.isna() & (frame[name].notna() | (name != "r"))
         if faults.any():
-            row = int(faults.argmax())
-            raise LoadMonitorResultsError(
-                f"Row {row + 1} of {path} has {str(frame[name].iloc[row])!r} for {name}, not a number. "
-                "Mend or delete that row."
-            )
+            row, cell = faults.argmax() + 1, str(frame[name][faults].iloc[0])
+            raise LoadMonitorResultsError(f"Row {row} of {path} has {cell!r} for {name}. Fix it.")
         frame[name] = numbers.astype(float) if name != "l" else numbers
     return header, frame
-
-
-def read_objects(path: Path) -> list[dict[str, object]]:
-    """The object on each whole line of a file."""
-    return [row for _, row in json_lines(path)]
-
-
-def json_lines(path: Path) -> list[tuple[str, dict[str, object]]]:
-    """Each line with its object. Only the last line, if it has no ending, may fail to hold one."""
-    texts = re.split(r"\r\n?|\n", read_text(path)[0])
-    lines = []
-    for number, text in enumerate(texts, start=1):
-        try:
-            row = parse_json(text, str)
-        except ValueError:
-            row = None
-        if isinstance(row, dict):
-            lines.append((text, row))
-        elif text.strip() and (number < len(texts) or row is not None):
-            raise UsageError(f"Line {number} of {path} is not a JSON object. Give each row one line, or delete it.")
-    return lines

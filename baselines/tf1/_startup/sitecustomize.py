@@ -1,4 +1,4 @@
-"""Python runs this as it starts, in each child of a process that is under the switch."""
+"""Python runs this as it starts, in each child of a process that runs under baselines.tf1."""
 
 import contextlib
 import importlib
@@ -14,5 +14,5 @@ if __name__ == "sitecustomize":
         if error.name != __name__:
             raise
         sys.modules[__name__] = this
-    with contextlib.suppress(ModuleNotFoundError):  # the child may be another Python, without this library
+    with contextlib.suppress(ModuleNotFoundError):  # the child may be a Python without us
         importlib.import_module("baselines.tf1")

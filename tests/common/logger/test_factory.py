@@ -55,7 +55,7 @@ def test_an_unknown_format_is_refused_before_any_file_is_made(tmp_path, monkeypa
 
 def test_a_file_in_place_of_the_directory_is_refused(tmp_path):
     (tmp_path / "run").touch()
-    with pytest.raises(UsageError, match="Choose another directory"):
+    with pytest.raises(FileExistsError):
         make_logger(tmp_path / "run", rank=0)
 
 

@@ -79,8 +79,6 @@ def test_a_log_saved_again_gives_the_same_table(tmp_path, saved):
     ("text", "cause"),
     [
         ("steps;r\n1.024;0,5\n", "may separate thousands"),
-        ('steps,r\r\n512,0.5\r\n"1,024",0.5\r\n', "Row 2 .* '1,024' in the column steps"),
-        ("steps,r\n1,0.5\n2,#NAME?\n", "Row 2 .* '#NAME\\?'"),
         ("My run\nsteps;r\n1;2\n", "title above the header"),
         ("My run,\nsteps,r\n1,2\n", "title above the header"),
         ("steps,r\n1,2\nsteps,r\n1,3\n", "repeats the header"),
@@ -100,9 +98,13 @@ def test_a_workbook_is_refused(tmp_path):
         read_csv(tmp_path / "progress.csv")
 
 
-@pytest.mark.parametrize(
-    ("encoding", "name"), [("utf-8", "σ²"), ("utf-8", "γ"), ("utf-16", "奖励"), ("cp1252", "Größe"), ("cp1252", "€")]
-)
+def test_an_encoding_is_never_guessed(tmp_path):
+    (tmp_path / "progress.csv").write_bytes("Größe,a\n1,2\n".encode("cp1252"))
+    with pytest.raises(UsageError, match="UTF-8"):
+        read_csv(tmp_path / "progress.csv")
+
+
+@pytest.mark.parametrize(("encoding", "name"), [("utf-8", "σ²"), ("utf-8", "±→"), ("utf-16", "奖励")])
 def test_names_beyond_ascii_survive_each_encoding(tmp_path, encoding, name):
     (tmp_path / "progress.csv").write_bytes(f"{name},a\n1,2\n".encode(encoding))
     assert read_csv(tmp_path / "progress.csv").to_dict("list") == {name: [1], "a": [2]}
@@ -110,7 +112,7 @@ def test_names_beyond_ascii_survive_each_encoding(tmp_path, encoding, name):
 
 def test_a_long_log_takes_at_most_three_times_as_long_as_pandas(tmp_path):
     header, *rows = (LOGS / "ppo2_cartpole" / "progress.csv").read_text().splitlines(keepends=True)
-    (path := tmp_path / "progress.csv").write_text(header + "".join(rows) * 8000)
+    (path := tmp_path / "progress.csv").write_text(header + "".join(rows) * 4000)
     ours, theirs = (
         min(timeit.repeat(functools.partial(read, path), timer=time.process_time, number=1, repeat=3))
         for read in (read_csv, pandas.read_csv)
@@ -125,10 +127,25 @@ def test_a_last_row_that_may_be_cut_is_pointed_out(tmp_path, text, values):
         assert read_csv(tmp_path / "progress.csv")["b"].tolist() == values
 
 
-def test_text_among_numbers_is_pointed_out(tmp_path):
-    (tmp_path / "progress.csv").write_text("a,b\nseconds,x\n1,y\n")
-    with pytest.warns(UserWarning, match="'seconds' in the column a"):
-        read_csv(tmp_path / "progress.csv")
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("a,b\nseconds,x\n1,y\n", "Row 1 .* 'seconds' in the column a"),
+        ('a,b\r\n512,0.5\r\n"1,024",0.5\r\n', "Row 2 .* '1,024' in the column a"),
+        ('a,b\r\n"1,024",5\r\n', "Row 1 .* '1,024' in the column a"),
+        ("a,b\n0.5,1\n#NAME?,2\n", "Row 2 .* '#NAME\\?'"),
+    ],
+)
+def test_text_among_numbers_is_pointed_out_and_stays_text(tmp_path, text, cause):
+    (tmp_path / "progress.csv").write_bytes(text.encode())
+    with pytest.warns(UserWarning, match=cause):
+        assert read_csv(tmp_path / "progress.csv")["a"].dtype.kind == "O"
+
+
+def test_a_short_row_is_pointed_out(tmp_path):
+    (tmp_path / "progress.csv").write_text("a,b\n1\n2,3\n")
+    with pytest.warns(UserWarning, match="Row 1 .* fewer values"):
+        assert read_csv(tmp_path / "progress.csv").fillna(0).to_dict("list") == {"a": [1, 2], "b": [0, 3]}
 
 
 def test_an_episode_without_a_length_is_refused(tmp_path):

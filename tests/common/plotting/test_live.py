@@ -1,11 +1,10 @@
-import charset_normalizer
 import numpy as np
 import pytest
-from charset_normalizer import from_path
 from PIL import Image
 
 from baselines import ppo2
 from baselines.common._curves import picture_of_run
+from baselines.common.logger import _tables
 from baselines.common.training._reporting import LiveCurves
 from baselines.logger import read_csv
 from tests.support.mpi import launch
@@ -53,10 +52,8 @@ def test_a_resume_reads_the_log_once(tmp_path, monkeypatch):
     fit(tmp_path, 2, LiveCurves())
     with (tmp_path / "progress.csv").open("r+") as log:
         log.write(log.readlines()[-1].replace("128,", "192,", 1))  # as if the run had been killed past its checkpoint
-    opened = []
-    monkeypatch.setattr(
-        charset_normalizer, "from_path", lambda path, **how: opened.append(path) or from_path(path, **how)
-    )
+    opened, read = [], _tables.read_text
+    monkeypatch.setattr(_tables, "read_text", lambda path: opened.append(path) or read(path))
     fit(tmp_path, 3, LiveCurves(), resume=True)
     assert opened.count(tmp_path / "progress.csv") == 1
     assert read_csv(tmp_path / "progress.csv")["env_steps"].tolist() == [64, 128, 192]
