@@ -14,7 +14,7 @@ PIP_INSTALL := -m pip install --disable-pip-version-check
 SITE_PACKAGES := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
 PYTEST := $(VENV)/bin/python -m pytest -n 2 --dist loadgroup
 
-.PHONY: setup demo quick test test-openmpi test-gym test-slurm test-lowest lint docs benchmark
+.PHONY: setup demo quick test test-all test-openmpi test-gym test-slurm test-lowest lint docs benchmark
 
 setup: $(VENV)/.installed
 
@@ -26,6 +26,10 @@ quick: lint
 
 test: setup
 	$(PYTEST) $(ARGS)
+
+# Where `test` lets a few algorithms stand for the rest, this runs them all.
+test-all: setup
+	BASELINES_ALL_TESTS=1 $(PYTEST) $(ARGS)
 
 # Without MPI4PY_MPIABI, mpi4py would load the environment's own MPICH under Open MPI's launcher.
 test-openmpi: setup

@@ -11,7 +11,6 @@ import pytest
 
 from tests.support import speed
 
-
 # Debian's packages that some tests need, each with a library that it installs.
 SYSTEM_LIBRARIES = {"libqt5gui5": "Qt5Gui", "libegl1": "EGL"}
 
@@ -49,7 +48,9 @@ def pytest_runtest_setup(item):
     for package in (mark.args[0] for mark in item.iter_markers("needs")):
         if not is_installed(package):
             # CI installs them, so there a skip would hide a test that no longer runs.
-            (pytest.fail if os.environ.get("BASELINES_NO_SKIPS") else pytest.skip)(f"needs the system package {package}")
+            (pytest.fail if os.environ.get("BASELINES_NO_SKIPS") else pytest.skip)(
+                f"needs the system package {package}"
+            )
 
 
 @functools.cache

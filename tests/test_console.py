@@ -15,7 +15,7 @@ from baselines.common._resolution import BUILT_IN, OTHER_SPELLINGS, find_algorit
 from baselines.common.errors import UsageError
 from baselines.common.settings.fields import field_names
 from tests.support import mpi
-from tests.support.algorithms import UNCOMPILED, each_algorithm
+from tests.support.algorithms import UNCOMPILED, each_algorithm, some
 from tests.support.probes import Drift
 
 RUN = ["-m", "baselines.run", "--alg=random", "--env=CartPole-v1", "--num_timesteps=3000", "--log_interval=1"]
@@ -37,6 +37,7 @@ def on_a_terminal(command, folder):
 @pytest.mark.parametrize("ranks", [0, pytest.param(2, marks=pytest.mark.mpi)])
 def test_a_terminal_gets_one_live_line_and_a_pipe_gets_tables(tmp_path, ranks):
     command = mpi.command(ranks, *RUN, "--log_path=my run", "--callbacks=slow:nap", "--block_steps=1000")
+    command += ["--verbose=1"] if ranks else []
     (tmp_path / "slow.py").write_text("import time\nnap = lambda run: time.sleep(0.3)")
     seen = on_a_terminal(command, tmp_path)
     assert seen.count("Starting ...") == 1 and seen.count("\n") < 20 and "| env_steps" not in seen
@@ -53,7 +54,7 @@ def test_a_terminal_gets_one_live_line_and_a_pipe_gets_tables(tmp_path, ranks):
     assert piped == (tmp_path / "piped/log.txt").read_text()
 
 
-@each_algorithm()
+@each_algorithm(among=some("trpo_mpi", "deepq", among=UNCOMPILED))
 def test_a_quiet_run_prints_nothing_and_keeps_its_history(algorithm, capsys):
     with algorithm.briefly(algorithm.factory(Drift), verbose=0, xla=False, log_interval=1) as model:
         assert capsys.readouterr() == ("", "")

@@ -4,6 +4,7 @@ import json
 import runpy
 
 import numpy as np
+import pytest
 
 from baselines import bench, evaluate, logger, run
 from baselines.common.evaluation import evaluate as scores
@@ -58,6 +59,7 @@ def test_a_new_algorithm_is_swept(tmp_path):
     assert last_row(progress.parent)["env_steps"] == 512
 
 
+@pytest.mark.needs("libqt5gui5")
 def test_train_procgen(tmp_path):
     flags = [f"--log_dir={tmp_path}", "--timesteps_per_proc=1024", "--num_envs=2", "--depths", "2", "2"]
     finished = launch(2, "examples/train_procgen.py", *flags)
@@ -100,7 +102,7 @@ def test_a_price_holds_the_cost_that_plain_ppo2_lets_rise(tmp_path):
 
 
 def test_the_shop_in_tensors_learns_to_order(tmp_path):
-    flags = ["--env=examples.stock:Stock-v0", "--preset=general", "--num_env=32", "--num_timesteps=300000", "--seed=0"]
+    flags = ["--env=examples.stock:Stock-v0", "--num_env=32", "--num_timesteps=300000", "--seed=0"]
     run.main([*flags, f"--log_path={tmp_path}"])
     assert "Loop: compiled" in (tmp_path / "log.txt").read_text()
     assert last_row(tmp_path)["eprewmean"] > 230  # random orders earn about 90

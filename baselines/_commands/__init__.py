@@ -137,9 +137,9 @@ def rebuild_model(path: str | Path, checkpoint: Checkpoint, flags: ModelFlags) -
 def rebuild(path: str | Path, checkpoint: Checkpoint, flags: PlayFlags) -> Rebuilt:
     """Load the model and work out its environment, or say which flags are needed for that."""
     with blaming_file(path):
-        saved = checkpoint["settings"]["env_kwargs"] if flags.saved_env_kwargs else {}
+        saved = SavedRun.of(checkpoint, path).env_kwargs if flags.saved_env_kwargs else {}
         # How a run showed itself is no part of its task, and "human" would open a window.
-        kept = {name: value for name, value in saved.items() if (name, value) != ("render_mode", "human")}
+        kept = {name: value for name, value in saved.items() if not (name == "render_mode" and value == "human")}
         env_kwargs = kept | flags.env_kwargs
         if flags.env:
             resolve_id(flags.env)  # its module may register the network too

@@ -14,7 +14,7 @@ from baselines._commands import reporting_errors
 from baselines.common._checkpoints import read_checkpoint
 from baselines.common._files import blaming_file, expanded_path
 from baselines.common._imports import parse_json
-from baselines.common._records import OUTPUTS, SavedRun, missing_object
+from baselines.common._records import OUTPUTS, SavedRun, missing_object, same_record
 from baselines.common._resolution import (
     BUILT_IN,
     UnknownSettingError,
@@ -31,13 +31,14 @@ from baselines.common.playback import play
 from baselines.common.settings import (
     COMMON_COLUMNS,
     DEFAULT_TIMESTEPS,
+    default_of,
     help_entry,
     setting_entry,
     split_flags,
     take_text,
     typed_settings,
 )
-from baselines.common.settings.config import OTHER_BUDGETS, RunConfig
+from baselines.common.settings.config import BUDGETS, OTHER_BUDGETS, RunConfig
 from baselines.common.settings.fields import coerced, field_names, older_spellings
 from baselines.common.training import default_directory
 
@@ -69,7 +70,7 @@ def _brief(alg: str, env: str, config_class: type[RunConfig], defaults: Mapping[
         f"usage: {program} [--name=value ...]\n\nExamples:": [
             f"  {program} --alg=ppo2 --env=CartPole-v1 --num_timesteps=1e5",
             f"  {program} --alg=sac --env=my_module:MyEnv-v0",
-            f"  mpirun -np 8 {program} --log_path=runs/first --resume",
+            f"  mpirun -np 8 {program} --alg=ppo2 --log_path=runs/first --resume",
         ],
         "The budget:": [
             help_entry(f"--num_timesteps={steps}", f"Environment steps {whose}."),
@@ -162,10 +163,15 @@ def train_from_command_line(argv: Sequence[str] | None, alg: str, env: str, **de
         if any(given.get(limit) for limit in OTHER_BUDGETS):
             defaults.pop("total_timesteps", None)
         settings = _repeating(repeated, given_then, alg, algorithm.Config, given) if repeated else defaults | given
+        if repeated and given_then is not None and (chosen["env"] or given.keys() & {*BUDGETS}):
+            settings = _less_the_presets(settings, algorithm.Config, {*given, *given_then})
         if is_script and not saved and _would_be_general(algorithm.Config, env, settings):
             settings["preset"] = "none"  # the original's scripts keep its settings
         if settings.get("resume") and not (settings.get("log_path") or os.environ.get("OPENAI_LOGDIR")):
             raise UsageError("--resume needs --log_path or OPENAI_LOGDIR, to say which run to continue.")
+        if settings.get("resume") and not (saved or is_script or any(chosen.values())):
+            folder = settings.get("log_path") or os.environ["OPENAI_LOGDIR"]
+            raise UsageError(f"{folder} holds no run to resume. Mend the path, or give --alg or --env to start one.")
         # Every rank takes part, since ranks may have been given different flags.
         directory = ranks.broadcast(os.environ.get("OPENAI_LOGDIR") or default_directory(f"{alg}-{env}"))
         settings["log_path"] = settings.get("log_path") or directory
@@ -233,7 +239,8 @@ def _read_run(name: str, ranks: int) -> tuple[SavedRun, list[str] | None]:
             if record.get("ranks", ranks) != ranks:
                 print(f"That run had {record['ranks']} ranks and this one has {ranks}, so results will differ.")
             # A run's own file has every setting of its time, and one that was written by hand only some.
-            return SavedRun(path, alg, env, settings), record.get("given", []) if "version" in record else None
+            given = record.get("given", []) if "version" in record else None
+            return SavedRun(path, alg, env, settings, record.get("env_kwargs_types")), given
     raise UsageError(f"{path} is not a run's config.json, which has the text alg and env, and a dict of settings.")
 
 
@@ -244,8 +251,8 @@ def _repeating(
     fields = field_names(config_class)
     for name in run.settings:
         if name not in fields:
-            mend = suggestion(name, fields) if alg == run.alg else f" It was written by {run.alg}; leave out --alg."
-            raise UsageError(f"The --config file sets {name}, which is not a setting of {alg}.{mend}")
+            advice = suggestion(name, fields) if alg == run.alg else f" It was written by {run.alg}; leave out --alg."
+            raise UsageError(f"The --config file sets {name}, which is not a setting of {alg}.{advice}")
     if "preset" in run.settings and given.get("preset", run.settings["preset"]) != run.settings["preset"]:
         raise UsageError("--preset cannot change a rerun, since --config records every setting. Leave out one of them.")
     # A rerun must not write over the run that it repeats, nor upload to wherever that one did.
@@ -254,6 +261,16 @@ def _repeating(
         left_out += config_class.initializes.keys() - {*given_then}
     names = [name for name in fields if name not in left_out and (given_then is not None or name in run.settings)]
     return run.recall(config_class, given, names, optional=())
+
+
+def _less_the_presets(settings: dict[str, Any], config_class: type[RunConfig], chosen: set[str]) -> dict[str, Any]:
+    """Leave to the preset what came from it, so that it is fitted to another environment or budget."""
+    if settings["preset"] == "task":  # which depends on the environment
+        return settings
+    usual = {name: default_of(config_class, name) for name in field_names(config_class)}
+    usual |= all_presets(config_class).get(settings["preset"], {})
+    unchosen = usual.keys() - {"preset", *BUDGETS, *chosen}
+    return {name: each for name, each in settings.items() if not (name in unchosen and same_record(each, usual[name]))}
 
 
 def _imported_names(run: SavedRun, alg: str, env: object, flags: Mapping[str, object]) -> list[str]:

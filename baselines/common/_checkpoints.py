@@ -258,17 +258,19 @@ def _space(record: Record) -> Space:
     return kind(**arguments) if kind is MultiBinary else kind(**arguments, dtype=record["dtype"])
 
 
-def differences_from(saved: Checkpoint, now: Checkpoint, *, for_acting: bool = False) -> list[str]:
+def differences_from(
+    saved: Checkpoint, now: Checkpoint, *, for_acting: bool = False, meant: Collection[str] = ()
+) -> list[str]:
     """A sentence for each difference in wrappers, bounds or pixel scale between two models' states.
 
-    `for_acting` passes over the wrappers that change neither actions nor observations.
+    `for_acting` passes over the wrappers that change neither actions nor observations, and `meant` names others.
     """
     if "original" in saved:
         return _of_the_originals_pixels(now)
     if now["env"] is None:
         return []
     bounds = _of_bounds(spaces_from_record(saved["spaces"]), spaces_from_record(now["spaces"]))
-    return [*_of_wrappers(saved, now, for_acting), *bounds]
+    return [*_of_wrappers(saved, now, for_acting, meant), *bounds]
 
 
 def _of_the_originals_pixels(now: Checkpoint) -> list[str]:
@@ -282,7 +284,7 @@ def _of_the_originals_pixels(now: Checkpoint) -> list[str]:
     ]
 
 
-def _of_wrappers(saved: Checkpoint, now: Checkpoint, for_acting: bool) -> Iterator[str]:
+def _of_wrappers(saved: Checkpoint, now: Checkpoint, for_acting: bool, meant: Collection[str]) -> Iterator[str]:
     before, after = (Wrapping(**each.get("wrapping", {})) for each in (saved, now))
     if before.layers is None or after.layers is None:  # all that the first release recorded is the setting
         there, here = (_references(each) for each in (saved, now))
@@ -292,7 +294,8 @@ def _of_wrappers(saved: Checkpoint, now: Checkpoint, for_acting: bool) -> Iterat
             yield "The checkpoint has no statistics for NormalizeObservation, so observations differ from training's."
         return
     trained, present = (
-        [layer for layer in each.layers or () if not (for_acting and is_harmless(layer))] for each in (before, after)
+        [layer for layer in each.layers or () if not (layer["name"] in meant or (for_acting and is_harmless(layer)))]
+        for each in (before, after)
     )
     lost, added = _unmatched(trained, present), _unmatched(present, trained)
     for layer in lost:

@@ -10,7 +10,7 @@ from typing import Any
 from baselines.common.errors import UsageError, suggestion
 
 MAX_DEPTH = 100
-# Format 1 recorded some of our objects under these private modules, and its messages told users to type those.
+# Format 1 recorded some of our objects under these private modules.
 _FORMAT_1_HOMES = {
     "baselines.common.environments._frames": "baselines.common.atari_wrappers",
     "baselines.common._monitor": "baselines.bench",
@@ -21,9 +21,6 @@ class FileText(str):
     """Text that a file gave. The pieces that are cut from it are marked too."""
 
     __slots__ = ()
-
-    def __str__(self) -> str:
-        return self
 
 
 def _keeping_the_mark(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -59,14 +56,14 @@ def parse_json(text: str | bytes, kind: type[str] = FileText) -> Any:
 def current_reference(reference: str) -> str:
     """`module:attribute` under the module that offers it today."""
     module, colon, path = reference.partition(":")
-    return type(reference)(_FORMAT_1_HOMES.get(module, module) + colon + path)
+    return _FORMAT_1_HOMES.get(module, module) + colon + path
 
 
 def import_module(name: str, purpose: str) -> ModuleType:
     """Import the module that a user named as the home of `purpose`, such as "the network". No file may name one."""
     if isinstance(name, FileText):
         raise UsageError(
-            f"A file names {name!r} for {purpose}, and no module is imported on a file's word. "
+            f"A file names {name!r} for {purpose}, and reading a file never imports a module. "
             "If you trust it, give that setting yourself, as a flag or an argument."
         )
     if not all(part.isidentifier() for part in name.split(".")):
@@ -81,7 +78,7 @@ def import_module(name: str, purpose: str) -> ModuleType:
 
 def import_reference(reference: str, purpose: str) -> Any:
     """Return the object that `module:attribute` names."""
-    module_name, _, path = current_reference(reference).partition(":")
+    module_name, _, path = reference.partition(":")
     if not path:
         raise UsageError(f"Name {purpose} as module:name, not {reference!r}.")
     module = import_module(module_name, purpose)

@@ -5,7 +5,6 @@ import importlib.metadata
 import math
 import os
 import resource
-import stat
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,7 +16,6 @@ from baselines.common.errors import UsageError
 _SLURM_SIZE = "SLURM_STEP_NUM_TASKS"  # which srun sets, and a batch script lacks
 _LAUNCHER_PREFIXES = ("OMPI_", "PMI_", "PMIX_", "HYDRA_", "HYDI_", "MPI_LOCAL", "MV2_COMM_WORLD_", _SLURM_SIZE)
 _PROCESS = Path("/proc/self")
-_LAUNCHERS = ("mpirun", "mpiexec", "orterun", "prterun")
 
 
 def launcher_rank() -> int:
@@ -83,7 +81,7 @@ def clear_mpi_env_vars() -> Iterator[None]:
         os.environ.update(hidden)
 
 
-def require_memory(size: float, what: str, mend: str, processes: int = 1) -> None:
+def require_memory(size: float, what: str, advice: str, processes: int = 1) -> None:
     """Refuse, before it is allocated, what cannot be held. This many `processes` on the machine each need `size`."""
     limits = [(size * processes, psutil.virtual_memory().total, "this machine has")]
     for (limit,) in _cgroup_numbers("memory", ["memory.max"], ["memory.limit_in_bytes"]):
@@ -94,7 +92,7 @@ def require_memory(size: float, what: str, mend: str, processes: int = 1) -> Non
             limits.append((size, max(0, limit - used), f"ulimit -{flag} leaves"))
     for needed, limit, words in limits:
         if needed > limit:
-            raise UsageError(f"Holding {what} takes {needed / 1e9:,.1f} GB, and {words} {limit / 1e9:.1f} GB. {mend}")
+            raise UsageError(f"Holding {what} takes {needed / 1e9:,.1f} GB, and {words} {limit / 1e9:.1f} GB. {advice}")
 
 
 def usable_cores() -> list[int]:
@@ -141,18 +139,8 @@ def watched_columns() -> int | None:
     """The width of the terminal or notebook that shows stdout, or None if that goes elsewhere."""
     if in_notebook():
         return 110
-    with contextlib.suppress(OSError, ValueError, AttributeError, psutil.Error):
-        descriptor = sys.stdout.fileno()
-        if launcher_size() is None:
-            return _columns(descriptor)
+    with contextlib.suppress(OSError, ValueError, AttributeError):
         # A launcher hands its ranks a pipe or a terminal of its own, whatever it writes to itself.
-        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
-            launchers = [each for each in psutil.Process().parents() if each.name().startswith(_LAUNCHERS)]
-            if launchers and (target := os.readlink(f"/proc/{launchers[-1].pid}/fd/1")).startswith("/dev/"):  # noqa: PTH115
-                with os.fdopen(os.open(target, os.O_WRONLY | os.O_NOCTTY), "wb") as terminal:
-                    return _columns(terminal.fileno())
+        if launcher_size() is None and sys.stdout.isatty():
+            return os.get_terminal_size(sys.stdout.fileno()).columns or 80
     return None
-
-
-def _columns(descriptor: int) -> int | None:
-    return (os.get_terminal_size(descriptor).columns or 80) if os.isatty(descriptor) else None

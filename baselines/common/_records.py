@@ -12,13 +12,14 @@ import shlex
 import struct
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeAlias, TypeGuard
 
 import numpy as np
 
 from baselines.common._imports import FileText, current_reference, parse_json
 from baselines.common._resolution import BUILT_IN, find_algorithm
-from baselines.common._secrets import MASK, is_secret, masked
+from baselines.common._secrets import MASK, is_secret, masked, named_items
 from baselines.common.environments import EnvSource, is_module_id, is_standard_team
 from baselines.common.errors import UsageError
 from baselines.common.models import ACTIVATIONS, Network, network_options, values_without_import
@@ -33,12 +34,13 @@ _OBJECT = "python_object"
 _NAN = {_OBJECT: "builtins:float"}
 _MOST_BYTES = 8 * 100_000  # of one value, at eight for each number
 _NUMBERS_AT_ONCE = 1 << 20
+_NUMBER_TYPES = {np.dtype(code).name for code in "?bhiqBHIQefd"}
 _OWN_MODULE = re.compile(r'(?<="python_object": ")baselines\.[\w.]+:')
 _PRIVATE_FILE = re.compile(r"^(baselines\.[\w.]+)\._\w+$")
 NETWORKS = ("network", "value_network")
 TO_LOAD = ("alg", *NETWORKS)
 TO_PLAY = ("env", "env_kwargs", "wrappers", *TO_LOAD)
-OUTPUTS = ("log_path", "save_path", "checkpoint_path", "resume")  # nothing is written on a file's word
+OUTPUTS = ("log_path", "save_path", "checkpoint_path", "resume")  # a file may not choose where a run writes
 _MAY_NAME_MODULES = ("env", "eval_env", "wrappers", "callbacks", "compute_reward", "compute_terminated")
 # A setting that is newer than a file stood at its default, except these.
 _IN_EARLIER_RELEASES = {"as_original": True}
@@ -59,8 +61,8 @@ def _has_text_keys(value: object) -> TypeGuard[Mapping[str, object]]:
     return isinstance(value, Mapping) and all(isinstance(key, str) for key in value)
 
 
-def _hidden(name: str, value: object) -> object:
-    return {_OBJECT: MASK} if is_secret(name, value) else value
+def _hidden(name: object, value: object) -> object:
+    return {_OBJECT: MASK} if name and is_secret(name, value) else value
 
 
 def _stored_or_named(value: object) -> Record:
@@ -101,9 +103,9 @@ def _plain(value: object) -> Record:
     if isinstance(value, Formula):
         return value.source
     if isinstance(value, os.PathLike):
-        return os.fspath(value)
+        return _plain(os.fspath(value))
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [_plain(_hidden(name, item)) for name, item in named_items(value)]
     if _has_text_keys(value):
         return {key: _plain(_hidden(key, item)) for key, item in value.items()}
     named: Any = value if hasattr(value, "__qualname__") else type(value)
@@ -132,6 +134,38 @@ def settings_record(config: RunConfig) -> dict[str, Record]:
     """Every setting but `comm`, as JSON."""
     fields = (field.name for field in dataclasses.fields(config) if field.name != "comm")
     return {name: as_json(_hidden(name, getattr(config, name))) for name in fields}
+
+
+def types_record(config: RunConfig) -> dict[str, Record]:
+    """Where `env_kwargs` has tuples, arrays or paths, which JSON has as lists and texts. An environment can tell."""
+    stored = as_json(config.env_kwargs)
+    types = _types({key: item for key, item in config.env_kwargs.items() if not missing_object(stored[key])})
+    return {"env_kwargs_types": types} if types else {}
+
+
+def _types(value: object) -> Record:
+    if isinstance(value, np.ndarray):
+        return value.dtype.name
+    if isinstance(value, os.PathLike):
+        return "path"
+    if not isinstance(value, Mapping | list | tuple):
+        return None
+    items = value.items() if isinstance(value, Mapping) else enumerate(value)
+    inner = {str(key): types for key, item in items if (types := _types(item))}
+    return ["tuple", inner] if isinstance(value, tuple) else inner or None
+
+
+def _retyped(recorded: Record, types: Record) -> object:
+    if types == "path" and isinstance(recorded, str):
+        return Path(recorded)
+    if isinstance(types, str):
+        return np.array(recorded, types) if types in _NUMBER_TYPES else recorded
+    kind, inner = (tuple, types[1]) if isinstance(types, list) else (list, types)
+    if inner is not None and isinstance(recorded, dict):
+        return {key: _retyped(item, inner.get(key)) for key, item in recorded.items()}
+    if inner is not None and isinstance(recorded, list):
+        return kind(_retyped(item, inner.get(str(index))) for index, item in enumerate(recorded))
+    return recorded
 
 
 def shown(recorded: Record) -> str:
@@ -173,13 +207,18 @@ class SavedRun:
     alg: str
     env: Record
     settings: Mapping[str, Record]
+    env_kwargs_types: Record = None
     config: RunConfig | None = None  # of a live model, which still has the objects themselves
 
     @classmethod
     def of(cls, checkpoint: Mapping[str, Any], origin: object) -> Self:
         """`origin` is the checkpoint's path, or the model whose state it is."""
-        config = getattr(origin, "config", None)
-        return cls(origin, checkpoint["algorithm"], checkpoint["env"], checkpoint["settings"], config)
+        types, config = checkpoint.get("env_kwargs_types"), getattr(origin, "config", None)
+        return cls(origin, checkpoint["algorithm"], checkpoint["env"], checkpoint["settings"], types, config)
+
+    @property
+    def env_kwargs(self) -> Any:
+        return _retyped(self.settings.get("env_kwargs", {}), self.env_kwargs_types)
 
     def is_of(self, config_class: type[RunConfig]) -> bool:
         """Whether the run had this algorithm, or the built-in one that a user's Config extends."""
@@ -198,7 +237,7 @@ class SavedRun:
         self, config_class: type[RunConfig], given: Mapping[str, Any], names: Collection[str], optional: Collection[str]
     ) -> dict[str, Any]:
         """`given`, over the recorded values of `names`. A gap is refused, unless its setting is `optional`."""
-        recorded = self.completed(config_class)
+        recorded = self.completed(config_class) | {"env_kwargs": self.env_kwargs}
         for name, value in settings_record(self.config).items() if self.config else ():
             if same_record(value, recorded.get(name)):
                 recorded[name] = getattr(self.config, name)
@@ -232,8 +271,8 @@ class SavedRun:
             listed = ", ".join(f"{gap.name} ({shown(gap.recorded)})" for gap in gaps)
             arguments = " and ".join(dict.fromkeys(f"{gap.name.partition('.')[0]}=" for gap in gaps))
             raise UsageError(
-                f"{self.origin} needs your own {listed}. A file holds no code and no secrets, and no module is "
-                f"imported on a file's word. In Python, pass {arguments} again. "
+                f"{self.origin} needs your own {listed}. A file stores no code and no secrets, "
+                f"and reading it never imports a module. In Python, pass {arguments} again. "
                 f"Add: {shlex.join(gap.flag() for gap in gaps)}"
             )
 

@@ -94,7 +94,7 @@ class Ranks:
         self.comm, self.weight = comm, weight
         self.rank: int = 0 if comm is None else comm.Get_rank()
         self.size: int = 1 if comm is None else comm.Get_size()
-        self._has_met = False
+        self._is_past_barrier = False
 
     @classmethod
     def join(cls, comm: Communicator = None, weight: float = 1.0) -> "Ranks":
@@ -120,7 +120,7 @@ class Ranks:
             return array
         array = np.asarray(array, order="C")
         total = np.empty_like(array)
-        if self._has_met:
+        if self._is_past_barrier:
             _wait(self.comm.Iallreduce(array, total))
             return total
         with self.together():
@@ -215,7 +215,7 @@ class Ranks:
             # Rank 0 has saved by the time it answers, so no rank leaves early and has it killed by the launcher.
             if not interruption.shared:
                 with contextlib.suppress(Interrupted):
-                    interruption.shared = self._meet(interruption.number, lambda _: is_out_of_patience()) is not None
+                    interruption.shared = self._barrier(interruption.number, lambda _: is_out_of_patience()) is not None
             if not interruption.shared:
                 self.comm.Abort(interruption.exit_code)
             raise
@@ -225,7 +225,7 @@ class Ranks:
                 raise
             report = f"{error}\n" if explained else traceback.format_exc()
             print(f"Rank {self.rank} failed: {report}", end="", file=sys.stderr, flush=True)
-            if self._meet(FAILURE_ELSEWHERE, lambda waited: waited > _SECONDS_FOR_OTHERS_TO_SAVE) is not None:
+            if self._barrier(FAILURE_ELSEWHERE, lambda waited: waited > _SECONDS_FOR_OTHERS_TO_SAVE) is not None:
                 _wait(all_have_failed, lambda _: is_out_of_patience())
             time.sleep(0.2)  # the launcher may drop output that it has not yet forwarded
             self.comm.Abort(exit_code(error))
@@ -236,21 +236,22 @@ class Ranks:
     def together(self) -> Iterator[None]:
         """Wait for all ranks once for the operations in this block, and hold signals back until it ends.
 
-        Every operation starts with this same wait, so an interrupted rank can answer whichever one is open.
+        Every operation starts with the same small Allreduce, which acts as a barrier and carries signal numbers.
+        So an interrupted rank can tell the others without knowing which operation they are about to do.
         """
-        if self._has_met or self.size == 1:
+        if self._is_past_barrier or self.size == 1:
             yield
             return
         with deferring():
-            if number := self._meet(0):
+            if number := self._barrier(0):
                 raise interrupt_from_another_rank(number)
-            self._has_met = True
+            self._is_past_barrier = True
             try:
                 yield
             finally:
-                self._has_met = False
+                self._is_past_barrier = False
 
-    def _meet(self, signal_number: int, gives_up: Callable[[float], bool] | None = None) -> int | None:
+    def _barrier(self, signal_number: int, gives_up: Callable[[float], bool] | None = None) -> int | None:
         """Wait for all ranks. Return a signal that one of them brought, else 0, or None if it gave up."""
         from mpi4py import MPI
 

@@ -7,7 +7,7 @@ import baselines
 from baselines import logger
 from baselines.common._checkpoints import read_checkpoint
 from baselines.common.callbacks import Callback
-from tests.support.algorithms import ALGORITHMS, USUAL, WITH_IMITATORS, each_algorithm, reads_finished_runs
+from tests.support.algorithms import ALGORITHMS, USUAL, each_algorithm, reads_finished_runs, some
 from tests.support.probes import Constant, Drift
 
 PPO2 = ALGORITHMS["ppo2"].uncompiled
@@ -39,7 +39,7 @@ class Diary(Callback):
 
 
 @reads_finished_runs
-@each_algorithm(among=WITH_IMITATORS)
+@each_algorithm(among=some("ppo2", "sac", "acer", "bc"))
 def test_callbacks_and_evaluation_see_everything_and_change_nothing(algorithm, finished, tmp_path):
     diary, evaluation = Diary(), {"eval_interval": 84, "eval_episodes": 3}
     watched = algorithm.briefly(algorithm.factory(Drift), log_path=tmp_path, callbacks=[diary], **USUAL | evaluation)

@@ -67,7 +67,7 @@ def test_nested_spaces_survive(tmp_path):
         ({"num_hidden": 8}, r"pi/mlp_fc0/w is \(3, 64\) in the file and \(3, 8\) here"),
         ({"value_network": "copy"}, "vf/mlp_fc0/w is absent in the file"),
         ({"activation": "relu"}, "activation is tanh in the file and relu here"),
-        ({"normalize_observations": True}, "normalize_observations is False in the file"),
+        ({"normalize_observations": True}, "observations are normalised never in the file and once here"),
     ],
 )
 def test_a_checkpoint_of_another_function_is_refused(tmp_path, settings, cause):

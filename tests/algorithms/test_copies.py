@@ -15,7 +15,7 @@ from baselines import ippo, ppo2, run
 from baselines.common.graph.layers import fc
 from baselines.common.graph.tensorflow import tf
 from baselines.common.vec_env import DummyVecEnv, VecNormalize
-from tests.support.algorithms import ALGORITHMS, WITH_IMITATORS, each_algorithm
+from tests.support.algorithms import ALGORITHMS, each_algorithm, some
 from tests.support.probes import Drift
 from tests.support.teams import Duel
 
@@ -31,7 +31,7 @@ def answers(model, observations=OBSERVATIONS):
     return model.predict(observations, deterministic=True)[0], model.value(observations)
 
 
-@each_algorithm(among=WITH_IMITATORS)
+@each_algorithm(among=some("ppo2", "acktr", "acktr_cont", "deepq", "ddpg", "gail"))
 def test_copies_act_the_same_and_outlive_their_original(algorithm):
     env = algorithm.factory(Drift)
     model = algorithm.uncompiled.briefly(env, preset="general", num_env=1, steps=16, max_iters=1, num_hidden=[6, 4])
@@ -61,7 +61,7 @@ def test_a_team_is_copied_and_plays_against_its_earlier_self():
     np.testing.assert_equal([answers(each, cues) for each in (*twins, heir)], [expected] * 3)
     np.testing.assert_equal([twin.predict(cues)[0] for twin in twins], [sampled] * 2)
     np.testing.assert_equal(rival.value(cues)["red_1"], expected[1]["red_1"])
-    assert heir.config.agent_settings == {"blue_0": {"num_hidden": [5]}}
+    assert heir.config.agent_settings == {"blue_0": {"num_hidden": [5], "lr": 0.1}}
     assert "agents blue_0, red_0, red_1" in repr(team)
 
 

@@ -6,7 +6,7 @@ from baselines import logger
 from baselines.common.settings.config import RunConfig
 from baselines.common.training._run import CostStatistics
 from baselines.common.wrappers._episodes import Episode, StepTotals
-from tests.support.algorithms import ALGORITHMS, UNCOMPILED, each_algorithm
+from tests.support.algorithms import ALGORITHMS, UNCOMPILED, each_algorithm, some
 from tests.support.probes import Constant
 
 
@@ -21,7 +21,7 @@ class Costly(Constant):
         return *outcome, {"cost": 3} if self.time == 2 and self.episodes > 2 else {}
 
 
-@each_algorithm(among=UNCOMPILED)
+@each_algorithm(among=some("random", "deepq", among=UNCOMPILED))
 def test_a_late_cost_is_counted_from_the_start_raw_scaled_and_discounted(algorithm, tmp_path):
     scales = {"reward_scale": 0.1, "cost_scale": 10, "gamma": 0.5, "cost_gamma": 0.9}
     algorithm.briefly(algorithm.factory(Costly, length=7), log_path=tmp_path, **scales)

@@ -21,7 +21,7 @@ from baselines import logger
 from baselines.common._checkpoints import read_checkpoint
 from baselines.common._machine import launcher_rank
 from baselines.common.errors import RunError
-from tests.support.algorithms import ALGORITHMS, USUAL, WITH_IMITATORS, each_algorithm
+from tests.support.algorithms import ALGORITHMS, USUAL, each_algorithm, some
 from tests.support.mpi import launch
 from tests.support.probes import Drift, Faulty
 
@@ -32,7 +32,7 @@ def saved_update(path):
     return read_checkpoint(path)["run"]["tally"]["updates"]
 
 
-@each_algorithm(among=WITH_IMITATORS)
+@each_algorithm(among=some("ppo2", "sac"))
 def test_a_number_that_is_not_finite_is_named_and_the_last_checkpoint_stays(algorithm, tmp_path):
     # The first run fails in its second update, and the second, which resumes it, in that same update.
     for fault, value, step in [("observation", "nan", 17), ("reward", "inf", 3)]:
@@ -74,7 +74,7 @@ def test_a_disk_that_takes_no_more_is_named_and_the_run_can_go_on(tmp_path, vict
     assert list(logger.read_csv(tmp_path / "progress.csv")["env_steps"]) == [14, 28, 42]
 
 
-@each_algorithm(among=WITH_IMITATORS)
+@each_algorithm(among=some("ppo2", "acktr", "sac"))
 def test_a_cycle_of_fit_load_and_close_leaves_nothing_behind(algorithm, tmp_path):
     """benchmarks/endurance.py measures memory over many cycles; here the graphs that hold it must be gone."""
 

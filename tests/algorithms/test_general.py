@@ -11,7 +11,7 @@ from baselines.common._checkpoints import read_checkpoint, write_checkpoint
 from baselines.common._resolution import BUILT_IN, find_algorithm, resolve
 from baselines.common.exporting import export
 from baselines.common.graph.tensorflow import tf
-from tests.support.algorithms import ALGORITHMS, each_learner
+from tests.support.algorithms import ALGORITHMS, each_learner, some
 from tests.support.probes import Constant, Drift
 
 PPO2, A2C = ALGORITHMS["ppo2"], ALGORITHMS["a2c"]
@@ -44,7 +44,9 @@ def test_every_algorithm_has_the_preset(name):
     assert config.normalize_rewards == (learns and name != "her")  # whose clip needs rewards as they are
 
 
-@each_learner(lambda algorithm: "Box" in algorithm.action_kinds)
+@each_learner(
+    lambda algorithm: "Box" in algorithm.action_kinds, some("ppo2", "acktr_cont", "sac", "td3", among=ALGORITHMS)
+)
 def test_rescaled_actions_learn_the_same_in_any_units(algorithm, tmp_path):
     settings = UNCOMPILED | {"rescale_actions": True, "max_iters": 2}
     has_sigma = algorithm.name not in ("td3", "ddpg")

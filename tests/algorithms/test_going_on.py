@@ -15,7 +15,7 @@ import baselines
 from baselines import a2c, evaluate, ppo2, run, sac
 from baselines.common._records import as_json
 from baselines.common._secrets import masked, masked_command
-from tests.support.algorithms import UNCOMPILED, WITH_IMITATORS, each_algorithm
+from tests.support.algorithms import UNCOMPILED, each_algorithm, some
 from tests.support.probes import Drift
 
 PPO2 = UNCOMPILED["ppo2"]
@@ -33,7 +33,7 @@ def continuous(high=1):
     return lambda: Drift(Box(-high, high, (2,)))
 
 
-@each_algorithm(among=WITH_IMITATORS)
+@each_algorithm(among=some("ppo2", "ddpg", "deepq", "gail"))
 def test_a_resume_needs_only_the_folder_and_what_a_file_cannot_hold(algorithm):
     env, shown = algorithm.factory(Drift), {"demonstrations": algorithm.batch(1, 1).get("demonstrations")}
     first = algorithm.uncompiled.briefly(
@@ -178,6 +178,13 @@ def test_secrets_are_in_no_file_and_are_asked_for_again(monkeypatch, capsys):
         {"connection": "Server=host;Password=SECRET;"},
         {"connection": "host=db password='a SECRET' user=me"},
         {"header": "Bearer SECRET.0123"},
+        {"api_keys": ["SECRET-0123"], "tokens": {"a": "SECRET-4567"}},
+        {"api_key_prod": "SECRET", "password2": "SECRET"},
+        {"headers": [("Authorization", "Basic SECRET")]},
+        {"header": "X-Api-Key: SECRET", "other": "Authorization: Basic SECRET"},
+        {"arguments": ["sim", "--api-key", "SECRET-0123"]},
+        {"command": "sim --password SECRET --fast"},
+        {"address": "me:SECRET@tcp(host)/db"},
     ],
 )
 def test_what_counts_as_a_secret(settings):
@@ -188,4 +195,46 @@ def test_what_counts_as_a_secret(settings):
 
 def test_what_does_not():
     plain = {"num_tokens": 5, "goal_key": "goal", "secret": 42, "url": "http://host:80/a@b", "author": "me", "key": 1}
+    plain |= {"reward_key": "sparse_goal_reward", "words": ["token", "a", "b"], "text": "the secret garden"}
     assert as_json(plain) == masked(plain) == plain
+    assert "SECRET" not in str(as_json(Path("https://me:SECRET@host/x")))
+
+
+class Picky(Drift):
+    """It tells a tuple from a list, as `position == goal` does."""
+
+    def __init__(self, goal, walls, costs, data, text):
+        super().__init__()
+        assert goal == (2, [1]) and walls == {"north": [(0, 1)]} and data == Path("a/b") == Path(text)
+        assert costs.dtype == np.float32 and costs.tolist() == [[0.5, 2]]
+
+
+def test_env_kwargs_come_back_as_they_were_given():
+    if "Picky-v0" not in gymnasium.registry:
+        gymnasium.register("Picky-v0", Picky)
+    options = {"goal": (2, [1]), "walls": {"north": [(0, 1)]}, "costs": np.float32([[0.5, 2]])}
+    PPO2.briefly("Picky-v0", env_kwargs=options | {"data": Path("a/b"), "text": "a/b"}, log_path="run", max_iters=1)
+    for flags in (["--resume", "--log_path=run"], ["--config=run"], ["--env=Picky-v0", "--load_path=run"]):
+        assert run.main([*flags, "--max_iters=2"]).config.env_kwargs["goal"] == (2, [1])
+    assert evaluate.main(["run", "--episodes=1"])[0]["lengths"] == [7]
+
+
+def test_a_resume_that_names_neither_a_run_nor_a_task_is_refused(capsys):
+    with pytest.raises(SystemExit):
+        run.main(["--resume", "--log_path=typo"])
+    assert "typo holds no run to resume" in capsys.readouterr().err and not Path("typo").exists()
+
+
+def test_a_rerun_fits_what_nobody_chose_to_another_task_or_budget():
+    run.main(["--env=Pendulum-v1", *SMALL, "--max_iters=1", "--log_path=run"])
+    assert run.main(["--config=run", "--env=CartPole-v1"]).config.normalize_observations
+    run.main(["--alg=sac", "--env=Pendulum-v1", "--num_hidden=2", "--xla=False", "--num_timesteps=0", "--log_path=sac"])
+    assert run.main(["--config=sac", "--num_timesteps=100"]).config.learning_starts == 50
+
+
+@pytest.mark.parametrize("unrelated", [{"max_episode_steps": 5}, {"frame_skip": 2}, {"reward_scale": 0.5}])
+def test_a_setting_excuses_only_its_own_wrappers(unrelated):
+    trained = PPO2.briefly(continuous(), total_timesteps=0)
+    assert PPO2.briefly(continuous(), load_path=trained, total_timesteps=0, **unrelated).theta.any()
+    with pytest.raises(ValueError, match="would not act here as they learned to"):
+        PPO2.briefly(continuous(50), load_path=trained, total_timesteps=0, **unrelated)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 
-from tests.support.algorithms import UNCOMPILED, each_learner
+from tests.support.algorithms import ALGORITHMS, UNCOMPILED, each_learner, some
 from tests.support.probes import Chain, Constant, Identity, NestedIdentity
 
 IDENTITIES = {
@@ -27,7 +27,7 @@ def test_an_ending_at_the_time_limit_has_no_future(algorithm):
     assert model.value([1.0]) == pytest.approx([1], abs=0.05)
 
 
-@each_learner(among=UNCOMPILED)
+@each_learner(among=some("ppo2", "acktr_cont", "acer", "deepq", "sac", among=UNCOMPILED))
 def test_without_bootstrapping_a_timeout_is_an_ending(algorithm):
     ended = algorithm.briefly(algorithm.factory(Constant, terminated=True))
     np.testing.assert_array_equal(
@@ -49,12 +49,17 @@ def test_identity_in_each_action_space(algorithm, kind):
         with pytest.raises(ValueError, match=kind):
             algorithm.learn(lambda: Identity(space, targets))
         return
+    # PPO2 learns each kind of distribution, and ACKTR each one's Fisher matrix. The others have one kind of their own.
+    if algorithm.name not in some("ppo2", "acktr") and kind != algorithm.action_kinds[0]:
+        model = algorithm.uncompiled.briefly(lambda: Identity(space, targets), max_iters=1)
+        assert space.contains(model.predict(5)[0])
+        return
     model = algorithm.learn(lambda: Identity(space, targets))
     np.testing.assert_allclose(model.predict([5, 6], deterministic=True)[0], targets, atol=0.15)
     assert all(space.contains(model.predict(5)[0]) for _ in range(20))
 
 
-@each_learner(lambda algorithm: algorithm.reads_images)
+@each_learner(lambda algorithm: algorithm.reads_images, some("ppo2", "deepq", "sac", among=ALGORITHMS))
 def test_images_and_vectors_are_both_read(algorithm):
     space, targets = IDENTITIES[algorithm.action_kinds[0]]
     env = NestedIdentity(space, targets)

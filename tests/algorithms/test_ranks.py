@@ -27,8 +27,12 @@ ALL_ENVIRONMENTS = 4
 NAMES = ("ppo2", "trpo_mpi") if is_open_mpi() else tuple(WITH_IMITATORS)
 
 
-def each_algorithm():
-    return algorithms.each_algorithm(lambda algorithm: algorithm.name in NAMES, WITH_IMITATORS)
+# What ranks agree on between updates is shared code, with a shared budget, whole episodes or a replay.
+SOME = tuple(algorithms.some("ppo2", "trpo_mpi", "acktr_cont", "sac").keys() & NAMES)
+
+
+def each_algorithm(names=NAMES):
+    return algorithms.each_algorithm(lambda algorithm: algorithm.name in names, WITH_IMITATORS)
 
 
 def train_on(algorithm, environments, mean_environments=None, **settings):
@@ -70,7 +74,8 @@ def train_on(algorithm, environments, mean_environments=None, **settings):
         model = algorithm.briefly(
             lambda: Drift(algorithm.action_space, next(streams)), num_env=len(environments), **settings | NORMALIZED
         )
-    return model.theta, model.state()["model"]["statistics"]["observations"]["parts"]["0"]["variance"]
+    statistics = model.state()["model"]["statistics"]
+    return model.theta, statistics["observations"]["parts"]["0"]["variance"] if algorithm.learns else None
 
 
 def train_on_separate_disks(algorithm, disk):
@@ -87,6 +92,8 @@ def scenarios(folder):
     for name in NAMES:
         algorithm = WITH_IMITATORS[name]
         results[name, "joined"] = train_on(algorithm, [[0], [1, 2, 3]][rank], 2, log_path=folder / name / "joined")
+        if name not in SOME:
+            continue
         # Without XLA, as convolutions on a CPU are. So is the one process that both runs are compared with.
         results[name, "tester"] = train_on(
             algorithm, [[3], [0]][rank], mpi_rank_weight=rank, xla=False, log_path=folder / name / "tester"
@@ -134,7 +141,7 @@ def test_ranks_of_unequal_size_equal_one_process_on_the_joined_batch(algorithm, 
     np.testing.assert_allclose(together[list(alone)], alone, rtol=0.01, atol=1e-3)
 
 
-@each_algorithm()
+@each_algorithm(SOME)
 def test_a_rank_of_no_weight_changes_nothing(algorithm, results, folder):
     tester, trainer = assert_equal_to_one_process(algorithm, results, folder, "tester", [0])
     # The rank that only tests logs its own scores.
@@ -142,7 +149,7 @@ def test_a_rank_of_no_weight_changes_nothing(algorithm, results, folder):
     assert tester["eprewmean"].iloc[-1] + trainer["eprewmean"].iloc[-1] == pytest.approx(2 * scores.mean(), rel=1e-3)
 
 
-@each_algorithm()
+@each_algorithm(SOME)
 def test_a_rank_without_endings_holds_nobody_up(algorithm, results, folder):
     run = folder / algorithm.name / "endless"
     last = logger.read_csv(run / "progress.csv").iloc[-1]
@@ -150,7 +157,7 @@ def test_a_rank_without_endings_holds_nobody_up(algorithm, results, folder):
     assert last["eprewmean"] == pytest.approx(bench.load_results(run)["r"].mean(), abs=1e-5)
 
 
-@each_algorithm()
+@each_algorithm(SOME)
 def test_the_budget_keeps_its_meaning_and_every_environment_has_its_own_stream(algorithm, results, folder):
     disks = [folder / algorithm.name / f"disk-{rank}" for rank in (0, 1)]
     expected = 224 if algorithm.module.Config.budget_is_shared else 448
@@ -159,7 +166,7 @@ def test_the_budget_keeps_its_meaning_and_every_environment_has_its_own_stream(a
     assert len(set(scores)) == len(scores) == expected // 7
 
 
-@each_algorithm()
+@each_algorithm(SOME)
 def test_one_rank_stops_all_and_only_rank_0_needs_the_checkpoint(algorithm, results, folder):
     np.testing.assert_equal(*(result[algorithm.name, "apart"] for result in results))
     first, second = (folder / algorithm.name / f"disk-{rank}" for rank in (0, 1))

@@ -8,7 +8,7 @@ import pytest
 
 from baselines import bench, logger
 from baselines.common.evaluation import evaluate
-from tests.support.algorithms import ALGORITHMS, UNCOMPILED, WITH_IMITATORS, each_algorithm, reads_finished_runs
+from tests.support.algorithms import ALGORITHMS, UNCOMPILED, WITH_IMITATORS, each_algorithm, reads_finished_runs, some
 from tests.support.probes import Constant, Drift
 
 
@@ -36,7 +36,7 @@ def test_the_run_directory_holds_raw_scores_and_the_originals_columns(algorithm,
     )
 
 
-@each_algorithm(among=UNCOMPILED)
+@each_algorithm(among=some("random", "ppo1", "acktr_cont", "deepq", among=UNCOMPILED))
 def test_each_limit_ends_a_run(algorithm, tmp_path):
     def steps_taken(**limit):
         folder = tmp_path / str(len(list(tmp_path.iterdir())))

@@ -5,12 +5,12 @@ import random
 import numpy as np
 
 from baselines.common.graph.tensorflow import tf
-from tests.support.algorithms import USUAL, WITH_IMITATORS, each_learner, reads_finished_runs
+from tests.support.algorithms import USUAL, each_learner, reads_finished_runs, some
 from tests.support.probes import Drift
 
 
 @reads_finished_runs
-@each_learner(among=WITH_IMITATORS)
+@each_learner(among=some("ppo2", "acktr", "sac"))
 def test_a_drawn_seed_repeats_the_run_with_workers_and_runs_touch_nothing_else(algorithm, finished):
     first, observations = finished(algorithm.name).model, np.arange(12.0).reshape(4, 3)
     values = first.value(observations)

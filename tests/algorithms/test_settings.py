@@ -62,7 +62,7 @@ def other_value(config, name):
 
 
 def settings_to_try(algorithm):
-    """Those that no algorithm before it has. With ALL_SETTINGS=1, all of them."""
+    """Those that no algorithm before it has. With `make test-all`, all of them."""
     config_class, earlier = algorithm.module.Config, []
     for other in WITH_IMITATORS.values():
         if other.name == algorithm.name:
@@ -72,7 +72,7 @@ def settings_to_try(algorithm):
         description = describe(config_class, name)
         is_new = name == "reward_scale" or all(describe(other, name) is not description for other in earlier)
         if not (description.may_change or name in TESTED_ELSEWHERE | RARELY_ACTING):
-            yield from [name] if is_new or os.environ.get("ALL_SETTINGS") else []
+            yield from [name] if is_new or os.environ.get("BASELINES_ALL_TESTS") else []
 
 
 @pytest.mark.parametrize("algorithm", [each for each in WITH_IMITATORS.values() if each.learns], ids=lambda x: x.name)

@@ -4,14 +4,13 @@ import dataclasses
 from unittest import mock
 
 import numpy as np
-import pytest
 
 from baselines import logger, ppo2
 from baselines.common.settings.fields import setting
 from baselines.common.stepper import Counts
 from baselines.common.training import Training, fit_variant
 from baselines.common.wrappers import StepTotals
-from tests.support.algorithms import ALGORITHMS, each_algorithm
+from tests.support.algorithms import ALGORITHMS, each_algorithm, some
 from tests.support.probes import Drift
 
 
@@ -21,7 +20,7 @@ def train(algorithm, parts, **settings):
         return algorithm.uncompiled.briefly(algorithm.factory(Drift), max_iters=2, **settings)
 
 
-@each_algorithm()
+@each_algorithm(among=some("ppo2", "trpo_mpi", "deepq", "sac", among=ALGORITHMS))
 def test_subclasses_train_as_fit_does(algorithm, tmp_path):
     module, made = algorithm.module, []
 
@@ -56,28 +55,24 @@ def test_a_subclass_may_declare_a_rate_as_a_float(algorithm):
     np.testing.assert_array_equal(trained.theta, module.Model(trained.spaces, trained.config).theta)
 
 
-class OnlyState:
+class Reporting:
+    steps_per_update = None
+
     def state(self):
         return {}
 
-    def restore(self, state):
-        pass
-
-
-class Reporting(OnlyState):
     def take_counts(self):
         return Counts(5, 10, [], StepTotals(50, 0.0, 0.0, False))
 
 
-@pytest.mark.parametrize(("runner", "steps"), [(Reporting(), [0, 50]), (OnlyState(), list(range(0, 100, 14)))])
-def test_the_budget_follows_the_runners_report_or_else_the_stepper(runner, steps):
+def test_the_budget_follows_the_runners_report():
     seen = []
     with Training(
         ppo2.Config, "mlp", Drift, {"total_timesteps": 100, "preset": "none", **ALGORITHMS["ppo2"].batch(14, 1)}
     ) as run:
         model = ppo2.Model(run.spaces, run.config, run.ranks)
         acting = ppo2.Runner(run.stepper, model)
-        for progress in run.updates(model, runner):
+        for progress in run.updates(model, Reporting()):
             seen.append(progress.env_steps)
             acting.collect()
-    assert seen == steps
+    assert seen == [0, 50]

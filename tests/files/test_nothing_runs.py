@@ -87,7 +87,7 @@ def test_a_name_from_a_file_is_refused_even_if_its_module_is_loaded(planted):
     model = UNCOMPILED["ppo2"].briefly("CartPole-v1", total_timesteps=0)
     for name in ("os:system", NAMES[3]):
         write_checkpoint("model", model.state() | {"settings": model.state()["settings"] | {"wrappers": [name]}})
-        with pytest.raises(ValueError, match="on a file's word"):
+        with pytest.raises(ValueError, match="never imports"):
             play(baselines.load("model"), "CartPole-v1")
 
 

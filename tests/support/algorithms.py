@@ -1,6 +1,7 @@
 """Every algorithm, with the small settings at which the shared tests run it."""
 
 import dataclasses
+import os
 from collections.abc import Callable
 
 import numpy as np
@@ -299,6 +300,11 @@ IMITATORS = {
 }
 WITH_IMITATORS = ALGORITHMS | IMITATORS
 UNCOMPILED = {name: algorithm.uncompiled for name, algorithm in ALGORITHMS.items()}
+
+
+def some(*names, among=WITH_IMITATORS):
+    """Those that stand for the rest in a test of shared code. `make test-all` runs it on all."""
+    return among if os.environ.get("BASELINES_ALL_TESTS") else {name: among[name] for name in names}
 
 
 def each_learner(condition=lambda algorithm: True, among=ALGORITHMS):

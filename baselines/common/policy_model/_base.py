@@ -27,7 +27,16 @@ from baselines.common._checkpoints import (
 )
 from baselines.common._files import blaming_file
 from baselines.common._old_names import refuse_old_constructor
-from baselines.common._records import NETWORKS, SavedRun, as_json, missing_object, same_record, settings_record, shown
+from baselines.common._records import (
+    NETWORKS,
+    SavedRun,
+    as_json,
+    missing_object,
+    same_record,
+    settings_record,
+    shown,
+    types_record,
+)
 from baselines.common._resolution import algorithm_name, find_algorithm, resolve
 from baselines.common.environments import Wrapping, wrapper_normalizes
 from baselines.common.errors import UsageError
@@ -74,6 +83,7 @@ class ModelBase(abc.ABC):
             "algorithm": algorithm_name(self),
             "settings": settings_record(config),
             "spaces": spaces_record(spaces),
+            **types_record(config),
         }
 
     def state(self) -> dict[str, Tree]:

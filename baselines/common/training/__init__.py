@@ -21,7 +21,7 @@ from baselines.common.environments import EnvLike, open_environment, require_own
 from baselines.common.errors import UsageError
 from baselines.common.math_util import Tree
 from baselines.common.models import NetworkLike
-from baselines.common.protocols import KeepsFiles, Model, Progress, Runner, Stateful
+from baselines.common.protocols import KeepsFiles, Model, Progress, Runner
 from baselines.common.ranks import Ranks
 from baselines.common.settings.config import RunConfig
 from baselines.common.stepper import Stepper
@@ -114,7 +114,7 @@ class Training(RunState[ConfigType]):
         )
         return self.steppers[-1]
 
-    def updates(self, model: Model, runner: Runner | Stateful, columns: Columns | None = None) -> Iterator[Progress]:
+    def updates(self, model: Model, runner: Runner, columns: Columns | None = None) -> Iterator[Progress]:
         """Yield once for each update, and log, save and call the callbacks between them. Every rank gets as many.
 
         `columns` adds the algorithm's own names for the run's counters to each row.
@@ -147,7 +147,7 @@ class Training(RunState[ConfigType]):
 
     def _join_updates(self, progress: Progress, most: int) -> list[Progress]:
         """The present update, and those after it that nothing is due before. The run counts them all as taken."""
-        steps = getattr(self._runner, "steps_per_update")  # noqa: B009
+        steps = self._runner.steps_per_update or 0
         updates = [progress, *later_updates(self.config, self._budget, self.tally, steps, most - 1)]
         self._joined_updates = len(updates)
         return updates
@@ -215,12 +215,10 @@ class Training(RunState[ConfigType]):
     def _start(self, in_use: contextlib.ExitStack) -> None:
         """The last checks, and only then the first files."""
         config, model, runner, ranks, tally = self.config, self.model, self._runner, self.ranks, self.tally
-        batches = ranks.gather((ranks.weight, getattr(runner, "steps_per_update", None)))
+        batches = ranks.gather((ranks.weight, runner.steps_per_update))
         self._budget = Budget(config, [size for weight, size in batches if weight], tally.budget_steps)
         self.remaining = 1 - self._budget.spent(tally)
         self._schedules = schedule_samples(config) if self.folder else {}  # only such a run can be resumed
-        # A Runner that only gives its state is counted by the stepper that it drives.
-        self._take_counts = getattr(runner, "take_counts", self.stepper.take_counts)
         self._reset_environments()
         vars(model)["had_action_masks"] = self.stepper.action_masks is not None
         resumes = self._origin.resumes
@@ -288,7 +286,7 @@ class Training(RunState[ConfigType]):
         raise_if_interrupted()
 
     def _count(self) -> None:
-        ranks, counts = self.ranks, self._take_counts()
+        ranks, counts = self.ranks, self._runner.take_counts()
         if self._files.monitor_files is not None:
             self._files.monitor_files.write(counts.episodes)
         report = RankReport(ranks.weight > 0, counts, self._take_seconds())

@@ -28,13 +28,12 @@ from baselines.common.training._evaluation import best_column, evaluation_column
 _MONITOR_FILES = "*monitor.csv"
 _LOGGER_FILES = ("progress.*", "progress-rank*.*", "log.txt", "log-rank*.txt", "tb", "tb-rank*", "wandb", "wandb-rank*")
 _FINAL_RESULTS = ("test.csv", "test.png", "representation.json", "pca.png")
-_MOVE_PLAN = ".moving"
 _OTHER_FILES = (
+    "checkpoints",
     *_FINAL_RESULTS,
     "at-[0-9]*.*",
     "curves.png",
     "reconstructions.png",
-    "checkpoints",
     "videos",
     _MONITOR_FILES,
     "config.json",
@@ -68,7 +67,6 @@ class RunDirectory:
                 f"{self.path} cannot be locked ({failure.strerror}), so nothing keeps a second run out of it."
             )
         self._lock = lock
-        self._finish_move()
 
     def hold(self) -> None:
         """Note which folder the path means, for `require_in_place`."""
@@ -112,7 +110,8 @@ class RunDirectory:
         marks = self.path / "config.json", self.checkpoints / "latest", self.checkpoints / "best"
         if not (any(path.exists() for path in marks) or any(path.stem == "progress" for path in logs)):
             return None
-        return self._move([*logs, *self._matching(_OTHER_FILES)], _MOVE_PLAN)
+        # The checkpoints go first, so that after a kill in between, no resume takes the earlier run for its own.
+        return self._move([*self._matching(_OTHER_FILES), *logs])
 
     def move_earlier_files_of_rank(self, rank: int, logger_is_callers: bool) -> None:
         """For a rank with a disk of its own, where rank 0 could not see its files."""
@@ -122,7 +121,7 @@ class RunDirectory:
     def _matching(self, patterns: Iterable[str]) -> list[Path]:
         return [path for pattern in patterns for path in sorted(self.path.glob(pattern))]
 
-    def _move(self, paths: list[Path], plan: str | None = None) -> Path | None:
+    def _move(self, paths: list[Path]) -> Path | None:
         in_use = {part for path in _open_files() for part in (path, *path.parents)} if paths else set()
         paths = [path for path in paths if path.resolve() not in in_use]
         if not paths:
@@ -131,27 +130,9 @@ class RunDirectory:
             destination = _new_folder(self.path.parent, f"{self.path.name}.old")
         except OSError:  # the folder above may be read-only
             destination = _new_folder(self.path, ".old")
-        if plan is None:
-            for path in paths:
-                shutil.move(path, destination / path.name)
-        else:
-            # The one rename that writes the plan decides the move. If this process dies, the next one finishes it.
-            with replacing(self.path / plan) as file:
-                file.write(b"\0".join(os.fsencode(path.name) for path in (destination, *paths)))
-            self._finish_move()
+        for path in paths:
+            shutil.move(path, destination / path.name)
         return destination
-
-    def _finish_move(self) -> None:
-        if not (plan := self.path / _MOVE_PLAN).exists():
-            return
-        # Only names, and no paths, so that a plan in somebody's folder can reach nothing else.
-        folder, *names = (Path(os.fsdecode(name)).name for name in plan.read_bytes().split(b"\0"))
-        if re.fullmatch(r".*\.old-\d+", folder):
-            destination = (self.path if folder.startswith(".old-") else self.path.parent) / folder
-            destination.mkdir(exist_ok=True)
-            for name in {*names} & {path.name for path in self.path.iterdir()}:
-                shutil.move(self.path / name, destination / name)
-        plan.unlink()
 
 
 def default_directory(name: str) -> str:

@@ -8,14 +8,13 @@ import platform
 import subprocess
 import sys
 import time
-import traceback
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import baselines
 from baselines.common import logger
 from baselines.common._files import replacing, require_writable
-from baselines.common._records import settings_record
+from baselines.common._records import settings_record, types_record
 from baselines.common._resolution import algorithm_name
 from baselines.common._secrets import masked_command
 from baselines.common._signals import blaming_signals
@@ -31,7 +30,6 @@ from baselines.common.wrappers import Episode, keyword_names
 
 FORMAT_VERSION = 1
 _PACKAGES = ("tensorflow", "numpy", "gymnasium", "mpi4py", "mujoco", "ale-py", "envpool", "gym", "pettingzoo", "mpe2")
-_WRITERS = (logger.__name__, RunDirectory.__module__, Checkpointer.__module__)
 
 
 def run_record(model: Model, undone: list[list[float]], given: Iterable[str]) -> dict[str, Tree]:
@@ -40,6 +38,7 @@ def run_record(model: Model, undone: list[list[float]], given: Iterable[str]) ->
         "alg": algorithm_name(model),
         "env": model.env_record,
         "settings": settings_record(model.config),
+        **types_record(model.config),
         "given": sorted(given),
         "ranks": model.ranks.size,
         "undone": undone,
@@ -246,12 +245,11 @@ class RunFiles:
         try:
             yield
         except OSError as error:
-            frames = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))
-            is_ours = any(name.startswith(_WRITERS) for name in frames) and not isinstance(error, BrokenPipeError)
+            is_ours = self.directory and str(error.filename).startswith(str(self.directory.path))
             if not (is_ours or error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)):
                 raise
             self.require_in_place()
             raise RunError(
                 f"Cannot write {error.filename or 'the logs'}: {error.strerror}. "
-                "The last checkpoint is whole. Mend that, and add --resume to go on."
+                "The last checkpoint is whole. Fix that, and add --resume to go on."
             ) from error

@@ -57,16 +57,17 @@ def summary(model: Model, environment: OpenEnvironment, stepper: Stepper, num_en
         if model.layout.size
         else "none"
     )
+    each_rank = " on each rank" if ranks.size > 1 else ""
     normalized = [name for name in ("observations", "rewards") if getattr(config, f"normalize_{name}")]
     return [
         f"Algorithm: {algorithm_name(model)}, preset {config.preset}, seed {config.seed}",
-        f"Environment: {environment.name}, {num_envs} on each rank",
+        f"Environment: {environment.name}, {num_envs} {'copy' if num_envs == 1 else 'copies'}{each_rank}",
         *(f"  {note}" for note in environment.notes),
         *(["  Images are read as channels first"] if any(map(is_channel_first, parts)) else []),
         *(["  Action masks are obeyed"] if stepper.action_masks is not None else []),
         f"Network: {network}, {model.layout.size:,} parameters; normalised: {' and '.join(normalized) or 'nothing'}",
         f"Device: {describe_device(model.engine.gpu)}",
-        f"Ranks: {ranks.size}; threads on each: {ranks.host.cores}",
+        f"Ranks: {ranks.size}; threads{each_rank}: {ranks.host.cores}",
         f"Budget: {budget.describe()}",
     ]
 

@@ -217,7 +217,9 @@ class Budget:
         config, limits = self._config, []
         if self._steps:
             in_all = self._steps if config.budget_is_shared else self._steps * self._ranks
-            steps = f"{in_all / self._ranks:,.0f} steps on each rank, {in_all:,.0f} in all"
+            steps = f"{in_all:,.0f} steps"
+            if self._ranks > 1:
+                steps += f", which is {in_all / self._ranks:,.0f} on each rank"
             if self._batch:
                 steps += f", with {self._updates:,} updates to go"
             if self._steps != config.total_timesteps:

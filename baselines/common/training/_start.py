@@ -47,6 +47,16 @@ _Method = TypeVar("_Method", bound=Callable[..., object])
 # What load_path leaves behind, besides the settings that a resume may change and the paths.
 _OF_ONE_RUN = ("seed", "as_original", "resume", "wrappers", "demo_file")
 _OF_ONE_TASK = ("env_kwargs", "env_type")
+# Whoever gives one of these settings means its wrappers to differ from those of training.
+_WRAPPERS_OF = {
+    "frame_skip": ("FrameSkip", "MaxAndSkipEnv", "EmulatorMaxAndSkip"),
+    "frame_stack": ("FrameStack",),
+    "reward_scale": ("RewardScaler",),
+    "noop_max": ("NoopResetEnv",),
+    "episodic_life": ("EpisodicLifeEnv",),
+    "fire_reset": ("FireResetEnv",),
+    "clip_rewards": ("ClipRewardEnv",),
+}
 # Scripts often give these to rank 0 alone, which does the saving.
 _OF_THE_FIRST = ("save_path", "save_interval", "checkpoint_seconds", "log_interval", "resume")
 _OF_ALL = (*BUDGETS, "eval_interval", "eval_episodes", "test")
@@ -235,13 +245,16 @@ class StartingPoint:
     def differences(self, model: Model) -> list[str]:
         """How the environment differs from the one that the weights were trained in. Refused unless it is meant."""
         origin, config = self._resumed or self._loaded, model.config
-        differences = differences_from(origin, model.state()) if origin and "spaces" in model.state() else []
-        if differences and not (config.as_original or "wrappers" in self._given or self._reshapes_environment(config)):
+        if not origin or "spaces" not in (state := model.state()):
+            return []
+        meant = [wrapper for name in self._given for wrapper in _WRAPPERS_OF.get(name, ())]
+        differences = differences_from(origin, state, meant=meant)
+        if differences and not (config.as_original or "wrappers" in self._given):
             raise UsageError(
                 f"The weights in {self.path} would not act here as they learned to. {' '.join(differences)} "
                 "Give the wrappers of training, or wrappers=[] to accept the difference."
             )
-        return differences
+        return differences_from(origin, state)
 
     @_blaming_the_file
     def is_finished(self, config: RunConfig) -> bool:
@@ -256,12 +269,6 @@ class StartingPoint:
             listed = self._listed(type(config), settings_record(config))
             lines = [f"Starting from {config.load_path}" + (f", which implies {listed}" if listed else "")]
         return lines + [f"  {change}" for change in self._changes]
-
-    def _reshapes_environment(self, config: RunConfig) -> bool:
-        """Whether a given setting, such as frame_skip, accounts for other wrappers than training had."""
-        names = self._given.keys() & self._saved.keys() & {*field_names(EnvironmentSettings)} - {*_OF_ONE_TASK}
-        changed = [name for name in names - {"num_env", "num_workers"} if self._saved[name] != getattr(config, name)]
-        return bool(changed) and not self._saved["wrappers"]
 
     def _listed(self, config_class: type[RunConfig], settings: Mapping[str, Tree]) -> str:
         names = (name for name in field_names(config_class) if name in self.recalled and name in settings)
