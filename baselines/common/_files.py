@@ -93,23 +93,20 @@ def lock_alone(file: IO[str]) -> bool:
 
 def lock_failure(file: IO[str]) -> OSError | None:
     """Try to lock it alone. BlockingIOError means that somebody has it, and any other that there are no locks here."""
-    return _set_lock(file, fcntl.F_WRLCK)
-
-
-def lock_shared(file: IO[str]) -> None:
-    """Wait until nobody has the file alone, and then keep anybody from having it so. It must be open for reading."""
-    _set_lock(file, fcntl.F_RDLCK, fcntl.F_OFD_SETLKW)
+    return _set_lock(file, is_locked=True)
 
 
 def unlock(file: IO[str]) -> None:
-    """Give up either lock."""
-    _set_lock(file, fcntl.F_UNLCK)
+    _set_lock(file, is_locked=False)
 
 
-def _set_lock(file: IO[str], kind: int, command: int = fcntl.F_OFD_SETLK) -> OSError | None:
-    # Unlike flock's, these locks hold across the nodes of a cluster. Unlike lockf's, they hold within a process too.
+def _set_lock(file: IO[str], is_locked: bool) -> OSError | None:
     try:
-        fcntl.fcntl(file, command, struct.pack("hhqqq", kind, os.SEEK_SET, 0, 0, 0))
+        if sys.platform == "linux":  # unlike flock, this holds across a cluster's nodes, and unlike lockf, in a process
+            kind = fcntl.F_WRLCK if is_locked else fcntl.F_UNLCK
+            fcntl.fcntl(file, fcntl.F_OFD_SETLK, struct.pack("hhqqq", kind, os.SEEK_SET, 0, 0, 0))
+        else:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB if is_locked else fcntl.LOCK_UN)
     except OSError as error:
         return error
     return None

@@ -141,7 +141,9 @@ def test_a_run_says_once_why_it_may_not_learn(capsys, env, settings, words):
         ("MountainCar-v0", {"max_episode_steps": 2}),  # where all score the same
         (lambda: gymnasium.make("Pendulum-v1"), {}),
         ("PongNoFrameskip-v4", {"network": "cnn_small", "num_env": 1}),
-        ("procgen-coinrun-v0", {"network": "cnn_small", "num_env": 1}),
+        pytest.param(
+            "procgen-coinrun-v0", {"network": "cnn_small", "num_env": 1}, marks=pytest.mark.needs("libqt5gui5")
+        ),
         (lambda: Drift(Box(np.float32([-1, 0]), np.float32([1, 0]))), {"steps": 600}),  # one entry cannot move
         ("Taxi-v4", {}),  # whose time limit is still to come
         (lambda: Drift(Discrete(2)), {"max_iters": 20}),
