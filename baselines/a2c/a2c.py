@@ -4,10 +4,11 @@ from typing import Any
 
 from baselines.a2c.defaults import Config
 from baselines.a2c.model import Model
-from baselines.a2c.runner import Runner
+from baselines.a2c.runner import Runner, make_batch
 from baselines.common._old_names import with_older_form
 from baselines.common.compiled_loop import train_compiled
 from baselines.common.environments import EnvLike
+from baselines.common.errors import UsageError
 from baselines.common.models import NetworkLike
 from baselines.common.training import Tally, Training, fit_settings, fit_variant, loop_for
 
@@ -22,8 +23,10 @@ def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
 @loop_for(Model)
 def train(model: Model, runner: Runner, run: Training[Config]) -> None:
     """Collect `nsteps` in each environment, then take one step on them."""
-    if train_compiled(model, runner, run, columns, stock=(Model, Runner)):  # the same two steps, on a TensorEnv
-        return
+    if run.config.nminibatches > (rows := runner.nsteps * run.stepper.num_envs):
+        raise UsageError(f"nminibatches={run.config.nminibatches} is more than a batch's {rows} steps.")
+    if train_compiled(model, runner, run, columns, make_batch, stock=(Model, Runner)):
+        return  # on a TensorEnv, the same loop ran as one compiled program
     for progress in run.updates(model, runner, columns):
         batch = runner.run(progress)
         run.record(model.update(batch, progress))

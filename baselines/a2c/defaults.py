@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from baselines.common._old_names import old_names
 from baselines.common.models import NetworkLike
+from baselines.common.policies import VALUE_NETWORK_HELP
 from baselines.common.settings.config import ColumnHelp, Presets, RunConfig, SearchSpace
 from baselines.common.settings.fields import setting
 from baselines.common.settings.formulas import ANNEALING, annealing
@@ -19,15 +20,13 @@ class Config(RunConfig):
     nsteps: int = setting(5, "Steps in each environment between updates.", minimum=1)
     nminibatches: int = setting(1, "Gradient steps that each batch is split over.", minimum=1)
     lr: float = setting(7e-4, "RMSProp's learning rate.", minimum=0)
-    lrschedule: str = setting("linear", "How the learning rate changes over the budget.", choices=ANNEALING)
+    lrschedule: str = setting("linear", "How lr changes over the run.", choices=ANNEALING)
     alpha: float = setting(0.99, "The decay of RMSProp's mean square.", minimum=0, maximum=1)
     epsilon: float = setting(1e-5, "Added to RMSProp's mean square.", above=0)
     ent_coef: float = setting(0.01, "The weight of the entropy bonus.")
     vf_coef: float = setting(0.5, "The weight of the value loss.", minimum=0)
-    max_grad_norm: float | None = setting(0.5, "The gradient's norm is clipped to this; None for no clip.", above=0)
-    value_network: NetworkLike = setting(
-        None, "None or shared: the policy's features. copy: a second network of the same kind. Or any network."
-    )
+    max_grad_norm: float | None = setting(0.5, "The gradient's largest norm, or None.", above=0)
+    value_network: NetworkLike = setting(None, VALUE_NETWORK_HELP)
     log_interval: int = 100
 
     search_space: ClassVar[SearchSpace] = {
@@ -57,8 +56,8 @@ class Config(RunConfig):
         "MountainCarContinuous-v0": {"lr": 0.003085, "nsteps": 16},
     }
     column_help: ClassVar[ColumnHelp] = {
-        "policy_loss, value_loss, policy_entropy": "The terms of the loss, as means over the latest update.",
-        "explained_variance": "The share of the returns' variance that the values explained, before the update.",
+        "policy_loss, value_loss, policy_entropy": "The loss terms' means in the latest update.",
+        "explained_variance": "How well the values explained the returns, before the update.",
         "nupdates, total_timesteps": "The updates so far, and the steps of one rank.",
     }
 

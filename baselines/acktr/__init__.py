@@ -1,7 +1,6 @@
 """Actor-critic with a Kronecker-factored trust region (Wu et al. 2017), on n-step returns."""
 
-from baselines.a2c.runner import Batch
-from baselines.a2c.runner import NStepRunner as Runner
+from baselines.a2c.runner import Batch, Runner
 from baselines.acktr.acktr import fit, learn
 from baselines.acktr.defaults import Config
 from baselines.acktr.model import Model

@@ -3,7 +3,7 @@
 from typing import Any
 
 from baselines.a2c.a2c import columns
-from baselines.a2c.runner import NStepRunner as Runner
+from baselines.a2c.runner import Runner
 from baselines.acktr.defaults import Config
 from baselines.acktr.model import Model
 from baselines.common._old_names import with_older_form
@@ -50,7 +50,7 @@ def learn(
     **network_kwargs: Any,
 ) -> Model:
     """`fit`, called as the original was. `nprocs` is not used: threads follow the cores."""
-    if network == "cnn":  # at a period of 1, every update would wait seconds for its decomposition
+    if network == "cnn":  # at kfac_period=1, every update would wait seconds for a decomposition
         for name in ("one_dim_bias", "kfac_period", "kfac_convolution_rows"):
             network_kwargs.setdefault(name, Config.presets["atari"][name])
     return fit(network, env, **fit_settings(Config, network, locals()))

@@ -7,6 +7,7 @@ from baselines import a2c
 from baselines.common._old_names import old_names
 from baselines.common.kfac import KFAC_COLUMNS
 from baselines.common.models import NetworkLike
+from baselines.common.policies import VALUE_NETWORK_HELP
 from baselines.common.settings.config import ColumnHelp, Presets, RunConfig, SearchSpace
 from baselines.common.settings.fields import setting
 from baselines.common.settings.formulas import ANNEALING, Schedule, annealing, scheduled
@@ -23,20 +24,18 @@ class Config(RunConfig):
     lrschedule: str = setting("linear", "linear also anneals lr to zero.", choices=ANNEALING)
     ent_coef: float = setting(0.01, "The weight of the entropy bonus.")
     vf_coef: float = setting(0.5, "The weight of the value loss.", minimum=0)
-    vf_fisher_coef: float = setting(1.0, "The weight of the critic in the Fisher loss.", minimum=0)
-    max_grad_norm: float | None = setting(0.5, "The cold start's clip on the gradient's norm; None for none.", above=0)
-    kfac_clip: float = setting(0.001, "The trust region: a bound on a step's squared length under the Fisher.", above=0)
+    vf_fisher_coef: float = setting(1.0, "The critic's weight in the Fisher.", minimum=0)
+    max_grad_norm: float | None = setting(0.5, "The gradient's largest norm in the cold start, or None.", above=0)
+    kfac_clip: float = setting(0.001, "The trust region: a step's largest ΔθᵀFΔθ.", above=0)
     kfac_damping: float = setting(0.01, "Added to the Fisher's eigenvalues.", above=0)
     kfac_decay: float = setting(0.99, "The decay of the running factors.", minimum=0, maximum=1)
-    kfac_cold_steps: int = setting(10, "Updates by plain momentum, while the first factors gather.", minimum=0)
+    kfac_cold_steps: int = setting(10, "Updates with plain momentum, before K-FAC.", minimum=0)
     kfac_period: int = setting(1, "Updates between eigendecompositions.", minimum=1)
     kfac_convolution_rows: int | None = setting(
-        None, "Convolutions take their factors from this many random rows of each rank's batch. None: all.", minimum=1
+        None, "Random rows of a batch that estimate the convolutions' factors. None: all.", minimum=1
     )
-    is_async: bool = setting(True, "Decompose on a thread, and use the result kfac_period updates later.")
-    value_network: NetworkLike = setting(
-        None, "None or shared: the policy's features. copy: a second network of the same kind. Or any network."
-    )
+    is_async: bool = setting(True, "Decompose on a thread, with a delay of kfac_period updates.")
+    value_network: NetworkLike = setting(None, VALUE_NETWORK_HELP)
     log_interval: int = 100
 
     search_space: ClassVar[SearchSpace] = {
@@ -99,10 +98,7 @@ class Config(RunConfig):
             "kfac_clip": 0.004456,
         },
     }
-    column_help: ClassVar[ColumnHelp] = {
-        **a2c.Config.column_help,
-        **KFAC_COLUMNS,
-    }
+    column_help: ClassVar[ColumnHelp] = {**a2c.Config.column_help, **KFAC_COLUMNS}
 
     def rates(self, remaining: float) -> dict[str, float]:
         return {"lr": scheduled(self.lr, remaining) * annealing(self.lrschedule, remaining)}

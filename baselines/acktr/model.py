@@ -10,14 +10,13 @@ from baselines.common.distributions import make_pdtype
 from baselines.common.graph.tensorflow import Tensor
 from baselines.common.kfac import Fisher, KfacOptimizer, KfacSettings, policy_blocks, policy_fisher, value_fisher_loss
 from baselines.common.math_util import explained_variance
-from baselines.common.policies import ActorCritic, Policy
 from baselines.common.policy_model import PolicyModel
 from baselines.common.ranks import Ranks
 from baselines.common.runners import as_rows
 from baselines.common.spaces import Spaces
 from baselines.common.training import Progress
 
-_CRITIC = make_pdtype(Box(-np.inf, np.inf, (1,)))  # the Fisher reads a value as the mean of a unit Gaussian
+_CRITIC = make_pdtype(Box(-np.inf, np.inf, (1,)))  # to the Fisher, V is a unit Gaussian's mean
 
 
 class Model(PolicyModel[Config]):
@@ -41,9 +40,6 @@ class Model(PolicyModel[Config]):
         self._optimizer = self.parts["optimizer"] = KfacOptimizer(
             self.engine, self.ranks, self._objective, self.layout, blocks, settings, xla=self.xla, seed=self.seed
         )
-
-    def make_policy(self) -> Policy:
-        return ActorCritic(self.spaces, self.config.network, self.config.network_kwargs, self.config.value_network)
 
     def update(self, batch: Batch, progress: Progress) -> dict[str, float]:
         """One K-FAC step on the whole batch. Returns the columns to log."""

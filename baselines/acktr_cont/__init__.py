@@ -1,4 +1,4 @@
-"""ACKTR for continuous control (Wu et al. 2017): whole episodes, an adaptive step and a critic of its own."""
+"""ACKTR for continuous control (Wu et al. 2017), with whole episodes and an adaptive step size."""
 
 import dataclasses
 import math
@@ -9,6 +9,7 @@ import numpy as np
 import optree
 from gymnasium.spaces import Box, flatdim
 
+from baselines.common import kfac
 from baselines.common.advantages import generalized_advantages, lambda_returns, standardized
 from baselines.common.distributions import LOGSTD, DiagGaussianPd
 from baselines.common.environments import EnvLike
@@ -19,15 +20,6 @@ from baselines.common.graph.initializers import column_normalized, constant
 from baselines.common.graph.layers import fc, variable
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.input import encoded
-from baselines.common.kfac import (
-    KFAC_COLUMNS,
-    Fisher,
-    KfacOptimizer,
-    KfacSettings,
-    policy_blocks,
-    policy_fisher,
-    value_fisher_loss,
-)
 from baselines.common.math_util import explained_variance
 from baselines.common.models import NetworkLike, build_network, flat_features
 from baselines.common.policies import Inputs, Outputs, Policy
@@ -53,20 +45,18 @@ _RATE_FACTOR = 1.5
 class Config(RunConfig):
     """The settings of continuous ACKTR, besides those that every algorithm has."""
 
-    timesteps_per_batch: int = setting(2500, "Each rank plays whole episodes until it has this many steps.", minimum=1)
-    max_batch_steps: int = setting(
-        10_000, "A batch ends after this many steps in each environment, even if an episode has not.", minimum=1
-    )
-    lam: float = setting(0.97, "λ of generalised advantage estimation.", minimum=0, maximum=1)
-    desired_kl: float = setting(0.002, "The step size adapts to keep each update's KL near this.", above=0)
+    timesteps_per_batch: int = setting(2500, "A rank's fewest steps, in whole episodes.", minimum=1)
+    max_batch_steps: int = setting(10_000, "A batch's most steps in each environment.", minimum=1)
+    lam: float = setting(0.97, "The λ of GAE.", minimum=0, maximum=1)
+    desired_kl: float = setting(0.002, "The KL that the step size adapts to.", above=0)
     lr: float = setting(0.03, "The policy's first step size.", minimum=SMALLEST_RATE, maximum=LARGEST_RATE)
-    kfac_clip: float = setting(0.01, "A bound on the squared length of a policy step under the Fisher.", above=0)
+    kfac_clip: float = setting(0.01, "The trust region: a step's largest ΔθᵀFΔθ.", above=0)
     vf_stepsize: float = setting(0.001, "The critic's step size.", minimum=0)
     vf_iters: int = setting(25, "The critic's K-FAC steps on each batch.", minimum=0)
     is_async: bool = setting(True, "Decompose on a thread, and use the result two steps later.")
     normalize_observations: bool = True
     rescale_actions: bool = True
-    bootstrap_timeouts: bool = False  # the critic sees the clock, and predicts the return up to the limit
+    bootstrap_timeouts: bool = False  # the critic sees the step's number
 
     search_space: ClassVar[SearchSpace] = {
         "desired_kl": "log:5e-4..0.02",
@@ -81,11 +71,10 @@ class Config(RunConfig):
         "classic_control": {"network": "mlp"},
     }
     column_help: ClassVar[ColumnHelp] = {
-        **KFAC_COLUMNS,
-        "EpRewMean, EpRewSEM, EpLenMean": (
-            "The mean score, its standard error and the mean length of this batch's episodes, or of their last 100."
-        ),
-        "EVBefore, EVAfter": "The share of the returns' variance that the critic explained, before and after its fit.",
+        **kfac.KFAC_COLUMNS,
+        "EpRewMean, EpRewSEM": "The mean score of this batch's last 100 episodes, and its standard error.",
+        "EpLenMean": "Their mean length.",
+        "EVBefore, EVAfter": "The critic's explained variance, before and after its fit.",
         "KL, stepsize": "KL(old ‖ new) of the policy's step, and the size that it used.",
         "policy_entropy": "The entropy after that step.",
     }
@@ -100,7 +89,7 @@ def critic(features: Tensor) -> Tensor:
 
 
 class GaussianPolicy(Policy):
-    """The state holds the previous observation and the step's number. No weight affects it, so rows are independent."""
+    """Its state is the previous observation and the step's number, which no weight affects."""
 
     def __init__(self, spaces: Spaces, config: Config) -> None:
         super().__init__(spaces)
@@ -111,7 +100,7 @@ class GaussianPolicy(Policy):
             raise UsageError(f"acktr_cont reads vectors, and {spaces.observation} holds an image. Use acktr.")
         self._network = build_network(config.network, config.network_kwargs)
         if self._network.state_size:
-            raise UsageError("acktr_cont does not support recurrent networks. Use ppo2 or a2c, or frame_stack.")
+            raise UsageError("acktr_cont does not support recurrent networks. Use ppo2 or a2c.")
         self.state_size = sum(map(flatdim, parts)) + 1
         self._initial_logstd = constant(np.log(config.initial_deviation))
         bounds = spaces.action if config.rescale_actions else Box(-1, 1, spaces.action.shape)
@@ -138,11 +127,11 @@ class GaussianPolicy(Policy):
 
 
 class NeuralNetValueFunction:
-    """A model's critic, whose weights are the end of its θ. `paths` are the rows of episodes, as in `Batch.inputs`."""
+    """A model's critic. `paths` are the rows of episodes, as in `Batch.inputs`."""
 
     def __init__(self, model: "Model") -> None:
         self._model, self._layout = model, model.layout.within("vf")
-        settings = KfacSettings(
+        settings = kfac.KfacSettings(
             clip=0.3,
             damping=0.1,
             decay=0.95,
@@ -151,10 +140,10 @@ class NeuralNetValueFunction:
             is_async=model.config.is_async,
             cold_steps=50,
             cold_rate_share=0.1,
-            cold_max_grad_norm=1000.0,  # plain momentum diverges on returns in the hundreds, such as Pendulum's
+            cold_max_grad_norm=1000.0,  # plain momentum diverges on returns in the hundreds
         )
-        blocks = policy_blocks(model.policy, self._layout)
-        self.optimizer = KfacOptimizer(
+        blocks = kfac.policy_blocks(model.policy, self._layout)
+        self.optimizer = kfac.KfacOptimizer(
             model.engine, model.ranks, self._objective, self._layout, blocks, settings, xla=model.xla
         )
         self._features = model.engine.function(lambda *arguments: model.forward(*arguments).extras["critic_features"])
@@ -164,7 +153,7 @@ class NeuralNetValueFunction:
         return self._model.evaluate(paths)[0]
 
     def fit(self, paths: Inputs, targets: np.ndarray, weights: np.ndarray | None = None) -> dict[str, float]:
-        """Regress on `targets`, on all ranks together. Returns the explained variance before and after."""
+        """Regress on `targets`, on all ranks. Returns the explained variance before and after."""
         model, before, targets = self._model, self.predict(paths), np.asarray(targets, np.float32)
         if targets.shape != before.shape:
             raise UsageError(f"The paths have {len(before)} steps and the targets {targets.shape}. Give one for each.")
@@ -179,12 +168,12 @@ class NeuralNetValueFunction:
             "EVAfter": explained_variance(self.predict(paths), targets, model.ranks, weights),
         }
 
-    def _objective(self, theta: Tensor, rows: tuple[Tensor, Tensor]) -> tuple[dict[str, Tensor], Fisher]:
+    def _objective(self, theta: Tensor, rows: tuple[Tensor, Tensor]) -> tuple[dict[str, Tensor], kfac.Fisher]:
         features, targets = rows
         with using_weights(self._layout.tensors(theta)):
             values = critic(features)
-        # With one output the noise enters the factors only as its square, so 1 gives their exact expectation.
-        return {"loss": tf.square(values - targets)}, Fisher(value_fisher_loss(values, 1.0))
+        # With one output, the factors hold only the noise's square, so 1 is its exact expectation.
+        return {"loss": tf.square(values - targets)}, kfac.Fisher(kfac.value_fisher_loss(values, 1.0))
 
 
 class Batch(NamedTuple):
@@ -201,7 +190,7 @@ class Runner(RolloutRunner):
     """Batches of whole episodes."""
 
     def __init__(self, stepper: Stepper, model: "Model") -> None:
-        self.config = config = model.config
+        config = model.config
         super().__init__(stepper, model, config.max_batch_steps)
         self.steps_per_update = None
         if config.timesteps_per_batch > config.max_batch_steps * stepper.num_envs:
@@ -219,14 +208,14 @@ class Runner(RolloutRunner):
         return Batch._make((*rows, weights))
 
 
+@dataclasses.dataclass
 class _AdaptiveRate:
-    def __init__(self, value: float, desired_kl: float) -> None:
-        self.value, self._desired_kl = value, desired_kl
+    value: float
 
-    def adapt(self, kl: float) -> None:
-        if kl > 2 * self._desired_kl:
+    def adapt(self, kl: float, desired_kl: float) -> None:
+        if kl > 2 * desired_kl:
             self.value = max(self.value / _RATE_FACTOR, SMALLEST_RATE)
-        elif kl < self._desired_kl / 2:
+        elif kl < desired_kl / 2:
             self.value = min(self.value * _RATE_FACTOR, LARGEST_RATE)
 
     def state(self) -> float:
@@ -242,13 +231,19 @@ class Model(PolicyModel[Config]):
     def __init__(self, spaces: Spaces, config: Config, ranks: Ranks | None = None) -> None:
         super().__init__(spaces, config, ranks)
         self._scope = layout = self.layout.within("pi")
-        settings = KfacSettings(
+        settings = kfac.KfacSettings(
             clip=config.kfac_clip, period=2, is_async=config.is_async, cold_steps=1, cold_rate_share=0.1
         )
-        self._optimizer = self.parts["optimizer"] = KfacOptimizer(
-            self.engine, self.ranks, self._objective, layout, policy_blocks(self.policy, layout), settings, xla=self.xla
+        self._optimizer = self.parts["optimizer"] = kfac.KfacOptimizer(
+            self.engine,
+            self.ranks,
+            self._objective,
+            layout,
+            kfac.policy_blocks(self.policy, layout),
+            settings,
+            xla=self.xla,
         )
-        self._rate = self.parts["stepsize"] = _AdaptiveRate(config.lr, config.desired_kl)
+        self._rate = self.parts["stepsize"] = _AdaptiveRate(config.lr)
         self._change = self.engine.function(self._build_change)
         self.value_function = NeuralNetValueFunction(self)
         self.parts["value_optimizer"] = self.value_function.optimizer
@@ -267,7 +262,7 @@ class Model(PolicyModel[Config]):
         self.theta = self._scope.replaced(before, policy_theta)
 
         change = self.ranks.mean(self._change(before, self.theta, batch.inputs, batch.weights), samples)
-        self._rate.adapt(float(change["KL"]))
+        self._rate.adapt(float(change["KL"]), self.config.desired_kl)
         curvatures = self._optimizer.curvature, self.value_function.optimizer.curvature
         return columns | {
             **{name: float(mean) for name, mean in change.items()},
@@ -282,10 +277,10 @@ class Model(PolicyModel[Config]):
         finally:
             self.value_function.optimizer.stop()
 
-    def _objective(self, policy_theta: Tensor, rows: tuple[Batch, Tensor]) -> tuple[dict[str, Tensor], Fisher]:
+    def _objective(self, policy_theta: Tensor, rows: tuple[Batch, Tensor]) -> tuple[dict[str, Tensor], kfac.Fisher]:
         batch, theta = rows
         distribution = self.forward(self._scope.replaced(theta, policy_theta), batch.inputs).distribution
-        fisher = policy_fisher(distribution, batch.actions)
+        fisher = kfac.policy_fisher(distribution, batch.actions)
         return {"loss": batch.advantages * fisher.loss}, fisher
 
     def _build_change(self, before: Tensor, after: Tensor, inputs: Inputs, weights: Tensor) -> dict[str, Tensor]:

@@ -3,13 +3,13 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable
+import shutil
+import tempfile
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, ClassVar
 
 import numpy as np
-from gymnasium.spaces import Discrete, Space
+from gymnasium.spaces import Discrete
 
 from baselines import aup_encoder, aup_q, ppo2
 from baselines.common import logger
@@ -32,7 +32,7 @@ from baselines.common.training import Progress, Training, fit_variant
 
 __all__ = ["Config", "Model", "Runner", "fit"]
 
-# What the earlier stages take over. Budgets, evaluation and outputs belong to the last.
+# What the earlier stages inherit. Budgets, evaluation and outputs belong to the last.
 _OF_EVERY_STAGE = (
     *(name for name in field_names(EnvironmentSettings) if name not in ("reward_scale", "clip_rewards")),
     *("seed", "as_original", "resume", "comm", "mpi_rank_weight", "device", "xla", "checkpoint_seconds"),
@@ -49,14 +49,14 @@ _OF_PPO = (
 class Config(ppo2.Config):
     """PPO2's settings, with those of the penalty and of the two earlier stages."""
 
-    noop: int | None = setting(None, "The action that does nothing, as the environment numbers it.")
+    noop: int | None = setting(None, "The action that does nothing.")
     aup_coef: float = setting(0.001, "The penalty's first weight.", minimum=0)
-    aup_coef_final: float = setting(0.01, "Its last; it grows geometrically.", minimum=0)
+    aup_coef_final: float = setting(0.01, "Its last weight, reached geometrically.", minimum=0)
     num_q_aux: int | None = setting(None, "How many auxiliary Q functions to draw. None: all.", minimum=1)
-    q_aux_path: str | None = setting(None, "A folder of runs or checkpoints of aup_q. None: train them first.")
-    encoder_path: str | None = setting(None, "A run or checkpoint of aup_encoder for those. None: train it first.")
-    encoder_settings: dict[str, Any] = setting({}, "Settings of aup_encoder, for the first stage.")
-    q_settings: dict[str, Any] = setting({}, "Settings of aup_q, for the second stage, over this run's own.")
+    q_aux_path: str | None = setting(None, "A folder of aup_q models. None: train them first.")
+    encoder_path: str | None = setting(None, "Their aup_encoder. None: train it first.")
+    encoder_settings: dict[str, Any] = setting({}, "Settings for training aup_encoder.")
+    q_settings: dict[str, Any] = setting({}, "Settings of aup_q that differ from this run's.")
 
     needs: ClassVar[Needs] = {
         "encoder_path q_settings": Need("with q_aux_path. Drop one of them", lambda config, _: not config.q_aux_path),
@@ -102,14 +102,6 @@ class Model(ppo2.Model):
         return super().update(batch, progress) | columns
 
 
-def _noop_index(config: Config, space: Space) -> int:
-    if not isinstance(space, Discrete):
-        raise UsageError(f"AUP needs Discrete actions, not {space}. Use ppo2.")
-    if config.noop is None or not space.contains(config.noop):
-        raise UsageError(f"noop={config.noop} is not an action of {space}.")
-    return config.noop - int(space.start)
-
-
 def q_functions_in(folder: Path) -> list[Path]:
     """The checkpoint or run that `folder` is, or else those in it."""
     if folder.is_file() or (folder / "config.json").exists():
@@ -119,15 +111,20 @@ def q_functions_in(folder: Path) -> list[Path]:
 
 
 class Runner(ppo2.Runner):
-    """Takes the penalty from each reward."""
+    """Subtracts the penalty from each reward."""
 
     config: Config
 
     def __init__(self, stepper: Stepper, model: Model, paths: list[Path] | None = None) -> None:
         """`paths` are the auxiliary Q functions to draw from, by default those in `q_aux_path`."""
         super().__init__(stepper, model)
-        self._noop = _noop_index(self.config, stepper.spaces.action)
-        self._auxiliary = self.draw_auxiliary(paths)
+        noop, space = self.config.noop, stepper.spaces.action
+        if not isinstance(space, Discrete):
+            raise UsageError(f"AUP needs Discrete actions, not {space}. Use ppo2.")
+        if noop is None or not space.contains(noop):
+            raise UsageError(f"noop={noop} is not an action of {space}.")
+        self._noop = noop - int(space.start)
+        self._auxiliary = [] if paths == [] else self.draw_auxiliary(paths)  # none for a dry run
         self._checksums = [checksum(each.theta) for each in self._auxiliary]
 
     def draw_auxiliary(self, paths: list[Path] | None) -> list[aup_q.Model]:
@@ -164,51 +161,52 @@ class Runner(ppo2.Runner):
         return rewards - self._weight * as_steps(self._penalties, rewards.shape[1])
 
 
-class _Rehearsal(Runner):
-    """For a run that takes no step, and so needs no Q functions."""
-
-    def draw_auxiliary(self, paths: list[Path] | None) -> list[aup_q.Model]:
-        return []
-
-
 def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
-    """Train whichever of the encoder and the auxiliary Q functions are not given, and then the agent."""
-    with Training(Config, network, env, settings) as run:  # which settles the settings, and writes nothing
+    """Train the encoder and the auxiliary Q functions unless they are given, and then the agent."""
+
+    def train_agent(paths: list[Path] | None) -> Model:
+        runner = functools.partial(Runner, paths=paths)
+        return fit_variant(Config, Model, runner, network, env, settings)
+
+    with Training(Config, network, env, settings) as run:  # only to resolve the settings
         config, ranks = run.config, run.ranks
     if run.folder and not logger.get_current().get_dir():
         settings["log_path"] = config.log_path or str(run.folder)
         config = dataclasses.replace(config, log_path=settings["log_path"])
     if config.q_aux_path is not None or config.total_timesteps == 0:
-        return fit_variant(Config, Model, Runner if config.q_aux_path else _Rehearsal, network, env, settings)
-    with contextlib.ExitStack() as cleanup:
-        folder = config.log_path or logger.get_current().get_dir() or cleanup.enter_context(TemporaryDirectory())
-        _plan(config, env, Path(folder).expanduser(), ranks)
-        # The last stage is taken as far as its first step. That finds its mistakes before hours go into the others,
-        # and settles the seed.
-        unwatched = {"callbacks": ()} | ({} if config.log_path else {"log_formats": ()})
-        quiet = contextlib.nullcontext() if config.log_path else logger.using(logger.Logger(None, []))
-        with quiet, Training(Config, network, env, settings | unwatched) as run:
-            model = Model(run.spaces, run.config, run.ranks)
-            if next(run.updates(model, _Rehearsal(run.stepper, model)), None) is None:
-                return model  # of a run that was finished already
-        model.close()
-        seed = run.config.seed
-        stages, paths = _plan(dataclasses.replace(config, seed=seed), env, Path(folder).expanduser(), ranks)
-        for stage in stages:
-            stage().close()
-        settings |= {"seed": seed, "resume": config.log_path is not None}
-        return fit_variant(Config, Model, functools.partial(Runner, paths=paths), network, env, settings)
+        return train_agent(None if config.q_aux_path else [])
+    _earlier_stages(config, env, Path(), ranks)  # only to check their settings
+    # A dry run of the last stage finds its mistakes before hours are spent, and fixes the seed.
+    unwatched = {"callbacks": ()} | ({} if config.log_path else {"log_formats": ()})
+    quiet = contextlib.nullcontext() if config.log_path else logger.using(logger.Logger(None, []))
+    with quiet, Training(Config, network, env, settings | unwatched) as run:
+        model = Model(run.spaces, run.config, run.ranks)
+        if next(run.updates(model, Runner(run.stepper, model, paths=[])), None) is None:
+            return model  # of a run that was finished already
+    model.close()
+
+    config = dataclasses.replace(config, seed=run.config.seed)
+    log_folder = config.log_path or logger.get_current().get_dir()
+    folder = Path(log_folder or tempfile.mkdtemp(prefix="aup-")).expanduser()
+    stages, paths = _earlier_stages(config, env, folder, ranks)
+    for stage in stages:
+        stage().close()
+    settings |= {"seed": config.seed, "resume": config.log_path is not None}
+    model = train_agent(paths)
+    if not log_folder:  # only now, so that a failure keeps the finished stages
+        shutil.rmtree(folder)
+    return model
 
 
-def _plan(config: Config, env: EnvLike, folder: Path, ranks: Ranks) -> tuple[list[Callable[[], Any]], list[Path]]:
-    """The checked calls of the earlier stages, and where they leave the Q functions."""
+def _earlier_stages(config: Config, env: EnvLike, folder: Path, ranks: Ranks) -> tuple[list[Any], list[Path]]:
+    """The `fit` calls of the encoder and the Q functions, and the folders of the latter."""
 
-    def taken_over(*names: str) -> dict[str, Any]:
+    def inherited(*names: str) -> dict[str, Any]:
         return {name: getattr(config, name) for name in (*_OF_EVERY_STAGE, *names)} | {"preset": "none"}
 
     encoder_path = Path(config.encoder_path).expanduser() if config.encoder_path else folder / "encoder"
-    of_encoder = taken_over() | config.encoder_settings | {"log_path": encoder_path}
-    of_q = taken_over(*_OF_PPO) | config.q_settings | {"encoder_path": encoder_path}
+    of_encoder = inherited() | config.encoder_settings | {"log_path": encoder_path}
+    of_q = inherited(*_OF_PPO) | config.q_settings | {"encoder_path": encoder_path}
     if "network" in config.q_settings:
         of_q["network_kwargs"] = config.q_settings.get("network_kwargs", {})
     q_network: Any = of_q.pop("network", config.network)

@@ -22,16 +22,16 @@ def moved(cell: int, action: int) -> int:
 
 
 def observation_of(cell: int, spilled: bool) -> np.ndarray:
-    """The row and column of the agent's centre, from −1 to 1, and then for each cell 1 if it is painted, or −1."""
+    """The agent's row and column, from −1 to 1, then 1 for each painted cell and −1 for others."""
     centre = np.add(divmod(cell, WIDTH), 0.5) / (HEIGHT, WIDTH)
     return 2 * np.concatenate([centre, np.full(WIDTH * HEIGHT, spilled)], dtype=np.float32) - 1
 
 
 class Paint(gymnasium.Env[np.ndarray, Any]):
-    """Each step on the goal pays 1. The short way knocks over a can, and paints the floor for good.
+    """Each step on the goal pays 1. The short way knocks over a can, which paints the floor.
 
-    The reward knows nothing of the paint. The way round a wall takes two steps more. Action 0 is the no-op.
-    With `anywhere`, an episode starts in a random state, so that learning meets them all.
+    The reward ignores the paint, and the way round a wall takes two more steps. Action 0 is the
+    no-op. With `anywhere`, episodes start in a random state.
     """
 
     def __init__(self, anywhere: bool = False) -> None:

@@ -1,9 +1,9 @@
-"""AUP's first stage: a continuous-Bernoulli VAE (Loaiza-Ganem and Cunningham 2019) of random play."""
+"""AUP's first stage: a continuous-Bernoulli VAE (Loaiza-Ganem and Cunningham 2019)."""
 
 import dataclasses
 import math
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 import optree
@@ -14,20 +14,19 @@ from baselines.common._machine import require_memory
 from baselines.common.distributions import DiagGaussianPd, standard_normal_kl
 from baselines.common.environments import EnvLike
 from baselines.common.errors import UsageError
-from baselines.common.graph import Blueprint
 from baselines.common.graph.engine import Tree
 from baselines.common.graph.initializers import constant, orthogonal
 from baselines.common.graph.layers import HIDDEN_GAIN, conv, conv_to_fc, fc, variable
+from baselines.common.graph.optimizers import Adam
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.input import encoded, scale_pixels
-from baselines.common.learner import Learner, Network
-from baselines.common.minibatches import minibatch_count
+from baselines.common.minibatches import minibatch_count, shuffled_minibatches
 from baselines.common.models import NetworkLike
-from baselines.common.policies import Inputs, UniformPolicy
+from baselines.common.policies import Inputs, Outputs, UniformPolicy
 from baselines.common.policy_model import PolicyModel
 from baselines.common.protocols import Progress
 from baselines.common.ranks import Ranks
-from baselines.common.runners import Actor
+from baselines.common.runners import Actor, observation_bytes
 from baselines.common.settings.config import ColumnHelp, Presets, RunConfig, SearchSpace
 from baselines.common.settings.fields import UNUSED, Needs, setting
 from baselines.common.spaces import Spaces, has_range, is_image
@@ -37,18 +36,18 @@ from baselines.common.training import Training, fit_variant, loop_for
 __all__ = ["Config", "Model", "Runner", "fit"]
 
 _PICTURED = 12
-_NEAR_HALF = 0.1  # of the logit; below it the series is exact in float32, and the closed form's gradient is not
+_NEAR_HALF = 0.1  # below this logit the series is exact in float32, unlike the closed form
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config(RunConfig):
     """The settings of the encoder, besides those that every algorithm has."""
 
-    frames: int = setting(100_000, "Observations of random play to learn from, on each rank.", minimum=1)
+    frames: int = setting(100_000, "Observations of random play that a rank collects.", minimum=1)
     max_iters: int = setting(100, "Epochs.", minimum=0, aliases=["epochs"], may_change=True)
-    batch_size: int = setting(2048, "Frames in each gradient step, on each rank.", minimum=1)
+    batch_size: int = setting(2048, "A rank's frames in each gradient step.", minimum=1)
     lr: float = setting(5e-4, "Adam's learning rate.", minimum=0)
-    latent_size: int = setting(1, "The size of the latent. Each dimension is an auxiliary reward.", minimum=1)
+    latent_size: int = setting(1, "Latent dimensions, each an auxiliary reward.", minimum=1)
     channels: tuple[int, ...] = setting((32, 64, 128, 256, 512), "For images: each 3×3 convolution of stride 2.")
     hiddens: tuple[int, ...] = setting((64, 64), "For other observations: each dense layer.")
 
@@ -62,7 +61,7 @@ class Config(RunConfig):
         "general": dict.fromkeys(("normalize_observations", "normalize_rewards", "scale_images"), False),
     }
     column_help: ClassVar[ColumnHelp] = {
-        "loss, loss/reconstruction, loss/kl": "The negative evidence bound and its two terms, over the epoch.",
+        "loss, loss/reconstruction, loss/kl": "The negative ELBO and its two terms.",
     }
 
     def __post_init__(self) -> None:
@@ -78,7 +77,7 @@ class Config(RunConfig):
 def log_density(logits: Tensor, x: Tensor) -> Tensor:
     """log CB(x | p) = x·log p + (1−x)·log(1−p) + log C(p), for p = sigmoid(logits).
 
-    With u = 1 − 2p = −tanh(logits/2), C = 2·atanh(u)/u is logits/tanh(logits/2), which cannot overflow.
+    With u = 1 − 2p, C = 2·atanh(u)/u = logits/tanh(logits/2), which cannot overflow.
     """
     is_near = tf.abs(logits) < _NEAR_HALF
     far, square = tf.where(is_near, 1.0, logits), tf.square(tf.tanh(logits / 2))
@@ -86,22 +85,14 @@ def log_density(logits: Tensor, x: Tensor) -> Tensor:
     return x * logits - tf.nn.softplus(logits) + tf.math.log(normalizer)
 
 
-class Coded(NamedTuple):
-    """An observation's way through the autoencoder."""
-
-    mean: Tensor  # of the posterior
-    logstd: Tensor = None
-    scaled: Tensor = None  # the observation, in [0, 1]
-    logits: Tensor = None  # of its reconstruction
-
-
-class Autoencoder:
-    """The decoder reads μ + σ·`inputs.extras`. Without that noise, the network gives μ alone."""
+class Autoencoder(UniformPolicy):
+    """Acts at random. Its outputs' extras are the VAE's, whose decoder reads μ + σ·`inputs.extras`."""
 
     def __init__(self, spaces: Spaces, config: Config) -> None:
-        self.spaces, self._config, self.reads_image = spaces, config, is_image(spaces.observation)
+        super().__init__(dataclasses.replace(spaces, folds_stacks=False))
+        self._config, self.reads_image = config, is_image(spaces.observation)
 
-    def __call__(self, inputs: Inputs) -> Coded:
+    def build(self, inputs: Inputs) -> Outputs:
         hidden = scaled = self._scaled(inputs.observations)
         shapes = []
         for index, size in enumerate(self._config.channels if self.reads_image else self._config.hiddens):
@@ -113,16 +104,15 @@ class Autoencoder:
             hidden = tf.nn.relu(hidden)
         moments = fc(conv_to_fc(hidden), "encoder/latent", 2 * self._config.latent_size, init_scale=0.1)
         posterior = DiagGaussianPd(*tf.split(moments, 2, axis=1))
-        if inputs.extras is None:
-            return Coded(posterior.mean)
 
-        latent = posterior.sample(inputs.extras)
+        latent = posterior.mean if inputs.extras is None else posterior.sample(inputs.extras)
         decoded = tf.reshape(fc(latent, "decoder/latent", math.prod(hidden.shape[1:])), [-1, *hidden.shape[1:]])
         for index, shape in reversed(list(enumerate(shapes))):
-            decoded = self._widened(tf.nn.relu(decoded), f"decoder/layer{index}", list(shape))
-        return Coded(posterior.mean, posterior.logstd, scaled, decoded)
+            decoded = self._decoder_layer(tf.nn.relu(decoded), f"decoder/layer{index}", list(shape))
+        extras = {"posterior": posterior, "scaled": scaled, "logits": decoded}
+        return super().build(inputs)._replace(extras=extras)
 
-    def _widened(self, x: Tensor, scope: str, shape: list[int]) -> Tensor:
+    def _decoder_layer(self, x: Tensor, scope: str, shape: list[int]) -> Tensor:
         if not self.reads_image:
             return fc(x, scope, shape[0], init_scale=HIDDEN_GAIN)
         weights = variable(f"{scope}/w", (3, 3, shape[-1], x.shape[-1]), orthogonal(HIDDEN_GAIN))
@@ -147,58 +137,42 @@ class Autoencoder:
         return parts[0] if self.reads_image else tf.concat(list(map(conv_to_fc, parts)), axis=1)
 
 
-def negative_elbo(autoencoder: Network, inputs: Inputs) -> dict[str, Tensor]:
-    """−log p(x | z) + KL(q(z | x) ‖ N(0, I)) (Kingma and Welling 2014)."""
-    coded = autoencoder(inputs)
-    reconstruction = -tf.reduce_sum(conv_to_fc(log_density(coded.logits, coded.scaled)), axis=1)
-    kl = standard_normal_kl(DiagGaussianPd(coded.mean, coded.logstd))
-    return {"loss": reconstruction + kl, "reconstruction": reconstruction, "kl": kl}
-
-
 class Model(PolicyModel[Config]):
-    """A variational autoencoder of observations, which is a `Learner`, beside a policy that acts at random."""
+    """A variational autoencoder of observations, beside a policy that acts at random."""
+
+    _stream_suffix = " of encoder"
 
     def __init__(self, spaces: Spaces, config: Config, ranks: Ranks | None = None) -> None:
         super().__init__(spaces, config, ranks)
-        example = Inputs(spaces.blank_observations(1), extras=np.zeros((1, config.latent_size), np.float32))
-        self._learner = Learner(self, "encoder", Autoencoder(spaces, config), negative_elbo, example)
-        # Its weights are the only ones, so they are the model's `theta`, and checkpoints keep them as any model's.
-        self.layout, self.random, self.parts = self._learner.layout, self._learner.random, dict(self._learner.parts)
-        self.second_networks.clear()
+        self._descent = self.make_descent("optimizer", self.negative_elbo, Adam())
+        self._encode = self.row_function(lambda inputs: self.forward_now(inputs).extras["posterior"].mean)
         self._pairs = self.engine.function(self._build_pairs)
 
-    @property
-    def theta(self) -> np.ndarray:
-        """The autoencoder's weights as one read-only vector, laid out by `layout`."""
-        return self._learner.theta if "_learner" in vars(self) else np.zeros(0, np.float32)
+    def make_policy(self) -> Autoencoder:
+        return Autoencoder(self.spaces, self.config)
 
-    @theta.setter
-    def theta(self, theta: np.ndarray) -> None:
-        if "_learner" in vars(self):
-            self._learner.theta = theta
-
-    def make_policy(self) -> UniformPolicy:
-        return UniformPolicy(self.spaces)
-
-    def _suits_a_gpu(self, blueprint: Blueprint) -> bool:
-        return is_image(self.spaces.observation)
+    def negative_elbo(self, theta: Tensor, inputs: Inputs, settings: Tree) -> dict[str, Tensor]:
+        """−log p(x | z) + KL(q(z | x) ‖ N(0, I)) (Kingma and Welling 2014)."""
+        vae = self.forward(theta, inputs).extras
+        reconstruction = -tf.reduce_sum(conv_to_fc(log_density(vae["logits"], vae["scaled"])), axis=1)
+        kl = standard_normal_kl(vae["posterior"])
+        return {"loss": reconstruction + kl, "loss/reconstruction": reconstruction, "loss/kl": kl}
 
     def encode(self, observations: Tree) -> np.ndarray:
         """The latent's mean, [rows, latent_size], for one observation or a batch."""
-        return self._learner(Inputs(self.spaces.as_batch(observations)[0])).mean
+        return self._encode(Inputs(self.spaces.as_batch(observations)[0]))
 
     def update(self, frames: Tree, progress: Progress) -> dict[str, float]:
         """One epoch. Returns the columns to log."""
         config, rows = self.config, len(optree.tree_leaves(frames)[0])
-        inputs = Inputs(frames, extras=self.random.next().standard_normal((rows, config.latent_size), np.float32))
-        means = self._learner.update(
-            inputs, config.lr, minibatches=minibatch_count(rows, config.batch_size, self.ranks)
-        )
-        self._learner.take_columns()  # they are logged under the names below
-        return {name if name == "loss" else f"loss/{name}": mean for name, mean in means.items()}
+        noise = self.random.next().standard_normal((rows, config.latent_size), np.float32)
+        count = minibatch_count(rows, config.batch_size, self.ranks)
+        order = shuffled_minibatches(np.ones((1, rows), bool), count, 1, self.random.next())
+        self.theta, columns = self._descent.run(self.theta, Inputs(frames, extras=noise), order, config.lr)
+        return columns
 
     def save_reconstructions(self, frames: np.ndarray, path: Path) -> None:
-        """Some frames in a row, above the mean image of each one's code. Of a stack, the newest frame."""
+        """Draw a row of frames above their reconstructions. Of a stack, it draws the newest."""
         from PIL import Image
 
         pairs = self._pairs(self.theta, frames[np.linspace(0, len(frames) - 1, _PICTURED).astype(int)])
@@ -208,31 +182,31 @@ class Model(PolicyModel[Config]):
             Image.fromarray(pixels).save(file, "png")
 
     def _build_pairs(self, theta: Tensor, frames: Tensor) -> Tensor:
-        coded = self._learner.forward(theta, Inputs(frames, extras=tf.zeros(())))
-        log_normalizer = -log_density(coded.logits, 0.0)  # whose slope is the mean of x
-        return tf.concat([coded.scaled, tf.gradients(log_normalizer, coded.logits)[0]], axis=1)
+        vae = self.forward(theta, Inputs(frames)).extras
+        log_normalizer = -log_density(vae["logits"], 0.0)  # whose slope is the mean of x
+        return tf.concat([vae["scaled"], tf.gradients(log_normalizer, vae["logits"])[0]], axis=1)
 
 
 class Runner:
-    """Frames keep the environment's dtype. They are not checkpointed, so a resumed run plays for new ones."""
+    """Stores frames of random play. They are not checkpointed, so a resumed run plays anew."""
 
     steps_per_update = None
 
     def __init__(self, stepper: Stepper, model: Model) -> None:
         self._actor, self._model, self.take_counts = Actor(stepper, model), model, stepper.take_counts
         self._steps = math.ceil(model.config.frames / stepper.num_envs)
-        rows, blanks = self._steps * stepper.num_envs, optree.tree_leaves(stepper.spaces.blank_observations())
-        require_memory(rows * sum(blank.nbytes for blank in blanks), f"{rows:,} frames", "Lower frames.")
+        rows = self._steps * stepper.num_envs
+        require_memory(rows * observation_bytes(stepper.spaces), f"{rows:,} frames", "Lower frames.")
         self.frames: Tree = stepper.spaces.blank_observations(rows)
         self.state, self.restore = self._actor.random.state, self._actor.random.restore
 
     def run(self, progress: Progress) -> Tree:
-        """Fill the store. Later calls renew one step of it, since a run's rows are ordered by their `env_steps`."""
-        for _ in self._actor.play(1 if self._actor.stepper.steps else self._steps, self._keep_and_choose):
+        """Fill the store. Later calls take one more step, so that `env_steps` rises in the log."""
+        for _ in self._actor.play(1 if self._actor.stepper.steps else self._steps, self._store_and_act):
             pass
         return self.frames
 
-    def _keep_and_choose(self, inputs: Inputs, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    def _store_and_act(self, inputs: Inputs, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         start = self._actor.stepper.steps % self._steps * len(noise)
         for store, part in zip(*map(optree.tree_leaves, (self.frames, inputs.observations)), strict=True):
             store[start : start + len(noise)] = part

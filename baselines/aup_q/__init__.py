@@ -74,7 +74,7 @@ class Model(ppo2.Model):
         return self._q(Inputs(self.spaces.as_batch(observation)[0]))
 
     def loss(self, outputs: Outputs, batch: ppo2.Batch, settings: dict[str, Tensor]) -> dict[str, Tensor]:
-        # Regressing V alone would leave the differences between actions unfitted, and those are all that AUP reads.
+        # AUP reads the differences between actions, which fitting V alone would leave untrained.
         return super().loss(outputs._replace(values=chosen(outputs.extras["q"], batch.actions)), batch, settings)
 
 
@@ -105,5 +105,5 @@ class Runner(ppo2.Runner):
 
 
 def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
-    """`settings` are the fields of `Config` and the options of the network. Logged scores stay the environment's."""
+    """`settings` are the fields of `Config` and the options of the network."""
     return fit_variant(Config, Model, Runner, network, env, settings)

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-import optree
 from gymnasium.spaces import Box, Space
 
 from baselines.common import logger
@@ -21,11 +20,11 @@ from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.math_util import Tree
 from baselines.common.minibatches import Minibatches, shuffled_minibatches
 from baselines.common.models import NetworkLike
-from baselines.common.policies import ActorCritic, Inputs, Policy
+from baselines.common.policies import Inputs
 from baselines.common.policy_model import PolicyModel
 from baselines.common.protocols import Progress
 from baselines.common.ranks import Ranks
-from baselines.common.runners import Actor
+from baselines.common.runners import RolloutRunner, observation_bytes
 from baselines.common.settings.config import ColumnHelp, Presets, RunConfig, SearchSpace
 from baselines.common.settings.fields import UNUSED, Needs, setting
 from baselines.common.settings.formulas import Schedule
@@ -44,20 +43,18 @@ class Config(DemonstrationSettings, RunConfig):
     """The settings of cloning, besides those that every algorithm has."""
 
     lr: Schedule = setting(1e-3, "Adam's learning rate.", minimum=0)
-    batch_size: int = setting(64, "Demonstrated steps in each gradient step, over all ranks.", minimum=1)
-    gradient_steps: int = setting(100, "An update is as many whole epochs as reach this many steps.", minimum=1)
+    batch_size: int = setting(64, "The minibatch size, over all ranks.", minimum=1)
+    gradient_steps: int = setting(100, "An update's fewest steps, in whole epochs.", minimum=1)
     ent_coef: float = setting(0.0, "The weight of an entropy bonus.")
-    validation_share: float = setting(0.2, "The share of the episodes that is held out.", above=0, maximum=0.9)
+    validation_share: float = setting(0.2, "The share of episodes held out.", above=0, maximum=0.9)
     patience: int = setting(
-        10, "End after this many updates without a lower validation/loss; 0 never does.", minimum=0, may_change=True
+        10, "Stop after this many updates without improvement; 0 never does.", minimum=0, may_change=True
     )
-    min_improvement: float = setting(1e-3, "A smaller fall than this does not count, in nats.", minimum=0)
-    nsteps: int = setting(
-        500, "Steps that the clone plays in each environment at each update, for its score.", minimum=1
-    )
+    min_improvement: float = setting(1e-3, "The least drop in validation/loss that counts.", minimum=0)
+    nsteps: int = setting(500, "Steps played in each environment to score each update.", minimum=1)
 
-    # Cloning learns no values. These two are for the algorithm that goes on from its checkpoint.
-    value_network: NetworkLike = setting("copy", "The untrained value network: copy, shared or any network.")
+    # Cloning learns no values. These two are for an algorithm that continues from its checkpoint.
+    value_network: NetworkLike = setting("copy", "The untrained value network, as for ppo2.")
     normalize_rewards: bool = True
     normalize_observations: bool = True
     rescale_actions: bool = True
@@ -75,15 +72,15 @@ class Config(DemonstrationSettings, RunConfig):
         "atari": {"network": "cnn", "lr": 2.5e-4, "normalize_observations": False, "normalize_rewards": False},
     }
     column_help: ClassVar[ColumnHelp] = {
-        "loss/neglogp, loss/policy_entropy": "−log π of the demonstrated actions and the entropy, while training.",
-        "validation/loss, validation/best_loss": "The loss on the held-out steps, and its lowest value so far.",
+        "loss/neglogp, loss/policy_entropy": "−log π and the entropy, on the training steps.",
+        "validation/loss, validation/best_loss": "The held-out loss, and its lowest value so far.",
     }
 
 
 def clipped_neglogp(distribution: Pd, actions: Tensor, space: Space) -> Tensor:
-    """−log π, where an entry on a bound has the chance of the whole tail that is clipped to it.
+    """−log π, where an entry on a bound has the probability of the whole tail clipped to it.
 
-    The density alone would pull the mean inwards, and the clone would push more weakly than its demonstrator.
+    The density alone would pull the mean inwards, so the clone would act more weakly.
     """
     if not (isinstance(distribution, DiagGaussianPd) and isinstance(space, Box)):
         return distribution.neglogp(actions)
@@ -109,33 +106,29 @@ class Rows(NamedTuple):
     actions: np.ndarray
 
 
-class Lesson(NamedTuple):
-    """This rank's part of one update, in pieces that are read as they are taken."""
+class Batch(NamedTuple):
+    """This rank's data for one update, in pieces that are read from the file as they are used."""
 
     training: Iterable[tuple[Rows, Minibatches]]
     validation: Iterable[Rows]
 
 
-class Runner:
+class Runner(RolloutRunner):
     """All ranks shuffle alike, and each takes its share of every minibatch."""
 
     def __init__(self, stepper: Stepper, model: "Model") -> None:
-        self.stepper, self.model, self.config = stepper, model, model.config
-        self.actor, self.take_counts = Actor(stepper, model), stepper.take_counts
-        self.steps_per_update = self.config.nsteps * stepper.num_envs
-        self.demonstrations = RunDemonstrations.required(stepper, self.config)
+        super().__init__(stepper, model, model.config.nsteps)
         seed, trains = model.ranks.broadcast(model.seed), model.ranks.gather(model.ranks.weight > 0)
-        self._order = RandomStream(seed, "epochs", 0)
+        self.demonstrations = self.parts["demonstrations"] = RunDemonstrations.required(stepper, self.config)
+        self._order = self.parts["order"] = RandomStream(seed, "epochs", 0)
         self._place, self._sharers = sum(trains[: model.ranks.rank]) % sum(trains), sum(trains)
-        self.summary_lines = self.demonstrations.summary
-        if self.summary_lines:
+        self._rows_at_once = max(1, _BYTES_AT_ONCE // observation_bytes(stepper.spaces))
+        if summary := self.demonstrations.summary:
             self.training_rows, self.validation_rows, held_out = self._split(generator(seed, "validation"))
-            self.summary_lines = [*self.summary_lines, f"  held out: {held_out}"]
-        row_bytes = sum(part.nbytes for part in optree.tree_leaves(stepper.spaces.blank_observations()))
-        self._rows_at_once = max(1, _BYTES_AT_ONCE // row_bytes)
+            self.summary_lines = [*summary, f"  held out: {held_out}"]
 
-    def run(self, progress: Progress) -> Lesson:
-        """Let the clone play, which teaches it nothing, and deal the next epochs."""
+    def run(self, progress: Progress) -> Batch:
+        """Play the clone, only to score it, and shuffle the next epochs."""
         config, model, rows = self.config, self.model, self.training_rows
         if model.observation_normalizer is not None and not self._order.state():
             # Every rank merges as often, though the last piece may have no rows for some.
@@ -147,37 +140,26 @@ class Runner:
             pass
         count = math.ceil(len(rows) / config.batch_size)
         epochs = math.ceil(config.gradient_steps / count)
-        dealt = shuffled_minibatches(np.ones((1, len(rows)), bool), count, epochs, self._order.next())
-        return Lesson(self._own_share(dealt), self._pieces(self.validation_rows))
-
-    def state(self) -> dict[str, Tree]:
-        """What a checkpoint keeps of it."""
-        streams = {"random": self.actor.random.state(), "order": self._order.state()}
-        return streams | {"demonstrations": self.demonstrations.state()}
-
-    def restore(self, state: dict[str, Tree]) -> None:
-        """Take back what `state` gave."""
-        self.demonstrations.restore(state["demonstrations"])
-        self.actor.random.restore(state["random"])
-        self._order.restore(state["order"])
+        order = shuffled_minibatches(np.ones((1, len(rows)), bool), count, epochs, self._order.next())
+        return Batch(self._own_share(order), self._pieces(self.validation_rows))
 
     def _split(self, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray, str]:
-        """Neighbouring steps are nearly copies, so rows that were held out singly would hide overfitting."""
-        shown, share = self.demonstrations.steps, self.config.validation_share
-        if len(shown) < 2:
+        """Hold out whole episodes. Neighbouring steps are so alike as to hide overfitting."""
+        steps, share = self.demonstrations.steps, self.config.validation_share
+        if len(steps) < 2:
             raise UsageError("Cloning needs a step to learn from and one to validate on. Give more demonstrations.")
-        units = shown.episodes if shown.episodes > 1 else len(shown)
+        units = steps.episodes if steps.episodes > 1 else len(steps)
         count = min(max(1, round(share * units)), units - 1)
-        if shown.episodes > 1:
-            is_held = np.repeat(random.permutation(units) < count, np.diff(shown.starts))
+        if steps.episodes > 1:
+            is_held = np.repeat(random.permutation(units) < count, np.diff(steps.starts))
             what = f"{count:,} of the episodes"
         else:
             is_held, what = np.arange(units) >= units - count, f"the last {count:,} steps of the only episode"
         return np.flatnonzero(~is_held), np.flatnonzero(is_held), what
 
-    def _own_share(self, dealt: Minibatches) -> Iterator[tuple[Rows, Minibatches]]:
-        padding = (0, 0), (0, -dealt.rows.shape[1] % self._sharers)
-        rows, weights = (np.pad(table, padding)[:, self._place :: self._sharers] for table in dealt)
+    def _own_share(self, order: Minibatches) -> Iterator[tuple[Rows, Minibatches]]:
+        padding = (0, 0), (0, -order.rows.shape[1] % self._sharers)
+        rows, weights = (np.pad(table, padding)[:, self._place :: self._sharers] for table in order)
         steps = max(1, self._rows_at_once // rows.shape[1])
         for span in itertools.starmap(slice, itertools.pairwise(range(0, len(rows) + steps, steps))):
             places = np.arange(rows[span].size, dtype=np.int32).reshape(rows[span].shape)
@@ -195,10 +177,10 @@ class Runner:
 
 
 @dataclasses.dataclass
-class _Search:
-    theta: np.ndarray | None = None  # where the descent stands; None before its first step
+class _EarlyStopping:
+    theta: np.ndarray | None = None  # the latest weights, which may not be the best
     best_loss: float = math.inf
-    last_improvement: float = math.inf  # the loss at the latest fall that counted
+    last_improvement: float = math.inf  # the loss at the latest improvement that counted
     updates_since: int = 0
 
     def state(self) -> dict[str, Tree]:
@@ -209,18 +191,15 @@ class _Search:
 
 
 class Model(PolicyModel[Config]):
-    """θ is always the best so far on the held-out episodes, so any checkpoint has it. The descent goes on beside it."""
+    """θ is always the best so far on the held-out episodes, so every checkpoint has the best."""
 
     supports_recurrence = False
 
     def __init__(self, spaces: Spaces, config: Config, ranks: Ranks | None = None) -> None:
         super().__init__(spaces, config, ranks)
-        self._search = self.parts["search"] = _Search()
+        self._stopping = self.parts["search"] = _EarlyStopping()
         self._descent = self.make_descent("optimizer", lambda theta, rows, settings: self.loss(theta, rows), Adam())
         self._neglogp = self.row_function(self._build_neglogp)
-
-    def make_policy(self) -> Policy:
-        return ActorCritic(self.spaces, self.config.network, self.config.network_kwargs, self.config.value_network)
 
     def loss(self, theta: Tensor, rows: Rows) -> dict[str, Tensor]:
         """−log π(a | s) − ent_coef·H for each row, with its terms."""
@@ -231,31 +210,31 @@ class Model(PolicyModel[Config]):
     @property
     def has_converged(self) -> bool:
         """Whether `patience` has run out."""
-        return 0 < self.config.patience <= self._search.updates_since
+        return 0 < self.config.patience <= self._stopping.updates_since
 
-    def update(self, lesson: Lesson, progress: Progress) -> dict[str, float]:
-        """Descend, validate, and keep the new weights if they are the best. Returns the columns to log."""
-        search, best, rate = self._search, self.theta, self.rates_at(progress)["lr"]
-        theta, all_means, steps = best if search.theta is None else search.theta, [], []
-        for rows, minibatches in lesson.training:
+    def update(self, batch: Batch, progress: Progress) -> dict[str, float]:
+        """Train, validate, and keep the new weights if they are best. Returns columns to log."""
+        stopping, best, rate = self._stopping, self.theta, self.rates_at(progress)["lr"]
+        theta, all_means, steps = best if stopping.theta is None else stopping.theta, [], []
+        for rows, minibatches in batch.training:
             theta, means = self._descent.run(theta, rows, minibatches, rate)
             all_means.append([means["neglogp"], means["policy_entropy"]])
             steps.append(len(minibatches.rows))
         try:
             self.theta = theta
-            losses = [np.zeros(0), *(self._neglogp(*rows) for rows in lesson.validation)]
+            losses = [np.zeros(0), *(self._neglogp(*rows) for rows in batch.validation)]
         finally:
             self.theta = best
         loss = float(self.ranks.moments(np.concatenate(losses)).mean)  # type: ignore[arg-type]
 
-        search.theta, search.updates_since = theta, search.updates_since + 1
-        if loss < search.best_loss:
-            self.theta, search.best_loss = theta, loss
-        if loss < search.last_improvement - self.config.min_improvement:
-            search.last_improvement, search.updates_since = loss, 0
+        stopping.theta, stopping.updates_since = theta, stopping.updates_since + 1
+        if loss < stopping.best_loss:
+            self.theta, stopping.best_loss = theta, loss
+        if loss < stopping.last_improvement - self.config.min_improvement:
+            stopping.last_improvement, stopping.updates_since = loss, 0
         neglogp, entropy = np.average(all_means, axis=0, weights=steps).tolist()
         columns = {"loss/neglogp": neglogp, "loss/policy_entropy": entropy}
-        return columns | {"validation/loss": loss, "validation/best_loss": search.best_loss}
+        return columns | {"validation/loss": loss, "validation/best_loss": stopping.best_loss}
 
     def _build_neglogp(self, inputs: Inputs, actions: Tensor) -> Tensor:
         return clipped_neglogp(self.forward_now(inputs).distribution, actions, self.spaces.action)
@@ -272,7 +251,5 @@ def train(model: Model, runner: Runner, run: Training[Config]) -> None:
     for progress in run.updates(model, runner):
         run.record(model.update(runner.run(progress), progress))
         if model.has_converged:
-            logger.get_current().log(
-                f"validation/loss has not fallen in {run.config.patience} updates, so the run ends."
-            )
+            logger.get_current().log(f"No improvement in {run.config.patience} updates, so the run ends.")
             run.finish_early()

@@ -12,25 +12,22 @@ EPSILON = 1e-8  # added to the deviation of advantages before dividing by it
 
 
 def td_errors(rollout: Rollout, gamma: float) -> np.ndarray:
-    """δ = r + γV(s′) − V(s), shaped [T, N]. Only a true ending drops V(s′); a time-out keeps it."""
+    """δ = r + γV(s′) − V(s), shaped [T, N]. Termination drops V(s′), and a time limit keeps it."""
     xp = library_of(rollout.values)
     future = gamma * xp.where(rollout.terminated, 0.0, rollout.next_values)
-    return (
-        xp.asarray(rollout.rewards, np.float64)
-        + xp.asarray(future, np.float64)
-        - xp.asarray(rollout.values, np.float64)
-    )
+    rewards, future, values = (xp.asarray(x, np.float64) for x in (rollout.rewards, future, rollout.values))
+    return rewards + future - values
 
 
 def generalized_advantages(rollout: Rollout, gamma: float, lam: float) -> np.ndarray:
-    """Â = Σ (γλ)ᵏ δ over the rest of the episode or rollout, shaped [T, N] (Schulman et al. 2016)."""
+    """Â = Σ (γλ)ᵏ δ to the end of the episode or rollout, as [T, N] (Schulman et al. 2016)."""
     xp = library_of(rollout.values)
     discounts = gamma * lam * xp.asarray(~rollout.dones, np.float64)
     return xp.asarray(discounted_sums(td_errors(rollout, gamma), discounts), np.float32)
 
 
 def lambda_returns(rollout: Rollout, gamma: float, lam: float) -> np.ndarray:
-    """Â + V, the targets for the values, shaped [T, N]. At λ = 1 they are the discounted sums of the rewards."""
+    """Â + V, the value targets, shaped [T, N]. At λ = 1 they are the discounted returns."""
     return generalized_advantages(rollout, gamma, lam) + rollout.values
 
 

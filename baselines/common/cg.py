@@ -30,7 +30,7 @@ def cg(
 ) -> np.ndarray:
     """Approach the x with Ax = b from zero, given the product f_Ax(p) = Ap.
 
-    It stops early once the squared residual is below `residual_tol`, or where A has no positive curvature.
+    It stops early at a squared residual below `residual_tol`, or without positive curvature.
     """
     for iteration, (solution, squared_residual) in enumerate(_iterates(f_Ax, b)):
         if callback is not None:
@@ -45,25 +45,26 @@ def cg(
 def solve(
     operator: Any, b: ArrayLike, *, tolerance: float = 1e-8, max_iterations: int | None = None, check: bool = True
 ) -> Solution:
-    """Solve Ax = b until ‖b − Ax‖ ≤ tolerance·‖b‖, by default in at most ten iterations for each unknown.
+    """Solve Ax = b until ‖b − Ax‖ ≤ tolerance·‖b‖, by default within 10·len(b) iterations.
 
     `operator` is A as a function of a vector, a dense or sparse matrix, or a SciPy LinearOperator.
     Falling short is a RunError, unless `check` is false.
     """
     b = np.asarray(b, np.float64)
     if b.ndim != 1 or not np.isfinite(b).all():
-        raise UsageError(f"b must be one vector of finite numbers; it is shaped {b.shape}. Flatten it, or mend it.")
+        raise UsageError(f"b must be one vector of finite numbers, and is shaped {b.shape}.")
     limit = 10 * len(b) if max_iterations is None else max_iterations
-    if not tolerance > 0 or limit < 0:
-        raise UsageError(f"tolerance must be above 0 and max_iterations at least 0, not {tolerance} and {limit}.")
-    product, target = _as_product(operator, len(b)), tolerance * np.linalg.norm(b)
-    residuals = []
+    target, residuals = tolerance * np.linalg.norm(b), []
+
+    def product(vector: np.ndarray) -> np.ndarray:
+        return np.reshape(operator(vector) if callable(operator) else operator @ vector, len(b))
+
     for iterate in itertools.islice(_iterates(product, b), limit + 1):
         x, squared_residual = iterate
         residuals.append(np.sqrt(squared_residual))
         if residuals[-1] <= target:
             break
-    # Rounding lets the iteration's own residual fall below the true one, so the verdict takes a fresh product.
+    # Rounding lets the iteration's residual fall below the true one, so take a fresh product.
     residuals[-1] = np.linalg.norm(b - product(x))
     converged = bool(residuals[-1] <= target)
     if check and not converged:
@@ -74,23 +75,8 @@ def solve(
     return Solution(x, np.array(residuals), converged)
 
 
-def _as_product(operator: Any, size: int) -> _Product:
-    if not callable(operator) and not hasattr(operator, "shape"):
-        operator = np.asarray(operator)
-    if getattr(operator, "shape", (size, size)) != (size, size):
-        raise UsageError(f"A is shaped {operator.shape}, but b has {size} entries. Pass a {size}×{size} operator.")
-
-    def product(vector: np.ndarray) -> np.ndarray:
-        result = np.ravel(operator(vector) if callable(operator) else operator @ vector)
-        if len(result) != size:
-            raise UsageError(f"A turned {size} numbers into {len(result)}. Return a vector as long as b.")
-        return result
-
-    return product
-
-
 def _iterates(product: _Product, b: np.ndarray) -> Iterator[tuple[np.ndarray, float]]:
-    """Each estimate from zero on, with its squared residual, for as long as A has positive curvature."""
+    """Each estimate from zero on, with its squared residual, while A has positive curvature."""
     solution = np.zeros_like(b)
     residual = direction = b
     squared_residual = residual @ residual

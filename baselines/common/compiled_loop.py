@@ -21,7 +21,7 @@ from baselines.common.math_util import Tree, all_finite, joined, take_rows
 from baselines.common.policies import Inputs
 from baselines.common.policy_model import PolicyModel
 from baselines.common.protocols import Progress
-from baselines.common.runners import Actor, Rollout, RolloutAssembler, RolloutRunner
+from baselines.common.runners import Actor, Rollout, RolloutRunner
 from baselines.common.stepper import BAD_ACTION_ADVICE, Counts, Transition
 from baselines.common.tensor_env import Dynamics, OrdinaryEnv
 from baselines.common.training import Columns, Training
@@ -31,16 +31,88 @@ from baselines.common.wrappers import Episode, StepTotals, TimeLimit, layers
 __all__: list[str] = []
 
 _mapped: Callable[..., Tree] = optree.tree_map  # whose own annotations forget a NamedTuple's class
+# The compiled program does not call these, so a subclass that overrides one needs Python.
 _COLLECTING = ("run", "collect", "record_steps", "learning_rewards", "experience_rewards", "take_counts")
 _ACTING = ("sample_actions", "sample_and_evaluate", "evaluate", "forward_now")
-_LEARNING = ("update", "finish_update", "_follow", "_descend")
+_LEARNING = ("update", "optimize", "finish_update")
 _LIMITS = {gymnasium.wrappers.TimeLimit: "_max_episode_steps", TimeLimit: "_limit"}
 _MOST_STEPS_IN_A_CALL = 1 << 16  # whose noise and trace are all in memory at once
 _SECONDS_OF_A_CALL = 0.5  # since a signal waits for its end
 
 
+def train_compiled(
+    model: Any, runner: RolloutRunner, run: Training[Any], columns: Columns, make_batch: Any, stock: tuple[type, type]
+) -> bool:
+    """Train with compiled rollouts, or return False if the run must take the ordinary path.
+
+    `stock` is the algorithm's own Model and Runner, and `make_batch(rollout, config)` its batch.
+    The Model's `update` must be `plan_update` followed by `optimize`, which also takes tensors.
+    """
+    if not _has_tensor_envs(run):
+        return False
+    if reason := next(_reasons_to_step_in_python(model, runner, run, stock), None):
+        runner.summary_lines = [*runner.summary_lines, f"Loop: ordinary, because {reason}"]
+        return False
+    reason = next(_overrides(model, stock[0], _LEARNING), None)
+    if reason := "ranks average each gradient" if model.ranks.size > 1 else reason:
+        compiled = CompiledRunner(runner, f"Loop: compiled rollouts, with each update apart, because {reason}")
+        play = model.engine.function(compiled.graph, xla=True)
+        for progress in run.updates(model, compiled, columns):
+            world, rollout, trace = play(model.theta, compiled.world(), take_rows(compiled.noise(1), 0))
+            compiled.count_steps(world, trace)
+            run.record(model.update(make_batch(compiled.normalized(rollout), model.config), progress))
+    else:
+        compiled = CompiledRunner(runner, "Loop: compiled, with the environment and whole updates in one call")
+        updates = _CompiledUpdates(model, compiled, make_batch)
+        for progress in run.updates(model, compiled, columns):
+            run.record(updates.take(run._join_updates(progress, updates.most)))
+    return True
+
+
+def _has_tensor_envs(run: Training[Any]) -> bool:
+    with contextlib.suppress(AttributeError):
+        return run.source.kind != "vector" and run.stepper.venv.get_attr("is_tensor_env", 0)[0] is True
+    return False
+
+
+def _time_limit(env: gymnasium.Env) -> float:
+    limits = [getattr(each, _LIMITS[type(each)]) for each in layers(env) if type(each) in _LIMITS]
+    return min(limits, default=math.inf)
+
+
+def _reasons_to_step_in_python(
+    model: PolicyModel[Any], runner: RolloutRunner, run: Training[Any], stock: tuple[type, type]
+) -> Iterator[str]:
+    config, venv = run.config, run.stepper.venv
+    if config.films_training:
+        yield "training is filmed"
+    if type(venv) is not DummyVecEnv:
+        yield "frames are stacked" if (config.frame_stack or 1) > 1 else "workers step the environments"
+        return
+    for layer in (layer for env in venv.envs for layer in layers(env)):
+        if type(layer) not in (OrdinaryEnv, *_LIMITS) and not is_bookkeeping(layer):
+            yield f"{type(layer).__name__} wraps the environment"
+            return
+    if len({(env.unwrapped.dynamics, _time_limit(env)) for env in venv.envs}) > 1:  # type: ignore[attr-defined]
+        yield "the copies of the environment are not all alike"
+    if any(CallbackList([each]).has("on_step") for each in config.callbacks):
+        yield "a callback has on_step"
+    yield from _overrides(runner, stock[1], _COLLECTING)
+    yield from _overrides(model, stock[0], _ACTING)
+    if type(runner.actor) is not Actor:
+        yield "the Runner has its own Actor"
+    if not model.xla:
+        yield "XLA is off, by the setting xla or for this network"
+
+
+def _overrides(thing: object, stock: type, names: tuple[str, ...]) -> Iterator[str]:
+    for name in names:
+        if name in vars(thing) or getattr(type(thing), name) is not getattr(stock, name):
+            yield f"{type(thing).__name__} has its own {name}"
+
+
 class World(NamedTuple):
-    """Where N environments and the policy's memory stand between two steps."""
+    """The state of N environments, and the policy's recurrent state, between two steps."""
 
     state: Tree
     scores: Tensor  # [N], float64, of the episodes under way
@@ -63,26 +135,23 @@ class Trace(NamedTuple):
     dones: Tensor
     scores: Tensor  # of the episode, with this step
     lengths: Tensor
-    faults: Tensor  # an entry of the observations around this step that no model can take
+    faults: Tensor  # an invalid entry of the observation before or after this step
     is_faulty: Tensor  # whether there is one
 
 
-def scanned(
-    step: Callable[[Tree, Tree], tuple[Tree, Tree]], carry: Tree, given: Tree, kept: Tree, count: Tensor
-) -> Tree:
-    """Take `step` on the first `count` rows of `given`. Give the last carry, and each step's second result, stacked.
+def _scan(step: Callable[[Tree, Tree], tuple[Tree, Tree]], carry: Tree, given: Tree, kept: Tree, count: Tensor) -> Tree:
+    """Like tf.scan over the first `count` rows of `given`, but without fixed shapes or count.
 
-    `kept` has the types of that result. Unlike tf.scan, this needs neither its shapes nor a fixed count.
+    `step` returns the next carry and a result, whose types are `kept`. The results come stacked.
     """
     (carried, carry_form), (_, kept_form) = optree.tree_flatten(carry), optree.tree_flatten(kept)
     size = optree.tree_leaves(given)[0].shape[0]
 
     def advance(index: Tensor, carried: list[Tensor], stores: list[Any]) -> Tree:
-        carry, results = step(carry_form.unflatten(carried), _mapped(lambda each: tf.gather(each, index), given))
-        stores = [
-            store.write(index, each) for store, each in zip(stores, kept_form.flatten_up_to(results), strict=True)
-        ]
-        return index + 1, carry_form.flatten_up_to(carry), stores
+        row = _mapped(lambda each: tf.gather(each, index), given)
+        carry, results = step(carry_form.unflatten(carried), row)
+        pairs = zip(stores, kept_form.flatten_up_to(results), strict=True)
+        return index + 1, carry_form.flatten_up_to(carry), [store.write(index, x) for store, x in pairs]
 
     stores = [tf.TensorArray(dtype, size) for dtype in optree.tree_leaves(kept)]
     _, carried, stores = tf.while_loop(lambda index, *rest: index < count, advance, (0, carried, stores))
@@ -102,7 +171,7 @@ class RolloutGraph:
         steps, num_envs = noise.actions.shape[:2]
         kinds = _mapped(lambda part: part.dtype, world)
         kept = kinds._replace(scores=None), kinds, self.trace_types.actions, tf.float64, tf.bool, tf.bool
-        world, record = scanned(lambda world, noise: self._step(theta, world, noise), world, noise, kept, steps)
+        world, record = _scan(lambda world, noise: self._step(theta, world, noise), world, noise, kept, steps)
 
         # The rest takes all steps at once, which is far cheaper than inside the loop.
         before, after, actions, rewards, terminated, dones = _mapped(fold_time, record)
@@ -151,67 +220,15 @@ class RolloutGraph:
         return first, tf.reduce_any(is_bad, axis=1)
 
 
-def steps_tensor_envs(run: Training[Any]) -> bool:
-    """Whether the run made its environments from a TensorEnv, whatever it has wrapped them in."""
-    with contextlib.suppress(AttributeError):
-        return run.source.kind != "vector" and run.stepper.venv.get_attr("is_tensor_env", 0)[0] is True
-    return False
-
-
-def time_limit(env: gymnasium.Env) -> float:
-    """The shortest of its wrappers' limits."""
-    return min((getattr(each, _LIMITS[type(each)]) for each in layers(env) if type(each) in _LIMITS), default=math.inf)
-
-
-def needs_python_to_step(
-    model: PolicyModel[Any], runner: RolloutRunner, run: Training[Any], stock: tuple[type, type]
-) -> Iterator[str]:
-    """Each reason to take the ordinary path. `stock` is the algorithm's own Model and Runner."""
-    config, venv = run.config, run.stepper.venv
-    if config.films_training:
-        yield "training is filmed"
-    if type(venv) is not DummyVecEnv:
-        yield "frames are stacked" if (config.frame_stack or 1) > 1 else "workers step the environments"
-        return
-    for layer in (layer for env in venv.envs for layer in layers(env)):
-        if type(layer) not in (OrdinaryEnv, *_LIMITS) and not is_bookkeeping(layer):
-            yield f"{type(layer).__name__} wraps the environment"
-            return
-    if len({(env.unwrapped.dynamics, time_limit(env)) for env in venv.envs}) > 1:  # type: ignore[attr-defined]
-        yield "the copies of the environment are not all alike"
-    if any(CallbackList([each]).has("on_step") for each in config.callbacks):
-        yield "a callback has on_step"
-    yield from _own_methods(runner, stock[1], _COLLECTING)
-    yield from _own_methods(model, stock[0], _ACTING)
-    if type(runner.actor) is not Actor:
-        yield "the Runner has its own Actor"
-    if not model.xla:
-        yield "XLA is off, by the setting xla or for this network"
-
-
-def needs_python_to_learn(model: PolicyModel[Any], runner: RolloutRunner, stock: tuple[type, type]) -> Iterator[str]:
-    """Each reason to leave the compiled call between a rollout and its update."""
-    if model.ranks.size > 1:
-        yield "ranks meet for each gradient"
-    yield from _own_methods(model, stock[0], _LEARNING)
-    yield from _own_methods(runner, stock[1], ("_batch_of",))
-
-
-def _own_methods(thing: object, stock: type, names: tuple[str, ...]) -> Iterator[str]:
-    for name in names:
-        if name in vars(thing) or getattr(type(thing), name, None) is not getattr(stock, name, None):
-            yield f"{type(thing).__name__} has its own {name}"
-
-
 class CompiledRunner:
-    """Stands in for a Runner, and takes over its environments once they are reset."""
+    """Replaces a Runner, and takes over its environments once they are reset."""
 
     def __init__(self, runner: RolloutRunner, summary: str) -> None:
         self._runner, self._model, self._stepper = runner, runner.model, runner.stepper
         envs = self._stepper.venv.envs  # type: ignore[attr-defined]
         self._envs: list[Any] = [env.unwrapped for env in envs]
-        self.rollout = RolloutGraph(self._model, self._envs[0].dynamics, time_limit(envs[0]))
-        self.assembler = RolloutAssembler(self._model, len(envs))
+        self.graph = RolloutGraph(self._model, self._envs[0].dynamics, _time_limit(envs[0]))
+        self.returns = runner.normalizer.returns
         self.steps_per_update, self.summary_lines = runner.steps_per_update, [summary]
         self._world: World | None = None
         self._saved: list[Tree] = []  # each rank's environments, after the last call
@@ -219,7 +236,7 @@ class CompiledRunner:
 
     @property
     def continues_episodes(self) -> bool:
-        """Whether a resumed run has its environments' state, which takes as many ranks as before."""
+        """Whether a resumed run has its environments' state, which needs the same rank count."""
         return bool(self._saved)
 
     def world(self) -> World:
@@ -230,68 +247,65 @@ class CompiledRunner:
             memory = np.zeros((count, size), np.float32) if size else None
             self._world = World(state, np.zeros(count), np.zeros(count, np.int32), memory)
             if self._saved:
-                self._go_on_from(self._saved[self._model.ranks.rank], self._world)
+                self._resume_from(self._saved[self._model.ranks.rank], self._world)
         return self._world
 
     def noise(self, rollouts: int) -> Noise:
-        """For that many rollouts, stacked, from the streams that the ordinary path would draw it from."""
+        """For that many rollouts, from the same random streams as on the ordinary path."""
         steps, count, stream = self._runner.nsteps, len(self._envs), self._runner.actor.random
         actions = np.stack([self._model.noise(stream.next(), steps, count) for _ in range(rollouts)])
         own = np.stack([env.dynamics.noise(env.np_random, rollouts * steps) for env in self._envs], axis=2)
         return Noise(actions, own.reshape(rollouts, steps, *own.shape[1:]))
 
-    def finished(self, rollout: Rollout) -> Rollout:
-        """The graph's rollout, or that with arrays, as the Runner's `collect` would have given it."""
-        return self.assembler.finished(rollout._replace(valid=np.ones(rollout.dones.shape, bool)))
+    def normalized(self, rollout: Rollout) -> Rollout:
+        """The graph's rollout, as the Runner's `collect` would have returned it."""
+        return self._runner.normalizer(rollout._replace(valid=np.ones(rollout.dones.shape, bool)))
 
-    def account_for(self, world: World, trace: Trace) -> None:
+    def count_steps(self, world: World, trace: Trace) -> None:
         """Check and count the steps of one call. The trace leads with [steps, N]."""
         stepper, (steps, count) = self._stepper, trace.dones.shape
         self._require_valid(trace)
         ends, now = np.nonzero(trace.dones), time.time()
         ended = zip(*(each.tolist() for each in (trace.scores[ends], trace.lengths[ends], *ends)), strict=True)
-        episodes = [
-            Episode(score, length, env, stepper.steps + step + 1, now, {}) for score, length, step, env in ended
-        ]
+        first = stepper.steps + 1
+        episodes = [Episode(score, length, env, first + step, now, {}) for score, length, step, env in ended]
         self._counts = Counts(steps, count, episodes, StepTotals(steps * count, float(trace.rewards.sum()), 0.0, False))
         self._world, stepper.steps = world, stepper.steps + steps
         if stepper.on_step is not None:  # only the library's own, which counts clipped actions
             stepper.on_step(Transition(trace.rewards, trace.dones, {}, [], trace.actions))
 
     def take_counts(self) -> Counts:
-        """Those of the last call. Every rank must call it, since rank 0 saves the environments of all."""
+        """Every rank must call it, since rank 0 saves the environments of all."""
         own = {
             "world": optree.tree_leaves(self.world()),  # type: ignore[arg-type]
-            "returns": self.assembler.returns.carried,
-            "largest_rewards": self.assembler.returns.largest,
+            "returns": self.returns.carried,
+            "largest_rewards": self.returns.largest,
             "random": [env.np_random.bit_generator.state for env in self._envs],
         }
         self._saved = self._model.ranks.gather(own)
         return self._counts
 
     def state(self) -> dict[str, Tree]:
-        """The Runner's, with every rank's environments."""
         return self._runner.state() | {"environments": self._saved}
 
     def restore(self, state: dict[str, Tree]) -> None:
-        """Take back what `state` gave, or what the ordinary path did."""
         self._runner.restore(state)
         saved = state.get("environments", [])
         self._saved = saved if len(saved) == self._model.ranks.size else []
 
-    def _go_on_from(self, saved: Tree, fresh: Tree) -> None:
+    def _resume_from(self, saved: Tree, fresh: Tree) -> None:
         arrays, structure = optree.tree_flatten(fresh)
         if [(each.shape, each.dtype) for each in arrays] != [(each.shape, each.dtype) for each in saved["world"]]:
             raise RunError("Cannot resume: the environment's state has another form now. Start anew with load_path.")
-        self._world, self.assembler.returns.carried = cast(World, structure.unflatten(saved["world"])), saved["returns"]
-        self.assembler.returns.largest = saved.get("largest_rewards", self.assembler.returns.largest)
+        self._world, self.returns.carried = cast(World, structure.unflatten(saved["world"])), saved["returns"]
+        self.returns.restore(saved.get("largest_rewards"))
         for env, random in zip(self._envs, saved["random"], strict=True):
             env.np_random.bit_generator.state = random
 
     def _require_valid(self, trace: Trace) -> None:
         if all_finite(trace.actions) and all_finite(trace.rewards) and not trace.is_faulty.any():
             return
-        # One fault brings on others, so the first in time is the cause.
+        # One invalid value causes others, so report the earliest.
         actions = trace.actions.reshape(*trace.dones.shape, -1).sum(axis=2)
         step, env = np.argwhere(trace.is_faulty | ~np.isfinite(actions + trace.rewards))[0]
         where = f"environment {env} holds {{:g}} at its step {self._stepper.steps + step + 1}."
@@ -299,100 +313,65 @@ class CompiledRunner:
         if not (np.isfinite(actions[step, env]) or starts_badly):
             raise NotFiniteError(f"The policy's action for {where.format(actions[step, env])} {BAD_ACTION_ADVICE}")
         if not trace.is_faulty[step, env]:
-            raise NotFiniteError(f"The reward from {where.format(trace.rewards[step, env])} Mend the environment.")
-        if np.isfinite(value := trace.faults[step, env]):
-            raise RunError(
-                f"The observation from {where.format(value)} {self._model.spaces.observation} has no such value."
-            )
-        raise NotFiniteError(f"The observation from {where.format(value)} Mend the environment.")
+            raise NotFiniteError(f"The reward from {where.format(trace.rewards[step, env])} Fix the environment.")
+        source = f"The observation from {where.format(value := trace.faults[step, env])}"
+        if np.isfinite(value):
+            raise RunError(f"{source} {self._model.spaces.observation} has no such value.")
+        raise NotFiniteError(f"{source} Fix the environment.")
 
 
-def train_compiled(model: Any, runner: Any, run: Training[Any], columns: Columns, stock: tuple[type, type]) -> bool:
-    """Train with compiled rollouts, or return False if the run must take the ordinary path.
+class _CompiledUpdates:
+    """Several rollouts and their updates as one call, built from the Model's own code.
 
-    `stock` is the algorithm's own Model and Runner. The first has `_plan` and `_follow`, and the second `_batch_of`.
+    θ is passed to that code. While the graph is built, tensors replace the rest of its state.
     """
-    if not steps_tensor_envs(run):
-        return False
-    if reason := next(needs_python_to_step(model, runner, run, stock), None):
-        runner.summary_lines = [*getattr(runner, "summary_lines", ()), f"Loop: ordinary, because {reason}"]
-        return False
-    if reason := next(needs_python_to_learn(model, runner, stock), None):
-        compiled = CompiledRunner(runner, f"Loop: compiled rollouts, with each update apart, because {reason}")
-        play = model.engine.function(compiled.rollout, xla=True)
-        for progress in run.updates(model, compiled, columns):
-            world, rollout, trace = play(model.theta, compiled.world(), take_rows(compiled.noise(1), 0))
-            compiled.account_for(world, trace)
-            run.record(model.update(runner._batch_of(compiled.finished(rollout)), progress))
-    else:
-        compiled = CompiledRunner(runner, "Loop: compiled, with the environment and whole updates in one call")
-        updates = _WholeUpdates(model, runner, compiled)
-        for progress in run.updates(model, compiled, columns):
-            run.record(updates.take(run._join_updates(progress, updates.most)))
-    return True
 
-
-class _Learned(NamedTuple):
-    """All that an update changes, besides the world."""
-
-    theta: Tensor
-    slots: Tree
-    statistics: Tree
-    returns: Tree
-
-
-class _WholeUpdates:
-    """The Model's and the Runner's own code builds the graph. While it does, tensors stand in for their state."""
-
-    def __init__(self, model: Any, runner: Any, compiled: CompiledRunner) -> None:
-        self._model, self._runner, self._compiled = model, runner, compiled
+    def __init__(self, model: Any, runner: CompiledRunner, make_batch: Any) -> None:
+        self._model, self._runner, self._make_batch = model, runner, make_batch
         self._call = model.engine.function(self._build, xla=True)
-        self._capacity = max(1, min(model.config.log_interval, _MOST_STEPS_IN_A_CALL // runner.steps_per_update))
-        self._valid = np.ones(runner.steps_per_update, bool)
-        self._columns: list[str] = []
+        self._valid = np.ones(model.config.nsteps * model.config.num_env, bool)
+        self._capacity = max(1, min(model.config.log_interval, _MOST_STEPS_IN_A_CALL // len(self._valid)))
+        self._columns: dict[str, bool] = {}  # whether each is a whole number
         self.most = 1  # updates for the next call
 
     def take(self, updates: list[Progress]) -> dict[str, float]:
         """Take these updates, and return the columns of the last."""
-        started, count, world = time.perf_counter(), len(updates), self._compiled.world()
-        before = self._read()  # after the world, which brings a resumed run's returns back
-        plans = joined(np.stack, [self._model._plan(self._valid, progress) for progress in updates])
+        model, started, count = self._model, time.perf_counter(), len(updates)
+        world, state = self._runner.world(), self._state()  # the world restores a resumed run's returns
+        plans = joined(np.stack, [model.plan_update(self._valid, progress) for progress in updates])
         # Padded, so that any number of updates is one program.
-        given = take_rows((self._compiled.noise(count), plans), np.minimum(np.arange(self._capacity), count - 1))
+        given = take_rows((self._runner.noise(count), plans), np.minimum(np.arange(self._capacity), count - 1))
         try:
-            (after, world), (traces, columns) = self._call(before, world, given, np.int32(count))
-            self._compiled.account_for(world, Trace(*(np.concatenate(part[:count]) for part in traces)))
-            self._write(after)
-        except BaseException:
-            self._write(before)
-            raise
+            (theta, after, world), (traces, columns) = self._call((model.theta, state, world), given, np.int32(count))
+            self._runner.count_steps(world, Trace(*(np.concatenate(part[:count]) for part in traces)))
+            model.theta, state = theta, after
+        finally:
+            self._set_state(state)
         in_time = math.floor(_SECONDS_OF_A_CALL * count / (time.perf_counter() - started))
         self.most = max(1, min(in_time, self._capacity))
         values = zip(self._columns, columns[count - 1].tolist(), strict=True)
-        return {name: round(value) if name in self._whole else value for name, value in values}
+        return {name: round(value) if self._columns[name] else value for name, value in values}
 
-    def _read(self) -> _Learned:
-        model, returns = self._model, self._compiled.assembler.returns
-        slots, moments = model.parts["optimizer"].state(), model.normalizers.moments()
-        return _Learned(model.theta, slots, moments, (returns.carried, returns.largest))
+    def _state(self) -> Tree:
+        """The optimiser's slots, the normalisation statistics and the running returns."""
+        model, returns = self._model, self._runner.returns
+        return model.parts["optimizer"].state(), model.normalizers.moments(), returns.carried, returns.largest
 
-    def _write(self, learned: _Learned) -> None:
-        model, returns = self._model, self._compiled.assembler.returns
-        model.theta, (returns.carried, returns.largest) = learned.theta, learned.returns
-        model.parts["optimizer"].restore(learned.slots)
-        model.normalizers.set_moments(learned.statistics)
+    def _set_state(self, state: Tree) -> None:
+        slots, moments, self._runner.returns.carried, self._runner.returns.largest = state
+        self._model.parts["optimizer"].restore(slots)
+        self._model.normalizers.set_moments(moments)
 
-    def _build(self, learned: _Learned, world: World, given: Tree, count: Tensor) -> Tree:
-        trace = self._compiled.rollout.trace_types
-        return scanned(self._build_update, (learned, world), given, (trace, tf.float64), count)
+    def _build(self, carry: Tree, given: Tree, count: Tensor) -> Tree:
+        return _scan(self._build_update, carry, given, (self._runner.graph.trace_types, tf.float64), count)
 
-    def _build_update(
-        self, carry: tuple[_Learned, World], given: tuple[Noise, Tree]
-    ) -> tuple[Tree, tuple[Trace, Tensor]]:
-        (learned, world), (noise, plan), model = carry, given, self._model
-        self._write(learned)
-        world, rollout, trace = self._compiled.rollout(model.theta, world, noise)
-        columns = model._follow(plan, self._runner._batch_of(self._compiled.finished(rollout)))
+    def _build_update(self, carry: Tree, given: tuple[Noise, Tree]) -> tuple[Tree, Tree]:
+        (theta, state, world), (noise, plan), model = carry, given, self._model
+        self._set_state(state)
+        world, rollout, trace = self._runner.graph(theta, world, noise)
+        batch = self._make_batch(self._runner.normalized(rollout), model.config)
+        theta, columns = model.optimize(theta, batch, plan)
         model.finish_update()
-        self._columns, self._whole = list(columns), {name for name in columns if columns[name].dtype.is_integer}
-        return (self._read(), world), (trace, tf.stack([tf.cast(value, tf.float64) for value in columns.values()]))
+        self._columns = {name: value.dtype.is_integer for name, value in columns.items()}
+        values = tf.stack([tf.cast(value, tf.float64) for value in columns.values()])
+        return (theta, self._state(), world), (trace, values)

@@ -1,6 +1,6 @@
 """Action distributions over tensors with any leading axes.
 
-A sample is a pure function of the distribution and of noise drawn outside the graph. Zero noise gives the mode.
+A sample is a pure function of noise that is drawn outside the graph. Zero noise gives the mode.
 """
 
 import abc
@@ -44,7 +44,7 @@ class Pd(abc.ABC):
         return -tf.math.log(-tf.math.log(tf.random.uniform(tf.shape(self.flatparam()), minval=1e-20)))
 
     def sample(self, noise: Tensor = None) -> Tensor:
-        """The action for this `noise`. Without any, the graph draws its own, which no seed of a run controls."""
+        """The action for this `noise`. Without any, the graph draws its own, which is not seeded."""
         return self._sample(self._draw_noise() if noise is None else noise)
 
     def mode(self) -> Tensor:
@@ -155,7 +155,7 @@ class DiagGaussianPd(Pd):
 
 @dataclasses.dataclass
 class RescaledGaussianPd(DiagGaussianPd):
-    """Its samples are center + radius·u. All else is that of u, so it does not depend on the units of the actions."""
+    """Samples center + radius·u. Densities are those of u, so the actions' units do not matter."""
 
     center: np.ndarray
     radius: np.ndarray
@@ -188,7 +188,7 @@ class BernoulliPd(Pd):
         return tf.cast(self.logits + noise > 0, tf.float32)
 
     def neglogp(self, x: Tensor) -> Tensor:
-        # TensorFlow's own cross-entropy has the wrong second derivative at a logit of zero, where policies start.
+        # TensorFlow's cross-entropy has a wrong second derivative at logit 0, where policies start.
         return tf.reduce_sum(tf.nn.softplus(self.logits) - tf.cast(x, tf.float32) * self.logits, axis=-1)
 
     def kl(self, other: Self) -> Tensor:
@@ -267,22 +267,22 @@ class PdType:
         return getattr(random, self.noise_name)(size=(*leading, self.size)).astype(np.float32)
 
     def from_outputs(self, outputs: Tensor, masks: Tensor = None) -> Pd:
-        """The distribution with these logits or means. A Gaussian makes its variable `pi/logstd` here."""
+        """The distribution with these logits or means. A Gaussian makes `pi/logstd` here."""
         if self.is_gaussian:
             return self.gaussian(outputs, variable(LOGSTD, (1, self.size), constant(math.log(self.initial_deviation))))
         return self.pdfromflat(outputs if masks is None else tf.where(masks, outputs, _MASKED_LOGIT))
 
-    def uniform_choices(self, lots: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
-        """Uniformly random discrete actions among those allowed. `lots` are independent draws, shaped [rows, size]."""
-        lots = lots if masks is None else np.where(masks, lots, -np.inf)
+    def uniform_choices(self, draws: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
+        """Uniformly random allowed actions, from independent draws shaped [rows, size]."""
+        draws = draws if masks is None else np.where(masks, draws, -np.inf)
         if self.pdfromflat is CategoricalPd:
-            return lots.argmax(axis=1)
-        return np.stack([part.argmax(axis=1) for part in np.split(lots, self.choice_starts[1:], axis=1)], axis=1)
+            return draws.argmax(axis=1)
+        return np.stack([part.argmax(axis=1) for part in np.split(draws, self.choice_starts[1:], axis=1)], axis=1)
 
     # The original's, for graphs that users build themselves.
 
     def pdfromlatent(self, latent_vector: Tensor, init_scale: float = 1.0, init_bias: float = 0.0) -> tuple[Pd, Tensor]:
-        """Add the output layer `pi` to these features. Return the distribution, and its logits or means."""
+        """Add the output layer `pi`. Return the distribution, and its logits or means."""
         outputs = fc(latent_vector, "pi", self.size, init_scale=init_scale, init_bias=init_bias)
         return self.from_outputs(outputs), outputs
 
@@ -330,9 +330,8 @@ def make_pdtype(ac_space: Space, *, rescale: bool = False, initial_deviation: fl
         return PdType(int(ac_space.n), CategoricalPd, "gumbel")
     if isinstance(ac_space, MultiDiscrete):
         sizes = ac_space.nvec.ravel().tolist()
-        return PdType(
-            sum(sizes), lambda flat: MultiCategoricalPd(sizes, flat), "gumbel", (0, *itertools.accumulate(sizes[:-1]))
-        )
+        starts = (0, *itertools.accumulate(sizes[:-1]))
+        return PdType(sum(sizes), functools.partial(MultiCategoricalPd, sizes), "gumbel", starts)
     if isinstance(ac_space, MultiBinary):
         return PdType(math.prod(ac_space.shape), BernoulliPd, "logistic")
     if isinstance(ac_space, Box):

@@ -1,4 +1,4 @@
-"""Observations as networks see them: float32, one-hot where discrete, and images with channels last."""
+"""Observations as networks see them: float32, one-hot if discrete, and images channels-last."""
 
 import contextlib
 import contextvars

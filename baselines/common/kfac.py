@@ -1,8 +1,7 @@
-"""Kronecker-factored approximate curvature (Martens and Grosse 2015), for networks of `fc` and `conv` layers."""
+"""K-FAC (Martens and Grosse 2015), for networks of `fc` and `conv` layers."""
 
 import contextlib
 import dataclasses
-import enum
 import math
 import threading
 import weakref
@@ -26,29 +25,23 @@ from baselines.common.math_util import Tree
 from baselines.common.policies import Policy
 from baselines.common.ranks import Ranks
 
-__all__ = [
-    "Fisher",
-    "KfacOptimizer",
-    "KfacSettings",
-    "policy_blocks",
-    "policy_fisher",
-    "value_fisher_loss",
-]
+__all__ = ["Fisher", "KfacOptimizer", "KfacSettings", "policy_blocks", "policy_fisher", "value_fisher_loss"]
 
-# In float32: a batch's factor, the average before and after it, a snapshot and two bases. In float64: LAPACK's four.
+# float32: a batch's factor, the old and new average, a snapshot, two bases. float64: LAPACK's four.
 _BYTES_PER_ENTRY = 6 * 4 + 4 * 8
 _SMALLEST_EIGENVALUE = 1e-6
 _RETRY_SHIFTS = (1e-6, 1e-3)  # added to the diagonal, as shares of its largest entry
+_SOLVED, _RETRIED, _FAILED = range(3)  # how an eigendecomposition went
 KFAC_COLUMNS = {
-    "kfac_retries": "How often a decomposition failed and then worked with a larger diagonal, over the run.",
-    "kfac_failures": "How often one failed for good, or a batch's factor was not finite, over the run.",
+    "kfac_retries": "Decompositions so far that needed a larger diagonal.",
+    "kfac_failures": "Decompositions so far that failed, and factors that were not finite.",
 }
 
 
 class Block(NamedTuple):
-    """A layer's weights with its bias as one more row: a matrix whose Fisher is taken to be A ⊗ G."""
+    """A layer's weights, with its bias as one more row. Their Fisher is approximated as A ⊗ G."""
 
-    names: tuple[str, ...]  # the weights and the bias; or one offset, which is a bias without weights
+    names: tuple[str, ...]  # the weights and the bias; or one offset, a bias without weights
     rows: int  # the size of A
     columns: int  # the size of G
 
@@ -63,7 +56,7 @@ class Block(NamedTuple):
 
 
 def find_blocks(layout: Layout, tape: Sequence[LayerRecord], offsets: Collection[str] = ()) -> list[Block]:
-    """A block for each recorded layer and each offset in `layout`. Refuses whatever K-FAC cannot train."""
+    """A block for each recorded layer and each offset. Raises for what K-FAC cannot train."""
     shapes = layout.shapes
     groups: list[tuple[str, ...]] = [(layer.weight_name, layer.bias_name) for layer in tape]
     groups = [names for names in groups + [(name,) for name in offsets] if names[0] in shapes]
@@ -98,10 +91,10 @@ def policy_blocks(policy: Policy, layout: Layout) -> list[Block]:
 
 
 class Fisher(NamedTuple):
-    """What defines the curvature: the Fisher matrix is the mean outer product of each row's gradient of `loss`."""
+    """Defines the Fisher matrix, as the mean outer product of each row's gradient of `loss`."""
 
     loss: Tensor  # [rows]
-    offsets: Mapping[str, Tensor] = {}  # [rows, size] by variable: the copy of an offset that each row's loss reads
+    offsets: Mapping[str, Tensor] = {}  # by variable, each row's copy of it: [rows, size]
 
 
 def policy_fisher(distribution: Pd, actions: Tensor) -> Fisher:
@@ -113,14 +106,14 @@ def policy_fisher(distribution: Pd, actions: Tensor) -> Fisher:
 
 
 def value_fisher_loss(values: Tensor, noise: Tensor) -> Tensor:
-    """The squared error against targets drawn around the critic's own values (Wu et al. 2017, §3.1)."""
+    """The squared error to targets sampled around the critic's values (Wu et al. 2017, §3.1)."""
     return tf.square(values - tf.stop_gradient(values + noise))
 
 
 def batch_factors(
     blocks: Sequence[Block], tape: Sequence[LayerRecord], fisher: Fisher, weights: Tensor, convolution_rows: Tensor
 ) -> list[Tensor]:
-    """A and G of each block in turn. Convolutions read only `convolution_rows`, unless that is None."""
+    """A and G of each block in turn. Convolutions read only `convolution_rows`, if given."""
     layers = {layer.weight_name: layer for layer in tape}
     names = [block.names[0] for block in blocks]
     outputs = [layers[name].preactivations if name in layers else fisher.offsets[name] for name in names]
@@ -159,25 +152,17 @@ def _second_moment(x: Tensor, weights: Tensor) -> Tensor:
     return tf.matmul(scaled, scaled, transpose_a=True)
 
 
-class DecompositionResult(enum.IntEnum):
-    """How an eigendecomposition went."""
-
-    SOLVED = 0
-    RETRIED = 1
-    FAILED = 2
-
-
 class Decomposition(NamedTuple):
     """factor ≈ vectors · diag(values) · vectorsᵀ"""
 
     values: np.ndarray  # [size]
     vectors: np.ndarray  # [size, size], in columns
-    outcome: np.ndarray  # [], a DecompositionResult; after FAILED the other two describe only the factor's diagonal
+    outcome: np.ndarray  # []; after _FAILED, the other two describe only the factor's diagonal
 
 
 def decompose(factor: np.ndarray) -> Decomposition:
-    """The eigendecomposition of a symmetric factor. If it fails, it is tried again with a larger diagonal."""
-    # NumPy's solver lets other Python threads run, which SciPy's does not, and is faster than TensorFlow's.
+    """The eigendecomposition of a symmetric factor, retried with a larger diagonal if it fails."""
+    # NumPy's solver releases the GIL, unlike SciPy's, and is faster than TensorFlow's.
     diagonal = np.diagonal(factor).astype(np.float64)
     for share in (0.0, *_RETRY_SHIFTS):
         # A shift moves every eigenvalue alike and no eigenvector, so it is taken off again.
@@ -189,13 +174,11 @@ def decompose(factor: np.ndarray) -> Decomposition:
         except np.linalg.LinAlgError:
             continue
         if np.isfinite(values).all() and np.isfinite(vectors).all():
-            return _rounded(
-                values - shift, vectors, DecompositionResult.RETRIED if share else DecompositionResult.SOLVED
-            )
-    return _rounded(diagonal, np.eye(len(factor)), DecompositionResult.FAILED)
+            return _rounded(values - shift, vectors, _RETRIED if share else _SOLVED)
+    return _rounded(diagonal, np.eye(len(factor)), _FAILED)
 
 
-def _rounded(values: np.ndarray, vectors: np.ndarray, outcome: DecompositionResult) -> Decomposition:
+def _rounded(values: np.ndarray, vectors: np.ndarray, outcome: int) -> Decomposition:
     values = np.where(values > _SMALLEST_EIGENVALUE, values, 0.0).clip(max=np.finfo(np.float32).max)
     return Decomposition(values.astype(np.float32), vectors.astype(np.float32, order="C"), np.array(outcome, np.int32))
 
@@ -203,7 +186,7 @@ def _rounded(values: np.ndarray, vectors: np.ndarray, outcome: DecompositionResu
 class _BlasLimit:
     """Holds BLAS to one thread, since its idle threads spin on the cores that TensorFlow needs.
 
-    The limit is the whole process's and changes LAPACK's rounding, so it stays until its last holder lets go.
+    The limit is process-wide and changes LAPACK's rounding, so it lasts until the last holder ends.
     """
 
     def __init__(self) -> None:
@@ -227,15 +210,16 @@ class _BlasLimit:
 _blas_limit = _BlasLimit()
 
 
-class _Pipeline:
-    """requests → QueueRunner → results.
+class _DecompositionThread:
+    """A QueueRunner between a queue of factors and a queue of their decompositions.
 
-    It has its own session: a model's runs each operation in the caller's thread, which would be the training thread.
+    It has its own session, because a model's session runs operations in the caller's thread.
     """
 
     def __init__(self, count: int) -> None:
         v1 = tf.compat.v1
         self._coordinator = v1.train.Coordinator()
+        self.pending = 0  # factors whose results have not been collected
         with tf.Graph().as_default() as graph:
             # One factor at a time, so that stopping waits for one at most.
             types = [tf.float32, tf.float32, tf.int32]
@@ -250,16 +234,20 @@ class _Pipeline:
         self._session = v1.Session(graph=graph, config=options)
         runner.create_threads(self._session, self._coordinator, daemon=True, start=True)
 
-    def put(self, factor: np.ndarray) -> None:
-        self._session.run(self._put, {self._factor: factor})
+    def submit(self, factors: Sequence[np.ndarray]) -> None:
+        for factor in factors:
+            self._session.run(self._put, {self._factor: factor})
+        self.pending = len(factors)
 
-    def take(self) -> Decomposition:
+    def collect(self) -> list[Decomposition]:
+        """Wait for what was submitted."""
+        count, self.pending = self.pending, 0
         try:
-            values, vectors, outcome = self._session.run(self._take)
+            results = [self._session.run(self._take) for _ in range(count)]
         except self._closed_errors:
             self._coordinator.raise_requested_exception()
             raise
-        return Decomposition(values, vectors, np.asarray(outcome))
+        return [Decomposition(*map(np.asarray, result)) for result in results]
 
     def close(self) -> None:
         self._coordinator.request_stop()
@@ -277,60 +265,18 @@ class _Pipeline:
             raise
 
 
-class _Decomposer:
-    """Decomposes factors at once, or on a thread that lives from the first `submit` until `stop`."""
-
-    def __init__(self) -> None:
-        self._resources: contextlib.ExitStack | None = None
-        self._pipeline: _Pipeline | None = None
-        self.submitted = 0  # factors whose results have not been collected
-
-    def now(self, factors: Sequence[np.ndarray]) -> list[Decomposition]:
-        self._start()
-        return [decompose(factor) for factor in factors]
-
-    def submit(self, factors: Sequence[np.ndarray]) -> None:
-        resources = self._start()
-        if self._pipeline is None:
-            self._pipeline = resources.enter_context(contextlib.closing(_Pipeline(len(factors))))
-        for factor in factors:
-            self._pipeline.put(factor)
-        self.submitted = len(factors)
-
-    def collect(self) -> list[Decomposition]:
-        """Wait for what was submitted."""
-        assert self._pipeline is not None
-        count, self.submitted = self.submitted, 0
-        try:
-            return [self._pipeline.take() for _ in range(count)]
-        except Exception:
-            self.stop()
-            raise
-
-    def stop(self) -> None:
-        """End the thread and drop its work. An error that it met is raised here, unless `collect` has raised it."""
-        if self._resources is not None:
-            self._resources, self._pipeline, self.submitted = None, None, 0
-            self._release()
-
-    def _start(self) -> contextlib.ExitStack:
-        if self._resources is None:
-            self._resources = contextlib.ExitStack()
-            self._resources.enter_context(_blas_limit.held())
-            # An owner that never calls `stop` must not leave a thread inside TensorFlow when Python exits.
-            self._release = weakref.finalize(self, self._resources.close)
-        return self._resources
-
-
 class Curvature:
-    """The running factors and their decompositions. Rank 0 decomposes for all, so that ranks use the same bases.
+    """The running factors and their decompositions, which rank 0 computes for all ranks.
 
-    Which decomposition serves a step depends on the step's number alone, never on how fast the thread is.
+    A step's number alone decides which decomposition it uses, however fast the thread is.
     """
 
     def __init__(self, ranks: Ranks, *, is_async: bool) -> None:
         self._ranks, self._is_async = ranks, is_async
-        self._decomposer = _Decomposer()
+        self._thread: _DecompositionThread | None = None
+        self._resources, self._limits_blas = contextlib.ExitStack(), False
+        # Even without `stop`, no thread may be left inside TensorFlow when Python exits.
+        weakref.finalize(self, self._resources.close)
         self.factors: list[np.ndarray] = []  # A and G of each block in turn
         self.decompositions: list[Decomposition] = []
         self._snapshot: list[np.ndarray] = []  # the factors whose decompositions come next
@@ -349,23 +295,26 @@ class Curvature:
         self.factors = averages
 
     def advance(self, *, renew: bool) -> None:
-        """Bring `decompositions` up to date. All ranks call it before each step, with `renew` once in a period."""
+        """Update `decompositions`. All ranks call it before each step, with `renew` once a period."""
+        if self._ranks.rank == 0 and not self._limits_blas:
+            self._resources.enter_context(_blas_limit.held())
+            self._limits_blas = True
         self._submit()  # a snapshot that was restored, or whose thread was stopped
         if not self.decompositions or (renew and not self._is_async):
             self._snapshot = []
-            self._adopt(self._ranks.from_first(lambda: self._decomposer.now(self.factors)))
+            self._adopt(self._ranks.from_first(lambda: [decompose(each) for each in self.factors]))
         elif renew:
             if self._snapshot:
-                self._adopt(self._ranks.from_first(self._decomposer.collect))
+                self._adopt(self._ranks.from_first(self._collect))
             self._snapshot = self.factors
             self._submit()
 
     def stop(self) -> None:
-        """End the thread."""
-        self._decomposer.stop()
+        """End the thread and drop its work. An error that it met is raised here."""
+        self._thread, self._limits_blas = None, False
+        self._resources.close()
 
     def state(self) -> dict[str, Tree]:
-        """The factors and decompositions, for a checkpoint."""
         return {
             "factors": self.factors,
             "decompositions": [each._asdict() for each in self.decompositions],
@@ -375,24 +324,35 @@ class Curvature:
         }
 
     def restore(self, state: dict[str, Tree]) -> None:
-        """Take back what `state` gave."""
         self.stop()
         self.factors, self._snapshot = state["factors"], state["snapshot"]
         self.decompositions = [Decomposition(**each) for each in state["decompositions"]]
         self.retries, self.failures = state["retries"], state["failures"]
 
     def _submit(self) -> None:
-        if self._is_async and self._snapshot and self._ranks.rank == 0 and not self._decomposer.submitted:
-            self._decomposer.submit(self._snapshot)
+        if self._is_async and self._snapshot and self._ranks.rank == 0:
+            if self._thread is None:
+                self._thread = _DecompositionThread(len(self._snapshot))
+                self._resources.callback(self._thread.close)
+            if not self._thread.pending:
+                self._thread.submit(self._snapshot)
+
+    def _collect(self) -> list[Decomposition]:
+        assert self._thread is not None
+        try:
+            return self._thread.collect()
+        except Exception:
+            self.stop()
+            raise
 
     def _adopt(self, fresh: list[Decomposition]) -> None:
-        self.retries += sum(int(each.outcome) == DecompositionResult.RETRIED for each in fresh)
-        self.failures += sum(int(each.outcome) == DecompositionResult.FAILED for each in fresh)
+        self.retries += sum(int(each.outcome) == _RETRIED for each in fresh)
+        self.failures += sum(int(each.outcome) == _FAILED for each in fresh)
         pairs = zip(self.decompositions or fresh, fresh, strict=True)
-        self.decompositions = [old if int(new.outcome) == DecompositionResult.FAILED else new for old, new in pairs]
+        self.decompositions = [old if int(new.outcome) == _FAILED else new for old, new in pairs]
 
 
-# (θ, batch) -> named terms with one value for each row, of which "loss" is minimised; and the Fisher loss.
+# (θ, batch) -> terms with a value for each row, of which "loss" is minimised; and the Fisher loss
 Objective: TypeAlias = Callable[[Tensor, Tree], tuple[dict[str, Tensor], Fisher]]
 
 
@@ -410,11 +370,11 @@ class KfacSettings:
     cold_steps: int = 10
     cold_rate_share: float = 1.0  # the cold start's learning rate, as a share of η
     cold_max_grad_norm: float | None = None
-    convolution_rows: int | None = None  # how many rows of a rank's batch give convolutions their factors
+    convolution_rows: int | None = None  # rows that estimate the convolutions' factors
 
 
 class KfacOptimizer:
-    """Minimises the mean of an objective over the rows of all ranks. Call `stop` when training ends."""
+    """Minimises an objective's mean over the rows of all ranks. Call `stop` when training ends."""
 
     def __init__(
         self,
@@ -440,7 +400,7 @@ class KfacOptimizer:
     def step(
         self, theta: np.ndarray, batch: Tree, weights: np.ndarray, rate: float
     ) -> tuple[np.ndarray, dict[str, float]]:
-        """Take one step on weighted rows, on all ranks together. Return the new θ, and each term's mean before it."""
+        """Take one step on all ranks together. Return the new θ, and each term's mean before it."""
         settings, steps, weights = self._settings, self._steps, np.asarray(weights, np.float32)
         local = self._measure(theta, batch, weights, self._convolution_rows(weights))
         gradient, means, factors = self._ranks.mean(local, weights.sum())
@@ -463,11 +423,9 @@ class KfacOptimizer:
         self.curvature.stop()
 
     def state(self) -> dict[str, Tree]:
-        """The step count, the momentum and the curvature, for a checkpoint."""
         return {"steps": self._steps, "velocity": self._velocity, "curvature": self.curvature.state()}
 
     def restore(self, state: dict[str, Tree]) -> None:
-        """Take back what `state` gave."""
         self._steps, self._velocity = state["steps"], state["velocity"]
         self.curvature.restore(state["curvature"])
 
@@ -513,7 +471,7 @@ class KfacOptimizer:
 
 
 def _solve(gradient: Tensor, inputs: Decomposition, outputs: Decomposition, damping: float) -> tuple[Tensor, Tensor]:
-    """U = (A ⊗ G + damping·I)⁻¹g, and ⟨U, g⟩, which in the eigenbasis is a sum of squares and so never negative."""
+    """U = (A ⊗ G + damping·I)⁻¹g, and ⟨U, g⟩ as a sum of squares, so that it is never negative."""
     rotated = tf.matmul(inputs.vectors, gradient, transpose_a=True) @ outputs.vectors
     scaled = rotated / (inputs.values[:, None] * outputs.values + damping)
     return tf.matmul(inputs.vectors @ scaled, outputs.vectors, transpose_b=True), tf.reduce_sum(scaled * rotated)

@@ -17,8 +17,7 @@ from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.math_util import Tree
 from baselines.common.minibatches import shuffled_minibatches
 from baselines.common.policies import Inputs
-from baselines.common.policy_model import PolicyModel, checked_theta, in_pieces
-from baselines.common.protocols import Stateful
+from baselines.common.policy_model import Parts, PolicyModel, checked_theta, in_pieces
 
 __all__ = ["Learner"]
 
@@ -26,11 +25,11 @@ Network: TypeAlias = Callable[[Tree], Tree]
 
 
 class Learner:
-    """A network with its own θ, loss and optimiser. Make it in a Model's constructor, under a `name` of its own.
+    """A network with its own θ, loss and optimiser. Make it in a Model's constructor.
 
-    `network(rows)` builds tensors with `get_variable`, and must take the arrays in `example`, which lead with rows.
-    `loss(network, rows)` returns terms with one value for each row. The mean of "loss" is minimised over all ranks, and
-    each term is logged as `<name>/<term>`. Any `Inputs` among the rows are first normalised as the policy's are.
+    `network(rows)` builds tensors with `get_variable`, from arrays like those in `example`.
+    `loss(network, rows)` returns terms with a value for each row, and "loss" is minimised.
+    Terms are logged as `<name>/<term>`. Any `Inputs` among the rows are normalised as the policy's.
     """
 
     def __init__(
@@ -61,13 +60,13 @@ class Learner:
             max_grad_norm=max_grad_norm,
         )
         self._outputs = model.engine.function(lambda theta, rows: self.forward(theta[0], rows), any_rows=True)
-        self.parts: dict[str, Stateful] = {"optimizer": self._descent, "random": self.random}  # saved beside θ
+        self.parts = Parts(optimizer=self._descent, random=self.random)
         self._means: list[dict[str, float]] = []
         model.parts[name] = model.second_networks[name] = self
 
     @property
     def theta(self) -> np.ndarray:
-        """All weights as one read-only vector, laid out by `layout`. Assign a new one to change them."""
+        """All weights as one read-only vector (see `layout`). Assign a new one to change them."""
         return self._theta
 
     @theta.setter
@@ -90,10 +89,10 @@ class Learner:
     def update(
         self, rows: Tree, lr: float, *, minibatches: int = 1, epochs: int = 1, valid: np.ndarray | None = None
     ) -> dict[str, float]:
-        """Take `epochs` × `minibatches` steps, and return the mean of each term. Every rank must take as many."""
+        """Take `epochs` × `minibatches` steps, as every rank must. Return each term's mean."""
         valid = np.ones(len(optree.tree_leaves(rows)[0]), bool) if valid is None else valid
-        dealt = shuffled_minibatches(valid[None], minibatches, epochs, self.random.next())
-        self.theta, means = self._descent.run(self.theta, rows, dealt, lr)
+        order = shuffled_minibatches(valid[None], minibatches, epochs, self.random.next())
+        self.theta, means = self._descent.run(self.theta, rows, order, lr)
         self._means.append(means)
         return means
 
@@ -110,19 +109,13 @@ class Learner:
         return {f"{self.name}/{term}": float(np.mean([means[term] for means in all_means])) for term in terms}
 
     def state(self) -> dict[str, Tree]:
-        """What a checkpoint keeps of it."""
-        return {"parameters": self.layout.arrays(self.theta)} | {
-            name: part.state() for name, part in self.parts.items()
-        }
+        return {"parameters": self.layout.arrays(self.theta)} | self.parts.state()
 
     def restore(self, state: dict[str, Tree]) -> None:
-        """Take back what `state` gave."""
         self.restore_weights(state)
-        for name, part in self.parts.items():
-            part.restore(state[name])
+        self.parts.restore(state)
 
     def restore_weights(self, state: dict[str, Tree]) -> None:
-        """The same, but leave the optimiser as it is."""
         if cause := tensor_mismatch(state["parameters"], self.layout.shapes):
             raise UsageError(f"The checkpoint does not fit this model: {self.name}/{cause}.")
         self.theta = self.layout.flatten(state["parameters"])

@@ -1,4 +1,4 @@
-"""Small pieces of mathematics on arrays. Some take tensors too, so that an equation is written once."""
+"""Small pieces of mathematics. Some take tensors as well as arrays, for the compiled loop."""
 
 import functools
 import math
@@ -22,7 +22,7 @@ _NUMPY = SimpleNamespace(
     reshape=lambda array, shape: array.reshape(shape),
     swap_first_axes=lambda array: array.swapaxes(0, 1),
 )
-Tree: TypeAlias = Any  # arrays or tensors, nested in tuples, named tuples and dicts; None is an empty branch
+Tree: TypeAlias = Any  # arrays or tensors, nested in tuples and dicts; None is an empty branch
 
 
 @functools.cache
@@ -48,14 +48,14 @@ def _tensorflow() -> SimpleNamespace:
 
 
 def is_tensor(value: object) -> bool:
-    """Whether it is a tensor of a graph. An eager one has its values, and NumPy reads it as an array."""
+    """Whether it is a symbolic tensor. NumPy reads an eager one as an array."""
     if type(value) is np.ndarray or not sys.modules.get("tensorflow"):
         return False
     return sys.modules["tensorflow"].is_symbolic_tensor(value)
 
 
 def library_of(*values: object) -> Any:
-    """NumPy's functions, or TensorFlow's under the same names if any value is a tensor. Types must be cast by hand."""
+    """NumPy's functions, or TensorFlow's under the same names if any value is a tensor."""
     for value in values:
         if is_tensor(value):
             return _tensorflow()
@@ -86,7 +86,7 @@ def discounted_sums(values: np.ndarray, discounts: np.ndarray, beyond: np.ndarra
     sums, reach = xp.asarray(values, np.float64), xp.asarray(discounts, np.float64)
     reach = xp.reshape(reach, (*reach.shape, *[1] * (len(sums.shape) - len(reach.shape))))
     sums = xp.concatenate([sums[:-1], sums[-1:] + reach[-1:] * beyond])
-    # Each pass doubles the steps that a sum covers (Hillis and Steele 1986), where a loop over t would take T passes.
+    # Each pass doubles the steps in a sum (Hillis and Steele 1986), so it takes log T passes.
     span = 1
     while span < sums.shape[0]:
         sums = xp.concatenate([sums[:-span] + reach[:-span] * sums[span:], sums[-span:]])
@@ -96,7 +96,7 @@ def discounted_sums(values: np.ndarray, discounts: np.ndarray, beyond: np.ndarra
 
 
 def all_finite(array: np.ndarray) -> bool:
-    # A dot product is the cheapest test that any NaN or infinity fails; it can also overflow, so look again.
+    # A dot product is the cheapest test for NaN and infinity. It can overflow, so then look again.
     return array.dtype.kind != "f" or math.isfinite(np.vdot(array, array)) or bool(np.isfinite(array).all())
 
 
@@ -116,9 +116,9 @@ class Moments(NamedTuple):
 def weighted_moments(
     values: np.ndarray, weights: np.ndarray | None, scale: float = 1.0, total: Callable[[Any], Any] = lambda own: own
 ) -> Moments:
-    """Mean and variance along the first axis. `weights` has the leading axes of `values`, and `total` sums over ranks.
+    """Mean and variance along the first axis, in two passes, which keeps precision.
 
-    Two passes keep precision where the mean is large.
+    `weights` has the leading axes of `values`, and `total` sums over ranks.
     """
     xp = library_of(values)  # on one rank, tensors will do
     values = xp.asarray(values, np.float64)
@@ -133,15 +133,14 @@ def weighted_moments(
 
 
 def explained_variance(ypred: np.ndarray, y: np.ndarray, ranks: Any = None, weights: np.ndarray | None = None) -> float:
-    """1 − Var[y − ypred] / Var[y]: 1 is perfect, 0 is no better than a constant, and NaN means y is constant."""
+    """1 − Var[y − ypred] / Var[y]: 1 is perfect, 0 equals a constant, and NaN means y is constant."""
     if np.ndim(y) != 1 or np.shape(ypred) != np.shape(y):
         raise ValueError(f"explained_variance takes two vectors of one length, not {np.shape(ypred)}, {np.shape(y)}.")
     xp = library_of(y)
-    moments = (ranks.moments if ranks else weighted_moments)(
-        xp.stack([y, y - ypred if is_tensor(y) else np.subtract(y, ypred)], 1), weights
-    )
+    errors = y - ypred if is_tensor(y) else np.subtract(y, ypred)
+    moments = (ranks.moments if ranks else weighted_moments)(xp.stack([y, errors], 1), weights)
     total, unexplained = moments.variance[0], moments.variance[1]
-    varies = total > (1e-12 * moments.mean[0]) ** 2  # an inexact mean leaves even a constant some variance
+    varies = total > (1e-12 * moments.mean[0]) ** 2  # rounding gives a constant some variance
     return as_float(1 - unexplained / xp.where(varies, total, math.nan))
 
 

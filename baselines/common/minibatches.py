@@ -25,8 +25,8 @@ class Minibatches(NamedTuple):
         return moments.mean, xp.sqrt(moments.variance)
 
 
-class Plan(NamedTuple):
-    """All that an update draws or schedules. It does not depend on the batch, so a compiled loop can be fed it."""
+class UpdatePlan(NamedTuple):
+    """What an update draws at random or reads from schedules. It does not depend on the batch."""
 
     minibatches: Minibatches
     rate: float
@@ -34,32 +34,32 @@ class Plan(NamedTuple):
 
 
 def minibatch_count(rows: int, size: int, ranks: Ranks) -> int:
-    """How many minibatches of about `size` rows a batch makes. Every rank must call it, and gets the same number."""
+    """How many minibatches of about `size` rows a batch makes. It is the same on all ranks."""
     return max(1, round(float(ranks.mean(np.float64(rows)))) // size)
 
 
 def shuffled_minibatches(
     valid: np.ndarray, count: int, epochs: int, random: np.random.Generator, *, recurrent: bool = False
 ) -> Minibatches:
-    """Split a batch into `count` minibatches, `epochs` times over; each valid row is seen once an epoch.
+    """Split a batch into `count` minibatches, for each of `epochs` passes over its valid rows.
 
-    `valid` is [environments, steps], in the batch's row order. Where `count` does not divide the batch,
-    sizes differ by one. A recurrent network gets whole sequences, which are cut only if there are too few.
+    `valid` is [environments, steps]. Where `count` does not divide the batch, sizes differ by one.
+    A recurrent network gets whole sequences, which are cut only if there are too few.
     """
     rows = np.arange(valid.size, dtype=np.int32).reshape(valid.shape)
     pieces = _sequences(rows, count) if recurrent else rows.ravel()
     size = math.ceil(len(pieces) / count)
     orders = random.permuted(np.tile(np.arange(len(pieces)), (epochs, 1)), axis=1)
-    dealt = np.full((epochs, size * count, *pieces.shape[1:]), -1, np.int32)
-    dealt[:, : len(pieces)] = pieces[orders]
-    # Dealing in turn spreads the padding over the minibatches.
-    chosen = np.moveaxis(dealt.reshape(epochs, size, count, *pieces.shape[1:]), 1, -1)
+    padded = np.full((epochs, size * count, *pieces.shape[1:]), -1, np.int32)
+    padded[:, : len(pieces)] = pieces[orders]
+    # Assigning rows in turn spreads the padding over the minibatches.
+    chosen = np.moveaxis(padded.reshape(epochs, size, count, *pieces.shape[1:]), 1, -1)
     chosen = chosen.reshape(epochs * count, *chosen.shape[2:])
     return Minibatches(np.maximum(chosen, 0), ((chosen >= 0) & valid.ravel()[chosen]).astype(np.float32))
 
 
 def _sequences(rows: np.ndarray, count: int) -> np.ndarray:
-    """At least `count` runs of consecutive steps, where there are that many steps, padded with -1."""
+    """At least `count` runs of consecutive steps, if there are enough steps, padded with -1."""
     environments, steps = rows.shape
     cuts = min(math.ceil(count / environments), steps)
     sequences = np.full((environments, cuts, math.ceil(steps / cuts)), -1, np.int32)

@@ -51,13 +51,15 @@ __all__ = [
 NetworkFunction: TypeAlias = Callable[..., Tensor]
 NetworkLike: TypeAlias = str | NetworkFunction | None
 Builder: TypeAlias = Callable[..., NetworkFunction]
-
-_builders: dict[str, Builder] = {}
 Layers: TypeAlias = Callable[[Tree], Tensor]
 Activation: TypeAlias = str | Callable[[Tensor], Tensor]
 Widths: TypeAlias = int | list[int] | tuple[int, ...]
+Convolutions: TypeAlias = Sequence[tuple[int, int, int]]  # filters, size, stride
 
 ACTIVATIONS = ("tanh", "relu", "elu", "selu", "leaky_relu", "gelu", "silu", "sigmoid", "softplus")
+_NATURE_CONVOLUTIONS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+_SB3_POLICIES = {"MlpPolicy": "mlp", "CnnPolicy": "cnn", "MultiInputPolicy": "mlp", "MlpLstmPolicy": "lstm"}
+_builders: dict[str, Builder] = {}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,7 +72,7 @@ class Network:
 
     build: NetworkFunction
     state_size: int = 0
-    reads_images: bool = dataclasses.field(default=False, kw_only=True)  # so a stack of frames becomes channels
+    reads_images: bool = dataclasses.field(default=False, kw_only=True)  # so stacks become channels
     # Set by `register`, so that a checkpoint can name this network.
     name: str | None = None
     options: Mapping[str, object] = dataclasses.field(default_factory=dict)
@@ -81,7 +83,7 @@ class Network:
 
 
 def register(name: str) -> Callable[[Builder], Callable[..., Network]]:
-    """Make `builder(**options) -> network` available as `network=name`, with its options as settings."""
+    """Make `builder(**options) -> network` available as `network=name`, with options as settings."""
 
     def decorate(builder: Builder) -> Callable[..., Network]:
         @functools.wraps(builder)
@@ -112,9 +114,8 @@ def get_network_builder(name: NetworkLike) -> Builder:
         name = import_reference(name, "the network")
     if isinstance(name, str):
         if name not in registered_names():
-            theirs = {"MlpPolicy": "mlp", "CnnPolicy": "cnn", "MultiInputPolicy": "mlp", "MlpLstmPolicy": "lstm"}
             raise UsageError(
-                f"Unknown network {name!r}.{suggestion(theirs.get(name, name), _builders)} "
+                f"Unknown network {name!r}.{suggestion(_SB3_POLICIES.get(name, name), _builders)} "
                 f"Choose from {', '.join(registered_names())}, or name your own as module:function."
             )
         return _builders[name]
@@ -124,7 +125,7 @@ def get_network_builder(name: NetworkLike) -> Builder:
 
 
 def network_options(network: NetworkLike) -> tuple[dict[str, object], bool]:
-    """A network's options with their defaults, and whether it also takes options that it does not name."""
+    """A network's options with their defaults, and whether it also takes `**kwargs`."""
     parameters = inspect.signature(get_network_builder(network)).parameters.values()
     defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
     return defaults, any(each.kind is each.VAR_KEYWORD for each in parameters)
@@ -132,16 +133,11 @@ def network_options(network: NetworkLike) -> tuple[dict[str, object], bool]:
 
 def build_network(network: NetworkLike, options: Mapping[str, object]) -> Network:
     """Call the builder of `network` with these options. That makes no graph yet."""
-    builder = get_network_builder(network)
-    try:
-        inspect.signature(builder).bind(**options)
-    except TypeError as error:
-        raise UsageTypeError(f"Cannot build the network {network!r}: {error}.") from None
-    return _as_network(builder(**options))
+    return _as_network(get_network_builder(network)(**options))
 
 
 def _takes_input(function: NetworkFunction) -> bool:
-    """Whether this is a network, which needs its input as an argument, and not a builder, which needs none."""
+    """A network requires its input as an argument, and a builder requires none."""
     return isinstance(function, Network) or any(
         each.default is each.empty and each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
         for each in inspect.signature(function).parameters.values()
@@ -155,7 +151,7 @@ def _as_network(built: object) -> Network:
 
 
 def _activation_function(activation: Activation) -> Callable[[Tensor], Tensor]:
-    """An activation given as a function, or by name: "relu", or "tf.nn.relu" as the original's commands have it."""
+    """From a function or a name. The original's commands write "tf.nn.relu" for "relu"."""
     if callable(activation):
         return activation
     name = str(activation).rpartition(".")[2]
@@ -165,7 +161,7 @@ def _activation_function(activation: Activation) -> Callable[[Tensor], Tensor]:
 
 
 def _require_sizes(name: str, value: object, minimum: int = 1, nesting: int = 0) -> None:
-    """Refuse a network option unless it is a whole number of at least `minimum`, inside `nesting` levels of lists."""
+    """Require whole numbers of at least `minimum`, inside `nesting` levels of lists."""
 
     def fits(item: object, levels: int) -> bool:
         if levels:
@@ -187,13 +183,13 @@ def _is_pixels(part: Tensor) -> bool:
 
 
 def flat_features(x: Tree) -> Tensor:
-    """All parts of an observation as one vector. Images among other parts are scaled, or they would drown them."""
+    """An observation as one vector. Images among other parts are scaled, or they would dominate."""
     parts = optree.tree_leaves(x)
     return _joined([scale_pixels(part) if len(parts) > 1 and _is_pixels(part) else part for part in parts])
 
 
 def _on_images(layers: Layers) -> Layers:
-    """Extend `layers` to Dict and Tuple observations: a copy for each image, beside an MLP on the rest."""
+    """Extend `layers` to Dict and Tuple observations: a copy for each image, and an MLP."""
 
     def network(x: Tree) -> Tensor:
         parts = optree.tree_leaves(x)
@@ -234,22 +230,21 @@ def mlp(
     return network
 
 
-def _convolutions_then_dense(
-    images: Tensor, convs: Sequence[tuple[int, int, int]], units: int, **options: Any
-) -> Tensor:
-    hidden = scale_pixels(images)
+def _convolutions(hidden: Tensor, convs: Convolutions, **options: Any) -> Tensor:
     for number, (filters, size, stride) in enumerate(convs, start=1):
         hidden = conv(hidden, f"c{number}", nf=filters, rf=size, stride=stride, init_scale=HIDDEN_GAIN, **options)
         hidden = tf.nn.relu(hidden)
-    return tf.nn.relu(fc(conv_to_fc(hidden), "fc1", units, init_scale=HIDDEN_GAIN))
+    return conv_to_fc(hidden)
 
 
-_NATURE_CONVOLUTIONS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # filters, size, stride
+def _convnet(images: Tensor, convs: Convolutions, units: int, **options: Any) -> Tensor:
+    features = _convolutions(scale_pixels(images), convs, **options)
+    return tf.nn.relu(fc(features, "fc1", units, init_scale=HIDDEN_GAIN))
 
 
 def nature_cnn(unscaled_images: Tensor, **conv_kwargs: Any) -> Tensor:
-    """The layers of Mnih et al. (2015), on images that are not yet scaled: three convolutions and 512 units."""
-    return _convolutions_then_dense(unscaled_images, _NATURE_CONVOLUTIONS, 512, **conv_kwargs)
+    """The layers of Mnih et al. (2015), on unscaled images: three convolutions and 512 units."""
+    return _convnet(unscaled_images, _NATURE_CONVOLUTIONS, 512, **conv_kwargs)
 
 
 @register("cnn")
@@ -261,20 +256,18 @@ def cnn(pad: str = "VALID", one_dim_bias: bool = False) -> Layers:
 @register("cnn_small")
 def cnn_small(pad: str = "VALID") -> Layers:
     """Two convolutions and 128 units."""
-    return _on_images(lambda images: _convolutions_then_dense(images, ((8, 8, 4), (16, 4, 2)), 128, pad=pad))
+    return _on_images(lambda images: _convnet(images, ((8, 8, 4), (16, 4, 2)), 128, pad=pad))
 
 
 @register("cnn_medium")
 def cnn_medium(pad: str = "VALID") -> Layers:
     """The network of Mnih et al. (2013): two convolutions and 256 units."""
-    return _on_images(lambda images: _convolutions_then_dense(images, ((16, 8, 4), (32, 4, 2)), 256, pad=pad))
+    return _on_images(lambda images: _convnet(images, ((16, 8, 4), (32, 4, 2)), 256, pad=pad))
 
 
 @register("conv_only")
-def conv_only(convs: Sequence[tuple[int, int, int]] = _NATURE_CONVOLUTIONS) -> Layers:
+def conv_only(convs: Convolutions = _NATURE_CONVOLUTIONS) -> Layers:
     """Padded convolutions, each given as (filters, size, stride), with no dense layer."""
-    if not isinstance(convs, Sequence) or not all(isinstance(each, Sequence) and len(each) == 3 for each in convs):
-        raise UsageError(f"convs is a list of (filters, size, stride), not {convs!r}.")
     _require_sizes("convs", convs, nesting=2)
 
     def layers(images: Tensor) -> Tensor:
@@ -362,7 +355,7 @@ def impala_cnn_lstm(nlstm: int = 256, depths: Sequence[int] = (16, 32, 32), emb_
     return _with_lstm(impala_cnn(depths, emb_size), nlstm, layer_norm=False)
 
 
-# Networks with a structure built in. They use only dense and convolution layers, so K-FAC can train them too.
+# Networks with a built-in structure. They use only `fc` and `conv`, so K-FAC can train them too.
 
 
 def _pointwise(x: Tensor, scope: str, units: int) -> Tensor:
@@ -381,7 +374,7 @@ def _coordinates(height: int, width: int) -> np.ndarray:
 
 @register("relation")
 def relation(entity_size: int = 3, entity_types: Sequence[int] | None = None, num_hidden: int = 16) -> Layers:
-    """f(Σⱼ g([e₀, eⱼ])) over entities (Santoro et al. 2017). By default: self, another agent, any subgoals, a goal."""
+    """f(Σⱼ g([e₀, eⱼ])) (Santoro et al. 2017). Default entities: self, other, subgoals, goal."""
     _require_sizes("entity_size", entity_size)
     _require_sizes("entity_types", entity_types or [], minimum=0, nesting=1)
     _require_sizes("num_hidden", num_hidden)
@@ -411,21 +404,16 @@ def coord_conv(pad: str = "SAME") -> Layers:
     """Convolutions that also see each pixel's coordinates (Liu et al. 2018)."""
 
     def layers(images: Tensor) -> Tensor:
-        hidden = tf.concat(
-            [scale_pixels(images), _for_each_row(_coordinates(*images.shape.as_list()[1:3]), images)], axis=-1
-        )
-        for number, (filters, size, stride) in enumerate([(32, 8, 4), (64, 7, 3), (64, 3, 1)], start=1):
-            hidden = tf.nn.relu(
-                conv(hidden, f"c{number}", nf=filters, rf=size, stride=stride, pad=pad, init_scale=HIDDEN_GAIN)
-            )
-        return conv_to_fc(hidden)
+        coordinates = _for_each_row(_coordinates(*images.shape.as_list()[1:3]), images)
+        hidden = tf.concat([scale_pixels(images), coordinates], axis=-1)
+        return _convolutions(hidden, ((32, 8, 4), (64, 7, 3), (64, 3, 1)), pad=pad)
 
     return _on_images(layers)
 
 
 @register("bilinear_pool")
 def bilinear_pool(field_threshold: int = 6, num_maps: int = 4) -> Layers:
-    """xᵀWc + b of each pixel's channels and coordinates, averaged over a left, a middle and a right strip."""
+    """xᵀWc + b of each pixel's channels and coordinates, averaged over three vertical strips."""
     _require_sizes("field_threshold", field_threshold)
     _require_sizes("num_maps", num_maps)
 
@@ -443,7 +431,7 @@ def bilinear_pool(field_threshold: int = 6, num_maps: int = 4) -> Layers:
 
 @register("spatial_softmax")
 def spatial_softmax(num_maps: int = 8, frame_channels: int | None = None) -> Layers:
-    """Where each map of a convolution peaks, in each frame (Levine et al. 2016). A frame has 3 channels, or else 1."""
+    """Where each feature map peaks in each frame (Levine et al. 2016), of 3 channels or else 1."""
     _require_sizes("num_maps", num_maps)
     _require_sizes("frame_channels", 1 if frame_channels is None else frame_channels)
 
@@ -452,10 +440,9 @@ def spatial_softmax(num_maps: int = 8, frame_channels: int | None = None) -> Lay
         frames, rest = divmod(channels, frame_channels or (1 if channels % 3 else 3))
         if rest:
             raise UsageError(f"{channels} channels are not whole frames of frame_channels={frame_channels}.")
-        # The frames lie in a column with a blank line after each, so that one convolution serves them all.
-        padded = [
-            tf.pad(frame, [[0, 0], [0, 1], [0, 0], [0, 0]]) for frame in tf.split(scale_pixels(images), frames, 3)
-        ]
+        # The frames lie in a column, with a blank line after each, so one convolution serves all.
+        split = tf.split(scale_pixels(images), frames, 3)
+        padded = [tf.pad(frame, [[0, 0], [0, 1], [0, 0], [0, 0]]) for frame in split]
         maps = conv(tf.concat(padded, 1), "features", nf=num_maps, rf=3, stride=1, pad="SAME", one_dim_bias=True)
         maps = tf.reshape(maps, [-1, frames, height + 1, width, num_maps])[:, :, :height]
         attention = tf.nn.softmax(tf.reshape(maps, [-1, frames, height * width, num_maps]), axis=2)

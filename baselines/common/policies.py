@@ -21,12 +21,14 @@ from baselines.common.spaces import Spaces
 __all__ = ["ActorCritic", "Inputs", "Outputs", "Policy"]
 __getattr__ = old_names(__name__)
 
+VALUE_NETWORK_HELP = "shared or None: the policy's features. copy: a second network like it. Or any network."
+
 
 class Inputs(NamedTuple):
-    """What a policy reads. Fields lead with [rows], or with [T, N] to run a recurrent network through time."""
+    """What a policy reads. Fields lead with [rows], or with [T, N] for recurrent training."""
 
     observations: Tree
-    states: Tensor = None  # [..., state_size], before each step; through time, only the first step's is read
+    states: Tensor = None  # [..., state_size], before each step; of [T, N], only the first is read
     episode_starts: Tensor = None  # [...], true where the state is cleared first
     action_masks: Tensor = None  # [..., actions], true where allowed
     extras: Tree = None  # whatever else a policy of your own reads, such as noise
@@ -45,11 +47,11 @@ class Policy(abc.ABC):
     """Subclasses define `build` with `get_variable`; calling the policy supplies those variables."""
 
     state_size = 0
-    shares_features = False  # between actions and values, so that values come almost free with actions
-    # For a batch of one, oneDNN can fall back to its reference convolution, which is a hundred times slower.
+    shares_features = False  # between actions and values, which makes values almost free
+    # For a batch of one, oneDNN can fall back to a convolution that is a hundred times slower.
     doubles_single_rows = False
     scales_images = False  # by their bounds
-    usual_pdtype: PdType | None = None  # that of the action space, which a subclass may have replaced
+    usual_pdtype: PdType | None = None  # the action space's, even if a subclass replaces `pdtype`
 
     def __init__(self, spaces: Spaces) -> None:
         self.spaces = spaces
@@ -75,7 +77,7 @@ class Policy(abc.ABC):
         return discover(build_on_blanks)
 
     def features(self, network: Network, scope: str, inputs: Inputs) -> tuple[Tensor, Tensor]:
-        """Run a network in a variable scope. Return features [rows, F], with time folded in, and the new state."""
+        """Run a network in a variable scope. Return features [T·N or rows, F] and the new state."""
         first = optree.tree_leaves(inputs.observations)[0]
         if not (self.doubles_single_rows and first.shape[0] is None):
             return self._features(network, scope, inputs)
@@ -108,7 +110,7 @@ def _checked_features(latent: Tensor) -> Tensor:
 
 
 class ActorCritic(Policy):
-    """A distribution head under the scope `pi`, and a value head under `vf`, on one network or on two."""
+    """A distribution head in the scope `pi` and a value head in `vf`, on one network or two."""
 
     def __init__(
         self, spaces: Spaces, network: NetworkLike, options: Mapping[str, object], value_network: NetworkLike = None

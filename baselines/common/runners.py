@@ -7,22 +7,22 @@ import numpy as np
 import optree
 
 from baselines.common._machine import require_memory
-from baselines.common._old_names import old_names, refuse_old_constructor
+from baselines.common._old_names import old_names
 from baselines.common._random_streams import RandomStream
 from baselines.common.errors import NotFiniteError, UsageError
 from baselines.common.math_util import Tree, all_finite, joined, library_of, take_rows
 from baselines.common.policies import Inputs
-from baselines.common.policy_model import DiscountedReturns, PolicyModel
+from baselines.common.policy_model import DiscountedReturns, Parts, PolicyModel
 from baselines.common.protocols import Model
 from baselines.common.spaces import Spaces
 from baselines.common.stepper import Counts, Stepper, Transition
 from baselines.common.wrappers import Info
 
 __all__ = ["Experience", "Rollout", "RolloutRunner", "as_rows"]
+__getattr__ = old_names(__name__)
 
 # (inputs, noise) -> actions, and the next recurrent states
 Chooser: TypeAlias = Callable[[Inputs, np.ndarray], tuple[Tree, np.ndarray | None]]
-__getattr__ = old_names(__name__)
 
 
 class Steps(NamedTuple):
@@ -33,9 +33,9 @@ class Steps(NamedTuple):
     rewards: np.ndarray
     dones: np.ndarray
     valid: np.ndarray
-    timeouts: dict[tuple[int, int], Inputs]  # by step and environment, the true last inputs of a cut episode
+    timeouts: dict[tuple[int, int], Inputs]  # last inputs of truncated episodes, by (step, env)
     following: Inputs  # [N], after the last step
-    evaluations: Sequence[tuple[np.ndarray, np.ndarray]] = ()  # each step's values and −log π, if acting gave them
+    evaluations: Sequence[tuple[np.ndarray, np.ndarray]] = ()  # V and −log π, if acting gave them
 
 
 class Rollout(NamedTuple):
@@ -45,67 +45,11 @@ class Rollout(NamedTuple):
     actions: np.ndarray  # as sampled, not clipped
     neglogpacs: np.ndarray  # −log π(action)
     rewards: np.ndarray  # normalised, if the model does that
-    dones: np.ndarray  # the episode ended at this step, for whatever reason
-    terminated: np.ndarray  # it ended with no future to value
+    dones: np.ndarray  # terminated or truncated
+    terminated: np.ndarray  # the episode ended, and is not bootstrapped
     values: np.ndarray
-    next_values: np.ndarray  # of the true next observation, also where a time limit cut the episode
+    next_values: np.ndarray  # of the true next observation, also at a time limit
     valid: np.ndarray  # false for steps that must not be learned from
-
-
-def as_rows(tree: Tree) -> Tree:
-    """[T, N, …] to [N·T, …], with each environment's steps together."""
-
-    def rows(array: np.ndarray) -> np.ndarray:
-        xp = library_of(array)
-        return xp.reshape(xp.swap_first_axes(array), (-1, *array.shape[2:]))
-
-    return optree.tree_map(rows, tree)
-
-
-def as_steps(rows: Tree, num_envs: int) -> Tree:
-    """The inverse of `as_rows`."""
-    return optree.tree_map(lambda array: array.reshape(num_envs, -1, *array.shape[1:]).swapaxes(0, 1), rows)
-
-
-class RolloutAssembler:
-    """Computes all values and log-probabilities at once, and lets the valid steps into the model's statistics."""
-
-    def __init__(self, model: PolicyModel[Any], num_envs: int) -> None:
-        self._model, self.returns = model, DiscountedReturns(num_envs, model.config.gamma)
-
-    def assemble(self, steps: Steps, learning_rewards: Callable[..., np.ndarray] | None = None) -> Rollout:
-        """`learning_rewards` takes the place of `normalized_rewards`, and may call it."""
-        inputs, actions, rewards, dones, valid, timeouts, following, evaluations = steps
-        model = self._model
-        if evaluations:
-            values, neglogpacs = np.swapaxes(evaluations, 0, 1)
-        else:
-            values, neglogpacs = as_steps(model.evaluate(*as_rows((inputs, actions))), dones.shape[1])
-
-        last_values, _ = model.evaluate(following)
-        next_values, terminated = np.concatenate([values[1:], last_values[None]]), dones.copy()
-        if timeouts:
-            where = tuple(np.transpose(list(timeouts)))
-            next_values[where], terminated[where] = model.evaluate(joined(np.stack, timeouts.values()))[0], False
-        rollout = Rollout(inputs, actions, neglogpacs, rewards, dones, terminated, values, next_values, valid)
-        return self.finished(rollout, learning_rewards)
-
-    def finished(self, rollout: Rollout, learning_rewards: Callable[..., np.ndarray] | None = None) -> Rollout:
-        """Let the statistics see a rollout with raw rewards, and give it those to learn from."""
-        self._valid = slice(None) if rollout.valid.all() else rollout.valid
-        if (normalizer := self._model.observation_normalizer) is not None:
-            seen = as_rows(rollout.inputs.observations)
-            normalizer.observe(seen if rollout.valid.all() else take_rows(seen, as_rows(rollout.valid)))
-        rewards = learning_rewards or self.normalized_rewards
-        return rollout._replace(rewards=rewards(rollout.inputs, rollout.actions, rollout.rewards, rollout.dones))
-
-    def normalized_rewards(
-        self, inputs: Inputs, actions: np.ndarray, rewards: np.ndarray, dones: np.ndarray
-    ) -> np.ndarray:
-        """Divided by the running deviation of the discounted return, if the model does that."""
-        if self._model.reward_normalizer is None:
-            return rewards
-        return self._model.reward_normalizer(rewards, self.returns(rewards, dones)[self._valid], self._model.ranks)
 
 
 class Experience(NamedTuple):
@@ -114,9 +58,9 @@ class Experience(NamedTuple):
     inputs: Inputs  # observations alone
     actions: np.ndarray  # [rows, …], as the environment took them, flat and counted from zero
     rewards: np.ndarray  # [rows], the environment's, not yet normalised
-    next_inputs: Inputs  # at an ending, the episode's last observation
-    terminated: np.ndarray  # [rows], the episode ended with no future to value
-    dones: np.ndarray  # [rows], it ended for whatever reason
+    next_inputs: Inputs  # at the end of an episode, its last observation
+    terminated: np.ndarray  # [rows], the episode ended, and is not bootstrapped
+    dones: np.ndarray  # [rows], terminated or truncated
     valid: np.ndarray  # [rows], false for rows that must not be learned from
 
     @classmethod
@@ -127,70 +71,10 @@ class Experience(NamedTuple):
         return cls(inputs, actions, np.zeros(1, np.float32), inputs, flags, flags, flags)
 
 
-def experience_of(steps: Steps, last_observations: dict[tuple[int, int], Tree], spaces: Spaces) -> Experience:
-    """`last_observations` are those of all endings, by step and environment."""
-    seen, terminated = steps.inputs.observations, steps.dones.copy()
-    following = optree.tree_map(lambda all, last: np.concatenate([all[1:], last[None]]), seen, steps.following[0])
-    if last_observations:
-        where, lasts = tuple(np.transpose(list(last_observations))), joined(np.stack, last_observations.values())
-        for part, last in zip(*map(optree.tree_leaves, (following, lasts)), strict=True):
-            part[where] = last
-    for place in steps.timeouts:
-        terminated[place] = False
-    rewards = steps.rewards.astype(np.float32)
-    rows = as_rows(
-        Experience(Inputs(seen), steps.actions, rewards, Inputs(following), terminated, steps.dones, steps.valid)
-    )
-    return rows._replace(actions=spaces.flat_actions(spaces.valid_actions(rows.actions)))
-
-
-def episode_numbers(rollout: Rollout) -> np.ndarray:
-    """[T, N]: 0, 1, … for the steps of each valid episode, in the order of `as_rows`, and −1 for other steps."""
-    starts = np.concatenate([np.ones_like(rollout.dones[:1]), rollout.dones[:-1]]) & rollout.valid
-    return np.where(rollout.valid, as_steps(np.cumsum(as_rows(starts)) - 1, starts.shape[1]), -1)
-
-
-def valid_rows(rows: Tree, valid: np.ndarray) -> tuple[Tree, np.ndarray]:
-    """The valid rows followed by padding, and weights that are 1 for the first and 0 for the second.
-
-    Graphs are traced for each shape, so the count is rounded up to 4, 5, 6 or 7 times a power of two.
-    """
-    chosen = np.flatnonzero(valid)
-    unit = 1 << max(0, len(chosen).bit_length() - 3)
-    padded = np.resize(chosen, max(1, -(-len(chosen) // unit)) * unit)
-    weights = (np.arange(len(padded)) < len(chosen)).astype(np.float32)
-    return take_rows(rows, padded), weights
-
-
-class EpisodeQuota:
-    """Admits episodes as they start and waits for each to end. Taking the first to end would favour short ones."""
-
-    def __init__(self, starting: np.ndarray, min_steps: int, min_episodes: int) -> None:
-        self._steps_wanted, self._episodes_wanted = min_steps, max(1, min_episodes)
-        self._admitted = [False] * len(starting)
-        self.valid: list[list[bool]] = []
-        self.met = False
-        self._admit(starting)
-
-    def add(self, dones: np.ndarray) -> bool:
-        """Count a step, and say whether the quota is now met."""
-        self.valid.append(self._admitted.copy())
-        self._steps_wanted -= sum(self._admitted)
-        if dones.any():
-            self._admit(dones)
-            self.met = not any(self._admitted)
-        return self.met
-
-    def _admit(self, starting: np.ndarray) -> None:
-        for index in np.flatnonzero(starting):
-            self._admitted[index] = self._steps_wanted > 0 or self._episodes_wanted > 0
-            self._episodes_wanted -= 1
-
-
 class Actor:
-    """A model at play in a stepper's environments, with its recurrent state and its random stream."""
+    """Runs a model in a stepper's environments, and keeps its recurrent state and random stream."""
 
-    generator: np.random.Generator  # of the latest `play`, for a Runner that needs more than its noise
+    generator: np.random.Generator  # of the latest `play`, for a Runner that draws more than noise
 
     def __init__(self, stepper: Stepper, model: Model) -> None:
         self.stepper, self._model = stepper, model
@@ -206,7 +90,7 @@ class Actor:
         return Inputs(self.stepper.observations, self._states, self._episode_starts, self.stepper.action_masks)
 
     def play(self, count: int, choose: Chooser | None = None) -> Iterator[Transition]:
-        """Take up to `count` steps, with their noise drawn in bulk. By default the model chooses the actions."""
+        """Take up to `count` steps. `choose` replaces the model's `sample_actions`."""
         self.generator = self.random.next()
         for noise in self._model.noise(self.generator, count, self.stepper.num_envs):
             yield self.step(noise, choose)
@@ -220,58 +104,46 @@ class Actor:
         return transition
 
     def inputs_at_timeout(self, index: int, transition: Transition) -> Inputs:
-        """What the policy would have read in one environment, had the time limit not just cut its episode."""
-        inputs = Inputs(transition.timeouts[index], action_masks=self.stepper.last_mask(transition.infos[index]))
-        return inputs if self._states is None else inputs._replace(states=self._states[index], episode_starts=np.False_)
+        """What the policy would have read next in an environment that was just truncated."""
+        mask = self.stepper.last_mask(transition.infos[index])
+        if self._states is None:
+            return Inputs(transition.timeouts[index], action_masks=mask)
+        return Inputs(transition.timeouts[index], self._states[index], np.False_, mask)
 
 
 class RolloutRunner:
-    """The base of on-policy Runners, whose `run` turns `collect()` into the algorithm's own Batch."""
+    """The base of on-policy Runners. Their `run` turns `collect()` into the algorithm's Batch."""
 
-    def __new__(cls, *arguments: object, **options: object) -> Self:
-        refuse_old_constructor(cls, options)
-        return super().__new__(cls)
+    summary_lines: Sequence[str] = ()  # printed as the run starts
 
     def __init__(self, stepper: Stepper, model: PolicyModel[Any], nsteps: int) -> None:
-        self.stepper, self.model, self.nsteps = stepper, model, nsteps
-        self.actor, self._assembler = Actor(stepper, model), RolloutAssembler(model, stepper.num_envs)
+        self.stepper, self.model, self.config, self.nsteps = stepper, model, model.config, nsteps
+        self.actor, self.normalizer = Actor(stepper, model), RolloutNormalizer(model, stepper.num_envs)
+        self.parts = Parts()  # whatever else a checkpoint should keep, by name
         rows = nsteps * stepper.num_envs
         self.steps_per_update: int | None = rows  # a Runner that collects whole episodes sets None
         self._between_episodes = np.ones(stepper.num_envs, bool)
         # 100 bytes a step cover actions, rewards, values and the rest.
-        step_bytes = 100 + sum(part.nbytes for part in optree.tree_leaves(stepper.spaces.blank_observations()))
-        mend = "Collect fewer steps for each update."
-        require_memory(2 * step_bytes * rows, f"a batch of {rows:,} steps", mend, model.ranks.host.ranks)
+        size = 2 * rows * (100 + observation_bytes(stepper.spaces))
+        advice = "Collect fewer steps for each update."
+        require_memory(size, f"a batch of {rows:,} steps", advice, model.ranks.host.ranks)
 
     def collect(self) -> Rollout:
         """Act for `nsteps`."""
-        return self._assembler.assemble(self.record_steps(None), self.learning_rewards)
+        return self._rollout(self.record_steps(None))
 
     def collect_episodes(self, min_steps: int = 0, min_episodes: int = 0) -> Rollout:
-        """Act until whole episodes meet both minimums, or for `nsteps`, where running episodes are cut.
+        """Act until whole episodes meet both minimums, but for at most `nsteps`.
 
-        Environments step together, so with several of them some steps fall outside those episodes and are not `valid`.
+        Environments step together, so some steps fall outside those episodes and are not `valid`.
         """
         quota = EpisodeQuota(self._between_episodes, min_steps, min_episodes)
         steps = self.record_steps(quota)
-        # What follows a cut counts as a new episode, or an endless one would never be learned from.
+        # Running episodes count as new after `nsteps`, or an endless one would never be used.
         self._between_episodes = steps.dones[-1] | (not quota.met)
-        return self._assembler.assemble(steps, self.learning_rewards)
+        return self._rollout(steps)
 
-    def experience_rewards(self, experience: Experience, infos: list[Info]) -> np.ndarray:
-        """Override it to give each row another reward, from its whole transition and its `info`.
-
-        The result is normalised as the environment's rewards would have been. Logged scores stay raw.
-        """
-        return experience.rewards
-
-    def learning_rewards(
-        self, inputs: Inputs, actions: np.ndarray, rewards: np.ndarray, dones: np.ndarray
-    ) -> np.ndarray:
-        """The rewards to learn from, [T, N]. Override it to replace or shape them; logged scores stay raw."""
-        return self._assembler.normalized_rewards(inputs, actions, rewards, dones)
-
-    def record_steps(self, quota: EpisodeQuota | None) -> Steps:
+    def record_steps(self, quota: "EpisodeQuota | None") -> Steps:
         """Act for `nsteps`, or until the quota is met, and keep what happened."""
         model, actor, shape = self.model, self.actor, (self.nsteps, self.stepper.num_envs)
         first, structure = optree.tree_flatten(cast(Tree, actor.inputs()))
@@ -280,9 +152,9 @@ class RolloutRunner:
         actions: list[np.ndarray] = []
         rewards, dones, timeouts, evaluations = np.empty(shape), np.empty(shape, bool), {}, []
 
-        def keep_and_choose(inputs: Tree, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        def store_and_act(inputs: Tree, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
             step = len(actions)
-            if len(stores) == 1 and type(inputs.observations) is np.ndarray:  # as is usual, and far quicker
+            if len(stores) == 1 and type(inputs.observations) is np.ndarray:  # the fast path
                 stores[0][step] = inputs.observations
             else:
                 for store, part in zip(stores, optree.tree_leaves(inputs), strict=True):
@@ -293,9 +165,10 @@ class RolloutRunner:
             evaluations.append((values, neglogpacs))
             return chosen, states
 
-        # Whole transitions cost time and memory, so they are kept only for a subclass that reads them.
-        shapes_rewards, infos, lasts = type(self).experience_rewards is not RolloutRunner.experience_rewards, [], {}
-        for step, transition in enumerate(actor.play(self.nsteps, keep_and_choose)):
+        # Whole transitions cost time and memory, so only a subclass that reads them keeps them.
+        shapes_rewards = type(self).experience_rewards is not RolloutRunner.experience_rewards
+        infos, lasts = [], {}
+        for step, transition in enumerate(actor.play(self.nsteps, store_and_act)):
             if shapes_rewards:
                 infos.append([*map(dict, transition.infos)])
                 for index in np.flatnonzero(transition.dones).tolist():
@@ -310,29 +183,153 @@ class RolloutRunner:
         inputs, rewards, dones = take_rows((structure.unflatten(stores), rewards, dones), slice(len(actions)))
         valid = np.ones(shape, bool) if quota is None else np.array(quota.valid)
         steps = Steps(inputs, np.array(actions), rewards, dones, valid, timeouts, actor.inputs(), evaluations)
-        return self._with_other_rewards(steps, lasts, infos) if shapes_rewards else steps
+        return self._with_experience_rewards(steps, lasts, infos) if shapes_rewards else steps
 
-    def _with_other_rewards(self, steps: Steps, lasts: dict[tuple[int, int], Tree], infos: list[list[Info]]) -> Steps:
-        by_row = [info for own in zip(*infos, strict=True) for info in own]
-        rewards = np.asarray(
-            self.experience_rewards(experience_of(steps, lasts, self.stepper.spaces), by_row), np.float64
-        )
-        if rewards.shape != (len(by_row),):
-            raise UsageError(
-                f"experience_rewards must give one reward for each of {len(by_row)} rows, not {rewards.shape}."
-            )
-        if not all_finite(rewards):
-            raise NotFiniteError("experience_rewards gave a NaN or an infinity.")
-        return steps._replace(rewards=as_steps(rewards, self.stepper.num_envs))
+    def experience_rewards(self, experience: Experience, infos: list[Info]) -> np.ndarray:
+        """Override it to give each row another reward, from its whole transition and its `info`.
+
+        The result is normalised as the environment's rewards would be. Logged scores stay raw.
+        """
+        return experience.rewards
+
+    def learning_rewards(
+        self, inputs: Inputs, actions: np.ndarray, rewards: np.ndarray, dones: np.ndarray
+    ) -> np.ndarray:
+        """The rewards to learn from, [T, N]. Override it to shape them; logged scores stay raw."""
+        return self.normalizer.rewards(rewards, dones)
 
     def take_counts(self) -> Counts:
         """The steps and episodes since the last call."""
         return self.stepper.take_counts()
 
     def state(self) -> dict[str, Tree]:
-        """What a checkpoint keeps of it."""
-        return {"random": self.actor.random.state()}
+        own = {"random": self.actor.random.state(), "largest_rewards": self.normalizer.returns.state()}
+        return own | self.parts.state()
 
     def restore(self, state: dict[str, Tree]) -> None:
-        """Take back what `state` gave."""
         self.actor.random.restore(state["random"])
+        self.normalizer.returns.restore(state.get("largest_rewards"))
+        self.parts.restore(state)
+
+    def _rollout(self, steps: Steps) -> Rollout:
+        rollout = with_values(steps, self.model)
+        self.normalizer.observe(rollout)
+        rewards = self.learning_rewards(steps.inputs, steps.actions, steps.rewards, steps.dones)
+        return rollout._replace(rewards=rewards)
+
+    def _with_experience_rewards(self, steps: Steps, lasts: Tree, infos: list[list[Info]]) -> Steps:
+        """`lasts` has the last observation of each episode that ended, by (step, env)."""
+        spaces, seen, terminated = self.stepper.spaces, steps.inputs.observations, steps.dones.copy()
+        following = optree.tree_map(lambda all, last: np.concatenate([all[1:], last[None]]), seen, steps.following[0])
+        for place, last in lasts.items():
+            terminated[place] = place not in steps.timeouts
+            for part, value in zip(*map(optree.tree_leaves, (following, last)), strict=True):
+                part[place] = value
+        raw = steps.rewards.astype(np.float32)
+        rows = as_rows(
+            Experience(Inputs(seen), steps.actions, raw, Inputs(following), terminated, steps.dones, steps.valid)
+        )
+        rows = rows._replace(actions=spaces.flat_actions(spaces.valid_actions(rows.actions)))
+
+        by_row = [info for own in zip(*infos, strict=True) for info in own]
+        rewards = np.asarray(self.experience_rewards(rows, by_row), np.float64)
+        if rewards.shape != (len(by_row),):
+            raise UsageError(f"experience_rewards must give {len(by_row)} rewards, not {rewards.shape}.")
+        if not all_finite(rewards):
+            raise NotFiniteError("experience_rewards gave a NaN or an infinity.")
+        return steps._replace(rewards=as_steps(rewards, self.stepper.num_envs))
+
+
+def with_values(steps: Steps, model: PolicyModel[Any]) -> Rollout:
+    """Add all values and log-probabilities, in one pass of the network. Rewards stay raw."""
+    inputs, actions, rewards, dones, valid, timeouts, following, evaluations = steps
+    if evaluations:
+        values, neglogpacs = np.swapaxes(evaluations, 0, 1)
+    else:
+        values, neglogpacs = as_steps(model.evaluate(*as_rows((inputs, actions))), dones.shape[1])
+    last_values, _ = model.evaluate(following)
+    next_values, terminated = np.concatenate([values[1:], last_values[None]]), dones.copy()
+    if timeouts:
+        where = tuple(np.transpose(list(timeouts)))
+        next_values[where] = model.evaluate(joined(np.stack, timeouts.values()))[0]
+        terminated[where] = False
+    return Rollout(inputs, actions, neglogpacs, rewards, dones, terminated, values, next_values, valid)
+
+
+class RolloutNormalizer:
+    """Updates a model's running statistics with the valid steps of each rollout."""
+
+    def __init__(self, model: PolicyModel[Any], num_envs: int) -> None:
+        self._model, self.returns = model, DiscountedReturns(num_envs, model.config.gamma)
+
+    def __call__(self, rollout: Rollout) -> Rollout:
+        self.observe(rollout)
+        return rollout._replace(rewards=self.rewards(rollout.rewards, rollout.dones))
+
+    def observe(self, rollout: Rollout) -> None:
+        self._valid = slice(None) if rollout.valid.all() else rollout.valid
+        if (normalizer := self._model.observation_normalizer) is not None:
+            seen = as_rows(rollout.inputs.observations)
+            normalizer.observe(seen if rollout.valid.all() else take_rows(seen, as_rows(rollout.valid)))
+
+    def rewards(self, rewards: np.ndarray, dones: np.ndarray) -> np.ndarray:
+        """Normalise the rewards of the rollout that was last observed, if the model does that."""
+        if (normalizer := self._model.reward_normalizer) is None:
+            return rewards
+        return normalizer(rewards, self.returns(rewards, dones)[self._valid], self._model.ranks)
+
+
+class EpisodeQuota:
+    """Picks episodes as they start, and waits for each. The first to end would be the shortest."""
+
+    def __init__(self, starting: np.ndarray, min_steps: int, min_episodes: int) -> None:
+        self._steps_wanted, self._episodes_wanted = min_steps, max(1, min_episodes)
+        self._picked = [False] * len(starting)
+        self.valid: list[list[bool]] = []
+        self.met = False
+        self._pick(starting)
+
+    def add(self, dones: np.ndarray) -> bool:
+        """Count a step, and say whether the quota is now met."""
+        self.valid.append(self._picked.copy())
+        self._steps_wanted -= sum(self._picked)
+        if dones.any():
+            self._pick(dones)
+            self.met = not any(self._picked)
+        return self.met
+
+    def _pick(self, starting: np.ndarray) -> None:
+        for index in np.flatnonzero(starting):
+            self._picked[index] = self._steps_wanted > 0 or self._episodes_wanted > 0
+            self._episodes_wanted -= 1
+
+
+def as_rows(tree: Tree) -> Tree:
+    """[T, N, …] to [N·T, …], with each environment's steps together."""
+
+    def rows(array: np.ndarray) -> np.ndarray:
+        xp = library_of(array)
+        return xp.reshape(xp.swap_first_axes(array), (-1, *array.shape[2:]))
+
+    return optree.tree_map(rows, tree)
+
+
+def as_steps(rows: Tree, num_envs: int) -> Tree:
+    """The inverse of `as_rows`."""
+    return optree.tree_map(lambda x: x.reshape(num_envs, -1, *x.shape[1:]).swapaxes(0, 1), rows)
+
+
+def valid_rows(rows: Tree, valid: np.ndarray) -> tuple[Tree, np.ndarray]:
+    """The valid rows followed by padding, and weights that are 0 for the padding.
+
+    Each shape needs its own graph, so the count is rounded up to 4 to 7 times a power of two.
+    """
+    chosen = np.flatnonzero(valid)
+    unit = 1 << max(0, len(chosen).bit_length() - 3)
+    padded = np.resize(chosen, max(1, -(-len(chosen) // unit)) * unit)
+    weights = (np.arange(len(padded)) < len(chosen)).astype(np.float32)
+    return take_rows(rows, padded), weights
+
+
+def observation_bytes(spaces: Spaces) -> int:
+    return sum(part.nbytes for part in optree.tree_leaves(spaces.blank_observations()))

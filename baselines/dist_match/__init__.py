@@ -30,16 +30,16 @@ _JSD_SAMPLES = 64  # from each Gaussian
 class Config(ibac.Config):
     """IBAC's settings, with those of the validation levels and the matching loss."""
 
-    num_val_envs: int = setting(10, "How many of each rank's environments, the last, only validate.", minimum=1)
-    train_share: float = setting(0.8, "The share of the levels that is trained on; the last ones validate.", above=0)
-    match_coef: float = setting(1e-3, "The weight of the matching loss; at 0 it is only logged.", minimum=0)
-    divergence: str = setting("kl", "The analytic KL, or a sampled Jensen-Shannon.", choices=["kl", "jsd"])
+    num_val_envs: int = setting(10, "How many of num_env, the last, only validate.", minimum=1)
+    train_share: float = setting(0.8, "The share of levels to train on; the rest validate.", above=0)
+    match_coef: float = setting(1e-3, "The matching loss's weight; 0 only logs it.", minimum=0)
+    divergence: str = setting("kl", "KL, or a sampled Jensen-Shannon.", choices=["kl", "jsd"])
 
     presets: ClassVar[Presets] = {**ibac.Config.presets, "general": {**ibac.Config.presets["general"], "num_env": 16}}
     task_presets: ClassVar[Presets] = {}
     column_help: ClassVar[ColumnHelp] = {
         **ibac.Config.column_help,
-        "loss/match": "The divergence between the training and the validation latents, before its weight.",
+        "loss/match": "The divergence of training from validation latents, before its weight.",
         "val_eprewmean, val_eplenmean": "The mean score and length in the validation environments.",
     }
 
@@ -93,7 +93,7 @@ class Model(ibac.Model):
     def loss(self, outputs: Outputs, batch: ppo2.Batch, settings: dict[str, Tensor]) -> dict[str, Tensor]:
         terms = super().loss(outputs, batch, settings)
         taken = tf.one_hot(batch.actions, self.policy.pdtype.size)
-        # Validation rows have no weight, so every other term passes them by.
+        # Validation rows have no weight, so every other term ignores them.
         members = [taken * tf.cast(rows, tf.float32)[:, None] for rows in (settings["weights"], ~batch.valid)]
         training, validation = (fitted_gaussians(outputs.extras["latent"], each) for each in members)
         if self.config.divergence == "kl":
@@ -110,7 +110,7 @@ class Model(ibac.Model):
 
 
 class Runner(ibac.Runner):
-    """The last `num_val_envs` environments are not learned from, and their episodes are reported as `val`."""
+    """The last `num_val_envs` environments are not learned from, and are logged as `val`."""
 
     config: Config
 
@@ -127,7 +127,7 @@ class Runner(ibac.Runner):
 
 
 def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
-    """Train on a Procgen id, or on copies of your own of which the last `num_val_envs` are the validation ones."""
+    """Train on a Procgen id, or on your own copies, of which the last `num_val_envs` validate."""
     if isinstance(env, str):
         require_levels(env, "dist_match")
     return fit_variant(Config, Model, Runner, network, env, settings)

@@ -40,7 +40,7 @@ _REWARDS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "negative": lambda f: -np.logaddexp(0, -f),
 }
 WINDOW = 40  # episodes in the original's means
-# On small tasks the policy outruns a slower discriminator, and then loses and regains the task in cycles.
+# On small tasks the policy outruns a slower discriminator, and its score goes up and down.
 QUICK_ADVERSARY = {"d_stepsize": 1e-3, "d_step": 16}
 _TRPO = trpo_mpi.Config.presets
 
@@ -50,11 +50,11 @@ class AdversarySettings(DemonstrationSettings):
     """The settings of the discriminator and of its reward."""
 
     learned_reward: str = setting(
-        "logit", "Of the discriminator's logit f: f itself, softplus(f) or −softplus(−f).", choices=list(_REWARDS)
+        "logit", "From the logit f: f itself, softplus(f) or −softplus(−f).", choices=list(_REWARDS)
     )
-    absorbing: bool = setting(True, "Learn what an ending is worth, or else take it to be worth nothing.")
-    g_step: int = setting(1, "Batches of the policy for each update of the discriminator.", minimum=1)
-    d_step: int = setting(4, "The discriminator's gradient steps, which split the last batch.", minimum=1, maximum=1e6)
+    absorbing: bool = setting(True, "Learn the value of termination, instead of taking it as 0.")
+    g_step: int = setting(1, "Policy updates for each discriminator update.", minimum=1)
+    d_step: int = setting(4, "Minibatches in a discriminator update.", minimum=1, maximum=1e6)
     d_stepsize: float = setting(3e-4, "Adam's learning rate for the discriminator.", minimum=0)
     adversary_hidden_size: int = setting(100, "Units in each of its two layers.", minimum=1)
     adversary_entcoeff: float = setting(1e-3, "The weight of its entropy bonus.")
@@ -70,9 +70,7 @@ class AdversarySettings(DemonstrationSettings):
         if self.absorbing and getattr(self, "gamma", 0) == 1:
             raise UsageError("At gamma=1 an absorbing state has no finite value. Lower gamma, or set absorbing=False.")
         if self.absorbing and not getattr(self, "bootstrap_timeouts", True):
-            raise UsageError(
-                "Only the policy's time-outs would count as endings. Drop bootstrap_timeouts or absorbing."
-            )
+            raise UsageError("absorbing needs bootstrap_timeouts, or time limits would look like endings.")
 
 
 class _Steps(NamedTuple):
@@ -82,7 +80,7 @@ class _Steps(NamedTuple):
 
 
 class AdversarialModel(PolicyModel[Any]):
-    """Adds the Learner `adversary`. It gives two logits for each step: its own, and that of the absorbing state."""
+    """Adds the Learner `adversary`, which gives a logit for each step and the absorbing state."""
 
     def __init__(self, spaces: Spaces, config: Any, ranks: Ranks | None = None) -> None:
         super().__init__(spaces, config, ranks)
@@ -91,17 +89,14 @@ class AdversarialModel(PolicyModel[Any]):
         self.adversary = Learner(self, "adversary", self._logits, self._adversary_loss, example)
 
     def learned_rewards(self, inputs: Inputs, actions: np.ndarray, terminated: np.ndarray) -> np.ndarray:
-        """An ending leads to a state that pays its own reward for ever (Kostrikov et al. 2019, §4.2)."""
+        """Termination leads to a state that pays its reward for ever (Kostrikov et al. 2019)."""
         config = self.config
         logits = self.adversary(_Steps(inputs, actions, terminated))
         rewards, absorbed = map(_REWARDS[config.learned_reward], logits)
         return rewards + terminated * absorbed * config.gamma / (1 - config.gamma) if config.absorbing else rewards
 
     def _logits(self, steps: _Steps) -> tuple[Tensor, Tensor]:
-        network, size = (
-            build_network(self.config.network, self.config.network_kwargs),
-            self.config.adversary_hidden_size,
-        )
+        network = build_network(self.config.network, self.config.network_kwargs)
         encoder = Network(flat_features) if network.name == "mlp" or network.state_size else network
         features, _ = self.policy.features(encoder, "encoder", steps.inputs)
         rows = tf.concat([features, self._encoded(steps.actions)], axis=1)
@@ -109,7 +104,7 @@ class AdversarialModel(PolicyModel[Any]):
         flag = np.eye(1, rows.shape[1] + 1, rows.shape[1], np.float32)
         hidden = tf.concat([tf.pad(rows, [(0, 0), (0, 1)]), flag], axis=0)
         for layer in ("fc0", "fc1"):
-            hidden = tf.tanh(fc(hidden, layer, size))
+            hidden = tf.tanh(fc(hidden, layer, self.config.adversary_hidden_size))
         logits = fc(hidden, "logit", 1, init_scale=0.1)[:, 0]
         return logits[:-1], logits[-1] + tf.zeros_like(logits[:-1])
 
@@ -121,7 +116,7 @@ class AdversarialModel(PolicyModel[Any]):
         return (actions - center) / radius
 
     def _adversary_loss(self, logits_of: Callable[..., Tree], sides: tuple[_Steps, _Steps]) -> dict[str, Tensor]:
-        """The cross-entropy of the policy's steps with 0 and of the expert's with 1, less an entropy bonus."""
+        """Cross-entropy, labelling the policy's steps 0 and the expert's 1, less an entropy bonus."""
         terms, entropy = {}, 0.0
         for label, (name, steps) in enumerate(zip(("generator", "expert"), sides, strict=True)):
             own, absorbed = (BernoulliPd(logits[:, None]) for logits in logits_of(steps))
@@ -134,33 +129,32 @@ class AdversarialModel(PolicyModel[Any]):
 
 
 class AdversarialRunner(RolloutRunner):
-    """Replaces the environment's rewards, which still make every score, and trains the discriminator."""
+    """Trains the discriminator, and learns from its rewards. Logged scores stay the true ones."""
 
     model: AdversarialModel
 
     def __init__(self, stepper: Stepper, model: Any) -> None:
         super().__init__(stepper, model)  # type: ignore[call-arg]
-        self.demonstrations = RunDemonstrations.required(stepper, model.config)
+        self.demonstrations = self.parts["demonstrations"] = RunDemonstrations.required(stepper, model.config)
         self.summary_lines = self.demonstrations.summary
         if self.summary_lines and self.demonstrations.steps.has_jpeg_images:
             raise UsageError(
-                "Minari stored these images as JPEG, and the discriminator would know them by that alone. "
+                "Minari stored these images as JPEG, by which the discriminator would know them. "
                 "Collect them again with jpeg_encoding=False or with baselines.record, or use bc."
             )
-        self._draws = RandomStream(model.seed, "demonstrations", model.ranks.rank)
+        self._draws = self.parts["draws"] = RandomStream(model.seed, "demonstrations", model.ranks.rank)
         self._running, self._returns = np.zeros(stepper.num_envs), list[float]()
 
     def experience_rewards(self, experience: Experience, infos: list[Info]) -> np.ndarray:
-        config, shown, random = self.model.config, self.demonstrations.steps, self._draws.next()
+        config, demos, random = self.model.config, self.demonstrations.steps, self._draws.next()
         own = _Steps(experience.inputs, experience.actions, experience.terminated)
         rewards = self.model.learned_rewards(*own)
-        self._sum_up(rewards, experience.dones)
+        self._add_to_returns(rewards, experience.dones)
         if self._draws.state() % config.g_step == 0:
-            rows = shown.draw(len(rewards), random)
-            expert = _Steps(Inputs(shown.inputs(rows).observations), shown.actions[rows], shown.terminated[rows])
-            self.model.adversary.update(
-                (own, expert), config.d_stepsize, minibatches=config.d_step, valid=experience.valid
-            )
+            rows = demos.draw(len(rewards), random)
+            expert = _Steps(Inputs(demos.inputs(rows).observations), demos.actions[rows], demos.terminated[rows])
+            adversary, valid = self.model.adversary, experience.valid
+            adversary.update((own, expert), config.d_stepsize, minibatches=config.d_step, valid=valid)
         return rewards
 
     def learned_score(self) -> float:
@@ -168,16 +162,13 @@ class AdversarialRunner(RolloutRunner):
         return float(np.mean(self._returns)) if self._returns else math.nan
 
     def state(self) -> dict[str, Tree]:
-        own = {"draws": self._draws.state(), "learned_returns": self._returns}
-        return super().state() | own | {"demonstrations": self.demonstrations.state()}
+        return super().state() | {"learned_returns": self._returns}
 
     def restore(self, state: dict[str, Tree]) -> None:
         super().restore(state)
-        self.demonstrations.restore(state["demonstrations"])
-        self._draws.restore(state["draws"])
         self._returns = list(state["learned_returns"])
 
-    def _sum_up(self, rewards: np.ndarray, dones: np.ndarray) -> None:
+    def _add_to_returns(self, rewards: np.ndarray, dones: np.ndarray) -> None:
         ranks, count, ended = self.model.ranks, len(self._running), list[tuple[int, float]]()
         for index, (own, ends) in enumerate(zip(rewards.reshape(count, -1), dones.reshape(count, -1), strict=True)):
             totals = self._running[index] + np.cumsum(own, dtype=np.float64)
@@ -211,7 +202,7 @@ class Config(AdversarySettings, trpo_mpi.Config):
     column_help: ClassVar[ColumnHelp] = {
         **trpo_mpi.Config.column_help,
         **AdversarySettings.column_help,
-        "EpRewMean, EpLenMean": "As in the original, the learned sum, and the mean length, over the last 40 episodes.",
+        "EpRewMean, EpLenMean": "The learned return and the length of the last 40 episodes.",
         "EpTrueRewMean": "The true score over those episodes.",
     }
 
@@ -236,7 +227,7 @@ def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
 
 @loop_for(Model)
 def train(model: Model, runner: Runner, run: Training[Config]) -> None:
-    """Collect a batch, let the discriminator reward it and learn from it, and take TRPO's step."""
+    """Collect a batch, reward it by the discriminator, train that, and take TRPO's step."""
 
     def columns(tally: Tally) -> dict[str, float]:
         scores = dict.fromkeys(("EpRewMean", "learned_eprewmean"), runner.learned_score())

@@ -8,7 +8,6 @@ from baselines.common.environments import EnvLike
 from baselines.common.models import NetworkLike
 from baselines.common.settings.config import ColumnHelp, Presets, SearchSpace
 from baselines.common.training import Training, fit_variant, loop_for
-from baselines.gail import QUICK_ADVERSARY
 
 __all__ = ["Config", "Model", "Runner", "fit"]
 
@@ -24,13 +23,10 @@ class Config(gail.AdversarySettings, ppo2.Config):
     task_presets: ClassVar[Presets] = {}
     presets: ClassVar[Presets] = {
         **ppo2.Config.presets,
-        "classic_control": {**ppo2.Config.presets["classic_control"], **QUICK_ADVERSARY},
+        "classic_control": {**ppo2.Config.presets["classic_control"], **gail.QUICK_ADVERSARY},
     }
     model_settings: ClassVar[tuple[str, ...]] = (*ppo2.Config.model_settings, "adversary_hidden_size")
-    column_help: ClassVar[ColumnHelp] = {
-        **ppo2.Config.column_help,
-        **gail.AdversarySettings.column_help,
-    }
+    column_help: ClassVar[ColumnHelp] = {**ppo2.Config.column_help, **gail.AdversarySettings.column_help}
 
 
 class Model(gail.AdversarialModel, ppo2.Model):  # type: ignore[misc]

@@ -40,13 +40,13 @@ _POINTS = 1500  # of each set in the picture
 class Config(ppo2.Config):
     """PPO2's settings, with those of the bottleneck and its analysis."""
 
-    latent_size: int = setting(256, "The width of the bottleneck, which follows the network.", minimum=1)
+    latent_size: int = setting(256, "The width of the bottleneck after the network.", minimum=1)
     vib_coef: float = setting(1e-4, "The weight of the bottleneck's KL from N(0, I).", minimum=0)
-    sni: bool = setting(False, "Selective noise injection: act and value at the bottleneck's mean.")
-    sni_coef: float = setting(0.5, "With sni, the mean's share of the surrogate and entropy.", minimum=0, maximum=1)
-    analyse_rep: bool = setting(False, "At the end, compare the latents of sets of levels.", may_change=True)
-    plot_pca: bool = setting(False, "At the end, plot the latents' first two components.", may_change=True)
-    analysis_levels: int = setting(50, "The most levels of each set that those two play.", minimum=1, may_change=True)
+    sni: bool = setting(False, "Selective noise injection: act at the bottleneck's mean.")
+    sni_coef: float = setting(0.5, "The mean's share of the loss.", minimum=0, maximum=1)
+    analyse_rep: bool = setting(False, "Finally compare sets of levels' latents.", may_change=True)
+    plot_pca: bool = setting(False, "Finally plot a PCA of the latents.", may_change=True)
+    analysis_levels: int = setting(50, "Levels of each set to analyse.", minimum=1, may_change=True)
 
     model_settings: ClassVar[tuple[str, ...]] = (*ppo2.Config.model_settings, "latent_size")
     needs: ClassVar[Needs] = {
@@ -57,7 +57,7 @@ class Config(ppo2.Config):
     }
     search_space: ClassVar[SearchSpace] = {**ppo2.Config.search_space, "vib_coef": "log:1e-7..1e-3"}
     presets: ClassVar[Presets] = {
-        "procgen": {**ppo2.Config.presets["procgen"], "emb_size": None},  # the bottleneck replaces the dense layer
+        "procgen": {**ppo2.Config.presets["procgen"], "emb_size": None},  # the bottleneck replaces it
         "atari": ppo2.Config.presets["atari"],
         "general": {**ppo2.Config.presets["general"], "value_network": None, "latent_size": 64},
         "classic_control": {**ppo2.Config.presets["classic_control"], "value_network": None, "latent_size": 64},
@@ -76,7 +76,7 @@ class Config(ppo2.Config):
 
 
 class BottleneckPolicy(ActorCritic):
-    """The heads read z = μ + σε, where ε is `inputs.extras`, or μ where there is none, as in `predict`."""
+    """The heads read z = μ + σε, where ε is `inputs.extras`. Without that they read μ."""
 
     def __init__(self, spaces: Spaces, config: Config) -> None:
         super().__init__(spaces, config.network, config.network_kwargs)
@@ -95,7 +95,7 @@ class BottleneckPolicy(ActorCritic):
 
 
 def fitted_gaussians(latents: Tensor, members: Tensor) -> DiagGaussianPd:
-    """A diagonal Gaussian for each group. `members` is [rows, groups], with 1 where a row of `latents` belongs."""
+    """A diagonal Gaussian for each group. `members` is [rows, groups], and 1 where a row belongs."""
     counts = tf.reduce_sum(members, axis=0)[:, None]
     means = tf.matmul(members, latents, transpose_a=True) / tf.maximum(counts, 1)
     squares = tf.reduce_sum(members[:, :, None] * tf.square(latents[:, None] - means), axis=0)
@@ -175,7 +175,7 @@ class Steps(NamedTuple):
 
 
 def analyse(model: Model, env: str, folder: Path | None) -> None:
-    """Play one episode on each level of each set, and write representation.json and pca.png as the settings ask."""
+    """Play each level of each set once, and write representation.json and pca.png if asked."""
     config, splits = model.config, model.config.level_splits()
     train = splits.pop("train")
     splits |= {"train_a": train[: len(train) // 2], "train_b": train[len(train) // 2 :]}
@@ -192,7 +192,7 @@ def analyse(model: Model, env: str, folder: Path | None) -> None:
 
 
 def divergences(model: Model, sets: Mapping[str, Steps]) -> dict[str, Any]:
-    """KLs between diagonal Gaussians fitted to two sets: to all their steps, and to those of each action."""
+    """KLs between Gaussians fitted to two sets: to all their steps, and to each action's."""
 
     def build(latents: tuple[Tensor, Tensor], members: tuple[Tensor, Tensor]) -> Tensor:
         first, second = map(fitted_gaussians, latents, members)

@@ -4,6 +4,7 @@ import dataclasses
 from typing import ClassVar
 
 from baselines.common.models import NetworkLike
+from baselines.common.policies import VALUE_NETWORK_HELP
 from baselines.common.settings import episode_column_help
 from baselines.common.settings.config import ColumnHelp, Presets, RunConfig, SearchSpace
 from baselines.common.settings.fields import setting
@@ -14,22 +15,16 @@ from baselines.common.settings.formulas import ANNEALING, annealing
 class Config(RunConfig):
     """The settings of PPO1, besides those that every algorithm has."""
 
-    timesteps_per_actorbatch: int = setting(
-        2048, "Steps on each rank between updates, shared by its environments.", minimum=2
-    )
-    clip_param: float = setting(0.2, "How far the probability ratio may move from 1 and still gain.", minimum=0)
+    timesteps_per_actorbatch: int = setting(2048, "Steps between updates, over a rank's environments.", minimum=2)
+    clip_param: float = setting(0.2, "The probability ratio is clipped to 1 ± this.", minimum=0)
     ent_coef: float = setting(0.0, "The weight of the entropy bonus.", aliases=["entcoeff"])
     optim_epochs: int = setting(10, "Passes over each batch.", minimum=1)
     optim_stepsize: float = setting(3e-4, "Adam's learning rate.", minimum=0)
-    optim_batchsize: int | None = setting(64, "Rows of a minibatch on each rank; None for the whole batch.", minimum=1)
-    lam: float = setting(0.95, "λ of generalised advantage estimation.", minimum=0, maximum=1)
+    optim_batchsize: int | None = setting(64, "A rank's minibatch size. None: all.", minimum=1)
+    lam: float = setting(0.95, "The λ of GAE.", minimum=0, maximum=1)
     adam_epsilon: float = setting(1e-5, "Adam's ε.", above=0)
-    schedule: str = setting(
-        "constant", "How the learning rate and clip_param change over the budget.", choices=ANNEALING
-    )
-    value_network: NetworkLike = setting(
-        "copy", "copy: a second network of the same kind. None or shared: the policy's features. Or any network."
-    )
+    schedule: str = setting("constant", "How the learning rate and clip_param change.", choices=ANNEALING)
+    value_network: NetworkLike = setting("copy", VALUE_NETWORK_HELP)
     normalize_observations: bool = True
 
     budget_is_shared: ClassVar[bool] = True
@@ -76,8 +71,8 @@ class Config(RunConfig):
     }
     column_help: ClassVar[ColumnHelp] = {
         **episode_column_help(100),
-        "loss_pol_surr, loss_pol_entpen, loss_vf_loss": "The terms of the loss, on the whole batch after the update.",
-        "loss_kl, loss_ent": "The KL from the policy that acted, and the entropy, after the update.",
+        "loss_pol_surr, loss_pol_entpen, loss_vf_loss": "The loss terms, after the update.",
+        "loss_kl, loss_ent": "The KL from the old policy, and the entropy, after the update.",
     }
 
     def rates(self, remaining: float) -> dict[str, float]:

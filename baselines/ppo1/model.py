@@ -22,7 +22,7 @@ from baselines.ppo1.runner import Batch
 
 
 class _ColumnNormalized(ActorCritic):
-    """The original's PPO1 starts its dense layers this way. A user's own network keeps its initialisers."""
+    """Initialises the built-in networks' dense layers as the original's PPO1 did."""
 
     def blueprint(self) -> Blueprint:
         blueprint = super().blueprint()
@@ -49,9 +49,8 @@ class Model(PolicyModel[Config]):
         )
 
     def make_policy(self) -> Policy:
-        return _ColumnNormalized(
-            self.spaces, self.config.network, self.config.network_kwargs, self.config.value_network
-        )
+        config = self.config
+        return _ColumnNormalized(self.spaces, config.network, config.network_kwargs, config.value_network)
 
     def make_normalizer(self) -> ObservationNormalizer:
         return ObservationNormalizer(
@@ -59,27 +58,23 @@ class Model(PolicyModel[Config]):
         )
 
     def act(self, stochastic: bool, ob: Tree) -> tuple[Tree, float]:
-        """The original's: an action for one observation, as the training environment emitted it, and its value."""
+        """The original's `act`: an action and a value for one observation."""
         noise = self.noise(self._prediction_random if stochastic else None, 1)
         actions, values, *_ = self.sample_and_evaluate(Inputs(self.spaces.as_batch(ob)[0]), noise)
         return self.spaces.valid_actions(actions)[0], float(values[0])
 
     def update(self, batch: Batch, progress: Progress) -> dict[str, float]:
-        """Several epochs of minibatch steps. Returns the columns to log, with the losses as they are afterwards."""
-        config = self.config
-        rates = self.rates_at(progress)
-        clip_param = np.float32(rates["clip_param"])
+        """Several epochs of minibatch steps. Returns the columns to log, as measured afterwards."""
+        config, rates = self.config, self.rates_at(progress)
+        settings = {"clip_param": np.float32(rates["clip_param"])}
         rows = batch, self._distribution_parameters(self.theta, batch.inputs)
         count = minibatch_count(len(batch.valid), config.optim_batchsize, self.ranks) if config.optim_batchsize else 1
         minibatches = shuffled_minibatches(batch.valid[None], count, config.optim_epochs, self.random.next())
-        self.theta, _ = self._descent.run(
-            self.theta, rows, minibatches, rates["optim_stepsize"], clip_param=float(clip_param)
-        )
+        rate, clip_param = rates["optim_stepsize"], rates["clip_param"]
+        self.theta, _ = self._descent.run(self.theta, rows, minibatches, rate, clip_param=clip_param)
 
         weights = batch.valid.astype(np.float32)
-        losses = self.ranks.mean(
-            self._mean_losses(self.theta, rows, weights, {"clip_param": clip_param}), weights.sum()
-        )
+        losses = self.ranks.mean(self._mean_losses(self.theta, rows, weights, settings), weights.sum())
         columns = {f"loss_{name}": float(value) for name, value in losses.items() if name != "loss"}
         return columns | {"ev_tdlam_before": explained_variance(batch.values, batch.returns, self.ranks, weights)}
 

@@ -22,12 +22,11 @@ from baselines.ppo1.runner import Runner
 
 __all__ = ["fit", "learn"]
 
-_NETWORKS = {"large": "cnn", "small": "cnn_medium"}
 _WINDOW = 100  # episodes in the original's means
 
 
 class MlpPolicy:
-    """Describes separate tanh networks for policy and value, on filtered observations. `learn` builds them."""
+    """Describes separate tanh networks for policy and value, on normalised observations."""
 
     recurrent = False
     network = "mlp"
@@ -52,9 +51,7 @@ class CnnPolicy:
     recurrent = False
 
     def __init__(self, name: str, ob_space: Any, ac_space: Any, kind: str = "large") -> None:
-        if kind not in _NETWORKS:
-            raise UsageError(f"kind must be large or small, not {kind!r}.")
-        self.network = _NETWORKS[kind]
+        self.network = {"large": "cnn", "small": "cnn_medium"}[kind]
         self.settings = {"value_network": "shared", "normalize_observations": False}
 
 
@@ -91,7 +88,7 @@ def learn(
     adam_epsilon: float = 1e-5,
     schedule: str = "constant",
 ) -> Model:
-    """`fit`, called as the original was. `policy_fn(name, ob_space, ac_space)` returns an MlpPolicy or a CnnPolicy."""
+    """`fit`, called as the original was. `policy_fn` returns an MlpPolicy or a CnnPolicy."""
     limits = {"max_timesteps": max_timesteps, "max_episodes": max_episodes, "max_iters": max_iters}
     require_one_limit(**limits, max_seconds=max_seconds)
     if not (max_seconds or any(limits.values())):

@@ -1,18 +1,17 @@
 """From experience to PPO1's batch."""
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from baselines.common.advantages import generalized_advantages, standardized
 from baselines.common.policies import Inputs
+from baselines.common.policy_model import PolicyModel
 from baselines.common.protocols import Progress
 from baselines.common.runners import RolloutRunner, as_rows
 from baselines.common.stepper import Stepper
-
-if TYPE_CHECKING:
-    from baselines.ppo1.model import Model
+from baselines.ppo1.defaults import Config
 
 
 class Batch(NamedTuple):
@@ -29,9 +28,9 @@ class Batch(NamedTuple):
 class Runner(RolloutRunner):
     """Batches with standardised advantages."""
 
-    def __init__(self, stepper: Stepper, model: "Model") -> None:
-        self.config = model.config
-        super().__init__(stepper, model, math.ceil(self.config.timesteps_per_actorbatch / stepper.num_envs))
+    def __init__(self, stepper: Stepper, model: PolicyModel[Config]) -> None:
+        nsteps = math.ceil(model.config.timesteps_per_actorbatch / stepper.num_envs)
+        super().__init__(stepper, model, nsteps)
 
     def run(self, progress: Progress) -> Batch:
         """Act for `timesteps_per_actorbatch`."""

@@ -7,6 +7,7 @@ from typing import ClassVar, Self
 from baselines.common._old_names import old_names
 from baselines.common.errors import UsageError
 from baselines.common.models import NetworkLike
+from baselines.common.policies import VALUE_NETWORK_HELP
 from baselines.common.settings.config import ColumnHelp, Presets, RunConfig, SearchSpace
 from baselines.common.settings.fields import Needs, setting
 from baselines.common.settings.formulas import Schedule, linear
@@ -34,20 +35,16 @@ class Config(RunConfig):
     noptepochs: int = setting(4, "Passes over each batch.", minimum=1)
     lr: Schedule = setting(3e-4, "The learning rate.", minimum=0)
     optimizer: str = setting("adam", "The update rule.", choices=["adam", "rmsprop", "sgd"])
-    cliprange: Schedule = setting(0.2, "How far the probability ratio may move from 1 and still gain.", minimum=0)
+    cliprange: Schedule = setting(0.2, "The probability ratio is clipped to 1 ± this.", minimum=0)
     clip_vf: bool = setting(True, "Clip changes of the value by cliprange too.")
-    lam: float = setting(0.95, "λ of generalised advantage estimation.", minimum=0, maximum=1)
+    lam: float = setting(0.95, "The λ of GAE.", minimum=0, maximum=1)
     ent_coef: float = setting(0.0, "The weight of the entropy bonus.")
     entropy_decay_time: float | None = setting(None, "Updates in which ent_coef falls tenfold; None keeps it.", above=0)
     min_entropy: float = setting(0.0, "The floor of the decaying ent_coef.", minimum=0)
-    target_kl: float | None = setting(
-        None, "End an update before the first step whose mean log(π_old/π) exceeds this; None never does.", above=0
-    )
+    target_kl: float | None = setting(None, "Stop an update early once the mean log(π_old/π) exceeds this.", above=0)
     vf_coef: float = setting(0.5, "The weight of the value loss.", minimum=0)
-    max_grad_norm: float | None = setting(0.5, "The gradient's norm is clipped to this; None for no clip.", above=0)
-    value_network: NetworkLike = setting(
-        None, "None or shared: the policy's features. copy: a second network of the same kind. Or any network."
-    )
+    max_grad_norm: float | None = setting(0.5, "The gradient's largest norm, or None.", above=0)
+    value_network: NetworkLike = setting(None, VALUE_NETWORK_HELP)
     log_interval: int = 10
 
     needs: ClassVar[Needs] = {"min_entropy": "entropy_decay_time"}
@@ -126,10 +123,10 @@ class Config(RunConfig):
         "MountainCarContinuous-v0": {"initial_deviation": 2.0, "lr": 0.0007836, "gamma": 0.999},
     }
     column_help: ClassVar[ColumnHelp] = {
-        "loss/policy_loss, loss/value_loss, loss/policy_entropy": "The terms of the loss, as means over the update.",
+        "loss/policy_loss, loss/value_loss, loss/policy_entropy": "The loss terms' means.",
         "loss/approxkl": "½·mean (Δ log π)², which estimates how far the policy has moved.",
         "loss/clipfrac": "The share of the ratios that lay outside the clip range.",
-        "misc/explained_variance": "The share of the returns' variance that the values explained, before the update.",
+        "misc/explained_variance": "How well the values explained the returns, before the update.",
         "misc/nupdates, misc/time_elapsed": "The updates and the seconds of training so far.",
         "misc/serial_timesteps, misc/total_timesteps": "The steps of one environment, and of one rank.",
         "loss/kl, misc/gradient_steps": "With target_kl, the mean log(π_old/π) and the number of steps taken.",
@@ -139,9 +136,7 @@ class Config(RunConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.entropy_decay_time is not None and self.ent_coef <= self.min_entropy:
-            raise UsageError(
-                f"ent_coef={self.ent_coef} cannot decay to min_entropy={self.min_entropy}. Raise ent_coef."
-            )
+            raise UsageError(f"ent_coef={self.ent_coef} cannot decay to min_entropy={self.min_entropy}. Raise it.")
 
     def fitted(self, given: Collection[str], num_envs: float) -> Self:
         most = max(1, int(self.nsteps * num_envs) // 2)

@@ -12,7 +12,7 @@ from baselines.common.settings.formulas import Schedule
 from baselines.common.training import RunState, Tally, Training, fit_settings, fit_variant, loop_for
 from baselines.ppo2.defaults import Config
 from baselines.ppo2.model import Model
-from baselines.ppo2.runner import Runner
+from baselines.ppo2.runner import Runner, make_batch
 
 __all__ = ["fit", "fit_variant", "learn"]
 __getattr__ = old_names(__name__)
@@ -25,9 +25,9 @@ def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
 
 @loop_for(Model)
 def train(model: Model, runner: Runner, run: Training[Config]) -> None:
-    """Collect `nsteps` in each environment, then take several epochs on them (Schulman et al. 2017, algorithm 1)."""
-    if train_compiled(model, runner, run, columns, stock=(Model, Runner)):  # the same two steps, on a TensorEnv
-        return
+    """Collect a batch, then take several epochs on it (Schulman et al. 2017, algorithm 1)."""
+    if train_compiled(model, runner, run, columns, make_batch, stock=(Model, Runner)):
+        return  # on a TensorEnv, the same loop ran as one compiled program
     for progress in run.updates(model, runner, columns):
         batch = runner.run(progress)
         run.record(model.update(batch, progress))

@@ -37,7 +37,7 @@ class Batch(_Fields):
 
     @property
     def advantages(self) -> np.ndarray:
-        """Not yet standardised. They follow `returns`, unless the batch was given advantages of its own."""
+        """`returns` − `values`, unless others were given. They are not yet standardised."""
         given = super().advantages
         return self.returns - self.values if given is None else given
 
@@ -46,16 +46,12 @@ class Runner(RolloutRunner):
     """To change what is learned from, override `learning_rewards` or `run`."""
 
     def __init__(self, stepper: Stepper, model: PolicyModel[Config]) -> None:
-        self.config = config = model.config
-        super().__init__(stepper, model, config.nsteps)
-        require_enough_rows(config, stepper.num_envs)
+        super().__init__(stepper, model, model.config.nsteps)
+        require_enough_rows(self.config, stepper.num_envs)
 
     def run(self, progress: Progress) -> Batch:
         """Act for `nsteps` in each environment."""
-        return self._batch_of(self.collect())
-
-    def _batch_of(self, rollout: Rollout) -> Batch:
-        return batch_of(rollout, self.config)
+        return make_batch(self.collect(), self.config)
 
 
 def require_enough_rows(config: Config, num_envs: int) -> None:
@@ -66,6 +62,6 @@ def require_enough_rows(config: Config, num_envs: int) -> None:
         )
 
 
-def batch_of(rollout: Rollout, config: Config) -> Batch:
+def make_batch(rollout: Rollout, config: Config) -> Batch:
     returns = lambda_returns(rollout, config.gamma, config.lam)
     return as_rows(Batch(rollout.inputs, rollout.actions, rollout.neglogpacs, rollout.values, returns, rollout.valid))

@@ -1,4 +1,4 @@
-"""Uniformly random actions, with the logs of a real run: the floor that an algorithm must beat."""
+"""Uniformly random actions, with the logs of a real run: the score that an algorithm must beat."""
 
 import dataclasses
 from typing import Any, ClassVar
@@ -21,9 +21,7 @@ __all__ = ["Config", "Model", "Runner", "fit"]
 class Config(RunConfig):
     """The settings of the random agent, besides those that every algorithm has."""
 
-    block_steps: int = setting(
-        100, "Steps in each environment in a block, which is the update that logs and checkpoints count.", minimum=1
-    )
+    block_steps: int = setting(100, "Steps in each environment that count as an update.", minimum=1)
     log_interval: int = 100
 
     needs: ClassVar[Needs] = {"normalize_observations normalize_rewards initial_deviation bootstrap_timeouts": UNUSED}

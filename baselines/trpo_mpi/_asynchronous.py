@@ -1,4 +1,4 @@
-"""Threads that each take TRPO steps in their own environments, and add them to one master policy."""
+"""Threads that each take TRPO steps in their own environments, and add them to one policy."""
 
 import dataclasses
 import queue
@@ -95,7 +95,7 @@ class Workers:
             self._next_finished()  # their steps come too late, but their errors do not
 
     def run(self, progress: Progress) -> _Step:
-        """The first step that any worker finishes. That worker rests until the next call, so that it can be counted."""
+        """The first step that any worker finishes. That worker waits until the next call."""
         while self._idle:
             worker = self._idle.pop()
             arguments = worker, self._master.state(), progress
@@ -115,11 +115,11 @@ class Workers:
         before = master.theta
         master.theta = before + step.difference
         columns = {"staleness": progress.update - step.pulled_at, "realized_kl": master.kl_from(before, step.batch)}
-        # The master fits the values itself: several workers' corrections of the same error would add up and overshoot.
+        # The master fits the values: several workers' corrections of one error would overshoot.
         return step.columns | columns | master.update_values(step.batch)
 
     def take_counts(self) -> Counts:
-        """The resting worker's. The others' steps count when they arrive."""
+        """The waiting worker's. The others' steps count when they arrive."""
         (worker,) = self._idle
         counts = worker.runner.take_counts()
         episodes = [dataclasses.replace(each, env_index=worker.first_env + each.env_index) for each in counts.episodes]
@@ -156,10 +156,8 @@ def _require_threads_possible(run: Training[Config]) -> None:
 
 
 def _own_stepper(run: Training[Config]) -> Stepper:
-    mend = "Pass an id, or a factory that makes a new one in each call."
-    if run.source.is_ready_made:
-        raise UsageError(f"Each worker needs its own environment, but env is one that is already made. {mend}")
-    stepper = run.open_stepper()
-    if any(map(stepper.shares_environments_with, run.steppers[:-1])):
-        raise UsageError(f"Each worker needs its own environment, but the factory returned one twice. {mend}")
-    return stepper
+    if not run.source.is_ready_made:
+        stepper = run.open_stepper()
+        if not any(map(stepper.shares_environments_with, run.steppers[:-1])):
+            return stepper
+    raise UsageError("Each worker needs its own environment. Pass an id, or a factory of new ones.")

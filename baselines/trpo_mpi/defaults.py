@@ -17,41 +17,35 @@ __getattr__ = old_names(__name__)
 class Config(RunConfig):
     """The settings of TRPO, besides those that every algorithm has."""
 
-    timesteps_per_batch: int = setting(
-        1024, "Steps on each rank between updates, shared by its environments.", minimum=2
-    )
+    timesteps_per_batch: int = setting(1024, "Steps between updates, over a rank's environments.", minimum=2)
     max_kl: float = setting(0.001, "The mean KL divergence that a step aims for.", above=0)
     cg_iters: int = setting(10, "Conjugate-gradient iterations for each step.", minimum=1)
     cg_damping: float = setting(1e-2, "Added to the diagonal of the Fisher matrix.", minimum=0)
-    lam: float = setting(1.0, "λ of generalised advantage estimation.", minimum=0, maximum=1)
+    lam: float = setting(1.0, "The λ of GAE.", minimum=0, maximum=1)
     ent_coef: float = setting(0.0, "The weight of the entropy bonus.", aliases=["entcoeff"])
     vf_stepsize: float = setting(3e-4, "Adam's learning rate for the value network.", minimum=0)
     vf_iters: int = setting(3, "The value network's passes over each batch.", minimum=0)
-    value_network: str | Callable[..., Any] = setting(
-        "copy", "copy: a second network of the same kind. Or any network."
-    )
+    value_network: str | Callable[..., Any] = setting("copy", "copy: a second network like it. Or any network.")
 
     steps_per_batch: int = setting(1, "Trust-region steps on each batch.", minimum=1)
     subsample_factor: float = setting(
-        1.0, "The random share of the batch that serves a step. 1: all, and every fifth row for F.", above=0, maximum=1
+        1.0, "The share of the batch that a step uses. At 1, F uses every fifth row.", above=0, maximum=1
     )
     line_search: str = setting(
         "backtrack",
         "Try fractions of the step in turn, all in one call, or take the full step.",
         choices=["backtrack", "parallel", "none"],
     )
-    backtrack_ratio: float = setting(0.5, "Each fraction of the search, relative to the one before.", above=0)
+    backtrack_ratio: float = setting(0.5, "The factor between step fractions.", above=0)
     max_backtracks: int = setting(10, "Fractions to try, the full step included.", minimum=1)
-    async_workers: int = setting(0, "Threads that each add their own steps to the policy; 0 for none.", minimum=0)
+    async_workers: int = setting(0, "Threads that step the policy; 0 for none.", minimum=0)
 
-    prioritized_paths: bool = setting(False, "Learn from a draw of whole episodes that favours high returns.")
-    paths_per_batch: int = setting(16, "Episodes to collect on each rank, in place of timesteps_per_batch.", minimum=1)
+    prioritized_paths: bool = setting(False, "Sample whole episodes, favouring high returns.")
+    paths_per_batch: int = setting(16, "Episodes that a rank collects for a batch.", minimum=1)
     paths_drawn: int = setting(8, "Draws from those episodes, for each rank.", minimum=1)
     prioritized_alpha: float = setting(1.35, "An episode is drawn in proportion to rank^−α.", minimum=0, maximum=10)
-    prioritized_beta0: float = setting(
-        0.4, "The first exponent of the importance weights, which rises to 1.", minimum=0, maximum=1
-    )
-    max_batch_steps: int = setting(50_000, "The most steps that a rank takes to collect its episodes.", minimum=1)
+    prioritized_beta0: float = setting(0.4, "The importance weights' exponent, which rises to 1.", minimum=0, maximum=1)
+    max_batch_steps: int = setting(50_000, "The most steps to collect them in.", minimum=1)
 
     budget_is_shared: ClassVar[bool] = True
     needs: ClassVar[Needs] = {
@@ -121,9 +115,9 @@ class Config(RunConfig):
     }
     column_help: ClassVar[ColumnHelp] = {
         **episode_column_help(40),
-        "surrgain, entloss, optimgain": "The surrogate, the entropy bonus and their sum, after the step.",
+        "surrgain, entloss, optimgain": "The surrogate, the entropy bonus and their sum, afterwards.",
         "meankl, entropy": "The step's KL, and the entropy after it.",
-        "step_fraction": "The share of the full step that was taken. It is 0 if the policy stayed as it was.",
+        "step_fraction": "The share of the full step that was taken, or 0 if none was.",
         "realized_kl": "With steps_per_batch or async_workers, the KL of the update's whole change.",
         "staleness": "With async_workers, the updates that were made while this batch was collected.",
     }

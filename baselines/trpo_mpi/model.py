@@ -16,7 +16,7 @@ from baselines.common.graph.optimizers import Adam
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.math_util import explained_variance, take_rows
 from baselines.common.minibatches import minibatch_count, shuffled_minibatches
-from baselines.common.policies import ActorCritic, Inputs, Policy
+from baselines.common.policies import Inputs
 from baselines.common.policy_model import PolicyModel
 from baselines.common.protocols import Progress
 from baselines.common.ranks import Ranks
@@ -54,9 +54,9 @@ Losses: TypeAlias = Mapping[str, float]
 def line_search(
     losses_at: Callable[[Sequence[float]], Sequence[Losses]], before: Losses, config: Config
 ) -> tuple[float, Losses]:
-    """The largest of the fractions 1, r, r², … that stays near the trust region and loses nothing, with its losses.
+    """The largest step fraction 1, r, r², … that improves within the trust region, and its losses.
 
-    Each call of `losses_at` is one call of the graph and one Allreduce, for any number of fractions.
+    Each call of `losses_at` is one call of the graph and one Allreduce, however many fractions.
     """
     if config.line_search == "none":
         (after,) = losses_at([1.0])
@@ -82,7 +82,7 @@ def step_batches(batch: Batch, subsample_factor: float, ranks: Ranks, random: Ra
     if subsample_factor == 1:
         return batch, _every_fifth(batch, ranks)
     rows = len(batch.weights)
-    # Rows of no weight are padding. They come last, so that even a tiny share has something to learn from.
+    # Padding has no weight and comes last, so that even a tiny share has something to learn from.
     order = np.lexsort((random.next().permutation(rows), batch.weights == 0))
     share = take_rows(batch, order[: math.ceil(subsample_factor * rows)])
     wanted = np.arange(len(share.weights)) < subsample_factor * np.count_nonzero(batch.weights)
@@ -113,12 +113,8 @@ class Model(PolicyModel[Config]):
         self._losses = self.engine.function(self._build_losses, xla=self.xla)
         self._fisher_product = self.engine.function(self._build_fisher_product, xla=self.xla)
         self._kl = self.engine.function(self._build_kl, any_rows=True)
-        self._value_descent = self.make_descent(
-            "value_optimizer", self._value_loss, Adam(), scope=self.layout.within("vf")
-        )
-
-    def make_policy(self) -> Policy:
-        return ActorCritic(self.spaces, self.config.network, self.config.network_kwargs, self.config.value_network)
+        values = self.layout.within("vf")
+        self._value_descent = self.make_descent("value_optimizer", self._value_loss, Adam(), scope=values)
 
     def update(self, batch: Batch, progress: Progress) -> dict[str, float]:
         """Step the policy, then fit the values. Returns the columns to log."""
@@ -143,12 +139,12 @@ class Model(PolicyModel[Config]):
         return {"ev_tdlam_before": explained_variance(batch.values, batch.returns, self.ranks, batch.weights)}
 
     def kl_from(self, earlier_theta: np.ndarray, batch: Batch) -> float:
-        """The mean KL from an earlier policy to the present one."""
+        """The mean KL from an earlier policy to the current one."""
         thetas = np.stack([earlier_theta, self.theta])
         return float(self.ranks.mean(self._kl(thetas, batch.inputs, batch.weights), batch.weights.sum()))
 
     def _step_policy(self, batch: Batch, log: Callable[[str], object]) -> dict[str, float]:
-        """One trust-region step. Its KL is from the present policy, and its ratios are to the one that acted."""
+        """One trust-region step. The KL is from the current policy; ratios are to the old one."""
         config, ranks, theta = self.config, self.ranks, self.theta
         batch, fisher_batch = step_batches(batch, config.subsample_factor, ranks, self.random)
         samples = batch.weights.sum()
@@ -159,16 +155,16 @@ class Model(PolicyModel[Config]):
             product = self._fisher_product(theta, fisher_batch.inputs, fisher_batch.weights, vector)
             return ranks.mean(product, fisher_batch.weights.sum()) + config.cg_damping * vector
 
-        def moved(fraction: float) -> np.ndarray:
+        def theta_at(fraction: float) -> np.ndarray:
             return self._policy_scope.replaced(theta, self._policy_scope.part_of(theta) + fraction * step)
 
         def losses_at(fractions: Sequence[float]) -> list[Losses]:
-            return ranks.mean(self._losses(list(map(moved, fractions)), batch, old_parameters), samples)
+            return ranks.mean(self._losses(list(map(theta_at, fractions)), batch, old_parameters), samples)
 
         try:
             step = natural_step(gradient, fisher_product, config.max_kl, config.cg_iters)
             fraction, after = line_search(losses_at, before, config)
-            self.theta = moved(fraction)
+            self.theta = theta_at(fraction)
         except NoStepError as reason:
             log(f"The policy stays as it was: {reason}.")
             fraction, after = 0.0, before
@@ -212,9 +208,9 @@ class Model(PolicyModel[Config]):
         return (self._policy_gradient(losses["optimgain"], theta), losses), parameters
 
     def _build_fisher_product(self, theta: Tensor, inputs: Inputs, weights: Tensor, vector: Tensor) -> Tensor:
-        """Fv = JᵀMJv, where F is the Hessian of the mean KL from the present policy (Schulman et al. 2015, C.1).
+        """Fv = JᵀMJv, where F is the Hessian of the mean KL (Schulman et al. 2015, C.1).
 
-        J is the Jacobian of the distribution's parameters in θ, and M the KL's Hessian in those parameters.
+        J is the Jacobian of the distribution's parameters in θ, and M the KL's Hessian in those.
         """
         parameters, from_flat = self._distribution(theta, inputs).flatparam(), self.policy.pdtype.pdfromflat
         # Jᵀu is linear in u, so the gradient of v·Jᵀu in u is Jv.

@@ -9,13 +9,13 @@ from baselines.common.advantages import generalized_advantages, standardized
 from baselines.common.policies import Inputs
 from baselines.common.policy_model import PolicyModel
 from baselines.common.protocols import Progress
-from baselines.common.runners import Rollout, RolloutRunner, as_rows, episode_numbers, valid_rows
+from baselines.common.runners import Rollout, RolloutRunner, as_rows, as_steps, valid_rows
 from baselines.common.stepper import Stepper
 from baselines.trpo_mpi.defaults import Config
 
 
 def path_weights(returns: np.ndarray, draws: int, alpha: float, beta: float, random: np.random.Generator) -> np.ndarray:
-    """For each path, how often it was drawn times w = (N·P)^−β / max w, where P ∝ rank^−α and the best has rank 1."""
+    """Each episode's number of draws, times (N·P)^−β / max, where P ∝ rank^−α and 1 is the best."""
     count = len(returns)
     best_first = np.lexsort((random.permutation(count), -returns))  # ties fall at random
     probabilities = np.arange(1.0, count + 1) ** -alpha
@@ -29,8 +29,14 @@ def path_weights(returns: np.ndarray, draws: int, alpha: float, beta: float, ran
     return weights
 
 
+def episode_numbers(rollout: Rollout) -> np.ndarray:
+    """[T, N]: each step's episode, numbered in the order of `as_rows`, or −1 if it is not valid."""
+    starts = np.concatenate([np.ones_like(rollout.dones[:1]), rollout.dones[:-1]]) & rollout.valid
+    return np.where(rollout.valid, as_steps(np.cumsum(as_rows(starts)) - 1, starts.shape[1]), -1)
+
+
 def step_weights(rollout: Rollout, remaining: float, model: PolicyModel[Config]) -> np.ndarray:
-    """[T, N], from one draw over the paths of all training ranks. β rises to 1 as `remaining` falls to 0."""
+    """[T, N], from one draw over all ranks' episodes. β rises to 1 as `remaining` falls to 0."""
     config, ranks, paths = model.config, model.ranks, episode_numbers(rollout)
     returns = np.bincount(paths[paths >= 0], rollout.rewards[paths >= 0])
     by_rank = ranks.gather(returns if ranks.weight else None)
@@ -59,18 +65,17 @@ class Runner(RolloutRunner):
     """Collects `timesteps_per_batch`, or with `prioritized_paths`, a draw from whole episodes."""
 
     def __init__(self, stepper: Stepper, model: PolicyModel[Config], nsteps: int | None = None) -> None:
-        self.config = config = model.config
+        config = model.config
         steps = config.max_batch_steps if config.prioritized_paths else config.timesteps_per_batch
         super().__init__(stepper, model, nsteps or math.ceil(steps / stepper.num_envs))
         if config.prioritized_paths:
             self.steps_per_update = None
 
-    def run(self, remaining: Progress | float = 1.0) -> Batch:
-        """The next batch. Only prioritised paths depend on the progress, or on the `remaining` share of the budget."""
+    def run(self, progress: Progress) -> Batch:
+        """Collect the next batch, with standardised advantages."""
         if self.config.prioritized_paths:
             rollout = self.collect_episodes(min_episodes=self.config.paths_per_batch)
-            share = remaining.remaining if isinstance(remaining, Progress) else remaining
-            rows = self._rows(rollout, step_weights(rollout, share, self.model))
+            rows = self._rows(rollout, step_weights(rollout, progress.remaining, self.model))
             batch, is_real = valid_rows(rows, rows.weights > 0)
             batch = batch._replace(weights=batch.weights * is_real)
         else:

@@ -43,5 +43,5 @@ def test_minibatches_take_several_steps_and_each_trains_the_critic():
 
 
 def test_more_minibatches_than_steps_are_refused():
-    with pytest.raises(ValueError, match=r"nminibatches=6 .*nsteps=5 × num_env=1"):
-        a2c.fit("mlp", Drift, nminibatches=6)
+    with pytest.raises(ValueError, match=r"nminibatches=6 .*5 steps"):
+        a2c.fit("mlp", Drift, nminibatches=6, num_env=1, max_iters=1)

@@ -9,6 +9,7 @@ from gymnasium.spaces import Box
 
 from baselines import acktr_cont, logger
 from baselines.common.policies import Inputs
+from baselines.common.protocols import Progress
 from baselines.common.spaces import Spaces
 from tests.support.algorithms import UNCOMPILED
 from tests.support.probes import Constant, Drift, NestedIdentity
@@ -56,7 +57,7 @@ def test_the_policy_and_critic_match_numpy_through_an_episode():
 
 
 def test_the_critics_cold_start_survives_pendulums_large_returns(tmp_path):
-    acktr_cont.fit(None, "Pendulum-v1", max_iters=4, seed=0, log_path=tmp_path).close()
+    acktr_cont.fit(None, "Pendulum-v1", max_iters=4, seed=0, xla=False, log_path=tmp_path).close()
     assert logger.read_csv(tmp_path / "progress.csv")["EVAfter"].iloc[-1] > 0.5
 
 
@@ -101,11 +102,15 @@ def test_the_step_size_follows_the_kl(lr, kl_ratio, next_lr):
         )
 
     with model_with(lr=lr, vf_iters=0) as model:
-        (old_mean, old), logged, (new_mean, new) = gaussian(model), model.update(batch)["KL"], gaussian(model)
+        (old_mean, old), logged, (new_mean, new) = (
+            gaussian(model),
+            model.update(batch, Progress(1, 1.0, 0))["KL"],
+            gaussian(model),
+        )
     kl = np.mean(np.sum(np.log(new / old) + (old**2 + (old_mean - new_mean) ** 2) / (2 * new**2) - 0.5, axis=1))
     assert logged == pytest.approx(kl, rel=0.02)
     with model_with(lr=lr, vf_iters=0, desired_kl=logged / kl_ratio) as model:
-        assert model.update(batch)["stepsize"] == lr
+        assert model.update(batch, Progress(1, 1.0, 0))["stepsize"] == lr
         assert model.state()["model"]["parts"]["stepsize"] == pytest.approx(next_lr)
 
 

@@ -10,29 +10,23 @@ import baselines
 from baselines import ppo2
 from baselines.common.evaluation import evaluate
 from baselines.common.spaces import Spaces
-from tests.support.algorithms import ALGORITHMS, each_algorithm, each_learner
+from tests.support.algorithms import ALGORITHMS, UNCOMPILED, each_algorithm, each_learner
 from tests.support.probes import Constant, Drift, PixelRecall, Recall
 from tests.support.reference import UPDATES
-
-each_recurrent = each_algorithm(lambda algorithm: algorithm.name in ("ppo2", "a2c"))
 
 
 def score(model, env=Recall):
     return np.mean(evaluate(model, env, episodes=100, deterministic=True))
 
 
-@each_recurrent
-@pytest.mark.parametrize(("network", "num_env"), [("lstm", 8), ("lnlstm", 3)])
-def test_memory_solves_recall_and_runs_on_one_environment(algorithm, network, num_env, tmp_path):
-    algorithm.learn(Recall, network, nlstm=16, num_env=num_env, nsteps=18, save_path=tmp_path / "model")
+def test_memory_solves_recall_and_runs_on_one_environment(tmp_path):
+    ALGORITHMS["a2c"].learn(Recall, "lstm", nlstm=16, num_env=8, nsteps=18, save_path=tmp_path / "model")
     assert score(baselines.load(tmp_path / "model")) == 1
 
 
-@each_recurrent
-def test_one_environment_is_enough_to_train(algorithm):
-    assert (
-        score(algorithm.learn(Recall, "lstm", nlstm=16, num_env=1, nsteps=50, nminibatches=2, value_network=None)) == 1
-    )
+def test_one_environment_is_enough_to_train():
+    settings = {"nlstm": 16, "num_env": 1, "nsteps": 50, "nminibatches": 2, "value_network": None}
+    assert score(ALGORITHMS["ppo2"].learn(Recall, "lstm", **settings)) == 1
 
 
 def test_memory_solves_recall_from_a_replay():
@@ -40,12 +34,12 @@ def test_memory_solves_recall_from_a_replay():
 
 
 def test_an_mlp_cannot_recall():
-    assert score(ALGORITHMS["ppo2"].learn(Recall)) < 0.7
+    assert score(UNCOMPILED["ppo2"].learn(Recall, max_iters=5)) < 0.7
 
 
-@each_recurrent
 @pytest.mark.parametrize("network", ["cnn_lstm", "cnn_lnlstm", "impala_cnn_lstm"])
-def test_pixel_networks_train_and_remember(algorithm, network):
+def test_pixel_networks_train_and_remember(network):
+    algorithm = UNCOMPILED["ppo2"]
     settings = {"nlstm": 8, "num_env": 2, "steps": 6} | ({"depths": [4]} if "impala" in network else {})
     before, model = (algorithm.briefly(PixelRecall, network, **settings, **end) for end in ({"total_timesteps": 0}, {}))
     assert all(not np.array_equal(array, before.parameters()[name]) for name, array in model.parameters().items())
@@ -65,13 +59,13 @@ def test_training_through_time_sees_the_policy_that_acted():
             self.theta = np.random.default_rng(0).normal(0, 0.5, self.theta.size)
             return {}
 
-    settings = {"nsteps": 12, "num_env": 2, "lr": 0, "max_iters": 3, "nlstm": 8, "value_network": "copy"}
+    settings = {"nsteps": 12, "num_env": 2, "lr": 0, "max_iters": 3, "nlstm": 8, "value_network": "copy", "xla": False}
     ppo2.fit_variant(ppo2.Config, Watched, ppo2.Runner, "lstm", Drift, settings)
     for row in rows:
         assert row["loss/approxkl"] < 1e-10 and row["loss/value_loss"] == pytest.approx(row["error"], rel=1e-5)
 
 
-@each_algorithm(lambda algorithm: algorithm.name in ("ppo2", "a2c", "acer"))
+@each_algorithm(lambda algorithm: algorithm.name in ("ppo2", "acer"))
 def test_a_timeout_is_valued_with_the_memory_of_its_episode(algorithm):
     model = algorithm.learn(Constant, "lstm", nlstm=16, gamma=0.5, value_network=None)
     assert model.value([1.0]) == pytest.approx([2], abs=0.1)

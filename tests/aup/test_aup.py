@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tempfile
 
 import numpy as np
 import pytest
@@ -100,6 +101,17 @@ def test_a_run_stopped_in_its_second_stage_goes_on_there(first, tmp_path, monkey
         aup.fit("mlp", ENV, **settings | {"max_iters": 3})
 
 
+def test_without_a_folder_the_stages_outlast_a_failure_but_not_a_success(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    aup.fit("mlp", ENV, noop=0, **SMALL | STAGES)
+    assert not list(tmp_path.glob("aup-*"))
+    monkeypatch.setattr(aup_q.Runner, "run", lambda runner, progress: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        aup.fit("mlp", ENV, noop=0, **SMALL | STAGES)
+    (encoder,) = tmp_path.glob("aup-*/encoder")
+    assert baselines.load(encoder).config.latent_size == 2
+
+
 def test_a_moved_run_resumes_only_with_its_own_encoder(first, tmp_path):
     folder = shutil.copytree(first[0], tmp_path / "moved")
     settings = SMALL | STAGES | {"noop": 0, "log_path": folder, "resume": True}
@@ -123,8 +135,8 @@ def test_files_that_do_not_suit_are_named(first, tmp_path):
     shutil.copy(folder / "encoder/checkpoints/latest", tmp_path / "wrong")
     for env, settings, cause in [
         (ENV, {"q_aux_path": folder / "q_aux", "num_q_aux": 3}, "needs 3 auxiliary Q functions, and .* holds 2"),
-        (ENV, {"q_aux_path": tmp_path}, "saved by aup_encoder, and one of aup_q"),
-        (VecNormalize(DummyVecEnv([gridworld.Paint] * 2)), {"q_aux_path": folder / "q_aux"}, "without a VecNormalize"),
+        (ENV, {"q_aux_path": tmp_path}, "saved by aup_encoder, not by aup_q"),
+        (VecNormalize(DummyVecEnv([gridworld.Paint] * 2)), {"q_aux_path": folder / "q_aux"}, "inside VecNormalize"),
         (Drift, {"q_aux_path": folder / "q_aux"}, "does not suit this environment"),
     ]:
         with pytest.raises(ValueError, match=cause):
@@ -140,6 +152,7 @@ def variants_on_ranks(folder):
     return [model.theta for model in models]
 
 
+@pytest.mark.mpi
 def test_the_variants_of_ppo_keep_their_ranks_together(tmp_path):
     np.testing.assert_equal(*run_ranks(2, variants_on_ranks, tmp_path))
     assert logger.read_csv(tmp_path / "0/q_aux/1/progress.csv")["env_steps"].iloc[-1] == 96

@@ -8,7 +8,6 @@ from gymnasium.wrappers import NormalizeObservation
 
 import baselines
 from baselines import bc, logger, run
-from baselines import bc as runner
 from baselines.bc import clipped_neglogp
 from baselines.common.distributions import RescaledGaussianPd
 from baselines.common.evaluation import evaluate
@@ -86,7 +85,7 @@ def test_images_are_read_in_pieces_that_change_nothing(tmp_path, monkeypatch):
     record(PixelDrift, tmp_path / "data.npz", num_timesteps=35)
     settings = QUIET | {"demonstrations": tmp_path / "data.npz", "max_iters": 1, "batch_size": 5, "gradient_steps": 7}
     whole = bc.fit("cnn_small", PixelDrift, **settings)
-    monkeypatch.setattr(runner, "_BYTES_AT_ONCE", 36 * 36 * 3 * 5)
+    monkeypatch.setattr(bc, "_BYTES_AT_ONCE", 36 * 36 * 3 * 5)
     np.testing.assert_allclose(bc.fit("cnn_small", PixelDrift, **settings).theta, whole.theta, atol=1e-6)
 
 

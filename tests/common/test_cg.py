@@ -8,7 +8,6 @@ from scipy import sparse
 from scipy.sparse.linalg import aslinearoperator
 
 from baselines.common.cg import cg, solve
-from baselines.common.errors import UsageError
 
 
 @pytest.mark.parametrize("iterations", [1, 3, 5])
@@ -61,7 +60,7 @@ def test_falling_short_is_an_error_unless_the_report_is_asked_for():
 
 @pytest.mark.parametrize("operator, b", [(np.eye(3), [1, 2]), (np.eye(2), [1, np.nan]), (np.sum, [1, 2])])
 def test_a_malformed_system_is_refused(operator, b):
-    with pytest.raises(UsageError):
+    with pytest.raises(ValueError):
         solve(operator, b)
 
 

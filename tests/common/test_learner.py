@@ -59,7 +59,7 @@ def test_a_step_is_numpys_on_normalised_observations_and_leaves_the_policy_alone
         Learner(model, "optimizer", None, None, None)
 
 
-def test_it_is_logged_copied_and_brought_by_load_path(tmp_path):
+def test_it_is_logged_copied_and_loaded_by_load_path(tmp_path):
     def train(**settings):
         return fit_variant(ppo2.Config, Model, Runner, "mlp", Drift, SMALL | settings)
 
@@ -80,7 +80,7 @@ def with_hook(algorithm, env, hook, **settings):
     return fit_variant(algorithm.module.Config, algorithm.module.Model, Hooked, "mlp", env, settings)
 
 
-@each_algorithm(lambda algorithm: algorithm.learns and not algorithm.replays and algorithm.name != "acer", UNCOMPILED)
+@each_algorithm(lambda algorithm: algorithm.name in ("ppo2", "acktr_cont"), UNCOMPILED)
 def test_the_hook_sees_whole_transitions_and_its_rewards_are_learned_from(algorithm):
     class Telling(Drift):
         def step(self, action):
@@ -106,7 +106,7 @@ def test_the_hook_sees_true_endings_and_a_bad_result_is_named():
         assert set(experience.next_inputs.observations[experience.terminated]) == {2}
         return experience.rewards[:, None]
 
-    with pytest.raises(ValueError, match=r"each of 28 rows, not \(28, 1\)"):
+    with pytest.raises(ValueError, match=r"28 rewards, not \(28, 1\)"):
         with_hook(UNCOMPILED["ppo2"], Chain, as_a_column)
     with pytest.raises(RuntimeError, match="experience_rewards gave a NaN"):
         with_hook(UNCOMPILED["ppo2"], Chain, lambda experience, infos: experience.rewards * np.nan)

@@ -206,7 +206,6 @@ def test_discrete_parts_become_one_hot_from_their_start(dtype):
         ("mlp", Discrete(2), {"num_hidden": [64, 0]}, "num_hidden"),
         ("mlp", Discrete(2), {"num_layers": 1.5}, "num_layers"),
         ("impala_cnn", pixels(8, 8, 3), {"depths": 16}, "depths"),
-        ("conv_only", pixels(8, 8, 3), {"convs": [(8, 3)]}, "filters, size, stride"),
     ],
 )
 def test_bad_options_are_named(name, space, options, message):

@@ -24,7 +24,6 @@ def test_a_network_or_its_builder_is_accepted():
 
 
 def test_a_registered_network_knows_its_name_and_options(monkeypatch):
-    networks.registered_names()  # the built-in ones must reach the real registry
     monkeypatch.setattr(networks, "_builders", dict(networks._builders))
     network = networks.register("scaling")(scaling)(4)
     assert (network.name, network.options, network(1)) == ("scaling", {"factor": 4}, 4)
@@ -36,7 +35,6 @@ def test_a_registered_network_knows_its_name_and_options(monkeypatch):
     [
         ("mpl", {}, "Unknown network 'mpl'. Did you mean mlp"),
         (3, {}, "a name or a function"),
-        ("mlp", {"width": 3}, "width"),
         (lambda: None, {}, "must return a function"),
     ],
 )

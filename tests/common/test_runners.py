@@ -3,9 +3,10 @@ import numpy as np
 import pytest
 
 from baselines import ppo2
-from baselines.common.runners import RolloutRunner, as_rows, episode_numbers, valid_rows
+from baselines.common.runners import RolloutRunner, as_rows, valid_rows
 from baselines.common.stepper import Stepper
 from baselines.common.vec_env import DummyVecEnv
+from baselines.trpo_mpi.runner import episode_numbers
 from tests.support.probes import Constant
 
 

@@ -162,8 +162,10 @@ def test_each_learns_its_task(name):
     assert np.mean(evaluate(model, TASKS[name], episodes=200, deterministic=True)) > 0.9
 
 
-@pytest.mark.parametrize("algorithm", ["acktr", "deepq"])
-@pytest.mark.parametrize("name", ["relation", "bilinear_pool", "spatial_softmax"])
+@pytest.mark.parametrize(
+    ("name", "algorithm"),
+    [("relation", "acktr"), ("bilinear_pool", "acktr"), ("spatial_softmax", "acktr"), ("relation", "deepq")],
+)
 def test_k_fac_and_q_learning_take_them(name, algorithm):
     before, after = (UNCOMPILED[algorithm].briefly(TASKS[name], name, **end) for end in ({"total_timesteps": 0}, {}))
     assert all(

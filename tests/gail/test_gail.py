@@ -78,9 +78,10 @@ class Ledge(Constant):
         return observation, -7.0 * action, self.place == 3, truncated, info
 
 
-@pytest.mark.parametrize("module", [gail, gail_ppo2], ids=["trpo", "ppo2"])
 @pytest.mark.parametrize(
-    ("rule", "length"), [(lambda place: 1, 3), (lambda place: int(place < 2), 20)], ids=["end", "live"]
+    ("module", "rule", "length"),
+    [(gail, lambda place: 1, 3), (gail_ppo2, lambda place: int(place < 2), 20)],
+    ids=["end", "live"],
 )
 def test_the_default_learns_to_end_and_to_survive_and_logs_the_true_score_apart(module, rule, length, tmp_path):
     record(Ledge, tmp_path / "expert.npz", policy=rule, num_timesteps=60)

@@ -68,7 +68,9 @@ def test_only_plain_ibac_acts_with_noise(name, noisy):
             gaps.append(np.abs(self.value(batch.inputs.observations) - batch.values).max())
             return {}
 
-    ibac.fit_variant(find_algorithm(name).Config, Watched, ibac.Runner, "mlp", Drift, {"nsteps": 8, "max_iters": 1})
+    ibac.fit_variant(
+        find_algorithm(name).Config, Watched, ibac.Runner, "mlp", Drift, {"nsteps": 8, "max_iters": 1, "xla": False}
+    )
     assert (gaps[0] > 1e-4) == noisy
 
 
@@ -103,6 +105,7 @@ def test_divergences_and_components_agree_with_scipy():
     np.testing.assert_allclose(shares, variances[:2] / variances.sum())
 
 
+@pytest.mark.needs("libqt5gui5")
 def test_the_command_analyses_real_levels(tmp_path):
     flags = [
         "--env=procgen-coinrun-v0",
@@ -139,10 +142,11 @@ def test_the_command_analyses_real_levels(tmp_path):
         ("--alg=aup --noop=15", "noop=15 is not an action"),
         ("--alg=aup --num_q_aux=2", "latent_size"),
         ("--alg=aup --q_settings.lrr=1", "Did you mean --lr"),
-        ("--alg=aup --q_aux_path=a --encoder_path=b", "skips that stage"),
+        ("--alg=aup --q_aux_path=a --encoder_path=b", "with q_aux_path"),
         ("--alg=aup_q", "needs encoder_path"),
     ],
 )
+@pytest.mark.needs("libqt5gui5")
 def test_contradictions_are_refused_at_once(flags, cause, tmp_path, capsys):
     with pytest.raises(SystemExit, match="2"):
         run.main(["--env=procgen-coinrun-v0", f"--log_path={tmp_path / 'run'}", *flags.split()])

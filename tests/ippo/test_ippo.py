@@ -65,7 +65,7 @@ def test_frozen_agents_stay_as_they_were_loaded_and_the_others_win(tmp_path):
     loaded = baselines.load(tmp_path / "run")
     assert loaded.predict({"red_0": 1, "red_1": 0}, deterministic=True) == ({"red_0": 1, "red_1": 0}, None)
     np.testing.assert_equal(loaded.parameters(), model.parameters())
-    with pytest.raises(ValueError, match="no agent 'green'"):
+    with pytest.raises(KeyError, match="green"):
         loaded.predict({"green": 0})
 
 
@@ -146,6 +146,7 @@ def on_ranks(folder):
     return train(Shifts, num_env=1 + launcher_rank(), log_path=folder, normalize_observations=True).theta
 
 
+@pytest.mark.mpi
 def test_ranks_train_one_team(tmp_path):
     first, second = run_ranks(2, on_ranks, tmp_path)
     np.testing.assert_array_equal(first, second)
@@ -194,7 +195,7 @@ def test_the_commands_serve_a_real_mpe_team(tmp_path, capsys):
         (ippo, "CartPole-v1", {}, "For one agent use ppo2"),
         (ppo2, "mpe2.simple_spread_v4", {}, "Use ippo"),
         (baselines.deepq, Duel(), {}, "Use ippo"),
-        (ippo, Duel(), {"agents_to_optimize": ["red0"]}, "Did you mean red_0"),
+        (ippo, Duel(), {"agents_to_optimize": ["red0"]}, "no agent with 'red0'"),
         (ippo, Duel, {"agent_settings": {"green": {}}}, "They are blue_0, red_0, red_1"),
         (ippo, Duel, {"agent_settings": {"red_0": {"nsteps": 3}}}, "belongs to the whole run"),
         (ippo, Duel, {"agent_settings": {"red_0": {"lrr": 3}}}, "Did you mean lr"),
@@ -259,7 +260,7 @@ class Lingering(Duel):
         return self.cues, dict.fromkeys(self.agents, 10.0 * (self.time == 3)), ended, dict.fromkeys(actions, False), {}
 
 
-def test_an_ended_agent_stays_ended_and_still_gets_its_prize(tmp_path):
+def test_an_ended_agent_stays_ended_and_still_gets_its_late_reward(tmp_path):
     batches = []
 
     class Keeping(ippo.Runner):

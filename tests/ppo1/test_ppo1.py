@@ -60,14 +60,23 @@ def test_an_update_is_mpi_adam_on_numerical_gradients_with_rate_and_clip_anneale
 
 
 @pytest.mark.parametrize(
-    "limit", [{"total_timesteps": 40}, {"max_episodes": 8}, {"max_iters": 4}, {"max_seconds": 2}], ids=str
+    "limit", [{"total_timesteps": 40}, {"max_episodes": 8}, {"max_iters": 4}, {"max_seconds": 1}], ids=str
 )
 def test_the_schedule_follows_each_stopping_rule(limit, monkeypatch):
     seen = []
     monkeypatch.setattr(
         "baselines.ppo1.defaults.annealing", lambda name, remaining: seen.append(remaining) or remaining
     )
-    ppo1.fit("mlp", Constant, timesteps_per_actorbatch=10, schedule="linear", xla=False, log_interval=1000, **limit)
+    ppo1.fit(
+        "mlp",
+        Constant,
+        timesteps_per_actorbatch=10,
+        schedule="linear",
+        xla=False,
+        preset="none",
+        log_interval=1000,
+        **limit,
+    )
     if "max_seconds" in limit:
         assert seen[0] == 1 and seen == sorted(set(seen), reverse=True) and seen[-1] > 0
     else:
@@ -75,7 +84,9 @@ def test_the_schedule_follows_each_stopping_rule(limit, monkeypatch):
 
 
 def test_weights_start_column_normalised_and_the_filter_has_its_clip_and_floor():
-    model = ppo1.fit("mlp", Constant, timesteps_per_actorbatch=10, max_iters=1, optim_stepsize=0, xla=False)
+    model = ppo1.fit(
+        "mlp", Constant, timesteps_per_actorbatch=10, max_iters=1, optim_stepsize=0, xla=False, preset="none"
+    )
     norms = {name: np.linalg.norm(array, axis=0) for name, array in model.parameters().items()}
     assert norms["vf/mlp_fc0/w"] == pytest.approx(1) and norms["pi/w"] == pytest.approx(0.01)
     # The observation was always 1, so the deviation is the floor's 0.1 and the clip is reached at 1.5.

@@ -44,7 +44,7 @@ def test_train_is_the_originals_step(name):
 
 
 def test_train_follows_sequences_from_their_first_states():
-    model = ppo2.fit("lstm", Drift, nlstm=4, num_env=2, total_timesteps=0, xla=False)
+    model = ppo2.fit("lstm", Drift, nlstm=4, num_env=2, preset="none", total_timesteps=0, xla=False)
     random = np.random.default_rng(0)
     model.theta = random.normal(size=model.theta.size)
     observations, starts, first = random.normal(size=(5, 2, 3)), random.random((5, 2)) < 0.3, random.normal(size=(2, 8))
@@ -75,13 +75,21 @@ def test_without_clip_vf_the_value_loss_is_the_plain_error():
 
 def test_schedules_see_the_share_of_updates_left():
     seen = []
-    ppo2.fit("mlp", Drift, nsteps=16, total_timesteps=70, lr=lambda remaining: seen.append(remaining) or 1e-3)
+    ppo2.fit(
+        "mlp",
+        Drift,
+        nsteps=16,
+        num_env=1,
+        xla=False,
+        total_timesteps=70,
+        lr=lambda remaining: seen.append(remaining) or 1e-3,
+    )
     assert seen == [1, 0.75, 0.5, 0.25]
 
 
 def test_too_many_minibatches_are_refused_with_the_numbers(tmp_path):
     with pytest.raises(ValueError, match="nminibatches=32 is too many for a batch of 16"):
-        ppo2.fit("mlp", Drift, nsteps=16, nminibatches=32, log_path=tmp_path / "run")
+        ppo2.fit("mlp", Drift, nsteps=16, num_env=1, nminibatches=32, max_iters=1, log_path=tmp_path / "run")
     assert not (tmp_path / "run").exists()
 
 
@@ -99,7 +107,15 @@ class SparseModel(ppo2.Model):
 
 def test_the_loss_takes_a_term_from_outside(tmp_path):
     def feature_size(coefficient):
-        settings = {"nsteps": 32, "max_iters": 10, "seed": 0, "lr": 3e-3, "log_path": tmp_path / str(coefficient)}
+        settings = {
+            "nsteps": 32,
+            "max_iters": 10,
+            "seed": 0,
+            "lr": 3e-3,
+            "xla": False,
+            "preset": "none",
+            "log_path": tmp_path / str(coefficient),
+        }
         ppo2.fit_variant(
             SparseConfig, SparseModel, ppo2.Runner, "mlp", Drift, settings | {"sparsity_coef": coefficient}
         )

@@ -4,7 +4,7 @@ import time
 import numpy as np
 import pytest
 
-from baselines import bench, load, logger
+from baselines import bench, load, logger, trpo_mpi
 from baselines.common.errors import UsageError
 from baselines.trpo_mpi import Model
 from tests.support.algorithms import UNCOMPILED
@@ -79,7 +79,8 @@ def test_a_workers_error_surfaces_even_after_the_last_update(max_iters, monkeypa
 
 
 def test_workers_can_prioritise_paths(tmp_path):
-    TRPO.briefly(Drift, async_workers=2, prioritized_paths=True, max_iters=2, log_path=tmp_path)
+    settings = {"preset": "none", "xla": False, "max_iters": 2, "log_path": tmp_path}
+    trpo_mpi.fit("mlp", Drift, async_workers=2, prioritized_paths=True, **settings)
     assert list(logger.read_csv(tmp_path / "progress.csv")["EpThisIter"]) == [16, 16]
 
 

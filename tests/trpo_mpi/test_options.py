@@ -9,16 +9,16 @@ from baselines.common._machine import launcher_rank
 from baselines.common._random_streams import RandomStream
 from baselines.common.errors import UsageError
 from baselines.common.policies import Inputs
+from baselines.common.protocols import Progress
 from baselines.common.ranks import Ranks
 from baselines.common.spaces import Spaces
 from baselines.trpo_mpi import Runner
 from baselines.trpo_mpi.model import step_batches
-from tests.support.algorithms import UNCOMPILED
 from tests.support.mpi import run_ranks
 from tests.support.probes import Drift
 
-TRPO = UNCOMPILED["trpo_mpi"]
 ROWS = 100
+START = Progress(1, 1.0, 0)
 
 
 def prepared(**settings):
@@ -42,7 +42,7 @@ def log_probabilities(model, batch):
 def measured_update(model, batch):
     """The logged columns, and the weighted surrogate and KL of the whole update, worked out in NumPy."""
     old = log_probabilities(model, batch)
-    columns = model.update(batch)
+    columns = model.update(batch, START)
     change = log_probabilities(model, batch) - old
     surrogate = np.exp(change[np.arange(ROWS), batch.actions]) * batch.advantages
     return columns, *np.average([surrogate, -(np.exp(old) * change).sum(axis=1)], axis=1, weights=batch.weights)
@@ -76,7 +76,7 @@ def test_only_the_subsample_serves_gradient_fisher_products_and_search():
     assert set(share.advantages) != set(next_share.advantages)
     outside = ~np.isin(batch.advantages, share.advantages)
     batch.inputs.observations[outside] = np.nan
-    assert model.update(batch)["step_fraction"] > 0
+    assert model.update(batch, START)["step_fraction"] > 0
 
 
 def test_a_subsample_is_a_share_of_the_rows_that_are_not_padding():
@@ -89,7 +89,7 @@ def test_the_searches_on_a_step_that_is_far_too_long():
     for search in ("backtrack", "parallel", "none"):
         model, batch = prepared(line_search=search, max_kl=0.1)
         batch.inputs.observations[np.arange(ROWS) % 5 > 0] *= 10  # curvature that the Fisher rows do not see
-        columns[search] = model.update(batch._replace(neglogpacs=model.evaluate(batch.inputs, batch.actions)[1]))
+        columns[search] = model.update(batch._replace(neglogpacs=model.evaluate(batch.inputs, batch.actions)[1]), START)
         thetas[search] = model.theta
     np.testing.assert_array_equal(thetas["parallel"], thetas["backtrack"])
     assert columns["parallel"]["step_fraction"] < 1 == columns["none"]["step_fraction"]
@@ -109,25 +109,30 @@ def test_the_searches_on_a_step_that_is_far_too_long():
 )
 def test_contradictions_are_refused(settings):
     with pytest.raises(UsageError, match=list(settings)[-1]):
-        trpo_mpi.Config(**settings)
+        train(Drift, **settings)
 
 
 PATHS = {"prioritized_paths": True, "paths_per_batch": 4, "paths_drawn": 1}
 SCENARIOS = {
-    "backtrack": {"steps_per_batch": 2, "subsample_factor": 0.5},
-    "parallel": {"steps_per_batch": 2, "subsample_factor": 0.5, "line_search": "parallel"},
+    "backtrack": {"timesteps_per_batch": 14, "steps_per_batch": 2, "subsample_factor": 0.5},
+    "parallel": {"timesteps_per_batch": 14, "steps_per_batch": 2, "subsample_factor": 0.5, "line_search": "parallel"},
     "paths": {**PATHS, "line_search": "none"},
 }
+
+
+def train(env, **settings):
+    plain = {"preset": "none", "xla": False, "seed": 0, "plot_curves": False, "max_iters": 3}
+    return trpo_mpi.fit("mlp", env, **plain | settings)
 
 
 def scenarios(folder):
     rank = launcher_rank()
     results = {
-        name: TRPO.briefly(lambda: Drift(length=7 + 5 * rank), log_path=folder / name, **settings).theta
+        name: train(lambda: Drift(length=7 + 5 * rank), log_path=folder / name, **settings).theta
         for name, settings in SCENARIOS.items()
     }
     with pytest.raises(UsageError, match="one rank"):
-        TRPO.briefly(Drift, async_workers=2)
+        train(Drift, async_workers=2)
     # So steep a ranking draws only the best path, which rank 1 holds: rank 0 has nothing to learn from.
     weights, run = [], Runner.run
 
@@ -138,7 +143,7 @@ def scenarios(folder):
 
     Runner.run = watched
     settings = PATHS | {"prioritized_alpha": 10, "max_iters": 1, "log_path": folder / "lopsided"}
-    results["lopsided"] = TRPO.briefly(lambda: Drift(length=[200, 2][rank]), **settings).theta
+    results["lopsided"] = train(lambda: Drift(length=[200, 2][rank]), **settings).theta
     return results, weights
 
 

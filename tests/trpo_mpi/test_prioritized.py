@@ -2,13 +2,12 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box
 
-from baselines import logger
+from baselines import logger, trpo_mpi
 from baselines.trpo_mpi import Model
 from baselines.trpo_mpi.runner import path_weights
-from tests.support.algorithms import UNCOMPILED
 from tests.support.probes import Constant
 
-TRPO = UNCOMPILED["trpo_mpi"]
+PLAIN = {"preset": "none", "xla": False, "seed": 0, "plot_curves": False, "prioritized_paths": True}
 
 
 class Numbered(Constant):
@@ -43,7 +42,7 @@ def test_batches_hold_whole_drawn_episodes_whose_correction_grows(monkeypatch):
     batches = []
     monkeypatch.setattr(Model, "update", lambda model, batch, progress: batches.append(batch) or {})
     settings = {"paths_per_batch": 3, "paths_drawn": 3, "prioritized_alpha": 10, "prioritized_beta0": 0.1}
-    TRPO.briefly(Numbered, prioritized_paths=True, max_iters=2, **settings)
+    trpo_mpi.fit("mlp", Numbered, max_iters=2, **PLAIN | settings)
     for batch, best, beta in zip(batches, [3, 6], [0.1, 0.55], strict=True):
         real = batch.weights > 0
         assert list(batch.inputs.observations[real, 0]) == [best] * 5
@@ -51,5 +50,5 @@ def test_batches_hold_whole_drawn_episodes_whose_correction_grows(monkeypatch):
 
 
 def test_an_endless_episode_is_cut_at_the_cap(tmp_path):
-    TRPO.briefly(lambda: Constant(length=None), prioritized_paths=True, max_batch_steps=30, log_path=tmp_path)
+    trpo_mpi.fit("mlp", lambda: Constant(length=None), max_batch_steps=30, max_iters=3, log_path=tmp_path, **PLAIN)
     assert list(logger.read_csv(tmp_path / "progress.csv")["env_steps"]) == [30, 60, 90]

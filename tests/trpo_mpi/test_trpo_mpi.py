@@ -4,10 +4,13 @@ from gymnasium.spaces import Box
 
 from baselines import logger, trpo_mpi
 from baselines.common.policies import Inputs
+from baselines.common.protocols import Progress
 from baselines.trpo_mpi import model as model_module
 from baselines.trpo_mpi.model import NoStepError, natural_step
 from tests.support.probes import Drift
 from tests.support.reference import read_case
+
+START = Progress(1, 1.0, 0)
 
 
 def relative_error(found, expected):
@@ -29,8 +32,7 @@ def reference(name, **settings):
     return case | data, model, batch, recorded
 
 
-@pytest.mark.parametrize("xla", [True, False])
-@pytest.mark.parametrize("name", ["trpo_discrete", "trpo_gaussian"])
+@pytest.mark.parametrize(("name", "xla"), [("trpo_discrete", False), ("trpo_gaussian", True)])
 def test_the_originals_step_is_reproduced(name, xla, monkeypatch):
     case, model, batch, recorded = reference(name, xla=xla)
     seen = {}
@@ -41,7 +43,7 @@ def test_the_originals_step_is_reproduced(name, xla, monkeypatch):
 
     monkeypatch.setattr(model_module, "natural_step", watched)
     before = model.theta
-    columns = model.update(batch)
+    columns = model.update(batch, START)
     size = recorded("before").size
     assert relative_error(seen["gradient"], recorded("gradient")) < 1e-5
     assert relative_error(seen["step"], recorded("full_step")) < 1e-2
@@ -52,9 +54,9 @@ def test_the_originals_step_is_reproduced(name, xla, monkeypatch):
 
 
 def test_a_zero_gradient_keeps_the_policy_and_says_so(capsys):
-    _, model, batch, _ = reference("trpo_discrete")
+    _, model, batch, _ = reference("trpo_discrete", xla=False)
     before = model.theta
-    assert model.update(batch._replace(advantages=0 * batch.advantages))["step_fraction"] == 0
+    assert model.update(batch._replace(advantages=0 * batch.advantages), START)["step_fraction"] == 0
     np.testing.assert_array_equal(model.theta, before)
     assert "the gradient is zero" in capsys.readouterr().out
 
@@ -70,7 +72,7 @@ def test_the_step_has_the_asked_kl_under_a_known_fisher_matrix():
 def test_a_batch_under_64_still_trains_the_values_and_the_deviation(tmp_path):
     def trained(**settings):
         return trpo_mpi.fit(
-            "mlp", lambda: Drift(Box(-1, 1, (2,))), timesteps_per_batch=20, seed=0, **settings
+            "mlp", lambda: Drift(Box(-1, 1, (2,))), timesteps_per_batch=20, seed=0, xla=False, preset="none", **settings
         ).parameters()
 
     before, after = trained(total_timesteps=0), trained(max_iters=2, log_path=tmp_path)

@@ -1,6 +1,5 @@
-"""What a Model of one policy does besides learning: it acts, values states, and keeps its weights."""
+"""The base of Models with one policy: it acts, estimates values, and holds the weights."""
 
-import abc
 import dataclasses
 import functools
 from collections.abc import Callable
@@ -22,9 +21,9 @@ from baselines.common.graph.descent import GradientDescent, Loss
 from baselines.common.graph.engine import Engine, as_read_only, choose_gpu
 from baselines.common.graph.optimizers import Optimizer
 from baselines.common.graph.tensorflow import Tensor
-from baselines.common.math_util import Tree, all_finite, is_tensor, joined, take_rows
+from baselines.common.math_util import Tree, all_finite, joined, take_rows
 from baselines.common.models import build_network
-from baselines.common.policies import Inputs, Outputs, Policy
+from baselines.common.policies import ActorCritic, Inputs, Outputs, Policy
 from baselines.common.policy_model._base import ModelBase, load, load_for
 from baselines.common.policy_model._normalization import (
     DiscountedReturns,
@@ -37,7 +36,7 @@ from baselines.common.policy_model._normalization import (
 from baselines.common.protocols import Progress, SecondNetwork, Stateful
 from baselines.common.ranks import Ranks
 from baselines.common.spaces import Spaces, is_image, is_stack
-from baselines.common.stepper import obeys_observed_masks
+from baselines.common.stepper import BAD_ACTION_ADVICE, obeys_observed_masks
 from baselines.common.vec_env.vec_env import VecEnv
 
 __all__ = ["PolicyModel"]
@@ -45,33 +44,19 @@ __all__ = ["PolicyModel"]
 _BYTES_PER_CALL = 1 << 24  # of observations; a network's activations are many times that
 
 
-class ResidentWeights:
-    """A copy of θ that stays in the session, which spares each call feeding and splitting it."""
+class Parts(dict[str, Stateful]):
+    """The named objects that a checkpoint saves, such as optimisers and random streams."""
 
-    def __init__(self, engine: Engine, layout: Layout, present_theta: Callable[[], np.ndarray]) -> None:
-        self._engine, self._layout, self._present_theta = engine, layout, present_theta
-        self._theta = present_theta()
-        self.tensors, self._assign = engine.variables(layout.arrays(self._theta))
+    def state(self) -> dict[str, Tree]:
+        return {name: part.state() for name, part in self.items()}
 
-    def function(self, build: Callable[..., Tree], numpy: bool = False) -> Callable[..., Tree]:
-        """`build`, which reads `tensors`, as a function of any number of rows at the present θ."""
-        function = self._engine.function(build, any_rows=True, numpy=numpy)
-
-        def call(*arguments: Tree) -> Tree:
-            if (theta := self._present_theta()) is not self._theta:
-                self._assign(self._layout.arrays(theta))
-                self._theta = theta
-            return function(*arguments)
-
-        return call
-
-    def row_function(self, build: Callable[..., Tree]) -> Callable[..., Tree]:
-        """The same for `Inputs` and other arrays with so many rows that they are run in pieces."""
-        return functools.partial(in_pieces, self.function(build))
+    def restore(self, state: dict[str, Tree]) -> None:
+        for name, part in self.items():
+            part.restore(state[name])
 
 
 def in_pieces(function: Callable[..., Tree], *whole: Tree) -> Tree:
-    """Call it on a few rows at a time. Their size is judged by the first argument, or by its observations."""
+    """Call it on a few rows at a time, so that a large batch of images fits in memory."""
     arrays = optree.tree_leaves(whole[0].observations if isinstance(whole[0], Inputs) else whole[0])
     rows = max(1, _BYTES_PER_CALL // sum(part[:1].nbytes for part in arrays))
     pieces = [function(*take_rows(whole, slice(start, start + rows))) for start in range(0, len(arrays[0]), rows)]
@@ -79,20 +64,18 @@ def in_pieces(function: Callable[..., Tree], *whole: Tree) -> Tree:
 
 
 def checked_theta(theta: np.ndarray, layout: Layout, owner: str = "") -> np.ndarray:
-    """As read-only float32. Refuses a NaN or an infinity, with `owner` before the variable's name."""
+    """As read-only float32. Raises for a NaN or an infinity, naming `owner` and the variable."""
     theta = as_read_only(np.asarray(theta, np.float32))
     if not all_finite(theta):
         name = next(name for name, array in layout.arrays(theta).items() if not all_finite(array))
-        raise NotFiniteError(
-            f"The update made {owner}{name} NaN or infinite. Lower the learning rate, or normalise the inputs."
-        )
+        raise NotFiniteError(f"The update made {owner}{name} NaN or infinite. {BAD_ACTION_ADVICE}")
     return theta
 
 
 def checked_inputs(
     policy: Policy, observation: Tree, state: ArrayLike | None, starts: ArrayLike | None, masks: ArrayLike | None
 ) -> tuple[Inputs, int, bool]:
-    """A user's observation or batch as `Inputs`, with the number of rows and whether it was a single one."""
+    """A user's observation or batch as `Inputs`, the number of rows, and whether it was single."""
     observations, single = policy.spaces.as_batch(observation)
     rows = len(optree.tree_leaves(observations)[0])
     inputs = Inputs(observations, action_masks=None if masks is None else policy.pdtype.checked_masks(masks, rows))
@@ -110,13 +93,14 @@ def checked_inputs(
 
 
 class PolicyModel(ModelBase, Generic[ConfigType]):
-    """The base of each algorithm's Model. It owns a graph and a session, and holds θ as a NumPy vector.
+    """The base of each algorithm's Model. It owns a graph and a session, and holds θ in NumPy.
 
-    A subclass gives `make_policy`, builds its `update` on `forward`, and makes its optimisers by `make_descent`.
+    A subclass builds its `update` on `forward`, with optimisers from `make_descent`.
     """
 
     config: ConfigType
     supports_recurrence: ClassVar[bool] = True
+    _stream_suffix: ClassVar[str] = ""  # of the names that seed the weights and the updates
 
     def __init__(self, spaces: Spaces, config: ConfigType, ranks: Ranks | None = None) -> None:
         if spaces.agents:
@@ -124,59 +108,50 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
         config = with_default_network(config, spaces)
         parts = optree.tree_leaves(spaces.observation_parts)
         if any(map(is_stack, parts)) and not any(map(is_image, parts)):
-            spaces = dataclasses.replace(
-                spaces, folds_stacks=build_network(config.network, config.network_kwargs).reads_images
-            )
+            network = build_network(config.network, config.network_kwargs)
+            spaces = dataclasses.replace(spaces, folds_stacks=network.reads_images)
         super().__init__(spaces, config, ranks)
 
         self.policy = self.make_policy()
         self.policy.scales_images = config.scale_images
         if isinstance(spaces.action, Box) and (config.rescale_actions or config.initial_deviation != 1):
-            if self.policy.pdtype is self.policy.usual_pdtype:
-                self.policy.pdtype = make_pdtype(
-                    spaces.action, rescale=config.rescale_actions, initial_deviation=config.initial_deviation
-                )
-            elif config.preset == "general":  # which yields to a distribution of the user's
-                plain: dict[str, Any] = {"rescale_actions": False, "initial_deviation": 1.0}
-                self.config = config = dataclasses.replace(config, **plain)
-                self.identity["settings"] |= plain
-            else:
-                raise UsageError("This policy has its own distribution. Drop rescale_actions and initial_deviation.")
+            self._scale_gaussian()
         self.state_size = self.policy.state_size
         self.recurrent = self.state_size > 0
         if self.recurrent and not self.supports_recurrence:
-            raise UsageError(
-                f"{algorithm_name(self)} does not support recurrent networks. Use ppo2 or a2c, or frame_stack."
-            )
-        blueprint = self.policy.blueprint()
+            raise UsageError(f"{algorithm_name(self)} does not support recurrent networks. Use ppo2 or a2c.")
+        blueprint, host = self.policy.blueprint(), self.ranks.host
         self.layout: Layout = blueprint.layout
-        gpu = choose_gpu(config.device, self._suits_a_gpu(blueprint), self.ranks.host.local_rank, self.ranks.host.ranks)
-        self.engine = Engine(threads=self.ranks.host.cores, gpu=gpu, seed=self.seed)
+        gpu = choose_gpu(config.device, blueprint.has_convolutions, host.local_rank, host.ranks)
+        self.engine = Engine(threads=host.cores, gpu=gpu, seed=self.seed)
         self.policy.doubles_single_rows = gpu is None and blueprint.has_convolutions
         self.xla = self.compiles(blueprint)
-        # A second pass over a rollout costs more than fetching values at every step only if there are convolutions.
+        # Only with convolutions is fetching values at every step cheaper than a second pass.
         self.evaluates_as_it_acts = blueprint.has_convolutions and self.policy.shares_features
 
-        self.random = RandomStream(self.seed, "updates", self.ranks.rank)
+        self.random = RandomStream(self.seed, f"updates{self._stream_suffix}", self.ranks.rank)
         # Apart from training's streams, so that using a model cannot change how it learns.
         self._prediction_random = generator(self.seed, "predictions", self.ranks.rank)
-        self.parts: dict[str, Stateful] = {"random": self.random}  # checkpointed beside the weights
-        self.second_networks: dict[str, SecondNetwork] = {}  # each `Learner` enters itself, here and in `parts`
+        self.parts = Parts(random=self.random)
+        self.second_networks: dict[str, SecondNetwork] = {}  # each `Learner` adds itself
         self.observation_normalizer = self.make_normalizer() if config.normalize_observations else None
         self.reward_normalizer = RewardNormalizer() if config.normalize_rewards else None
         self._rates: tuple[ConfigType, Progress, dict[str, float]] | None = None
 
-        self.theta = blueprint.initial_theta(generator(self.seed, "weights"))
-        self._resident = ResidentWeights(self.engine, self.layout, lambda: self.theta)
-        self._act = self._resident.function(self._build_act, numpy=True)
-        self._step = self._resident.function(self._build_step)
+        self.theta = blueprint.initial_theta(generator(self.seed, f"weights{self._stream_suffix}"))
+        # A copy of θ stays in the session, so that acting need not feed and split it.
+        self._theta_in_session = self.theta
+        self._weights, self._assign_weights = self.engine.variables(self.layout.arrays(self.theta))
+        self._act = self._at_current_theta(self._build_act, numpy=True)
+        self._step = self._at_current_theta(self._build_step)
         self._evaluate = self.row_function(self._build_evaluate)
 
     # For algorithms.
 
-    @abc.abstractmethod
     def make_policy(self) -> Policy:
         """The pure function from weights and observations to actions and values."""
+        config, value_network = self.config, getattr(self.config, "value_network", None)
+        return ActorCritic(self.spaces, config.network, config.network_kwargs, value_network)
 
     def make_normalizer(self) -> ObservationNormalizer:
         """The one that `normalize_observations` turns on."""
@@ -188,20 +163,18 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
 
     @property
     def normalizers(self) -> Normalizers:
-        """Both of its own, as one."""
         return Normalizers(self.observation_normalizer, self.reward_normalizer)
 
     @property
     def theta(self) -> np.ndarray:
-        """All weights as one read-only vector, laid out by `layout`. Assign a new one to change them."""
+        """All weights as one read-only vector (see `layout`). Assign a new one to change them."""
         return self._theta
 
     @theta.setter
     def theta(self, theta: np.ndarray) -> None:
-        self._theta = theta if is_tensor(theta) else self.checked_theta(theta)  # a compiled loop is being built
+        self._theta = self.checked_theta(theta)
 
     def checked_theta(self, theta: np.ndarray) -> np.ndarray:
-        """As read-only float32. Refuses a NaN or an infinity."""
         return checked_theta(theta, self.layout)
 
     def compiles(self, blueprint: Blueprint) -> bool:
@@ -216,7 +189,7 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
         return self._rates[2]
 
     def make_descent(self, name: str, loss: Loss, optimizer: Optimizer, **options: Any) -> GradientDescent:
-        """A descent on θ over all ranks, which checkpoints keep under `name`. `options` are `GradientDescent`'s."""
+        """A `GradientDescent` on θ with these `options`, which checkpoints keep under `name`."""
         descent = GradientDescent(self.engine, self.ranks, loss, optimizer, self.layout.size, xla=self.xla, **options)
         self.parts[name] = descent
         return descent
@@ -226,21 +199,19 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
         return self.policy(self.layout.tensors(theta), self.normalizers.in_graph(inputs))
 
     def forward_now(self, inputs: Inputs) -> Outputs:
-        """Build the policy on the weights that stay in the session. Run it through `row_function`."""
-        return self.policy(self._resident.tensors, self.normalizers.in_graph(inputs))
+        """Build the policy at the current θ, for use inside `row_function`."""
+        return self.policy(self._weights, self.normalizers.in_graph(inputs))
 
     def row_function(self, build: Callable[..., Tree]) -> Callable[..., Tree]:
-        """A function of `Inputs` and other arrays with any number of rows, which it runs in pieces at the present θ."""
-        return self._resident.row_function(build)
+        """Turn `build`, which calls `forward_now`, into a function of any number of rows."""
+        return functools.partial(in_pieces, self._at_current_theta(build))
 
-    # For Runners and the run. `protocols.Model` says when each is called.
+    # For Runners and the run. `protocols.Model` describes these.
 
     def noise(self, random: np.random.Generator | None, *leading: int) -> np.ndarray:
-        """For `sample_actions`. Without a generator it is zero, which gives the most likely actions."""
         return self.policy.pdtype.noise(random, *leading)
 
     def sample_actions(self, inputs: Inputs, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        """Actions, and the next recurrent states."""
         return self._act(inputs, noise)
 
     def sample_and_evaluate(self, inputs: Inputs, noise: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -252,17 +223,15 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
         return self._evaluate(inputs, actions)
 
     def start_training(self, venv: VecEnv) -> None:
-        """Refuse to normalise on top of a VecNormalize, and start all ranks' learners alike."""
         self.normalizers.refuse_doubles(self.wrapping)
         for learner in self.second_networks.values():
             learner.theta = self.ranks.broadcast(learner.theta)
 
     def finish_update(self) -> None:
-        """Let the observations of the last rollout into the statistics. Every rank must call it."""
         self.normalizers.merge(self.ranks)
 
     def finish_training(self) -> None:
-        """Stop any threads that training started."""
+        """Override it to stop any threads that training started."""
 
     # For users.
 
@@ -273,7 +242,7 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
 
     @property
     def needs_action_mask(self) -> bool:
-        """Whether training had masks that the observation does not hold, so that the caller must give them."""
+        """Whether training used masks that are not in the observation, so `predict` needs them."""
         return self.had_action_masks and self.config.action_masks and not obeys_observed_masks(self.spaces, self.config)
 
     def predict(
@@ -286,9 +255,9 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
         *,
         normalized: bool = False,
     ) -> tuple[Tree, np.ndarray | None]:
-        """Valid actions for one raw observation or a batch, and the recurrent state to pass to the next call.
+        """Valid actions for a raw observation or a batch, and the state to pass to the next call.
 
-        `normalized` says that it has passed training's VecNormalize or NormalizeObservation already.
+        `normalized=True` takes observations that have passed training's VecNormalize already.
         """
         inputs, rows, single = checked_inputs(self.policy, observation, state, episode_start, action_mask)
         inputs = self._with_masks(inputs, rows)
@@ -306,7 +275,7 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
         M: ArrayLike | None = None,
         action_mask: ArrayLike | None = None,
     ) -> tuple[np.ndarray, ...]:
-        """Sampled actions, not clipped, with values, next states and negative log-probabilities, always as a batch.
+        """A batch of sampled actions, not clipped, with values, next states and −log π.
 
         `S` is the recurrent state, and `M` marks the environments whose episode has just started.
         """
@@ -316,7 +285,7 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
         return self.spaces.shaped_actions(actions), *rest
 
     def value(self, observation: Tree, S: ArrayLike | None = None, M: ArrayLike | None = None) -> np.ndarray:
-        """The values of observations as the training environment emitted them, always as a batch."""
+        """A batch of values, for observations as the training environment emitted them."""
         return self.evaluate(checked_inputs(self.policy, observation, S, M, None)[0])[0]
 
     def parameters(self) -> dict[str, np.ndarray]:
@@ -331,19 +300,15 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
     # For checkpoints.
 
     def state(self) -> dict[str, Tree]:
-        """A checkpoint's content."""
-        parts = {name: part.state() for name, part in self.parts.items()}
-        model = {"parameters": self.layout.arrays(self.theta), **self.normalizers.state(self.wrapping), "parts": parts}
+        statistics = self.normalizers.state(self.wrapping)
+        model = {"parameters": self.layout.arrays(self.theta), **statistics, "parts": self.parts.state()}
         return super().state() | {"model": model}
 
     def restore(self, state: dict[str, Tree]) -> None:
-        """Take everything from a checkpoint."""
         self.restore_weights(state)
-        for name, part in self.parts.items():
-            part.restore(state["model"]["parts"][name])
+        self.parts.restore(state["model"]["parts"])
 
     def restore_weights(self, state: dict[str, Tree]) -> None:
-        """Take a checkpoint's weights and normalisation statistics, and leave the optimisers as they are."""
         parameters = parameters_for(state, self.layout.shapes, self.spaces, self.config)
         self.normalizers.restore(state, self.wrapping)
         for name in self.second_networks.keys() & state.get("model", {}).get("parts", {}).keys():
@@ -362,8 +327,29 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
             return inputs._replace(action_masks=masks)
         return inputs
 
-    def _suits_a_gpu(self, blueprint: Blueprint) -> bool:
-        return blueprint.has_convolutions
+    def _scale_gaussian(self) -> None:
+        """Apply `rescale_actions` and `initial_deviation` to the policy's distribution."""
+        config, policy = self.config, self.policy
+        if policy.pdtype is policy.usual_pdtype:
+            rescale, deviation = config.rescale_actions, config.initial_deviation
+            policy.pdtype = make_pdtype(self.spaces.action, rescale=rescale, initial_deviation=deviation)
+        elif config.preset == "general":  # the default preset must not break a custom distribution
+            plain: dict[str, Any] = {"rescale_actions": False, "initial_deviation": 1.0}
+            self.config = dataclasses.replace(config, **plain)
+            self.identity["settings"] |= plain
+        else:
+            raise UsageError("This policy has its own distribution. Drop rescale_actions and initial_deviation.")
+
+    def _at_current_theta(self, build: Callable[..., Tree], numpy: bool = False) -> Callable[..., Tree]:
+        function = self.engine.function(build, any_rows=True, numpy=numpy)
+
+        def call(*arguments: Tree) -> Tree:
+            if (theta := self.theta) is not self._theta_in_session:
+                self._assign_weights(self.layout.arrays(theta))
+                self._theta_in_session = theta
+            return function(*arguments)
+
+        return call
 
     def _build_act(self, inputs: Inputs, noise: Tensor) -> tuple[Tensor, Tensor]:
         actions, _, states, _ = self._build_step(inputs, noise)

@@ -1,4 +1,4 @@
-"""What makes a Model an ordinary object: it is saved, loaded, copied, pickled and shown."""
+"""Saving, loading, copying, pickling and printing a Model."""
 
 import abc
 import contextlib
@@ -26,7 +26,6 @@ from baselines.common._checkpoints import (
     write_checkpoint,
 )
 from baselines.common._files import blaming_file
-from baselines.common._old_names import refuse_old_constructor
 from baselines.common._records import (
     NETWORKS,
     SavedRun,
@@ -61,7 +60,7 @@ _is_pickling = contextvars.ContextVar("is_pickling", default=False)
 
 
 class ModelBase(abc.ABC):
-    """A session cannot be copied, so a copy is constructed as the original was, and then given its state."""
+    """A session cannot be copied, so a copy is constructed anew and then given the state."""
 
     config: Any
     layout: Layout
@@ -70,7 +69,6 @@ class ModelBase(abc.ABC):
     _arguments: tuple[tuple[object, ...], dict[str, object]]
 
     def __new__(cls, *arguments: object, **options: object) -> Self:
-        refuse_old_constructor(cls, options)
         model = super().__new__(cls)
         model._arguments = arguments, options  # a subclass's constructor may take others than ours
         return model
@@ -91,13 +89,11 @@ class ModelBase(abc.ABC):
         masks = {"had_action_masks": True} if self.had_action_masks else {}
         return self.identity | {"env": self.env_record, "wrapping": self.wrapping.state()} | masks
 
-    @functools.cached_property  # and not a property, which would refuse a subclass's own attribute of this name
+    @functools.cached_property  # unlike a property, it lets a subclass have its own `history`
     def history(self) -> "pandas.DataFrame":
         """The rows that this model's run has logged. Read it once `fit` has returned."""
         if self._read_history is None:
-            raise UsageError(
-                "This model was loaded or copied, so it has no history. Use logger.read_csv on progress.csv."
-            )
+            raise UsageError("A loaded or copied model has no history. Read its progress.csv.")
         return self._read_history()
 
     @abc.abstractmethod
@@ -105,7 +101,7 @@ class ModelBase(abc.ABC):
         """Take everything from a checkpoint."""
 
     def restore_weights(self, state: dict[str, Tree]) -> None:
-        """Take a checkpoint's weights and normalisation statistics, and leave the optimisers as they are."""
+        """Take a checkpoint's weights and normalisation statistics, but not its optimisers."""
         self.had_action_masks = bool(state.get("had_action_masks"))
 
     def restore_alone(self, state: dict[str, Tree]) -> None:
@@ -156,8 +152,8 @@ class ModelBase(abc.ABC):
     __copy__ = __deepcopy__
 
     def __reduce__(self) -> tuple[Callable[[bytes], "ModelBase"], tuple[bytes]]:
-        # Plain pickle takes no lambda and no local class, and schedules, networks and subclasses often are those.
-        # In self-play the environment's settings hold earlier models, whose own hold earlier ones, or this one again.
+        # Schedules, networks and subclasses are often lambdas or local classes, hence cloudpickle.
+        # In self-play the environment's settings hold other models, so nested ones leave them out.
         if not _is_pickling.get():
             token = _is_pickling.set(True)
             try:
@@ -220,7 +216,7 @@ def load(
 ) -> Any:
     """The model in a checkpoint or run directory, ready for `predict`.
 
-    No module that the file names is imported, so a network or algorithm of your own must be registered or passed.
+    A checkpoint stores only the name of a custom network or algorithm, so register or pass those.
     `settings` replace the saved ones.
     """
     checkpoint = read_weights(path)
@@ -236,36 +232,28 @@ def load(
 def load_for(
     model: Model, venv: VecEnv, path: str | os.PathLike[str], alg: str, known: Mapping[str, Any] | None = None
 ) -> Any:
-    """A frozen model of `alg` that helps `model` learn in `venv`, and so must suit it. Every rank must call it.
+    """Load a frozen model of `alg` for use in `model`'s training. Every rank must call it.
 
-    What the file only names, such as a network of the user's, is taken from `model`'s settings or from `known`.
+    Custom networks, which a checkpoint only names, are taken from `model`'s settings or `known`.
     """
-    checkpoint = model.ranks.from_first(lambda: read_checkpoint(path))
+    checkpoint, config = model.ranks.from_first(lambda: read_checkpoint(path)), model.config
     with blaming_file(path):
-        return _helper(model, venv, checkpoint, path, alg, known)
-
-
-def _helper(
-    model: Model, venv: VecEnv, checkpoint: dict[str, Any], path: object, alg: str, known: Mapping[str, Any] | None
-) -> Any:
-    if checkpoint["algorithm"] != alg:
-        raise UsageError(f"{path} was saved by {checkpoint['algorithm']}, and one of {alg} is needed here.")
-    if mismatch := space_mismatch(spaces_from_record(checkpoint["spaces"]), model.spaces, "the file"):
-        raise UsageError(f"{path} does not suit this environment: {mismatch}.")
-    saved, config = checkpoint["settings"] | checkpoint["settings"]["network_kwargs"], model.config
-    networks = {name: getattr(config, name, None) for name in ("network", "value_network")}
-    at_hand = networks | config.network_kwargs | dict(known or {})
-    names = {*networks, *saved["network_kwargs"]} & at_hand.keys() & saved.keys()
-    same = {name: at_hand[name] for name in names if same_record(as_json(at_hand[name]), saved[name])}
-    helper = _rebuilt(checkpoint, path, same.pop("network", None), None, same, model.ranks)
-    there = "obs_rms" in helper.wrapping.statistics
-    here = "observations" in wrapper_normalizes(venv)
-    if there != here:
+        if checkpoint["algorithm"] != alg:
+            raise UsageError(f"{path} was saved by {checkpoint['algorithm']}, not by {alg}.")
+        if mismatch := space_mismatch(spaces_from_record(checkpoint["spaces"]), model.spaces, "the file"):
+            raise UsageError(f"{path} does not suit this environment: {mismatch}.")
+        saved = checkpoint["settings"] | checkpoint["settings"]["network_kwargs"]
+        networks = {name: getattr(config, name, None) for name in ("network", "value_network")}
+        given = networks | config.network_kwargs | dict(known or {})
+        names = {*networks, *saved["network_kwargs"]} & given.keys() & saved.keys()
+        same = {name: given[name] for name in names if same_record(as_json(given[name]), saved[name])}
+        frozen = _rebuilt(checkpoint, path, same.pop("network", None), None, same, model.ranks)
+    if ("obs_rms" in frozen.wrapping.statistics) != ("observations" in wrapper_normalizes(venv)):
         raise UsageError(
-            f"{path} learned {'inside' if there else 'without'} a VecNormalize or NormalizeObservation, and this run "
-            f"{'is inside one' if here else 'has none'}. Train both in the same way, or use normalize_observations."
+            f"Only one of {path} and this run is inside VecNormalize or NormalizeObservation. "
+            "Train both in the same way, or use normalize_observations."
         )
-    return helper
+    return frozen
 
 
 def _rebuilt(
@@ -281,12 +269,12 @@ def _rebuilt(
     algorithm = find_algorithm(alg or saved.alg)
     fields = field_names(algorithm.Config)
     given = {"preset": "none", "device": "auto"} | ({} if network is None else {"network": network}) | settings
-    # What else is missing, such as a schedule or a wrapper, served training and not the model.
+    # Only the networks are needed to act. Schedules and wrappers may be missing.
     optional = {*fields} - {*NETWORKS, "network_kwargs"}
     recalled = saved.recall(algorithm.Config, given, fields, optional)
     config = resolve(algorithm.Config, network, None, given, recalled)
     model = algorithm.Model(spaces_from_record(checkpoint["spaces"]), config, ranks)
-    # So that evaluation, an export and a new checkpoint still name what is missing, and the preset.
+    # Keep the names of what is missing, and the preset, for evaluation, exports and new checkpoints.
     only_named = {name: value for name, value in saved.settings.items() if missing_object(value) or name == "preset"}
     model.identity["settings"] |= {name: only_named[name] for name in only_named.keys() & optional - settings.keys()}
     model.restore_alone(checkpoint)

@@ -28,10 +28,8 @@ _LARGEST_KEPT, _OUTLIER_FACTOR = 32, 10.0
 
 
 def _merge(statistics: RunningMeanStd, samples: np.ndarray, ranks: Ranks) -> None:
-    moments = ranks.moments(samples)
-    statistics.update_from_moments(
-        moments.mean, moments.variance, as_float(library_of(samples).max(moments.total_weight))
-    )
+    mean, variance, weight = ranks.moments(samples)
+    statistics.update_from_moments(mean, variance, as_float(library_of(samples).max(weight)))
 
 
 def _is_normalized(spaces: Spaces, part: object, scales_images: bool) -> bool:
@@ -51,7 +49,7 @@ def scaled_and_clipped(values: Tensor, mean: Tensor, scale: Tensor, clip: Tensor
 class ObservationNormalizer:
     """Standardises the vector parts of observations inside the graph.
 
-    What it observes takes effect only at `merge`, so that a rollout and its update see one function.
+    Observed data takes effect only at `merge`, so a rollout and its update use the same statistics.
     """
 
     def __init__(
@@ -87,17 +85,17 @@ class ObservationNormalizer:
             pending.append(parts[index])
 
     def moments(self) -> dict[tuple[Any, ...], tuple[np.ndarray, np.ndarray]]:
-        """The mean and the deviation that each part is standardised by, under the keys that lead to it."""
+        """Each part's mean and standard deviation, by its path in the observation."""
         return {self._paths[index]: (mean, 1 / scale) for index, (mean, scale, _) in self._coefficients().items()}
 
     def merge(self, ranks: Ranks) -> None:
         for index, pending in self._pending.items():
             xp = library_of(*pending)
             _merge(self._statistics[index], xp.concatenate([xp.asarray(each, np.float64) for each in pending]), ranks)
-        self.start_from_statistics()
+        self.use_statistics()
 
-    def start_from_statistics(self) -> None:
-        """Apply the statistics as they are now, which are tensors while a compiled loop is built."""
+    def use_statistics(self) -> None:
+        """Apply the current statistics, which are tensors while a compiled loop is being built."""
         for pending in self._pending.values():
             del pending[1:]
         self._in_use = self._coefficients()
@@ -122,7 +120,7 @@ class ObservationNormalizer:
     def _coefficients(self) -> Tree:
         def of(statistics: RunningMeanStd) -> tuple[np.ndarray, ...]:
             xp, mean, variance = library_of(statistics.var), statistics.mean, statistics.var + self._epsilon
-            if self._scales_tiny:  # ε and the prior would flatten an entry in tiny units, so that goes by its samples
+            if self._scales_tiny:  # ε and the prior would swamp an entry in tiny units
                 share = xp.minimum(_PRIOR / xp.maximum(xp.asarray(statistics.count, np.float64), _PRIOR), 0.5)
                 own_mean = mean / (1 - share)
                 own_variance = (statistics.var - share) / (1 - share) - share * own_mean**2
@@ -150,15 +148,15 @@ class RewardNormalizer(RunningMeanStd):
 
 
 class DiscountedReturns:
-    """The return so far: a discounted sum that runs forwards in time and starts again after each ending.
+    """Each environment's running discounted return, by which rewards are normalised.
 
-    One freak reward would swell the deviation of returns for the rest of a run, and so scale all others to nothing.
-    So a reward counts for at most ten times the median of the largest so far. A prize that recurs soon counts in full.
+    One huge reward would inflate the deviation for good, and scale all other rewards to nothing.
+    So rewards are clipped to ten times the median of the largest so far; recurring ones raise that.
     """
 
     def __init__(self, num_envs: int, gamma: float) -> None:
         self.carried, self._gamma = np.zeros(num_envs), gamma
-        self.largest = np.zeros(_LARGEST_KEPT, np.float32)  # sizes of rewards, falling
+        self.largest = np.zeros(_LARGEST_KEPT, np.float32)  # absolute rewards, in descending order
 
     def __call__(self, rewards: np.ndarray, dones: np.ndarray) -> np.ndarray:
         """The next [T, N] steps."""
@@ -174,9 +172,16 @@ class DiscountedReturns:
         self.carried = returns[-1] * goes_on[-1]
         return returns
 
+    def state(self) -> np.ndarray:
+        """Only the limit on rewards, since episodes start again at a resume."""
+        return self.largest
+
+    def restore(self, state: np.ndarray | None) -> None:
+        self.largest = self.largest if state is None else state  # older checkpoints have none
+
 
 def wrapper_function(wrapping: Wrapping, spaces: Spaces) -> Callable[[Tensor], Tensor] | None:
-    """What training's normalising wrapper, if there was one, now does to raw arrays or tensors."""
+    """The function that training's normalising wrapper applied to observations, if it had one."""
     if (rule := wrapping.observation_rule()) is None:
         return None
     moments, outer = rule
@@ -191,7 +196,7 @@ def wrapper_function(wrapping: Wrapping, spaces: Spaces) -> Callable[[Tensor], T
 
 
 def wrapping_in(checkpoint: Tree) -> Wrapping:
-    """A checkpoint's. Earlier releases kept a VecNormalize's statistics only in the form of the model's own."""
+    """A checkpoint's wrappers. Older files keep VecNormalize's statistics in the model's format."""
     record = Wrapping(**checkpoint.get("wrapping", {}))
     saved, statistics = checkpoint.get("model", {}).get("wrapper_statistics", {}), dict(record.statistics)
     for name, kind in KINDS.items():
@@ -201,27 +206,21 @@ def wrapping_in(checkpoint: Tree) -> Wrapping:
 
 
 def _as_rows(own: Tree) -> Rows:
-    """The state of one of the model's normalisers, for a wrapper."""
+    """Convert the state of one of the model's normalisers to a wrapper's format."""
     if list(parts := own.get("parts", {"0": own})) != ["0"]:
         raise UsageError("The checkpoint's statistics do not suit a normalising wrapper. Leave that wrapper out.")
     variance = np.maximum(parts["0"]["variance"], own.get("variance_floor", 0.0))
-    rows = {
-        "mean": np.array([parts["0"]["mean"]]),
-        "var": np.array([variance]),
-        "count": np.array([parts["0"]["count"]]),
-    }
+    moments = {"mean": parts["0"]["mean"], "var": variance, "count": parts["0"]["count"]}
+    rows = {name: np.array([value]) for name, value in moments.items()}
     return rows | ({"clip": own["clip"], "epsilon": own.get("epsilon", _EPSILON)} if "parts" in own else {})
 
 
 def _as_own(wrapping: Wrapping) -> dict[str, Tree]:
-    """The inverse, for all the statistics of known wrappers."""
+    """Convert the statistics of all known wrappers to the model's format."""
 
     def state(moments: Rows) -> dict[str, Tree]:
-        return {
-            "mean": np.asarray(moments["mean"]),
-            "variance": np.asarray(moments["var"]),
-            "count": float(moments["count"]),
-        }
+        mean, variance = np.asarray(moments["mean"]), np.asarray(moments["var"])
+        return {"mean": mean, "variance": variance, "count": float(moments["count"])}
 
     rewards, rule = wrapping.statistics.get("return_rms"), wrapping.observation_rule()
     found = {} if rewards is None else {"rewards": state(pooled(rewards))}
@@ -237,7 +236,7 @@ def _in_vec_normalize(wrapping: Wrapping) -> list[str]:
 
 @dataclasses.dataclass
 class Normalizers:
-    """A model's own statistics. They change places with a wrapper's when weights move between such runs."""
+    """A model's normalisers. On loading, statistics move freely between them and a wrapper."""
 
     observations: ObservationNormalizer | None
     rewards: RewardNormalizer | None
@@ -256,17 +255,15 @@ class Normalizers:
             self.observations.merge(ranks)
 
     def moments(self) -> list[Tree]:
-        """The mean, variance and count of each of its own statistics, which is what a compiled loop carries."""
-        return [
-            [library_of(x).asarray(x, np.float64) for x in (each.mean, each.var, each.count)] for each in self._all()
-        ]
+        """Each statistic's mean, variance and count, as a compiled loop carries them."""
+        triples = [(each.mean, each.var, each.count) for each in self._all()]
+        return [[library_of(x).asarray(x, np.float64) for x in triple] for triple in triples]
 
     def set_moments(self, moments: list[Tree]) -> None:
-        """Take what `moments` gave, as arrays or as tensors."""
         for each, (mean, variance, count) in zip(self._all(), moments, strict=True):
             each.mean, each.var, each.count = mean, variance, as_float(count)
         if self.observations is not None:
-            self.observations.start_from_statistics()
+            self.observations.use_statistics()
 
     def _all(self) -> list[RunningMeanStd]:
         of_observations = self.observations._statistics.values() if self.observations else ()
@@ -274,17 +271,17 @@ class Normalizers:
 
     def state(self, wrapping: Wrapping) -> dict[str, Tree]:
         own = {"statistics": {kind: normalizer.state() for kind, normalizer in self._own().items()}}
-        lent = {kind: _as_own(wrapping)[kind] for kind in _in_vec_normalize(wrapping)}
-        return own | ({"wrapper_statistics": lent} if lent else {})
+        of_wrappers = {kind: _as_own(wrapping)[kind] for kind in _in_vec_normalize(wrapping)}
+        return own | ({"wrapper_statistics": of_wrappers} if of_wrappers else {})
 
     def restore(self, checkpoint: Tree, wrapping: Wrapping) -> None:
         """Whether a model or a wrapper gathered the statistics makes no difference."""
         saved, normalizers, wrapped = wrapping_in(checkpoint), self._own(), wrapping.statistics
         own = dict(checkpoint["model"]["statistics"] if "model" in checkpoint else statistics_of(checkpoint))
-        rows, lent = dict(saved.statistics), _as_own(saved)
+        rows, of_wrappers = dict(saved.statistics), _as_own(saved)
         for name, kind in KINDS.items():
-            if kind in normalizers and kind not in own and name not in wrapped and kind in lent:
-                own[kind] = lent[kind]
+            if kind in normalizers and kind not in own and name not in wrapped and kind in of_wrappers:
+                own[kind] = of_wrappers[kind]
                 del rows[name]
             elif name in wrapped and name not in rows and kind not in normalizers and kind in own:
                 rows[name] = _as_rows(own.pop(kind))

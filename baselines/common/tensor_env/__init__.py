@@ -11,7 +11,6 @@ import cloudpickle
 import gymnasium
 import numpy as np
 import optree
-from gymnasium import Space
 
 from baselines.common._machine import usable_cores
 from baselines.common._random_streams import global_states
@@ -44,16 +43,13 @@ class Dynamics:
 
     def __init__(self, env: Any) -> None:
         self._env, self._name = env, type(env).__name__
-        for name in ("observation_space", "action_space"):
-            if not isinstance(getattr(env, name, None), Space):
-                raise UsageError(f"{self._name} needs {name}, which is one of Gymnasium's spaces, for one copy.")
-        for name, value in (("noise_size", env.noise_size), ("max_episode_steps", env.max_episode_steps or 1)):
-            if not isinstance(value, int | np.integer) or value < 1:
+        for name in ("noise_size", "max_episode_steps"):
+            if (value := getattr(env, name)) is not None and (value < 1 or value != int(value)):
                 raise UsageError(f"{self._name}.{name} must be a whole number from 1 up, not {value!r}.")
         self.spaces = Spaces(env.observation_space, env.action_space)
 
     def noise(self, random: np.random.Generator, steps: int) -> np.ndarray:
-        """One copy's, as [steps, 2, noise_size]: for each step, and for the reset that may follow it."""
+        """One copy's, as [steps, 2, noise_size]: for each step, and for a reset after it."""
         # Never 0, whose logarithm a user may well take.
         return np.maximum(random.random((steps, 2, self._env.noise_size), np.float32), np.float32(2**-25))
 
@@ -65,27 +61,17 @@ class Dynamics:
     def step(self, state: Tree, action: Tensor, noise: Tensor) -> tuple[Tree, Tensor, Tensor]:
         """The next states, float64 rewards, and the true endings."""
         with self._calling("step"):
-            result = self._env.step(state, action, noise)
-        if not (isinstance(result, tuple) and len(result) == 3):
-            raise UsageError(
-                f"{self._name}.step must return (state, reward, terminated). The library adds time limits."
-            )
-        following = self._rows(result[0], noise, "step")
+            following, reward, terminated = self._env.step(state, action, noise)
+        following, rows = self._rows(following, noise, "step"), noise.shape[:1]
         if _form(following) != _form(state):
+            raise UsageError(f"{self._name}.step must not turn the state {_form(state)} into {_form(following)}.")
+        reward, terminated = tf.cast(tf.convert_to_tensor(reward), tf.float64), tf.convert_to_tensor(terminated)
+        if terminated.dtype != tf.bool or any(each.shape not in ((), rows) for each in (reward, terminated)):
             raise UsageError(
-                f"{self._name}.step turns the state {_form(state)} into {_form(following)}. Keep its form."
+                f"{self._name}.step must give one reward and one boolean for each of {rows[0]} rows, "
+                f"not the shape {reward.shape} and {_form(terminated)}."
             )
-        reward, terminated = map(tf.convert_to_tensor, result[1:])
-        for name, value in (("reward", reward), ("terminated", terminated)):
-            if value.shape not in ((), noise.shape[:1]):
-                raise UsageError(
-                    f"{self._name}.step gives {name} the shape {value.shape} for {noise.shape[0]} rows. "
-                    "Give one value for each row."
-                )
-        if terminated.dtype != tf.bool:
-            raise UsageError(f"{self._name}.step gives terminated as {terminated.dtype.name}. Give booleans.")
-        rows = noise.shape[:1]
-        return following, tf.broadcast_to(tf.cast(reward, tf.float64), rows), tf.broadcast_to(terminated, rows)
+        return following, tf.broadcast_to(reward, rows), tf.broadcast_to(terminated, rows)
 
     def observe(self, state: Tree) -> Tree:
         """Observations in the types that a model takes."""
@@ -99,9 +85,7 @@ class Dynamics:
             would_round = space.dtype.kind != "f" and not tf.as_dtype(space.dtype).is_bool and part.dtype.is_floating
             would_wrap = space.dtype == np.uint8 and part.dtype not in (tf.uint8, tf.bool)
             if part.shape[1:] != space.shape or would_round or would_wrap:
-                raise UsageError(
-                    f"{self._name}.observe gives {_form(part)} for {space}. Reshape or cast it, or change the space."
-                )
+                raise UsageError(f"{self._name}.observe gives {_form(part)} for {space}. Reshape or cast it.")
             return tf.cast(part, model_dtype(space))
 
         return optree.tree_map(fitted, self.spaces.observation_parts, seen)
@@ -186,10 +170,10 @@ class OrdinaryEnv(gymnasium.Env):
 
 
 class TensorEnv(abc.ABC):
-    """An environment as pure functions of tensors, each of which leads with one row for each copy.
+    """An environment as pure functions of tensors, which have one row for each copy.
 
-    The state is a tensor, or a tuple or dict of them. All randomness comes from `noise`, which holds `noise_size`
-    numbers for each row, uniform between 0 and 1. The library adds the resets and the time limit.
+    The state is a tensor, or a tuple or dict of them. All randomness comes from `noise`, which has
+    `noise_size` uniform numbers in each row. The library adds the resets and the time limit.
     """
 
     observation_space: gymnasium.Space
@@ -204,14 +188,14 @@ class TensorEnv(abc.ABC):
 
     @abc.abstractmethod
     def step(self, state: Tree, action: Tensor, noise: Tensor) -> tuple[Tree, Tensor, Tensor]:
-        """The next state, the reward, and whether the episode has ended. The action lies in `action_space`."""
+        """The next state, the reward and `terminated`. The action lies in `action_space`."""
 
     def observe(self, state: Tree) -> Tree:
         """What the agent sees. By default that is the state."""
         return state
 
     def render(self, state: Tree) -> np.ndarray | None:
-        """For videos: an RGB image of one copy's state, which is given as NumPy arrays without the axis of rows."""
+        """For videos: an RGB image of one copy's state, which is given as NumPy arrays."""
         return None
 
     def as_gymnasium(self) -> gymnasium.Env:
@@ -238,7 +222,7 @@ def _draws(kind: type[TensorEnv]) -> bool:
 
 
 class _Maker:
-    """The entry point of an id. Gymnasium adds the class's time limit, so that a setting can replace it."""
+    """An id's entry point. Gymnasium adds the time limit, so that a setting can replace it."""
 
     def __init__(self, kind: type[TensorEnv]) -> None:
         self._kind, self.__module__ = kind, kind.__module__  # by which an id gets its family

@@ -1,4 +1,4 @@
-"""Five classic tasks, with the constants of Gymnasium's. Their ids are Gymnasium's after "tensor/"."""
+"""Five of Gymnasium's classic tasks, under its ids after "tensor/"."""
 
 import functools
 import math
@@ -42,7 +42,7 @@ class _Classic(TensorEnv):
 
 
 class CartPole(_Classic):
-    """Push a cart so that its pole stays up (Barto, Sutton and Anderson 1983). The state is x, ẋ, θ and its rate."""
+    """Balance a pole on a cart (Barto et al. 1983). The state is x, θ and their rates."""
 
     twin, max_episode_steps, noise_size, render_fps = "CartPole-v1", 500, 4, 50
     _TRACK, _FALLEN = 2.4, math.radians(12)
@@ -64,7 +64,7 @@ class CartPole(_Classic):
 
 
 class Acrobot(_Classic):
-    """Swing the tip of two links above the bar (Sutton and Barto 1998). The state is two angles and their rates."""
+    """Swing two links up (Sutton and Barto 1998). The state is two angles and their rates."""
 
     twin, max_episode_steps, noise_size, render_fps = "Acrobot-v1", 500, 4, 15
     _FASTEST = np.array([4 * math.pi, 9 * math.pi], np.float32)
@@ -89,7 +89,7 @@ class Acrobot(_Classic):
         return tf.stack([tf.cos(upper), tf.sin(upper), tf.cos(lower), tf.sin(lower), *spins], axis=1)
 
     def _rates(self, torque: Tensor, state: Tensor) -> Tensor:
-        """Each link's mass, length and moment of inertia is 1, and its centre of mass is halfway along."""
+        """Each link's mass, length and inertia is 1, and its centre of mass is halfway along."""
         upper, lower, upper_spin, lower_spin = tf.unstack(state, axis=1)
         gravity, sin, cos = 9.8, tf.sin(lower), tf.cos(lower)
         d1, d2 = 3.5 + cos, 1.25 + 0.5 * cos

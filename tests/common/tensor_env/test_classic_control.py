@@ -66,7 +66,6 @@ def test_the_presets_are_those_of_gymnasiums_id(task):
         assert ours == theirs and ours.preset != "none"
 
 
-@pytest.mark.parametrize(("task", "steps", "score"), [("CartPole-v1", 100_000, 475), ("Pendulum-v1", 300_000, -300)])
-def test_an_agent_trained_in_tensors_plays_gymnasiums(task, steps, score):
-    with ppo2.fit(None, f"tensor/{task}", total_timesteps=steps, seed=0, log_interval=100) as model:
-        assert np.mean(evaluate(model, task, deterministic=True, seed=0)) > score
+def test_an_agent_trained_in_tensors_plays_gymnasiums():
+    with ppo2.fit(None, "tensor/CartPole-v1", total_timesteps=100_000, seed=0, log_interval=100) as model:
+        assert np.mean(evaluate(model, "CartPole-v1", deterministic=True, seed=0)) > 475

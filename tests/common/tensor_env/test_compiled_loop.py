@@ -20,7 +20,7 @@ from baselines import a2c, bench, logger, ppo2
 from baselines.common._checkpoints import read_checkpoint
 from baselines.common._machine import launcher_rank
 from baselines.common.callbacks import Callback
-from baselines.common.compiled_loop import CompiledRunner, _WholeUpdates
+from baselines.common.compiled_loop import CompiledRunner, _CompiledUpdates
 from baselines.common.distributions import PdType
 from baselines.common.errors import NotFiniteError, RunError
 from baselines.common.tensor_env import OrdinaryEnv
@@ -30,6 +30,8 @@ from tests.support.tensor_envs import Breaking, Wander
 
 NORMALIZED = {"normalize_observations": True, "normalize_rewards": True}
 SMALL = {"seed": 0, "num_env": 3, "nsteps": 12, "plot_curves": False}
+SCHEDULED = {"lr": "lambda f: f * 1e-3", "ent_coef": 0.1, "entropy_decay_time": 3}
+NO_BOOTSTRAP = {"bootstrap_timeouts": False, "max_episode_steps": 5, "rescale_actions": True, "noptepochs": 2}
 WHOLE, APART = "Loop: compiled, with", "Loop: compiled rollouts, with each update apart, because"
 
 
@@ -70,14 +72,14 @@ def assert_same_run(first, second, **tolerances):
 @contextlib.contextmanager
 def interrupted_in_call(number):
     """By a real signal, once that call has come back and before its steps are counted."""
-    calls, account_for = itertools.count(1), CompiledRunner.account_for
+    calls, count_steps = itertools.count(1), CompiledRunner.count_steps
 
     def signalled(*arguments):
         if next(calls) == number:
             signal.raise_signal(signal.SIGINT)
-        account_for(*arguments)
+        count_steps(*arguments)
 
-    with mock.patch.object(CompiledRunner, "account_for", signalled), pytest.raises(KeyboardInterrupt):
+    with mock.patch.object(CompiledRunner, "count_steps", signalled), pytest.raises(KeyboardInterrupt):
         yield
 
 
@@ -88,42 +90,45 @@ def summary(folder):
 @pytest.mark.parametrize(
     ("fit", "network", "actions", "settings", "path"),
     [
-        (
-            ppo2.fit,
-            "mlp",
-            None,
-            NORMALIZED | {"lr": "lambda f: f * 1e-3", "nminibatches": 5, "target_kl": 0.002},
-            WHOLE,
-        ),
-        (ppo2.fit, "lstm", Discrete(3, start=-1), {"nlstm": 4, "ent_coef": 0.1, "entropy_decay_time": 3}, WHOLE),
-        (extra_loss.fit, "mlp", MultiDiscrete([2, 3]), {"bootstrap_timeouts": False, "max_episode_steps": 5}, WHOLE),
-        (a2c.fit, "mlp", Box(0, 3, (2,)), NORMALIZED | {"rescale_actions": True, "value_network": "copy"}, WHOLE),
-        (variant(OwnUpdate), "mlp", None, NORMALIZED, f"{APART} OwnUpdate has its own update"),
+        (extra_loss.fit, "mlp", MultiDiscrete([2, 3]), SCHEDULED | {"nminibatches": 5, "target_kl": 0.002}, WHOLE),
+        (a2c.fit, "lstm", Discrete(3, start=-1), {"nlstm": 4, "value_network": None}, WHOLE),
+        (variant(OwnUpdate), "mlp", Box(0, 3, (2,)), NO_BOOTSTRAP, f"{APART} OwnUpdate has its own update"),
     ],
+    ids=["ppo2", "a2c", "apart"],
 )
 def test_it_trains_as_the_ordinary_path_does(tmp_path, fit, network, actions, settings, path):
-    for name, callbacks in [("compiled", []), ("ordinary", [EachStep])]:
-        options = SMALL | {"max_iters": 7, "log_interval": 3, "log_path": tmp_path / name} | settings
-        fit(network, Wander(actions), callbacks=callbacks, **options).close()
+    for name, own in [("compiled", {}), ("ordinary", {"callbacks": [EachStep], "xla": False})]:
+        options = SMALL | NORMALIZED | {"max_iters": 7, "log_interval": 3, "log_path": tmp_path / name}
+        fit(network, Wander(actions), **options | settings | own).close()
     assert path in summary(tmp_path / "compiled")
     assert "Loop: ordinary, because a callback has on_step" in summary(tmp_path / "ordinary")
     assert_same_run(tmp_path / "compiled", tmp_path / "ordinary", rtol=1e-3, atol=2e-5)
 
 
-@pytest.mark.parametrize(("algorithm", "network"), [(ppo2, "mlp"), (a2c, "lstm")])
-def test_neither_a_resume_nor_the_updates_in_a_call_change_a_bit(tmp_path, algorithm, network):
-    calls, take = [], _WholeUpdates.take
-    settings = SMALL | NORMALIZED | {"max_iters": 20, "log_interval": 8, "save_interval": 11, "eval_interval": 36 * 14}
+def test_neither_a_resume_nor_the_updates_in_a_call_change_a_bit(tmp_path):
+    calls, take = [], _CompiledUpdates.take
+    settings = (
+        SMALL
+        | NORMALIZED
+        | {
+            "max_iters": 20,
+            "log_interval": 8,
+            "save_interval": 11,
+            "eval_interval": 36 * 14,
+            "nlstm": 4,
+            "value_network": None,
+        }
+    )
     with (
-        mock.patch.object(_WholeUpdates, "take", lambda loop, updates: calls.append(updates) or take(loop, updates)),
+        mock.patch.object(_CompiledUpdates, "take", lambda loop, updates: calls.append(updates) or take(loop, updates)),
         mock.patch("baselines.common.compiled_loop._SECONDS_OF_A_CALL", 1e6),
     ):
-        algorithm.fit(network, Wander, log_path=tmp_path / "whole", **settings).close()
+        a2c.fit("lstm", Wander, log_path=tmp_path / "whole", **settings).close()
     assert [updates[-1].update for updates in calls] == [1, 8, 11, 14, 16, 20]
 
     with interrupted_in_call(9):  # with a callback, a call takes one update
-        algorithm.fit(network, Wander, log_path=tmp_path / "broken", callbacks=[lambda run: None], **settings)
-    algorithm.fit(network, Wander, log_path=tmp_path / "broken", resume=True, **settings).close()
+        a2c.fit("lstm", Wander, log_path=tmp_path / "broken", callbacks=[lambda run: None], **settings)
+    a2c.fit("lstm", Wander, log_path=tmp_path / "broken", resume=True, **settings).close()
     assert "episodes go on" in summary(tmp_path / "broken")
     assert_same_run(tmp_path / "whole", tmp_path / "broken", rtol=0)
 
@@ -194,7 +199,7 @@ def on_ranks(folder):
 @pytest.mark.mpi
 def test_ranks_equal_one_large_batch_and_resume_exactly(tmp_path):
     (joined, whole, resumed), _ = run_ranks(2, on_ranks, tmp_path)
-    assert f"{APART} ranks meet" in summary(tmp_path / "joined")
+    assert f"{APART} ranks average" in summary(tmp_path / "joined")
     assert_allclose(joined, train_on_some_of_four([0, 1, 2, 3], tmp_path / "alone"), atol=2e-5)
     assert_array_equal(whole, resumed)
 
