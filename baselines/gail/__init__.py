@@ -69,8 +69,6 @@ class AdversarySettings(DemonstrationSettings):
         super().__post_init__()
         if self.absorbing and getattr(self, "gamma", 0) == 1:
             raise UsageError("At gamma=1 an absorbing state has no finite value. Lower gamma, or set absorbing=False.")
-        if self.absorbing and not getattr(self, "bootstrap_timeouts", True):
-            raise UsageError("absorbing needs bootstrap_timeouts, or time limits would look like endings.")
 
 
 class _Steps(NamedTuple):
@@ -135,6 +133,8 @@ class AdversarialRunner(RolloutRunner):
 
     def __init__(self, stepper: Stepper, model: Any) -> None:
         super().__init__(stepper, model)  # type: ignore[call-arg]
+        if self.config.absorbing and not self.config.bootstrap_timeouts:
+            raise UsageError("absorbing needs bootstrap_timeouts, or time limits would look like endings.")
         self.demonstrations = self.parts["demonstrations"] = RunDemonstrations.required(stepper, model.config)
         self.summary_lines = self.demonstrations.summary
         if self.summary_lines and self.demonstrations.steps.has_jpeg_images:

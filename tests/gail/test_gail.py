@@ -57,7 +57,7 @@ def test_rewards_and_loss(kind, absorbing, of_probability):
 @pytest.mark.parametrize("settings", [{"gamma": 1}, {"bootstrap_timeouts": False}, {"async_workers": 2}])
 def test_settings_that_would_mislead_the_discriminator_are_refused(settings):
     with pytest.raises(ValueError, match=next(iter(settings))):
-        gail.Config(**settings)
+        gail.fit(None, Constant, demonstrations={"observations": [[1.0]], "actions": [0]}, max_iters=1, **settings)
 
 
 class Ledge(Constant):
@@ -105,7 +105,14 @@ def test_the_learned_score_sums_each_episode_across_batches(tmp_path):
         def learned_rewards(self, inputs, actions, terminated):
             return np.repeat([2.0, 4.0], 8)
 
-    settings |= {"demonstrations": shown, "log_path": tmp_path, "log_interval": 1, "g_step": 2, "plot_curves": False}
+    settings |= {
+        "demonstrations": shown,
+        "log_path": tmp_path,
+        "log_interval": 1,
+        "g_step": 2,
+        "eval_interval": 48,
+        "plot_curves": False,
+    }
     fit_variant(gail_ppo2.Config, Model, gail_ppo2.Runner, None, Constant, settings)
     progress = logger.read_csv(tmp_path / "progress.csv")
     assert list(progress["learned_eprewmean"]) == [15] * 3 and list(progress["eprewmean"]) == [5] * 3
