@@ -24,9 +24,9 @@ ATARI_SWITCHES = ("noop_max", "episodic_life", "fire_reset", "clip_rewards")
 IMAGE_SETTINGS = ("frame_size", "grayscale")
 
 _SKIPPING_WRAPPERS = {"FrameSkip", "MaxAndSkipEnv", "MaxAndSkipObservation", "AtariPreprocessing"}
-# Wrappers that serve learning and are no part of the task, so the score is counted beneath them.
+# Wrappers that serve training and are no part of the task, so the score is counted inside them.
 # They go by name, to cover Gymnasium's, gym's and the copies that many projects keep.
-_LEARNING_AIDS = frozenset({"EpisodicLifeEnv", "FireResetEnv", "RewardWrapper", "NormalizeReward"})
+_TRAINING_ONLY = frozenset({"EpisodicLifeEnv", "FireResetEnv", "RewardWrapper", "NormalizeReward"})
 
 
 def _usual_skip(spec: EnvSpec) -> int:
@@ -247,12 +247,12 @@ def _holds_own_recorder(env: Environment) -> bool:
 
 
 def _insert_score_keeper(env: Environment) -> tuple[Environment, ScoreKeeper]:
-    """Put one beneath the learning aids of `env`, or on top if it has none or keeps its score."""
-    aids = [layer for layer in layers(env) if _LEARNING_AIDS.intersection(class_names(layer))]
-    if not aids or _holds_own_recorder(env):
+    """Put one inside any training-only wrappers, or on top if `env` keeps its own score."""
+    found = [layer for layer in layers(env) if _TRAINING_ONLY.intersection(class_names(layer))]
+    if not found or _holds_own_recorder(env):
         keeper = ScoreKeeper(as_gymnasium(env))
         return keeper, keeper
-    keeper = aids[-1].env = ScoreKeeper(aids[-1].env)
+    keeper = found[-1].env = ScoreKeeper(found[-1].env)
     return as_gymnasium(env), keeper
 
 

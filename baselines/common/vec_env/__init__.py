@@ -29,7 +29,6 @@ from baselines.common.vec_env.vec_env import (
 from baselines.common.vec_env.vec_video_recorder import (
     EpisodeRecorder,
     VecVideoRecorder,
-    explaining_missing_libraries,
     frames_of,
     has_display,
     unused_path,

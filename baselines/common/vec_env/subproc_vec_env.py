@@ -20,7 +20,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from multiprocessing.connection import Connection
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 import cloudpickle
 import gymnasium
@@ -62,12 +62,6 @@ sys.path[:], sys.argv[:] = {path!r}, {argv!r}
 from baselines.common.vec_env.subproc_vec_env import serve
 serve(*{arguments!r})
 """
-
-
-class _Failure(NamedTuple):
-    """The reply for an exception: one of the library's, or a traceback, which always pickles."""
-
-    error: Exception | str
 
 
 class _SharedStep:
@@ -168,15 +162,16 @@ def serve(channel: int, memory: int, inherited: Sequence[Factory] = ()) -> None:
 
 
 def _answer(worker: _Worker, message: bytes) -> bytes:
+    """A result, one of the library's errors, or any other error as text, which always pickles."""
     try:
         name, arguments = pickle.loads(message)
         return cloudpickle.dumps(getattr(worker, name)(*arguments))
     except (EnvironmentOutputError, MissingAttributeError) as error:
-        return pickle.dumps(_Failure(error))
+        return pickle.dumps(error)
     except UsageError as error:
-        return pickle.dumps(_Failure(UsageError(str(error))))
+        return pickle.dumps(UsageError(str(error)))
     except Exception:
-        return pickle.dumps(_Failure(traceback.format_exc().rstrip()))
+        return pickle.dumps(traceback.format_exc().rstrip())
 
 
 class _WorkerProcess:
@@ -225,9 +220,11 @@ class _WorkerProcess:
             fate = "stopped answering" if code is None else f"died with exit code {code}"
             cause = f" ({signal.strsignal(-code)})" if code and code < 0 else ""
             raise RunError(f"{self._name} {fate}{cause}.") from None
-        if not isinstance(reply, _Failure):
-            return reply
-        raise RunError(f"{self._name} failed:\n{reply.error}") if isinstance(reply.error, str) else reply.error
+        if isinstance(reply, str):
+            raise RunError(f"{self._name} failed:\n{reply}")
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
 
     def hang_up(self) -> None:
         """Tell the worker to finish."""

@@ -54,9 +54,6 @@ def require_opengl() -> None:
         )
 
 
-explaining_missing_libraries = contextlib.nullcontext
-
-
 def frames_of(venv: VecEnv) -> list[np.ndarray]:
     """What each environment shows now, as bytes shaped [height, width, 3]."""
     frames = [np.asarray(frame) for frame in venv.get_images()]

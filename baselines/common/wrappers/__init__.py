@@ -70,7 +70,6 @@ __all__ = [
     "raw_reward",
 ]
 
-RunningEpisode = Episode
 
 # Classes go by name, to cover Gymnasium's, gym's and the copies that many projects keep.
 _BASES = {"Wrapper", "VectorWrapper", "VecEnvWrapper"}
