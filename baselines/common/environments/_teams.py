@@ -50,7 +50,8 @@ def _parallel_env(env_id: str) -> Callable[..., Any]:
         name = f"{standard[1].partition('.')[2]}/{'-v'.join(standard[2].rsplit('_v', 1))}"
         if name in getattr(package, "parallel_registry", ()):
             return functools.partial(package.make, "parallel", name)
-    module = import_module(env_id, "the environment")
+    # A checkpoint may name a standard task, so that name is rebuilt as plain, trusted text.
+    module = import_module(".".join(standard.groups()) if standard else env_id, "the environment")
     if not hasattr(module, "parallel_env"):
         kind = "is turn-based" if hasattr(module, "env") else "is not an environment id"
         raise UsageError(f"{env_id} {kind}: it has no parallel_env, where all agents act at once.")
