@@ -41,7 +41,7 @@ gymnasium.register("Pole-v0", make)
 
 def test_a_sweep_is_interrupted_resumes_survives_a_failure_and_skips(tmp_path):
     (tmp_path / "lab.py").write_text(LAB)
-    run = "--env=lab:Pole-v0 --callbacks=lab:wait --nsteps=64 --num_env=1 --max_iters=3 --log_interval=1 --xla=False"
+    run = "--env=lab:Pole-v0 --callbacks=lab:wait --alg=random --block_steps=64 --max_iters=3 --log_interval=1"
     arguments = ["-m", "baselines.sweep", "--out=out", "--grid", "env_kwargs.broken=True,False", "--", *run.split()]
     options = {"cwd": tmp_path, "env": mpi.environment(), "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(mpi.command(0, *arguments), start_new_session=True, **options) as process:
@@ -69,7 +69,7 @@ def test_a_sweep_is_interrupted_resumes_survives_a_failure_and_skips(tmp_path):
 
 def test_the_runs_of_a_killed_sweep_save_and_end(tmp_path):
     (tmp_path / "lab.py").write_text(LAB)
-    run = "--alg=random --env=CartPole-v1 --callbacks=lab:wait --max_iters=3"
+    run = "--alg=random --env=CartPole-v1 --callbacks=lab:wait --max_iters=3 --plot_curves=False"
     command = mpi.command(0, "-m", "baselines.sweep", "--out=out", "--", *run.split())
     with subprocess.Popen(command, cwd=tmp_path, env=mpi.environment() | {"JOB_MARK": str(tmp_path)}) as process:
         while not (tmp_path / "waiting").exists():
@@ -208,11 +208,14 @@ def test_bad_usage(tmp_path, capsys, flags, cause):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_run_that_diverges_is_counted_and_gives_no_mean(tmp_path, capsys):
+def test_a_run_that_diverges_is_counted_and_gives_no_mean(tmp_path, capsys, monkeypatch):
     (tmp_path / "lab.py").write_text(LAB)
     run = "--alg=random --env=CartPole-v1 --wrappers=lab:spoil --max_iters=3 --plot_curves=False"
-    finished = mpi.launch(0, "-m", "baselines.sweep", "--out=out", "--", *run.split(), cwd=tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", mpi.environment()["PYTHONPATH"])
+    with pytest.raises(SystemExit, match="1"):
+        sweep.main(["--out=out", "--", *run.split()])
     (row,) = pandas.read_csv(tmp_path / "out" / "summary.csv").itertuples()
-    assert (finished.returncode, row.diverged) == (1, 1) and pandas.isna(row.mean)
+    assert row.diverged == 1 and pandas.isna(row.mean)
     compare.main([str(tmp_path)])
     assert "1 of 1 diverged" in capsys.readouterr().out

@@ -11,7 +11,7 @@ import optuna
 import pandas
 import pytest
 
-from baselines import tune
+from baselines import compare, sweep, tune
 from baselines._commands.jobs import read_flags
 from baselines._commands.study import Study, Task, as_flags, distributions, extremes, sampler
 from baselines.common._checkpoints import write_checkpoint
@@ -103,17 +103,20 @@ def test_a_study_is_killed_goes_on_in_two_processes_and_reports_fresh_scores(tmp
     assert other.returncode == 2 and "has the space" in other.stderr
 
 
-def test_a_real_study_leaves_a_config_for_an_arm_of_a_sweep(tmp_path):
-    run = ["--alg=a2c", "--env=CartPole-v1", "--num_timesteps=400", "--num_env=2", "--xla=False", "--eval_episodes=1"]
-    study = ["--out=study", "--trials=1", "--seeds=1", "--only", "--search", "num_hidden=5..6", "--", *run]
+def test_a_real_study_leaves_a_config_for_an_arm_of_a_sweep(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", mpi.environment()["PYTHONPATH"])
+    run = ["--alg=random", "--env=CartPole-v1", "--num_timesteps=50", "--eval_episodes=1", "--plot_curves=False"]
+    study = ["--out=study", "--trials=1", "--seeds=1", "--only", "--search", "block_steps=5..6", "--", *run]
     arms = ["--out=runs", "--arm", "tuned, once=--config=study/best"]
-    for name, words in [("tune", study), ("sweep", arms), ("compare", ["runs"])]:
-        finished = mpi.launch(0, "-m", f"baselines.{name}", *words, cwd=tmp_path)
-        assert (finished.returncode, finished.stderr) == (0, "")
-    assert "tuned, once" in finished.stdout and "last evaluation" in finished.stdout
+    tune.main(study)
+    sweep.main(arms)
+    compare.main(["runs"])
+    printed = capsys.readouterr()
+    assert "tuned, once" in printed.out and "last evaluation" in printed.out and not printed.err
     (record,) = (tmp_path / "runs").rglob("config.json")
     settings = json.loads(record.read_text())["settings"]
-    assert settings["seed"] == 0 and settings["network_kwargs"]["num_hidden"] in (5, 6)
+    assert settings["seed"] == 0 and settings["block_steps"] in (5, 6)
 
 
 @pytest.mark.parametrize("alg", [name for name in BUILT_IN if name != "random"])

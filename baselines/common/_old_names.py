@@ -3,13 +3,12 @@
 import functools
 import importlib
 import importlib.machinery
-import inspect
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NoReturn, TypeVar, cast
 
-from baselines.common.errors import UsageError, UsageTypeError
+from baselines.common.errors import UsageError
 
 Learn = TypeVar("Learn", bound=Callable[..., Any])
 
@@ -22,6 +21,7 @@ _SERVING = {
     _CALLS: "ppo2.policies a2c.policies deepq.models",
     _HELPERS: "common.retro_wrappers common.dataset common.console_util common.segment_tree "
     "trpo_mpi.nosharing_cnn_policy",
+    "baselines.acer.acer": "acer.runner",
     "baselines.acktr.acktr": "acktr.acktr_disc",
     "baselines.bench": "bench.monitor",
     "baselines.common": "common.misc_util",
@@ -55,7 +55,6 @@ OWN_VARIABLES = (
     "Use model.parameters(), model.save(path) and model.load(path) on what learn returns."
 )
 OWN_CONSTRUCTORS = "Get a model from learn(total_timesteps=0), or pass subclasses to fit_variant."
-OWN_COMMANDS = "Reach a worker's environment with env_method, get_attr or set_attr."
 _OWN_POLICY = "Get a policy from learn(total_timesteps=0), or from baselines.load."
 OWN_DQN = "Use deepq.fit with callbacks, or pass a subclass of deepq.Model to fit_variant."
 # These can be imported, as projects often import more than they use, but not be called.
@@ -68,7 +67,6 @@ LEFT_OUT_NAMES = {
     "baselines.common.cmd_util.make_robotics_env": "Use make_vec_env with an id of gymnasium_robotics.",
     "baselines.common.cmd_util.robotics_arg_parser": "Use common_arg_parser.",
 }
-ADVICE = "Run the script as: python -m baselines.tf1 SCRIPT ARGS"
 _TF1 = "baselines.tf1"
 
 
@@ -117,15 +115,6 @@ def with_older_form(learn: Learn) -> Learn:
     return cast(Learn, either)
 
 
-def refuse_old_constructor(cls: type, options: Mapping[str, object]) -> None:
-    """Each of the original's Models and Runners took `nsteps`. A subclass of ours that takes it too is left alone."""
-    if "nsteps" in options:
-        try:
-            inspect.signature(cls.__init__).bind_partial(None, **options)  # type: ignore[misc]
-        except TypeError:
-            raise UsageTypeError(not_provided(f"constructor of {cls.__name__}", OWN_CONSTRUCTORS)) from None
-
-
 class OldModules:
     """An import finder and loader. It comes last, so it is asked only for modules with no file."""
 
@@ -147,21 +136,3 @@ def tf1_is_on() -> bool:
 def tf1_began_here() -> bool:
     """Whether `baselines.tf1` was turned on in this process, and not in one that started it."""
     return tf1_is_on() and sys.modules[_TF1].began_here()
-
-
-def add_advice(error: BaseException) -> None:
-    """Add a note to an error that comes from using a name of TensorFlow 1 without the switch."""
-    if not tf1_is_on() and _misses_version_1(error) and ADVICE not in "".join(getattr(error, "__notes__", ())):
-        error.add_note(f"That name is TensorFlow 1's. {ADVICE}")
-
-
-def _misses_version_1(error: BaseException) -> bool:
-    if isinstance(error, ModuleNotFoundError):
-        return error.name == "tensorflow.contrib"
-    if not isinstance(error, AttributeError) or not error.name:
-        return False
-    package, *path = str(getattr(error.obj, "__name__", "")).replace("._api.v2", "").split(".")
-    if package != "tensorflow" or package not in sys.modules:
-        return False
-    version_1 = functools.reduce(lambda part, name: getattr(part, name, None), path, sys.modules[package].compat.v1)
-    return error.name == "contrib" or error.name in dir(version_1)

@@ -54,7 +54,7 @@ _EDIT, _INSTALL, _SWITCH = "edit", "install", "switch"  # what a line can need
 _VERDICTS = {
     _EDIT: "It needs edits, at the lines marked edit.",
     _INSTALL: "It needs packages, at the lines marked install.",
-    _SWITCH: f"It needs the switch. {old_names.ADVICE}",
+    _SWITCH: "It needs the switch. Run the script as: python -m baselines.tf1 SCRIPT ARGS",
 }
 
 
@@ -142,7 +142,7 @@ def findings(uses: Uses, project: Project) -> Iterator[Finding]:
     has_workers = any(use.name.startswith("baselines.") and use.name.endswith("SubprocVecEnv") for use in uses.names)
     for line, name in uses.attributes:
         if name == "remotes" and has_workers:
-            yield line, _EDIT, old_names.not_provided("channel to each worker", old_names.OWN_COMMANDS)
+            yield line, _EDIT, "Reach a worker's environment with env_method, get_attr or set_attr."
         if name == "shape[].value" and "tensorflow" in project.packages:
             yield line, _SWITCH, "Only in TensorFlow 1 does an axis of a shape have a value."
 

@@ -11,7 +11,7 @@ from scipy import special, stats
 
 from baselines import logger, ppo2
 from baselines.a2c import utils
-from baselines.common import models, tf_util
+from baselines.common import models, mpi_util, tf_util
 from baselines.common.distributions import make_pdtype
 from baselines.common.errors import UsageError
 from baselines.common.graph.tensorflow import tf
@@ -329,6 +329,8 @@ def gradients_on_this_rank():
             results.append(gradient)
         with pytest.raises(tf.errors.OpError, match=f"(?s){RunError.__name__}.*sync_from_root"):
             session.run(MpiAdamOptimizer(None).compute_gradients(apart**2, [apart]))
+        mpi_util.sync_from_root(session, [apart])
+        assert session.run(apart) == 0
         return [session.run(each).tolist() for each in results]
 
 

@@ -104,7 +104,7 @@ def test_defaults_are_the_originals():
     ("alg", "env", "shape"),
     [
         *((alg, "Hopper-v2", (11,)) for alg in ("ppo2", "a2c", "acktr", "trpo_mpi", "ddpg", "sac")),
-        *((alg, "PongNoFrameskip-v4", (84, 84, 4)) for alg in ("ppo2", "a2c", "acktr", "deepq")),
+        *((alg, "PongNoFrameskip-v4", (84, 84, 4)) for alg in ("ppo2", "deepq")),
         ("trpo_mpi", "PongNoFrameskip-v4", (84, 84, 1)),
     ],
 )

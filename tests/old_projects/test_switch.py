@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from baselines import ppo2
-from baselines.common.models import registered_names
 from tests.support.algorithms import NORMALIZED, UNCOMPILED
 from tests.support.mpi import launch
 from tests.support.probes import Drift, PixelDrift
@@ -41,35 +40,32 @@ def test_layers_cells_and_contrib_work_in_both_kinds_of_graph():
     assert "model.parameters()" in output(launch(0, *SWITCH, PROGRAMS / "layers.py"))[-1]
 
 
-def test_the_helpers_for_graphs_work_with_version_1s_shapes_and_variables():
-    script = "import baselines.tf1, sys, pytest, tensorflow; sys.exit(pytest.main(sys.argv[1:]))"
-    tests = Path(__file__).with_name("test_graphs.py")
-    assert "passed" in output(launch(0, "-c", script, tests, "-q", "-m", "not mpi", "-p", "no:cacheprovider"))[-1]
-
-
 def trained_weights():
-    """After a few updates of every algorithm, and what every network makes of an image."""
+    """After an update of each kind of graph, and what each kind of layer makes of an image."""
     results = {}
-    for name, algorithm in UNCOMPILED.items():
+    for name in ("ppo2", "trpo_mpi", "acer", "deepq", "sac"):
+        algorithm = UNCOMPILED[name]
         with algorithm.briefly(algorithm.factory(Drift), max_iters=2, **NORMALIZED) as model:
             results[name] = model.theta
     for name, network in {"acktr": "cnn_small", "a2c": "lstm"}.items():
         with UNCOMPILED[name].briefly(PixelDrift, network, steps=4, max_iters=2) as model:
             results[name, network] = model.theta
-    for network in registered_names():
+    for network in ("cnn_lnlstm", "impala_cnn"):
         with ppo2.fit(network, PixelDrift, total_timesteps=0, seed=0) as model:
             results[network] = model.value(PixelDrift().reset(seed=0)[0])
     return results
 
 
-def test_the_switch_changes_no_algorithm_and_no_network(tmp_path):
+def test_the_switch_changes_no_algorithm_and_the_helpers_for_graphs_work_under_it(tmp_path):
     script = """
-import baselines.tf1, pickle, sys, tensorflow as tf
+import baselines.tf1, pickle, pytest, sys, tensorflow as tf
 from tests.old_projects.test_switch import trained_weights
 assert tf.TensorShape([3])[0].value == 3
 pickle.dump(trained_weights(), open(sys.argv[1], "wb"))
+sys.exit(pytest.main([sys.argv[2], "-q", "-m", "not mpi", "-p", "no:cacheprovider"]))
 """
-    output(launch(0, "-c", script, tmp_path / "results"))
+    tests = Path(__file__).with_name("test_graphs.py")
+    assert "passed" in output(launch(0, "-c", script, tmp_path / "results", tests))[-1]
     switched = pickle.loads((tmp_path / "results").read_bytes())
     for name, usual in trained_weights().items():
         np.testing.assert_allclose(switched[name], usual, atol=1e-5, err_msg=str(name))

@@ -12,6 +12,7 @@ from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 from baselines import deepq, logger
 from baselines.a2c import a2c
 from baselines.a2c.utils import conv, conv_to_fc, fc, ortho_init
+from baselines.acer import acer
 from baselines.acktr import acktr
 from baselines.common import set_global_seeds
 from baselines.common.atari_wrappers import make_atari
@@ -44,6 +45,10 @@ SIGNATURES = {
     a2c: "network, env, seed=None, nsteps=5, total_timesteps=80000000, vf_coef=0.5, ent_coef=0.01, max_grad_norm=0.5, "
     "lr=0.0007, lrschedule='linear', epsilon=1e-05, alpha=0.99, gamma=0.99, log_interval=100, load_path=None, "
     "**network_kwargs",
+    acer: "network, env, seed=None, nsteps=20, total_timesteps=80000000, q_coef=0.5, ent_coef=0.01, max_grad_norm=10, "
+    "lr=0.0007, lrschedule='linear', rprop_epsilon=1e-05, rprop_alpha=0.99, gamma=0.99, log_interval=100, "
+    "buffer_size=50000, replay_ratio=4, replay_start=10000, c=10.0, trust_region=True, alpha=0.99, delta=1, "
+    "load_path=None, **network_kwargs",
     deepq: "env, network, seed=None, lr=0.0005, total_timesteps=100000, buffer_size=50000, exploration_fraction=0.1, "
     "exploration_final_eps=0.02, train_freq=1, batch_size=32, print_freq=100, checkpoint_freq=10000, "
     "checkpoint_path=None, learning_starts=1000, gamma=1.0, target_network_update_freq=500, prioritized_replay=False, "

@@ -193,11 +193,6 @@ class WandbOutputFormat(KVWriter):
                 settings=wandb.Settings(console="off", finish_timeout=float(timeout)),
                 **options,
             )
-        except (wandb.Error, ValueError) as error:
-            raise UsageError(
-                f"Weights & Biases did not start: {str(error).rstrip('.')}. "
-                "Check the wandb settings and `wandb login`, or set WANDB_MODE=offline."
-            ) from error
         finally:
             sys.argv = command
         self._env_steps: float | None = None

@@ -122,7 +122,7 @@ class Table(NamedTuple):
         for name, column in frame.select_dtypes(exclude=["number", "bool"]).items():
             cells = column.dropna().astype(str)
             texts = cells[pandas.to_numeric(cells, errors="coerce").isna()]
-            if len(texts) and (len(texts) < len(cells) or texts.iloc[0][0].isdigit()):
+            if len(texts) and (len(texts) < len(cells) or re.match(r"[-−($€£]?\d", texts.iloc[0])):
                 note(
                     f"Row {texts.index[0] + 1} of {path} has {texts.iloc[0]!r} in the column "
                     f"{name}, which is not a plain number, so the column is read as text. "

@@ -92,8 +92,6 @@ def test_wandb_gets_everything_and_a_resumed_run_keeps_its_id(tmp_path):
                 logger.logkvs({"env_steps": env_steps, "loss": np.float32(0.25)})
                 logger.dumpkvs()
                 logger.log_image("view", PICTURE)
-        with pytest.raises(UsageError, match=r"did not start.*a/b"):
-            LogSettings(wandb_project="a/b").open_logger(str(tmp_path / "other"), 0, False)
     finally:
         wandb.teardown()
 

@@ -39,7 +39,7 @@ with tf.Session() as session:
     own = tf.global_variables()
 
     for algorithm, network, settings in [
-        (ppo2, dense, {"nsteps": 8}),
+        (ppo2, dense, {"nsteps": 32, "xla": False}),
         (ppo2, Network(recurrent, state_size=6), {"nsteps": 4, "nminibatches": 1}),
         (trpo_mpi, contrib, {"timesteps_per_batch": 64, "xla": False}),
         (deepq, dense, {"learning_starts": 4, "batch_size": 4, "xla": False}),
