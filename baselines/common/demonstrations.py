@@ -1,4 +1,4 @@
-"""Episodes that someone else has played, from any of the usual sources."""
+"""Reading demonstrations: npz files, Minari datasets, tables, and arrays in the usual layouts."""
 
 import dataclasses
 import functools
@@ -35,9 +35,9 @@ from baselines.common.wrappers import Info
 
 __all__ = ["DemonstrationSettings", "Demonstrations", "read_demonstrations"]
 
-ROWS_AT_ONCE = 1024  # of observations, which may not all fit in memory
+_ROWS_AT_ONCE = 1024  # of observations, which may not all fit in memory
 _ARRAY = "numpy.ndarray"
-_OF_THE_LIBRARY = ("terminal_observation", "TimeLimit.truncated")
+_ADDED_AT_ENDINGS = ("terminal_observation", "TimeLimit.truncated")
 # Each array, with what other libraries call it.
 _ALIASES = {
     "observations": ("obs",),
@@ -52,10 +52,9 @@ _ALIASES = {
     "infos": ("info",),
 }
 _NAMES = {alias: name for name, aliases in _ALIASES.items() for alias in (name, *aliases)}
-_NOT_NEEDED = {"views", "ep_rets", "rets", "lens", "episode_returns", "id", "seed", "total_steps", "total_timesteps"}
+_IGNORED = {"views", "ep_rets", "rets", "lens", "episode_returns", "id", "seed", "total_steps", "total_timesteps"}
 _DATA = "main_data.hdf5"
 _ROUNDING = 1e-4  # of half an action's range
-_BUDGETS = ("total_timesteps", *OTHER_BUDGETS)
 
 
 class Source(NamedTuple):
@@ -67,31 +66,31 @@ class Source(NamedTuple):
 
 
 class Episode(NamedTuple):
-    """L steps. An array may stay on the disk, so it is only ever indexed, by a slice or by rising row numbers."""
+    """L steps. An array may stay on the disk, so it is only indexed, by a slice or rising rows."""
 
-    observations: dict[str, Any]  # by the path of each part, such as "" or "/joints/0"; [L, …], or [L + 1, …]
+    observations: dict[str, Any]  # by path, such as "" or "/joints/0"; [L, …] or [L + 1, …]
     actions: np.ndarray  # [L, …], in the environment's own units
     rewards: np.ndarray | None  # [L]
     terminated: bool  # false where a time limit, or the end of the recording, cut it
     last_observation: dict[str, Any] | None = None  # [1, …], if `observations` lacks it
     action_masks: np.ndarray | None = None  # [L, actions]
-    is_unclipped: bool = False  # whether the actions are a policy's samples, which may pass their bounds
+    is_unclipped: bool = False  # whether the actions are samples, which may pass their bounds
     infos: Callable[[], list[Info]] = list  # reads one for each step, which only hindsight needs
-    ending_is_guessed: bool = False  # whether `terminated` only says that it is shorter than the longest
+    ending_is_guessed: bool = False  # whether `terminated` only says that others are longer
 
 
-def parts_by_path(tree: Tree, path: str = "") -> Iterator[tuple[str, Any]]:
+def _parts_by_path(tree: Tree, path: str = "") -> Iterator[tuple[str, Any]]:
     """The leaves of nested dicts and tuples."""
     if isinstance(tree, Mapping | tuple):
         for key, part in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
-            yield from parts_by_path(part, f"{path}/{key}")
+            yield from _parts_by_path(part, f"{path}/{key}")
     else:
         yield path, tree
 
 
 def without_library_entries(info: Info, *others: str) -> Info:
-    """Less what is added at an ending, and any `others`."""
-    left_out = (*_OF_THE_LIBRARY, *others, "episode") if has_report(info) else (*_OF_THE_LIBRARY, *others)
+    """Less what the library adds at an ending, and any `others`."""
+    left_out = (*_ADDED_AT_ENDINGS, *others, *(["episode"] if has_report(info) else []))
     return {key: value for key, value in info.items() if key not in left_out}
 
 
@@ -105,11 +104,11 @@ def info_from_json(text: bytes) -> Info:
     return _DECODER.decode(text.decode())
 
 
-def infos_at(given: Any, steps: int, rows: slice) -> list[Info]:
-    """From a dict or its JSON for each step, or from a dict of arrays. Either may begin with that of the reset."""
+def _infos_at(given: Any, steps: int, rows: slice) -> list[Info]:
+    """From a dict or JSON for each step, or a dict of arrays. The reset's info may come first."""
     if given is None or isinstance(given, Mapping):
         columns = {
-            key: infos_at(part, steps, rows) if isinstance(part, Mapping) else np.asarray(part)[-steps:][rows]
+            key: _infos_at(part, steps, rows) if isinstance(part, Mapping) else np.asarray(part)[-steps:][rows]
             for key, part in (given or {}).items()
         }
         return [{key: each[row] for key, each in columns.items()} for row in range(len(range(steps)[rows]))]
@@ -130,21 +129,21 @@ def _decoded(entries: dict[str, Any]) -> object:
 _ENCODER, _DECODER = json.JSONEncoder(default=_encoded, skipkeys=True), json.JSONDecoder(object_hook=_decoded)
 
 
-def episodes_in(given: Any) -> list[Episode]:
+def _episodes_in(given: Any) -> list[Episode]:
     """From a dict of arrays, a DataFrame, or an object that has them as attributes."""
     arrays = dict(given.items() if hasattr(given, "items") else getattr(given, "__dict__", {}))
     columns = _by_name(arrays)
     if "acs" in arrays:
-        return list(_originals(columns))
+        return list(_original_episodes(columns))
     infos = columns.pop("infos", None)
     columns = {name: (_stacked if "observations" in name else _numbers)(each) for name, each in columns.items()}
     if np.ndim(arrays.get("terminated", ())) != 2:
-        return [episode for _, episode in _in_a_row(columns, infos)]
+        return [episode for _, episode in _split_episodes(columns, infos)]
     shape, everything = columns["terminations"].shape, cast(Tree, (columns, infos))
     if any(array.shape[:2] != shape for array in optree.tree_leaves(everything)):
         raise ValueError(f"every array must lead with [steps, environments], and terminated is {shape}")
     # In the order of their starts, since the first to end would be the short ones.
-    found = (each for env in range(shape[1]) for each in _in_a_row(*take_rows(everything, np.s_[:, env])))  # type: ignore[arg-type]
+    found = (each for env in range(shape[1]) for each in _split_episodes(*take_rows(everything, np.s_[:, env])))  # type: ignore[arg-type]
     return [episode for _, episode in sorted(found, key=lambda each: each[0])]
 
 
@@ -154,7 +153,7 @@ def _by_name(arrays: Mapping[str, Any]) -> dict[str, Any]:
     unknown = []
     for key, value in arrays.items():
         first, _, part = str(key).partition("/")
-        if first in _NOT_NEEDED or value is None:
+        if first in _IGNORED or value is None:
             continue
         if (name := _NAMES.get(first)) is None:
             unknown.append(key)
@@ -171,28 +170,31 @@ def _by_name(arrays: Mapping[str, Any]) -> dict[str, Any]:
     return columns
 
 
-def _originals(columns: Mapping[str, Any]) -> Iterator[Episode]:
-    """Each array has an entry for each episode. The longest are taken to have met a time limit."""
+def _original_episodes(columns: Mapping[str, Any]) -> Iterator[Episode]:
+    """The original's arrays have an entry for each episode. The longest count as truncated."""
     if others := columns.keys() - {"observations", "actions", "rewards", "infos"}:
         raise ValueError(f"acs has an entry for each episode, so {min(others)} cannot be used. Remove it")
     longest, nothing = max(map(len, columns["actions"]), default=0), [None] * len(columns["actions"])
     by_episode = (columns.get(name, nothing) for name in ("observations", "actions", "rewards", "infos"))
     for seen, actions, rewards, infos in zip(*by_episode, strict=True):
-        steps = len(actions)
-        episode = Episode(_stacked(seen), _numbers(actions), rewards, steps < longest, is_unclipped=True)
-        yield episode._replace(infos=functools.partial(infos_at, infos, steps, slice(None)), ending_is_guessed=True)
+        read = functools.partial(_infos_at, infos, len(actions), slice(None))
+        episode = Episode(_stacked(seen), _numbers(actions), rewards, len(actions) < longest)
+        yield episode._replace(is_unclipped=True, infos=read, ending_is_guessed=True)
 
 
-def _in_a_row(columns: Mapping[str, Any], infos: Any) -> Iterator[tuple[int, Episode]]:
+def _split_episodes(columns: Mapping[str, Any], infos: Any) -> Iterator[tuple[int, Episode]]:
     """One episode, or several in a row, each with the number of its first step."""
     steps = len(columns["actions"])
-    terminated, truncated, starts = (
-        _flags(columns, name) for name in ("terminations", "truncations", "episode_starts")
-    )
-    starts[1:] |= _changes_of_episode(columns["episode"], steps) if "episode" in columns else False
+    terminated, truncated = _flags(columns, "terminations"), _flags(columns, "truncations")
+    starts = _flags(columns, "episode_starts")
+    if (labels := columns.get("episode")) is not None:
+        changes = labels[1:] != labels[:-1]
+        if labels.shape != (steps,) or changes.sum() + 1 != len(np.unique(labels)):
+            raise ValueError("episode needs a label per step, with each episode's steps together")
+        starts[1:] |= changes
     # Where only the starts are known, episodes are judged by their lengths, as the original's are.
     is_guessed = "terminations" not in columns and bool(starts[1:].any())
-    starts[1:] |= (terminated | truncated)[:-1] | _jumps(columns)
+    starts[1:] |= (terminated | truncated)[:-1] | _discontinuities(columns)
     stops = [*(np.flatnonzero(starts[1:]) + 1).tolist(), steps]
     longest = np.diff([0, *stops]).max()
     used: Tree = [*map(columns.get, ("observations", "actions", "rewards", "next_observations", "action_masks"))]
@@ -202,11 +204,8 @@ def _in_a_row(columns: Mapping[str, Any], infos: Any) -> Iterator[tuple[int, Epi
         seen, actions, rewards, following, masks = take_rows(used, span) if len(stops) > 1 else used
         guesses = is_guessed and span.stop < steps and not truncated[span.stop - 1]
         ended = bool(len(actions) < longest if guesses else terminated[span].any())
-        episode = Episode(seen, actions, rewards, ended, take_rows(following, slice(-1, None)), masks)
-        yield (
-            span.start,
-            episode._replace(infos=functools.partial(infos_at, infos, steps, span), ending_is_guessed=guesses),
-        )
+        last, read = take_rows(following, slice(-1, None)), functools.partial(_infos_at, infos, steps, span)
+        yield span.start, Episode(seen, actions, rewards, ended, last, masks, False, read, guesses)
 
 
 def _flags(columns: Mapping[str, Any], name: str) -> np.ndarray:
@@ -214,27 +213,20 @@ def _flags(columns: Mapping[str, Any], name: str) -> np.ndarray:
     steps, given = len(columns["actions"]), columns.get(name, np.zeros((), bool))
     if given.dtype.kind not in "biuf" or not np.isin(given, (0, 1)).all():
         wrong = next((each for each in given.ravel().tolist() if each not in (0, 1)), None)
-        raise ValueError(f"{name} holds {wrong!r}. Each entry must be a boolean, 0 or 1, and not text or an empty cell")
+        raise ValueError(f"{name} holds {wrong!r}. Each entry must be a boolean, 0 or 1")
     if given.ndim and given.shape != (steps,):
         raise ValueError(f"{name} needs an entry for each of the {steps} actions")
     return given.astype(bool) if given.ndim else (np.arange(steps) == steps - 1) & bool(given)
 
 
-def _changes_of_episode(labels: np.ndarray, steps: int) -> np.ndarray:
-    changes = labels[1:] != labels[:-1]
-    if labels.shape != (steps,) or changes.sum() + 1 != len(np.unique(labels)):
-        raise ValueError("episode needs an entry for each step, with each episode's steps together and in order")
-    return changes
-
-
-def _jumps(columns: Mapping[str, Any]) -> np.ndarray:
-    """The steps that did not lead to the next one, as where transitions were shuffled or picked out."""
+def _discontinuities(columns: Mapping[str, Any]) -> np.ndarray:
+    """The steps that did not lead to the next row, as where transitions were shuffled."""
     jumps = np.zeros(len(columns["actions"]), bool)[1:]
     for path, following in columns.get("next_observations", {}).items():
         if np.shape(seen := columns["observations"].get(path)) != np.shape(following) or len(seen) != len(jumps) + 1:
             raise ValueError("observations and next_observations need the same shapes, with a row for each action")
-        for start in range(0, len(jumps), ROWS_AT_ONCE):
-            stop = min(start + ROWS_AT_ONCE, len(jumps))
+        for start in range(0, len(jumps), _ROWS_AT_ONCE):
+            stop = min(start + _ROWS_AT_ONCE, len(jumps))
             jumps[start:stop] |= (following[start:stop] != seen[start + 1 : stop + 1]).reshape(stop - start, -1).any(1)
     return jumps
 
@@ -243,12 +235,12 @@ def _stacked(observations: Tree) -> dict[str, Any]:
     """From an array for each part, or from a sequence with an observation for each step."""
     observations = observations.to_numpy() if hasattr(observations, "to_numpy") else observations
     if isinstance(observations, list) or getattr(observations, "dtype", None) == np.dtype(object):
-        steps = [dict(parts_by_path(step)) for step in observations]
+        steps = [dict(_parts_by_path(step)) for step in observations]
         return {path: _numbers([step[path] for step in steps]) for path in (steps[0] if steps else ())}
-    # Anything else may be an array on the disk. A table's own indexing would go by label, and not by position.
+    # A table would be indexed by label, not by position. Anything else may stay on the disk.
     return {
         path: _numbers(part) if isinstance(part, list) or hasattr(part, "to_numpy") else part
-        for path, part in parts_by_path(observations)
+        for path, part in _parts_by_path(observations)
     }
 
 
@@ -257,7 +249,7 @@ def _numbers(values: Any) -> np.ndarray:
     return np.array(array.tolist()) if array.dtype.hasobject else array
 
 
-def find_dataset(path: Path) -> Path | None:
+def _find_minari(path: Path) -> Path | None:
     """The folder of the data file, given that file, either folder above it, or the dataset's id."""
     by_id = Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser() / path
     candidates = (path, path / _DATA, path / "data" / _DATA, by_id / "data" / _DATA)
@@ -267,16 +259,16 @@ def find_dataset(path: Path) -> Path | None:
     return found
 
 
-def open_dataset(folder: Path, loaded: Any = None) -> Source:
-    """`loaded` is Minari's object for it, which may keep only some episodes, and alone can read other formats."""
+def _open_minari(folder: Path, loaded: Any = None) -> Source:
+    """`loaded` is Minari's own object, which may keep only some episodes, or read other formats."""
     metadata = parse_json((folder / "metadata.json").read_bytes())
     space, spec = (parse_json(metadata.get(name) or "{}") for name in ("observation_space", "env_spec"))
     numbers = getattr(loaded, "episode_indices", None)
-    episodes = _episodes(folder / _DATA, space, numbers) if (folder / _DATA).exists() else loaded
-    return Source(episodes, spec.get("id"), metadata.get("jpeg_encoding", True) and _has_photos(space))
+    episodes = _minari_episodes(folder / _DATA, space, numbers) if (folder / _DATA).exists() else loaded
+    return Source(episodes, spec.get("id"), metadata.get("jpeg_encoding", True) and _has_jpeg_part(space))
 
 
-def _episodes(path: Path, space: Tree, numbers: Iterable[int] | None) -> Iterator[dict[str, Any]]:
+def _minari_episodes(path: Path, space: Tree, numbers: Iterable[int] | None) -> Iterator[dict[str, Any]]:
     """Their observations stay in the file, which is open for as long as they are in use."""
     import h5py
 
@@ -295,17 +287,17 @@ def _episodes(path: Path, space: Tree, numbers: Iterable[int] | None) -> Iterato
         yield others | {"observations": parts(episode["observations"], space), "infos": episode.get("infos")}
 
 
-def _has_photos(space: Tree) -> bool:
+def _has_jpeg_part(space: Tree) -> bool:
     """Whether it has a part of the kind that Minari stores as JPEG."""
     if parts := space.get("subspaces"):
-        return any(map(_has_photos, parts.values() if isinstance(parts, dict) else parts))
+        return any(map(_has_jpeg_part, parts.values() if isinstance(parts, dict) else parts))
     shape = space.get("shape", [])
     is_large_image = len(shape) > 1 and min(shape[:2]) >= 32 and shape[2:] in ([], [3])
     return is_large_image and space["dtype"] == "uint8" and np.min(space["high"]) == 255
 
 
 class _Rows:
-    """An array in the file. It is opened for each read, because HDF5 keeps a cache for as long as one is open."""
+    """An HDF5 array. It is opened for each read, because an open one keeps a cache."""
 
     def __init__(self, file: Any, name: str, length: int, is_jpeg: bool) -> None:
         self._file, self._name, self._length, self._is_jpeg = file, name, length, is_jpeg
@@ -321,14 +313,14 @@ class _Rows:
 def read_demonstrations(
     source: Any, spaces: Spaces, episodes: int | None = None, *, allow_fewer: bool = False
 ) -> "Demonstrations":
-    """Read a file, a Minari dataset, named arrays or a list of episodes, and refuse what does not suit `spaces`.
+    """Read a file, a Minari dataset, named arrays or a list of episodes, and check it for `spaces`.
 
     `episodes` keeps only so many, from the first on.
     """
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "The setting demonstrations"
     with blaming_file(name, "a set of demonstrations"):
         opened = _opened(source)
-        found = list(itertools.islice(itertools.chain.from_iterable(map(episodes_in, opened.arrays)), episodes))
+        found = list(itertools.islice(itertools.chain.from_iterable(map(_episodes_in, opened.arrays)), episodes))
         if len(found) < (1 if allow_fewer else episodes or 1):
             raise UsageError(f"{name} holds {len(found)} episodes, and {episodes or 'some'} are needed.")
         return Demonstrations(found, spaces, name, opened)
@@ -336,30 +328,30 @@ def read_demonstrations(
 
 def _opened(source: Any) -> Source:
     if folder := getattr(getattr(source, "storage", None), "data_path", None):
-        return open_dataset(Path(folder), source)
+        return _open_minari(Path(folder), source)
     if not isinstance(source, str | os.PathLike):
         return Source([source] if isinstance(source, Mapping) or hasattr(source, "columns") else source)
     path = expanded_path(os.fspath(source), "demonstrations")
-    if folder := find_dataset(path):
-        return open_dataset(folder)
+    if folder := _find_minari(path):
+        return _open_minari(folder)
     arrays = read_npz(path, stays_on_disk=True)
     with zipfile.ZipFile(path) as archive:  # whose comment is where `record` describes the environment
         origin = json.loads(archive.comment if archive.comment.startswith(b"{") else "{}")
     if "observations" in (normalized := origin.get("normalized", ())):
         raise UsageError(
-            f"{path} holds observations that a wrapper had normalised, and demonstrations need raw ones. "
-            "Record again without that wrapper. A model that was trained in it normalises by itself."
+            f"{path} holds observations that a wrapper had normalised. Record again without that "
+            "wrapper. A model that was trained in it normalises by itself."
         )
     return Source([arrays | ({"rewards": None} if "rewards" in normalized else {})], origin.get("env"))
 
 
 def _task(env_id: str) -> str:
-    """An id without its namespace, its version, and the endings that only choose Atari's frame skip."""
+    """An id without its namespace, its version, and Atari's suffixes for the frame skip."""
     return re.sub(r".*[:/]|(NoFrameskip|Deterministic)?(-v\d+)?$", "", env_id)
 
 
 class Demonstrations:
-    """Steps are numbered through all episodes, and come in a model's form. Observations are read when asked for."""
+    """Steps, numbered through all episodes. Observations are read when they are asked for."""
 
     def __init__(self, episodes: list[Episode], spaces: Spaces, name: str, source: Source | None = None) -> None:
         self._spaces, self._episodes, self.checksum = spaces, [], 0
@@ -376,7 +368,7 @@ class Demonstrations:
                 ) from None
         self.starts = np.cumsum([0, *(len(episode.actions) for episode in self._episodes)])  # and the end of the last
         self.actions = np.concatenate([episode.actions for episode in self._episodes])
-        self.terminated = np.zeros(len(self), bool)
+        self.episodes, self.terminated = len(episodes), np.zeros(len(self), bool)
         self.terminated[self.starts[1:] - 1] = [episode.terminated for episode in self._episodes]
         self.rewards, self._masks = (
             None if any(each is None for each in column) else np.concatenate(column)
@@ -387,29 +379,24 @@ class Demonstrations:
     def __len__(self) -> int:
         return int(self.starts[-1])
 
-    @property
-    def episodes(self) -> int:
-        """How many there are."""
-        return len(self._episodes)
-
     def match_environment(self, env_id: str | None, time_limit: float | None) -> None:
-        """Refuse data that says it is of another task, and let the time limit settle endings that were guessed."""
+        """Refuse data of another task, and let the time limit decide endings that were guessed."""
         if env_id and self._env_id and _task(env_id) != _task(self._env_id):
             raise UsageError(
-                f"{self.name} was recorded in {self._env_id}, and this is {env_id}. Use demonstrations of this task. "
-                "If both are the same task, pass the data itself: dict(numpy.load(file)), or list(minari_dataset)."
+                f"{self.name} was recorded in {self._env_id}, and this is {env_id}. To use it "
+                "anyway, pass the data itself: dict(numpy.load(file)), or list(minari_dataset)."
             )
         guessed = np.flatnonzero([episode.ending_is_guessed for episode in self._episodes])
         if time_limit and guessed.size:
             lasts = self.starts[guessed + 1] - 1
-            # Several longest episodes of one length were cut by whoever recorded them, even if below the limit.
+            # Several longest episodes of one length were truncated, even if below the limit.
             may_have_ended = self.terminated[lasts] | (np.sum(~self.terminated[lasts]) == 1 < len(lasts))
             self.terminated[lasts] = may_have_ended & (np.diff(self.starts)[guessed] < time_limit)
 
     def use_observed_masks(self) -> None:
         """Where the source has no masks of its own, take the "action_mask" of its observations."""
         if self._masks is None:
-            pieces = np.array_split(np.arange(len(self)), len(self) // ROWS_AT_ONCE + 1)
+            pieces = np.array_split(np.arange(len(self)), len(self) // _ROWS_AT_ONCE + 1)
             masks: Tree = [self._spaces.masks_in(self.inputs(rows).observations) for rows in pieces]
             self._masks = self._checked_masks(np.concatenate(masks), self.actions)
 
@@ -443,7 +430,7 @@ class Demonstrations:
         return self._episodes[number].ending_is_guessed
 
     def draw(self, count: int, random: np.random.Generator) -> np.ndarray:
-        """The numbers of so many steps, each as likely as any other."""
+        """The numbers of `count` steps, drawn uniformly."""
         return random.integers(len(self), size=count)
 
     def describe(self) -> str:
@@ -458,17 +445,17 @@ class Demonstrations:
 
     def _nested(self, parts: Mapping[str, Any], rows: slice | np.ndarray) -> Tree:
         spaces = self._spaces.observation_parts
-        return optree.tree_structure(spaces).unflatten([parts[path][rows] for path, _ in parts_by_path(spaces)])
+        return optree.tree_structure(spaces).unflatten([parts[path][rows] for path, _ in _parts_by_path(spaces)])
 
     def _checked(self, episode: Episode) -> Episode:
         seen, steps = episode.observations, len(episode.actions)
-        if seen.keys() != dict(parts_by_path(self._spaces.observation_parts)).keys():
+        if seen.keys() != dict(_parts_by_path(self._spaces.observation_parts)).keys():
             raise UsageError("The observations have other parts." if steps else "It has no steps.")
         counts = {len(part) for part in seen.values()}
         if not steps or counts not in ({steps}, {steps + 1}):
             raise UsageError(f"It has {steps} actions and {max(counts)} observations, and needs as many or one more.")
         last = take_rows(seen, slice(steps, None)) if counts == {steps + 1} else episode.last_observation
-        pieces = (self._nested(seen, slice(start, start + ROWS_AT_ONCE)) for start in range(0, steps, ROWS_AT_ONCE))
+        pieces = (self._nested(seen, slice(start, start + _ROWS_AT_ONCE)) for start in range(0, steps, _ROWS_AT_ONCE))
         for piece in itertools.chain(pieces, [self._nested(last, slice(None))] if last else []):
             observations, is_single = self._spaces.as_batch(piece)
             if is_single:
@@ -506,14 +493,12 @@ class DemonstrationSettings(Settings):
     )
 
     needs: ClassVar[Needs] = {
-        "demonstrated_episodes": Need(
-            "without demonstrations. Drop it", lambda config, _: config.demonstrations is not None
-        )
+        "demonstrated_episodes": Need("without demonstrations. Drop it", lambda own, _: own.demonstrations is not None)
     }
 
 
 class RunDemonstrations:
-    """Those of a run, checked against its environments. Their checksum is a part of the Runner's state."""
+    """A run's demonstrations, checked against its environments. Checkpoints keep their checksum."""
 
     def __init__(
         self, stepper: Stepper, config: Any, source: Any, episodes: int | None, allow_fewer: bool = False
@@ -523,8 +508,8 @@ class RunDemonstrations:
             return
         if "observations" in wrapper_normalizes(stepper.venv):
             raise UsageError(
-                "VecNormalize or NormalizeObservation would not normalise the demonstrations. Remove that wrapper, "
-                "and set normalize_observations=True."
+                "VecNormalize or NormalizeObservation would not normalise the demonstrations. "
+                "Remove that wrapper, and set normalize_observations=True."
             )
         self.steps = read_demonstrations(source, stepper.spaces, episodes, allow_fewer=allow_fewer)
         spec = getattr(stepper.venv, "spec", None)
@@ -537,8 +522,9 @@ class RunDemonstrations:
 
     @classmethod
     def required(cls, stepper: Stepper, config: Any) -> Self:
-        """For an algorithm that learns from nothing else. A run that only builds or loads a model needs none."""
-        if config.demonstrations is None and any(getattr(config, name) for name in _BUDGETS):
+        """For imitation learning. A run that only builds or loads a model needs none."""
+        trains = any(getattr(config, name) for name in ("total_timesteps", *OTHER_BUDGETS))
+        if config.demonstrations is None and trains:
             raise UsageError("This algorithm needs --demonstrations=FILE. python -m baselines.record makes one.")
         return cls(stepper, config, config.demonstrations, config.demonstrated_episodes)
 
@@ -549,6 +535,6 @@ class RunDemonstrations:
         """None stands for a checkpoint that holds no checksum."""
         if state not in (None, self._checksum):
             raise UsageError(
-                "Cannot resume: the demonstrations are not the ones that this run began with. Give the same ones, or "
-                "none if it had none, or start a new run from its weights with load_path."
+                "Cannot resume: the demonstrations are not the ones that this run began with. Give "
+                "the same ones, or start a new run from its weights with load_path."
             )

@@ -1,4 +1,4 @@
-"""Recording transitions as data for dynamics models: T steps in each of N environments, written as they are taken."""
+"""Recording T steps in each of N environments, which are written to the disk as they are taken."""
 
 import contextlib
 import copy
@@ -23,12 +23,11 @@ from tqdm import tqdm
 from baselines.common._files import checked_file, checked_folder, filling, replacing
 from baselines.common._imports import import_reference
 from baselines.common._random_streams import generator, global_streams_kept, seed_global_streams
-from baselines.common._resolution import UnknownSettingError
-from baselines.common._validation import checked_batch, fitter
+from baselines.common._validation import fitter
 from baselines.common.demonstrations import info_to_json, without_library_entries
 from baselines.common.distributions import make_pdtype
 from baselines.common.environments import EnvLike, EnvSource, open_environment, wrapper_normalizes
-from baselines.common.errors import RunError, UsageError
+from baselines.common.errors import UsageError
 from baselines.common.evaluation import Evaluator
 from baselines.common.math_util import Tree
 from baselines.common.policy_model import PolicyModel
@@ -68,31 +67,27 @@ class RecordingSettings(Settings):
             raise UsageError("Views need both width and height. Give the other too.")
         if self.width and not self.out:
             raise UsageError("Views go into the .npz file. Give out, or drop width and height.")
-        if self.out:
-            out = checked_file(self.out, "--out", self.overwrite)
-        if self.frames:
-            folder = checked_folder(self.frames, "--frames")
-        if self.out and self.frames and out.resolve().is_relative_to(folder):
+        out = checked_file(self.out, "--out", self.overwrite) if self.out else None
+        folder = checked_folder(self.frames, "--frames") if self.frames else None
+        if out and folder and out.resolve().is_relative_to(folder):
             raise UsageError(f"The frames need a folder of their own. Put {self.out} elsewhere.")
 
 
 def record(
     env: EnvLike, out: str | os.PathLike[str] | None = None, *, model: PolicyModel[Any] | None = None, **settings: Any
 ) -> dict[str, tuple[int, ...]]:
-    """Record `model`, the function `policy`, or a random policy, and return the shape of each array.
+    """Record `model`, the function `policy`, or a random policy. Return each array's shape.
 
-    `settings` are the fields of `RecordingSettings` and `EnvironmentSettings`; the latter beat the model's own.
+    `settings` are the fields of `RecordingSettings`, and of `EnvironmentSettings`, which replace
+    the model's own.
     """
-    own, others = field_names(RecordingSettings), [*field_names(EnvironmentSettings), "action_masks"]
-    for name in settings:
-        if name not in (*own, *others):
-            raise UnknownSettingError(name, [*own, *others])
-    environment_settings = {name: settings.pop(name) for name in others if name in settings}
+    names = {*field_names(EnvironmentSettings), "action_masks"} & settings.keys()
+    environment_settings = {name: settings.pop(name) for name in names}
     options = RecordingSettings(out=None if out is None else os.fspath(out), **settings)
     if options.policy is not None and (model is not None or options.deterministic):
-        raise UsageError("The function policy acts in place of a model. Drop the model, and deterministic.")
+        raise UsageError("With the function policy, drop the model and deterministic.")
     if options.deterministic and model is None:
-        raise UsageError("A random policy has no most likely action. Drop deterministic, or give a model.")
+        raise UsageError("A random policy cannot be deterministic. Drop that, or give a model.")
 
     with global_streams_kept(), contextlib.ExitStack() as resources:
         stepper, start = _open(env, model, options, environment_settings, resources)
@@ -136,30 +131,28 @@ def _open(
     source = EnvSource.of(env, config.env_type, config.env_kwargs)
     if options.width:
         config = dataclasses.replace(config, env_kwargs=source.rendering_kwargs(config.env_kwargs))
-    environment = resources.enter_context(
-        contextlib.closing(open_environment(source, config, seed=options.seed, cores=1))
-    )
+    environment = open_environment(source, config, seed=options.seed, cores=1)
+    resources.callback(environment.close)
     stepper = Stepper(environment.venv, config)
-    if options.policy is None:
+    if (policy := options.policy) is None:
         return stepper, functools.partial(start_randomly, stepper, options.seed)
-    rule = import_reference(options.policy, "the policy") if isinstance(options.policy, str) else options.policy
-    return stepper, functools.partial(_start_by_rule, stepper, options.seed, rule)
+    policy = import_reference(policy, "the policy") if isinstance(policy, str) else policy
+    return stepper, functools.partial(_start_with, stepper, options.seed, policy)
 
 
-def _start_by_rule(stepper: Stepper, seed: int, rule: Callable[..., Any]) -> Callable[[], Transition]:
-    if stepper.spaces.agents:
+def _start_with(stepper: Stepper, seed: int, policy: Callable[..., Any]) -> Callable[[], Transition]:
+    if (spaces := stepper.spaces).agents:
         raise UsageError("The function policy plays one agent, and this environment has several.")
-    space = stepper.spaces.action
     _reset(stepper, seed)
 
     def action_in(index: int) -> np.ndarray:
-        given = rule(optree.tree_map(lambda part: part[index].copy(), stepper.observations))
+        given = policy(optree.tree_map(lambda part: part[index].copy(), stepper.observations))
         try:
-            return stepper.spaces.checked_actions([given], slack=np.inf)
+            return spaces.checked_actions([given], slack=np.inf)
         except (TypeError, ValueError) as error:
-            raise UsageError(f"The function policy gave {given!r}, which is no action of {space}. {error}") from None
+            raise UsageError(f"The policy gave {given!r}, which is no action of {spaces.action}. {error}") from None
 
-    return lambda: stepper.step(np.concatenate([action_in(index) for index in range(stepper.num_envs)]))
+    return lambda: stepper.step(np.concatenate([*map(action_in, range(stepper.num_envs))]))
 
 
 def _reset(stepper: Stepper, seed: int) -> None:
@@ -178,7 +171,7 @@ def _before_step(stepper: Stepper, options: RecordingSettings) -> dict[str, np.n
 
 
 class _TransitionRecorder(VecEnvWrapper):
-    """Keeps the latest step as `rows`. It sits beneath the stepper, which rounds observations to float32."""
+    """Keeps the latest step as `rows`. It sits beneath the stepper, which rounds to float32."""
 
     def __init__(self, stepper: Stepper) -> None:
         super().__init__(stepper.venv)
@@ -198,23 +191,19 @@ class _TransitionRecorder(VecEnvWrapper):
         self.venv.step_async(actions)
 
     def step_wait(self) -> StepResult:
-        observations, rewards, dones, infos = result = checked_batch(self.venv.step_wait(), self.num_envs)
+        observations, rewards, dones, infos = result = super().step_wait()
         observations = self._fit(observations)
         following, truncated = self._copied(observations), np.zeros(self.num_envs, bool)
         for index, last, is_timeout in endings(dones, infos):
             if last is None:
-                raise UsageError(
-                    'The environment ended an episode without info["terminal_observation"], so next_obs is unknown. '
-                    "Pass an id, a factory or a VecEnv that gives it."
-                )
+                raise UsageError('next_obs needs info["terminal_observation"] at each ending.')
             truncated[index] = is_timeout
             for part, last_part in zip(following, self._copied(self._fit_one(last)), strict=True):
                 part[index] = last_part
-        raw_rewards = list(map(raw_reward, rewards, infos))
         self.rows = {
             **self._named("obs", self._observations),
-            **self._of_agents(infos),
-            "rewards": np.array(raw_rewards, np.float64),
+            **self._actions_by_name(infos),
+            "rewards": np.array([*map(raw_reward, rewards, infos)], np.float64),
             "terminated": np.logical_and(dones, ~truncated),
             "truncated": truncated,
             **self._named("next_obs", following),
@@ -224,8 +213,8 @@ class _TransitionRecorder(VecEnvWrapper):
         self._observations = self._copied(observations)
         return result
 
-    def _of_agents(self, infos: list[Info]) -> dict[str, np.ndarray]:
-        """The actions. For a team they are by agent, and so are rewards, which are 0 where it was absent."""
+    def _actions_by_name(self, infos: list[Info]) -> dict[str, np.ndarray]:
+        """For a team they are by agent, and so are rewards, which are 0 where it was absent."""
         if not isinstance(self._actions, dict):
             return {"actions": self._actions}
         rows = {f"actions/{agent}": actions for agent, actions in self._actions.items()}
@@ -241,7 +230,7 @@ class _TransitionRecorder(VecEnvWrapper):
 
 
 def start_randomly(stepper: Stepper, seed: int) -> Callable[[], Transition]:
-    """Like `Evaluator.start`, with the action space's own samples, or uniform ones among the allowed actions."""
+    """Like `Evaluator.start`, with samples of the action space, or uniform allowed actions."""
     whole: AnySpace = copy.deepcopy(stepper.spaces.action)  # seeding the user's own would change it
     random = generator(seed, "random actions")
     whole.seed(int(random.integers(2**30)))
@@ -263,33 +252,28 @@ def start_randomly(stepper: Stepper, seed: int) -> Callable[[], Transition]:
 
 
 @contextlib.contextmanager
-def _writing_npz(
-    path: Path, steps: int, compress: bool, origin: object
-) -> Iterator[Callable[[Mapping[str, np.ndarray]], None]]:
-    """Give a function to call `steps` times, with one row of each array. The file appears after the last."""
-    # A zip is written one member at a time, so the arrays wait in files. Those have no name, and go with the process.
+def _writing_npz(path: Path, steps: int, compress: bool, origin: object) -> Iterator[Callable[..., None]]:
+    """Give a function that takes a row of each array, `steps` times. Then the file appears."""
+    # A zip is written one member at a time, so the arrays wait in nameless temporary files.
     waiting: dict[str, IO[bytes]] = {}
 
     def add(rows: Mapping[str, np.ndarray]) -> None:
         if not waiting:
-            _require_room(path, [steps * row.nbytes for row in rows.values()])
+            _require_disk_space(path, [steps * row.nbytes for row in rows.values()])
         for name, row in rows.items():
             if name not in waiting:
                 waiting[name] = resources.enter_context(tempfile.TemporaryFile(dir=path.parent))  # noqa: SIM115
                 header = {"descr": row.dtype.str, "fortran_order": False, "shape": (steps, *row.shape)}
                 if name != "infos":  # lines of text, whose width is known only at the end
                     np.lib.format.write_array_header_1_0(waiting[name], header)
-            try:
-                waiting[name].write(b"\n".join([*row, b""]) if name == "infos" else row.tobytes())
-            except OSError as error:
-                raise RunError(f"Cannot write {path}: {error.strerror}.") from error
+            waiting[name].write(b"\n".join([*row, b""]) if name == "infos" else row.tobytes())
 
     with contextlib.ExitStack() as resources:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield add
         method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
         with replacing(path) as file, zipfile.ZipFile(file, "w", method) as archive:
-            archive.comment = json.dumps(origin).encode()  # not an array, since each of those has a row for every step
+            archive.comment = json.dumps(origin).encode()  # since every array has a row per step
             for name, content in waiting.items():
                 with content, archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     content.seek(0)
@@ -299,13 +283,10 @@ def _writing_npz(
                         shutil.copyfileobj(content, member)
 
 
-def _require_room(path: Path, sizes: list[int]) -> None:
-    needed, free = sum(sizes) + max(sizes), shutil.disk_usage(path.parent).free  # one array at a time is there twice
-    if needed > free:
-        raise UsageError(
-            f"Writing {path} takes {needed / 1e9:,.1f} GB, and its disk has {free / 1e9:,.1f} GB free. "
-            "Record fewer steps or smaller views, or write elsewhere."
-        )
+def _require_disk_space(path: Path, sizes: list[int]) -> None:
+    needed = (sum(sizes) + max(sizes)) / 1e9  # one array at a time is there twice
+    if needed > (free := shutil.disk_usage(path.parent).free / 1e9):
+        raise UsageError(f"Writing {path} takes {needed:,.1f} GB, with only {free:,.1f} GB free.")
 
 
 class _ImageWriter:
@@ -315,10 +296,7 @@ class _ImageWriter:
         self._folder, self._frame_stack = folder, frame_stack
         self._parts = {name: space for name, space in parts.items() if is_image(space)}
         if not self._parts:
-            raise UsageError(
-                "frames shows what the agent sees, and these observations hold no image. "
-                "Give width and height to record rendered views instead."
-            )
+            raise UsageError("The observations hold no image. Give width and height, to render.")
 
     def add(self, step: int, rows: Mapping[str, np.ndarray]) -> None:
         for name, space in self._parts.items():

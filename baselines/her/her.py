@@ -1,7 +1,6 @@
 """The original's HER agent: its settings, its Model and Runner, and training with its columns."""
 
 import dataclasses
-import itertools
 import math
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,9 +10,9 @@ import numpy as np
 
 from baselines import td3
 from baselines.common import logger, off_policy
-from baselines.common._validation import as_number
 from baselines.common.environments import EnvLike
 from baselines.common.errors import UsageError
+from baselines.common.evaluation import play_episodes
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.math_util import Tree, joined
 from baselines.common.models import Network, NetworkLike
@@ -244,17 +243,20 @@ class Runner(ContinuousRunner):
         These episodes are not stored or counted, and those that they interrupt start again.
         """
         config, model, stepper = self.config, self.model, Stepper(self.stepper.venv, self.config)
-        actor, successes, values = Actor(stepper, model), list[float | None](), []
+        actor, successes, values = Actor(stepper, model), list[Any](), list[np.ndarray]()
+        playing = np.ones(stepper.num_envs, bool)
+
+        def step() -> Transition:
+            values.append(model.evaluate(actor.inputs())[0][playing])
+            transition = actor.step(model.noise(None, stepper.num_envs))
+            playing[transition.dones] = False
+            return transition
+
         for _ in range(config.eval_episodes):
             stepper.reset()
-            playing = np.ones(stepper.num_envs, bool)
-            for _ in range(config.eval_max_steps):
-                values.append(model.evaluate(actor.inputs())[0][playing])
-                transition = actor.step(model.noise(None, stepper.num_envs))
-                ended = itertools.compress(transition.infos, playing & transition.dones)
-                successes += [as_number(info.get("is_success")) for info in ended]
-                if not (playing := playing & ~transition.dones).any():
-                    break
+            playing[:] = True
+            outcomes = play_episodes(stepper, step, stepper.num_envs, config.eval_max_steps)
+            successes += [each.extras.get("is_success") for each in outcomes if each.finished]
         self.stepper.reset()
         self.replay.start(self.actor.inputs())
         if any(model.ranks.gather(any(each is not None for each in successes))):

@@ -23,7 +23,6 @@ from baselines.common.math_util import Tree
 __all__ = ["Engine", "Tree"]
 
 _Run = Callable[..., list[np.ndarray]]  # takes the fed arrays, and returns the fetched ones
-_NVIDIA_DRIVER = Path("/dev/nvidiactl")
 _shape_and_dtype = operator.attrgetter("shape", "dtype")
 
 
@@ -43,7 +42,9 @@ def choose_gpu(device: str, has_convolutions: bool, local_rank: int, ranks_here:
     """This rank's GPU, or None for the CPU, which is quicker for a small dense network."""
     gpus = tf.config.get_visible_devices("GPU")
     if device == "gpu" and not gpus:
-        raise UsageError(f"device is gpu, but {_why_no_gpu()}, or use device=cpu.")
+        is_hidden = tf.config.list_physical_devices("GPU")  # as a model with device=cpu leaves it
+        remedy = "Start a new process" if is_hidden else "Install tensorflow[and-cuda]"
+        raise UsageError(f"device is gpu, but TensorFlow finds no GPU. {remedy}, or use device=cpu.")
     own = [gpus[local_rank % len(gpus)]] if gpus and device != "cpu" else []
     if gpus and (ranks_here > 1 or not own):
         # TensorFlow opens every GPU that it sees, used or not. After that the choice is final.
@@ -53,12 +54,6 @@ def choose_gpu(device: str, has_convolutions: bool, local_rank: int, ranks_here:
     return tf.config.get_visible_devices("GPU").index(own[0]) if uses_it else None
 
 
-def _why_no_gpu() -> str:
-    if tf.config.list_physical_devices("GPU"):
-        return "this process has hidden its GPUs, as a model with device=cpu does. Start a new process"
-    return "TensorFlow finds no GPU. Install tensorflow[and-cuda]"
-
-
 def describe_device(gpu: int | None) -> str:
     """For the start-up summary, which stands in for TensorFlow's silenced warning about GPUs."""
     if gpu is not None:
@@ -66,9 +61,9 @@ def describe_device(gpu: int | None) -> str:
         name = tf.config.experimental.get_device_details(device).get("device_name", device.name)
         precision = "TF32 products" if tf.config.experimental.tensor_float_32_execution_enabled() else "float32"
         return f"GPU, {name}, with {precision}; a seed repeats only under TensorFlow's enable_op_determinism()"
-    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    if _NVIDIA_DRIVER.exists() and not is_hidden and not tf.config.get_visible_devices("GPU"):
-        return f"CPU. This machine has NVIDIA's driver, but {_why_no_gpu()} to use one."
+    has_gpu = Path("/dev/nvidiactl").exists() and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1")
+    if has_gpu and not tf.config.list_physical_devices("GPU"):
+        return "CPU. To use this machine's NVIDIA GPU, install tensorflow[and-cuda]."
     return "CPU"
 
 

@@ -61,7 +61,7 @@ def _record(names: tuple[str, str], inputs: Tensor, preactivations: Tensor, geom
 def matrix_product(x: Tensor, weights: Tensor) -> Tensor:
     if math.prod(weights.shape) > _SMALL_MATRIX:
         return tf.matmul(x, weights)
-    # oneDNN takes over MatMul, and its set-up doubles the time that a small policy needs to act. It leaves this alone.
+    # oneDNN's set-up for a MatMul doubles the time that a small policy needs. It leaves this alone.
     return tf.raw_ops.BatchMatMulV3(x=x, y=weights, Tout=tf.float32)
 
 
@@ -102,12 +102,10 @@ def conv(
     """A convolution of `nf` filters, each `rf` square, on [rows, height, width, channels]."""
     if len(x.shape) != 4:
         raise UsageError(f"Convolution {scope!r} takes images, not rows of shape {x.shape[1:]}. Use network='mlp'.")
-    if pad not in ("VALID", "SAME"):
-        raise UsageError(f"pad must be VALID or SAME, not {pad!r}.")
     if pad == "VALID" and min(x.shape[1:3]) < rf:
         raise UsageError(
-            f"The image is too small for this network: {x.shape[1]}×{x.shape[2]} reaches convolution {scope!r}, "
-            f"which is {rf}×{rf}. Use larger frames, or network='impala_cnn' or 'mlp'."
+            f"The image is too small for this network: {x.shape[1]}×{x.shape[2]} reaches the "
+            f"{rf}×{rf} convolution {scope!r}. Use larger frames, or network='impala_cnn' or 'mlp'."
         )
     with tf.compat.v1.variable_scope(scope):
         weights = variable(names[0], (rf, rf, x.shape[3], nf), initializer or orthogonal(init_scale))
@@ -121,7 +119,7 @@ def _convolved(x: Tensor, weights: Tensor, stride: int, pad: str) -> Tensor:
     (size, _, channels, filters), (height, width) = weights.shape, x.shape[1:3]
     if pad == "SAME" or stride == 1 or size % stride or width % stride:
         return tf.nn.conv2d(x, weights, stride, pad)
-    # Reading `stride` columns as one column's channels moves no memory, and oneDNN's gradients get a quarter faster.
+    # Reading `stride` columns as one column's channels is free, and speeds up oneDNN's gradients.
     x = tf.reshape(x, [-1, height, width // stride, stride * channels])
     return tf.nn.conv2d(x, tf.reshape(weights, [size, size // stride, stride * channels, filters]), [stride, 1], pad)
 

@@ -57,7 +57,7 @@ class Updater:
         self._layouts = [layout if scope is None else layout.within(scope) for scope in scopes]
         self._descents = [_descent(model, objective) for objective in self.objectives]
         self._rate_names = sorted(set(map(model.config.rate_name, layout.shapes)))
-        self._target_period = model.target_period()
+        self._target_period, self._rates = model.target_period(), dict[str, float]()
         self.has_periods = max(self._target_period, *(each.period for each in self.objectives)) > 1
         self.is_one_call = xla and model.ranks.size == 1
         self.restore(0)
@@ -76,14 +76,16 @@ class Updater:
 
     def run(self, data: Sequence[tuple[Batch, Tree]], rates: Mapping[str, float]) -> np.ndarray:
         """A step on each batch with its noise. Returns this rank's |TD errors| in the last."""
-        packed = np.array([rates[name] for name in self._rate_names], np.float32)  # a single feed
+        if rates != self._rates:  # they hold for a whole block, and one array is one feed
+            self._rates = dict(rates)
+            self._packed = np.array([rates[name] for name in self._rate_names], np.float32)
         if not self.is_one_call:
-            return [self._run_stepwise(each, packed) for each in data][-1]
+            return [self._run_stepwise(each, self._packed) for each in data][-1]
         steps = np.int64(self.steps) if self.has_periods else None
         if len(data) == 1:
-            totals, errors = self._step(steps, packed, data[0])
+            totals, errors = self._step(steps, self._packed, data[0])
         else:
-            totals, errors = self._loop(steps, packed, joined(np.stack, data))
+            totals, errors = self._loop(steps, self._packed, joined(np.stack, data))
         self._totals += totals
         self.steps += len(data)
         return errors
