@@ -11,7 +11,7 @@ from baselines.common.environments import Wrapping
 from baselines.common.exporting import export
 from baselines.common.policy_model._normalization import wrapping_in
 from baselines.export import main
-from tests.support.algorithms import UNCOMPILED, WITH_IMITATORS
+from tests.support.algorithms import UNCOMPILED, WITH_IMITATORS, some
 from tests.support.filming import refusal, run_python
 from tests.support.probes import Drift, NestedIdentity
 
@@ -26,7 +26,8 @@ _SPACES = {
     "clipped": Box(np.array([[-0.1], [-np.inf]]), np.array([[0.1], [9.0]]), dtype=np.float64),
     "rounded": Box(-2, 2, (2,), np.int32),
 }
-_CASES = [*WITH_IMITATORS, *_SPACES, "lstm", "nested", "wrapped"]
+# Between them, these algorithms have every kind of head and of state.
+_CASES = [*some("ppo2", "deepq", "sac", "ddpg", "acktr_cont", "ibac"), *_SPACES, "lstm", "nested", "wrapped"]
 _READER = """
 import pathlib, pickle, sys
 sys.modules["baselines"] = None

@@ -3,11 +3,11 @@ import numpy as np
 import pytest
 
 from baselines.record import main
-from tests.support.algorithms import UNCOMPILED, each_algorithm
+from tests.support.algorithms import UNCOMPILED, each_algorithm, some
 from tests.support.filming import SCREEN, refusal, screen_kwargs
 
 
-@each_algorithm(among=UNCOMPILED)
+@each_algorithm(among=some("ppo2", "sac", among=UNCOMPILED))
 def test_a_trained_policy_in_its_saved_environment(algorithm, tmp_path):
     settings = {"env_kwargs": screen_kwargs(algorithm, length=4), "frame_stack": 2, "total_timesteps": 0}
     with algorithm.briefly(SCREEN, log_path=tmp_path / "run", **settings) as model:

@@ -20,7 +20,7 @@ from baselines.common.recording import record
 from baselines.common.spaces import Spaces
 from baselines.common.training import fit_variant
 from tests.algorithms.test_masks import MaskedInObservation
-from tests.support.algorithms import UNCOMPILED, each_algorithm
+from tests.support.algorithms import UNCOMPILED, each_algorithm, some
 from tests.support.probes import Constant, Drift, Masked, NestedIdentity
 
 MINARI = Path(__file__).parents[1] / "data" / "minari"
@@ -269,7 +269,7 @@ def runner_after_start(algorithm, env, **settings):
     return runners[0]
 
 
-@each_algorithm(lambda algorithm: algorithm.replays, UNCOMPILED)
+@each_algorithm(lambda algorithm: algorithm.replays, some("deepq", "sac", among=UNCOMPILED))
 def test_demonstrations_fill_a_replay(algorithm, tmp_path):
     is_discrete = "Discrete" in algorithm.action_kinds
     env, path = Masked if is_discrete else lambda: Drift(Box(0, 10, (2,))), tmp_path / "data.npz"

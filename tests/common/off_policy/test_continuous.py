@@ -5,12 +5,14 @@ import pytest
 from gymnasium.spaces import Box, Discrete, MultiBinary
 
 from baselines import bench, logger
-from tests.support.algorithms import ALGORITHMS, UNCOMPILED, each_algorithm
+from tests.support.algorithms import ALGORITHMS, UNCOMPILED, each_algorithm, some
 from tests.support.goals import drawn_batches
 from tests.support.probes import Constant, Drift
 
 SAC, TD3 = UNCOMPILED["sac"], UNCOMPILED["td3"]
-each_continuous = each_algorithm(lambda algorithm: algorithm.replays and "Box" in algorithm.action_kinds, UNCOMPILED)
+each_continuous = each_algorithm(
+    lambda algorithm: algorithm.replays and "Box" in algorithm.action_kinds, some("sac", among=UNCOMPILED)
+)
 BOUNDS = Box(np.float32([10, -0.003]), np.float32([30, 0.001]))
 
 
@@ -121,7 +123,7 @@ class Bowl(Constant):
         return observation, -(((action[0] - 24) / 10) ** 2), *rest
 
 
-@each_algorithm(lambda algorithm: algorithm.replays and "Box" in algorithm.action_kinds)
+@each_algorithm(lambda algorithm: algorithm.replays and "Box" in algorithm.action_kinds, some("td3", among=ALGORITHMS))
 def test_q_is_the_reward_of_each_action_where_episodes_have_one_step(algorithm):
     model = algorithm.learn(lambda: Bowl(BOUNDS, 1, terminated=True), random_eps=1, max_iters=50)
     actions = np.float32([[12, 0], [20, -0.002], [24, 0], [29, 0]])

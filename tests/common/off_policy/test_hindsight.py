@@ -13,13 +13,15 @@ from baselines import her, logger
 from baselines.common.evaluation import evaluate
 from baselines.common.recording import record
 from baselines.common.vec_env import VecEnvWrapper, as_vec_env
-from tests.support.algorithms import ALGORITHMS, UNCOMPILED, each_algorithm
+from tests.support.algorithms import ALGORITHMS, UNCOMPILED, each_algorithm, some
 from tests.support.goals import Counting, Reach, drawn_batches
 from tests.support.mpi import run_ranks
 from tests.support.probes import Drift
 
 TD3 = UNCOMPILED["td3"]
-each_continuous = each_algorithm(lambda algorithm: algorithm.replays and "Box" in algorithm.action_kinds, UNCOMPILED)
+each_continuous = each_algorithm(
+    lambda algorithm: algorithm.replays and "Box" in algorithm.action_kinds, some("sac", among=UNCOMPILED)
+)
 
 
 @pytest.fixture

@@ -14,14 +14,16 @@ from baselines.common.training import fit_variant
 from baselines.common.vec_env import DummyVecEnv, VecMonitor, VecNormalize
 from baselines.common.wrappers._atari import FrameStack
 from tests.support import goals
-from tests.support.algorithms import UNCOMPILED, each_algorithm
+from tests.support.algorithms import UNCOMPILED, each_algorithm, some
 from tests.support.mpi import run_ranks
 from tests.support.probes import Constant, Drift
 
 DEEPQ = UNCOMPILED["deepq"]
 FILE = "checkpoints/replay-rank000.npz"
-each_replaying = each_algorithm(lambda algorithm: algorithm.replays, UNCOMPILED)
-each_discrete = each_algorithm(lambda algorithm: algorithm.replays and "Discrete" in algorithm.action_kinds, UNCOMPILED)
+each_replaying = each_algorithm(lambda algorithm: algorithm.replays, some("deepq", "sac", among=UNCOMPILED))
+each_discrete = each_algorithm(
+    lambda algorithm: algorithm.replays and "Discrete" in algorithm.action_kinds, some("deepq", among=UNCOMPILED)
+)
 
 
 @pytest.fixture

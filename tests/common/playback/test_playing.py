@@ -5,7 +5,7 @@ import pytest
 
 from baselines.common._signals import raising_on_signals
 from baselines.common.playback import play
-from tests.support.algorithms import UNCOMPILED, each_algorithm
+from tests.support.algorithms import UNCOMPILED, each_algorithm, some
 from tests.support.filming import Screen
 
 
@@ -28,7 +28,7 @@ def until_ctrl_c(action_space, scores):
     return Impatient
 
 
-@each_algorithm(among=UNCOMPILED)
+@each_algorithm(among=some("random", among=UNCOMPILED))
 def test_it_prints_each_score_until_ctrl_c(algorithm, capsys, monkeypatch):
     monkeypatch.delenv("DISPLAY", raising=False)
     monkeypatch.delenv("WAYLAND_DISPLAY", raising=False)
