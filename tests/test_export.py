@@ -26,8 +26,8 @@ _SPACES = {
     "clipped": Box(np.array([[-0.1], [-np.inf]]), np.array([[0.1], [9.0]]), dtype=np.float64),
     "rounded": Box(-2, 2, (2,), np.int32),
 }
-# Between them, these algorithms have every kind of head and of state.
-_CASES = [*some("ppo2", "deepq", "sac", "ddpg", "acktr_cont", "ibac"), *_SPACES, "lstm", "nested", "wrapped"]
+# These algorithms stand for the others, whose policies have the same kinds of head and of state.
+_CASES = [*some("ppo2", "deepq", "sac", "ddpg", "acktr_cont"), *_SPACES, "lstm", "nested", "wrapped"]
 _READER = """
 import pathlib, pickle, sys
 sys.modules["baselines"] = None

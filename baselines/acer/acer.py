@@ -85,7 +85,7 @@ class Runner(ReplayCollector):
         self._reach = (self.config.nsteps + 4) * (stack_depth(stepper.venv) + 1)
 
     def steps_before_drawing(self) -> float:
-        return self.config.replay_start * self._stride if self.config.replay_ratio else math.inf
+        return self.config.replay_start * self._mean_envs if self.config.replay_ratio else math.inf
 
     def make_replay(self) -> SegmentReplay:
         config, model = self.config, self.model
@@ -116,7 +116,7 @@ class Runner(ReplayCollector):
         return super().state() | {"replay_counts": self._replay_counts.state()}
 
     def restore(self, state: dict[str, Tree]) -> None:
-        steps = state["replay_counts"] * self.config.nsteps * self._stride  # which earlier releases did not store
+        steps = state["replay_counts"] * self.config.nsteps * self._mean_envs  # which earlier releases did not store
         super().restore({"steps": steps, "learning_starts": self._learning_starts} | state)
         self._replay_counts.restore(state["replay_counts"])
 

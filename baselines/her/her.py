@@ -53,9 +53,7 @@ class Config(td3.Config):
     log_interval: int | None = setting(  # type: ignore[assignment]
         None, "Cycles in an epoch. None: 50, or 10 for FetchReach.", minimum=1, aliases=["n_cycles"], may_change=True
     )
-    gradient_steps: int = setting(
-        40, "In each round, after which the targets move once.", minimum=1, aliases=["n_batches"]
-    )
+    gradient_steps: int = setting(40, "Gradient steps for each target update.", minimum=1, aliases=["n_batches"])
     eval_episodes: int = setting(
         10, "Test episodes after each epoch.", minimum=1, aliases=["n_test_rollouts"], may_change=True
     )

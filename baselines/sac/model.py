@@ -4,19 +4,12 @@ import math
 
 import numpy as np
 
+from baselines.common import off_policy
 from baselines.common.graph.initializers import constant
 from baselines.common.graph.layers import matrix_product, variable
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.losses import alpha_tuning
-from baselines.common.off_policy import (
-    ActorAndCritics,
-    Batch,
-    ContinuousModel,
-    Objective,
-    SquashedPd,
-    Terms,
-    td_targets,
-)
+from baselines.common.off_policy import Batch, Objective, SquashedPd, Terms, td_targets
 from baselines.common.policies import Inputs, Outputs
 from baselines.sac.defaults import Config
 
@@ -26,7 +19,7 @@ _LOG_ALPHA = "pi/log_alpha"
 SDE_LOGSTD = "pi/sde_logstd"
 
 
-class GaussianActorAndCritics(ActorAndCritics):
+class GaussianActorAndCritics(off_policy.ActorAndCritics):
     """a = tanh(μ(s) + σ(s)·ε)."""
 
     config: Config
@@ -53,10 +46,10 @@ class GaussianActorAndCritics(ActorAndCritics):
         return SquashedPd(mean, 0.5 * tf.math.log(matrix_product(tf.square(latent), tf.square(deviations)) + 1e-6))
 
 
-class Model(ContinuousModel[Config]):
+class Model(off_policy.ContinuousModel[Config]):
     """The critics take their step, and then the actor and α take theirs."""
 
-    def make_policy(self) -> ActorAndCritics:
+    def make_policy(self) -> GaussianActorAndCritics:
         return GaussianActorAndCritics(self.spaces, self.config)
 
     def objectives(self) -> list[Objective]:

@@ -48,7 +48,7 @@ class Model(sac.Model):
 
     config: Config
 
-    def make_policy(self) -> ActorAndCritics:
+    def make_policy(self) -> GaussianActorAndCritics:
         return _QuantileCritics(self.spaces, self.config, self.config.num_quantiles)
 
     def critic_loss(self, theta: Tensor, target: Tensor, batch: Batch, noise: Tensor) -> Terms:

@@ -1,4 +1,4 @@
-"""A small graph, run by NumPy. A call into the session costs several times the arithmetic of one action."""
+"""Running a small graph in NumPy, since a session call costs more than one action's arithmetic."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -38,13 +38,13 @@ _PLAIN: dict[str, Kernel] = {
     "Reshape": lambda x, shape: x.reshape(shape.tolist()),
     "ConcatV2": lambda *inputs: np.concatenate(inputs[:-1], inputs[-1]),
 }
-# Multiplications in one product. Above this the call's cost no longer shows, and BLAS would start to use threads.
+# Multiplications in one product. Above this the session is as quick, and BLAS would use threads.
 _LARGEST_PRODUCT = 1 << 18
 _STATE_THAT_IS_ONLY_READ = ("VarHandleOp", "ReadVariableOp")
 
 
-def kernel_for(operation: Operation) -> Kernel | None:
-    """Or None, if NumPy has none for this operation with these attributes."""
+def _kernel_for(operation: Operation) -> Kernel | None:
+    """The NumPy function that does this operation with these attributes, if there is one."""
     tensors, given = [*operation.inputs, *operation.outputs], operation.get_attr
     if any(tensor.dtype not in (tf.float32, tf.int32, tf.int64, tf.uint8, tf.int8, tf.bool) for tensor in tensors):
         return None
@@ -85,8 +85,8 @@ def kernel_for(operation: Operation) -> Kernel | None:
     return _PLAIN.get(operation.type)
 
 
-def multiplications(operation: Operation) -> int | None:
-    """For one row of a product or a convolution, or None if that is not known. Other operations count as 1."""
+def _multiplications(operation: Operation) -> int | None:
+    """Those for one row of a product or a convolution, if known. Other operations count as 1."""
     if "MatMul" not in operation.type and operation.type != "Conv2D":
         return 1
     weights, places = operation.inputs[1].shape.num_elements(), operation.outputs[0].shape[1:-1].num_elements()
@@ -146,21 +146,21 @@ def _strided_slice(operation: Operation) -> Kernel | None:
 class Translation(NamedTuple):
     """The part of a graph that depends on its feeds, as a list of NumPy calls."""
 
-    constants: list[Tensor]  # what it reads from the rest of the graph, which changes only when a variable does
+    constants: list[Tensor]  # from the rest of the graph; they change only when a variable does
     steps: Sequence[tuple[Kernel, Callable[..., Sequence[np.ndarray]]]]  # each with what picks its inputs
     results: list[int]
     most_rows: int  # that it is quick for
 
     @np.errstate(all="ignore")  # as the session does, whatever an environment has asked of NumPy
     def run(self, values: list[np.ndarray]) -> list[np.ndarray]:
-        """Take the feeds followed by the constants, add each step's output to that list, and give the results."""
+        """Take the feeds and the constants, append each step's output, and return the results."""
         for kernel, inputs in self.steps:
             values.append(kernel(*inputs(values)))
         return [values[place] for place in self.results]
 
 
 def translate(feeds: Sequence[Tensor], results: Sequence[Tensor]) -> Translation | None:
-    """Or None, if the results need an operation that NumPy lacks, or one with an effect, such as drawing at random."""
+    """None if the results need an operation that NumPy lacks, or a stateful one such as a draw."""
     needed, varying = _needed_by(results), {feed.op for feed in feeds}
     for operation in needed:
         if any(tensor.op in varying for tensor in operation.inputs):
@@ -169,7 +169,7 @@ def translate(feeds: Sequence[Tensor], results: Sequence[Tensor]) -> Translation
     if any(map(_has_effects, needed)) or not all(result.op in varying for result in results):
         return None
     operations = [operation for operation in needed if operation in varying and operation.inputs]
-    kernels = {operation: kernel_for(operation) for operation in operations if not _passes_on(operation)}
+    kernels = {operation: _kernel_for(operation) for operation in operations if not _passes_on(operation)}
     if None in kernels.values():
         return None
 
@@ -192,7 +192,7 @@ def translate(feeds: Sequence[Tensor], results: Sequence[Tensor]) -> Translation
         place = add_step(kernel, taken) if (kernel := kernels.get(operation)) else taken[0]
         for index, output in enumerate(operation.outputs):
             places[output.name] = add_step(operator.itemgetter(index), [place]) if operation.outputs[1:] else place
-    most_rows = _LARGEST_PRODUCT // max((multiplications(each) or _LARGEST_PRODUCT for each in operations), default=1)
+    most_rows = _LARGEST_PRODUCT // max((_multiplications(each) or _LARGEST_PRODUCT for each in operations), default=1)
     return Translation(constants, steps, [places[result.name] for result in results], most_rows)
 
 

@@ -54,7 +54,7 @@ def _importing_quickly() -> Iterator[None]:
     finally:
         if blocks:
             del sys.modules[_KERAS]
-        if not gc.get_freeze_count():  # this moves the new modules into the oldest generation, without walking them
+        if not gc.get_freeze_count():  # to put the new modules in the oldest generation, unvisited
             gc.freeze()
             gc.unfreeze()
         if was_collecting:

@@ -21,7 +21,7 @@ class ReplayConfig(DemonstrationSettings, RunConfig):
 
     lr: Schedule = setting(5e-4, "Adam's learning rate for the action values.", minimum=0)
     batch_size: int = setting(32, "Transitions in each gradient step, per rank.", minimum=1)
-    train_freq: int = setting(1, "Steps between rounds of learning.", minimum=1)
+    train_freq: int = setting(1, "Environment steps between rounds of gradient steps.", minimum=1)
     gradient_steps: int = setting(1, "Gradient steps in each round.", minimum=1)
     learning_starts: int = setting(
         1000, "Steps of random actions before learning starts. A default takes at most half of the budget.", minimum=0
@@ -33,17 +33,19 @@ class ReplayConfig(DemonstrationSettings, RunConfig):
         None, "ρ: instead of copies, target ← ρ·target + (1−ρ)·online after each gradient step.", minimum=0, maximum=1
     )
 
-    buffer_size: int = setting(50_000, "Transitions in each rank's replay.", minimum=1)
+    buffer_size: int = setting(50_000, "Transitions in the replay buffer, per rank.", minimum=1)
     save_replay: bool = setting(True, "Write the replay beside checkpoints/latest, for resume.", may_change=True)
     prioritized_replay: bool = setting(False, "Draw transitions in proportion to |TD error|^α.")
     prioritized_replay_alpha: float = setting(0.6, "The exponent α of the priorities.", minimum=0)
     prioritized_replay_beta0: float = setting(
-        0.4, "The first exponent of the importance weights, which rises to 1.", minimum=0, maximum=1
+        0.4, "β, the exponent of the importance weights, at the start.", minimum=0, maximum=1
     )
-    prioritized_replay_beta_iters: int | None = setting(None, "Steps of that rise. None: the budget.", minimum=1)
+    prioritized_replay_beta_iters: int | None = setting(
+        None, "Steps in which β rises to 1. None: the budget.", minimum=1
+    )
     prioritized_replay_eps: float = setting(1e-6, "Added to each |TD error|.", above=0)
 
-    exploit_freq: int = setting(0, "After the warm-up, every such episode is greedy, and is logged apart.", minimum=0)
+    exploit_freq: int = setting(0, "Play every n-th episode greedily, and log it apart.", minimum=0)
     block_steps: int = setting(100, "Steps of each environment in a block, or update.", minimum=1, may_change=True)
     log_interval: int = 100
 
@@ -104,16 +106,16 @@ class ContinuousConfig(ReplayConfig):
 
     her: str | None = setting(
         None,
-        "Hindsight: also learn as if the goal had been one that the episode achieved later, last, or at any step.",
+        "Hindsight experience replay, and its strategy for choosing new goals.",
         choices=["future", "final", "episode"],
         aliases=["replay_strategy"],
     )
-    replay_k: float = setting(4.0, "Hindsight: replaced goals for each real one.", minimum=0)
+    replay_k: float = setting(4.0, "Hindsight: relabelled goals for each real one.", minimum=0)
     compute_reward: str | Callable[..., Any] | None = setting(
         None, "Hindsight: a function of (achieved, desired, info), or module:name. None: the environment's method."
     )
     compute_terminated: str | Callable[..., Any] | None = setting(
-        None, "The same for endings. Without either, a relabelled goal ends an episode if the real goal does."
+        None, "The same for terminations. Without one, a relabelled goal ends an episode if the real goal does."
     )
 
     rescale_actions: bool = True

@@ -191,7 +191,7 @@ class HindsightReplay(Replay):
         return rewards
 
     def require_agreement(self, slots: np.ndarray | None = None) -> None:
-        """Refuse if `compute_reward` does not give what these steps were paid, or a sample of all."""
+        """Refuse if `compute_reward` disagrees with these steps' rewards, or with a sample's."""
         if slots is None:
             slots = np.flatnonzero(self._can_be_drawn(np.arange(self._used)))[:: self._used // _STEPS_TO_CHECK + 1]
         if self._rules.share and len(slots):

@@ -290,7 +290,7 @@ class ReplayModel(PolicyModel[ReplayConfigType]):
 
     @property
     def gradient_steps(self) -> int:
-        """How many it has taken."""
+        """The gradient steps so far."""
         return self._updater.steps
 
     @property

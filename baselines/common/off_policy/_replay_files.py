@@ -144,7 +144,7 @@ class ReplayDemonstrations(RunDemonstrations):
     def __init__(self, runner: Any, source: Any, episodes: int | None, allow_fewer: bool = False) -> None:
         super().__init__(stepper := runner.stepper, runner.config, source, episodes, allow_fewer)
         self._runner, self._config, self._are_in_statistics = runner, runner.config, False
-        self._paid = np.zeros((2, stepper.num_envs))  # each running episode's rewards and steps
+        self._sums = np.zeros((2, stepper.num_envs))  # each running episode's rewards and steps
         if source is not None:
             self._checksum = zlib.crc32(np.r_[self.steps.starts, self.steps.rewards].astype(float), self._checksum)
             if "rewards" in wrapper_normalizes(stepper.venv) or _has_reward_wrapper(stepper.venv):
@@ -173,13 +173,13 @@ class ReplayDemonstrations(RunDemonstrations):
         """Refuse a wrapper that changes rewards, so that their sum is not the episode's score."""
         if not (stepper := self._runner.stepper).wrapping.layers:
             return
-        self._paid += [transition.rewards / self._config.reward_scale, np.ones(stepper.num_envs)]
+        self._sums += [transition.rewards / self._config.reward_scale, np.ones(stepper.num_envs)]
         for episode in stepper.episodes.finished[-stepper.num_envs :]:
-            paid, steps = self._paid[:, episode.env_index]
+            total, steps = self._sums[:, episode.env_index]
             is_this_one = episode.step == stepper.steps and episode.length == steps
-            if is_this_one and not math.isclose(paid, episode.score, rel_tol=1e-4, abs_tol=1e-3) and not self._clips():
-                raise UsageError(f"A wrapper changed rewards of {episode.score:.5g} into {paid:.5g}, {_TWO_SCALES}")
-        self._paid[:, transition.dones] = 0
+            if is_this_one and not math.isclose(total, episode.score, rel_tol=1e-4, abs_tol=1e-3) and not self._clips():
+                raise UsageError(f"A wrapper changed rewards of {episode.score:.5g} into {total:.5g}, {_TWO_SCALES}")
+        self._sums[:, transition.dones] = 0
 
     def _clips(self) -> bool:
         config, env = self._config, self._runner.model.env_record
@@ -223,7 +223,7 @@ class ReplayDemonstrations(RunDemonstrations):
 
 
 def _has_reward_wrapper(venv: Any) -> bool:
-    """Among those in this process. The library's own may stand for `reward_scale` or Atari's clip."""
+    """In this process. Our own wrapper is left out, since it applies `reward_scale` or the clip."""
     chain = [*layers(venv), *layers(getattr(venv.unwrapped, "envs", [None])[0])]
     foreign = (name for layer in chain if not isinstance(layer, RewardWrapper) for name in class_names(layer))
     return not {"RewardWrapper", "VectorRewardWrapper"}.isdisjoint(foreign)

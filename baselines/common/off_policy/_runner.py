@@ -72,7 +72,7 @@ class ReplayCollector(abc.ABC):
         self.actor, self.take_counts = Actor(stepper, model), stepper.take_counts
         self._block_steps, self.steps_per_update = block_steps, block_steps * stepper.num_envs
         self._returns = DiscountedReturns(stepper.num_envs, self.config.gamma)
-        self._stride = float(model.ranks.mean(np.float64(stepper.num_envs)))
+        self._mean_envs = float(model.ranks.mean(np.float64(stepper.num_envs)))
         self._files = ReplayFiles(model, stepper.venv)
         self.steps = self._steps_at_mark = 0.0
         self._learning_starts = self.steps_before_drawing()
@@ -101,18 +101,18 @@ class ReplayCollector(abc.ABC):
         self.replay.add({"rewards": transition.rewards, **columns}, transition.dones, timeouts, self.actor.inputs())
 
     def play(self, choose: Callable[..., Tree] | None = None) -> Iterator[Transition]:
-        """Take a block of steps, count them, and let their rewards into the statistics."""
+        """Take a block of steps, and then update the reward normaliser."""
         outcomes, normalizer = [], self.model.reward_normalizer
         for transition in self.actor.play(self._block_steps, choose):
             if normalizer is not None:
                 outcomes.append((transition.rewards.copy(), transition.dones.copy()))
-            self.steps += self._stride
+            self.steps += self._mean_envs
             yield transition
         if normalizer is not None:
             normalizer.observe(self._returns(*map(np.array, zip(*outcomes, strict=True))), self.model.ranks)
 
     def scaled(self, rewards: np.ndarray) -> np.ndarray:
-        """Stored rewards as they are learned from now."""
+        """Stored raw rewards, scaled by the present statistics."""
         return rewards if self.model.reward_normalizer is None else self.model.reward_normalizer.scaled(rewards)
 
     def state(self) -> dict[str, Tree]:
@@ -210,7 +210,7 @@ class ReplayRunner(ReplayCollector):
             if len(set(values := model.ranks.gather(getattr(self.config, name)))) > 1:
                 raise UsageError(f"{name} differs among the ranks: {values}. Give one value.")
         self._episodes_since_warm_up, self._all_are_ready = 0, False
-        self._exploits = [False] * stepper.num_envs  # whether each running episode is greedy
+        self._is_greedy = [False] * stepper.num_envs  # whether each running episode is greedy
         self._demonstrations = ReplayDemonstrations(self, self.config.demonstrations, self.config.demonstrated_episodes)
 
     @property
@@ -222,7 +222,7 @@ class ReplayRunner(ReplayCollector):
         return self.config.learning_starts
 
     def explore(self, inputs: Inputs, noise: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        """Actions after the warm-up, for Gumbel `noise` shaped [N, actions]."""
+        """Actions after the warm-up. `noise` is [N, actions], Gumbel noise for sampling."""
         return self.model.sample_actions(inputs, noise)[0]
 
     def uniform_actions(self, inputs: Inputs, noise: np.ndarray) -> np.ndarray:
@@ -258,7 +258,7 @@ class ReplayRunner(ReplayCollector):
         return [seen]
 
     def collect(self, progress: Progress) -> Iterator[tuple[int, bool]]:
-        """Take a block of steps. Each yields the gradient steps due, and if a target copy is."""
+        """Take a block of steps. Yield, for each, the gradient steps and the target copy due."""
         config, model = self.config, self.model
         self._progress, self.seen, before = progress, list[Tree](), self.steps
         shortens_warm_up = (config.max_episodes or config.max_seconds) and not config.as_original
@@ -289,15 +289,15 @@ class ReplayRunner(ReplayCollector):
     def draw_from(self, replay: Replay, rows: int) -> tuple[Batch, np.ndarray]:
         """The same from any replay."""
         config = self.config
-        rise = config.prioritized_replay_beta_iters
-        share = 1 - self._progress.remaining if rise is None else min(1.0, self.steps / rise)
+        anneal_steps = config.prioritized_replay_beta_iters
+        share = 1 - self._progress.remaining if anneal_steps is None else min(1.0, self.steps / anneal_steps)
         beta = config.prioritized_replay_beta0 * (1 - share) + share
         slots, weights = replay.draw(rows, beta, self.actor.generator)
         return replay.windows(slots, weights, config.n_step, config.gamma, self.scaled, self.actor.generator), slots
 
     def minibatches(self, count: int) -> Iterator[tuple[list[Batch], np.ndarray]]:
         """`count` batches, in one list for each call of the model, with the last one's slots."""
-        if count == 1:  # as it mostly is, where these few microseconds show
+        if count == 1:  # the usual case, in which the loop's few microseconds would show
             batch, slots = self.draw()
             yield [batch], slots
             return
@@ -314,7 +314,7 @@ class ReplayRunner(ReplayCollector):
         """Called after learning from a list of batches, with the last."""
 
     def statistics(self) -> dict[str, float]:
-        """The columns on exploration."""
+        """The log's columns on exploration."""
         return {}
 
     def update_priorities(self, errors: np.ndarray, slots: np.ndarray) -> None:
@@ -350,7 +350,7 @@ class ReplayRunner(ReplayCollector):
         ):
             require_memory(size, what, f"Lower {name}.", self.model.ranks.host.ranks)
         if config.exploit_freq:
-            self._exploits = [self._exploits_next() for _ in self._exploits]
+            self._is_greedy = [self._next_is_greedy() for _ in self._is_greedy]
         return super().begin(folder)
 
     def _add_demonstrations(self) -> list[str]:
@@ -363,9 +363,9 @@ class ReplayRunner(ReplayCollector):
         self._episodes_known = len(self.stepper.episodes.finished)
         random = self.actor.generator
         actions = self.uniform_actions(inputs, noise) if self.warming_up else self.explore(inputs, noise, random)
-        if True in self._exploits:
-            exploits = np.reshape(self._exploits, (-1, *[1] * (actions.ndim - 1)))
-            actions = np.where(exploits, self.greedy_actions(inputs, np.zeros_like(noise)), actions)
+        if True in self._is_greedy:
+            is_greedy = np.reshape(self._is_greedy, (-1, *[1] * (actions.ndim - 1)))
+            actions = np.where(is_greedy, self.greedy_actions(inputs, np.zeros_like(noise)), actions)
         self._chosen = actions
         return self.for_the_environment(actions), None
 
@@ -376,10 +376,10 @@ class ReplayRunner(ReplayCollector):
     def _label_ended_episodes(self) -> None:
         finished = self.stepper.episodes.finished
         for position, episode in enumerate(finished[self._episodes_known :], self._episodes_known):
-            finished[position] = dataclasses.replace(episode, labels={"exploit": self._exploits[episode.env_index]})
-            self._exploits[episode.env_index] = self._exploits_next()
+            finished[position] = dataclasses.replace(episode, labels={"exploit": self._is_greedy[episode.env_index]})
+            self._is_greedy[episode.env_index] = self._next_is_greedy()
 
-    def _exploits_next(self) -> bool:
+    def _next_is_greedy(self) -> bool:
         if self.warming_up:
             return False
         self._episodes_since_warm_up += 1
