@@ -45,6 +45,14 @@ def test_interquartile_mean_and_its_interval(tmp_path, plotted):
     assert (row.low, row.high) == pytest.approx(interval.confidence_interval, abs=0.34)  # two steps of 1/6
 
 
+def test_every_point_of_an_interval_gets_the_same_resamples(tmp_path, plotted):
+    for seed in range(6):
+        write_run(tmp_path / str(seed), seed**2 + np.arange(25), seed=seed)
+    table = plotted("--statistic=iqm", "--smooth=none")
+    np.testing.assert_allclose(table["iqm"], 7.5 + np.arange(25))
+    np.testing.assert_allclose(np.diff(table[["low", "high"]], axis=0), 1)
+
+
 def test_an_unfinished_run_is_flagged_and_neither_cuts_nor_extends(tmp_path, plotted, capsys):
     write_run(tmp_path / "a", [1, 1, 1], seed=0)
     write_run(tmp_path / "b", [3], seed=1, finished=False)

@@ -267,8 +267,9 @@ def _summary(values: np.ndarray, statistic: str) -> np.ndarray:
     if statistic == "mean":
         mean, deviation = values.mean(axis=0), values.std(axis=0, ddof=1)
         return np.stack([mean, mean - deviation, mean + deviation])
-    # The seed is fixed, so the same runs are drawn at every x.
-    return np.transpose([estimate(interquartile_mean, [x], _CURVE_RESAMPLES) for x in values.T])
+    # A few points at a time bound the memory. The seed is fixed, so all get the same resamples.
+    chunks = np.array_split(values.T, math.ceil(values.shape[1] / 10))
+    return np.hstack([estimate(interquartile_mean, [each], _CURVE_RESAMPLES) for each in chunks])
 
 
 def styled() -> contextlib.AbstractContextManager[None]:
