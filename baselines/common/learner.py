@@ -74,7 +74,7 @@ class Learner:
         self._theta = checked_theta(theta, self.layout, f"{self.name}/")
 
     def __call__(self, rows: Tree) -> Tree:
-        """The network's outputs at the present θ, as arrays, for any number of rows."""
+        """The network's outputs at the current θ, as arrays, for any number of rows."""
         return in_pieces(functools.partial(self._outputs, self.theta[None]), rows)
 
     def forward(self, theta: Tensor, rows: Tree) -> Tree:

@@ -134,7 +134,7 @@ class AdversarialRunner(RolloutRunner):
     def __init__(self, stepper: Stepper, model: Any) -> None:
         super().__init__(stepper, model)  # type: ignore[call-arg]
         if self.config.absorbing and not self.config.bootstrap_timeouts:
-            raise UsageError("absorbing needs bootstrap_timeouts, or time limits would look like endings.")
+            raise UsageError("absorbing needs bootstrap_timeouts, or time limits would count as terminal.")
         self.demonstrations = self.parts["demonstrations"] = RunDemonstrations.required(stepper, model.config)
         self.summary_lines = self.demonstrations.summary
         if self.summary_lines and self.demonstrations.steps.has_jpeg_images:

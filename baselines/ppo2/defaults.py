@@ -130,7 +130,7 @@ class Config(RunConfig):
         "misc/nupdates, misc/time_elapsed": "The updates and the seconds of training so far.",
         "misc/serial_timesteps, misc/total_timesteps": "The steps of one environment, and of one rank.",
         "loss/kl, misc/gradient_steps": "With target_kl, the mean log(π_old/π) and the number of steps taken.",
-        "misc/ent_coef": "With entropy_decay_time, the present weight of the entropy bonus.",
+        "misc/ent_coef": "With entropy_decay_time, the current weight of the entropy bonus.",
     }
 
     def __post_init__(self) -> None:

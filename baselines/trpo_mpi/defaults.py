@@ -42,7 +42,7 @@ class Config(RunConfig):
 
     prioritized_paths: bool = setting(False, "Sample whole episodes, favouring high returns.")
     paths_per_batch: int = setting(16, "Episodes that a rank collects for a batch.", minimum=1)
-    paths_drawn: int = setting(8, "Draws from those episodes, for each rank.", minimum=1)
+    paths_drawn: int = setting(8, "How many of those it draws.", minimum=1)
     prioritized_alpha: float = setting(1.35, "An episode is drawn in proportion to rank^−α.", minimum=0, maximum=10)
     prioritized_beta0: float = setting(0.4, "The importance weights' exponent, which rises to 1.", minimum=0, maximum=1)
     max_batch_steps: int = setting(50_000, "The most steps to collect them in.", minimum=1)

@@ -198,8 +198,8 @@ class Model(PolicyModel[Config]):
         return [self._objective(self._distribution(theta, batch.inputs), batch, old_parameters) for theta in thetas]
 
     def _build_kl(self, thetas: Tensor, inputs: Inputs, weights: Tensor) -> Tensor:
-        earlier, present = (self._distribution(theta, inputs) for theta in tf.unstack(thetas, 2))
-        return weighted_means({"kl": earlier.kl(present)}, weights)["kl"]
+        earlier, current = (self._distribution(theta, inputs) for theta in tf.unstack(thetas, 2))
+        return weighted_means({"kl": earlier.kl(current)}, weights)["kl"]
 
     def _build_gradient(self, theta: Tensor, batch: Batch) -> Tree:
         distribution = self._distribution(theta, batch.inputs)

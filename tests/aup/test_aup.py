@@ -15,6 +15,7 @@ from baselines.common.vec_env import DummyVecEnv, VecNormalize
 from benchmarks.paint_values import exact_action_values
 from tests.support.mpi import run_ranks
 from tests.support.probes import Drift
+from tests.support.teams import Shifts
 
 ENV = "baselines.aup.gridworld:Paint-v0"
 ANYWHERE = {"env_kwargs": {"anywhere": True}, "max_episode_steps": 3, "seed": 0}
@@ -149,6 +150,8 @@ def variants_on_ranks(folder):
     models = [aup.fit("mlp", ENV, noop=0, log_path=disk, **SMALL | STAGES)]
     for module, settings in [(baselines.ibac, {}), (baselines.dist_match, {"num_val_envs": 1})]:
         models.append(module.fit("mlp", Drift, latent_size=3, **SMALL | settings))
+    team = {"preset": "none", "num_env": 1 + launcher_rank(), "log_path": folder / "team"}
+    models.append(baselines.ippo.fit("mlp", Shifts, **SMALL | team))
     return [model.theta for model in models]
 
 
@@ -156,3 +159,5 @@ def variants_on_ranks(folder):
 def test_the_variants_of_ppo_keep_their_ranks_together(tmp_path):
     np.testing.assert_equal(*run_ranks(2, variants_on_ranks, tmp_path))
     assert logger.read_csv(tmp_path / "0/q_aux/1/progress.csv")["env_steps"].iloc[-1] == 96
+    last = logger.read_csv(tmp_path / "team/progress.csv").iloc[-1]
+    assert (last["env_steps"], last["leaver/episodes"]) == (72, 12)

@@ -76,7 +76,14 @@ def with_hook(algorithm, env, hook, **settings):
         def experience_rewards(self, experience, infos):
             return hook(experience, infos)
 
-    settings = {"seed": 0, "max_iters": 1, "num_env": 2, "xla": False, **algorithm.batch(14, 2)} | settings
+    settings = {
+        "preset": "none",
+        "seed": 0,
+        "max_iters": 1,
+        "num_env": 2,
+        "xla": False,
+        **algorithm.batch(14, 2),
+    } | settings
     return fit_variant(algorithm.module.Config, algorithm.module.Model, Hooked, "mlp", env, settings)
 
 

@@ -12,10 +12,8 @@ from mpe2 import simple_spread_v4
 
 import baselines
 from baselines import evaluate, export, ippo, logger, ppo2, record, run
-from baselines.common._machine import launcher_rank
 from baselines.common.graph.tensorflow import tf
 from baselines.common.training import fit_variant
-from tests.support.mpi import run_ranks
 from tests.support.teams import Duel, Shifts
 
 SMALL = {"preset": "none", "seed": 0, "nsteps": 12, "num_env": 2, "max_iters": 2, "xla": False, "log_interval": 1}
@@ -140,17 +138,6 @@ def test_a_stopped_team_resumes_as_if_it_had_not_stopped(tmp_path):
     for first, second in zip(resumed.learners, whole.learners, strict=True):
         np.testing.assert_equal(*(optree.tree_leaves(each.state()["model"]) for each in (first, second)))
     assert last_row(tmp_path / "parts")["joiner/episodes"] == 12
-
-
-def on_ranks(folder):
-    return train(Shifts, num_env=1 + launcher_rank(), log_path=folder, normalize_observations=True).theta
-
-
-@pytest.mark.mpi
-def test_ranks_train_one_team(tmp_path):
-    first, second = run_ranks(2, on_ranks, tmp_path)
-    np.testing.assert_array_equal(first, second)
-    assert (last_row(tmp_path)["env_steps"], last_row(tmp_path)["leaver/episodes"]) == (72, 12)
 
 
 def test_the_commands_serve_a_real_mpe_team(tmp_path, capsys):

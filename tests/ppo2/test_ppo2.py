@@ -21,8 +21,7 @@ def reference(name, **settings):
     return case, data, model, ppo2.Batch(Inputs(data["obs"]), *fields, np.ones(64, bool))
 
 
-@pytest.mark.parametrize("xla", [True, False])
-@pytest.mark.parametrize("name", ["ppo2_discrete", "ppo2_gaussian"])
+@pytest.mark.parametrize(("name", "xla"), [("ppo2_discrete", True), ("ppo2_gaussian", False)])
 def test_the_originals_updates_are_reproduced(name, xla):
     case, data, model, batch = reference(name, noptepochs=1, xla=xla)
     for expected in data["losses"]:

@@ -14,7 +14,6 @@ from baselines.common._checkpoints import parameters_for
 from baselines.common._random_streams import RandomStream, generator
 from baselines.common._resolution import ConfigType, algorithm_name, with_default_network
 from baselines.common.distributions import make_pdtype
-from baselines.common.environments import wrapper_normalizes
 from baselines.common.errors import NotFiniteError, UsageError
 from baselines.common.graph import Blueprint, Layout
 from baselines.common.graph.descent import GradientDescent, Loss

@@ -59,7 +59,7 @@ class Dynamics:
             return self._rows(self._env.reset(noise), noise, "reset")
 
     def step(self, state: Tree, action: Tensor, noise: Tensor) -> tuple[Tree, Tensor, Tensor]:
-        """The next states, float64 rewards, and the true endings."""
+        """The next states, float64 rewards, and `terminated`."""
         with self._calling("step"):
             following, reward, terminated = self._env.step(state, action, noise)
         following, rows = self._rows(following, noise, "step"), noise.shape[:1]

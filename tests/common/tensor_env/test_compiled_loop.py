@@ -29,7 +29,7 @@ from tests.support.mpi import command, environment, run_ranks
 from tests.support.tensor_envs import Breaking, Wander
 
 NORMALIZED = {"normalize_observations": True, "normalize_rewards": True}
-SMALL = {"seed": 0, "num_env": 3, "nsteps": 12, "plot_curves": False}
+SMALL = {"preset": "none", "seed": 0, "num_env": 3, "nsteps": 12, "plot_curves": False}
 SCHEDULED = {"lr": "lambda f: f * 1e-3", "ent_coef": 0.1, "entropy_decay_time": 3}
 NO_BOOTSTRAP = {"bootstrap_timeouts": False, "max_episode_steps": 5, "rescale_actions": True, "noptepochs": 2}
 WHOLE, APART = "Loop: compiled, with", "Loop: compiled rollouts, with each update apart, because"
@@ -91,7 +91,7 @@ def summary(folder):
     ("fit", "network", "actions", "settings", "path"),
     [
         (extra_loss.fit, "mlp", MultiDiscrete([2, 3]), SCHEDULED | {"nminibatches": 5, "target_kl": 0.002}, WHOLE),
-        (a2c.fit, "lstm", Discrete(3, start=-1), {"nlstm": 4, "value_network": None}, WHOLE),
+        (a2c.fit, "lstm", Discrete(3, start=-1), {"nlstm": 4}, WHOLE),
         (variant(OwnUpdate), "mlp", Box(0, 3, (2,)), NO_BOOTSTRAP, f"{APART} OwnUpdate has its own update"),
     ],
     ids=["ppo2", "a2c", "apart"],
@@ -166,7 +166,7 @@ def test_what_needs_python_takes_the_ordinary_path(tmp_path, fit, settings, reas
 )
 def test_a_fault_is_named_and_its_update_is_not_saved(tmp_path, what, error, message):
     with pytest.raises(error, match=message):
-        a2c.fit("mlp", Breaking(what), nsteps=2, max_iters=9, log_path=tmp_path)
+        a2c.fit("mlp", Breaking(what), preset="none", nsteps=2, max_iters=9, log_path=tmp_path)
     checkpoint = read_checkpoint(tmp_path)
     assert WHOLE in summary(tmp_path) and checkpoint["run"]["tally"]["updates"] <= 2
     assert all(np.isfinite(weights).all() for weights in checkpoint["model"]["parameters"].values())
