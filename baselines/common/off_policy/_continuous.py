@@ -276,7 +276,7 @@ class ContinuousRunner(ReplayRunner):
 
     def hindsight_replay(self, *arguments: Any, **options: Any) -> HindsightReplay:
         """A replay that relabels goals as the settings ask, given the arguments of a `Replay`."""
-        return HindsightReplay(*arguments, rules=self.goal_rules, **options)
+        return HindsightReplay(*arguments, **options | {"rules": self.goal_rules})
 
     def begin(self, folder: Path | None) -> list[str]:
         lines = super().begin(folder)

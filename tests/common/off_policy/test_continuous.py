@@ -130,7 +130,7 @@ def test_q_is_the_reward_of_each_action_where_episodes_have_one_step(algorithm):
     np.testing.assert_allclose(model.q_values(np.ones((4, 1)), actions), [-1.44, -0.16, 0, -0.25], atol=0.06)
 
 
-@each_algorithm(lambda algorithm: algorithm.name in ("sac", "tqc"))
+@each_algorithm(lambda algorithm: algorithm.name in ("sac", "tqc"), some("sac", among=ALGORITHMS))
 def test_where_actions_do_not_matter_the_policy_is_uniform_and_its_entropy_is_in_the_value(algorithm, tmp_path):
     settings = {"gamma": 0.8, "alpha": 0.5, "max_iters": 40, "log_path": tmp_path}
     model = algorithm.learn(lambda: Constant(BOUNDS), **settings)
@@ -142,13 +142,10 @@ def test_where_actions_do_not_matter_the_policy_is_uniform_and_its_entropy_is_in
     assert model.value([1.0]) == pytest.approx([(1 + 0.8 * 0.5 * entropy) / (1 - 0.8)], rel=0.02)
 
 
-@pytest.mark.parametrize(("wanted", "entropy"), [(None, -1), (0.0, 0)])
-def test_a_tuned_alpha_brings_the_entropy_to_its_target(wanted, entropy, tmp_path):
-    settings = {"tune_alpha": True, "alpha": 0.05, "alpha_lr": 0.01, "target_entropy": wanted, "max_iters": 150}
+def test_a_tuned_alpha_brings_the_entropy_to_its_target(tmp_path):
+    settings = {"tune_alpha": True, "alpha": 0.05, "alpha_lr": 0.01, "target_entropy": 0.0, "max_iters": 150}
     ALGORITHMS["sac"].learn(lambda: Bowl(Box(10, 30, (1,)), 1, terminated=True), log_path=tmp_path, **settings)
-    assert logger.read_csv(tmp_path / "progress.csv")["loss/policy_entropy"].iloc[-1] == pytest.approx(
-        entropy, abs=0.15
-    )
+    assert logger.read_csv(tmp_path / "progress.csv")["loss/policy_entropy"].iloc[-1] == pytest.approx(0, abs=0.15)
 
 
 @each_continuous

@@ -85,10 +85,17 @@ def test_every_reward_of_a_window_is_relabelled(algorithm, last_batch):
     assert_as_played(last_batch(algorithm=algorithm, n_step=3, reward_scale=4, prioritized_replay=True), 3, scale=4)
 
 
-@pytest.mark.parametrize("strategy", ["future", "episode"])
-def test_no_goal_comes_from_an_overwritten_step(last_batch, strategy):
-    for size in range(28, 40, 2):
+@pytest.mark.parametrize(("strategy", "sizes"), [("future", [30]), ("episode", range(28, 40, 2))])
+def test_no_goal_comes_from_an_overwritten_step(last_batch, strategy, sizes):
+    for size in sizes:  # only "episode" looks back, so it meets the ring's end at each step of an episode
         assert_as_played(last_batch(her=strategy, buffer_size=size, batch_size=500, max_iters=2))
+
+
+class Silent(gymnasium.Env):
+    """Counting, without its compute_reward."""
+
+    observation_space, action_space = Counting.observation_space, Counting.action_space
+    __init__, reset, observe, step = Counting.__init__, Counting.reset, Counting.observe, Counting.step
 
 
 class KnowsEndings(Counting):
@@ -131,9 +138,6 @@ def test_a_given_function_takes_batches_and_infos_without_the_stale_success(last
     def reward(achieved, desired, infos):
         calls.append(np.ravel(infos))
         return (achieved == desired).all(-1) - 1 - np.reshape([info["toll"] for info in calls[-1]], np.shape(infos))
-
-    class Silent(Counting):
-        compute_reward = property()
 
     calls = []
     assert_as_played(last_batch(Silent, compute_reward=reward))
@@ -266,7 +270,7 @@ class WithoutLastObservations(VecEnvWrapper):
             {},
             "lacks achieved_goal",
         ),
-        (type("Silent", (Counting,), {"compute_reward": property()}), {}, "give the setting compute_reward"),
+        (Silent, {}, "give the setting compute_reward"),
         (Counting, {"compute_reward": lambda achieved, desired, info: [0, 0]}, "10 numbers for 5 goals"),
         (lambda: Bonus(4, ends_at_goal=True), {}, "gives -0.5 for a step that was paid 9.5"),
         (Counting, {"compute_reward": lambda achieved, desired, info: info["is_success"]}, "belong to the real goal"),

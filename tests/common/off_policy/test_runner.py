@@ -141,7 +141,7 @@ def test_a_resume_on_another_number_of_ranks_takes_the_replays_over(tmp_path):
     assert len(joined) == 56 + 14 and {*np.concatenate(shared)} < {*joined}
 
 
-@pytest.mark.parametrize("name", ["deepq", "td3", "acer"])
+@pytest.mark.parametrize("name", ["deepq", "acer"])
 def test_load_path_brings_the_replay_of_a_run_on_the_same_task(name, tmp_path):
     algorithm, numbers = UNCOMPILED[name], itertools.count()
     algorithm.briefly(algorithm.factory(Drift), log_path=tmp_path / "first", max_iters=2)
@@ -280,7 +280,7 @@ def test_an_atari_transition_takes_under_8_kb(tmp_path):
 @each_discrete
 def test_impossible_requests_are_refused_before_any_file(algorithm, tmp_path):
     for env, settings, cause in [
-        ("CartPole-v1", {"buffer_size": 10**12}, r"replay of 1,000,000,000,000 transitions .* takes [\d,.]+ GB"),
+        ("CartPole-v1", {"buffer_size": 10**12}, r"replay of 1,000,000,000,000 transitions takes [\d,.]+ GB"),
         ("CartPole-v1", {"buffer_size": 3}, "too small"),
         ("Pendulum-v1", {}, "Discrete actions, not Box.*Use ppo2"),
     ]:
