@@ -76,6 +76,13 @@ def test_a_team_gets_a_file_for_each_agent(tmp_path):
     assert "action_mask" in files["team.stayer.onnx"] and "action_mask" not in files["team.joiner.onnx"]
 
 
+def test_a_team_gets_a_saved_model_for_each_agent(tmp_path):
+    with ippo.fit("mlp", Shifts, total_timesteps=0) as team:
+        signatures = export(team, tmp_path / "team")
+    assert {path.parent.name for path in tmp_path.glob("team/*/saved_model.pb")} == set(team.agents)
+    assert {f"{agent}/serving_default" for agent in team.agents} < signatures.keys()
+
+
 @pytest.mark.parametrize(
     ("network", "error", "message"),
     [
