@@ -215,7 +215,8 @@ class Runner(ContinuousRunner):
         if not self.config.demo_file:
             return lines
         size = 2 * (len(self._imitated.steps) + 2 * self._imitated.steps.episodes) + 4
-        self._demo_replay = self.hindsight_replay(self.stepper.spaces, size, 1, self.replay_columns())
+        spaces, columns = self.stepper.spaces, self.replay_columns()
+        self._demo_replay = off_policy.HindsightReplay(spaces, size, 1, columns, self.goal_rules)
         self._demo_replay.endings_like = cast(off_policy.HindsightReplay, self.replay)
         return lines + self._imitated.add_to(self._demo_replay)
 

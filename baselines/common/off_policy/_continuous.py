@@ -272,11 +272,9 @@ class ContinuousRunner(ReplayRunner):
         return super().replay_columns() | {"actions": Column((self.model.policy.pdtype.size,), np.float32)}
 
     def make_replay(self, kind: Callable[..., Replay] = Replay) -> Replay:
-        return super().make_replay(self.hindsight_replay if self.config.her else kind)
-
-    def hindsight_replay(self, *arguments: Any, **options: Any) -> HindsightReplay:
-        """A replay that relabels goals as the settings ask, given the arguments of a `Replay`."""
-        return HindsightReplay(*arguments, **options | {"rules": self.goal_rules})
+        if self.config.her:
+            kind = functools.partial(HindsightReplay, rules=self.goal_rules)
+        return super().make_replay(kind)
 
     def begin(self, folder: Path | None) -> list[str]:
         lines = super().begin(folder)
