@@ -12,7 +12,6 @@ import numpy as np
 
 from baselines import logger, ppo2
 from baselines.common._records import settings_record
-from baselines.common.minibatches import Minibatches
 
 ENV = "PongNoFrameskip-v4"
 # Stable-Baselines3 clips values in another way, so neither side does. The tests check ours against the original's.
@@ -21,16 +20,16 @@ SETTINGS = {"seed": 0, "lr": 2.5e-4, "clip_vf": False}
 
 def record(folder: Path, updates: int, load_path: str | None) -> ppo2.Config:
     class Recording(ppo2.Model):
-        def _descend(self, batch: ppo2.Batch, minibatches: Minibatches, *others: Any) -> dict[str, float]:
-            slots, theta = self.parts["optimizer"].state(), self.theta
-            means = super()._descend(batch, minibatches, *others)
-            vectors = {"before": theta, "after": self.theta, "mean": slots["mean"], "mean_square": slots["mean_square"]}
+        def optimize(self, theta: np.ndarray, batch: ppo2.Batch, plan: Any) -> tuple[np.ndarray, Any]:
+            slots, rows = self.parts["optimizer"].state(), plan.minibatches.rows
+            after, columns = super().optimize(theta, batch, plan)
+            vectors = {"before": theta, "after": after, "mean": slots["mean"], "mean_square": slots["mean_square"]}
             arrays = {name: getattr(batch, name) for name in ("actions", "neglogpacs", "returns")}
             for kind, vector in vectors.items():
                 arrays |= {f"{kind}/{name}": array for name, array in self.layout.arrays(vector).items()}
             path = folder / f"{len(list(folder.iterdir())):05}.npz"
-            np.savez(path, frames=batch.inputs.observations, rows=minibatches.rows, steps=slots["steps"], **arrays)
-            return means
+            np.savez(path, frames=batch.inputs.observations, rows=rows, steps=slots["steps"], **arrays)
+            return after, columns
 
     settings = SETTINGS | {"max_iters": updates, "load_path": load_path}
     with (

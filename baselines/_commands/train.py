@@ -70,7 +70,7 @@ def _brief(alg: str, env: str, config_class: type[RunConfig], defaults: Mapping[
         f"usage: {program} [--name=value ...]\n\nExamples:": [
             f"  {program} --alg=ppo2 --env=CartPole-v1 --num_timesteps=1e5",
             f"  {program} --alg=sac --env=my_module:MyEnv-v0",
-            f"  mpirun -np 8 {program} --alg=ppo2 --log_path=runs/first --resume",
+            f"  mpirun -np 8 {program} --log_path=runs/first --resume",
         ],
         "The budget:": [
             help_entry(f"--num_timesteps={steps}", f"Environment steps {whose}."),
@@ -169,9 +169,8 @@ def train_from_command_line(argv: Sequence[str] | None, alg: str, env: str, **de
             settings["preset"] = "none"  # the original's scripts keep its settings
         if settings.get("resume") and not (settings.get("log_path") or os.environ.get("OPENAI_LOGDIR")):
             raise UsageError("--resume needs --log_path or OPENAI_LOGDIR, to say which run to continue.")
-        if settings.get("resume") and not (saved or is_script or any(chosen.values())):
-            folder = settings.get("log_path") or os.environ["OPENAI_LOGDIR"]
-            raise UsageError(f"{folder} holds no run to resume. Mend the path, or give --alg or --env to start one.")
+        if settings.get("resume") and not saved and not any(chosen.values()) and ranks.rank == 0:
+            print(f"There is no checkpoint to resume from yet, so {alg} starts on {env}.", flush=True)
         # Every rank takes part, since ranks may have been given different flags.
         directory = ranks.broadcast(os.environ.get("OPENAI_LOGDIR") or default_directory(f"{alg}-{env}"))
         settings["log_path"] = settings.get("log_path") or directory

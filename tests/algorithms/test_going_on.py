@@ -219,10 +219,9 @@ def test_env_kwargs_come_back_as_they_were_given():
     assert evaluate.main(["run", "--episodes=1"])[0]["lengths"] == [7]
 
 
-def test_a_resume_that_names_neither_a_run_nor_a_task_is_refused(capsys):
-    with pytest.raises(SystemExit):
-        run.main(["--resume", "--log_path=typo"])
-    assert "typo holds no run to resume" in capsys.readouterr().err and not Path("typo").exists()
+def test_a_resume_with_no_checkpoint_says_what_it_starts(capsys):
+    run.main(["--resume", "--log_path=typo", "--num_timesteps=0"])
+    assert "no checkpoint to resume from yet, so ppo2 starts on Reacher-v5" in capsys.readouterr().out
 
 
 def test_a_rerun_fits_what_nobody_chose_to_another_task_or_budget():

@@ -37,48 +37,52 @@ class EnvironmentSettings(Settings):
     """How many copies of the environment there are, and how each is made and preprocessed."""
 
     num_env: int | None = setting(
-        None, "Copies of the environment on each rank. None: one, or all of a vector environment.", minimum=1
+        None, "The number of parallel environments in each process. A vector environment brings its own.", minimum=1
     )
     env_kwargs: dict[str, Any] = setting({}, "Keyword arguments for the environment's constructor or factory.")
     wrappers: tuple[str | Callable[..., Any], ...] = setting(
         (), "Wrappers for each copy, innermost first, as module:Class or callables."
     )
     env_type: str | None = setting(
-        None, "The environment's family, such as atari or mujoco. None: inferred from the id."
+        None, "The environment's family, such as atari or mujoco. By default it is inferred from the id."
     )
     reward_scale: float = setting(1.0, "Factor on the rewards that the agent learns from. Logged scores stay raw.")
     frame_skip: int | None = setting(
         None,
-        "Frames for which each action repeats; rewards and costs add up. None: 4 for Atari ids, else 1.",
+        "Repeat each action for this many frames, and sum their rewards. By default 4 for Atari, else 1.",
         minimum=1,
     )
     frame_stack: int | None = setting(
-        None, "Recent observations joined along the last axis. None: 4 for Atari ids, else 1.", minimum=1
+        None, "Stack this many observations along the last axis. By default 4 for Atari, else 1.", minimum=1
     )
     max_episode_steps: int | None = setting(
-        None, "A time limit in the agent's steps, in place of an id's own. It counts as a time-out.", minimum=1
+        None, "Truncate episodes after this many steps, in place of the registered time limit.", minimum=1
     )
     frame_size: int | None = setting(
-        None, "Resize images to this width and height. None: 84 for Atari ids, else as they come.", minimum=1
+        None, "Resize images to this width and height. By default only Atari's are, to 84.", minimum=1
     )
-    grayscale: bool | None = setting(None, "Turn images grey. None: only for Atari ids.")
-    noop_max: int | None = setting(None, "Atari ids: the most idle frames that start a game. None: 30.", minimum=0)
+    grayscale: bool | None = setting(None, "Convert images to grayscale. By default only Atari's are.")
+    noop_max: int | None = setting(None, "Atari: the most no-ops at a reset, by default 30.", minimum=0)
     episodic_life: bool | None = setting(
-        None, "Atari ids: a lost life ends the episode for learning. None: yes.", aliases=["episode_life"]
+        None, "Atari: a lost life ends the episode for learning. It is on by default.", aliases=["episode_life"]
     )
-    fire_reset: bool | None = setting(None, "Atari ids: press FIRE after a reset, in games that have it. None: yes.")
-    clip_rewards: bool | None = setting(None, "Atari ids: learn from the sign of each reward. None: yes.")
+    fire_reset: bool | None = setting(
+        None, "Atari: press FIRE after a reset, in games that have it. It is on by default."
+    )
+    clip_rewards: bool | None = setting(None, "Atari: learn from the sign of each reward. It is on by default.")
     num_workers: int | None = setting(
         None,
-        "Processes that step the copies; 0 steps them in this one. None: chosen from the cores and the family. "
+        "Subprocesses that step the environments, or 0 for none. By default it is chosen from the cores and the task. "
         "Results depend on it only if the environment draws from np.random or random.",
         minimum=0,
         may_change=True,
     )
-    num_levels: int | None = setting(None, "Procgen: the training levels; 0 for all. None: 200.", minimum=0)
-    start_level: int | None = setting(None, "Procgen: the first of them. None: 0.", minimum=0)
-    distribution_mode: str | None = setting(None, "Procgen: easy, hard, or another mode of the game. None: easy.")
-    paint_vel_info: bool | None = setting(None, "Procgen: show the agent's velocity in a corner. None: no.")
+    num_levels: int | None = setting(
+        None, "Procgen: the number of training levels, by default 200; 0 for all.", minimum=0
+    )
+    start_level: int | None = setting(None, "Procgen: the first training level, by default 0.", minimum=0)
+    distribution_mode: str | None = setting(None, "Procgen: easy (the default), hard, or another mode of the game.")
+    paint_vel_info: bool | None = setting(None, "Procgen: show the agent's velocity in a corner. It is off by default.")
 
     def training_levels(self) -> range:
         """Procgen's training levels. As for its other settings, an entry of `env_kwargs` wins."""
@@ -100,29 +104,35 @@ class LearningSettings(Settings):
 
     network: str | Callable[..., Any] | None = setting(
         None,
-        "A registered name or module:function. None: the preset's, else mlp, or cnn for images.",
+        "A registered name or module:function. By default it is the preset's, else mlp, or cnn for images.",
         aliases=["policy"],
     )
     network_kwargs: dict[str, Any] = setting({}, "The network's options, which can also be given one by one.")
     preset: str | None = setting(
         None,
         "The group of settings to start from: general, atari, mujoco, task or none, for example. "
-        "None: the one for the id's family, else general.",
+        "By default it is chosen from the environment.",
     )
-    seed: int | None = setting(None, "None: a fresh one, which is printed and saved.", minimum=0)
+    seed: int | None = setting(None, "The random seed. By default one is drawn, printed and saved.", minimum=0)
     as_original: bool = setting(
         False,
         "Behave as OpenAI Baselines did, as learn() does: copy i is seeded seed + i, a loaded model explores afresh, "
         "and what the original accepted is not refused.",
     )
-    gamma: float = setting(0.99, "The discount for each step.", minimum=0, maximum=1)
-    bootstrap_timeouts: bool = setting(True, "Value the state where a time limit cut an episode, as if it went on.")
-    normalize_observations: bool = setting(False, "Standardise observations, images apart, by running statistics.")
-    normalize_rewards: bool = setting(False, "Divide rewards by the running deviation of the discounted return.")
-    scale_images: bool = setting(False, "Bring images from their bounds to [0, 1], whatever those and the network are.")
+    gamma: float = setting(0.99, "The discount factor.", minimum=0, maximum=1)
+    bootstrap_timeouts: bool = setting(
+        True, "Bootstrap from the last observation's value when an episode is truncated."
+    )
+    normalize_observations: bool = setting(
+        False, "Normalise observations other than images by a running mean and variance."
+    )
+    normalize_rewards: bool = setting(
+        False, "Divide rewards by the running standard deviation of the discounted return."
+    )
+    scale_images: bool = setting(False, "Scale images from their space's bounds to [0, 1], for any network.")
     rescale_actions: bool = setting(False, "The policy acts in [−1, 1], and the model maps that to a Box's bounds.")
     initial_deviation: float = setting(
-        1.0, "The first σ of continuous actions; where they are rescaled, as a share of half their range.", above=0
+        1.0, "The initial standard deviation of continuous actions, in the policy's own units.", above=0
     )
     action_masks: bool = setting(True, 'Obey info["action_mask"], action_masks() or a Dict\'s "action_mask".')
 
@@ -133,7 +143,7 @@ class BudgetSettings(Settings):
 
     total_timesteps: int | None = setting(
         None,
-        f"The budget in environment steps; 0 only builds or loads. None: {DEFAULT_TIMESTEPS:,} unless another is set.",
+        f"Environment steps to train for, by default {DEFAULT_TIMESTEPS:,} if no other limit is set; 0 only builds.",
         minimum=0,
         aliases=["num_timesteps", "max_timesteps"],
         may_change=True,
@@ -157,7 +167,7 @@ class CheckpointSettings(Settings):
     )
     save_interval: int = setting(0, "Updates between numbered checkpoints; 0 for none.", minimum=0, may_change=True)
     keep_checkpoints: int = setting(
-        0, "How many numbered checkpoints stay, the newest; 0 for all.", minimum=0, may_change=True
+        0, "Keep only this many of the newest numbered checkpoints; 0 keeps all.", minimum=0, may_change=True
     )
     checkpoint_seconds: float = setting(
         600.0, "Training time between writes of checkpoints/latest.", above=0, may_change=True
@@ -173,7 +183,9 @@ class EvaluationSettings(Settings):
         0, "Environment steps between evaluations, which keep checkpoints/best.", minimum=0, may_change=True
     )
     eval_env: Any = setting(
-        None, "Where to evaluate. None: new copies of env. Alone, it evaluates at each logged row.", may_change=True
+        None,
+        "The environment to evaluate in, by default a new one like env. Without eval_interval, at each log row.",
+        may_change=True,
     )
     eval_episodes: int = setting(10, "Episodes in each evaluation, over all ranks.", minimum=1, may_change=True)
     eval_max_steps: int = setting(
@@ -183,19 +195,19 @@ class EvaluationSettings(Settings):
         False, "Evaluate the most likely actions instead of sampled ones.", may_change=True
     )
     best_by: str = setting(
-        "eval_eprewmean", "The column of the evaluation, or the info keyword, that chooses best.", may_change=True
+        "eval_eprewmean", "The evaluation column or info keyword that chooses checkpoints/best.", may_change=True
     )
     best_is_lowest: bool = setting(False, "A lower value of that column is better.", may_change=True)
     test: bool = setting(False, "Procgen: at the end, play each training and test level once.", may_change=True)
     test_levels: int = setting(1000, "Procgen: how many test levels.", minimum=1, may_change=True)
-    test_start_level: int = setting(500_000, "Procgen: the first of them.", minimum=0, may_change=True)
+    test_start_level: int = setting(500_000, "Procgen: the first test level.", minimum=0, may_change=True)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class MachineSettings(Settings):
     """The ranks and devices that do the work."""
 
-    comm: Any = setting(None, "An mpi4py communicator. None: all ranks that the launcher started.")
+    comm: Any = setting(None, "An mpi4py communicator, by default that of all ranks.")
     mpi_rank_weight: float = setting(
         1.0, "This rank's weight in gradients and statistics; 0 only tests.", minimum=0, may_change=True
     )
@@ -204,7 +216,7 @@ class MachineSettings(Settings):
     )
     xla: bool | None = setting(
         None,
-        "Compile updates with XLA. None: yes, except convolutions on a CPU, and random or Python operations.",
+        "Compile updates with XLA. It is on by default, except for convolutions on a CPU and random or Python ops.",
         may_change=True,
     )
 
@@ -217,7 +229,7 @@ class LogSettings(Settings):
     log_interval: int = setting(1, "Updates between rows of the log.", minimum=1, may_change=True)
     verbose: int | bool | None = setting(
         None,
-        "What is printed. 0: warnings. 1: one live line. 2: tables. None: 1 on a terminal or in a notebook, else 2.",
+        "0 prints only warnings, 1 a progress bar and 2 tables. By default 1 on a terminal or in a notebook, else 2.",
         minimum=0,
         maximum=2,
         may_change=True,
@@ -239,9 +251,9 @@ class LogSettings(Settings):
     )
     plot_curves: bool = setting(True, "Keep curves.png up to date in the run directory.", may_change=True)
     wandb_project: str | None = setting(None, "Also log to this Weights & Biases project.", may_change=True)
-    wandb_entity: str | None = setting(None, "The project's user or team. None: your default.", may_change=True)
+    wandb_entity: str | None = setting(None, "The user or team that owns that project.", may_change=True)
     wandb_group: str | None = setting(None, "The run's group in Weights & Biases.", may_change=True)
-    wandb_name: str | None = setting(None, "The run's name there. None: that of its folder.", may_change=True)
+    wandb_name: str | None = setting(None, "The run's name there, by default that of its folder.", may_change=True)
     wandb_tags: tuple[str, ...] = setting((), "The run's tags there.", may_change=True)
 
     def checked_formats(self, directory: str | None, rank: int) -> list[str]:
@@ -272,10 +284,10 @@ class VideoSettings(Settings):
     save_video_length: int = setting(
         200, "Frames in each of those clips, and the most in a checkpoint's.", minimum=1, may_change=True
     )
-    save_video_checkpoints: bool = setting(False, "Film an episode of each checkpoint's policy.", may_change=True)
+    save_video_checkpoints: bool = setting(False, "Record a video of each checkpoint's policy.", may_change=True)
     save_video_episodes: int = setting(
         0,
-        "Film the first environment's episodes 0, 1, 4, 9, … below this number, then its multiples; 0 for none.",
+        "Record the first environment's episodes 0, 1, 4, 9, … below this number, then its multiples; 0 for none.",
         minimum=0,
         may_change=True,
     )

@@ -229,6 +229,7 @@ class Training(RunState[ConfigType]):
 
         warnings = self._origin.differences(model)
         record = run_record(model, self._origin.undone, self._request[-1]) if ranks.rank == 0 and self.folder else None
+        self.description = record
         log = self._files.open(record, self._environment.name, self._num_envs, tally.env_steps if resumes else None)
         lines = summary(model, self._environment, self.stepper, self._num_envs, self._budget) + runner_lines
         lines, warnings = lines + self._files.notes, warnings + self._files.warnings()

@@ -39,7 +39,7 @@ from baselines.common.vec_env.vec_env import StepResult, VecEnv
 from baselines.common.vec_env.vec_video_recorder import VecVideoRecorder
 from baselines.common.wrappers import keyword_names, with_failures
 
-_MEND = "Pass eval_env: an id, a factory that makes a new one in each call, or a second environment."
+_ADVICE = "Pass eval_env: an id, a factory that makes a new one in each call, or a second environment."
 _OWN_COLUMNS = ("eval_eprewmean", "eval_eplenmean", "eval_unfinished")
 _FIRST_SEED = 1_500_000_000  # apart from those of training, and from those that `evaluate` tests `best` on
 _MOST_ON_BOUND = 0.95
@@ -86,7 +86,7 @@ class PeriodicEvaluation(Extra):
         if config.eval_env is not None and config.eval_env is not source.given:
             source = EnvSource.of(config.eval_env)
         elif source.is_ready_made:
-            raise UsageError(f"Evaluation needs environments of its own, and env is already made. {_MEND}")
+            raise UsageError(f"Evaluation needs environments of its own, and env is already made. {_ADVICE}")
         # For Procgen, every level after the training ones; all of them, if training has all.
         levels = {"start_level": config.training_levels().stop % LEVEL_LIMIT, "num_levels": 0}
         as_in_training = {"env_kwargs": config.env_kwargs} if source is run.source else {}
@@ -94,7 +94,7 @@ class PeriodicEvaluation(Extra):
         with global_streams_kept():
             self._evaluator = run.resources.enter_context(Evaluator(run.model, source.given, **options))
         if any(map(self._evaluator.stepper.shares_environments_with, run.steppers)):
-            raise UsageError(f"Evaluation was given an environment that training uses. {_MEND}")
+            raise UsageError(f"Evaluation was given an environment that training uses. {_ADVICE}")
         first = int(generator(ranks.broadcast(run.model.seed), "evaluation seeds").integers(2**30))
         first = first if config.as_original else _FIRST_SEED  # an older run's `best` was scored on seeds of its own
         start, stop = (config.eval_episodes * rank // ranks.size for rank in (ranks.rank, ranks.rank + 1))
@@ -299,10 +299,10 @@ def on_bounds(shares: np.ndarray, config: RunConfig) -> str | None:
     """For the share of clipped actions in each entry of a Box."""
     if shares.max() < _MOST_ON_BOUND:
         return None
-    mend = "lower initial_deviation, or widen the bounds" if config.rescale_actions else "set rescale_actions"
+    advice = "lower initial_deviation, or widen the bounds" if config.rescale_actions else "set rescale_actions"
     return (
         f"{shares.max():.0%} of the actions sit on a bound in entry {shares.argmax()}, where the environment cannot "
-        f"tell them apart. Unless the best action lies there, {mend}."
+        f"tell them apart. Unless the best action lies there, {advice}."
     )
 
 

@@ -96,7 +96,7 @@ class MonitorFiles:
 
     def _writer(self, path: Path, keywords: Iterable[str], append: bool) -> ResultsWriter:
         writer = ResultsWriter(path, self._header, keywords, append)
-        writer.rest()  # or each environment would take one of the process's few descriptors
+        writer.close()  # or each environment would take one of the process's few descriptors
         return writer
 
 

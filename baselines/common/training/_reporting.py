@@ -1,7 +1,6 @@
 """What a run shows and logs: its summary, its rows, its progress bar and curves.png."""
 
 import contextlib
-import json
 import math
 import shlex
 import sys
@@ -261,16 +260,14 @@ class LiveCurves(Callback):
         self._path: Path | None = None
 
     def on_start(self, run: RunState[RunConfig]) -> None:
-        directory = get_current().get_dir()
-        self._path = Path(directory, "curves.png").absolute() if directory and run.ranks.rank == 0 else None
-        if self._path is None:
+        if not ((record := run.description) and (directory := get_current().get_dir())):
             return
+        self._path = Path(directory, "curves.png").absolute()
         self._traces = {column: _Trace() for column in _NAMES}
-        self._due, self._warned, self._title = time.monotonic() + self._seconds, False, ""
+        self._due, self._warned = time.monotonic() + self._seconds, False
+        env = f" on {record['env']}" if isinstance(record["env"], str) else ""
+        self._title = f"{record['alg']}{env}, seed {run.config.seed}"
         with self._surviving():
-            record = json.loads(self._path.with_name("config.json").read_bytes())
-            env = f" on {record['env']}" if isinstance(record["env"], str) else ""
-            self._title = f"{record['alg']}{env}, seed {run.config.seed}"
             if run.tally.updates:
                 self._recall()
             else:
@@ -328,8 +325,7 @@ class DescribeRun(Callback):
     _graph_is_due = False
 
     def on_start(self, run: RunState[RunConfig]) -> None:
-        if run.ranks.rank == 0 and run.folder is not None:
-            record = json.loads((run.folder / "config.json").read_bytes())
+        if record := run.description:
             get_current().log_config({name: record[name] for name in ("alg", "env", "ranks")} | record["settings"])
             self._graph_is_due = True
 

@@ -238,6 +238,7 @@ class RunState(Generic[_Config_co]):
     steppers: list[Stepper]  # one as a rule
     model: Model
     folder: Path | None  # the run directory
+    description: dict[str, Tree] | None  # its config.json, on rank 0
     remaining: float  # the share of the budget that is left
     row_is_due: bool  # whether the settings ask for the present update's row
     best_column: str | None = None  # a row that has this column is logged, and its best value keeps `best`
