@@ -260,7 +260,7 @@ class RolloutNormalizer:
     """Updates a model's running statistics with the valid steps of each rollout."""
 
     def __init__(self, model: PolicyModel[Any], num_envs: int) -> None:
-        self._model, self.returns = model, DiscountedReturns(num_envs, model.config.gamma)
+        self._model, self.returns = model, DiscountedReturns(num_envs, model.config.gamma, model.ranks)
 
     def __call__(self, rollout: Rollout) -> Rollout:
         self.observe(rollout)

@@ -57,6 +57,7 @@ def train_on(algorithm, environments, mean_environments=None, **settings):
         settings |= {name: algorithm.batch(14, mean_environments or len(environments))[name] for name in periods}
         settings |= {"train_freq": 7 * settings["train_freq"] // 2, "gradient_steps": 2, "xla": False}
         settings |= {"exploration_fraction": 0, "exploration_final_eps": 0} if algorithm.name == "deepq" else {}
+    settings |= {"nminibatches": 2} if hasattr(algorithm.module.Config, "nminibatches") else {}
     model_module = sys.modules[getattr(algorithm.module.Model, "update", algorithm.module.Model).__module__]
     with (
         mock.patch.object(PdType, "noise", matched_noise),

@@ -71,7 +71,7 @@ class ReplayCollector(abc.ABC):
         self.stepper, self.model, self.config = stepper, model, model.config
         self.actor, self.take_counts = Actor(stepper, model), stepper.take_counts
         self._block_steps, self.steps_per_update = block_steps, block_steps * stepper.num_envs
-        self._returns = DiscountedReturns(stepper.num_envs, self.config.gamma)
+        self._returns = DiscountedReturns(stepper.num_envs, self.config.gamma, model.ranks)
         self._mean_envs = float(model.ranks.mean(np.float64(stepper.num_envs)))
         self._files = ReplayFiles(model, stepper.venv)
         self.steps = self._steps_at_mark = 0.0

@@ -154,14 +154,16 @@ class DiscountedReturns:
     So rewards are clipped to ten times the median of the largest so far; recurring ones raise that.
     """
 
-    def __init__(self, num_envs: int, gamma: float) -> None:
-        self.carried, self._gamma = np.zeros(num_envs), gamma
+    def __init__(self, num_envs: int, gamma: float, ranks: Ranks | None = None) -> None:
+        self.carried, self._gamma, self._ranks = np.zeros(num_envs), gamma, ranks
         self.largest = np.zeros(_LARGEST_KEPT, np.float32)  # absolute rewards, in descending order
 
     def __call__(self, rewards: np.ndarray, dones: np.ndarray) -> np.ndarray:
         """The next [T, N] steps."""
         xp = library_of(rewards)
         sizes = abs(xp.asarray(xp.reshape(rewards, [-1]), np.float32))
+        if (ranks := self._ranks) and ranks.size > 1:  # one limit for all, as on the joined batch
+            sizes = np.concatenate(ranks.gather(np.sort(sizes)[-_LARGEST_KEPT:] * (ranks.weight > 0)))
         self.largest = xp.largest(xp.concatenate([self.largest, sizes]), _LARGEST_KEPT)
         median = xp.take(self.largest, xp.sum(xp.asarray(self.largest > 0, np.int32)) // 2)
         limit = xp.asarray(_OUTLIER_FACTOR * median, rewards.dtype)
