@@ -25,7 +25,7 @@ from baselines.common.settings import read_command
 from baselines.common.settings.config import EnvironmentSettings, RunConfig
 from baselines.common.settings.fields import field_names, setting
 from baselines.common.stepper import Stepper
-from baselines.common.training._evaluation import ENDLESS_STEPS, equal_scores, is_known_task, no_ending
+from baselines.common.training.diagnosis import ENDLESS_STEPS, equal_scores, is_known_task, no_ending
 from baselines.common.vec_env.vec_env import VecEnv
 from baselines.common.wrappers import Episode, innermost
 

@@ -16,7 +16,7 @@ from tqdm import tqdm
 from baselines._commands import PlayFlags, rebuild, reporting_errors
 from baselines.common import evaluation
 from baselines.common._checkpoints import Checkpoint, read_checkpoint
-from baselines.common._files import blaming_file, checked_file, expanded_path
+from baselines.common._files import checked_file, expanded_path, reporting_damage
 from baselines.common._records import as_json
 from baselines.common.errors import UsageError
 from baselines.common.evaluation import Evaluator, Outcome
@@ -79,7 +79,7 @@ def evaluations(flags: EvaluationFlags) -> Generator[Report, None, None]:
     with contextlib.ExitStack() as resources:
         built_for = None
         for path, checkpoint in _selected(flags):
-            with blaming_file(path):
+            with reporting_damage(path):
                 video, identity = _video_path(flags, checkpoint), (checkpoint["algorithm"], checkpoint["settings"])
                 position = {"update": _counter(checkpoint, "updates"), "env_steps": _counter(checkpoint, "env_steps")}
             # A resume can change a run's settings between two checkpoints.
@@ -110,7 +110,7 @@ def level_report(flags: EvaluationFlags) -> Report:
     """Report on all levels. "mean", "std" and "returns" are those of the test levels."""
     path = expanded_path(str(flags.load_path), "load_path")
     checkpoint = read_checkpoint(path)
-    with blaming_file(path):
+    with reporting_damage(path):
         evaluation.require_levels(flags.env or checkpoint["env"], "--test")
     beside = path / "test.csv" if path.is_dir() else path.with_name(f"{path.name}.test.csv")
     table = checked_file(flags.out or beside, "--out", flags.overwrite)
@@ -150,7 +150,7 @@ def _measure_as_text(measure: Report) -> str:
 def _selected(flags: EvaluationFlags) -> Iterator[tuple[Path, Checkpoint]]:
     path = expanded_path(str(flags.load_path), "load_path")
     if flags.all or flags.follow:
-        with blaming_file(path, "a run directory"):
+        with reporting_damage(path, "a run directory"):
             yield from checkpoints_of(path, from_first=flags.all, follow=flags.follow)
     else:
         yield path / "checkpoints" / "latest" if path.is_dir() else path, read_checkpoint(path)

@@ -16,8 +16,9 @@ def imports():
 
 
 def test_a_private_file_is_imported_only_from_its_own_package(imports):
-    """A private package is for the whole library, which enters it by its plain-named files."""
+    """Those that lie directly in common are hidden from users alone, and serve the whole library."""
     private = {".".join(path.relative_to(ROOT).with_suffix("").parts) for path in ROOT.glob("baselines/**/_*.py")}
+    private = {name for name in private if name.rpartition(".")[0] != "baselines.common"}
     intrusions = [
         f"{module} -> {other}"
         for module, other in imports
@@ -26,11 +27,10 @@ def test_a_private_file_is_imported_only_from_its_own_package(imports):
     assert not intrusions, "\n".join(sorted(intrusions))
 
 
-def test_common_has_no_import_cycle(imports):
+def test_no_files_import_each_other(imports):
     order = graphlib.TopologicalSorter()
     for module, other in imports:
-        if module.startswith("baselines.common."):
-            order.add(module, other)
+        order.add(module, other)
     assert "baselines.common.errors" in list(order.static_order())  # a cycle raises an error that lists it
 
 

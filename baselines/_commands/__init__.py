@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from baselines.common._checkpoints import Checkpoint
-from baselines.common._files import blaming_file
+from baselines.common._files import reporting_damage
 from baselines.common._machine import in_notebook, launcher_rank
 from baselines.common._records import TO_LOAD, TO_PLAY, SavedRun
 from baselines.common._resolution import find_algorithm
@@ -136,7 +136,7 @@ def rebuild_model(path: str | Path, checkpoint: Checkpoint, flags: ModelFlags) -
 
 def rebuild(path: str | Path, checkpoint: Checkpoint, flags: PlayFlags) -> Rebuilt:
     """Load the model and work out its environment, or say which flags are needed for that."""
-    with blaming_file(path):
+    with reporting_damage(path):
         saved = SavedRun.of(checkpoint, path).env_kwargs if flags.saved_env_kwargs else {}
         # How a run showed itself is no part of its task, and "human" would open a window.
         kept = {name: value for name, value in saved.items() if not (name == "render_mode" and value == "human")}
@@ -153,6 +153,6 @@ def rebuild(path: str | Path, checkpoint: Checkpoint, flags: PlayFlags) -> Rebui
 def _require(path: str | Path, checkpoint: Checkpoint, flags: dict[str, Any], names: tuple[str, ...]) -> None:
     if flags["alg"]:
         find_algorithm(flags["alg"])  # it may register the network too
-    with blaming_file(path):
+    with reporting_damage(path):
         saved = SavedRun.of(checkpoint, path)
         saved.require(saved.gaps(flags, names))

@@ -12,7 +12,7 @@ import optree
 
 from baselines._commands import reporting_errors
 from baselines.common._checkpoints import read_checkpoint
-from baselines.common._files import blaming_file, expanded_path
+from baselines.common._files import expanded_path, reporting_damage
 from baselines.common._imports import parse_json
 from baselines.common._records import OUTPUTS, SavedRun, missing_object, same_record
 from baselines.common._resolution import (
@@ -162,9 +162,12 @@ def train_from_command_line(argv: Sequence[str] | None, alg: str, env: str, **de
         plays = coerced("play", given.pop("play", False), bool)
         if any(given.get(limit) for limit in OTHER_BUDGETS):
             defaults.pop("total_timesteps", None)
-        settings = _repeating(repeated, given_then, alg, algorithm.Config, given) if repeated else defaults | given
-        if repeated and given_then is not None and (chosen["env"] or given.keys() & {*BUDGETS}):
-            settings = _less_the_presets(settings, algorithm.Config, {*given, *given_then})
+        settings = defaults | given
+        if repeated:
+            with reporting_damage(repeated.origin, "a run's config.json"):
+                settings = _repeating(repeated, given_then, alg, algorithm.Config, given)
+                if given_then is not None and (chosen["env"] or given.keys() & {*BUDGETS}):
+                    settings = _less_the_presets(settings, algorithm.Config, {*given, *given_then})
         if is_script and not saved and _would_be_general(algorithm.Config, env, settings):
             settings["preset"] = "none"  # the original's scripts keep its settings
         if settings.get("resume") and not (settings.get("log_path") or os.environ.get("OPENAI_LOGDIR")):
@@ -219,7 +222,7 @@ def _run_to_resume(flags: Mapping[str, str | None]) -> SavedRun | None:
     folder = own.get("log_path") or os.environ.get("OPENAI_LOGDIR")
     if not (folder and own.get("resume") and (latest := Path(folder, "checkpoints", "latest").expanduser()).exists()):
         return None
-    with blaming_file(latest):
+    with reporting_damage(latest):
         return SavedRun.of(read_checkpoint(latest), latest)
 
 

@@ -284,7 +284,7 @@ def open_archive(path: Path, what: str, max_bytes: float = MAX_BYTES, in_memory:
         file = path.open("rb")
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
-    with file, blaming_file(path, what), zipfile.ZipFile(file) as archive:
+    with file, reporting_damage(path, what), zipfile.ZipFile(file) as archive:
         members = archive.infolist()
         if any(member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in members):
             raise ValueError("it is compressed by a method other than deflate, which alone can be read in pieces")
@@ -297,7 +297,7 @@ def open_archive(path: Path, what: str, max_bytes: float = MAX_BYTES, in_memory:
 
 
 @contextlib.contextmanager
-def blaming_file(path: object, what: str = "a baselines checkpoint") -> Iterator[None]:
+def reporting_damage(path: object, what: str = "a baselines checkpoint") -> Iterator[None]:
     """For code that acts on a file's content, where any missing or misshapen entry may raise anything.
 
     An error from the user's own code, such as a network, stays as it is.

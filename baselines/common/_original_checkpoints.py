@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, ClassVar
 
 import numpy as np
 
-from baselines.common._files import MAX_BYTES, Archive, blaming_file, open_archive
+from baselines.common._files import MAX_BYTES, Archive, open_archive, reporting_damage
 from baselines.common._machine import require_memory
 from baselines.common.errors import UsageError
 from baselines.common.graph.tensorflow import tf
@@ -198,7 +198,7 @@ def is_original(path: Path) -> bool:
 
 def read_variables(path: Path, max_bytes: int) -> Variables:
     """The arrays in a file, by name if it has names. Nothing in a pickle is run."""
-    with blaming_file(path, "a checkpoint of the original Baselines"):
+    with reporting_damage(path, "a checkpoint of the original Baselines"):
         if prefix := _bundle_prefix(path):
             return _read_bundle(prefix, max_bytes)
         if path.stat().st_size > max_bytes:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from baselines.common import logger
-from baselines.common._files import blaming_file, open_archive
+from baselines.common._files import open_archive, reporting_damage
 from baselines.common._imports import parse_json
 from baselines.common.errors import UsageError, suggestion
 from baselines.common.logger import PathLike, note
@@ -153,7 +153,7 @@ class Run:
 def _checked_record(record: dict[str, Any], path: Path) -> dict[str, Any]:
     """The entries that readers walk through must have their form."""
     settings = record["settings"]
-    with blaming_file(path, "a run's config.json"):
+    with reporting_damage(path, "a run's config.json"):
         coerced("undone", [[start, end] for start, end in record.get("undone", ())], tuple[tuple[float, ...], ...])
         for value, kind in [
             (record.get("command", []), tuple[str, ...]),

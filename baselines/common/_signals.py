@@ -137,7 +137,7 @@ os.register_at_fork(after_in_child=_forget_the_run)
 
 
 @contextlib.contextmanager
-def blaming_signals() -> Iterator[None]:
+def preferring_signals() -> Iterator[None]:
     """An error that follows a signal is its effect, such as a worker that got the same signal and died."""
     try:
         yield

@@ -18,7 +18,7 @@ import numpy as np
 import optree
 from PIL import Image
 
-from baselines.common._files import blaming_file, expanded_path
+from baselines.common._files import expanded_path, reporting_damage
 from baselines.common._imports import parse_json
 from baselines.common._original_checkpoints import read_npz
 from baselines.common._validation import has_report
@@ -318,7 +318,7 @@ def read_demonstrations(
     `episodes` keeps only so many, from the first on.
     """
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "The setting demonstrations"
-    with blaming_file(name, "a set of demonstrations"):
+    with reporting_damage(name, "a set of demonstrations"):
         opened = _opened(source)
         found = list(itertools.islice(itertools.chain.from_iterable(map(_episodes_in, opened.arrays)), episodes))
         if len(found) < (1 if allow_fewer else episodes or 1):
@@ -420,7 +420,7 @@ class Demonstrations:
     def infos(self, number: int) -> list[Info]:
         """The `info` of each step of an episode, which is empty where the source has none."""
         episode = self._episodes[number]
-        with blaming_file(self.name, "a set of demonstrations"):
+        with reporting_damage(self.name, "a set of demonstrations"):
             if len(infos := episode.infos()) != len(episode.actions):
                 raise ValueError(f"episode {number} has {len(infos)} infos for {len(episode.actions)} actions")
         return infos

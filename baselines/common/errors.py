@@ -7,7 +7,7 @@ __all__ = ["NotFiniteError", "RunError", "UsageError", "UsageTypeError"]
 
 
 class UsageError(ValueError):
-    """Bad input. The message names the cause and the mend; commands exit with 2."""
+    """Bad input. The message names the cause and the remedy; commands exit with 2."""
 
 
 class UsageTypeError(UsageError, TypeError):

@@ -98,16 +98,14 @@ class Model(Stateful, Protocol):
 class Runner(Stateful, Protocol):
     """Turns experience into what its Model learns from, and counts that experience.
 
-    If it has `summary_lines`, they are printed as the run starts. `continues_episodes = True` says that its state
-    holds the episodes in progress, so that a resume does not restart them.
+    The default loop calls its `run(progress)` for each batch. If it has `summary_lines`, they are printed as the run
+    starts. `continues_episodes = True` says that its state holds the episodes in progress, so that a resume does not
+    restart them.
     """
 
     @property
     def steps_per_update(self) -> int | None:
         """This rank's environment steps in each update, or None where that varies."""
-
-    def run(self, progress: Progress) -> Tree:
-        """Act for one update, and return the batch."""
 
     def take_counts(self) -> Counts:
         """The steps and episodes since the last call, from which the run keeps its budget and logs."""

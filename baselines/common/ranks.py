@@ -25,10 +25,10 @@ from baselines.common._machine import (
 from baselines.common._signals import (
     FAILURE_ELSEWHERE,
     Interrupted,
-    blaming_signals,
     deferring,
     interrupt_from_another_rank,
     is_out_of_patience,
+    preferring_signals,
 )
 from baselines.common.errors import RunError, UsageError, exit_code
 from baselines.common.math_util import Moments, weighted_moments
@@ -199,13 +199,13 @@ class Ranks:
         An error that every rank meets, such as bad usage, is raised as usual on all of them.
         """
         if self.size == 1:
-            with blaming_signals():
+            with preferring_signals():
                 yield
             return
         with self.together():
             side_channel = self.comm.Dup()
         try:
-            with blaming_signals():
+            with preferring_signals():
                 yield
         except Interrupted as interruption:
             if interruption.number == FAILURE_ELSEWHERE:  # this rank has saved, so the failing one may end the job

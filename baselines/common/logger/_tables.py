@@ -291,8 +291,6 @@ class ResultsWriter:
             unlock(self._file)  # a forked process may hold the file too
         self._file.close()
 
-    rest = close
-
     def _write(self, text: str) -> None:
         with _appending(self.path) if self._file.closed else nullcontext(self._file) as file:
             file.write(text)

@@ -25,7 +25,7 @@ from baselines.common._checkpoints import (
     spaces_record,
     write_checkpoint,
 )
-from baselines.common._files import blaming_file
+from baselines.common._files import reporting_damage
 from baselines.common._records import (
     NETWORKS,
     SavedRun,
@@ -120,7 +120,7 @@ class ModelBase(abc.ABC):
     def load(self, path: str | os.PathLike[str] | Saveable) -> None:
         """Take the weights and normalisation statistics of a checkpoint, or of another model."""
         checkpoint, own = read_weights(path), self.state()
-        with blaming_file(path):
+        with reporting_damage(path):
             self.restore_weights(checkpoint)
             differences = differences_from(checkpoint, own)
         if differences and not self.config.as_original:
@@ -225,7 +225,7 @@ def load(
             f"{path} was written by the original Baselines, and records no spaces. "
             "Load it with fit(network, env, total_timesteps=0, load_path=...), and save that model."
         )
-    with blaming_file(path):
+    with reporting_damage(path):
         return _rebuilt(checkpoint, path, network, alg, settings)
 
 
@@ -237,7 +237,7 @@ def load_for(
     Custom networks, which a checkpoint only names, are taken from `model`'s settings or `known`.
     """
     checkpoint, config = model.ranks.from_first(lambda: read_checkpoint(path)), model.config
-    with blaming_file(path):
+    with reporting_damage(path):
         if checkpoint["algorithm"] != alg:
             raise UsageError(f"{path} was saved by {checkpoint['algorithm']}, not by {alg}.")
         if mismatch := space_mismatch(spaces_from_record(checkpoint["spaces"]), model.spaces, "the file"):

@@ -26,7 +26,7 @@ from baselines.common.ranks import Ranks
 from baselines.common.settings.config import RunConfig
 from baselines.common.stepper import Stepper
 from baselines.common.training._checkpointer import Best, RunDirectory, default_directory, save_beside_earlier
-from baselines.common.training._evaluation import LevelTest, PeriodicEvaluation, Videos, explaining
+from baselines.common.training._evaluation import LevelTest, PeriodicEvaluation, Videos
 from baselines.common.training._original_calls import (
     EachIteration,
     LocalsCallback,
@@ -38,6 +38,7 @@ from baselines.common.training._outputs import RunFiles, run_record
 from baselines.common.training._reporting import Columns, DescribeRun, History, LiveCurves, Reporter, summary
 from baselines.common.training._run import Budget, RankReport, RunState, Tally
 from baselines.common.training._start import StartingPoint, schedule_samples, settings_of_all_ranks
+from baselines.common.training.diagnosis import explaining
 
 __all__ = ["Progress", "Tally", "Training", "fit_variant", "loop_for"]
 
@@ -364,7 +365,7 @@ def fit_variant(
 
 
 @functools.singledispatch
-def _train(model: Model, runner: Runner, run: Training[RunConfig]) -> None:
+def _train(model: Model, runner: Any, run: Training[RunConfig]) -> None:
     for progress in run.updates(model, runner):
         run.record(model.update(runner.run(progress), progress))
 

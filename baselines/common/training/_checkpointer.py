@@ -19,7 +19,7 @@ from baselines.common import logger
 from baselines.common._checkpoints import read_checkpoint, write_checkpoint
 from baselines.common._files import HeldFolder, lock_failure, replacing, unlock
 from baselines.common._records import as_json, same_record
-from baselines.common._signals import Interrupted, blaming_signals, watching_signals
+from baselines.common._signals import Interrupted, preferring_signals, watching_signals
 from baselines.common.errors import NotFiniteError, RunError, UsageError
 from baselines.common.math_util import Tree
 from baselines.common.settings.config import RunConfig
@@ -243,7 +243,7 @@ class Checkpointer:
     def saving_if_cut_short(self) -> Iterator[None]:
         """The one way out of a run: whatever ends it, the last finished update is in a file, which is named."""
         try:
-            with watching_signals(lambda number: self._leave(Interrupted(number))), blaming_signals():
+            with watching_signals(lambda number: self._leave(Interrupted(number))), preferring_signals():
                 yield
         except BaseException as error:
             if outcome := self._leave(error):

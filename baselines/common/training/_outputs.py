@@ -17,7 +17,7 @@ from baselines.common._files import replacing, require_writable
 from baselines.common._records import settings_record, types_record
 from baselines.common._resolution import algorithm_name
 from baselines.common._secrets import masked_command
-from baselines.common._signals import blaming_signals
+from baselines.common._signals import preferring_signals
 from baselines.common.errors import NotFiniteError, RunError, UsageError
 from baselines.common.logger import ResultsWriter
 from baselines.common.math_util import Tree
@@ -211,7 +211,7 @@ class RunFiles:
     @contextlib.contextmanager
     def _finishing_files_if_cut_short(self, directory: RunDirectory, record: dict[str, Tree] | None) -> Iterator[None]:
         try:
-            with blaming_signals():
+            with preferring_signals():
                 yield
         except BaseException as cause:
             try:

@@ -16,7 +16,7 @@ from baselines.common._checkpoints import (
     read_checkpoint,
     read_weights,
 )
-from baselines.common._files import blaming_file
+from baselines.common._files import reporting_damage
 from baselines.common._records import (
     NETWORKS,
     OUTPUTS,
@@ -136,10 +136,10 @@ def flat_settings(settings: Mapping[str, Tree]) -> dict[str, Tree]:
     return record.pop("network_kwargs", {}) | record
 
 
-def _blaming_the_file(method: _Method) -> _Method:
+def _reporting_damage(method: _Method) -> _Method:
     @functools.wraps(method)
     def call(origin: "StartingPoint", *arguments: object) -> object:
-        with blaming_file(origin.path) if origin.has_weights else contextlib.nullcontext():
+        with reporting_damage(origin.path) if origin.has_weights else contextlib.nullcontext():
             return method(origin, *arguments)
 
     return cast(_Method, call)
@@ -159,7 +159,7 @@ class StartingPoint:
         self._saved: Mapping[str, Tree] = {}
         self._changes: list[str] = []
 
-    @_blaming_the_file
+    @_reporting_damage
     def settings(
         self, config_class: type[ConfigType], network: NetworkLike, source: EnvSource, given: Mapping[str, Any]
     ) -> ConfigType:
@@ -203,7 +203,7 @@ class StartingPoint:
             if not (name in repeated and same_record(repeated[name], as_json(getattr(config, name))))
         }
 
-    @_blaming_the_file
+    @_reporting_damage
     def seed(self, given: int | None) -> int:
         """A missing one is the resumed run's, or is drawn once for all ranks."""
         drawn = self._resumed["settings"]["seed"] if self._resumed else self._ranks.broadcast(secrets.randbelow(2**30))
@@ -212,10 +212,10 @@ class StartingPoint:
     @property
     def updates(self) -> int:
         """Those that the run has made already."""
-        with blaming_file(self.path):
+        with reporting_damage(self.path):
             return int(self._resumed["run"]["tally"]["updates"]) if self._resumed else 0
 
-    @_blaming_the_file
+    @_reporting_damage
     def restore(self, model: Model, runner: Stateful, tally: Tally, callbacks: CallbackList) -> None:
         # Stretches of time whose training no checkpoint kept. Monitor files still have their episodes.
         self.undone: list[list[float]] = []
@@ -241,7 +241,7 @@ class StartingPoint:
             model.theta = theta
         model.theta = self._ranks.broadcast(model.theta)
 
-    @_blaming_the_file
+    @_reporting_damage
     def differences(self, model: Model) -> list[str]:
         """How the environment differs from the one that the weights were trained in. Refused unless it is meant."""
         origin, config = self._resumed or self._loaded, model.config
@@ -256,11 +256,11 @@ class StartingPoint:
             )
         return differences_from(origin, state)
 
-    @_blaming_the_file
+    @_reporting_damage
     def is_finished(self, config: RunConfig) -> bool:
         return self.resumes and is_finished(self._resumed, config)
 
-    @_blaming_the_file
+    @_reporting_damage
     def take_summary(self, config: RunConfig, remaining: float, continues_episodes: bool) -> list[str]:
         """Lines for the start of the log. The checkpoint is let go."""
         resumed, loaded, self._resumed, self._loaded = self._resumed, self._loaded, None, None

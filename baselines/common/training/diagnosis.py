@@ -1,0 +1,151 @@
+"""Warnings and log columns that tell why a run may not learn."""
+
+from collections import deque
+from collections.abc import Callable, Collection
+
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.spaces import Box
+
+from baselines.common import logger
+from baselines.common._resolution import all_presets
+from baselines.common.distributions import LOGSTD
+from baselines.common.environments import ATARI_FAMILIES, EnvSource, family_of, is_standard_team
+from baselines.common.settings.config import RunConfig
+from baselines.common.spaces import Spaces
+from baselines.common.stepper import Transition
+from baselines.common.training._run import Extra, RunState
+from baselines.common.vec_env.vec_env import VecEnv
+
+_MOST_ON_BOUND = 0.95
+ENDLESS_STEPS = 5000
+_ENOUGH_EPISODES, _FEWEST_EPISODES = 20, 5  # to call their scores equal: during a run, and at its end
+_ENOUGH_ACTIONS = 1000
+
+
+def is_known_task(source: EnvSource, venv: VecEnv) -> bool:
+    """Whether a preset was made for it. Long episodes, equal scores and actions on a bound are normal there."""
+    if source.family in (*ATARI_FAMILIES, "procgen") and source.kind == "id":
+        return True
+    if source.resolved and source.resolved.task != source.resolved.spec.id:  # one of ours, in tensors
+        return source.resolved.own_family == "classic_control"
+    if source.family == "pettingzoo":
+        return is_standard_team(str(source.given))
+    if not isinstance(spec := getattr(venv, "spec", None), EnvSpec):
+        return False
+    # A user's own module may have a family's name in its path, and a standard task may have lost its time limit.
+    is_standard = str(spec.entry_point).startswith(("gymnasium.", "gym.")) and bool(
+        spec.max_episode_steps or source.kind == "id"
+    )
+    return family_of(spec) == "atari" or (is_standard and family_of(spec) in ("mujoco", "classic_control"))
+
+
+def no_ending(steps: int, venv: VecEnv, config: RunConfig) -> str | None:
+    """For environments that have each taken `steps` without ending an episode."""
+    limit = config.max_episode_steps or getattr(getattr(venv, "spec", None), "max_episode_steps", None)
+    if limit and steps < limit:
+        return None
+    return (
+        f"No episode has ended in {steps:,} steps, so there is no score. Set max_episode_steps. A limit in a "
+        "registration applies only to an environment that is made from its id."
+    )
+
+
+def equal_scores(scores: Collection[float]) -> str | None:
+    """For the scores of all episodes so far."""
+    if len(set(scores)) != 1:
+        return None
+    return (
+        f"All {len(scores):,} episodes so far scored {next(iter(scores)):g}, which leaves nothing to learn from. Check "
+        "that actions change the reward. If it is only rare, also reward progress, or start nearer to the goal."
+    )
+
+
+def on_bounds(shares: np.ndarray, config: RunConfig) -> str | None:
+    """For the share of clipped actions in each entry of a Box."""
+    if shares.max() < _MOST_ON_BOUND:
+        return None
+    advice = "lower initial_deviation, or widen the bounds" if config.rescale_actions else "set rescale_actions"
+    return (
+        f"{shares.max():.0%} of the actions sit on a bound in entry {shares.argmax()}, where the environment cannot "
+        f"tell them apart. Unless the best action lies there, {advice}."
+    )
+
+
+class Warnings(Extra):
+    """Gives each kind of warning once, on rank 0."""
+
+    def __init__(self) -> None:
+        self._given: set[str] = set()
+        self._scores: list[float] = []
+
+    def on_start(self, run: RunState[RunConfig]) -> None:
+        # The general preset normalises for every algorithm that learns from its actions.
+        learns = all_presets(type(run.config))["general"]["normalize_observations"]
+        self._watches = learns and not is_known_task(run.source, run.stepper.venv)
+
+    def on_update(self, run: RunState[RunConfig]) -> None:
+        if not self._watches:
+            return
+        tally, is_last = run.tally, not run.remaining
+        if not tally.episodes and (tally.serial_steps >= ENDLESS_STEPS or is_last):
+            self.warn(run, "endings", no_ending(tally.serial_steps, run.stepper.venv, run.config))
+        if (
+            getattr(run.config, "her", None) not in (None, "none")
+            or getattr(run.config, "demonstrations", None) is not None
+        ):
+            return  # these learn from equal scores too
+        if len(self._scores) < _ENOUGH_EPISODES and tally.episodes == len(self._scores) + tally.new_episodes:
+            self._scores = [score for score, _, _ in tally.recent]
+            if len(self._scores) >= (_FEWEST_EPISODES if is_last else _ENOUGH_EPISODES):
+                self.warn(run, "scores", equal_scores(self._scores))
+
+    def report_clipping(self, run: RunState[RunConfig], shares: np.ndarray) -> None:
+        if self._watches:
+            self.warn(run, "bounds", on_bounds(shares, run.config))
+
+    def warn(self, run: RunState[RunConfig], kind: str, text: str | None) -> None:
+        if text and kind not in self._given and run.ranks.rank == 0:
+            self._given.add(kind)
+            logger.get_current().log(f"Warning: {text}", level=logger.WARN)
+
+
+class ActionSpread(Extra):
+    """Logs σ and the share of clipped actions since the last row, for a Box of actions or for one agent's."""
+
+    def __init__(
+        self, space: Box, agent: str | None, report: Callable[[RunState[RunConfig], np.ndarray], None]
+    ) -> None:
+        self._low, self._high, self._agent, self._report = space.low.ravel(), space.high.ravel(), agent, report
+        self._sent: deque[np.ndarray] = deque()  # which threads may append to
+        self._of_row = self._of_report = np.zeros(1 + len(self._low))  # all actions, and those clipped in each entry
+
+    def on_step(self, run: RunState[RunConfig], transition: Transition) -> None:
+        self._sent.append(transition.actions if self._agent is None else transition.actions[self._agent])
+
+    def on_update(self, run: RunState[RunConfig]) -> None:
+        sent = [self._sent.popleft() for _ in range(len(self._sent))]
+        actions = np.reshape(sent, (-1, len(self._low)))
+        clipped = ((actions <= self._low) | (actions >= self._high)).sum(axis=0) * (self._low < self._high)
+        counts = run.ranks.sum(np.append(len(actions), clipped) * (run.ranks.weight > 0))
+        self._of_row, self._of_report = self._of_row + counts, self._of_report + counts
+        prefix = "" if self._agent is None else f"{self._agent}/"
+        if self._of_row[0]:
+            run.record({f"{prefix}action_clipped": float(self._of_row[1:].mean() / self._of_row[0])})
+        if (part := run.model.layout.slices.get(prefix + LOGSTD)) is not None:
+            run.record({f"{prefix}action_sigma": float(np.exp(run.model.theta[part]).mean())})
+        if run.row_is_due:
+            self._of_row = 0 * counts
+        if self._of_report[0] >= _ENOUGH_ACTIONS:
+            self._report(run, self._of_report[1:] / self._of_report[0])
+            self._of_report = 0 * counts
+
+
+def explaining(spaces: Spaces) -> list[Extra]:
+    """The extras that explain a run in these spaces."""
+    warnings = Warnings()
+    by_agent = {agent: own.action for agent, own in spaces.agents.items()}.items() or [(None, spaces.action)]
+    return [
+        warnings,
+        *(ActionSpread(space, agent, warnings.report_clipping) for agent, space in by_agent if isinstance(space, Box)),
+    ]
