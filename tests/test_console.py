@@ -69,7 +69,7 @@ def test_a_history_spans_a_resume_and_is_never_another_runs(tmp_path, capsys):
     assert [len(fit(max_iters=5, resume=True).history) for _ in range(2)] == [5, 5]
     with pytest.raises(UsageError, match="has changed since"):
         first.history  # noqa: B018
-    with pytest.raises(UsageError, match="was loaded or copied"):
+    with pytest.raises(UsageError, match="loaded or copied model"):
         load(tmp_path / "run").history  # noqa: B018
     assert "| env_steps" in (tmp_path / "run/log.txt").read_text() and "env_steps" not in capsys.readouterr().out
 

@@ -47,7 +47,7 @@ def test_identity_in_each_action_space(algorithm, kind):
     space, targets = IDENTITIES[kind]
     if kind not in algorithm.action_kinds:
         with pytest.raises(ValueError, match=kind):
-            algorithm.learn(lambda: Identity(space, targets))
+            algorithm.briefly(lambda: Identity(space, targets))
         return
     # PPO2 learns each kind of distribution, and ACKTR each one's Fisher matrix. The others have one kind of their own.
     if algorithm.name not in some("ppo2", "acktr") and kind != algorithm.action_kinds[0]:
@@ -63,7 +63,9 @@ def test_identity_in_each_action_space(algorithm, kind):
 def test_images_and_vectors_are_both_read(algorithm):
     space, targets = IDENTITIES[algorithm.action_kinds[0]]
     env = NestedIdentity(space, targets)
-    model = algorithm.learn(lambda: NestedIdentity(space, targets), "cnn_small", normalize_observations=True)
+    # At the other probes' rate, PPO2 settles on one action for both images on most seeds.
+    settings = {"normalize_observations": True} | ({"lr": 3e-4} if algorithm.name == "ppo2" else {})
+    model = algorithm.learn(lambda: NestedIdentity(space, targets), "cnn_small", **settings)
     for cue, in_image in np.ndindex(2, 2):
         np.testing.assert_allclose(
             model.predict(env.show(cue, in_image), deterministic=True)[0], targets[cue], atol=0.15
