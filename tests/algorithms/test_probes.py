@@ -63,9 +63,9 @@ def test_identity_in_each_action_space(algorithm, kind):
 def test_images_and_vectors_are_both_read(algorithm):
     space, targets = IDENTITIES[algorithm.action_kinds[0]]
     env = NestedIdentity(space, targets)
-    # At the other probes' rate, PPO2 settles on one action for both images on most seeds.
-    settings = {"normalize_observations": True} | ({"lr": 3e-4} if algorithm.name == "ppo2" else {})
-    model = algorithm.learn(lambda: NestedIdentity(space, targets), "cnn_small", **settings)
+    # At the other probes' rate, PPO settles on one action for both images on most seeds.
+    slower = {"ppo2": {"lr": 3e-4}, "ppo1": {"optim_stepsize": 3e-4}}.get(algorithm.name, {})
+    model = algorithm.learn(lambda: NestedIdentity(space, targets), "cnn_small", normalize_observations=True, **slower)
     for cue, in_image in np.ndindex(2, 2):
         np.testing.assert_allclose(
             model.predict(env.show(cue, in_image), deterministic=True)[0], targets[cue], atol=0.15

@@ -28,7 +28,7 @@ def slurm(tmp_path):
 def test_the_job_script_trains_on_two_nodes_saves_at_its_limit_and_requeues_itself(slurm, tmp_path):
     # SLURM looks every 30 seconds, so each life is warned after 60 to 90, and the second is over by then.
     job = ["--ntasks=2", "--time=3", "--signal=USR1@90", "--output=job.txt", ROOT / "examples/slurm_job.sh"]
-    flags = ["--env=tests.slurm.tasks:SlowAtFirst-v0", "--max_iters=100", "--log_path=run", *SMALL]
+    flags = ["--env=tests.slurm.tasks:SlowAtFirst-v0", "--max_iters=100", "--num_env=1", "--log_path=run", *SMALL]
     submitted = slurm("sbatch", "--wait", "--parsable", *job, *flags)
     output, run = (tmp_path / "job.txt").read_text(), tmp_path / "run"
     record = slurm("scontrol", "show", "job", submitted.stdout.strip()).stdout
