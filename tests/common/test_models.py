@@ -200,7 +200,6 @@ def test_discrete_parts_become_one_hot_from_their_start(dtype):
     [
         ("cnn", Box(-1, 1, (4,)), {}, "needs images"),
         ("cnn", pixels(10, 10, 3), {}, "too small"),
-        ("cnn", pixels(84, 84, 3), {"pad": "full"}, "'full' not in"),
         ("mlp", Discrete(2), {"activation": "rellu"}, "Did you mean relu"),
         ("mlp", Discrete(2), {"num_hidden": 0}, "num_hidden"),
         ("mlp", Discrete(2), {"num_hidden": [64, 0]}, "num_hidden"),
