@@ -24,7 +24,6 @@ from baselines.common.evaluation import (
     summarize,
     write_results,
 )
-from baselines.common.math_util import Tree
 from baselines.common.settings import LEVEL_LIMIT
 from baselines.common.settings.config import RunConfig
 from baselines.common.training._run import Extra, RunState
@@ -165,9 +164,6 @@ class LevelTest(Extra):
 
 class _StreamsKept(VecEnvWrapper):
     """Keeps a render() that draws random numbers from changing what the steps draw."""
-
-    def reset(self) -> Tree:
-        return self.venv.reset()
 
     def step_wait(self) -> StepResult:
         return self.venv.step_wait()
