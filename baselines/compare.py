@@ -1,12 +1,12 @@
 """Compare experiments in tables and figures: python -m baselines.compare FOLDER --out table.md"""
 
+import dataclasses
 import itertools
 import math
 import re
-import sys
 import textwrap
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import stats
@@ -15,16 +15,22 @@ from tabulate import tabulate
 from baselines._commands import printing_notes, reporting_errors
 from baselines.common import _curves, _runs
 from baselines.common._curves import BATCH, RESAMPLES, Estimate, Scores, estimate, interquartile_mean
-from baselines.common._files import expanded_path, replacing
+from baselines.common._files import replacing
 from baselines.common._runs import Run
 from baselines.common.errors import UsageError, suggestion
 from baselines.common.logger import as_utf8, write_csv
-from baselines.common.settings import Parser
+from baselines.common.settings import read_command
+from baselines.common.settings.fields import Settings, coerced, setting
+from baselines.common.settings.formulas import parse_value
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+_USAGE = """python -m baselines.compare FOLDER ... [--out FILE ...] [--name=value ...]
+
+Compares arms by their scores, interquartile means, performance profiles and probability of
+improvement. An arm is a set of runs that differ only in their seed and environment."""
 _EVALUATION_SETTINGS = ("eval_deterministic", "eval_env")  # must agree for a verdict
 _ENOUGH_SEEDS = 5  # below which the bootstrap's intervals are much too narrow
 _THRESHOLDS = 101
@@ -81,132 +87,111 @@ def _lead(own: np.ndarray, other: np.ndarray, axis: int = -1) -> np.ndarray:
     return (ranks[..., : own.shape[-1]].mean(axis=-1) - ranks.mean(axis=-1)) / other.shape[-1]
 
 
-class FinalScores(NamedTuple):
-    """What is compared."""
-
-    by_arm: dict[str, dict[str, np.ndarray]]  # by task, a score for each run; NaN if it diverged
-    obstacles: dict[str, str]  # by arm, why it gets no verdict
-    evaluations: dict[tuple[str, str], set[tuple[str, str]]]  # their settings, by arm and task
-    tasks: list[str]
-    remarks: list[str]
-
-
-def final_scores(runs: Sequence[Run], metric: str | None, ignored: Collection[str]) -> FinalScores:
-    """Without a `metric`, a task is scored by evaluations if all of its runs end with one."""
-    remarks, recorded = [], {run.path.resolve() for run in runs if run.record}
-    by_task: dict[str, list[Run]] = {}
-    for run in runs:
-        if recorded.isdisjoint(run.path.resolve().parents):
-            by_task.setdefault(_runs.environment_name(run) or "all", []).append(run)
-        else:
-            remarks.append(f"{run.path} is left out, as a stage of the run that holds it.")
-    scores = FinalScores({}, {}, {}, list(by_task), remarks)
-    for task, members in by_task.items():
-        column = metric or _runs.default_column(members)
-        meaning = _runs.MEANINGS.get(column, "last value")
-        remarks.append(f"A score on {task} is a run's {meaning} ({column}).")
-        found = {run: _runs.final_score(run, column) for run in members}
-        for _, arm, own in _runs.group_runs(members, [*_runs.incidental_settings(column), *ignored]):
-            evaluated = [run for run in own if run.finished and column.startswith("eval_")]
-            scores.evaluations[arm, task] = {
-                (name, str(run.settings.get(name))) for run in evaluated for name in _EVALUATION_SETTINGS
-            }
-            if any(map(_has_cut_episodes, evaluated)):
-                scores.obstacles[arm] = "episodes were cut; raise eval_max_steps"
-            missing = [run for run in own if found[run].reason and found[run] is not _runs.DIVERGED]
-            for run in missing:
-                remarks.append(f"{run.path} {found[run].reason}, so its arm gets no verdict.")
-                scores.obstacles[arm] = f"a run {found[run].reason}"
-            if values := [found[run].value for run in own if run not in missing]:
-                scores.by_arm.setdefault(arm, {})[task] = np.array(values)
-        steps = [score.steps for score in found.values() if not score.reason]
-        if steps and min(steps) < 0.9 * max(steps):
-            remarks.append(f"On {task}, runs took {min(steps):,.0f} to {max(steps):,.0f} steps.")
-    if not scores.by_arm:
-        raise UsageError(f"No run has a score: {members[0].path} {found[members[0]].reason}.")
-    return scores
-
-
-def _has_cut_episodes(run: Run) -> bool:
-    counts = _runs.progress_column(run, "eval_unfinished")
-    return counts is not None and bool(counts[-1])
-
-
-def ranges_of(scores: FinalScores, words: Sequence[str], minimize: bool) -> dict[str, tuple[float, float]]:
-    """On each task that every arm has, the scores that count as 0 and 1."""
-    given = dict(map(_range, words))
-    for task, (low, high) in given.items():
-        if task not in scores.tasks:
-            raise UsageError(f"--range names {task}, which no run has.{suggestion(task, scores.tasks)}")
-        if (low > high) != minimize:
-            raise UsageError(f"--range {task} must go from the worse score to the better.")
-    found = {}
-    for task in scores.tasks:
-        if all(task in own for own in scores.by_arm.values()):
-            everything = np.concatenate([own[task] for own in scores.by_arm.values()])
-            finite = everything[~np.isnan(everything)].tolist()
-            ends = min(finite, default=0.0), max(finite, default=0.0)
-            found[task] = given.get(task, ends[::-1] if minimize else ends)
-    return found
-
-
-def normalized(own: Mapping[str, np.ndarray], ranges: Mapping[str, tuple[float, float]]) -> list[np.ndarray]:
-    """One arm's scores from 0 to 1, with −∞ for a divergence. If all runs tie, all count as 1."""
-    scaled = [(own[task] - low) / (high - low or 1) + (high == low) for task, (low, high) in ranges.items()]
-    return [np.where(np.isnan(each), -np.inf, each) for each in scaled]
-
-
-def _range(word: str) -> tuple[str, tuple[float, float]]:
-    task, _, text = word.rpartition("=")
-    try:
-        low, high = map(float, text.split(","))
-    except ValueError:
-        low = high = math.nan
-    if not (task and math.isfinite(high - low) and low != high):
-        raise UsageError(f"--range takes TASK=WORSE,BETTER with two numbers, not {word!r}.")
-    return task, (low, high)
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Flags(Settings):
+    folders: list[str] = setting([], "Folders that hold runs. They need no flag name.")
+    out: list[str] = setting([], "Files to write, as .md, .tex, .csv, .png, .pdf or .svg.")
+    metric: str | None = setting(None, _runs.METRIC_HELP)
+    minimize: bool = setting(False, "A lower score is better.")
+    range: list[str] = setting([], "TASK=WORSE,BETTER: the scores that count as 0 and 1.")
+    ignore: list[str] = setting([], "Pool runs that differ in these settings.")
 
 
 class Comparison:
     """The statistics of all arms. Those over tasks take only the tasks that every arm has."""
 
-    def __init__(self, scores: FinalScores, range_words: Sequence[str], minimize: bool) -> None:
-        self.arms, self.tasks, self.remarks = list(scores.by_arm), scores.tasks, list(scores.remarks)
-        self.samples = {(arm, task): each for arm, own in scores.by_arm.items() for task, each in own.items()}
+    def __init__(self, runs: Sequence[Run], flags: _Flags) -> None:
+        self.remarks: list[str] = []
+        self.samples: dict[tuple[str, str], np.ndarray] = {}  # by arm and task; NaN for a divergence
+        self._evaluations: dict[tuple[str, str], set[tuple[str, str]]] = {}  # their settings
+        self._obstacles: dict[str, str] = {}  # by arm, why it gets no verdict
+        recorded = {run.path.resolve() for run in runs if run.record}
+        stages = [run for run in runs if not recorded.isdisjoint(run.path.resolve().parents)]
+        self.remarks += [f"{run.path} is left out, as a stage of the run that holds it." for run in stages]
+        runs = [run for run in runs if run not in stages]
+        for env, column in _runs.score_columns(runs, flags.metric).items():
+            self._add_task(env or "all", [run for run in runs if run.env == env], column, flags.ignore)
+        if not self.samples:
+            raise UsageError(f"No run has a score. {self.remarks[-1]}")
+        self.arms = list(dict.fromkeys(arm for arm, _ in self.samples))
+        self.tasks = list(dict.fromkeys(run.env or "all" for run in runs))
         self.means = {key: estimate(mean_over_tasks, [each]) for key, each in self.samples.items()}
-        self._ranges = ranges_of(scores, range_words, minimize)
-        ranked = {arm: normalized(own, self._ranges) for arm, own in scores.by_arm.items()}
-        self._ranked = ranked = ranked if self._ranges else {}
-        everything = np.concatenate([[0, 1], *itertools.chain(*ranked.values())])
+
+        self._ranges = self._score_ranges(flags)
+        self._normalized = scores = {arm: self._normalize(arm) for arm in self.arms if self._ranges}
+        everything = np.concatenate([[0, 1], *itertools.chain(*scores.values())])
         self.thresholds = np.linspace(everything[np.isfinite(everything)].min(), everything.max(), _THRESHOLDS)
         self.interquartile_means = {
             arm: estimate(interquartile_mean, [task.clip(self.thresholds[0]) for task in own])
-            for arm, own in ranked.items()
+            for arm, own in scores.items()
         }
-        self.ranking = sorted(ranked, key=lambda arm: -self.interquartile_means[arm].value)
-        pairs = list(itertools.combinations(ranked, 2))
+        self.ranking = sorted(scores, key=lambda arm: -self.interquartile_means[arm].value)
+        pairs = list(itertools.combinations(scores, 2))
         self._level = 0.05 / max(1, len(pairs))  # of all pairs, as any arm could have been best
-        if len(ranked) > _FEW_ARMS:
+        if len(scores) > _FEW_ARMS:
             pairs = [(arm, self.ranking[0]) for arm in self.ranking[1:]]
-        self.improvements = {(a, b): improvement_estimate(ranked[a], ranked[b]) for a, b in pairs}
-        self.verdicts = {pair: self._verdict(scores, *pair) for pair in pairs}
+        self.improvements = {(a, b): improvement_estimate(scores[a], scores[b]) for a, b in pairs}
+        self.verdicts = {pair: self._verdict(*pair) for pair in pairs}
         self._explain()
 
     def profile(self, arm: str) -> Estimate:
         """The arm's share of runs above each of the `thresholds`."""
-        return estimate(lambda scores: profile(scores, self.thresholds), self._ranked[arm])
+        return estimate(lambda scores: profile(scores, self.thresholds), self._normalized[arm])
 
-    def _verdict(self, scores: FinalScores, arm: str, other: str) -> str:
+    def _add_task(self, task: str, runs: list[Run], column: str, ignored: list[str]) -> None:
+        say, found = self.remarks.append, {run: run.final_score(column) for run in runs}
+        say(f"A score on {task} is a run's {_runs.MEANINGS.get(column, 'last value')} ({column}).")
+        for _, arm, own in _runs.group_runs(runs, [*_runs.incidental_settings(column), *ignored]):
+            evaluated = [run for run in own if run.finished and column.startswith("eval_")]
+            self._evaluations[arm, task] = {
+                (name, str(run.settings.get(name))) for run in evaluated for name in _EVALUATION_SETTINGS
+            }
+            if any(cut is not None and cut[-1] for cut in (run.column("eval_unfinished") for run in evaluated)):
+                self._obstacles[arm] = "episodes were cut; raise eval_max_steps"
+            missing = [run for run in own if found[run].reason and found[run] is not _runs.DIVERGED]
+            for run in missing:
+                say(f"{run.path} {found[run].reason}, so its arm gets no verdict.")
+                self._obstacles[arm] = f"a run {found[run].reason}"
+            if values := [found[run].value for run in own if run not in missing]:
+                self.samples[arm, task] = np.array(values)
+        steps = [score.steps for score in found.values() if not score.reason]
+        if steps and min(steps) < 0.9 * max(steps):
+            say(f"On {task}, runs took {min(steps):,.0f} to {max(steps):,.0f} steps.")
+
+    def _score_ranges(self, flags: _Flags) -> dict[str, tuple[float, float]]:
+        """On each task that every arm has, the scores that count as 0 and 1."""
+        ranges = {}
+        for task in self.tasks:
+            if all((arm, task) in self.samples for arm in self.arms):
+                scores = np.concatenate([self.samples[arm, task] for arm in self.arms])
+                ordered = sorted(scores[~np.isnan(scores)], reverse=flags.minimize) or [0.0]
+                ranges[task] = ordered[0], ordered[-1]
+        for task, _, text in (word.rpartition("=") for word in flags.range):
+            ends = coerced(f"--range {task}", parse_value(text), tuple[float, ...])
+            if task not in self.tasks:
+                raise UsageError(f"--range names {task!r}, which no run has.{suggestion(task, self.tasks)}")
+            if len(ends) != 2 or not (ends[0] > ends[1] if flags.minimize else ends[0] < ends[1]):
+                raise UsageError(f"--range takes TASK=WORSE,BETTER, from the worse score to the better, not {text}.")
+            ranges |= {task: ends} if task in ranges else {}
+        return ranges
+
+    def _normalize(self, arm: str) -> list[np.ndarray]:
+        """Its scores from 0 to 1, with −∞ for a divergence. If all runs tie, all count as 1."""
+        ranges = self._ranges.items()
+        scaled = [(self.samples[arm, task] - low) / (high - low or 1) + (high == low) for task, (low, high) in ranges]
+        return [np.where(np.isnan(each), -np.inf, each) for each in scaled]
+
+    def _verdict(self, arm: str, other: str) -> str:
         """On the first arm, against the second."""
-        if obstacle := scores.obstacles.get(arm) or scores.obstacles.get(other):
+        if obstacle := self._obstacles.get(arm) or self._obstacles.get(other):
             return f"none: {obstacle}"
         for task in self._ranges:
-            if unlike := scores.evaluations[arm, task] ^ scores.evaluations[other, task]:
+            if unlike := self._evaluations[arm, task] ^ self._evaluations[other, task]:
                 return f"none: give both the same {min(unlike)[0]}"
         sizes = [(len(self.samples[arm, task]), len(self.samples[other, task])) for task in self._ranges]
         if np.min(sizes) < _ENOUGH_SEEDS or 2 / math.prod(math.comb(n + m, n) for n, m in sizes) > self._level:
             return "too few seeds to tell"
-        if p_value(self._ranked[arm], self._ranked[other]) > self._level:
+        if p_value(self._normalized[arm], self._normalized[other]) > self._level:
             return "no clear difference"
         return "better" if self.improvements[arm, other].value > 0.5 else "worse"
 
@@ -294,7 +279,7 @@ def as_figure(comparison: Comparison) -> "Figure":
             shares, low, high = comparison.profile(arm)
             _curves.draw_band(profiles, comparison.thresholds, low, high, index)
             lines[_curves.draw_line(profiles, comparison.thresholds, shares, index)] = textwrap.fill(arm, 24)
-        _curves.add_legend(profiles, lines, loc="center left", bbox_to_anchor=(1, 0.5))
+        profiles.legend(lines, lines.values(), loc="center left", bbox_to_anchor=(1, 0.5))
         profiles.set(title="Performance profile", xlabel="Normalised score", ylabel="Share of runs above it")
         for axes in improvements:
             axes.axvline(0.5, color="0.6", linewidth=0.8)
@@ -316,13 +301,10 @@ def _draw_intervals(axes: "Axes", estimates: Mapping[str, Estimate], is_colored:
 def main(argv: Sequence[str] | None = None) -> None:
     """Compare the runs that the flags name. Without `argv`, they are the command line's."""
     with reporting_errors(alone=True), printing_notes():
-        flags = _parser().read(sys.argv[1:] if argv is None else argv)
-        paths = [expanded_path(name, "out") for name in flags.out]
-        _curves.require_outputs(paths, (*_TABLE_FORMATS, ".csv", *_FIGURES))
-        runs = _runs.required_runs(flags.folders)
-        _runs.require_settings(runs, flags.ignore)
-        scores = final_scores(runs, flags.metric, flags.ignore)
-        comparison = Comparison(scores, flags.range, flags.minimize)
+        if (flags := read_command(argv, _Flags, _USAGE, "folders")) is None:
+            return
+        paths = _curves.checked_outputs(flags.out, (*_TABLE_FORMATS, ".csv", *_FIGURES))
+        comparison = Comparison(_runs.required_runs(flags.folders, flags.ignore), flags)
         print(as_text(comparison), end="", flush=True)
         if not comparison.ranking and any(path.suffix.lower() in _FIGURES for path in paths):
             raise UsageError("No task has runs of every arm, so there is no figure to draw.")
@@ -335,21 +317,6 @@ def main(argv: Sequence[str] | None = None) -> None:
                 with replacing(path) as file:
                     file.write(as_text(comparison, _TABLE_FORMATS[suffix]).encode())
             print(f"Wrote {path}")
-
-
-def _parser() -> Parser:
-    parser = Parser(
-        "compare",
-        "Compare arms by their scores, interquartile means, performance profiles and probability "
-        "of improvement. An arm is a set of runs that differ only in their seed and environment.",
-    )
-    parser.add_argument("folders", nargs="+", metavar="FOLDER", help="Folders that hold runs.")
-    parser.add_list("--out", "FILE", "Files to write, as .md, .tex, .csv, .png, .pdf or .svg.")
-    parser.add_argument("--metric", help=_runs.METRIC_HELP)
-    parser.add_argument("--minimize", action="store_true", help="A lower score is better.")
-    parser.add_list("--range", "TASK=WORSE,BETTER", "Scores 0 and 1. Default: worst and best run.")
-    parser.add_list("--ignore", "NAME", "Pool runs that differ in these settings.")
-    return parser
 
 
 if __name__ == "__main__":

@@ -3,8 +3,7 @@
 The functions are the original's. They draw through pyplot, so `plt.show()` finds their figures.
 """
 
-import argparse
-import sys
+import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,12 +14,11 @@ from numpy.typing import ArrayLike
 from baselines._commands import printing_notes, reporting_errors
 from baselines.common import _curves, _runs
 from baselines.common._curves import COLORS, EPISODES_WINDOW, CurveSettings  # noqa: F401
-from baselines.common._files import expanded_path
 from baselines.common.errors import UsageError
 from baselines.common.logger import PathLike
 from baselines.common.plot_util import Result, as_result
-from baselines.common.settings import Parser
-from baselines.common.settings.fields import field_names
+from baselines.common.settings import read_command
+from baselines.common.settings.fields import setting
 
 if TYPE_CHECKING:
     import pandas
@@ -28,7 +26,18 @@ if TYPE_CHECKING:
 
 X_TIMESTEPS, X_EPISODES, X_WALLTIME = POSSIBLE_X_AXES = ["timesteps", "episodes", "walltime_hrs"]
 Y_REWARD, Y_TIMESTEPS = "reward", "timesteps"
-_LARGEST_PANEL = 20  # inches
+_USAGE = """python -m baselines.results_plotter --dirs DIR ... --out FILE ... [--name=value ...]
+
+Plots learning curves, with all seeds of an experiment in one."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Flags(CurveSettings):
+    dirs: list[str] = setting(["./log"], "Runs, or folders that hold runs.")
+    out: list[str] = setting(["results.png"], "Files to write: .png, .pdf, .svg, or a .csv of the numbers.")
+    ignore: list[str] = setting([], "Pool runs that differ in these settings.")
+    separate: list[str] = setting([], "Also split runs by these settings, such as seed.")
+    labels: list[str] = setting([], "Your own names for the curves, in order.")
 
 
 def rolling_window(a: np.ndarray, window: int) -> np.ndarray:
@@ -79,63 +88,42 @@ def plot_results(
     """The command's figure. `split_fn` names each Result's panel. `options` are further flags."""
     from matplotlib import pyplot
 
-    settings = CurveSettings(xaxis=xaxis, yaxis=yaxis, num_timesteps=num_timesteps, **options)  # type: ignore[arg-type]
+    flags = _Flags(xaxis=xaxis, yaxis=yaxis, num_timesteps=num_timesteps, title=title, **options)  # type: ignore[arg-type]
     panels: dict[str | None, list[_runs.Run]] = {}
     for run in _runs.required_runs(dirs):
         panels.setdefault(str(split_fn(as_result(run))) if split_fn else None, []).append(run)
     groups = []
     for panel, runs in panels.items():
-        found = _runs.group_runs(runs, _runs.incidental_settings(yaxis))
+        found = _groups(runs, flags)
         mixed = len({group.panel for group in found}) > 1
         for group in found:
             label = f"{group.panel}: {group.label}" if mixed else group.label
             groups.append(group if panel is None else group._replace(panel=panel, label=label))
-    curves = _curves.make_curves(groups, settings)
-    return _curves.shown_once(_curves.draw(pyplot.figure(), curves, settings, title))
+    curves = _curves.make_curves(groups, flags)
+    return _curves.shown_once(_curves.draw(pyplot.figure(), curves, flags))
+
+
+def _groups(runs: Sequence[_runs.Run], flags: _Flags) -> list[_runs.RunGroup]:
+    groups = _runs.group_runs(runs, [*_runs.incidental_settings(flags.yaxis), *flags.ignore], flags.separate)
+    old = list(dict.fromkeys(group.label for group in groups))
+    labels = flags.labels or old
+    if not len(labels) == len(set(labels)) == len(old):
+        raise UsageError(f"--labels needs {len(old)} different names, for: {'; '.join(old)}.")
+    return [group._replace(label=labels[old.index(group.label)]) for group in groups]
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     """Plot as the flags say. Without `argv`, they are the command line's."""
     with reporting_errors(), printing_notes():
-        _plot(_parser().read(sys.argv[1:] if argv is None else argv))
-
-
-def _plot(flags: argparse.Namespace) -> None:
-    settings = CurveSettings(**{name: getattr(flags, name) for name in field_names(CurveSettings)})
-    outputs = [expanded_path(name, "out") for name in flags.out or ["results.png"]]
-    _curves.require_outputs(outputs)
-    if flags.size and not all(1.5 <= inches <= _LARGEST_PANEL for inches in flags.size):
-        raise UsageError(f"--size takes inches, each from 1.5 to {_LARGEST_PANEL}.")
-
-    runs = _runs.required_runs(flags.dirs or ["./log"])
-    _runs.require_settings(runs, [*flags.ignore, *flags.separate])
-    ignored = [*_runs.incidental_settings(settings.yaxis), *flags.ignore]
-    groups = _runs.group_runs(runs, ignored, flags.separate)
-    if labels := flags.labels:
-        old = list(dict.fromkeys(group.label for group in groups))
-        if not len(labels) == len(set(labels)) == len(old):
-            raise UsageError(f"--labels needs {len(old)} different names, for: {'; '.join(old)}.")
-        groups = [group._replace(label=labels[old.index(group.label)]) for group in groups]
-    curves = _curves.make_curves(groups, settings)
-    options = {"title": flags.task_name, "ylabel": flags.ylabel, "size": flags.size}
-    _curves.save(curves, settings, outputs, **options)
-    for curve in curves:
-        print(f"{curve.panel}{': ' if curve.panel else ''}{curve.caption}")
-    print(f"Wrote {', '.join(map(str, outputs))}")
-
-
-def _parser() -> Parser:
-    parser = Parser("results_plotter", "Plot learning curves, with all seeds of an experiment in one.")
-    parser.add_list("--dirs", "DIR", "Runs, or folders that hold runs. Default: ./log.")
-    parser.add_list("--out", "FILE", "A .png, .pdf, .svg, or .csv of numbers. Default: results.png.")
-    parser.add_settings(CurveSettings)
-    parser.add_list("--ignore", "SETTING", "Pool runs that differ in these settings.")
-    parser.add_list("--separate", "SETTING", "Also split by these, such as seed.")
-    parser.add_list("--labels", "NAME", "Your own names for the curves, in order.")
-    parser.add_argument("--task_name", "--title", metavar="TEXT", help="Default: the environment.")
-    parser.add_argument("--ylabel", metavar="TEXT", help="Your own name for the y axis.")
-    parser.add_argument("--size", nargs=2, type=float, metavar=("W", "H"), help="A panel in inches. Default: 3.4 2.5.")
-    return parser
+        if (flags := read_command(argv, _Flags, _USAGE, "dirs")) is None:
+            return
+        outputs = _curves.checked_outputs(flags.out)
+        runs = _runs.required_runs(flags.dirs, [*flags.ignore, *flags.separate])
+        curves = _curves.make_curves(_groups(runs, flags), flags)
+        _curves.save(curves, flags, outputs)
+        for curve in curves:
+            print(f"{curve.panel}{': ' if curve.panel else ''}{curve.caption}")
+        print(f"Wrote {', '.join(map(str, outputs))}")
 
 
 if __name__ == "__main__":

@@ -15,7 +15,6 @@ from PIL import Image
 from scipy import stats
 
 from baselines import compare, logger, sweep
-from baselines._commands.jobs import plan
 from baselines.common._curves import estimate, interquartile_mean
 from baselines.common._runs import find_runs, group_runs, incidental_settings
 from baselines.compare import improvement_estimate, mean_over_tasks, p_value, probability_of_improvement, profile
@@ -208,7 +207,7 @@ def test_names_stay_text(tmp_path):
     [
         (["--out", "t.doc"], "Cannot tell the format"),
         (["--metric=eprewmen"], "Did you mean eprewmean?"),
-        (["--range", "B=0,1"], "B, which no run has"),
+        (["--range", "B=0,1"], "'B', which no run has"),
         (["--range", "A=1"], "TASK=WORSE,BETTER"),
         (["--range", "A=1,0"], "from the worse score to the better"),
     ],
@@ -220,7 +219,7 @@ def test_bad_usage(tmp_path, capsys, words, message):
 
 def test_each_arm_of_a_sweep_has_its_own_flags(tmp_path, capsys):
     arms = ["a b=--alg=a2c --lr='lambda f: f'", "../plain="]
-    jobs = plan(["env=A-v0,B-v0"], [0], ["--lr=1", "--gamma=0.5"], tmp_path, arms)
+    jobs = sweep.plan(["env=A-v0,B-v0"], [0], {"lr": "1", "gamma": "0.5"}, tmp_path, arms)
     assert [(job.flags.get("alg"), job.flags["lr"], job.flags["gamma"]) for job in jobs[::2]] == [
         ("a2c", "lambda f: f", "0.5"),
         (None, "1", "0.5"),

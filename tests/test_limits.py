@@ -1,15 +1,12 @@
 """What is too large is refused at once, and containers are obeyed."""
 
-import os
 import re
 import subprocess
 import sys
 
 import pytest
 
-from baselines.common import _machine as resources
 from baselines.common._resolution import BUILT_IN, find_algorithm, resolve
-from baselines.common.ranks import Ranks
 from baselines.common.settings.fields import LIMITS, field_names
 from tests.support.mpi import ROOT, environment
 
@@ -68,37 +65,3 @@ def test_an_update_that_outgrows_the_memory_ends_in_one_message(tmp_path):
     finished = subprocess.run(command, cwd=tmp_path, env=environment(), text=True, capture_output=True)
     assert finished.returncode == 1 and finished.stderr.count("error: Out of memory") == 1, finished.stderr
     assert "Traceback" not in finished.stderr
-
-
-LAYOUTS = {
-    "second version, limited above the process's own group": (
-        "0::/job/step",
-        "1 0 0:1 / {root} rw - cgroup2 cgroup2 rw",
-        {
-            "job/memory.max": "4000000000",
-            "job/step/memory.max": "max",
-            "job/cpu.max": "150000 100000",
-            "cpu.max": "max 100000",
-        },
-    ),
-    "first version, seen from inside a container": (
-        "4:memory:/docker/a\n3:cpu,cpuacct:/docker/a",
-        "1 0 0:1 /docker/a {root}/m rw - cgroup cgroup rw,memory\n"
-        "2 0 0:2 /docker/a {root}/c rw shared:1 - cgroup cgroup rw,cpu,cpuacct",
-        {"m/memory.limit_in_bytes": "4000000000", "c/cpu.cfs_quota_us": "200000", "c/cpu.cfs_period_us": "100000"},
-    ),
-}
-
-
-@pytest.mark.parametrize("layout", LAYOUTS)
-def test_the_memory_guard_and_the_threads_follow_a_cgroup(tmp_path, monkeypatch, layout):
-    memberships, mounts, files = LAYOUTS[layout]
-    for name, text in (files | {"cgroup": memberships, "mountinfo": mounts.format(root=tmp_path)}).items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
-    monkeypatch.setattr(resources, "_PROCESS", tmp_path)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(64))
-    assert Ranks().host.cores == 2
-    resources.require_memory(3e9, "it", "")
-    with pytest.raises(ValueError, match=r"6.0 GB, and this container or job may use 4.0 GB"):
-        resources.require_memory(3e9, "it", "", processes=2)

@@ -10,8 +10,9 @@ import psutil
 import pytest
 
 from baselines import compare, sweep
-from baselines._commands.jobs import Job, plan, run_jobs, split_cores
+from baselines._commands.jobs import Job, run_jobs, split_cores
 from baselines.common._secrets import masked_command
+from baselines.common.settings import split_flags
 from tests.support import mpi
 from tests.support.logs import write_run
 
@@ -39,8 +40,13 @@ gymnasium.register("Pole-v0", make)
 """
 
 
-def test_a_sweep_is_interrupted_resumes_survives_a_failure_and_skips(tmp_path):
+def plan(grid, seeds, words, out, arms=()):
+    return sweep.plan(grid, seeds, split_flags(words), out, arms)
+
+
+def test_a_sweep_is_interrupted_resumes_survives_a_failure_and_skips(tmp_path, monkeypatch, capsys):
     (tmp_path / "lab.py").write_text(LAB)
+    monkeypatch.setattr(sweep, "usage_error", lambda flags: None)  # which would import lab into this process
     run = "--env=lab:Pole-v0 --callbacks=lab:wait --alg=random --block_steps=64 --max_iters=3 --log_interval=1"
     arguments = ["-m", "baselines.sweep", "--out=out", "--grid", "env_kwargs.broken=True,False", "--", *run.split()]
     options = {"cwd": tmp_path, "env": mpi.environment(), "stderr": subprocess.PIPE, "text": True}
@@ -54,8 +60,11 @@ def test_a_sweep_is_interrupted_resumes_survives_a_failure_and_skips(tmp_path):
     assert process.returncode == 130 and "Traceback" not in errors and not psutil.pid_exists(child)
     assert cores == int(threads) == max(1, len(os.sched_getaffinity(0)) // 2)
 
-    second = mpi.launch(0, *arguments, cwd=tmp_path)
-    assert second.returncode == 1 and "1 of 2 runs failed" in second.stderr and "no licence" in second.stderr
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", mpi.environment()["PYTHONPATH"])
+    with pytest.raises(SystemExit, match="1"):
+        sweep.main(arguments[2:])
+    assert "1 of 2 runs failed" in (errors := capsys.readouterr().err) and "no licence" in errors
     folder = tmp_path / "out" / "env_kwargs.broken=False" / "seed-0"
     assert "Resuming after update 1" in (folder / "output.txt").read_text()
     progress, table = pandas.read_csv(folder / "progress.csv"), pandas.read_csv(tmp_path / "out" / "summary.csv")
@@ -63,8 +72,8 @@ def test_a_sweep_is_interrupted_resumes_survives_a_failure_and_skips(tmp_path):
     assert table["n"].tolist() == [0, 1] and table["mean"][1] == pytest.approx(progress["eprewmean"][2])
     assert (tmp_path / "out" / "curves.png").exists()
 
-    third = mpi.launch(0, *arguments[:2], "--index=1", *arguments[2:], cwd=tmp_path)
-    assert (third.returncode, third.stdout) == (0, "Runs: 1 finished, none to do\n")
+    sweep.main(["--index=1", *arguments[2:]])
+    assert capsys.readouterr().out == "Runs: 1 finished, none to do\n"
 
 
 def test_the_runs_of_a_killed_sweep_save_and_end(tmp_path):
@@ -194,10 +203,10 @@ def test_cores_are_shared_only_when_there_are_too_few():
         ("--grid log_path=a,b", "--out"),
         ("-- --seed=1", "--seeds"),
         ("--seeds 1 1", "must all differ"),
-        ("--seeds x", "invalid int"),
+        ("--seeds x", "a whole number"),
         ("--jobs 0", "at least 1"),
         ("--index 1", "from 0 to 0"),
-        ("--env=CartPole-v1", "after a lone --"),
+        ("--env=CartPole-v1", "-- RUN FLAGS"),
     ],
 )
 def test_bad_usage(tmp_path, capsys, flags, cause):

@@ -12,12 +12,12 @@ import pandas
 import pytest
 
 from baselines import compare, sweep, tune
-from baselines._commands.jobs import read_flags
-from baselines._commands.study import Study, Task, as_flags, distributions, extremes, sampler
+from baselines._commands.study import Study, Task, dimension
 from baselines.common._checkpoints import write_checkpoint
 from baselines.common._resolution import BUILT_IN, find_algorithm
-from baselines.common.errors import RunError
+from baselines.common.errors import RunError, UsageError
 from baselines.common.settings import split_flags, typed_settings
+from baselines.common.settings.fields import field_types
 from tests.support import mpi
 from tests.support.filming import refusal
 from tests.support.logs import write_run
@@ -99,9 +99,6 @@ def test_a_study_is_killed_goes_on_in_two_processes_and_reports_fresh_scores(tmp
     ]
     assert len(set.union(*seeds)) == sum(map(len, seeds))
 
-    other = mpi.launch(0, "-m", "baselines.tune", *flags, "--search", "x=0..2", "--", *RUN, cwd=tmp_path)
-    assert other.returncode == 2 and "has the space" in other.stderr
-
 
 def test_a_real_study_leaves_a_config_for_an_arm_of_a_sweep(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
@@ -119,16 +116,22 @@ def test_a_real_study_leaves_a_config_for_an_arm_of_a_sweep(tmp_path, monkeypatc
     assert settings["seed"] == 0 and settings["block_steps"] in (5, 6)
 
 
+def space_of(texts, alg="ppo2"):
+    return {
+        name: dimension(name, text, field_types(find_algorithm(alg).Config).get(name)) for name, text in texts.items()
+    }
+
+
 @pytest.mark.parametrize("alg", [name for name in BUILT_IN if name != "random"])
 def test_each_algorithm_takes_the_ends_of_its_search_space(alg):
     config_class = find_algorithm(alg).Config
     needed = {"aup": {"noop": 0}, "aup_q": {"encoder_path": "a"}}.get(alg, {})
     needed |= {"demonstrations": "a"} if alg in ("bc", "gail", "gail_ppo2") else {}
     assert config_class.search_space
-    for name, distribution in distributions(config_class, config_class.search_space).items():
-        for value in extremes(distribution):
-            config = config_class(**needed | typed_settings(as_flags({name: value}), config_class))
-            assert str(getattr(config, name)) == str(value)
+    for name, each in space_of(config_class.search_space, alg).items():
+        for value in each.extremes:
+            config = config_class(**needed | typed_settings({name: value}, config_class))
+            assert str(getattr(config, name)) == value
 
 
 @pytest.mark.parametrize(
@@ -145,7 +148,7 @@ def test_each_algorithm_takes_the_ends_of_its_search_space(alg):
         ("--only --", "nothing to search"),
         ("-- --seed=1", "chooses its own seeds"),
         ("-- --lrr=1", "Did you mean lr?"),
-        ("--lr=1", "go after a lone --"),
+        ("--lr=1", "-- RUN FLAGS"),
     ],
 )
 def test_bad_usage_starts_nothing(tmp_path, capsys, words, message):
@@ -153,24 +156,21 @@ def test_bad_usage_starts_nothing(tmp_path, capsys, words, message):
     assert not list(tmp_path.iterdir())
 
 
-def test_the_first_ten_trials_try_every_choice_and_every_tenth_of_a_range():
+def test_the_first_ten_trials_try_every_choice_and_every_tenth_of_a_range(tmp_path):
     texts = {"gamma": "0.9,0.95,0.98,0.99,0.995,0.999", "lr": "log:1e-10..1", "lam": "0..1", "noptepochs": "3..12"}
-    space, study = distributions(find_algorithm("ppo2").Config, texts), optuna.create_study()
-    for number in range(10):
-        study.sampler = sampler(space, number)
-        study.ask(space)
-    tried = pandas.DataFrame(trial.params for trial in study.trials)
+    tried = pandas.DataFrame(each.values for each in run_study(tmp_path, 10, succeed, texts))
+    tried = tried.astype({"lr": float, "lam": float, "noptepochs": int})
     assert set(tried["gamma"]) == set(texts["gamma"].split(",")) and set(tried["noptepochs"]) == set(range(3, 13))
-    assert sorted(tried["lr"]) == pytest.approx([10 ** (power + 0.5) for power in range(-10, 0)], rel=1e-6, abs=0)
+    assert sorted(tried["lr"]) == [float(f"3.162e{power}") for power in range(-10, 0)]
     assert sorted(tried["lam"]) == pytest.approx([0.05 + tenth / 10 for tenth in range(10)])
     assert abs(tried["lam"].corr(tried["noptepochs"])) < 0.9
 
 
 def run_study(out, trials, train, space=None):
     """In this process, with `train(job)` in place of a run. It returns why the run failed, if it did."""
-    space = space or {"lr": "log:1e-5..1"}
+    space = space_of(space or {"lr": "log:1e-5..1"})
     task = Task({"env": "CartPole-v1", "env_kwargs.api_key": "hunter2"}, space, "eprewmean", False, None)
-    with contextlib.closing(Study(out, task, distributions(find_algorithm("ppo2").Config, space))) as study:
+    with contextlib.closing(Study(out, task)) as study:
         for job in study.jobs(trials):
             shutil.rmtree(job.path, ignore_errors=True)
             study.end(job, train(job))
@@ -190,6 +190,8 @@ def test_the_search_leaves_values_that_diverge(tmp_path):
     results = run_study(tmp_path, 50, train)
     assert sum(result.state == "fail" for result in results[20:]) < 15
     assert run_study(tmp_path, 50, pytest.fail) == results  # a divergence is not tried again
+    with pytest.raises(UsageError, match="has the space"):
+        run_study(tmp_path, 50, pytest.fail, {"lr": "0..2"})
 
 
 def test_trials_that_crashed_are_tried_again(tmp_path):
@@ -245,14 +247,12 @@ def test_a_narrow_range_keeps_its_digits_and_a_path_its_dots(tmp_path):
     ("search", "fixed", "left_out"),
     [
         ("", "--alg=ddpg --env=Pendulum-v1 --tau=0.01", "polyak"),
-        ("--search tau=0.01..0.1", "--alg=ddpg --env=Pendulum-v1", "polyak"),
+        ("tau=0.01..0.1", "--alg=ddpg --env=Pendulum-v1", "polyak"),
         ("", "--alg=deepq --env=CartPole-v1 --polyak=0.99", "target_network_update_freq"),
     ],
 )
 def test_a_setting_that_other_flags_rule_out_is_not_searched(tmp_path, search, fixed, left_out):
-    task, _ = tune._checked_task(
-        read_flags(tune._parser(), [f"--out={tmp_path}", *search.split()])[0], split_flags(fixed.split())
-    )
+    task = tune._task(tune._Flags(out=tmp_path, search=search.split()), split_flags(fixed.split()))
     assert left_out not in task.space and "lr" in task.space
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 import select
 import sys
@@ -76,16 +77,9 @@ def _output_has_no_reader() -> bool:
 @contextlib.contextmanager
 def printing_notes() -> Iterator[None]:
     """Show each warning once, as a line without its place in the source."""
-    seen = set()
-
-    def show(message: Warning | str, *_: object) -> None:
-        if str(message) not in seen:
-            seen.add(str(message))
-            print(f"note: {message}", file=sys.stderr, flush=True)
-
-    with warnings.catch_warnings():
-        warnings.simplefilter("always", LogWarning)
-        warnings.showwarning = show  # type: ignore[assignment]
+    show = functools.cache(lambda text: print(f"note: {text}", file=sys.stderr, flush=True))
+    with warnings.catch_warnings(action="always", category=LogWarning):
+        warnings.showwarning = lambda message, *_: show(str(message))  # type: ignore[assignment]
         yield
 
 

@@ -7,126 +7,82 @@ import math
 import os
 import time
 import warnings
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from baselines._commands.jobs import Job, read_values, usage_error, without_secret
+import optuna
+import pandas
+from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
+from optuna.samplers import BaseSampler, PartialFixedSampler, RandomSampler, TPESampler
+from optuna.storages import JournalStorage
+from optuna.trial import FrozenTrial, TrialState
+from scipy.stats.qmc import LatinHypercube
+
+from baselines._commands.jobs import STOPPED, Job, read_values, without_secret
 from baselines.common._files import lock_alone, lock_failure
-from baselines.common._runs import DIVERGED, NO_COLUMN, Run, Score, final_score
+from baselines.common._runs import DIVERGED, NO_COLUMN, Run, Score
 from baselines.common.errors import RunError, UsageError
 from baselines.common.logger import write_csv
-from baselines.common.settings.config import RunConfig
-from baselines.common.settings.fields import alternatives, field_types, older_spellings
+from baselines.common.settings import flag_words
+from baselines.common.settings.fields import alternatives
 from baselines.common.settings.formulas import parse_value
 
-_FORMS = "Write NAME=LOW..HIGH, NAME=log:LOW..HIGH or NAME=A,B,C."
-STARTUP_TRIALS = 10  # before Optuna's model takes over
-STAGES = 5  # evaluations in a run, unless eval_interval says otherwise
+_STARTUP_TRIALS = 10  # before Optuna's model takes over
 _SEEDS_APART = 1000
 _FIRST_SEEDS = {"trials": 100_000_000, "finalists": 300_000_000, "fresh": 400_000_000}
-_SECONDS_BETWEEN_LOOKS = 1.0
 _SECONDS_FOR_AN_ORPHAN = 120  # to save and end, after its study's process was killed
 
 
-def search_space(
-    config_class: type[RunConfig], words: Sequence[str], fixed: Collection[str], only: bool
-) -> dict[str, str]:
-    """The algorithm's own, less the settings that are `fixed`, with --search laid over it."""
-    spellings = older_spellings(config_class)
-    fixed = {spellings.get(name, name) for name in fixed}
-    space = {} if only else {name: text for name, text in config_class.search_space.items() if name not in fixed}
-    for word in words:
-        name, _, text = word.partition("=")
-        name = spellings.get(name.replace("-", "_"), name.replace("-", "_"))
-        if name in fixed:
-            raise UsageError(f"{name} is searched, and is also given after the --. Give it once.")
-        space[name] = text
-    if not space:
-        raise UsageError(f"There is nothing to search. Add --search. {_FORMS}")
-    return space
+class Choices:
+    """The values of --search NAME=A,B,C. The study knows each by its text without secrets."""
+
+    def __init__(self, name: str, text: str) -> None:
+        self.text, self._values = text, read_values(f"{name}={text}", "--search")[1]
+        self.extremes = list(self._values.values())  # those that are most likely to be refused
+        self.distribution = CategoricalDistribution(list(self._values))
+
+    def at(self, quantile: float) -> str:
+        return list(self._values)[int(quantile * len(self._values))]
+
+    def flag(self, value: Any) -> str:
+        return self._values[value]
 
 
-def distributions(config_class: type[RunConfig], space: Mapping[str, str]) -> dict[str, Any]:
-    """Optuna's, by name. Choices stay text, as flags are."""
-    return {name: _distribution(name, text, field_types(config_class).get(name)) for name, text in space.items()}
+class Range:
+    """The values of --search NAME=LOW..HIGH or NAME=log:LOW..HIGH, for a setting of this type."""
+
+    def __init__(self, name: str, text: str, annotation: object) -> None:
+        self.text, is_logarithmic = text, text.startswith("log:")
+        ends: list[Any] = [parse_value(end) for end in text.removeprefix("log:").split("..")]
+        if len(ends) != 2 or not {*map(type, ends)} <= {int, float} or not ends[0] < ends[1]:
+            raise UsageError(f"--search {name}={text} needs two numbers, the lower one first.")
+        if is_logarithmic and ends[0] <= 0:
+            raise UsageError(f"--search {name}={text} is logarithmic, so it must start above 0.")
+        self._is_whole = int in alternatives(annotation or type(sum(ends)))  # a network's option has no type
+        if self._is_whole and any(end % 1 for end in ends):
+            raise UsageError(f"--search {name}={text} needs whole numbers, as that setting does.")
+        kind = IntDistribution if self._is_whole else FloatDistribution
+        self.distribution = kind(ends[0], ends[1], log=is_logarithmic)
+        self.extremes = [str(self.distribution.low), str(self.distribution.high)]
+
+    def at(self, quantile: float) -> float:
+        low, high = self.distribution.low - self._is_whole / 2, self.distribution.high + self._is_whole / 2
+        value = low * (high / low) ** quantile if self.distribution.log else low + quantile * (high - low)
+        return round(value) if self._is_whole else value
+
+    def flag(self, value: Any) -> str:
+        """Rounded to four digits, or to enough to stay inside the range and leave it a hundred values."""
+        low, high = self.distribution.low, self.distribution.high
+        fewest = max(4, 2 + math.ceil(math.log10(max(-low, high) / (high - low))))
+        texts = (f"{value:.{digits}g}" for digits in range(fewest, 17) if not self._is_whole)
+        return next((text for text in texts if low <= float(text) <= high), str(value))
 
 
-def choices(name: str, text: str) -> dict[str, str]:
-    """Each under the text that a study records for it. A range has none."""
+def dimension(name: str, text: str, annotation: object) -> Choices | Range:
+    """One entry of a search space."""
     is_range = ".." in text and "," not in text and "/" not in text  # a path may hold two dots too
-    return {} if is_range else read_values(f"{name}={text}", "--search")[1]
-
-
-def extremes(distribution: Any) -> list[object]:
-    """The values that are most likely to be refused."""
-    return list(getattr(distribution, "choices", None) or [distribution.low, distribution.high])
-
-
-def as_flags(values: Mapping[str, object], ranges: Mapping[str, Any] | None = None) -> dict[str, str]:
-    """Numbers from a range are rounded, so that a table shows the very values that were tried."""
-    return {
-        name: _rounded(value, ranges[name]) if ranges and isinstance(value, float) else str(value)
-        for name, value in values.items()
-    }
-
-
-def _rounded(value: float, distribution: Any) -> str:
-    """To four digits, or to enough to stay inside the range and leave it a hundred values."""
-    low, high = distribution.low, distribution.high
-    fewest = max(4, 2 + math.ceil(math.log10(max(-low, high) / (high - low))))
-    texts = (f"{value:.{digits}g}" for digits in range(fewest, 17))
-    return next((text for text in texts if low <= float(text) <= high), str(value))
-
-
-def _distribution(name: str, text: str, annotation: object) -> Any:
-    from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
-
-    if values := choices(name, text):
-        return CategoricalDistribution(list(values))
-    is_logarithmic = text.startswith("log:")
-    ends: list[Any] = [parse_value(end) for end in text.removeprefix("log:").split("..")]
-    if len(ends) != 2 or not all(type(end) in (int, float) for end in ends) or not ends[0] < ends[1]:
-        raise UsageError(f"--search {name}={text} needs two numbers, the lower one first.")
-    if is_logarithmic and ends[0] <= 0:
-        raise UsageError(f"--search {name}={text} is logarithmic, so it must start above 0.")
-    is_whole = all(type(end) is int for end in ends) if annotation is None else int in alternatives(annotation)
-    if is_whole and any(end % 1 for end in ends):
-        raise UsageError(f"--search {name}={text} needs whole numbers, as that setting does.")
-    low, high = ends
-    return (IntDistribution if is_whole else FloatDistribution)(low, high, log=is_logarithmic)
-
-
-def sampler(distributions: Mapping[str, Any], number: int) -> Any:
-    """A trial's sampler, seeded by its number, so that a study repeats and processes differ.
-
-    The first trials form a Latin hypercube, since TPE seldom tries a choice that those missed.
-    """
-    from optuna.samplers import TPESampler
-    from scipy.stats.qmc import LatinHypercube
-
-    if number >= STARTUP_TRIALS:
-        return TPESampler(n_startup_trials=STARTUP_TRIALS, seed=number)
-    cube = LatinHypercube(len(distributions), scramble=False, seed=0).random(STARTUP_TRIALS)
-    shares = zip(sorted(distributions), cube[number].tolist(), strict=True)
-    return fixed_sampler({name: _value_at(share, distributions[name]) for name, share in shares})
-
-
-def fixed_sampler(values: Mapping[str, Any]) -> Any:
-    """A sampler that gives these values."""
-    from optuna.samplers import PartialFixedSampler, RandomSampler
-
-    with warnings.catch_warnings(action="ignore"):  # that it is experimental
-        return PartialFixedSampler(dict(values), RandomSampler())
-
-
-def _value_at(share: float, distribution: Any) -> Any:
-    if choices := getattr(distribution, "choices", None):
-        return choices[int(share * len(choices))]
-    is_whole = isinstance(distribution.low, int)
-    low, high = distribution.low - is_whole / 2, distribution.high + is_whole / 2
-    value = low * (high / low) ** share if distribution.log else low + share * (high - low)
-    return round(value) if is_whole else value
+    return Range(name, text, annotation) if is_range else Choices(name, text)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -134,41 +90,33 @@ class Task:
     """All that must stay the same while a study goes on."""
 
     flags: dict[str, str | None]
-    space: dict[str, str]
+    space: dict[str, Choices | Range]
     metric: str
     minimize: bool
     interval: int | None  # steps between the points at which trials are compared
 
     def recorded(self) -> dict[str, Any]:
-        """Its fields, without secrets."""
-        flags = {name: text and without_secret(name, text) for name, text in self.flags.items()}
-        space = {name: without_secret(name, text) for name, text in self.space.items()}
-        return vars(self) | {"flags": flags, "space": space}
+        """Its fields as JSON, without secrets."""
+        space = {name: each.text for name, each in self.space.items()}
+        return vars(self) | {"flags": without_secrets(self.flags), "space": without_secrets(space)}
 
     def job(self, out: Path, phase: str, name: str, number: int, values: Mapping[str, str]) -> Job:
         """A run with these values. No two phases share a seed."""
         seed = _FIRST_SEEDS[phase] + _SEEDS_APART * number
-        given = {each: choices(each, self.space[each]).get(value, value) for each, value in values.items()}
-        flags = self.flags | given | {"seed": str(seed), "resume": None}
-        return Job(((phase, name),), seed, flags, out / phase / name / ("" if phase == "trials" else f"seed-{seed}"))
-
-    def scores_by_stage(self, path: Path) -> dict[int, float]:
-        """The first score at or after each multiple of the interval, from the log so far."""
-        with warnings.catch_warnings(action="ignore"):  # of a row that is being written
-            progress = Run(path).progress
-        if not self.interval or progress is None or self.metric not in progress:
-            return {}
-        found: dict[int, float] = {}
-        for steps, score in zip(progress["env_steps"], progress[self.metric], strict=True):
-            if isinstance(score, int | float) and math.isfinite(score) and steps >= self.interval:
-                found.setdefault(int(steps // self.interval), score)
-        return found
+        folder = out / phase / name / ("" if phase == "trials" else f"seed-{seed}")
+        return Job(((phase, name),), seed, {**self.flags, **values}, folder)
 
     def score(self, path: Path) -> Score:
         """Of a run that has ended, in whatever way."""
-        if (score := final_score(Run(path), self.metric)).reason.startswith(NO_COLUMN) and Run(path).finished:
+        run = Run(path)
+        if (score := run.final_score(self.metric)).reason.startswith(NO_COLUMN) and run.finished:
             raise UsageError(f"{path} {score.reason}. Change --metric and --out.")
         return score
+
+
+def without_secrets(flags: Mapping[str, str | None]) -> dict[str, str | None]:
+    """Flags as they may be written down."""
+    return {name: text and without_secret(name, text) for name, text in flags.items()}
 
 
 @contextlib.contextmanager
@@ -182,7 +130,7 @@ def locked(out: Path, name: str) -> Iterator[None]:
         yield
 
 
-class Journal:
+class _Journal:
     """Optuna's own file backend appends to a half-written line, and its lock outlives a kill."""
 
     def __init__(self, out: Path) -> None:
@@ -215,20 +163,10 @@ class Result(NamedTuple):
     """A trial, as the study has it now."""
 
     name: str  # of its folder
-    state: str  # complete, pruned, fail, running or waiting
+    state: str  # complete, pruned, fail or running
     score: float | None
-    values: dict[str, str]
+    values: dict[str, str]  # as flags
     reason: str
-
-
-@dataclasses.dataclass
-class _OwnTrial:
-    trial: Any
-    lock: IO[str]
-    look_at: float = 0.0
-    size: int = 0  # of its progress.csv, when that was last read
-    stage: int = 0
-    is_pruned: bool = False
 
 
 class Study:
@@ -237,140 +175,138 @@ class Study:
     A trial that crashed is tried again by the next command, since the cause may have passed.
     """
 
-    def __init__(self, out: Path, task: Task, distributions: Mapping[str, Any]) -> None:
-        import optuna
-        from optuna.storages.journal import JournalStorage
-
-        self._out, self._task, self._distributions = out, task, distributions
-        self._own: dict[Path, _OwnTrial] = {}
-        self._failures = 0
-        self._states = optuna.trial.TrialState
+    def __init__(self, out: Path, task: Task) -> None:
+        self._out, self._task, self._failures = out, task, 0
+        self._own: dict[str, tuple[optuna.Trial, IO[str]]] = {}  # with their locks, by name
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         (out / "locks").mkdir(parents=True, exist_ok=True)
         with locked(out, "study"):
             self._study = optuna.create_study(
-                storage=JournalStorage(Journal(out)),  # type: ignore[arg-type]
+                storage=JournalStorage(_Journal(out)),  # type: ignore[arg-type]
                 study_name="baselines",
                 load_if_exists=True,
                 direction="minimize" if task.minimize else "maximize",
                 pruner=optuna.pruners.MedianPruner(n_startup_trials=5, n_warmup_steps=2),
             )
-            now = task.recorded()
             if "task" not in self._study.user_attrs:
-                self._study.set_user_attr("task", now)
-        for name, was in Task(**self._study.user_attrs["task"]).recorded().items():
-            if was != now[name]:
-                raise UsageError(f"{out} has the {name} {was}, not {now[name]}. Change --out.")
-        self._crashed = {each.number for each in self._latest().values() if _has_crashed(each)}
+                self._study.set_user_attr("task", task.recorded())
+        for name, now in task.recorded().items():
+            was = self._study.user_attrs["task"][name]
+            if (was := without_secrets(was) if isinstance(was, dict) else was) != now:
+                raise UsageError(f"{out} has the {name} {was}, not {now}. Change --out.")
+        self._crashed = {each.number for each in self._trials().values() if _has_crashed(each)}
 
     def results(self) -> list[Result]:
         """In order. A trial that was cut off, or tried again, counts once."""
         results = []
-        for name, trial in self._latest().items():
-            reason, values = trial.user_attrs.get("reason", ""), as_flags(trial.params, self._distributions)
+        for name, trial in self._trials().items():
+            reason = trial.user_attrs.get("reason", "")
             state, score = ("fail", None) if reason else (trial.state.name.lower(), trial.value)
-            results.append(Result(name, state, score, values, reason))
+            results.append(Result(name, state, score, self._values(trial.params), reason))
         return results
 
     def jobs(self, trials: int) -> Iterator[Job]:
         """Each is drawn only when it can start, so that it has the results so far to go by."""
-        while self._failures < STARTUP_TRIALS or self._has_scores():
+        while self._failures < _STARTUP_TRIALS or self._has_scores():
             with locked(self._out, "study"):
-                begun = len(self._latest())
-                job = self._take_over_one() or (self._begin(f"{begun:04}") if begun < trials else None)
+                known = self._trials()
+                names = [*known, *([f"{len(known):04}"] if len(known) < trials else [])]
+                job = next(filter(None, (self._take(name, known.get(name)) for name in names)), None)
             if job is None:
                 return
-            if error := usage_error(job.flags):
-                self.end(job, error, is_refused=True)
-            else:
-                _wait_for_orphan(job.path)
-                yield job
+            _wait_for_orphan(job.path)
+            yield job
 
     def should_prune(self, job: Job) -> bool:
-        """Report a running trial's new scores, and say whether to stop it."""
-        own, log = self._own[job.path], job.path / "progress.csv"
-        if time.monotonic() >= own.look_at and log.exists() and log.stat().st_size != own.size:
-            own.look_at, own.size = time.monotonic() + _SECONDS_BETWEEN_LOOKS, log.stat().st_size
-            own.is_pruned = self._report(job) and own.trial.should_prune()
-        return own.is_pruned
+        """Report a running trial's first score after each interval, and say whether to stop it."""
+        trial, interval, metric = self._own[job.path.name][0], self._task.interval, self._task.metric
+        with warnings.catch_warnings(action="ignore"):  # of a half-written row, or a repeated report
+            if not interval or (log := Run(job.path).progress) is None or metric not in log:
+                return False
+            scores = pandas.to_numeric(log[metric], errors="coerce")
+            for stage, score in scores.groupby(log["env_steps"] // interval).first().items():
+                if stage >= 1 and math.isfinite(score):
+                    trial.report(score, int(stage))
+        return trial.should_prune()
 
-    def end(self, job: Job, reason: str | None, is_refused: bool = False) -> None:
+    def end(self, job: Job, reason: str | None) -> None:
         """Record how its run ended. `reason` says why it failed, if it did."""
-        own, score = self._own[job.path], self._task.score(job.path)
+        (trial, lock), score = self._own[job.path.name], self._task.score(job.path)
         if not (reason or score.reason):
-            self._report(job)
-            self._study.tell(own.trial, score.value)
+            self.should_prune(job)  # which reports its last scores
+            self._study.tell(trial, score.value)
             outcome = f"{score.value:.5g}"
-        elif own.is_pruned:
-            self._study.tell(own.trial, state=self._states.PRUNED)
+        elif reason == STOPPED:
+            self._study.tell(trial, state=TrialState.PRUNED)
             outcome = "pruned"
         else:
-            would_recur = is_refused or reason is None or score is DIVERGED
-            own.trial.set_user_attr("would_recur", would_recur)
-            own.trial.set_user_attr("reason", reason := reason or f"It {score.reason}.")
+            trial.set_user_attr("would_recur", would_recur := reason is None or score is DIVERGED)
+            trial.set_user_attr("reason", reason := reason or f"It {score.reason}.")
             # The sampler avoids pruned values and ignores failed ones. A crash is put down to the
             # values only once some trial has worked.
             avoid = would_recur or self._has_scores()
-            self._study.tell(own.trial, state=self._states.PRUNED if avoid else self._states.FAIL)
+            self._study.tell(trial, state=TrialState.PRUNED if avoid else TrialState.FAIL)
             self._failures, outcome = self._failures + 1, f"failed. {reason}"
-        self._own.pop(job.path).lock.close()
-        values = " ".join(map("=".join, as_flags(own.trial.params, self._distributions).items()))
-        print(f"trial {job.path.name} ({values}): {outcome}", flush=True)
-        self._write_table()
+        lock.close()
+        shown = without_secrets(self._values(trial.params))
+        print(f"trial {job.path.name} ({' '.join(flag_words(shown))}): {outcome}", flush=True)
+        rows: list[list[object]] = [["trial", "state", self._task.metric, *self._task.space, "reason"]]
+        for name, state, value, values, why in self.results():
+            rows.append([int(name), state, value, *without_secrets(values).values(), why])
+        write_csv(self._out / "trials.csv", rows)
 
     def close(self) -> None:
         """Let others take over the trials that are unfinished."""
-        for own in self._own.values():
-            own.lock.close()
+        for _, lock in self._own.values():
+            lock.close()
 
-    def _latest(self) -> dict[str, Any]:
-        trials = self._study.get_trials(deepcopy=False)
-        return dict(sorted({trial.user_attrs["name"]: trial for trial in trials if "name" in trial.user_attrs}.items()))
+    def _trials(self) -> dict[str, FrozenTrial]:
+        """The latest attempt at each, by name."""
+        named = (each for each in self._study.get_trials(deepcopy=False) if "name" in each.user_attrs)
+        return dict(sorted({each.user_attrs["name"]: each for each in named}.items()))
 
     def _has_scores(self) -> bool:
-        return bool(self._study.get_trials(deepcopy=False, states=[self._states.COMPLETE]))
+        return bool(self._study.get_trials(deepcopy=False, states=[TrialState.COMPLETE]))
 
-    def _begin(self, name: str, lock: IO[str] | None = None, values: Mapping[str, Any] | None = None) -> Job:
-        self._study.sampler = fixed_sampler(values) if values else sampler(self._distributions, int(name))
-        trial = self._study.ask(dict(self._distributions))
+    def _values(self, params: Mapping[str, Any]) -> dict[str, str]:
+        return {name: each.flag(params[name]) for name, each in self._task.space.items()}
+
+    def _take(self, name: str, earlier: FrozenTrial | None) -> Job | None:
+        """Begin a trial, or resume an earlier attempt, unless that is over or some process has it."""
+        if earlier and earlier.state.is_finished() and earlier.number not in self._crashed:
+            return None
+        lock = (self._out / "locks" / name).open("a")
+        # The attempt may have ended between the look at the study and that at its lock.
+        if not lock_alone(lock) or (earlier and self._trials()[name].state != earlier.state):
+            lock.close()
+            return None
+        if earlier:  # Optuna cannot hand a trial on, so a new one takes its values and its folder
+            self._study.tell(earlier.number, state=TrialState.FAIL, skip_if_finished=True)
+        self._study.sampler = self._sampler(int(name), earlier.params if earlier else {})
+        trial = self._study.ask({key: each.distribution for key, each in self._task.space.items()})
         trial.set_user_attr("name", name)
-        if lock is None:
-            lock_alone(lock := (self._out / "locks" / name).open("a"))
-        job = self._task.job(self._out, "trials", name, int(name), as_flags(trial.params, self._distributions))
-        self._own[job.path] = _OwnTrial(trial, lock)
-        return job
+        self._own[name] = trial, lock
+        return self._task.job(self._out, "trials", name, int(name), self._values(trial.params))
 
-    def _take_over_one(self) -> Job | None:
-        own = {path.name for path in self._own}
-        for name, trial in self._latest().items():
-            if name in own or (trial.state.is_finished() and trial.number not in self._crashed):
-                continue
-            # The trial may have ended between the look at the study and that at its lock.
-            lock = (self._out / "locks" / name).open("a")
-            if not lock_alone(lock) or self._latest()[name].state != trial.state:
-                lock.close()
-                continue
-            # Optuna cannot hand a trial on, so a new one takes its values and its folder.
-            self._study.tell(trial.number, state=self._states.FAIL, skip_if_finished=True)
-            return self._begin(name, lock, trial.params)
-        return None
+    def _sampler(self, number: int, fixed: dict[str, Any]) -> BaseSampler:
+        """A trial's sampler, seeded by its number, so that a study repeats and processes differ.
 
-    def _report(self, job: Job) -> bool:
-        own = self._own[job.path]
-        new = {stage: score for stage, score in self._task.scores_by_stage(job.path).items() if stage > own.stage}
-        for own.stage, score in new.items():
-            own.trial.report(score, own.stage)
-        return bool(new)
-
-    def _write_table(self) -> None:
-        rows: list[list[object]] = [["trial", "state", self._task.metric, *self._task.space, "reason"]]
-        for name, state, score, values, reason in self.results():
-            rows.append([int(name), state, score, *map(values.get, self._task.space), reason])
-        write_csv(self._out / "trials.csv", rows)
+        The first trials form a Latin hypercube, since TPE seldom tries a choice that those missed.
+        """
+        if not fixed and number >= _STARTUP_TRIALS:
+            return TPESampler(n_startup_trials=_STARTUP_TRIALS, seed=number)
+        if not fixed:
+            space = self._task.space
+            cube = LatinHypercube(len(space), scramble=False, seed=0).random(_STARTUP_TRIALS)
+            quantiles = zip(sorted(space), cube[number].tolist(), strict=True)
+            fixed = {name: space[name].at(quantile) for name, quantile in quantiles}
+        with warnings.catch_warnings(action="ignore"):  # that it is experimental
+            return PartialFixedSampler(fixed, RandomSampler())
 
 
-def _has_crashed(trial: Any) -> bool:
-    return (trial.state.name == "FAIL" or "reason" in trial.user_attrs) and not trial.user_attrs.get("would_recur")
+def _has_crashed(trial: FrozenTrial) -> bool:
+    has_failed = trial.state == TrialState.FAIL or "reason" in trial.user_attrs
+    return has_failed and not trial.user_attrs.get("would_recur")
 
 
 def _wait_for_orphan(path: Path) -> None:

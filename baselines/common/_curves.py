@@ -13,17 +13,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from baselines.common._files import replacing, require_writable
+from baselines.common._files import expanded_path, replacing, require_writable
 from baselines.common._machine import in_notebook
-from baselines.common._runs import Run, RunGroup, column_numbers, episode_axis, progress_axis, progress_column
+from baselines.common._runs import Run, RunGroup, episode_axis
 from baselines.common.errors import UsageError, suggestion
 from baselines.common.logger import note, write_csv
 from baselines.common.settings.fields import Settings, setting
 
 if TYPE_CHECKING:
+    import pandas
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-    from matplotlib.legend import Legend
     from matplotlib.lines import Line2D
     from PIL.Image import Image
 
@@ -51,7 +51,6 @@ _X_SPELLINGS = {"steps": "timesteps", "env_steps": "timesteps", "time": "walltim
 # Okabe and Ito's colours for colour-blind readers, without the yellow that is lost on white.
 COLORS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
 _SUFFIXES = (".png", ".pdf", ".svg", ".csv")
-_PANEL_INCHES = 3.4, 2.5  # one column of a two-column page
 _LEGEND_GAP_INCHES = 30 / 72  # clears the x axis's ticks and label
 _MARKERS = (None, "o", "s", "^", "D", "v")  # once the colours run out
 _BANDS = {"mean": "Mean ± standard deviation over runs", "iqm": "Interquartile mean, 95% bootstrap interval"}
@@ -120,16 +119,16 @@ class RunPoints(NamedTuple):
 
 def read_points(run: Run, xaxis: str, yaxis: str, last_step: float | None = None) -> RunPoints | None:
     """A run's points up to `last_step`, or None if it does not log `yaxis`."""
-    in_progress, name = progress_column(run, yaxis), MONITOR_COLUMNS.get(yaxis, yaxis)
+    in_progress, name = run.column(yaxis), MONITOR_COLUMNS.get(yaxis, yaxis)
     monitor = run.monitor if in_progress is None or (yaxis in MONITOR_COLUMNS and _episodes_fit(run)) else None
     if monitor is not None and name in monitor:
-        x, y = episode_axis(monitor, xaxis), column_numbers(run, monitor[name])
+        x, y = episode_axis(monitor, xaxis), run.numbers(monitor[name])
         steps = episode_axis(monitor, "timesteps")
         for label in run.labels & set(monitor) - {name}:  # such episodes count only as steps
             y = np.where(monitor[label] == 1, np.nan, y)
     elif in_progress is not None:
-        x, y = progress_axis(run, xaxis), in_progress
-        steps = x if last_step is None else progress_axis(run, "timesteps")
+        x, y = run.axis(xaxis), in_progress
+        steps = x if last_step is None else run.axis("timesteps")
     else:
         return None
     if infinite := np.isinf(y).sum():
@@ -142,7 +141,7 @@ def read_points(run: Run, xaxis: str, yaxis: str, last_step: float | None = None
 
 def _episodes_fit(run: Run) -> bool:
     """False if the monitor files hold more steps than the run took, so some are not its own."""
-    steps = progress_column(run, "env_steps")
+    steps = run.column("env_steps")
     return not run.finished or run.monitor is None or steps is None or run.monitor["l"].sum() <= np.nanmax(steps)
 
 
@@ -168,10 +167,15 @@ class CurveSettings(Settings):
         choices=["mean", "iqm"],
     )
     points: int = setting(500, "The most points in a curve.", minimum=2, maximum=100_000)
+    title: str | None = setting(None, "The title. None: the environment.", aliases=["task_name"])
+    ylabel: str | None = setting(None, "Your own name for the y axis.")
+    size: list[float] = setting([3.4, 2.5], "A panel's width and height, in inches.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "xaxis", _X_SPELLINGS.get(self.xaxis, self.xaxis))
+        if len(self.size) != 2 or not all(1.5 <= inches <= 20 for inches in self.size):
+            raise UsageError("size takes a width and a height in inches, each from 1.5 to 20.")
         for name, kind in (("window", "rolling"), ("width", "fem")):
             if getattr(self, name) is not None and self.smooth != kind:
                 raise UsageError(f"{name} has no effect with smooth={self.smooth}. Give --smooth={kind}.")
@@ -184,11 +188,8 @@ class LearningCurve(NamedTuple):
     label: str
     runs: int
     unfinished: int
-    x: np.ndarray
-    centre: np.ndarray
-    low: np.ndarray  # NaN where there is only one run
-    high: np.ndarray
-    n: np.ndarray  # the runs that reach each x
+    # By x: the centre, the band's low and high, and the n runs that reach that x. One run has no band.
+    table: "pandas.DataFrame"
 
     @property
     def caption(self) -> str:
@@ -235,41 +236,25 @@ def _smoothed(series: RunPoints, settings: CurveSettings) -> RunPoints:
 
 
 def _combined(group: RunGroup, members: dict[Run, RunPoints], settings: CurveSettings) -> LearningCurve:
-    x = _shared_axis(members, settings.points)
-    values = np.array([np.interp(x, each.x, each.y, np.nan, np.nan) for each in members.values()])
-    reached = np.isfinite(values).any(axis=0)
-    x, values = x[reached], values[:, reached]
-    present = np.isfinite(values)
-    summary = np.empty((3, len(x)))
-    for runs in np.unique(present, axis=1).T:
-        columns = (runs == present.T).all(axis=1)
-        summary[:, columns] = _summary(values[runs][:, columns], settings.statistic)
-    centre, low, high = summary
-    unfinished, n = sum(run.finished is False for run in members), present.sum(axis=0)
-    return LearningCurve(group.panel, group.label, len(members), unfinished, x, centre, low, high, n)
-
-
-def _shared_axis(members: dict[Run, RunPoints], points: int) -> np.ndarray:
     """Nothing is extrapolated. The shortest run ends the curve, unless it is unfinished."""
-    logged = np.unique(np.concatenate([each.x for each in members.values()]))
+    import pandas
+
+    x = np.unique(np.concatenate([each.x for each in members.values()]))
     ends = [each.x[-1] for run, each in members.items() if run.finished is not False]
-    start, end = max(each.x[0] for each in members.values()), min(ends, default=logged[-1])
-    if end < start:
-        start, end = logged[0], logged[-1]
-    logged = logged[(start <= logged) & (logged <= end)]
-    return logged if len(logged) <= points else np.linspace(start, end, points)
-
-
-def _summary(values: np.ndarray, statistic: str) -> np.ndarray:
-    """The centre and the two edges of the band, from values shaped [runs, points]."""
-    if len(values) == 1:
-        return np.stack([values[0], *np.full((2, values.shape[1]), np.nan)])
-    if statistic == "mean":
-        mean, deviation = values.mean(axis=0), values.std(axis=0, ddof=1)
-        return np.stack([mean, mean - deviation, mean + deviation])
-    # A few points at a time bound the memory. The seed is fixed, so all get the same resamples.
-    chunks = np.array_split(values.T, math.ceil(values.shape[1] / 10))
-    return np.hstack([estimate(interquartile_mean, [each], _CURVE_RESAMPLES) for each in chunks])
+    start, end = max(each.x[0] for each in members.values()), min(ends, default=x[-1])
+    x = x[(start <= x) & (x <= end)] if start <= end else x
+    x = x if len(x) <= settings.points else np.linspace(x[0], x[-1], settings.points)
+    interpolated = [np.interp(x, each.x, each.y, np.nan, np.nan) for each in members.values()]
+    values = pandas.DataFrame(interpolated, columns=x).dropna(axis="columns", how="all")  # a row for each run
+    if settings.statistic == "mean":
+        mean, deviation = values.mean(), values.std()
+        summary = np.transpose([mean, mean - deviation, mean + deviation])
+    else:  # the seed is fixed, so all points get the same resamples
+        samples = (each[~np.isnan(each)] for each in values.to_numpy().T)
+        summary = np.array([estimate(interquartile_mean, [each], _CURVE_RESAMPLES) for each in samples])
+    table = pandas.DataFrame(summary, values.columns, ["centre", "low", "high"]).assign(n=values.count())
+    unfinished = sum(run.finished is False for run in members)
+    return LearningCurve(group.panel, group.label, len(members), unfinished, table)
 
 
 def styled() -> contextlib.AbstractContextManager[None]:
@@ -294,25 +279,27 @@ def shown_once(figure: "Figure") -> "Figure":
     return figure
 
 
-def require_outputs(paths: Iterable[Path], suffixes: Sequence[str] = _SUFFIXES) -> None:
-    """Refuse now a path that `save` could not or should not write."""
+def checked_outputs(names: Iterable[str], suffixes: Sequence[str] = _SUFFIXES) -> list[Path]:
+    """The paths that --out names. Those that could not or should not be written are refused now."""
+    paths = [expanded_path(name, "out") for name in names]
     for path in paths:
         if path.suffix.lower() not in suffixes:
             raise UsageError(f"Cannot tell the format of {path}. Use {', '.join(suffixes)}.")
         if path.name == "progress.csv" or path.name.endswith("monitor.csv"):
             raise UsageError(f"{path} has the name of a run's log. Choose another for --out.")
         require_writable(str(path), "--out")
+    return paths
 
 
-def save(curves: Sequence[LearningCurve], settings: CurveSettings, paths: Iterable[Path], **options: Any) -> None:
-    """Write the plotted numbers to a .csv path, and to any other `draw`'s figure with `options`."""
+def save(curves: Sequence[LearningCurve], settings: CurveSettings, paths: Iterable[Path]) -> None:
+    """Write the plotted numbers to a .csv path, and the figure to any other."""
     from matplotlib.figure import Figure  # without pyplot, so no display is looked for
 
     for path in paths:
         if path.suffix.lower() == ".csv":
             write_csv(path, _as_rows(curves, settings))
         else:
-            save_figure(path, draw(Figure(), curves, settings, **options))
+            save_figure(path, draw(Figure(), curves, settings))
 
 
 def save_figure(path: Path, figure: "Figure") -> None:
@@ -321,21 +308,13 @@ def save_figure(path: Path, figure: "Figure") -> None:
         figure.savefig(file, format=path.suffix[1:].lower(), dpi=300, bbox_inches="tight", pad_inches=0.04)
 
 
-def draw(
-    figure: "Figure",
-    curves: Sequence[LearningCurve],
-    settings: CurveSettings,
-    title: str | None = None,
-    ylabel: str | None = None,
-    size: Sequence[float] | None = None,
-) -> "Figure":
-    """Draw a panel of this `size` for each environment, with its legend beneath it."""
+def draw(figure: "Figure", curves: Sequence[LearningCurve], settings: CurveSettings) -> "Figure":
+    """Draw a panel for each environment, with its legend beneath it."""
     panels = list(dict.fromkeys(curve.panel for curve in curves))
     labels = list(dict.fromkeys(curve.label for curve in curves))
     columns = 2 if len(panels) == 4 else min(len(panels), 3)
     rows = math.ceil(len(panels) / columns)
-    width, height = size or _PANEL_INCHES
-    legend_inches = 0.0
+    (width, height), title, legend_inches = settings.size, settings.title, 0.0
     with styled():
         figure.set_layout_engine("constrained")
         for position, panel in enumerate(panels, start=1):
@@ -343,9 +322,9 @@ def draw(
             shown = [curve for curve in curves if curve.panel == panel]
             lines = [_draw_curve(axes, curve, labels.index(curve.label)) for curve in shown]
             axes.set_title(title if title and len(panels) == 1 else panel)
-            axes.set_ylabel(ylabel or Y_LABELS.get(settings.yaxis, settings.yaxis))
-            _set_x_axis(axes, settings.xaxis, max(curve.x[-1] for curve in shown))
-            legend_inches = max(legend_inches, _add_legend_beneath(axes, lines, shown, settings, width))
+            axes.set_ylabel(settings.ylabel or Y_LABELS.get(settings.yaxis, settings.yaxis))
+            _set_x_axis(axes, settings.xaxis, max(curve.table.index[-1] for curve in shown))
+            legend_inches = max(legend_inches, _add_legend_beneath(axes, lines, shown, settings))
         if title and len(panels) > 1:
             figure.suptitle(title)
         figure.set_size_inches(width * columns, (height + legend_inches) * rows)
@@ -370,7 +349,7 @@ def picture_of_run(title: str, traces: Mapping[str, Sequence[tuple[float, float]
                 entries[draw_line(axes, steps, values, index)] = f"{name}: {values[-1]:.5g}"
         _set_x_axis(axes, "timesteps", last_step)
         if entries:
-            add_legend(axes, entries, loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
+            axes.legend(entries, entries.values(), loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
         else:
             axes.set_yticks([])
             axes.text(0.5, 0.5, "No episode has ended yet", horizontalalignment="center", transform=axes.transAxes)
@@ -396,15 +375,6 @@ def draw_band(axes: "Axes", x: ArrayLike, low: ArrayLike, high: ArrayLike, index
     axes.fill_between(x, low, high, color=color(index), alpha=alpha, linewidth=0)
 
 
-def add_legend(axes: "Axes", entries: Mapping["Line2D", str], **options: Any) -> "Legend":
-    """Name lines. `options` go to matplotlib's `legend`."""
-    # The texts are set afterwards, because matplotlib hides those that start with an underscore.
-    legend = axes.legend(list(entries), ["entry"] * len(entries), **options)
-    for text, entry in zip(legend.get_texts(), entries.values(), strict=True):
-        text.set_text(entry)
-    return legend
-
-
 def short_number(value: float) -> str:
     """1500000 is 1.5M."""
     for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
@@ -414,11 +384,11 @@ def short_number(value: float) -> str:
 
 
 def _draw_curve(axes: "Axes", curve: LearningCurve, index: int) -> "Line2D":
-    whole = curve.n == curve.runs
-    draw_band(axes, curve.x, curve.low, curve.high, index)
-    if not whole.all():
-        axes.plot(curve.x, curve.centre, color=color(index), linestyle=(0, (1, 1.2)))
-    return draw_line(axes, curve.x, np.where(whole, curve.centre, np.nan), index)
+    x, centre, low, high, n = curve.table.reset_index().to_numpy().T
+    draw_band(axes, x, low, high, index)
+    if n.min() < curve.runs:
+        axes.plot(x, centre, color=color(index), linestyle=(0, (1, 1.2)))
+    return draw_line(axes, x, np.where(n == curve.runs, centre, np.nan), index)
 
 
 def _set_x_axis(axes: "Axes", xaxis: str, end: float) -> None:
@@ -432,19 +402,23 @@ def _set_x_axis(axes: "Axes", xaxis: str, end: float) -> None:
 
 
 def _add_legend_beneath(
-    axes: "Axes", lines: list["Line2D"], curves: list[LearningCurve], settings: CurveSettings, width: float
+    axes: "Axes", lines: list["Line2D"], curves: list[LearningCurve], settings: CurveSettings
 ) -> float:
     """Return the height that it takes, in inches."""
     from matplotlib.transforms import ScaledTranslation
 
-    entries = [textwrap.fill(curve.caption, max(20, int(width * 14))) for curve in curves]
+    entries = [textwrap.fill(curve.caption, max(20, int(settings.size[0] * 14))) for curve in curves]
     remarks = [
         *([_BANDS[settings.statistic]] if any(curve.runs > 1 for curve in curves) else []),
-        *(["Dotted where some runs have no data"] if any((curve.n < curve.runs).any() for curve in curves) else []),
+        *(
+            ["Dotted where some runs have no data"]
+            if any(curve.table["n"].min() < curve.runs for curve in curves)
+            else []
+        ),
     ]
-    legend = add_legend(
-        axes,
-        dict(zip(lines, entries, strict=True)),
+    legend = axes.legend(
+        lines,
+        entries,
         title="\n".join(remarks) or None,
         title_fontsize=7,
         alignment="left",
@@ -463,5 +437,5 @@ def _as_rows(curves: Sequence[LearningCurve], settings: CurveSettings) -> Iterat
     xaxis, statistic = settings.xaxis, settings.statistic
     yield ["env", "group", "column", xaxis, statistic, "low", "high", "n", "unfinished"]
     for curve in curves:
-        for point in zip(curve.x, curve.centre, curve.low, curve.high, curve.n, strict=True):
+        for point in curve.table.itertuples():
             yield [curve.panel, curve.label, settings.yaxis, *point, curve.unfinished]

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from baselines.common import logger
-from baselines.common._files import open_archive, reporting_damage
+from baselines.common._files import open_archive
 from baselines.common._imports import parse_json
 from baselines.common.errors import UsageError, suggestion
 from baselines.common.logger import PathLike, note
@@ -51,13 +51,21 @@ _EPISODES = ("EpisodesSoFar", "time/episodes", "episodes")
 _SECONDS = ("misc/time_elapsed", "time_elapsed", "TimeElapsed", "time/time_elapsed")
 _SCORES = ("eprewmean", "EpRewMean", "rollout/ep_rew_mean", "mean 100 episode reward")
 _LENGTHS = ("eplenmean", "EpLenMean", "rollout/ep_len_mean")
+# The entries of config.json, and of its settings, that readers walk through.
+_ENTRY_TYPES = {"command": list[str], "given": list[str], "undone": list[list[float]]}
+_SETTING_TYPES = {"info_keywords": list[str], "network_kwargs": dict, "callbacks": list, "seed": int | None}
 _SYNONYMS = {"reward": _SCORES, "eprewmean": _SCORES, "timesteps": _LENGTHS, "eplenmean": _LENGTHS}
 
 
-class _Saved(NamedTuple):
-    finished: bool
-    env_steps: float
-    gradient_steps: int | None  # of an off-policy agent
+class Score(NamedTuple):
+    """A value, or the reason why there is none."""
+
+    value: float = math.nan
+    steps: float = math.nan
+    reason: str = ""  # completes "the run ..."
+
+
+DIVERGED, NO_COLUMN = Score(reason="diverged"), "has no column"
 
 
 class Run:
@@ -65,21 +73,14 @@ class Run:
 
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path)
-        self.is_earlier = bool(_EARLIER_RUN.fullmatch(self.path.resolve().name))  # moved aside
 
     @functools.cached_property
     def monitor(self) -> "pandas.DataFrame | None":
         """The episodes, less those after the checkpoint that a killed run was resumed from."""
         try:
-            episodes = logger.load_results(self.path)
+            return logger.merge_monitors(self.path, self.record.get("undone", ()))
         except logger.NoMonitorFilesError:
             return None
-        headers = episodes.headers
-        for start, end in (self.record or {}).get("undone", ()):
-            ended = episodes["t"] + min(header["t_start"] for header in headers)
-            episodes = episodes[~ended.between(start, end)].reset_index(drop=True)
-        object.__setattr__(episodes, "headers", headers)  # which a selection of rows loses
-        return episodes
 
     @functools.cached_property
     def progress(self) -> "pandas.DataFrame | None":
@@ -89,25 +90,48 @@ class Run:
         return max(found, key=len, default=None)
 
     @functools.cached_property
-    def record(self) -> dict[str, Any] | None:
-        """config.json, if it is this library's."""
-        match self.read_json("config.json"):
-            case dict({"alg": str(), "env": _, "settings": dict()}) as record:
-                return _checked_record(record, self.path / "config.json")
-        return None
+    def record(self) -> dict[str, Any]:
+        """config.json. Another library's run has an empty one."""
+        match read_json_file(path := self.path / "config.json"):
+            case dict({"alg": str(), "env": _, "settings": dict(settings)}) as record:
+                for entries, types in ((record, _ENTRY_TYPES), (settings, _SETTING_TYPES)):
+                    for name in entries.keys() & types.keys():
+                        entries[name] = coerced(f"{name} in {path}", entries[name], types[name])
+                return record
+        return {}
 
     @property
     def settings(self) -> dict[str, Any]:
-        """Those in config.json. Another library's run has none."""
-        return self.record["settings"] if self.record else {}
+        """Those in config.json."""
+        return self.record.get("settings", {})
 
     @functools.cached_property
-    def arm(self) -> str | None:
-        """The name that a sweep gave its experiment."""
-        match Run(self.path.absolute().parent).read_json(ARM_FILE):
-            case {"name": str(name)}:
-                return name
-        return None
+    def experiment(self) -> dict[str, Any]:
+        """All that may set it apart from other runs, with each entry of a dict under a name of its own."""
+        if not self.record:
+            ids = [header.get("env_id") for header in getattr(self.monitor, "headers", ())]
+            return {"env": next((each for each in ids if each not in (None, "None")), "")}
+        flat = {"alg": self.record["alg"], "env": self.record["env"], "ranks": self.record.get("ranks", 1)}
+        match read_json_file(self.path.absolute().parent / ARM_FILE):
+            case {"name": str(arm)}:
+                flat["arm"] = arm
+        for name, value in self.settings.items():
+            if name == "network_kwargs":  # flags name them one by one
+                flat |= value
+            elif name == "callbacks":  # this library's own change no result
+                flat[name] = [each for each in value if not _shown(each).startswith("baselines.")]
+            elif isinstance(value, dict) and "python_object" not in value:
+                flat |= {f"{name}.{key}": entry for key, entry in value.items()}
+            else:
+                flat[name] = value
+        if _EARLIER_RUN.fullmatch(self.path.resolve().name):
+            flat["earlier run"] = str(self.path)
+        return {name: int(each) if isinstance(each, float) and each % 1 == 0 else each for name, each in flat.items()}
+
+    @property
+    def env(self) -> str:
+        """The id of its environment, or nothing if its files name none."""
+        return _shown(self.experiment["env"])
 
     @property
     def keywords(self) -> set[str]:
@@ -120,51 +144,95 @@ class Run:
         return {label for label, setting in _LABELS.items() if self.settings.get(setting)}
 
     @functools.cached_property
-    def saved(self) -> _Saved:
-        """How far checkpoints/latest has come."""
-        try:
-            with open_archive(self.path / "checkpoints" / "latest", "a checkpoint") as archive:
-                manifest = archive.json("manifest.json")
-                run, gradient_steps = manifest["run"], None
-                with contextlib.suppress(KeyError, TypeError):  # a custom Model may keep any state
-                    gradient_steps = manifest["model"]["parts"]["gradient_steps"]
-                env_steps = float(run.get("tally", {}).get("env_steps", 0))
-                return _Saved(bool(run["finished"]), env_steps, gradient_steps)
-        except UsageError:
-            return _Saved(False, 0, None)
+    def _latest(self) -> tuple[bool, float, bool]:
+        """Whether checkpoints/latest is the final one, its steps, and whether it never left the warm-up."""
+        latest = self.path / "checkpoints" / "latest"
+        with contextlib.suppress(UsageError), open_archive(latest, "a checkpoint") as archive:
+            manifest = archive.json("manifest.json")
+            steps = float(manifest["run"].get("tally", {}).get("env_steps", 0))
+            match manifest:
+                case {"model": {"parts": {"gradient_steps": 0}}}:
+                    return bool(manifest["run"]["finished"]), steps, True
+            return bool(manifest["run"]["finished"]), steps, False
+        return False, 0, False
 
     @property
     def finished(self) -> bool | None:
         """Whether the run came to its end. None for another library's run, which does not say."""
-        return None if self.record is None else self.saved.finished
+        return self._latest[0] if self.record else None
 
-    def read_json(self, name: str) -> object:
-        """The content of one of the run's JSON files, or None if it is missing."""
-        path = self.path / name
-        if not path.is_file():
-            return None
-        text = logger.read_text(path)
+    def column(self, *names: str) -> np.ndarray | None:
+        """The first of these columns that its progress has, under any library's name for it."""
+        for name in (synonym for each in names for synonym in _SYNONYMS.get(each, [each])):
+            if self.progress is not None and len(self.progress) and name in self.progress:
+                return self.numbers(self.progress[name])
+        return None
+
+    def numbers(self, column: "pandas.Series") -> np.ndarray:
+        """A column of one of its tables, which must hold no text."""
         try:
-            return parse_json(text)
-        except ValueError as error:
-            raise UsageError(f"{path} is not JSON: {error}.") from None
+            return column.to_numpy(float, na_value=np.nan)
+        except (ValueError, TypeError) as error:
+            raise UsageError(f"{column.name} in {self.path} is not all numbers: {error}.") from None
+
+    def axis(self, xaxis: str) -> np.ndarray:
+        """Where on the x axis each row of progress lies."""
+        names = {"timesteps": _STEPS, "episodes": _EPISODES}.get(xaxis, _SECONDS)
+        own = [name for name in names if name not in self.keywords or self.column(f"info/{name}") is not None]
+        if (values := self.column(*own)) is not None:
+            return values / _SECONDS_IN.get(xaxis, 1)
+        if xaxis == "episodes" and self.monitor is not None:
+            steps, endings = self.axis("timesteps"), episode_axis(self.monitor, "timesteps")
+            return np.where(np.isnan(steps), np.nan, np.searchsorted(endings, steps, "right"))
+        if xaxis in _SECONDS_IN and self.progress is not None and {"env_steps", "fps"} <= {*self.progress}:
+            rows = self.progress[["env_steps", "fps"]].dropna()
+            if (rows["fps"] > 0).all():
+                seconds = (np.diff(rows["env_steps"], prepend=0) / rows["fps"]).cumsum()
+                return seconds.reindex(self.progress.index).to_numpy(float) / _SECONDS_IN[xaxis]
+        raise UsageError(f"{self.path} logs none of {', '.join(names)}. Choose another --xaxis.")
+
+    def final_score(self, column: str) -> Score:
+        """The column's value in the last row of a finished run, and never an earlier one."""
+        if self.finished is False:
+            return DIVERGED if self.record.get("diverged") else Score(reason="is unfinished")
+        _, saved_steps, is_untrained = self._latest
+        if is_untrained:
+            return Score(reason="took no gradient step")
+        values = self.column(column)
+        if self.record and column in _SUCCESS_RATES and (scores := self.column(_SUCCESS_RATES[column])) is not None:
+            # Some environments give is_success only on a win, so a run that never won lacks it.
+            values = 0 * scores if values is None else np.where(np.isnan(values), 0 * scores, values)
+        if values is None:
+            hint = suggestion(column, [] if self.progress is None else list(self.progress))
+            return Score(reason=f"{NO_COLUMN} {column}" + (hint and f" ({hint.strip()})"))
+        logged = np.flatnonzero(~np.isnan(values))
+        last = logged[-1] if len(logged) and not self.record else -1  # others' last rows may lack it
+        if (steps := float(self.axis("timesteps")[last])) < saved_steps:
+            return Score(reason="has lost the last row of its log")
+        if math.isfinite(values[last]):
+            return Score(float(values[last]), steps)
+        had_no_gaps = len(logged) and logged[-1] == len(logged) - 1
+        if had_no_gaps or math.isinf(values[last]):
+            return DIVERGED
+        return Score(reason=f"has no {column} in its last row")
 
 
-def _checked_record(record: dict[str, Any], path: Path) -> dict[str, Any]:
-    """The entries that readers walk through must have their form."""
-    settings = record["settings"]
-    with reporting_damage(path, "a run's config.json"):
-        coerced("undone", [[start, end] for start, end in record.get("undone", ())], tuple[tuple[float, ...], ...])
-        for value, kind in [
-            (record.get("command", []), tuple[str, ...]),
-            (record.get("given", []), tuple[str, ...]),
-            (settings.get("info_keywords", []), tuple[str, ...]),
-            (settings.get("network_kwargs", {}), dict),
-            (settings.get("callbacks", []), list),
-            (settings.get("seed"), int | None),
-        ]:
-            coerced(f"An entry of {path}", value, kind)
-    return record
+def read_json_file(path: Path) -> Any:
+    """A file's content, or None if it is missing."""
+    try:
+        return parse_json(logger.read_text(path)) if path.is_file() else None
+    except ValueError as error:
+        raise UsageError(f"{path} is not JSON: {error}.") from None
+
+
+def score_columns(runs: Iterable[Run], metric: str | None) -> dict[str, str]:
+    """By environment, the `metric`, or evaluations if every finished run ends with one, or else training scores."""
+    evaluated: dict[str, list[bool]] = {}
+    for run in runs:
+        values = run.column(EVALUATION)
+        own = evaluated.setdefault(run.env, [])
+        own += [] if run.finished is False else [values is not None and not np.isnan(values[-1])]
+    return {env: metric or (EVALUATION if own and all(own) else TRAINING) for env, own in evaluated.items()}
 
 
 def find_runs(roots: PathLike | Iterable[PathLike]) -> list[Run]:
@@ -187,11 +255,14 @@ def find_runs(roots: PathLike | Iterable[PathLike]) -> list[Run]:
     return runs
 
 
-def required_runs(dirs: PathLike | Iterable[PathLike]) -> list[Run]:
-    """The runs in or below the folders, of which there must be some."""
-    if runs := find_runs(dirs):
-        return runs
-    raise UsageError("No progress.csv, progress.json or *monitor.csv is in or below those folders.")
+def required_runs(dirs: PathLike | Iterable[PathLike], settings: Collection[str] = ()) -> list[Run]:
+    """The runs in or below the folders. There must be some, and each of the `settings` must be one of theirs."""
+    if not (runs := find_runs(dirs)):
+        raise UsageError("No progress.csv, progress.json or *monitor.csv is in or below the given folders.")
+    known = {"folder"} | {part for run in runs for name in run.experiment for part in (name, name.partition(".")[0])}
+    for name in sorted(set(settings) - known):
+        raise UsageError(f"No run has a setting {name}.{suggestion(name, known)}")
+    return runs
 
 
 class RunGroup(NamedTuple):
@@ -199,12 +270,6 @@ class RunGroup(NamedTuple):
 
     panel: str  # the environment
     label: str
-    runs: list[Run]
-
-
-class _Experiment(NamedTuple):
-    panel: str
-    settings: dict[str, object]  # which its runs share
     runs: list[Run]
 
 
@@ -218,87 +283,50 @@ def matches(name: str, patterns: Collection[str]) -> bool:
     return any(fnmatchcase(name, each) or name.startswith(f"{each}.") for each in patterns)
 
 
-def environment_name(run: Run) -> str:
-    """The id of a run's environment, or nothing if its files name none."""
-    return _shown(_flat_settings(run)["env"])
-
-
-def require_settings(runs: Sequence[Run], names: Collection[str]) -> None:
-    """Refuse a name that is not a setting of any run."""
-    known = {name for run in runs for name in _flat_settings(run)}
-    known |= {name.partition(".")[0] for name in known}
-    for name in sorted(set(names) - known):
-        raise UsageError(f"No run has a setting {name}.{suggestion(name, known)}")
-
-
 def group_runs(runs: Sequence[Run], ignored: Collection[str], kept: Collection[str] = ()) -> list[RunGroup]:
     """Group the runs whose settings differ only in `ignored` patterns, less the names in `kept`."""
-    folders = _folder_names(runs)
-    experiments: dict[str, _Experiment] = {}
+    # Runs without a config.json go by as much of their paths as tells them apart.
+    paths = {run: name_without_seed(run.path) for run in runs if not run.record}
+    shared = os.path.commonpath([path.parent for path in paths.values()] or [Path(os.sep)])
+    members: dict[str, list[Run]] = {}
+    experiments: dict[Run, dict[str, object]] = {}  # by the first run of each
     for run in runs:
-        settings = _flat_settings(run, folders[run])
-        settings = {name: value for name, value in settings.items() if name in kept or not matches(name, ignored)}
-        key, panel = json.dumps(settings, sort_keys=True), _shown(settings.pop("env", ""))
-        experiments.setdefault(key, _Experiment(panel, settings, [])).runs.append(run)
+        every = run.experiment | ({} if run.record else {"folder": os.path.relpath(paths[run], shared)})
+        settings = {name: value for name, value in every.items() if name in kept or not matches(name, ignored)}
+        own = members.setdefault(json.dumps(settings, sort_keys=True), [])
+        own.append(run)
+        experiments[own[0]] = settings
     groups, uses = [], Counter[tuple[str, str]]()
-    for each in experiments.values():
-        label = _label(each, [other for other in experiments.values() if other.panel == each.panel])
-        uses[each.panel, label] += 1
-        label += f" #{count}" if (count := uses[each.panel, label]) > 1 else ""
-        groups.append(RunGroup(each.panel, label, _without_copies(each.runs)))
+    for own in members.values():
+        panel, label = _shown(experiments[own[0]].get("env", "")), _label(own[0], experiments)
+        uses[panel, label] += 1
+        label += f" #{count}" if (count := uses[panel, label]) > 1 else ""
+        groups.append(RunGroup(panel, label, _without_copies(own)))
     return groups
 
 
-def name_without_seed(path: str) -> str:
-    """The paths ppo-3, ppo_seed3 and ppo/3 all become ppo."""
-    return _SEED_SUFFIX.sub("", path)
+def name_without_seed(path: PathLike) -> Path:
+    """The absolute path, in which ppo-3, ppo_seed3 and ppo/3 all become ppo."""
+    return Path(_SEED_SUFFIX.sub("", os.path.abspath(path)))  # noqa: PTH100 (keeps links)
 
 
-def _folder_names(runs: Sequence[Run]) -> dict[Run, str]:
-    """For runs without a config.json: as much of their paths as tells them apart."""
-    paths = {run: Path(name_without_seed(os.path.abspath(run.path))) for run in runs}  # noqa: PTH100 (keeps links)
-    unrecorded = [path.parent for run, path in paths.items() if run.record is None]
-    shared = os.path.commonpath(unrecorded) if unrecorded else os.sep
-    return {run: os.path.relpath(path, shared) for run, path in paths.items()}
-
-
-def _flat_settings(run: Run, folder: str = "") -> dict[str, object]:
-    if run.record is None:
-        headers = [] if run.monitor is None else run.monitor.headers
-        env = next((name for header in headers if (name := header.get("env_id")) not in (None, "None")), "")
-        return {"env": env, "folder": folder}
-    settings = {"alg": run.record["alg"], "env": run.record["env"], "ranks": run.record.get("ranks", 1)}
-    settings |= {"arm": run.arm} if run.arm else {}
-    for name, value in run.settings.items():
-        if name == "network_kwargs":  # flags name them one by one
-            settings |= value
-        elif name == "callbacks":  # this library's own change no result
-            settings[name] = [each for each in value if not _shown(each).startswith("baselines.")]
-        elif isinstance(value, dict) and "python_object" not in value:
-            settings |= {f"{name}.{key}": entry for key, entry in value.items()}
-        else:
-            settings[name] = value
-    if run.is_earlier:
-        settings["earlier run"] = str(run.path)
-    return {
-        name: int(value) if isinstance(value, float) and value % 1 == 0 else value for name, value in settings.items()
-    }
-
-
-def _label(experiment: _Experiment, neighbours: list[_Experiment]) -> str:
+def _label(run: Run, experiments: dict[Run, dict[str, object]]) -> str:
     """Its arm or algorithm, and the settings that set it apart. A preset stands for all it sets."""
-    settings, run = experiment.settings, experiment.runs[0]
-    if "folder" in settings and "alg" not in settings:
-        return str(settings["folder"])
-    lead, preset = "arm" if "arm" in settings else "alg", run.settings.get("preset")
-    rivals = [other for other in neighbours if other.settings.get("arm") == settings.get("arm")]
-    rivals = [other for other in rivals if other.settings.get(lead) == settings.get(lead)]
-    same_preset = [other for other in rivals if other.runs[0].settings.get("preset") == preset]
+    settings, preset = experiments[run], run.settings.get("preset")
+    if not run.record:
+        return str(settings.get("folder", "all"))
+    lead = "arm" if "arm" in settings else "alg"
+    rivals = [
+        other
+        for other, theirs in experiments.items()
+        if all(theirs.get(name) == settings.get(name) for name in ("env", "arm", lead))
+    ]
+    same_preset = [other for other in rivals if other.settings.get("preset") == preset]
     parts = [f"preset={preset}"] if len(same_preset) < len(rivals) and "preset" not in settings else []
-    given = ("alg", "ranks", "preset", *(run.record or {}).get("given", ()))
+    given = ("alg", "ranks", "preset", *run.record.get("given", ()))
     for name, value in settings.items():
         others = rivals if name.partition(".")[0] in given else same_preset
-        if name == "earlier run" or any(other.settings.get(name, ...) != value for other in others):
+        if name == "earlier run" or any(experiments[other].get(name, ...) != value for other in others):
             parts.append(f"{name}={_shown(value)}")
     if len(parts) > _MOST_IN_A_LABEL:
         parts[_MOST_IN_A_LABEL - 1 :] = [f"and {len(parts) - _MOST_IN_A_LABEL + 1} more"]
@@ -328,79 +356,3 @@ def episode_axis(monitor: "pandas.DataFrame", xaxis: str) -> np.ndarray:
     if xaxis == "episodes":
         return np.arange(1.0, len(monitor) + 1)
     return monitor["t"].to_numpy(float) / _SECONDS_IN[xaxis]
-
-
-def _first_of(frame: "pandas.DataFrame | None", names: tuple[str, ...]) -> "pandas.Series | None":
-    return None if frame is None else next((frame[name] for name in names if name in frame), None)
-
-
-def progress_column(run: Run, name: str) -> np.ndarray | None:
-    """A column by any library's name for it, or None if the run has no row of it."""
-    column = _first_of(run.progress, _SYNONYMS.get(name, (name,)))
-    return None if column is None or column.empty else column_numbers(run, column)
-
-
-def progress_axis(run: Run, xaxis: str) -> np.ndarray:
-    """Where on the x axis each row of progress lies."""
-    progress = run.progress
-    assert progress is not None
-    names = {"timesteps": _STEPS, "episodes": _EPISODES}.get(xaxis, _SECONDS)
-    own = tuple(name for name in names if name not in run.keywords or f"info/{name}" in progress)
-    if (column := _first_of(progress, own)) is not None:
-        return column_numbers(run, column) / _SECONDS_IN.get(xaxis, 1)
-    if xaxis == "episodes" and run.monitor is not None:
-        steps, endings = progress_axis(run, "timesteps"), episode_axis(run.monitor, "timesteps")
-        return np.where(np.isnan(steps), np.nan, np.searchsorted(endings, steps, "right"))
-    if xaxis in _SECONDS_IN and "env_steps" in progress and "fps" in progress:
-        rows = progress[["env_steps", "fps"]].dropna()
-        if (rows["fps"] > 0).all():
-            seconds = (np.diff(rows["env_steps"], prepend=0) / rows["fps"]).cumsum()
-            return seconds.reindex(progress.index).to_numpy(float) / _SECONDS_IN[xaxis]
-    raise UsageError(f"{run.path} logs none of {', '.join(names)}. Choose another --xaxis.")
-
-
-def column_numbers(run: Run, column: "pandas.Series") -> np.ndarray:
-    try:
-        return column.to_numpy(float, na_value=np.nan)
-    except (ValueError, TypeError) as error:
-        raise UsageError(f"{column.name} in {run.path} is not all numbers: {error}.") from None
-
-
-class Score(NamedTuple):
-    """A value, or the reason why there is none."""
-
-    value: float = math.nan
-    steps: float = math.nan
-    reason: str = ""  # completes "the run ..."
-
-
-DIVERGED, NO_COLUMN = Score(reason="diverged"), "has no column"
-
-
-def default_column(runs: Iterable[Run]) -> str:
-    """Evaluations, if every finished run ends with one, and otherwise training episodes."""
-    columns = [progress_column(run, EVALUATION) for run in runs if run.finished is not False]
-    return EVALUATION if columns and all(each is not None and not np.isnan(each[-1]) for each in columns) else TRAINING
-
-
-def final_score(run: Run, column: str) -> Score:
-    """The column's value in the last row of a finished run, and never an earlier one."""
-    if run.finished is False:
-        return DIVERGED if (run.record or {}).get("diverged") else Score(reason="is unfinished")
-    if run.saved.gradient_steps == 0:
-        return Score(reason="took no gradient step")
-    values = progress_column(run, column)
-    if run.record and column in _SUCCESS_RATES and (scores := progress_column(run, _SUCCESS_RATES[column])) is not None:
-        # Some environments give is_success only on a win, so a run that never won lacks it.
-        values = 0 * scores if values is None else np.where(np.isnan(values), 0 * scores, values)
-    if values is None:
-        hint = suggestion(column, [] if run.progress is None else list(run.progress))
-        return Score(reason=f"{NO_COLUMN} {column}" + (hint and f" ({hint.strip()})"))
-    logged = np.flatnonzero(~np.isnan(values))
-    last = logged[-1] if run.record is None and len(logged) else -1  # others' last rows may lack it
-    if (steps := float(progress_axis(run, "timesteps")[last])) < run.saved.env_steps:
-        return Score(reason="has lost the last row of its log")
-    if math.isfinite(values[last]):
-        return Score(float(values[last]), steps)
-    had_no_gaps = len(logged) and logged[-1] == len(logged) - 1
-    return DIVERGED if had_no_gaps or math.isinf(values[last]) else Score(reason=f"has no {column} in its last row")

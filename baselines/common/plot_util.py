@@ -1,16 +1,14 @@
 """Loading runs, smoothing them and plotting them your own way, under the original's names."""
 
 import math
-import os
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from baselines.common._curves import COLORS, add_legend, draw_band, draw_line, styled  # noqa: F401
-from baselines.common._runs import Run, find_runs, name_without_seed
+from baselines.common._curves import COLORS, draw_band, draw_line, styled  # noqa: F401
+from baselines.common._runs import Run, find_runs, name_without_seed, read_json_file
 from baselines.common.errors import UsageError
 from baselines.common.logger import PathLike
 
@@ -49,7 +47,7 @@ def load_results(
 
 def as_result(run: Run, progress: bool = True, monitor: bool = True) -> Result:
     """Read a run's logs, or those of them that are asked for."""
-    metadata = run.read_json("metadata.json") or run.record
+    metadata = read_json_file(run.path / "metadata.json") or run.record or None
     return Result(run.monitor if monitor else None, run.progress if progress else None, str(run.path), metadata)
 
 
@@ -62,7 +60,7 @@ def default_xy_fn(r: Result) -> tuple[np.ndarray, np.ndarray]:
 
 def default_split_fn(r: Result) -> str:
     """The folder's name without its seed."""
-    return Path(name_without_seed(os.path.abspath(r.dirname))).name  # noqa: PTH100 (keeps links)
+    return name_without_seed(r.dirname).name
 
 
 def plot_results(
@@ -113,7 +111,7 @@ def plot_results(
                 entries[line] = f"{name} ({len(runs)})" if average_group else str(name)
             if any(name not in ("", None) for name in panels[title]):
                 place = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if legend_outside else {}
-                add_legend(axes, entries, **place)
+                axes.legend(entries, entries.values(), **place)
             axes.set(title=str(title), xlabel=xlabel or "", ylabel=ylabel or "")
     return figure, grid
 
@@ -177,7 +175,21 @@ def one_sided_ema(
 
     Weights fall by e in `decay_steps` points. Where they sum to less than the threshold, it is NaN.
     """
-    return _ema(xolds, yolds, low, high, n, decay_steps, low_counts_threshold, symmetric=False)
+    from scipy.signal import lfilter
+
+    x, y = np.asarray(xolds, float), np.asarray(yolds, float)
+    low, high = x.min() if low is None else low, x.max() if high is None else high
+    if not x.min() <= low < high <= x.max():
+        raise UsageError(f"{low:g} to {high:g} is not within the data, {x.min():g} to {x.max():g}.")
+    if n < 2 or decay_steps <= 0:
+        raise UsageError(f"n must be at least 2 and decay_steps above 0, not {n} and {decay_steps}.")
+    # A point enters at the next point of the grid, and from there its weight decays.
+    grid, x, y = np.linspace(low, high, n), x[x <= high], y[x <= high]
+    following = np.searchsorted(grid, x)
+    weights = np.exp((x - grid[following]) / ((high - low) / (n - 1) * decay_steps))
+    arrivals = [np.bincount(following, each, n) for each in (weights * y, weights)]
+    sums, counts = lfilter([1.0], [1.0, -np.exp(-1 / decay_steps)], arrivals)
+    return grid, _averages(sums, counts, low_counts_threshold), counts
 
 
 def symmetric_ema(
@@ -190,31 +202,13 @@ def symmetric_ema(
     low_counts_threshold: float = 1e-8,
 ) -> _Resampled:
     """Like `one_sided_ema`, over what came before and what comes after."""
-    return _ema(xolds, yolds, low, high, n, decay_steps, low_counts_threshold, symmetric=True)
+    grid, before, counts = one_sided_ema(xolds, yolds, low, high, n, decay_steps, 0)
+    _, after, later = np.flip(
+        one_sided_ema(-np.asarray(xolds, float), yolds, -grid[-1], -grid[0], n, decay_steps, 0), 1
+    )
+    sums = np.where(counts > 0, before * counts, 0) + np.where(later > 0, after * later, 0)
+    return grid, _averages(sums, counts + later, low_counts_threshold), counts + later
 
 
-def _ema(x: Any, y: Any, low: Any, high: Any, n: int, decay: float, threshold: float, symmetric: bool) -> _Resampled:
-    x, y = np.asarray(x, float), np.asarray(y, float)
-    low, high = x.min() if low is None else low, x.max() if high is None else high
-    if not x.min() <= low < high <= x.max():
-        raise UsageError(f"{low:g} to {high:g} is not within the data, {x.min():g} to {x.max():g}.")
-    if n < 2 or decay <= 0:
-        raise UsageError(f"n must be at least 2 and decay_steps above 0, not {n} and {decay}.")
-    grid = np.linspace(low, high, n)
-    sums = _decayed_sums(x, y, grid, decay)
-    if symmetric:
-        sums += _decayed_sums(-x, y, -grid[::-1], decay)[:, ::-1]
-    values, weights = sums
-    enough = (weights >= threshold) & (weights > 0)
-    return grid, np.divide(values, weights, out=np.full(n, np.nan), where=enough), weights
-
-
-def _decayed_sums(x: np.ndarray, y: np.ndarray, grid: np.ndarray, decay_steps: float) -> np.ndarray:
-    """Of the weighted values and of the weights, shaped [2, grid]."""
-    from scipy.signal import lfilter
-
-    x, y = x[x <= grid[-1]], y[x <= grid[-1]]
-    following = np.searchsorted(grid, x)
-    weights = np.exp((x - grid[following]) / ((grid[-1] - grid[0]) / (len(grid) - 1) * decay_steps))
-    arrivals = [np.bincount(following, each, len(grid)) for each in (weights * y, weights)]
-    return lfilter([1.0], [1.0, -np.exp(-1 / decay_steps)], arrivals)
+def _averages(sums: np.ndarray, counts: np.ndarray, threshold: float) -> np.ndarray:
+    return sums / np.where((counts >= threshold) & (counts > 0), counts, np.nan)

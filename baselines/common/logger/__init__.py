@@ -47,6 +47,7 @@ from baselines.common.logger._tables import (
     encode,
     get_monitor_files,
     load_results,
+    merge_monitors,
     note,
     read_text,
     write_csv,

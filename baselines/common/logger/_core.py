@@ -314,8 +314,7 @@ def _column_order(name: str) -> tuple[bool, str]:
 
 def read_csv(fname: PathLike) -> "pandas.DataFrame":
     """Read progress.csv, even while it is being written or after a spreadsheet has saved it."""
-    path = Path(fname).expanduser()
-    return read_table(path).frame(path)
+    return read_table(Path(fname).expanduser()).frame()
 
 
 class JSONOutputFormat(KVWriter):

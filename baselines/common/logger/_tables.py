@@ -15,7 +15,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 
-from baselines.common._files import lock_alone, make_folder_for, replacing, unlock
+from baselines.common._files import lock_alone, replacing, unlock
 from baselines.common._imports import parse_json
 from baselines.common.errors import RunError, UsageError
 
@@ -27,6 +27,7 @@ PathLike = str | os.PathLike[str]
 EXTENSION = "monitor.csv"
 _OLDEST_EXTENSION = "monitor.json"
 _COLUMNS = ("r", "l", "t")
+_BLANK = ',;" \t\r\n'  # all that an empty row may hold
 _FORMULA = re.compile(r"'*\s*[=+\-@]")
 _DECIMAL = re.compile(r"\s*[-+]?\d*[.,]\d+([eE][-+]?\d+)?\s*")
 
@@ -107,116 +108,77 @@ class Table(NamedTuple):
         padded = (cells + [""] * len(added) for cells in itertools.islice(records, rows))
         return Table(header, encode(itertools.chain([header], padded), ending), self.comment)
 
-    def numbers(self, columns: Collection[str]) -> "pandas.DataFrame":
-        """These columns, with NaN wherever the table has no number."""
-        import pandas
-
-        found = self._parsed(usecols=lambda name: name in columns)
-        return found.reindex(columns=list(columns)).apply(pandas.to_numeric, errors="coerce")
-
-    def frame(self, path: Path) -> "pandas.DataFrame":
-        """The whole table. Text in a column of numbers gives a warning that names `path`."""
-        import pandas
-
-        frame = self._parsed()
-        for name, column in frame.select_dtypes(exclude=["number", "bool"]).items():
-            cells = column.dropna().astype(str)
-            texts = cells[pandas.to_numeric(cells, errors="coerce").isna()]
-            if len(texts) and (len(texts) < len(cells) or re.match(r"[-−($€£]?\d", texts.iloc[0])):
-                note(
-                    f"Row {texts.index[0] + 1} of {path} has {texts.iloc[0]!r} in the column "
-                    f"{name}, which is not a plain number, so the column is read as text. "
-                    "Save numbers without thousands separators, units or other formatting."
-                )
-            frame[name] = column.map(_from_cell)
-        return frame.rename(columns=_from_cell)
-
-    def _parsed(self, **options: object) -> "pandas.DataFrame":
+    def frame(self, **options: object) -> "pandas.DataFrame":
+        """The table as pandas reads it, with these options."""
         import pandas
 
         if not self.header:
             return pandas.DataFrame()
-        return pandas.read_csv(io.BytesIO(self.content), low_memory=False, **options)
+        frame = pandas.read_csv(io.BytesIO(self.content), low_memory=False, **options)
+        for name in frame.select_dtypes(exclude=["number", "bool"]):
+            frame[name] = frame[name].map(_from_cell)
+        return frame.rename(columns=_from_cell)
+
+    def numbers(self, columns: Collection[str]) -> "pandas.DataFrame":
+        """These columns, with NaN wherever the table has no number."""
+        import pandas
+
+        found = self.frame(usecols=lambda name: name in columns)
+        return found.reindex(columns=list(columns)).apply(pandas.to_numeric, errors="coerce")
 
 
 def read_table(path: Path) -> Table:
     """Read a CSV log, also one that is being written or that a spreadsheet has saved again."""
-    lines = io.StringIO(read_text(path), newline="").readlines()
+    lines = read_text(path).splitlines(keepends=True)
     marks = ("#",) if path.name.endswith(EXTENSION) else ("# ", "#{")  # or a key could be "#1"
     comment = ""
-    while lines and (_is_blank(lines[0]) or lines[0].lstrip('"').startswith((*marks, "sep="))):
+    while lines and (not lines[0].strip(_BLANK) or lines[0].lstrip('"').startswith((*marks, "sep="))):
         line = lines.pop(0)
         comment = comment or (line.rstrip("\r\n") if "#" in line else "")
-    if not lines:
-        return Table(comment=comment)
     # The delimiter is the one that both the header and the first row have. Commas win a tie.
-    header, first = [*lines, ""][:2]
+    header, first = [*lines, "", ""][:2]
     delimiter = max(",;\t|", key=lambda d: (min(header.count(d), first.count(d)), d in header + first))
     if comment.startswith('"'):  # a spreadsheet cuts the comment into quoted cells
         comment = delimiter.join(next(_records(comment.encode(), delimiter)))
     # Loggers end the header with a bare newline, except in a monitor file.
     saved_again = delimiter != "," or ("\r" in header and not header.startswith("r,l,t"))
     content = "".join(lines).encode()
-    if saved_again or not _is_tidy(lines):
-        rows = _rectangular(_whole_records(content, delimiter, saved_again, path), path)
+    # Pandas can take a plain rectangle as it is, which is several times faster.
+    names = header.rstrip("\r\n").split(",")
+    is_plain = all(line.count(",") == len(names) - 1 and line.lstrip(_BLANK) for line in lines)
+    is_plain &= all(name and name == name.strip() for name in names) and b'"' not in content
+    if saved_again or not is_plain or not content.endswith(b"\n"):
+        rows = _whole_rows(content, delimiter, saved_again, path)
         content = encode(_with_decimal_points(rows, delimiter, saved_again, path))
-    names = next(_records(content), [])
-    if len(names) > 1 and "." in (text := "".join(names)) and not text.strip("0123456789+-.eE"):
-        raise UsageError(f"{path} starts with a row of numbers. Put the header back.")
-    return Table(names, content, comment.rstrip(delimiter))
-
-
-def _is_blank(line: str) -> bool:
-    return not line.strip(',;" \t\r\n')
-
-
-def _is_tidy(lines: list[str]) -> bool:
-    """Whether pandas can take the lines as they are, which is several times faster."""
-    names = lines[0].rstrip("\r\n").split(",")
-    is_whole = lines[-1].endswith("\n") and lines.count(lines[0]) == 1
-    odd = (line.count(",") != len(names) - 1 or '"' in line or _is_blank(line) for line in lines)
-    return is_whole and all(name and name == name.strip() for name in names) and not any(odd)
+    return Table(next(_records(content), []), content, comment.rstrip(delimiter))
 
 
 def _records(content: bytes, delimiter: str = ",") -> Iterator[list[str]]:
     csv.field_size_limit(max(csv.field_size_limit(), len(content)))
-    text = io.TextIOWrapper(io.BytesIO(content), "utf-8", newline="")
-    return csv.reader(text, delimiter=delimiter)
+    return csv.reader(io.TextIOWrapper(io.BytesIO(content), "utf-8", newline=""), delimiter=delimiter)
 
 
-def _whole_records(content: bytes, delimiter: str, saved_again: bool, path: Path) -> list[list[str]]:
-    """All but blank rows and a half-written last row."""
+def _whole_rows(content: bytes, delimiter: str, saved_again: bool, path: Path) -> list[list[str]]:
+    """The header and the rows as a rectangle, without blank rows and a half-written last row."""
     # After a whole row, the marker is a record of its own. It joins a half-written row.
-    *records, tail = _records(content + b"$", delimiter)
+    *rows, tail = _records(content + b"$", delimiter)
     tail[-1] = tail[-1].removesuffix("$")
-    is_full = not records or len(tail) == len(records[0])
-    if records and is_full and tail[-1].strip():
+    if len(tail) == len([*rows, tail][0]) and tail != [""]:
         # A spreadsheet may leave the last line ending off. A logger does so only if it is killed.
         outcome = "is kept, but may be cut short" if saved_again else "is left out as half-written"
         note(f"The last row of {path} has no line ending, and {outcome}. If it is whole, add one.")
-    if is_full and saved_again:
-        records.append(tail)
-    return [record for record in records if any(map(str.strip, record))]
-
-
-def _rectangular(records: list[list[str]], path: Path) -> list[list[str]]:
-    if not records:
+        rows += [tail] if saved_again else []
+    if not (rows := [row for row in rows if any(map(str.strip, row))]):
         return []
-    header, rows = [name.strip() for name in records[0]], records[1:]
-    while not header[-1]:
-        header.pop()
-    width = len(header)
-    for number, row in enumerate(rows, start=1):
+    rows[0] = [name.strip() for name in rows[0]]
+    width = max(count for count, name in enumerate(rows[0], start=1) if name)
+    for number, row in enumerate(rows):
         if any(map(str.strip, row[width:])):
             raise UsageError(
                 f"Row {number} of {path} has {len(row)} values for {width} columns. "
                 "Delete any title above the header, or quote the value that holds a delimiter."
             )
-        if width > 1 and row[:width] == header:
-            raise UsageError(f"Row {number} of {path} repeats the header. Give each run a file.")
-    if short := [number for number, row in enumerate(rows, start=1) if len(row) < width]:
-        note(f"Row {short[0]} of {path} has fewer values than columns. The rest count as empty.")
-    return [header, *((row + [""] * width)[:width] for row in rows)]
+    return [(row + [""] * width)[:width] for row in rows]
 
 
 def _with_decimal_points(rows: list[list[str]], delimiter: str, saved_again: bool, path: Path) -> list[list[str]]:
@@ -318,7 +280,7 @@ def _appending(path: Path) -> TextIO:
 
 def _claim(wanted: Path, append: bool) -> tuple[Path, TextIO]:
     """Open and lock a monitor file, or the first one beside it that no other writer has."""
-    make_folder_for(wanted)
+    wanted.parent.mkdir(parents=True, exist_ok=True)
     others = (wanted.with_name(f"other-{number}.{wanted.name}") for number in itertools.count(1))
     path = wanted
     while not lock_alone(file := _appending(path)):
@@ -362,20 +324,26 @@ def get_monitor_files(dir: PathLike) -> list[str]:
 
 def load_results(dir: PathLike) -> "pandas.DataFrame":
     """Merge a folder's monitor files by `t`, the time since the first start, with `.headers`."""
+    return merge_monitors(dir, ())
+
+
+def merge_monitors(dir: PathLike, left_out: Iterable[Sequence[float]]) -> "pandas.DataFrame":
+    """The same, without the episodes that ended within these spans of the clock's time."""
     import pandas
 
-    files = {name: found for name in get_monitor_files(dir) if (found := _read_monitor(Path(name)))}
+    files = [found for name in get_monitor_files(dir) if (found := _read_monitor(Path(name)))]
     if not files:
         raise NoMonitorFilesError(f"{dir} has no monitor file. Give the folder of one run.")
-    headers = [header for header, _ in files.values()]
-    first_start = min((header["t_start"] for header in headers if "t_start" in header), default=0.0)
-    for name, (header, frame) in files.items():
-        if "t_start" not in header and len(files) > 1:
-            note(f"{name} has no t_start, so its episodes may be merged out of order.")
-        frame["t"] += header.get("t_start", first_start) - first_start
-    frames = [frame for _, frame in files.values()]
+    headers = [header for header, _ in files]
+    starts = [header["t_start"] for header in headers if "t_start" in header]
+    if len(files) > max(1, len(starts)):
+        note(f"A monitor file in {dir} has no t_start, so its episodes may be merged out of order.")
+    first = min(starts, default=0.0)
+    frames = [frame.assign(t=frame["t"] + (header.get("t_start", first) - first)) for header, frame in files]
     # An empty table would turn every column's type into `object`.
     merged = pandas.concat([frame for frame in frames if len(frame)] or frames)
+    for span in left_out:
+        merged = merged[~(merged["t"] + first).between(min(span, default=0), max(span, default=0))]
     merged = merged.sort_values("t", kind="stable").reset_index(drop="index" in merged)
     if "is_success" in merged and merged["is_success"].count():  # it may be given only on a win
         merged["is_success"] = merged["is_success"].fillna(0)
@@ -391,7 +359,7 @@ def _read_monitor(path: Path) -> "tuple[dict[str, Any], pandas.DataFrame] | None
         frame = pandas.DataFrame(episodes)
     else:
         table = read_table(path)
-        header, frame = _parse_header(table.comment), table.frame(path)
+        header, frame = _parse_header(table.comment), table.frame()
     if frame.columns.empty:
         return None
     if not set(_COLUMNS) <= set(frame.columns):

@@ -1,12 +1,10 @@
 """Settings as command-line flags, and their lines in --help."""
 
-import argparse
 import dataclasses
-import re
 import sys
 import textwrap
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NoReturn, TypeVar, get_origin
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeVar, get_args, get_origin
 
 from baselines.common._files import expanded_path
 from baselines.common.errors import UsageError, suggestion
@@ -44,6 +42,7 @@ SettingsType = TypeVar("SettingsType", bound=Settings)
 
 _FLAG_WIDTH = 34
 _WIDTH = 110
+_STRAY = "belongs to no flag. Write --name=value, and quote a value that has spaces."
 
 
 def episode_column_help(window: int) -> ColumnHelp:
@@ -62,22 +61,33 @@ def flag_words(flags: Mapping[str, str | None]) -> list[str]:
     return [f"--{name}" if value is None else f"--{name}={value}" for name, value in flags.items()]
 
 
+def _flags_with_values(words: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
+    """Each flag's name, with the words up to the next flag. Words that follow no flag have no name."""
+    name, values = "", list[str]()
+    for word in words:
+        if word == "-h" or word.startswith("--"):
+            yield name, values
+            name, has_value, value = ("--help" if word == "-h" else word)[2:].partition("=")
+            if not name:
+                raise UsageError(f"{word!r} names no flag. Write --name=value.")
+            name, values = name.replace("-", "_"), []
+            if has_value:
+                yield name, [value]
+                name = ""
+        else:
+            values.append(word)
+    yield name, values
+
+
 def split_flags(words: Sequence[str]) -> dict[str, str | None]:
     """Read `--name=value`, `--name value` and a bare `--name`, which gives None. Hyphens in names are underscores."""
     flags: dict[str, str | None] = {}
-    waiting = None
-    for word in words:
-        if word == "-h" or word.startswith("--"):
-            name, has_value, value = ("--help" if word == "-h" else word)[2:].partition("=")
-            name = name.replace("-", "_")
-            if not name:
-                raise UsageError(f"{word!r} names no flag. Write --name=value.")
+    for name, values in _flags_with_values(words):
+        if name:
             flags.pop(name, None)  # the last mention wins, even over another spelling in between
-            flags[name], waiting = (value, None) if has_value else (None, name)
-        elif waiting is not None:
-            flags[waiting], waiting = word, None
-        else:
-            raise UsageError(f"{word!r} belongs to no flag. Write --name=value, and quote a value that has spaces.")
+            flags[name] = values.pop(0) if values else None
+        if values:
+            raise UsageError(f"{values[0]!r} {_STRAY}")
     return flags
 
 
@@ -132,68 +142,41 @@ def _typed(flag: str, text: str | None, annotation: object) -> object:
 def read_command(
     argv: Sequence[str] | None, settings_class: type[SettingsType], usage: str, unnamed: str = "load_path"
 ) -> SettingsType | None:
-    """The settings that the words give, or None once --help is printed. A word on its own is `unnamed`."""
-    flags = split_flags(_all_as_flags(sys.argv[1:] if argv is None else argv, settings_class, unnamed))
-    names = field_names(settings_class)
-    if "help" in flags:
-        print("\n".join([f"usage: {usage}", "", *(setting_entry(settings_class, name) for name in names)]), flush=True)
+    """The settings that the words give, or None once --help is printed.
+
+    A `list` setting takes all words up to the next flag. Words that no flag takes go to `unnamed`.
+    """
+    given = list(_flags_with_values(sys.argv[1:] if argv is None else argv))
+    names, types = field_names(settings_class), field_types(settings_class)
+    if "help" in dict(given):
+        entries = (setting_entry(settings_class, name) for name in names)
+        print(f"usage: {usage}", "", *entries, sep="\n", flush=True)
         return None
-    known = [*names, *older_spellings(settings_class)]
-    for flag in flags:
+    known = ["", *names, *older_spellings(settings_class)]
+    flags: dict[str, str | None] = {}
+    lists: dict[str, list[str | None]] = {}
+    loose: list[str] = []
+    for flag, values in given:
         if (name := flag.partition(".")[0]) not in known:
-            raise UsageError(f"Unknown flag --{name}.{suggestion(name, known, '--')} --help lists them.")
-    return settings_class(**typed_settings(flags, settings_class))
-
-
-def _all_as_flags(words: Sequence[str], settings_class: type[Settings], unnamed: str) -> list[str]:
-    switches = [name for name, kind in field_types(settings_class).items() if kind is bool]
-    result: list[str] = []
-    paths = []
-    for previous, word in zip(["", *words], words, strict=False):
-        awaits_value = previous.startswith("--") and "=" not in previous
-        if previous[2:].replace("-", "_") in switches:
-            awaits_value = awaits_value and word.lower() in ("true", "false", "0", "1")
-        if awaits_value or word == "-h" or word.startswith("--"):
-            result.append(word)
-        else:
-            paths.append(word)
-            result.append(f"--{unnamed}={word}")
-    if len(paths) > 1:
-        what = "environment" if unnamed == "env" else "run or checkpoint"
-        raise UsageError(f"Give one {what}, not {' and '.join(paths)}. Quote a value that has spaces.")
-    return result
-
-
-class Parser(argparse.ArgumentParser):
-    """For commands whose flags take several words. Names take - or _, and a mistake is a UsageError."""
-
-    def __init__(self, command: str, description: str, usage: str | None = None) -> None:
-        super().__init__(f"python -m baselines.{command}", usage, description, allow_abbrev=False)
-
-    def add_list(self, flag: str, metavar: str, help: str, kind: Callable[[str], object] = str) -> None:
-        """Add a flag that takes several words, and may be repeated."""
-        self.add_argument(flag, nargs="+", action="extend", default=[], type=kind, metavar=metavar, help=help)
-
-    def add_settings(self, settings_class: type[Settings]) -> None:
-        """Add a flag for each of a class's settings."""
-        for field in dataclasses.fields(settings_class):
-            is_text = str in alternatives(field_types(settings_class)[field.name])
-            text = explanation(settings_class, field.name).replace("%", "%%")
-            text += "" if field.default is None else f" Default: {field.default}."
-            self.add_argument(f"--{field.name}", type=str if is_text else parse_value, default=field.default, help=text)
-
-    def read(self, words: Sequence[str], hint: str = "") -> argparse.Namespace:
-        """Parse the words. `hint` ends the message about an unknown flag."""
-        spelled = [re.sub(r"(?<=^--)[\w-]+", lambda name: name[0].replace("-", "_"), word) for word in words]
-        known = re.findall(r"--\w+", self.format_help())
-        for name in (word.partition("=")[0] for word in spelled if word.startswith("--")):
-            if name not in known:
-                raise UsageError(f"Unknown flag {name}.{suggestion(name, known)} {hint or '--help lists the flags.'}")
-        return self.parse_args(spelled)
-
-    def error(self, message: str) -> NoReturn:
-        """Raise, where argparse would print and exit."""
-        raise UsageError(f"{message[0].upper()}{message[1:]}. See --help.")
+            hint = suggestion(name, known, "--") or f" Usage: {usage.splitlines()[0]}"
+            raise UsageError(f"Unknown flag --{name}.{hint}")
+        if get_origin(types.get(flag)) is list:
+            lists.setdefault(flag, []).extend(values or [None])
+            continue
+        if flag:  # a switch takes the next word only if that is True or False
+            has_value = values and (types.get(flag) is not bool or values[0].lower() in ("true", "false", "0", "1"))
+            flags[flag] = values.pop(0) if has_value else None
+        loose += values
+    if loose and get_origin(types.get(unnamed)) is list:
+        lists.setdefault(unnamed, []).extend(loose)
+    elif loose and unnamed not in names:
+        raise UsageError(f"{loose[0]!r} {_STRAY}")
+    elif len(loose) > 1:
+        raise UsageError(f"Give one {'environment' if unnamed == 'env' else 'run'}, not {' and '.join(loose)}.")
+    elif loose:
+        flags[unnamed] = loose[0]
+    typed = {name: [_typed(name, each, *get_args(types[name])) for each in lists[name]] for name in lists}
+    return settings_class(**typed_settings(flags, settings_class), **typed)
 
 
 def setting_entry(settings_class: type[Settings], name: str) -> str:

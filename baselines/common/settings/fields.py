@@ -61,7 +61,7 @@ class FieldDescription:
 def setting(default: object, help: str, **limits: Any) -> Any:
     """Declare a field of a `Settings` class. `limits` are the other fields of `FieldDescription`."""
     metadata = {FieldDescription: FieldDescription(help, **limits)}
-    if isinstance(default, dict):
+    if isinstance(default, dict | list):
         return dataclasses.field(default_factory=default.copy, metadata=metadata)
     return dataclasses.field(default=default, metadata=metadata)
 
@@ -153,6 +153,7 @@ _TYPE_WORDS = {
     float: "a finite number",
     str: "text",
     tuple: "a list",
+    list: "a list",
     dict: "a dict",
     Iterable: "arrays",
     Callable: "a function",
@@ -196,9 +197,9 @@ def _converted(name: str, value: Any, option: Any) -> object:
         return Formula(value)
     if kind is dict:
         return dict(value) if isinstance(value, Mapping) else _MISMATCH
-    if kind is tuple and value is not None:
+    if kind in (tuple, list) and typing.get_args(option) and value is not None:
         items = value if isinstance(value, list | tuple) else [value]
-        return tuple(coerced(f"Each of {name}", item, typing.get_args(option)[0]) for item in items)
+        return kind(coerced(f"Each of {name}", item, typing.get_args(option)[0]) for item in items)
     return value if isinstance(value, kind) else _MISMATCH
 
 

@@ -15,7 +15,6 @@ from baselines.common._signals import Interrupted
 from baselines.common.errors import UsageError
 from baselines.common.logger import make_logger, read_csv
 from baselines.common.settings.config import LogSettings
-from baselines.common.training._reporting import DescribeRun
 
 PICTURE = np.arange(24, dtype=np.uint8).reshape(2, 4, 3)
 
@@ -34,7 +33,7 @@ def test_tensorboard_shows_a_runs_scalars_graph_and_settings(tmp_path, monkeypat
 
     monkeypatch.setenv("OPENAI_LOG_FORMAT", "csv,tensorboard")
     settings = {"num_env": 2, "nsteps": 32, "max_iters": 3, "log_interval": 1, "xla": False, "seed": 7}
-    ppo2.fit("mlp", "CartPole-v1", log_path=tmp_path, callbacks=[DescribeRun], **settings).close()
+    ppo2.fit("mlp", "CartPole-v1", log_path=tmp_path, **settings).close()
     events = EventAccumulator(str(tmp_path / "tb")).Reload()
     losses = events.Scalars("loss/value_loss")
     assert [event.step for event in losses] == [64, 128, 192]

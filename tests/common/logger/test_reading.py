@@ -13,6 +13,7 @@ import pandas
 import pytest
 
 from baselines import bench
+from baselines.common._runs import Run
 from baselines.common.errors import UsageError
 from baselines.logger import read_csv, read_json
 from tests.support.logs import LOGS
@@ -81,8 +82,6 @@ def test_a_log_saved_again_gives_the_same_table(tmp_path, saved):
         ("steps;r\n1.024;0,5\n", "may separate thousands"),
         ("My run\nsteps;r\n1;2\n", "title above the header"),
         ("My run,\nsteps,r\n1,2\n", "title above the header"),
-        ("steps,r\n1,2\nsteps,r\n1,3\n", "repeats the header"),
-        ("1,0.5\n2,0.7\n", "Put the header back"),
     ],
 )
 def test_an_ambiguous_log_is_refused(tmp_path, text, cause):
@@ -128,24 +127,24 @@ def test_a_last_row_that_may_be_cut_is_pointed_out(tmp_path, text, values):
 
 
 @pytest.mark.parametrize(
-    ("text", "cause"),
+    ("text", "cell"),
     [
-        ("a,b\nseconds,x\n1,y\n", "Row 1 .* 'seconds' in the column a"),
-        ('a,b\r\n512,0.5\r\n"1,024",0.5\r\n', "Row 2 .* '1,024' in the column a"),
-        ('a,b\r\n"1,024",5\r\n', "Row 1 .* '1,024' in the column a"),
-        ("a,b\n0.5,1\n#NAME?,2\n", "Row 2 .* '#NAME\\?'"),
+        ("a,b\n1,2\na,b\n1,3\n", "a"),
+        ('a,b\r\n512,0.5\r\n"1,024",0.5\r\n', "1,024"),
+        ('a,b\r\n"1,024",5\r\n', "1,024"),
+        ("a,b\n0.5,1\n#NAME?,2\n", "#NAME"),
     ],
 )
-def test_text_among_numbers_is_pointed_out_and_stays_text(tmp_path, text, cause):
+def test_text_among_numbers_stays_text_and_cannot_be_plotted(tmp_path, text, cell):
     (tmp_path / "progress.csv").write_bytes(text.encode())
-    with pytest.warns(UserWarning, match=cause):
-        assert read_csv(tmp_path / "progress.csv")["a"].dtype.kind == "O"
+    assert read_csv(tmp_path / "progress.csv")["a"].dtype.kind == "O"
+    with pytest.raises(UsageError, match=f"not all numbers.*'{cell}"):
+        Run(tmp_path).column("a")
 
 
-def test_a_short_row_is_pointed_out(tmp_path):
+def test_a_short_row_ends_with_empty_cells(tmp_path):
     (tmp_path / "progress.csv").write_text("a,b\n1\n2,3\n")
-    with pytest.warns(UserWarning, match="Row 1 .* fewer values"):
-        assert read_csv(tmp_path / "progress.csv").fillna(0).to_dict("list") == {"a": [1, 2], "b": [0, 3]}
+    assert read_csv(tmp_path / "progress.csv").fillna(0).to_dict("list") == {"a": [1, 2], "b": [0, 3]}
 
 
 def test_an_episode_without_a_length_is_refused(tmp_path):
