@@ -15,7 +15,7 @@ import numpy as np
 from gymnasium.spaces import Discrete, MultiDiscrete
 
 from baselines.common import logger, losses
-from baselines.common._files import MAX_BYTES, make_folder_for, replacing
+from baselines.common._files import MAX_BYTES, replacing
 from baselines.common._machine import usable_cores
 from baselines.common._old_names import OWN_VARIABLES
 from baselines.common._original_checkpoints import read_variables
@@ -236,7 +236,7 @@ def save_state(fname: PathLike, sess: Session = None) -> None:
     """Write all variables with a Saver. `fname` is the prefix of its files."""
     session, path = sess or get_session(), Path(fname).expanduser()
     saver = _saver(session)
-    make_folder_for(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
     saver.save(session, str(path))
 
 

@@ -1,7 +1,6 @@
 """Checking what an environment returns. What is unambiguous is converted, the rest refused."""
 
 import contextlib
-import numbers
 import reprlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, SupportsFloat
@@ -75,9 +74,9 @@ def with_raw_reward(info: Info, reward: SupportsFloat) -> Info:
 
 def as_number(value: Any) -> float | None:
     """The one number that a value is or holds, or else None."""
-    is_scalar = isinstance(value, numbers.Real | np.ndarray | np.bool_)
-    array = np.asarray(value if is_scalar else None)
-    return float(array.item()) if array.size == 1 and array.dtype.kind in "biuf" else None
+    if isinstance(value, np.ndarray):
+        return float(value.item()) if value.size == 1 and value.dtype.kind in "biuf" else None
+    return float(value) if isinstance(value, (float, int, np.floating, np.integer, np.bool_)) else None
 
 
 def has_report(info: Info) -> bool:
@@ -105,27 +104,27 @@ def kept_info(info: Info, ended: bool = False) -> Info:
 
 def checked_step(result: Any) -> Step:
     """One environment's step, with a number, two booleans and a dict after the observation."""
-    if not isinstance(result, (tuple, list)) or len(result) != 5:
+    try:
+        observation, reward, terminated, truncated, info = result
+    except (TypeError, ValueError):
         advice = "Return (observation, reward, terminated, truncated, info)."
-        raise EnvironmentOutputError("step() of", f"returned {_shown(result)}", advice)
-    observation, reward, terminated, truncated, info = result
-    has_flags = type(terminated) in _FLAGS and type(truncated) in _FLAGS
-    if has_flags and type(reward) in _NUMBERS and type(info) is dict:
-        return observation, reward, terminated, truncated, info
+        raise EnvironmentOutputError("step() of", f"returned {_shown(result)}", advice) from None
+    if type(terminated) in _FLAGS and type(truncated) in _FLAGS and type(reward) in _NUMBERS and type(info) is dict:
+        return result
     flags = checked_flag(terminated, "terminated"), checked_flag(truncated, "truncated")
     return observation, checked_reward(reward), *flags, _checked_info(info)
 
 
-def checked_reset(result: object) -> tuple[Any, Info]:
+def checked_reset(result: Any) -> tuple[Any, Info]:
     """One environment's observation and info."""
-    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], (dict, Mapping))):
         advice = "Return (observation, info). For gym's old API, do not inherit from gymnasium.Env."
         raise EnvironmentOutputError("reset() of", f"returned {_shown(result)}", advice)
-    return result[0], _checked_info(result[1])
+    return result
 
 
 def checked_batch(result: Any, count: int) -> StepResult:
-    """A VecEnv's step, with rewards and dones in new arrays."""
+    """A VecEnv's step, with rewards and dones in new arrays of float64 and bool."""
     observations, rewards, dones, infos = result
     if not (type(rewards) is np.ndarray and rewards.shape == (count,) and rewards.dtype.kind == "f"):
         rewards = np.array(_each(checked_reward, rewards, count, "rewards"), float)
@@ -133,7 +132,7 @@ def checked_batch(result: Any, count: int) -> StepResult:
         dones = np.array(_each(checked_flag, dones, count, "dones"))
     if not (type(infos) is list and len(infos) == count and set(map(type, infos)) == {dict}):
         infos = _each(_checked_info, infos, count, "infos")
-    return observations, rewards.copy(), dones.copy(), infos
+    return observations, rewards.astype(float), dones.copy(), infos
 
 
 def checked_reward(reward: Any) -> float:
@@ -189,7 +188,7 @@ def fitter(
     in its range. A Box's bounds never matter.
     """
     if not isinstance(space, Dict | Tuple):
-        return _Leaf(space, count, model_dtype, part).fit
+        return _array_fitter(space, count, model_dtype, f"The observation{part} from")
     is_tuple = isinstance(space, Tuple)
     spaces: Any = space.spaces.items() if isinstance(space, Dict) else enumerate(space.spaces)
     fitters = {key: fitter(each, count, model_dtype, f"{part}[{key!r}]") for key, each in spaces}
@@ -208,48 +207,47 @@ def fitter(
     return fit
 
 
-class _Leaf:
-    def __init__(self, space: Any, count: int | None, model_dtype: Callable[[Space], type] | None, part: str) -> None:
-        self._space, self._is_batch, self._subject = space, count is not None, f"The observation{part} from"
-        self._shape = space.shape if count is None else (count, *(space.shape or ()))
-        self._long_axes = tuple(size for size in self._shape or () if size != 1)
-        self._dtype = np.dtype(model_dtype(space) if model_dtype else space.dtype)
-        self._range = categories(space) if model_dtype else None
+def _array_fitter(space: Any, count: int | None, model_dtype: Callable[[Space], type] | None, subject: str) -> Fitter:
+    shape = space.shape if count is None else (count, *space.shape)
+    dtype = np.dtype(model_dtype(space) if model_dtype else space.dtype)
+    limits = categories(space) if model_dtype else None
 
-    def fit(self, value: object) -> np.ndarray:
-        if type(value) is not np.ndarray or value.shape != self._shape or value.dtype != self._dtype:
-            value = self._converted(value)
-        if self._range is not None:
-            first, last = self._range
-            self._refuse(value, (value < first) | (value > last))
-        return value
-
-    def _converted(self, value: object) -> np.ndarray:
-        try:
-            array = np.asarray(value)
-            array = np.array(array.tolist()) if array.dtype == object else array
-        except (TypeError, ValueError):
-            array = np.array(None)
-        # Axes of length one leave no doubt about where each entry belongs.
-        fits = array.squeeze().shape == self._long_axes
-        if not fits or array.dtype.kind not in "biuf":
-            advice = f"Expected numbers of shape {self._shape}. {_FIX_SPACE}"
-            raise EnvironmentOutputError(self._subject, f"is {_shown(value)}", advice)
-        array = array.reshape(self._shape)
-        if self._dtype.kind == "f" or array.dtype == self._dtype:
-            return array.astype(self._dtype, copy=False)
-        with np.errstate(invalid="ignore"):
-            converted = array.astype(self._dtype)
-        self._refuse(array, converted != array)
-        return converted
-
-    def _refuse(self, array: np.ndarray, faults: np.ndarray) -> None:
+    def refuse(array: np.ndarray, faults: np.ndarray) -> None:
         if np.count_nonzero(faults):
             place = np.argwhere(faults)[0].tolist()
-            index, entry = (place[0], place[1:]) if self._is_batch else (None, place)
+            index, entry = (None, place) if count is None else (place[0], place[1:])
             problem = f"holds {array[tuple(place)]!s}{f' in its entry {entry}' if entry else ''}"
-            advice = f"{self._space} cannot hold that. {_FIX_SPACE}"
-            raise EnvironmentOutputError(self._subject, problem, advice, index)
+            raise EnvironmentOutputError(subject, problem, f"{space} cannot hold that. {_FIX_SPACE}", index)
+
+    def fit(value: Any) -> np.ndarray:
+        if type(value) is not np.ndarray or value.shape != shape:
+            value = _reshaped(value, shape, subject)
+        if value.dtype != dtype:
+            given = value if value.dtype.kind in "biuf" else _reshaped(value, shape, subject)
+            if dtype.kind == "f":
+                value = given.astype(dtype)
+            else:
+                with np.errstate(invalid="ignore"):
+                    value = given.astype(dtype)
+                refuse(given, value != given)
+        if limits is not None:
+            refuse(value, (value < limits[0]) | (value > limits[1]))
+        return value
+
+    return fit
+
+
+def _reshaped(value: object, shape: tuple[int, ...], subject: str) -> np.ndarray:
+    """An array of numbers of this shape. Axes of length one leave no doubt about an entry's place."""
+    try:
+        array = np.asarray(value)
+        array = np.array(array.tolist()) if array.dtype == object else array
+    except (TypeError, ValueError):
+        array = np.array(None)
+    fits = array.shape == shape or array.squeeze().shape == tuple(size for size in shape if size != 1)
+    if fits and array.dtype.kind in "biuf":
+        return array.reshape(shape)
+    raise EnvironmentOutputError(subject, f"is {_shown(value)}", f"Expected numbers of shape {shape}. {_FIX_SPACE}")
 
 
 def categories(space: Space) -> tuple[Any, Any] | None:

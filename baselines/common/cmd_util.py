@@ -101,7 +101,7 @@ def make_env(
         env = wrap_deepmind(env, **(wrapper_kwargs or {}))
     if isinstance(as_gymnasium_space(env.action_space), spaces.Box):
         env = ClipActionsWrapper(env)
-    return offering_old_api(env if reward_scale == 1 else RewardScaler(env, reward_scale))
+    return env if reward_scale == 1 else RewardScaler(env, reward_scale)
 
 
 def make_atari_env(
@@ -117,7 +117,7 @@ def make_mujoco_env(env_id: str, seed: int | None, reward_scale: float = 1.0) ->
     set_global_seeds(seed)
     seed = None if seed is None else seed + SEEDS_PER_RANK * rank
     env = _monitored(make_from_spec(_resolved(env_id).spec, {}), seed, folder, str(rank))
-    return offering_old_api(env if reward_scale == 1 else RewardScaler(env, reward_scale))
+    return env if reward_scale == 1 else RewardScaler(env, reward_scale)
 
 
 def _resolved(
@@ -134,8 +134,7 @@ def _resolved(
 
 
 def _monitored(env: Environment, seed: int | None, folder: str | None, name: str) -> Wrapper:
-    if seed is not None:
-        env = _Seeded(env, seed)
+    env = offering_old_api(env if seed is None else _Seeded(env, seed))
     return Monitor(env, Path(folder, f"{name}.{Monitor.EXT}") if folder else None, allow_early_resets=True)
 
 
@@ -145,7 +144,7 @@ class _Seeded(Wrapper):
     def __init__(self, env: Environment, seed: int) -> None:
         super().__init__(env)
         self._seed: int | None = seed
-        if self.speaks_old_api and hasattr(env, "seed"):
+        if self._wraps_gym and hasattr(env, "seed"):
             env.seed(seed)
             self._seed = None
 

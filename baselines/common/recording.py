@@ -23,7 +23,7 @@ from tqdm import tqdm
 from baselines.common._files import checked_file, checked_folder, filling, replacing
 from baselines.common._imports import import_reference
 from baselines.common._random_streams import generator, global_streams_kept, seed_global_streams
-from baselines.common._validation import fitter
+from baselines.common._validation import fitter, kept
 from baselines.common.demonstrations import info_to_json, without_library_entries
 from baselines.common.distributions import make_pdtype
 from baselines.common.environments import EnvLike, EnvSource, open_environment, wrapper_normalizes
@@ -36,8 +36,9 @@ from baselines.common.settings.config import RunConfig
 from baselines.common.settings.fields import Settings, field_names, setting
 from baselines.common.spaces import is_channel_first, is_image
 from baselines.common.stepper import Stepper, Transition
-from baselines.common.vec_env import StepResult, VecEnvWrapper, endings, frames_of
-from baselines.common.wrappers import AnySpace, Info, raw_reward
+from baselines.common.vec_env import endings, frames_of
+from baselines.common.vec_env.vec_env import put_in_batch
+from baselines.common.wrappers import AnySpace, raw_reward
 
 __all__ = ["record"]
 
@@ -91,23 +92,19 @@ def record(
 
     with global_streams_kept(), contextlib.ExitStack() as resources:
         stepper, start = _open(env, model, options, environment_settings, resources)
-        recorder = stepper.venv = _TransitionRecorder(stepper)
         images = add = None
         if options.frames:
             folder = resources.enter_context(filling(checked_folder(options.frames, "--frames")))
             frame_stack = environment_settings.get("frame_stack", model.config.frame_stack if model else None)
-            images = _ImageWriter(folder, recorder.parts, frame_stack)
+            images = _ImageWriter(folder, _by_name("obs", stepper.spaces.observation_parts), frame_stack)
         if options.out:
             path = checked_file(options.out, "--out", options.overwrite)
-            env_id = getattr(getattr(recorder.venv, "spec", None), "id", None)
-            origin = {"env": env_id, "normalized": sorted(wrapper_normalizes(recorder.venv))}
+            env_id = getattr(getattr(stepper.venv, "spec", None), "id", None)
+            origin = {"env": env_id, "normalized": sorted(wrapper_normalizes(stepper.venv))}
             add = resources.enter_context(_writing_npz(path, options.num_timesteps, options.compress, origin))
-        step = start()
+        steps = _recorded_steps(stepper, start(), options)
         for time in resources.enter_context(tqdm(range(options.num_timesteps), unit="step", leave=False, disable=None)):
-            before = _before_step(stepper, options)
-            step()
-            stepper.episodes.take()  # or they would pile up
-            rows = recorder.rows | before
+            rows = next(steps)
             if add:
                 add(rows)
             if images:
@@ -161,72 +158,47 @@ def _reset(stepper: Stepper, seed: int) -> None:
     stepper.reset()
 
 
-def _before_step(stepper: Stepper, options: RecordingSettings) -> dict[str, np.ndarray]:
-    rows = {} if stepper.action_masks is None else {"action_masks": stepper.action_masks.copy()}
-    if options.width and options.height:
-        size = options.width, options.height
-        views = (Image.fromarray(frame).resize(size, Image.Resampling.BOX) for frame in frames_of(stepper.venv))
-        rows["views"] = np.stack([np.asarray(view) for view in views])
-    return rows
-
-
-class _TransitionRecorder(VecEnvWrapper):
-    """Keeps the latest step as `rows`. It sits beneath the stepper, which rounds to float32."""
-
-    def __init__(self, stepper: Stepper) -> None:
-        super().__init__(stepper.venv)
-        self._accessors, spaces, _ = optree.tree_flatten_with_accessor(stepper.spaces.observation_parts)
-        self._suffixes = ["".join(f"/{key}" for key in accessor.path) for accessor in self._accessors]
-        self._fit, self._fit_one = fitter(self.observation_space, self.num_envs), fitter(self.observation_space)
-        self.parts = self._named("obs", spaces)
-        self.rows: dict[str, np.ndarray] = {}
-
-    def reset(self) -> Tree:
-        observations = self.venv.reset()
-        self._observations = self._copied(self._fit(observations))
-        return observations
-
-    def step_async(self, actions: Tree) -> None:
-        self._actions: Tree = optree.tree_map(np.array, actions)  # an environment may change its own in place
-        self.venv.step_async(actions)
-
-    def step_wait(self) -> StepResult:
-        observations, rewards, dones, infos = result = super().step_wait()
-        observations = self._fit(observations)
-        following, truncated = self._copied(observations), np.zeros(self.num_envs, bool)
+def _recorded_steps(
+    stepper: Stepper, step: Callable[[], Transition], options: RecordingSettings
+) -> Iterator[dict[str, np.ndarray]]:
+    """Take steps for ever, and yield each as a row of every array, in the spaces' own dtypes."""
+    space = stepper.spaces.observation
+    fit, fit_one = fitter(space, stepper.num_envs), fitter(space)
+    while True:
+        observations, optional = kept(fit(stepper.raw_observations)), {}
+        if stepper.action_masks is not None:
+            optional["action_masks"] = stepper.action_masks.copy()
+        if options.width and options.height:
+            size = options.width, options.height
+            views = (Image.fromarray(frame).resize(size, Image.Resampling.BOX) for frame in frames_of(stepper.venv))
+            optional["views"] = np.stack([np.asarray(view) for view in views])
+        rewards, dones, _, infos, actions = step()
+        stepper.episodes.take()  # or they would pile up
+        following, truncated = kept(fit(stepper.raw_observations)), np.zeros(stepper.num_envs, bool)
         for index, last, is_timeout in endings(dones, infos):
             if last is None:
                 raise UsageError('next_obs needs info["terminal_observation"] at each ending.')
             truncated[index] = is_timeout
-            for part, last_part in zip(following, self._copied(self._fit_one(last)), strict=True):
-                part[index] = last_part
-        self.rows = {
-            **self._named("obs", self._observations),
-            **self._actions_by_name(infos),
+            put_in_batch(space, following, index, fit_one(last))
+        for agent in stepper.spaces.agents:  # whose reward is 0 where it was absent
+            optional[f"rewards/{agent}"] = np.array([info["agents"].get(agent, [0.0])[0] for info in infos])
+        if isinstance(observations, dict) and "desired_goal" in observations:  # for hindsight's compute_reward
+            optional["infos"] = np.array([info_to_json(without_library_entries(info)) for info in infos])
+        yield {
+            **_by_name("obs", observations),
+            **_by_name("actions", stepper.spaces.valid_actions(actions)),
             "rewards": np.array([*map(raw_reward, rewards, infos)], np.float64),
-            "terminated": np.logical_and(dones, ~truncated),
+            "terminated": dones & ~truncated,
             "truncated": truncated,
-            **self._named("next_obs", following),
+            **_by_name("next_obs", following),
+            **optional,
         }
-        if "obs/desired_goal" in self.rows:  # hindsight passes them to compute_reward
-            self.rows["infos"] = np.array([info_to_json(without_library_entries(info)) for info in infos])
-        self._observations = self._copied(observations)
-        return result
 
-    def _actions_by_name(self, infos: list[Info]) -> dict[str, np.ndarray]:
-        """For a team they are by agent, and so are rewards, which are 0 where it was absent."""
-        if not isinstance(self._actions, dict):
-            return {"actions": self._actions}
-        rows = {f"actions/{agent}": actions for agent, actions in self._actions.items()}
-        for agent in self._actions:
-            rows[f"rewards/{agent}"] = np.array([info["agents"].get(agent, [0.0])[0] for info in infos])
-        return rows
 
-    def _copied(self, observation: Tree) -> list[np.ndarray]:
-        return [np.array(take(observation)) for take in self._accessors]
-
-    def _named(self, name: str, parts: list[Any]) -> dict[str, Any]:
-        return {name + suffix: part for suffix, part in zip(self._suffixes, parts, strict=True)}
+def _by_name(name: str, tree: Tree) -> dict[str, Any]:
+    """Each part under a name such as "obs/joints/0"."""
+    paths, parts, _ = optree.tree_flatten_with_path(tree)
+    return {"/".join(map(str, (name, *path))): part for path, part in zip(paths, parts, strict=True)}
 
 
 def start_randomly(stepper: Stepper, seed: int) -> Callable[[], Transition]:

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import optree
@@ -100,14 +101,16 @@ class Spaces:
         if not (self.agents or isinstance(self.action, _SIMPLE_SPACES)):
             raise UsageError(f"Actions of {self.action} are not supported. Wrap them as {_SIMPLE_NAMES}.")
         self.observation_parts: Tree = _parts(self.observation)  # nested like an observation
-        if not optree.tree_leaves(self.observation_parts):
+        self._accessors, self._leaves, _ = optree.tree_flatten_with_accessor(self.observation_parts)
+        if not self._leaves:
             raise UsageError(f"Observations of {self.observation} are not supported. Give them at least one part.")
         has_key = isinstance(self.observation, Dict) and "action_mask" in self.observation.spaces
         self.holds_masks = has_key and isinstance(self.action, Discrete | MultiDiscrete)
         start = self.action.start if isinstance(self.action, Discrete | MultiDiscrete) else 0
         self._first_action = start if np.any(start) else None
-        if isinstance(self.action, Box):  # shaped like a batch of one, to spare NumPy a broadcast
-            self._bounds = self.action.low[None], self.action.high[None]
+        self._action_shape = (-1, *(self.action.shape or ()))
+        # They are shaped like a batch of one, to spare NumPy a broadcast.
+        self._bounds = (self.action.low[None], self.action.high[None]) if isinstance(self.action, Box) else None
         self.as_arrays = _converter(self.observation_parts)  # checks nothing
 
     def reads_as_image(self, part: Space) -> bool:
@@ -133,9 +136,8 @@ class Spaces:
             arrays, structure = optree.tree_flatten(self.as_arrays(observation))
         except (KeyError, IndexError, OverflowError, TypeError, ValueError) as error:
             raise UsageError(f"The observation does not have the form of {self.observation}: {error!r}") from error
-        parts = optree.tree_leaves(self.observation_parts)
-        leading = arrays[0].shape[: max(0, arrays[0].ndim - len(parts[0].shape))][:1]
-        for array, part, take in zip(arrays, parts, optree.tree_accessors(self.observation_parts), strict=True):
+        leading = arrays[0].shape[: max(0, arrays[0].ndim - len(self._leaves[0].shape))][:1]
+        for array, part, take in zip(arrays, self._leaves, self._accessors, strict=True):
             if array.shape != leading + part.shape:
                 raise UsageError(f"An observation has shape {array.shape}; expected {part.shape}, or a batch of those.")
             _check_values(array, part, take(observation))
@@ -143,7 +145,8 @@ class Spaces:
 
     def shaped_actions(self, actions: np.ndarray) -> np.ndarray:
         """A batch of the policy's actions, shaped and numbered like the space but not clipped."""
-        actions = library_of(actions).reshape(actions, (-1, *(self.action.shape or ())))
+        shape = self._action_shape
+        actions = actions.reshape(shape) if type(actions) is np.ndarray else library_of(actions).reshape(actions, shape)
         return actions if self._first_action is None else actions + self._first_action
 
     def flat_actions(self, actions: np.ndarray) -> np.ndarray:
@@ -171,18 +174,19 @@ class Spaces:
         """A batch of the policy's actions, as members of the action space."""
         if self.agents:
             return {agent: spaces.valid_actions(actions[agent]) for agent, spaces in self.agents.items()}
-        space, actions = self.action, self.shaped_actions(actions)
-        if is_tensor(actions):
+        dtype: Any = self.action.dtype
+        actions = self.shaped_actions(actions)
+        if type(actions) is not np.ndarray and is_tensor(actions):
             xp = library_of(actions)
-            if isinstance(space, Box):
-                actions = xp.asarray(actions if space.dtype.kind == "f" else xp.rint(actions), np.float64)
+            if self._bounds:
+                actions = xp.asarray(actions if dtype.kind == "f" else xp.rint(actions), np.float64)
                 actions = xp.clip(actions, *np.array(self._bounds, np.float64))
-            return xp.asarray(actions, space.dtype)
-        if isinstance(space, Box):  # apart from tensors, since this runs at every step
-            actions = actions if space.dtype.kind == "f" else np.rint(actions)
+            return xp.asarray(actions, dtype)
+        if self._bounds:  # apart from tensors, since this runs at every step
+            actions = actions if dtype.kind == "f" else np.rint(actions)
             low, high = self._bounds
-            return np.minimum(np.maximum(actions, low), high).astype(space.dtype, copy=False)
-        return actions.astype(space.dtype)  # a copy, since an environment may change its action
+            return np.minimum(np.maximum(actions, low), high).astype(dtype, copy=False)
+        return actions.astype(dtype)  # a copy, since an environment may change its action
 
 
 def _agents(observation: Space, action: Space) -> dict[str, Spaces]:

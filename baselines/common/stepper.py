@@ -14,8 +14,7 @@ from baselines.common.errors import NotFiniteError, UsageError
 from baselines.common.math_util import Tree, all_finite
 from baselines.common.settings.config import RunConfig
 from baselines.common.spaces import Spaces, model_dtype
-from baselines.common.vec_env import DummyVecEnv, VecEnv
-from baselines.common.vec_env.vec_env import endings
+from baselines.common.vec_env import VecEnv, endings
 from baselines.common.wrappers import Episode, EpisodeCounter, Info, StepTotals
 
 __all__ = ["Stepper", "Transition"]
@@ -62,13 +61,14 @@ class Stepper:
         self.on_step: Callable[[Transition], None] | None = None
         self.wrapping = Wrapping.of(venv)
         self._config = config
-        self.observations: Tree = None
+        self.observations: Tree = None  # in a model's dtypes
+        self.raw_observations: Tree = None  # as `venv` gave them
         self.action_masks: np.ndarray | None = None  # [N, actions], if there are any
 
     def reset(self, statistics: Statistics | None = None) -> None:
         """Reset all environments and set `observations`. Wrappers start from any `statistics`."""
         self.wrapping.write(statistics or {}, self.venv)
-        self.observations = self._checked(self.venv.reset())
+        self._observe(self.venv.reset())
         self.wrapping.write(statistics or {}, self.venv)  # again, since the reset has changed them
         self.episodes.restart()
         infos, config = self.venv.reset_infos, self._config
@@ -79,40 +79,30 @@ class Stepper:
 
     def step(self, actions: Tree) -> Transition:
         """Step every environment with the policy's actions, shaped [N, …] and not yet clipped."""
-        try:
-            transition = self._step(actions)
-        except EnvironmentOutputError as error:
-            error.step = self.steps
-            raise
-        if self.on_step is not None:
-            self.on_step(transition)
-        return transition
-
-    def _step(self, actions: Tree) -> Transition:
         self.steps += 1
         for part in actions.values() if self.spaces.agents else (actions,):
             if not all_finite(part):
                 self._require_finite(part, "The policy's action for", BAD_ACTION_ADVICE)
-        result = self.venv.step(self.spaces.valid_actions(actions))
-        if type(self.venv) is not DummyVecEnv:  # which checks, and is so fast that twice would show
-            result = checked_batch(result, self.num_envs)
-        observations, rewards, dones, infos = result
-        rewards = np.asarray(rewards, np.float64)
-        reward_list, done_list = rewards.tolist(), dones.tolist()  # lists are faster at this size
-        if not math.isfinite(sum(reward_list)):
-            self._require_finite(rewards, "The reward from")
-        self.observations = self._checked(observations)
-        self.episodes.add(self.steps, reward_list, done_list, infos)
-        if self.action_masks is not None:
-            reset_infos = self.venv.reset_infos
-            self.action_masks = self._masks([reset_infos[i] if done else infos[i] for i, done in enumerate(done_list)])
-        elif self.steps == 1 and self._config.action_masks and "action_mask" in infos[0]:
-            raise UsageError(
-                'step() gives info["action_mask"], but reset() gave none for the first action. '
-                "Return it from reset() too (a VecEnv: in reset_infos), or set action_masks=False."
-            )
-        timeouts = self._timeouts(done_list, infos) if True in done_list else {}
-        return Transition(rewards, dones, timeouts, infos, actions)
+        try:
+            result = self.venv.step(self.spaces.valid_actions(actions))
+            if not self.venv.checks_steps:
+                result = checked_batch(result, self.num_envs)
+            observations, rewards, dones, infos = result
+            reward_list, done_list = rewards.tolist(), dones.tolist()  # lists are faster at this size
+            if not math.isfinite(sum(reward_list)):
+                self._require_finite(rewards, "The reward from")
+            self._observe(observations)
+            self.episodes.add(self.steps, reward_list, done_list, infos)
+            if self.action_masks is not None or self.steps == 1:
+                self._update_masks(done_list, infos)
+            timeouts = self._timeouts(done_list, infos) if True in done_list else {}
+        except EnvironmentOutputError as error:
+            error.step = self.steps
+            raise
+        transition = Transition(rewards, dones, timeouts, infos, actions)
+        if self.on_step is not None:
+            self.on_step(transition)
+        return transition
 
     def take_counts(self) -> Counts:
         """The steps, finished episodes and totals since the last call."""
@@ -162,11 +152,21 @@ class Stepper:
             if truncated and not (last is None and self._config.as_original)
         }
 
-    def _checked(self, observations: Tree) -> Tree:
-        observations = self._fit(observations)
-        if type(observations) is not np.ndarray or not all_finite(observations):
-            self._require_finite(observations, "The observation{} from")
-        return observations
+    def _observe(self, observations: Tree) -> None:
+        checked = self._fit(observations)
+        if type(checked) is not np.ndarray or not all_finite(checked):
+            self._require_finite(checked, "The observation{} from")
+        self.raw_observations, self.observations = observations, checked
+
+    def _update_masks(self, dones: list[bool], infos: Sequence[Info]) -> None:
+        if self.action_masks is not None:
+            reset_infos = self.venv.reset_infos
+            self.action_masks = self._masks([reset_infos[i] if done else infos[i] for i, done in enumerate(dones)])
+        elif self._config.action_masks and "action_mask" in infos[0]:
+            raise UsageError(
+                'step() gives info["action_mask"], but reset() gave none for the first action. '
+                "Return it from reset() too (a VecEnv: in reset_infos), or set action_masks=False."
+            )
 
     def _require_finite(
         self, batch: Tree, subject: str, advice: str = "Fix the environment.", first_index: int = 0

@@ -33,7 +33,7 @@ EnvKwargs = Mapping[str, Any]  # keyword arguments for an environment's construc
 
 ATARI_FAMILIES = ("atari", "atari_ram")
 _FAMILIES = ("mujoco", "classic_control", "box2d", "toy_text", "procgen")
-_PACKAGES = {"atari": "baselines[atari]", "mujoco": "baselines[mujoco]", "box2d": "gymnasium[box2d]"}
+_PACKAGES = {"atari": "ale-py", "mujoco": "gymnasium[mujoco]", "box2d": "gymnasium[box2d]"}
 _RETIRED_ATARI = re.compile(r"(?P<game>(ALE/)?\w+?)(?P<ram>-ram)?(?P<skip>NoFrameskip|Deterministic)?(?P<version>-v\d)")
 # What gym's own Atari class does where an id says nothing.
 _ATARI_PY_DEFAULTS = {"frameskip": (2, 5), "repeat_action_probability": 0.0}
@@ -257,6 +257,7 @@ def make_from_spec(spec: EnvSpec, env_kwargs: EnvKwargs, frame_by_frame: bool = 
             _import_ale()
         with warnings.catch_warnings(), _without_model_deprecations(family):
             warnings.simplefilter("ignore", DeprecationWarning)
+            spec = dataclasses.replace(spec, order_enforce=False)  # which would cost a call a step
             return gymnasium.make(spec, **{"disable_env_checker": True, **options})
     except UsageError:
         raise

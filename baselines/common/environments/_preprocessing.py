@@ -1,32 +1,29 @@
 """The wrappers that a run puts on an environment, for preprocessing and to keep raw scores."""
 
+import time
 from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box
 
 from baselines.common import wrappers
 from baselines.common._imports import import_reference
-from baselines.common._validation import LIFE_LOST, LOST_LIFE, Step, checked_step, has_report
+from baselines.common._validation import LIFE_LOST, LOST_LIFE, Step, StepResult, checked_step, has_report
 from baselines.common.environments._ids import EnvKwargs, ResolvedId, make_from_spec
 from baselines.common.environments._teams import as_team
 from baselines.common.errors import UsageError, UsageTypeError
 from baselines.common.settings import EnvironmentSettings
 from baselines.common.spaces import is_channel_first, is_image
 from baselines.common.tensor_env import TensorEnv
-from baselines.common.vec_env import VecEnv, VecEnvObservationWrapper, VecFrameStack, is_vectorized
-from baselines.common.wrappers import Environment, Episode, as_gymnasium, class_names, layers
+from baselines.common.vec_env import VecEnv, VecEnvWrapper, VecFrameStack, is_vectorized, map_last_observations
+from baselines.common.wrappers import Environment, Episode, Reset, as_gymnasium, is_named, layers
 
 ATARI_SWITCHES = ("noop_max", "episodic_life", "fire_reset", "clip_rewards")
 IMAGE_SETTINGS = ("frame_size", "grayscale")
-
-_SKIPPING_WRAPPERS = {"FrameSkip", "MaxAndSkipEnv", "MaxAndSkipObservation", "AtariPreprocessing"}
-# Wrappers that serve training and are no part of the task, so the score is counted inside them.
-# They go by name, to cover Gymnasium's, gym's and the copies that many projects keep.
-_TRAINING_ONLY = frozenset({"EpisodicLifeEnv", "FireResetEnv", "RewardWrapper", "NormalizeReward"})
 
 
 def _usual_skip(spec: EnvSpec) -> int:
@@ -110,9 +107,8 @@ class GeneralSteps(NamedTuple):
         if self.frame_skip not in (None, 1):
             _refuse_second_skip(env)
             env = wrappers.FrameSkip(as_gymnasium(env), self.frame_skip, self.summed)
-        env, keeper = _insert_score_keeper(env)
-        if keep_open:
-            env = KeepOpen(env)
+        scores = _Scores(_holds_own_recorder(env))
+        env = _insert_score_keeper(KeepOpen(as_gymnasium(env)) if keep_open else env, scores)
         # Outside the keeper, which then reports the episodes that a user's Monitor never sees end.
         if self.max_episode_steps:
             env = wrappers.TimeLimit(env, self.max_episode_steps)
@@ -125,14 +121,13 @@ class GeneralSteps(NamedTuple):
             env = wrappers.WarpFrame(env, *size, grayscale=bool(self.grayscale))  # type: ignore[misc]
         if self.reward_scale != 1:
             env = wrappers.RewardScaler(env, self.reward_scale)
-        return ScoreMonitor(env, keeper, wrapped_by)
+        return ScoreMonitor(env, scores, wrapped_by)
 
 
 def _refuse_second_skip(env: Environment) -> None:
     for layer in layers(env):
-        names = class_names(layer)
-        if _SKIPPING_WRAPPERS.intersection(names) or getattr(layer, "_frameskip", 1) != 1:
-            raise UsageError(f"frame_skip would multiply the skip of {names[0]}. Drop one of them.")
+        if is_named(layer, *wrappers.FRAME_SKIPPERS) or getattr(layer, "_frameskip", 1) != 1:
+            raise UsageError(f"frame_skip would multiply the skip of {type(layer).__name__}. Drop one of them.")
 
 
 def single_environment(made: object, maker: object) -> Environment:
@@ -143,8 +138,11 @@ def single_environment(made: object, maker: object) -> Environment:
     return env
 
 
-class KeepOpen(wrappers.Wrapper):
+class KeepOpen(gymnasium.Wrapper):
     """Lets the wrappers around a user's environment close, and leaves the environment open."""
+
+    def reset(self, **options: Any) -> Reset:
+        return self.env.reset(**options)  # Gymnasium's own would add `options`, which it may not take
 
     def close(self) -> None:
         pass
@@ -158,16 +156,40 @@ def with_frame_stack(venv: VecEnv, count: int) -> VecEnv:
     return VecFrameStack(venv, count)
 
 
-class _ChannelsLast(VecEnvObservationWrapper):
+class _ChannelsLast(VecEnvWrapper):
     """Gives images a last axis of channels, without which a stack would lay them side by side."""
 
     def __init__(self, venv: Any) -> None:
         space = venv.observation_space
-        low, high = self.process(np.stack([space.low, space.high]))
+        low, high = _channels_last(np.stack([space.low, space.high]))
         super().__init__(venv, Box(low, high, dtype=space.dtype))
 
-    def process(self, obs: np.ndarray) -> np.ndarray:
-        return obs[..., None] if obs.ndim == 3 else np.moveaxis(obs, 1, -1)
+    def reset(self) -> np.ndarray:
+        return _channels_last(self.venv.reset())
+
+    def step_wait(self) -> StepResult:
+        images, rewards, dones, infos = super().step_wait()
+        map_last_observations(lambda last: _channels_last(np.array([last]))[0], dones, infos)
+        return _channels_last(images), rewards, dones, infos
+
+
+def _channels_last(images: np.ndarray) -> np.ndarray:
+    return images[..., None] if images.ndim == 3 else np.moveaxis(images, 1, -1)
+
+
+class _Scores:
+    """One environment's episode under way, and the finished ones that are not yet reported."""
+
+    def __init__(self, has_recorder: bool) -> None:
+        self.has_recorder = has_recorder  # such as a Monitor, which reports the endings that it sees
+        self.running = Episode()
+        self.finished: deque[Episode] = deque()
+
+    def finish(self, is_reported: bool = False) -> None:
+        """End the episode under way, and queue it if it has had a step."""
+        if self.running.length and not is_reported:
+            self.finished.append(self.running)
+        self.running = Episode()
 
 
 class ScoreKeeper(wrappers.Wrapper):
@@ -176,84 +198,75 @@ class ScoreKeeper(wrappers.Wrapper):
     It adds nothing to `info`, because RecordEpisodeStatistics fails on finding "episode" there.
     """
 
-    def __init__(self, env: Environment) -> None:
+    def __init__(self, env: Environment, scores: _Scores) -> None:
         super().__init__(env)
-        self.has_recorder = _holds_own_recorder(env)
-        self.finished: deque[Episode] = deque()
-        self._episode = Episode()
+        self._scores = scores
 
-    def finish(self) -> None:
-        """End the episode under way, if it has had a step."""
-        if self._episode.length:
-            self.finished.append(self._episode)
-        self._episode = Episode()
-
-    def _reset(self, **options: object) -> wrappers.Reset:
-        self._episode = Episode()
+    def _reset(self, **options: object) -> Reset:
+        self._scores.running = Episode()
         return super()._reset(**options)
 
     def _step(self, action: object) -> Step:
-        step = self._checked_step(action)
-        self._episode.add(step[1], step[4])
-        if step[2] or step[3]:
-            if self.has_recorder:  # the environment's own recorder reports this ending
-                self._episode = Episode()
-            self.finish()
+        _, reward, terminated, truncated, info = step = self._checked_step(action)
+        self._scores.running.add(reward, info)
+        if terminated or truncated:
+            self._scores.finish(self._scores.has_recorder)
         return step
 
 
-class ScoreMonitor(wrappers.Monitor):
-    """Reports a `ScoreKeeper`'s scores, even of episodes that a wrapper in between ends early."""
+class ScoreMonitor(gymnasium.Wrapper):
+    """Checks each step, and reports each whole episode once, even if a wrapper ends it early."""
 
-    def __init__(self, env: Environment, keeper: ScoreKeeper, wrapped_by: list[Any]) -> None:
+    reports_episodes = checks_steps = True
+
+    def __init__(self, env: Environment, scores: _Scores, wrapped_by: list[Any]) -> None:
         """`wrapped_by` has each entry of `wrappers`, what it was given and what it returned."""
-        super().__init__(as_gymnasium(env), None, allow_early_resets=True)
-        self._keeper, self.wrapped_by = keeper, wrapped_by
+        self._counts = isinstance(env, ScoreKeeper)  # in the keeper's place, which saves a layer
+        super().__init__(env.env if isinstance(env, ScoreKeeper) else as_gymnasium(env))
+        self._scores, self._start, self.wrapped_by = scores, time.time(), wrapped_by
         # Other projects' copies of EpisodicLifeEnv do not mark a lost life in info.
-        lives = filter(_ends_lives, layers(env))
+        lives = (layer for layer in layers(env) if is_named(layer, "EpisodicLifeEnv"))
         self._foreign_lives = [each for each in lives if not isinstance(each, wrappers.EpisodicLifeEnv)]
 
+    def reset(self, **options: Any) -> Reset:
+        if self._counts:
+            self._scores.running = Episode()
+        return self.env.reset(**options)
+
     def step(self, action: object) -> Step:
-        keeper, step = self._keeper, self.env.step(action)
-        if self.env is not keeper:
-            step = checked_step(step)
-        ended = step[2] or step[3]
-        is_stray = "episode" in step[4] and not keeper.has_recorder and has_report(step[4])
-        if not (ended or keeper.finished or is_stray):
+        scores = self._scores
+        observation, reward, terminated, truncated, info = step = checked_step(self.env.step(action))
+        if self._counts:
+            scores.running.add(reward, info)
+        if not (terminated or truncated or scores.finished or "episode" in info):
             return step
-        info = {name: value for name, value in step[4].items() if not (is_stray and name == "episode")}
-        if step[2] and not all(getattr(layer, "was_real_done", True) for layer in self._foreign_lives):
+        info = dict(info)
+        if has_report(info) and not scores.has_recorder:  # from outside the keeper, or a running total
+            del info["episode"]
+        if terminated and not all(getattr(layer, "was_real_done", True) for layer in self._foreign_lives):
             info |= LOST_LIFE
-        if not (ended and info.get(LIFE_LOST)):
-            if ended:
-                keeper.finish()
-            if keeper.finished:
-                info["episode"] = self._record(keeper.finished.popleft(), info)
-        return step[0], step[1], step[2], step[3], info
-
-
-def _ends_lives(layer: object) -> bool:
-    return "EpisodicLifeEnv" in class_names(layer)
+        is_lost_life = (terminated or truncated) and info.get(LIFE_LOST)
+        if (terminated or truncated) and (self._counts or not is_lost_life):
+            scores.finish(self._counts and scores.has_recorder)
+        if scores.finished and not is_lost_life:
+            ended, seconds = scores.finished.popleft(), time.time() - self._start
+            info["episode"] = {"r": round(ended.score, 6), "l": ended.length, "t": round(seconds, 6)}
+        return observation, reward, terminated, truncated, info
 
 
 def _holds_own_recorder(env: Environment) -> bool:
     """Whether `env` reports whole episodes. A recorder outside EpisodicLifeEnv sees only lives."""
-    for layer in reversed(list(layers(env))):
-        if _ends_lives(layer):
-            break
-        if wrappers.EPISODE_RECORDERS.intersection(class_names(layer)):
-            return True
-    return False
+    found = [layer for layer in layers(env) if is_named(layer, "EpisodicLifeEnv", *wrappers.EPISODE_RECORDERS)]
+    return bool(found) and not is_named(found[-1], "EpisodicLifeEnv")
 
 
-def _insert_score_keeper(env: Environment) -> tuple[Environment, ScoreKeeper]:
+def _insert_score_keeper(env: Environment, scores: _Scores) -> Environment:
     """Put one inside any training-only wrappers, or on top if `env` keeps its own score."""
-    found = [layer for layer in layers(env) if _TRAINING_ONLY.intersection(class_names(layer))]
-    if not found or _holds_own_recorder(env):
-        keeper = ScoreKeeper(as_gymnasium(env))
-        return keeper, keeper
-    keeper = found[-1].env = ScoreKeeper(found[-1].env)
-    return as_gymnasium(env), keeper
+    found = [layer for layer in layers(env) if is_named(layer, *wrappers.TRAINING_ONLY)]
+    if not found or scores.has_recorder:
+        return ScoreKeeper(as_gymnasium(env), scores)
+    found[-1].env = ScoreKeeper(found[-1].env, scores)
+    return as_gymnasium(env)
 
 
 def remove_score_keeper(env: Environment) -> None:

@@ -25,6 +25,7 @@ from baselines.common.vec_env.vec_env import (
     VecEnvWrapper,
     Visitor,
     endings,
+    map_last_observations,
 )
 from baselines.common.vec_env.vec_video_recorder import (
     EpisodeRecorder,

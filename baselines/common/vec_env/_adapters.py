@@ -10,14 +10,20 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 
 from baselines.common import wrappers
 from baselines.common._random_streams import seed_global_streams
-from baselines.common._validation import Info, StepResult, checked_batch, fitter, in_environment, kept, kept_info
+from baselines.common._validation import Info, StepResult, checked_batch, fitter, kept, kept_info
 from baselines.common.errors import UsageError, UsageTypeError
 from baselines.common.math_util import Tree
 from baselines.common.vec_env.dummy_vec_env import own_mask
-from baselines.common.vec_env.vec_env import VecEnv, VecEnvWrapper, Visitor, endings, put_in_batch, take_from_batch
-from baselines.common.wrappers import EpisodeCounter, class_names, layers
-
-_NORMALIZERS = {"NormalizeObservation": "normalize_observations", "NormalizeReward": "normalize_rewards"}
+from baselines.common.vec_env.vec_env import (
+    VecEnv,
+    VecEnvWrapper,
+    Visitor,
+    endings,
+    map_last_observations,
+    put_in_batch,
+    take_from_batch,
+)
+from baselines.common.wrappers import EpisodeCounter, is_named, layers
 
 
 class VectorEnvAdapter(VecEnv):
@@ -41,9 +47,12 @@ class VectorEnvAdapter(VecEnv):
         self.reports_episodes = wrappers.records_episodes(venv) or workers_record
         self._has_envs = isinstance(core, SyncVectorEnv | AsyncVectorEnv)
         self._has_masks = self._has_envs and all(core.call("has_wrapper_attr", "action_masks"))
-        for name, setting in _NORMALIZERS.items():
-            if not self._resets_itself and any(name in class_names(each) for each in layers(venv)):
-                raise UsageError(f"The vector {name} cannot reset one copy. Use {setting}=True instead.")
+        normalizes = any(is_named(layer, "NormalizeObservation", "NormalizeReward") for layer in layers(venv))
+        if normalizes and not self._resets_itself:
+            raise UsageError(
+                "A vector's normalising wrapper cannot reset one copy. "
+                "Use normalize_observations=True or normalize_rewards=True instead."
+            )
 
     def reset(self) -> Tree:
         seed = self._take_seed()
@@ -62,29 +71,25 @@ class VectorEnvAdapter(VecEnv):
         self._actions = actions if dtype is None else np.asarray(actions, dtype)
 
     def step_wait(self) -> StepResult:
-        space = self.observation_space
         observations, rewards, terminated, truncated, infos = self.venv.step(self._actions)
-        step = None, rewards, terminated, self._split(infos)
-        _, rewards, terminated, infos = checked_batch(step, self.num_envs)
+        _, rewards, terminated, infos = checked_batch((None, rewards, terminated, self._split(infos)), self.num_envs)
         truncated = checked_batch((None, rewards, truncated, infos), self.num_envs)[2]
-        observations, rewards = kept(self._fit(observations)), rewards.astype(float)
+        observations = kept(self._fit(observations))
         dones, timeouts = terminated | truncated, truncated & ~terminated
-        ended = np.flatnonzero(dones).tolist()
-        for index in ended:
+        for index in np.flatnonzero(dones).tolist():
             if self._resets_itself:
                 last = self._separate_ending(infos, index)
             else:
-                last = take_from_batch(space, observations, index)
-            infos[index] = kept_info(infos[index], ended=True)
-            infos[index].pop("terminal_observation", None)
-            if last is not None:
-                with in_environment(index):
-                    infos[index]["terminal_observation"] = kept(self._fit_one(last))
-            infos[index]["TimeLimit.truncated"] = bool(timeouts[index])
+                last = take_from_batch(self.observation_space, observations, index)
+            info = infos[index] = kept_info(infos[index], ended=True)
+            info |= {"terminal_observation": last, "TimeLimit.truncated": bool(timeouts[index])}
+            if last is None:
+                del info["terminal_observation"]
+        map_last_observations(lambda last: kept(self._fit_one(last)), dones, infos)
         finished = self._finished(rewards, dones, infos)
-        if ended and not self._resets_itself:
+        if dones.any() and not self._resets_itself:
             self._restart(dones, finished, observations)
-        elif ended and self._has_envs:
+        elif self._has_envs:
             self._drop_overwritten(observations, timeouts, infos)
         self._previous = observations
         return observations, rewards, dones, infos
@@ -171,26 +176,52 @@ class VectorEnvAdapter(VecEnv):
 
 
 class EnvPoolAdapter(VectorEnvAdapter):
-    """An EnvPool pool. Its partial reset returns only the environments that were reset."""
+    """An EnvPool pool. For Atari, its infos hold the raw reward and the true end of the game."""
 
     def __init__(self, venv: Any) -> None:
         super().__init__(venv)
-        if self._core.is_async or self._core.config["max_num_players"] != 1:
+        config = self._core.config
+        if self._core.is_async or config["max_num_players"] != 1:
             raise UsageError("Make the EnvPool pool without batch_size and max_num_players.")
+        if config.get("episodic_life") and venv is not self._core:
+            raise UsageError("With episodic_life=True, pass the EnvPool pool without wrappers.")
+        self._is_atari, self._step_limit = "episodic_life" in config, config["max_episode_steps"]
+        self.reports_episodes |= self._is_atari
 
     def seed(self, seed: int | None = None) -> None:
         """Do nothing: only envpool.make(seed=) can seed a pool."""
+
+    def reset(self) -> Tree:
+        self._games = EpisodeCounter(self.num_envs)
+        return super().reset()
 
     def get_images(self) -> list[np.ndarray | None]:
         if self._core.render_mode != "rgb_array":
             return [None] * self.num_envs
         return list(self._core.render(env_ids=np.arange(self.num_envs)))
 
+    def _finished(self, rewards: np.ndarray, dones: np.ndarray, infos: list[Info]) -> np.ndarray:
+        if not self._is_atari:
+            return dones
+        terminated = _column(infos, "terminated") > 0
+        # The pool limits whole games, but counts single lives when it reports a truncation.
+        timeouts = dones & ~terminated & [game.length + 1 >= self._step_limit for game in self._games.running]
+        for index in np.flatnonzero(timeouts):
+            infos[index]["TimeLimit.truncated"] = True
+        game_over = dones & terminated | timeouts
+        _report_games(self._games, _column(infos, "reward"), game_over, infos)
+        return game_over
+
     def _restart(self, dones: np.ndarray, finished: np.ndarray, observations: Tree) -> None:
         if finished.any():
             self._insert(observations, *self.venv.reset(options={"reset_mask": finished.copy()}))
+        if len(continuing := np.flatnonzero(dones & ~finished)):
+            # reset() would start a new game. The pool's autoreset goes on, and ignores the action.
+            fresh, *_, infos = self._core.step(np.zeros(len(continuing), int), continuing)
+            self._insert(observations, fresh, infos)
 
     def _insert(self, observations: Tree, fresh: Tree, infos: Info) -> None:
+        """A pool returns only the environments that it was asked for, with their numbers."""
         order = infos["env_id"]
         put_in_batch(self.observation_space, observations, order, fresh)
         for index, info in zip(order, _split_infos(infos, len(order)), strict=True):
@@ -212,9 +243,7 @@ class _PartialReset(dict[str, Any]):
         return key == "reset_mask" or super().__contains__(key)
 
     def __missing__(self, key: str) -> np.ndarray:
-        if key != "reset_mask":
-            raise KeyError(key)
-        return self._mask
+        return {"reset_mask": self._mask}[key]
 
     def pop(self, key: str, *default: Any) -> Any:
         return super().pop(key, self._mask) if key == "reset_mask" else super().pop(key, *default)
@@ -289,39 +318,6 @@ class AleAdapter(VectorEnvAdapter):
             self._frames[index], self._lives[index] = info["episode_frame_number"], info["lives"]
 
 
-class EnvPoolAtariAdapter(EnvPoolAdapter):
-    """EnvPool's Atari, whose infos hold the raw reward and the true end of the game."""
-
-    def __init__(self, venv: VectorEnv) -> None:
-        super().__init__(venv)
-        self.reports_episodes = True
-        self._step_limit = self._core.config["max_episode_steps"]
-        if self._core.config["episodic_life"] and venv is not self._core:
-            raise UsageError("With episodic_life=True, pass the EnvPool pool without wrappers.")
-
-    def reset(self) -> Tree:
-        self._games = EpisodeCounter(self.num_envs)
-        return super().reset()
-
-    def _finished(self, rewards: np.ndarray, dones: np.ndarray, infos: list[Info]) -> np.ndarray:
-        terminated = _column(infos, "terminated") > 0
-        # The pool limits whole games, but counts single lives when it reports a truncation.
-        timeouts = dones & ~terminated & [game.length + 1 >= self._step_limit for game in self._games.running]
-        for index in np.flatnonzero(timeouts):
-            infos[index]["TimeLimit.truncated"] = True
-        game_over = dones & terminated | timeouts
-        _report_games(self._games, _column(infos, "reward"), game_over, infos)
-        return game_over
-
-    def _restart(self, dones: np.ndarray, finished: np.ndarray, observations: Tree) -> None:
-        super()._restart(dones, finished, observations)
-        continuing = np.flatnonzero(dones & ~finished)
-        if len(continuing):
-            # reset() would start a new game. The pool's autoreset goes on, and ignores the action.
-            fresh, *_, infos = self._core.step(np.zeros(len(continuing), int), continuing)
-            self._insert(observations, fresh, infos)
-
-
 def _column(infos: list[Info], key: str) -> np.ndarray:
     return np.array([info[key] for info in infos])
 
@@ -330,7 +326,7 @@ def is_vectorized(env: object) -> bool:
     """Whether `env` is a batch of environments, of this library or another."""
     if isinstance(env, type):
         return False
-    if isinstance(env, VecEnv | VectorEnv) or "EnvPoolMixin" in class_names(env):
+    if isinstance(env, VecEnv | VectorEnv) or is_named(env, "EnvPoolMixin"):
         return True
     return all(hasattr(env, name) for name in ("num_envs", "reset", "step"))
 
@@ -341,14 +337,14 @@ def as_vec_env(env: Any) -> VecEnv:
         return env
     if not is_vectorized(env):
         raise UsageTypeError(f"{env!r} is not vectorized. Use DummyVecEnv([lambda: env]).")
-    if "DMEnvPoolMixin" in class_names(env):
+    if is_named(env, "DMEnvPoolMixin"):
         raise UsageError("This pool has dm_env's API. Make it with envpool.make_gymnasium().")
     if not isinstance(env, VectorEnv):
         return _DuckAdapter(env)
     core: Any = env.unwrapped
-    if "EnvPoolMixin" in class_names(core):
-        return EnvPoolAtariAdapter(env) if "episodic_life" in core.config else EnvPoolAdapter(env)
-    if "AtariVectorEnv" in class_names(core):
+    if is_named(core, "EnvPoolMixin"):
+        return EnvPoolAdapter(env)
+    if is_named(core, "AtariVectorEnv"):
         return AleAdapter(env)
     if env is core and env.spec is not None and type(env).__module__.startswith("gymnasium.envs."):
         # Gymnasium's array implementations, as of CartPole, cannot reset one environment alone.
@@ -386,8 +382,5 @@ class _DuckAdapter(VecEnvWrapper):
     def step_wait(self) -> StepResult:
         observations, rewards, dones, infos = checked_batch(self.venv.step(self._actions), self.num_envs)
         infos = list(map(kept_info, infos, dones))
-        for index, last, _ in endings(dones, infos):
-            if last is not None:
-                with in_environment(index):
-                    infos[index]["terminal_observation"] = kept(self._fit_one(last))
-        return kept(self._fit(observations)), rewards.astype(float), dones, infos
+        map_last_observations(lambda last: kept(self._fit_one(last)), dones, infos)
+        return kept(self._fit(observations)), rewards, dones, infos

@@ -1,6 +1,7 @@
 """Environments that step one after another in this process."""
 
 import contextlib
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from baselines.common import _validation as validation
 from baselines.common.errors import UsageError
 from baselines.common.math_util import Tree
 from baselines.common.vec_env.vec_env import NotSteppingError, VecEnv, map_leaves, put_in_batch, split_actions
-from baselines.common.wrappers import Environment, Info, as_gymnasium, class_names, innermost, layers, records_episodes
+from baselines.common.wrappers import Environment, Info, as_gymnasium, innermost, layers, records_episodes
 
 Factory = Callable[[], Environment]
 
@@ -68,14 +69,14 @@ class DummyVecEnv(VecEnv):
             self._resources = resources.pop_all()
         super().__init__(len(self.envs), space, action_space)
         self._fit = validation.fitter(space)
-        self._are_checked = all("ScoreMonitor" in class_names(env) for env in self.envs)
+        self._are_checked = all(getattr(type(env), "checks_steps", False) for env in self.envs)
         self._mask_methods = [_mask_method(env) for env in self.envs]
         self._actions: Tree = None
         self._allocate: Callable[[], Tree] = partial(_empty_batch, space, self.num_envs)
         self._put: Callable[..., None] = partial(put_in_batch, space)
         if space.shape is not None:  # the same for a single array, but faster
             self._allocate = partial(np.empty, (self.num_envs, *space.shape), space.dtype)
-            self._put = np.ndarray.__setitem__
+            self._put = operator.setitem
 
     def reset(self) -> Tree:
         self.envs[:] = map(as_gymnasium, self.envs)  # seed() may have turned one to gym's API
@@ -98,7 +99,7 @@ class DummyVecEnv(VecEnv):
 
     def step_into(self, actions: Tree, observations: Tree, rewards: np.ndarray, dones: np.ndarray) -> list[Info]:
         """Step and fill in the three batches, which in a worker are shared memory."""
-        infos = []
+        infos, fit, put = [], self._fit, self._put
         for index, env in enumerate(self.envs):
             try:
                 step = env.step(actions[index])
@@ -110,9 +111,9 @@ class DummyVecEnv(VecEnv):
                 if done:
                     info.pop("terminal_observation", None)
                     if observation is not None or not terminated:  # a terminal state may be None
-                        info["terminal_observation"] = validation.kept(self._fit(observation))
+                        info["terminal_observation"] = validation.kept(fit(observation))
                     info["TimeLimit.truncated"] = not terminated
-                self._put(observations, index, self._reset_one(index) if done else self._fit(observation))
+                put(observations, index, self._reset_one(index) if done else fit(observation))
             except validation.EnvironmentOutputError as error:
                 error.index = self.first_index + index
                 raise

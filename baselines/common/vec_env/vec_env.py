@@ -16,7 +16,7 @@ from gymnasium import Space, spaces
 from gymnasium.vector import VectorEnv
 
 from baselines.common._machine import clear_mpi_env_vars  # noqa: F401  (the original has it here)
-from baselines.common._validation import StepResult, checked_batch
+from baselines.common._validation import StepResult, checked_batch, in_environment
 from baselines.common.errors import UsageError, UsageTypeError
 from baselines.common.math_util import Tree, tile_images
 from baselines.common.wrappers import Info, as_gymnasium_space, keeping_its_kind, layers, records_episodes
@@ -118,6 +118,14 @@ def endings(dones: Iterable[bool], infos: Sequence[Info]) -> Iterator[tuple[int,
             yield index, infos[index].get("terminal_observation"), bool(infos[index].get("TimeLimit.truncated"))
 
 
+def map_last_observations(function: Callable[[Tree], Tree], dones: Iterable[bool], infos: Sequence[Info]) -> None:
+    """Replace each info["terminal_observation"] of this step by `function` of it."""
+    for index, last, _ in endings(dones, infos):
+        if last is not None:
+            with in_environment(index):
+                infos[index]["terminal_observation"] = function(last)
+
+
 class AlreadySteppingError(UsageError):
     """A step was begun before the last one was finished."""
 
@@ -141,7 +149,12 @@ class VecEnv(ABC):
     """
 
     closed = False
+    checks_steps = False  # ours give valid rewards, dones and infos, and a user's may give anything
     _next_seed: int | None = None
+
+    def __init_subclass__(cls, **options: object) -> None:
+        super().__init_subclass__(**options)
+        cls.checks_steps = cls.__module__.startswith(("baselines.common.vec_env", "baselines.common.environments"))
 
     def __init__(self, num_envs: int, observation_space: Space, action_space: Space) -> None:
         self.num_envs = num_envs
@@ -269,8 +282,8 @@ class VecEnvWrapper(VecEnv):
         self.venv.step_async(actions)
 
     def step_wait(self) -> StepResult:
-        """The step of `venv`, checked, since that may be anyone's."""
-        return checked_batch(self.venv.step_wait(), self.num_envs)
+        result = self.venv.step_wait()
+        return result if getattr(type(self.venv), "checks_steps", False) else checked_batch(result, self.num_envs)
 
     def seed(self, seed: int | None = None) -> None:
         if hasattr(self.venv, "seed"):
@@ -322,15 +335,14 @@ class VecEnvObservationWrapper(VecEnvWrapper):
 
     def step_wait(self) -> StepResult:
         observations, rewards, dones, infos = super().step_wait()
-        for index, last, _ in endings(dones, infos):
-            if last is not None:
-                space = as_gymnasium_space(self.venv.observation_space)
-                batch = map_leaves(lambda leaf, part: np.array([part], leaf.dtype), space, last)
-                # By the result's structure, because wrappers often leave their space undeclared.
-                infos[index]["terminal_observation"] = optree.tree_map(
-                    lambda part: np.array(part[0]), self.process(batch), is_leaf=lambda part: isinstance(part, list)
-                )
+        map_last_observations(self._process_one, dones, infos)
         return self.process(observations), rewards, dones, infos
+
+    def _process_one(self, observation: Tree) -> Tree:
+        space = as_gymnasium_space(self.venv.observation_space)
+        batch = self.process(map_leaves(lambda leaf, part: np.array([part], leaf.dtype), space, observation))
+        # By the result's structure, because wrappers often leave their space undeclared.
+        return optree.tree_map(lambda part: np.array(part[0]), batch, is_leaf=lambda part: isinstance(part, list))
 
 
 class CloudpickleWrapper:

@@ -157,9 +157,10 @@ class VecVideoRecorder(VecEnvWrapper):
 
     def step_async(self, actions: Tree) -> None:
         if self._clip is None and self.record_video_trigger(self.step_id):
-            self._clip = VideoFile(unused_path(self.directory / self._file_name()), frame_rate(self.venv))
+            path = self.directory / f"vecenv.video.{os.getpid()}.video{self.step_id:06}.mp4"
+            self._clip = VideoFile(unused_path(path), frame_rate(self.venv))
         if self._clip is not None:
-            self._clip.add(self._picture(frames_of(self.venv)))
+            self._clip.add(tile_images(frames_of(self.venv)))
             if self._clip.frames >= self.video_length:
                 self.close_video_recorder()
         self.step_id += 1
@@ -174,45 +175,43 @@ class VecVideoRecorder(VecEnvWrapper):
     def close_extras(self) -> None:
         self.close_video_recorder()
 
-    def _file_name(self) -> str:
-        return f"vecenv.video.{os.getpid()}.video{self.step_id:06}.mp4"
-
-    def _picture(self, frames: list[np.ndarray]) -> np.ndarray:
-        return tile_images(frames)
-
 
 def is_filmed(episode: int, cap: int) -> bool:
     """Whether an episode gets a video: the squares below `cap` do, and then its multiples."""
     return math.isqrt(episode) ** 2 == episode if episode < cap else episode % cap == 0
 
 
-class EpisodeRecorder(VecVideoRecorder):
+class EpisodeRecorder(VecEnvWrapper):
     """Films whole episodes of the first environment, whose present one has the number `episode`."""
 
     def __init__(self, venv: VecEnv, directory: Path, cap: int, episode: int, max_frames: int) -> None:
-        super().__init__(venv, directory, lambda _: self._is_new and is_filmed(self._episode, cap), max_frames)
-        self._episode, self._is_new = episode, True
+        super().__init__(venv)
+        self._directory, self._cap, self._episode, self._max_frames = directory, cap, episode, max_frames
         self._counter = EpisodeCounter(1, self.reports_episodes)
+        self._clip: VideoFile | None = None  # from an episode's first step on, and empty unless it is filmed
 
     def reset(self) -> Tree:
-        if not self._is_new:
-            self._end_episode()
+        self.close_video_recorder()
         return self.venv.reset()
+
+    def step_async(self, actions: Tree) -> None:
+        if self._clip is None:
+            path = self._directory / f"episode{self._episode:06}.mp4"
+            self._clip = VideoFile(unused_path(path), frame_rate(self.venv))
+        if is_filmed(self._episode, self._cap) and self._clip.frames < self._max_frames:
+            self._clip.add(frames_of(self.venv)[0])
+        self.venv.step_async(actions)
 
     def step_wait(self) -> StepResult:
         _, rewards, dones, infos = result = super().step_wait()
-        self._is_new = False
         self._counter.add(0, rewards[:1], dones[:1], infos[:1])
         if self._counter.take():
-            self._end_episode()
+            self.close_video_recorder()
         return result
 
-    def _end_episode(self) -> None:
-        self.close_video_recorder()
-        self._episode, self._is_new = self._episode + 1, True
-
-    def _file_name(self) -> str:
-        return f"episode{self._episode:06}.mp4"
-
-    def _picture(self, frames: list[np.ndarray]) -> np.ndarray:
-        return frames[0]
+    def close_video_recorder(self) -> None:
+        """Finish the episode's clip, and count the episode if it has had a step."""
+        clip, self._clip = self._clip, None
+        if clip is not None:
+            self._episode += 1
+            clip.close()

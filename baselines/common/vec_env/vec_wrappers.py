@@ -14,7 +14,7 @@ from baselines.common.errors import UsageError
 from baselines.common.logger import ResultsWriter
 from baselines.common.math_util import Tree
 from baselines.common.running_mean_std import RunningMeanStd, frozen_copy
-from baselines.common.vec_env.vec_env import StepResult, VecEnv, VecEnvObservationWrapper, VecEnvWrapper, endings
+from baselines.common.vec_env.vec_env import StepResult, VecEnv, VecEnvWrapper, map_last_observations
 from baselines.common.wrappers import EpisodeCounter, checked_columns, of_the_same_kind, records_episodes
 
 
@@ -148,11 +148,10 @@ class VecNormalize(VecEnvWrapper):
 
     def step_wait(self) -> StepResult:
         observations, rewards, dones, infos = super().step_wait()
-        observations, rewards = self._obfilt(observations), np.asarray(rewards, np.float64)
+        observations = self._obfilt(observations)
         infos = list(map(with_raw_reward, infos, rewards.tolist()))
-        for index, last, _ in endings(dones, infos):
-            if self.ob_rms is not None and last is not None:
-                infos[index]["terminal_observation"] = self.normalize_obs(np.asarray(last)[None])[0]
+        if self.ob_rms is not None:
+            map_last_observations(lambda last: self.normalize_obs(np.asarray(last)[None])[0], dones, infos)
         self.ret = self.ret * self.gamma + rewards
         if self.ret_rms is not None:
             self.ret_rms.update(self.ret)
@@ -179,7 +178,7 @@ class VecNormalize(VecEnvWrapper):
         return np.clip(standardised, -self.clipob, self.clipob).astype(self.observation_space.dtype, copy=False)
 
 
-class VecExtractDictObs(VecEnvObservationWrapper):
+class VecExtractDictObs(VecEnvWrapper):
     """Shows only the entry `key` of each observation."""
 
     def __init__(self, venv: VecEnv, key: str) -> None:
@@ -187,5 +186,10 @@ class VecExtractDictObs(VecEnvObservationWrapper):
         self.key = key
         self.observation_space = cast(spaces.Dict, self.observation_space)[key]
 
-    def process(self, obs: Tree) -> Tree:
-        return obs[self.key]
+    def reset(self) -> Tree:
+        return self.venv.reset()[self.key]
+
+    def step_wait(self) -> StepResult:
+        observations, rewards, dones, infos = super().step_wait()
+        map_last_observations(lambda last: last[self.key], dones, infos)
+        return observations[self.key], rewards, dones, infos

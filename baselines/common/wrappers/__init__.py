@@ -42,6 +42,7 @@ from baselines.common.wrappers._base import (
     class_names,
     innermost,
     is_environment,
+    is_named,
     keeping_its_kind,
     layers,
     of_the_same_kind,
@@ -76,15 +77,19 @@ _BASES = {"Wrapper", "VectorWrapper", "VecEnvWrapper"}
 _WATCHERS = {
     *EPISODE_RECORDERS,
     *("OrderEnforcing", "PassiveEnvChecker", "TimeLimit", "DictInfoToList", "HumanRendering", "RenderCollection"),
-    *("RecordVideo", "VecVideoRecorder"),
+    *("RecordVideo", "VecVideoRecorder", "OptionalOldApi"),
     "VecNormalize",  # which a model takes over
 }
+_POOLING = ("MaxAndSkipEnv", "EmulatorMaxAndSkip", "MaxAndSkipObservation", "AtariPreprocessing")
+FRAME_SKIPPERS = ("FrameSkip", *_POOLING)
+# These serve training and are no part of the task, so the score is counted inside them.
+TRAINING_ONLY = ("EpisodicLifeEnv", "FireResetEnv", "RewardWrapper", "NormalizeReward")
 _CHANGES = {
     **dict.fromkeys(("ActionWrapper", "VectorActionWrapper", "ClipActionsWrapper", "FrameSkip"), ("actions",)),
     **dict.fromkeys(("ObservationWrapper", "VectorObservationWrapper", "VecEnvObservationWrapper"), ("observations",)),
     **dict.fromkeys(("NormalizeObservation", "FrameStack", "FrameStackObservation"), ("observations",)),
-    "VecFrameStack": ("observations",),
-    **dict.fromkeys(("MaxAndSkipEnv", "MaxAndSkipObservation", "AtariPreprocessing"), ("actions", "observations")),
+    **dict.fromkeys(("VecFrameStack", "VecExtractDictObs", "_ChannelsLast"), ("observations",)),
+    **dict.fromkeys(_POOLING, ("actions", "observations")),
     **dict.fromkeys(("RewardWrapper", "VectorRewardWrapper", "NormalizeReward", "EpisodicLifeEnv"), ()),
 }
 _STEPPING = {"step", "reset", "_step", "_reset", "step_async", "step_wait"}

@@ -10,18 +10,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from baselines.common._validation import LOST_LIFE, has_report, kept
+from baselines.common._validation import LOST_LIFE, Info, Step, has_report, kept
 from baselines.common.errors import UsageError
 from baselines.common.wrappers._base import (
     AnySpace,
     Environment,
     FrameSkip,
-    Info,
     Observation,
     ObservationWrapper,
     Reset,
     RewardWrapper,
-    Step,
     Wrapper,
 )
 
@@ -129,13 +127,16 @@ class EpisodicLifeEnv(_PlaysDuringReset):
 class MaxAndSkipEnv(FrameSkip):
     """Repeats each action `skip` times. Sprites flicker, so it max-pools the last two frames."""
 
-    def _shown(self, previous: Observation, frame: Observation) -> Observation:
+    @staticmethod
+    def _shown(previous: Observation, frame: Observation) -> Observation:
         # RAM bytes are not brightness, so their maximum would be a state that never was.
         return frame if previous is None or np.ndim(frame) < 2 else np.maximum(previous, frame)
 
 
-class EmulatorMaxAndSkip(MaxAndSkipEnv):
-    """MaxAndSkipEnv that plays the unseen frames on the emulator, to save drawing them."""
+class EmulatorMaxAndSkip(FrameSkip):
+    """Gives what MaxAndSkipEnv does, but plays the unseen frames on the emulator, without drawing."""
+
+    _shown = staticmethod(MaxAndSkipEnv._shown)
 
     def __init__(self, env: Environment, skip: int) -> None:
         super().__init__(env, skip=2)
@@ -204,11 +205,11 @@ class WarpFrame(ObservationWrapper):
 
 
 def _opencv() -> ModuleType:
-    """OpenCV comes with an extra, so it is imported only when frames are resized."""
+    """OpenCV is slow to import, so that waits until frames are resized."""
     try:
         import cv2
     except ImportError as error:
-        raise UsageError(f"Resizing frames needs OpenCV ({error}). Run: pip install 'baselines[atari]'") from error
+        raise UsageError(f"Resizing frames needs OpenCV ({error}). Run: pip install opencv-python-headless") from error
     return cv2
 
 

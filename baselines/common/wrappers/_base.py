@@ -1,11 +1,10 @@
 """The base of single-environment wrappers, the simplest ones, and support for the old gym."""
 
 import abc
-import dataclasses
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Protocol, TypeAlias
 
 import gymnasium
@@ -140,11 +139,16 @@ def class_names(value: object) -> list[str]:
     return [base.__name__ for base in type(value).__mro__]
 
 
+def is_named(value: object, *names: str) -> bool:
+    """Whether a value's class or one of its bases has one of these names."""
+    return any(name in names for name in class_names(value))
+
+
 def records_episodes(env: object) -> bool:
     """Whether something in the chain is known to supply info["episode"]."""
     for layer in layers(env):
         attributes = getattr(layer, "__dict__", {})
-        if EPISODE_RECORDERS.intersection(class_names(layer)) and attributes.get("_stats_key", "episode") == "episode":
+        if is_named(layer, *EPISODE_RECORDERS) and attributes.get("_stats_key", "episode") == "episode":
             return True
         if getattr(layer, "reports_episodes", False) is True:
             return True
@@ -154,124 +158,63 @@ def records_episodes(env: object) -> bool:
     return False
 
 
-def _from_old_step(observation: Observation, reward: float, done: bool, info: Info) -> Step:
-    """Gymnasium's five values of a step, from the four of gym before 0.26."""
-    truncated = bool(done and info.get("TimeLimit.truncated"))
-    return observation, reward, bool(done) and not truncated, truncated, info
-
-
-def _speaks_old_api(env: Environment) -> bool:
-    """Whether `reset` returns a bare observation and `step` four values, as in gym before 0.26."""
-    if isinstance(env, gymnasium.Env):
-        return False
-    core = getattr(env, "unwrapped", env)
-    parameters = inspect.signature(core.reset).parameters
-    if "seed" not in parameters and any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
-        # reset(**options) tells nothing, but only gym 0.26 has render_mode and no seed().
-        return hasattr(core, "seed") or not hasattr(core, "render_mode")
-    return "seed" not in parameters or "return_info" in parameters
-
-
-@dataclasses.dataclass
-class _Api:
-    """The step API of a chain of wrappers. They share it, so that a change reaches them all."""
-
-    is_old: bool
-    can_turn_old: bool = False
-    next_seed: int | None = None
-
-
-def _api_of(env: Environment) -> _Api:
-    """A project's own wrappers of gym may lie between two of ours, and pass the API on."""
-    nearest = next((layer for layer in layers(env) if isinstance(layer, gymnasium.Env)), None)
-    if isinstance(nearest, Wrapper) and (nearest is env or nearest._api.can_turn_old):
-        return nearest._api
-    return _Api(_speaks_old_api(env))
-
-
-def offering_old_api(env: "Wrapper") -> "Wrapper":
-    """Let `env` and later wrappers turn to gym's old API, at `seed()` or under `baselines.tf1`.
-
-    Gymnasium has no `seed`, so a program written for five values has no cause to call it.
-    """
-    if isinstance(env.unwrapped, gymnasium.Env) and not env.speaks_old_api:
-        env._api = _Api(is_old=False, can_turn_old=True)
-        if tf1_is_on():
-            env.seed(None)
-    return env
-
-
 class Wrapper(gymnasium.Wrapper):
     """Base of wrappers that are written for Gymnasium's API, and also work on the old gym's.
 
     Subclasses override `_step` and `_reset`, and reach the wrapped environment through `super()`.
+    `step` and `reset` answer in the API in which that environment last answered.
     """
+
+    _is_old = False  # whether that was the API of gym before 0.26
 
     def __init__(self, env: Environment) -> None:
         super().__init__(gymnasium.Env())  # a stand-in, since Gymnasium wraps only its own class
         self.env: Any = env
-        self._api = self._inner_api = _api_of(env)  # they differ in the one wrapper that translates
-
-    @property
-    def speaks_old_api(self) -> bool:
-        """Whether `reset` returns a bare observation and `step` four values."""
-        return self._api.is_old
+        self._wraps_gym = _may_use_old_api(env)
 
     def step(self, action: object) -> Any:
         """Take a step, and return four or five values as the wrapped environment does."""
-        if not self._api.is_old:
-            return self._step(action)
-        observation, reward, terminated, truncated, info = self._step(action)
+        step = self._step(action)
+        if not self._is_old:
+            return step
+        observation, reward, terminated, truncated, info = step
         if truncated:
             info = {**info, "TimeLimit.truncated": not terminated}
         return observation, reward, terminated or truncated, info
 
     def reset(self, **options: object) -> Any:
         """Return the first observation, with or without info as the wrapped environment does."""
-        if self._api.next_seed is not None and self._api is not self._inner_api:
-            options["seed"] = self._api.next_seed if options.get("seed") is None else options["seed"]
-            self._api.next_seed = None
         result = self._reset(**options)
-        return result[0] if self._api.is_old else result
+        return result[0] if self._is_old else result
 
     def _step(self, action: object) -> Step:
         result = self.env.step(action)
-        return _from_old_step(*result) if self._inner_api.is_old else result
+        if self._wraps_gym:
+            self._is_old = len(result) == 4
+            if self._is_old:
+                observation, reward, done, info = result
+                truncated = bool(done and info.get("TimeLimit.truncated"))
+                return observation, reward, bool(done) and not truncated, truncated, info
+        return result
 
     def _checked_step(self, action: object) -> Step:
         """The wrapped environment's step, for a wrapper that uses its reward or its info."""
-        result = self.env.step(action)
-        return checked_step(_from_old_step(*result) if self._inner_api.is_old else result)
+        return checked_step(Wrapper._step(self, action))
 
     def _reset(self, **options: object) -> Reset:
-        if not self._inner_api.is_old:
+        if not self._wraps_gym:
             return self.env.reset(**options)
-        seed = options.pop("seed", None)
-        if seed is not None and hasattr(self.env, "seed"):
-            self.env.seed(seed)
-        return self.env.reset(**{name: value for name, value in options.items() if value is not None}), {}
+        options = {name: value for name, value in options.items() if value is not None}
+        if "seed" in options and not _reset_takes_seed(self.env):
+            seed = options.pop("seed")
+            if hasattr(self.env, "seed") and _old_api_is_chosen(self.env) is not False:
+                self.env.seed(seed)
+        result = self.env.reset(**options)
+        self._is_old = not _includes_info(result, self.env.observation_space)
+        return (result, {}) if self._is_old else result
 
     def render(self, *arguments: object, **options: object) -> Any:
-        if self._api.is_old and not self._inner_api.is_old:
-            return self._render_in_mode(*arguments, **options)
         return self.env.render(*arguments, **options)
-
-    def _render_in_mode(self, mode: object = None) -> Any:
-        core, usual = self.unwrapped, self.unwrapped.render_mode
-        core.render_mode = mode or usual or "human"
-        try:
-            return core.render()
-        finally:
-            core.render_mode = usual
-
-    def _turn_old(self, seed: int | None = None) -> list[int | None]:
-        """The `seed` of gym, which takes effect at the next reset."""
-        if self._api is self._inner_api:
-            self.env.seed(seed)
-        else:
-            self._api.is_old, self._api.next_seed = True, None if seed is None else int(seed)
-        self.observation_space, self.action_space = map(also_of_gym, (self.observation_space, self.action_space))
-        return [seed]
 
     @property
     def spec(self) -> Any:  # type: ignore[override]
@@ -282,15 +225,99 @@ class Wrapper(gymnasium.Wrapper):
         return getattr(self.env, "unwrapped", self.env)
 
     def __getattr__(self, name: str) -> Any:
-        if not (name.startswith("_") or name == "env"):
-            if self._api.can_turn_old and name in ("seed", "reward_range"):  # gym's wrappers read the second
-                return self._turn_old if name == "seed" else (-np.inf, np.inf)
-            # gym's wrappers forward attributes, which would break Gymnasium's `set_wrapper_attr`.
-            if self._inner_api.is_old or not isinstance(self.unwrapped, gymnasium.Env):
-                return getattr(self.env, name)
-            if self._api.is_old:
-                return self.env.get_wrapper_attr(name)
-        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        # gym's wrappers forward attributes, which would break Gymnasium's `set_wrapper_attr`.
+        if name.startswith("_") or name == "env" or not self._wraps_gym:
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        found = getattr(self.env, name)
+        return functools.partial(_seed_and_offer_gym_spaces, self, found) if name == "seed" else found
+
+
+class OptionalOldApi(Wrapper):
+    """Changes to gym's old API at a call of `seed`, or at once under `baselines.tf1`.
+
+    Gymnasium has no `seed`, so a program written for five values has no cause to call it.
+    """
+
+    reward_range = (-np.inf, np.inf)  # which gym's wrappers read
+    _next_seed: int | None = None
+
+    def seed(self, seed: int | None = None) -> list[int | None]:
+        """The `seed` of gym, which takes effect at the next reset."""
+        self._is_old, self._next_seed = True, None if seed is None else int(seed)
+        _offer_gym_spaces(self)
+        return [seed]
+
+    def _reset(self, seed: object = None, **options: object) -> Reset:
+        seed, self._next_seed = self._next_seed if seed is None else seed, None
+        return super()._reset(seed=seed, **options)
+
+    def render(self, mode: str | None = None) -> Any:  # type: ignore[override]
+        if not self._is_old:
+            return self.env.render()
+        core, usual = self.unwrapped, self.unwrapped.render_mode
+        core.render_mode = mode or usual or "human"
+        try:
+            return core.render()
+        finally:
+            core.render_mode = usual
+
+    def __getattr__(self, name: str) -> Any:
+        is_forwarded = self._is_old and not name.startswith("_")
+        return self.env.get_wrapper_attr(name) if is_forwarded else super().__getattr__(name)
+
+
+def offering_old_api(env: Any) -> Any:
+    """Put an `OptionalOldApi` on an environment of Gymnasium. One of gym keeps its own API."""
+    if _may_use_old_api(env):
+        return env
+    offering = OptionalOldApi(env)
+    if tf1_is_on():
+        offering.seed()
+    return offering
+
+
+def _may_use_old_api(env: object) -> bool:
+    """Whether `env` is not Gymnasium's, or passes on the results of one that is not."""
+    if isinstance(env, gymnasium.Wrapper):
+        return isinstance(env, OptionalOldApi) or _may_use_old_api(env.env)
+    return not isinstance(env, gymnasium.Env)
+
+
+def _old_api_is_chosen(env: object) -> bool | None:
+    """Whether the `OptionalOldApi` in this chain has changed to the old API. None if it has none."""
+    return next((layer._is_old for layer in layers(env) if isinstance(layer, OptionalOldApi)), None)
+
+
+def _offer_gym_spaces(env: Environment) -> None:
+    env.observation_space, env.action_space = also_of_gym(env.observation_space), also_of_gym(env.action_space)
+
+
+def _seed_and_offer_gym_spaces(env: Wrapper, seed: Callable[..., object], /, *arguments: Any, **options: Any) -> object:
+    result = seed(*arguments, **options)
+    _offer_gym_spaces(env)
+    return result
+
+
+def _reset_takes_seed(env: Environment) -> bool:
+    """Whether reset(seed=) reaches a layer that names it. All wrappers accept **kwargs."""
+    for layer in layers(env):
+        if not hasattr(layer, "reset"):
+            break
+        parameters = inspect.signature(layer.reset).parameters
+        if "seed" in parameters or isinstance(layer, OptionalOldApi):
+            return True
+        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+            return False
+    return not hasattr(env, "seed")
+
+
+def _includes_info(result: object, space: AnySpace) -> bool:
+    """Whether what `reset` returned is (observation, info), and not a bare observation."""
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
+        return False
+    # A bare observation of Tuple(anything, Dict) looks the same but for its keys.
+    last = space.spaces[1] if is_named(space, "Tuple") and len(space.spaces) == 2 else None
+    return not (last is not None and is_named(last, "Dict") and set(last.spaces) == set(result[1]))
 
 
 class ObservationWrapper(Wrapper):
@@ -385,7 +412,8 @@ class FrameSkip(Wrapper):
         info = {**info, **carried} if carried else info
         return self._shown(previous, frame), total, terminated, truncated, info
 
-    def _shown(self, previous: Observation, frame: Observation) -> Observation:
+    @staticmethod
+    def _shown(previous: Observation, frame: Observation) -> Observation:
         return frame
 
 
@@ -405,9 +433,7 @@ def is_environment(thing: object) -> bool:
 
 def as_gymnasium(env: Any) -> gymnasium.Env:
     """Return a Gymnasium environment unchanged, and adapt one of any version of gym."""
-    # A Gymnasium wrapper may pass an old environment's API through, so the core counts too.
-    is_gymnasiums = isinstance(env, gymnasium.Env) and isinstance(getattr(env, "unwrapped", None), gymnasium.Env)
-    if is_gymnasiums and not (isinstance(env, Wrapper) and env.speaks_old_api):
+    if not _may_use_old_api(env) or (isinstance(env, gymnasium.Env) and _old_api_is_chosen(env) is False):
         return env
     if not is_environment(env):
         raise UsageTypeError(f"{env!r} is not an environment of Gymnasium or gym.")
@@ -422,18 +448,16 @@ def innermost(env: gymnasium.Env) -> object:
 
 class _GymAdapter(gymnasium.Env):
     def __init__(self, env: Any) -> None:
-        self.env = env
+        self.env, self._translator = env, Wrapper(env)
         self.observation_space = keeping_its_kind(env.observation_space)
         self.action_space = keeping_its_kind(env.action_space)
-        self._api = _api_of(env)
-        if self._api.can_turn_old and self._api.is_old:  # gym's wrappers may have the old spaces
-            self.observation_space, self.action_space = map(also_of_gym, (self.observation_space, self.action_space))
+        if _old_api_is_chosen(env):  # gym's wrappers may have copied the spaces before that
+            _offer_gym_spaces(self)
         metadata = getattr(env, "metadata", None) or {}
         modes = metadata.get("render_modes", metadata.get("render.modes")) or []
         self.metadata = {**metadata, "render_modes": modes}
         self._mode_is_fixed = getattr(env, "render_mode", None) is not None
         self.render_mode = env.render_mode if self._mode_is_fixed else "rgb_array" if "rgb_array" in modes else None
-        self._reset_takes_seed = _reset_takes_seed(env)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "env":
@@ -442,18 +466,10 @@ class _GymAdapter(gymnasium.Env):
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> Reset:
         super().reset(seed=seed)
-        arguments: dict[str, object] = {"options": options} if options else {}
-        would_turn_old = self._api.can_turn_old and not self._api.is_old
-        if seed is not None and self._reset_takes_seed:
-            arguments["seed"] = seed
-        elif seed is not None and hasattr(self.env, "seed") and not would_turn_old:
-            self.env.seed(seed)
-        result = self.env.reset(**arguments)
-        return result if self._includes_info(result) else (result, {})
+        return self._translator._reset(seed=seed, options=options or None)
 
     def step(self, action: object) -> Step:
-        result = self.env.step(action)
-        return result if len(result) == 5 else _from_old_step(*result)
+        return self._translator._step(action)
 
     def render(self) -> Any:
         if self.render_mode is None:
@@ -463,24 +479,3 @@ class _GymAdapter(gymnasium.Env):
     def close(self) -> None:
         if hasattr(self.env, "close"):
             self.env.close()
-
-    def _includes_info(self, result: object) -> bool:
-        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-            return False
-        # A bare observation of Tuple(anything, Dict) looks like (observation, info) but for its keys.
-        space = self.observation_space
-        last = space.spaces[1] if isinstance(space, spaces.Tuple) and len(space) == 2 else None
-        return not (isinstance(last, spaces.Dict) and set(last.keys()) == set(result[1]))
-
-
-def _reset_takes_seed(env: Environment) -> bool:
-    """Whether reset(seed=) reaches a layer that names it. All wrappers accept **kwargs."""
-    for layer in layers(env):
-        if not hasattr(layer, "reset"):
-            break
-        parameters = inspect.signature(layer.reset).parameters
-        if "seed" in parameters:
-            return True
-        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-            return False
-    return not hasattr(env, "seed")

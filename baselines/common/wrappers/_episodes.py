@@ -6,8 +6,6 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, SupportsFloat
 
-import numpy as np
-
 from baselines.common._validation import AGENT_SCORES, LIFE_LOST, as_number, has_report, kept, raw_reward
 from baselines.common.errors import UsageError
 from baselines.common.logger import EXTENSION, ResultsWriter
@@ -113,17 +111,15 @@ class EpisodeCounter:
             episode = self.running[index]
             reward = episode.add(rewards[index], info)
             self._reward += reward
-            if self._names:
-                self._note_keywords(episode, info)
-            if self._discounts or "cost" in info:
-                self._note_cost(episode, reward, as_number(info.get("cost")))
-            if "episode" in info and has_report(info):
-                self._reported, report = True, info["episode"]
-                episode.score = float(np.asarray(report["r"]).item())
-                episode.length = int(as_number(report.get("l")) or episode.length)
-                self._finish(index, step, info)
-            elif dones[index] and not (self._reported or info.get(LIFE_LOST)):
-                self._finish(index, step, info)
+            if info or dones[index] or self._discounts:
+                self._note_info(episode, reward, info)
+                if "episode" in info and has_report(info):
+                    self._reported, report = True, info["episode"]
+                    episode.score = as_number(report["r"]) or 0.0
+                    episode.length = int(as_number(report.get("l")) or episode.length)
+                    self._finish(index, step, info)
+                elif dones[index] and not (self._reported or info.get(LIFE_LOST)):
+                    self._finish(index, step, info)
 
     def take(self) -> list[Episode]:
         """The episodes that have ended since the last call."""
@@ -136,17 +132,17 @@ class EpisodeCounter:
         self._steps, self._reward, self._cost = 0, 0.0, 0.0
         return totals
 
-    def _note_cost(self, episode: Episode, reward: float, cost: float | None) -> None:
-        self._has_costs |= cost is not None
-        cost = cost or 0.0
-        self._cost += cost
-        episode.cost += cost
+    def _note_info(self, episode: Episode, reward: float, info: Info) -> None:
+        """Add up a step's cost and its discounted values, and keep its `info_keywords`."""
+        cost = as_number(info["cost"]) if "cost" in info else None
+        if cost is not None:
+            self._has_costs = True
+            self._cost += cost
+            episode.cost += cost
         if self._discounts:
             (rewards, costs), age = episode.discounted, episode.length - 1
             gamma, cost_gamma = self._discounts
-            episode.discounted = rewards + gamma**age * reward, costs + cost_gamma**age * cost
-
-    def _note_keywords(self, episode: Episode, info: Info) -> None:
+            episode.discounted = rewards + gamma**age * reward, costs + cost_gamma**age * (cost or 0.0)
         for name in self._names:
             if name not in info or (name == "episode" and has_report(info)):
                 continue

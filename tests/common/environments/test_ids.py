@@ -74,4 +74,4 @@ for name in ("PongNoFrameskip-v4", "Hopper-v5", "LunarLander-v3"):
         print(str(error).split("pip install ")[1])
 """
     output = subprocess.check_output([sys.executable, "-c", script], text=True)
-    assert output.split() == ["'baselines[atari]'", "'baselines[mujoco]'", "'gymnasium[box2d]'"]
+    assert output.split() == ["'ale-py'", "'baselines[mujoco]'", "'gymnasium[box2d]'"]
