@@ -6,62 +6,50 @@ logger.logkv("reward", 1.5)
 logger.dumpkvs()
 """
 
+import functools
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ContextDecorator, contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from baselines.common import logger as _logger
 from baselines.common._machine import launcher_rank
 from baselines.common._old_names import tf1_began_here
-from baselines.common.logger import (  # noqa: F401
-    DEBUG,
-    DISABLED,
-    ERROR,
-    INFO,
-    WARN,
-    CSVOutputFormat,
-    HumanOutputFormat,
-    JSONOutputFormat,
-    KVWriter,
-    Logger,
-    LogWarning,
-    SeqWriter,
-    TensorBoardOutputFormat,
-    configure,
-    configured,
-    make_output_format,
-    read_csv,
-    read_json,
-    read_tb,
-    reset,
-    scoped_configure,
-)
+from baselines.common.logger import *  # noqa: F403 (the levels, the formats and the readers)
 
-if TYPE_CHECKING:
-    from mpi4py.MPI import Comm
-    from numpy.typing import ArrayLike
-    from PIL.Image import Image
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 
-def logkv(key: str, val: object) -> None:
-    """Set a value in the pending row."""
-    get_current().logkv(key, val)
+def get_current() -> _logger.Logger:  # type: ignore[no-redef]
+    """Return the current logger. The unconfigured one prints on rank 0 and writes no files.
+
+    Under `baselines.tf1` the first use configures one, since old scripts count on its folder.
+    """
+    if tf1_began_here() and _logger.configured() is None:
+        _logger.configure()
+    return _logger.get_current()
 
 
-def logkv_mean(key: str, val: float) -> None:
-    """Add a sample to a value that is the mean of its samples since the last dump."""
-    get_current().logkv_mean(key, val)
+def _of_current(method: Callable[Concatenate[Any, _Arguments], _Result]) -> Callable[_Arguments, _Result]:
+    """A function that calls this method of whichever logger is current at the time."""
+
+    @functools.wraps(method)
+    def call(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        return getattr(get_current(), method.__name__)(*args, **kwargs)
+
+    return call
 
 
-def logkvs(d: Mapping[str, object]) -> None:
-    """Set several values in the pending row."""
-    get_current().logkvs(d)
-
-
-def dumpkvs() -> dict[str, Any]:
-    """Write the pending row, start a new one, and return what was written."""
-    return get_current().dumpkvs()
+logkv = record_tabular = _of_current(_logger.Logger.logkv)
+logkv_mean = _of_current(_logger.Logger.logkv_mean)
+logkvs = _of_current(_logger.Logger.logkvs)
+dumpkvs = dump_tabular = _of_current(_logger.Logger.dumpkvs)
+log = _of_current(_logger.Logger.log)
+log_image = _of_current(_logger.Logger.log_image)
+set_level = _of_current(_logger.Logger.set_level)
+set_comm = _of_current(_logger.Logger.set_comm)
+get_dir = _of_current(_logger.Logger.get_dir)
 
 
 def getkvs() -> dict[str, Any]:
@@ -69,59 +57,24 @@ def getkvs() -> dict[str, Any]:
     return get_current().name2val
 
 
-def log(*args: object, level: int = INFO) -> None:
-    """Write a message, as `print` would, to stdout and log.txt."""
-    get_current().log(*args, level=level)
-
-
-def log_image(name: str, image: "Image | ArrayLike") -> None:
-    """Record a uint8 array or a Pillow image in TensorBoard and Weights & Biases."""
-    get_current().log_image(name, image)
-
-
 def debug(*args: object) -> None:
     """Write a message at the level DEBUG."""
-    log(*args, level=DEBUG)
+    log(*args, level=_logger.DEBUG)
 
 
 def info(*args: object) -> None:
     """Write a message at the level INFO."""
-    log(*args, level=INFO)
+    log(*args, level=_logger.INFO)
 
 
 def warn(*args: object) -> None:
     """Write a message at the level WARN."""
-    log(*args, level=WARN)
+    log(*args, level=_logger.WARN)
 
 
 def error(*args: object) -> None:
     """Write a message at the level ERROR."""
-    log(*args, level=ERROR)
-
-
-def set_level(level: int) -> None:
-    """Drop messages below this level. DISABLED drops rows too."""
-    get_current().set_level(level)
-
-
-def set_comm(comm: "Comm | None") -> None:
-    """Average each row over the ranks of an MPI communicator, or stop doing so with None."""
-    get_current().set_comm(comm)
-
-
-def get_current() -> Logger:
-    """Return the current logger. The unconfigured one prints on rank 0 and writes no files.
-
-    Under `baselines.tf1` the first use configures one, since old scripts count on its folder.
-    """
-    if tf1_began_here() and configured() is None:
-        configure()
-    return _logger.get_current()
-
-
-def get_dir() -> str | None:
-    """Return the log directory, or None if no logger is configured."""
-    return get_current().get_dir()
+    log(*args, level=_logger.ERROR)
 
 
 @contextmanager
@@ -141,5 +94,3 @@ def profile(n: str) -> ContextDecorator:
 
 get_rank_without_mpi_import = launcher_rank
 ProfileKV = profile_kv
-record_tabular = logkv
-dump_tabular = dumpkvs

@@ -185,7 +185,6 @@ def test_help_is_that_of_the_chosen_algorithm(capsys):
     [
         (["--lrr=1"], "Did you mean --lr?"),
         (["--hepl"], "Did you mean --help?"),
-        (["--gamestate=x"], "--gamestate is not provided"),
         (["--alg=gail_ppo2"], "needs --demonstrations"),
         (["--"], "names no flag"),
         (["--lr=lambda", "f:", "f"], "quote a value"),
@@ -218,7 +217,7 @@ def test_help_is_that_of_the_chosen_algorithm(capsys):
         (["--load_path=absent"], "absent"),
         (["--log_path=~absent-user/run"], "no known home folder"),
         (["--config=~absent-user/run"], "no known home folder"),
-        (["--preset=atari", "--num_hidden=8"], "--num_hidden is an option of mlp"),
+        (["--preset=atari", "--num_hidden=8"], "the options of each network"),
         (["--config=absent"], "Cannot read absent"),
     ],
 )

@@ -90,15 +90,15 @@ class ModelFlags(Settings):
     load_path: str | None = setting(None, "A checkpoint, or a run directory for its latest. It needs no flag name.")
     alg: str | None = setting(None, "The module of your own algorithm, if the model is of one.")
     network: str | None = setting(None, "Your own network, as module:function, if the model has one.")
-    value_network: str | None = setting(None, "Your own value network, likewise.")
+    value_network: str | None = setting(None, "Your own value network, as module:function.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PlayFlags(ModelFlags):
     """The flags that also say where and how a saved model plays."""
 
-    env: str | None = setting(None, "A Gymnasium id, or module:Id. None: the saved one.")
-    env_kwargs: dict[str, Any] = setting({}, "Keyword arguments for the environment, laid over the saved ones.")
+    env: str | None = setting(None, "A Gymnasium id, or module:Id. By default it is the saved one.")
+    env_kwargs: dict[str, Any] = setting({}, "Keyword arguments for the environment. They override the saved ones.")
     saved_env_kwargs: bool = setting(True, "False leaves the saved keyword arguments out.")
     wrappers: tuple[str, ...] | None = setting(None, "Wrappers as module:Class, innermost first; [] for none.")
     seed: int = setting(0, "Seeds the environments and the actions.", minimum=0)

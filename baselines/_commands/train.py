@@ -44,8 +44,6 @@ from baselines.common.training import default_directory
 
 _OFTEN_USED = ("seed", "num_env", "preset", "network", "log_path", "resume", "load_path", "eval_interval", "verbose")
 _ENDING = 'Names take - or _. A schedule is a number or a formula of the budget left: --lr="lambda f: 3e-4 * f".'
-# Flags of the original, for which a suggestion of a similar name would mislead.
-_UNSUPPORTED = ("gamestate", "model_fn")
 
 
 def help_text(
@@ -63,9 +61,7 @@ def _brief(alg: str, env: str, config_class: type[RunConfig], defaults: Mapping[
     program, steps = _program(), defaults.get("total_timesteps") or DEFAULT_TIMESTEPS
     main = [name for name in _own(config_class) if name in config_class.search_space]
     others = ", ".join(name for name in _own(config_class) if name not in main)
-    whose = (
-        f"over all ranks, in {alg}" if config_class.budget_is_shared else "on each rank, so N ranks take N times that"
-    )
+    whose = "the sum over all ranks" if config_class.budget_is_shared else "the number on each rank"
     return {
         f"usage: {program} [--name=value ...]\n\nExamples:": [
             f"  {program} --alg=ppo2 --env=CartPole-v1 --num_timesteps=1e5",
@@ -73,7 +69,7 @@ def _brief(alg: str, env: str, config_class: type[RunConfig], defaults: Mapping[
             f"  mpirun -np 8 {program} --log_path=runs/first --resume",
         ],
         "The budget:": [
-            help_entry(f"--num_timesteps={steps}", f"Environment steps {whose}."),
+            help_entry(f"--num_timesteps={steps}", f"Environment steps. Under MPI, this is {whose}."),
             help_entry("--max_seconds, --max_episodes", "Other limits. The first that is reached ends the run."),
         ],
         "Often used:": [*_choosing(alg, env), *_entries(config_class, _OFTEN_USED)],
@@ -97,7 +93,7 @@ def _whole(alg: str, env: str, config_class: type[RunConfig], defaults: Mapping[
             f"{group.__name__.removesuffix('Settings')} settings:": _entries(config_class, field_names(group))
             for group in reversed(RunConfig.__bases__)
         },
-        "Presets, of which general serves where no family's applies:": _listed(all_presets(config_class)),
+        "Presets (general applies where no other does):": _listed(all_presets(config_class)),
         "What --preset=task adds, by id:": _listed(config_class.task_presets),
         "What baselines.tune searches:": [help_entry(*pair) for pair in config_class.search_space.items()],
         "Columns of the log:": [help_entry(*pair) for pair in {**config_class.column_help, **COMMON_COLUMNS}.items()],
@@ -137,7 +133,7 @@ def train_from_command_line(argv: Sequence[str] | None, alg: str, env: str, **de
         flags = split_flags(sys.argv[1:] if argv is None else argv)
         config_path, chosen = take_text(flags, "config"), {name: take_text(flags, name) for name in ("alg", "env")}
         is_script = bool(defaults)
-        repeated, given_then = ranks.from_first(
+        repeated, saved_given = ranks.from_first(
             lambda: _read_run(config_path, ranks.size) if config_path else (None, [])
         )
         saved = repeated or ranks.from_first(lambda: _run_to_resume(flags))
@@ -165,10 +161,10 @@ def train_from_command_line(argv: Sequence[str] | None, alg: str, env: str, **de
         settings = defaults | given
         if repeated:
             with reporting_damage(repeated.origin, "a run's config.json"):
-                settings = _repeating(repeated, given_then, alg, algorithm.Config, given)
-                if given_then is not None and (chosen["env"] or given.keys() & {*BUDGETS}):
-                    settings = _less_the_presets(settings, algorithm.Config, {*given, *given_then})
-        if is_script and not saved and _would_be_general(algorithm.Config, env, settings):
+                settings = _repeating(repeated, saved_given, alg, algorithm.Config, given)
+                if saved_given is not None and (chosen["env"] or given.keys() & {*BUDGETS}):
+                    settings = _without_preset_values(settings, algorithm.Config, {*given, *saved_given})
+        if is_script and not saved and _gets_general_preset(algorithm.Config, env, settings):
             settings["preset"] = "none"  # the original's scripts keep its settings
         if settings.get("resume") and not (settings.get("log_path") or os.environ.get("OPENAI_LOGDIR")):
             raise UsageError("--resume needs --log_path or OPENAI_LOGDIR, to say which run to continue.")
@@ -181,7 +177,9 @@ def train_from_command_line(argv: Sequence[str] | None, alg: str, env: str, **de
             with running(algorithm):
                 model = algorithm.fit(settings.pop("network", None), env, **settings)
         except UnknownSettingError as error:
-            raise _unknown_flag(error, alg, algorithm.Config) from None
+            known = [*error.known, *older_spellings(algorithm.Config), "alg", "env", "config", "play", "help"]
+            listed = f"--help=all lists the settings of {alg} and the options of each network."
+            raise UsageTypeError(f"{UnknownSettingError(error.name, known, '--')} {listed}") from None
     if plays and ranks.rank == 0:
         play(model, env)
     return model
@@ -198,26 +196,13 @@ def run_mujoco(alg: str, **defaults: object) -> object:
     return train_from_command_line(None, alg, "Reacher-v5", **({"seed": 0} | defaults))
 
 
-def _unknown_flag(error: UnknownSettingError, alg: str, config_class: type[RunConfig]) -> UsageError:
-    if error.name in _UNSUPPORTED:
-        return UsageTypeError(f"The original's --{error.name} is not provided. Leave it out.")
-    if owners := [name for name in registered_names() if error.name in network_options(name)[0]]:
-        return UsageTypeError(
-            f"--{error.name} is an option of {' and '.join(owners)}, not of this network. "
-            f"Leave it out, or give --network={owners[0]}."
-        )
-    known = [*error.known, *older_spellings(config_class), "alg", "env", "config", "play", "help"]
-    message = UnknownSettingError(error.name, known, "--")
-    return UsageTypeError(f"{message} --help=all lists the settings of {alg} and the options of each network.")
-
-
-def _would_be_general(config_class: type[RunConfig], env: str, settings: Mapping[str, Any]) -> bool:
+def _gets_general_preset(config_class: type[RunConfig], env: str, settings: Mapping[str, Any]) -> bool:
     early = RunConfig(env_type=settings.get("env_type"))
     return not settings.get("preset") and choose_preset(config_class, source_of(env, settings), early)[0] == "general"
 
 
 def _run_to_resume(flags: Mapping[str, str | None]) -> SavedRun | None:
-    """It names the algorithm and the environment. `fit` takes the other settings from it."""
+    """The run that --resume continues, for its algorithm and environment. `fit` reads its other settings."""
     own = typed_settings({name: flags[name] for name in ("resume", "log_path") if name in flags}, RunConfig)
     folder = own.get("log_path") or os.environ.get("OPENAI_LOGDIR")
     if not (folder and own.get("resume") and (latest := Path(folder, "checkpoints", "latest").expanduser()).exists()):
@@ -247,9 +232,9 @@ def _read_run(name: str, ranks: int) -> tuple[SavedRun, list[str] | None]:
 
 
 def _repeating(
-    run: SavedRun, given_then: list[str] | None, alg: str, config_class: type[RunConfig], given: Mapping[str, Any]
+    run: SavedRun, saved_given: list[str] | None, alg: str, config_class: type[RunConfig], given: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """The flags over the record. Flags that contradict it are refused."""
+    """The recorded settings, with the given ones in their place. `saved_given` were given to that run."""
     fields = field_names(config_class)
     for name in run.settings:
         if name not in fields:
@@ -259,14 +244,14 @@ def _repeating(
         raise UsageError("--preset cannot change a rerun, since --config records every setting. Leave out one of them.")
     # A rerun must not write over the run that it repeats, nor upload to wherever that one did.
     left_out = [name for name in fields if name.startswith((*OUTPUTS, "comm", "log_formats", "wandb_"))]
-    if run.settings.get("load_path") and given_then is not None:  # or loaded weights would start afresh this time
-        left_out += config_class.initializes.keys() - {*given_then}
-    names = [name for name in fields if name not in left_out and (given_then is not None or name in run.settings)]
+    if run.settings.get("load_path") and saved_given is not None:  # or loaded weights would start afresh this time
+        left_out += config_class.initializes.keys() - {*saved_given}
+    names = [name for name in fields if name not in left_out and (saved_given is not None or name in run.settings)]
     return run.recall(config_class, given, names, optional=())
 
 
-def _less_the_presets(settings: dict[str, Any], config_class: type[RunConfig], chosen: set[str]) -> dict[str, Any]:
-    """Leave to the preset what came from it, so that it is fitted to another environment or budget."""
+def _without_preset_values(settings: dict[str, Any], config_class: type[RunConfig], chosen: set[str]) -> dict[str, Any]:
+    """Drop the values that came from the preset, so that they can adapt to another environment or budget."""
     if settings["preset"] == "task":  # which depends on the environment
         return settings
     usual = {name: default_of(config_class, name) for name in field_names(config_class)}

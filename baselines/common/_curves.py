@@ -153,13 +153,13 @@ class CurveSettings(Settings):
     yaxis: str = setting("reward", "reward, timesteps (episode length), or any logged column.")
     num_timesteps: int | None = setting(None, "Leave out what comes after this many steps.", minimum=1)
     smooth: str = setting(
-        "rolling", "A trailing mean, a finite-element fit, or neither.", choices=["rolling", "fem", "none"]
+        "rolling", "A moving average, a finite-element fit, or neither.", choices=["rolling", "fem", "none"]
     )
     window: int | None = setting(
-        None, f"Points in the trailing mean. None: {EPISODES_WINDOW} episodes, or 1 row of progress.", minimum=1
+        None, f"Points in the moving average, by default {EPISODES_WINDOW} episodes or 1 logged row.", minimum=1
     )
     width: float | None = setting(
-        None, "The fit's bandwidth, as a share of the x range. None: 0.02.", minimum=1e-4, maximum=1
+        None, "The fit's bandwidth, as a share of the x range, by default 0.02.", minimum=1e-4, maximum=1
     )
     statistic: str = setting(
         "mean",
@@ -167,7 +167,7 @@ class CurveSettings(Settings):
         choices=["mean", "iqm"],
     )
     points: int = setting(500, "The most points in a curve.", minimum=2, maximum=100_000)
-    title: str | None = setting(None, "The title. None: the environment.", aliases=["task_name"])
+    title: str | None = setting(None, "The title, by default the environment.", aliases=["task_name"])
     ylabel: str | None = setting(None, "Your own name for the y axis.")
     size: list[float] = setting([3.4, 2.5], "A panel's width and height, in inches.")
 

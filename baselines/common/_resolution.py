@@ -4,11 +4,11 @@ import contextlib
 import contextvars
 import dataclasses
 import importlib
-import importlib.util
 import inspect
 import itertools
 import sys
 from collections.abc import Collection, Iterator, Mapping
+from importlib.util import find_spec
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -35,7 +35,8 @@ _EXPORTS = ("Config", "Model", "Runner", "fit")
 
 _chosen: contextvars.ContextVar[ModuleType | None] = contextvars.ContextVar("chosen_algorithm", default=None)
 _SCHEDULE = 'a schedule reads the share of the budget that is left, as in "lambda f: 3e-4 * f"'
-# Their names -> ours, the first that the algorithm has, each with any difference in meaning.
+# Stable-Baselines3's and CleanRL's names, each with ours and any difference in meaning.
+# An error suggests the first of ours that the algorithm has.
 _SPELLINGS: dict[str, dict[str, str]] = {
     "learning_rate": {
         "optim_stepsize": "",
@@ -115,7 +116,7 @@ def find_algorithm(name: str | ModuleType) -> ModuleType:
         module = name
     elif (built_in := _OTHER_NAMES.get(name, name)) in BUILT_IN:
         module = importlib.import_module(f"baselines.{_PACKAGES.get(built_in, built_in)}")
-    elif _can_import(name.partition(".")[0]):
+    elif (package := name.partition(".")[0]).isidentifier() and (package in sys.modules or find_spec(package)):
         module = import_module(name, "the algorithm")
     else:
         raise UsageError(
@@ -128,10 +129,6 @@ def find_algorithm(name: str | ModuleType) -> ModuleType:
     if not (isinstance(module.Config, type) and issubclass(module.Config, RunConfig)):
         raise UsageError(f"{module.__name__}.Config must be a subclass of baselines.common.settings.config.RunConfig.")
     return module
-
-
-def _can_import(package: str) -> bool:
-    return package.isidentifier() and (package in sys.modules or importlib.util.find_spec(package) is not None)
 
 
 @contextlib.contextmanager
@@ -155,19 +152,15 @@ def algorithm_name(model: object) -> str:
     return next((short for short in BUILT_IN if name == f"baselines.{_PACKAGES.get(short, short)}"), name)
 
 
-def spelling_hint(name: str, known: Collection[str], prefix: str = "") -> str:
-    """A sentence that names our setting, or nothing if this algorithm has none for that name."""
-    for ours, difference in OTHER_SPELLINGS.get(name, {}).items():
-        if ours in known:
-            return f" Here it is {prefix}{ours}{f', {difference}' if difference else ''}."
-    return ""
-
-
 class UnknownSettingError(UsageTypeError):
     """A setting that does not exist. It keeps its parts, so that the command line can say the same in flags."""
 
     def __init__(self, name: str, known: list[str], prefix: str = "") -> None:
-        hint = spelling_hint(name, known, prefix) or suggestion(name, known, prefix)
+        hint = suggestion(name, known, prefix)
+        for ours, difference in OTHER_SPELLINGS.get(name, {}).items():
+            if ours in known:
+                hint = f" Here it is {prefix}{ours}{f', {difference}' if difference else ''}."
+                break
         super().__init__(f"Unknown setting {prefix}{name}.{hint}")
         self.name, self.known = name, known
 
@@ -226,12 +219,12 @@ def resolve(
     return config
 
 
-def _built(config_class: type[ConfigType], settings: dict[str, Any], yielding: Collection[str]) -> ConfigType:
-    """Where one of the `yielding` settings is at odds with the others, its default takes its place."""
+def _built(config_class: type[ConfigType], settings: dict[str, Any], optional: Collection[str]) -> ConfigType:
+    """The Config. If one of the `optional` settings conflicts with the others, it keeps its default."""
     try:
         return config_class(**settings)
     except UsageError:
-        for dropped in sorted(yielding):
+        for dropped in sorted(optional):
             with contextlib.suppress(UsageError):
                 return config_class(**{name: value for name, value in settings.items() if name != dropped})
         raise
@@ -268,23 +261,19 @@ def _with_network(config: ConfigType, network: NetworkLike) -> ConfigType:
     if isinstance(config.network_kwargs.get("num_hidden"), list | tuple) and "num_layers" not in config.network_kwargs:
         given.pop("num_layers", None)  # it was meant for other widths
     options = defaults | given
-    if network == "mlp":
-        options |= _mlp_sizes(given)
+    # Only here can a given number of layers be told from the default.
+    if network == "mlp" and isinstance(widths := given.get("num_hidden"), list | tuple):
+        if given.get("num_layers", len(widths)) != len(widths):
+            raise UsageError(f"num_hidden lists {len(widths)} layers, so num_layers cannot be {given['num_layers']}.")
+        options |= {"num_layers": len(widths), "num_hidden": coerced("num_hidden", widths, tuple[int, ...])}
+    elif network == "mlp" and "num_hidden" in given:
+        options["num_hidden"] = coerced("num_hidden", options["num_hidden"], int)
     for name, parameter in inspect.signature(get_network_builder(network)).parameters.items():
         # Otherwise layer_norm="no" would count as true.
         if parameter.annotation in (bool, int, float) and options.get(name) is not None:
             options[name] = coerced(name, options[name], parameter.annotation)
     build_network(network, options)  # a builder checks its options, and builds no graph yet
     return dataclasses.replace(config, network=network, network_kwargs=options)
-
-
-def _mlp_sizes(given: Mapping[str, Any]) -> dict[str, Any]:
-    """A list of widths settles the number of layers. Only here is a given number told from the default."""
-    if not isinstance(widths := given.get("num_hidden"), list | tuple):
-        return {} if widths is None else {"num_hidden": coerced("num_hidden", widths, int)}
-    if given.get("num_layers", len(widths)) != len(widths):
-        raise UsageError(f"num_hidden lists {len(widths)} layers, so num_layers cannot be {given['num_layers']}.")
-    return {"num_layers": len(widths), "num_hidden": coerced("num_hidden", widths, tuple[int, ...])}
 
 
 def _refuse_unknown(config: RunConfig, options: list[str]) -> None:

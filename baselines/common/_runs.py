@@ -77,10 +77,7 @@ class Run:
     @functools.cached_property
     def monitor(self) -> "pandas.DataFrame | None":
         """The episodes, less those after the checkpoint that a killed run was resumed from."""
-        try:
-            return logger.merge_monitors(self.path, self.record.get("undone", ()))
-        except logger.NoMonitorFilesError:
-            return None
+        return logger.merge_monitors(self.path, self.record.get("undone", ()))
 
     @functools.cached_property
     def progress(self) -> "pandas.DataFrame | None":

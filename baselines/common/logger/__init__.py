@@ -1,47 +1,35 @@
 """The logger behind `baselines.logger`. It imports neither TensorFlow nor MPI."""
 
-import importlib.util
-import io
-import json
-import math
 import os
-import secrets
-import signal
-import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from baselines.common._files import replacing
 from baselines.common._machine import launcher_rank
-from baselines.common._signals import Interrupted
-from baselines.common.errors import UsageError, suggestion
-from baselines.common.logger._core import (
-    DEBUG,
-    DISABLED,
-    ERROR,
-    INFO,
-    WARN,
+from baselines.common.errors import UsageError
+from baselines.common.logger._formats import (
     CSVOutputFormat,
     HumanOutputFormat,
     JSONOutputFormat,
     KVWriter,
-    Logger,
-    PathLike,
     SeqWriter,
+    TensorBoardOutputFormat,
     as_number,
+    format_names,
+    make_output_format,
     read_csv,
     read_json,
+    read_tb,
 )
 from baselines.common.logger._tables import (
     EXTENSION,
     LoadMonitorResultsError,
     LogWarning,
-    NoMonitorFilesError,
+    PathLike,
     ResultsWriter,
     as_utf8,
     encode,
@@ -54,184 +42,140 @@ from baselines.common.logger._tables import (
 )
 
 if TYPE_CHECKING:
-    import pandas
     import tensorflow as tf
     from mpi4py.MPI import Comm
+    from numpy.typing import ArrayLike
     from PIL.Image import Image
-    from tensorboard.compat.proto.event_pb2 import Event
 
-_SECONDS_TO_UPLOAD = 60  # at a run's end, where the client would wait for ever
-
-
-class TensorBoardOutputFormat(KVWriter):
-    """Write numbers as scalars. The step is the latest `env_steps`, or else the row's number."""
-
-    def __init__(self, dir: PathLike, *, append: bool = False) -> None:
-        # TensorBoard's own EventFileWriter and loaders import TensorFlow wherever it is installed.
-        from tensorboard.summary.writer.record_writer import RecordWriter
-
-        directory = Path(dir)
-        directory.mkdir(parents=True, exist_ok=True)
-        earlier = _rows(directory) if append else {}
-        self._step = max(earlier, default=0)
-        self._follows_env_steps = any("env_steps" in row for row in earlier.values())
-        # TensorBoard reads files in the order of their names.
-        seconds, nanoseconds = divmod(time.time_ns(), 10**9)
-        path = directory / f"events.out.tfevents.{seconds}.{nanoseconds:09}.{os.getpid()}"
-        self._records = RecordWriter(path.open("wb"))
-        self._write_event(file_version="brain.Event:2")
-        if not earlier:
-            # TensorBoard ignores a run's first START. This one also hides an earlier run.
-            self._start_at(0)
-
-    def writekvs(self, kvs: Mapping[str, object]) -> None:
-        if not kvs:
-            return
-        numbers = {str(key): number for key, value in kvs.items() if (number := as_number(value)) is not None}
-        scalars = [{"tag": as_utf8(key), "simple_value": number} for key, number in numbers.items()]
-        if math.isfinite(numbers.get("env_steps", math.nan)):
-            self._step, self._follows_env_steps = int(numbers["env_steps"]), True
-        elif not self._follows_env_steps:
-            self._step += 1
-        self._write_values(*scalars)
-
-    def write_config(self, config: Mapping[str, object]) -> None:
-        # The indent makes it a block of code, in which Markdown leaves underscores and asterisks alone.
-        text = "\n".join(f"    {name}: {json.dumps(value, default=str)}" for name, value in config.items())
-        tensor = {"dtype": "DT_STRING", "string_val": [text.encode(errors="replace")]}
-        self._write_values({"tag": "config", "tensor": tensor, "metadata": {"plugin_data": {"plugin_name": "text"}}})
-
-    def write_graph(self, graph: "tf.Graph") -> None:
-        self._write_event(graph_def=graph.as_graph_def(add_shapes=True).SerializeToString())
-
-    def write_image(self, name: str, image: "Image") -> None:
-        image.save(png := io.BytesIO(), "PNG")
-        encoded = {"height": image.height, "width": image.width, "encoded_image_string": png.getvalue()}
-        self._write_values({"tag": name, "image": encoded})
-
-    def rewind(self, env_steps: int) -> None:
-        self._step = min(self._step, env_steps)
-        self._start_at(env_steps + 1)
-
-    def close(self) -> None:
-        self._records.close()
-
-    def _start_at(self, step: int) -> None:
-        """Tell readers to forget everything from this step on. Event files are never rewritten."""
-        self._write_event(step=step, session_log={"status": "START"})
-
-    def _write_values(self, *values: Mapping[str, object]) -> None:
-        self._write_event(step=self._step, summary={"value": values})
-
-    def _write_event(self, **fields: object) -> None:
-        from tensorboard.compat.proto.event_pb2 import Event
-
-        self._records.write(Event(wall_time=time.time(), **fields).SerializeToString())
-        self._records.flush()
+DEBUG = 10
+INFO = 20
+WARN = 30
+ERROR = 40
+DISABLED = 50
 
 
-def read_tb(path: PathLike) -> "pandas.DataFrame":
-    """Read an event file, or a directory of them, into a row for each step."""
-    import pandas
+class Logger:
+    """Gathers a row of values, and hands rows and messages to its output formats.
 
-    source = Path(path).expanduser()
-    if not source.exists():
-        raise UsageError(f"{source} does not exist.")
-    rows = _rows(source)
-    return pandas.DataFrame([rows[step] for step in sorted(rows)]).sort_index(axis="columns")
-
-
-def _rows(source: Path) -> dict[int, dict[str, float]]:
-    rows: dict[int, dict[str, float]] = {}
-    for event in _events(source):
-        if event.session_log.status == event.session_log.START:
-            rows = {step: row for step, row in rows.items() if step < event.step}
-        scalars = {value.tag: value.simple_value for value in event.summary.value if value.HasField("simple_value")}
-        if math.isclose(scalars.get("env_steps", math.nan), event.step, rel_tol=1e-6):
-            scalars["env_steps"] = event.step  # a scalar has 24 bits, and the step is exact
-        if scalars:
-            rows.setdefault(event.step, {}).update(scalars)
-    return rows
-
-
-def _events(source: Path) -> Iterator["Event"]:
-    from tensorboard.compat.proto.event_pb2 import Event
-    from tensorboard.compat.tensorflow_stub import errors, pywrap_tensorflow
-
-    for path in sorted(source.glob("events.*")) if source.is_dir() else [source]:
-        reader = pywrap_tensorflow.PyRecordReader_New(str(path))
-        with suppress(errors.OutOfRangeError, errors.DataLossError):  # the end, or a cut record
-            while True:
-                reader.GetNext()
-                yield Event.FromString(reader.record())
-
-
-class WandbOutputFormat(KVWriter):
-    """Log to Weights & Biases. Its variables, such as WANDB_MODE, apply as usual.
-
-    `options` go to `wandb.init`. With `append`, this folder's run is resumed under its id.
+    With an MPI communicator, every rank must call `dumpkvs`, and rank 0 writes their means.
     """
 
-    def __init__(self, dir: PathLike, *, append: bool = False, **options: Any) -> None:
-        import wandb
+    CURRENT: ClassVar["Logger | None"] = None  # what the functions of `baselines.logger` write to
+    DEFAULT: ClassVar["Logger | None"] = None  # what `reset` returns to
 
-        directory = Path(dir).absolute()
-        id_file = directory / "run-id"
-        earlier = id_file.read_text().strip() if append and id_file.exists() else ""
-        run_id = os.environ.get("WANDB_RUN_ID") or earlier or secrets.token_hex(8)
-        with replacing(id_file) as file:
-            file.write(run_id.encode())
-        options.setdefault("name", os.environ.get("WANDB_NAME") or directory.parent.name)
-        timeout = os.environ.get("WANDB_FINISH_TIMEOUT") or _SECONDS_TO_UPLOAD
-        # The client would upload the command's flags with any secrets in them.
-        command, sys.argv = sys.argv, sys.argv[:1]
-        try:
-            self._run = wandb.init(
-                id=run_id,
-                resume="allow" if earlier else None,
-                dir=directory.parent,  # the client adds "wandb"
-                reinit="create_new",  # a run that the caller has opened is left alone
-                settings=wandb.Settings(console="off", finish_timeout=float(timeout)),
-                **options,
-            )
-        finally:
-            sys.argv = command
-        self._env_steps: float | None = None
+    def __init__(
+        self, dir: str | None, output_formats: Iterable[KVWriter | SeqWriter], comm: "Comm | None" = None
+    ) -> None:
+        self.dir = dir
+        self.output_formats = list(output_formats)
+        self.comm = comm
+        self.level = INFO
+        self.name2val: defaultdict[str, Any] = defaultdict(float)
+        self.name2cnt: defaultdict[str, int] = defaultdict(int)
 
-    def writekvs(self, kvs: Mapping[str, object]) -> None:
-        row = {str(key): value if isinstance(value, str) else as_number(value) for key, value in kvs.items()}
-        if (env_steps := as_number(kvs.get("env_steps"))) is not None:
-            if self._env_steps is None:
-                # The client's own step may only rise, so it would drop a resumed run's first rows.
-                self._run.define_metric("*", step_metric="env_steps")
-            self._env_steps = env_steps
-        self._log({key: value for key, value in row.items() if value is not None})
+    def logkv(self, key: str, val: object) -> None:
+        """Set a value in the pending row."""
+        self.name2val[key] = val
+        self.name2cnt.pop(key, None)
 
-    def write_config(self, config: Mapping[str, object]) -> None:
-        self._run.config.update(dict(config), allow_val_change=True)  # a resume may change some
+    def logkvs(self, d: Mapping[str, object]) -> None:
+        """Set several values in the pending row."""
+        for key, value in d.items():
+            self.logkv(key, value)
 
-    def write_image(self, name: str, image: "Image") -> None:
-        import wandb
+    def logkv_mean(self, key: str, val: float) -> None:
+        """Add a sample to a value that is the mean of its samples since the last dump."""
+        count = self.name2cnt[key]
+        total = self.name2val[key] * count if count else 0.0
+        self.name2val[key] = (total + val) / (count + 1)
+        self.name2cnt[key] = count + 1
 
-        self._log({name: wandb.Image(image)})
+    def dumpkvs(self) -> dict[str, Any]:
+        """Write the pending row, start a new one, and return what was written."""
+        row = dict(self.name2val) if self.comm is None else self._row_over_ranks(self.comm)
+        self.name2val.clear()
+        self.name2cnt.clear()
+        if row:
+            for output in self._enabled_formats():
+                output.writekvs(dict(row))
+        return row
+
+    def log(self, *args: object, level: int = INFO) -> None:
+        """Write a message, as `print` would, to the formats that take text."""
+        if level >= self.level:
+            for output in self.output_formats:
+                if isinstance(output, SeqWriter):
+                    output.writeseq([str(argument) for argument in args])
+
+    def rewind(self, env_steps: int) -> None:
+        """Drop the rows that are further on than `env_steps`, for a run that goes on from there."""
+        for output in self.output_formats:
+            if isinstance(output, KVWriter):
+                output.rewind(env_steps)
+
+    def log_config(self, config: Mapping[str, object]) -> None:
+        """Record settings, as plain data, in the formats that take them."""
+        for output in self._enabled_formats():
+            output.write_config(config)
+
+    def log_graph(self, graph: "tf.Graph") -> None:
+        """Record a TensorFlow Graph in the formats that take one."""
+        for output in self._enabled_formats():
+            output.write_graph(graph)
+
+    def log_image(self, name: str, image: "Image | ArrayLike") -> None:
+        """Record a Pillow image or a uint8 array, [H, W] or [H, W, C], where a format takes one."""
+        picture = _as_picture(image)
+        for output in self._enabled_formats():
+            output.write_image(name, picture)
+
+    def set_level(self, level: int) -> None:
+        """Drop messages below this level. DISABLED drops rows too."""
+        self.level = level
+
+    def set_comm(self, comm: "Comm | None") -> None:
+        """Average each row over the ranks of an MPI communicator, or stop doing so with None."""
+        self.comm = comm
+
+    def get_dir(self) -> str | None:
+        """Return the log directory, or None if there is none."""
+        return self.dir
 
     def close(self) -> None:
-        if isinstance(error := sys.exception(), Interrupted) and error.number != signal.SIGINT:
-            self._run.mark_preempting()
-        self._run.finish(exit_code=int(error is not None))
+        """Close every output format."""
+        for output in self.output_formats:
+            output.close()
 
-    def _log(self, row: Mapping[str, object]) -> None:
-        if row:
-            self._run.log(dict(row) if self._env_steps is None else {"env_steps": self._env_steps, **row})
+    def _enabled_formats(self) -> list[KVWriter]:
+        return [each for each in self.output_formats if isinstance(each, KVWriter) and self.level < DISABLED]
+
+    def _row_over_ranks(self, comm: "Comm") -> dict[str, object]:
+        """Weight each rank's value by its number of samples. Ranks other than 0 get an empty row."""
+        local = {key: (value, self.name2cnt.get(key, 1)) for key, value in self.name2val.items()}
+        samples = defaultdict(list)
+        for entries in comm.gather(local) or []:
+            for key, sample in entries.items():
+                samples[key].append(sample)
+        return {key: _weighted_mean(found) for key, found in samples.items()}
 
 
-_FILE_FORMATS: dict[str, tuple[Callable[..., KVWriter], str]] = {
-    "log": (HumanOutputFormat, "log{suffix}.txt"),
-    "csv": (CSVOutputFormat, "progress{suffix}.csv"),
-    "json": (JSONOutputFormat, "progress{suffix}.json"),
-    "tensorboard": (TensorBoardOutputFormat, "tb{suffix}"),
-    "wandb": (WandbOutputFormat, "wandb{suffix}"),
-}
+def _as_picture(image: "Image | ArrayLike") -> "Image":
+    import numpy as np
+    from PIL.Image import Image, fromarray
+
+    if isinstance(image, Image):
+        return image
+    array = np.asarray(image)
+    if array.dtype != np.uint8:  # Pillow would take floats, and show them as black
+        raise UsageError(f"An image must be uint8, not {array.dtype}.")
+    return fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
+
+
+def _weighted_mean(samples: list[tuple[object, int]]) -> object:
+    numbers = [(number, count) for value, count in samples if (number := as_number(value)) is not None]
+    if not numbers:
+        return samples[0][0]  # Text has no mean, so the lowest rank speaks for all.
+    return sum(number * count for number, count in numbers) / sum(count for _, count in numbers)
 
 
 def make_logger(
@@ -259,37 +203,6 @@ def make_logger(
         make_output_format(name, directory, suffix, append=append, **(options or {}).get(name, {})) for name in names
     ]
     return Logger(str(directory), outputs)
-
-
-def make_output_format(
-    format: str, ev_dir: PathLike, log_suffix: str = "", *, append: bool = False, **options: object
-) -> KVWriter:
-    """Open one format, by name, in a directory."""
-    if format_names([format], 0) == ["stdout"]:
-        return HumanOutputFormat()
-    open_format, pattern = _FILE_FORMATS[format]
-    path = Path(ev_dir, pattern.format(suffix=log_suffix)).expanduser()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return open_format(path, append=append, **options)
-
-
-def format_names(format_strs: Iterable[str] | None, rank: int) -> list[str]:
-    """The given formats, or else those of the environment variables, checked."""
-    origin = ""
-    if format_strs is None:
-        variable = "OPENAI_LOG_FORMAT_MPI" if rank else "OPENAI_LOG_FORMAT"
-        format_strs = os.environ.get(variable, "log" if rank else "stdout,log,csv")
-        origin = f" in {variable}"
-    if isinstance(format_strs, str):
-        format_strs = [name.strip() for name in format_strs.split(",")]
-    names, known = list(dict.fromkeys(filter(None, format_strs))), ["stdout", *_FILE_FORMATS]
-    for name in names:
-        if name not in known:
-            hint = suggestion(str(name), known) or f" Choose from {', '.join(known)}."
-            raise UsageError(f"Unknown log format {name!r}{origin}.{hint}")
-    if "wandb" in names and importlib.util.find_spec("wandb") is None:
-        raise UsageError(f"The log format wandb{origin} needs its client. Run: pip install wandb")
-    return names
 
 
 # Known by identity, because scripts may assign their own to Logger.DEFAULT and Logger.CURRENT.

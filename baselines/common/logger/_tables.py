@@ -27,7 +27,7 @@ PathLike = str | os.PathLike[str]
 EXTENSION = "monitor.csv"
 _OLDEST_EXTENSION = "monitor.json"
 _COLUMNS = ("r", "l", "t")
-_BLANK = ',;" \t\r\n'  # all that an empty row may hold
+_NOT_SYNTAX = bytes(set(range(256)) - set(b',"\n'))
 _FORMULA = re.compile(r"'*\s*[=+\-@]")
 _DECIMAL = re.compile(r"\s*[-+]?\d*[.,]\d+([eE][-+]?\d+)?\s*")
 
@@ -132,7 +132,7 @@ def read_table(path: Path) -> Table:
     lines = read_text(path).splitlines(keepends=True)
     marks = ("#",) if path.name.endswith(EXTENSION) else ("# ", "#{")  # or a key could be "#1"
     comment = ""
-    while lines and (not lines[0].strip(_BLANK) or lines[0].lstrip('"').startswith((*marks, "sep="))):
+    while lines and (not lines[0].strip(',;" \t\r\n') or lines[0].lstrip('"').startswith((*marks, "sep="))):
         line = lines.pop(0)
         comment = comment or (line.rstrip("\r\n") if "#" in line else "")
     # The delimiter is the one that both the header and the first row have. Commas win a tie.
@@ -143,11 +143,11 @@ def read_table(path: Path) -> Table:
     # Loggers end the header with a bare newline, except in a monitor file.
     saved_again = delimiter != "," or ("\r" in header and not header.startswith("r,l,t"))
     content = "".join(lines).encode()
-    # Pandas can take a plain rectangle as it is, which is several times faster.
+    # Pandas can take a rectangle without quotes or blank rows as it is, which is several times faster.
     names = header.rstrip("\r\n").split(",")
-    is_plain = all(line.count(",") == len(names) - 1 and line.lstrip(_BLANK) for line in lines)
-    is_plain &= all(name and name == name.strip() for name in names) and b'"' not in content
-    if saved_again or not is_plain or not content.endswith(b"\n"):
+    is_rectangle = content.translate(None, _NOT_SYNTAX) == (b"," * (len(names) - 1) + b"\n") * len(lines)
+    has_blanks = re.search(rb"\n[, \r]*\n", content) or not all(name and name == name.strip() for name in names)
+    if saved_again or has_blanks or not is_rectangle:
         rows = _whole_rows(content, delimiter, saved_again, path)
         content = encode(_with_decimal_points(rows, delimiter, saved_again, path))
     return Table(next(_records(content), []), content, comment.rstrip(delimiter))
@@ -311,10 +311,6 @@ class LoadMonitorResultsError(UsageError):
     """A folder holds no readable monitor file."""
 
 
-class NoMonitorFilesError(LoadMonitorResultsError):
-    """A folder holds no monitor file at all, which is fine for a run that has progress.csv."""
-
-
 def get_monitor_files(dir: PathLike) -> list[str]:
     """The monitor files in a folder, without the hidden copies of macOS and of spreadsheets."""
     folder = Path(dir).expanduser()
@@ -324,16 +320,18 @@ def get_monitor_files(dir: PathLike) -> list[str]:
 
 def load_results(dir: PathLike) -> "pandas.DataFrame":
     """Merge a folder's monitor files by `t`, the time since the first start, with `.headers`."""
-    return merge_monitors(dir, ())
+    if (episodes := merge_monitors(dir, ())) is None:
+        raise LoadMonitorResultsError(f"{dir} has no monitor file. Give the folder of one run.")
+    return episodes
 
 
-def merge_monitors(dir: PathLike, left_out: Iterable[Sequence[float]]) -> "pandas.DataFrame":
-    """The same, without the episodes that ended within these spans of the clock's time."""
+def merge_monitors(dir: PathLike, left_out: Iterable[Sequence[float]]) -> "pandas.DataFrame | None":
+    """The same, or None if there are none, without the episodes that ended within these spans of the clock's time."""
     import pandas
 
     files = [found for name in get_monitor_files(dir) if (found := _read_monitor(Path(name)))]
     if not files:
-        raise NoMonitorFilesError(f"{dir} has no monitor file. Give the folder of one run.")
+        return None
     headers = [header for header, _ in files]
     starts = [header["t_start"] for header in headers if "t_start" in header]
     if len(files) > max(1, len(starts)):

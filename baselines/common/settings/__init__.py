@@ -181,7 +181,9 @@ def read_command(
 
 def setting_entry(settings_class: type[Settings], name: str) -> str:
     """A setting's lines in --help."""
-    return help_entry(f"--{name}={default_of(settings_class, name)}", explanation(settings_class, name))
+    default = default_of(settings_class, name)
+    shown = " ".join(["", *map(str, default), "..."]) if isinstance(default, list) else f"={default}"
+    return help_entry(f"--{name}{shown}", explanation(settings_class, name))
 
 
 def default_of(settings_class: type[Settings], name: str) -> Any:

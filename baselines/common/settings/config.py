@@ -8,7 +8,7 @@ from gymnasium.spaces import Box
 
 from baselines.common.errors import UsageError
 from baselines.common.logger import Logger, format_names, make_logger
-from baselines.common.settings.fields import Need, Needs, Settings, coerced, field_types, setting
+from baselines.common.settings.fields import Need, Needs, Settings, changeable, coerced, field_types, setting
 from baselines.common.settings.formulas import Schedule, scheduled
 
 __all__ = ["RunConfig"]
@@ -70,12 +70,11 @@ class EnvironmentSettings(Settings):
         None, "Atari: press FIRE after a reset, in games that have it. It is on by default."
     )
     clip_rewards: bool | None = setting(None, "Atari: learn from the sign of each reward. It is on by default.")
-    num_workers: int | None = setting(
+    num_workers: int | None = changeable(
         None,
         "Subprocesses that step the environments, or 0 for none. By default it is chosen from the cores and the task. "
         "Results depend on it only if the environment draws from np.random or random.",
         minimum=0,
-        may_change=True,
     )
     num_levels: int | None = setting(
         None, "Procgen: the number of training levels, by default 200; 0 for all.", minimum=0
@@ -141,37 +140,30 @@ class LearningSettings(Settings):
 class BudgetSettings(Settings):
     """When a run ends."""
 
-    total_timesteps: int | None = setting(
+    total_timesteps: int | None = changeable(
         None,
         f"Environment steps to train for, by default {DEFAULT_TIMESTEPS:,} if no other limit is set; 0 only builds.",
         minimum=0,
         aliases=["num_timesteps", "max_timesteps"],
-        may_change=True,
     )
-    max_episodes: int = setting(
-        0, "Stop after this many episodes over all ranks; 0 for no limit.", minimum=0, may_change=True
-    )
-    max_iters: int = setting(0, "Stop after this many updates; 0 for no limit.", minimum=0, may_change=True)
-    max_seconds: float = setting(0.0, "Stop after this much training time; 0 for no limit.", minimum=0, may_change=True)
+    max_episodes: int = changeable(0, "Stop after this many episodes over all ranks; 0 for no limit.", minimum=0)
+    max_iters: int = changeable(0, "Stop after this many updates; 0 for no limit.", minimum=0)
+    max_seconds: float = changeable(0.0, "Stop after this much training time; 0 for no limit.", minimum=0)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CheckpointSettings(Settings):
     """What a run starts from, and what it saves."""
 
-    load_path: str | Saveable | None = setting(
-        None, "A checkpoint, run directory or model whose network and statistics to start from.", may_change=True
+    load_path: str | Saveable | None = changeable(
+        None, "A checkpoint, run directory or model whose network and statistics to start from."
     )
-    save_path: str | None = setting(
-        None, "A file for the final model, besides the run directory's checkpoints.", may_change=True
+    save_path: str | None = changeable(None, "A file for the final model, besides the run directory's checkpoints.")
+    save_interval: int = changeable(0, "Updates between numbered checkpoints; 0 for none.", minimum=0)
+    keep_checkpoints: int = changeable(
+        0, "Keep only this many of the newest numbered checkpoints; 0 keeps all.", minimum=0
     )
-    save_interval: int = setting(0, "Updates between numbered checkpoints; 0 for none.", minimum=0, may_change=True)
-    keep_checkpoints: int = setting(
-        0, "Keep only this many of the newest numbered checkpoints; 0 keeps all.", minimum=0, may_change=True
-    )
-    checkpoint_seconds: float = setting(
-        600.0, "Training time between writes of checkpoints/latest.", above=0, may_change=True
-    )
+    checkpoint_seconds: float = changeable(600.0, "Training time between writes of checkpoints/latest.", above=0)
     resume: bool = setting(False, "Continue the run in log_path, or start it if there is none yet.")
 
 
@@ -179,28 +171,18 @@ class CheckpointSettings(Settings):
 class EvaluationSettings(Settings):
     """Episodes that are played apart from training, to score the policy."""
 
-    eval_interval: int = setting(
-        0, "Environment steps between evaluations, which keep checkpoints/best.", minimum=0, may_change=True
+    eval_interval: int = changeable(0, "Environment steps between evaluations, which keep checkpoints/best.", minimum=0)
+    eval_env: Any = changeable(
+        None, "The environment to evaluate in, by default a new one like env. Without eval_interval, at each log row."
     )
-    eval_env: Any = setting(
-        None,
-        "The environment to evaluate in, by default a new one like env. Without eval_interval, at each log row.",
-        may_change=True,
-    )
-    eval_episodes: int = setting(10, "Episodes in each evaluation, over all ranks.", minimum=1, may_change=True)
-    eval_max_steps: int = setting(
-        27_000, "An evaluation episode is cut here, with its score so far.", minimum=1, may_change=True
-    )
-    eval_deterministic: bool = setting(
-        False, "Evaluate the most likely actions instead of sampled ones.", may_change=True
-    )
-    best_by: str = setting(
-        "eval_eprewmean", "The evaluation column or info keyword that chooses checkpoints/best.", may_change=True
-    )
-    best_is_lowest: bool = setting(False, "A lower value of that column is better.", may_change=True)
-    test: bool = setting(False, "Procgen: at the end, play each training and test level once.", may_change=True)
-    test_levels: int = setting(1000, "Procgen: how many test levels.", minimum=1, may_change=True)
-    test_start_level: int = setting(500_000, "Procgen: the first test level.", minimum=0, may_change=True)
+    eval_episodes: int = changeable(10, "Episodes in each evaluation, over all ranks.", minimum=1)
+    eval_max_steps: int = changeable(27_000, "An evaluation episode is cut here, with its score so far.", minimum=1)
+    eval_deterministic: bool = changeable(False, "Evaluate the most likely actions instead of sampled ones.")
+    best_by: str = changeable("eval_eprewmean", "The evaluation column or info keyword that chooses checkpoints/best.")
+    best_is_lowest: bool = changeable(False, "A lower value of that column is better.")
+    test: bool = changeable(False, "Procgen: at the end, play each training and test level once.")
+    test_levels: int = changeable(1000, "Procgen: how many test levels.", minimum=1)
+    test_start_level: int = changeable(500_000, "Procgen: the first test level.", minimum=0)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -208,16 +190,11 @@ class MachineSettings(Settings):
     """The ranks and devices that do the work."""
 
     comm: Any = setting(None, "An mpi4py communicator, by default that of all ranks.")
-    mpi_rank_weight: float = setting(
-        1.0, "This rank's weight in gradients and statistics; 0 only tests.", minimum=0, may_change=True
-    )
-    device: str = setting(
-        "auto", "auto puts only convolutions on a GPU.", choices=["auto", "cpu", "gpu"], may_change=True
-    )
-    xla: bool | None = setting(
+    mpi_rank_weight: float = changeable(1.0, "This rank's weight in gradients and statistics; 0 only tests.", minimum=0)
+    device: str = changeable("auto", "auto puts only convolutions on a GPU.", choices=["auto", "cpu", "gpu"])
+    xla: bool | None = changeable(
         None,
         "Compile updates with XLA. It is on by default, except for convolutions on a CPU and random or Python ops.",
-        may_change=True,
     )
 
 
@@ -226,35 +203,30 @@ class LogSettings(Settings):
     """Where a run writes, what it reports, and who watches it."""
 
     log_path: str | None = setting(None, "The run directory. Commands default to OPENAI_LOGDIR, then to runs/.")
-    log_interval: int = setting(1, "Updates between rows of the log.", minimum=1, may_change=True)
-    verbose: int | bool | None = setting(
+    log_interval: int = changeable(1, "Updates between rows of the log.", minimum=1)
+    verbose: int | bool | None = changeable(
         None,
         "0 prints only warnings, 1 a progress bar and 2 tables. By default 1 on a terminal or in a notebook, else 2.",
         minimum=0,
         maximum=2,
-        may_change=True,
     )
-    info_keywords: tuple[str, ...] = setting(
-        (), "Entries of info to log: NAME for an episode's last value, sum:NAME for its total.", may_change=True
+    info_keywords: tuple[str, ...] = changeable(
+        (), "Entries of info to log: NAME for an episode's last value, sum:NAME for its total."
     )
     cost_scale: float = setting(1.0, 'Factor on info["cost"] in the scaled/ columns. No algorithm optimises costs.')
     cost_gamma: float | None = setting(
         None, "The discount of costs. Setting it adds the discounted/ columns.", minimum=0, maximum=1
     )
-    callbacks: tuple[Any, ...] = setting(
-        (), "Callback objects, functions of the run, or either as module:name.", may_change=True
+    callbacks: tuple[Any, ...] = changeable((), "Callback objects, functions of the run, or either as module:name.")
+    log_formats: tuple[str, ...] = changeable(
+        (), "Formats to add to OPENAI_LOG_FORMAT's, which are stdout, log and csv: json, tensorboard or wandb."
     )
-    log_formats: tuple[str, ...] = setting(
-        (),
-        "Formats to add to OPENAI_LOG_FORMAT's, which are stdout, log and csv: json, tensorboard or wandb.",
-        may_change=True,
-    )
-    plot_curves: bool = setting(True, "Keep curves.png up to date in the run directory.", may_change=True)
-    wandb_project: str | None = setting(None, "Also log to this Weights & Biases project.", may_change=True)
-    wandb_entity: str | None = setting(None, "The user or team that owns that project.", may_change=True)
-    wandb_group: str | None = setting(None, "The run's group in Weights & Biases.", may_change=True)
-    wandb_name: str | None = setting(None, "The run's name there, by default that of its folder.", may_change=True)
-    wandb_tags: tuple[str, ...] = setting((), "The run's tags there.", may_change=True)
+    plot_curves: bool = changeable(True, "Keep curves.png up to date in the run directory.")
+    wandb_project: str | None = changeable(None, "Also log to this Weights & Biases project.")
+    wandb_entity: str | None = changeable(None, "The user or team that owns that project.")
+    wandb_group: str | None = changeable(None, "The run's group in Weights & Biases.")
+    wandb_name: str | None = changeable(None, "The run's name there, by default that of its folder.")
+    wandb_tags: tuple[str, ...] = changeable((), "The run's tags there.")
 
     def checked_formats(self, directory: str | None, rank: int) -> list[str]:
         """This rank's formats. It writes nothing, so a run can call it before it starts."""
@@ -278,18 +250,17 @@ class LogSettings(Settings):
 class VideoSettings(Settings):
     """The part of every algorithm's Config that says what to film."""
 
-    save_video_interval: int = setting(
-        0, "Steps of each environment between clips of training; 0 for none.", minimum=0, may_change=True
+    save_video_interval: int = changeable(
+        0, "Steps of each environment between clips of training; 0 for none.", minimum=0
     )
-    save_video_length: int = setting(
-        200, "Frames in each of those clips, and the most in a checkpoint's.", minimum=1, may_change=True
+    save_video_length: int = changeable(
+        200, "Frames in each of those clips, and the most in a checkpoint's.", minimum=1
     )
-    save_video_checkpoints: bool = setting(False, "Record a video of each checkpoint's policy.", may_change=True)
-    save_video_episodes: int = setting(
+    save_video_checkpoints: bool = changeable(False, "Record a video of each checkpoint's policy.")
+    save_video_episodes: int = changeable(
         0,
         "Record the first environment's episodes 0, 1, 4, 9, … below this number, then its multiples; 0 for none.",
         minimum=0,
-        may_change=True,
     )
 
     @property

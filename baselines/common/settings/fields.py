@@ -66,6 +66,9 @@ def setting(default: object, help: str, **limits: Any) -> Any:
     return dataclasses.field(default=default, metadata=metadata)
 
 
+changeable = functools.partial(setting, may_change=True)  # a setting that a resumed run may change
+
+
 def describe(settings_class: type, name: str) -> FieldDescription:
     """A field's description. A subclass that only changes the default inherits it."""
     base = _declaring_class(settings_class, name)
@@ -141,8 +144,9 @@ class Settings:
             description = describe(type(self), field.name)
             _check_limits(field.name, value, description)
             require_within_limit(field.name, value)
-            if callable(value) and float in alternatives(annotations[field.name]):
-                _check_schedule(field.name, value, description)
+            # A formula has no side effects, so it can be tried out. A user's function may count its calls.
+            for percent in range(100, 0, -1) if isinstance(value, Formula) else ():
+                _check_limits(f"{field.name} at f={percent / 100}", value(percent / 100), description)
             object.__setattr__(self, field.name, value)
 
 
@@ -163,11 +167,8 @@ _TYPE_WORDS = {
 
 def coerced(name: str, value: object, annotation: object) -> Any:
     """`value` as the type that `annotation` names, such as 1e6 as a whole number."""
-    if value is None and type(None) in alternatives(annotation):
-        return None
     for option in alternatives(annotation):
-        converted = _converted(name, value, option)
-        if converted is not _MISMATCH:
+        if (converted := _converted(name, value, option)) is not _MISMATCH:
             return converted
     kinds = (typing.get_origin(option) or option for option in alternatives(annotation))
     expected = " or ".join(_TYPE_WORDS.get(kind, f"a {kind.__name__}") for kind in kinds).replace("Saveable", "model")
@@ -215,10 +216,3 @@ def _check_limits(name: str, value: object, description: FieldDescription) -> No
         raise UsageError(f"{name} must be above {description.above}, not {value}.")
     if description.maximum is not None and value > description.maximum:
         raise UsageError(f"{name} must be at most {description.maximum}, not {value}.")
-
-
-def _check_schedule(name: str, schedule: Callable[[float], float], description: FieldDescription) -> None:
-    # A formula is free of side effects, so it can be tried out; a user's function may count its calls.
-    if isinstance(schedule, Formula):
-        for percent in range(100, 0, -1):
-            _check_limits(f"{name} at f={percent / 100}", schedule(percent / 100), description)
