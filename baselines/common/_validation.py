@@ -14,7 +14,7 @@ from baselines.common.math_util import Tree
 Info = dict[str, Any]
 Step = tuple[Any, float, bool, bool, Info]  # observation, reward, terminated, truncated, info
 StepResult = tuple[Tree, np.ndarray, np.ndarray, list[Info]]  # observations, rewards, dones, infos
-Fitter = Callable[[Any], Tree]
+Checker = Callable[[Any], Tree]
 
 # The keys of `info` that the library reads back. "life_lost" and "raw_reward" are only for users,
 # whose environments may also write entries of those names.
@@ -84,21 +84,21 @@ def has_report(info: Info) -> bool:
     return isinstance(report := info.get("episode"), dict) and as_number(report.get("r")) is not None
 
 
-def kept(value: Any) -> Any:
+def copied(value: Any) -> Any:
     """A copy of a value's arrays and plain containers, which an environment may reuse."""
     if isinstance(value, np.ndarray):
         return value.copy()
     if type(value) is dict:
-        return {key: kept(entry) for key, entry in value.items()}
-    return type(value)(map(kept, value)) if type(value) in (list, tuple) else value
+        return {key: copied(entry) for key, entry in value.items()}
+    return type(value)(map(copied, value)) if type(value) in (list, tuple) else value
 
 
-def kept_info(info: Info, ended: bool = False) -> Info:
+def copied_info(info: Info, ended: bool = False) -> Info:
     """A copy of `info` with its arrays and its mask, or if a reset follows, with all it holds."""
     copy = dict(info)
     for key, value in info.items():
         if ended or type(value) is np.ndarray or key == "action_mask":
-            copy[key] = kept(value)
+            copy[key] = copied(value)
     return copy
 
 
@@ -179,35 +179,35 @@ def _each(check: Callable[[Any], object], values: Any, count: int, name: str) ->
     return checked
 
 
-def fitter(
+def checker(
     space: Space, count: int | None = None, model_dtype: Callable[[Space], type] | None = None, part: str = ""
-) -> Fitter:
+) -> Checker:
     """A function that checks an observation, or a batch of `count`, and gives it as arrays.
 
     It does not copy. With `model_dtype` the arrays are for a model, which also needs each category
     in its range. A Box's bounds never matter.
     """
     if not isinstance(space, Dict | Tuple):
-        return _array_fitter(space, count, model_dtype, f"The observation{part} from")
+        return _array_checker(space, count, model_dtype, f"The observation{part} from")
     is_tuple = isinstance(space, Tuple)
     spaces: Any = space.spaces.items() if isinstance(space, Dict) else enumerate(space.spaces)
-    fitters = {key: fitter(each, count, model_dtype, f"{part}[{key!r}]") for key, each in spaces}
+    checkers = {key: checker(each, count, model_dtype, f"{part}[{key!r}]") for key, each in spaces}
 
-    def fit(value: Any) -> Tree:
+    def check(value: Any) -> Tree:
         try:
-            parts = {key: value[key] for key in fitters}
+            parts = {key: value[key] for key in checkers}
         except (LookupError, TypeError, ValueError):
             parts = None
         if parts is None or (is_tuple and len(value) != len(parts)):
-            advice = f"Its space has the parts {list(fitters)}. {_FIX_SPACE}"
+            advice = f"Its space has the parts {list(checkers)}. {_FIX_SPACE}"
             raise EnvironmentOutputError(f"The observation{part} from", f"is {_shown(value)}", advice)
-        fitted = {key: fitters[key](each) for key, each in parts.items()}
-        return tuple(fitted.values()) if is_tuple else fitted
+        checked = {key: checkers[key](each) for key, each in parts.items()}
+        return tuple(checked.values()) if is_tuple else checked
 
-    return fit
+    return check
 
 
-def _array_fitter(space: Any, count: int | None, model_dtype: Callable[[Space], type] | None, subject: str) -> Fitter:
+def _array_checker(space: Any, count: int | None, model_dtype: Callable[[Space], type] | None, subject: str) -> Checker:
     shape = space.shape if count is None else (count, *space.shape)
     dtype = np.dtype(model_dtype(space) if model_dtype else space.dtype)
     limits = categories(space) if model_dtype else None
@@ -219,7 +219,7 @@ def _array_fitter(space: Any, count: int | None, model_dtype: Callable[[Space], 
             problem = f"holds {array[tuple(place)]!s}{f' in its entry {entry}' if entry else ''}"
             raise EnvironmentOutputError(subject, problem, f"{space} cannot hold that. {_FIX_SPACE}", index)
 
-    def fit(value: Any) -> np.ndarray:
+    def check(value: Any) -> np.ndarray:
         if type(value) is not np.ndarray or value.shape != shape:
             value = _reshaped(value, shape, subject)
         if value.dtype != dtype:
@@ -234,7 +234,7 @@ def _array_fitter(space: Any, count: int | None, model_dtype: Callable[[Space], 
             refuse(value, (value < limits[0]) | (value > limits[1]))
         return value
 
-    return fit
+    return check
 
 
 def _reshaped(value: object, shape: tuple[int, ...], subject: str) -> np.ndarray:

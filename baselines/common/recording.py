@@ -23,7 +23,7 @@ from tqdm import tqdm
 from baselines.common._files import checked_file, checked_folder, filling, replacing
 from baselines.common._imports import import_reference
 from baselines.common._random_streams import generator, global_streams_kept, seed_global_streams
-from baselines.common._validation import fitter, kept
+from baselines.common._validation import checker, copied
 from baselines.common.demonstrations import info_to_json, without_library_entries
 from baselines.common.distributions import make_pdtype
 from baselines.common.environments import EnvLike, EnvSource, open_environment, wrapper_normalizes
@@ -163,9 +163,9 @@ def _recorded_steps(
 ) -> Iterator[dict[str, np.ndarray]]:
     """Take steps for ever, and yield each as a row of every array, in the spaces' own dtypes."""
     space = stepper.spaces.observation
-    fit, fit_one = fitter(space, stepper.num_envs), fitter(space)
+    check, check_one = checker(space, stepper.num_envs), checker(space)
     while True:
-        observations, optional = kept(fit(stepper.raw_observations)), {}
+        observations, optional = copied(check(stepper.raw_observations)), {}
         if stepper.action_masks is not None:
             optional["action_masks"] = stepper.action_masks.copy()
         if options.width and options.height:
@@ -174,12 +174,12 @@ def _recorded_steps(
             optional["views"] = np.stack([np.asarray(view) for view in views])
         rewards, dones, _, infos, actions = step()
         stepper.episodes.take()  # or they would pile up
-        following, truncated = kept(fit(stepper.raw_observations)), np.zeros(stepper.num_envs, bool)
+        following, truncated = copied(check(stepper.raw_observations)), np.zeros(stepper.num_envs, bool)
         for index, last, is_timeout in endings(dones, infos):
             if last is None:
                 raise UsageError('next_obs needs info["terminal_observation"] at each ending.')
             truncated[index] = is_timeout
-            put_in_batch(space, following, index, fit_one(last))
+            put_in_batch(space, following, index, check_one(last))
         for agent in stepper.spaces.agents:  # whose reward is 0 where it was absent
             optional[f"rewards/{agent}"] = np.array([info["agents"].get(agent, [0.0])[0] for info in infos])
         if isinstance(observations, dict) and "desired_goal" in observations:  # for hindsight's compute_reward

@@ -7,7 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import optree
 
-from baselines.common._validation import EnvironmentOutputError, checked_batch, fitter, flat_masks, in_environment, kept
+from baselines.common._validation import (
+    EnvironmentOutputError,
+    checked_batch,
+    checker,
+    copied,
+    flat_masks,
+    in_environment,
+)
 from baselines.common.distributions import make_pdtype
 from baselines.common.environments import Statistics, Wrapping, share_environments
 from baselines.common.errors import NotFiniteError, UsageError
@@ -52,8 +59,8 @@ class Stepper:
     def __init__(self, venv: VecEnv, config: RunConfig) -> None:
         self.venv, self.num_envs = venv, venv.num_envs
         self.spaces = Spaces(venv.observation_space, venv.action_space)
-        self._fit = fitter(self.spaces.observation, venv.num_envs, model_dtype)
-        self._fit_one = fitter(self.spaces.observation, None, model_dtype)
+        self._check = checker(self.spaces.observation, venv.num_envs, model_dtype)
+        self._check_one = checker(self.spaces.observation, None, model_dtype)
         discounts = None if config.cost_gamma is None else (config.gamma, config.cost_gamma)
         self.episodes = EpisodeCounter(venv.num_envs, venv.reports_episodes, config.info_keywords, discounts)
         self.steps = 0  # in each environment
@@ -123,7 +130,7 @@ class Stepper:
                 "bootstrap_timeouts=False treats time-outs as terminations."
             )
         with in_environment(index):
-            last = kept(self._fit_one(last))
+            last = copied(self._check_one(last))
             if with_mask:
                 self.last_mask(infos[index])
         batch = optree.tree_map(lambda part: part[None], last)
@@ -136,7 +143,7 @@ class Stepper:
             return None
         size, given = self._pdtype.size, info.get("action_mask", ())
         if not self._masks_in_info:
-            given = self.spaces.masks_in(self._fit_one(info["terminal_observation"]))
+            given = self.spaces.masks_in(self._check_one(info["terminal_observation"]))
         if not optree.tree_leaves(given):
             return np.ones(size, bool)
         mask = flat_masks(given, 1, size, self._pdtype.choice_starts)[0]
@@ -153,7 +160,7 @@ class Stepper:
         }
 
     def _observe(self, observations: Tree) -> None:
-        checked = self._fit(observations)
+        checked = self._check(observations)
         if type(checked) is not np.ndarray or not all_finite(checked):
             self._require_finite(checked, "The observation{} from")
         self.raw_observations, self.observations = observations, checked

@@ -1,4 +1,4 @@
-"""Gives the user's modules, and no others, TensorFlow 1 when they import `tensorflow`.
+"""TF1 mode: gives the user's modules, and no others, TensorFlow 1 when they import `tensorflow`.
 
 Importing this turns it on, also in child processes. So does `python -m baselines.tf1 train.py`.
 It loads only the standard library, since scripts set OMP_NUM_THREADS and the like before imports.

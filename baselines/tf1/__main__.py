@@ -4,14 +4,16 @@ usage: python -m baselines.tf1 SCRIPT [ARGS ...]
        python -m baselines.tf1 -m MODULE [ARGS ...]
        python -m baselines.tf1 --scan FOLDER
 
-Your own modules get TensorFlow 1 when they import tensorflow. So do the installed packages that
-BASELINES_TF1_PACKAGES lists, with commas between. --scan reads the project and runs none of it.
+In this TF1 mode, your own modules get TensorFlow 1 when they import tensorflow. So do the
+installed packages that BASELINES_TF1_PACKAGES lists, with commas between. --scan reads the project
+and runs none of it.
 """
 
 import importlib.util
 import os
 import runpy
 import sys
+import warnings
 from pathlib import Path
 from typing import NoReturn
 
@@ -46,6 +48,7 @@ def _scan(folder: str) -> NoReturn:
     from baselines.common.errors import UsageError
     from baselines.tf1._scan import scan
 
+    warnings.simplefilter("ignore")  # of escapes in the project's strings, and of deprecated names
     try:
         sys.exit(scan(folder))
     except UsageError as error:

@@ -6,9 +6,9 @@ import importlib
 import importlib.util
 import inspect
 import os
+import pkgutil
 import re
 import sys
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -50,11 +50,11 @@ _LEFT_OUT_MODULES = {
     "baselines.common.mpi_fork": "Start the script with mpirun.",
     "baselines.common.mpi_running_mean_std": "Use normalize_observations=True, or RunningMeanStd with mpi_moments.",
 }
-_EDIT, _INSTALL, _SWITCH = "edit", "install", "switch"  # what a line can need
+_EDIT, _INSTALL, _TF1 = "edit", "install", "tf1"  # what a line can need
 _VERDICTS = {
     _EDIT: "It needs edits, at the lines marked edit.",
     _INSTALL: "It needs packages, at the lines marked install.",
-    _SWITCH: "It needs the switch. Run the script as: python -m baselines.tf1 SCRIPT ARGS",
+    _TF1: "It needs TF1 mode. Run the script as: python -m baselines.tf1 SCRIPT ARGS",
 }
 
 
@@ -123,13 +123,12 @@ def _catches_a_missing_module(handler: ast.ExceptHandler) -> bool:
 Finding = tuple[int, str, str]  # a line, what it needs, and why
 
 
-class Project:
+class Project(NamedTuple):
     """What the rules for one file must know of the others."""
 
-    def __init__(self, own_modules: set[str], files: list[Uses]) -> None:
-        self.own_modules = own_modules
-        self.seeds = any(name == "seed" for uses in files for _, name in uses.attributes)
-        self.packages = {use.name.partition(".")[0] for uses in files for use in uses.names}
+    own_modules: set[str]
+    packages: set[str]  # that it imports
+    calls_seed: bool
 
 
 def findings(uses: Uses, project: Project) -> Iterator[Finding]:
@@ -144,7 +143,7 @@ def findings(uses: Uses, project: Project) -> Iterator[Finding]:
         if name == "remotes" and has_workers:
             yield line, _EDIT, "Reach a worker's environment with env_method, get_attr or set_attr."
         if name == "shape[].value" and "tensorflow" in project.packages:
-            yield line, _SWITCH, "Only in TensorFlow 1 does an axis of a shape have a value."
+            yield line, _TF1, "Only in TensorFlow 1 does an axis of a shape have a value."
 
 
 def _of_a_name(use: Use, project: Project, learns: bool) -> tuple[str, str] | None:
@@ -158,11 +157,11 @@ def _of_a_name(use: Use, project: Project, learns: bool) -> tuple[str, str] | No
     if package in project.own_modules:
         return None
     if package in _REMOVED_NAMES:
-        missing = _first_missing(importlib.import_module(package), ".".join(use.name.split(".")[:2]))
-        return (_EDIT, f"{missing.name} no longer exists. {_REMOVED_NAMES[package]}") if missing else None
+        missing = _first_missing(".".join(use.name.split(".")[:2]))
+        return (_EDIT, f"{missing} no longer exists. {_REMOVED_NAMES[package]}") if missing else None
     if use.is_import and package == "gym" and importlib.util.find_spec("gym"):
-        missing = _first_missing(importlib.import_module("gym"), use.name)
-        return (_EDIT, f"The installed gym has no {missing.name}.") if missing else None
+        missing = _first_missing(use.name)
+        return (_EDIT, f"The installed gym has no {missing}.") if missing else None
     if use.is_import and package not in sys.modules and not importlib.util.find_spec(package):
         return _INSTALL, f"{package} is not installed. {_REQUIREMENTS.get(package, 'Install it.')}"
     return None
@@ -173,15 +172,16 @@ def _of_ours(use: Use, project: Project) -> tuple[str, str] | None:
     for name, advice in (_LEFT_OUT_MODULES | old_names.LEFT_OUT_NAMES).items():
         if f"{use.name}.".startswith(f"{name}."):
             return _EDIT, old_names.not_provided(name, advice)
-    if missing := _first_missing(importlib.import_module("baselines"), use.name):
-        hint = suggestion(missing.name.rpartition(".")[2], dir(missing.owner))
-        return _EDIT, f"{missing.name} is not provided.{hint or ' Copy it into the project.'}"
+    if missing := _first_missing(use.name):
+        owner, _, name = missing.rpartition(".")
+        hint = suggestion(name, dir(pkgutil.resolve_name(owner)))
+        return _EDIT, f"{missing} is not provided.{hint or ' Copy it into the project.'}"
     if last in ("Model", "Runner") and "nsteps" in (use.keywords or ()):
         return _EDIT, old_names.not_provided(f"constructor of {last}", old_names.OWN_CONSTRUCTORS)
     if use.is_import and use.name.startswith(_GRAPH_MODULES):
-        return _SWITCH, f"{use.name} works on TensorFlow 1's default graph."
-    if use.is_import and last in _MAKERS and "gym" in project.packages and not project.seeds:
-        return _SWITCH, f"{last} gives gym's four values only under the switch, or after env.seed()."
+        return _TF1, f"{use.name} works on TensorFlow 1's default graph."
+    if use.is_import and last in _MAKERS and "gym" in project.packages and not project.calls_seed:
+        return _TF1, f"{last} gives gym's four values only in TF1 mode, or after env.seed()."
     return None
 
 
@@ -190,39 +190,34 @@ def _of_tensorflow(name: str) -> tuple[str, str] | None:
         return None
     if name.startswith("tensorflow.contrib"):  # whose names come from other packages
         shown = ".".join(name.split(".")[:3])
-    elif missing := _first_missing(tf.compat.v2, name):
-        shown = missing.name
+    elif missing := _first_missing(name, tf.compat.v2):
+        shown = missing
     else:
         return None
     version_1 = importlib.import_module("baselines.tf1._tensorflow")
     try:
-        missing = _first_missing(version_1, name, passing=ImportError)
+        missing = _first_missing(name, version_1, passing=ImportError)
     except ImportError as error:
         return _INSTALL if "pip install" in str(error) else _EDIT, str(error)
     if missing:
-        return _EDIT, f"{missing.name} is gone from TensorFlow, even under the switch."
-    return _SWITCH, f"{shown.replace('tensorflow', 'tf', 1)} is TensorFlow 1's."
+        return _EDIT, f"{missing} is gone from TensorFlow, even in TF1 mode."
+    return _TF1, f"{shown.replace('tensorflow', 'tf', 1)} is TensorFlow 1's."
 
 
-class _Missing(NamedTuple):
-    name: str
-    owner: object
-
-
-def _first_missing(root: object, name: str, passing: type[Exception] | tuple[()] = ()) -> _Missing | None:
-    """Follow a dotted name from its package, for as long as it leads through modules."""
+def _first_missing(name: str, root: object = None, passing: type[Exception] | tuple[()] = ()) -> str | None:
+    """The first part of a dotted name that does not exist, for as long as it leads through modules."""
     path, *parts = name.split(".")
+    root = root or importlib.import_module(path)
     for part in parts:
         if part.startswith("__") or not (inspect.ismodule(root) or path == "tensorflow.contrib"):
             break
         path = f"{path}.{part}"
         try:
-            with warnings.catch_warnings(action="ignore"):
-                root = _member(root, part)
+            root = _member(root, part)
         except passing:
             raise
         except (AttributeError, ImportError):
-            return _Missing(path, root)
+            return path
     return None
 
 
@@ -241,7 +236,9 @@ def scan(name: str) -> int:
         raise UsageError(f"There are no Python files in {name!r}.")
     read = {path: _read(path) for path in paths}
     own_modules = {part for path in paths for part in (path.stem, *path.relative_to(root).parts[:-1])}
-    project = Project(own_modules | {root.resolve().name}, [uses for uses, _ in read.values()])
+    packages = {use.name.partition(".")[0] for uses, _ in read.values() for use in uses.names}
+    calls_seed = any(name == "seed" for uses, _ in read.values() for _, name in uses.attributes)
+    project = Project(own_modules | {root.resolve().name}, packages, calls_seed)
     needs = set()
     for path, (uses, faults) in read.items():
         lines = collections.defaultdict(list)
@@ -254,9 +251,9 @@ def scan(name: str) -> int:
     if (root / "baselines" / "__init__.py").exists():
         print(f"{root / 'baselines'} would hide this library. Remove or rename it.")
     verdicts = [verdict for need, verdict in _VERDICTS.items() if need in needs]
-    verdicts += [] if _SWITCH in needs else ["It does not need the switch."]
+    verdicts += [] if _TF1 in needs else ["It does not need TF1 mode."]
     print(f"Read {len(paths)} file{'s' * (len(paths) > 1)}.", *verdicts)
-    return int(bool(needs - {_SWITCH}))
+    return int(bool(needs - {_TF1}))
 
 
 def _python_files(root: Path) -> Iterator[Path]:
@@ -278,16 +275,11 @@ def _read(path: Path) -> tuple[Uses, list[Finding]]:
             raise ValueError(f"it has more than {_MOST_BYTES:,} bytes")
         source = path.read_bytes()
         try:
-            tree = _parsed(source)
+            tree = ast.parse(source)
         except SyntaxError as error:
-            tree = _parsed(_ASYNC_AS_A_NAME.sub(b"async_", source))
+            tree = ast.parse(_ASYNC_AS_A_NAME.sub(b"async_", source))
             faults.append((error.lineno or 1, _EDIT, "async is a keyword now. Rename it throughout."))
         return Uses(tree), faults
     except (SyntaxError, ValueError, OSError, RecursionError, MemoryError) as error:
         text = f"This file cannot be parsed, and was not scanned: {getattr(error, 'msg', error)}."
         return Uses(ast.parse("")), [(getattr(error, "lineno", None) or 1, _EDIT, text)]
-
-
-def _parsed(source: bytes) -> ast.Module:
-    with warnings.catch_warnings(action="ignore"):  # of escapes in strings, which stop nothing
-        return ast.parse(source)

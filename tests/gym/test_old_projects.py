@@ -42,7 +42,7 @@ def test_a_vec_env_shows_spaces_of_gym_that_are_still_gymnasiums(gym, kind):
         assert type(venv.action_space) is gymnasium.spaces.Discrete
 
 
-def test_under_the_switch_so_do_those_that_workers_made_with_gymnasium():
+def test_in_tf1_mode_so_do_those_that_workers_made_with_gymnasium():
     script = """
 import baselines.tf1, gym
 from baselines.common.cmd_util import make_vec_env

@@ -1,4 +1,4 @@
-"""Helpers for a graph of the caller's own, against NumPy. `test_switch.py` runs these again under the switch."""
+"""Helpers for a graph of the caller's own, against NumPy. `test_tf1_mode.py` runs these again in TF1 mode."""
 
 import os
 import pickle

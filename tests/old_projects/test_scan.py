@@ -20,19 +20,19 @@ from baselines.a2c.utils import (
     lstm,
     ortho_inti,  # edit: Did you mean ortho_init
 )
-from baselines.common import tf_util as U  # switch: default graph
+from baselines.common import tf_util as U  # tf1: default graph
 from baselines.common.policies import build_policy  # edit: total_timesteps=0
 from baselines.deepq.utils import ObservationInput  # edit: fit_variant
 from baselines.ppo2 import ppo2, policies
 from baselines.common.vec_env import SubprocVecEnv
-from tensorflow.contrib import layers  # switch: tf.contrib.layers
+from tensorflow.contrib import layers  # tf1: tf.contrib.layers
 open("sprung", "w")
-x = tf.placeholder(tf.float32)  # switch: tf.placeholder
+x = tf.placeholder(tf.float32)  # tf1: tf.placeholder
 tf.nn.relu(tf.reduce_sum(x)), fine.Session, np.float32, logger.logkv, policies.CnnPolicy, deepq.models.mlp
-tf.nn.rnn_cell.GRUCell  # switch: tf.nn.rnn_cell
+tf.nn.rnn_cell.GRUCell  # tf1: tf.nn.rnn_cell
 tf.contrib.opt.NadamOptimizer  # edit: is gone
-tf.train.Nothing  # edit: even under the switch
-x.get_shape()[1].value  # switch: axis
+tf.train.Nothing  # edit: even in TF1 mode
+x.get_shape()[1].value  # tf1: axis
 np.float  # edit: numpy.float
 collections.Sequence  # edit: collections.abc
 ppo2.Model(policy=None, nsteps=5)  # edit: constructor of Model
@@ -58,11 +58,11 @@ def test_each_need_is_listed_at_its_line_and_nothing_runs(tmp_path):
     for line, (number, mark) in zip(lines, marks, strict=True):
         need, _, text = mark.partition(": ")
         assert re.match(rf"train\.py:{number}: {need}: .*{re.escape(text)}", line)
-    assert older.startswith("older.py:2: edit:") and "Read 4 files" in verdict and "It needs the switch" in verdict
+    assert older.startswith("older.py:2: edit:") and "Read 4 files" in verdict and "It needs TF1 mode" in verdict
     assert finished.returncode == 1 and not (tmp_path / "sprung").exists()
 
 
 def test_a_project_that_needs_nothing(tmp_path):
     (tmp_path / "train.py").write_text("from baselines.common.vec_env.subproc_vec_env import SubprocVecEnv, VecEnv")
     finished = launch(0, "-m", "baselines.tf1", f"--scan={tmp_path}")
-    assert (finished.returncode, finished.stdout) == (0, "Read 1 file. It does not need the switch.\n")
+    assert (finished.returncode, finished.stdout) == (0, "Read 1 file. It does not need TF1 mode.\n")

@@ -24,7 +24,7 @@ from baselines.common.environments._ids import (
     make_from_spec,
     resolve_id,
 )
-from baselines.common.environments._preprocessing import ATARI_SWITCHES, IMAGE_SETTINGS, GeneralSteps, make_game
+from baselines.common.environments._preprocessing import ATARI_SETTINGS, IMAGE_SETTINGS, Pipeline, make_game
 from baselines.common.environments._teams import TeamEnv, as_team, is_module_id, is_standard_team
 from baselines.common.environments._wrapping import KINDS, Rows, Statistics, Wrapping, pooled, wrapper_normalizes
 from baselines.common.errors import UsageError, UsageTypeError
@@ -37,7 +37,7 @@ from baselines.common.wrappers import Environment, layers, name_of
 
 __all__ = ["EnvLike", "EnvironmentSettings", "open_environment"]
 
-_ID_SETTINGS = (*ATARI_SWITCHES, *PROCGEN_SETTINGS)
+_ID_SETTINGS = (*ATARI_SETTINGS, *PROCGEN_SETTINGS)
 _MAKING_SETTINGS = (*_ID_SETTINGS, "env_kwargs", "num_workers")
 _UNUSABLE_SETTINGS: dict[str, tuple[str, ...]] = {
     "id": (),
@@ -238,10 +238,10 @@ def _refuse_unusable_settings(source: EnvSource, settings: EnvironmentSettings) 
     if source.resolved:
         what = source.resolved.id
         names += () if source.family == "procgen" else PROCGEN_SETTINGS
-        names += {"atari": (), "atari_ram": IMAGE_SETTINGS}.get(source.family or "", ATARI_SWITCHES)
+        names += {"atari": (), "atari_ram": IMAGE_SETTINGS}.get(source.family or "", ATARI_SETTINGS)
     for name in names:
         value = getattr(settings, name)
-        # A switch that is off asks for something too: the environment may have that step built in.
+        # A setting that is False asks for something too: the environment may have that step built in.
         if value is not None if name in _ID_SETTINGS else value and (name, value) != ("frame_skip", 1):
             raise UsageError(f"{name} cannot apply to {what}. Drop it.")
 
@@ -264,7 +264,7 @@ def _adopt(source: EnvSource, settings: EnvironmentSettings, cleanup: contextlib
             venv = _VecRewardScaler(venv, settings.reward_scale)
     else:
         cleanup.callback(preprocessing.remove_score_keeper, env)
-        build = functools.partial(_build, lambda: env, GeneralSteps.of(settings), 0, keep_open=True)
+        build = functools.partial(_build, lambda: env, Pipeline.of(settings), 0, keep_open=True)
         venv, core = cleanup.enter_context(vec_env.DummyVecEnv([build])), getattr(env, "unwrapped", env)
         name = getattr(getattr(core, "spec", None), "id", None) or type(core).__name__
     if settings.num_env not in (None, venv.num_envs):
@@ -286,14 +286,14 @@ def _make_copies(
     source: EnvSource, settings: EnvironmentSettings, seeds: Iterable[int], cores: int, notes: list[str]
 ) -> VecEnv:
     """`num_env` copies of an id or a factory, in this process or in workers."""
-    copies, steps, workers = settings.num_env or 1, GeneralSteps.of(settings), settings.num_workers
+    copies, pipeline, workers = settings.num_env or 1, Pipeline.of(settings), settings.num_workers
     if source.resolved:
         makers = _id_makers(source.resolved, settings, notes)
-        if source.family in ATARI_FAMILIES:  # `AtariSteps` has these in its own order
-            steps = steps._replace(frame_skip=None, max_episode_steps=None, frame_size=None, grayscale=None)
+        if source.family in ATARI_FAMILIES:  # `AtariPipeline` has these in its own order
+            pipeline = pipeline._replace(frame_skip=None, max_episode_steps=None, frame_size=None, grayscale=None)
     else:
         makers = [functools.partial(_call_factory, source.given, settings.env_kwargs)] * copies
-    factories = [functools.partial(_build, make, steps, seed) for make, seed in zip(makers, seeds, strict=False)]
+    factories = [functools.partial(_build, make, pipeline, seed) for make, seed in zip(makers, seeds, strict=False)]
     if workers is None:
         are_slow = copies >= _COPIES_FOR_WORKERS.get(source.family or "", math.inf)
         workers = min(cores, copies) if cores > 1 and are_slow else 0
@@ -313,7 +313,7 @@ def _id_makers(resolved: ResolvedId, settings: EnvironmentSettings, notes: list[
     if settings.max_episode_steps and "max_episode_steps" in options:
         raise UsageError("max_episode_steps is given both as a setting and in env_kwargs. Drop one.")
     if resolved.family in ATARI_FAMILIES:
-        atari = preprocessing.AtariSteps.of(settings, resolved.spec)
+        atari = preprocessing.AtariPipeline.of(settings, resolved.spec)
         notes += atari.notes(resolved, options)
         return [functools.partial(atari.make, resolved, options)] * copies
     if settings.max_episode_steps:
@@ -344,14 +344,14 @@ def _call_factory(factory: Callable[..., object] | TensorEnv, env_kwargs: EnvKwa
     return factory.as_gymnasium()
 
 
-def _build(make: Factory, steps: GeneralSteps, seed: int, keep_open: bool = False) -> Environment:
+def _build(make: Factory, pipeline: Pipeline, seed: int, keep_open: bool = False) -> Environment:
     """Make and wrap one copy."""
     with global_streams_kept():  # a constructor may draw from them
         seed_global_streams(int(generator(seed, "constructor").integers(2**32)))
         env = make()
         _require_free(env)  # before anything wraps or closes it
         try:
-            return steps.wrap(env, keep_open)
+            return pipeline.wrap(env, keep_open)
         except BaseException:
             if hasattr(env, "close") and not keep_open:
                 env.close()

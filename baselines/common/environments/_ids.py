@@ -33,7 +33,6 @@ EnvKwargs = Mapping[str, Any]  # keyword arguments for an environment's construc
 
 ATARI_FAMILIES = ("atari", "atari_ram")
 _FAMILIES = ("mujoco", "classic_control", "box2d", "toy_text", "procgen")
-_PACKAGES = {"atari": "ale-py", "mujoco": "gymnasium[mujoco]", "box2d": "gymnasium[box2d]"}
 _RETIRED_ATARI = re.compile(r"(?P<game>(ALE/)?\w+?)(?P<ram>-ram)?(?P<skip>NoFrameskip|Deterministic)?(?P<version>-v\d)")
 # What gym's own Atari class does where an id says nothing.
 _ATARI_PY_DEFAULTS = {"frameskip": (2, 5), "repeat_action_probability": 0.0}
@@ -198,7 +197,7 @@ def _find(name: str) -> tuple[EnvSpec, str | None]:
     known = [*(each for each, spec in registry.items() if not _is_unusable(spec)), *_gym_registry()]
     hint = suggestion(name, known) or f" If a module registers it, name it as module:{name}."
     if not sys.modules.get("ale_py"):
-        hint += f" Atari games need: pip install '{_PACKAGES['atari']}'"
+        hint += " Atari games need: pip install ale-py"
     raise UsageError(f"Unknown environment {name!r}.{hint}")
 
 
@@ -262,9 +261,7 @@ def make_from_spec(spec: EnvSpec, env_kwargs: EnvKwargs, frame_by_frame: bool = 
     except UsageError:
         raise
     except (ImportError, gymnasium.error.DependencyNotInstalled) as error:
-        package = None if isinstance(spec, _GymSpec) else _PACKAGES.get(family or "")
-        advice = f"Run: pip install '{package}'" if package else f"Install it. ({error})"
-        raise UsageError(f"{spec.id} needs a package that cannot be imported. {advice}") from error
+        raise UsageError(f"{spec.id} needs a package that cannot be imported. {error}") from error
     except (TypeError, ValueError, AssertionError, RuntimeError, OSError, KeyError, gymnasium.error.Error) as error:
         if not env_kwargs:
             raise

@@ -22,7 +22,7 @@ from baselines.common.tensor_env import TensorEnv
 from baselines.common.vec_env import VecEnv, VecEnvWrapper, VecFrameStack, is_vectorized, map_last_observations
 from baselines.common.wrappers import Environment, Episode, Reset, as_gymnasium, is_named, layers
 
-ATARI_SWITCHES = ("noop_max", "episodic_life", "fire_reset", "clip_rewards")
+ATARI_SETTINGS = ("noop_max", "episodic_life", "fire_reset", "clip_rewards")
 IMAGE_SETTINGS = ("frame_size", "grayscale")
 
 
@@ -44,7 +44,7 @@ def make_game(spec: EnvSpec, env_kwargs: EnvKwargs, noop_max: int = 30, skip: in
     return env if limit in (None, -1) else wrappers.TimeLimit(env, limit)
 
 
-class AtariSteps(NamedTuple):
+class AtariPipeline(NamedTuple):
     """The preprocessing of an Atari id. The defaults are those of Mnih et al. 2015."""
 
     noop_max: int = 30
@@ -57,13 +57,13 @@ class AtariSteps(NamedTuple):
     clip_rewards: bool = True
 
     @classmethod
-    def of(cls, settings: EnvironmentSettings, spec: EnvSpec) -> "AtariSteps":
+    def of(cls, settings: EnvironmentSettings, spec: EnvSpec) -> "AtariPipeline":
         """The defaults, with the settings that are given in their place."""
         given = {name: value for name in cls._fields if (value := getattr(settings, name)) is not None}
         return cls(frame_skip=_usual_skip(spec))._replace(**given)
 
     def make(self, resolved: ResolvedId, env_kwargs: EnvKwargs) -> Environment:
-        """Make one copy of the game, with these steps."""
+        """Make one copy of the game, with these wrappers."""
         # The time limit lies beneath the lost lives, so that it counts the whole game.
         options = {"max_episode_steps": self.max_episode_steps, **env_kwargs}
         env = make_game(resolved.spec, options, self.noop_max, self.frame_skip)
@@ -83,7 +83,7 @@ class AtariSteps(NamedTuple):
         return [f"Atari: {', '.join(steps)}", f"Sticky-action probability: {sticky:g}"]
 
 
-class GeneralSteps(NamedTuple):
+class Pipeline(NamedTuple):
     """The wrappers that any environment can get. By default they only keep its score."""
 
     frame_skip: int | None
@@ -95,7 +95,7 @@ class GeneralSteps(NamedTuple):
     reward_scale: float
 
     @classmethod
-    def of(cls, settings: EnvironmentSettings) -> "GeneralSteps":
+    def of(cls, settings: EnvironmentSettings) -> "Pipeline":
         """The part of the settings that a worker needs."""
         summed = wrappers.summed_keywords(getattr(settings, "info_keywords", ()))
         own = [import_reference(each, "a wrapper") if isinstance(each, str) else each for each in settings.wrappers]
@@ -103,7 +103,7 @@ class GeneralSteps(NamedTuple):
         return cls(summed=summed, user_wrappers=own, **same_name)
 
     def wrap(self, env: Environment, keep_open: bool) -> "ScoreMonitor":
-        """Apply the steps. With `keep_open`, closing the result leaves `env` open."""
+        """Add the wrappers. With `keep_open`, closing the result leaves `env` open."""
         if self.frame_skip not in (None, 1):
             _refuse_second_skip(env)
             env = wrappers.FrameSkip(as_gymnasium(env), self.frame_skip, self.summed)

@@ -13,10 +13,10 @@ from gymnasium.spaces import Dict, Discrete, MultiBinary, MultiDiscrete
 from gymnasium.vector.utils import batch_space, create_empty_array, iterate
 
 from baselines.common._imports import import_module
-from baselines.common._validation import as_number, checked_flag, checked_reward, fitter, flat_masks, kept
+from baselines.common._validation import as_number, checked_flag, checked_reward, checker, copied, flat_masks
 from baselines.common.errors import RunError, UsageError
 from baselines.common.spaces import model_dtype
-from baselines.common.wrappers import AGENT_SCORES, AnySpace, Info, Observation, Reset, Step, class_names
+from baselines.common.wrappers import AGENT_SCORES, AnySpace, Info, Observation, Reset, Step, is_named
 
 _MODULE_ID = re.compile(r"\w+(\.\w+)+")
 _STANDARD_ID = re.compile(r"(mpe2|pettingzoo\.(?:atari|butterfly|classic|mpe|sisl))\.([a-z]\w*_v\d+)")
@@ -60,9 +60,9 @@ def _parallel_env(env_id: str) -> Callable[..., Any]:
 
 def as_team(env: Any) -> Any:
     """Wrap a multi-agent environment, and return anything else as it is."""
-    if "AECEnv" in class_names(env):
+    if is_named(env, "AECEnv"):
         raise UsageError("This PettingZoo environment is turn-based. Pass its parallel_env().")
-    return TeamEnv(env) if "ParallelEnv" in class_names(env) else env
+    return TeamEnv(env) if is_named(env, "ParallelEnv") else env
 
 
 class TeamEnv(gymnasium.Env):
@@ -125,7 +125,7 @@ class TeamEnv(gymnasium.Env):
         self.team.close()
 
     def _last_observation(self, name: str, observation: Observation) -> Observation:
-        return kept(fitter(self._parts[name]["observation"], None, model_dtype, f"[{name!r}]")(observation))
+        return copied(checker(self._parts[name]["observation"], None, model_dtype, f"[{name!r}]")(observation))
 
     def _observe(self, observations: Mapping[Hashable, Observation], infos: Mapping[Hashable, Info]) -> Observation:
         """The team's observation. An absent agent keeps its last one, which is not learned from."""

@@ -10,7 +10,7 @@ from baselines.common.errors import UsageError
 from baselines.common.math_util import Tree
 from baselines.common.running_mean_std import frozen_copy
 from baselines.common.vec_env import VecEnv, inner_layers
-from baselines.common.wrappers import MOMENTS, Layer, class_names, layers, running_statistics, wrapper_layers
+from baselines.common.wrappers import MOMENTS, Layer, is_named, layers, running_statistics, wrapper_layers
 
 # mean, var and count, with a row for each copy. A VecNormalize adds its `depth`, the number of
 # layers inside it, and for observations its `clip` and `epsilon`.
@@ -42,7 +42,7 @@ class Wrapping:
         in_copies = [sorted(name for layer in each for name in layer["statistics"]) for each in copies]
         wrapping._in_copies, names = in_copies[0], [*in_copies[0]]
         for wrapper in layers(venv):
-            depth = len(copies[0]) + len(wrapper_layers(wrapper)) if "VecNormalize" in class_names(wrapper) else None
+            depth = len(copies[0]) + len(wrapper_layers(wrapper)) if is_named(wrapper, "VecNormalize") else None
             for name, attribute in running_statistics(wrapper).items():
                 wrapping._in_vector[name] = wrapper, attribute, depth
                 names.append(name)

@@ -10,7 +10,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 
 from baselines.common import wrappers
 from baselines.common._random_streams import seed_global_streams
-from baselines.common._validation import Info, StepResult, checked_batch, fitter, kept, kept_info
+from baselines.common._validation import Info, StepResult, checked_batch, checker, copied, copied_info
 from baselines.common.errors import UsageError, UsageTypeError
 from baselines.common.math_util import Tree
 from baselines.common.vec_env.dummy_vec_env import own_mask
@@ -40,8 +40,8 @@ class VectorEnvAdapter(VecEnv):
         mode = getattr(core, "autoreset_mode", None) or venv.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._resets_itself = AutoresetMode(mode) is AutoresetMode.SAME_STEP
         self._actions: Tree = None
-        self._fit = fitter(self.observation_space, self.num_envs)
-        self._fit_one = fitter(self.observation_space)
+        self._check = checker(self.observation_space, self.num_envs)
+        self._check_one = checker(self.observation_space)
         remote = wrappers.remote_wrapper_names(core)
         workers_record = bool(remote) and all(map(wrappers.EPISODE_RECORDERS.intersection, remote))
         self.reports_episodes = wrappers.records_episodes(venv) or workers_record
@@ -63,7 +63,7 @@ class VectorEnvAdapter(VecEnv):
             self._core.call("seed_global_streams")
         observations, infos = self.venv.reset(seed=seed)
         self.reset_infos[:] = self._split(infos)
-        self._previous = kept(self._fit(observations))
+        self._previous = copied(self._check(observations))
         return self._previous
 
     def step_async(self, actions: Tree) -> None:
@@ -74,18 +74,18 @@ class VectorEnvAdapter(VecEnv):
         observations, rewards, terminated, truncated, infos = self.venv.step(self._actions)
         _, rewards, terminated, infos = checked_batch((None, rewards, terminated, self._split(infos)), self.num_envs)
         truncated = checked_batch((None, rewards, truncated, infos), self.num_envs)[2]
-        observations = kept(self._fit(observations))
+        observations = copied(self._check(observations))
         dones, timeouts = terminated | truncated, truncated & ~terminated
         for index in np.flatnonzero(dones).tolist():
             if self._resets_itself:
                 last = self._separate_ending(infos, index)
             else:
                 last = take_from_batch(self.observation_space, observations, index)
-            info = infos[index] = kept_info(infos[index], ended=True)
+            info = infos[index] = copied_info(infos[index], ended=True)
             info |= {"terminal_observation": last, "TimeLimit.truncated": bool(timeouts[index])}
             if last is None:
                 del info["terminal_observation"]
-        map_last_observations(lambda last: kept(self._fit_one(last)), dones, infos)
+        map_last_observations(lambda last: copied(self._check_one(last)), dones, infos)
         finished = self._finished(rewards, dones, infos)
         if dones.any() and not self._resets_itself:
             self._restart(dones, finished, observations)
@@ -142,7 +142,7 @@ class VectorEnvAdapter(VecEnv):
             return
         space = self.observation_space
         fresh, infos = self.venv.reset(options=_PartialReset(finished.copy()))
-        fresh, infos = self._fit(fresh), self._split(infos)
+        fresh, infos = self._check(fresh), self._split(infos)
         if not self._has_envs:
             before, after = (
                 optree.tree_leaves(take_from_batch(space, each, ~finished)) for each in (observations, fresh)
@@ -168,7 +168,7 @@ class VectorEnvAdapter(VecEnv):
 
     def _split(self, batched: Info | list[Info]) -> list[Info]:
         """An info for each environment, with the result of its `action_masks()` if it has one."""
-        infos = [*map(kept_info, batched)] if isinstance(batched, list) else _split_infos(batched, self.num_envs)
+        infos = [*map(copied_info, batched)] if isinstance(batched, list) else _split_infos(batched, self.num_envs)
         if self._has_masks:
             for info, mask in zip(infos, self._core.call("action_masks"), strict=True):
                 info["action_mask"] = own_mask(mask)
@@ -370,17 +370,17 @@ class _DuckAdapter(VecEnvWrapper):
             raise UsageError("The old gym's vectors reset in several ways. Use DummyVecEnv instead.")
         super().__init__(venv)
         self._actions: Tree = None
-        self._fit = fitter(self.observation_space, self.num_envs)
-        self._fit_one = fitter(self.observation_space)
+        self._check = checker(self.observation_space, self.num_envs)
+        self._check_one = checker(self.observation_space)
 
     def reset(self) -> Tree:
-        return kept(self._fit(self.venv.reset()))
+        return copied(self._check(self.venv.reset()))
 
     def step_async(self, actions: Tree) -> None:
         self._actions = actions
 
     def step_wait(self) -> StepResult:
         observations, rewards, dones, infos = checked_batch(self.venv.step(self._actions), self.num_envs)
-        infos = list(map(kept_info, infos, dones))
-        map_last_observations(lambda last: kept(self._fit_one(last)), dones, infos)
-        return kept(self._fit(observations)), rewards, dones, infos
+        infos = list(map(copied_info, infos, dones))
+        map_last_observations(lambda last: copied(self._check_one(last)), dones, infos)
+        return copied(self._check(observations)), rewards, dones, infos

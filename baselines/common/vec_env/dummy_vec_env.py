@@ -54,8 +54,6 @@ def common_spaces(reports: Sequence[SpacesReport]) -> SpacesReport:
 class DummyVecEnv(VecEnv):
     """The fastest choice when a step costs less than a message to another process."""
 
-    first_index = 0  # in a worker, where these environments lie in the whole SubprocVecEnv
-
     def __init__(self, env_fns: Iterable[Factory]) -> None:
         self.envs: list[gymnasium.Env] = []
         with contextlib.ExitStack() as resources:
@@ -68,11 +66,11 @@ class DummyVecEnv(VecEnv):
             space, action_space, self.reports_episodes, self.spec = common_spaces(reports)
             self._resources = resources.pop_all()
         super().__init__(len(self.envs), space, action_space)
-        self._fit = validation.fitter(space)
+        self._check = validation.checker(space)
         self._are_checked = all(getattr(type(env), "checks_steps", False) for env in self.envs)
         self._mask_methods = [_mask_method(env) for env in self.envs]
         self._actions: Tree = None
-        self._allocate: Callable[[], Tree] = partial(_empty_batch, space, self.num_envs)
+        self._allocate: Callable[[], Tree] = partial(map_leaves, self._empty_batch, space)
         self._put: Callable[..., None] = partial(put_in_batch, space)
         if space.shape is not None:  # the same for a single array, but faster
             self._allocate = partial(np.empty, (self.num_envs, *space.shape), space.dtype)
@@ -82,7 +80,7 @@ class DummyVecEnv(VecEnv):
         self.envs[:] = map(as_gymnasium, self.envs)  # seed() may have turned one to gym's API
         observations, seed, self._actions = self._allocate(), self._take_seed(), None
         for index in range(self.num_envs):
-            with validation.in_environment(self.first_index + index):
+            with validation.in_environment(index):
                 first = self._reset_one(index, None if seed is None else seed + index)
             self._put(observations, index, first)
         return observations
@@ -95,11 +93,7 @@ class DummyVecEnv(VecEnv):
         if actions is None:
             raise NotSteppingError
         observations, rewards, dones = self._allocate(), np.empty(self.num_envs), np.empty(self.num_envs, bool)
-        return observations, rewards, dones, self.step_into(actions, observations, rewards, dones)
-
-    def step_into(self, actions: Tree, observations: Tree, rewards: np.ndarray, dones: np.ndarray) -> list[Info]:
-        """Step and fill in the three batches, which in a worker are shared memory."""
-        infos, fit, put = [], self._fit, self._put
+        infos, check, put = [], self._check, self._put
         for index, env in enumerate(self.envs):
             try:
                 step = env.step(actions[index])
@@ -111,14 +105,14 @@ class DummyVecEnv(VecEnv):
                 if done:
                     info.pop("terminal_observation", None)
                     if observation is not None or not terminated:  # a terminal state may be None
-                        info["terminal_observation"] = validation.kept(fit(observation))
+                        info["terminal_observation"] = validation.copied(check(observation))
                     info["TimeLimit.truncated"] = not terminated
-                put(observations, index, self._reset_one(index) if done else fit(observation))
+                put(observations, index, self._reset_one(index) if done else check(observation))
             except validation.EnvironmentOutputError as error:
-                error.index = self.first_index + index
+                error.index = index
                 raise
             infos.append(info)
-        return infos
+        return observations, rewards, dones, infos
 
     def get_images(self) -> list[np.ndarray | None]:
         return [_frame(env) if env.render_mode else None for env in self.envs]
@@ -131,23 +125,22 @@ class DummyVecEnv(VecEnv):
         result = env.reset() if seed is None else env.reset(seed=seed)
         observation, info = validation.checked_reset(result)
         self.reset_infos[index] = self._own_info(index, info)
-        return self._fit(observation)
+        return self._check(observation)
 
     def _own_info(self, index: int, info: Info, ended: bool = False) -> Info:
-        info = validation.kept_info(info, ended)
+        info = validation.copied_info(info, ended)
         if action_masks := self._mask_methods[index]:
             info["action_mask"] = own_mask(action_masks())
         return info
 
-
-def _empty_batch(space: gymnasium.Space, count: int) -> Tree:
-    return map_leaves(lambda leaf: np.empty((count, *leaf.shape), leaf.dtype), space)
+    def _empty_batch(self, leaf: Any) -> np.ndarray:
+        return np.empty((self.num_envs, *leaf.shape), leaf.dtype)
 
 
 def own_mask(mask: Any) -> Any:
     """A copy of what `action_masks()` gave: an array, unless it has a part for each choice."""
     has_parts = isinstance(mask, tuple | list) and not all(map(np.isscalar, mask))
-    return validation.kept(mask) if has_parts else np.array(mask)
+    return validation.copied(mask) if has_parts else np.array(mask)
 
 
 def _frame(env: gymnasium.Env) -> Any:

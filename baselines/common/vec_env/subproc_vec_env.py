@@ -26,13 +26,12 @@ import cloudpickle
 import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
-from numpy.typing import DTypeLike
 
 from baselines.common import _guardians as guardians
 from baselines.common._machine import clear_mpi_env_vars
 from baselines.common._random_streams import seed_global_streams
 from baselines.common._signals import leave_signals_to_the_parent
-from baselines.common._validation import EnvironmentOutputError, Info, StepResult, kept
+from baselines.common._validation import EnvironmentOutputError, Info, StepResult, copied
 from baselines.common.errors import RunError, UsageError
 from baselines.common.math_util import Tree
 from baselines.common.vec_env.dummy_vec_env import DummyVecEnv, Factory, SpacesReport, common_spaces
@@ -46,7 +45,6 @@ from baselines.common.vec_env.vec_env import (
     map_leaves,
     put_in_batch,
     split_actions,
-    take_from_batch,
 )
 
 __all__ = ["CloudpickleWrapper", "SubprocVecEnv", "VecEnv"]
@@ -64,21 +62,19 @@ serve(*{arguments!r})
 """
 
 
-class _SharedStep:
-    """One step's arrays for all environments, in a nameless file that goes with its last user."""
+def _shared_batch(descriptor: int, space: gymnasium.Space, count: int) -> Tree:
+    """The observations of all environments, in a nameless file that goes with its last user."""
+    size = 0
 
-    def __init__(self, descriptor: int, space: gymnasium.Space, count: int) -> None:
-        self._descriptor, self._count, self._size = descriptor, count, 0
-        self.observations = map_leaves(lambda leaf: self._append(leaf.shape, leaf.dtype), space)
-        self.rewards = self._append((), float)
-        self.dones = self._append((), bool)
+    def append(leaf: Any) -> np.ndarray:
+        nonlocal size
+        offset = size
+        size += (count * math.prod(leaf.shape) * leaf.dtype.itemsize // _ALIGNMENT + 1) * _ALIGNMENT
+        if os.fstat(descriptor).st_size < size:
+            os.ftruncate(descriptor, size)
+        return np.ndarray((count, *leaf.shape), leaf.dtype, mmap.mmap(descriptor, size), offset)
 
-    def _append(self, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-        offset = self._size
-        self._size += (self._count * math.prod(shape) * np.dtype(dtype).itemsize // _ALIGNMENT + 1) * _ALIGNMENT
-        if os.fstat(self._descriptor).st_size < self._size:
-            os.ftruncate(self._descriptor, self._size)
-        return np.ndarray((self._count, *shape), dtype, mmap.mmap(self._descriptor, self._size), offset)
+    return map_leaves(append, space)
 
 
 def _export_registry() -> list[bytes]:
@@ -116,28 +112,26 @@ class _Worker:
     def build(self, rows: slice, factories: bytes | None, registry: list[bytes]) -> list[SpacesReport]:
         _import_registry(registry)
         venv = DummyVecEnv(self._inherited if factories is None else pickle.loads(factories))
-        self._venv, self._rows, venv.first_index = self._resources.enter_context(venv), rows, rows.start
+        self._venv, self._rows = self._resources.enter_context(venv), rows
         # A spec's arguments may hold objects that cannot leave this process.
         spec = replace(venv.spec, kwargs={}, additional_wrappers=()) if isinstance(venv.spec, EnvSpec) else None
         return [SpacesReport.of(env)._replace(spec=spec) for env in venv.envs]
 
     def attach(self, space: gymnasium.Space, count: int) -> None:
-        shared = _SharedStep(self._memory, space, count)
-        self._observations = take_from_batch(space, shared.observations, self._rows)
-        self._rewards, self._dones = shared.rewards[self._rows], shared.dones[self._rows]
+        self._share = partial(put_in_batch, space, _shared_batch(self._memory, space, count), self._rows)
 
     def reset(self, seed: int | None) -> list[Info]:
-        venv = self._venv
         if seed is not None:
-            seed_global_streams(seed + venv.first_index)
-            venv.seed(seed + venv.first_index)
-        put_in_batch(venv.observation_space, self._observations, slice(None), venv.reset())
-        return venv.reset_infos
+            seed_global_streams(seed + self._rows.start)
+            self._venv.seed(seed + self._rows.start)
+        self._share(self._venv.reset())
+        return self._venv.reset_infos
 
-    def step(self, actions: Tree) -> list[tuple[Info, Info | None]]:
-        venv, dones = self._venv, self._dones
-        infos = venv.step_into(actions, self._observations, self._rewards, dones)
-        return [(info, venv.reset_infos[i] if dones[i] else None) for i, info in enumerate(infos)]
+    def step(self, actions: Tree) -> list[tuple[float, bool, Info, Info | None]]:
+        observations, rewards, dones, infos = self._venv.step(actions)
+        self._share(observations)
+        results = zip(rewards.tolist(), dones.tolist(), infos, self._venv.reset_infos, strict=True)
+        return [(reward, done, info, reset_info if done else None) for reward, done, info, reset_info in results]
 
     def visit(self, visitor: Visitor, index: int) -> list[object]:
         return [visitor(self._venv.envs[index - self._rows.start])]
@@ -203,7 +197,9 @@ class _WorkerProcess:
 
     def send(self, name: str, *arguments: object) -> None:
         """Have the worker call a method of its `_Worker`."""
-        message = cloudpickle.dumps((name, arguments))
+        # Plain pickle is twice as fast on an array of actions, but cannot send a script's own classes.
+        is_plain = name == "step" and type(arguments[0]) is np.ndarray and not arguments[0].dtype.hasobject
+        message = (pickle.dumps if is_plain else cloudpickle.dumps)((name, arguments))
         with contextlib.suppress(OSError):  # receive() explains a dead worker
             self.remote.send_bytes(message)
 
@@ -222,6 +218,8 @@ class _WorkerProcess:
             raise RunError(f"{self._name} {fate}{cause}.") from None
         if isinstance(reply, str):
             raise RunError(f"{self._name} failed:\n{reply}")
+        if isinstance(reply, EnvironmentOutputError) and reply.index is not None:
+            reply.index += self.rows.start
         if isinstance(reply, Exception):
             raise reply
         return reply
@@ -311,14 +309,14 @@ class SubprocVecEnv(VecEnv):
             worker.send("build", worker.rows, pickled, registry)
         space, action_space, self.reports_episodes, self.spec = common_spaces(self._gather())
         super().__init__(count, space, action_space)
-        self._shared = _SharedStep(memory, space, count)
+        self._shared = _shared_batch(memory, space, count)
         self._ask("attach", space, count)
 
     def reset(self) -> Tree:
         if self.waiting:
             self.step_wait()
         self.reset_infos[:] = self._ask("reset", self._take_seed())
-        return kept(self._shared.observations)
+        return copied(self._shared)
 
     def step_async(self, actions: Tree) -> None:
         self._check_ready()
@@ -331,13 +329,11 @@ class SubprocVecEnv(VecEnv):
         if not self.waiting:
             raise NotSteppingError
         self.waiting = False
-        infos = []
-        for index, (info, reset_info) in enumerate(self._gather()):
-            infos.append(info)
+        rewards, dones, infos, reset_infos = zip(*self._gather(), strict=True)
+        for index, reset_info in enumerate(reset_infos):
             if reset_info is not None:
                 self.reset_infos[index] = reset_info
-        shared = self._shared
-        return kept(shared.observations), shared.rewards.copy(), shared.dones.copy(), infos
+        return copied(self._shared), np.array(rewards), np.array(dones), list(infos)
 
     def get_images(self) -> list[np.ndarray | None]:
         return self._ask("render")

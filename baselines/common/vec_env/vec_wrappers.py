@@ -9,7 +9,7 @@ from typing import Any, cast
 import numpy as np
 from gymnasium import spaces
 
-from baselines.common._validation import fitter, kept, with_raw_reward
+from baselines.common._validation import checker, copied, with_raw_reward
 from baselines.common.errors import UsageError
 from baselines.common.logger import ResultsWriter
 from baselines.common.math_util import Tree
@@ -29,7 +29,7 @@ class VecFrameStack(VecEnvWrapper):
         if not isinstance(frame, spaces.Box) or not frame.shape:
             raise UsageError(f"A frame stack needs Box observations, not {frame}. Flatten them.")
         self.nstack = nstack
-        self._fit, self._fit_one = fitter(frame, self.num_envs), fitter(frame)
+        self._check, self._check_one = checker(frame, self.num_envs), checker(frame)
         self._width = frame.shape[-1]
         # Older frames may be padding, so their bounds must admit zero.
         low = np.concatenate([np.minimum(frame.low, 0)] * (nstack - 1) + [frame.low], axis=-1)
@@ -40,7 +40,7 @@ class VecFrameStack(VecEnvWrapper):
 
     def reset(self) -> np.ndarray:
         self._stacks.fill(0)
-        self._stacks[..., -self._width :] = self._fit(self.venv.reset())
+        self._stacks[..., -self._width :] = self._check(self.venv.reset())
         return self._stacks.copy()
 
     def step_wait(self) -> StepResult:
@@ -52,10 +52,10 @@ class VecFrameStack(VecEnvWrapper):
         flat[:-width] = flat[width:]
         for index in np.flatnonzero(dones):
             if "terminal_observation" in infos[index]:
-                stacks[index, ..., -width:] = self._fit_one(infos[index]["terminal_observation"])
+                stacks[index, ..., -width:] = self._check_one(infos[index]["terminal_observation"])
                 infos[index]["terminal_observation"] = stacks[index].copy()
             stacks[index] = 0
-        stacks[..., -width:] = self._fit(frames)
+        stacks[..., -width:] = self._check(frames)
         return stacks.copy(), rewards, dones, infos
 
 
@@ -94,7 +94,7 @@ class VecMonitor(VecEnvWrapper):
             info = infos[ended.env_index]
             episode = dict(info["episode"]) if isinstance(info.get("episode"), dict) else {}
             episode.update(r=ended.score, l=ended.length, t=round(ended.time - self.tstart, 6))
-            episode.update((name, kept(info[name])) for name in self.info_keywords if name in info)
+            episode.update((name, copied(info[name])) for name in self.info_keywords if name in info)
             infos[ended.env_index] = {**info, "episode": episode}
             self.epcount += 1
             self.epret_buf.append(ended.score)

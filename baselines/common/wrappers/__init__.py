@@ -112,7 +112,7 @@ class Layer(TypedDict):
 def running_statistics(layer: object) -> dict[str, str]:
     """The attributes that hold this wrapper's running statistics, by Gymnasium's names for them."""
     own, attributes = getattr(layer, "__dict__", {}), {name: name for name in _STATISTICS.values()}
-    if "VecNormalize" in class_names(layer):  # ours, or Stable-Baselines3's with its switches
+    if is_named(layer, "VecNormalize"):  # ours, or Stable-Baselines3's with its norm_obs and norm_reward
         attributes = {"obs_rms": "obs_rms" if "obs_rms" in own else "ob_rms"} if own.get("norm_obs", True) else {}
         attributes |= {"return_rms": "ret_rms"} if own.get("norm_reward", True) else {}
         if any(isinstance(own.get(attribute), dict) for attribute in attributes.values()):
@@ -142,10 +142,10 @@ def remote_wrapper_names(vector: Any) -> list[list[str]]:
 
     Such workers run none of our code, and show their wrappers only as "<Outer<Inner<Core>>>".
     """
-    names, texts = class_names(vector), []
-    if "AsyncVectorEnv" in names and isinstance(vector, VectorEnv):
+    texts = []
+    if is_named(vector, "AsyncVectorEnv") and isinstance(vector, VectorEnv):
         texts = vector.call("__str__")  # type: ignore[attr-defined]
-    elif "SubprocVecEnv" in names and hasattr(vector, "env_method"):
+    elif is_named(vector, "SubprocVecEnv") and hasattr(vector, "env_method"):
         texts = vector.env_method("__str__")
     return [re.findall(r"<(\w+)[^<>]*(?=<\w+[ <,])", text)[::-1] for text in texts]
 

@@ -4,13 +4,12 @@ import contextlib
 import copy
 from collections import deque
 from collections.abc import Sequence
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from baselines.common._validation import LOST_LIFE, Info, Step, has_report, kept
+from baselines.common._validation import LOST_LIFE, Info, Step, copied, has_report
 from baselines.common.errors import UsageError
 from baselines.common.wrappers._base import (
     AnySpace,
@@ -176,8 +175,10 @@ class WarpFrame(ObservationWrapper):
         grayscale: bool = True,
         dict_space_key: str | None = None,
     ) -> None:
+        import cv2  # late, because it is slow to import
+
         super().__init__(env)
-        _opencv().setNumThreads(0)  # threads gain nothing here, and would compete with workers
+        cv2.setNumThreads(0)  # threads gain nothing here, and would compete with workers
         self._key = dict_space_key
         space = env.observation_space if self._key is None else env.observation_space.spaces[self._key]
         shape = space.shape or ()
@@ -196,21 +197,13 @@ class WarpFrame(ObservationWrapper):
             self.observation_space = whole
 
     def observation(self, observation: Observation) -> Observation:
-        cv2 = _opencv()
+        import cv2
+
         frame = observation if self._key is None else observation[self._key]
         if self._to_grey:
             frame = cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY)
         frame = cv2.resize(frame, self._size, interpolation=cv2.INTER_AREA).reshape(self._shape)
         return frame if self._key is None else {**observation, self._key: frame}
-
-
-def _opencv() -> ModuleType:
-    """OpenCV is slow to import, so that waits until frames are resized."""
-    try:
-        import cv2
-    except ImportError as error:
-        raise UsageError(f"Resizing frames needs OpenCV ({error}). Run: pip install opencv-python-headless") from error
-    return cv2
 
 
 class ScaledFloatFrame(ObservationWrapper):
@@ -283,12 +276,12 @@ class FrameStack(Wrapper):
 
     def _reset(self, **options: object) -> Reset:
         frame, info = super()._reset(**options)
-        self.frames.extend([kept(frame)] * self.k)
+        self.frames.extend([copied(frame)] * self.k)
         return self._get_ob(), info
 
     def _step(self, action: object) -> Step:
         frame, reward, terminated, truncated, info = super()._step(action)
-        self.frames.append(kept(frame))
+        self.frames.append(copied(frame))
         return self._get_ob(), reward, terminated, truncated, info
 
     def _get_ob(self) -> Observation:

@@ -18,8 +18,8 @@ from baselines.common._validation import (
     Step,
     as_number,
     checked_step,
+    copied,
     has_report,
-    kept,
     with_raw_reward,
 )
 from baselines.common.errors import UsageError, UsageTypeError
@@ -406,7 +406,7 @@ class FrameSkip(Wrapper):
             if terminated or truncated:
                 break
             if left == 1:
-                frame = kept(frame)  # the last frame may be drawn over this one
+                frame = copied(frame)  # the last frame may be drawn over this one
         if RAW_REWARD in info and info.get("raw_reward") is info[RAW_REWARD]:  # so not the user's
             carried["raw_reward"] = carried[RAW_REWARD]
         info = {**info, **carried} if carried else info

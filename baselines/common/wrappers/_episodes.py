@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, SupportsFloat
 
-from baselines.common._validation import AGENT_SCORES, LIFE_LOST, as_number, has_report, kept, raw_reward
+from baselines.common._validation import AGENT_SCORES, LIFE_LOST, as_number, copied, has_report, raw_reward
 from baselines.common.errors import UsageError
 from baselines.common.logger import EXTENSION, ResultsWriter
 from baselines.common.wrappers._base import Environment, Info, Reset, Step, Wrapper
@@ -205,7 +205,7 @@ class Monitor(Wrapper):
         for name in self.reset_keywords:
             if given.get(name) is None:
                 raise UsageError(f"Monitor records {name!r}, so pass it to reset() or its options.")
-            self._reset_values[name] = kept(given[name])
+            self._reset_values[name] = copied(given[name])
         if not self._between_lives or options.get("seed") is not None:
             self._episode = Episode()
         self.needs_reset = self._between_lives = False
@@ -230,7 +230,7 @@ class Monitor(Wrapper):
         self.episode_lengths.append(ended.length)
         self.episode_times.append(seconds)
         episode = {"r": round(ended.score, 6), "l": ended.length, "t": round(seconds, 6), **self._reset_values}
-        episode.update((name, kept(info[name])) for name in self.info_keywords if name in info)
+        episode.update((name, copied(info[name])) for name in self.info_keywords if name in info)
         if self.results_writer:
             self.results_writer.write_row(episode)
         return episode

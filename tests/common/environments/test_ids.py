@@ -62,7 +62,7 @@ def test_bad_ids_are_explained(given, message):
         resolve_id(given)
 
 
-def test_missing_extras_name_their_install_line():
+def test_a_missing_package_is_named():
     script = """
 import sys
 sys.modules.update(ale_py=None, mujoco=None, Box2D=None)
@@ -71,7 +71,7 @@ for name in ("PongNoFrameskip-v4", "Hopper-v5", "LunarLander-v3"):
     try:
         open_environment(name, EnvironmentSettings(), seed=0, cores=1)
     except ValueError as error:
-        print(str(error).split("pip install ")[1])
+        print(error)
 """
-    output = subprocess.check_output([sys.executable, "-c", script], text=True)
-    assert output.split() == ["'ale-py'", "'baselines[mujoco]'", "'gymnasium[box2d]'"]
+    atari, mujoco, box2d = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
+    assert "pip install ale-py" in atari and "mujoco" in mujoco and "gymnasium[box2d]" in box2d

@@ -66,7 +66,7 @@ def test_the_environment_is_named_from_a_worker_too():
             return super().reset()
 
     make = functools.partial(Third, BYTES, observation=[0.7, 0])
-    for workers in (0, 1):
+    for workers in (0, 2):
         with (
             pytest.raises(UsageError, match=r"environment 2 holds 0.7 in its entry \[0\] at its step 2"),
             stepping("factory", make, num_env=3, num_workers=workers) as stepper,

@@ -13,7 +13,7 @@ from tests.support.mpi import launch
 from tests.support.probes import Drift, PixelDrift
 
 PROGRAMS = Path(__file__).with_name("programs")
-SWITCH = ("-m", "baselines.tf1")
+TF1 = ("-m", "baselines.tf1")
 
 
 def write(folder, **modules):
@@ -30,14 +30,14 @@ def output(finished):
 
 def test_a_recurrent_policy_in_the_callers_graph_learns_on_two_ranks():
     (scores, weights), (other_scores, other_weights) = json.loads(
-        output(launch(2, *SWITCH, PROGRAMS / "recurrent.py"))[-1]
+        output(launch(2, *TF1, PROGRAMS / "recurrent.py"))[-1]
     )
     assert weights == other_weights and scores != other_scores
     assert np.mean(scores[:5]) < 0.7 and np.mean(scores[-10:] + other_scores[-10:]) > 0.95
 
 
 def test_layers_cells_and_contrib_work_in_both_kinds_of_graph():
-    assert "model.parameters()" in output(launch(0, *SWITCH, PROGRAMS / "layers.py"))[-1]
+    assert "model.parameters()" in output(launch(0, *TF1, PROGRAMS / "layers.py"))[-1]
 
 
 def trained_weights():
@@ -56,19 +56,19 @@ def trained_weights():
     return results
 
 
-def test_the_switch_changes_no_algorithm_and_the_helpers_for_graphs_work_under_it(tmp_path):
+def test_tf1_mode_changes_no_algorithm_and_the_helpers_for_graphs_work_under_it(tmp_path):
     script = """
 import baselines.tf1, pickle, pytest, sys, tensorflow as tf
-from tests.old_projects.test_switch import trained_weights
+from tests.old_projects.test_tf1_mode import trained_weights
 assert tf.TensorShape([3])[0].value == 3
 pickle.dump(trained_weights(), open(sys.argv[1], "wb"))
 sys.exit(pytest.main([sys.argv[2], "-q", "-m", "not mpi", "-p", "no:cacheprovider"]))
 """
     tests = Path(__file__).with_name("test_graphs.py")
     assert "passed" in output(launch(0, "-c", script, tmp_path / "results", tests))[-1]
-    switched = pickle.loads((tmp_path / "results").read_bytes())
+    in_tf1_mode = pickle.loads((tmp_path / "results").read_bytes())
     for name, usual in trained_weights().items():
-        np.testing.assert_allclose(switched[name], usual, atol=1e-5, err_msg=str(name))
+        np.testing.assert_allclose(in_tf1_mode[name], usual, atol=1e-5, err_msg=str(name))
 
 
 def test_only_the_users_modules_get_version_1_and_so_do_their_workers(tmp_path, monkeypatch):
@@ -98,7 +98,7 @@ print(game.reset().shape, len(game.step(0)))
     write(tmp_path / "project", world=world, train=train)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site-packages"))
     monkeypatch.setenv("BASELINES_TF1_PACKAGES", "listed")
-    lines = output(launch(0, *SWITCH, "project/train.py", "--help", "-m", cwd=tmp_path))
+    lines = output(launch(0, *TF1, "project/train.py", "--help", "-m", cwd=tmp_path))
     assert lines == ["__main__ ['--help', '-m'] False True True True", "(210, 160, 3) 4"]
 
 
@@ -107,7 +107,7 @@ def test_a_module_runs_with_its_own_sitecustomize_and_nothing_heavy_is_imported(
     train = f"import subprocess, sys\nsubprocess.run([sys.executable, '-c', {child!r}, *sys.argv[1:]])\nsys.exit(7)"
     write(tmp_path, project__train=train, sitecustomize="own = True")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    finished = launch(0, *SWITCH, "-m", "project.train", "baselines.tf1", "numpy", cwd=tmp_path)
+    finished = launch(0, *TF1, "-m", "project.train", "baselines.tf1", "numpy", cwd=tmp_path)
     assert (finished.returncode, finished.stdout, finished.stderr) == (7, "True True False\n", "")
 
 
@@ -145,5 +145,5 @@ for use in ("tf.layers.dense", "tf.nn.rnn_cell.GRUCell", "import tensorflow.cont
 
 @pytest.mark.parametrize("words", [[], ["nowhere.py"], ["-m", "nowhere"], ["--scan"], ["--scan", "nowhere"]], ids=str)
 def test_bad_usage(words):
-    finished = launch(0, *SWITCH, *words)
+    finished = launch(0, *TF1, *words)
     assert finished.returncode == 2 and finished.stderr.startswith("error: ") and finished.stderr.count("\n") == 1
