@@ -8,20 +8,20 @@ import math
 import shlex
 import statistics
 from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from baselines._commands import printing_notes, reporting_errors
-from baselines._commands.jobs import BatchFlags, Job, read_flags, refuse_reserved, resolved, run_jobs, usage_error
+from baselines._commands import jobs, printing_notes, reporting_errors
+from baselines._commands.jobs import Job, resolved, run_jobs
 from baselines.common._files import replacing
 from baselines.common._runs import EVALUATION, Run
 from baselines.common.errors import RunError, UsageError
 from baselines.common.settings import flag_words
 from baselines.common.settings.fields import field_types, needs_of, older_spellings, require_within_limit, setting
 
-try:
-    from baselines._commands import study
-except ModuleNotFoundError:  # --help needs no Optuna
-    study = None  # type: ignore[assignment]
+if TYPE_CHECKING:
+    from baselines._commands.study import Task
 
 _USAGE = """python -m baselines.tune --out DIR [--trials N] [--search NAME=RANGE ...] -- RUN FLAGS
 
@@ -33,7 +33,7 @@ _say = functools.partial(print, flush=True)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class _Flags(BatchFlags):
+class _Flags(jobs.BatchFlags):
     trials: int = setting(50, "The number of trials in the whole study.", minimum=1)
     search: list[str] = setting(
         [], "Change or extend the search space: lr=log:1e-5..1e-2, lam=0.8..1 or nsteps=64,128,256."
@@ -49,11 +49,13 @@ class _Flags(BatchFlags):
 def main(argv: Sequence[str] | None = None) -> None:
     """Run the study that the flags describe. Without `argv`, they are the command line's."""
     with reporting_errors(alone=True), printing_notes():
-        flags, run_flags = read_flags(argv, _Flags, _USAGE)
+        flags, run_flags = jobs.read_flags(argv, _Flags, _USAGE)
         if flags is None:
             return
-        if study is None:
+        if find_spec("optuna") is None:
             raise UsageError("Tuning needs Optuna. Run: pip install 'baselines[tune]'")
+        from baselines._commands import study  # and with it Optuna, which --help does not need
+
         require_within_limit("runs", flags.trials + (flags.finalists + 2) * flags.seeds)
         task = _task(flags, run_flags)
         with contextlib.closing(study.Study(flags.folder, task)) as trials:
@@ -72,8 +74,10 @@ def main(argv: Sequence[str] | None = None) -> None:
             _conclude(flags, task, {each.name: each.values for each in complete[: flags.finalists]})
 
 
-def _task(flags: _Flags, run_flags: dict[str, str | None]) -> "study.Task":
+def _task(flags: _Flags, run_flags: dict[str, str | None]) -> "Task":
     """The search space is the algorithm's own, less what the flags fix or rule out, with --search over it."""
+    from baselines._commands import study
+
     if "config" in run_flags:
         raise UsageError("A study cannot take --config, which fixes every setting. Give its flags.")
     config = resolved(run_flags)
@@ -81,7 +85,7 @@ def _task(flags: _Flags, run_flags: dict[str, str | None]) -> "study.Task":
     fixed = {spellings.get(name, name) for name in run_flags}
     pairs = ((name.replace("-", "_"), text) for name, _, text in (word.partition("=") for word in flags.search))
     chosen = {spellings.get(name, name): text for name, text in pairs}
-    refuse_reserved([*fixed, *chosen], "A study chooses its own seeds.")
+    jobs.refuse_reserved([*fixed, *chosen], "A study chooses its own seeds.")
     for name in fixed & chosen.keys():
         raise UsageError(f"{name} is searched, and is also given after the --. Give it once.")
     # The same flags can mean another preset after an upgrade.
@@ -96,7 +100,7 @@ def _task(flags: _Flags, run_flags: dict[str, str | None]) -> "study.Task":
     space = {name: study.dimension(name, text, types.get(name)) for name, text in (texts | chosen).items()}
     example = dict(run_flags)  # gains a value of each chosen setting, which may rule out others
     for name in sorted(space, key=lambda name: name not in chosen):
-        errors = {value: usage_error(example | {name: value}) for value in space[name].extremes}
+        errors = {value: jobs.usage_error(example | {name: value}) for value in space[name].extremes}
         usable = [value for value, error in errors.items() if not error]
         if name in chosen and not usable:
             raise UsageError(f"--search {name} cannot work: {errors.popitem()[1]}")
@@ -117,7 +121,7 @@ def _has_effect(name: str, run_flags: Mapping[str, str | None]) -> bool:
         return True
 
 
-def _conclude(flags: _Flags, task: "study.Task", finalists: dict[str, dict[str, str]]) -> None:
+def _conclude(flags: _Flags, task: "Task", finalists: dict[str, dict[str, str]]) -> None:
     """Pick the winner on new seeds. Then score it, and the untuned flags, on further ones."""
 
     def rank(scores: list[float | None]) -> tuple[int, float]:
@@ -133,7 +137,7 @@ def _conclude(flags: _Flags, task: "study.Task", finalists: dict[str, dict[str, 
     _say(f"Scoring trial {winner}, and the untuned flags, on {flags.seeds} unseen seeds")
     tuned, untuned = _scores(flags, task, "fresh", {winner: finalists[winner], "untuned": {}}).values()
 
-    run, values = Run(flags.folder / "trials" / winner), study.without_secrets(finalists[winner])
+    run, values = Run(flags.folder / "trials" / winner), jobs.without_secrets(finalists[winner])
     settings = {name: value for name, value in run.settings.items() if name not in ("seed", "log_path", "resume")}
     outcome = {"trial": int(winner), "values": values, "metric": task.metric, "tuned": tuned, "untuned": untuned}
     config = {name: run.record[name] for name in ("version", "alg", "env")} | {"settings": settings}
@@ -145,7 +149,7 @@ def _conclude(flags: _Flags, task: "study.Task", finalists: dict[str, dict[str, 
 
 
 def _scores(
-    flags: _Flags, task: "study.Task", phase: str, candidates: dict[str, dict[str, str]]
+    flags: _Flags, task: "Task", phase: str, candidates: dict[str, dict[str, str]]
 ) -> dict[str, list[float | None]]:
     """Run each candidate on the seeds of this phase, and print its scores. A run that fails has None."""
     found: dict[Path, float | None] = {}
@@ -156,11 +160,11 @@ def _scores(
         if found[job.path] is None:
             _say(f"  {job.name} failed: {reason or f'It {score.reason}.'}")
 
-    jobs = [task.job(flags.folder, phase, name, n, candidates[name]) for name in candidates for n in range(flags.seeds)]
-    for job in filter(Job.is_finished, jobs):
+    runs = [task.job(flags.folder, phase, name, n, candidates[name]) for name in candidates for n in range(flags.seeds)]
+    for job in filter(Job.is_finished, runs):
         on_end(job, None)
-    run_jobs([job for job in jobs if job.path not in found], flags.slots, on_end)
-    scores = {name: [found[job.path] for job in jobs if job.path.parent.name == name] for name in candidates}
+    run_jobs([job for job in runs if job.path not in found], flags.slots, on_end)
+    scores = {name: [found[job.path] for job in runs if job.path.parent.name == name] for name in candidates}
     for name, own in scores.items():
         numbers = [math.nan if each is None else each for each in own]
         each = ", ".join(f"{number:.5g}" for number in numbers)

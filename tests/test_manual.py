@@ -12,6 +12,7 @@ from baselines import logger
 from baselines.common import models as _registry
 from docs._tools import reference
 from tests.support import mpi
+from tests.support.jobs import run_jobs_in_this_process
 
 DOCS = mpi.ROOT / "docs"
 # These install the library, or need a SLURM, under which tests/slurm runs the same script.
@@ -55,6 +56,7 @@ def follow(page, small=True):
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(_registry, "_builders", dict(_registry._builders))  # a page registers a network
+    run_jobs_in_this_process(monkeypatch)
 
 
 # The files that each page leaves, and a name that its last program sets.

@@ -155,7 +155,7 @@ def test_the_originals_functions():
     pyplot.close("all")
 
 
-@pytest.mark.parametrize("command", ["results_plotter", "sweep"])
+@pytest.mark.parametrize("command", ["results_plotter", "sweep", "tune"])
 def test_help_imports_nothing_heavy(command):
     finished = launch(0, "-X", "importtime", "-m", f"baselines.{command}", "--help")
     assert finished.returncode == 0 and "--out" in finished.stdout

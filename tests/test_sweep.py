@@ -47,7 +47,8 @@ def plan(grid, seeds, words, out, arms=()):
 def test_a_sweep_is_interrupted_resumes_survives_a_failure_and_skips(tmp_path, monkeypatch, capsys):
     (tmp_path / "lab.py").write_text(LAB)
     monkeypatch.setattr(sweep, "usage_error", lambda flags: None)  # which would import lab into this process
-    run = "--env=lab:Pole-v0 --callbacks=lab:wait --alg=random --block_steps=64 --max_iters=3 --log_interval=1"
+    run = "--env=lab:Pole-v0 --callbacks=lab:wait --alg=tests.support.jobs"
+    run += " --block_steps=64 --max_iters=3 --plot_curves=False"
     arguments = ["-m", "baselines.sweep", "--out=out", "--grid", "env_kwargs.broken=True,False", "--", *run.split()]
     options = {"cwd": tmp_path, "env": mpi.environment(), "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(mpi.command(0, *arguments), start_new_session=True, **options) as process:
@@ -78,7 +79,7 @@ def test_a_sweep_is_interrupted_resumes_survives_a_failure_and_skips(tmp_path, m
 
 def test_the_runs_of_a_killed_sweep_save_and_end(tmp_path):
     (tmp_path / "lab.py").write_text(LAB)
-    run = "--alg=random --env=CartPole-v1 --callbacks=lab:wait --max_iters=3 --plot_curves=False"
+    run = "--alg=tests.support.jobs --env=CartPole-v1 --callbacks=lab:wait --max_iters=3 --plot_curves=False"
     command = mpi.command(0, "-m", "baselines.sweep", "--out=out", "--", *run.split())
     with subprocess.Popen(command, cwd=tmp_path, env=mpi.environment() | {"JOB_MARK": str(tmp_path)}) as process:
         while not (tmp_path / "waiting").exists():
@@ -219,7 +220,7 @@ def test_bad_usage(tmp_path, capsys, flags, cause):
 
 def test_a_run_that_diverges_is_counted_and_gives_no_mean(tmp_path, capsys, monkeypatch):
     (tmp_path / "lab.py").write_text(LAB)
-    run = "--alg=random --env=CartPole-v1 --wrappers=lab:spoil --max_iters=3 --plot_curves=False"
+    run = "--alg=tests.support.jobs --env=CartPole-v1 --wrappers=lab:spoil --max_iters=3 --plot_curves=False"
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", mpi.environment()["PYTHONPATH"])
     with pytest.raises(SystemExit, match="1"):

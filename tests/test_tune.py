@@ -20,32 +20,17 @@ from baselines.common.settings import split_flags, typed_settings
 from baselines.common.settings.fields import field_types
 from tests.support import mpi
 from tests.support.filming import refusal
+from tests.support.jobs import run_jobs_in_this_process
 from tests.support.logs import write_run
 
 LAB = """
-import dataclasses, os, pathlib, time, types
-import numpy as np
+import os, pathlib, time
 from baselines.common.errors import NotFiniteError
-from baselines.common.graph import Layout
-from baselines.common.settings.config import RunConfig
 from baselines.common.training import fit_variant
+from tests.support import jobs
+from tests.support.jobs import Config, Runner
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Config(RunConfig):
-    x: float = 1.0
-    search_space = {"x": "0..1", "gamma": "0.5,0.9"}
-
-class Model:
-    layout, theta, wrapper_normalizer = Layout({}), np.zeros(0), None
-    engine = types.SimpleNamespace(gpu=None, graph=None)
-    start_training = finish_update = finish_training = restore = lambda *arguments: None
-
-    def __init__(self, spaces, config, ranks):
-        self.spaces, self.config, self.ranks = spaces, config, ranks
-
-    def state(self):
-        return {"algorithm": "lab", "env": self.env_record, "settings": {**vars(self.config), "comm": None}}
-
+class Model(jobs.Model):
     def update(self, batch, progress):
         x, folder = self.config.x, pathlib.Path(self.config.log_path)
         if 0.7 < x < 0.8:
@@ -56,12 +41,6 @@ class Model:
         if folder.parent.name == "trials" and int(folder.name) > 7 and x > 0.8 and progress.update == 4:
             time.sleep(500)  # unless it is pruned
         return {"miss": abs(x - 0.3) + (0 if folder.parent.name == "trials" else 10)}
-
-class Runner:
-    steps_per_update, state, restore = 1, dict, lambda *arguments: None
-
-    def __init__(self, stepper, model):
-        self.run, self.take_counts = lambda progress: stepper.step(np.zeros(1, int)), stepper.take_counts
 
 def fit(network, env, **settings):
     return fit_variant(Config, Model, Runner, network, env, settings)
@@ -102,7 +81,7 @@ def test_a_study_is_killed_goes_on_in_two_processes_and_reports_fresh_scores(tmp
 
 def test_a_real_study_leaves_a_config_for_an_arm_of_a_sweep(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PYTHONPATH", mpi.environment()["PYTHONPATH"])
+    run_jobs_in_this_process(monkeypatch)
     run = ["--alg=random", "--env=CartPole-v1", "--num_timesteps=50", "--eval_episodes=1", "--plot_curves=False"]
     study = ["--out=study", "--trials=1", "--seeds=1", "--only", "--search", "block_steps=5..6", "--", *run]
     arms = ["--out=runs", "--arm", "tuned, once=--config=study/best"]

@@ -141,6 +141,11 @@ def without_secret(name: str, text: str) -> str:
     return MASK if is_secret(name, parse_value(text)) else masked(text)
 
 
+def without_secrets(flags: Mapping[str, str | None]) -> dict[str, str | None]:
+    """Flags as they may be written down."""
+    return {name: text and without_secret(name, text) for name, text in flags.items()}
+
+
 def _split_values(text: str, flag: str) -> list[str]:
     """At the commas outside brackets and quotes."""
     values, depth = [""], 0

@@ -19,7 +19,7 @@ from optuna.storages import JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 from scipy.stats.qmc import LatinHypercube
 
-from baselines._commands.jobs import STOPPED, Job, read_values, without_secret
+from baselines._commands.jobs import STOPPED, Job, read_values, without_secrets
 from baselines.common._files import lock_alone, lock_failure
 from baselines.common._runs import DIVERGED, NO_COLUMN, Run, Score
 from baselines.common.errors import RunError, UsageError
@@ -112,11 +112,6 @@ class Task:
         if (score := run.final_score(self.metric)).reason.startswith(NO_COLUMN) and run.finished:
             raise UsageError(f"{path} {score.reason}. Change --metric and --out.")
         return score
-
-
-def without_secrets(flags: Mapping[str, str | None]) -> dict[str, str | None]:
-    """Flags as they may be written down."""
-    return {name: text and without_secret(name, text) for name, text in flags.items()}
 
 
 @contextlib.contextmanager

@@ -188,7 +188,7 @@ class CSVOutputFormat(KVWriter):
 
 def read_csv(fname: PathLike) -> "pandas.DataFrame":
     """Read progress.csv, even while it is being written or after a spreadsheet has saved it."""
-    return read_table(Path(fname).expanduser()).frame()
+    return read_table(Path(fname).expanduser()).frame(fname)
 
 
 class JSONOutputFormat(KVWriter):

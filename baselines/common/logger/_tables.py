@@ -108,15 +108,21 @@ class Table(NamedTuple):
         padded = (cells + [""] * len(added) for cells in itertools.islice(records, rows))
         return Table(header, encode(itertools.chain([header], padded), ending), self.comment)
 
-    def frame(self, **options: object) -> "pandas.DataFrame":
-        """The table as pandas reads it, with these options."""
+    def frame(self, path: object = "the log", **options: object) -> "pandas.DataFrame":
+        """The table as pandas reads it with these options. Text among numbers gives a warning that names `path`."""
         import pandas
 
         if not self.header:
             return pandas.DataFrame()
         frame = pandas.read_csv(io.BytesIO(self.content), low_memory=False, **options)
-        for name in frame.select_dtypes(exclude=["number", "bool"]):
-            frame[name] = frame[name].map(_from_cell)
+        for name, column in frame.select_dtypes(exclude=["number", "bool"]).items():
+            # A column of text has a maximum too, and that would be the wrong number.
+            cells = column.dropna().astype(str)
+            texts = cells[pandas.to_numeric(cells, errors="coerce").isna()]
+            if len(texts) and (len(texts) < len(cells) or re.match(r"[-−($€£]?\d", texts.iloc[0])):
+                where = f"Row {texts.index[0] + 1} of {path} has {texts.iloc[0]!r} in the column {name}"
+                note(f"{where}, so that is read as text. Save numbers without separators or units.")
+            frame[name] = column.map(_from_cell)
         return frame.rename(columns=_from_cell)
 
     def numbers(self, columns: Collection[str]) -> "pandas.DataFrame":
@@ -357,7 +363,7 @@ def _read_monitor(path: Path) -> "tuple[dict[str, Any], pandas.DataFrame] | None
         frame = pandas.DataFrame(episodes)
     else:
         table = read_table(path)
-        header, frame = _parse_header(table.comment), table.frame()
+        header, frame = _parse_header(table.comment), table.frame(path)
     if frame.columns.empty:
         return None
     if not set(_COLUMNS) <= set(frame.columns):

@@ -129,17 +129,19 @@ def test_a_last_row_that_may_be_cut_is_pointed_out(tmp_path, text, values):
 @pytest.mark.parametrize(
     ("text", "cell"),
     [
-        ("a,b\n1,2\na,b\n1,3\n", "a"),
+        ("a\n1\na\n1\n", "a"),
         ('a,b\r\n512,0.5\r\n"1,024",0.5\r\n', "1,024"),
         ('a,b\r\n"1,024",5\r\n', "1,024"),
         ("a,b\n0.5,1\n#NAME?,2\n", "#NAME"),
     ],
 )
-def test_text_among_numbers_stays_text_and_cannot_be_plotted(tmp_path, text, cell):
+def test_text_among_numbers_is_pointed_out_and_cannot_be_plotted(tmp_path, text, cell):
     (tmp_path / "progress.csv").write_bytes(text.encode())
-    assert read_csv(tmp_path / "progress.csv")["a"].dtype.kind == "O"
+    run = Run(tmp_path)
+    with pytest.warns(UserWarning, match=f"Row . .* '{cell}.* in the column"):
+        assert run.progress["a"].dtype.kind == "O"
     with pytest.raises(UsageError, match=f"not all numbers.*'{cell}"):
-        Run(tmp_path).column("a")
+        run.column("a")
 
 
 def test_a_short_row_ends_with_empty_cells(tmp_path):
