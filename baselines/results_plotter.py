@@ -73,7 +73,7 @@ def plot_curves(xy_list: Sequence[tuple[ArrayLike, ArrayLike]], xaxis: str, yaxi
             axes.scatter(x, y, s=2, color=_curves.color(index), alpha=0.3, linewidths=0)
             _curves.draw_line(axes, x, _curves.trailing_mean(np.asarray(y), EPISODES_WINDOW), index)
         axes.set(title=title, xlabel=xaxis, ylabel=yaxis, xlim=(0, None))
-    return _curves.shown_once(figure)
+    return figure
 
 
 def plot_results(
@@ -100,7 +100,7 @@ def plot_results(
             label = f"{group.panel}: {group.label}" if mixed else group.label
             groups.append(group if panel is None else group._replace(panel=panel, label=label))
     curves = _curves.make_curves(groups, flags)
-    return _curves.shown_once(_curves.draw(pyplot.figure(), curves, flags))
+    return _curves.draw(pyplot.figure(), curves, flags)
 
 
 def _groups(runs: Sequence[_runs.Run], flags: _Flags) -> list[_runs.RunGroup]:

@@ -166,6 +166,10 @@ def _refused(jobs: Sequence[Job]) -> dict[Path, str]:
 def _train(jobs: list[Job], slots: int, failures: dict[Path, str]) -> None:
     ended = itertools.count(1)
 
+    def announced(job: Job) -> Job:
+        print(f"{'resuming' if job.recorded_flags() else 'starting'} {job.name}", flush=True)
+        return job
+
     def on_end(job: Job, reason: str | None) -> None:
         # A finished run accepts some changes, such as a new load_path, and then does nothing.
         outcome = "finished" if job.is_finished() else "finished earlier, when it had other flags"
@@ -174,7 +178,7 @@ def _train(jobs: list[Job], slots: int, failures: dict[Path, str]) -> None:
         print(f"[{next(ended)}/{len(jobs)}] {job.name} {outcome}", flush=True)
 
     if jobs:
-        run_jobs(jobs, min(slots, len(jobs)), on_end)
+        run_jobs(map(announced, jobs), min(slots, len(jobs)), on_end)
 
 
 def _summarise(jobs: Sequence[Job], failures: dict[Path, str], flags: _Flags) -> None:

@@ -218,7 +218,7 @@ def test_help_is_that_of_the_chosen_algorithm(capsys):
         (["--log_path=~absent-user/run"], "no known home folder"),
         (["--config=~absent-user/run"], "no known home folder"),
         (["--preset=atari", "--num_hidden=8"], "the options of each network"),
-        (["--config=absent"], "Cannot read absent"),
+        (["--config=absent"], "absent is missing"),
     ],
 )
 def test_bad_input_gets_one_message(words, message, capfd):

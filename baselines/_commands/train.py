@@ -13,7 +13,6 @@ import optree
 from baselines._commands import reporting_errors
 from baselines.common._checkpoints import read_checkpoint
 from baselines.common._files import expanded_path, reporting_damage
-from baselines.common._imports import parse_json
 from baselines.common._records import OUTPUTS, SavedRun, missing_object, same_record
 from baselines.common._resolution import (
     BUILT_IN,
@@ -24,6 +23,7 @@ from baselines.common._resolution import (
     running,
     source_of,
 )
+from baselines.common._runs import read_json_file
 from baselines.common.environments import is_module_id
 from baselines.common.errors import UsageError, UsageTypeError, suggestion
 from baselines.common.models import network_options, registered_names
@@ -214,21 +214,15 @@ def _run_to_resume(flags: Mapping[str, str | None]) -> SavedRun | None:
 def _read_run(name: str, ranks: int) -> tuple[SavedRun, list[str] | None]:
     """Read a config.json, or the one in a run directory. The list has the settings that were given to that run."""
     path = expanded_path(name, "config")
-    try:
-        path = path / "config.json" if path.is_dir() else path
-        record = parse_json(path.read_text(encoding="utf-8-sig"), str)  # a saved command, trusted as its flags would be
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}. Give a run directory or its config.json.") from None
-    except ValueError as error:
-        raise UsageError(f"{path} is not JSON: {error}. Give a run directory or its config.json.") from None
-    match record:
+    path = path / "config.json" if os.path.isdir(path) else path  # noqa: PTH112 (never raises)
+    match record := read_json_file(path, str):  # a saved command, trusted as its flags would be
         case {"alg": str(alg), "env": env, "settings": dict(settings)} if isinstance(env, str) or missing_object(env):
             if record.get("ranks", ranks) != ranks:
                 print(f"That run had {record['ranks']} ranks and this one has {ranks}, so results will differ.")
             # A run's own file has every setting of its time, and one that was written by hand only some.
             given = record.get("given", []) if "version" in record else None
             return SavedRun(path, alg, env, settings, record.get("env_kwargs_types")), given
-    raise UsageError(f"{path} is not a run's config.json, which has the text alg and env, and a dict of settings.")
+    raise UsageError(f"{path} is missing, or is not a run's config.json with alg, env and settings.")
 
 
 def _repeating(

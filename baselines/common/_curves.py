@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import math
-import sys
 import textwrap
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -14,7 +13,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from baselines.common._files import expanded_path, replacing, require_writable
-from baselines.common._machine import in_notebook
 from baselines.common._runs import Run, RunGroup, episode_axis
 from baselines.common.errors import UsageError, suggestion
 from baselines.common.logger import note, write_csv
@@ -264,21 +262,6 @@ def styled() -> contextlib.AbstractContextManager[None]:
     return matplotlib.rc_context(_STYLE)
 
 
-def shown_once(figure: "Figure") -> "Figure":
-    """Close the figure once a notebook has shown it as a result, or it would be shown twice."""
-
-    def display_and_close() -> None:
-        from matplotlib import pyplot
-
-        del vars(figure)["_ipython_display_"]
-        sys.modules["IPython.display"].display(figure)
-        pyplot.close(figure)
-
-    if in_notebook():
-        vars(figure)["_ipython_display_"] = display_and_close
-    return figure
-
-
 def checked_outputs(names: Iterable[str], suffixes: Sequence[str] = _SUFFIXES) -> list[Path]:
     """The paths that --out names. Those that could not or should not be written are refused now."""
     paths = [expanded_path(name, "out") for name in names]
@@ -392,13 +375,13 @@ def _draw_curve(axes: "Axes", curve: LearningCurve, index: int) -> "Line2D":
 
 
 def _set_x_axis(axes: "Axes", xaxis: str, end: float) -> None:
-    from matplotlib.ticker import MaxNLocator
+    from matplotlib.ticker import EngFormatter, MaxNLocator
 
     axes.set(xlabel=X_LABELS[xaxis], xlim=(0, end * 1.02 or 1))
     counts = xaxis in ("timesteps", "episodes")
     axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10], integer=counts))
     if counts:
-        axes.xaxis.set_major_formatter(lambda value, _: short_number(value))
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
 
 def _add_legend_beneath(

@@ -16,7 +16,7 @@ import numpy as np
 
 from baselines.common import logger
 from baselines.common._files import open_archive
-from baselines.common._imports import parse_json
+from baselines.common._imports import FileText, parse_json
 from baselines.common.errors import UsageError, suggestion
 from baselines.common.logger import PathLike, note
 from baselines.common.settings.fields import coerced
@@ -214,10 +214,11 @@ class Run:
         return Score(reason=f"has no {column} in its last row")
 
 
-def read_json_file(path: Path) -> Any:
-    """A file's content, or None if it is missing."""
+def read_json_file(path: Path, kind: type[str] = FileText) -> Any:
+    """A file's content with its texts as this `kind`, or None if it is missing."""
+    text = logger.read_text(path) if os.path.isfile(path) else "null"  # noqa: PTH113 (never raises)
     try:
-        return parse_json(logger.read_text(path)) if path.is_file() else None
+        return parse_json(text, kind)
     except ValueError as error:
         raise UsageError(f"{path} is not JSON: {error}.") from None
 
