@@ -95,7 +95,7 @@ def evaluations(flags: EvaluationFlags) -> Generator[Report, None, None]:
             outcomes = _play(evaluator, flags, video)
             yield _scores(outcomes) | {
                 **(_agents_means(outcomes) if rebuilt.model.spaces.agents else {}),
-                **({"info": evaluation.measures(outcomes, keywords)} if keywords else {}),
+                **({"info": evaluation.measures([each.extras for each in outcomes], keywords)} if keywords else {}),
                 "checkpoint": str(path),
                 **position,
                 "env": rebuilt.env,
@@ -118,9 +118,7 @@ def level_report(flags: EvaluationFlags) -> Report:
     model, env, settings = rebuild(path, checkpoint, flags)
     with model:
         splits = model.config.level_splits(flags.test_levels)
-        results = evaluation.play_levels(model, env, splits, flags.deterministic, **settings)
-    evaluation.write_results(results, env, table)
-    summary = evaluation.summarize(results)
+        summary = evaluation.score_levels(model, env, splits, flags.deterministic, table, **settings)
     return {name: summary["test"][name] for name in ("mean", "std", "returns")} | summary | {"table": str(table)}
 
 
@@ -262,7 +260,7 @@ def main(argv: Sequence[str] | None = None) -> list[Report]:
             return []
         if flags.test:
             report = level_report(flags)
-            text = f"{evaluation.describe(report)}\nEach level is in {report['table']}."
+            text = f"{evaluation.describe_levels(report)}\nEach level is in {report['table']}."
             print(json.dumps(report) if flags.json else text)
             return [report]
         # What an environment prints must not get into the JSON.

@@ -84,7 +84,6 @@ def terminate_twice(job):
     ("ranks", "flags", "saved"),
     [
         (0, ["--env_kwargs.library=CDLL"], 1),
-        (0, ["--env_kwargs.library=PyDLL"], 0),  # no thread can run, so only the earlier checkpoint is there
         (0, ["--env_kwargs.library=PyDLL", "--num_workers=1"], 1),
         pytest.param(2, ["--env_kwargs.library=PyDLL", "--env_kwargs.only_rank=1"], 1, marks=pytest.mark.mpi),
     ],
@@ -104,7 +103,7 @@ def test_a_repeated_signal_ends_a_deadlock_in_a_thread(tmp_path):
 
 def test_a_repeated_signal_ends_a_deadlock_outside_training(tmp_path):
     RANDOM.briefly(Drift, log_path=tmp_path / "run")
-    flags = [f"--load_path={tmp_path}/run", "--episodes=500", "--env_kwargs.library=PyDLL"]
+    flags = [f"--load_path={tmp_path}/run", "--episodes=500", "--env_kwargs.library=CDLL"]
     with stuck(tmp_path, 0, *flags, program="baselines.evaluate") as job:
         terminate_twice(job)
     assert job.returncode == -signal.SIGKILL

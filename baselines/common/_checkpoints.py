@@ -1,10 +1,8 @@
 """Checkpoints, each a zip of arrays and JSON that runs no code, and whether their weights suit a model."""
 
-import contextlib
 import functools
 import json
 import os
-import shlex
 import zipfile
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -67,35 +65,6 @@ def read_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
     path = Path(path).expanduser()
     if path.is_dir():
         path = path / "checkpoints" / "latest"
-    try:
-        return _read(path, arrays=True)
-    except UsageError as error:
-        if path.name == "latest" and (newest := newest_good_checkpoint(path.parent)):
-            raise UsageError(f"{error} {how_to_go_on(newest)}") from error
-        raise
-
-
-def newest_good_checkpoint(folder: Path) -> Path | None:
-    """Of those that a run has written beside `latest`."""
-    updates = {}
-    for path in folder.glob("*"):
-        if path.name.isdecimal() or path.name == "best":
-            with contextlib.suppress(UsageError, LookupError, TypeError, ValueError):
-                updates[path] = int(_read(path, arrays=False)["run"]["tally"]["updates"])
-    for path in sorted(updates, key=updates.__getitem__, reverse=True):
-        with contextlib.suppress(UsageError):
-            _read(path, arrays=True)
-            return path
-    return None
-
-
-def how_to_go_on(good: Path) -> str:
-    """For a run whose `latest` is lost."""
-    copy = shlex.join(["cp", str(good), str(good.with_name("latest"))])
-    return f"The newest good checkpoint is {good.name}. To go on from it, run: {copy}"
-
-
-def _read(path: Path, arrays: bool) -> Checkpoint:
     with open_archive(path, "a baselines checkpoint", MAX_BYTES) as archive:
         manifest = archive.json(_MANIFEST)
         if manifest["format"] != "baselines":
@@ -105,7 +74,7 @@ def _read(path: Path, arrays: bool) -> Checkpoint:
                 f"{path} has format {manifest['version']}, and this version of baselines reads up to "
                 f"{FORMAT_VERSION}. Upgrade baselines."
             )
-        return _attach(manifest, functools.cache(lambda name: archive[name.removesuffix(".npy")] if arrays else None))
+        return _attach(manifest, functools.cache(lambda name: archive[name.removesuffix(".npy")]))
 
 
 def _attach(value: object, read: Callable[[str], Tree]) -> Tree:

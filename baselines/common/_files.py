@@ -21,50 +21,14 @@ from baselines.common._imports import parse_json
 from baselines.common._machine import require_memory
 from baselines.common.errors import RunError, UsageError
 
-_held_folders: list["HeldFolder"] = []
 MAX_BYTES = 8 << 30  # unpacked
 MAX_JSON_BYTES = 64 << 20
 _PIECE = 1 << 18  # entries
 _LEAST_MAPPED = 1 << 24  # bytes
-_LIBRARIES = {
-    "baselines",
-    "numpy",
-    "gymnasium",
-    "optree",
-    "tensorflow",
-    "pandas",
-    "h5py",
-    "PIL",
-    *sys.stdlib_module_names,
-}
-
-
-class HeldFolder:
-    """The folder that a path means now. Should it go, no write starts a second one under that path."""
-
-    def __init__(self, path: Path, complaint: str) -> None:
-        self._path, self._complaint = path, complaint
-        self._descriptor = os.open(path, os.O_RDONLY)  # which also keeps its number from being reused
-        _held_folders.append(self)
-
-    def require_in_place(self, writing: Path | None = None) -> None:
-        """Raise if it was deleted or renamed, unless a file elsewhere is being written."""
-        if writing is None or writing.absolute().is_relative_to(self._path):
-            with contextlib.suppress(OSError):
-                if os.path.samestat(os.fstat(self._descriptor), self._path.stat()):
-                    return
-            raise RunError(self._complaint)
-
-    def release(self) -> None:
-        """Let the path mean any folder again."""
-        _held_folders.remove(self)
-        os.close(self._descriptor)
+_LIBRARIES = {"baselines", "numpy", "gymnasium", "optree", "tensorflow", "pandas", "h5py", "PIL"}
 
 
 def make_folder_for(path: Path) -> None:
-    """Make the folders above a file that is about to be written."""
-    for folder in _held_folders:
-        folder.require_in_place(path)
     path.parent.mkdir(parents=True, exist_ok=True)
 
 
@@ -73,7 +37,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     """Give a draft to write. It takes the place of `path` once it is whole and on the disk."""
     draft = _draft_of(path)
     try:
-        make_folder_for(path)
+        path.parent.mkdir(parents=True, exist_ok=True)
         with draft.open("wb") as file:
             yield file
             file.flush()
@@ -91,16 +55,12 @@ def lock_alone(file: IO[str]) -> bool:
     return not isinstance(lock_failure(file), BlockingIOError)
 
 
-def lock_failure(file: IO[str]) -> OSError | None:
-    """Try to lock it alone. BlockingIOError means that somebody has it, and any other that there are no locks here."""
-    return _set_lock(file, is_locked=True)
-
-
 def unlock(file: IO[str]) -> None:
-    _set_lock(file, is_locked=False)
+    lock_failure(file, is_locked=False)
 
 
-def _set_lock(file: IO[str], is_locked: bool) -> OSError | None:
+def lock_failure(file: IO[str], is_locked: bool = True) -> OSError | None:
+    """Try to lock a file. BlockingIOError means that somebody has it, and any other that there are no locks here."""
     try:
         if sys.platform == "linux":  # unlike flock, this holds across a cluster's nodes, and unlike lockf, in a process
             kind = fcntl.F_WRLCK if is_locked else fcntl.F_UNLCK
@@ -179,8 +139,8 @@ class _Header(NamedTuple):
 class _Member:
     """zipfile unpacks as much as it is asked for before it cuts that to the announced size. This asks for no more."""
 
-    def __init__(self, member: IO[bytes], size: int) -> None:
-        self._member, self.left = member, size
+    def __init__(self, archive: zipfile.ZipFile, name: str) -> None:
+        self._member, self.left = archive.open(name), archive.getinfo(name).file_size
 
     def read(self, size: int = -1) -> bytes:
         content = self._member.read(self.left if size < 0 else min(size, self.left))
@@ -204,74 +164,64 @@ class Archive(Mapping[str, np.ndarray]):
         return f"{name}.npy" in self._archive.NameToInfo
 
     def __getitem__(self, name: str) -> np.ndarray:
-        with self._plain(name), self._open(f"{name}.npy") as member:
-            return np.lib.format.read_array(member, allow_pickle=False)  # type: ignore[type-var]
+        self._checked(name)
+        return np.lib.format.read_array(_Member(self._archive, f"{name}.npy"), allow_pickle=False)  # type: ignore[type-var]
 
     def shape(self, name: str) -> tuple[int, ...]:
         """That of an array, which is not read."""
-        with self._plain(name) as (_, header):
-            return header.shape
+        return self._checked(name)[1].shape
 
     def read_into(self, name: str, array: np.ndarray) -> None:
         """Fill a contiguous array of the same shape, with no second copy in memory."""
-        with self._plain(name) as (member, (shape, is_fortran, dtype)):
-            if shape != array.shape or is_fortran:
-                raise ValueError(f"{name}.npy does not hold rows shaped {array.shape}")
-            entries = array.reshape(-1)
-            for start in range(0, array.size, _PIECE):
-                entries[start : start + _PIECE] = np.frombuffer(member.read(_PIECE * dtype.itemsize), dtype)
+        member, (shape, is_fortran, dtype) = self._checked(name)
+        if shape != array.shape or is_fortran:
+            raise ValueError(f"{name}.npy does not hold rows shaped {array.shape}")
+        entries = array.reshape(-1)
+        for start in range(0, array.size, _PIECE):
+            entries[start : start + _PIECE] = np.frombuffer(member.read(_PIECE * dtype.itemsize), dtype)
 
     def mapped(self, name: str) -> np.ndarray:
         """An array that is read from the disk as it is used. A compressed one is unpacked to a temporary file."""
-        info = self._archive.getinfo(f"{name}.npy")
-        with self._plain(name) as (member, (shape, is_fortran, dtype)):
-            if member.left < _LEAST_MAPPED or is_fortran:
-                return self[name]
-            if info.compress_type == zipfile.ZIP_STORED:
-                assert self._archive.fp is not None
-                name_and_extra = struct.unpack("<HH", os.pread(self._archive.fp.fileno(), 4, info.header_offset + 26))
-                start = info.header_offset + 30 + sum(name_and_extra) + info.file_size - member.left
-                while member.read(_PIECE):  # which compares the checksum
-                    pass
-                return np.memmap(self._archive.fp, dtype, "r", start, shape)
-            if member.left > (free := shutil.disk_usage(tempfile.gettempdir()).free):
-                raise UsageError(f"{name} unpacks to {member.left:,} bytes, and TMPDIR has {free:,} free. Set another.")
-            with tempfile.TemporaryFile() as unpacked:
-                shutil.copyfileobj(member, unpacked)
-                return np.memmap(unpacked, dtype, "r", 0, shape)
+        member, (shape, is_fortran, dtype) = self._checked(name)
+        if member.left < _LEAST_MAPPED or is_fortran:
+            return self[name]
+        info, file = self._archive.getinfo(f"{name}.npy"), self._archive.fp
+        if info.compress_type == zipfile.ZIP_STORED and file is not None:
+            # NumPy maps no member of a zip. Its data follows a header of 30 bytes, its name, and an extra field.
+            name_and_extra = struct.unpack("<HH", os.pread(file.fileno(), 4, info.header_offset + 26))
+            start = info.header_offset + 30 + sum(name_and_extra) + info.file_size - member.left
+            while member.read(_PIECE):  # which compares the checksum
+                pass
+            return np.memmap(file, dtype, "r", start, shape)
+        if member.left > (free := shutil.disk_usage(tempfile.gettempdir()).free):
+            raise UsageError(f"{name} unpacks to {member.left:,} bytes, and TMPDIR has {free:,} free. Set another.")
+        with tempfile.TemporaryFile() as unpacked:
+            shutil.copyfileobj(member, unpacked)
+            return np.memmap(unpacked, dtype, "r", 0, shape)
 
     @contextlib.contextmanager
     def after_header(self, name: str) -> Iterator[tuple[_Member, _Header]]:
         """An array's member, read as far as its content, with what it announces."""
-        with self._open(f"{name}.npy") as member:
-            is_first_version = np.lib.format.read_magic(member) == (1, 0)
-            read = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
-            yield member, _Header(*read(member))
+        member = _Member(self._archive, f"{name}.npy")
+        is_first_version = np.lib.format.read_magic(member) == (1, 0)
+        read = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
+        yield member, _Header(*read(member))
 
     def json(self, name: str) -> Any:
         """A member's JSON, with its text marked as a file's."""
+        member = _Member(self._archive, name)
         # JSON that is as large on the disk hides nothing, and the first release wrote data into it.
-        if (size := self._size(name)) > max(MAX_JSON_BYTES, self._size_on_disk):
+        if member.left > max(MAX_JSON_BYTES, self._size_on_disk):
             limit = f"The limit for compressed JSON is {MAX_JSON_BYTES:,}."
-            raise UsageError(f"{name} in {self._archive.filename} unpacks to {size:,} bytes. {limit}")
-        with self._open(name) as member:
-            return parse_json(member.read())
+            raise UsageError(f"{name} in {self._archive.filename} unpacks to {member.left:,} bytes. {limit}")
+        return parse_json(member.read())
 
-    @contextlib.contextmanager
-    def _plain(self, name: str) -> Iterator[tuple[_Member, _Header]]:
+    def _checked(self, name: str) -> tuple[_Member, _Header]:
+        """NumPy allocates whatever a header announces, so that is compared with the member's size first."""
         with self.after_header(name) as (member, header):
-            shape, _, dtype = header
-            if dtype.hasobject or math.prod(shape) * dtype.itemsize != member.left:
-                raise ValueError(f"{name}.npy does not hold the plain array of shape {shape} that it announces")
-            yield member, header
-
-    @contextlib.contextmanager
-    def _open(self, name: str) -> Iterator[_Member]:
-        with self._archive.open(name) as member:
-            yield _Member(member, self._size(name))
-
-    def _size(self, name: str) -> int:
-        return self._archive.getinfo(name).file_size
+            if header.dtype.hasobject or math.prod(header.shape) * header.dtype.itemsize != member.left:
+                raise ValueError(f"{name}.npy does not hold the plain array of shape {header.shape} that it announces")
+            return member, header
 
 
 @contextlib.contextmanager
@@ -308,7 +258,7 @@ def reporting_damage(path: object, what: str = "a baselines checkpoint") -> Iter
         raise
     except Exception as error:
         modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))
-        if not all(module.partition(".")[0] in _LIBRARIES for module in modules):
+        if not all(module.partition(".")[0] in _LIBRARIES | sys.stdlib_module_names for module in modules):
             raise
         cause = f"it lacks {error}" if type(error) is KeyError else " ".join(str(error).split())[:300] or repr(error)
         raise UsageError(f"{path} is not {what}, or is damaged: {cause.rstrip('.')}.") from error

@@ -15,7 +15,7 @@ from baselines.common.errors import UsageError
 
 _SLURM_SIZE = "SLURM_STEP_NUM_TASKS"  # which srun sets, and a batch script lacks
 _LAUNCHER_PREFIXES = ("OMPI_", "PMI_", "PMIX_", "HYDRA_", "HYDI_", "MPI_LOCAL", "MV2_COMM_WORLD_", _SLURM_SIZE)
-_PROCESS = Path("/proc/self")
+_OWN_CGROUPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def launcher_rank() -> int:
@@ -106,28 +106,17 @@ def cpu_quota() -> int | None:
     return min((math.ceil(time / period) for time, period in quotas), default=None)
 
 
-def _cgroup_numbers(controller: str, files: list[str], first_version_files: list[str]) -> Iterator[list[int]]:
-    """The numbers in these files, for this process's group and each above it that sets a limit."""
-    for folder, is_first_version in _cgroups(controller):
-        with contextlib.suppress(OSError):
-            names = first_version_files if is_first_version else files
-            words = [word for name in names for word in (folder / name).read_text().split()]
-            if words and all(map(str.isdecimal, words)):  # no limit is "max" or -1
-                yield [*map(int, words)]
-
-
-def _cgroups(controller: str) -> Iterator[tuple[Path, bool]]:
-    try:
-        memberships, mounts = ((_PROCESS / name).read_text().splitlines() for name in ("cgroup", "mountinfo"))
-    except OSError:
-        return
-    groups = {name: Path(line.split(":", 2)[2]) for line in memberships for name in line.split(":")[1].split(",")}
-    for fields in map(str.split, mounts):
-        root, mount_point, kind, options = fields[3], Path(fields[4]), fields[-3], fields[-1].split(",")
-        name = "" if kind == "cgroup2" else controller if kind == "cgroup" and controller in options else None
-        if name is not None and name in groups:
-            own = groups[name].relative_to(root) if groups[name].is_relative_to(root) else Path()
-            yield from ((mount_point / each, kind == "cgroup") for each in (own, *own.parents))
+def _cgroup_numbers(controller: str, v2_files: list[str], v1_files: list[str]) -> Iterator[list[int]]:
+    """The numbers in these files, for this process's cgroup and each above it that sets a limit."""
+    for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else []:
+        _, controllers, group = line.split(":", 2)  # version 2 names no controllers
+        root, names = (_CGROUPS / controller, v1_files) if controllers else (_CGROUPS, v2_files)
+        own = Path(group.lstrip("/"))
+        for folder in (own, *own.parents) if controllers == "" or controller in controllers.split(",") else ():
+            with contextlib.suppress(OSError):  # a container sees only its own group, as the root
+                words = [word for name in names for word in (root / folder / name).read_text().split()]
+                if words and all(map(str.isdecimal, words)):  # no limit is "max" or -1
+                    yield [*map(int, words)]
 
 
 def in_notebook() -> bool:

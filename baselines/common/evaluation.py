@@ -3,9 +3,10 @@
 import contextlib
 import dataclasses
 import functools
-import statistics
+import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
+from statistics import fmean, pstdev
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -88,9 +89,9 @@ class Outcome(NamedTuple):
     extras: Mapping[str, Any] = {}  # as in `Episode`
 
 
-def measures(outcomes: Sequence[Outcome], info_keywords: Sequence[str]) -> dict[str, dict[str, Any]]:
+def measures(extras: Sequence[Mapping[str, Any]], info_keywords: Sequence[str]) -> dict[str, dict[str, Any]]:
     """Each keyword's "values", with None where an episode lacks it, and any numbers' "mean"."""
-    found, extras = {}, with_failures([outcome.extras for outcome in outcomes])
+    found, extras = {}, with_failures(extras)
     for name in keyword_names(info_keywords):
         values = [each.get(name) for each in extras]
         present = [value for value in values if value is not None]
@@ -232,16 +233,6 @@ def evaluate(
     return [outcome.score for outcome in outcomes]
 
 
-class LevelResult(NamedTuple):
-    """The episode on one level."""
-
-    split: str
-    level: int
-    score: float
-    length: int
-    completed: bool
-
-
 def require_levels(env: EnvLike | EnvSource, setting: str) -> None:
     """Refuse `setting` unless `env` is a Procgen id."""
     if not EnvSource.of(env).has_levels:
@@ -266,62 +257,54 @@ def level_evaluator(model: Model, env: EnvLike | EnvSource, **settings: Any) -> 
     return Evaluator(model, env, **settings)
 
 
-def play_levels(
-    model: Model, env: EnvLike | EnvSource, splits: Mapping[str, range], deterministic: bool, **settings: Any
-) -> list[LevelResult]:
-    """Play each level once, with the ranks sharing them out. Every rank must call it."""
+def score_levels(
+    model: Model, env: str, splits: Mapping[str, range], deterministic: bool, table: Path | None, **settings: Any
+) -> Summary:
+    """Play each level once, and write `table` and a picture. The ranks share the levels out, so all must call it."""
     require_unseen(splits)
-    ranks, results = model.ranks, []
+    ranks, rows = model.ranks, []
     own = [(split, level) for split, levels in splits.items() for level in levels][ranks.rank :: ranks.size]
     with level_evaluator(model, env, **settings) as evaluator:
         for split, level in tqdm(own, unit="level", leave=False, disable=True if ranks.rank else None):
             (outcome,) = evaluator.play([level], deterministic, model.config.eval_max_steps)
-            completed = bool(outcome.extras.get("is_success"))
-            results.append(LevelResult(split, level, outcome.score, outcome.length, completed))
-    everyone = [result for each in ranks.gather(results) for result in each]
-    return sorted(everyone, key=lambda result: (list(splits).index(result.split), result.level))
-
-
-def summarize(results: list[LevelResult]) -> Summary:
-    """The returns of each set with their statistics, and the gap between training and test."""
+            rows.append((split, level, outcome.score, outcome.length, int(bool(outcome.extras.get("is_success")))))
+    rows = sorted(itertools.chain(*ranks.gather(rows)), key=lambda row: (list(splits).index(row[0]), row[1]))
     summary: Summary = {}
-    for split in dict.fromkeys(result.split for result in results):
-        returns = [result.score for result in results if result.split == split]
-        completed = statistics.fmean(result.completed for result in results if result.split == split)
-        summary[split] = {"mean": statistics.fmean(returns), "std": statistics.pstdev(returns), "returns": returns}
-        summary[split]["completed"] = completed
-    return summary | {"gap": summary["train"]["mean"] - summary["test"]["mean"]}
+    for split, group in itertools.groupby(rows, lambda row: row[0]):
+        _, _, returns, _, completed = map(list, zip(*group, strict=True))
+        summary[split] = {"mean": fmean(returns), "std": pstdev(returns), "returns": returns}
+        summary[split]["completed"] = fmean(completed)
+    gap = summary["train"]["mean"] - summary["test"]["mean"]
+    ranks.from_first(lambda: _write_results(rows, summary, f"{env}: gap {gap:.2f}", table) if table else None)
+    return summary | {"gap": gap}
 
 
-def describe(summary: Summary) -> str:
+def describe_levels(summary: Summary) -> str:
     """A summary in one line of text."""
     parts = [
         f"{split} {each['mean']:.4g} over {len(each['returns']):,} levels ({each['completed']:.0%} completed)"
         for split, each in summary.items()
-        if isinstance(each, dict) and "completed" in each
+        if isinstance(each, dict)
     ]
     return f"Mean return: {', '.join(parts)}. The gap is {summary['gap']:.4g}."
 
 
-def write_results(results: list[LevelResult], env: str, table: Path) -> None:
-    """Write a picture, and then the table, which marks a finished test."""
+def _write_results(rows: Sequence[tuple[object, ...]], splits: Summary, title: str, table: Path) -> None:
+    """The table comes last, since it marks a finished test."""
     from matplotlib.figure import Figure  # late, because training imports this file
 
     from baselines.common._curves import COLORS, styled
 
-    summary = summarize(results)
-    gap = summary.pop("gap")
     with styled(), replacing(table.with_suffix(".png")) as file:
         figure = Figure(figsize=(3.4, 2.5), layout="constrained")
         axes = figure.subplots()
-        labels = [f"{split}\n{len(each['returns']):,} levels" for split, each in summary.items()]
-        errors = [each["std"] / np.sqrt(max(1, len(each["returns"]) - 1)) for each in summary.values()]
-        bars = axes.bar(labels, [each["mean"] for each in summary.values()], 0.6, yerr=errors, capsize=3, color=COLORS)
+        labels = [f"{split}\n{len(each['returns']):,} levels" for split, each in splits.items()]
+        errors = [each["std"] / np.sqrt(max(1, len(each["returns"]) - 1)) for each in splits.values()]
+        bars = axes.bar(labels, [each["mean"] for each in splits.values()], 0.6, yerr=errors, capsize=3, color=COLORS)
         axes.bar_label(bars, fmt="%.2f", padding=2)
-        axes.set(title=f"{env}: gap {gap:.2f}", ylabel="Mean return ± standard error")
+        axes.set(title=title, ylabel="Mean return ± standard error")
         axes.margins(y=0.15)
         axes.xaxis.grid(False)
         figure.savefig(file, format="png", dpi=200)
-    rows = [(*result[:-1], int(result.completed)) for result in results]
     with replacing(table) as file:
         file.write(encode([("split", "level", "return", "length", "completed"), *rows]))

@@ -113,14 +113,13 @@ class Runner(Stateful, Protocol):
 
 @runtime_checkable
 class KeepsFiles(Protocol):
-    """A Runner that has files of its own on each rank, beside the checkpoints.
-
-    If it has `mark_files()`, that is called after each update. A signal saves the checkpoint as it was at the last such
-    call, so `save_files` should then write what it had at that call too.
-    """
+    """A Runner that has files of its own on each rank, beside the checkpoints."""
 
     def begin(self, folder: Path | None) -> list[str]:
         """Called once the environments are reset, with the folder of a resumed run. Returns lines for the summary."""
+
+    def mark_files(self) -> None:
+        """Called after each update. After a signal, `save_files` must write what there was at this call."""
 
     def save_files(self, folder: Path, whole: bool) -> None:
         """Called with each checkpoint. Without `whole`, it may write only what has changed."""

@@ -243,7 +243,10 @@ class Ranks:
             yield
             return
         with deferring():
-            if number := self._barrier(0):
+            number = self._barrier(0, lambda _: is_out_of_patience())
+            if number is None:  # another rank is stuck
+                self.comm.Abort(1)
+            if number:
                 raise interrupt_from_another_rank(number)
             self._is_past_barrier = True
             try:
@@ -251,7 +254,7 @@ class Ranks:
             finally:
                 self._is_past_barrier = False
 
-    def _barrier(self, signal_number: int, gives_up: Callable[[float], bool] | None = None) -> int | None:
+    def _barrier(self, signal_number: int, gives_up: Callable[[float], bool]) -> int | None:
         """Wait for all ranks. Return a signal that one of them brought, else 0, or None if it gave up."""
         from mpi4py import MPI
 

@@ -42,8 +42,7 @@ def test_windows_hold_the_last_100_episodes_and_100000_steps():
     for update in range(1000):
         cost = float(update >= 950)
         statistics.add([Episode(5, 250, 0, 0, 0, {}, cost)], [StepTotals(250, 5, cost, True)])
-        statistics, state = CostStatistics(), statistics.state()
-        statistics.restore(state)
+        statistics = CostStatistics(**vars(statistics))
     columns = statistics.columns(RunConfig())
     assert (columns["CPE"], columns["epcostmean"]) == (0.05, 0.5)
     assert (columns["CPS"], columns["CPS_window"], columns["RPS_window"]) == (50 / 250_000, 50 / 100_000, 0.02)

@@ -133,7 +133,7 @@ def test_a_damaged_latest_is_not_taken_for_a_fresh_start(tmp_path):
     with pytest.raises(ValueError, match="damaged"):
         PPO2.briefly(Drift, log_path=tmp_path, resume=True)
     latest.unlink()
-    with pytest.raises(ValueError, match="latest is missing"):
+    with pytest.raises(ValueError, match=r"latest: No such file.*copy it to"):
         PPO2.briefly(Drift, log_path=tmp_path, resume=True)
 
 

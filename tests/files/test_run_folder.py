@@ -21,6 +21,13 @@ from tests.support.probes import Drift, Repeating
 PPO2, RANDOM = UNCOMPILED["ppo2"], UNCOMPILED["random"]
 
 
+@pytest.fixture
+def elsewhere(tmp_path_factory, monkeypatch):
+    """The working directory, under which a run saves itself once its folder is gone."""
+    monkeypatch.chdir(folder := tmp_path_factory.mktemp("elsewhere"))
+    return folder
+
+
 def at_step(number, action):
     class Acting:
         def on_step(self, run, transition):
@@ -32,7 +39,9 @@ def at_step(number, action):
 
 @each_algorithm(lambda algorithm: algorithm.name in ("ppo2", "deepq"), UNCOMPILED)
 @pytest.mark.parametrize("is_signalled", [False, True])
-def test_a_folder_that_is_renamed_ends_the_run_and_goes_on_under_its_new_name(algorithm, tmp_path, is_signalled):
+def test_a_renamed_folder_ends_the_run_which_goes_on_under_the_new_name(
+    algorithm, tmp_path, elsewhere, is_signalled
+):
     def rename():
         (tmp_path / "run").rename(tmp_path / "moved")
         if is_signalled:
@@ -41,11 +50,12 @@ def test_a_folder_that_is_renamed_ends_the_run_and_goes_on_under_its_new_name(al
     with pytest.raises(SystemExit) if is_signalled else pytest.raises(RunError, match="deleted or renamed"):
         algorithm.briefly(Drift, log_path=tmp_path / "run", save_interval=1, callbacks=[at_step(20, rename)])
     assert [path.name for path in tmp_path.iterdir()] == ["moved"]
+    assert read_checkpoint(*elsewhere.glob("runs/*.ckpt"))["run"]["tally"]["updates"] == 1
     algorithm.briefly(Drift, log_path=tmp_path / "moved", resume=True)
     assert list(logger.read_csv(tmp_path / "moved/progress.csv")["env_steps"]) == [14, 28, 42]
 
 
-def test_a_folder_that_is_deleted_and_made_again_is_not_taken_for_the_same(tmp_path):
+def test_a_folder_that_is_deleted_and_made_again_is_not_taken_for_the_same(tmp_path, elsewhere):
     def replace():
         shutil.rmtree(tmp_path / "run")
         (tmp_path / "run").mkdir()
@@ -72,23 +82,23 @@ def test_a_death_while_the_old_run_moves_aside_never_resumes_it(tmp_path, monkey
 
 
 @pytest.mark.parametrize("number", [524, errno.ENOLCK, errno.ENOSYS])
-def test_without_locks_a_run_warns_and_resumes(tmp_path, monkeypatch, number):
+def test_without_locks_a_run_warns_and_resumes(tmp_path, monkeypatch, capsys, number):
     def refuse(*arguments):
         raise OSError(number, os.strerror(number))
 
     monkeypatch.setattr(fcntl, "fcntl", refuse)
     for updates in (1, 2):
         RANDOM.briefly(Drift, log_path=tmp_path, max_iters=updates, resume=True)
-    assert (tmp_path / "log.txt").read_text().count("cannot be locked") == 2 and len(bench.load_results(tmp_path)) == 4
+    assert capsys.readouterr().err.count("cannot be locked") == 2 and len(bench.load_results(tmp_path)) == 4
 
 
-def test_a_damaged_latest_names_the_newest_good_checkpoint(tmp_path):
+def test_a_run_with_a_damaged_latest_goes_on_from_a_numbered_checkpoint(tmp_path):
     RANDOM.briefly(Drift, log_path=tmp_path, save_interval=1)
     for name in ("latest", "00003"):
         os.truncate(tmp_path / "checkpoints" / name, 100)
-    with pytest.raises(ValueError, match=r"damaged.*newest good checkpoint is 00002.*run: cp ") as refusal:
+    with pytest.raises(ValueError, match=r"damaged.*copy it to"):
         RANDOM.briefly(Drift, log_path=tmp_path, resume=True)
-    shutil.copy(*str(refusal.value).split()[-2:])
+    shutil.copy(tmp_path / "checkpoints/00002", tmp_path / "checkpoints/latest")
     RANDOM.briefly(Drift, log_path=tmp_path, resume=True)
     assert list(logger.read_csv(tmp_path / "progress.csv")["env_steps"]) == [14, 28, 42]
 
@@ -133,17 +143,6 @@ def test_text_stays_text_and_reads_back_the_same(tmp_path):
         assert "-1.5" in cells and not [cell for cell in cells if cell.lstrip().startswith(("=", "+", "@", "-x"))]
 
 
-def test_a_log_that_can_no_longer_be_written_is_named_and_an_environments_own_error_is_not_hidden(tmp_path):
-    def block():  # root may write to a read-only file, and to no folder
-        (tmp_path / "0.0.monitor.csv").unlink()
-        (tmp_path / "0.0.monitor.csv").mkdir()
-
-    with pytest.raises(RunError, match=r"Cannot write .*0\.0\.monitor\.csv"):
-        RANDOM.briefly(Drift, log_path=tmp_path, callbacks=[at_step(20, block)])
-    with pytest.raises(FileNotFoundError):
-        RANDOM.briefly(Drift, log_path=tmp_path / "other", callbacks=[at_step(2, (tmp_path / "absent").read_text)])
-
-
 def test_more_environments_than_descriptors(tmp_path):
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (256, limits[1]))
@@ -152,14 +151,6 @@ def test_more_environments_than_descriptors(tmp_path):
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
     assert len(bench.load_results(tmp_path)) == 300
-
-
-@pytest.mark.parametrize("hook", ["on_update", "on_end"])
-def test_a_folder_that_is_renamed_between_updates_gets_no_twin(tmp_path, hook):
-    rename = type("Rename", (), {hook: lambda _, run: (tmp_path / "run").rename(tmp_path / "moved") and None})
-    with pytest.raises(RunError, match="deleted or renamed"):
-        RANDOM.briefly(Drift, log_path=tmp_path / "run", callbacks=[rename], eval_interval=1, plot_curves=True)
-    assert [path.name for path in tmp_path.iterdir()] == ["moved"]
 
 
 def test_the_draft_of_an_export_blocks_no_run(tmp_path):

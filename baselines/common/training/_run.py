@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 import time
 from collections import deque
@@ -10,9 +11,8 @@ from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from baselines.common._resolution import ConfigType
-from baselines.common.callbacks import Callback
 from baselines.common.environments import EnvSource
 from baselines.common.math_util import Tree
 from baselines.common.protocols import Model
@@ -22,46 +22,41 @@ from baselines.common.spaces import Spaces
 from baselines.common.stepper import Counts, Stepper
 from baselines.common.wrappers import Episode, StepTotals, with_failures
 
-_WINDOW_EPISODES = 100
 _WINDOW_STEPS = 100_000
 _BUCKET_STEPS = 1000  # short updates are merged, which keeps the window cheap to checkpoint
 _WINDOW = 100  # episodes in each logged mean
 _Config_co = TypeVar("_Config_co", bound=RunConfig, covariant=True)
 
 
+@dataclasses.dataclass
 class CostStatistics:
-    """Counts from the start of a run, since the first cost may come late. Each row leads with its count."""
+    """Sums from the start of a run, since the first cost may come late. A snapshot may hold them, so `add` copies."""
 
-    def __init__(self) -> None:
-        self._has_costs = False
-        self._episodes = np.zeros(5)  # count, reward, cost, discounted reward, discounted cost
-        self._steps = np.zeros(3)  # count, reward, cost
-        self._recent_episodes: deque[Sequence[float]] = deque(maxlen=_WINDOW_EPISODES)
-        self._recent_steps: list[Sequence[float]] = []
+    has_costs: bool = False
+    episodes: Tree = (0, 0, 0, 0, 0)  # count, reward, cost, discounted reward, discounted cost
+    steps: Tree = (0, 0, 0)  # count, reward, cost
+    recent_episodes: Sequence[Sequence[float]] = ()  # a row like `episodes` for each
+    recent_steps: Sequence[Sequence[float]] = ()
 
     def add(self, episodes: list[Episode], totals: list[StepTotals]) -> None:
-        for episode in episodes:
-            self._recent_episodes.append(row := (1, episode.score, episode.cost, *episode.discounted))
-            self._episodes = self._episodes + row
-        self._has_costs |= any(each.has_costs for each in totals)
-        steps: Sequence[float] = [sum(column) for column in zip(*totals, strict=True)][:3]
-        self._steps = self._steps + steps
-        recent = self._recent_steps
+        rows = [(1, episode.score, episode.cost, *episode.discounted) for episode in episodes]
+        self.episodes = functools.reduce(np.add, rows, self.episodes)
+        self.recent_episodes = [*self.recent_episodes, *rows][-_WINDOW:]
+        self.has_costs |= any(each.has_costs for each in totals)
+        steps = [sum(column) for column in zip(*totals, strict=True)][:3]
+        self.steps, recent = np.add(self.steps, steps), list(self.recent_steps)
         if recent and recent[-1][0] < _BUCKET_STEPS:
             steps = [old + new for old, new in zip(recent.pop(), steps, strict=True)]
-        recent.append(steps)
+        self.recent_steps = recent = [*recent, steps]
         while sum(row[0] for row in recent[1:]) >= _WINDOW_STEPS:
             del recent[0]
 
     def columns(self, config: RunConfig) -> dict[str, float]:
-        if not self._has_costs:
+        if not self.has_costs:
             return {}
         columns: dict[str, float] = {}
-        spans: dict[str, Tree] = {
-            "": (self._episodes, self._steps),
-            "_window": (self._recent_episodes, self._recent_steps),
-        }
-        for suffix, (episodes, steps) in spans.items():
+        spans = ("", self.episodes, self.steps), ("_window", self.recent_episodes, self.recent_steps)
+        for suffix, episodes, steps in spans:
             reward, cost, discounted_reward, discounted_cost = _means(episodes, 4)
             plain = dict(zip(("RPE", "CPE", "RPS", "CPS"), (reward, cost, *_means(steps, 2)), strict=True))
             columns |= {f"{name}{suffix}": value for name, value in plain.items()}
@@ -73,22 +68,8 @@ class CostStatistics:
         columns["epcostmean"] = columns.pop("CPE_window")
         return columns
 
-    def state(self) -> dict[str, Tree]:
-        return {
-            "has_costs": self._has_costs,
-            "episodes": self._episodes,
-            "steps": self._steps,
-            "recent_episodes": list(self._recent_episodes),
-            "recent_steps": list(self._recent_steps),
-        }
 
-    def restore(self, state: dict[str, Tree]) -> None:
-        self._has_costs, self._episodes, self._steps = state["has_costs"], state["episodes"], state["steps"]
-        self._recent_episodes = deque(state["recent_episodes"], maxlen=_WINDOW_EPISODES)
-        self._recent_steps = list(state["recent_steps"])
-
-
-def _means(rows: Any, columns: int) -> list[float]:
+def _means(rows: ArrayLike, columns: int) -> list[float]:
     count, *sums = np.reshape(rows, (-1, 1 + columns)).sum(axis=0).tolist()
     return [total / count if count else math.nan for total in sums]
 
@@ -118,7 +99,7 @@ class Tally:
     seconds: float = 0.0
     # Score, length and info_keywords. A rank that only tests sees the test ranks' episodes here.
     recent: deque[tuple[float, int, dict[str, Any]]] = dataclasses.field(default_factory=lambda: deque(maxlen=_WINDOW))
-    apart: dict[str, list[tuple[float, int]]] = dataclasses.field(default_factory=dict)  # the latest, by their label
+    apart: dict[str, list[tuple[float, int]]] = dataclasses.field(default_factory=dict)  # the latest, by label
     signals: CostStatistics = dataclasses.field(default_factory=CostStatistics)
 
     def add(self, reports: list[RankReport], trains: bool, budget_is_shared: bool) -> None:
@@ -174,12 +155,12 @@ class Tally:
 
     def state(self) -> dict[str, Tree]:
         """What a checkpoint keeps of it."""
-        return vars(self) | {"recent": list(self.recent), "signals": self.signals.state()}
+        return vars(self) | {"recent": list(self.recent), "signals": dict(vars(self.signals))}
 
     def restore(self, state: dict[str, Tree]) -> None:
         """Take back what `state` gave."""
-        self.signals.restore(state["signals"])
-        vars(self).update(state, recent=deque(map(tuple, state["recent"]), maxlen=_WINDOW), signals=self.signals)
+        recent = deque(map(tuple, state["recent"]), maxlen=_WINDOW)
+        vars(self).update(state, recent=recent, signals=CostStatistics(**state["signals"]))
 
 
 def budget_share(steps_by_rank: Sequence[int], budget_is_shared: bool) -> float:
@@ -201,8 +182,8 @@ class Budget:
             self._updates = max(0 if steps_taken else 1, whole((self._steps - steps_taken) / self._batch))
             self._steps = steps_taken + self._updates * self._batch
 
-    def spent(self, tally: Tally) -> float:
-        """The share of the budget that is used up; 1 ends the run."""
+    def remaining(self, tally: Tally) -> float:
+        """The share of the budget that is left; 0 ends the run."""
         config = self._config
         limits = (
             (tally.budget_steps, self._steps),
@@ -211,7 +192,7 @@ class Budget:
             (tally.seconds, config.max_seconds),
         )
         share = max((used / limit for used, limit in limits if limit), default=1.0)
-        return 1.0 if share > 1 - 1e-12 else share  # a mean over ranks gathers rounding
+        return 0.0 if share > 1 - 1e-12 else 1 - share  # a mean over ranks gathers rounding
 
     def describe(self) -> str:
         config, limits = self._config, []
@@ -235,16 +216,15 @@ class RunState(Generic[_Config_co]):
 
     config: _Config_co
     source: EnvSource  # what the user gave as `env`
-    steppers: list[Stepper]  # one as a rule
     model: Model
     folder: Path | None  # the run directory
-    description: dict[str, Tree] | None  # its config.json, on rank 0
+    description: dict[str, Tree] | None = None  # its config.json, on rank 0
     remaining: float  # the share of the budget that is left
     row_is_due: bool  # whether the settings ask for the present update's row
-    best_column: str | None = None  # a row that has this column is logged, and its best value keeps `best`
 
     def __init__(self, ranks: Ranks) -> None:
         self.ranks, self.tally = ranks, Tally()
+        self.steppers: list[Stepper] = []  # one as a rule
         self.statistics: dict[str, Any] = {}  # the present update's columns
         self.resources = contextlib.ExitStack()  # closed as the run ends, however it ends
         self._clock = 0.0
@@ -273,23 +253,3 @@ class RunState(Generic[_Config_co]):
     def _take_seconds(self) -> float:
         started, self._clock = self._clock, time.perf_counter()
         return self._clock - started
-
-
-class Extra(Callback):
-    """A callback of the library's own, which has more hooks."""
-
-    def before_environments(self, config: ConfigType, source: EnvSource) -> ConfigType:
-        """Refuse what cannot work, and return the settings to open the training environments with."""
-        return config
-
-    def before_files(self, run: RunState[RunConfig]) -> None:
-        """The environments are reset and nothing is written yet, so an error here leaves an earlier run in place."""
-
-    def before_last_row(self, run: RunState[RunConfig]) -> None:
-        """In the last update, also of a run that a callback has stopped, after every `on_update`."""
-
-    def after_checkpoint(self, run: RunState[RunConfig]) -> None:
-        """On rank 0 alone, after it has written `latest`."""
-
-    def when_finished_already(self, run: RunState[RunConfig]) -> None:
-        """In place of all later hooks, if the resumed run has nothing left to train."""

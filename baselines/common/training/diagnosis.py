@@ -1,7 +1,7 @@
 """Warnings and log columns that tell why a run may not learn."""
 
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
@@ -14,7 +14,7 @@ from baselines.common.environments import ATARI_FAMILIES, EnvSource, family_of, 
 from baselines.common.settings.config import RunConfig
 from baselines.common.spaces import Spaces
 from baselines.common.stepper import Transition
-from baselines.common.training._run import Extra, RunState
+from baselines.common.training._run import RunState
 from baselines.common.vec_env.vec_env import VecEnv
 
 _MOST_ON_BOUND = 0.95
@@ -72,7 +72,7 @@ def on_bounds(shares: np.ndarray, config: RunConfig) -> str | None:
     )
 
 
-class Warnings(Extra):
+class Warnings:
     """Gives each kind of warning once, on rank 0."""
 
     def __init__(self) -> None:
@@ -82,41 +82,33 @@ class Warnings(Extra):
     def on_start(self, run: RunState[RunConfig]) -> None:
         # The general preset normalises for every algorithm that learns from its actions.
         learns = all_presets(type(run.config))["general"]["normalize_observations"]
-        self._watches = learns and not is_known_task(run.source, run.stepper.venv)
+        self._watches = learns and run.ranks.rank == 0 and not is_known_task(run.source, run.stepper.venv)
 
     def on_update(self, run: RunState[RunConfig]) -> None:
         if not self._watches:
             return
         tally, is_last = run.tally, not run.remaining
         if not tally.episodes and (tally.serial_steps >= ENDLESS_STEPS or is_last):
-            self.warn(run, "endings", no_ending(tally.serial_steps, run.stepper.venv, run.config))
-        if (
-            getattr(run.config, "her", None) not in (None, "none")
-            or getattr(run.config, "demonstrations", None) is not None
-        ):
+            self.warn("endings", no_ending(tally.serial_steps, run.stepper.venv, run.config))
+        settings = vars(run.config)
+        if settings.get("her") not in (None, "none") or settings.get("demonstrations") is not None:
             return  # these learn from equal scores too
         if len(self._scores) < _ENOUGH_EPISODES and tally.episodes == len(self._scores) + tally.new_episodes:
             self._scores = [score for score, _, _ in tally.recent]
             if len(self._scores) >= (_FEWEST_EPISODES if is_last else _ENOUGH_EPISODES):
-                self.warn(run, "scores", equal_scores(self._scores))
+                self.warn("scores", equal_scores(self._scores))
 
-    def report_clipping(self, run: RunState[RunConfig], shares: np.ndarray) -> None:
-        if self._watches:
-            self.warn(run, "bounds", on_bounds(shares, run.config))
-
-    def warn(self, run: RunState[RunConfig], kind: str, text: str | None) -> None:
-        if text and kind not in self._given and run.ranks.rank == 0:
+    def warn(self, kind: str, text: str | None) -> None:
+        if text and self._watches and kind not in self._given:
             self._given.add(kind)
             logger.get_current().log(f"Warning: {text}", level=logger.WARN)
 
 
-class ActionSpread(Extra):
+class ActionSpread:
     """Logs σ and the share of clipped actions since the last row, for a Box of actions or for one agent's."""
 
-    def __init__(
-        self, space: Box, agent: str | None, report: Callable[[RunState[RunConfig], np.ndarray], None]
-    ) -> None:
-        self._low, self._high, self._agent, self._report = space.low.ravel(), space.high.ravel(), agent, report
+    def __init__(self, space: Box, agent: str | None, warnings: Warnings) -> None:
+        self._low, self._high, self._agent, self._warnings = space.low.ravel(), space.high.ravel(), agent, warnings
         self._sent: deque[np.ndarray] = deque()  # which threads may append to
         self._of_row = self._of_report = np.zeros(1 + len(self._low))  # all actions, and those clipped in each entry
 
@@ -137,15 +129,12 @@ class ActionSpread(Extra):
         if run.row_is_due:
             self._of_row = 0 * counts
         if self._of_report[0] >= _ENOUGH_ACTIONS:
-            self._report(run, self._of_report[1:] / self._of_report[0])
+            self._warnings.warn("bounds", on_bounds(self._of_report[1:] / self._of_report[0], run.config))
             self._of_report = 0 * counts
 
 
-def explaining(spaces: Spaces) -> list[Extra]:
-    """The extras that explain a run in these spaces."""
+def diagnostic_callbacks(spaces: Spaces) -> list[object]:
+    """The callbacks that warn and add columns, for a run in these spaces."""
     warnings = Warnings()
     by_agent = {agent: own.action for agent, own in spaces.agents.items()}.items() or [(None, spaces.action)]
-    return [
-        warnings,
-        *(ActionSpread(space, agent, warnings.report_clipping) for agent, space in by_agent if isinstance(space, Box)),
-    ]
+    return [warnings, *(ActionSpread(space, agent, warnings) for agent, space in by_agent if isinstance(space, Box))]
