@@ -10,12 +10,12 @@ from gymnasium.spaces import Box
 import baselines
 from baselines.common.graph.layers import fc
 from baselines.common.graph.tensorflow import tf
-from tests.support.algorithms import ALGORITHMS, USUAL, WITH_IMITATORS, each_learner, reads_finished_runs
+from tests.support.algorithms import ALGORITHMS, USUAL, WITH_IMITATORS, each_learner, reads_finished_runs, some
 from tests.support.mpi import run_ranks
 from tests.support.probes import Drift, NestedIdentity
 
 OBSERVATIONS = np.random.default_rng(0).normal(3, 2, (50, 3))
-PPO2 = ALGORITHMS["ppo2"]
+PPO2 = ALGORITHMS["ppo2"].uncompiled
 
 
 def answers(model):
@@ -29,7 +29,7 @@ def answers_of_files(paths):
 @reads_finished_runs
 def test_a_new_process_gives_the_same_answers_on_raw_observations(finished, tmp_path):
     models = {name: finished(name).model for name in ALGORITHMS}
-    for name, algorithm in ALGORITHMS.items():  # a function among the settings must come back from its name
+    for name, algorithm in some("ppo2", "deepq", "sac").items():  # a function must come back from its name
         models[f"{name}-relu"] = algorithm.briefly(algorithm.factory(Drift), activation=tf.nn.relu, total_timesteps=0)
     for name, model in models.items():
         model.save(tmp_path / name)

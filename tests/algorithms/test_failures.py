@@ -25,7 +25,7 @@ from tests.support.algorithms import ALGORITHMS, USUAL, each_algorithm, some
 from tests.support.mpi import launch
 from tests.support.probes import Drift, Faulty
 
-PPO2 = ALGORITHMS["ppo2"]
+PPO2 = ALGORITHMS["ppo2"].uncompiled
 
 
 def saved_update(path):
@@ -45,7 +45,7 @@ def test_a_number_that_is_not_finite_is_named_and_the_last_checkpoint_stays(algo
 
 def test_a_rate_that_blows_the_weights_up_is_named(tmp_path):
     with pytest.raises(RunError, match=r"NaN or infinite|holds (nan|-?inf)"):
-        PPO2.briefly(ALGORITHMS["acktr_cont"].factory(Drift), lr=1e6, max_iters=50, log_path=tmp_path)
+        PPO2.briefly(ALGORITHMS["acktr_cont"].factory(Drift), lr=1e6, max_iters=50, xla=None, log_path=tmp_path)
     assert np.isfinite(baselines.load(tmp_path).theta).all()
 
 

@@ -3,6 +3,7 @@
 import itertools
 import json
 import sys
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -37,7 +38,8 @@ def each_algorithm(names=NAMES):
 
 def train_on(algorithm, environments, mean_environments=None, **settings):
     """Train on some of four fixed environments, with the same noise and minibatches whoever holds them."""
-    streams, draw, calls = iter(environments), PdType.noise, itertools.count()
+    streams, draw, calls, first_weights = iter(environments), PdType.noise, itertools.count(), []
+    settings["callbacks"] = [SimpleNamespace(on_start=lambda run: first_weights.append(run.model.theta))]
 
     def matched_noise(pdtype, random, steps, count):
         return draw(pdtype, np.random.default_rng(next(calls)), steps, ALL_ENVIRONMENTS)[:, environments]
@@ -57,6 +59,8 @@ def train_on(algorithm, environments, mean_environments=None, **settings):
         settings |= {name: algorithm.batch(14, mean_environments or len(environments))[name] for name in periods}
         settings |= {"train_freq": 7 * settings["train_freq"] // 2, "gradient_steps": 2, "xla": False}
         settings |= {"exploration_fraction": 0, "exploration_final_eps": 0} if algorithm.name == "deepq" else {}
+    if algorithm.name not in SOME:  # the compiled steps between two Allreduces are shared code
+        settings["xla"] = False
     settings |= {"nminibatches": 2} if hasattr(algorithm.module.Config, "nminibatches") else {}
     model_module = sys.modules[getattr(algorithm.module.Model, "update", algorithm.module.Model).__module__]
     with (
@@ -76,7 +80,8 @@ def train_on(algorithm, environments, mean_environments=None, **settings):
             lambda: Drift(algorithm.action_space, next(streams)), num_env=len(environments), **settings | NORMALIZED
         )
     statistics = model.state()["model"]["statistics"]
-    return model.theta, statistics["observations"]["parts"]["0"]["variance"] if algorithm.learns else None
+    variance = statistics["observations"]["parts"]["0"]["variance"] if algorithm.learns else None
+    return model.theta, variance, first_weights[0]
 
 
 def train_on_separate_disks(algorithm, disk):
@@ -127,8 +132,7 @@ def assert_equal_to_one_process(algorithm, results, folder, scenario, environmen
     first, second = (result[algorithm.name, scenario] for result in results)
     np.testing.assert_equal(first, second)
     alone = folder / algorithm.name / f"{scenario}-alone"
-    theta, variance = train_on(algorithm, environments, xla=False, log_path=alone)
-    start = algorithm.briefly(algorithm.factory(Drift), total_timesteps=0).theta
+    theta, variance, start = train_on(algorithm, environments, xla=False, log_path=alone)
     assert np.linalg.norm(first[0] - theta) <= 0.01 * np.linalg.norm(theta - start)
     if algorithm.learns:
         assert not np.array_equal(theta, start)
@@ -176,7 +180,7 @@ def test_one_rank_stops_all_and_only_rank_0_needs_the_checkpoint(algorithm, resu
 
 def fail_on_rank_one():
     step = 20 if launcher_rank() else -1
-    ALGORITHMS["ppo2"].briefly(lambda: Faulty("raise", step), num_workers=1)
+    ALGORITHMS["ppo2"].uncompiled.briefly(lambda: Faulty("raise", step), num_workers=1)
 
 
 def test_one_failing_rank_ends_the_job(tmp_path, monkeypatch):

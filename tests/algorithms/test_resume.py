@@ -45,6 +45,10 @@ def files(path):
 
 @each_algorithm(among=WITH_IMITATORS)
 def test_four_updates_a_signal_and_four_more_equal_eight(algorithm, tmp_path, capsys):
+    # Compiled updates and finished runs are shared code.
+    stands_for_others = algorithm.name in ("ppo2", "trpo_mpi", "deepq", "sac")
+    algorithm = algorithm if stands_for_others else algorithm.uncompiled
+
     def train(name, **settings):
         settings |= USUAL | algorithm.annealed | {"max_iters": 8, "resume": True}
         return algorithm.briefly(algorithm.factory(Repeating), log_path=tmp_path / name, **settings)
@@ -60,9 +64,10 @@ def test_four_updates_a_signal_and_four_more_equal_eight(algorithm, tmp_path, ca
     assert progress(tmp_path / "parts").equals(progress(tmp_path / "whole"))
     assert sorted(bench.load_results(tmp_path / "parts")["r"]) == sorted(bench.load_results(tmp_path / "whole")["r"])
 
-    before = files(tmp_path / "parts")
-    np.testing.assert_array_equal(train("parts").theta, whole.theta)
-    assert files(tmp_path / "parts") == before and "is finished" in capsys.readouterr().out
+    if stands_for_others:
+        before = files(tmp_path / "parts")
+        np.testing.assert_array_equal(train("parts").theta, whole.theta)
+        assert files(tmp_path / "parts") == before and "is finished" in capsys.readouterr().out
 
 
 def test_sigterm_ends_python_with_143_and_gives_the_handlers_back(tmp_path):

@@ -8,7 +8,7 @@ import pytest
 
 from baselines import bench, logger
 from baselines.common.evaluation import evaluate
-from tests.support.algorithms import ALGORITHMS, UNCOMPILED, WITH_IMITATORS, each_algorithm, reads_finished_runs, some
+from tests.support.algorithms import UNCOMPILED, WITH_IMITATORS, each_algorithm, reads_finished_runs, some
 from tests.support.probes import Constant, Drift
 
 
@@ -82,7 +82,7 @@ def test_fit_uses_the_callers_logger_and_leaves_their_environment_open(tmp_path)
 
     env = Watched()
     with logger.scoped_configure(tmp_path, ["csv"]):
-        ALGORITHMS["ppo2"].briefly(env)
+        UNCOMPILED["ppo2"].briefly(env)
         logger.logkv("after", 1)
         logger.dumpkvs()
     assert list(logger.read_csv(tmp_path / "progress.csv")["after"].fillna(0)) == [0, 0, 0, 1]
@@ -98,4 +98,4 @@ def test_the_preset_solves_cartpole(algorithm):
 @pytest.mark.parametrize("mode", list(gymnasium.vector.AutoresetMode))
 def test_a_gymnasium_vector_trains_like_our_own(mode):
     vector = gymnasium.vector.SyncVectorEnv([Drift] * 2, autoreset_mode=mode)
-    np.testing.assert_array_equal(*(ALGORITHMS["ppo2"].briefly(env, num_env=2).theta for env in (vector, Drift)))
+    np.testing.assert_array_equal(*(UNCOMPILED["ppo2"].briefly(env, num_env=2).theta for env in (vector, Drift)))

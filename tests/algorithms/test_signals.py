@@ -11,7 +11,15 @@ from baselines import logger, run
 from baselines.common._checkpoints import read_checkpoint
 from tests.support.mpi import command, environment, is_open_mpi, is_open_mpi_5, survivors
 
-FLAGS = ["--alg=acktr", "--env=CartPole-v1", "--num_env=2", "--kfac_cold_steps=1", "--log_interval=1"]
+FLAGS = [
+    "--alg=acktr",
+    "--env=CartPole-v1",
+    "--num_env=2",
+    "--kfac_cold_steps=1",
+    "--log_interval=1",
+    "--xla=False",
+    "--plot_curves=False",
+]
 
 
 def stop(ranks, folder, send, *flags):
