@@ -23,7 +23,7 @@ from baselines.common.evaluation import Evaluator, Outcome
 from baselines.common.settings import read_command
 from baselines.common.settings.fields import setting
 from baselines.common.vec_env import has_display
-from baselines.common.wrappers import keyword_names
+from baselines.common.wrappers import keyword_names, with_failures
 
 _POLL_SECONDS = 0.5
 
@@ -80,8 +80,9 @@ def evaluations(flags: EvaluationFlags) -> Generator[Report, None, None]:
         built_for = None
         for path, checkpoint in _selected(flags):
             with reporting_damage(path):
-                video, identity = _video_path(flags, checkpoint), (checkpoint["algorithm"], checkpoint["settings"])
+                identity = checkpoint["algorithm"], checkpoint["settings"]
                 position = {"update": _counter(checkpoint, "updates"), "env_steps": _counter(checkpoint, "env_steps")}
+            video = _video_path(flags, position["update"])
             # A resume can change a run's settings between two checkpoints.
             if built_for != identity:
                 built_for = identity
@@ -95,7 +96,7 @@ def evaluations(flags: EvaluationFlags) -> Generator[Report, None, None]:
             outcomes = _play(evaluator, flags, video)
             yield _scores(outcomes) | {
                 **(_agents_means(outcomes) if rebuilt.model.spaces.agents else {}),
-                **({"info": evaluation.measures([each.extras for each in outcomes], keywords)} if keywords else {}),
+                **({"info": _measures(outcomes, keywords)} if keywords else {}),
                 "checkpoint": str(path),
                 **position,
                 "env": rebuilt.env,
@@ -154,23 +155,15 @@ def _selected(flags: EvaluationFlags) -> Iterator[tuple[Path, Checkpoint]]:
         yield path / "checkpoints" / "latest" if path.is_dir() else path, read_checkpoint(path)
 
 
-def _video_path(flags: EvaluationFlags, checkpoint: Checkpoint) -> Path | None:
-    if flags.video is None:
-        return None
-    path = Path(flags.video)
-    if flags.all or flags.follow:
-        path = path.with_stem(f"{path.stem}-{_counter(checkpoint, 'updates'):05}")
-    return checked_file(path, "--video", flags.overwrite)
+def _video_path(flags: EvaluationFlags, update: int | None) -> Path | None:
+    name = flags.video and (f"{flags.video[:-4]}-{update:05}.mp4" if flags.all or flags.follow else flags.video)
+    return checked_file(name, "--video", flags.overwrite) if name else None
 
 
 def _play(evaluator: Evaluator, flags: EvaluationFlags, video: Path | None) -> list[Outcome]:
-    outcomes = []
-    with contextlib.ExitStack() as resources:
-        film = resources.enter_context(evaluator.filming(video)) if video else None
-        seeds = range(flags.seed, flags.seed + flags.episodes)
-        for seed in resources.enter_context(tqdm(seeds, unit="episode", leave=False, disable=None)):
-            outcomes += evaluator.play([seed], flags.deterministic, flags.max_steps, film)
-    return outcomes
+    seeds = tqdm(range(flags.seed, flags.seed + flags.episodes), unit="episode", leave=False, disable=None)
+    with seeds, evaluator.filming(video) if video else contextlib.nullcontext() as film:
+        return [evaluator.play([seed], flags.deterministic, flags.max_steps, film)[0] for seed in seeds]
 
 
 def _scores(outcomes: list[Outcome]) -> Report:
@@ -184,6 +177,17 @@ def _scores(outcomes: list[Outcome]) -> Report:
         "lengths": [outcome.length for outcome in outcomes],
         "unfinished": sum(not outcome.finished for outcome in outcomes),
     }
+
+
+def _measures(outcomes: list[Outcome], info_keywords: Sequence[str]) -> Report:
+    """Each keyword's "values", with None where an episode lacks it, and any numbers' "mean"."""
+    found, extras = {}, with_failures([outcome.extras for outcome in outcomes])
+    for name in keyword_names(info_keywords):
+        values = [each.get(name) for each in extras]
+        present = [value for value in values if value is not None]
+        are_numbers = present and not any(isinstance(value, str) for value in present)
+        found[name] = {"mean": sum(present) / len(present) if are_numbers else None, "values": values}
+    return found
 
 
 def _agents_means(outcomes: list[Outcome]) -> Report:

@@ -108,21 +108,25 @@ def parameters_for(
     checkpoint: Checkpoint, shapes: original.Shapes, spaces: Spaces, config: RunConfig
 ) -> dict[str, np.ndarray]:
     """The checkpoint's weights, if they mean the same in a model of these shapes, spaces and settings."""
-    if "original" not in checkpoint:
-        _require_compatible(checkpoint, shapes, spaces, config)
-        return checkpoint["model"]["parameters"]
-    parameters = original.parameters(checkpoint["original"], shapes)
-    if cause := tensor_mismatch(parameters, shapes) or _setting_mismatch({}, config):
-        raise UsageError(
-            f"The checkpoint does not fit this model: {cause}. Give the settings that it was trained with."
+    if "original" in checkpoint:
+        parameters = original.parameters(checkpoint["original"], shapes)
+        cause = tensor_mismatch(parameters, shapes) or _setting_mismatch({}, config)
+    else:
+        parameters = checkpoint["model"]["parameters"]
+        cause = (
+            tensor_mismatch(parameters, shapes)
+            or space_mismatch(spaces_from_record(checkpoint["spaces"]), spaces, "the file")
+            or _setting_mismatch(checkpoint["settings"], config)
         )
+    if cause:
+        raise UsageError(f"The checkpoint does not fit this model: {cause}. Give the settings of its training.")
     return parameters
 
 
 def implied_settings(checkpoint: Checkpoint, config: RunConfig, wrapped: Collection[str]) -> dict[str, object]:
     """Settings that a file makes necessary without recording them. `wrapped` is what the environment normalises."""
     implied: dict[str, object] = {}
-    variables, config_class = checkpoint.get("original"), type(config)
+    variables = checkpoint.get("original")
     if variables is not None or "wrapper_statistics" in checkpoint["model"]:
         found = statistics_of(checkpoint)
         implied["normalize_observations"] = "observations" in found and "observations" not in wrapped
@@ -131,30 +135,13 @@ def implied_settings(checkpoint: Checkpoint, config: RunConfig, wrapped: Collect
     if not checkpoint.get("wrapping", {}).get("statistics"):  # the model's own go to the wrapper
         implied |= {f"normalize_{name}": False for name in wrapped}
     if variables is not None:
-        implied |= {
-            name: getattr(config_class, name)
-            for name in _SCALINGS
-            if getattr(config, name) != getattr(config_class, name)
-        }
-    if variables is not None and config.preset in ("classic_control", "general"):
-        implied["preset"] = "none"  # the original had none, and ours may choose another activation
+        implied |= {name: getattr(type(config), name) for name in _SCALINGS}
+        if config.preset in ("classic_control", "general"):
+            implied["preset"] = "none"  # the original had none, and ours may choose another activation
     if isinstance(variables, dict) and {"vf/w", "q/w"} & (names := original.weights(variables)).keys():
         is_copy = any(name.startswith("vf/") and name.count("/") > 1 for name in names)
         implied["value_network"] = "copy" if is_copy else None
     return implied
-
-
-def _require_compatible(checkpoint: Checkpoint, shapes: original.Shapes, spaces: Spaces, config: RunConfig) -> None:
-    saved = checkpoint["settings"]
-    cause = (
-        tensor_mismatch(checkpoint["model"]["parameters"], shapes)
-        or space_mismatch(spaces_from_record(checkpoint["spaces"]), spaces, "the file")
-        or _setting_mismatch(saved, config)
-    )
-    if cause:
-        shown = {name: saved.get(name) for name in ("network", "value_network", "preset")} | saved["network_kwargs"]
-        described = ", ".join(f"{name}={value}" for name, value in shown.items())
-        raise UsageError(f"The checkpoint does not fit this model: {cause}. It was saved with {described}.")
 
 
 def tensor_mismatch(saved: Mapping[str, np.ndarray], shapes: original.Shapes) -> str | None:
@@ -208,9 +195,8 @@ def _record(space: Space) -> Record:
     if isinstance(space, Tuple):
         return {"kind": "Tuple", "parts": list(map(_record, space.spaces))}
     kind = next(kind for kind in _ARGUMENTS if isinstance(space, kind))
-    return {"kind": kind.__name__, "dtype": str(space.dtype)} | {
-        name: getattr(space, name) for name in _ARGUMENTS[kind]
-    }
+    arguments = {name: getattr(space, name) for name in _ARGUMENTS[kind]}
+    return {"kind": kind.__name__, "dtype": str(space.dtype)} | arguments
 
 
 def _space(record: Record) -> Space:
@@ -298,13 +284,10 @@ def _unmatched(layers: list[Layer], others: list[Layer]) -> list[Layer]:
 
 def doubled_wrapper(trained: list[Layer] | None, present: list[Layer]) -> str | None:
     """The name of a wrapper that `wrappers` has put on an environment that had it already, unlike in training."""
-    usual = Counter(layer["name"] for layer in trained or ())
-    counts, own = (
-        Counter(layer["name"] for layer in present),
-        {each["name"] for each in present if not each["given_as"]},
-    )
-    added = (layer["name"] for layer in present if layer["given_as"] and not is_harmless(layer))
-    return next((name for name in added if name in own and counts[name] > usual[name]), None)
+    names = Counter(layer["name"] for layer in present if not is_harmless(layer))
+    extra = names - Counter(layer["name"] for layer in trained or ())
+    own = {layer["name"] for layer in present if not layer["given_as"]}
+    return next((layer["name"] for layer in present if layer["given_as"] and layer["name"] in own & {*extra}), None)
 
 
 def _of_bounds(before: Spaces, after: Spaces, whose: str = "") -> Iterator[str]:
@@ -324,9 +307,5 @@ def _of_bounds(before: Spaces, after: Spaces, whose: str = "") -> Iterator[str]:
 
 
 def _ends(space: Box) -> str:
-    def text(bound: np.ndarray) -> str:
-        values = bound.ravel()[:1] if len(np.unique(bound)) == 1 else bound.ravel()
-        listed = ", ".join(f"{value:g}" for value in values[:12])
-        return listed if len(values) == 1 else f"[{listed}{', …' * (len(values) > 12)}]"
-
-    return f"{text(space.low)} to {text(space.high)}"
+    bounds = (each.flat[0] if len(np.unique(each)) == 1 else each.ravel() for each in (space.low, space.high))
+    return " to ".join(np.array2string(np.array(each, float), formatter={"all": "{:g}".format}) for each in bounds)

@@ -28,10 +28,6 @@ _LEAST_MAPPED = 1 << 24  # bytes
 _LIBRARIES = {"baselines", "numpy", "gymnasium", "optree", "tensorflow", "pandas", "h5py", "PIL"}
 
 
-def make_folder_for(path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-
-
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Give a draft to write. It takes the place of `path` once it is whole and on the disk."""

@@ -29,13 +29,22 @@ from baselines.common.settings.config import RunConfig
 from baselines.common.spaces import Spaces
 from baselines.common.stepper import Stepper, Transition
 from baselines.common.vec_env.vec_video_recorder import VideoFile, frame_rate, frames_of
-from baselines.common.wrappers import Info, keyword_names, with_failures
+from baselines.common.wrappers import Info
 
 __all__ = ["evaluate"]
 
 _MOST_LEVELS = 1_000_000
 
 Summary = dict[str, Any]  # the statistics of each set of levels by its name, and the "gap"
+
+
+def _require_same_spaces(trained: Spaces, here: Spaces, name: str) -> None:
+    """A team's are compared agent by agent, since no policy sees a `TeamEnv`'s other parts."""
+    is_same_team = trained.agents and trained.agents.keys() == here.agents.keys()
+    pairs = [(own, here.agents[agent]) for agent, own in trained.agents.items()] if is_same_team else [(trained, here)]
+    for pair in pairs:
+        if mismatch := space_mismatch(*pair, "the model"):
+            raise UsageError(f"The model cannot be evaluated on {name}: {mismatch}.")
 
 
 def _require_same_wrappers(model: ModelBase, stepper: Stepper, config: RunConfig, source: EnvSource) -> None:
@@ -87,24 +96,6 @@ class Outcome(NamedTuple):
     length: int
     finished: bool  # false if `max_steps` cut the episode, which then has its score so far
     extras: Mapping[str, Any] = {}  # as in `Episode`
-
-
-def measures(extras: Sequence[Mapping[str, Any]], info_keywords: Sequence[str]) -> dict[str, dict[str, Any]]:
-    """Each keyword's "values", with None where an episode lacks it, and any numbers' "mean"."""
-    found, extras = {}, with_failures(extras)
-    for name in keyword_names(info_keywords):
-        values = [each.get(name) for each in extras]
-        present = [value for value in values if value is not None]
-        are_numbers = present and not any(isinstance(value, str) for value in present)
-        found[name] = {"mean": sum(present) / len(present) if are_numbers else None, "values": values}
-    return found
-
-
-def _mismatch(trained: Spaces, here: Spaces) -> str | None:
-    """A team's are compared agent by agent, since no policy sees a `TeamEnv`'s other parts."""
-    is_same_team = trained.agents and trained.agents.keys() == here.agents.keys()
-    pairs = [(own, here.agents[agent]) for agent, own in trained.agents.items()] if is_same_team else [(trained, here)]
-    return next(filter(None, (space_mismatch(*pair, "the model") for pair in pairs)), None)
 
 
 def play_episodes(
@@ -159,8 +150,7 @@ class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
             environment = open_environment(source, config, seed=0, cores=1, building_seed=model.seed)
             cleanup.callback(environment.close)
             self.stepper = Stepper(environment.venv, dataclasses.replace(config, bootstrap_timeouts=False))
-            if mismatch := _mismatch(model.spaces, self.stepper.spaces):
-                raise UsageError(f"The model cannot be evaluated on {environment.name}: {mismatch}.")
+            _require_same_spaces(model.spaces, self.stepper.spaces, environment.name)
             if isinstance(model, ModelBase):
                 _require_same_task(model, self.stepper, config, source, settings)
             self._frozen_statistics = cleanup.enter_context(contextlib.ExitStack())

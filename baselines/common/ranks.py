@@ -73,7 +73,7 @@ def _world_communicator() -> Communicator:
 
 
 def _wait(request: Any, gives_up: Callable[[float], bool] | None = None) -> bool:
-    """Wait without holding a core: blocking MPI calls spin, which starves whoever still has work."""
+    """Wait without holding a core, since blocking MPI calls spin. `gives_up` gets the seconds waited so far."""
     start = time.perf_counter()
     while not request.Test():
         waited = time.perf_counter() - start
@@ -137,7 +137,7 @@ class Ranks:
         if weight := self.weight * float(samples):
             packed *= weight
         else:
-            packed.fill(0)  # not a product, so that not even a NaN gets in from a rank that has no say
+            packed.fill(0)  # not a product, so that not even a NaN gets in from a rank of weight 0
         total = self.sum(packed)
         total /= total[-1] or 1.0
         means, start = [], 0
@@ -212,7 +212,7 @@ class Ranks:
                 _wait(side_channel.Ibarrier())
                 time.sleep(_SECONDS_FOR_ALL_TO_FAIL)
                 self.comm.Abort(1)
-            # Rank 0 has saved by the time it answers, so no rank leaves early and has it killed by the launcher.
+            # Rank 0 has saved by the time it reaches the barrier. A rank that left earlier would get it killed.
             if not interruption.shared:
                 with contextlib.suppress(Interrupted):
                     interruption.shared = self._barrier(interruption.number, lambda _: is_out_of_patience()) is not None

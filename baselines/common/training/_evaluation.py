@@ -13,10 +13,10 @@ from baselines.common import logger
 from baselines.common._random_streams import generator, global_streams_kept
 from baselines.common.environments import EnvSource
 from baselines.common.errors import UsageError, suggestion
-from baselines.common.evaluation import Evaluator, describe_levels, measures, score_levels
+from baselines.common.evaluation import Evaluator, describe_levels, score_levels
 from baselines.common.settings import LEVEL_LIMIT
 from baselines.common.settings.config import RunConfig
-from baselines.common.training._run import RunState
+from baselines.common.training._run import RunState, mean_extras
 from baselines.common.vec_env import EpisodeRecorder, VecEnvWrapper, frames_of, unused_path
 from baselines.common.vec_env.vec_env import StepResult
 from baselines.common.vec_env.vec_video_recorder import VecVideoRecorder
@@ -97,24 +97,23 @@ class PeriodicEvaluation:
         own = self._evaluator.play(self._seeds, config.eval_deterministic, config.eval_max_steps, watch)
         outcomes = [outcome for each in run.ranks.gather(own) for outcome in each]
         self._reports_success |= "is_success" in run.tally.mean_extras()
-        extras = with_failures([outcome.extras for outcome in outcomes], self._reports_success)
+        means = mean_extras(with_failures([outcome.extras for outcome in outcomes], self._reports_success))
         row: dict[str, float | str] = {
             "eval_eprewmean": fmean(outcome.score for outcome in outcomes),
             "eval_eplenmean": fmean(outcome.length for outcome in outcomes),
             "eval_unfinished": sum(not outcome.finished for outcome in outcomes),
         }
-        if "is_success" in extras[0]:
-            self._reports_success, row["eval_is_success"] = True, fmean(each["is_success"] for each in extras)
+        if "is_success" in means:
+            self._reports_success, row["eval_is_success"] = True, means["is_success"]
         if config.evaluates_values:
             row["eval_value"] = fmean(value for each in run.ranks.gather(values) for value in each)
-        for column, (name, measure) in zip(self._columns, measures(extras, config.info_keywords).items(), strict=True):
-            found = [value for value in measure["values"] if value is not None]
-            if column == self.best_column and measure["mean"] is None:
-                if found:
-                    raise UsageError(f"info[{name!r}] is {found[-1]!r}, which cannot choose best. Change best_by.")
+        for column, name in zip(self._columns, keyword_names(config.info_keywords), strict=True):
+            row[column] = means.get(name, math.nan)
+            if column == self.best_column and isinstance(row[column], str):
+                raise UsageError(f"info[{name!r}] is {row[column]!r}, which cannot choose best. Change best_by.")
+            if column == self.best_column and name not in means:
                 message = f"Warning: no episode of this evaluation had info[{name!r}], so it cannot choose best."
                 logger.get_current().log(message, level=logger.WARN)
-            row[column] = (found or [math.nan])[-1] if measure["mean"] is None else measure["mean"]
         return row
 
 

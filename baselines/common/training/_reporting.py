@@ -97,27 +97,24 @@ class History:
     """`model.history`: the run's progress.csv, which spans a resume, or else the rows in memory."""
 
     def __init__(self, table: Path | None) -> None:
-        self._table, self._stamp = table, self._stamp_of(table)
-        self._rows: list[dict[str, Any]] = []
+        self._table, self._rows = table, list[dict[str, Any]]()
+        self._version = self._version_on_disk()
 
     def add(self, row: Mapping[str, Any]) -> None:
-        """Once the row is logged."""
-        if self._table is None:
-            self._rows.append(dict(sorted(row.items())))
-        self._stamp = self._stamp_of(self._table)
+        """Call it once the row is logged."""
+        self._rows += [] if self._table else [dict(sorted(row.items()))]
+        self._version = self._version_on_disk()
 
     def __call__(self) -> "pandas.DataFrame":
         import pandas
 
-        if self._table is None or not (self._stamp and self._stamp[0]):
-            return pandas.DataFrame(self._rows)
-        if self._stamp_of(self._table) != self._stamp:
+        if self._version_on_disk() != self._version:
             raise UsageError(f"{self._table} has changed since this model's run. Read it with logger.read_csv.")
-        return logger.read_csv(self._table)
+        return logger.read_csv(self._table) if self._table and self._version[0] else pandas.DataFrame(self._rows)
 
-    @staticmethod
-    def _stamp_of(table: Path | None) -> tuple[int, int] | None:
-        return (status.st_size, status.st_mtime_ns) if table and table.exists() and (status := table.stat()) else None
+    def _version_on_disk(self) -> tuple[int, int]:
+        status = self._table.stat() if self._table and self._table.exists() else None
+        return (status.st_size, status.st_mtime_ns) if status else (0, 0)
 
 
 class _Messages(logger.SeqWriter):
@@ -265,8 +262,3 @@ class LiveCurves:
             if not self._has_warned:
                 self._has_warned = True
                 log.log(f"curves.png is not up to date, and the run goes on: {error}", level=logger.WARN)
-
-
-class DescribeRun:
-    def on_start(self, run: object) -> None:
-        """Does nothing."""

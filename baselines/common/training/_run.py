@@ -6,7 +6,7 @@ import functools
 import math
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -86,6 +86,17 @@ def _mean(values: Sequence[float]) -> float:
     return math.fsum(values) / len(values) if values else math.nan
 
 
+def mean_extras(episodes: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    """Each info keyword's mean over the episodes that have it; for text, the latest."""
+    values: dict[str, list[Any]] = {}
+    for name, value in (item for extras in episodes for item in extras.items()):
+        values.setdefault(name, []).append(value)
+    return {
+        name: found[-1] if any(isinstance(value, str) for value in found) else sum(found) / len(found)
+        for name, found in values.items()
+    }
+
+
 @dataclasses.dataclass
 class Tally:
     """A run's counters and its latest episodes. It is `run.tally`, the same on all ranks that train."""
@@ -143,15 +154,8 @@ class Tally:
         }
 
     def mean_extras(self) -> dict[str, Any]:
-        """Each keyword's mean over the recent episodes that have it; for text, the latest."""
-        values: dict[str, list[Any]] = {}
-        for _, _, extras in self.recent:
-            for name, value in extras.items():
-                values.setdefault(name, []).append(value)
-        return {
-            name: found[-1] if any(isinstance(value, str) for value in found) else sum(found) / len(found)
-            for name, found in values.items()
-        }
+        """Of the latest episodes."""
+        return mean_extras(extras for _, _, extras in self.recent)
 
     def state(self) -> dict[str, Tree]:
         """What a checkpoint keeps of it."""

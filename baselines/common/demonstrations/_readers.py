@@ -1,0 +1,318 @@
+"""From a file or a dataset to named arrays, and from those to episodes. Nothing here knows the environment.
+
+A new format needs only a branch of `open_source` that gives its arrays under the names of `_ALIASES`.
+"""
+
+import functools
+import io
+import json
+import os
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+import optree
+from PIL import Image
+
+from baselines.common._files import expanded_path
+from baselines.common._imports import parse_json
+from baselines.common._original_checkpoints import read_npz
+from baselines.common._validation import has_report
+from baselines.common.errors import UsageError
+from baselines.common.math_util import Tree, take_rows
+from baselines.common.wrappers import Info
+
+ROWS_AT_ONCE = 1024  # of observations, which may not all fit in memory
+_ARRAY = "numpy.ndarray"
+_ADDED_AT_ENDINGS = ("terminal_observation", "TimeLimit.truncated")
+# Each array, with what other libraries call it.
+_ALIASES = {
+    "observations": ("obs",),
+    "next_observations": ("next_obs",),
+    "actions": ("acs", "acts"),
+    "rewards": ("rews",),
+    "terminations": ("terminated", "terminal", "terminals"),
+    "truncations": ("truncated", "timeouts"),
+    "episode_starts": (),
+    "episode": ("episode_id",),
+    "action_masks": (),
+    "infos": ("info",),
+}
+_NAMES = {alias: name for name, aliases in _ALIASES.items() for alias in (name, *aliases)}
+_IGNORED = {"views", "ep_rets", "rets", "lens", "episode_returns", "id", "seed", "total_steps", "total_timesteps"}
+_DATA = "main_data.hdf5"
+
+
+class Source(NamedTuple):
+    """Named arrays for one or more episodes at a time, and what is known of them."""
+
+    arrays: Iterable[Any]
+    env_id: str | None = None
+    has_jpeg_images: bool = False
+
+
+class Episode(NamedTuple):
+    """L steps. An array may stay on the disk, so it is only indexed, by a slice or rising rows."""
+
+    observations: dict[str, Any]  # by path, such as "" or "/joints/0"; [L, …] or [L + 1, …]
+    actions: np.ndarray  # [L, …], in the environment's own units
+    rewards: np.ndarray | None  # [L]
+    terminated: bool  # false where a time limit, or the end of the recording, cut it
+    last_observation: dict[str, Any] | None = None  # [1, …], if `observations` lacks it
+    action_masks: np.ndarray | None = None  # [L, actions]
+    is_unclipped: bool = False  # whether the actions are samples, which may pass their bounds
+    infos: Callable[[], list[Info]] = list  # reads one for each step, which only hindsight needs
+    ending_is_guessed: bool = False  # whether `terminated` only says that others are longer
+
+
+def open_source(source: Any) -> Source:
+    """A path, a Minari dataset or its id, named arrays, or a sequence of those."""
+    if folder := getattr(getattr(source, "storage", None), "data_path", None):
+        return _open_minari(Path(folder), source)
+    if not isinstance(source, str | os.PathLike):
+        return Source([source] if isinstance(source, Mapping) or hasattr(source, "columns") else source)
+    path = expanded_path(os.fspath(source), "demonstrations")
+    if folder := _find_minari(path):
+        return _open_minari(folder)
+    arrays = read_npz(path, stays_on_disk=True)
+    with zipfile.ZipFile(path) as archive:  # whose comment is where `record` describes the environment
+        origin = json.loads(archive.comment if archive.comment.startswith(b"{") else "{}")
+    if "observations" in (normalized := origin.get("normalized", ())):
+        raise UsageError(
+            f"{path} holds observations that a wrapper had normalised. Record again without that "
+            "wrapper. A model that was trained in it normalises by itself."
+        )
+    return Source([arrays | ({"rewards": None} if "rewards" in normalized else {})], origin.get("env"))
+
+
+def episodes_in(given: Any) -> list[Episode]:
+    """From a dict of arrays, a DataFrame, or an object that has them as attributes."""
+    arrays = dict(given.items() if hasattr(given, "items") else getattr(given, "__dict__", {}))
+    columns = _by_name(arrays)
+    if "acs" in arrays:
+        return list(_original_episodes(columns))
+    infos = columns.pop("infos", None)
+    columns = {name: (_stacked if "observations" in name else _numbers)(each) for name, each in columns.items()}
+    if np.ndim(arrays.get("terminated", ())) != 2:
+        return [episode for _, episode in _split_episodes(columns, infos)]
+    shape, everything = columns["terminations"].shape, cast(Tree, (columns, infos))
+    if any(array.shape[:2] != shape for array in optree.tree_leaves(everything)):
+        raise ValueError(f"every array must lead with [steps, environments], and terminated is {shape}")
+    # In the order of their starts, since the first to end would be the short ones.
+    found = (each for env in range(shape[1]) for each in _split_episodes(*take_rows(everything, np.s_[:, env])))  # type: ignore[arg-type]
+    return [episode for _, episode in sorted(found, key=lambda each: each[0])]
+
+
+def _by_name(arrays: Mapping[str, Any]) -> dict[str, Any]:
+    """Under the names of `_ALIASES`. Arrays such as obs/image become the parts of one."""
+    columns: dict[str, Any] = {}
+    unknown = []
+    for key, value in arrays.items():
+        first, _, part = str(key).partition("/")
+        if first in _IGNORED or value is None:
+            continue
+        if (name := _NAMES.get(first)) is None:
+            unknown.append(key)
+        elif name in columns and not part:
+            raise ValueError(f"it has {name} twice, once as {key}. Remove one")
+        else:
+            columns[name] = {**columns.get(name, {}), part: value} if part else value
+    if not {"observations", "actions"} <= columns.keys():
+        raise ValueError(f"it has the arrays {list(arrays)}, and needs observations and actions, in a dict")
+    if unclear := {"done", "dones"}.intersection(unknown):
+        raise ValueError(f"endings must be named terminations and truncations, not {min(unclear)}, which may be either")
+    if unknown:
+        raise ValueError(f"the arrays {unknown} are unknown. Remove them, or rename them to {', '.join(_ALIASES)}")
+    return columns
+
+
+def _original_episodes(columns: Mapping[str, Any]) -> Iterator[Episode]:
+    """The original's arrays have an entry for each episode. The longest count as truncated."""
+    if others := columns.keys() - {"observations", "actions", "rewards", "infos"}:
+        raise ValueError(f"acs has an entry for each episode, so {min(others)} cannot be used. Remove it")
+    longest, nothing = max(map(len, columns["actions"]), default=0), [None] * len(columns["actions"])
+    by_episode = (columns.get(name, nothing) for name in ("observations", "actions", "rewards", "infos"))
+    for seen, actions, rewards, infos in zip(*by_episode, strict=True):
+        read = functools.partial(_infos_at, infos, len(actions), slice(None))
+        episode = Episode(_stacked(seen), _numbers(actions), rewards, len(actions) < longest)
+        yield episode._replace(is_unclipped=True, infos=read, ending_is_guessed=True)
+
+
+def _split_episodes(columns: Mapping[str, Any], infos: Any) -> Iterator[tuple[int, Episode]]:
+    """One episode, or several in a row, each with the number of its first step."""
+    steps = len(columns["actions"])
+    terminated, truncated = _flags(columns, "terminations"), _flags(columns, "truncations")
+    starts = _flags(columns, "episode_starts")
+    if (labels := columns.get("episode")) is not None:
+        changes = labels[1:] != labels[:-1]
+        if labels.shape != (steps,) or changes.sum() + 1 != len(np.unique(labels)):
+            raise ValueError("episode needs a label per step, with each episode's steps together")
+        starts[1:] |= changes
+    # Where only the starts are known, episodes are judged by their lengths, as the original's are.
+    is_guessed = "terminations" not in columns and bool(starts[1:].any())
+    starts[1:] |= (terminated | truncated)[:-1] | _discontinuities(columns)
+    stops = [*(np.flatnonzero(starts[1:]) + 1).tolist(), steps]
+    longest = np.diff([0, *stops]).max()
+    used: Tree = [*map(columns.get, ("observations", "actions", "rewards", "next_observations", "action_masks"))]
+    if len(stops) > 1 and any(len(array) != steps for array in optree.tree_leaves(used)):
+        raise ValueError(f"episodes in a row need one observation and reward for each of the {steps} actions")
+    for span in map(slice, [0, *stops], stops):
+        seen, actions, rewards, following, masks = take_rows(used, span) if len(stops) > 1 else used
+        guesses = is_guessed and span.stop < steps and not truncated[span.stop - 1]
+        ended = bool(len(actions) < longest if guesses else terminated[span].any())
+        last, read = take_rows(following, slice(-1, None)), functools.partial(_infos_at, infos, steps, span)
+        yield span.start, Episode(seen, actions, rewards, ended, last, masks, False, read, guesses)
+
+
+def _flags(columns: Mapping[str, Any], name: str) -> np.ndarray:
+    """A single value is that of the last step."""
+    steps, given = len(columns["actions"]), columns.get(name, np.zeros((), bool))
+    if given.dtype.kind not in "biuf" or not np.isin(given, (0, 1)).all():
+        wrong = next((each for each in given.ravel().tolist() if each not in (0, 1)), None)
+        raise ValueError(f"{name} holds {wrong!r}. Each entry must be a boolean, 0 or 1")
+    if given.ndim and given.shape != (steps,):
+        raise ValueError(f"{name} needs an entry for each of the {steps} actions")
+    return given.astype(bool) if given.ndim else (np.arange(steps) == steps - 1) & bool(given)
+
+
+def _discontinuities(columns: Mapping[str, Any]) -> np.ndarray:
+    """The steps that did not lead to the next row, as where transitions were shuffled."""
+    jumps = np.zeros(len(columns["actions"]), bool)[1:]
+    for path, following in columns.get("next_observations", {}).items():
+        if np.shape(seen := columns["observations"].get(path)) != np.shape(following) or len(seen) != len(jumps) + 1:
+            raise ValueError("observations and next_observations need the same shapes, with a row for each action")
+        for start in range(0, len(jumps), ROWS_AT_ONCE):
+            stop = min(start + ROWS_AT_ONCE, len(jumps))
+            jumps[start:stop] |= (following[start:stop] != seen[start + 1 : stop + 1]).reshape(stop - start, -1).any(1)
+    return jumps
+
+
+def _stacked(observations: Tree) -> dict[str, Any]:
+    """From an array for each part, or from a sequence with an observation for each step."""
+    observations = observations.to_numpy() if hasattr(observations, "to_numpy") else observations
+    if isinstance(observations, list) or getattr(observations, "dtype", None) == np.dtype(object):
+        steps = [dict(parts_by_path(step)) for step in observations]
+        return {path: _numbers([step[path] for step in steps]) for path in (steps[0] if steps else ())}
+    # A table would be indexed by label, not by position. Anything else may stay on the disk.
+    return {
+        path: _numbers(part) if isinstance(part, list) or hasattr(part, "to_numpy") else part
+        for path, part in parts_by_path(observations)
+    }
+
+
+def _numbers(values: Any) -> np.ndarray:
+    array = np.asarray(values)
+    return np.array(array.tolist()) if array.dtype.hasobject else array
+
+
+def _find_minari(path: Path) -> Path | None:
+    """The folder of the data file, given that file, either folder above it, or the dataset's id."""
+    by_id = Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser() / path
+    candidates = (path, path / _DATA, path / "data" / _DATA, by_id / "data" / _DATA)
+    found = next((each.parent for each in candidates if each.name == _DATA and each.is_file()), None)
+    if found is None and (path.is_dir() or (by_id / "data").is_dir()):
+        raise UsageError(f"{path} has no {_DATA}. For Minari's other formats, pass minari.load_dataset(id) in Python.")
+    return found
+
+
+def _open_minari(folder: Path, loaded: Any = None) -> Source:
+    """`loaded` is Minari's own object, which may keep only some episodes, or read other formats."""
+    metadata = parse_json((folder / "metadata.json").read_bytes())
+    space, spec = (parse_json(metadata.get(name) or "{}") for name in ("observation_space", "env_spec"))
+    numbers = getattr(loaded, "episode_indices", None)
+    episodes = _minari_episodes(folder / _DATA, space, numbers) if (folder / _DATA).exists() else loaded
+    return Source(episodes, spec.get("id"), metadata.get("jpeg_encoding", True) and _has_jpeg_part(space))
+
+
+def _minari_episodes(path: Path, space: Tree, numbers: Iterable[int] | None) -> Iterator[dict[str, Any]]:
+    """Their observations stay in the file, which is open for as long as they are in use."""
+    import h5py
+
+    file = h5py.File(path, "r")
+
+    def parts(node: Any, space: Tree) -> Tree:
+        if space["type"] == "Dict":
+            return {key: parts(node[key], part) for key, part in space["subspaces"].items()}
+        if space["type"] == "Tuple":
+            return tuple(parts(node[f"_index_{index}"], part) for index, part in enumerate(space["subspaces"]))
+        return _Rows(file, node.name, len(node), is_jpeg=len(space.get("shape", ())) >= max(2, node.ndim))
+
+    for number in sorted(int(name.removeprefix("episode_")) for name in file) if numbers is None else numbers:
+        episode = file[f"episode_{number}"]
+        others = {key: episode[key][()] for key in ("actions", "rewards", "terminations", "truncations")}
+        yield others | {"observations": parts(episode["observations"], space), "infos": episode.get("infos")}
+
+
+def _has_jpeg_part(space: Tree) -> bool:
+    """Whether it has a part of the kind that Minari stores as JPEG."""
+    if parts := space.get("subspaces"):
+        return any(map(_has_jpeg_part, parts.values() if isinstance(parts, dict) else parts))
+    shape = space.get("shape", [])
+    is_large_image = len(shape) > 1 and min(shape[:2]) >= 32 and shape[2:] in ([], [3])
+    return is_large_image and space["dtype"] == "uint8" and np.min(space["high"]) == 255
+
+
+class _Rows:
+    """An HDF5 array. It is opened for each read, because an open one keeps a cache."""
+
+    def __init__(self, file: Any, name: str, length: int, is_jpeg: bool) -> None:
+        self._file, self._name, self._length, self._is_jpeg = file, name, length, is_jpeg
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, rows: slice | np.ndarray) -> np.ndarray:
+        stored = self._file[self._name][rows]
+        return np.array([Image.open(io.BytesIO(row), formats=["JPEG"]) for row in stored]) if self._is_jpeg else stored
+
+
+def parts_by_path(tree: Tree, path: str = "") -> Iterator[tuple[str, Any]]:
+    """The leaves of nested dicts and tuples."""
+    if isinstance(tree, Mapping | tuple):
+        for key, part in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
+            yield from parts_by_path(part, f"{path}/{key}")
+    else:
+        yield path, tree
+
+
+def without_library_entries(info: Info, *others: str) -> Info:
+    """Less what the library adds at an ending, and any `others`."""
+    left_out = (*_ADDED_AT_ENDINGS, *others, *(["episode"] if has_report(info) else []))
+    return {key: value for key, value in info.items() if key not in left_out}
+
+
+def info_to_json(info: Info) -> bytes:
+    """Text, numbers, arrays, lists and dicts are kept. Any other object becomes null."""
+    return _ENCODER.encode(info).encode()
+
+
+def info_from_json(text: bytes) -> Info:
+    """The inverse of `info_to_json`."""
+    return _DECODER.decode(text.decode())
+
+
+def _infos_at(given: Any, steps: int, rows: slice) -> list[Info]:
+    """From a dict or JSON for each step, or a dict of arrays. The reset's info may come first."""
+    if given is None or isinstance(given, Mapping):
+        columns = {
+            key: _infos_at(part, steps, rows) if isinstance(part, Mapping) else np.asarray(part)[-steps:][rows]
+            for key, part in (given or {}).items()
+        }
+        return [{key: each[row] for key, each in columns.items()} for row in range(len(range(steps)[rows]))]
+    return [info_from_json(each) if isinstance(each, bytes) else dict(each) for each in given[-steps:][rows]]
+
+
+def _encoded(value: object) -> object:
+    if not isinstance(value, np.ndarray | np.generic):
+        return None
+    return {_ARRAY: value.tolist(), "dtype": value.dtype.name} if value.dtype.kind in "biuf" else value.tolist()
+
+
+def _decoded(entries: dict[str, Any]) -> object:
+    is_array = _ARRAY in entries and np.dtype(entries["dtype"]).kind in "biuf"
+    return np.array(entries[_ARRAY], entries["dtype"])[()] if is_array else entries
+
+
+_ENCODER, _DECODER = json.JSONEncoder(default=_encoded, skipkeys=True), json.JSONDecoder(object_hook=_decoded)
