@@ -115,7 +115,8 @@ class Comparison:
             raise UsageError(f"No run has a score. {self.remarks[-1]}")
         self.arms = list(dict.fromkeys(arm for arm, _ in self.samples))
         self.tasks = list(dict.fromkeys(run.env or "all" for run in runs))
-        self.means = {key: estimate(mean_over_tasks, [each]) for key, each in self.samples.items()}
+        by_arm = sorted(self.samples, key=lambda key: self.arms.index(key[0]))
+        self.means = {key: estimate(mean_over_tasks, [self.samples[key]]) for key in by_arm}
 
         self._ranges = self._score_ranges(flags)
         self._normalized = scores = {arm: self._normalize(arm) for arm in self.arms if self._ranges}

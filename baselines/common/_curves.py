@@ -247,9 +247,11 @@ def _combined(group: RunGroup, members: dict[Run, RunPoints], settings: CurveSet
     if settings.statistic == "mean":
         mean, deviation = values.mean(), values.std()
         summary = np.transpose([mean, mean - deviation, mean + deviation])
-    else:  # the seed is fixed, so all points get the same resamples
-        samples = (each[~np.isnan(each)] for each in values.to_numpy().T)
-        summary = np.array([estimate(interquartile_mean, [each], _CURVE_RESAMPLES) for each in samples])
+    else:  # a few points at a time, which the same runs reach; the fixed seed gives all the same resamples
+        changes = np.flatnonzero(np.diff(values.isna(), axis=1).any(axis=0)) + 1
+        chunks = np.split(values.to_numpy(), sorted({*changes, *range(10, values.shape[1], 10)}), axis=1)
+        samples = (each[~np.isnan(each[:, 0])].T for each in chunks)
+        summary = np.hstack([estimate(interquartile_mean, [each], _CURVE_RESAMPLES) for each in samples]).T
     table = pandas.DataFrame(summary, values.columns, ["centre", "low", "high"]).assign(n=values.count())
     unfinished = sum(run.finished is False for run in members)
     return LearningCurve(group.panel, group.label, len(members), unfinished, table)
