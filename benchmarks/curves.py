@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 import pandas
 from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
 
 from baselines.bench import load_results
-from baselines.common._curves import COLORS, short_number, styled
+from baselines.common._curves import COLORS, styled
 from baselines.logger import read_csv
 
 CURVES = Path(__file__).parents[1] / "docs" / "curves.csv"
@@ -63,7 +64,7 @@ def draw(table: pandas.DataFrame) -> Figure:
         (lines[algorithm],) = panel.plot(_SHARES * row["steps"], row[_COLUMNS], color=colors[algorithm], linewidth=1)
     for environment, panel in panels.items():
         panel.set(title=environment, xlabel="steps", xlim=(0, None))
-        panel.xaxis.set_major_formatter(lambda value, _: short_number(value))
+        panel.xaxis.set_major_formatter(EngFormatter(sep=""))
     figure.supylabel("score in training", fontsize=8)
     figure.legend(lines.values(), lines.keys(), loc="outside lower center", ncols=len(lines))
     return figure
