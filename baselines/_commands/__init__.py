@@ -16,7 +16,7 @@ from baselines.common._files import reporting_damage
 from baselines.common._machine import in_notebook, launcher_rank
 from baselines.common._records import TO_LOAD, TO_PLAY, SavedRun
 from baselines.common._resolution import find_algorithm
-from baselines.common._signals import Interrupted, guarded, raising_on_signals
+from baselines.common._signals import Interrupted, raising_on_signals, report
 from baselines.common.environments import resolve_id
 from baselines.common.errors import RunError, UsageError, exit_code
 from baselines.common.logger import LogWarning
@@ -30,7 +30,7 @@ _STDOUT = 1
 @contextlib.contextmanager
 def reporting_errors(alone: bool = False) -> Iterator[Ranks]:
     """Join the launcher's ranks, unless `alone`. An explained error becomes one message and an exit code."""
-    with raising_on_signals(), guarded():
+    with raising_on_signals():
         try:
             with _explaining_errors(alone) as ranks:
                 yield ranks
@@ -38,8 +38,7 @@ def reporting_errors(alone: bool = False) -> Iterator[Ranks]:
             if in_notebook():
                 raise
             if launcher_rank() == 0 and not interruption.reported:
-                with contextlib.suppress(OSError):  # the terminal may be gone
-                    print(f"Stopped by {interruption}.", file=sys.stderr, flush=True)
+                report(f"Stopped by {interruption}.")
             raise SystemExit(interruption.exit_code) from None
 
 
@@ -57,7 +56,7 @@ def _explaining_errors(alone: bool) -> Iterator[Ranks]:
         if ranks.rank == 0:
             for message in dict.fromkeys(messages):
                 source = "" if messages.count(message) == ranks.size else f"rank {messages.index(message)}: "
-                print(f"error: {source}{message}", file=sys.stderr, flush=True)
+                report(f"error: {source}{message}")
         ranks.gather(None)  # a launcher may kill rank 0 as soon as another rank exits
         raise SystemExit(exit_code(error)) from None
     except BrokenPipeError:
@@ -77,7 +76,7 @@ def _output_has_no_reader() -> bool:
 @contextlib.contextmanager
 def printing_notes() -> Iterator[None]:
     """Show each warning once, as a line without its place in the source."""
-    show = functools.cache(lambda text: print(f"note: {text}", file=sys.stderr, flush=True))
+    show = functools.cache(lambda text: report(f"note: {text}"))
     with warnings.catch_warnings(action="always", category=LogWarning):
         warnings.showwarning = lambda message, *_: show(str(message))  # type: ignore[assignment]
         yield
@@ -117,7 +116,7 @@ def current_id(env: str) -> str:
     """The id that will really be played, with a notice if `env` is a retired one."""
     resolved = resolve_id(env)
     if resolved.notice:
-        print(resolved.notice, file=sys.stderr, flush=True)
+        report(resolved.notice)
     return resolved.id
 
 

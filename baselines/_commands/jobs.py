@@ -18,7 +18,7 @@ from baselines.common._machine import clear_mpi_env_vars, cpu_quota, usable_core
 from baselines.common._resolution import find_algorithm, resolve
 from baselines.common._runs import Run
 from baselines.common._secrets import MASK, is_secret, masked, masked_command
-from baselines.common._signals import deferring, raise_if_interrupted
+from baselines.common._signals import deferring, raise_if_interrupted, report
 from baselines.common.errors import RunError, UsageError
 from baselines.common.mpi_util import gpu_count
 from baselines.common.settings import flag_words, read_command, split_flags, take_text, typed_settings
@@ -283,8 +283,7 @@ def _stop(running: list[_Process]) -> None:
         for each in running:
             each.terminate()
         for each in running:
-            with contextlib.suppress(OSError):  # the terminal may be gone
-                print(f"Waiting for {each.job.name} to save. The same command resumes it.", file=sys.stderr)
+            report(f"Waiting for {each.job.name} to save. The same command resumes it.")
             each.wait(max(0, deadline - time.monotonic()))
     except subprocess.TimeoutExpired:
         raise RunError("Some runs did not stop in time, and were killed.") from None

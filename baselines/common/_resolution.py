@@ -36,7 +36,7 @@ _EXPORTS = ("Config", "Model", "Runner", "fit")
 _chosen: contextvars.ContextVar[ModuleType | None] = contextvars.ContextVar("chosen_algorithm", default=None)
 _SCHEDULE = 'a schedule reads the share of the budget that is left, as in "lambda f: 3e-4 * f"'
 # Stable-Baselines3's and CleanRL's names, each with ours and any difference in meaning.
-# An error suggests the first of ours that the algorithm has.
+# An error suggests the first of ours that the algorithm has. A name that resembles ours needs no entry.
 _SPELLINGS: dict[str, dict[str, str]] = {
     "learning_rate": {
         "optim_stepsize": "",
@@ -57,7 +57,6 @@ _SPELLINGS: dict[str, dict[str, str]] = {
         "optim_batchsize": "",
         "nminibatches": "which counts the minibatches: it is nsteps × num_env / their size",
     },
-    "num_minibatches": {"nminibatches": ""},
     "n_epochs update_epochs": {"noptepochs": "", "optim_epochs": "", "vf_iters": "which are the value network's alone"},
     "n_critic_updates": {"vf_iters": ""},
     "clip_range clip_coef": {"cliprange": "", "clip_param": ""},
@@ -74,31 +73,22 @@ _SPELLINGS: dict[str, dict[str, str]] = {
     "log_std_init": {"initial_deviation": "which is σ itself, and not its logarithm"},
     "tau": {"polyak": "which is 1 − tau"},
     "target_update_interval target_network_frequency": {"target_network_update_freq": ""},
-    "train_frequency": {"train_freq": ""},
-    "policy_frequency": {"policy_delay": ""},
     "target_policy_noise policy_noise": {"target_noise": ""},
-    "noise_clip": {"target_noise_clip": ""},
     "action_noise exploration_noise": {"noise_type": "a text such as normal_0.1 or ou_0.2"},
     "ent_coef": {"alpha": "the first weight of the entropy; tune_alpha is their auto"},
     "autotune": {"tune_alpha": ""},
-    "n_critics": {"num_critics": ""},
-    "n_quantiles": {"num_quantiles": ""},
     "top_quantiles_to_drop_per_net": {"dropped_quantiles": ""},
     "end_e": {"exploration_final_eps": ""},
     "max_grad_norm": {"grad_norm_clipping": "which clips each variable's gradient apart"},
     "replay_buffer_class goal_selection_strategy": {"her": "which is future, final or episode"},
     "n_sampled_goal": {"replay_k": ""},
     "norm_obs normalize": {"normalize_observations": "beside normalize_rewards"},
-    "norm_reward": {"normalize_rewards": ""},
-    "n_stack": {"frame_stack": ""},
     "tensorboard_log": {"log_formats": "as log_formats=tensorboard, with log_path for the folder"},
     "track wandb_project_name": {"wandb_project": ""},
     "capture_video": {"save_video_episodes": "a number of episodes"},
     "callback": {"callbacks": "a list"},
     "eval_freq": {"eval_interval": "which counts the steps of all environments"},
-    "n_eval_episodes": {"eval_episodes": ""},
     "progress_bar": {"verbose": "where 1 is one live line"},
-    "n_timesteps": {"total_timesteps": ""},
     "env_id": {"env": ""},
     "cuda": {"device": "which is auto, cpu or gpu"},
 }
