@@ -118,7 +118,7 @@ def _open(
     options: RecordingSettings,
     environment_settings: dict[str, Any],
     resources: contextlib.ExitStack,
-) -> tuple[Stepper, Callable[[], Callable[[], object]]]:
+) -> tuple[Stepper, Callable[[], Callable[[], Transition]]]:
     """The stepper, and a function that resets it and returns the function that takes a step."""
     if model is not None:
         render_mode = "rgb_array" if options.width else None

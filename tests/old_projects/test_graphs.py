@@ -17,7 +17,6 @@ from baselines.common.errors import UsageError
 from baselines.common.graph.tensorflow import tf
 from baselines.common.input import encode_observation, observation_input, observation_placeholder
 from baselines.common.mpi_adam import MpiAdam
-from tests.support.mpi import run_ranks
 
 RANDOM = np.random.default_rng(0)
 
@@ -313,6 +312,7 @@ def test_mpi_adam_steps_variables_as_tensorflows_adam_does(session):
 
 
 def gradients_on_this_rank():
+    """programs/recurrent.py calls this on its two ranks, which saves starting two more."""
     from baselines.common.mpi_adam_optimizer import MpiAdamOptimizer
     from mpi4py import MPI
 
@@ -332,8 +332,3 @@ def gradients_on_this_rank():
         mpi_util.sync_from_root(session, [apart])
         assert session.run(apart) == 0
         return [session.run(each).tolist() for each in results]
-
-
-@pytest.mark.mpi
-def test_the_optimizers_gradient_is_the_weighted_mean_over_ranks():
-    assert run_ranks(2, gradients_on_this_rank) == [[[2, 4], [3, 2], [0, 2]]] * 2

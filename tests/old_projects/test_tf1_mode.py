@@ -29,9 +29,9 @@ def output(finished):
 
 
 def test_a_recurrent_policy_in_the_callers_graph_learns_on_two_ranks():
-    (scores, weights), (other_scores, other_weights) = json.loads(
-        output(launch(2, *TF1, PROGRAMS / "recurrent.py"))[-1]
-    )
+    report = json.loads(output(launch(2, *TF1, PROGRAMS / "recurrent.py"))[-1])
+    (scores, weights, gradients), (other_scores, other_weights, other_gradients) = report
+    assert gradients == other_gradients == [[2, 4], [3, 2], [0, 2]]  # the mean, the weighted mean, and one clipped
     assert weights == other_weights and scores != other_scores
     assert np.mean(scores[:5]) < 0.7 and np.mean(scores[-10:] + other_scores[-10:]) > 0.95
 

@@ -48,6 +48,12 @@ def test_the_choice_reaches_wrappers_that_were_put_on_before():
         assert [venv.step([0])[2][0] for _ in range(4)] == [False, True] * 2
 
 
+def test_until_then_gymnasium_sets_an_attribute_on_the_layer_that_has_it():
+    monitor = cmd_util.make_env("CartPole-v1", None)
+    retro_wrappers.RewardScaler(monitor).set_wrapper_attr("total_steps", 7)
+    assert monitor.total_steps == 7
+
+
 def test_a_vec_env_goes_on_when_its_environment_is_seeded_later():
     with DummyVecEnv([lambda: cmd_util.make_env("CartPole-v1", None)]) as venv:
         for _ in range(2):

@@ -207,7 +207,7 @@ class Wrapper(gymnasium.Wrapper):
         options = {name: value for name, value in options.items() if value is not None}
         if "seed" in options and not _reset_takes_seed(self.env):
             seed = options.pop("seed")
-            if hasattr(self.env, "seed") and _old_api_is_chosen(self.env) is not False:
+            if hasattr(self.env, "seed") and not _awaits_seed(self.env):
                 self.env.seed(seed)
         result = self.env.reset(**options)
         self._is_old = not _includes_info(result, self.env.observation_space)
@@ -225,11 +225,13 @@ class Wrapper(gymnasium.Wrapper):
         return getattr(self.env, "unwrapped", self.env)
 
     def __getattr__(self, name: str) -> Any:
-        # gym's wrappers forward attributes, which would break Gymnasium's `set_wrapper_attr`.
-        if name.startswith("_") or name == "env" or not self._wraps_gym:
-            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        found = getattr(self.env, name)
-        return functools.partial(_seed_and_offer_gym_spaces, self, found) if name == "seed" else found
+        if not (name.startswith("_") or name == "env") and self._wraps_gym:
+            if name == "seed":
+                return functools.partial(_seed_and_offer_gym_spaces, self, self.env.seed)
+            # gym's wrappers forward attributes, which would break Gymnasium's `set_wrapper_attr`.
+            if name == "reward_range" or not _awaits_seed(self.env):
+                return getattr(self.env, name)
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
 
 class OptionalOldApi(Wrapper):
@@ -283,9 +285,9 @@ def _may_use_old_api(env: object) -> bool:
     return not isinstance(env, gymnasium.Env)
 
 
-def _old_api_is_chosen(env: object) -> bool | None:
-    """Whether the `OptionalOldApi` in this chain has changed to the old API. None if it has none."""
-    return next((layer._is_old for layer in layers(env) if isinstance(layer, OptionalOldApi)), None)
+def _awaits_seed(env: object) -> bool:
+    """Whether this chain has an `OptionalOldApi` that still gives Gymnasium's API."""
+    return any(isinstance(layer, OptionalOldApi) and not layer._is_old for layer in layers(env))
 
 
 def _offer_gym_spaces(env: Environment) -> None:
@@ -433,7 +435,7 @@ def is_environment(thing: object) -> bool:
 
 def as_gymnasium(env: Any) -> gymnasium.Env:
     """Return a Gymnasium environment unchanged, and adapt one of any version of gym."""
-    if not _may_use_old_api(env) or (isinstance(env, gymnasium.Env) and _old_api_is_chosen(env) is False):
+    if not _may_use_old_api(env) or (isinstance(env, gymnasium.Env) and _awaits_seed(env)):
         return env
     if not is_environment(env):
         raise UsageTypeError(f"{env!r} is not an environment of Gymnasium or gym.")
@@ -451,8 +453,8 @@ class _GymAdapter(gymnasium.Env):
         self.env, self._translator = env, Wrapper(env)
         self.observation_space = keeping_its_kind(env.observation_space)
         self.action_space = keeping_its_kind(env.action_space)
-        if _old_api_is_chosen(env):  # gym's wrappers may have copied the spaces before that
-            _offer_gym_spaces(self)
+        if any(isinstance(layer, OptionalOldApi) and layer._is_old for layer in layers(env)):
+            _offer_gym_spaces(self)  # gym's wrappers may have copied the spaces before `seed`
         metadata = getattr(env, "metadata", None) or {}
         modes = metadata.get("render_modes", metadata.get("render.modes")) or []
         self.metadata = {**metadata, "render_modes": modes}

@@ -61,6 +61,11 @@ def test_copies_are_seeded_in_turn(env):
     np.testing.assert_equal(observations[:, 4:], [cart().reset(seed=seed)[0] for seed in (3, 4)])
 
 
+def test_a_step_of_a_plain_id_passes_one_wrapper_and_the_time_limit():
+    (env,) = opened("CartPole-v1").venv.envs
+    assert isinstance(env.env, TimeLimit) and env.env.env is env.unwrapped
+
+
 @pytest.mark.parametrize(("copies", "notes"), [(4, []), (64, ["Environment workers: 2"])])
 def test_cheap_steps_go_to_workers_only_in_bulk(copies, notes):
     with contextlib.closing(opened("InvertedPendulum-v5", num_env=copies)) as environment:

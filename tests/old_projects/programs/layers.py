@@ -7,6 +7,7 @@ import tensorflow.contrib.layers as layers
 from tensorflow.contrib import rnn, slim
 
 from baselines import deepq, ppo2, trpo_mpi
+from baselines.common.callbacks import Callback
 from baselines.common.models import Network
 
 
@@ -28,6 +29,11 @@ def recurrent(x, state, starts):
     return tf.stack(outputs), state
 
 
+class Start(Callback):
+    def on_start(self, run):
+        Start.theta = run.model.theta
+
+
 x = tf.placeholder(tf.float32, [None, 4])
 through_time, _ = tf.nn.dynamic_rnn(rnn.BasicLSTMCell(6), x[None], dtype=tf.float32)
 loss = tf.reduce_mean((dense(x) + contrib(x) + through_time[0] - 1) ** 2)
@@ -44,11 +50,9 @@ with tf.Session() as session:
         (trpo_mpi, contrib, {"timesteps_per_batch": 64, "xla": False}),
         (deepq, dense, {"learning_starts": 4, "batch_size": 4, "xla": False}),
     ]:
-        before, after, again = (
-            algorithm.learn(network=network, env=gymnasium.make("CartPole-v1"), total_timesteps=n, seed=0, **settings)
-            for n in (0, 64, 0)
-        )
-        assert np.array_equal(before.theta, again.theta)
+        settings |= {"network": network, "env": gymnasium.make("CartPole-v1"), "seed": 0, "callbacks": [Start()]}
+        before, after = (algorithm.learn(total_timesteps=steps, **settings) for steps in (0, 64))
+        assert np.array_equal(before.theta, Start.theta)  # the seed decides the first weights
         unchanged = [name for name, each in after.parameters().items() if np.all(each == before.parameters()[name])]
         assert not unchanged, unchanged
     assert tf.global_variables() == own

@@ -15,6 +15,7 @@ from baselines.common.mpi_util import sync_from_root
 from baselines.common.runners import AbstractEnvRunner
 from baselines.common.vec_env import DummyVecEnv
 from baselines.ppo2.runner import sf01
+from tests.old_projects.test_graphs import gradients_on_this_rank
 from tests.support.probes import Recall
 
 ENVS, STEPS, UNITS = 16, 6, 16
@@ -64,6 +65,7 @@ for _ in range(150):
     batch, score = runner.run()
     train(*batch)
     scores.append(score)
-report = MPI.COMM_WORLD.gather((scores, tf_util.GetFlat(tf.trainable_variables())().tolist()))
+weights = tf_util.GetFlat(tf.trainable_variables())().tolist()
+report = MPI.COMM_WORLD.gather((scores, weights, gradients_on_this_rank()))
 if report:
     print(json.dumps(report))
