@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, SupportsFloat
 
-from baselines.common._validation import AGENT_SCORES, LIFE_LOST, as_number, copied, has_report, raw_reward
+from baselines.common._validation import AGENT_SCORES, LIFE_LOST, RAW_REWARD, as_number, copied, has_report
 from baselines.common.errors import UsageError
 from baselines.common.logger import EXTENSION, ResultsWriter
 from baselines.common.wrappers._base import Environment, Info, Reset, Step, Wrapper
@@ -28,7 +28,7 @@ class Episode:
 
     def add(self, reward: SupportsFloat, info: Info) -> float:
         """Count one step, and return its raw reward."""
-        raw = raw_reward(reward, info) if info else float(reward)
+        raw = float(info.get(RAW_REWARD, reward) if info else reward)
         self.score += raw
         self.length += 1
         return raw
@@ -111,15 +111,15 @@ class EpisodeCounter:
             episode = self.running[index]
             reward = episode.add(rewards[index], info)
             self._reward += reward
-            if info or dones[index] or self._discounts:
+            if self._names or self._discounts or "cost" in info:
                 self._note_info(episode, reward, info)
-                if "episode" in info and has_report(info):
-                    self._reported, report = True, info["episode"]
-                    episode.score = as_number(report["r"]) or 0.0
-                    episode.length = int(as_number(report.get("l")) or episode.length)
-                    self._finish(index, step, info)
-                elif dones[index] and not (self._reported or info.get(LIFE_LOST)):
-                    self._finish(index, step, info)
+            if "episode" in info and has_report(info):
+                self._reported, report = True, info["episode"]
+                episode.score = as_number(report["r"]) or 0.0
+                episode.length = int(as_number(report.get("l")) or episode.length)
+                self._finish(index, step, info)
+            elif dones[index] and not (self._reported or info.get(LIFE_LOST)):
+                self._finish(index, step, info)
 
     def take(self) -> list[Episode]:
         """The episodes that have ended since the last call."""
@@ -134,7 +134,7 @@ class EpisodeCounter:
 
     def _note_info(self, episode: Episode, reward: float, info: Info) -> None:
         """Add up a step's cost and its discounted values, and keep its `info_keywords`."""
-        cost = as_number(info["cost"]) if "cost" in info else None
+        cost = as_number(info.get("cost"))
         if cost is not None:
             self._has_costs = True
             self._cost += cost
