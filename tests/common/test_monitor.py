@@ -110,7 +110,7 @@ def test_workers_on_one_path_keep_all_episodes(tmp_path):
     assert len(load_results(tmp_path)) == 12
 
 
-@pytest.mark.filterwarnings("ignore:.*not a plain number")
+@pytest.mark.filterwarnings("ignore:.*read as text")
 @pytest.mark.parametrize("name", ["# hits", "a;b;c;d;e;f", "a\tb\tc\td\te", 'a,"b"\n', " x ", "index"])
 @pytest.mark.parametrize("values", [(1.5, 2.5), (5, "5%")])
 def test_no_keyword_breaks_a_file(tmp_path, name, values):
