@@ -3,7 +3,6 @@
 import importlib
 import re
 import shlex
-import sys
 from pathlib import Path
 
 import pytest
@@ -93,6 +92,4 @@ def test_a_class_becomes_a_fine_tuned_agent(capsys):
 
 def test_the_reference_is_that_of_the_present_code():
     stale = {path.name for path, text in reference.pages().items() if path.read_text() != text}
-    if sys.version_info >= (3, 13):  # whose argparse lays out its help in another way
-        stale.discard("commands.md")
     assert not stale, "Run make docs."

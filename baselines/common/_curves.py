@@ -360,14 +360,6 @@ def draw_band(axes: "Axes", x: ArrayLike, low: ArrayLike, high: ArrayLike, index
     axes.fill_between(x, low, high, color=color(index), alpha=alpha, linewidth=0)
 
 
-def short_number(value: float) -> str:
-    """1500000 is 1.5M."""
-    for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
-        if abs(value) >= size:
-            return f"{value / size:g}{suffix}"
-    return f"{value:g}"
-
-
 def _draw_curve(axes: "Axes", curve: LearningCurve, index: int) -> "Line2D":
     x, centre, low, high, n = curve.table.reset_index().to_numpy().T
     draw_band(axes, x, low, high, index)

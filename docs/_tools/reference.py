@@ -4,7 +4,6 @@ import contextlib
 import importlib
 import inspect
 import io
-import os
 import re
 from pathlib import Path
 from unittest import mock
@@ -116,12 +115,7 @@ def _commands():
     yield "This is what each command prints for `--help`."
     for name in _COMMANDS:
         module, printed = importlib.import_module(f"baselines.{name}"), io.StringIO()
-        with (
-            mock.patch.dict(os.environ, COLUMNS="112"),
-            mock.patch.dict("sys.modules", __main__=module),
-            contextlib.redirect_stdout(printed),
-            contextlib.suppress(SystemExit),
-        ):
+        with mock.patch.dict("sys.modules", __main__=module), contextlib.redirect_stdout(printed):
             module.main(["--help"])
         yield f"## {name}"
         yield f"```text\n{printed.getvalue().strip()}\n```"

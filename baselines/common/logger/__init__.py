@@ -101,7 +101,7 @@ class Logger:
         return row
 
     def log(self, *args: object, level: int = INFO) -> None:
-        """Write a message, as `print` would, to the formats that take text."""
+        """Write a message, as `print` would, to stdout and log.txt."""
         if level >= self.level:
             for output in self.output_formats:
                 if isinstance(output, SeqWriter):
@@ -114,17 +114,17 @@ class Logger:
                 output.rewind(env_steps)
 
     def log_config(self, config: Mapping[str, object]) -> None:
-        """Record settings, as plain data, in the formats that take them."""
+        """Record settings, as plain data, in TensorBoard and Weights & Biases."""
         for output in self._enabled_formats():
             output.write_config(config)
 
     def log_graph(self, graph: "tf.Graph") -> None:
-        """Record a TensorFlow Graph in the formats that take one."""
+        """Record a TensorFlow Graph in TensorBoard."""
         for output in self._enabled_formats():
             output.write_graph(graph)
 
     def log_image(self, name: str, image: "Image | ArrayLike") -> None:
-        """Record a Pillow image or a uint8 array, [H, W] or [H, W, C], where a format takes one."""
+        """Record a Pillow image or a uint8 array in TensorBoard and Weights & Biases."""
         picture = _as_picture(image)
         for output in self._enabled_formats():
             output.write_image(name, picture)

@@ -1,6 +1,7 @@
 import pytest
 
-from baselines.common.settings import split_flags, typed_settings
+from baselines import compare
+from baselines.common.settings import read_command, split_flags, typed_settings
 from baselines.ppo2 import Config
 
 
@@ -37,3 +38,10 @@ def test_an_entry_joins_the_default_dict_and_a_whole_dict_replaces_it():
     defaults = {"env_kwargs": {"a": 1, "b": 2}}
     assert settings("--env_kwargs.b=3", defaults=defaults) == {"env_kwargs": {"a": 1, "b": 3}}
     assert settings("--env_kwargs={'b': 3}", defaults=defaults) == {"env_kwargs": {"b": 3}}
+
+
+def test_a_list_takes_the_words_up_to_the_next_flag_and_may_be_repeated():
+    words = "1 --out a.md b.md --minimize 2 --out=c.md 3 --metric loss 4".split()  # noqa: SIM905
+    flags = read_command(words, compare._Flags, "", "folders")
+    assert (flags.folders, flags.out) == (["1", "2", "3", "4"], ["a.md", "b.md", "c.md"])
+    assert (flags.minimize, flags.metric) == (True, "loss")
