@@ -77,7 +77,9 @@ class Training(RunState[ConfigType]):
     ) -> None:
         super().__init__(Ranks.join(settings.get("comm")))
         self._request, self._columns = (config_class, network, env, settings), columns
-        self._has_converged, self._joined_updates = False, 1
+        self._has_converged, self._finished, self._joined_updates = False, False, 1
+        self._directory: RunDirectory | None = None
+        self._callers_logger: logger.Logger | None = None
         self._monitor_files: MonitorFiles | None = None
         self._videos: CheckpointVideos | None = None
 
