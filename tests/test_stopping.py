@@ -13,6 +13,7 @@ import gymnasium
 import psutil
 import pytest
 
+from baselines.common import _signals
 from baselines.common._checkpoints import read_checkpoint
 from baselines.common.errors import RunError
 from baselines.common.vec_env import SubprocVecEnv
@@ -21,7 +22,7 @@ from tests.support.mpi import command, environment, launch, survivors
 from tests.support.probes import Drift
 
 RANDOM = UNCOMPILED["random"]
-AT_RANDOM = ["--alg=random", "--block_steps=100"]
+AT_RANDOM = ["--alg=random", "--block_steps=100", "--plot_curves=False"]
 
 
 class Deadlocking(Drift):
@@ -29,6 +30,7 @@ class Deadlocking(Drift):
 
     def __init__(self, library, mark, only_rank=None):
         super().__init__()
+        _signals._SECONDS_TO_FINISH = 2.0  # only launched programs build it, and they need not wait the usual five
         self.library, self.mark, self.steps = getattr(ctypes, library)(None), Path(mark), 0
         self.is_spared = only_rank is not None and os.environ.get("PMI_RANK", os.environ.get("PMIX_RANK")) != str(
             only_rank

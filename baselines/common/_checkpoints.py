@@ -15,7 +15,6 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sp
 
 from baselines.common import _original_checkpoints as original
 from baselines.common._files import MAX_BYTES, MAX_JSON_BYTES, open_archive, replacing
-from baselines.common._imports import current_reference
 from baselines.common._records import Record, as_json, missing_object, same_record, shown
 from baselines.common.environments import Wrapping
 from baselines.common.errors import RunError, UsageError, UsageTypeError
@@ -242,7 +241,7 @@ def _of_the_originals_pixels(now: Checkpoint) -> list[str]:
 def _of_wrappers(saved: Checkpoint, now: Checkpoint, for_acting: bool, meant: Collection[str]) -> Iterator[str]:
     before, after = (Wrapping(**each.get("wrapping", {})) for each in (saved, now))
     if before.layers is None or after.layers is None:  # all that the first release recorded is the setting
-        there, here = (_references(each) for each in (saved, now))
+        there, here = ([*map(shown, each["settings"]["wrappers"])] for each in (saved, now))
         if not same_record(*([{"python_object": name} for name in each] for each in (there, here))):
             yield f"The setting wrappers was {there} in training, and is {here} here."
         if before.layers is None and any("obs_rms" in layer["statistics"] for layer in after.layers or ()):
@@ -260,10 +259,6 @@ def _of_wrappers(saved: Checkpoint, now: Checkpoint, for_acting: bool, meant: Co
     if not (lost or added) and not all(map(_alike, trained, present)):
         there, here = ([*map(label_of, each)] for each in (trained, present))
         yield f"The wrappers were in the order {there} in training, and are in the order {here} here."
-
-
-def _references(checkpoint: Checkpoint) -> list[str]:
-    return [current_reference(missing_object(each) or shown(each)) for each in checkpoint["settings"]["wrappers"]]
 
 
 def _alike(first: Layer, second: Layer) -> bool:

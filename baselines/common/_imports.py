@@ -10,11 +10,6 @@ from typing import Any
 from baselines.common.errors import UsageError, suggestion
 
 MAX_DEPTH = 100
-# Format 1 recorded some of our objects under these private modules.
-_FORMAT_1_HOMES = {
-    "baselines.common.environments._frames": "baselines.common.atari_wrappers",
-    "baselines.common._monitor": "baselines.bench",
-}
 
 
 class FileText(str):
@@ -51,12 +46,6 @@ def parse_json(text: str | bytes, kind: type[str] = FileText) -> Any:
         return marked(json.loads(text), 0)
     except RecursionError:
         raise ValueError(f"it is nested more than {MAX_DEPTH} deep") from None
-
-
-def current_reference(reference: str) -> str:
-    """`module:attribute` under the module that offers it today."""
-    module, colon, path = reference.partition(":")
-    return _FORMAT_1_HOMES.get(module, module) + colon + path
 
 
 def import_module(name: str, purpose: str) -> ModuleType:

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, Self, TypeAlias, TypeGuard
 
 import numpy as np
 
-from baselines.common._imports import FileText, current_reference, parse_json
+from baselines.common._imports import FileText, parse_json
 from baselines.common._resolution import BUILT_IN, find_algorithm
 from baselines.common._secrets import MASK, is_secret, masked, named_items
 from baselines.common.environments import EnvSource, is_module_id, is_standard_team
@@ -44,6 +44,11 @@ OUTPUTS = ("log_path", "save_path", "checkpoint_path", "resume")  # a file may n
 _MAY_NAME_MODULES = ("env", "eval_env", "wrappers", "callbacks", "compute_reward", "compute_terminated")
 # A setting that is newer than a file stood at its default, except these.
 _IN_EARLIER_RELEASES = {"as_original": True}
+# Format 1 recorded some of our objects under these private modules.
+_MOVED = {
+    "baselines.common.environments._frames": "baselines.common.atari_wrappers",
+    "baselines.common._monitor": "baselines.bench",
+}
 
 
 def as_json(value: object) -> Record:
@@ -322,5 +327,8 @@ def _less_objects(settings: Mapping[str, Any], among: Collection[str]) -> dict[s
 
 
 def _reference(recorded: Record) -> str:
-    name = current_reference(missing_object(recorded) or str(recorded))
-    return "MODULE:NAME" if "<" in name or name == "functools:partial" else name.replace("__main__", "MODULE")
+    """As `module:name` for a flag."""
+    module, colon, name = (missing_object(recorded) or str(recorded)).partition(":")
+    if "<" in name or (module, name) == ("functools", "partial"):
+        return "MODULE:NAME"
+    return _MOVED.get(module, module).replace("__main__", "MODULE") + colon + name

@@ -197,9 +197,6 @@ def watching_signals(action: Callable[[int], object]) -> Iterator[None]:
             _Process.action = outer
 
 
-guarded = contextlib.nullcontext
-
-
 def leave_signals_to_the_parent() -> None:
     """For a worker. It has a handler that does nothing, because programs that it starts would inherit ignoring."""
     for number in _REPLACEABLE:

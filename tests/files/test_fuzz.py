@@ -92,6 +92,7 @@ def changed(draw, tree):
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("fuzz")
     UNCOMPILED["ppo2"].briefly(lambda: Drift(Box(-1, 1, (1,))), log_path=folder / "run", max_iters=1, **SMALL)
+    shutil.copytree(folder / "run", folder / "recorded")
     joblib.dump({"ppo2_model/pi/w:0": np.ones((2, 2), "f"), "ob_rms/count:0": np.float64(3)}, folder / "original")
     np.savez_compressed(folder / "arrays.npz", obs=np.array([[{"a": np.ones(2)}], []], object), acs=np.ones(3))
     return folder
@@ -140,7 +141,6 @@ def test_a_manifest_with_any_entry_changed(folder, use, data):
 @given(data=st.data())
 def test_a_config_with_any_entry_changed(folder, data):
     record = json.loads((folder / "run/config.json").read_text()) | {"env": "CartPole-v1"}
-    shutil.copytree(folder / "run", folder / "recorded", dirs_exist_ok=True)
     (folder / "recorded/config.json").write_text(json.dumps(data.draw(changed(record))))
     with explained():
         run = Run(folder / "recorded")

@@ -29,7 +29,7 @@ from baselines.common.environments import wrapper_normalizes
 from baselines.common.errors import UsageError
 from baselines.common.math_util import Tree, joined, take_rows
 from baselines.common.policies import Inputs
-from baselines.common.settings.config import OTHER_BUDGETS
+from baselines.common.settings.config import BUDGETS, RunConfig
 from baselines.common.settings.fields import Need, Needs, Settings, setting
 from baselines.common.spaces import Spaces
 from baselines.common.stepper import Stepper, obeys_observed_masks
@@ -212,7 +212,7 @@ class RunDemonstrations:
     """A run's demonstrations, checked against its environments. Checkpoints keep their checksum."""
 
     def __init__(
-        self, stepper: Stepper, config: Any, source: Any, episodes: int | None, allow_fewer: bool = False
+        self, stepper: Stepper, config: RunConfig, source: Any, episodes: int | None, allow_fewer: bool = False
     ) -> None:
         self._checksum, self.summary = 0, list[str]()  # which stay so without a source
         if source is None:
@@ -234,7 +234,7 @@ class RunDemonstrations:
     @classmethod
     def required(cls, stepper: Stepper, config: Any) -> Self:
         """For imitation learning. A run that only builds or loads a model needs none."""
-        trains = any(getattr(config, name) for name in ("total_timesteps", *OTHER_BUDGETS))
+        trains = any(getattr(config, name) for name in BUDGETS)
         if config.demonstrations is None and trains:
             raise UsageError("This algorithm needs --demonstrations=FILE. python -m baselines.record makes one.")
         return cls(stepper, config, config.demonstrations, config.demonstrated_episodes)

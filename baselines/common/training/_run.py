@@ -110,8 +110,8 @@ class Tally:
     seconds: float = 0.0
     # Score, length and info_keywords. A rank that only tests sees the test ranks' episodes here.
     recent: deque[tuple[float, int, dict[str, Any]]] = dataclasses.field(default_factory=lambda: deque(maxlen=_WINDOW))
-    apart: dict[str, list[tuple[float, int]]] = dataclasses.field(default_factory=dict)  # the latest, by label
-    signals: CostStatistics = dataclasses.field(default_factory=CostStatistics)
+    apart: dict[str, list[tuple[float, int]]] = dataclasses.field(default_factory=dict)  # the latest with each label
+    signals: CostStatistics = dataclasses.field(default_factory=CostStatistics)  # checkpoints have it by this name
 
     def add(self, reports: list[RankReport], trains: bool, budget_is_shared: bool) -> None:
         """Count an update, from every rank's report. `trains` is this rank's."""
