@@ -135,25 +135,25 @@ class Table(NamedTuple):
 
 def read_table(path: Path) -> Table:
     """Read a CSV log, also one that is being written or that a spreadsheet has saved again."""
-    lines = read_text(path).splitlines(keepends=True)
+    content = read_text(path).encode()
+    lines = io.TextIOWrapper(io.BytesIO(content), "utf-8", newline="")
     marks = ("#",) if path.name.endswith(EXTENSION) else ("# ", "#{")  # or a key could be "#1"
-    comment = ""
-    while lines and (not lines[0].strip(',;" \t\r\n') or lines[0].lstrip('"').startswith((*marks, "sep="))):
-        line = lines.pop(0)
-        comment = comment or (line.rstrip("\r\n") if "#" in line else "")
+    comment, start, header = "", 0, lines.readline()
+    while header and (not header.strip(',;" \t\r\n') or header.lstrip('"').startswith((*marks, "sep="))):
+        comment = comment or (header.rstrip("\r\n") if "#" in header else "")
+        start, header = start + len(header.encode()), lines.readline()
+    content, first = content[start:], lines.readline()
     # The delimiter is the one that both the header and the first row have. Commas win a tie.
-    header, first = [*lines, "", ""][:2]
     delimiter = max(",;\t|", key=lambda d: (min(header.count(d), first.count(d)), d in header + first))
     if comment.startswith('"'):  # a spreadsheet cuts the comment into quoted cells
         comment = delimiter.join(next(_records(comment.encode(), delimiter)))
     # Loggers end the header with a bare newline, except in a monitor file.
     saved_again = delimiter != "," or ("\r" in header and not header.startswith("r,l,t"))
-    content = "".join(lines).encode()
     # Pandas can take a rectangle without quotes or blank rows as it is, which is several times faster.
     names = header.rstrip("\r\n").split(",")
-    is_rectangle = content.translate(None, _NOT_SYNTAX) == (b"," * (len(names) - 1) + b"\n") * len(lines)
+    is_rectangle = content.translate(None, _NOT_SYNTAX) == (b"," * (len(names) - 1) + b"\n") * content.count(b"\n")
     has_blanks = re.search(rb"\n[, \r]*\n", content) or not all(name and name == name.strip() for name in names)
-    if saved_again or has_blanks or not is_rectangle:
+    if saved_again or has_blanks or not is_rectangle or not content.endswith(b"\n"):
         rows = _whole_rows(content, delimiter, saved_again, path)
         content = encode(_with_decimal_points(rows, delimiter, saved_again, path))
     return Table(next(_records(content), []), content, comment.rstrip(delimiter))
