@@ -88,6 +88,8 @@ def plot_results(
     """The command's figure. `split_fn` names each Result's panel. `options` are further flags."""
     from matplotlib import pyplot
 
+    if "out" in options:
+        raise UsageError("plot_results returns a figure, and takes no out. Call its savefig.")
     flags = _Flags(xaxis=xaxis, yaxis=yaxis, num_timesteps=num_timesteps, title=title, **options)  # type: ignore[arg-type]
     panels: dict[str | None, list[_runs.Run]] = {}
     for run in _runs.required_runs(dirs):

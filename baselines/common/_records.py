@@ -248,7 +248,7 @@ class SavedRun:
                 recorded[name] = getattr(self.config, name)
         settings = {name: recorded[name] for name in names if name in recorded}
         settings |= {name: _merged(name, settings.get(name), value) for name, value in given.items()}
-        if "network_kwargs" in settings:
+        if isinstance(settings.get("network_kwargs"), Mapping):  # anything else is left for the Config to refuse
             settings["network_kwargs"] = _options(settings, given, field_names(config_class))
         for name in (name for name in names if name not in given and describe(config_class, name).holds_settings):
             settings[name] = {key: _less_objects(own, optional) for key, own in settings.get(name, {}).items()}

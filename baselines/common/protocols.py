@@ -113,13 +113,14 @@ class Runner(Stateful, Protocol):
 
 @runtime_checkable
 class KeepsFiles(Protocol):
-    """A Runner that has files of its own on each rank, beside the checkpoints."""
+    """A Runner that has files of its own on each rank, beside the checkpoints.
+
+    It may also have `mark_files()`, which is called after each update. After a signal, `save_files` should write
+    what there was at that call.
+    """
 
     def begin(self, folder: Path | None) -> list[str]:
         """Called once the environments are reset, with the folder of a resumed run. Returns lines for the summary."""
-
-    def mark_files(self) -> None:
-        """Called after each update. After a signal, `save_files` must write what there was at this call."""
 
     def save_files(self, folder: Path, whole: bool) -> None:
         """Called with each checkpoint. Without `whole`, it may write only what has changed."""

@@ -11,9 +11,10 @@ import numpy as np
 import optree
 import pytest
 
-from baselines import bench, logger
+from baselines import bench, logger, ppo2
 from baselines.common._checkpoints import read_checkpoint
 from baselines.common.errors import RunError
+from baselines.common.training import fit_variant
 from tests.support.algorithms import UNCOMPILED, each_algorithm, some
 from tests.support.goals import Counting
 from tests.support.probes import Drift, Repeating
@@ -39,9 +40,7 @@ def at_step(number, action):
 
 @each_algorithm(lambda algorithm: algorithm.name in ("ppo2", "deepq"), UNCOMPILED)
 @pytest.mark.parametrize("is_signalled", [False, True])
-def test_a_renamed_folder_ends_the_run_which_goes_on_under_the_new_name(
-    algorithm, tmp_path, elsewhere, is_signalled
-):
+def test_a_renamed_folder_ends_the_run_which_goes_on_under_the_new_name(algorithm, tmp_path, elsewhere, is_signalled):
     def rename():
         (tmp_path / "run").rename(tmp_path / "moved")
         if is_signalled:
@@ -178,3 +177,31 @@ def test_tensorboard_takes_a_name_that_is_not_utf8(tmp_path):
         logger.logkv(TEXTS[-1], 1.5)
         logger.dumpkvs()
     assert logger.read_tb(tmp_path / "tb")["caf\\udce9.txt"].tolist() == [1.5]
+
+
+def test_a_folder_that_a_callback_renames_gets_no_twin(tmp_path):
+    def rename(run):
+        (tmp_path / "run").rename(tmp_path / "moved")
+
+    with pytest.raises(RunError, match="deleted or renamed"):
+        RANDOM.briefly(Drift, log_path=tmp_path / "run", callbacks=[rename], eval_interval=1, plot_curves=True)
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_run_outlives_the_loss_of_its_lock_file(tmp_path):
+    RANDOM.briefly(Drift, log_path=tmp_path, callbacks=[lambda run: (tmp_path / ".lock").unlink(missing_ok=True)])
+    assert read_checkpoint(tmp_path)["run"]["finished"]
+
+
+def test_a_runner_needs_only_begin_and_save_files_to_keep_files_of_its_own(tmp_path):
+    class Runner(ppo2.Runner):
+        def begin(self, folder):
+            return []
+
+        def save_files(self, folder, whole):
+            (folder / "own").touch()
+
+    settings = {"nsteps": 16, "max_iters": 1, "xla": False, "log_path": tmp_path, "info_keywords": ["misspelt"]}
+    fit_variant(ppo2.Config, ppo2.Model, Runner, "mlp", "CartPole-v1", settings | {"max_episode_steps": 4}).close()
+    assert (tmp_path / "checkpoints" / "own").exists()
+    assert (tmp_path / "log.txt").read_text().count("has had info['misspelt']") == 1

@@ -24,7 +24,7 @@ class Config(RunConfig):
 
 class Model:
     layout, theta, wrapper_normalizer = Layout({}), np.zeros(0), None
-    engine = types.SimpleNamespace(gpu=None, graph=None)
+    engine = types.SimpleNamespace(gpu=None, graph=None, threads=1)
     start_training = finish_update = finish_training = restore = lambda *arguments: None
 
     def __init__(self, spaces, config, ranks):

@@ -105,8 +105,7 @@ class HumanOutputFormat(KVWriter, SeqWriter):
         tqdm = None if self._owns_stream else sys.modules.get("tqdm")
         with tqdm.tqdm.external_write_mode(file=stream) if tqdm else nullcontext():
             encoding = getattr(stream, "encoding", None) or "utf-8"
-            stream.write(text.encode(encoding, "backslashreplace").decode(encoding) + "\n")
-            stream.flush()
+            print(text.encode(encoding, "backslashreplace").decode(encoding) + "\n", end="", file=stream, flush=True)
 
 
 def _two_columns(kvs: Mapping[str, object]) -> str:

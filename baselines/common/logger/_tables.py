@@ -156,7 +156,10 @@ def read_table(path: Path) -> Table:
     if saved_again or has_blanks or not is_rectangle or not content.endswith(b"\n"):
         rows = _whole_rows(content, delimiter, saved_again, path)
         content = encode(_with_decimal_points(rows, delimiter, saved_again, path))
-    return Table(next(_records(content), []), content, comment.rstrip(delimiter))
+    names = next(_records(content), [])
+    if len(names) > 1 and "." in (text := "".join(names)) and not text.strip("0123456789+-.eE"):
+        raise UsageError(f"{path} starts with a row of numbers. Put the header back.")
+    return Table(names, content, comment.rstrip(delimiter))
 
 
 def _records(content: bytes, delimiter: str = ",") -> Iterator[list[str]]:
@@ -184,6 +187,8 @@ def _whole_rows(content: bytes, delimiter: str, saved_again: bool, path: Path) -
                 f"Row {number} of {path} has {len(row)} values for {width} columns. "
                 "Delete any title above the header, or quote the value that holds a delimiter."
             )
+    if short := [number for number, row in enumerate(rows) if len(row) < width]:
+        note(f"Row {short[0]} of {path} has fewer values than columns, and may be cut short. The rest are empty.")
     return [(row + [""] * width)[:width] for row in rows]
 
 
@@ -250,8 +255,12 @@ class ResultsWriter:
 
     def write_row(self, epinfo: Mapping[str, object]) -> None:
         """Add an episode. Columns that it lacks stay empty, and other keys are left out."""
-        row = {_column_name(key): as_cell(value) for key, value in epinfo.items()}
-        self._write(encode([[row.get(name, "") for name in self._names]], "\r\n").decode())
+        self.write_rows([epinfo])
+
+    def write_rows(self, epinfos: Iterable[Mapping[str, object]]) -> None:
+        """Add several episodes at once."""
+        rows = ({_column_name(key): as_cell(value) for key, value in epinfo.items()} for epinfo in epinfos)
+        self._write(encode([[row.get(name, "") for name in self._names] for row in rows], "\r\n").decode())
 
     def close(self) -> None:
         """Release the file. A later `write_row` opens it for that row alone."""

@@ -335,6 +335,8 @@ class Training(RunState[ConfigType]):
             if self._evaluation:
                 self._evaluation.evaluate_if_due(self, is_last=not self.remaining)
             self._callbacks.call("on_update", self)
+            if self._directory:  # again, since an evaluation or a callback can take long
+                self._directory.require_in_place()
         except (Exception, KeyboardInterrupt):
             self._checkpointer.hold(self._snapshot)  # the update itself is finished
             raise

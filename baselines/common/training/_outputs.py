@@ -1,5 +1,6 @@
 """What a run writes: its directory, config.json, monitor files and checkpoints."""
 
+import collections
 import contextlib
 import errno
 import importlib.metadata
@@ -50,6 +51,7 @@ class RunDirectory(contextlib.AbstractContextManager["RunDirectory"]):
         self.path = Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111 (keeps links, never raises)
         self.checkpoints = self.path / "checkpoints"
         self._lock: TextIO | None = None
+        self._inode: int | None = None  # once the run has begun to write
 
     def __exit__(self, *exception: object) -> None:
         if self._lock is not None:
@@ -67,13 +69,14 @@ class RunDirectory(contextlib.AbstractContextManager["RunDirectory"]):
             raise UsageError(f"Cannot use {self.path} for logs: {error.strerror}. Choose another directory.") from None
         if isinstance(failure := lock_failure(self._lock), BlockingIOError):
             raise UsageError(f"Another run is live in {self.path}. Stop it, or choose another log_path.")
+        self._inode = self.path.stat().st_ino
         if failure:
             report(f"Warning: {self.path} cannot be locked, so nothing keeps a second run out of it.")
 
     def is_gone(self) -> bool:
-        """Whether the locked folder was deleted or renamed. Another run may own the path by now."""
+        """Whether the folder was deleted or renamed. Another run may own the path by now."""
         with contextlib.suppress(OSError):
-            return bool(self._lock and os.fstat(self._lock.fileno()).st_ino != (self.path / ".lock").stat().st_ino)
+            return self._inode is not None and self._inode != self.path.stat().st_ino
         return True
 
     def require_in_place(self) -> None:
@@ -94,6 +97,7 @@ class RunDirectory(contextlib.AbstractContextManager["RunDirectory"]):
     def take_over_own_disk(self, rank: int, resumes: bool, keeps_logs: bool) -> None:
         """On another rank, afterwards. Rank 0 may not have seen its files."""
         self.path.mkdir(parents=True, exist_ok=True)
+        self._inode = self.path.stat().st_ino
         logs = [] if keeps_logs else [f"*-rank{rank:03}", f"*-rank{rank:03}.*"]
         self._move_aside([] if resumes else [*logs, f"{rank}.*.monitor.csv", f"checkpoints/*-rank{rank:03}.*"])
 
@@ -196,6 +200,7 @@ class MonitorFiles:
         self._keywords = [set(keywords) for _ in self._paths]
 
     def write(self, episodes: Iterable[Episode]) -> None:
+        rows = collections.defaultdict(list)  # by environment, so that each file is opened once
         for episode in episodes:
             index = episode.env_index
             extras = {
@@ -205,9 +210,10 @@ class MonitorFiles:
             if not self._keywords[index].issuperset(extras):  # is_success comes unannounced
                 self._keywords[index].update(extras)
                 self._writers[index] = self._writer(self._paths[index], extras, append=True)
-            writer = self._writers[index]
-            row = {"r": round(episode.score, 6), "l": episode.length, "t": round(episode.time - writer.t_start, 6)}
-            writer.write_row(extras | row)
+            seconds = episode.time - self._writers[index].t_start
+            rows[index].append(extras | {"r": round(episode.score, 6), "l": episode.length, "t": round(seconds, 6)})
+        for index, own in rows.items():
+            self._writers[index].write_rows(own)
 
     def _writer(self, path: Path, keywords: Iterable[str], append: bool) -> logger.ResultsWriter:
         writer = logger.ResultsWriter(path, self._header, keywords, append)
@@ -259,8 +265,8 @@ class Checkpointer:
     def hold(self, snapshot: Callable[[], Checkpoint]) -> None:
         """Make the present state the one that is written from now on."""
         with deferring():  # a signal must find the replay and the model at the same update
-            if self._runner:
-                self._runner.mark_files()
+            if mark_files := getattr(self._runner, "mark_files", None):
+                mark_files()
             if self._is_first:
                 self._snapshot = snapshot()
 

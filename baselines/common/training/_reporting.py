@@ -50,7 +50,7 @@ def summary(run: RunState[RunConfig], environment: OpenEnvironment, num_envs: in
         *(["  Action masks are obeyed"] if run.stepper.action_masks is not None else []),
         f"Network: {network}, {model.layout.size:,} parameters; normalised: {' and '.join(normalized) or 'nothing'}",
         f"Device: {describe_device(model.engine.gpu)}",
-        f"Ranks: {ranks.size}; threads{each_rank}: {ranks.host.cores}",
+        f"Ranks: {ranks.size}; threads{each_rank}: {model.engine.threads}",
         f"Budget: {budget.describe()}",
     ]
 
@@ -60,6 +60,7 @@ class Reporter:
 
     def __init__(self, log: logger.Logger, run: RunState[RunConfig], columns: Columns | None) -> None:
         self._log, self._columns, self._keywords = log, columns, keyword_names(run.config.info_keywords)
+        self._unchecked = list(self._keywords)  # until an episode has ended
         # Some columns come only in some rows, and a user's keyword must not fill the gaps.
         evaluates = bool(run.config.eval_interval) or run.config.eval_env is not None
         self._taken = {name for name in self._keywords if evaluates and name.startswith("eval_")}
@@ -85,7 +86,11 @@ class Reporter:
             **run.statistics,
         }
         self._taken.update(row)
-        for name, value in tally.mean_extras().items():
+        extras = tally.mean_extras()
+        while tally.recent and self._unchecked:
+            if (name := self._unchecked.pop(0)) not in extras:
+                self._log.log(f"No episode so far has had info[{name!r}]. Check info_keywords.")
+        for name, value in extras.items():
             # An agent's own score and length are for its algorithm to sum up.
             if name in self._keywords or not name.endswith(("/r", "/l")):
                 row[f"info/{name}" if name in self._taken else name] = value

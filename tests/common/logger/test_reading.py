@@ -144,11 +144,6 @@ def test_text_among_numbers_is_pointed_out_and_cannot_be_plotted(tmp_path, text,
         run.column("a")
 
 
-def test_a_short_row_ends_with_empty_cells(tmp_path):
-    (tmp_path / "progress.csv").write_text("a,b\n1\n2,3\n")
-    assert read_csv(tmp_path / "progress.csv").fillna(0).to_dict("list") == {"a": [1, 2], "b": [0, 3]}
-
-
 def test_an_episode_without_a_length_is_refused(tmp_path):
     (tmp_path / "monitor.csv").write_text("r,l,t\n1,2,3\n4,,6\n")
     with pytest.raises(bench.LoadMonitorResultsError, match=r"Row 2 .* for l"):
@@ -158,3 +153,12 @@ def test_an_episode_without_a_length_is_refused(tmp_path):
 def test_the_oldest_monitors_are_json(tmp_path):
     (tmp_path / "0.monitor.json").write_text('\ufeff{"t_start": 3}\r\n{"r": 1.5, "l": 2, "t": 4}\r\n{"r": 2')
     assert bench.load_results(tmp_path).to_dict("list") == {"index": [0], "r": [1.5], "l": [2], "t": [4]}
+
+
+def test_a_short_row_is_pointed_out_and_a_missing_header_is_refused(tmp_path):
+    (tmp_path / "progress.csv").write_text("a,b\n1\n2,3\n")
+    with pytest.warns(UserWarning, match="Row 1 .* fewer values"):
+        assert read_csv(tmp_path / "progress.csv").fillna(0).to_dict("list") == {"a": [1, 2], "b": [0, 3]}
+    (tmp_path / "progress.csv").write_text("1,0.5\n2,0.7\n")
+    with pytest.raises(ValueError, match="Put the header back"):
+        read_csv(tmp_path / "progress.csv")
