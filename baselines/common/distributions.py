@@ -26,7 +26,7 @@ from baselines.common.wrappers import as_gymnasium_space
 __all__ = ["BernoulliPd", "CategoricalPd", "DiagGaussianPd", "MultiCategoricalPd", "Pd", "PdType", "make_pdtype"]
 
 LOGSTD = "pi/logstd"
-_MASKED_LOGIT = -1e30  # finite, so that a probability of zero times its logarithm stays zero
+MASKED_LOGIT = -1e30  # finite, so that a probability of zero times its logarithm stays zero
 
 
 class Pd(abc.ABC):
@@ -43,7 +43,7 @@ class Pd(abc.ABC):
         """The noise that `sample` draws when given none. By default it is Gumbel noise."""
         return -tf.math.log(-tf.math.log(tf.random.uniform(tf.shape(self.flatparam()), minval=1e-20)))
 
-    def sample(self, noise: Tensor = None) -> Tensor:
+    def sample(self, noise: Tensor | None = None) -> Tensor:
         """The action for this `noise`. Without any, the graph draws its own, which is not seeded."""
         return self._sample(self._draw_noise() if noise is None else noise)
 
@@ -266,11 +266,11 @@ class PdType:
             return np.zeros((*leading, self.size), np.float32)
         return getattr(random, self.noise_name)(size=(*leading, self.size)).astype(np.float32)
 
-    def from_outputs(self, outputs: Tensor, masks: Tensor = None) -> Pd:
+    def from_outputs(self, outputs: Tensor, masks: Tensor | None = None) -> Pd:
         """The distribution with these logits or means. A Gaussian makes `pi/logstd` here."""
         if self.is_gaussian:
             return self.gaussian(outputs, variable(LOGSTD, (1, self.size), constant(math.log(self.initial_deviation))))
-        return self.pdfromflat(outputs if masks is None else tf.where(masks, outputs, _MASKED_LOGIT))
+        return self.pdfromflat(outputs if masks is None else tf.where(masks, outputs, MASKED_LOGIT))
 
     def uniform_choices(self, draws: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
         """Uniformly random allowed actions, from independent draws shaped [rows, size]."""

@@ -179,7 +179,7 @@ def _recorded_steps(
             if last is None:
                 raise UsageError('next_obs needs info["terminal_observation"] at each ending.')
             truncated[index] = is_timeout
-            put_in_batch(space, following, index, check_one(last))
+            put_in_batch(following, index, check_one(last))
         for agent in stepper.spaces.agents:  # whose reward is 0 where it was absent
             optional[f"rewards/{agent}"] = np.array([info["agents"].get(agent, [0.0])[0] for info in infos])
         if isinstance(observations, dict) and "desired_goal" in observations:  # for hindsight's compute_reward

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from baselines.common._validation import categories
 from baselines.common.errors import UsageError
-from baselines.common.math_util import Tree, is_tensor, library_of
+from baselines.common.math_util import Tree, all_finite, is_tensor, library_of
 from baselines.common.wrappers import AnySpace, Observation, as_gymnasium_space
 
 __all__ = ["Spaces"]
@@ -111,6 +111,8 @@ class Spaces:
         self._action_shape = (-1, *(self.action.shape or ()))
         # They are shaped like a batch of one, to spare NumPy a broadcast.
         self._bounds = (self.action.low[None], self.action.high[None]) if isinstance(self.action, Box) else None
+        is_float = isinstance(self.observation, Box) and model_dtype(self.observation) is np.float32
+        self._vector_shape = self.observation.shape if is_float else None
         self.as_arrays = _converter(self.observation_parts)  # checks nothing
 
     def reads_as_image(self, part: Space) -> bool:
@@ -132,6 +134,9 @@ class Spaces:
 
     def as_batch(self, observation: Observation) -> tuple[Tree, bool]:
         """Check one observation or a batch. Return a batch, and whether it was a single one."""
+        is_one_vector = type(observation) is np.ndarray and observation.shape == self._vector_shape
+        if is_one_vector and observation.dtype.kind == "f" and all_finite(row := self.as_arrays(observation)):
+            return row[None], True  # the usual case, which needs none of the slower checks below
         try:
             arrays, structure = optree.tree_flatten(self.as_arrays(observation))
         except (KeyError, IndexError, OverflowError, TypeError, ValueError) as error:

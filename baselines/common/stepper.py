@@ -161,7 +161,9 @@ class Stepper:
 
     def _observe(self, observations: Tree) -> None:
         checked = self._check(observations)
-        if type(checked) is not np.ndarray or not all_finite(checked):
+        if not (
+            all_finite(checked) if type(checked) is np.ndarray else all(map(all_finite, optree.tree_leaves(checked)))
+        ):
             self._require_finite(checked, "The observation{} from")
         self.raw_observations, self.observations = observations, checked
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from baselines.common import logger
-from baselines.common.distributions import CategoricalPd
+from baselines.common.distributions import MASKED_LOGIT, CategoricalPd
 from baselines.common.graph.initializers import glorot_uniform
 from baselines.common.graph.layers import chosen, fc, layer_normalization
 from baselines.common.graph.tensorflow import Tensor, tf
@@ -48,8 +48,7 @@ class QPolicy(Policy):
         if self._config.temperature:
             return CategoricalPd(self.pdtype.from_outputs(q / self._config.temperature, masks).flatparam())
         best = tf.argmax(self.pdtype.from_outputs(q, masks).flatparam(), axis=1)
-        only_best = tf.one_hot(best, self.pdtype.size, True, False)
-        return CategoricalPd(self.pdtype.from_outputs(tf.zeros_like(q), only_best).flatparam())
+        return CategoricalPd(tf.one_hot(best, self.pdtype.size, 0.0, MASKED_LOGIT))
 
     def soft_value(self, distribution: CategoricalPd, q: Tensor) -> Tensor:
         temperature = self._config.temperature

@@ -6,6 +6,7 @@ from typing import ClassVar, Self
 
 from baselines.common._old_names import old_names
 from baselines.common.errors import UsageError
+from baselines.common.graph.layers import BFLOAT16_HELP
 from baselines.common.models import NetworkLike
 from baselines.common.policies import VALUE_NETWORK_HELP
 from baselines.common.settings.config import ColumnHelp, Presets, RunConfig, SearchSpace
@@ -45,6 +46,7 @@ class Config(RunConfig):
     vf_coef: float = setting(0.5, "The weight of the value loss.", minimum=0)
     max_grad_norm: float | None = setting(0.5, "The gradient's largest norm, or None.", above=0)
     value_network: NetworkLike = setting(None, VALUE_NETWORK_HELP)
+    bfloat16: bool = setting(False, BFLOAT16_HELP, may_change=True)
     log_interval: int = 10
 
     needs: ClassVar[Needs] = {"min_entropy": "entropy_decay_time"}

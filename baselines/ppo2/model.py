@@ -34,6 +34,7 @@ class Model(PolicyModel[Config]):
             _OPTIMIZERS[config.optimizer],
             max_grad_norm=config.max_grad_norm,
             stop_above=None if config.target_kl is None else ("kl", config.target_kl),
+            bfloat16=config.bfloat16,
         )
 
     def update(self, batch: Batch, progress: Progress) -> dict[str, float]:

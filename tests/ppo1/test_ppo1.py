@@ -90,7 +90,7 @@ def test_weights_start_column_normalised_and_the_filter_has_its_clip_and_floor()
     norms = {name: np.linalg.norm(array, axis=0) for name, array in model.parameters().items()}
     assert norms["vf/mlp_fc0/w"] == pytest.approx(1) and norms["pi/w"] == pytest.approx(0.01)
     # The observation was always 1, so the deviation is the floor's 0.1 and the clip is reached at 1.5.
-    near, at, beyond = model.value([[1.45], [1.501], [9.0]])
+    near, at, beyond = (model.value([each])[0] for each in (1.45, 1.501, 9.0))
     assert near != at == beyond
 
 

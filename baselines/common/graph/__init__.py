@@ -15,9 +15,11 @@ from baselines.common._machine import require_memory
 from baselines.common.errors import UsageError
 from baselines.common.graph.initializers import Initializer, as_initializer
 from baselines.common.graph.tensorflow import Tensor, tf
+from baselines.common.math_util import is_tensor
 
 _caller_has_objects = contextvars.ContextVar("caller_has_objects", default=False)
 LONG_THETA = 100_000  # from this size on, fusing an optimiser's passes repays XLA's compilation
+_SPLIT_BY_SLICING = 1 << 20  # a split copies θ, and aligned slices do not
 _COPIES_IN_TRAINING = 8  # θ, its gradient and two moments, each before and after a step
 
 
@@ -57,9 +59,17 @@ class Layout:
         return {name: theta[self.slices[name]].reshape(shape) for name, shape in self.shapes.items()}
 
     def tensors(self, theta: Tensor) -> dict[str, Tensor]:
-        # One split has one concatenation as its gradient, while slices would each pad to all of θ.
-        pieces = zip(self.shapes.items(), tf.split(theta, self._sizes) if self._sizes else [], strict=True)
-        return {name: tf.reshape(piece, shape) for (name, shape), piece in pieces}
+        """The pieces of θ. Their gradient is one concatenation, while plain slices would each pad to all of θ."""
+        if self.size < _SPLIT_BY_SLICING:
+            pieces = tf.split(theta, self._sizes) if self._sizes else []
+        elif is_tensor(theta) and theta.op.type == "StopGradient":  # so only the slices that are read need be taken
+            pieces = self._sliced(theta)[0]
+        else:
+            pieces = tf.custom_gradient(self._sliced)(theta)
+        return {name: tf.reshape(each, shape) for (name, shape), each in zip(self.shapes.items(), pieces, strict=True)}
+
+    def _sliced(self, theta: Tensor) -> tuple[list[Tensor], Callable[..., Tensor]]:
+        return [theta[part] for part in self.slices.values()], lambda *gradients: tf.concat(gradients, 0)
 
     def flatten(self, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
         return np.concatenate([np.ravel(arrays[name]) for name in self.shapes] or [np.zeros(0)], dtype=np.float32)

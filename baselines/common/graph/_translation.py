@@ -1,7 +1,7 @@
 """Running a small graph in NumPy, since a session call costs more than one action's arithmetic."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,6 +13,12 @@ Operation: TypeAlias = Any
 Kernel: TypeAlias = Callable[..., Any]  # takes the operation's inputs, and gives its output or a list of several
 
 _ZERO, _ONE = np.zeros((), np.float32), np.ones((), np.float32)  # quicker than Python's numbers
+
+
+def _log_softmax(x: np.ndarray) -> np.ndarray:
+    shifted = x - np.maximum.reduce(x, -1, keepdims=True)
+    return shifted - np.log(np.add.reduce(np.exp(shifted), -1, keepdims=True))
+
 
 _PLAIN: dict[str, Kernel] = {
     "AddV2": np.add,
@@ -35,11 +41,14 @@ _PLAIN: dict[str, Kernel] = {
     "Relu": lambda x: np.maximum(x, _ZERO),
     "Elu": lambda x: np.where(x > _ZERO, x, np.expm1(x)),
     "Softplus": lambda x: np.logaddexp(x, _ZERO),
+    "LogSoftmax": _log_softmax,
+    "ZerosLike": np.zeros_like,
     "Reshape": lambda x, shape: x.reshape(shape.tolist()),
     "ConcatV2": lambda *inputs: np.concatenate(inputs[:-1], inputs[-1]),
 }
 # Multiplications in one product. Above this the session is as quick, and BLAS would use threads.
 _LARGEST_PRODUCT = 1 << 18
+_LARGEST_PRODUCT_OF_ONE_ROW = 1 << 22  # oneDNN rearranges the weights at each call, which one row does not repay
 _STATE_THAT_IS_ONLY_READ = ("VarHandleOp", "ReadVariableOp")
 
 
@@ -70,8 +79,11 @@ def _kernel_for(operation: Operation) -> Kernel | None:
         case "Mean" | "Sum":
             reduce, keeps = (np.mean if operation.type == "Mean" else np.add.reduce), given("keep_dims")
             return lambda x, axes: reduce(x, tuple(axes.flat), keepdims=keeps)
-        case "OneHot" if given("axis") == -1:
-            return lambda indices, depth, on, off: np.where(indices[..., None] == np.arange(depth), on, off)
+        case "OneHot" if given("axis") == -1 and (count := operation.outputs[0].shape[-1]):
+            choices = np.arange(count)
+            return lambda indices, depth, on, off: np.where(indices[..., None] == choices, on, off)
+        case "Squeeze" if axes := tuple(given("squeeze_dims")):
+            return lambda x: x.squeeze(axes)
         case "Pack":
             axis = given("axis")
             return lambda *parts: np.stack(parts, axis)
@@ -144,56 +156,67 @@ def _strided_slice(operation: Operation) -> Kernel | None:
 
 
 class Translation(NamedTuple):
-    """The part of a graph that depends on its feeds, as a list of NumPy calls."""
+    """A graph as Python code. `prepare(*constants, *variables)` gives a function of the feeds."""
 
-    constants: list[Tensor]  # from the rest of the graph; they change only when a variable does
-    steps: Sequence[tuple[Kernel, Callable[..., Sequence[np.ndarray]]]]  # each with what picks its inputs
-    results: list[int]
+    prepare: Callable[..., Callable[..., list[np.ndarray]]]  # it does the work that reads no feed
+    constants: list[Tensor]  # which read neither a feed nor a variable, and are left to the session
+    variables: list[str]  # the names of their handles
     most_rows: int  # that it is quick for
-
-    @np.errstate(all="ignore")  # as the session does, whatever an environment has asked of NumPy
-    def run(self, values: list[np.ndarray]) -> list[np.ndarray]:
-        """Take the feeds and the constants, append each step's output, and return the results."""
-        for kernel, inputs in self.steps:
-            values.append(kernel(*inputs(values)))
-        return [values[place] for place in self.results]
+    suits_one_row: bool  # even if `most_rows` is 0, unless the weights are changing in the session
 
 
 def translate(feeds: Sequence[Tensor], results: Sequence[Tensor]) -> Translation | None:
     """None if the results need an operation that NumPy lacks, or a stateful one such as a draw."""
-    needed, varying = _needed_by(results), {feed.op for feed in feeds}
-    for operation in needed:
-        if any(tensor.op in varying for tensor in operation.inputs):
-            varying.add(operation)
-    # A constant result is left to the session too, since the caller might write to it.
+    needed = _needed_by(results)
+    reads = [operation for operation in needed if operation.type == "ReadVariableOp"]
+    varying = _computed_from([feed.op for feed in feeds], needed)
+    changing = varying | _computed_from(reads, needed)
+    # A result that reads no feed is left to the session too, since the caller might write to it.
     if any(map(_has_effects, needed)) or not all(result.op in varying for result in results):
         return None
-    operations = [operation for operation in needed if operation in varying and operation.inputs]
+    operations = [each for each in needed if each in changing and each.inputs and each not in reads]
     kernels = {operation: _kernel_for(operation) for operation in operations if not _passes_on(operation)}
     if None in kernels.values():
         return None
 
-    def read_by(operation: Operation, tensor: Tensor) -> Tensor:
-        # NumPy adds a row to a row in half the time that it takes to add a vector to it.
-        is_vector = tensor.op not in varying and tensor.shape.rank == 1 and operation.outputs[0].shape.rank == 2
-        return tensor[None] if is_vector and isinstance(kernels.get(operation), np.ufunc) else tensor
+    constants = [*{each.name: each for op in operations for each in op.inputs if each.op not in changing}.values()]
+    given = [*constants, *(read.outputs[0] for read in reads)]
+    names = {tensor.name: f"x{place}" for place, tensor in enumerate([*feeds, *given])}
+    once, each_call, functions = list[str](), list[str](), dict[str, Any]()
+    for number, operation in enumerate(operations):
+        inputs = [names[tensor.name] for tensor in operation.inputs]
+        if operation not in kernels:
+            names[operation.outputs[0].name] = inputs[0]
+            continue
+        for place, tensor in enumerate(operation.inputs):
+            # NumPy adds a row to a row in half the time that it takes to add a vector to it.
+            is_vector = tensor.op not in varying and tensor.shape.rank == 1 and operation.outputs[0].shape.rank == 2
+            if is_vector and isinstance(kernels[operation], np.ufunc):
+                once.append(f"row{number}_{place} = {inputs[place]}[None]")
+                inputs[place] = f"row{number}_{place}"
+        outputs = {tensor.name: f"y{number}_{place}" for place, tensor in enumerate(operation.outputs)}
+        names |= outputs
+        functions[f"kernel{number}"] = kernels[operation]
+        line = f"{', '.join(outputs.values())} = kernel{number}({', '.join(inputs)})"
+        (each_call if operation in varying else once).append(line)
 
-    inputs = {operation: [read_by(operation, tensor) for tensor in operation.inputs] for operation in operations}
-    constants = [*{each.name: each for read in inputs.values() for each in read if each.op not in varying}.values()]
-    places = {tensor.name: place for place, tensor in enumerate([*feeds, *constants])}
-    steps, first = [], len(places)
+    def listed(tensors: Sequence[Tensor]) -> str:
+        return ", ".join(names[tensor.name] for tensor in tensors)
 
-    def add_step(kernel: Kernel, taken: list[int]) -> int:
-        steps.append((kernel, operator.itemgetter(*taken if len(taken) > 1 else [slice(taken[0], taken[0] + 1)])))
-        return first + len(steps) - 1
+    # A loop over the kernels would cost as much as they do. The code holds only the names made above.
+    run = "\n        ".join([f"def run({listed(feeds)}):", *each_call, f"return [{listed(results)}]"])
+    exec("\n    ".join([f"def prepare({listed(given)}):", *once, run, "return run"]), functions)
+    largest = max((_multiplications(each) or _LARGEST_PRODUCT for each in operations), default=1)
+    limits = _LARGEST_PRODUCT // largest, largest <= _LARGEST_PRODUCT_OF_ONE_ROW
+    return Translation(functions["prepare"], constants, [read.inputs[0].name for read in reads], *limits)
 
+
+def _computed_from(sources: Iterable[Operation], operations: Sequence[Operation]) -> set[Operation]:
+    found = set(sources)
     for operation in operations:
-        taken = [places[tensor.name] for tensor in inputs[operation]]
-        place = add_step(kernel, taken) if (kernel := kernels.get(operation)) else taken[0]
-        for index, output in enumerate(operation.outputs):
-            places[output.name] = add_step(operator.itemgetter(index), [place]) if operation.outputs[1:] else place
-    most_rows = _LARGEST_PRODUCT // max((_multiplications(each) or _LARGEST_PRODUCT for each in operations), default=1)
-    return Translation(constants, steps, [places[result.name] for result in results], most_rows)
+        if any(tensor.op in found for tensor in operation.inputs):
+            found.add(operation)
+    return found
 
 
 def _needed_by(results: Sequence[Tensor]) -> list[Operation]:

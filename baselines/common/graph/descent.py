@@ -11,6 +11,7 @@ import optree
 from baselines.common.errors import UsageError
 from baselines.common.graph import LONG_THETA, Scope
 from baselines.common.graph.engine import Engine, Resident, read_only, stateful_function
+from baselines.common.graph.layers import bfloat16_products
 from baselines.common.graph.optimizers import Optimizer, Slots, clip_by_norm
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.math_util import Tree, is_tensor, library_of
@@ -72,6 +73,7 @@ class GradientDescent:
     `size` is the length of θ. With a `scope`, from `layout.within`, the loss reads all of θ and
     only that part is trained. `stop_above=(term, limit)` ends a `run` at the first minibatch whose
     term exceeds the limit, without that step. `gradient` returns the term `by_sample` unaveraged.
+    With `bfloat16`, the loss's convolutions and wide layers multiply in that type.
     """
 
     def __init__(
@@ -87,9 +89,11 @@ class GradientDescent:
         stop_above: tuple[str, float] | None = None,
         scope: Scope | None = None,
         by_sample: str | None = None,
+        bfloat16: bool = False,
     ) -> None:
         self._ranks, self._loss, self._optimizer, self._xla, self._scope = ranks, loss, optimizer, xla, scope
         self._max_grad_norm, self._stop_above, self._by_sample = max_grad_norm, stop_above, by_sample
+        self._bfloat16 = bfloat16
         if scope is not None and not scope.size:
             raise UsageError(f"No variable lies under the scope {scope.name!r}, so its descent would train nothing.")
         self._size = scope.size if scope else size
@@ -136,11 +140,12 @@ class GradientDescent:
         self._slots = state
 
     def gradient(
-        self, theta: Tensor, batch: Tree, weights: Tensor = None, settings: _Settings | None = None
+        self, theta: Tensor, batch: Tree, weights: Tensor | None = None, settings: _Settings | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
         """One rank's gradient, the means of `terms`, and the `by_sample` term, as tensors."""
         scalars = {name: row[index] for names, row in (settings or {}).items() for index, name in enumerate(names)}
-        terms = self._loss(theta, batch, scalars | {"weights": weights})
+        with bfloat16_products(self._bfloat16):
+            terms = self._loss(theta, batch, scalars | {"weights": weights})
         means, self.terms = weighted_means(terms, weights), sorted(terms)
         gradient = flat_gradient(means["loss"], theta)
         return (

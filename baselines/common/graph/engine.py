@@ -1,6 +1,7 @@
 """One Graph with its Session, and the calls that cross into it."""
 
 import contextlib
+import contextvars
 import ctypes
 import functools
 import operator
@@ -17,13 +18,16 @@ import optree
 from baselines.common.errors import RunError, UsageError
 from baselines.common.graph import plain_shapes
 from baselines.common.graph._translation import translate
-from baselines.common.graph.tensorflow import Tensor, tf
+from baselines.common.graph.tensorflow import Tensor, tf, xla_flags
 from baselines.common.math_util import Tree
 
 __all__ = ["Engine", "Tree"]
 
 _Run = Callable[..., list[np.ndarray]]  # takes the fed arrays, and returns the fetched ones
 _shape_and_dtype = operator.attrgetter("shape", "dtype")
+# Like the session, NumPy must ignore overflows, whatever an environment has asked of it.
+_IGNORING_ERRORS = contextvars.Context()
+_IGNORING_ERRORS.run(np.seterr, all="ignore")
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
@@ -86,10 +90,12 @@ class Engine:
         self.graph = tf.Graph()
         self.graph.seed = seed  # for random operations in users' networks
         self._device = "/cpu:0" if gpu is None else f"/gpu:{gpu}"
+        self.threads = threads
         self._lock = threading.RLock()
         self._closed = False
         self._all.add(self)
-        self._assignments = 0
+        self._variables: dict[str, tuple[Resident, int]] = {}  # by handle: its Resident, and its place there
+        self._assignments = 0  # counts the changes to any of them
         options = tf.compat.v1.ConfigProto(
             # Running in the caller's thread saves a hand-over that costs more than a small network.
             inter_op_parallelism_threads=-1,
@@ -125,7 +131,7 @@ class Engine:
         As in NumPy, a result that only passes on or reshapes an argument may share its memory.
 
         With `numpy`, a small graph is run by NumPy if that has all its operations, which changes
-        the rounding. Its arguments lead with rows, and its variables change only by their setters.
+        the rounding. Its arguments lead with rows.
         """
         traces: list[tuple[object, _Run, optree.PyTreeSpec]] = []
 
@@ -149,27 +155,10 @@ class Engine:
                     return results.unflatten(run(*arrays))
             run, results = trace(arrays, structure)
             traces.append((key, run, results))
-            return results.unflatten(run(*arrays))
+            with xla_flags() if xla else contextlib.nullcontext():
+                return results.unflatten(run(*arrays))
 
         return call
-
-    def variables(self, values: Tree, *, any_rows: bool = False) -> tuple[Tree, Callable[[Tree], None]]:
-        """Keep `values` in the session. Return the variables and their setter."""
-        arrays, structure = optree.tree_flatten(values)
-        with self.building():
-            feeds = _placeholders(arrays, any_rows)
-            variables = [tf.compat.v1.Variable(feed, False, use_resource=True, shape=feed.shape) for feed in feeds]
-            run = self._callable(feeds, [], [variable.initializer for variable in variables]) if feeds else None
-
-        def assign(new_values: Tree) -> None:
-            self._check_open()
-            if run is not None:
-                # A variable would keep the caller's own memory, wherever that happens to be aligned.
-                run(*map(as_read_only, optree.tree_leaves(new_values)))
-                self._assignments += 1
-
-        assign(values)
-        return structure.unflatten(variables), assign
 
     def close(self) -> None:
         if not self._closed:
@@ -191,17 +180,25 @@ class Engine:
             # For a single row every shape is known, so no operation has to work one out.
             rows = [tf.compat.v1.placeholder(feed.dtype, (1, *feed.shape[1:])) for feed in feeds]
             translation = translate(rows, optree.tree_leaves(build(*rows)))
-            if not (translation and translation.most_rows):
+            if not (translation and translation.suits_one_row):
                 return None
-            translation = translation._replace(most_rows=1)
+            translation = translation._replace(most_rows=min(1, translation.most_rows))
         in_session = functools.cache(lambda: self._fetching(feeds, results))
-        fetch = self._fetching([], translation.constants) if translation.constants else list
-        constants_after = functools.lru_cache(1)(lambda assignments: [*map(np.asarray, fetch())])
+        constants = [*map(np.asarray, self._fetching([], translation.constants)())] if translation.constants else []
+        variables = [self._variables[name] for name in translation.variables]
+
+        @functools.lru_cache(1)
+        def prepared(assignments: int) -> _Run:
+            values = (optree.tree_leaves(resident.state())[place] for resident, place in variables)
+            return _IGNORING_ERRORS.copy().run(translation.prepare, *constants, *values)
+
+        def is_quick_for_one_row() -> bool:
+            return translation.suits_one_row and not any(resident._has_stepped for resident, _ in variables)
 
         def run(*arrays: np.ndarray) -> list[np.ndarray]:
-            if not 0 < len(arrays[0]) <= translation.most_rows:
-                return in_session()(*arrays)
-            return translation.run([*arrays, *constants_after(self._assignments)])
+            if 0 < (rows := len(arrays[0])) <= translation.most_rows or (rows == 1 and is_quick_for_one_row()):
+                return _IGNORING_ERRORS.copy().run(prepared(self._assignments), *arrays)
+            return in_session()(*arrays)
 
         return run
 
@@ -234,22 +231,34 @@ class Engine:
         return call
 
 
-def _without_int32(arrays: Tree) -> Tree:
+def _without_int32(array: np.ndarray) -> np.ndarray:
     """TensorFlow keeps int32 variables on the host, where a step on a GPU cannot read them."""
-    return optree.tree_map(lambda array: array.astype(np.int64) if array.dtype == np.int32 else array, arrays)
+    return array.astype(np.int64) if array.dtype == np.int32 else array
 
 
 class Resident:
     """A tree of arrays that stays in the session, and is fetched only when it is asked for."""
 
+    _arrays: Tree  # None once a step in the session has changed them
+
     def __init__(self, engine: Engine, arrays: Tree, *, any_rows: bool = False) -> None:
-        self._arrays, self._dtypes = arrays, optree.tree_map(lambda array: array.dtype, arrays)
-        self._variables, self._assign = engine.variables(_without_int32(arrays), any_rows=any_rows)
+        leaves, self._structure = optree.tree_flatten(arrays)
+        self._engine, self._dtypes = engine, [leaf.dtype for leaf in leaves]
+        with engine.building():
+            feeds = _placeholders([*map(_without_int32, leaves)], any_rows)
+            self._variables = [
+                tf.compat.v1.Variable(each, False, use_resource=True, shape=each.shape) for each in feeds
+            ]
+            initializers = [variable.initializer for variable in self._variables]
+            self._assign = engine._callable(feeds, [], initializers) if feeds else list
+        engine._variables |= {each.handle.name: (self, place) for place, each in enumerate(self._variables)}
         self._fetch = engine.function(self.read)
+        self.restore(arrays)
 
     def read(self) -> Tree:
         """The present values, as tensors."""
-        return optree.tree_map(lambda each, dtype: tf.cast(each.read_value(), dtype), self._variables, self._dtypes)
+        values = (variable.read_value() for variable in self._variables)
+        return self._structure.unflatten(map(tf.cast, values, self._dtypes))
 
     def state(self) -> Tree:
         """The present values, as read-only arrays."""
@@ -259,35 +268,45 @@ class Resident:
 
     def restore(self, state: Tree) -> None:
         """Replace the values."""
-        self._assign(_without_int32(state))
-        self._arrays = state
+        self._engine._check_open()
+        # A variable would keep the caller's own memory, wherever that happens to be aligned.
+        leaves = [as_read_only(np.asarray(leaf)) for leaf in optree.tree_leaves(state)]
+        self._assign(*map(_without_int32, leaves))
+        self._arrays, self._has_stepped = self._structure.unflatten(leaves), False
+        self._engine._assignments += 1
 
 
 def stateful_function(
-    engine: Engine, residents: Sequence[Resident], build: Callable[..., Tree], *, xla: bool
+    engine: Engine, residents: Sequence[Resident], build: Callable[..., Tree], *, xla: bool, fetches_first: bool = False
 ) -> Callable[..., Tree]:
     """`Engine.function` for a `build(state, *arguments)` that returns a new state and its results.
 
     A state is a list with the tensors of each of the `residents`, so it is never fed or fetched.
+    With `fetches_first`, each call brings back the first one's array, which saves `state` a call of its own.
     """
 
     def read_and_write(*arguments: Tree) -> Tree:
-        before, leaves = [resident.read() for resident in residents], optree.tree_leaves
+        before = [resident.read() for resident in residents]
         after, results = build(before, *arguments)
         writes = [
             variable.assign(tf.cast(tensor, variable.dtype), read_value=False)
             for each, old, new in zip(residents, before, after, strict=True)
-            for variable, tensor in zip(leaves(each._variables), leaves(new), strict=True)
+            for variable, tensor in zip(each._variables, optree.tree_leaves(new), strict=True)
             if new is not old
         ]
         with tf.control_dependencies(writes):
-            return optree.tree_map(tf.identity, tf.zeros(()) if results is None else results)
+            fetched: Tree = tf.zeros(()) if results is None else results, after[0] if fetches_first else None
+            return optree.tree_map(tf.identity, fetched)
 
     function = engine.function(read_and_write, xla=xla)
 
     def call(*arguments: Tree) -> Tree:
         for resident in residents:
-            resident._arrays = None
-        return function(*arguments)
+            resident._arrays, resident._has_stepped = None, True
+        engine._assignments += 1
+        results, first = function(*arguments)
+        residents[0]._arrays = None if first is None else read_only(first)
+        engine._assignments += 1  # again, since another thread may have acted meanwhile
+        return results
 
     return call

@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import functools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -12,8 +13,13 @@ from baselines.common.graph.tensorflow import Tensor, tf
 
 __all__ = ["conv", "conv_to_fc", "fc", "layer_normalization", "variable"]
 
+BFLOAT16_HELP = (
+    "In gradient steps, multiply in bfloat16 in convolutions and wide layers. It is faster on a processor "
+    "that has this type, and slower on any other. Weights and actions keep float32."
+)
 HIDDEN_GAIN = math.sqrt(2)  # the init_scale of hidden layers
 _SMALL_MATRIX = 128 * 128
+_in_bfloat16 = contextvars.ContextVar("in_bfloat16", default=False)
 
 
 class Geometry(NamedTuple):
@@ -58,7 +64,24 @@ def _record(names: tuple[str, str], inputs: Tensor, preactivations: Tensor, geom
         tape.append(LayerRecord(f"{scope}/{names[0]}", f"{scope}/{names[1]}", inputs, preactivations, geometry))
 
 
+@contextlib.contextmanager
+def bfloat16_products(enabled: bool) -> Iterator[None]:
+    """Convolutions and wide dense layers in this block multiply in bfloat16, and still give float32."""
+    token = _in_bfloat16.set(enabled)
+    try:
+        yield
+    finally:
+        _in_bfloat16.reset(token)
+
+
+def is_wide(shape: tuple[int, ...]) -> bool:
+    """Whether a dense layer with weights of this shape gains from bfloat16."""
+    return len(shape) == 2 and min(shape) >= 64
+
+
 def matrix_product(x: Tensor, weights: Tensor) -> Tensor:
+    if _in_bfloat16.get() and is_wide(weights.shape):
+        return tf.cast(tf.matmul(tf.cast(x, tf.bfloat16), tf.cast(weights, tf.bfloat16)), tf.float32)
     if math.prod(weights.shape) > _SMALL_MATRIX:
         return tf.matmul(x, weights)
     # oneDNN's set-up for a MatMul doubles the time that a small policy needs. It leaves this alone.
@@ -110,7 +133,9 @@ def conv(
     with tf.compat.v1.variable_scope(scope):
         weights = variable(names[0], (rf, rf, x.shape[3], nf), initializer or orthogonal(init_scale))
         bias = variable(names[1], (nf,) if one_dim_bias else (1, nf, 1, 1), constant(0.0))
-        preactivations = tf.nn.bias_add(_convolved(x, weights, stride, pad), tf.reshape(bias, [nf]))
+        rounded = functools.partial(tf.cast, dtype=tf.bfloat16 if _in_bfloat16.get() else tf.float32)
+        sums = tf.nn.bias_add(_convolved(rounded(x), rounded(weights), stride, pad), rounded(tf.reshape(bias, [nf])))
+        preactivations = tf.cast(sums, tf.float32)
         _record(names, x, preactivations, Geometry(rf, stride, pad))
     return preactivations
 

@@ -15,12 +15,14 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any, TypeAlias
 
+from baselines.common._machine import usable_cores
 from baselines.common.errors import UsageError
 
 __all__ = ["Tensor", "tf"]
 
 Tensor: TypeAlias = Any
 _KERAS = "keras.src.optimizers"
+_VERSIONS_WITH_OUR_FLAGS = ("2.22.",)  # XLA aborts at a flag that it does not know
 
 
 @contextlib.contextmanager
@@ -65,6 +67,7 @@ def _importing_quickly() -> Iterator[None]:
 def _import_tensorflow() -> ModuleType:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # faster convolutions; not every processor gets it unasked
+    os.environ.setdefault("TF_OVERRIDE_GLOBAL_THREADPOOL", "1")  # or the first session sizes the threads of all
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # or tracing a function maps all memory of every GPU
     try:
         with _native_errors_held_back(), _importing_quickly():
@@ -74,6 +77,21 @@ def _import_tensorflow() -> ModuleType:
         raise UsageError(f"Models need TensorFlow ({error}). Run: pip install tensorflow") from error
     module.get_logger().setLevel(logging.ERROR)
     return module
+
+
+@contextlib.contextmanager
+def xla_flags() -> Iterator[None]:
+    """For a first compilation, at which XLA reads its flags. They are not left for JAX to read too."""
+    if "XLA_FLAGS" in os.environ or not tf.version.VERSION.startswith(_VERSIONS_WITH_OUR_FLAGS):
+        yield
+        return
+    # Use AVX-512 where there is any. A program in more pieces than there are cores only takes longer to compile.
+    pieces = len(usable_cores())
+    os.environ["XLA_FLAGS"] = f"--xla_cpu_prefer_vector_width=512 --xla_cpu_parallel_codegen_split_count={pieces}"
+    try:
+        yield
+    finally:
+        os.environ.pop("XLA_FLAGS", None)
 
 
 class _LazyTensorFlow:

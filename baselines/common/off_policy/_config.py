@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 
 from baselines.common.demonstrations import DemonstrationSettings
 from baselines.common.errors import UsageError
+from baselines.common.graph.layers import BFLOAT16_HELP
 from baselines.common.settings.config import ColumnHelp, Presets, RunConfig, SearchSpace
 from baselines.common.settings.fields import Need, Needs, setting
 from baselines.common.settings.formulas import Schedule
@@ -32,6 +33,7 @@ class ReplayConfig(DemonstrationSettings, RunConfig):
     polyak: float | None = setting(
         None, "ρ: instead of copies, target ← ρ·target + (1−ρ)·online after each gradient step.", minimum=0, maximum=1
     )
+    bfloat16: bool = setting(False, BFLOAT16_HELP, may_change=True)
 
     buffer_size: int = setting(50_000, "Transitions in the replay buffer, per rank.", minimum=1)
     save_replay: bool = setting(True, "Write the replay beside checkpoints/latest, for resume.", may_change=True)

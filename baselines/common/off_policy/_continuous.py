@@ -42,7 +42,7 @@ class SquashedPd(Pd):
     """
 
     mean: Tensor
-    logstd: Tensor = None
+    logstd: Tensor | None = None
     center: np.ndarray | float = 0.0
     radius: np.ndarray | float = 1.0
 
@@ -151,9 +151,9 @@ class ContinuousModel(ReplayModel[ContinuousConfigType]):
         super().__init__(spaces, config, ranks)
         self.parts["gradient_steps"] = self._updater
         self._loss_random: np.random.Generator | None = None
-        self.act = self.function_of_theta(self._build_act_with)  # (inputs, noise) -> [−1, 1]
+        self.act = self.engine.function(self._build_act_now, any_rows=True, numpy=True)  # (inputs, noise) -> [−1, 1]
         self.act_with = self.engine.function(self._build_act_with, any_rows=True)  # takes θ first
-        self._q = self.function_of_theta(lambda *arguments: self.policy.q(self.critics(*arguments)))
+        self._q = self.row_function(lambda *rows: self.policy.q(self.critics(self._present_theta(), *rows)))
 
     def make_policy(self) -> ActorAndCritics:
         return ActorAndCritics(self.spaces, self.config)
@@ -189,6 +189,9 @@ class ContinuousModel(ReplayModel[ContinuousConfigType]):
     def _at(self, theta: Tensor, build: Callable[..., Tree], inputs: Inputs, *arguments: Tensor) -> Tree:
         with using_weights(self.layout.tensors(theta)):
             return build(self.normalizers.in_graph(inputs), *arguments)
+
+    def _build_act_now(self, inputs: Inputs, noise: Tensor) -> Tensor:
+        return self._build_act_with(self._present_theta(), inputs, noise)
 
     def _build_act_with(self, theta: Tensor, inputs: Inputs, noise: Tensor) -> Tensor:
         return self.actor(theta, inputs).sample(noise)

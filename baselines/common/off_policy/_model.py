@@ -4,6 +4,7 @@ import abc
 import contextlib
 import functools
 import itertools
+import operator
 import types
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
@@ -18,7 +19,7 @@ from baselines.common.graph.descent import DescentState, GradientDescent
 from baselines.common.graph.engine import Resident, stateful_function
 from baselines.common.graph.optimizers import Adam, Optimizer, clip_by_norm
 from baselines.common.graph.tensorflow import Tensor, tf
-from baselines.common.math_util import Tree, joined
+from baselines.common.math_util import Tree, joined, take_rows
 from baselines.common.off_policy._config import ReplayConfig
 from baselines.common.off_policy._replay import Batch
 from baselines.common.policies import Inputs
@@ -32,6 +33,7 @@ Terms: TypeAlias = dict[str, Tensor]  # each with one value for each sample; "lo
 _State: TypeAlias = list[Tree]  # θ, the target's weights, and then each optimiser's slots
 _Rates: TypeAlias = Progress | Mapping[str, float]
 _MAX_STEPS_PER_CALL = 64  # whose batches are all in memory at once
+_LONGEST_FETCHED_THETA = 1 << 20
 
 
 class Objective(NamedTuple):
@@ -48,6 +50,8 @@ class Objective(NamedTuple):
 class Updater:
     """Takes a Model's gradient steps. θ, the target and the optimisers stay in the session."""
 
+    _totals: list[Tree]  # of each objective's terms
+
     def __init__(self, model: "ReplayModel[Any]") -> None:
         engine, layout, xla = model.engine, model.layout, model.xla
         self._config, self._ranks, self.objectives = model.config, model.ranks, model.objectives()
@@ -62,17 +66,15 @@ class Updater:
         self.is_one_call = xla and model.ranks.size == 1
         self.restore(0)
 
-        values = model.theta, model.theta, *(descent.state() for descent in self._descents)
-        self.residents = [Resident(engine, value) for value in values]
-        self.theta, self.target, *self.slots = self.residents
-        stateful = functools.partial(stateful_function, engine, self.residents)
-        self._step = stateful(self._build_step, xla=True)
-        self._loop = stateful(self._build_loop, xla=True)
-        self._gradients, self._applies, fuses = [], [], xla or layout.size > LONG_THETA
-        for index in range(len(scopes)):
-            self._gradients.append(stateful(functools.partial(self._gradient, index), xla=xla))
-            self._applies.append(stateful(functools.partial(self._apply, index), xla=fuses))
-        self._polyak = stateful(lambda state: (self._update_target(state), None), xla=fuses)
+        self.target = Resident(engine, model.theta)
+        self.slots = [Resident(engine, descent.state()) for descent in self._descents]
+        self.residents = [model._theta_in_session, self.target, *self.slots]
+        self._function = functools.partial(stateful_function, engine, self.residents)
+        self._fetches_theta = xla and engine.gpu is None and layout.size <= _LONGEST_FETCHED_THETA  # for acting
+        self._step = self._function(self._build_step, xla=True, fetches_first=self._fetches_theta)
+        self._loop = self._function(self._build_loop, xla=True, fetches_first=self._fetches_theta)
+        self._xla, self._compiles_optimizers = xla, xla or layout.size > LONG_THETA
+        self._piece = functools.cache(self._make_piece)
 
     def run(self, data: Sequence[tuple[Batch, Tree]], rates: Mapping[str, float]) -> np.ndarray:
         """A step on each batch with its noise. Returns this rank's |TD errors| in the last."""
@@ -86,17 +88,16 @@ class Updater:
             totals, errors = self._step(steps, self._packed, data[0])
         else:
             totals, errors = self._loop(steps, self._packed, joined(np.stack, data))
-        self._totals += totals
+        self._totals = [*map(operator.add, self._totals, totals)]
         self.steps += len(data)
         return errors
 
     def take_means(self) -> dict[str, float]:
         """Each term's mean since the last call, under its name in the log."""
-        means, totals = {}, iter(np.ravel(self._totals).tolist())
-        for objective, descent in zip(self.objectives, self._descents, strict=True):
-            count = self.steps // objective.period - self._first_step // objective.period
-            for term, total in zip(descent.terms, totals, strict=False):
-                if count:
+        means = {}
+        for objective, descent, totals in zip(self.objectives, self._descents, self._totals, strict=True):
+            if count := self.steps // objective.period - self._first_step // objective.period:
+                for term, total in zip(descent.terms, totals.tolist(), strict=True):
                     means[objective.name if term == "loss" else f"loss/{term}"] = total / count
         self.restore(self.steps)
         return means
@@ -108,15 +109,15 @@ class Updater:
     def restore(self, state: int) -> None:
         """Go on from a `state`, with no terms summed yet."""
         self.steps = self._first_step = state
-        self._totals: Tree = 0.0
+        self._totals = [0.0] * len(self.objectives)
 
-    # The parts of a step. They build the graph, and return the new state and their results.
+    # The parts of a step. They build the graph.
 
     def _gradient(self, index: int, state: _State, data: Tree) -> Tree:
         """One objective's gradient, the means of its terms, and its |TD errors|."""
-        return state, self._descents[index].gradient(state[0], (state[1], *data))
+        return self._descents[index].gradient(state[0], (state[1], *data))
 
-    def _apply(self, index: int, state: _State, gradient: Tensor, rates: Tensor) -> Tree:
+    def _apply(self, index: int, state: _State, gradient: Tensor, rates: Tensor) -> _State:
         """One objective's optimiser step."""
         (theta, target, *slots), objective = state, self.objectives[index]
         layout, max_norm = self._layouts[index], self._config.grad_norm_clipping
@@ -131,9 +132,9 @@ class Updater:
         theta, slots[index] = self._descents[index].apply_gradient(before, gradient, rate)
         if objective.then:
             theta, target = objective.then(before.theta, theta, target)
-        return [theta, target, *slots], None
+        return [theta, target, *slots]
 
-    def _update_target(self, state: _State, is_due: Tensor = None) -> _State:
+    def _update_target(self, state: _State, is_due: Tensor | None = None) -> _State:
         """Polyak averaging."""
         (theta, target, *slots), polyak = state, self._config.polyak
         averaged = polyak * target + (1 - polyak) * theta
@@ -143,8 +144,8 @@ class Updater:
 
     def _build_step(self, state: _State, steps: Tensor, rates: Tensor, data: Tree) -> Tree:
         def minimize(index: int, state: _State) -> Tree:
-            gradient, *results = self._gradient(index, state, data)[1]
-            return self._apply(index, state, gradient, rates)[0], *results
+            gradient, *results = self._gradient(index, state, data)
+            return self._apply(index, state, gradient, rates), *results
 
         def minimize_if_due(index: int, state: _State) -> Tree:
             if (period := self.objectives[index].period) == 1:
@@ -163,40 +164,51 @@ class Updater:
         if self._config.polyak is not None:
             period = self._target_period
             state = self._update_target(state, _is_due(steps, period) if period > 1 else None)
-        return state, (tf.concat(means, 0), errors)
+        return state, (means, errors)
 
     def _build_loop(self, state: _State, steps: Tensor, rates: Tensor, data: Tree) -> Tree:
         def advance(index: Tensor, state: _State, results: Tree) -> Tree:
-            own = optree.tree_map(lambda array: array[index], data)
             number = None if steps is None else steps + index
-            state, (means, errors) = self._build_step(state, number, rates, own)
-            return index + 1, state, (results[0] + means, errors)
+            state, (means, errors) = self._build_step(state, number, rates, take_rows(data, index))
+            return index + 1, state, ([*map(operator.add, results[0], means)], errors)
 
         first, count = tf.constant(0, tf.int64), data[0].actions.shape[0]
         # This pass only finds the shapes; nothing uses its operations, so they are pruned.
-        zeros = tuple(tf.zeros(each.shape) for each in advance(first, state, [0.0])[2])
+        zeros = optree.tree_map(
+            lambda each: tf.zeros(each.shape), self._build_step(state, steps, rates, take_rows(data, 0))[1]
+        )
         return tf.while_loop(lambda index, *_: index < count, advance, (first, state, zeros))[1:]
 
-    # Otherwise each objective takes two calls, with an Allreduce between them.
+    # Otherwise a step is cut into pieces, with an Allreduce between two of them.
+
+    def _make_piece(self, applied: int | None, following: int | None, averages: bool) -> Callable[..., Tree]:
+        """One objective's optimiser step, the Polyak update, and the following objective's gradient."""
+
+        def build(state: _State, gradient: Tensor, rates: Tensor, data: Tree) -> Tree:
+            state = state if applied is None else self._apply(applied, state, gradient, rates)
+            state = self._update_target(state) if averages else state
+            return state, None if following is None else self._gradient(following, state, data)
+
+        if following is None:
+            return self._function(build, xla=self._compiles_optimizers, fetches_first=self._fetches_theta)
+        return self._function(build, xla=self._xla)
 
     def _run_stepwise(self, data: tuple[Batch, Tree], rates: np.ndarray) -> np.ndarray:
-        means, all_errors = [], []
+        due = [index for index, objective in enumerate(self.objectives) if _is_due(self.steps, objective.period)]
+        gradient, means, errors = None, {}, {}
         with self._descents[0].deferring_signals():
-            for index, objective in enumerate(self.objectives):
-                if _is_due(self.steps, objective.period):
-                    *local, errors = self._gradients[index](data)
-                    gradient, own = self._ranks.mean(local, len(data[0].actions))
-                    self._applies[index](gradient, rates)
-                    all_errors.append(errors)
-                else:  # its terms are known once its loss has been built
-                    terms = self._descents[index].terms or self._gradients[index](data)[1]
-                    own = np.zeros(len(terms), np.float32)
-                means.append(own)
-        if self._config.polyak is not None and _is_due(self.steps, self._target_period):
-            self._polyak()
-        self._totals += np.concatenate(means)
+            for applied, index in zip([None, *due], due, strict=False):
+                if applied is not None and not self._xla:  # the optimiser may be compiled, and the gradient is not
+                    self._piece(applied, None, False)(gradient, rates, None)
+                    applied = None
+                *local, errors[index] = self._piece(applied, index, False)(gradient, rates, data)
+                gradient, means[index] = self._ranks.mean(local, len(data[0].actions))
+        averages = self._config.polyak is not None and _is_due(self.steps, self._target_period)
+        self._piece(due[-1], None, averages)(gradient, rates, None)
+        for index, own in means.items():
+            self._totals[index] += own
         self.steps += 1
-        return all_errors[0]
+        return errors[0]
 
 
 def _is_due(steps_before: Tensor, period: int) -> Tensor:
@@ -210,7 +222,7 @@ def _descent(model: "ReplayModel[Any]", objective: Objective) -> GradientDescent
 
     scope = None if objective.scope is None else model.layout.within(objective.scope)
     arguments = model.engine, model.ranks, terms, objective.optimizer or Adam(), model.layout.size
-    return GradientDescent(*arguments, xla=model.xla, scope=scope, by_sample="td_error")
+    return GradientDescent(*arguments, xla=model.xla, scope=scope, by_sample="td_error", bfloat16=model.config.bfloat16)
 
 
 def td_targets(batch: Batch, next_values: Tensor) -> Tensor:
@@ -223,12 +235,10 @@ class ReplayModel(PolicyModel[ReplayConfigType]):
     """The base of off-policy Models. A subclass defines `make_policy` and `objectives`."""
 
     supports_recurrence: ClassVar[bool] = False
-    _updater: Updater
 
     def __init__(self, spaces: Spaces, config: ReplayConfigType, ranks: Ranks | None = None) -> None:
         super().__init__(spaces, config, ranks)
         self._updater = updater = Updater(self)
-        self._theta = np.zeros(0, np.float32)  # the last θ that was found finite
         self._target_is_theta = True  # until the first step, since θ may yet be loaded
         for each, slots in zip(updater.objectives, updater.slots, strict=True):
             self.parts["optimizer" if each.scope is None else f"optimizer_{each.scope}"] = slots
@@ -236,9 +246,6 @@ class ReplayModel(PolicyModel[ReplayConfigType]):
         self.parts["target"] = target
         if updater.has_periods:
             self.parts["gradient_steps"] = updater
-        self._act_now = self.function_of_theta(
-            lambda theta, inputs, noise: self.forward(theta, inputs).distribution.sample(noise)
-        )
 
     # For algorithms.
 
@@ -254,20 +261,10 @@ class ReplayModel(PolicyModel[ReplayConfigType]):
         """Gradient steps between two Polyak updates of the target."""
         return 1
 
-    @property
-    def theta(self) -> np.ndarray:
-        """All weights as one read-only vector. Assign a new one to change them."""
-        if "_updater" in vars(self) and (fetched := self._updater.theta.state()) is not self._theta:
-            self._theta = self.checked_theta(fetched)
-        return self._theta
-
-    @theta.setter
-    def theta(self, theta: np.ndarray) -> None:
-        self._theta = self.checked_theta(theta)
-        if "_updater" in vars(self):
-            self._updater.theta.restore(self._theta)
-            if self._target_is_theta:
-                self._updater.target.restore(self._theta)
+    def _assign_theta(self, theta: np.ndarray) -> None:
+        super()._assign_theta(theta)
+        if self._target_is_theta:
+            self._updater.target.restore(self.theta)
 
     @property
     def target_theta(self) -> np.ndarray:
@@ -279,14 +276,6 @@ class ReplayModel(PolicyModel[ReplayConfigType]):
         self._restore_target(self.theta)
 
     # For Runners.
-
-    def sample_actions(self, inputs: Inputs, noise: np.ndarray) -> tuple[np.ndarray, None]:
-        return self._act_now(inputs, noise), None
-
-    def function_of_theta(self, build: Callable[..., Tree]) -> Callable[..., Tree]:
-        """`build(θ, *arguments)` at the present θ, as a function of any number of rows."""
-        read = self._updater.theta.read
-        return self.engine.function(lambda *arguments: build(read(), *arguments), any_rows=True)
 
     @property
     def gradient_steps(self) -> int:
@@ -331,6 +320,9 @@ class ReplayModel(PolicyModel[ReplayConfigType]):
     def restore_weights(self, state: dict[str, Tree]) -> None:
         self._target_is_theta = True
         super().restore_weights(state)
+
+    def _rows_in_a_step(self) -> int:
+        return self.config.batch_size
 
     def _restore_target(self, theta: np.ndarray) -> None:
         self._target_is_theta = False

@@ -17,9 +17,10 @@ from baselines.common.distributions import make_pdtype
 from baselines.common.errors import NotFiniteError, UsageError
 from baselines.common.graph import Blueprint, Layout
 from baselines.common.graph.descent import GradientDescent, Loss
-from baselines.common.graph.engine import Engine, as_read_only, choose_gpu
+from baselines.common.graph.engine import Engine, Resident, as_read_only, choose_gpu
+from baselines.common.graph.layers import is_wide
 from baselines.common.graph.optimizers import Optimizer
-from baselines.common.graph.tensorflow import Tensor
+from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.math_util import Tree, all_finite, joined, take_rows
 from baselines.common.models import build_network
 from baselines.common.policies import ActorCritic, Inputs, Outputs, Policy
@@ -41,6 +42,7 @@ from baselines.common.vec_env.vec_env import VecEnv
 __all__ = ["PolicyModel"]
 
 _BYTES_PER_CALL = 1 << 24  # of observations; a network's activations are many times that
+_WORK_FOR_THREADS = 25_000_000  # parameters times rows; with less, handing work over costs more than it saves
 
 
 class Parts(dict[str, Stateful]):
@@ -58,8 +60,10 @@ def in_pieces(function: Callable[..., Tree], *whole: Tree) -> Tree:
     """Call it on a few rows at a time, so that a large batch of images fits in memory."""
     arrays = optree.tree_leaves(whole[0].observations if isinstance(whole[0], Inputs) else whole[0])
     rows = max(1, _BYTES_PER_CALL // sum(part[:1].nbytes for part in arrays))
+    if len(arrays[0]) <= rows:
+        return function(*whole)
     pieces = [function(*take_rows(whole, slice(start, start + rows))) for start in range(0, len(arrays[0]), rows)]
-    return pieces[0] if len(pieces) == 1 else joined(np.concatenate, pieces)
+    return joined(np.concatenate, pieces)
 
 
 def checked_theta(theta: np.ndarray, layout: Layout, owner: str = "") -> np.ndarray:
@@ -121,8 +125,12 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
             raise UsageError(f"{algorithm_name(self)} does not support recurrent networks. Use ppo2 or a2c.")
         blueprint, host = self.policy.blueprint(), self.ranks.host
         self.layout: Layout = blueprint.layout
+        has_wide_layers = blueprint.has_convolutions or any(map(is_wide, self.layout.shapes.values()))
+        if getattr(config, "bfloat16", False) and not has_wide_layers:
+            raise UsageError("bfloat16 has no effect without convolutions or a layer of at least 64 × 64. Drop it.")
         gpu = choose_gpu(config.device, blueprint.has_convolutions, host.local_rank, host.ranks)
-        self.engine = Engine(threads=host.cores, gpu=gpu, seed=self.seed)
+        is_small = not blueprint.has_convolutions and self.layout.size * self._rows_in_a_step() < _WORK_FOR_THREADS
+        self.engine = Engine(threads=1 if is_small else host.cores, gpu=gpu, seed=self.seed)
         self.policy.doubles_single_rows = gpu is None and blueprint.has_convolutions
         self.xla = self.compiles(blueprint)
         # Only with convolutions is fetching values at every step cheaper than a second pass.
@@ -137,13 +145,11 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
         self.reward_normalizer = RewardNormalizer() if config.normalize_rewards else None
         self._rates: tuple[ConfigType, Progress, dict[str, float]] | None = None
 
-        self.theta = blueprint.initial_theta(generator(self.seed, f"weights{self._stream_suffix}"))
-        # A copy of θ stays in the session, so that acting need not feed and split it.
-        self._theta_in_session = self.theta
-        self._weights, self._assign_weights = self.engine.variables(self.layout.arrays(self.theta))
-        self._act = self._at_current_theta(self._build_act, numpy=True)
-        self._step = self._at_current_theta(self._build_step)
-        self._evaluate = self.row_function(self._build_evaluate)
+        self._theta = self.checked_theta(blueprint.initial_theta(generator(self.seed, f"weights{self._stream_suffix}")))
+        self._theta_in_session = Resident(self.engine, self._theta)  # so that acting need not feed it
+        self._act = self.engine.function(self._build_act, any_rows=True, numpy=True)
+        self._step = self.engine.function(self._build_step, any_rows=True, numpy=True)
+        self._evaluate = self.row_function(self._build_evaluate, numpy=True)
 
     # For algorithms.
 
@@ -167,11 +173,17 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
     @property
     def theta(self) -> np.ndarray:
         """All weights as one read-only vector (see `layout`). Assign a new one to change them."""
+        if (latest := self._theta_in_session.state()) is not self._theta:  # a step in the session has changed it
+            self._theta = self.checked_theta(latest)
         return self._theta
 
     @theta.setter
     def theta(self, theta: np.ndarray) -> None:
+        self._assign_theta(theta)
+
+    def _assign_theta(self, theta: np.ndarray) -> None:
         self._theta = self.checked_theta(theta)
+        self._theta_in_session.restore(self._theta)
 
     def checked_theta(self, theta: np.ndarray) -> np.ndarray:
         return checked_theta(theta, self.layout)
@@ -199,11 +211,11 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
 
     def forward_now(self, inputs: Inputs) -> Outputs:
         """Build the policy at the current θ, for use inside `row_function`."""
-        return self.policy(self._weights, self.normalizers.in_graph(inputs))
+        return self.forward(self._present_theta(), inputs)
 
-    def row_function(self, build: Callable[..., Tree]) -> Callable[..., Tree]:
+    def row_function(self, build: Callable[..., Tree], numpy: bool = False) -> Callable[..., Tree]:
         """Turn `build`, which calls `forward_now`, into a function of any number of rows."""
-        return functools.partial(in_pieces, self._at_current_theta(build))
+        return functools.partial(in_pieces, self.engine.function(build, any_rows=True, numpy=numpy))
 
     # For Runners and the run. `protocols.Model` describes these.
 
@@ -315,6 +327,13 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
         self.theta = self.layout.flatten(parameters)
         super().restore_weights(state)
 
+    def _present_theta(self) -> Tensor:
+        return tf.stop_gradient(self._theta_in_session.read())
+
+    def _rows_in_a_step(self) -> int:
+        """About how many rows a gradient step has."""
+        return 256
+
     def _with_masks(self, inputs: Inputs, rows: int) -> Inputs:
         if inputs.action_masks is None and self.needs_action_mask:
             raise UsageError(
@@ -338,17 +357,6 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
             self.identity["settings"] |= plain
         else:
             raise UsageError("This policy has its own distribution. Drop rescale_actions and initial_deviation.")
-
-    def _at_current_theta(self, build: Callable[..., Tree], numpy: bool = False) -> Callable[..., Tree]:
-        function = self.engine.function(build, any_rows=True, numpy=numpy)
-
-        def call(*arguments: Tree) -> Tree:
-            if (theta := self.theta) is not self._theta_in_session:
-                self._assign_weights(self.layout.arrays(theta))
-                self._theta_in_session = theta
-            return function(*arguments)
-
-        return call
 
     def _build_act(self, inputs: Inputs, noise: Tensor) -> tuple[Tensor, Tensor]:
         actions, _, states, _ = self._build_step(inputs, noise)

@@ -11,7 +11,7 @@ from gymnasium.spaces import Box
 from baselines.common._checkpoints import statistics_of
 from baselines.common.environments import KINDS, Rows, Wrapping, pooled
 from baselines.common.errors import UsageError
-from baselines.common.graph.engine import Engine, Tree
+from baselines.common.graph.engine import Engine, Resident, Tree
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.math_util import as_float, discounted_sums, is_tensor, library_of
 from baselines.common.policies import Inputs
@@ -70,12 +70,12 @@ class ObservationNormalizer:
         self._clip, self._variance_floor, self._epsilon = clip, variance_floor, _EPSILON
         self._scales_tiny = True  # false in the models of earlier releases
         self._paths = optree.tree_paths(spaces.observation_parts)
-        self._variables, self._assign = engine.variables(self._coefficients())
-        self._in_use = self._variables
+        self._in_session = Resident(engine, self._coefficients())
+        self._in_compiled_loop: Tree = None  # tensors that stand in for those, while one is being built
 
     def __call__(self, observations: Tree) -> Tree:
         parts, structure = optree.tree_flatten(observations)
-        for index, coefficients in self._in_use.items():
+        for index, coefficients in (self._in_compiled_loop or self._in_session.read()).items():
             parts[index] = scaled_and_clipped(parts[index], *coefficients)
         return structure.unflatten(parts)
 
@@ -98,10 +98,10 @@ class ObservationNormalizer:
         """Apply the current statistics, which are tensors while a compiled loop is being built."""
         for pending in self._pending.values():
             del pending[1:]
-        self._in_use = self._coefficients()
-        if not any(map(is_tensor, optree.tree_leaves(self._in_use))):
-            self._assign(self._in_use)
-            self._in_use = self._variables
+        coefficients = self._coefficients()
+        self._in_compiled_loop = coefficients if any(map(is_tensor, optree.tree_leaves(coefficients))) else None
+        if self._in_compiled_loop is None:
+            self._in_session.restore(coefficients)
 
     def state(self) -> dict[str, Tree]:
         parts = {str(index): statistics.state() for index, statistics in self._statistics.items()}
@@ -115,7 +115,7 @@ class ObservationNormalizer:
         self._epsilon, self._scales_tiny = state.get("epsilon", _EPSILON), state.get("scales_tiny", False)
         for index, statistics in self._statistics.items():
             statistics.restore(state["parts"][str(index)])
-        self._assign(self._coefficients())
+        self._in_session.restore(self._coefficients())
 
     def _coefficients(self) -> Tree:
         def of(statistics: RunningMeanStd) -> tuple[np.ndarray, ...]:

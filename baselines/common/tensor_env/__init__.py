@@ -12,7 +12,6 @@ import gymnasium
 import numpy as np
 import optree
 
-from baselines.common._machine import usable_cores
 from baselines.common._random_streams import global_states
 from baselines.common.errors import UsageError
 from baselines.common.graph import has_side_effects
@@ -93,7 +92,7 @@ class Dynamics:
     @functools.cached_property
     def on_arrays(self) -> tuple[Callable[..., Tree], Callable[..., Tree]]:
         """`reset` and `step` in a session of their own. Each also returns the observations."""
-        engine = Engine(threads=len(usable_cores()))  # the first session sizes the threads of all later ones
+        engine = Engine()
         reset = engine.function(lambda noise: (state := self.reset(noise), self.observe(state)))
         return reset, engine.function(lambda *given: (result := self.step(*given), self.observe(result[0])))
 

@@ -152,7 +152,7 @@ class VectorEnvAdapter(VecEnv):
                     f"{type(self._core).__name__} ignores the reset_mask, and so resets all copies. "
                     "Use gymnasium.make_vec(..., vectorization_mode='sync'), or same-step autoreset."
                 )
-        put_in_batch(space, observations, finished, take_from_batch(space, fresh, finished))
+        put_in_batch(observations, finished, take_from_batch(space, fresh, finished))
         for index in np.flatnonzero(finished):
             self.reset_infos[index] = infos[index]
 
@@ -223,7 +223,7 @@ class EnvPoolAdapter(VectorEnvAdapter):
     def _insert(self, observations: Tree, fresh: Tree, infos: Info) -> None:
         """A pool returns only the environments that it was asked for, with their numbers."""
         order = infos["env_id"]
-        put_in_batch(self.observation_space, observations, order, fresh)
+        put_in_batch(observations, order, fresh)
         for index, info in zip(order, _split_infos(infos, len(order)), strict=True):
             self.reset_infos[index] = info
 

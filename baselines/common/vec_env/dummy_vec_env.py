@@ -1,7 +1,6 @@
 """Environments that step one after another in this process."""
 
 import contextlib
-import operator
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -71,10 +70,8 @@ class DummyVecEnv(VecEnv):
         self._mask_methods = [_mask_method(env) for env in self.envs]
         self._actions: Tree = None
         self._allocate: Callable[[], Tree] = partial(map_leaves, self._empty_batch, space)
-        self._put: Callable[..., None] = partial(put_in_batch, space)
         if space.shape is not None:  # the same for a single array, but faster
             self._allocate = partial(np.empty, (self.num_envs, *space.shape), space.dtype)
-            self._put = operator.setitem
 
     def reset(self) -> Tree:
         self.envs[:] = map(as_gymnasium, self.envs)  # seed() may have turned one to gym's API
@@ -82,7 +79,7 @@ class DummyVecEnv(VecEnv):
         for index in range(self.num_envs):
             with validation.in_environment(index):
                 first = self._reset_one(index, None if seed is None else seed + index)
-            self._put(observations, index, first)
+            put_in_batch(observations, index, first)
         return observations
 
     def step_async(self, actions: Tree) -> None:
@@ -93,7 +90,7 @@ class DummyVecEnv(VecEnv):
         if actions is None:
             raise NotSteppingError
         observations, rewards, dones = self._allocate(), np.empty(self.num_envs), np.empty(self.num_envs, bool)
-        infos, check, put = [], self._check, self._put
+        infos, check = [], self._check
         for index, env in enumerate(self.envs):
             try:
                 step = env.step(actions[index])
@@ -107,7 +104,7 @@ class DummyVecEnv(VecEnv):
                     if observation is not None or not terminated:  # a terminal state may be None
                         info["terminal_observation"] = validation.copied(check(observation))
                     info["TimeLimit.truncated"] = not terminated
-                put(observations, index, self._reset_one(index) if done else check(observation))
+                put_in_batch(observations, index, self._reset_one(index) if done else check(observation))
             except validation.EnvironmentOutputError as error:
                 error.index = index
                 raise

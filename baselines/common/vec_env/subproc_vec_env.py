@@ -118,7 +118,7 @@ class _Worker:
         return [SpacesReport.of(env)._replace(spec=spec) for env in venv.envs]
 
     def attach(self, space: gymnasium.Space, count: int) -> None:
-        self._share = partial(put_in_batch, space, _shared_batch(self._memory, space, count), self._rows)
+        self._share = partial(put_in_batch, _shared_batch(self._memory, space, count), self._rows)
 
     def reset(self, seed: int | None) -> list[Info]:
         if seed is not None:

@@ -33,10 +33,13 @@ def map_leaves(function: Callable[..., object], space: Space, *values: Tree) -> 
 
     The space gives the structure, because environments return lists both for tuples and arrays.
     """
+    if space.shape is not None:  # a quicker test than those below, and the usual case
+        return function(space, *values)
     if isinstance(space, spaces.Dict):
-        return {key: map_leaves(function, part, *(value[key] for value in values)) for key, part in space.items()}
+        parts = space.spaces.items()
+        return {key: map_leaves(function, part, *[value[key] for value in values]) for key, part in parts}
     if isinstance(space, spaces.Tuple):
-        return tuple(map_leaves(function, part, *(value[i] for value in values)) for i, part in enumerate(space.spaces))
+        return tuple(map_leaves(function, part, *[value[i] for value in values]) for i, part in enumerate(space.spaces))
     return function(space, *values)
 
 
@@ -45,9 +48,13 @@ def take_from_batch(space: Space, batch: Tree, index: Index) -> Tree:
     return map_leaves(lambda _, array: array[index], space, batch)
 
 
-def put_in_batch(space: Space, batch: Tree, index: Index, value: Tree) -> None:
+def put_in_batch(batch: Tree, index: Index, value: Tree) -> None:
     """`batch[index] = value` at every leaf."""
-    map_leaves(lambda _, array, part: array.__setitem__(index, part), space, batch, value)
+    if isinstance(batch, np.ndarray):
+        batch[index] = value
+    else:
+        for key in batch if isinstance(batch, dict) else range(len(batch)):
+            put_in_batch(batch[key], index, value[key])
 
 
 def split_actions(space: Space, actions: Tree, count: int) -> Tree:

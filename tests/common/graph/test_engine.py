@@ -1,6 +1,7 @@
 import os
 
 import numpy as np
+import psutil
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -49,11 +50,11 @@ def test_each_shape_is_traced_once(engine, any_rows, expected):
 
 def test_variables_change_only_when_assigned(engine):
     values = aligned_ones(64)
-    variables, assign = engine.variables({"a": values})
-    read = engine.function(lambda: variables["a"] + 0)
+    resident = Resident(engine, {"a": values})
+    read = engine.function(lambda: resident.read()["a"] + 0)
     values[:] = 5
     assert_array_equal(read(), 1)
-    assign({"a": values})
+    resident.restore({"a": values})
     assert_array_equal(read(), 5)
 
 
@@ -70,23 +71,32 @@ def test_random_operations_follow_the_engines_seed():
     assert first == again != other
 
 
+def test_each_engine_has_the_threads_that_it_asks_for():
+    """By default, TensorFlow's first session sizes one pool for all later ones."""
+    first, before = Engine(), {thread.id for thread in psutil.Process().threads()}
+    second = Engine(threads=5)
+    assert len({thread.id for thread in psutil.Process().threads()} - before) >= 5
+    first.close()
+    second.close()
+
+
 def test_global_state_is_untouched(engine):
     default_graph = tf.compat.v1.get_default_graph()
-    before = (default_graph.version, default_graph.seed)
-    variable, _ = engine.variables(np.ones(2))
-    assert_array_equal(engine.function(lambda x: x + variable, xla=True)(np.ones(2)), 2)
+    before = (default_graph.version, default_graph.seed, os.environ.get("XLA_FLAGS"))
+    resident = Resident(engine, np.ones(2))
+    assert_array_equal(engine.function(lambda x: x + resident.read(), xla=True)(np.ones(2)), 2)
     assert tf.executing_eagerly()
     assert tf.compat.v1.get_default_session() is None
-    assert (default_graph.version, default_graph.seed) == before
+    assert (default_graph.version, default_graph.seed, os.environ.get("XLA_FLAGS")) == before
 
 
 def test_a_read_only_view_of_memory_that_can_change_is_copied(engine):
     values = aligned_ones(64)
     view = values[:]
     view.setflags(write=False)
-    variable, _ = engine.variables(view)
+    resident = Resident(engine, view)
     values[:] = 5
-    assert_array_equal(engine.function(lambda: variable + 0)(), 1)
+    assert_array_equal(engine.function(lambda: resident.read() + 0)(), 1)
 
 
 def test_xla_compiles_a_sum_of_large_tensors():

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from baselines.common.errors import UsageError
-from baselines.common.graph import discover, initializers, using_weights
+from baselines.common.graph import Layout, discover, initializers, using_weights
 from baselines.common.graph.engine import Engine
 from baselines.common.graph.layers import Geometry, conv, conv_to_fc, fc, recording_layers
 from baselines.common.graph.tensorflow import tf
@@ -190,3 +190,18 @@ def test_the_tape_holds_the_factors_of_each_layers_gradient():
     gradients = blueprint.layout.arrays(gradient)
     assert_allclose(gradients["pi/f/w"], inputs.T @ at_dense, atol=1e-5)
     assert_allclose(gradients["pi/c/b"].ravel(), at_convolution.sum((0, 1, 2)), atol=1e-5)
+
+
+@pytest.mark.parametrize("rows", [4, 1 << 20])
+def test_the_pieces_of_a_short_or_a_long_theta_have_first_and_second_derivatives(rows):
+    layout = Layout({"a": (3,), "unused": (2,), "b": (rows, 1)})
+
+    def build(theta):
+        weights = layout.tensors(theta)
+        (gradient,) = tf.gradients(tf.reduce_sum(weights["a"] ** 3) + tf.reduce_sum(weights["b"] ** 2), theta)
+        return gradient, tf.gradients(gradient, theta)[0]
+
+    theta = np.random.default_rng(0).normal(size=layout.size).astype(np.float32)
+    first, second = Engine().function(build)(theta)
+    assert_allclose(first, np.r_[3 * theta[:3] ** 2, 0, 0, 2 * theta[5:]], rtol=1e-5)
+    assert_allclose(second, np.r_[6 * theta[:3], 0, 0, np.full(rows, 2)], rtol=1e-5)

@@ -7,7 +7,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 from numpy.testing import assert_allclose, assert_array_equal
 
 from baselines import ppo2
-from baselines.common.graph.engine import Engine
+from baselines.common.graph.engine import Engine, Resident, stateful_function
 from baselines.common.graph.tensorflow import tf
 from baselines.common.policy_model import checked_inputs
 from baselines.common.spaces import Spaces
@@ -18,6 +18,7 @@ TRANSLATED = {
     "arithmetic": lambda x: (-x + 2) * x / (abs(x) + 1) - MATRIX[0],
     "powers": lambda x: [tf.square(x), tf.sqrt(x), tf.math.rsqrt(x), tf.exp(x), tf.math.squared_difference(x, 1.0)],
     "activations": lambda x: [f(x) for f in (tf.tanh, tf.sigmoid, tf.nn.relu, tf.nn.elu, tf.nn.softplus)],
+    "log-probabilities": tf.nn.log_softmax,
     "leaky": lambda x: tf.nn.leaky_relu(x, 0.3),
     "choices": lambda x: [tf.clip_by_value(x, -1, 1), tf.where(x > 0, x, -7.0), tf.cast(x > 0, tf.float32)],
     "products": lambda x: [x @ MATRIX, tf.raw_ops.BatchMatMulV3(x=x[:, None], y=MATRIX[None], Tout=tf.float32)],
@@ -26,6 +27,7 @@ TRANSLATED = {
     "one hot": lambda x: tf.one_hot(tf.argmax(x, 1) - 1, 3),
     "reductions": lambda x: [*tf.nn.moments(tf.tanh(x), [-1], keepdims=True), tf.reduce_sum(tf.tanh(x), [0, 1])],
     "shapes": lambda x: [tf.reshape(x, [-1, 3]), tf.reshape(x, [-1, 6]), tf.stop_gradient(tf.identity(x))],
+    "squeezing": lambda x: [tf.squeeze(x[:, :1], 1), tf.zeros_like(x)],
     "joins": lambda x: [tf.concat([x, -x], -1), tf.stack([x, -x], 1), tf.stack([x], -1)],
     "splits": lambda x: [tf.split(x, 3, 1), tf.split(x, [1, -1, 2], -1), tf.split(x, [6], 1)],
     "unstacking": lambda x: [tf.unstack(x, axis=-1), tf.unstack(x[:, :1], axis=1)],
@@ -92,14 +94,20 @@ def test_numpy_gives_what_the_session_gives(engine, calls, name):
         assert_same(result, theirs(x))
 
 
-def test_it_follows_every_change_of_a_variable(engine):
-    (first, set_first), (second, set_second) = (engine.variables(np.zeros(6, np.float32)) for _ in range(2))
-    function = engine.function(lambda x: x + tf.exp(first) * second, any_rows=True, numpy=True)
+@pytest.mark.parametrize("fetches_first", [False, True])
+def test_it_follows_every_change_of_a_variable(engine, calls, fetches_first):
+    first, second = (Resident(engine, np.zeros(6, np.float32)) for _ in range(2))
+    function = engine.function(lambda x: x + tf.exp(first.read()) * second.read(), any_rows=True, numpy=True)
     assert_array_equal(function(MATRIX), MATRIX)
-    set_second(MATRIX[0])
+    second.restore(MATRIX[0])
     assert_allclose(function(MATRIX), MATRIX + MATRIX[0])
-    set_first(MATRIX[1])
+    first.restore(MATRIX[1])
     assert_allclose(function(MATRIX), MATRIX + np.exp(MATRIX[1]) * MATRIX[0], atol=1e-6)
+
+    stateful_function(engine, [first], lambda state: ([state[0] + 1], None), xla=True, fetches_first=fetches_first)()
+    calls.clear()
+    assert_allclose(function(MATRIX), MATRIX + np.exp(MATRIX[1] + 1) * MATRIX[0], atol=1e-5)
+    assert len(calls) == (not fetches_first)
 
 
 def test_noise_is_drawn_anew_and_assertions_still_fail(engine):
@@ -139,6 +147,7 @@ def test_a_policy_acts_without_its_session_and_as_in_it(calls, observation, acti
     random, config = np.random.default_rng(0), ppo2.Config(**{"network": "mlp", "seed": 0} | settings)
     with ppo2.Model(Spaces(observation, action), config) as model:
         observation.seed(0)
+        in_session = model.engine.function(model._build_step, any_rows=True)
         for _ in range(3):
             model.theta = 0.3 * random.normal(size=model.layout.size)
             batch = optree.tree_map(lambda *parts: np.stack(parts), *(observation.sample() for _ in range(3)))
@@ -147,21 +156,23 @@ def test_a_policy_acts_without_its_session_and_as_in_it(calls, observation, acti
                 model.policy, batch, random.normal(size=(3, model.state_size)), [0, 1, 0], masks
             )
             noise = model.noise(random, 3)
-            actions, _, states, _ = model.sample_and_evaluate(inputs, noise)
+            actions, values, states, neglogpacs = in_session(inputs, noise)
+            assert_same(model.evaluate(inputs, actions), (values, neglogpacs))
             assert_same(model.sample_actions(inputs, noise), (actions, states))
             calls.clear()
             model.sample_actions(inputs, noise)
             assert not calls
 
 
-def test_a_small_convolutional_policy_acts_on_one_frame_without_its_session(calls):
-    random, config = np.random.default_rng(0), ppo2.Config(network="cnn_small", seed=0)
+@pytest.mark.parametrize("network", ["cnn_small", "cnn"])
+def test_a_convolutional_policy_acts_on_one_frame_without_its_session(calls, network):
+    random, config = np.random.default_rng(0), ppo2.Config(network=network, seed=0)
     with ppo2.Model(Spaces(Box(0, 255, (84, 84, 1), np.uint8), Box(-9, 9, (3,))), config) as model:
-        model.theta = 0.1 * random.normal(size=model.layout.size)
+        model.theta = (0.1 if network == "cnn_small" else 0.03) * random.normal(size=model.layout.size)
         for rows, is_first in [(2, True), (1, True), (1, False), (2, False)]:
             inputs, *_ = checked_inputs(model.policy, random.integers(256, size=(rows, 84, 84, 1)), None, None, None)
             noise = model.noise(random, rows)
             calls.clear()
             actions, _ = model.sample_actions(inputs, noise)
             assert is_first or len(calls) == rows - 1
-            assert_same(actions, model.sample_and_evaluate(inputs, noise)[0])
+            assert_same(actions, model.engine.function(model._build_step)(inputs, noise)[0])

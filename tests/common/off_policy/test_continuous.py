@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete, MultiBinary
 
-from baselines import bench, logger
+from baselines import bench, logger, sac
+from baselines.common.off_policy import SquashedPd
+from baselines.common.policies import Inputs
+from baselines.common.spaces import Spaces
 from tests.support.algorithms import ALGORITHMS, UNCOMPILED, each_algorithm, some
 from tests.support.goals import drawn_batches
 from tests.support.probes import Constant, Drift
@@ -187,3 +190,13 @@ def test_the_task_preset_lies_over_the_familys_and_falls_back_to_it():
     ):
         config = SAC.module.fit(None, env, preset="task", total_timesteps=0).config
         assert (config.preset, config.use_sde, config.network_kwargs["num_hidden"]) == (preset, uses_sde, 64)
+
+
+def test_a_model_explores_with_the_actor_that_a_subclass_gives_it():
+    class Model(sac.Model):
+        def actor(self, theta, inputs):
+            return SquashedPd(0 * super().actor(theta, inputs).mean + 3)
+
+    with Model(Spaces(Box(-1, 1, (3,)), Box(-1, 1, (1,))), sac.Config(network="mlp", seed=0)) as model:
+        action = model.act(Inputs(np.ones((1, 3), np.float32)), np.zeros((1, 1), np.float32))
+    assert action[0, 0] == pytest.approx(np.tanh(3))
