@@ -27,6 +27,7 @@ _FIGURES = {
     "sac": "replay/.*/(sac|tqc)",
     "td3": "replay/.*/(td3|ddpg)",
     "her": r"replay/.*Reach.*/sac(\+her)?",
+    "bfloat16": "bfloat16/.*",
     "imitation": "imitation/.*/gail(_ppo2)?",
 }
 

@@ -60,6 +60,11 @@ CASES = {
     # As the start of a long run, in which neither rate has fallen far.
     **_cases("atari", ("a2c", "acktr"), {_BREAKOUT: 2_000_000}, lrschedule="constant"),
     "options/a2c/num_env=8": Case("a2c", _BREAKOUT, 2_000_000, {"lrschedule": "constant", "num_env": 8}),
+    "bfloat16/HalfCheetah-v5/float32": Case("sac", "HalfCheetah-v5", 40_000),
+    "bfloat16/HalfCheetah-v5/bfloat16": Case("sac", "HalfCheetah-v5", 40_000, {"bfloat16": True}),
+    "bfloat16/PongNoFrameskip-v4/bfloat16": Case(
+        "ppo2", "PongNoFrameskip-v4", 2_000_000, _FIRST_FIFTH | {"bfloat16": True}
+    ),
     **_cases("classic", (*_ANY_ACTIONS, "deepq", "sac_discrete"), _DISCRETE, preset="task"),
     **_cases("classic", ("acer",), dict.fromkeys(("CartPole-v1", "Acrobot-v1"), 500_000)),
     **_cases("classic", (*_ANY_ACTIONS, "acktr_cont"), _CONTINUOUS, preset="task"),

@@ -10,8 +10,10 @@ import sys
 from pathlib import Path
 from typing import Any, TextIO
 
+import gymnasium
 import numpy as np
 import torch
+from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
@@ -82,11 +84,19 @@ _ALGORITHMS = {
 }
 
 
+class _WithMasks(gymnasium.Wrapper):
+    def action_masks(self) -> np.ndarray:
+        return self.unwrapped.action_mask(self.unwrapped.s).astype(bool)
+
+
 def _environment(settings: Settings) -> VecEnv:
     options = {"seed": settings["seed"], "vec_env_cls": SubprocVecEnv if settings["workers"] else DummyVecEnv}
     if settings["network"] == "cnn":
         return VecFrameStack(make_atari_env(f"ale_py:{settings['env']}", settings["num_env"], **options), 4)
-    env = make_vec_env(settings["env"], settings["num_env"], **options)
+    wrapper = _WithMasks if settings["env"].startswith("Taxi") else None
+    env = make_vec_env(
+        settings["env"].removeprefix("benchmarks."), settings["num_env"], wrapper_class=wrapper, **options
+    )
     observations, rewards = settings["normalize_observations"], settings["normalize_rewards"]
     if observations or rewards:
         return VecNormalize(env, norm_obs=observations, norm_reward=rewards, gamma=settings["gamma"])
@@ -96,7 +106,10 @@ def _environment(settings: Settings) -> VecEnv:
 def make_model(settings: Settings) -> BaseAlgorithm:
     env = _environment(settings)
     name, translate = _ALGORITHMS[settings["alg"]]
-    module = "sbx" if settings["library"] == "sbx" else "sb3_contrib" if name == "TRPO" else "stable_baselines3"
+    if name == "PPO":
+        name = "RecurrentPPO" if "nlstm" in settings else "MaskablePPO" if settings["env"].startswith("Taxi") else name
+    is_contrib = name in ("TRPO", "RecurrentPPO", "MaskablePPO")
+    module = "sbx" if settings["library"] == "sbx" else "sb3_contrib" if is_contrib else "stable_baselines3"
     algorithm = getattr(importlib.import_module(module), name)
     options = translate(settings) | _same(settings, "gamma", "seed") | {"device": "cpu"}
     if name == "TD3":
@@ -105,8 +118,15 @@ def make_model(settings: Settings) -> BaseAlgorithm:
         )
     if settings["network"] == "cnn":
         return algorithm("CnnPolicy", env, **options)
+    if "nlstm" in settings:
+        return algorithm(
+            "MlpLstmPolicy", env, policy_kwargs={"net_arch": [], "lstm_hidden_size": settings["nlstm"]}, **options
+        )
+    if "her" in settings:
+        options["replay_buffer_class"] = HerReplayBuffer
+    policy = "MultiInputPolicy" if isinstance(env.observation_space, gymnasium.spaces.Dict) else "MlpPolicy"
     layers = [settings["num_hidden"]] * settings["num_layers"]  # their actors and critics share none
-    return algorithm("MlpPolicy", env, policy_kwargs={"net_arch": layers}, **options)
+    return algorithm(policy, env, policy_kwargs={"net_arch": layers}, **options)
 
 
 def main(directory: Path, settings: Settings) -> None:

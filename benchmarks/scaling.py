@@ -23,6 +23,9 @@ _WORK = {
     "trpo_mpi": _TRPO,
     # Next to no Allreduce, so all that this one loses is the wait for the slower rank's rollout.
     "ppo2, one gradient step": _PPO2 | {"noptepochs": 1, "nminibatches": 1},
+    "sac": CASES["sac-halfcheetah"].settings,
+    "sac, 128 wide": CASES["sac-128"].settings,
+    "deepq, CartPole": CASES["deepq-cartpole"].settings,
 }
 _SIZES = (1, 1_000, 10_000, 100_000, 1_000_000, 10_000_000)
 _PROJECTED_RANKS = 64
@@ -43,7 +46,7 @@ def _race(settings: Settings) -> list[float]:
     # Pinned, so that each run takes one thread, as each rank does.
     runs = [our_command(settings, ["taskset", "-c", str(core)]) for core in sorted(os.sched_getaffinity(0))[:2]]
     sides = [runs, [our_command(settings, [MPIEXEC, "-n", "2"])]]
-    return [sum(job.steps_per_second for job in jobs) for jobs in race(sides, seconds=8)]
+    return [sum(job.steps_per_second for job in jobs) for jobs in race(sides, seconds=4)]
 
 
 def _time_means() -> None:

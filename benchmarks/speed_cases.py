@@ -8,7 +8,7 @@ Settings = dict[str, Any]
 class Case(NamedTuple):
     settings: Settings
     period: int  # steps for each row of the log
-    seconds: float = 8.0  # for which each side is timed
+    seconds: float = 4.0  # for which each side is timed
     libraries: tuple[str, ...] = ("sb3", "sbx")  # of which those that have the algorithm are raced
 
     @property
@@ -53,7 +53,6 @@ _DQN = {
     "alg": "deepq",
     "preset": "none",
     "block_steps": 1000,
-    "activation": "relu",
     "hiddens": [],
     "dueling": False,
     "double_q": False,  # which the peers lack
@@ -66,6 +65,7 @@ _DQN = {
     "exploration_fraction": 1e-5,  # so that both sides are timed at the final ε
     "exploration_final_eps": 0.02,
 }
+_DQN_CNN = {"num_env": 1, "train_freq": 4, "block_steps": 200, "learning_starts": 200, "buffer_size": 10_000}
 _FROM_REPLAY = _RAW | {
     "preset": "none",
     "activation": "relu",
@@ -81,16 +81,30 @@ _SMALL_SAC = {"alg": "sac", "env": "Pendulum-v1", "num_hidden": 64, "batch_size"
 _TENSOR = _CARTPOLE | _PPO2_MLP | {"env": "tensor/CartPole-v1", "clip_vf": True}  # as rejax does
 _WIDE = {"num_env": 64, "nsteps": 128, "noptepochs": 4, "nminibatches": 4}
 
+_SAC = _FROM_REPLAY | {"alg": "sac"}
+_SAC_128 = _HALF_CHEETAH | _SAC | {"num_hidden": 128, "batch_size": 128}
+_REACH = {"env": "benchmarks.speed_tasks:Reach-v0"}
+_LSTM = {"env": "CartPole-v1", "num_env": 8, "network": "lstm", "nlstm": 64, "nsteps": 128, "nminibatches": 4}
+
 CASES = {
     "ppo2-cartpole": Case(_CARTPOLE | _PPO2_MLP, 2048),
     "ppo2-halfcheetah": Case(_HALF_CHEETAH | _PPO2_MLP, 2048),
+    "ppo2-masks": Case(_CARTPOLE | _PPO2_MLP | {"env": "Taxi-v4"}, 2048, libraries=("sb3",)),
+    "ppo2-dict": Case(_MLP | _RAW | _PPO2_MLP | _REACH, 2048, libraries=("sb3",)),
+    "ppo2-lstm": Case(_PPO2_MLP | _ENDLESS | _RAW | _LSTM, 1024, libraries=("sb3",)),
     "trpo-halfcheetah": Case(_HALF_CHEETAH | _TRPO, 1024),
-    "deepq-cartpole": Case(_CARTPOLE | _DQN, 1000),
-    "sac-halfcheetah": Case(_HALF_CHEETAH | _FROM_REPLAY | {"alg": "sac"}, 100),
+    "a2c-cartpole": Case(_CARTPOLE | _A2C | {"num_env": 8, "value_network": "copy", "log_interval": 100}, 4000),
+    "deepq-cartpole": Case(_CARTPOLE | _DQN | {"activation": "relu"}, 1000),
+    "sac-halfcheetah": Case(_HALF_CHEETAH | _SAC, 100),
     "td3-halfcheetah": Case(_HALF_CHEETAH | _FROM_REPLAY | {"alg": "td3", "noise_type": "normal_0.1"}, 100),
+    "sac-128": Case(_SAC_128, 100),
     "sac-pendulum": Case(_MLP | _FROM_REPLAY | _SMALL_SAC, 500),
-    "ppo2-pong": Case(_PONG | _PPO2_CNN, 1024, 16),
-    "a2c-pong": Case(_PONG | _A2C, 400),
+    "sac-hindsight": Case(_MLP | _FROM_REPLAY | _SMALL_SAC | _REACH | {"her": "future"}, 500, libraries=("sb3",)),
+    "ppo2-pong": Case(_PONG | _PPO2_CNN, 1024, 8, ("sb3",)),
+    "deepq-pong": Case(_PONG | _DQN | _DQN_CNN, 200, 6, ("sb3",)),
+    "ppo2-pong-bfloat16": Case(_PONG | _PPO2_CNN | {"bfloat16": True}, 1024, 8, ("sb3",)),
+    "sac-bfloat16": Case(_HALF_CHEETAH | _SAC | {"bfloat16": True}, 100, libraries=("sbx",)),
+    "a2c-pong": Case(_PONG | _A2C, 400, libraries=("sb3",)),
     "tensor-1": Case(_TENSOR, 2048, libraries=("sb3", "rejax")),
     "tensor-64": Case(_TENSOR | _WIDE, 8192, libraries=("rejax",)),
 }

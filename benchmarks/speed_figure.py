@@ -11,15 +11,15 @@ _DOCS = Path(__file__).parents[1] / "docs"
 
 
 def main() -> None:
-    text = (_DOCS / "benchmarks.md").read_text().partition("\n## Environments in tensors")[0]
+    text = (_DOCS / "benchmarks.md").read_text().partition("\n## bfloat16")[0]
     rows = re.findall(r"^\| (\w+, [^|]+) \|.*\*\*([\d.]+)×\*\*", text, re.MULTILINE)
     names, ratios = zip(*sorted(((name, float(ratio)) for name, ratio in rows), key=lambda row: row[1]), strict=True)
     with styled():
-        figure = Figure(figsize=(6.4, 2.1), layout="constrained")
+        figure = Figure(figsize=(6.4, 3.4), layout="constrained")
         axes = figure.subplots()
         axes.bar_label(axes.barh(names, ratios, color=COLORS[0]), fmt="%.1f×", padding=6)
         axes.axvline(1, color="black", linewidth=0.8)
-        axes.set_xlabel("our steps a second, over those of the faster of Stable-Baselines3 and SBX")
+        axes.set_xlabel("our speed, over the faster of Stable-Baselines3 and SBX")
         axes.grid(False)
         figure.savefig(_DOCS / "images" / "speed.png", dpi=130)
 

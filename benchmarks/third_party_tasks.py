@@ -3,21 +3,29 @@
 import gymnasium
 
 
-def space_invaders():
+def minatar(game):
     from minatar.gym import BaseEnv
 
-    return BaseEnv("space_invaders", use_minimal_action_set=True)
+    return BaseEnv(game, use_minimal_action_set=True)
+
+
+def space_invaders():
+    return minatar("space_invaders")
 
 
 def noisy_cart_pole():
     return gymnasium.make("popgym:popgym-NoisyPositionOnlyCartPoleEasy-v0")
 
 
-def empty_room():
+def minigrid(task):
     """Without the text of its mission, which neither library reads."""
     from minigrid.wrappers import ImgObsWrapper
 
-    return ImgObsWrapper(gymnasium.make("MiniGrid-Empty-Random-6x6-v0"))
+    return ImgObsWrapper(gymnasium.make(f"MiniGrid-{task}-v0"))
+
+
+def empty_room():
+    return minigrid("Empty-Random-6x6")
 
 
 TASKS = {
