@@ -188,8 +188,8 @@ def resolve(
     options = {name: preset.pop(name) for name in list(preset) if name not in fields}
     if network is None:
         network = given.get("network", preset_network)
-    if network != preset_network:
-        options = {}  # they were meant for another network
+    if network != preset_network or network is None:
+        options = {}  # they were meant for another network, or `_with_network` gives them to an mlp
     if isinstance(network, Network) and network.name:
         options, network = dict(network.options), network.name
     options |= early.network_kwargs | {name: value for name, value in given.items() if name not in fields}
@@ -247,6 +247,12 @@ def _with_network(config: ConfigType, network: NetworkLike) -> ConfigType:
     if not takes_any:
         _refuse_unknown(config, list(defaults))
     own_defaults = config.network_defaults.get(network, {}) if isinstance(network, str) else {}
+    preset = all_presets(type(config)).get(config.preset or "", {})
+    if network == "mlp" and "network" not in preset:  # such a preset leaves images their convolutions
+        own_defaults = {
+            **own_defaults,
+            **{name: preset[name] for name in preset.keys() & defaults.keys() - {*field_names(config)}},
+        }
     given = {**own_defaults, **config.network_kwargs}
     if isinstance(config.network_kwargs.get("num_hidden"), list | tuple) and "num_layers" not in config.network_kwargs:
         given.pop("num_layers", None)  # it was meant for other widths

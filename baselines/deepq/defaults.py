@@ -1,7 +1,8 @@
 """DQN's settings, and their presets."""
 
 import dataclasses
-from typing import ClassVar
+from collections.abc import Collection
+from typing import ClassVar, Self
 
 from baselines.common._old_names import old_names
 from baselines.common.errors import UsageError
@@ -14,6 +15,7 @@ __getattr__ = old_names(__name__)
 
 _SMALL = {"gamma": 0.99, "lr": linear(1e-3), "n_step": 5, "batch_size": 128, "train_freq": 4}
 _SMALL |= {"buffer_size": 100_000, "target_network_update_freq": 250, "exploration_fraction": 0.2}
+_MOST_EXPLORING_STEPS = 10_000  # in which ε falls, under the general preset
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -83,7 +85,14 @@ class Config(ReplayConfig):
             "gamma": 0.99,
             "prioritized_replay": True,
         },
-        "general": {**_SMALL, "hiddens": (64,)},
+        "general": {
+            **_SMALL,
+            "hiddens": (64,),
+            "num_env": 4,
+            "activation": "relu",
+            "td_loss": "mse",
+            "center_rewards": True,
+        },
         "classic_control": {**_SMALL, "network": "mlp", "activation": "relu", "hiddens": (), "td_loss": "mse"},
     }
     task_presets: ClassVar[Presets] = {
@@ -110,6 +119,14 @@ class Config(ReplayConfig):
         super().__post_init__()
         if any(size < 1 for size in self.hiddens):
             raise UsageError(f"hiddens takes sizes of at least 1, not {list(self.hiddens)}.")
+
+    def fitted(self, given: Collection[str], num_envs: float) -> Self:
+        config = super().fitted(given, num_envs)
+        if self.preset != "general" or "exploration_fraction" in given or not self.total_timesteps:
+            return config
+        # A generous budget must not keep the agent from using what it has learned.
+        fraction = min(self.exploration_fraction, _MOST_EXPLORING_STEPS / self.total_timesteps)
+        return dataclasses.replace(config, exploration_fraction=fraction)
 
     def row_is_due(self, updates: int, episodes: range) -> bool:
         by_episodes = self.print_freq is not None and any(number % self.print_freq == 0 for number in episodes)

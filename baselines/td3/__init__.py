@@ -41,11 +41,9 @@ class Config(ContinuousConfig):
         # A faster actor follows the immediate reward to a bound, where tanh has no gradient.
         "general": {
             **ContinuousConfig.presets["general"],
-            "policy_lr": 1e-4,
+            "policy_lr": 3e-4,
             "saturation_coef": 1e-3,
-            "n_step": 3,
             "polyak": 0.98,
-            "random_eps": 0.1,
         },
     }
     task_presets: ClassVar[Presets] = {"MountainCarContinuous-v0": {"noise_type": "ou_0.5"}}

@@ -33,6 +33,9 @@ class ReplayConfig(DemonstrationSettings, RunConfig):
     polyak: float | None = setting(
         None, "ρ: instead of copies, target ← ρ·target + (1−ρ)·online after each gradient step.", minimum=0, maximum=1
     )
+    center_rewards: bool = setting(
+        False, "Subtract the mean reward for as long as every episode has terminated after the same number of steps."
+    )
     bfloat16: bool = setting(False, BFLOAT16_HELP, may_change=True)
 
     buffer_size: int = setting(50_000, "Transitions in the replay buffer, per rank.", minimum=1)
@@ -54,6 +57,10 @@ class ReplayConfig(DemonstrationSettings, RunConfig):
     needs: ClassVar[Needs] = {
         "target_network_update_freq": Need(
             "with polyak. For hard copies, set polyak=None", lambda config, _: config.polyak is None
+        ),
+        "center_rewards": Need(
+            "without normalize_rewards, or with hindsight. Drop it",
+            lambda config, _: config.normalize_rewards and not getattr(config, "her", None),
         ),
         "prioritized_replay_alpha prioritized_replay_beta0": "prioritized_replay",
         "prioritized_replay_beta_iters prioritized_replay_eps": "prioritized_replay",
@@ -145,7 +152,7 @@ class ContinuousConfig(ReplayConfig):
     presets: ClassVar[Presets] = {
         "mujoco": {"lr": 3e-4, "policy_lr": 3e-4, "learning_starts": 25_000},
         "classic_control": _SMALL | {"network": "mlp", "num_hidden": 64, "gamma": 0.98},
-        "general": _SMALL | {"batch_size": 128},
+        "general": _SMALL | {"batch_size": 128, "num_hidden": 128, "n_step": 3, "polyak": 0.99, "center_rewards": True},
     }
     column_help: ClassVar[ColumnHelp] = {
         **ReplayConfig.column_help,

@@ -18,7 +18,7 @@ from baselines.common.off_policy._model import ReplayModel
 from baselines.common.off_policy._replay import Batch, Column, Replay
 from baselines.common.off_policy._replay_files import ReplayDemonstrations, ReplayFiles
 from baselines.common.policies import Inputs
-from baselines.common.policy_model import DiscountedReturns, PolicyModel
+from baselines.common.policy_model import DiscountedReturns, PolicyModel, RewardCenter, RewardNormalizer
 from baselines.common.runners import Actor
 from baselines.common.stepper import Stepper, Transition
 from baselines.common.training import Progress
@@ -72,6 +72,7 @@ class ReplayCollector(abc.ABC):
         self.actor, self.take_counts = Actor(stepper, model), stepper.take_counts
         self._block_steps, self.steps_per_update = block_steps, block_steps * stepper.num_envs
         self._returns = DiscountedReturns(stepper.num_envs, self.config.gamma, model.ranks)
+        self._center = RewardCenter(stepper.num_envs, model.ranks)
         self._mean_envs = float(model.ranks.mean(np.float64(stepper.num_envs)))
         self._files = ReplayFiles(model, stepper.venv)
         self.steps = self._steps_at_mark = 0.0
@@ -105,24 +106,35 @@ class ReplayCollector(abc.ABC):
         outcomes, normalizer = [], self.model.reward_normalizer
         for transition in self.actor.play(self._block_steps, choose):
             if normalizer is not None:
-                outcomes.append((transition.rewards.copy(), transition.dones.copy()))
+                outcomes.append((transition.rewards.copy(), transition.dones.copy(), transition.timeouts))
             self.steps += self._mean_envs
             yield transition
-        if normalizer is not None:
-            normalizer.observe(self._returns(*map(np.array, zip(*outcomes, strict=True))), self.model.ranks)
+        if normalizer is None:
+            return
+        was_centered = self._center.mean is not None
+        if getattr(self.config, "center_rewards", False):
+            self._center.observe(outcomes)
+        if was_centered != (self._center.mean is not None):  # so the returns so far were of another size
+            normalizer.restore(RewardNormalizer().state())
+            self._returns = DiscountedReturns(self.stepper.num_envs, self.config.gamma, self.model.ranks)
+        rewards, dones = (np.array([outcome[column] for outcome in outcomes]) for column in (0, 1))
+        normalizer.observe(self._returns(rewards - (self._center.mean or 0.0), dones), self.model.ranks)
 
     def scaled(self, rewards: np.ndarray) -> np.ndarray:
         """Stored raw rewards, scaled by the present statistics."""
-        return rewards if self.model.reward_normalizer is None else self.model.reward_normalizer.scaled(rewards)
+        normalizer, mean = self.model.reward_normalizer, self._center.mean
+        return rewards if normalizer is None else normalizer.scaled(rewards if mean is None else rewards - mean)
 
     def state(self) -> dict[str, Tree]:
         """What a checkpoint keeps of it. The replay has files of its own."""
-        return {"random": self.actor.random.state(), "steps": self.steps, "learning_starts": self._learning_starts}
+        own = {"steps": self.steps, "learning_starts": self._learning_starts, "reward_center": self._center.state()}
+        return own | {"random": self.actor.random.state()}
 
     def restore(self, state: dict[str, Tree]) -> None:
         """Take back what `state` gave."""
         self.actor.random.restore(state["random"])
         self.steps, self._learning_starts = state["steps"], state["learning_starts"]
+        self._center.restore(state.get("reward_center", self._center.state()))
 
     def begin(self, folder: Path | None) -> list[str]:
         """Make the replay, or load a resumed run's or `load_path`'s. Returns summary lines."""

@@ -29,6 +29,7 @@ from baselines.common.policy_model._normalization import (
     DiscountedReturns,
     Normalizers,
     ObservationNormalizer,
+    RewardCenter,
     RewardNormalizer,
     scaled_and_clipped,
     wrapper_function,

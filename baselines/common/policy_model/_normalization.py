@@ -1,7 +1,7 @@
 """Running normalisation of observations and rewards, with statistics that all ranks share."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -180,6 +180,50 @@ class DiscountedReturns:
 
     def restore(self, state: np.ndarray | None) -> None:
         self.largest = self.largest if state is None else state  # older checkpoints have none
+
+
+class RewardCenter:
+    """The mean reward, for as long as every episode has terminated after the same number of steps.
+
+    Subtracting a constant then changes no choice. Without it, an agent that sees no clock is surprised
+    by each ending, where it loses all the mean rewards to come, and that noise drowns the effect of its actions.
+    """
+
+    _EPISODES = 10  # that must agree first
+
+    def __init__(self, num_envs: int, ranks: Ranks) -> None:
+        self._ranks, self._running = ranks, np.zeros(num_envs, int)
+        self._lengths = list[int]()  # each that has occurred, with 0 for a time-out
+        self._totals = np.zeros(3)  # episodes, steps and rewards
+
+    @property
+    def mean(self) -> float | None:
+        """None while there is nothing to subtract."""
+        episodes, steps, total = self._totals.tolist()
+        return total / steps if episodes >= self._EPISODES and not self._has_ended() else None
+
+    def observe(self, transitions: Sequence[tuple[np.ndarray, np.ndarray, Collection[int]]]) -> None:
+        """Count a block's rewards, dones and time-outs, on all ranks."""
+        if self._has_ended():
+            return
+        lengths, total = [], 0.0
+        for rewards, dones, timeouts in transitions:
+            self._running += 1
+            lengths += [0 if index in timeouts else int(self._running[index]) for index in np.flatnonzero(dones)]
+            self._running[dones], total = 0, total + rewards.sum()
+        own = lengths, len(transitions) * len(self._running), total
+        for lengths, steps, total in filter(None, self._ranks.gather(own if self._ranks.weight else None)):
+            self._lengths = sorted({*self._lengths, *lengths})
+            self._totals = np.add(self._totals, (len(lengths), steps, total))
+
+    def state(self) -> dict[str, Tree]:
+        return {"lengths": self._lengths, "totals": self._totals}
+
+    def restore(self, state: dict[str, Tree]) -> None:
+        self._lengths, self._totals = state["lengths"], state["totals"]
+
+    def _has_ended(self) -> bool:
+        return len(self._lengths) > 1 or 0 in self._lengths
 
 
 def wrapper_function(wrapping: Wrapping, spaces: Spaces) -> Callable[[Tensor], Tensor] | None:

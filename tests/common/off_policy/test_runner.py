@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 import pytest
 
-from baselines import bench, deepq, logger
+from baselines import bench, deepq, logger, sac
 from baselines.common.off_policy._model import ReplayModel
 from baselines.common.off_policy._replay_files import read_replay
 from baselines.common.training import fit_variant
@@ -287,3 +287,52 @@ def test_impossible_requests_are_refused_before_any_file(algorithm, tmp_path):
         with pytest.raises(ValueError, match=cause):
             algorithm.briefly(env, log_path=tmp_path / "run", **settings)
     assert not list(tmp_path.iterdir())
+
+
+class _Shortens(Constant):
+    def reset(self, **options):
+        self.episodes = getattr(self, "episodes", 0) + 1
+        self.length -= self.episodes == 30
+        return super().reset(**options)
+
+
+@pytest.mark.parametrize(
+    ("kind", "terminated", "expected"),
+    [(Constant, True, [False, True]), (Constant, False, [False]), (_Shortens, True, [False, True, False])],
+)
+def test_rewards_are_centred_only_while_all_episodes_terminate_after_as_many_steps(
+    monkeypatch, kind, terminated, expected
+):
+    batches = goals.drawn_batches(monkeypatch)
+    settings = {"normalize_rewards": True, "center_rewards": True, "learning_starts": 10, "block_steps": 20}
+    DEEPQ.briefly(lambda: kind(terminated=terminated, truncated=not terminated), total_timesteps=200, **settings)
+    are_zero = (not batch.rewards.any() for batch in batches)  # every reward is 1, and so is their mean
+    assert [is_zero for is_zero, _ in itertools.groupby(are_zero)] == expected
+
+
+def test_a_resumed_run_centres_its_rewards_from_the_first_batch(monkeypatch, tmp_path):
+    settings = {"normalize_rewards": True, "center_rewards": True, "learning_starts": 10, "block_steps": 20}
+    settings |= {"log_path": tmp_path, "resume": True}
+    for steps in (100, 120):
+        batches = goals.drawn_batches(monkeypatch)
+        DEEPQ.briefly(lambda: Constant(terminated=True, truncated=False), total_timesteps=steps, **settings)
+    assert batches and not any(batch.rewards.any() for batch in batches)
+
+
+def test_the_general_preset_sizes_only_an_mlp_and_bounds_the_spell_of_exploring():
+    def config(algorithm, network, env, **settings):
+        with algorithm.fit(network, env, preset="general", callbacks=[_Stop], **settings) as model:
+            return model.config
+
+    for network in (None, "mlp"):
+        assert config(sac, network, "Pendulum-v1").network_kwargs["num_hidden"] == 128
+    assert config(sac, None, "Pendulum-v1", num_hidden=32).network_kwargs["num_hidden"] == 32
+    assert config(deepq, None, "PongNoFrameskip-v4", num_env=1, buffer_size=100).network == "cnn"
+    assert config(deepq, None, "CartPole-v1").exploration_fraction == 0.01
+    assert config(deepq, None, "CartPole-v1", total_timesteps=20_000).exploration_fraction == 0.2
+    assert config(deepq, None, "CartPole-v1", exploration_fraction=0.5).exploration_fraction == 0.5
+
+
+class _Stop:
+    def on_start(self, run):
+        return True
