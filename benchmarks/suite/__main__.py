@@ -23,7 +23,7 @@ from benchmarks.suite.tasks import HELD_OUT, TASKS, TUNING, env_id
 from benchmarks.suite.watching import watch
 
 _PEER_CURVES = Path(__file__).with_name("peer_curves.jsonl")
-_RACES = Path(__file__).with_name("races.jsonl")
+_RACES = Path("runs/suite.jsonl")  # delete it to race again
 _PEERS = ("sb3/defaults", "sbx/defaults", "sb3/zoo", "sbx/zoo")
 _MOST_SECONDS = 600
 _LATER = 3  # a score is read again after this many times the steps that the peer needs
@@ -35,6 +35,7 @@ def _read(path):
 
 
 def _append(path, row):
+    path.parent.mkdir(exist_ok=True)
     with path.open("a") as file:
         print(json.dumps(row), file=file)  # a target that was never reached has Infinity
 
