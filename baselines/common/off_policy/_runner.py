@@ -148,6 +148,8 @@ class ReplayCollector(abc.ABC):
         else:
             self.replay, lines = self.make_replay(), []
         replay, added = self.replay, self._add_demonstrations()
+        if not self.steps and any(self.model.ranks.gather(len(replay))):
+            self._center.stop()  # demonstrated or inherited episodes may have other lengths
         replay.start(self.actor.inputs())
         size = f"{replay.capacity:,} transitions, {replay.nbytes / 1e6:,.1f} MB"
         return [f"Replay: {size}{' on each rank' * (self.model.ranks.size > 1)}", *lines, *added]

@@ -216,6 +216,10 @@ class RewardCenter:
             self._lengths = sorted({*self._lengths, *lengths})
             self._totals = np.add(self._totals, (len(lengths), steps, total))
 
+    def stop(self) -> None:
+        """Subtract nothing from now on, as after a time-out. Every rank must call it."""
+        self._lengths = [0]
+
     def state(self) -> dict[str, Tree]:
         return {"lengths": self._lengths, "totals": self._totals}
 

@@ -310,6 +310,21 @@ def test_rewards_are_centred_only_while_all_episodes_terminate_after_as_many_ste
     assert [is_zero for is_zero, _ in itertools.groupby(are_zero)] == expected
 
 
+def test_rewards_are_not_centred_beside_demonstrations_that_end_sooner(monkeypatch):
+    batches = goals.drawn_batches(monkeypatch)
+    shown = {
+        "observations": np.ones((2, 1)),
+        "actions": np.zeros(2, int),
+        "rewards": np.ones(2),
+        "terminated": [False, True],
+    }
+    settings = {"normalize_rewards": True, "center_rewards": True, "learning_starts": 10, "block_steps": 20}
+    DEEPQ.briefly(
+        lambda: Constant(terminated=True, truncated=False), total_timesteps=100, demonstrations=shown, **settings
+    )
+    assert batches and all(batch.rewards.all() for batch in batches)
+
+
 def test_a_resumed_run_centres_its_rewards_from_the_first_batch(monkeypatch, tmp_path):
     settings = {"normalize_rewards": True, "center_rewards": True, "learning_starts": 10, "block_steps": 20}
     settings |= {"log_path": tmp_path, "resume": True}
