@@ -133,3 +133,6 @@ class Model(PolicyModel[Config]):
         settings = self.loss_settings(Progress(1, 1.0, 0)) | {"cliprange": cliprange, "epoch": 0}
         self.theta, columns = self.optimize(self.theta, batch, UpdatePlan(whole, lr, settings))
         return [columns[f"loss/{name}"] for name in self.loss_names]
+
+    def _rows_in_a_step(self) -> int:
+        return self.config.nsteps * (self.config.num_env or 1) // self.config.nminibatches

@@ -43,7 +43,7 @@ from baselines.common.vec_env.vec_env import VecEnv
 __all__ = ["PolicyModel"]
 
 _BYTES_PER_CALL = 1 << 24  # of observations; a network's activations are many times that
-_WORK_FOR_THREADS = 25_000_000  # parameters times rows; with less, handing work over costs more than it saves
+_WORK_FOR_THREADS = 16_000_000  # parameters times rows; with less, handing work over costs more than it saves
 
 
 class Parts(dict[str, Stateful]):
