@@ -247,12 +247,10 @@ def _with_network(config: ConfigType, network: NetworkLike) -> ConfigType:
     if not takes_any:
         _refuse_unknown(config, list(defaults))
     own_defaults = config.network_defaults.get(network, {}) if isinstance(network, str) else {}
-    preset = all_presets(type(config)).get(config.preset or "", {})
-    if network == "mlp" and "network" not in preset:  # such a preset leaves images their convolutions
-        own_defaults = {
-            **own_defaults,
-            **{name: preset[name] for name in preset.keys() & defaults.keys() - {*field_names(config)}},
-        }
+    preset = all_presets(type(config)).get(config.preset or "", {}) if network == "mlp" else {}
+    if "network" not in preset:  # such a preset sizes only an mlp, and leaves images their convolutions
+        names = (preset.keys() & defaults.keys()) - {*field_names(config)}
+        own_defaults = {**own_defaults, **{name: preset[name] for name in names}}
     given = {**own_defaults, **config.network_kwargs}
     if isinstance(config.network_kwargs.get("num_hidden"), list | tuple) and "num_layers" not in config.network_kwargs:
         given.pop("num_layers", None)  # it was meant for other widths

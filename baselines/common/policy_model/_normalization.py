@@ -200,11 +200,11 @@ class RewardCenter:
     def mean(self) -> float | None:
         """None while there is nothing to subtract."""
         episodes, steps, total = self._totals.tolist()
-        return total / steps if episodes >= self._EPISODES and not self._has_ended() else None
+        return total / steps if episodes >= self._EPISODES and not self._has_stopped() else None
 
     def observe(self, transitions: Sequence[tuple[np.ndarray, np.ndarray, Collection[int]]]) -> None:
         """Count a block's rewards, dones and time-outs, on all ranks."""
-        if self._has_ended():
+        if self._has_stopped():
             return
         lengths, total = [], 0.0
         for rewards, dones, timeouts in transitions:
@@ -226,7 +226,7 @@ class RewardCenter:
     def restore(self, state: dict[str, Tree]) -> None:
         self._lengths, self._totals = state["lengths"], state["totals"]
 
-    def _has_ended(self) -> bool:
+    def _has_stopped(self) -> bool:
         return len(self._lengths) > 1 or 0 in self._lengths
 
 
