@@ -62,14 +62,14 @@ def _has_taken(curve, steps):
     return len(curve.steps) > 0 and curve.steps[-1] >= steps
 
 
-def record_peer(python, task, alg, peer, seed):
-    """It runs on after the target, for the score that it has later, but for ten minutes at most."""
-    target = TASKS[task].target_for(alg)
+def record_peer(python, task, alg, peer, seed, most_seconds):
+    """The first seed runs on after the target, for the score that it has later."""
+    target, factor = TASKS[task].target_for(alg), 1 if seed else _LATER
 
     def is_enough(curve):
-        return _has_taken(curve, _LATER * curve.reaching(target)[0])
+        return _has_taken(curve, factor * curve.reaching(target)[0])
 
-    curve = watch(_peer_command(python, task, alg, peer, seed), TASKS[task].window, is_enough, _MOST_SECONDS)
+    curve = watch(_peer_command(python, task, alg, peer, seed), TASKS[task].window, is_enough, most_seconds)
     marks = np.linspace(0, curve.steps[-1], 21)[1:]
     scores = [float(f"{curve.score_at(mark):.4g}") for mark in marks]
     return {"steps": curve.reaching(target)[0], "last_step": curve.steps[-1], "curve": scores}

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import psutil
 
 _POLL_SECONDS = 0.2
 
@@ -65,16 +66,19 @@ class _Monitors:
 
 
 def watch(command, window, is_enough, most_seconds) -> Curve:
-    """Run `command(folder)` until `is_enough(curve)`, its own end, or the time limit."""
+    """Run `command(folder)` until `is_enough(curve)`, its own end, or the time limit.
+
+    Time spent waiting for a core does not count against the limit, so curves can be recorded on a busy machine.
+    """
     variables = {name: value for name, value in os.environ.items() if not name.startswith("OPENAI_LOG")}
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as errors:
         launched, run = time.time(), Path(folder, "run")
         monitors = _Monitors(run, launched, window)
-        process = subprocess.Popen(
-            command(run), stdout=subprocess.DEVNULL, stderr=errors, env=variables, start_new_session=True
-        )
+        process = psutil.Popen(command(run), stdout=subprocess.DEVNULL, stderr=errors, env=variables, process_group=0)
         try:
-            while process.poll() is None and time.time() < launched + most_seconds and not is_enough(monitors.curve()):
+            while process.poll() is None and not is_enough(monitors.curve()):
+                if min(time.time() - launched, sum(process.cpu_times()[:2])) > most_seconds:
+                    break
                 time.sleep(_POLL_SECONDS)
             if process.returncode:
                 errors.seek(0)
