@@ -109,6 +109,10 @@ class Comparison:
         stages = [run for run in runs if not recorded.isdisjoint(run.path.resolve().parents)]
         self.remarks += [f"{run.path} is left out, as a stage of the run that holds it." for run in stages]
         runs = [run for run in runs if run not in stages]
+        if len(tasks := {run.env for run in runs} - {""}) == 1 and (nameless := [run for run in runs if not run.env]):
+            self.remarks.append(f"{len(nameless)} runs name no environment, and are taken to be of {min(tasks)}.")
+            for run in nameless:  # as those of Stable-Baselines3's VecMonitor may be
+                run.experiment["env"] = min(tasks)
         for env, column in _runs.score_columns(runs, flags.metric).items():
             self._add_task(env or "all", [run for run in runs if run.env == env], column, flags.ignore)
         if not self.samples:

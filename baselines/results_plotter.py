@@ -92,7 +92,8 @@ def plot_results(
         raise UsageError("plot_results returns a figure, and takes no out. Call its savefig.")
     flags = _Flags(xaxis=xaxis, yaxis=yaxis, num_timesteps=num_timesteps, title=title, **options)  # type: ignore[arg-type]
     panels: dict[str | None, list[_runs.Run]] = {}
-    for run in _runs.required_runs(dirs):
+    flags = _with_logged_axes(flags, everything := _runs.required_runs(dirs))
+    for run in everything:
         panels.setdefault(str(split_fn(as_result(run))) if split_fn else None, []).append(run)
     groups = []
     for panel, runs in panels.items():
@@ -103,6 +104,14 @@ def plot_results(
             groups.append(group if panel is None else group._replace(panel=panel, label=label))
     curves = _curves.make_curves(groups, flags)
     return _curves.draw(pyplot.figure(), curves, flags)
+
+
+def _with_logged_axes(flags: _Flags, runs: Sequence[_runs.Run]) -> _Flags:
+    """The original's HER logs neither of the usual axes. Its own are success against episodes."""
+    if not all(run.has_only_successes for run in runs):
+        return flags
+    xaxis = X_EPISODES if flags.xaxis == X_TIMESTEPS else flags.xaxis
+    return dataclasses.replace(flags, xaxis=xaxis, yaxis=_runs.HER_SCORE if flags.yaxis == Y_REWARD else flags.yaxis)
 
 
 def _groups(runs: Sequence[_runs.Run], flags: _Flags) -> list[_runs.RunGroup]:
@@ -121,6 +130,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             return
         outputs = _curves.checked_outputs(flags.out)
         runs = _runs.required_runs(flags.dirs, [*flags.ignore, *flags.separate])
+        flags = _with_logged_axes(flags, runs)
         curves = _curves.make_curves(_groups(runs, flags), flags)
         _curves.save(curves, flags, outputs)
         for curve in curves:

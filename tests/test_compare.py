@@ -255,3 +255,18 @@ def test_an_earlier_row_does_not_stand_in_for_a_lost_one(tmp_path, capsys):
     log = shutil.copytree(LOGS.parent / "format-1" / "a2c", tmp_path / "run") / "progress.csv"
     log.write_text("".join(log.read_text().splitlines(keepends=True)[:-1]))
     assert "has lost the last row" in refusal(compare.main, capsys, tmp_path)
+
+
+@pytest.mark.parametrize("tasks", [["A-v0", "B-v0"], ["None"]])
+def test_monitor_files_alone_stand_beside_our_runs(tmp_path, capsys, tasks):
+    for task, seed in itertools.product(tasks, range(5)):
+        write_run(tmp_path / f"ours/{task}-{seed}", [seed], env=task.replace("None", "A-v0"), seed=seed)
+        folder = tmp_path / "zoo" / (str(seed) if task == "None" else f"{task}_{seed}")
+        folder.mkdir(parents=True)
+        episodes = "".join(f"{score + seed},10,{score}\n" for score in range(150))  # the last 100 average 99.5
+        (folder / "0.monitor.csv").write_text(f'#{{"t_start": 0, "env_id": "{task}"}}\nr,l,t\n{episodes}')
+    compared(capsys, tmp_path, "--out", tmp_path / "out.csv")
+    table = pandas.read_csv(tmp_path / "out.csv")
+    means = table[table["statistic"] == "mean"]
+    assert means[["value", "n"]].to_numpy().tolist() == [[2, 5]] * len(tasks) + [[101.5, 5]] * len(tasks)
+    assert table[table["statistic"] == "improvement"]["value"].tolist() == [0]

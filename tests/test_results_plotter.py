@@ -161,3 +161,23 @@ def test_help_imports_nothing_heavy(command):
     assert finished.returncode == 0 and "--out" in finished.stdout
     imported = {line.rpartition("|")[2].strip() for line in finished.stderr.splitlines()}
     assert "numpy" in imported and not imported & {"tensorflow", "matplotlib", "pandas", "wandb"}
+
+
+def test_the_progress_of_the_originals_ddpg_and_her(tmp_path, plotted):
+    logs = {
+        "ddpg": "rollout/return,rollout/return_history,total/duration,total/episodes,total/steps\n"
+        "-9,-9,60,10,2000\n-1,-5,120,20,4000\n",
+        "her": "epoch,test/episode,test/success_rate,train/episode,train/success_rate\n0,20,0.25,100,0\n1,40,1,200,0.5\n",
+    }
+    for name, text in logs.items():
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "progress.csv").write_text(text)
+
+    def points(name, xaxis, *flags):
+        return plotted(*flags, dirs=[tmp_path / name])[[xaxis, "mean"]].to_numpy().tolist()
+
+    assert points("ddpg", "timesteps") == [[2000, -9], [4000, -5]]
+    assert points("ddpg", "minutes", "--xaxis=minutes", "--yaxis=rollout/return") == [[1, -9], [2, -1]]
+    assert points("her", "episodes") == [[100, 0.25], [200, 1]]
+    (tmp_path / "her" / "0.0.monitor.csv").write_text('# {"t_start": 0}\nr,l,t\n-50,50,1\n-3,50,2\n')
+    assert points("her", "timesteps", "--yaxis=test/success_rate") == [[5000, 0.25], [10_000, 1]]

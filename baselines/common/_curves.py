@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from baselines.common._files import expanded_path, replacing, require_writable
-from baselines.common._runs import Run, RunGroup, episode_axis
+from baselines.common._runs import EPISODES_WINDOW, HER_SCORE, Run, RunGroup, episode_axis
 from baselines.common.errors import UsageError, suggestion
 from baselines.common.logger import note, write_csv
 from baselines.common.settings.fields import Settings, setting
@@ -41,9 +41,9 @@ Y_LABELS = {
     "eprewmean": "Mean episode return",
     "eplenmean": "Mean episode length",
     "eval_eprewmean": "Evaluation return",
+    HER_SCORE: "Test success rate",
 }
 MONITOR_COLUMNS = {"reward": "r", "timesteps": "l"}
-EPISODES_WINDOW = 100
 _CURVE_RESAMPLES = 2000
 _X_SPELLINGS = {"steps": "timesteps", "env_steps": "timesteps", "time": "walltime_hrs", "hours": "walltime_hrs"}
 # Okabe and Ito's colours for colour-blind readers, without the yellow that is lost on white.

@@ -41,16 +41,26 @@ _EVALUATION = ("eval_env", "eval_max_steps", "eval_deterministic")  # matter onl
 _LABELS = {"val": "num_val_envs", "exploit": "exploit_freq"}  # each with the setting that adds it
 _SEED_SUFFIX = re.compile(r"(^|[-_/])seed[-_=]?\d+$|(^|/|(?<!\de)-)\d+$")
 EVALUATION, TRAINING = "eval_eprewmean", "eprewmean"
+HER_SCORE = "test/success_rate"
 MEANINGS = {EVALUATION: "last evaluation", TRAINING: "last mean of training episodes"}
 METRIC_HELP = "A column of progress.csv. Default: evaluations, or else training scores."
 _SUCCESS_RATES = {"is_success": TRAINING, "eval_is_success": EVALUATION}  # and the same episodes' score
 _SECONDS_IN = {"walltime_hrs": 3600, "minutes": 60, "seconds": 1}
 # What this library, the original's algorithms and Stable-Baselines3 call the same thing.
-_STEPS = ("env_steps", "misc/total_timesteps", "total_timesteps", "TimestepsSoFar", "time/total_timesteps", "steps")
-_EPISODES = ("EpisodesSoFar", "time/episodes", "episodes")
-_SECONDS = ("misc/time_elapsed", "time_elapsed", "TimeElapsed", "time/time_elapsed")
-_SCORES = ("eprewmean", "EpRewMean", "rollout/ep_rew_mean", "mean 100 episode reward")
-_LENGTHS = ("eplenmean", "EpLenMean", "rollout/ep_len_mean")
+_STEPS: tuple[str, ...] = (
+    "env_steps",
+    "misc/total_timesteps",
+    "total_timesteps",
+    "TimestepsSoFar",
+    "time/total_timesteps",
+)
+_STEPS += ("total/steps", "steps")
+_EPISODES = ("EpisodesSoFar", "time/episodes", "total/episodes", "train/episode", "episodes")
+_SECONDS = ("misc/time_elapsed", "time_elapsed", "TimeElapsed", "time/time_elapsed", "total/duration")
+_SCORES = ("eprewmean", "EpRewMean", "rollout/ep_rew_mean", "mean 100 episode reward", "rollout/return_history")
+_LENGTHS = ("eplenmean", "EpLenMean", "rollout/ep_len_mean", "rollout/episode_steps")
+_IN_A_MONITOR = {TRAINING: "r", "reward": "r", "eplenmean": "l", "timesteps": "l"}
+EPISODES_WINDOW = 100  # behind a logged mean
 # The entries of config.json, and of its settings, that readers walk through.
 _ENTRY_TYPES = {"command": list[str], "given": list[str], "undone": list[list[float]]}
 _SETTING_TYPES = {"info_keywords": list[str], "network_kwargs": dict, "callbacks": list, "seed": int | None}
@@ -158,6 +168,11 @@ class Run:
         """Whether the run came to its end. None for another library's run, which does not say."""
         return self._latest[0] if self.record else None
 
+    @property
+    def has_only_successes(self) -> bool:
+        """Whether it is of the original's HER and has no monitor file, so that it tells neither steps nor returns."""
+        return self.column(HER_SCORE) is not None and self.column(*_STEPS) is None and self.monitor is None
+
     def column(self, *names: str) -> np.ndarray | None:
         """The first of these columns that its progress has, under any library's name for it."""
         for name in (synonym for each in names for synonym in _SYNONYMS.get(each, [each])):
@@ -181,6 +196,10 @@ class Run:
         if xaxis == "episodes" and self.monitor is not None:
             steps, endings = self.axis("timesteps"), episode_axis(self.monitor, "timesteps")
             return np.where(np.isnan(steps), np.nan, np.searchsorted(endings, steps, "right"))
+        # The original's HER counts only episodes, which all have one length.
+        lengths = [] if xaxis != "timesteps" or self.monitor is None else self.monitor["l"].unique()
+        if len(lengths) == 1 and (episodes := self.column("train/episode")) is not None:
+            return episodes * lengths[0]
         if xaxis in _SECONDS_IN and self.progress is not None and {"env_steps", "fps"} <= {*self.progress}:
             rows = self.progress[["env_steps", "fps"]].dropna()
             if (rows["fps"] > 0).all():
@@ -199,12 +218,14 @@ class Run:
         if self.record and column in _SUCCESS_RATES and (scores := self.column(_SUCCESS_RATES[column])) is not None:
             # Some environments give is_success only on a win, so a run that never won lacks it.
             values = 0 * scores if values is None else np.where(np.isnan(values), 0 * scores, values)
+        if values is None and not self.record and (score := self._mean_of_last_episodes(column)):
+            return score
         if values is None:
             hint = suggestion(column, [] if self.progress is None else list(self.progress))
             return Score(reason=f"{NO_COLUMN} {column}" + (hint and f" ({hint.strip()})"))
         logged = np.flatnonzero(~np.isnan(values))
         last = logged[-1] if len(logged) and not self.record else -1  # others' last rows may lack it
-        if (steps := float(self.axis("timesteps")[last])) < saved_steps:
+        if (steps := math.nan if self.has_only_successes else float(self.axis("timesteps")[last])) < saved_steps:
             return Score(reason="has lost the last row of its log")
         if math.isfinite(values[last]):
             return Score(float(values[last]), steps)
@@ -212,6 +233,15 @@ class Run:
         if had_no_gaps or math.isinf(values[last]):
             return DIVERGED
         return Score(reason=f"has no {column} in its last row")
+
+    def _mean_of_last_episodes(self, column: str) -> Score | None:
+        """What another library would have logged, from its monitor files."""
+        if self.monitor is None or (name := _IN_A_MONITOR.get(column, column)) not in self.monitor:
+            return None
+        if self.monitor.empty:
+            return Score(reason="has no episode")
+        mean = float(self.numbers(self.monitor[name])[-EPISODES_WINDOW:].mean())
+        return Score(mean, float(self.monitor["l"].sum())) if math.isfinite(mean) else DIVERGED
 
 
 def read_json_file(path: Path, kind: type[str] = FileText) -> Any:
@@ -284,7 +314,7 @@ def matches(name: str, patterns: Collection[str]) -> bool:
 def group_runs(runs: Sequence[Run], ignored: Collection[str], kept: Collection[str] = ()) -> list[RunGroup]:
     """Group the runs whose settings differ only in `ignored` patterns, less the names in `kept`."""
     # Runs without a config.json go by as much of their paths as tells them apart.
-    paths = {run: name_without_seed(run.path) for run in runs if not run.record}
+    paths = {run: name_without_seed(_without_task(run)) for run in runs if not run.record}
     shared = os.path.commonpath([path.parent for path in paths.values()] or [Path(os.sep)])
     members: dict[str, list[Run]] = {}
     experiments: dict[Run, dict[str, object]] = {}  # by the first run of each
@@ -301,6 +331,12 @@ def group_runs(runs: Sequence[Run], ignored: Collection[str], kept: Collection[s
         label += f" #{count}" if (count := uses[panel, label]) > 1 else ""
         groups.append(RunGroup(panel, label, _without_copies(own)))
     return groups
+
+
+def _without_task(run: Run) -> str:
+    """Its path, in which ppo/Hopper-v5 and the Zoo's ppo/Ant-v5_2 both become ppo, so that an arm can span tasks."""
+    path = os.path.abspath(run.path)  # noqa: PTH100 (keeps links)
+    return re.sub(rf"[-_/]{re.escape(run.env)}(_\d+)?(?![^-_/])", "", path) if run.env else path
 
 
 def name_without_seed(path: PathLike) -> Path:

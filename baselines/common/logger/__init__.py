@@ -37,6 +37,7 @@ from baselines.common.logger._tables import (
     load_results,
     merge_monitors,
     note,
+    read_table,
     read_text,
     write_csv,
 )

@@ -133,9 +133,10 @@ class Table(NamedTuple):
         return found.reindex(columns=list(columns)).apply(pandas.to_numeric, errors="coerce")
 
 
-def read_table(path: Path) -> Table:
-    """Read a CSV log, also one that is being written or that a spreadsheet has saved again."""
+def read_table(path: Path, is_whole: bool = False) -> Table:
+    """Read a CSV file, also one that a spreadsheet has saved again. Unless it `is_whole`, it may be half-written."""
     content = read_text(path).encode()
+    content += b"\n" if is_whole and not content.endswith(b"\n") else b""
     lines = io.TextIOWrapper(io.BytesIO(content), "utf-8", newline="")
     marks = ("#",) if path.name.endswith(EXTENSION) else ("# ", "#{")  # or a key could be "#1"
     comment, start, header = "", 0, lines.readline()
@@ -150,10 +151,13 @@ def read_table(path: Path) -> Table:
     # Loggers end the header with a bare newline, except in a monitor file.
     saved_again = delimiter != "," or ("\r" in header and not header.startswith("r,l,t"))
     # Pandas can take a rectangle without quotes or blank rows as it is, which is several times faster.
-    names = header.rstrip("\r\n").split(",")
-    is_rectangle = content.translate(None, _NOT_SYNTAX) == (b"," * (len(names) - 1) + b"\n") * content.count(b"\n")
-    has_blanks = re.search(rb"\n[, \r]*\n", content) or not all(name and name == name.strip() for name in names)
-    if saved_again or has_blanks or not is_rectangle or not content.endswith(b"\n"):
+    names = header.rstrip("\r\n").split(delimiter)
+    plain = content.replace(b"\r\n", b"\n").replace(delimiter.encode(), b",") if saved_again else content
+    is_rectangle = plain.translate(None, _NOT_SYNTAX) == (b"," * (len(names) - 1) + b"\n") * plain.count(b"\n")
+    has_blanks = re.search(rb"\n[, \r]*\n", plain) or not names[-1] or any(name != name.strip() for name in names)
+    if is_rectangle and not has_blanks and plain.endswith(b"\n") and (delimiter == "," or b"," not in content):
+        content = plain
+    else:
         rows = _whole_rows(content, delimiter, saved_again, path)
         content = encode(_with_decimal_points(rows, delimiter, saved_again, path))
     names = next(_records(content), [])
