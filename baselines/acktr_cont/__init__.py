@@ -94,7 +94,7 @@ class GaussianPolicy(Policy):
     def __init__(self, spaces: Spaces, config: Config) -> None:
         super().__init__(spaces)
         parts = optree.tree_leaves(spaces.observation_parts)
-        if not isinstance(spaces.action, Box):
+        if not spaces.is_continuous:
             raise UsageError(f"acktr_cont needs Box actions, not {spaces.action}. Use acktr.")
         if any(map(is_image, parts)):
             raise UsageError(f"acktr_cont reads vectors, and {spaces.observation} holds an image. Use acktr.")
@@ -103,7 +103,7 @@ class GaussianPolicy(Policy):
             raise UsageError("acktr_cont does not support recurrent networks. Use ppo2 or a2c.")
         self.state_size = sum(map(flatdim, parts)) + 1
         self._initial_logstd = constant(np.log(config.initial_deviation))
-        bounds = spaces.action if config.rescale_actions else Box(-1, 1, spaces.action.shape)
+        bounds = spaces.action_box if config.rescale_actions else Box(-1, 1, (spaces.action_size,))
         self._center, self._radius = map(np.ravel, center_and_radius(bounds))
 
     def build(self, inputs: Inputs) -> Outputs:

@@ -12,7 +12,7 @@ from gymnasium.spaces import Box, Space
 from baselines.common import logger
 from baselines.common._random_streams import RandomStream, generator
 from baselines.common.demonstrations import DemonstrationSettings, RunDemonstrations
-from baselines.common.distributions import DiagGaussianPd, Pd, RescaledGaussianPd
+from baselines.common.distributions import DiagGaussianPd, JointPd, Pd, RescaledGaussianPd
 from baselines.common.environments import EnvLike
 from baselines.common.errors import UsageError
 from baselines.common.graph.optimizers import Adam
@@ -82,6 +82,8 @@ def clipped_neglogp(distribution: Pd, actions: Tensor, space: Space) -> Tensor:
 
     The density alone would pull the mean inwards, so the clone would act more weakly.
     """
+    if isinstance(distribution, JointPd):
+        return tf.add_n([clipped_neglogp(*each, space) for each in distribution.with_actions(actions)])
     if not (isinstance(distribution, DiagGaussianPd) and isinstance(space, Box)):
         return distribution.neglogp(actions)
     low, high = np.array([space.low.ravel(), space.high.ravel()], np.float32)
@@ -204,7 +206,7 @@ class Model(PolicyModel[Config]):
     def loss(self, theta: Tensor, rows: Rows) -> dict[str, Tensor]:
         """−log π(a | s) − ent_coef·H for each row, with its terms."""
         distribution = self.forward(theta, rows.inputs).distribution
-        neglogp, entropy = clipped_neglogp(distribution, rows.actions, self.spaces.action), distribution.entropy()
+        neglogp, entropy = clipped_neglogp(distribution, rows.actions, self.spaces.action_box), distribution.entropy()
         return {"loss": neglogp - self.config.ent_coef * entropy, "neglogp": neglogp, "policy_entropy": entropy}
 
     @property
@@ -237,7 +239,7 @@ class Model(PolicyModel[Config]):
         return columns | {"validation/loss": loss, "validation/best_loss": stopping.best_loss}
 
     def _build_neglogp(self, inputs: Inputs, actions: Tensor) -> Tensor:
-        return clipped_neglogp(self.forward_now(inputs).distribution, actions, self.spaces.action)
+        return clipped_neglogp(self.forward_now(inputs).distribution, actions, self.spaces.action_box)
 
 
 def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:

@@ -156,11 +156,17 @@ def _meaning(part: Space) -> object:
     return (part.shape, part.dtype == np.uint8) if isinstance(part, Box) else part
 
 
+def _meaning_of_actions(spaces: Spaces) -> object:
+    # In order, since the parts of a Dict have their outputs by place. Agents have theirs by name.
+    by_agent = {agent: _meaning_of_actions(own) for agent, own in spaces.agents.items()}
+    return by_agent or [(path, _meaning(leaf)) for path, leaf in spaces.action_leaves.items()]
+
+
 def space_mismatch(saved: Spaces, spaces: Spaces, source: str) -> str | None:
     """How two sets of spaces differ for a model, or None. `source` names where `saved` came from."""
     if optree.tree_map(_meaning, saved.observation_parts) != optree.tree_map(_meaning, spaces.observation_parts):
         return f"observations are {saved.observation} in {source} and {spaces.observation} here"
-    if _meaning(saved.action) != _meaning(spaces.action):
+    if _meaning_of_actions(saved) != _meaning_of_actions(spaces):
         return f"actions are {saved.action} in {source} and {spaces.action} here"
     return None
 
@@ -293,7 +299,7 @@ def _of_bounds(before: Spaces, after: Spaces, whose: str = "") -> Iterator[str]:
     paths, parts, _ = optree.tree_flatten_with_path(before.observation_parts)
     names = ["observations" + "".join(f"[{key!r}]" for key in path) for path in paths]
     observations = zip(names, parts, optree.tree_leaves(after.observation_parts), strict=True)
-    for name, there, here in [("actions", before.action, after.action), *observations]:
+    for name, there, here in [("actions", before.action_box, after.action_box), *observations]:
         if not (isinstance(there, Box) and isinstance(here, Box) and (name == "actions" or is_image(there))):
             continue  # no model reads the bounds of other observations
         if not np.array_equal([there.low, there.high], [here.low, here.high]):

@@ -13,9 +13,8 @@ from typing import Self
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete, Space
-from numpy.typing import ArrayLike
 
-from baselines.common._validation import EnvironmentOutputError, flat_masks
+from baselines.common._action_parts import joined_by_kind
 from baselines.common.errors import UsageError
 from baselines.common.graph.initializers import constant
 from baselines.common.graph.layers import fc, variable
@@ -239,6 +238,38 @@ class UniformPd(Pd):
         return tf.reduce_sum(tf.where(self._both, tf.math.log(2 * self._radius), normal), axis=1)
 
 
+@dataclasses.dataclass
+class JointPd(Pd):
+    """Independent distributions of different kinds, whose noise and actions lie side by side."""
+
+    parts: list[Pd]
+    kinds: tuple["PdType", ...]
+
+    def flatparam(self) -> Tensor:
+        return tf.concat([part.flatparam() for part in self.parts], axis=-1)
+
+    def _draw_noise(self) -> Tensor:
+        return tf.concat([part._draw_noise() for part in self.parts], axis=-1)
+
+    def _sample(self, noise: Tensor) -> Tensor:
+        pairs = zip(self.parts, tf.split(noise, [kind.size for kind in self.kinds], -1), strict=True)
+        return tf.concat([tf.cast(part.sample(own), tf.float32) for part, own in pairs], axis=-1)
+
+    def with_actions(self, x: Tensor) -> list[tuple[Pd, Tensor]]:
+        """Each part, and its columns of these actions."""
+        columns = tf.split(x, [kind.sample_shape()[0] for kind in self.kinds], -1)
+        return list(zip(self.parts, map(tf.cast, columns, (kind.sample_dtype() for kind in self.kinds)), strict=True))
+
+    def neglogp(self, x: Tensor) -> Tensor:
+        return tf.add_n([part.neglogp(own) for part, own in self.with_actions(x)])
+
+    def kl(self, other: Self) -> Tensor:
+        return tf.add_n([part.kl(others) for part, others in zip(self.parts, other.parts, strict=True)])
+
+    def entropy(self) -> Tensor:
+        return tf.add_n([part.entropy() for part in self.parts])
+
+
 @dataclasses.dataclass(frozen=True)
 class PdType:
     """The family of distributions that suits an action space."""
@@ -249,6 +280,7 @@ class PdType:
     choice_starts: tuple[int, ...] = (0,)  # where each of several categorical choices begins
     gaussian: Callable[[Tensor, Tensor], Pd] = DiagGaussianPd  # from a mean and log σ
     initial_deviation: float = 1.0
+    kinds: tuple["PdType", ...] = ()  # those of a `JointPd`, which has no `noise_name` of its own
 
     @property
     def is_gaussian(self) -> bool:
@@ -264,10 +296,16 @@ class PdType:
         """Noise for `Pd.sample`. Without a generator it is zero, which gives the mode."""
         if random is None:
             return np.zeros((*leading, self.size), np.float32)
+        if self.kinds:
+            return np.concatenate([kind.noise(random, *leading) for kind in self.kinds], axis=-1)
         return getattr(random, self.noise_name)(size=(*leading, self.size)).astype(np.float32)
 
     def from_outputs(self, outputs: Tensor, masks: Tensor | None = None) -> Pd:
         """The distribution with these logits or means. A Gaussian makes `pi/logstd` here."""
+        if self.kinds:
+            pairs = zip(self.kinds, tf.split(outputs, [kind.size for kind in self.kinds], -1), strict=True)
+            parts = [kind.from_outputs(own, masks if kind.takes_masks else None) for kind, own in pairs]
+            return JointPd(parts, self.kinds)
         if self.is_gaussian:
             return self.gaussian(outputs, variable(LOGSTD, (1, self.size), constant(math.log(self.initial_deviation))))
         return self.pdfromflat(outputs if masks is None else tf.where(masks, outputs, MASKED_LOGIT))
@@ -288,17 +326,17 @@ class PdType:
 
     def param_shape(self) -> list[int]:
         """The shape of one row of `Pd.flatparam`."""
-        return [2 * self.size if self.is_gaussian else self.size]
+        return [sum(2 * kind.size if kind.is_gaussian else kind.size for kind in self.kinds or [self])]
 
     def sample_shape(self) -> list[int]:
         """The shape of one action."""
         if self.pdfromflat is CategoricalPd:
             return []
-        return [len(self.choice_starts) if self.takes_masks else self.size]
+        return [sum(len(kind.choice_starts) if kind.takes_masks else kind.size for kind in self.kinds or [self])]
 
     def sample_dtype(self) -> object:
         """The TensorFlow type of an action."""
-        return tf.float32 if self.is_gaussian else tf.int32
+        return tf.float32 if self.is_gaussian or self.kinds else tf.int32
 
     def param_placeholder(self, prepend_shape: list[int | None], name: str | None = None) -> Tensor:
         """A placeholder for `pdfromflat`, with these leading axes."""
@@ -308,24 +346,22 @@ class PdType:
         """A placeholder for actions, with these leading axes."""
         return tf.compat.v1.placeholder(self.sample_dtype(), [*prepend_shape, *self.sample_shape()], name)
 
-    def checked_masks(self, masks: ArrayLike, rows: int) -> np.ndarray:
-        """Action masks as booleans, shaped [rows, size]."""
-        if not self.takes_masks:
-            raise UsageError("Action masks need Discrete or MultiDiscrete actions. Set action_masks=False.")
-        masks = flat_masks(masks, rows, self.size, self.choice_starts)
-        allowed = np.logical_or.reduceat(masks, self.choice_starts, axis=1)
-        if not allowed.all():
-            index = int(np.argwhere(~allowed)[0, 0])
-            raise EnvironmentOutputError("The action mask of", "allows no action", "Allow one.", index)
-        return masks
+
+def _joint_from_flat(kinds: tuple[PdType, ...], flat: Tensor) -> Pd:
+    pairs = zip(kinds, tf.split(flat, [kind.param_shape()[0] for kind in kinds], -1), strict=True)
+    return JointPd([kind.pdfromflat(own) for kind, own in pairs], kinds)
 
 
 def make_pdtype(ac_space: Space, *, rescale: bool = False, initial_deviation: float = 1.0) -> PdType:
-    """The family of distributions for a Discrete, MultiDiscrete, MultiBinary or Box action space.
+    """The family of distributions for Discrete, MultiDiscrete, MultiBinary or Box actions, or a Dict or Tuple of them.
 
     With `rescale`, a Gaussian's −1 and 1 are the bounds of a Box.
     """
-    ac_space = as_gymnasium_space(ac_space)
+    ac_space, *others = joined_by_kind(as_gymnasium_space(ac_space))
+    if others:
+        make = functools.partial(make_pdtype, rescale=rescale, initial_deviation=initial_deviation)
+        kinds = tuple(map(make, (ac_space, *others)))
+        return PdType(sum(kind.size for kind in kinds), functools.partial(_joint_from_flat, kinds), "", kinds=kinds)
     if isinstance(ac_space, Discrete):
         return PdType(int(ac_space.n), CategoricalPd, "gumbel")
     if isinstance(ac_space, MultiDiscrete):

@@ -118,33 +118,36 @@ def _wrapper_statistics(model: PolicyModel[Any]) -> Tree | None:
     return rule[0] if rule and not rule[1] else None
 
 
+def _by_name(name: str, tree: Tree) -> dict[str, Tensor]:
+    """Each part under a name such as "observation_joints_0"."""
+    paths, parts, _ = optree.tree_flatten_with_path(tree)
+    names = [re.sub(r"\W", "_", "_".join(map(str, (name, *path))), flags=re.ASCII) for path in paths]
+    if len(set(names)) < len(names):
+        raise UsageError(f"Two parts of the {name} would share a name: {names}. Rename a key.")
+    return dict(zip(names, parts, strict=True))
+
+
 def _signatures(model: PolicyModel[Any], masked: bool, for_onnx: bool) -> dict[str, _Signature]:
     """With `masked`, all take a mask. Otherwise a SavedModel gets further signatures that do."""
     placeholder, policy, pdtype = tf.compat.v1.placeholder, model.policy, model.policy.pdtype
-    paths, blanks, structure = optree.tree_flatten_with_path(model.spaces.blank_observations())
-    parts = [placeholder(blank.dtype, (None, *blank.shape)) for blank in blanks]
-    names = [re.sub(r"\W", "_", "_".join(map(str, ("observation", *path))), flags=re.ASCII) for path in paths]
-    feeds = dict(zip(names, parts, strict=True))
-    if len(feeds) < len(parts):
-        raise UsageError(f"Two parts of the observation would share a name: {names}. Rename a key.")
-
-    inputs = Inputs(structure.unflatten(parts))
+    seen = optree.tree_map(lambda one: placeholder(one.dtype, (None, *one.shape)), model.spaces.blank_observations())
+    inputs, feeds, mask_size = Inputs(seen), _by_name("observation", seen), model.spaces.mask_size
     if _wrapper_statistics(model) and (normalize := wrapper_function(model.wrapping, model.spaces)):
         inputs = Inputs(normalize(inputs.observations))
     if model.recurrent:
         feeds["state"] = placeholder(tf.float32, (None, policy.state_size))
         feeds["episode_start"] = placeholder(tf.bool, (None,))
         inputs = inputs._replace(states=feeds["state"], episode_starts=feeds["episode_start"])
-    shape = tf.stack([tf.shape(parts[0])[0], pdtype.size])
+    rows = tf.shape(optree.tree_leaves(seen)[0])[0]
     masks = model.spaces.masks_in(inputs.observations) if obeys_observed_masks(model.spaces, model.config) else None
-    offers_masks = pdtype.takes_masks and not for_onnx
+    offers_masks = mask_size and not for_onnx
     if masked:
-        if not pdtype.takes_masks:
+        if not mask_size:
             raise UsageError("Action masks need Discrete or MultiDiscrete actions. Drop action_masks.")
-        masks = feeds["action_mask"] = placeholder(tf.bool, (None, pdtype.size))
+        masks = feeds["action_mask"] = placeholder(tf.bool, (None, mask_size))
     elif offers_masks:  # a default lets all signatures share one copy of the weights
-        default = tf.ones(shape, tf.bool) if masks is None else masks
-        masks = tf.compat.v1.placeholder_with_default(default, (None, pdtype.size))
+        default = tf.ones((rows, mask_size), tf.bool) if masks is None else masks
+        masks = tf.compat.v1.placeholder_with_default(default, (None, mask_size))
     doubles = policy.doubles_single_rows  # which serves oneDNN, and would slow another runtime
     policy.doubles_single_rows = doubles and not for_onnx
     try:
@@ -153,15 +156,17 @@ def _signatures(model: PolicyModel[Any], masked: bool, for_onnx: bool) -> dict[s
         policy.doubles_single_rows = doubles
 
     def results(noise: Tensor) -> dict[str, Tensor]:
-        action = tf.identity(model.spaces.valid_actions(outputs.distribution.sample(noise)))
+        action = optree.tree_map(tf.identity, model.spaces.valid_actions(outputs.distribution.sample(noise)))
         state = "next_state" if for_onnx else "state"  # ONNX gives each name to one tensor only
-        return {"action": action} | ({state: tf.identity(outputs.states)} if model.recurrent else {})
+        return _by_name("action", action) | ({state: tf.identity(outputs.states)} if model.recurrent else {})
 
-    seed = placeholder(tf.int64, ())
+    seed, shape, kinds = placeholder(tf.int64, ()), tf.stack([rows, pdtype.size]), pdtype.kinds or [pdtype]
     # In float64, where the ends of the interval, whose noise is infinite, are out of reach.
     uniform = tf.random.stateless_uniform(shape, tf.stack([seed, 0]), math.ulp(1.0), 1.0, tf.float64)
+    by_kind = zip(kinds, tf.split(uniform, [kind.size for kind in kinds], 1), strict=True)
+    noise = tf.concat([_QUANTILES[kind.noise_name](own) for kind, own in by_kind], axis=1)
     likeliest = feeds, results(tf.zeros(shape))
-    sampled = feeds | {"seed": seed}, results(tf.cast(_QUANTILES[pdtype.noise_name](uniform), tf.float32))
+    sampled = feeds | {"seed": seed}, results(tf.cast(noise, tf.float32))
     signatures = {"serving_default": likeliest} | ({} if for_onnx else {"sample": sampled})
     if offers_masks:
         for name, (given, returned) in {"masked": likeliest, "sample_masked": sampled}.items():
@@ -230,13 +235,13 @@ def _require_same_actions(model: PolicyModel[Any], content: bytes, names: list[s
     except Exception as error:  # its errors have no common base
         raise UsageError(f"ONNX cannot hold this network. Export a SavedModel. ({error})") from error
     observations, others = _sample_inputs(model, "action_mask" in names)
-    anything = {"action_mask": np.ones((_ROWS, model.policy.pdtype.size))} if model.needs_action_mask else {}
+    anything = {"action_mask": np.ones((_ROWS, model.spaces.mask_size))} if model.needs_action_mask else {}
     options: Tree = {"deterministic": True, "normalized": not _wrapper_statistics(model)}
     expected: Tree = model.predict(observations, **options | anything | others)
     feeds = dict(zip(names, [*optree.tree_leaves(observations), *others.values()], strict=True))
     for rows in (1, _ROWS):
         results = session.run(None, {name: array[:rows] for name, array in feeds.items()})
-        for output, found, wanted in zip(session.get_outputs(), results, expected, strict=False):
+        for output, found, wanted in zip(session.get_outputs(), results, optree.tree_leaves(expected), strict=False):
             is_exact = wanted.dtype.kind != "f"
             gaps = np.abs(found.astype(np.float64) - wanted[:rows]).reshape(rows, -1).max(axis=1)
             wrong = np.count_nonzero(~(gaps <= (0 if is_exact else _TOLERANCE * np.abs(wanted).max() + 1e-7)))
@@ -267,11 +272,11 @@ def _sample_inputs(model: PolicyModel[Any], masked: bool) -> tuple[Tree, dict[st
         others["state"] = random.uniform(-1, 1, (_ROWS, model.state_size)).astype(np.float32)
         others["episode_start"] = np.arange(_ROWS) % 3 == 1
     if masked:
-        others["action_mask"] = random.random((_ROWS, model.policy.pdtype.size)) < 0.5
-        others["action_mask"][:, [start - 1 for start in model.policy.pdtype.choice_starts]] = True
+        others["action_mask"] = random.random((_ROWS, model.spaces.mask_size)) < 0.5
+        others["action_mask"][:, [start - 1 for start in model.spaces.choice_starts]] = True
     observations: Tree = optree.tree_map_with_path(typical, drawn)
     if (masks := model.spaces.masks_in(observations)) is not None and obeys_observed_masks(model.spaces, model.config):
-        allows_some = np.logical_or.reduceat(masks, model.policy.pdtype.choice_starts, axis=1).all(axis=1)
+        allows_some = np.logical_or.reduceat(masks, model.spaces.choice_starts, axis=1).all(axis=1)
         for part in optree.tree_leaves(observations["action_mask"]):
             part[~allows_some] = 1
     return observations, others

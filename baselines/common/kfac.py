@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from baselines.common._machine import require_memory
 from baselines.common._random_streams import generator
-from baselines.common.distributions import LOGSTD, DiagGaussianPd, Pd
+from baselines.common.distributions import LOGSTD, DiagGaussianPd, JointPd, Pd
 from baselines.common.errors import UsageError
 from baselines.common.graph import Layout
 from baselines.common.graph.descent import flat_gradient, weighted_means
@@ -99,6 +99,9 @@ class Fisher(NamedTuple):
 
 def policy_fisher(distribution: Pd, actions: Tensor) -> Fisher:
     """The negative log-likelihood of actions that were sampled from this distribution."""
+    if isinstance(distribution, JointPd):
+        losses, offsets = zip(*(policy_fisher(*each) for each in distribution.with_actions(actions)), strict=True)
+        return Fisher(tf.add_n(losses), next(filter(None, offsets), {}))
     if not isinstance(distribution, DiagGaussianPd):
         return Fisher(distribution.neglogp(actions))
     logstd = distribution.logstd + tf.zeros_like(distribution.mean)

@@ -69,7 +69,7 @@ def as_float(number: Any) -> Any:
 
 def take_rows(tree: Tree, rows: int | slice | np.ndarray) -> Tree:
     """The same rows of every array."""
-    return optree.tree_map(lambda array: array[rows], tree)
+    return tree[rows] if type(tree) is np.ndarray else optree.tree_map(lambda array: array[rows], tree)
 
 
 def joined(join: Callable[..., np.ndarray], trees: Iterable[Tree]) -> Tree:

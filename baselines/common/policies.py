@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from typing import NamedTuple, cast
 
 import optree
-from gymnasium.spaces import Box
 
 from baselines.common._old_names import old_names
-from baselines.common.distributions import Pd, PdType, UniformPd, make_pdtype
+from baselines.common.distributions import JointPd, Pd, PdType, UniformPd, make_pdtype
 from baselines.common.errors import UsageTypeError
 from baselines.common.graph import Blueprint, discover, using_weights
 from baselines.common.graph.engine import Tree
@@ -149,7 +148,8 @@ class UniformPolicy(Policy):
 
     def build(self, inputs: Inputs) -> Outputs:
         rows = tf.shape(optree.tree_leaves(inputs.observations)[0])[0]
-        zeros = tf.zeros((rows, self.pdtype.size))
-        if isinstance(self.spaces.action, Box):
-            return Outputs(UniformPd(zeros, self.spaces.action), tf.zeros(rows))
-        return Outputs(self.pdtype.from_outputs(zeros, inputs.action_masks), tf.zeros(rows))
+        parts, kinds, box = list[Pd](), self.pdtype.kinds, self.spaces.action_box
+        for kind in kinds or [self.pdtype]:
+            zeros, masks = tf.zeros((rows, kind.size)), inputs.action_masks if kind.takes_masks else None
+            parts.append(UniformPd(zeros, box) if kind.is_gaussian else kind.from_outputs(zeros, masks))
+        return Outputs(JointPd(parts, kinds) if kinds else parts[0], tf.zeros(rows))

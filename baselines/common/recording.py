@@ -29,15 +29,15 @@ from baselines.common.distributions import make_pdtype
 from baselines.common.environments import EnvLike, EnvSource, open_environment, wrapper_normalizes
 from baselines.common.errors import UsageError
 from baselines.common.evaluation import Evaluator
-from baselines.common.math_util import Tree
+from baselines.common.math_util import Tree, joined
 from baselines.common.policy_model import PolicyModel
 from baselines.common.settings import EnvironmentSettings
 from baselines.common.settings.config import RunConfig
 from baselines.common.settings.fields import Settings, field_names, setting
-from baselines.common.spaces import is_channel_first, is_image
+from baselines.common.spaces import Spaces, is_channel_first, is_image
 from baselines.common.stepper import Stepper, Transition
 from baselines.common.vec_env import endings, frames_of
-from baselines.common.vec_env.vec_env import put_in_batch
+from baselines.common.vec_env.vec_env import map_leaves, put_in_batch
 from baselines.common.wrappers import AnySpace, raw_reward
 
 __all__ = ["record"]
@@ -145,8 +145,8 @@ def _start_with(stepper: Stepper, seed: int, policy: Callable[..., Any]) -> Call
     def action_in(index: int) -> np.ndarray:
         given = policy(optree.tree_map(lambda part: part[index].copy(), stepper.observations))
         try:
-            return spaces.checked_actions([given], slack=np.inf)
-        except (TypeError, ValueError) as error:
+            return spaces.checked_actions(map_leaves(lambda _, part: [part], spaces.action, given), slack=np.inf)
+        except (LookupError, TypeError, ValueError) as error:
             raise UsageError(f"The policy gave {given!r}, which is no action of {spaces.action}. {error}") from None
 
     return lambda: stepper.step(np.concatenate([*map(action_in, range(stepper.num_envs))]))
@@ -208,17 +208,21 @@ def start_randomly(stepper: Stepper, seed: int) -> Callable[[], Transition]:
     whole.seed(int(random.integers(2**30)))
     _reset(stepper, seed)
 
-    def draw(space: Space, masks: np.ndarray | None) -> np.ndarray:
-        if masks is None:  # a stepper takes actions that count from zero
-            return np.array([space.sample() for _ in range(stepper.num_envs)]) - getattr(space, "start", 0)
-        return make_pdtype(space).uniform_choices(random.random(masks.shape), masks)
+    def draw(space: Space, spaces: Spaces, masks: np.ndarray | None) -> np.ndarray:
+        samples: Tree = [space.sample() for _ in range(stepper.num_envs)]
+        if masks is None and not spaces.action_parts:  # a stepper takes actions that count from zero
+            return np.array(samples) - getattr(space, "start", 0)
+        rows = spaces.flat_actions(joined(np.stack, samples)).reshape(stepper.num_envs, -1)
+        if masks is not None:  # the choices lead a row
+            chosen = make_pdtype(spaces.action_kinds[0]).uniform_choices(random.random(masks.shape), masks)
+            rows[:, : len(spaces.choice_starts)] = chosen.reshape(len(rows), -1)
+        return rows
 
     def step() -> Transition:
-        if not stepper.spaces.agents:
-            return stepper.step(draw(whole, stepper.action_masks))
-        return stepper.step(
-            {agent: draw(whole[agent], own.get("action_mask")) for agent, own in stepper.observations.items()}
-        )
+        if not (agents := stepper.spaces.agents):
+            return stepper.step(draw(whole, stepper.spaces, stepper.action_masks))
+        seen = stepper.observations.items()
+        return stepper.step({agent: draw(whole[agent], agents[agent], own.get("action_mask")) for agent, own in seen})
 
     return step
 

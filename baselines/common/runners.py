@@ -16,6 +16,7 @@ from baselines.common.policy_model import DiscountedReturns, Parts, PolicyModel
 from baselines.common.protocols import Model
 from baselines.common.spaces import Spaces
 from baselines.common.stepper import Counts, Stepper, Transition
+from baselines.common.vec_env.vec_env import map_leaves
 from baselines.common.wrappers import Info
 
 __all__ = ["Experience", "Rollout", "RolloutRunner", "as_rows"]
@@ -67,7 +68,7 @@ class Experience(NamedTuple):
     def blank(cls, spaces: Spaces) -> Self:
         """One row of zeros, as the example for a `Learner`."""
         inputs, flags = Inputs(spaces.blank_observations(1)), np.zeros(1, bool)
-        actions = spaces.flat_actions(np.zeros((1, *(spaces.action.shape or ())))) * 0
+        actions = spaces.flat_actions(map_leaves(lambda leaf: np.zeros((1, *leaf.shape)), spaces.action)) * 0
         return cls(inputs, actions, np.zeros(1, np.float32), inputs, flags, flags, flags)
 
 

@@ -2,16 +2,18 @@
 
 import dataclasses
 import functools
+import itertools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import optree
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
-from numpy.typing import ArrayLike
 
-from baselines.common._validation import categories
+from baselines.common._action_parts import choice_sizes, joined_by_kind, joined_masks, leaves_of, masks_by_part, nested
+from baselines.common._validation import EnvironmentOutputError, categories, flat_masks
 from baselines.common.errors import UsageError
 from baselines.common.math_util import Tree, all_finite, is_tensor, library_of
 from baselines.common.wrappers import AnySpace, Observation, as_gymnasium_space
@@ -88,7 +90,8 @@ class Spaces:
     """A model's view of an environment.
 
     Inside a model, observations are trees of uint8, int64 or float32 arrays. Actions are flat
-    rows, unclipped, and discrete ones count from zero.
+    rows, unclipped, and discrete ones count from zero. The row of a Dict or Tuple holds its
+    choices, then its Boxes, then its bits, and `action_columns` says where each leaf lies.
     """
 
     observation: Space
@@ -98,14 +101,13 @@ class Spaces:
     def __post_init__(self) -> None:
         self.observation, self.action = as_gymnasium_space(self.observation), as_gymnasium_space(self.action)
         self.agents = _agents(self.observation, self.action)  # each one's spaces, for a TeamEnv
-        if not (self.agents or isinstance(self.action, _SIMPLE_SPACES)):
-            raise UsageError(f"Actions of {self.action} are not supported. Wrap them as {_SIMPLE_NAMES}.")
+        self._lay_out_actions()
         self.observation_parts: Tree = _parts(self.observation)  # nested like an observation
         self._accessors, self._leaves, _ = optree.tree_flatten_with_accessor(self.observation_parts)
         if not self._leaves:
             raise UsageError(f"Observations of {self.observation} are not supported. Give them at least one part.")
         has_key = isinstance(self.observation, Dict) and "action_mask" in self.observation.spaces
-        self.holds_masks = has_key and isinstance(self.action, Discrete | MultiDiscrete)
+        self.holds_masks = has_key and self.mask_size > 0
         start = self.action.start if isinstance(self.action, Discrete | MultiDiscrete) else 0
         self._first_action = start if np.any(start) else None
         self._action_shape = (-1, *(self.action.shape or ()))
@@ -114,6 +116,19 @@ class Spaces:
         is_float = isinstance(self.observation, Box) and model_dtype(self.observation) is np.float32
         self._vector_shape = self.observation.shape if is_float else None
         self.as_arrays = _converter(self.observation_parts)  # checks nothing
+
+    def _lay_out_actions(self) -> None:
+        leaves = self.action_leaves = leaves_of(self.action)
+        ends = list(itertools.accumulate((math.prod(leaf.shape) for leaf in leaves.values()), initial=0))
+        self.action_columns, self.action_size = dict(zip(leaves, map(slice, ends, ends[1:]), strict=True)), ends[-1]
+        # Each leaf of a Dict or Tuple is converted as it would be alone.
+        self.action_parts = {path: Spaces(Discrete(1), leaf) for path, leaf in leaves.items() if path}
+        self.action_kinds = joined_by_kind(self.action)
+        self.action_box: Any = next((kind for kind in self.action_kinds if isinstance(kind, Box)), None)
+        self.is_continuous = all(isinstance(kind, Box) for kind in self.action_kinds)
+        *self.choice_starts, self.mask_size = itertools.accumulate(choice_sizes(self.action), initial=0)
+        are_choices = all(isinstance(kind, Discrete | MultiDiscrete) for kind in self.action_kinds)
+        self._row_dtype = np.int64 if are_choices else np.float32
 
     def reads_as_image(self, part: Space) -> bool:
         """Whether a model takes this part of an observation for pixels."""
@@ -127,10 +142,32 @@ class Spaces:
         """The "action_mask" of Dict observations, arrays or tensors, as booleans [N, actions]."""
         if not self.holds_masks:
             return None
-        parts, spaces = (optree.tree_leaves(each["action_mask"]) for each in (observations, self.observation_parts))
+        parts, structure = optree.tree_flatten(observations["action_mask"])
+        spaces = optree.tree_leaves(self.observation_parts["action_mask"])
         xp, sizes = library_of(*parts), (math.prod(space.shape) for space in spaces)
         rows = [xp.reshape(xp.asarray(part, np.float32), (-1, size)) for part, size in zip(parts, sizes, strict=True)]
+        if self.action_parts:
+            one, by_part = xp.ones_like(rows[0][:, :1]), masks_by_part(self.action, structure.unflatten(rows))
+            filled: Tree = [[one] * sum(sizes) if own is True else own for sizes, own in by_part]
+            rows = optree.tree_leaves(filled)
         return xp.concatenate(rows, axis=1) > 0
+
+    def flat_masks(self, masks: Tree, rows: int) -> np.ndarray:
+        """Action masks as booleans, shaped [rows, mask_size]: the options of each choice in turn."""
+        if not self.mask_size:
+            raise UsageError("Action masks need Discrete or MultiDiscrete actions. Set action_masks=False.")
+        if self.action_parts:
+            return joined_masks(self.action, masks, rows)
+        return flat_masks(masks, rows, self.mask_size, self.choice_starts)
+
+    def checked_masks(self, masks: Tree, rows: int) -> np.ndarray:
+        """`flat_masks` in which every choice must allow an action."""
+        masks = self.flat_masks(masks, rows)
+        allowed = np.logical_or.reduceat(masks, self.choice_starts, axis=1)
+        if not allowed.all():
+            index = int(np.argwhere(~allowed)[0, 0])
+            raise EnvironmentOutputError("The action mask of", "allows no action", "Allow one.", index)
+        return masks
 
     def as_batch(self, observation: Observation) -> tuple[Tree, bool]:
         """Check one observation or a batch. Return a batch, and whether it was a single one."""
@@ -148,21 +185,27 @@ class Spaces:
             _check_values(array, part, take(observation))
         return structure.unflatten([array if leading else array[None] for array in arrays]), not leading
 
-    def shaped_actions(self, actions: np.ndarray) -> np.ndarray:
+    def shaped_actions(self, actions: np.ndarray) -> Tree:
         """A batch of the policy's actions, shaped and numbered like the space but not clipped."""
+        if self.action_parts:
+            return self._taken_apart(Spaces.shaped_actions, actions)
         shape = self._action_shape
         actions = actions.reshape(shape) if type(actions) is np.ndarray else library_of(actions).reshape(actions, shape)
         return actions if self._first_action is None else actions + self._first_action
 
-    def flat_actions(self, actions: np.ndarray) -> np.ndarray:
+    def flat_actions(self, actions: Tree) -> np.ndarray:
         """The inverse of `shaped_actions`."""
+        if self.action_parts:
+            return self._put_together(Spaces.flat_actions, actions)
         if isinstance(self.action, Discrete | MultiDiscrete):
             actions = np.asarray(actions, np.int64) - self.action.start
-            return actions if isinstance(self.action, Discrete) else actions.reshape(len(actions), -1)
-        return np.asarray(actions, np.float32).reshape(len(actions), -1)
+            return actions if isinstance(self.action, Discrete) else actions.reshape(-1, self.action_size)
+        return np.asarray(actions, np.float32).reshape(-1, self.action_size)
 
-    def checked_actions(self, actions: ArrayLike, slack: float) -> np.ndarray:
+    def checked_actions(self, actions: Tree, slack: float) -> np.ndarray:
         """`flat_actions` for a user's actions. A Box's may pass its bounds by `slack` radii."""
+        if self.action_parts:
+            return self._put_together(functools.partial(Spaces.checked_actions, slack=slack), actions)
         space, shape, given = self.action, self.action.shape or (), np.array(actions, np.float64)
         if given.shape[1:] != shape and not math.prod(shape) == given[0].size == 1:
             raise UsageError(f"An action has the shape {given.shape[1:]}, and not {shape}.")
@@ -179,6 +222,8 @@ class Spaces:
         """A batch of the policy's actions, as members of the action space."""
         if self.agents:
             return {agent: spaces.valid_actions(actions[agent]) for agent, spaces in self.agents.items()}
+        if self.action_parts:
+            return self._taken_apart(Spaces.valid_actions, actions)
         dtype: Any = self.action.dtype
         actions = self.shaped_actions(actions)
         if type(actions) is not np.ndarray and is_tensor(actions):
@@ -192,6 +237,15 @@ class Spaces:
             low, high = self._bounds
             return np.minimum(np.maximum(actions, low), high).astype(dtype, copy=False)
         return actions.astype(dtype)  # a copy, since an environment may change its action
+
+    def _taken_apart(self, convert: Callable[..., Tree], rows: np.ndarray) -> Tree:
+        cast, columns = library_of(rows).asarray, self.action_columns
+        parts = {at: convert(own, cast(rows[:, columns[at]], own._row_dtype)) for at, own in self.action_parts.items()}
+        return nested(self.action, parts)
+
+    def _put_together(self, convert: Callable[..., np.ndarray], actions: Tree) -> np.ndarray:
+        parts = [convert(own, functools.reduce(operator.getitem, at, actions)) for at, own in self.action_parts.items()]
+        return np.column_stack(parts).astype(self._row_dtype)
 
 
 def _agents(observation: Space, action: Space) -> dict[str, Spaces]:

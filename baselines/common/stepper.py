@@ -7,15 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import optree
 
-from baselines.common._validation import (
-    EnvironmentOutputError,
-    checked_batch,
-    checker,
-    copied,
-    flat_masks,
-    in_environment,
-)
-from baselines.common.distributions import make_pdtype
+from baselines.common._validation import EnvironmentOutputError, checked_batch, checker, copied, in_environment
 from baselines.common.environments import Statistics, Wrapping, share_environments
 from baselines.common.errors import NotFiniteError, UsageError
 from baselines.common.math_util import Tree, all_finite
@@ -81,7 +73,6 @@ class Stepper:
         infos, config = self.venv.reset_infos, self._config
         self._masks_in_info = config.action_masks and any("action_mask" in info for info in infos)
         if self._masks_in_info or obeys_observed_masks(self.spaces, config):
-            self._pdtype = make_pdtype(self.spaces.action)
             self.action_masks = self._masks(infos)
 
     def step(self, actions: Tree) -> Transition:
@@ -141,12 +132,12 @@ class Stepper:
         """The action mask for a time-out's last observation. An empty one allows everything."""
         if self.action_masks is None:
             return None
-        size, given = self._pdtype.size, info.get("action_mask", ())
+        size, given = self.spaces.mask_size, info.get("action_mask", ())
         if not self._masks_in_info:
             given = self.spaces.masks_in(self._check_one(info["terminal_observation"]))
         if not optree.tree_leaves(given):
             return np.ones(size, bool)
-        mask = flat_masks(given, 1, size, self._pdtype.choice_starts)[0]
+        mask = self.spaces.flat_masks(given, 1)[0]
         return mask if mask.any() else np.ones(size, bool)
 
     def _timeouts(self, dones: list[bool], infos: Sequence[Info]) -> dict[int, Tree]:
@@ -190,12 +181,12 @@ class Stepper:
 
     def _masks(self, infos: Sequence[Info]) -> np.ndarray:
         if not self._masks_in_info:
-            return self._pdtype.checked_masks(self.spaces.masks_in(self.observations), self.num_envs)
+            return self.spaces.checked_masks(self.spaces.masks_in(self.observations), self.num_envs)
         masks: list[Any] = [info.get("action_mask") for info in infos]
         try:
-            return self._pdtype.checked_masks(masks, self.num_envs)
+            return self.spaces.checked_masks(masks, self.num_envs)
         except EnvironmentOutputError:
             for index, mask in enumerate(masks):  # again one by one, to name the environment
                 with in_environment(index):
-                    self._pdtype.checked_masks(mask, 1)
+                    self.spaces.checked_masks(mask, 1)
             raise

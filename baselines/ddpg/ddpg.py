@@ -279,7 +279,7 @@ class Runner(ContinuousRunner):
         inputs = Inputs(optree.tree_structure(model.spaces.observation_parts).unflatten(parts))
         zeros = np.zeros_like(taken)
         found = {
-            "Q": model.q_values(inputs.observations, self.for_the_environment(taken)),
+            "Q": model.q_values(inputs.observations, model.spaces.shaped_actions(self.for_the_environment(taken))),
             "actor_Q": model.evaluate(inputs)[0],
             "action": model.act(inputs, zeros),
         }

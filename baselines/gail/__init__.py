@@ -97,7 +97,7 @@ class AdversarialModel(PolicyModel[Any]):
         network = build_network(self.config.network, self.config.network_kwargs)
         encoder = Network(flat_features) if network.name == "mlp" or network.state_size else network
         features, _ = self.policy.features(encoder, "encoder", steps.inputs)
-        rows = tf.concat([features, self._encoded(steps.actions)], axis=1)
+        rows = tf.concat([features, _encoded(self.spaces, steps.actions)], axis=1)
         # The absorbing state is one more row, of zeros and a flag.
         flag = np.eye(1, rows.shape[1] + 1, rows.shape[1], np.float32)
         hidden = tf.concat([tf.pad(rows, [(0, 0), (0, 1)]), flag], axis=0)
@@ -105,13 +105,6 @@ class AdversarialModel(PolicyModel[Any]):
             hidden = tf.tanh(fc(hidden, layer, self.config.adversary_hidden_size))
         logits = fc(hidden, "logit", 1, init_scale=0.1)[:, 0]
         return logits[:-1], logits[-1] + tf.zeros_like(logits[:-1])
-
-    def _encoded(self, actions: Tensor) -> Tensor:
-        space = self.spaces.action
-        if isinstance(space, Discrete | MultiDiscrete):
-            return one_hot(space, actions + np.ravel(space.start))
-        center, radius = map(np.ravel, center_and_radius(space)) if isinstance(space, Box) else (0.0, 1.0)
-        return (actions - center) / radius
 
     def _adversary_loss(self, logits_of: Callable[..., Tree], sides: tuple[_Steps, _Steps]) -> dict[str, Tensor]:
         """Cross-entropy, labelling the policy's steps 0 and the expert's 1, less an entropy bonus."""
@@ -124,6 +117,16 @@ class AdversarialModel(PolicyModel[Any]):
             entropy += own.entropy() / 2
         loss = terms["generator_loss"] + terms["expert_loss"] - self.config.adversary_entcoeff * entropy
         return terms | {"loss": loss, "entropy": entropy}
+
+
+def _encoded(spaces: Spaces, actions: Tensor) -> Tensor:
+    space, columns = spaces.action, spaces.action_columns
+    if parts := spaces.action_parts:
+        return tf.concat([_encoded(own, actions[:, columns[path]]) for path, own in parts.items()], axis=1)
+    if isinstance(space, Discrete | MultiDiscrete):
+        return one_hot(space, tf.reshape(tf.cast(actions, tf.int64), (-1, *np.shape(space.start))) + space.start)
+    center, radius = map(np.ravel, center_and_radius(space)) if isinstance(space, Box) else (0.0, 1.0)
+    return (actions - center) / radius
 
 
 class AdversarialRunner(RolloutRunner):

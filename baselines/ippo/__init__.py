@@ -124,7 +124,7 @@ def _plan_learners(agents: Mapping[str, Spaces], config: Config) -> list[Learner
 
     groups: list[tuple[Any, list[str]]] = []
     for agent, spaces in agents.items():
-        kind = spaces, own[agent], agent in learning
+        kind = spaces, [*spaces.action_leaves], own[agent], agent in learning  # equal Dicts may differ in order
         alike = [members for other, members in groups if config.share_parameters and other == kind]
         if alike:
             alike[0].append(agent)

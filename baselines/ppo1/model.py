@@ -10,7 +10,7 @@ from baselines.common.graph.initializers import column_normalized
 from baselines.common.graph.optimizers import Adam
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.losses import clipped_surrogate_loss
-from baselines.common.math_util import Tree, explained_variance
+from baselines.common.math_util import Tree, explained_variance, take_rows
 from baselines.common.minibatches import minibatch_count, shuffled_minibatches
 from baselines.common.policies import ActorCritic, Inputs, Policy
 from baselines.common.policy_model import ObservationNormalizer, PolicyModel
@@ -61,7 +61,7 @@ class Model(PolicyModel[Config]):
         """The original's `act`: an action and a value for one observation."""
         noise = self.noise(self._prediction_random if stochastic else None, 1)
         actions, values, *_ = self.sample_and_evaluate(Inputs(self.spaces.as_batch(ob)[0]), noise)
-        return self.spaces.valid_actions(actions)[0], float(values[0])
+        return take_rows(self.spaces.valid_actions(actions), 0), float(values[0])
 
     def update(self, batch: Batch, progress: Progress) -> dict[str, float]:
         """Several epochs of minibatch steps. Returns the columns to log, as measured afterwards."""

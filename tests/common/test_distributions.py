@@ -8,6 +8,7 @@ from baselines.common.distributions import make_pdtype
 from baselines.common.errors import UsageError
 from baselines.common.graph.engine import Engine
 from baselines.common.graph.tensorflow import tf
+from baselines.common.spaces import Spaces
 
 SPACES = {
     "categorical": Discrete(5),
@@ -130,6 +131,6 @@ def test_refusals():
     with pytest.raises(UsageError, match="no action distribution"):
         make_pdtype(Text(3))
     with pytest.raises(UsageError, match="need Discrete"):
-        make_pdtype(MultiBinary(2)).checked_masks([1, 1], 1)
+        Spaces(Discrete(1), MultiBinary(2)).checked_masks([1, 1], 1)
     with pytest.raises(UsageError, match="needs 3 entries"):
-        make_pdtype(Discrete(3)).checked_masks([1, 1], 1)
+        Spaces(Discrete(1), Discrete(3)).checked_masks([1, 1], 1)

@@ -53,7 +53,7 @@ def test_bad_observations_are_refused(space, observation, message):
 
 @pytest.mark.parametrize(
     ("observation", "action"),
-    [(Dict(a=Text(3)), Discrete(2)), (Dict(), Discrete(2)), (Discrete(2), Tuple([Discrete(2)]))],
+    [(Dict(a=Text(3)), Discrete(2)), (Dict(), Discrete(2)), (Discrete(2), Tuple([Text(2)])), (Discrete(2), Dict())],
 )
 def test_unsupported_spaces_are_refused(observation, action):
     with pytest.raises(UsageError, match="not supported"):

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import optree
 
+from baselines.common._action_parts import nested
 from baselines.common._files import reporting_damage
 from baselines.common.demonstrations._readers import (
     ROWS_AT_ONCE,
@@ -24,7 +25,6 @@ from baselines.common.demonstrations._readers import (
     parts_by_path,
     without_library_entries,
 )
-from baselines.common.distributions import make_pdtype
 from baselines.common.environments import wrapper_normalizes
 from baselines.common.errors import UsageError
 from baselines.common.math_util import Tree, joined, take_rows
@@ -50,7 +50,8 @@ def read_demonstrations(
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "The setting demonstrations"
     with reporting_damage(name, "a set of demonstrations"):
         opened = open_source(source)
-        found = list(itertools.islice(itertools.chain.from_iterable(map(episodes_in, opened.arrays)), episodes))
+        every = (each for arrays in opened.arrays for each in episodes_in(arrays, bool(spaces.action_parts)))
+        found = list(itertools.islice(every, episodes))
         if len(found) < (1 if allow_fewer else episodes or 1):
             raise UsageError(f"{name} holds {len(found)} episodes, and {episodes or 'some'} are needed.")
         return Demonstrations(found, spaces, name, opened)
@@ -75,7 +76,8 @@ class Demonstrations:
                 raise UsageError(
                     f"{name} does not suit this environment. Episode {number}: {error}\n"
                     f"The data has {', '.join(f'{key} {shape}' for key, shape in shapes.items())} and actions "
-                    f"{episode.actions.shape[1:]}. The environment has {spaces.observation} and {spaces.action}."
+                    f"{episode.actions.dtype.names or episode.actions.shape[1:]}. "
+                    f"The environment has {spaces.observation} and {spaces.action}."
                 ) from None
         self.starts = np.cumsum([0, *(len(episode.actions) for episode in self._episodes)])  # and the end of the last
         self.actions = np.concatenate([episode.actions for episode in self._episodes])
@@ -158,6 +160,12 @@ class Demonstrations:
         spaces = self._spaces.observation_parts
         return optree.tree_structure(spaces).unflatten([parts[path][rows] for path, _ in parts_by_path(spaces)])
 
+    def _nested_actions(self, actions: np.ndarray) -> Tree:
+        paths = {"".join(f"/{key}" for key in path): path for path in self._spaces.action_leaves}
+        if paths.keys() != {*(actions.dtype.names or [""])}:
+            raise UsageError(f"The actions need the parts {', '.join(f'actions{name}' for name in paths)}.")
+        return nested(self._spaces.action, {path: actions[name] if name else actions for name, path in paths.items()})
+
     def _checked(self, episode: Episode) -> Episode:
         seen, steps = episode.observations, len(episode.actions)
         if seen.keys() != dict(parts_by_path(self._spaces.observation_parts)).keys():
@@ -177,14 +185,15 @@ class Demonstrations:
         rewards = None if episode.rewards is None else np.array(episode.rewards, np.float64).ravel()
         if rewards is not None and (len(rewards) != steps or not np.isfinite(rewards).all()):
             raise UsageError(f"It needs a finite reward for each of its {steps} steps.")
-        actions = self._spaces.checked_actions(episode.actions, np.inf if episode.is_unclipped else _ROUNDING)
+        slack = np.inf if episode.is_unclipped else _ROUNDING
+        actions = self._spaces.checked_actions(self._nested_actions(episode.actions), slack)
         masks = None if episode.action_masks is None else self._checked_masks(episode.action_masks, actions)
         return episode._replace(actions=actions, rewards=rewards, last_observation=last, action_masks=masks)
 
     def _checked_masks(self, masks: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        pdtype = make_pdtype(self._spaces.action)
-        masks = pdtype.checked_masks(masks, len(actions))
-        if not np.take_along_axis(masks, actions.reshape(len(actions), -1) + pdtype.choice_starts, 1).all():
+        masks, starts = self._spaces.checked_masks(masks, len(actions)), self._spaces.choice_starts
+        choices = actions.reshape(len(actions), -1)[:, : len(starts)].astype(np.int64)
+        if not np.take_along_axis(masks, choices + starts, 1).all():
             raise UsageError("A demonstrated step takes an action that its own mask forbids.")
         return masks
 

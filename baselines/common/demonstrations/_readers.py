@@ -57,7 +57,7 @@ class Episode(NamedTuple):
     """L steps. An array may stay on the disk, so it is only indexed, by a slice or rising rows."""
 
     observations: dict[str, Any]  # by path, such as "" or "/joints/0"; [L, …] or [L + 1, …]
-    actions: np.ndarray  # [L, …], in the environment's own units
+    actions: np.ndarray  # [L, …], in the environment's own units; of a Dict or Tuple, with a field for each path
     rewards: np.ndarray | None  # [L]
     terminated: bool  # false where a time limit, or the end of the recording, cut it
     last_observation: dict[str, Any] | None = None  # [1, …], if `observations` lacks it
@@ -87,15 +87,18 @@ def open_source(source: Any) -> Source:
     return Source([arrays | ({"rewards": None} if "rewards" in normalized else {})], origin.get("env"))
 
 
-def episodes_in(given: Any) -> list[Episode]:
+def episodes_in(given: Any, actions_have_parts: bool = False) -> list[Episode]:
     """From a dict of arrays, a DataFrame, or an object that has them as attributes."""
     arrays = dict(given.items() if hasattr(given, "items") else getattr(given, "__dict__", {}))
     columns = _by_name(arrays)
     if "acs" in arrays:
-        return list(_original_episodes(columns))
+        return list(_original_episodes(columns, _records if actions_have_parts else _numbers))
+    is_by_environment = np.ndim(arrays.get("terminated", ())) == 2
+    if actions_have_parts or isinstance(columns["actions"], Mapping):
+        columns["actions"] = _records(columns["actions"], 1 + is_by_environment)
     infos = columns.pop("infos", None)
     columns = {name: (_stacked if "observations" in name else _numbers)(each) for name, each in columns.items()}
-    if np.ndim(arrays.get("terminated", ())) != 2:
+    if not is_by_environment:
         return [episode for _, episode in _split_episodes(columns, infos)]
     shape, everything = columns["terminations"].shape, cast(Tree, (columns, infos))
     if any(array.shape[:2] != shape for array in optree.tree_leaves(everything)):
@@ -128,7 +131,7 @@ def _by_name(arrays: Mapping[str, Any]) -> dict[str, Any]:
     return columns
 
 
-def _original_episodes(columns: Mapping[str, Any]) -> Iterator[Episode]:
+def _original_episodes(columns: Mapping[str, Any], as_array: Callable[[Any], np.ndarray]) -> Iterator[Episode]:
     """The original's arrays have an entry for each episode. The longest count as truncated."""
     if others := columns.keys() - {"observations", "actions", "rewards", "infos"}:
         raise ValueError(f"acs has an entry for each episode, so {min(others)} cannot be used. Remove it")
@@ -136,7 +139,7 @@ def _original_episodes(columns: Mapping[str, Any]) -> Iterator[Episode]:
     by_episode = (columns.get(name, nothing) for name in ("observations", "actions", "rewards", "infos"))
     for seen, actions, rewards, infos in zip(*by_episode, strict=True):
         read = functools.partial(_infos_at, infos, len(actions), slice(None))
-        episode = Episode(_stacked(seen), _numbers(actions), rewards, len(actions) < longest)
+        episode = Episode(_stacked(seen), as_array(actions), rewards, len(actions) < longest)
         yield episode._replace(is_unclipped=True, infos=read, ending_is_guessed=True)
 
 
@@ -202,6 +205,15 @@ def _stacked(observations: Tree) -> dict[str, Any]:
     }
 
 
+def _records(actions: Tree, axes: int = 1) -> np.ndarray:
+    """Nested actions as one array of so many axes, which is cut into episodes like any other."""
+    parts = {path: _numbers(part) for path, part in _stacked(actions).items()}
+    if len({part.shape[:axes] for part in parts.values()}) != 1:
+        raise ValueError("each part of the actions needs a row for every step")
+    fields = np.dtype([(path, part.dtype, part.shape[axes:]) for path, part in parts.items()])
+    return parts[""] if "" in parts else np.rec.fromarrays([*parts.values()], fields).view(fields, np.ndarray)
+
+
 def _numbers(values: Any) -> np.ndarray:
     array = np.asarray(values)
     return np.array(array.tolist()) if array.dtype.hasobject else array
@@ -239,9 +251,13 @@ def _minari_episodes(path: Path, space: Tree, numbers: Iterable[int] | None) -> 
             return tuple(parts(node[f"_index_{index}"], part) for index, part in enumerate(space["subspaces"]))
         return _Rows(file, node.name, len(node), is_jpeg=len(space.get("shape", ())) >= max(2, node.ndim))
 
+    def whole(node: Any) -> Tree:
+        is_group = isinstance(node, h5py.Group)
+        return {key.removeprefix("_index_"): whole(part) for key, part in node.items()} if is_group else node[()]
+
     for number in sorted(int(name.removeprefix("episode_")) for name in file) if numbers is None else numbers:
         episode = file[f"episode_{number}"]
-        others = {key: episode[key][()] for key in ("actions", "rewards", "terminations", "truncations")}
+        others = {key: whole(episode[key]) for key in ("actions", "rewards", "terminations", "truncations")}
         yield others | {"observations": parts(episode["observations"], space), "infos": episode.get("infos")}
 
 

@@ -3,17 +3,17 @@
 import functools
 import re
 from collections.abc import Callable, Hashable, Mapping
-from itertools import accumulate
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
-from gymnasium.spaces import Dict, Discrete, MultiBinary, MultiDiscrete
+from gymnasium.spaces import Dict, Discrete, MultiBinary
 from gymnasium.vector.utils import batch_space, create_empty_array, iterate
 
+from baselines.common._action_parts import choice_sizes, joined_masks
 from baselines.common._imports import import_module
-from baselines.common._validation import as_number, checked_flag, checked_reward, checker, copied, flat_masks
+from baselines.common._validation import as_number, checked_flag, checked_reward, checker, copied
 from baselines.common.errors import RunError, UsageError
 from baselines.common.spaces import model_dtype
 from baselines.common.wrappers import AGENT_SCORES, AnySpace, Info, Observation, Reset, Step, is_named
@@ -78,9 +78,10 @@ class TeamEnv(gymnasium.Env):
         self.metadata = {"render_modes": ["human", "rgb_array"]} | dict(getattr(env, "metadata", {}))
         self._names = {agent: str(agent) for agent in env.possible_agents}
         actions = self._actions = {name: env.action_space(agent) for agent, name in self._names.items()}
+        self._mask_sizes = {name: sum(choice_sizes(space)) for name, space in actions.items()}
         parts: dict[str, AnySpace] = {}
         for agent, name in self._names.items():
-            mask = {"action_mask": MultiBinary(sum(sizes))} if (sizes := _choice_sizes(actions[name])) else {}
+            mask = {"action_mask": MultiBinary(size)} if (size := self._mask_sizes[name]) else {}
             parts[name] = Dict({"observation": env.observation_space(agent), "present": Discrete(2), **mask})
         self._parts, self.observation_space, self.action_space = parts, Dict(parts), Dict(actions)
 
@@ -138,19 +139,12 @@ class TeamEnv(gymnasium.Env):
             present = agent in self._present
             own = self._last[name] = observations[agent] if present else self._last[name]
             joint[name] = {"observation": own, "present": int(present)}
-            if sizes := _choice_sizes(self._actions[name]):
+            if self._mask_sizes[name]:
                 sources = (own, infos.get(agent)) if present else ()
                 masks = (each["action_mask"] for each in sources if isinstance(each, Mapping) and "action_mask" in each)
-                mask = flat_masks(next(masks, np.ones(sum(sizes))), 1, sum(sizes), [0, *accumulate(sizes[:-1])])
+                mask = joined_masks(self._actions[name], next(masks, True), 1)
                 joint[name]["action_mask"] = mask[0].astype(np.int8)
         return joint
-
-
-def _choice_sizes(space: AnySpace) -> list[int]:
-    """How many options each choice has, for the spaces that take masks."""
-    if isinstance(space, MultiDiscrete):
-        return space.nvec.ravel().tolist()
-    return [int(space.n)] if isinstance(space, Discrete) else []
 
 
 def _blank(space: gymnasium.Space) -> Observation:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Discrete
 
 from baselines.common._resolution import algorithm_name
 from baselines.common.distributions import DiagGaussianPd, Pd
@@ -98,7 +98,7 @@ class ActorAndCritics(Policy):
         self.config, self._outputs = config, outputs
         self.network = build_network(config.network, config.network_kwargs)
         self.state_size = self.network.state_size
-        self.center, self.radius = map(np.ravel, center_and_radius(spaces.action))  # type: ignore[arg-type]
+        self.center, self.radius = map(np.ravel, center_and_radius(spaces.action_box))
 
     def actor(self, inputs: Inputs) -> SquashedPd:
         """The policy, in [−1, 1]."""
@@ -143,10 +143,10 @@ class ContinuousModel(ReplayModel[ContinuousConfigType]):
 
     def __init__(self, spaces: Spaces, config: ContinuousConfigType, ranks: Ranks | None = None) -> None:
         space, name = spaces.action, algorithm_name(self)
-        if not (spaces.agents or isinstance(space, Box)):
+        if not (spaces.agents or spaces.is_continuous):
             others = "sac_discrete, deepq or ppo2" if isinstance(space, Discrete) else "ppo2"
             raise UsageError(f"{name} needs a Box of actions, not {space}. Use {others}.")
-        if isinstance(space, Box) and has_no_scale(space):
+        if not spaces.agents and has_no_scale(spaces.action_box):
             raise UsageError(f"{name} needs finite bounds, not {space}. Bound them, or use ppo2.")
         super().__init__(spaces, config, ranks)
         self.parts["gradient_steps"] = self._updater
@@ -176,10 +176,10 @@ class ContinuousModel(ReplayModel[ContinuousConfigType]):
         self._loss_random = self._loss_random or self.random.next()
         return self._loss_random
 
-    def q_values(self, observation: Tree, action: np.ndarray) -> np.ndarray:
+    def q_values(self, observation: Tree, action: Tree) -> np.ndarray:
         """Q, shaped [rows], for an observation and an action in its own units, or for a batch."""
         observations, _ = self.spaces.as_batch(observation)
-        rows = np.reshape(np.asarray(action, np.float32), (-1, self.policy.pdtype.size))
+        rows = self.spaces.flat_actions(action)
         return self._q(Inputs(observations), (rows - self.policy.center) / self.policy.radius)
 
     def finish_update(self) -> None:

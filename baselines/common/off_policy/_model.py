@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import optree
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Discrete
 
 from baselines.common.errors import UsageError
 from baselines.common.graph import LONG_THETA
@@ -340,7 +340,7 @@ class DiscreteModel(ReplayModel[ReplayConfigType]):
 
     def __init__(self, spaces: Spaces, config: ReplayConfigType, ranks: Ranks | None = None) -> None:
         if not (spaces.agents or isinstance(spaces.action, Discrete)):
-            others = f"ppo2, {'sac, td3, ' * isinstance(spaces.action, Box)}ppo1, trpo_mpi, a2c or acktr"
+            others = f"ppo2, {'sac, td3, ' * spaces.is_continuous}ppo1, trpo_mpi, a2c or acktr"
             raise UsageError(f"This algorithm needs Discrete actions, not {spaces.action}. Use {others}.")
         super().__init__(spaces, config, ranks)
         self._q = self.row_function(lambda inputs: self.forward_now(inputs).extras["q"])

@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Generic
 
 import numpy as np
 import optree
-from gymnasium.spaces import Box
 from numpy.typing import ArrayLike
 
 from baselines.common._checkpoints import parameters_for
@@ -77,12 +76,12 @@ def checked_theta(theta: np.ndarray, layout: Layout, owner: str = "") -> np.ndar
 
 
 def checked_inputs(
-    policy: Policy, observation: Tree, state: ArrayLike | None, starts: ArrayLike | None, masks: ArrayLike | None
+    policy: Policy, observation: Tree, state: ArrayLike | None, starts: ArrayLike | None, masks: Tree
 ) -> tuple[Inputs, int, bool]:
     """A user's observation or batch as `Inputs`, the number of rows, and whether it was single."""
     observations, single = policy.spaces.as_batch(observation)
     rows = len(optree.tree_leaves(observations)[0])
-    inputs = Inputs(observations, action_masks=None if masks is None else policy.pdtype.checked_masks(masks, rows))
+    inputs = Inputs(observations, action_masks=None if masks is None else policy.spaces.checked_masks(masks, rows))
     if policy.state_size:
         shape = (rows, policy.state_size)
         states = np.zeros(shape, np.float32) if state is None else np.asarray(state, np.float32)
@@ -118,7 +117,7 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
 
         self.policy = self.make_policy()
         self.policy.scales_images = config.scale_images
-        if isinstance(spaces.action, Box) and (config.rescale_actions or config.initial_deviation != 1):
+        if spaces.action_box is not None and (config.rescale_actions or config.initial_deviation != 1):
             self._scale_gaussian()
         self.state_size = self.policy.state_size
         self.recurrent = self.state_size > 0
@@ -263,7 +262,7 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
         state: np.ndarray | None = None,
         episode_start: ArrayLike | None = None,
         deterministic: bool = False,
-        action_mask: ArrayLike | None = None,
+        action_mask: Tree = None,
         *,
         normalized: bool = False,
     ) -> tuple[Tree, np.ndarray | None]:
@@ -278,15 +277,15 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
         noise = self.noise(None if deterministic else self._prediction_random, rows)
         actions, state = self.sample_actions(inputs, noise)
         actions = self.spaces.valid_actions(actions)
-        return actions[0] if single else actions, state
+        return take_rows(actions, 0) if single else actions, state
 
     def step(
         self,
         observation: Tree,
         S: ArrayLike | None = None,
         M: ArrayLike | None = None,
-        action_mask: ArrayLike | None = None,
-    ) -> tuple[np.ndarray, ...]:
+        action_mask: Tree = None,
+    ) -> tuple[Tree, ...]:
         """A batch of sampled actions, not clipped, with values, next states and −log π.
 
         `S` is the recurrent state, and `M` marks the environments whose episode has just started.
@@ -342,7 +341,7 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
                 "Pass action_mask=, which may allow everything."
             )
         if inputs.action_masks is None and obeys_observed_masks(self.spaces, self.config):
-            masks = self.policy.pdtype.checked_masks(self.spaces.masks_in(inputs.observations), rows)
+            masks = self.spaces.checked_masks(self.spaces.masks_in(inputs.observations), rows)
             return inputs._replace(action_masks=masks)
         return inputs
 

@@ -25,7 +25,7 @@ COMMON_COLUMNS: ColumnHelp = {
     "fps": "The steps a second since the last row, summed over ranks.",
     "eprewmean, eplenmean": "The mean raw score and length of the last 100 episodes of all ranks.",
     "is_success": "The share of those episodes whose last info['is_success'] is true, once the environment gives one.",
-    "action_sigma": "For a Box of actions, the policy's mean σ.",
+    "action_sigma": "For a Box of actions, the policy's mean σ. A Dict or Tuple has both of these for each Box.",
     "action_clipped": "For a Box of actions, the share of those since the last row that lay on or beyond a bound.",
     "eval_eprewmean, eval_eplenmean": "The mean raw score and length of the episodes of a periodic evaluation.",
     "eval_unfinished": "How many of those episodes were cut at eval_max_steps.",

@@ -4,8 +4,6 @@ import dataclasses
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, ClassVar, Protocol, Self, TypeAlias, runtime_checkable
 
-from gymnasium.spaces import Box
-
 from baselines.common.errors import UsageError
 from baselines.common.logger import Logger, format_names, make_logger
 from baselines.common.settings.fields import Need, Needs, Settings, changeable, coerced, field_types, setting
@@ -269,10 +267,6 @@ class VideoSettings(Settings):
         return bool(self.save_video_interval or self.save_video_episodes)
 
 
-def _has_box_actions(spaces: Any) -> bool:
-    return any(isinstance(each.action, Box) for each in spaces.agents.values() or [spaces])
-
-
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RunConfig(
     MachineSettings,
@@ -307,7 +301,7 @@ class RunConfig(
     # The variables whose first values a setting chooses. Given beside load_path, it sets them afresh.
     initializes: ClassVar[Mapping[str, tuple[str, ...]]] = {"initial_deviation": ("pi/logstd",)}
     needs: ClassVar[Needs] = {
-        "initial_deviation": Need("without a Box of actions. Drop it", lambda config, spaces: _has_box_actions(spaces)),
+        "initial_deviation": Need("without a Box of actions. Drop it", lambda _, spaces: spaces.action_box is not None),
         "keep_checkpoints": "save_interval",
         "eval_episodes best_by best_is_lowest": Need(
             "without evaluation. Drop it, or set eval_interval",

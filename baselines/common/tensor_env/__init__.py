@@ -12,6 +12,7 @@ import gymnasium
 import numpy as np
 import optree
 
+from baselines.common._action_parts import nested
 from baselines.common._random_streams import global_states
 from baselines.common.errors import UsageError
 from baselines.common.graph import has_side_effects
@@ -142,11 +143,12 @@ class OrdinaryEnv(gymnasium.Env):
         self._reset_noise = None
         return self._one(observation), {}
 
-    def step(self, action: object) -> tuple[Tree, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Tree) -> tuple[Tree, float, bool, bool, dict[str, Any]]:
         if self.state is None:
             raise gymnasium.error.ResetNeeded("Call reset() before step().")
-        space, step = self.action_space, self.dynamics.on_arrays[1]
-        action = np.asarray(action, space.dtype).reshape(1, *(space.shape or ()))
+        spaces, step = self.dynamics.spaces, self.dynamics.on_arrays[1]
+        leaves = nested(spaces.action, spaces.action_leaves)
+        action = optree.tree_map(lambda leaf, own: np.asarray(own, leaf.dtype).reshape(1, *leaf.shape), leaves, action)
         (self.state, reward, terminated), observation = step(self.state, action, self._draw())
         return self._one(observation), float(reward[0]), bool(terminated[0]), False, {}
 

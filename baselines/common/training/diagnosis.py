@@ -8,6 +8,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box
 
 from baselines.common import logger
+from baselines.common._action_parts import PartPath
 from baselines.common._resolution import all_presets
 from baselines.common.distributions import LOGSTD
 from baselines.common.environments import ATARI_FAMILIES, EnvSource, family_of, is_standard_team
@@ -61,14 +62,14 @@ def equal_scores(scores: Collection[float]) -> str | None:
     )
 
 
-def on_bounds(shares: np.ndarray, config: RunConfig) -> str | None:
+def on_bounds(shares: np.ndarray, config: RunConfig, part: str = "") -> str | None:
     """For the share of clipped actions in each entry of a Box."""
     if shares.max() < _MOST_ON_BOUND:
         return None
     advice = "lower initial_deviation, or widen the bounds" if config.rescale_actions else "set rescale_actions"
     return (
-        f"{shares.max():.0%} of the actions sit on a bound in entry {shares.argmax()}, where the environment cannot "
-        f"tell them apart. Unless the best action lies there, {advice}."
+        f"{shares.max():.0%} of the actions{part} sit on a bound in entry {shares.argmax()}, where the environment "
+        f"cannot tell them apart. Unless the best action lies there, {advice}."
     )
 
 
@@ -105,9 +106,11 @@ class Warnings:
 
 
 class ActionSpread:
-    """Logs σ and the share of clipped actions since the last row, for a Box of actions or for one agent's."""
+    """Logs σ and the share of clipped actions since the last row, for one Box of actions."""
 
-    def __init__(self, space: Box, agent: str | None, warnings: Warnings) -> None:
+    def __init__(self, spaces: Spaces, path: PartPath, agent: str | None, warnings: Warnings) -> None:
+        space, self._spaces, self._columns = spaces.action_leaves[path], spaces, spaces.action_columns[path]
+        self._part = "".join(f"/{key}" for key in path)
         self._low, self._high, self._agent, self._warnings = space.low.ravel(), space.high.ravel(), agent, warnings
         self._sent: deque[np.ndarray] = deque()  # which threads may append to
         self._of_row = self._of_report = np.zeros(1 + len(self._low))  # all actions, and those clipped in each entry
@@ -117,24 +120,31 @@ class ActionSpread:
 
     def on_update(self, run: RunState[RunConfig]) -> None:
         sent = [self._sent.popleft() for _ in range(len(self._sent))]
-        actions = np.reshape(sent, (-1, len(self._low)))
+        actions = np.reshape(sent, (-1, self._spaces.action_size))[:, self._columns]
         clipped = ((actions <= self._low) | (actions >= self._high)).sum(axis=0) * (self._low < self._high)
         counts = run.ranks.sum(np.append(len(actions), clipped) * (run.ranks.weight > 0))
         self._of_row, self._of_report = self._of_row + counts, self._of_report + counts
         prefix = "" if self._agent is None else f"{self._agent}/"
         if self._of_row[0]:
-            run.record({f"{prefix}action_clipped": float(self._of_row[1:].mean() / self._of_row[0])})
+            run.record({f"{prefix}action_clipped{self._part}": float(self._of_row[1:].mean() / self._of_row[0])})
         if (part := run.model.layout.slices.get(prefix + LOGSTD)) is not None:
-            run.record({f"{prefix}action_sigma": float(np.exp(run.model.theta[part]).mean())})
+            first = self._columns.start - len(self._spaces.choice_starts)  # choices lead a row, and have no σ
+            own = run.model.theta[part][first : first + len(self._low)]
+            run.record({f"{prefix}action_sigma{self._part}": float(np.exp(own).mean())})
         if run.row_is_due:
             self._of_row = 0 * counts
         if self._of_report[0] >= _ENOUGH_ACTIONS:
-            self._warnings.warn("bounds", on_bounds(self._of_report[1:] / self._of_report[0], run.config))
+            self._warnings.warn("bounds", on_bounds(self._of_report[1:] / self._of_report[0], run.config, self._part))
             self._of_report = 0 * counts
 
 
 def diagnostic_callbacks(spaces: Spaces) -> list[object]:
     """The callbacks that warn and add columns, for a run in these spaces."""
     warnings = Warnings()
-    by_agent = {agent: own.action for agent, own in spaces.agents.items()}.items() or [(None, spaces.action)]
-    return [warnings, *(ActionSpread(space, agent, warnings) for agent, space in by_agent if isinstance(space, Box))]
+    spreads = (
+        ActionSpread(own, path, agent, warnings)
+        for agent, own in spaces.agents.items() or [(None, spaces)]
+        for path, leaf in own.action_leaves.items()
+        if isinstance(leaf, Box)
+    )
+    return [warnings, *spreads]

@@ -133,7 +133,7 @@ class VectorEnvAdapter(VecEnv):
         if "episode" in info:  # a vector wrapper's, which describes the ending
             ending["episode"] = info.pop("episode")
         if self._has_masks:  # the last state's mask has gone with the reset
-            ending["action_mask"] = np.ones(sum(np.size(part) for part in info["action_mask"]), bool)
+            ending["action_mask"] = optree.tree_map(np.ones_like, info["action_mask"])
         infos[index], self.reset_infos[index] = ending, info
         return last
 

@@ -136,7 +136,7 @@ class DummyVecEnv(VecEnv):
 
 def own_mask(mask: Any) -> Any:
     """A copy of what `action_masks()` gave: an array, unless it has a part for each choice."""
-    has_parts = isinstance(mask, tuple | list) and not all(map(np.isscalar, mask))
+    has_parts = isinstance(mask, dict) or (isinstance(mask, tuple | list) and not all(map(np.isscalar, mask)))
     return validation.copied(mask) if has_parts else np.array(mask)
 
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, MultiDiscrete
 
-from baselines.common.distributions import make_pdtype
 from baselines.common.errors import UsageError
 from baselines.common.recording import record
+from baselines.common.spaces import Spaces
 from baselines.common.vec_env import DummyVecEnv, VecMonitor, VecNormalize
 from baselines.common.wrappers import FrameStack, MaxAndSkipEnv, Monitor, RewardScaler
 from tests.support.sources import SINGLES, SOURCES, Scripted, play, stepping
@@ -142,7 +142,7 @@ FIRST, SECOND = np.int8([1, 0]), np.int8([0, 1, 1])
     [((FIRST, SECOND), 1), ([(FIRST, SECOND)] * 2, 2), ((np.stack([FIRST] * 2), np.stack([SECOND] * 2)), 2)],
 )
 def test_tuple_masks_alone_and_in_batches(masks, rows):
-    assert make_pdtype(Reusing.action_space).checked_masks(masks, rows).tolist() == [[1, 0, 0, 1, 1]] * rows
+    assert Spaces(Box(0, 1), Reusing.action_space).checked_masks(masks, rows).tolist() == [[1, 0, 0, 1, 1]] * rows
 
 
 @pytest.mark.parametrize(
