@@ -1,5 +1,6 @@
 """Networks: the built-in ones, and the registry that settings name them by."""
 
+import contextlib
 import dataclasses
 import functools
 import inspect
@@ -56,7 +57,11 @@ Activation: TypeAlias = str | Callable[[Tensor], Tensor]
 Widths: TypeAlias = int | list[int] | tuple[int, ...]
 Convolutions: TypeAlias = Sequence[tuple[int, int, int]]  # filters, size, stride
 
-ACTIVATIONS = ("tanh", "relu", "elu", "selu", "leaky_relu", "gelu", "silu", "sigmoid", "softplus")
+_OWN_ACTIVATIONS: dict[str, Layers] = {
+    "mish": lambda x: x * tf.tanh(tf.nn.softplus(x)),
+    "torch_leaky_relu": lambda x: tf.nn.leaky_relu(x, 0.01),  # TensorFlow's slope is 0.2
+}
+ACTIVATIONS = (*"tanh relu relu6 elu selu leaky_relu gelu silu sigmoid softplus softsign".split(), *_OWN_ACTIVATIONS)  # noqa: SIM905
 _NATURE_CONVOLUTIONS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 _SB3_POLICIES = {"MlpPolicy": "mlp", "CnnPolicy": "cnn", "MultiInputPolicy": "mlp", "MlpLstmPolicy": "lstm"}
 _builders: dict[str, Builder] = {}
@@ -80,6 +85,16 @@ class Network:
     def __call__(self, *arguments: Tensor) -> Tensor:
         with callers_shapes():
             return self.build(*arguments)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BranchedNetwork(Network):
+    """A trunk, and on it other layers for the actor than for a critic. `build` is the actor's path."""
+
+    trunk: Network
+    actor: Layers
+    critic: Layers
+    sde: bool  # whether a Gaussian's deviation depends on the actor's features
 
 
 def register(name: str) -> Callable[[Builder], Callable[..., Network]]:
@@ -157,7 +172,7 @@ def _activation_function(activation: Activation) -> Callable[[Tensor], Tensor]:
     name = str(activation).rpartition(".")[2]
     if name not in ACTIVATIONS:
         raise UsageError(f"activation must be one of {', '.join(ACTIVATIONS)}.{suggestion(name, ACTIVATIONS)}")
-    return lambda x: getattr(tf.nn, name)(x)
+    return _OWN_ACTIVATIONS.get(name, lambda x: getattr(tf.nn, name)(x))
 
 
 def _require_sizes(name: str, value: object, minimum: int = 1, nesting: int = 0) -> None:
@@ -278,6 +293,32 @@ def conv_only(convs: Convolutions = _NATURE_CONVOLUTIONS) -> Layers:
         return hidden
 
     return _on_images(layers)
+
+
+@register("sb3")
+def sb3(
+    num_hidden: Widths = 64,
+    value_hidden: Widths | None = None,
+    activation: Activation = "tanh",
+    cnn_features: int = 0,
+    shared_hidden: Sequence[int] = (),
+    sde: bool = False,
+) -> Network:
+    """Stable-Baselines3's: `cnn` on each image if `cnn_features` gives its width, then an `mlp` for each head."""
+    _require_sizes("cnn_features", cnn_features, minimum=0)
+    critics_widths = num_hidden if value_hidden is None else value_hidden
+    shared, actor, critic = (mlp(2, widths, activation) for widths in (shared_hidden, num_hidden, critics_widths))
+
+    def trunk(x: Tree) -> Tensor:
+        parts = optree.tree_leaves(x)
+        for index, part in enumerate(parts):
+            if cnn_features and _is_pixels(part):  # a lone image has the variables of `cnn`
+                with tf.compat.v1.variable_scope(f"part{index}") if len(parts) > 1 else contextlib.nullcontext():
+                    parts[index] = _convnet(part, _NATURE_CONVOLUTIONS, cnn_features)
+        with tf.compat.v1.variable_scope("shared"):
+            return shared(_joined(parts))
+
+    return BranchedNetwork(lambda x: actor(trunk(x)), trunk=Network(trunk), actor=actor, critic=critic, sde=sde)
 
 
 def _padded_convolution(x: Tensor, scope: str, filters: int, size: int, stride: int, names: tuple[str, str]) -> Tensor:
