@@ -132,7 +132,7 @@ def _plan_learners(agents: Mapping[str, Spaces], config: Config) -> list[Learner
             groups.append((kind, [agent]))
     return [
         LearnerPlan(members, spaces, _learner_config(config, settings, members), learns)
-        for (spaces, settings, learns), members in groups
+        for (spaces, _, settings, learns), members in groups
     ]
 
 
