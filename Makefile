@@ -71,14 +71,14 @@ $(VENV)/.library: pyproject.toml constraints.txt | $(VENV)/bin/pip
 
 # Everything is compiled here, for the commands that are run outside make and may not write bytecode.
 $(VENV)/.installed: pyproject.toml constraints.txt | $(VENV)/bin/pip
-	$(VENV)/bin/python $(PIP_INSTALL) --no-compile -c constraints.txt -e '.[mpich,envpool,pettingzoo,render,wandb,onnx,tune,tf1,dev]'
+	$(VENV)/bin/python $(PIP_INSTALL) --no-compile -c constraints.txt -e '.[mpich,envpool,pettingzoo,render,wandb,onnx,parquet,tune,tf1,dev]'
 	$(VENV)/bin/python -m compileall -q -j 0 -x '/tests/' "$$($(VENV)/bin/python $(SITE_PACKAGES))"
 	touch $(VENV)/.library $@
 
 # Each dependency at the lower bound in pyproject.toml, and the tools at their pins.
 $(LOWEST)/.installed: pyproject.toml | $(LOWEST)/bin/pip
 	sed '/^dev = /,/^]/d' pyproject.toml | grep -oP '"\K[\w-]+(\[\w+\])?>=[\d.]+' | sed -E 's/(\[.*\])?>=/==/' | grep -v setuptools >$(LOWEST)/bounds.txt
-	$(LOWEST)/bin/python $(PIP_INSTALL) -c $(LOWEST)/bounds.txt -e '.[mpich,envpool,pettingzoo,render,wandb,onnx,tune,tf1,dev]'
+	$(LOWEST)/bin/python $(PIP_INSTALL) -c $(LOWEST)/bounds.txt -e '.[mpich,envpool,pettingzoo,render,wandb,onnx,parquet,tune,tf1,dev]'
 	touch $@
 
 # PyTorch goes first and alone, so that no other package's range chooses its build.

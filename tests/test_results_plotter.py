@@ -167,7 +167,7 @@ def test_the_progress_of_the_originals_ddpg_and_her(tmp_path, plotted):
     logs = {
         "ddpg": "rollout/return,rollout/return_history,total/duration,total/episodes,total/steps\n"
         "-9,-9,60,10,2000\n-1,-5,120,20,4000\n",
-        "her": "epoch,test/episode,test/success_rate,train/episode,train/success_rate\n0,20,0.25,100,0\n1,40,1,200,0.5\n",
+        "her": "epoch,test/episode,test/success_rate,train/episode\n0,20,0.25,100\n1,40,1,200\n",
     }
     for name, text in logs.items():
         (tmp_path / name).mkdir()

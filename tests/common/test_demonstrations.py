@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
-from baselines import bc, gail_ppo2
+from baselines import bc, gail_ppo2, run
 from baselines import record as record_command
 from baselines.common.demonstrations import read_demonstrations
 from baselines.common.recording import record
@@ -349,3 +349,84 @@ def test_a_replay_resumes_only_with_the_same_demonstrations_wherever_they_lie(tm
     for folder, source in [("with", path), ("with", None), ("without", path)]:
         with pytest.raises(ValueError, match=r"Cannot resume.*demonstrations"):
             train(folder, source)
+
+
+TABLE = pd.DataFrame({"obs_0": SEEN[:, 0], "obs_1": SEEN[:, 1], "action": TAKEN[:, 0], "reward": range(5)})
+ENDED = TABLE.assign(terminated=np.bool_(ENDS["terminations"]), truncated=ENDS["truncations"])
+TABLES = {
+    "plain": ENDED,
+    "capitals": ENDED.rename(columns={"obs_0": "Observation X", "obs_1": "OBS y", "action": "Actions[0]"}),
+    "out of order": ENDED.iloc[:, ::-1].assign(obstacle=7, time=pd.date_range("2020", periods=5), Cost=0.5),
+    "done beside truncated": ENDED.drop(columns="terminated").assign(Done=[0, 1, 0, 0, 1]),
+    "done beside terminated": ENDED.drop(columns="truncated").assign(done=[0, 1, 0, 0, 1]),
+    "labels": TABLE.assign(episode=list("bbaaa")).set_index("episode"),
+    "arrays in cells": ENDED.drop(columns=["obs_0", "obs_1"]).assign(obs=list(SEEN)),
+}
+
+
+@pytest.mark.parametrize("form", TABLES)
+@pytest.mark.parametrize("saved", ["", "csv", "european.csv", "parquet"])
+def test_each_table_gives_the_same_steps(form, saved, tmp_path):
+    table, path = TABLES[form], tmp_path / f"table.{saved}"
+    if saved == "parquet":
+        pytest.importorskip("pyarrow")
+        table.to_parquet(path)
+    elif saved:  # with pandas' index, and no ending on the last line
+        style = {"sep": ";", "decimal": "," if "obs" not in table else "."} if saved != "csv" else {}
+        path.write_text(table.to_csv(lineterminator="\r\n", **style).rstrip(), "utf-8-sig", newline="")
+    shown = read_demonstrations(path if saved else table, SPACES)
+    assert shown.checksum == read_demonstrations(SOURCES["in a row"], SPACES).checksum
+    assert (list(shown.starts), list(shown.rewards)) == ([0, 2, 5], [0, 1, 2, 3, 4])
+
+
+def test_columns_go_by_their_numbers_and_to_the_parts_that_they_name():
+    spaces = Spaces(Dict(goal=Box(0, 99, (11,)), goal_speed=Discrete(3)), Dict(mode=Discrete(2), level=Box(0, 5, (1,))))
+    row = dict(sorted((f"obs_goal_{n}", n) for n in range(11))) | {"obs.goal_speed": 2}
+    row |= {f"next_{name}": value - (value > 0) for name, value in reversed(row.items())}
+    shown = read_demonstrations(pd.DataFrame([row | {"action_mode": 1, "action_level": 4.5}]), spaces)
+    np.testing.assert_equal(everything(shown), {"goal": [range(11)], "goal_speed": [2]})
+    np.testing.assert_equal(shown.last_observation(0), {"goal": [[0, *range(10)]], "goal_speed": [1]})
+    np.testing.assert_equal(spaces.valid_actions(shown.actions), {"mode": [1], "level": [[4.5]]})
+
+
+def test_flags_name_the_columns_and_the_time_limit_tells_what_done_means(tmp_path, capsys):
+    table = pd.DataFrame(np.eye(5, 4), columns=["x", "v", "pole angle", "w"]).assign(Push=1, over=[0, 1, 0, 0, 1])
+    table.to_csv(path := tmp_path / "log.csv")
+    flags = ["--alg=bc", "--env=CartPole-v1", f"--demonstrations={path}", f"--log_path={tmp_path}/run", "--xla=False"]
+    flags += ["--max_episode_steps=3", "--num_timesteps=0", "--demonstration_columns={'actions': ['push']}"]
+    run.main([*flags, "--demonstration_columns.obs=x,v,pole angle,w", "--demonstration_columns.done=over"])
+    assert "5 steps in 2 episodes; 1 ended by themselves" in capsys.readouterr().out
+    shown = read_demonstrations(TABLE, SPACES, columns={"observations": ["obs_1", "obs_0"]})
+    np.testing.assert_array_equal(everything(shown), SEEN[:, ::-1])
+
+
+@pytest.mark.parametrize(
+    ("table", "columns", "cause"),
+    [
+        (TABLE.rename(columns={"action": "u"}), {}, r"holds actions.*'obs_1', 'u', 'reward'.*demonstration_columns"),
+        (TABLE, {"actions": ["force"]}, "no column 'force'"),
+        (TABLE, {"moves": ["action"]}, "'moves' is none of"),
+        (TABLE.assign(action_log_prob=0), {}, "give 2 numbers a row"),
+        (TABLE.assign(obs_1=[1, 2, None, 4, 5]), {}, "row 3 has nan in the column obs_1"),
+        (TABLE.assign(reward=["1", "1,234", "3", "4", "5"]), {}, "row 2 has '1,234' in the column reward"),
+        (TABLE.assign(trial=[1, 1, 2, 2, 2]), {}, "trial may mark episodes"),
+        (TABLE.assign(episode=["a", None, "b", None, None]), {}, "row 2 has .* in the column episode"),
+        (TABLE.assign(done=[0, 2, 0, 0, 1]), {}, "holds 2"),
+        (TABLE.assign(next_obs_a=0, next_obs_b=0), {}, "do not match"),
+        (SOURCES["in a row"], {"actions": ["a"]}, "is no table"),
+    ],
+)
+def test_an_unclear_table_is_refused(table, columns, cause):
+    with pytest.raises(ValueError, match=cause):
+        read_demonstrations(table, SPACES, columns=columns)
+
+
+def test_imitations_episodes_have_a_last_observation_and_may_end_at_the_limit(tmp_path):
+    seen = np.concatenate([SEEN[:2], [[7, 7]], SEEN[2:], [[8, 8]]])
+    arrays = {"obs": seen, "acts": TAKEN, "rews": range(5), "infos": [{}] * 5, "indices": [2], "terminal": [True] * 2}
+    np.savez_compressed(tmp_path / "rollouts.npz", **arrays)
+    shown = read_demonstrations(tmp_path / "rollouts.npz", SPACES)
+    np.testing.assert_equal([everything(shown), shown.actions, shown.rewards], [SEEN, TAKEN, np.arange(5)])
+    assert [shown.last_observation(number).tolist() for number in (0, 1)] == [[[7, 7]], [[8, 8]]]
+    shown.match_environment(None, 3)
+    assert list(shown.terminated) == ENDS["terminations"]

@@ -25,6 +25,7 @@ from baselines.common.demonstrations._readers import (
     parts_by_path,
     without_library_entries,
 )
+from baselines.common.demonstrations._tables import episodes_in_table
 from baselines.common.environments import wrapper_normalizes
 from baselines.common.errors import UsageError
 from baselines.common.math_util import Tree, joined, take_rows
@@ -41,17 +42,24 @@ _ROUNDING = 1e-4  # of half an action's range
 
 
 def read_demonstrations(
-    source: Any, spaces: Spaces, episodes: int | None = None, *, allow_fewer: bool = False
+    source: Any, spaces: Spaces, episodes: int | None = None, *, allow_fewer: bool = False, columns: Tree = None
 ) -> "Demonstrations":
-    """Read a file, a Minari dataset, named arrays or a list of episodes, and check it for `spaces`.
+    """Read a file, a table, a Minari dataset, named arrays or episodes, and check it for `spaces`.
 
-    `episodes` keeps only so many, from the first on.
+    `episodes` keeps only so many, from the first on. `columns` is the setting demonstration_columns.
     """
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "The setting demonstrations"
+
+    def episodes_of(arrays: Any) -> list[Episode]:
+        if hasattr(arrays, "columns"):
+            return episodes_in_table(arrays, columns or {}, spaces, name)
+        if columns:
+            raise UsageError(f"{name} is no table, so demonstration_columns has no effect. Drop it.")
+        return episodes_in(arrays, bool(spaces.action_parts))
+
     with reporting_damage(name, "a set of demonstrations"):
         opened = open_source(source)
-        every = (each for arrays in opened.arrays for each in episodes_in(arrays, bool(spaces.action_parts)))
-        found = list(itertools.islice(every, episodes))
+        found = list(itertools.islice(itertools.chain.from_iterable(map(episodes_of, opened.arrays)), episodes))
         if len(found) < (1 if allow_fewer else episodes or 1):
             raise UsageError(f"{name} holds {len(found)} episodes, and {episodes or 'some'} are needed.")
         return Demonstrations(found, spaces, name, opened)
@@ -204,16 +212,23 @@ class DemonstrationSettings(Settings):
 
     demonstrations: str | Iterable[Any] | None = setting(
         None,
-        "Episodes to learn from: a file of record or of the original, a Minari dataset, or arrays.",
+        "Episodes to learn from: an npz file, a CSV or Parquet table, a DataFrame, a Minari dataset, or arrays.",
         aliases=["expert_path"],
         may_change=True,  # the file may move, and its content is compared
+    )
+    demonstration_columns: dict[str, Any] = setting(
+        {},
+        "A table's columns, where their names do not tell, as in --demonstration_columns.observations=a,b.",
+        may_change=True,
     )
     demonstrated_episodes: int | None = setting(
         None, "How many of them to use, from the first on. None: all.", minimum=1
     )
 
     needs: ClassVar[Needs] = {
-        "demonstrated_episodes": Need("without demonstrations. Drop it", lambda own, _: own.demonstrations is not None)
+        "demonstrated_episodes demonstration_columns": Need(
+            "without demonstrations. Drop it", lambda own, _: own.demonstrations is not None
+        )
     }
 
 
@@ -231,7 +246,8 @@ class RunDemonstrations:
                 "VecNormalize or NormalizeObservation would not normalise the demonstrations. "
                 "Remove that wrapper, and set normalize_observations=True."
             )
-        self.steps = read_demonstrations(source, stepper.spaces, episodes, allow_fewer=allow_fewer)
+        columns = getattr(config, "demonstration_columns", None)
+        self.steps = read_demonstrations(source, stepper.spaces, episodes, allow_fewer=allow_fewer, columns=columns)
         spec = getattr(stepper.venv, "spec", None)
         frames = getattr(spec, "max_episode_steps", None) or 0  # an id's limit lies beneath the frame skip
         limit = config.max_episode_steps or math.ceil(frames / (config.frame_skip or 1))

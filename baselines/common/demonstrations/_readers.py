@@ -7,6 +7,7 @@ import functools
 import io
 import json
 import os
+import warnings
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -21,6 +22,7 @@ from baselines.common._imports import parse_json
 from baselines.common._original_checkpoints import read_npz
 from baselines.common._validation import has_report
 from baselines.common.errors import UsageError
+from baselines.common.logger import read_table
 from baselines.common.math_util import Tree, take_rows
 from baselines.common.wrappers import Info
 
@@ -40,7 +42,7 @@ _ALIASES = {
     "action_masks": (),
     "infos": ("info",),
 }
-_NAMES = {alias: name for name, aliases in _ALIASES.items() for alias in (name, *aliases)}
+NAMES = {alias: name for name, aliases in _ALIASES.items() for alias in (name, *aliases)}
 _IGNORED = {"views", "ep_rets", "rets", "lens", "episode_returns", "id", "seed", "total_steps", "total_timesteps"}
 _DATA = "main_data.hdf5"
 
@@ -64,7 +66,7 @@ class Episode(NamedTuple):
     action_masks: np.ndarray | None = None  # [L, actions]
     is_unclipped: bool = False  # whether the actions are samples, which may pass their bounds
     infos: Callable[[], list[Info]] = list  # reads one for each step, which only hindsight needs
-    ending_is_guessed: bool = False  # whether `terminated` only says that others are longer
+    ending_is_guessed: bool = False  # whether `terminated` may stand for a time limit, too
 
 
 def open_source(source: Any) -> Source:
@@ -76,6 +78,12 @@ def open_source(source: Any) -> Source:
     path = expanded_path(os.fspath(source), "demonstrations")
     if folder := _find_minari(path):
         return _open_minari(folder)
+    if path.suffix.lower() in (".parquet", ".pq"):
+        return Source([_read_parquet(path)])
+    if path.suffix.lower() in (".csv", ".tsv", ".txt", ".xlsx", ".xls"):  # a workbook gets the reader's advice
+        table = read_table(path, is_whole=True)
+        with warnings.catch_warnings(action="ignore"):  # of text, which is refused later wherever it matters
+            return Source([table.frame(path, skipinitialspace=True)])
     arrays = read_npz(path, stays_on_disk=True)
     with zipfile.ZipFile(path) as archive:  # whose comment is where `record` describes the environment
         origin = json.loads(archive.comment if archive.comment.startswith(b"{") else "{}")
@@ -87,9 +95,22 @@ def open_source(source: Any) -> Source:
     return Source([arrays | ({"rewards": None} if "rewards" in normalized else {})], origin.get("env"))
 
 
+def _read_parquet(path: Path) -> Any:
+    import pandas
+
+    try:
+        return pandas.read_parquet(io.BytesIO(path.read_bytes()), engine="pyarrow")
+    except ImportError:
+        raise UsageError(f"Reading {path} needs pyarrow. Run: pip install pyarrow") from None
+    except (OSError, ValueError) as error:
+        raise UsageError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+
+
 def episodes_in(given: Any, actions_have_parts: bool = False) -> list[Episode]:
-    """From a dict of arrays, a DataFrame, or an object that has them as attributes."""
+    """From a dict of arrays, or an object that has them as attributes."""
     arrays = dict(given.items() if hasattr(given, "items") else getattr(given, "__dict__", {}))
+    if "indices" in arrays:
+        return list(_imitations_episodes(arrays))
     columns = _by_name(arrays)
     if "acs" in arrays:
         return list(_original_episodes(columns, _records if actions_have_parts else _numbers))
@@ -116,7 +137,7 @@ def _by_name(arrays: Mapping[str, Any]) -> dict[str, Any]:
         first, _, part = str(key).partition("/")
         if first in _IGNORED or value is None:
             continue
-        if (name := _NAMES.get(first)) is None:
+        if (name := NAMES.get(first)) is None:
             unknown.append(key)
         elif name in columns and not part:
             raise ValueError(f"it has {name} twice, once as {key}. Remove one")
@@ -141,6 +162,19 @@ def _original_episodes(columns: Mapping[str, Any], as_array: Callable[[Any], np.
         read = functools.partial(_infos_at, infos, len(actions), slice(None))
         episode = Episode(_stacked(seen), as_array(actions), rewards, len(actions) < longest)
         yield episode._replace(is_unclipped=True, infos=read, ending_is_guessed=True)
+
+
+def _imitations_episodes(arrays: Mapping[str, Any]) -> Iterator[Episode]:
+    """`indices` cuts the actions. Each episode has one more observation, and is `terminal` at a time limit too."""
+    steps, rewards, cuts = len(arrays["acts"]), arrays.get("rews"), np.asarray(arrays["indices"]).tolist()
+    if len(arrays["obs"]) != steps + len(cuts) + 1:
+        raise ValueError("with indices, each episode needs one more observation than actions")
+    spans = map(slice, [0, *cuts], [*cuts, steps])
+    for number, (span, ended) in enumerate(zip(spans, arrays.get("terminal", [True] * (len(cuts) + 1)), strict=True)):
+        seen = _stacked(arrays["obs"][span.start + number : span.stop + number + 1])
+        episode = Episode(seen, _numbers(arrays["acts"][span]), take_rows(rewards, span), bool(ended))
+        read = functools.partial(_infos_at, arrays.get("infos"), steps, span)
+        yield episode._replace(infos=read, ending_is_guessed=bool(ended))
 
 
 def _split_episodes(columns: Mapping[str, Any], infos: Any) -> Iterator[tuple[int, Episode]]:
