@@ -329,6 +329,6 @@ def _less_objects(settings: Mapping[str, Any], among: Collection[str]) -> dict[s
 def _reference(recorded: Record) -> str:
     """As `module:name` for a flag."""
     module, colon, name = (missing_object(recorded) or str(recorded)).partition(":")
-    if "<" in name or (module, name) == ("functools", "partial"):
+    if "<" in name or module.startswith("keras.") or (module, name) == ("functools", "partial"):
         return "MODULE:NAME"
     return _MOVED.get(module, module).replace("__main__", "MODULE") + colon + name

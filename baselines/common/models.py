@@ -16,6 +16,7 @@ from baselines.common.errors import UsageError, UsageTypeError, suggestion
 from baselines.common.graph import callers_shapes
 from baselines.common.graph.engine import Tree
 from baselines.common.graph.initializers import glorot_uniform
+from baselines.common.graph.keras_layers import is_keras, keras_function, rescales
 from baselines.common.graph.layers import (
     HIDDEN_GAIN,
     conv,
@@ -135,7 +136,7 @@ def get_network_builder(name: NetworkLike) -> Builder:
             )
         return _builders[name]
     if not callable(name):
-        raise UsageTypeError(f"A network is a name or a function, not {name!r}.")
+        raise UsageTypeError(f"A network is a name, a function or a Keras layer, not {name!r}.")
     return (lambda: name) if _takes_input(name) else name
 
 
@@ -153,7 +154,9 @@ def build_network(network: NetworkLike, options: Mapping[str, object]) -> Networ
 
 def _takes_input(function: NetworkFunction) -> bool:
     """A network requires its input as an argument, and a builder requires none."""
-    return isinstance(function, Network) or any(
+    if isinstance(function, Network) or is_keras(function):
+        return True
+    return any(
         each.default is each.empty and each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
         for each in inspect.signature(function).parameters.values()
     )
@@ -162,7 +165,19 @@ def _takes_input(function: NetworkFunction) -> bool:
 def _as_network(built: object) -> Network:
     if not callable(built):
         raise UsageTypeError(f"A network builder must return a function of the observations, not {built!r}.")
-    return built if isinstance(built, Network) else Network(built)
+    return built if isinstance(built, Network) else Network(_from_keras(built) if is_keras(built) else built)
+
+
+def _from_keras(layer: Any) -> Layers:
+    """It gets images in [0, 1] under every preset, unless it scales them itself. A Sequential takes no Dict."""
+    function, brightest = keras_function(layer), 255 if rescales(layer) else 1
+
+    def network(x: Tree) -> Tensor:
+        if is_keras(layer, "Sequential") and not tf.is_tensor(x):
+            return function(flat_features(x))
+        return function(optree.tree_map(lambda part: brightest * scale_pixels(part) if _is_pixels(part) else part, x))
+
+    return network
 
 
 def _activation_function(activation: Activation) -> Callable[[Tensor], Tensor]:

@@ -155,7 +155,9 @@ def discover(build: Callable[[], object]) -> Blueprint:
         return tf.compat.v1.placeholder(tf.float32, shapes[name])
 
     def refuse(make_variable: Any, **options: Any) -> None:
-        raise UsageError("The network makes a tf.Variable or a Keras layer. Use tf.compat.v1.get_variable instead.")
+        raise UsageError(
+            "The network makes a tf.Variable. Use tf.compat.v1.get_variable, or give a Keras model itself."
+        )
 
     with tf.Graph().as_default() as graph, _variables_from(record), tf.variable_creator_scope(refuse), plain_shapes():
         build()

@@ -52,6 +52,11 @@ def recording_layers() -> Iterator[list[LayerRecord]]:
         _tape.reset(token)
 
 
+def is_recording() -> bool:
+    """Whether the layers are being built for K-FAC."""
+    return _tape.get() is not None
+
+
 def variable(name: str, shape: tuple[int, ...], initializer: Initializer) -> Tensor:
     """A weight of the network, which is a piece of θ."""
     return tf.compat.v1.get_variable(name, shape, initializer=initializer)
