@@ -110,7 +110,7 @@ def evaluations(flags: EvaluationFlags) -> Generator[Report, None, None]:
 def level_report(flags: EvaluationFlags) -> Report:
     """Report on all levels. "mean", "std" and "returns" are those of the test levels."""
     path = expanded_path(str(flags.load_path), "load_path")
-    checkpoint = read_checkpoint(path)
+    checkpoint = read_checkpoint(path, flags)
     with reporting_damage(path):
         evaluation.require_levels(flags.env or checkpoint["env"], "--test")
     beside = path / "test.csv" if path.is_dir() else path.with_name(f"{path.name}.test.csv")
@@ -152,7 +152,7 @@ def _selected(flags: EvaluationFlags) -> Iterator[tuple[Path, Checkpoint]]:
         with reporting_damage(path, "a run directory"):
             yield from checkpoints_of(path, from_first=flags.all, follow=flags.follow)
     else:
-        yield path / "checkpoints" / "latest" if path.is_dir() else path, read_checkpoint(path)
+        yield path / "checkpoints" / "latest" if path.is_dir() else path, read_checkpoint(path, flags)
 
 
 def _video_path(flags: EvaluationFlags, update: int | None) -> Path | None:

@@ -31,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         if not (flags.load_path and flags.out):
             raise UsageError("Name a run or checkpoint, and --out: python -m baselines.export runs/a --out=a.onnx")
         checked_output(flags.out, flags.overwrite)  # before the seconds that TensorFlow takes
-        checkpoint = read_checkpoint(flags.load_path)
+        checkpoint = read_checkpoint(flags.load_path, flags)
         print(f"Exporting {flags.load_path}", flush=True)
         with rebuild_model(flags.load_path, checkpoint, flags) as model:
             options = {name: getattr(flags, name) for name in ("action_masks", "without_wrappers", "overwrite")}

@@ -29,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             return
         settings: dict[str, Any]
         if flags.load_path:
-            model, env, settings = rebuild(flags.load_path, read_checkpoint(flags.load_path), flags)
+            model, env, settings = rebuild(flags.load_path, read_checkpoint(flags.load_path, flags), flags)
             resources.enter_context(model)
         elif flags.env and not (flags.alg or flags.network or flags.value_network):
             model, env = None, current_id(flags.env)

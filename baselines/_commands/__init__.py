@@ -22,7 +22,8 @@ from baselines.common.errors import RunError, UsageError, exit_code
 from baselines.common.logger import LogWarning
 from baselines.common.policy_model import PolicyModel, load
 from baselines.common.ranks import Ranks
-from baselines.common.settings.fields import Settings, setting
+from baselines.common.settings.config import Sb3Settings
+from baselines.common.settings.fields import setting
 
 _STDOUT = 1
 
@@ -83,7 +84,7 @@ def printing_notes() -> Iterator[None]:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ModelFlags(Settings):
+class ModelFlags(Sb3Settings):
     """The flags that name a saved model, and the code of your own that it needs."""
 
     load_path: str | None = setting(None, "A checkpoint, or a run directory for its latest. It needs no flag name.")
@@ -123,7 +124,8 @@ def current_id(env: str) -> str:
 def rebuild_model(path: str | Path, checkpoint: Checkpoint, flags: ModelFlags) -> PolicyModel[Any]:
     """Load the model, or say which flags are needed to load it."""
     _require(path, checkpoint, vars(flags), TO_LOAD)
-    others: dict[str, Any] = {"value_network": flags.value_network} if flags.value_network else {}
+    names = "value_network", "vecnormalize_path", "channels_first"
+    others: dict[str, Any] = {name: getattr(flags, name) for name in names if getattr(flags, name)}
     return load(path, network=flags.network, alg=flags.alg, **others)
 
 

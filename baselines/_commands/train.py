@@ -10,7 +10,7 @@ from typing import Any
 
 import optree
 
-from baselines._commands import reporting_errors
+from baselines._commands import reporting_errors, zoo
 from baselines.common._checkpoints import read_checkpoint
 from baselines.common._files import expanded_path, reporting_damage
 from baselines.common._records import OUTPUTS, SavedRun, missing_object, same_record
@@ -82,7 +82,7 @@ def _whole(alg: str, env: str, config_class: type[RunConfig], defaults: Mapping[
     return {
         f"usage: {_program()} [--name=value ...]": [
             *_choosing(alg, env),
-            help_entry("--config=FILE", "Run again what a run's config.json records. Other flags win over it."),
+            help_entry("--config=FILE", "A run's config.json, or an RL Zoo file such as ppo.yml. Flags win over it."),
             help_entry("--play", "After training, play until Ctrl-C and print each episode's score."),
         ],
         "Set by this command, over the preset and the defaults below:": [
@@ -134,7 +134,7 @@ def train_from_command_line(argv: Sequence[str] | None, alg: str, env: str, **de
         config_path, chosen = take_text(flags, "config"), {name: take_text(flags, name) for name in ("alg", "env")}
         is_script = bool(defaults)
         repeated, saved_given = ranks.from_first(
-            lambda: _read_run(config_path, ranks.size) if config_path else (None, [])
+            lambda: _read_run(config_path, ranks.size, {**flags, **chosen}) if config_path else (None, [])
         )
         saved = repeated or ranks.from_first(lambda: _run_to_resume(flags))
         if saved:
@@ -211,9 +211,11 @@ def _run_to_resume(flags: Mapping[str, str | None]) -> SavedRun | None:
         return SavedRun.of(read_checkpoint(latest), latest)
 
 
-def _read_run(name: str, ranks: int) -> tuple[SavedRun, list[str] | None]:
-    """Read a config.json, or the one in a run directory. The list has the settings that were given to that run."""
+def _read_run(name: str, ranks: int, flags: Mapping[str, str | None]) -> tuple[SavedRun, list[str] | None]:
+    """Read a run's config.json, or an entry of the Zoo. The list has the settings that were given to that run."""
     path = expanded_path(name, "config")
+    if path.suffix.lower() in (".yml", ".yaml"):
+        return zoo.read_entry(path, flags), None
     path = path / "config.json" if os.path.isdir(path) else path  # noqa: PTH112 (never raises)
     match record := read_json_file(path, str):  # a saved command, trusted as its flags would be
         case {"alg": str(alg), "env": env, "settings": dict(settings)} if isinstance(env, str) or missing_object(env):

@@ -14,18 +14,20 @@ import optree
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 
 from baselines.common import _original_checkpoints as original
-from baselines.common._files import MAX_BYTES, MAX_JSON_BYTES, open_archive, replacing
+from baselines.common import _sb3_models
+from baselines.common._files import MAX_BYTES, MAX_JSON_BYTES, open_archive, replacing, reporting_damage
 from baselines.common._records import Record, as_json, missing_object, same_record, shown
 from baselines.common.environments import Wrapping
 from baselines.common.errors import RunError, UsageError, UsageTypeError
 from baselines.common.math_util import Tree
-from baselines.common.settings.config import RunConfig, Saveable
+from baselines.common.settings.config import RunConfig, Saveable, Sb3Settings
 from baselines.common.spaces import Spaces, is_image
 from baselines.common.wrappers import Layer, effect_of, is_harmless, label_of
 
 FORMAT_VERSION = 1
 _MANIFEST = "manifest.json"
 _ARRAY = "__array__"
+_NOTHING_GIVEN = Sb3Settings()
 
 Checkpoint = dict[str, Any]  # arrays and plain values, nested in dicts and lists
 _KINDS: dict[str, Any] = {kind.__name__: kind for kind in (Box, Discrete, MultiDiscrete, MultiBinary)}
@@ -59,12 +61,18 @@ def write_checkpoint(path: str | os.PathLike[str], content: Checkpoint) -> None:
                 np.lib.format.write_array(member, array, allow_pickle=False)
 
 
-def read_checkpoint(path: str | os.PathLike[str]) -> Checkpoint:
-    """Read a checkpoint, or a run directory's latest."""
+def read_checkpoint(path: str | os.PathLike[str], given: Sb3Settings = _NOTHING_GIVEN) -> Checkpoint:
+    """Read a checkpoint, a run directory's latest, or a model of Stable-Baselines3 as if it were ours."""
     path = Path(path).expanduser()
     if path.is_dir():
         path = path / "checkpoints" / "latest"
     with open_archive(path, "a baselines checkpoint", MAX_BYTES) as archive:
+        if archive.has_file("policy.pth"):
+            with reporting_damage(path, "a model of Stable-Baselines3"):
+                checkpoint, spaces = _sb3_models.as_checkpoint(archive, path, given)
+            return checkpoint | {"spaces": spaces_record(spaces)}
+        if given.vecnormalize_path or given.channels_first:
+            raise UsageError(f"vecnormalize_path and channels_first are for Stable-Baselines3's models, unlike {path}.")
         manifest = archive.json(_MANIFEST)
         if manifest["format"] != "baselines":
             raise ValueError(f"its format is {manifest['format']!r}")
@@ -84,7 +92,7 @@ def _attach(value: object, read: Callable[[str], Tree]) -> Tree:
     return [_attach(item, read) for item in value] if isinstance(value, list) else value
 
 
-def read_weights(path: str | os.PathLike[str] | Saveable) -> Checkpoint:
+def read_weights(path: str | os.PathLike[str] | Saveable, given: Sb3Settings = _NOTHING_GIVEN) -> Checkpoint:
     """Read a checkpoint of ours as it is, a model as its own, and the original's as {"original": its variables}."""
     if isinstance(path, Saveable):
         return path.state()
@@ -93,7 +101,7 @@ def read_weights(path: str | os.PathLike[str] | Saveable) -> Checkpoint:
     path = Path(path).expanduser()
     if original.is_original(path):
         return {"original": original.read_variables(path, MAX_BYTES)}
-    return read_checkpoint(path)
+    return read_checkpoint(path, given)
 
 
 def statistics_of(checkpoint: Checkpoint) -> dict[str, Tree]:

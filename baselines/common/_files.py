@@ -159,6 +159,12 @@ class Archive(Mapping[str, np.ndarray]):
     def __contains__(self, name: object) -> bool:
         return f"{name}.npy" in self._archive.NameToInfo
 
+    def has_file(self, name: str) -> bool:
+        return name in self._archive.NameToInfo
+
+    def read(self, name: str) -> bytes:
+        return _Member(self._archive, name).read()
+
     def __getitem__(self, name: str) -> np.ndarray:
         self._checked(name)
         return np.lib.format.read_array(_Member(self._archive, f"{name}.npy"), allow_pickle=False)  # type: ignore[type-var]

@@ -1,20 +1,22 @@
 """Policies: pure functions from weights and observations to action distributions and values."""
 
 import abc
+import math
 from collections.abc import Mapping
 from typing import NamedTuple, cast
 
 import optree
 
 from baselines.common._old_names import old_names
-from baselines.common.distributions import JointPd, Pd, PdType, UniformPd, make_pdtype
+from baselines.common.distributions import LOGSTD, JointPd, Pd, PdType, UniformPd, make_pdtype
 from baselines.common.errors import UsageTypeError
 from baselines.common.graph import Blueprint, discover, using_weights
 from baselines.common.graph.engine import Tree
-from baselines.common.graph.layers import conv_to_fc, fc, fold_time, unfold_time
+from baselines.common.graph.initializers import constant
+from baselines.common.graph.layers import conv_to_fc, fc, fold_time, matrix_product, unfold_time, variable
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.input import encoded
-from baselines.common.models import Network, NetworkLike, build_network
+from baselines.common.models import BranchedNetwork, Network, NetworkLike, build_network
 from baselines.common.spaces import Spaces
 
 __all__ = ["ActorCritic", "Inputs", "Outputs", "Policy"]
@@ -123,6 +125,8 @@ class ActorCritic(Policy):
         self.state_size = self.network.state_size + (self.value_network.state_size if self.value_network else 0)
 
     def build(self, inputs: Inputs) -> Outputs:
+        if isinstance(self.network, BranchedNetwork) and self.value_network in (None, self.network):
+            return self._build_branches(self.network, inputs)
         if self.value_network is None:
             latent, states = self.features(self.network, "pi", inputs)
             return self.heads(latent, latent, inputs)._replace(states=states)
@@ -135,12 +139,27 @@ class ActorCritic(Policy):
         both = [states for states in (policy_states, value_states) if states is not None]
         return self.heads(latent, value_latent, inputs)._replace(states=tf.concat(both, axis=1) if both else None)
 
+    def _build_branches(self, network: BranchedNetwork, inputs: Inputs) -> Outputs:
+        features = self.features(network.trunk, "pi", inputs)[0]
+        value_features = features if self.shares_features else self.features(network.trunk, "vf", inputs)[0]
+        with tf.compat.v1.variable_scope("pi"):
+            latent = network.actor(features)
+        with tf.compat.v1.variable_scope("vf"):
+            value_latent = network.critic(value_features)
+        return self.heads(latent, value_latent, inputs)
+
     def heads(self, latent: Tensor, value_latent: Tensor, inputs: Inputs) -> Outputs:
         """The output layers, on features shaped [rows, F]."""
         logits = unfold_time(fc(latent, "pi", self.pdtype.size, init_scale=0.01), inputs.episode_starts)
         values = unfold_time(tf.squeeze(fc(value_latent, "vf", 1), axis=1), inputs.episode_starts)
         extras = {"latent": unfold_time(latent, inputs.episode_starts)}
-        return Outputs(self.pdtype.from_outputs(logits, inputs.action_masks), values, extras=extras)
+        if not (getattr(self.network, "sde", False) and self.pdtype.is_gaussian):
+            return Outputs(self.pdtype.from_outputs(logits, inputs.action_masks), values, extras=extras)
+        # gSDE (Raffin et al. 2022) puts noise on the mean's weights. Drawn at each step, it gives this Gaussian.
+        first = constant(math.log(self.pdtype.initial_deviation))
+        variances = tf.exp(2 * variable(LOGSTD, (latent.shape[1], self.pdtype.size), first))
+        logstd = 0.5 * tf.math.log(matrix_product(tf.square(tf.stop_gradient(latent)), variances) + 1e-6)
+        return Outputs(self.pdtype.gaussian(logits, logstd), values, extras=extras)
 
 
 class UniformPolicy(Policy):

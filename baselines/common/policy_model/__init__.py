@@ -317,7 +317,8 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
 
     def restore(self, state: dict[str, Tree]) -> None:
         self.restore_weights(state)
-        self.parts.restore(state["model"]["parts"])
+        if state["model"]["parts"]:  # Stable-Baselines3's optimisers are not read
+            self.parts.restore(state["model"]["parts"])
 
     def restore_weights(self, state: dict[str, Tree]) -> None:
         parameters = parameters_for(state, self.layout.shapes, self.spaces, self.config)

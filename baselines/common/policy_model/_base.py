@@ -23,6 +23,7 @@ from baselines.common._checkpoints import (
     space_mismatch,
     spaces_from_record,
     spaces_record,
+    tensor_mismatch,
     write_checkpoint,
 )
 from baselines.common._files import reporting_damage
@@ -45,7 +46,7 @@ from baselines.common.models import NetworkLike
 from baselines.common.policy_model._normalization import wrapping_in
 from baselines.common.protocols import Model
 from baselines.common.ranks import Ranks
-from baselines.common.settings.config import RunConfig, Saveable
+from baselines.common.settings.config import RunConfig, Saveable, Sb3Settings
 from baselines.common.settings.fields import field_names
 from baselines.common.spaces import Spaces
 from baselines.common.vec_env.vec_env import VecEnv
@@ -64,6 +65,7 @@ class ModelBase(abc.ABC):
 
     config: Any
     layout: Layout
+    theta: np.ndarray
     had_action_masks = False  # in training, so that `predict` and an export ask for them
     _read_history: Callable[[], "pandas.DataFrame"] | None = None  # which a run sets
     _arguments: tuple[tuple[object, ...], dict[str, object]]
@@ -117,9 +119,17 @@ class ModelBase(abc.ABC):
         """Write a checkpoint to exactly this path."""
         write_checkpoint(path, self.state())
 
-    def load(self, path: str | os.PathLike[str] | Saveable) -> None:
-        """Take the weights and normalisation statistics of a checkpoint, or of another model."""
-        checkpoint, own = read_weights(path), self.state()
+    def load(self, path: str | os.PathLike[str] | Saveable | Mapping[str, np.ndarray], **reading: Any) -> None:
+        """Take the weights and normalisation statistics of a checkpoint or a model, or what `parameters` gave.
+
+        `reading` is `vecnormalize_path` and `channels_first`, for a model of Stable-Baselines3.
+        """
+        if isinstance(path, Mapping):
+            if cause := tensor_mismatch(path, self.layout.shapes):
+                raise UsageError(f"These parameters do not fit this model: {cause.replace('the file', 'them')}.")
+            self.theta = self.layout.flatten(path)
+            return
+        checkpoint, own = read_weights(path, Sb3Settings(**reading)), self.state()
         with reporting_damage(path):
             self.restore_weights(checkpoint)
             differences = differences_from(checkpoint, own)
@@ -214,12 +224,13 @@ def _briefly(space: Any) -> str:
 def load(
     path: str | os.PathLike[str], *, network: NetworkLike = None, alg: str | ModuleType | None = None, **settings: Any
 ) -> Any:
-    """The model in a checkpoint or run directory, ready for `predict`.
+    """The model in a checkpoint, a run directory or a file of Stable-Baselines3, ready for `predict`.
 
     A checkpoint stores only the name of a custom network or algorithm, so register or pass those.
     `settings` replace the saved ones.
     """
-    checkpoint = read_weights(path)
+    reading = {name: settings.pop(name) for name in field_names(Sb3Settings) if name in settings}
+    checkpoint = read_weights(path, Sb3Settings(**reading))
     if "original" in checkpoint:
         raise UsageError(
             f"{path} was written by the original Baselines, and records no spaces. "

@@ -150,7 +150,17 @@ class BudgetSettings(Settings):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class CheckpointSettings(Settings):
+class Sb3Settings(Settings):
+    """What a model of Stable-Baselines3 does not say of itself."""
+
+    vecnormalize_path: str | None = changeable(
+        None, "A Stable-Baselines3 model's saved VecNormalize, or none. By default it is the one beside the model."
+    )
+    channels_first: bool = changeable(False, "That model's environment gives images as [C, H, W], not [H, W, C].")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CheckpointSettings(Sb3Settings):
     """What a run starts from, and what it saves."""
 
     load_path: str | Saveable | None = changeable(
@@ -303,6 +313,7 @@ class RunConfig(
     needs: ClassVar[Needs] = {
         "initial_deviation": Need("without a Box of actions. Drop it", lambda _, spaces: spaces.action_box is not None),
         "keep_checkpoints": "save_interval",
+        "vecnormalize_path channels_first": "load_path",
         "eval_episodes best_by best_is_lowest": Need(
             "without evaluation. Drop it, or set eval_interval",
             lambda config, spaces: config.eval_interval or config.eval_env is not None,

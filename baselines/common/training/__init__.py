@@ -173,7 +173,8 @@ class Training(RunState[ConfigType]):
     ) -> None:
         """Settle the settings and open the environments. Nothing is written."""
         ranks, source = self.ranks, source_of(env, given)
-        paths = RunConfig(**{name: given[name] for name in ("log_path", "load_path", "resume") if name in given})
+        early = "log_path", "load_path", "resume", "vecnormalize_path", "channels_first"
+        paths = RunConfig(**{name: given[name] for name in early if name in given})
         self._choose_directory(paths := settings_of_all_ranks(paths, ranks))
         self._origin = StartingPoint(paths, self._directory, ranks)
         self.config = config = settings_of_all_ranks(self._origin.settings(config_class, network, source, given), ranks)

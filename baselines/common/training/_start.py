@@ -57,14 +57,14 @@ class StartingPoint:
     """Rank 0 reads the file, so every rank must call each method."""
 
     def __init__(self, paths: RunConfig, directory: RunDirectory | None, ranks: Ranks) -> None:
-        """Of `paths`, only `resume` and `load_path` are read."""
+        """Of `paths`, only `resume`, `load_path` and how to read that are read."""
         self._ranks, self._path, self._changes = ranks, paths.load_path, list[str]()
         self.checkpoint = ranks.from_first(lambda: _read_latest(directory) if paths.resume and directory else {})
         self.resumes = bool(self.checkpoint)
         if self.resumes:
             self._path = str(directory.checkpoints / "latest") if directory else None
         else:
-            self.checkpoint = ranks.from_first(lambda: read_weights(paths.load_path) if paths.load_path else {})
+            self.checkpoint = ranks.from_first(lambda: read_weights(path, paths) if (path := paths.load_path) else {})
         self.seed, self.updates = ranks.broadcast(secrets.randbelow(2**30)), 0  # the seed is for a run that has none
         # Stretches of time whose training no checkpoint kept. Monitor files still have their episodes.
         self.undone: list[list[float]] = []
@@ -136,6 +136,8 @@ class StartingPoint:
                 theta[part] = first_weights[part]
                 self._changes.append(f"{name} starts afresh, as the settings say")
         model.theta = theta
+        if lacking := self.checkpoint.get("lacking"):
+            self._changes.append(f"it goes on without these, which have no equivalent here: {', '.join(lacking)}")
 
     def differences(self, model: Model) -> list[str]:
         """How the environment differs from the one that the weights were trained in. Refused unless it is meant."""
