@@ -85,7 +85,7 @@ def _tensors(content: bytes) -> Arrays:
     members = {each.filename.partition("/")[2]: archive.read(each) for each in archive.filelist}
     for name, tensor in _Unpickler(io.BytesIO(members["data.pkl"])).load().items():
         (_, kind, key, *_), offset, shape, strides = tensor.arguments[:4]
-        dtype = np.dtype(_STORAGES.get(kind.name, "i8")).newbyteorder(members.get("byteorder", b"little").decode())
+        dtype = np.dtype((">" if members.get("byteorder") == b"big" else "<") + _STORAGES.get(kind.name, "i8"))
         steps = [stride * dtype.itemsize for stride in strides]  # NumPy refuses a view that leaves its bytes
         tensors[name] = np.ndarray(shape, dtype, members[f"data/{key}"], offset * dtype.itemsize, steps)
     if sum(each.nbytes for each in tensors.values()) > 3 * len(content):  # a shared extractor is listed three times

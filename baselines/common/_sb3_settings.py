@@ -67,7 +67,7 @@ def _network(alg: str, left: Settings) -> Settings:
         raise UsageError(f"The activation {function} has no equivalent among {', '.join(ACTIVATIONS)}.")
     usual = {"sac": [256, 256], "td3": [400, 300], "ddpg": [400, 300]}.get(alg, [64, 64])
     usual = usual if policy != "CnnPolicy" else [256, 256] if "n_critics" in left else []
-    widths = usual if left["net_arch"] is None else left.pop("net_arch")
+    widths: Any = usual if left["net_arch"] is None else left.pop("net_arch")
     widths = [widths] if isinstance(widths, dict) else widths
     *shared, heads = widths if widths and isinstance(widths[-1], dict) else [dict.fromkeys(("pi", "vf"), widths)]
     sizes = left.pop("features_extractor_kwargs", None) or {}
