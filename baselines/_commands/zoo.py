@@ -51,8 +51,9 @@ def read_entry(path: Path, flags: Mapping[str, str | None]) -> SavedRun:
     if any(map(entry.get, _WRAPPERS)) and "wrappers" not in flags:
         raise UsageError(f"The entry {key} changes the task.{without} Give --wrappers=module:Class, or --wrappers=[].")
     print(f"Using the entry {key} of {path}.{without}{' The run goes without them.' if lacking else ''}", flush=True)
-    afresh = find_algorithm(alg).Config.initializes if "load_path" in flags else ()  # would undo loaded weights
-    return SavedRun(path, alg, env, {name: value for name, value in settings.items() if name not in afresh})
+    config = find_algorithm(alg).Config
+    brought = ("network", "network_kwargs", *config.model_settings, *config.initializes) if "load_path" in flags else ()
+    return SavedRun(path, alg, env, {name: value for name, value in settings.items() if name not in brought})
 
 
 def _value(value: object) -> Any:

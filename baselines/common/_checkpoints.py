@@ -126,7 +126,8 @@ def parameters_for(
             or _setting_mismatch(checkpoint["settings"], config)
         )
     if cause:
-        raise UsageError(f"The checkpoint does not fit this model: {cause}. Give the settings of its training.")
+        alg = f" It is a model of {checkpoint['algorithm']}." if "algorithm" in checkpoint else ""
+        raise UsageError(f"The checkpoint does not fit this model: {cause}.{alg} Give the settings of its training.")
     return parameters
 
 
