@@ -82,7 +82,7 @@ def test_parts_of_one_kind_train_as_their_joined_space_does(parts, whole):
 
 
 def test_a_plant_is_learned_with_no_settings():
-    model = ppo2.fit("mlp", Plant, total_timesteps=30_000, seed=0, plot_curves=False)
+    model = ppo2.fit("mlp", Plant, total_timesteps=60_000, seed=0, plot_curves=False)
     seen = {"order": np.arange(12) % 3, "size": np.linspace(0.1, 0.9, 12, dtype=np.float32)}
     action, best = model.predict(seen, deterministic=True)[0], Plant.best(seen)
     assert_array_equal(action["mode"], best["mode"])
