@@ -16,7 +16,7 @@ from baselines.common.errors import UsageError, UsageTypeError, suggestion
 from baselines.common.graph import callers_shapes
 from baselines.common.graph.engine import Tree
 from baselines.common.graph.initializers import glorot_uniform
-from baselines.common.graph.keras_layers import is_keras, keras_function, rescales
+from baselines.common.graph.keras_layers import dense_layers, is_keras, keras_function, rescales, stack_like
 from baselines.common.graph.layers import (
     HIDDEN_GAIN,
     conv,
@@ -27,7 +27,7 @@ from baselines.common.graph.layers import (
     lstm_layer,
     unfold_time,
 )
-from baselines.common.graph.tensorflow import Tensor, tf
+from baselines.common.graph.tensorflow import Tensor, set_tensorflow_defaults, tf
 from baselines.common.input import scale_pixels
 from baselines.common.settings.fields import require_within_limit
 
@@ -79,6 +79,7 @@ class Network:
     build: NetworkFunction
     state_size: int = 0
     reads_images: bool = dataclasses.field(default=False, kw_only=True)  # so stacks become channels
+    twin: Layers | None = dataclasses.field(default=None, kw_only=True)  # of a Keras MLP, for a critic's wider input
     # Set by `register`, so that a checkpoint can name this network.
     name: str | None = None
     options: Mapping[str, object] = dataclasses.field(default_factory=dict)
@@ -127,6 +128,7 @@ def values_without_import() -> list[str | None]:
 def get_network_builder(name: NetworkLike) -> Builder:
     """The builder for a registered name, a `module:function`, a builder, or a network itself."""
     if isinstance(name, str) and ":" in name:
+        set_tensorflow_defaults()  # now, since that module may import Keras
         name = import_reference(name, "the network")
     if isinstance(name, str):
         if name not in registered_names():
@@ -165,10 +167,10 @@ def _takes_input(function: NetworkFunction) -> bool:
 def _as_network(built: object) -> Network:
     if not callable(built):
         raise UsageTypeError(f"A network builder must return a function of the observations, not {built!r}.")
-    return built if isinstance(built, Network) else Network(_from_keras(built) if is_keras(built) else built)
+    return built if isinstance(built, Network) else _from_keras(built) if is_keras(built) else Network(built)
 
 
-def _from_keras(layer: Any) -> Layers:
+def _from_keras(layer: Any) -> Network:
     """It gets images in [0, 1] under every preset, unless it scales them itself. A Sequential takes no Dict."""
     function, brightest = keras_function(layer), 255 if rescales(layer) else 1
 
@@ -177,7 +179,8 @@ def _from_keras(layer: Any) -> Layers:
             return function(flat_features(x))
         return function(optree.tree_map(lambda part: brightest * scale_pixels(part) if _is_pixels(part) else part, x))
 
-    return network
+    twin = functools.cache(lambda: keras_function(stack_like(dense_layers(layer))))  # few algorithms need it
+    return Network(network, twin=(lambda x: twin()(x)) if dense_layers(layer) else None)
 
 
 def _activation_function(activation: Activation) -> Callable[[Tensor], Tensor]:

@@ -19,7 +19,7 @@ from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.input import one_hot
 from baselines.common.learner import Learner
 from baselines.common.math_util import Tree
-from baselines.common.models import Network, NetworkLike, flat_features
+from baselines.common.models import Network, NetworkLike, build_network, flat_features
 from baselines.common.policies import Inputs
 from baselines.common.policy_model import PolicyModel
 from baselines.common.ranks import Ranks
@@ -94,7 +94,8 @@ class AdversarialModel(PolicyModel[Any]):
         return rewards + terminated * absorbed * config.gamma / (1 - config.gamma) if config.absorbing else rewards
 
     def _logits(self, steps: _Steps) -> tuple[Tensor, Tensor]:
-        network = self.policy.network
+        config = self.config  # the policy's network is used again, since a Keras model cannot be made inside a graph
+        network = getattr(self.policy, "network", None) or build_network(config.network, config.network_kwargs)
         encoder = Network(flat_features) if network.name == "mlp" or network.state_size else network
         features, _ = self.policy.features(encoder, "encoder", steps.inputs)
         rows = tf.concat([features, _encoded(self.spaces, steps.actions)], axis=1)

@@ -18,6 +18,8 @@ from baselines.common.graph.tensorflow import Tensor, tf
 
 __all__: list[str] = []
 
+_CONTAINERS = ("Sequential", "Functional", "InputLayer")
+_DENSE = ("Dense", "Activation", "ReLU", "LeakyReLU", "ELU", "LayerNormalization", "Flatten")
 _NOT_PURE = "draws random numbers or keeps statistics. Remove it, or use LayerNormalization or normalize_observations"
 
 
@@ -29,6 +31,19 @@ def is_keras(value: object, kind: str = "Layer") -> bool:
 def rescales(layer: Any) -> bool:
     """Whether it has a Rescaling layer, as the models that expect pixels up to 255 have."""
     return any(isinstance(each, sys.modules["keras"].layers.Rescaling) for each in layer._flatten_layers())
+
+
+def dense_layers(layer: Any) -> list[Any]:
+    """Its layers if it is an MLP, which would suit an input of any width, and otherwise none."""
+    inner = [each for each in layer._flatten_layers() if type(each).__name__ not in _CONTAINERS]
+    return inner if all(type(each).__name__ in _DENSE and each.trainable for each in inner) else []
+
+
+def stack_like(layers: list[Any]) -> Any:
+    """A Sequential of such layers, not yet built. Activations are passed on, since a user's own has no name."""
+    configs = [each.get_config() | {key: vars(each)[key] for key in {"activation"} & {*vars(each)}} for each in layers]
+    copies = [type(each).from_config(config | {"name": None}) for each, config in zip(layers, configs, strict=True)]
+    return sys.modules["keras"].Sequential(copies)
 
 
 def keras_function(layer: Any) -> Callable[[Tree], Tensor]:

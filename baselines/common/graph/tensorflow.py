@@ -63,12 +63,17 @@ def _importing_quickly() -> Iterator[None]:
             gc.enable()
 
 
-@functools.cache
-def _import_tensorflow() -> ModuleType:
+def set_tensorflow_defaults() -> None:
+    """Those that TensorFlow reads from the environment as it is imported."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # faster convolutions; not every processor gets it unasked
     os.environ.setdefault("TF_OVERRIDE_GLOBAL_THREADPOOL", "1")  # or the first session sizes the threads of all
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # or tracing a function maps all memory of every GPU
+
+
+@functools.cache
+def _import_tensorflow() -> ModuleType:
+    set_tensorflow_defaults()
     try:
         with _native_errors_held_back(), _importing_quickly():
             module = importlib.import_module("tensorflow")

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 from baselines.common.demonstrations import DemonstrationSettings
 from baselines.common.errors import UsageError
 from baselines.common.graph.layers import BFLOAT16_HELP
+from baselines.common.models import build_network
 from baselines.common.settings.config import ColumnHelp, Presets, RunConfig, SearchSpace
 from baselines.common.settings.fields import Need, Needs, setting
 from baselines.common.settings.formulas import Schedule
@@ -102,7 +103,7 @@ class ContinuousConfig(ReplayConfig):
     polyak: float | None = 0.995
     num_critics: int = setting(2, "Networks that each learn the action values.", minimum=1)
     hiddens: tuple[int, ...] = setting(
-        (256, 256), "With any network but mlp: each critic's ReLU layers, on that network's features and the action."
+        (256, 256), "With any network but an MLP: each critic's ReLU layers, on that network's features and the action."
     )
 
     noise_type: str = setting(
@@ -135,7 +136,10 @@ class ContinuousConfig(ReplayConfig):
     model_settings: ClassVar[tuple[str, ...]] = (*ReplayConfig.model_settings, "num_critics", "hiddens")
     evaluates_values: ClassVar[bool] = True
     needs: ClassVar[Needs] = {
-        "hiddens": Need("with mlp, whose layers num_hidden sets. Drop it", lambda config, _: config.network != "mlp"),
+        "hiddens": Need(
+            "with mlp, whose layers num_hidden sets, or with a Keras MLP. Drop it",
+            lambda config, _: config.network != "mlp" and not build_network(config.network, config.network_kwargs).twin,
+        ),
         "param_noise_adaption_interval": Need(
             "without adaptive-param in noise_type. Drop it", lambda config, _: "adaptive-param" in config.noise_type
         ),

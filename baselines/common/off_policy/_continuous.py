@@ -86,7 +86,7 @@ class SquashedPd(Pd):
 class ActorAndCritics(Policy):
     """A deterministic actor under the scope `pi`, and critics under `q`.
 
-    With "mlp", each critic is that network on the observation and the action. The critics share
+    With an MLP, each critic is that network on the observation and the action. The critics share
     one copy of any other network, and each adds `hiddens` on its features and the action.
     """
 
@@ -97,6 +97,7 @@ class ActorAndCritics(Policy):
         super().__init__(spaces)
         self.config, self._outputs = config, outputs
         self.network = build_network(config.network, config.network_kwargs)
+        self._critics_mlp = self.network if self.network.name == "mlp" else self.network.twin
         self.state_size = self.network.state_size
         self.center, self.radius = map(np.ravel, center_and_radius(spaces.action_box))
 
@@ -106,7 +107,7 @@ class ActorAndCritics(Policy):
 
     def critics(self, inputs: Inputs, actions: Tensor) -> Tensor:
         """[rows, critics, outputs], for actions in [−1, 1]."""
-        encoder = Network(flat_features) if self.network.name == "mlp" else getattr(self.network, "trunk", self.network)
+        encoder = Network(flat_features) if self._critics_mlp else getattr(self.network, "trunk", self.network)
         features = tf.concat([self.features(encoder, "q/encoder", inputs)[0], actions], axis=1)
         values = []
         for index in range(self.config.num_critics):
@@ -116,8 +117,8 @@ class ActorAndCritics(Policy):
 
     def critic_layers(self, features: Tensor, index: int, inputs: Inputs) -> Tensor:
         """The hidden layers of one critic, on the observation's features and the action."""
-        if self.network.name == "mlp":
-            return self.network(features)
+        if self._critics_mlp:
+            return self._critics_mlp(features)
         if isinstance(self.network, BranchedNetwork):
             return self.network.critic(features)
         for number, units in enumerate(self.config.hiddens):

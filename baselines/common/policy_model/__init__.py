@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
+from random import seed as seed_python
 from typing import Any, ClassVar, Generic
 
 import numpy as np
@@ -10,7 +11,7 @@ import optree
 from numpy.typing import ArrayLike
 
 from baselines.common._checkpoints import parameters_for
-from baselines.common._random_streams import RandomStream, generator
+from baselines.common._random_streams import RandomStream, generator, global_streams_kept
 from baselines.common._resolution import ConfigType, algorithm_name, with_default_network
 from baselines.common.distributions import make_pdtype
 from baselines.common.errors import NotFiniteError, UsageError
@@ -115,15 +116,17 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
             spaces = dataclasses.replace(spaces, folds_stacks=network.reads_images)
         super().__init__(spaces, config, ranks)
 
-        self.policy = self.make_policy()
-        self.policy.scales_images = config.scale_images
-        if spaces.action_box is not None and (config.rescale_actions or config.initial_deviation != 1):
-            self._scale_gaussian()
-        self.state_size = self.policy.state_size
-        self.recurrent = self.state_size > 0
-        if self.recurrent and not self.supports_recurrence:
-            raise UsageError(f"{algorithm_name(self)} does not support recurrent networks. Use ppo2 or a2c.")
-        blueprint, host = self.policy.blueprint(), self.ranks.host
+        with global_streams_kept():
+            seed_python(self.seed)  # from which Keras seeds the weights of a layer of the user's own
+            self.policy = self.make_policy()
+            self.policy.scales_images = config.scale_images
+            if spaces.action_box is not None and (config.rescale_actions or config.initial_deviation != 1):
+                self._scale_gaussian()
+            self.state_size = self.policy.state_size
+            self.recurrent = self.state_size > 0
+            if self.recurrent and not self.supports_recurrence:
+                raise UsageError(f"{algorithm_name(self)} does not support recurrent networks. Use ppo2 or a2c.")
+            blueprint, host = self.policy.blueprint(), self.ranks.host
         self.layout: Layout = blueprint.layout
         has_wide_layers = blueprint.has_convolutions or any(map(is_wide, self.layout.shapes.values()))
         if getattr(config, "bfloat16", False) and not has_wide_layers:

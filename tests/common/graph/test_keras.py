@@ -5,7 +5,7 @@ import onnxruntime
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete
 
-from baselines import acktr, evaluate, load, ppo2, run
+from baselines import acktr, evaluate, load, ppo2, run, sac
 from baselines.common.exporting import export
 from baselines.common.graph.tensorflow import tf
 from baselines.common.spaces import Spaces
@@ -115,3 +115,18 @@ def test_what_would_be_lost_is_refused_by_the_layers_name(kind, options, cause):
 def test_kfac_is_refused():
     with pytest.raises(ValueError, match=r"'mine' \(Dense\) cannot be trained by K-FAC"):
         acktr.Model(VECTORS, acktr.Config(network=dense(name="mine")))
+
+
+def test_an_mlp_is_each_critic_too_and_a_layer_of_ones_own_follows_the_seed():
+    class Own(tf.keras.Layer):
+        def build(self, shape):
+            self.kernel = self.add_weight(shape=(shape[-1], 2), initializer="glorot_uniform")
+
+        def call(self, x):
+            return x @ self.kernel
+
+    spaces, config = Spaces(VECTORS.observation, Box(-1, 1, (2,))), sac.Config(network=dense(), xla=False)
+    shapes = sac.Model(spaces, config).layout.shapes
+    assert [shapes[f"{scope}/Dense/kernel_0"] for scope in ("pi", "q/0", "q/1")] == [(3, 4), (5, 4), (5, 4)]
+    first, again, other = (built(Own, seed=seed).parameters()["pi/Own/variable_0"].tolist() for seed in (0, 0, 1))
+    assert first == again != other
