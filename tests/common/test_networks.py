@@ -34,7 +34,7 @@ def test_a_registered_network_knows_its_name_and_options(monkeypatch):
     ("network", "options", "message"),
     [
         ("mpl", {}, "Unknown network 'mpl'. Did you mean mlp"),
-        (3, {}, "a name or a function"),
+        (3, {}, "a name, a function or a Keras layer"),
         (lambda: None, {}, "must return a function"),
     ],
 )
