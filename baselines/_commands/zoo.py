@@ -43,7 +43,8 @@ def read_entry(path: Path, flags: Mapping[str, str | None]) -> SavedRun:
             raise UsageError(f"{path} has no entry for {env}, and none named default.{suggestion(env, entries)}")
         entry = {name: _value(value) for name, value in entries[key].items()}
         if normalize := entry.pop("normalize", False):
-            entry |= {"norm_obs": True, "norm_reward": True} | ({} if normalize is True else normalize)
+            others = {} if normalize is True else dict(normalize)  # whose gamma is not the algorithm's
+            entry |= {name: others.pop(name, True) for name in ("norm_obs", "norm_reward")} | {"normalize": others}
         if is_atari and entry.get("env_wrapper") == ["stable_baselines3.common.atari_wrappers.AtariWrapper"]:
             entry = {"frame_stack": 1} | entry | {"env_wrapper": None}  # an Atari id has that preprocessing
         settings, lacking = translated(alg, entry)

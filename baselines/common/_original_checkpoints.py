@@ -52,6 +52,17 @@ class ForeignObjectError(pickle.UnpicklingError):
     """The pickle names something that is not an array."""
 
 
+class Inert:
+    """Stands in for any class, function or object. It only keeps its name, arguments and state."""
+
+    def __init__(self, name: str, *arguments: Any) -> None:
+        self.name, self.arguments = name, arguments
+        self.state: Any = None
+
+    def __call__(self, *arguments: object) -> "Inert":
+        return Inert(self.name, *arguments)
+
+
 class _NumberType:
     """Stands in for np.dtype, whose own state could describe arrays of pointers."""
 
@@ -93,15 +104,17 @@ class _PickledArray:
         if kind.dtype.hasobject:
             self.array = np.fromiter(content, object).reshape(shape)
         else:
-            self.array = np.frombuffer(content, kind.dtype).reshape(shape, order="F" if is_fortran else "C")
+            self.array = _array(content, kind, shape, "F" if is_fortran else "C")
 
 
-def _scalar(kind: _NumberType, content: bytes) -> np.ndarray:
-    return np.frombuffer(content, kind.dtype).reshape(())
+def _array(content: bytes, kind: _NumberType, shape: Any = (), order: str = "C", axes: Any = None) -> np.ndarray:
+    array = np.frombuffer(content, kind.dtype).reshape(shape, order="F" if order == "F" else "C")
+    return array if axes is None else array.transpose(axes)
 
 
 def _unfolded_size(value: object, known: dict[int, int]) -> int:
     """How many entries it has, if each part counts as often as it is referred to."""
+    value = vars(value) if isinstance(value, Inert) else value
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         return value.size
     if not isinstance(value, np.ndarray | dict | list | tuple | set | frozenset):
@@ -113,14 +126,14 @@ def _unfolded_size(value: object, known: dict[int, int]) -> int:
 
 
 class ArrayUnpickler(pickle._Unpickler):  # the Python one, as joblib's format needs a hook
-    """Gives arrays, numbers, text and plain containers."""
+    """Gives arrays, numbers, text and plain containers. Anything else is refused, or with `stands_in` is an `Inert`."""
 
     stack: list[Any]
     memo: dict[int, Any]
 
-    def __init__(self, file: BinaryIO) -> None:
+    def __init__(self, file: BinaryIO, stands_in: bool = False) -> None:
         super().__init__(file)
-        self._file = file
+        self._file, self._stands_in = file, stands_in
 
     def load(self) -> Any:
         content = super().load()
@@ -135,26 +148,33 @@ class ArrayUnpickler(pickle._Unpickler):  # the Python one, as joblib's format n
             case "numpy", "dtype":
                 return _NumberType
             case "numpy.core.multiarray", "scalar":
-                return _scalar
+                return lambda kind, content: _array(content, kind)
+            case "numpy.core.numeric", "_frombuffer":
+                return _array
             case "numpy.core.multiarray", "_reconstruct":
                 return lambda *ignored: _PickledArray(len(self.memo))
             case "numpy", "ndarray":
                 return None  # which is only mentioned
             case "collections", "OrderedDict":
                 return lambda: collections.OrderedDict()
+            case _ if self._stands_in:
+                return Inert(f"{module}.{name}")
         raise ForeignObjectError(f"{module}.{name}")
 
-    def _refuse_buffer(self) -> None:
-        raise ForeignObjectError("a bytearray")  # whose announced length would be allocated unseen
+    def persistent_load(self, storage: object) -> object:
+        return storage  # PyTorch's name for a tensor's bytes
 
     def get_extension(self, code: int) -> None:
         raise ForeignObjectError(f"the registered extension {code}")
 
     def _load_build(self) -> None:
         state, instance = self.stack.pop(), self.stack[-1]
-        if not isinstance(instance, _NumberType | _ArrayHeader | _PickledArray):
+        if isinstance(instance, _NumberType | _ArrayHeader | _PickledArray):
+            instance.__setstate__(state)
+        elif self._stands_in and isinstance(instance, Inert | collections.OrderedDict):  # as PyTorch's dicts have
+            vars(instance)["state"] = state
+        else:
             raise ForeignObjectError(f"a {type(instance).__name__} with a state")
-        instance.__setstate__(state)
         if isinstance(instance, _ArrayHeader):
             self.stack[-1] = instance.read(self._file)
         elif isinstance(instance, _PickledArray):
@@ -163,7 +183,9 @@ class ArrayUnpickler(pickle._Unpickler):  # the Python one, as joblib's format n
     dispatch: ClassVar[dict[int, Any]] = {
         **pickle._Unpickler.dispatch,
         pickle.BUILD[0]: _load_build,
-        pickle.BYTEARRAY8[0]: _refuse_buffer,
+        pickle.NEWOBJ[0]: pickle._Unpickler.dispatch[pickle.REDUCE[0]],
+        # As bytes, since a bytearray's announced length would be allocated unseen.
+        pickle.BYTEARRAY8[0]: pickle._Unpickler.dispatch[pickle.BINBYTES8[0]],
     }
 
 

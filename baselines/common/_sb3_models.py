@@ -4,19 +4,17 @@ import base64
 import io
 import itertools
 import math
-import pickle
 import pickletools
 import re
 import zipfile
-from collections import OrderedDict
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, flatdim
 
 from baselines.common._files import Archive, reporting_damage
-from baselines.common._original_checkpoints import ArrayUnpickler, ForeignObjectError
+from baselines.common._original_checkpoints import ArrayUnpickler, Inert
 from baselines.common._sb3_settings import DEFAULTS, UNKNOWN, Settings, translated
 from baselines.common.errors import UsageError
 from baselines.common.settings.config import Sb3Settings
@@ -25,54 +23,13 @@ from baselines.common.spaces import Spaces, is_channel_first, is_image
 Arrays = dict[str, np.ndarray]
 _STORAGES = {"torch.FloatStorage": "f4", "torch.DoubleStorage": "f8", "torch.HalfStorage": "f2"}
 _COPIES = re.compile(r"\w+_target\.|((pi|vf)_)?features_extractor\.")  # of weights that another name has too
+_REMEDY = "Give the model's own file as vecnormalize_path, or vecnormalize_path=none if it took raw observations."
 
 
-class _Inert:
-    """Stands in for any class, function or object. It only keeps its name, arguments and state."""
-
-    def __init__(self, name: str, *arguments: Any) -> None:
-        self.name, self.arguments = name, arguments
-        self.state: Any = None
-
-    def __call__(self, *arguments: object) -> "_Inert":
-        return _Inert(self.name, *arguments)
-
-
-def _from_buffer(content: bytes, kind: Any, shape: tuple[int, ...], order: str, axes: Any = None) -> np.ndarray:
-    array = np.frombuffer(content, kind.dtype).reshape(shape, order="F" if order == "F" else "C")
-    return array if axes is None else array.transpose(axes)
-
-
-class _Unpickler(ArrayUnpickler):
-    """Gives arrays and plain containers, and an `_Inert` for everything else."""
-
-    def find_class(self, module: str, name: str) -> object:
-        if name == "_frombuffer":
-            return _from_buffer
-        try:
-            return super().find_class(module, name)
-        except ForeignObjectError:
-            return _Inert(f"{module}.{name}")
-
-    def persistent_load(self, storage: object) -> object:
-        return storage
-
-    def _load_build(self) -> None:
-        if isinstance(instance := self.stack[-2], _Inert | OrderedDict):  # PyTorch gives its dicts a state
-            vars(instance)["state"] = self.stack.pop()
-        else:
-            super()._load_build()
-
-    dispatch: ClassVar[dict[int, Any]] = ArrayUnpickler.dispatch | {
-        pickle.BUILD[0]: _load_build,
-        pickle.NEWOBJ[0]: ArrayUnpickler.dispatch[pickle.REDUCE[0]],
-        pickle.BYTEARRAY8[0]: ArrayUnpickler.dispatch[pickle.BINBYTES8[0]],
-    }
-
-
-def _unpickled(entry: Any) -> Any:
-    """The object behind an entry of the member `data`."""
-    return entry and _Unpickler(io.BytesIO(base64.b64decode(entry[":serialized:"]))).load()
+def _unpickled(source: Any) -> Any:
+    """The object in some bytes, or behind an entry of the member `data`."""
+    content = base64.b64decode(source[":serialized:"]) if isinstance(source, dict) else source
+    return content and ArrayUnpickler(io.BytesIO(content), stands_in=True).load()
 
 
 def _tensors(content: bytes) -> Arrays:
@@ -83,17 +40,20 @@ def _tensors(content: bytes) -> Arrays:
     if sum(math.inf if each.compress_type else each.compress_size for each in archive.filelist) > len(content):
         raise ValueError("its weights are packed")
     members = {each.filename.partition("/")[2]: archive.read(each) for each in archive.filelist}
-    for name, tensor in _Unpickler(io.BytesIO(members["data.pkl"])).load().items():
+    for name, tensor in _unpickled(members["data.pkl"]).items():
         (_, kind, key, *_), offset, shape, strides = tensor.arguments[:4]
         dtype = np.dtype((">" if members.get("byteorder") == b"big" else "<") + _STORAGES.get(kind.name, "i8"))
-        steps = [stride * dtype.itemsize for stride in strides]  # NumPy refuses a view that leaves its bytes
-        tensors[name] = np.ndarray(shape, dtype, members[f"data/{key}"], offset * dtype.itemsize, steps)
+        stored = np.frombuffer(members[f"data/{key}"], dtype)
+        last = offset + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+        if min(offset, *strides, 0) < 0 or last >= stored.size:  # NumPy's own check passes any view of no bytes
+            raise ValueError(f"{name} reaches past its bytes")
+        tensors[name] = np.ndarray(shape, dtype, stored[offset:], strides=[each * dtype.itemsize for each in strides])
     if sum(each.nbytes for each in tensors.values()) > 3 * len(content):  # a shared extractor is listed three times
         raise ValueError("its weights repeat the same bytes")
     return tensors
 
 
-def _space(saved: _Inert) -> Space:
+def _space(saved: Inert) -> Space:
     state = saved.state
     match re.sub(r"^gym(nasium)?\.spaces\.\w+\.", "", saved.name):
         case "Box":
@@ -148,7 +108,7 @@ def _their_settings(data: Settings, alg: str) -> Settings:
     found = {name: data[name] for name in DEFAULTS[alg] if data.get(name) is not None} | {"optimizer_class": "Adam"}
     found |= {name: _schedule(found[name]) for name in found.keys() & {"learning_rate", "clip_range", "clip_range_vf"}}
     found |= {name: _unpickled(value) for name, value in found.items() if ":serialized:" in str(value)}
-    if isinstance(period := found.get("train_freq"), _Inert):
+    if isinstance(period := found.get("train_freq"), Inert):
         found["train_freq"] = period.arguments[0], period.arguments[1].arguments[0]
     for name, value in data["policy_kwargs"].items():  # beside its pickle, it shows each class as text
         if (name in ("squash_output", "use_expln") and value) or (name == "clip_mean" and value != 2):
@@ -172,8 +132,9 @@ def _channels_last(shape: tuple[int, ...]) -> np.ndarray:
 class _Weights:
     """Moves a policy's tensors to `ours`, under the names and in the layout of the network `sb3`."""
 
-    def __init__(self, theirs: Arrays, parts: dict[str, Any]) -> None:
-        self.theirs, self.ours, self._parts, self.cnn_features = theirs, Arrays(), parts, 0
+    def __init__(self, theirs: Arrays, parts: dict[str, Any], turned: list[str]) -> None:
+        """`turned` has the keys of the images whose channels Stable-Baselines3 moved to the front."""
+        self.theirs, self.ours, self._parts, self._turned, self.cnn_features = theirs, Arrays(), parts, turned, 0
         if sum(map(flatdim, parts.values())) > 64 * sum(each.size for each in theirs.values()):
             raise ValueError("its observations are too large for its weights")
 
@@ -195,9 +156,11 @@ class _Weights:
         for key, part in self._parts.items():
             cnn = f"{extractor}.extractors.{key}" if key else extractor
             own = f"{scope}/part{sorted(self._parts).index(key)}" if len(self._parts) > 1 else scope
-            is_turned = _is_pixels(part) or is_channel_first(part)
+            is_turned = key in self._turned or is_channel_first(part)
             order = _channels_last(part.shape) if is_turned else np.arange(flatdim(part))
             if layers := self.layers(f"{cnn}.cnn"):
+                if not is_turned:
+                    raise UsageError(f"The model reads images of {part.shape} as [C, H, W], unlike any network here.")
                 for number, layer in enumerate(layers, start=1):
                     self.ours[f"{own}/c{number}/w"] = self.theirs.pop(f"{layer}.weight").transpose(2, 3, 1, 0)
                     self.ours[f"{own}/c{number}/b"] = self.theirs.pop(f"{layer}.bias").reshape(1, -1, 1, 1)
@@ -250,48 +213,53 @@ class _Weights:
         self.ours |= {} if logstd is None else {ours: np.atleast_2d(logstd)}
 
 
-def _vecnormalize_file(path: Path, data: Settings, parts: dict[str, Any], given: str | None) -> Path | None:
-    if given:
-        return None if given == "none" else Path(given).expanduser()
-    last, raw = data.get("_last_obs"), data.get("_last_original_obs")
-    if last and not raw and "buffer_size" not in data:  # PPO and A2C keep a raw observation only in a VecNormalize
-        return None
-    of_callback = re.sub(r"_(\d+_steps)$", r"_vecnormalize_\1", path.stem)
-    names = f"{path.stem}/vecnormalize.pkl", f"{of_callback}.pkl", "vecnormalize.pkl", "vec_normalize.pkl"
-    if found := next(filter(Path.is_file, (path.parent / name for name in names)), None):
-        return found
-    if raw and "buffer_size" in data:  # the others always keep one, so only the last input can give it away
-        last, raw = (each if isinstance(each, dict) else {"": each} for each in map(_unpickled, (last, raw)))
-        boxes = {key: part for key, part in parts.items() if isinstance(part, Box) and not is_image(part)}
-        strays = [{key for key, box in boxes.items() if each[key][0] not in box} for each in (last, raw)]
-        raw = strays[0] - strays[1] or any(last[key].dtype != raw[key].dtype for key in boxes)
-    if raw:
-        raise UsageError(
-            f"{path} learned inside a VecNormalize, and no vecnormalize.pkl lies beside it. Give that file as "
-            "vecnormalize_path, or vecnormalize_path=none if its observations were not normalised."
-        )
-    return None
+def _by_key(observation: Any) -> dict[str, Any]:
+    """A Dict's parts, or any other under the key ""."""
+    return dict(observation.items()) if isinstance(observation, dict | Dict) else {"": observation}
 
 
-def _statistics(path: Path, parts: dict[str, Any]) -> Settings:
-    """A VecNormalize's, in our checkpoints' form."""
+def _statistics(path: Path, data: Settings, parts: dict[str, Any], given: str | None) -> Settings:
+    """Those of the model's VecNormalize, in our checkpoints' form."""
 
-    def of(running: _Inert) -> Settings:
+    def of(running: Inert) -> Settings:
         return {"mean": running.state["mean"], "variance": running.state["var"], "count": float(running.state["count"])}
 
-    with reporting_damage(path, "a saved VecNormalize"):
-        state = _Unpickler(io.BytesIO(path.read_bytes())).load().state
+    # PPO and A2C keep a raw observation only in a VecNormalize. The others always keep one: what their last input
+    # was before a VecNormalize, or else the input before it. Loading a model into an environment drops the last input.
+    has_replay, last, raw = "buffer_size" in data, data.get("_last_obs"), data.get("_last_original_obs")
+    if given == "none" or (data["num_timesteps"] and not (given or raw)):
+        return {}
+    of_callback = re.sub(r"(_\d+_steps)?$", r"_vecnormalize\1.pkl", path.stem, count=1)
+    names = of_callback, f"{path.stem}/vecnormalize.pkl", "vecnormalize.pkl", "vec_normalize.pkl"
+    file = Path(given).expanduser() if given else next(filter(Path.is_file, map(path.parent.joinpath, names)), None)
+    boxes = {key: part for key, part in parts.items() if isinstance(part, Box) and not is_image(part)}
+    both = [_by_key(_unpickled(each)) for each in (last, raw)] if has_replay and last and raw and not given else []
+    pairs = {key: [each[key][0] for each in both] for key in boxes if both}
+    if file is None:
+        if (raw and not has_replay) or any(_is_normalized(*pair, boxes[key]) for key, pair in pairs.items()):
+            raise UsageError(f"{path} learned inside a VecNormalize, and no vecnormalize.pkl lies beside it. {_REMEDY}")
+        return {}
+    with reporting_damage(file, "a saved VecNormalize"):
+        state = _unpickled(file.read_bytes()).state
         found = {"rewards": of(state["ret_rms"])} if state["norm_reward"] else {}
-        if not state["norm_obs"]:
-            return found
-        saved = state["obs_rms"] if isinstance(state["obs_rms"], dict) else {"": state["obs_rms"]}
-        there = {key: running.state["mean"].shape for key, running in saved.items()}
-        here = {key: box.shape for key, box in parts.items() if isinstance(box, Box) and not is_image(box)}
-        if there != here:
-            raise UsageError(f"{path} normalises the shapes {there}. It must cover every Box but images: {here}.")
-        limits = {"clip": float(state["clip_obs"]), "epsilon": float(state["epsilon"]), "variance_floor": 0.0}
-        by_place = {str(sorted(parts).index(key)): of(running) for key, running in saved.items()}
-        return found | {"observations": limits | {"parts": by_place}}
+        saved = {key: of(running) for key, running in _by_key(state["obs_rms"]).items()} if state["norm_obs"] else {}
+        there, here = {key: own["mean"].shape for key, own in saved.items()}, {key: boxes[key].shape for key in boxes}
+        if saved and there != here:
+            raise UsageError(f"{file} normalises the shapes {there}. It must cover every Box but images: {here}.")
+        clip, epsilon = float(state["clip_obs"]), float(state["epsilon"])
+        for key, (seen, values) in pairs.items():
+            if own := saved.get(key):
+                values = np.clip((values - own["mean"]) / np.sqrt(own["variance"] + epsilon), -clip, clip)
+            if not np.allclose(seen, values, atol=0.1):  # statistics drift a little between two saves
+                raise UsageError(f"{file} does not normalise as {path} last saw, so it may be another's. {_REMEDY}")
+    by_place = {str(sorted(parts).index(key)): own for key, own in saved.items()}
+    observations = {"parts": by_place, "clip": clip, "epsilon": epsilon, "variance_floor": 0.0}
+    return found | ({"observations": observations} if saved else {})
+
+
+def _is_normalized(seen: np.ndarray, raw: np.ndarray, box: Box) -> bool:
+    """Whether the two cannot be successive observations. Nothing else gives a VecNormalize away."""
+    return seen.dtype != raw.dtype or seen.shape != raw.shape or (raw in box and seen not in box)
 
 
 def as_checkpoint(archive: Archive, path: Path, given: Sb3Settings) -> tuple[Settings, Spaces]:
@@ -300,8 +268,11 @@ def as_checkpoint(archive: Archive, path: Path, given: Sb3Settings) -> tuple[Set
     alg = _algorithm(data)
     theirs, observation = _their_settings(data, alg), _space(_unpickled(data["observation_space"]))
     settings, lacking = translated(alg, theirs)
-    parts: dict[str, Any] = dict(observation.spaces) if isinstance(observation, Dict) else {"": observation}
-    weights = _Weights(_tensors(archive.read("policy.pth")), parts)
+    parts = _by_key(observation)
+    # It turns an image unless the first axis is the shortest already.
+    shapes = {key: np.roll(part.shape, -1) for key, part in parts.items() if _is_pixels(part)}
+    turned = [key for key, shape in shapes.items() if shape.argmin() and not given.channels_first]
+    weights = _Weights(_tensors(archive.read("policy.pth")), parts, turned)
     if "nsteps" in settings:
         shares = theirs.get("share_features_extractor", True)
         widths = weights.of_actor_critic(shares)
@@ -319,11 +290,9 @@ def as_checkpoint(archive: Archive, path: Path, given: Sb3Settings) -> tuple[Set
     scales = {(_is_pixels(part), bool(np.all(part.high == 255))) for part in images}
     if len(scales) > 1 or (weights.cnn_features and not settings["scale_images"] and any(full for _, full in scales)):
         raise UsageError(f"{path} leaves an image unscaled, in a CNN or beside others, that would be scaled here.")
-    file = _vecnormalize_file(path, data, parts, given.vecnormalize_path)
-    statistics = _statistics(file, parts) if file else {}
+    statistics = _statistics(path, data, parts, given.vecnormalize_path)
     settings |= {f"normalize_{kind}": kind in statistics for kind in ("observations", "rewards")}
-    for key in () if given.channels_first else [key for key, part in parts.items() if _is_pixels(part)]:
-        parts[key] = Box(0, 255, np.roll(parts[key].shape, -1), np.uint8)  # as they were before it turned them
+    parts |= {key: Box(0, 255, shapes[key], np.uint8) for key in turned}
     observation = Dict(parts) if isinstance(observation, Dict) else parts[""]
     checkpoint = {
         "algorithm": alg,

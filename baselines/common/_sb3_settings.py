@@ -50,6 +50,7 @@ def translated(alg: str, given: Mapping[str, Any]) -> tuple[Settings, list[str]]
     """
     left = DEFAULTS[alg] | dict(given)  # each step below takes out what it has translated
     left |= left.pop("policy_kwargs", None) or {}
+    left["optimizer_class"] = left["optimizer_class"].rpartition(".")[2]
     ours = {"preset": "none", "as_original": False} | _network(alg, left)
     ours |= {name: left.pop(theirs) for theirs, name in _RENAMED.items() if theirs in left}
     ours |= (_on_policy if alg in ("ppo2", "a2c") else _with_replay)(alg, left, ours)

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
+import tensorflow as tf
 
 from baselines import deepq, evaluate, export, load, ppo2, td3
 from baselines.common._checkpoints import read_checkpoint
@@ -40,7 +41,7 @@ def altered(case, folder, member, change):
     return folder / "model.zip"
 
 
-@pytest.mark.parametrize("case", ["ppo", "ppo_dict", "a2c_sde", "dqn", "sac", "td3", "ddpg"])
+@pytest.mark.parametrize("case", ["ppo", "ppo_dict", "ppo_cube", "a2c_sde", "dqn", "sac", "td3", "ddpg"])
 def test_a_model_acts_and_values_as_it_did(case):
     observations, expected = expectations(case)
     with load(DATA / case / "model.zip") as model:
@@ -61,12 +62,15 @@ def test_a_published_model_scores_as_published():
     assert report["mean"] == pytest.approx(-83.4, abs=17.2)
 
 
-def test_an_export_holds_the_normalisation_that_a_flag_names(tmp_path):
+def test_both_exports_hold_the_normalisation_that_a_flag_names(tmp_path):
     path = shutil.copy(DATA / "ppo" / "model.zip", tmp_path)
-    export.main([path, f"--out={tmp_path}/a.onnx", f"--vecnormalize_path={DATA}/ppo/vecnormalize.pkl"])
+    for name in ("a.onnx", "saved"):
+        export.main([path, f"--out={tmp_path}/{name}", f"--vecnormalize_path={DATA}/ppo/vecnormalize.pkl"])
     observations, expected = expectations("ppo")
     session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
     np.testing.assert_allclose(session.run(None, {"observation": observations})[0], expected["actions"], 0, 1e-5)
+    serve = tf.saved_model.load(str(tmp_path / "saved")).signatures["serving_default"]
+    np.testing.assert_allclose(serve(observation=observations)["action"], expected["actions"], 0, 1e-5)
 
 
 def test_fine_tuning_starts_from_the_files_settings_and_resumes(tmp_path):
@@ -110,6 +114,24 @@ def test_another_models_vecnormalize_is_not_applied(tmp_path):
     assert not read_checkpoint(shutil.copy(DATA / "a2c_sde" / "model.zip", tmp_path))["model"]["statistics"]
 
 
+def test_a_replay_agents_last_observation_shows_whose_vecnormalize_it_is(tmp_path):
+    statistics = shutil.copy(DATA / "td3" / "vecnormalize.pkl", tmp_path)
+    path = shutil.copy(DATA / "ddpg" / "model.zip", tmp_path)
+    with pytest.raises(UsageError, match="may be another's"):
+        read_checkpoint(path)
+    assert read_checkpoint(path, Sb3Settings(vecnormalize_path=statistics))["model"]["statistics"]
+
+
+def test_a_model_that_was_loaded_and_saved_again_has_no_last_observation(tmp_path):
+    path = altered("ddpg", tmp_path, "data", lambda data: json.dumps(json.loads(data) | {"_last_obs": None}))
+    assert not read_checkpoint(path)["model"]["statistics"]
+
+
+def test_a_vecnormalize_is_found_where_checkpoint_callback_puts_it(tmp_path):
+    shutil.copy(DATA / "td3" / "vecnormalize.pkl", tmp_path / "a_vecnormalize_32_steps.pkl")
+    assert read_checkpoint(shutil.copy(DATA / "td3" / "model.zip", tmp_path / "a_32_steps.zip"))["model"]["statistics"]
+
+
 def test_images_have_their_channels_where_the_environment_had_them():
     for given, shape in [(Sb3Settings(), (44, 36, 2)), (Sb3Settings(channels_first=True), (2, 44, 36))]:
         record = read_checkpoint(DATA / "ppo_dict" / "model.zip", given)["spaces"]["observation"]
@@ -140,14 +162,15 @@ def test_no_pickle_is_run(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_a_tensor_cannot_reach_past_its_bytes(tmp_path):
+@pytest.mark.parametrize("end", [-4, 0])
+def test_a_tensor_cannot_reach_past_its_bytes(end, tmp_path):
     def shortened(content):
         with zipfile.ZipFile(io.BytesIO(content)) as old, zipfile.ZipFile(result := io.BytesIO(), "w") as new:
             for name in old.namelist():
-                new.writestr(name, old.read(name)[: -4 if name.endswith("data/0") else None])
+                new.writestr(name, old.read(name)[: end if name.endswith("data/0") else None])
         return result.getvalue()
 
-    with pytest.raises(UsageError, match="is damaged"):
+    with pytest.raises(UsageError, match="reaches past its bytes"):
         load(altered("ddpg", tmp_path, "policy.pth", shortened))
 
 

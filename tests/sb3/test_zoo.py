@@ -13,7 +13,7 @@ PPO = """
 base: &base
   policy: 'MlpPolicy'
   n_timesteps: !!float 1e5
-  normalize: "{'norm_obs': True, 'norm_reward': False}"
+  normalize: "{'norm_obs': True, 'norm_reward': False, 'gamma': 0.5}"
 Pendulum-v0:
   <<: *base
   n_envs: 2
@@ -41,10 +41,10 @@ def test_an_entry_trains_with_its_settings_over_stable_baselines3s_defaults(tmp_
         config, shapes = model.config, model.layout.shapes
     assert (config.num_env, config.nsteps, config.nminibatches, config.ent_coef) == (2, 16, 4, 1e-3)
     assert (config.lr(0.5), config.initial_deviation) == (1.5e-4, math.exp(-2))
-    assert (config.normalize_observations, config.normalize_rewards) == (True, False)
+    assert (config.normalize_observations, config.normalize_rewards, config.gamma) == (True, False, 0.99)
     assert (config.noptepochs, config.clip_vf, config.vf_coef, config.rescale_actions) == (10, False, 1, False)
     assert (shapes["pi/w"], shapes["vf/w"], shapes["pi/logstd"]) == ((8, 1), (4, 1), (8, 1))
-    assert "no equivalent here: ortho_init=False, sde_sample_freq=4." in capsys.readouterr().out
+    assert "here: ortho_init=False, normalize={'gamma': 0.5}, sde_sample_freq=4." in capsys.readouterr().out
 
 
 def test_agents_with_a_replay(tmp_path):

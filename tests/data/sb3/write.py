@@ -48,6 +48,7 @@ FEW = {
     "ppo_dict": case(
         PPO, (MIXED, ACTIONS), "MultiInputPolicy", True, WIDTHS | {"features_extractor_kwargs": {"cnn_output_dim": 5}}
     ),
+    "ppo_cube": case(PPO, (Box(0, 255, (3, 3, 3), np.uint8), ACTIONS)),  # an image that it does not turn
     "a2c_sde": case(A2C, "Pendulum-v1", options=WIDTHS | {"activation_fn": nn.LeakyReLU}, use_sde=True),
     "dqn": case(DQN, "CartPole-v1", options={"activation_fn": nn.Mish}, learning_rate=lambda left: 1e-3 * left),
     "sac": case(SAC, (FLAT, ACTIONS), "MultiInputPolicy", options=CRITICS, ent_coef="auto_0.1"),
