@@ -98,8 +98,8 @@ class GaussianPolicy(Policy):
             raise UsageError(f"acktr_cont needs Box actions, not {spaces.action}. Use acktr.")
         if any(map(is_image, parts)):
             raise UsageError(f"acktr_cont reads vectors, and {spaces.observation} holds an image. Use acktr.")
-        self._network = build_network(config.network, config.network_kwargs)
-        if self._network.state_size:
+        self.network = build_network(config.network, config.network_kwargs)
+        if self.network.state_size:
             raise UsageError("acktr_cont does not support recurrent networks. Use ppo2 or a2c.")
         self.state_size = sum(map(flatdim, parts)) + 1
         self._initial_logstd = constant(np.log(config.initial_deviation))
@@ -112,7 +112,7 @@ class GaussianPolicy(Policy):
         states = tf.where(inputs.episode_starts[:, None], 0.0, inputs.states)
         both, time = tf.concat([current, states[:, :-1]], axis=1), states[:, -1:]
         with tf.compat.v1.variable_scope("pi"):
-            latent = self._network(both)
+            latent = self.network(both)
         mean = fc(latent, "pi", self.pdtype.size, initializer=column_normalized(0.1))
         logstd = variable(LOGSTD, (1, self.pdtype.size), self._initial_logstd)
 

@@ -79,7 +79,7 @@ class Network:
     build: NetworkFunction
     state_size: int = 0
     reads_images: bool = dataclasses.field(default=False, kw_only=True)  # so stacks become channels
-    twin: Layers | None = dataclasses.field(default=None, kw_only=True)  # of a Keras MLP, for a critic's wider input
+    twin: Layers | None = dataclasses.field(default=None, kw_only=True)  # a critic's own layers, on features and action
     # Set by `register`, so that a checkpoint can name this network.
     name: str | None = None
     options: Mapping[str, object] = dataclasses.field(default_factory=dict)
@@ -91,12 +91,13 @@ class Network:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BranchedNetwork(Network):
-    """A trunk, and on it other layers for the actor than for a critic. `build` is the actor's path."""
+    """A trunk, and on it `actor` or, for a critic, `twin`. `build` is the actor's path."""
 
     trunk: Network
     actor: Layers
-    critic: Layers
+    twin: Layers
     sde: bool  # whether a Gaussian's deviation depends on the actor's features
+    unread: set[str]  # the options that only some algorithms obey, until one has
 
 
 def register(name: str) -> Callable[[Builder], Callable[..., Network]]:
@@ -326,6 +327,11 @@ def sb3(
     _require_sizes("cnn_features", cnn_features, minimum=0)
     critics_widths = num_hidden if value_hidden is None else value_hidden
     shared, actor, critic = (mlp(2, widths, activation) for widths in (shared_hidden, num_hidden, critics_widths))
+    unread = {name for name, is_set in [("value_hidden", critics_widths != num_hidden), ("sde", sde)] if is_set}
+
+    def twin(features: Tensor) -> Tensor:
+        unread.discard("value_hidden")
+        return critic(features)
 
     def trunk(x: Tree) -> Tensor:
         parts = optree.tree_leaves(x)
@@ -336,7 +342,9 @@ def sb3(
         with tf.compat.v1.variable_scope("shared"):
             return shared(_joined(parts))
 
-    return BranchedNetwork(lambda x: actor(trunk(x)), trunk=Network(trunk), actor=actor, critic=critic, sde=sde)
+    return BranchedNetwork(
+        lambda x: actor(trunk(x)), trunk=Network(trunk), actor=actor, twin=twin, sde=sde, unread=unread
+    )
 
 
 def _padded_convolution(x: Tensor, scope: str, filters: int, size: int, stride: int, names: tuple[str, str]) -> Tensor:

@@ -9,7 +9,7 @@ import optree
 
 from baselines.common._old_names import old_names
 from baselines.common.distributions import LOGSTD, JointPd, Pd, PdType, UniformPd, make_pdtype
-from baselines.common.errors import UsageTypeError
+from baselines.common.errors import UsageError, UsageTypeError
 from baselines.common.graph import Blueprint, discover, using_weights
 from baselines.common.graph.engine import Tree
 from baselines.common.graph.initializers import constant
@@ -75,7 +75,10 @@ class Policy(abc.ABC):
                 inputs = inputs._replace(states=tf.zeros((1, self.state_size)), episode_starts=tf.zeros(1, tf.bool))
             self.build(tf.nest.map_structure(lambda x: x if x is None else tf.convert_to_tensor(x), inputs))
 
-        return discover(build_on_blanks)
+        blueprint = discover(build_on_blanks)
+        if isinstance(network := getattr(self, "network", None), BranchedNetwork) and network.unread:
+            raise UsageError(f"{min(network.unread)} has no effect in this algorithm, on these actions. Drop it.")
+        return blueprint
 
     def features(self, network: Network, scope: str, inputs: Inputs) -> tuple[Tensor, Tensor]:
         """Run a network in a variable scope. Return features [T·N or rows, F] and the new state."""
@@ -145,7 +148,7 @@ class ActorCritic(Policy):
         with tf.compat.v1.variable_scope("pi"):
             latent = network.actor(features)
         with tf.compat.v1.variable_scope("vf"):
-            value_latent = network.critic(value_features)
+            value_latent = network.twin(value_features)
         return self.heads(latent, value_latent, inputs)
 
     def heads(self, latent: Tensor, value_latent: Tensor, inputs: Inputs) -> Outputs:
@@ -153,8 +156,9 @@ class ActorCritic(Policy):
         logits = unfold_time(fc(latent, "pi", self.pdtype.size, init_scale=0.01), inputs.episode_starts)
         values = unfold_time(tf.squeeze(fc(value_latent, "vf", 1), axis=1), inputs.episode_starts)
         extras = {"latent": unfold_time(latent, inputs.episode_starts)}
-        if not (getattr(self.network, "sde", False) and self.pdtype.is_gaussian):
+        if not (isinstance(self.network, BranchedNetwork) and self.network.sde and self.pdtype.is_gaussian):
             return Outputs(self.pdtype.from_outputs(logits, inputs.action_masks), values, extras=extras)
+        self.network.unread.discard("sde")
         # gSDE (Raffin et al. 2022) puts noise on the mean's weights. Drawn at each step, it gives this Gaussian.
         first = constant(math.log(self.pdtype.initial_deviation))
         variances = tf.exp(2 * variable(LOGSTD, (latent.shape[1], self.pdtype.size), first))

@@ -138,6 +138,20 @@ def test_images_have_their_channels_where_the_environment_had_them():
         assert record["parts"][record["keys"].index("image")]["low"].shape == shape
 
 
+@pytest.mark.parametrize(
+    ("algorithm", "env", "option"),
+    [
+        (td3, "Pendulum-v1", {"sde": True}),
+        (td3, "Pendulum-v1", {"hiddens": [4]}),
+        (ppo2, "CartPole-v1", {"sde": True}),
+        (deepq, "CartPole-v1", {"value_hidden": [4]}),
+    ],
+)
+def test_an_option_that_nothing_would_read_is_refused(algorithm, env, option):
+    with pytest.raises(UsageError, match=f"{min(option)} has no effect"):
+        algorithm.fit("sb3", env, total_timesteps=0, **option)
+
+
 def test_a_custom_extractor_is_refused_by_name():
     with pytest.raises(UsageError, match="Mine is a custom extractor"):
         load(DATA / "custom" / "model.zip")

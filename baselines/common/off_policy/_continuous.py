@@ -18,7 +18,7 @@ from baselines.common.graph.initializers import Initializer
 from baselines.common.graph.layers import HIDDEN_GAIN, fc
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.math_util import Tree
-from baselines.common.models import BranchedNetwork, Network, build_network, flat_features
+from baselines.common.models import Network, build_network, flat_features
 from baselines.common.off_policy._config import ContinuousConfig
 from baselines.common.off_policy._hindsight import GoalRules, HindsightReplay, require_goals
 from baselines.common.off_policy._model import ReplayModel
@@ -107,7 +107,7 @@ class ActorAndCritics(Policy):
 
     def critics(self, inputs: Inputs, actions: Tensor) -> Tensor:
         """[rows, critics, outputs], for actions in [−1, 1]."""
-        encoder = Network(flat_features) if self._critics_mlp else getattr(self.network, "trunk", self.network)
+        encoder = getattr(self.network, "trunk", Network(flat_features)) if self._critics_mlp else self.network
         features = tf.concat([self.features(encoder, "q/encoder", inputs)[0], actions], axis=1)
         values = []
         for index in range(self.config.num_critics):
@@ -119,8 +119,6 @@ class ActorAndCritics(Policy):
         """The hidden layers of one critic, on the observation's features and the action."""
         if self._critics_mlp:
             return self._critics_mlp(features)
-        if isinstance(self.network, BranchedNetwork):
-            return self.network.critic(features)
         for number, units in enumerate(self.config.hiddens):
             features = tf.nn.relu(fc(features, f"fc{number}", units, init_scale=HIDDEN_GAIN))
         return features
