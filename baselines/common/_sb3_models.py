@@ -234,7 +234,7 @@ def _statistics(path: Path, data: Settings, parts: dict[str, Any], given: str | 
     file = Path(given).expanduser() if given else next(filter(Path.is_file, map(path.parent.joinpath, names)), None)
     boxes = {key: part for key, part in parts.items() if isinstance(part, Box) and not is_image(part)}
     both = [_by_key(_unpickled(each)) for each in (last, raw)] if has_replay and last and raw and not given else []
-    pairs = {key: [each[key][0] for each in both] for key in boxes if both}
+    pairs = {key: (both[0][key][0], both[1][key][0]) for key in boxes if both}
     if file is None:
         if (raw and not has_replay) or any(_is_normalized(*pair, boxes[key]) for key, pair in pairs.items()):
             raise UsageError(f"{path} learned inside a VecNormalize, and no vecnormalize.pkl lies beside it. {_REMEDY}")
