@@ -8,6 +8,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from gymnasium.spaces import Box, Dict, Discrete
 
 from baselines import bench, logger
 from baselines.acer.acer import SegmentReplay
@@ -20,6 +21,7 @@ from baselines.common.off_policy._replay import Replay
 from tests.support import algorithms
 from tests.support.algorithms import ALGORITHMS, NORMALIZED, WITH_IMITATORS
 from tests.support.mpi import is_open_mpi, launch, run_ranks, survivors
+from tests.support.plants import Strict
 from tests.support.probes import Drift, Faulty
 
 pytestmark = [pytest.mark.mpi, pytest.mark.xdist_group("ranks")]
@@ -93,6 +95,15 @@ def train_on_separate_disks(algorithm, disk):
     return algorithm.briefly(algorithm.factory(Drift), total_timesteps=224, **settings).theta
 
 
+def train_on_structured_actions(table):
+    """GAIL, from a table that has a column for each part. `Strict` fails on an action that is invalid."""
+    table.write_text("obs_0,obs_1,action_mode,action_level,done\n" + "0.5,0.1,2,170,0\n-0.5,0.3,1,230,1\n" * 8)
+    env, first = lambda: Strict(Dict(mode=Discrete(2, start=1), level=Box(150, 250, (1,)))), []
+    callbacks = [SimpleNamespace(on_start=lambda run: first.append(run.model.parameters()))]
+    model = WITH_IMITATORS["gail"].uncompiled.briefly(env, num_env=2, demonstrations=table, callbacks=callbacks)
+    return first[0], model.parameters()
+
+
 def scenarios(folder):
     rank, results = launcher_rank(), {}
     for name in NAMES:
@@ -108,6 +119,7 @@ def scenarios(folder):
         # These two are about what the ranks agree on between updates, which XLA has no part in.
         algorithm.uncompiled.briefly(env, num_env=2, max_episodes=10, log_path=folder / name / "endless")
         results[name, "apart"] = train_on_separate_disks(algorithm.uncompiled, folder / name / f"disk-{rank}")
+    results["structured"] = train_on_structured_actions(folder / f"table-{rank}.csv")
     return results
 
 
@@ -176,6 +188,12 @@ def test_one_rank_stops_all_and_only_rank_0_needs_the_checkpoint(algorithm, resu
     np.testing.assert_equal(*(result[algorithm.name, "apart"] for result in results))
     first, second = (folder / algorithm.name / f"disk-{rank}" for rank in (0, 1))
     assert "Resuming after update 2" in (first / "log.txt").read_text() and not list(second.rglob("latest"))
+
+
+def test_ranks_agree_on_every_part_of_a_dict_of_actions(results):
+    (before, after), others = (result["structured"] for result in results)
+    np.testing.assert_equal((before, after), others)
+    assert all((before[name] != after[name]).all() for name in ("pi/b", "pi/logstd"))
 
 
 def fail_on_rank_one():

@@ -1,5 +1,6 @@
 """Every source gives the same demonstrations, and what does not suit the environment is refused."""
 
+import itertools
 import json
 import os
 import pickle
@@ -45,6 +46,8 @@ SOURCES = {
     "D4RL's": {"observations": SEEN, "actions": TAKEN, "infos/qpos": SEEN}
     | {"terminals": ENDS["terminations"], "timeouts": ENDS["truncations"]},
     "Stable-Baselines'": {"obs": SEEN, "actions": TAKEN, "episode_starts": [1, 0, 1, 0, 0], "episode_returns": [0, 0]},
+    "Stable-Baselines', from a VecEnv": {"obs": SEEN, "actions": TAKEN}
+    | {"episode_starts": ragged(True, *np.bool_([[0], [1], [0], [0]]))},
     "numbered": {"observations": SEEN, "actions": TAKEN, "episode": list("bbaaa"), "terminal": ENDS["terminations"]},
 }
 
@@ -356,7 +359,7 @@ ENDED = TABLE.assign(terminated=np.bool_(ENDS["terminations"]), truncated=ENDS["
 TABLES = {
     "plain": ENDED,
     "capitals": ENDED.rename(columns={"obs_0": "Observation X", "obs_1": "OBS y", "action": "Actions[0]"}),
-    "out of order": ENDED.iloc[:, ::-1].assign(obstacle=7, time=pd.date_range("2020", periods=5), Cost=0.5),
+    "out of order": ENDED.iloc[:, ::-1].assign(obstacle=7, ACTIVE=1, time=pd.date_range("2020", periods=5), Cost=0.5),
     "done beside truncated": ENDED.drop(columns="terminated").assign(Done=[0, 1, 0, 0, 1]),
     "done beside terminated": ENDED.drop(columns="truncated").assign(done=[0, 1, 0, 0, 1]),
     "labels": TABLE.assign(episode=list("bbaaa")).set_index("episode"),
@@ -396,7 +399,7 @@ def test_flags_name_the_columns_and_the_time_limit_tells_what_done_means(tmp_pat
     flags += ["--max_episode_steps=3", "--num_timesteps=0", "--demonstration_columns={'actions': ['push']}"]
     run.main([*flags, "--demonstration_columns.obs=x,v,pole angle,w", "--demonstration_columns.done=over"])
     assert "5 steps in 2 episodes; 1 ended by themselves" in capsys.readouterr().out
-    shown = read_demonstrations(TABLE, SPACES, columns={"observations": ["obs_1", "obs_0"]})
+    shown = read_demonstrations(TABLE, SPACES, columns={"observations": ["obs_1", "obs_0"], "episode": None})
     np.testing.assert_array_equal(everything(shown), SEEN[:, ::-1])
 
 
@@ -409,7 +412,10 @@ def test_flags_name_the_columns_and_the_time_limit_tells_what_done_means(tmp_pat
         (TABLE.assign(action_log_prob=0), {}, "give 2 numbers a row"),
         (TABLE.assign(obs_1=[1, 2, None, 4, 5]), {}, "row 3 has nan in the column obs_1"),
         (TABLE.assign(reward=["1", "1,234", "3", "4", "5"]), {}, "row 2 has '1,234' in the column reward"),
+        (TABLE.assign(action=["[0]", "[0]", "[]", "[0]", "[0]"]), {}, r"row 3 has '\[\]' in the column action"),
         (TABLE.assign(trial=[1, 1, 2, 2, 2]), {}, "trial may mark episodes"),
+        (TABLE.assign(over=[0.0, 1, 0, 0, 1]), {"actions": "action"}, "over may mark episodes"),
+        (TABLE.assign(done=1, action=[0, 0, 0, 7, 0]), {}, "Episode 3: An action holds 7"),
         (TABLE.assign(episode=["a", None, "b", None, None]), {}, "row 2 has .* in the column episode"),
         (TABLE.assign(done=[0, 2, 0, 0, 1]), {}, "holds 2"),
         (TABLE.assign(next_obs_a=0, next_obs_b=0), {}, "do not match"),
@@ -428,5 +434,30 @@ def test_imitations_episodes_have_a_last_observation_and_may_end_at_the_limit(tm
     shown = read_demonstrations(tmp_path / "rollouts.npz", SPACES)
     np.testing.assert_equal([everything(shown), shown.actions, shown.rewards], [SEEN, TAKEN, np.arange(5)])
     assert [shown.last_observation(number).tolist() for number in (0, 1)] == [[[7, 7]], [[8, 8]]]
-    shown.match_environment(None, 3)
-    assert list(shown.terminated) == ENDS["terminations"]
+    assert list(shown.terminated) == ENDS["terminations"]  # the longest counts as cut
+    for limit, ended in [(4, [0, 1, 0, 0, 1]), (3, ENDS["terminations"])]:
+        shown.match_environment(None, limit)
+        assert list(shown.terminated) == ended
+
+
+def test_masks_go_to_the_parts_that_they_name():
+    spaces = Spaces(Discrete(1), Dict([("z", Discrete(2)), ("a", Discrete(2))]))
+    row = {"obs": 0, "action_a": 1, "action_z": 0} | {f"action_mask_{name}": 1 for name in ("a_0", "a_1", "z_0", "z_1")}
+    shown = read_demonstrations(pd.DataFrame([row | {"action_mask_z_1": 0}]), spaces)
+    assert shown.inputs(np.arange(1)).action_masks.tolist() == [[1, 0, 1, 1]]
+
+
+@pytest.mark.parametrize("most", [None, 700])
+def test_episodes_in_a_row_are_read_as_they_are_one_by_one(most):
+    spaces, lengths = Spaces(Dict(a=Box(-np.inf, np.inf, ()), b=Discrete(7)), Discrete(2)), [1, 3] * 300 + [1500, 2] * 2
+    starts, rows = np.cumsum([0, *lengths * 2]), np.arange(2 * sum(lengths))
+    is_last = np.isin(rows + 1, starts)
+    arrays = {"obs/a": rows, "obs/b": rows % 7, "next_obs/a": rows + 1 + is_last, "next_obs/b": (rows + 1) % 7}
+    arrays |= {"actions": rows % 2, "terminations": is_last & (rows % 3 == 0), "infos/row": rows}
+    listed = [{name: each[start:stop] for name, each in arrays.items()} for start, stop in itertools.pairwise(starts)]
+    shown, expected = (read_demonstrations(each, spaces, most) for each in (arrays, listed))
+    assert (shown.checksum, list(shown.starts)) == (expected.checksum, list(starts[: most and most + 1]))
+    assert list(everything(shown)["a"]) == list(range(len(shown)))
+    for number in (0, 511, 512, 600, 601, 699):
+        assert shown.last_observation(number)["a"] == [starts[number + 1] + 1]
+        assert [info["row"] for info in shown.infos(number)] == list(range(*starts[number : number + 2]))

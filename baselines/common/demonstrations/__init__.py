@@ -6,7 +6,7 @@ import math
 import os
 import re
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -16,7 +16,7 @@ from baselines.common._action_parts import nested
 from baselines.common._files import reporting_damage
 from baselines.common.demonstrations._readers import (
     ROWS_AT_ONCE,
-    Episode,
+    Episodes,
     Source,
     episodes_in,
     info_from_json,
@@ -50,18 +50,22 @@ def read_demonstrations(
     """
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "The setting demonstrations"
 
-    def episodes_of(arrays: Any) -> list[Episode]:
+    def episodes_of(arrays: Any) -> Iterable[Episodes]:
         if hasattr(arrays, "columns"):
-            return episodes_in_table(arrays, columns or {}, spaces, name)
+            return [] if arrays.empty else [episodes_in_table(arrays, columns or {}, spaces, name)]
         if columns:
             raise UsageError(f"{name} is no table, so demonstration_columns has no effect. Drop it.")
         return episodes_in(arrays, bool(spaces.action_parts))
 
     with reporting_damage(name, "a set of demonstrations"):
-        opened = open_source(source)
-        found = list(itertools.islice(itertools.chain.from_iterable(map(episodes_of, opened.arrays)), episodes))
-        if len(found) < (1 if allow_fewer else episodes or 1):
-            raise UsageError(f"{name} holds {len(found)} episodes, and {episodes or 'some'} are needed.")
+        opened, found, count = open_source(source), list[Episodes](), 0
+        for each in itertools.chain.from_iterable(map(episodes_of, opened.arrays)):
+            found += each.grouped(episodes and episodes - count)
+            count += len(each.terminated)
+            if episodes and count >= episodes:
+                break
+        if count < (1 if allow_fewer else episodes or 1):
+            raise UsageError(f"{name} holds {count} episodes, and {episodes or 'some'} are needed.")
         return Demonstrations(found, spaces, name, opened)
 
 
@@ -73,28 +77,17 @@ def _task(env_id: str) -> str:
 class Demonstrations:
     """Steps, numbered through all episodes. Observations are read when they are asked for."""
 
-    def __init__(self, episodes: list[Episode], spaces: Spaces, name: str, source: Source | None = None) -> None:
-        self._spaces, self._episodes, self.checksum = spaces, [], 0
+    def __init__(self, episodes: list[Episodes], spaces: Spaces, name: str, source: Source | None = None) -> None:
+        self._spaces, self._groups, self.episodes, self.checksum = spaces, list[Episodes](), 0, 0
         self.name, (_, self._env_id, self.has_jpeg_images) = name, source or Source(())
-        for number, episode in enumerate(episodes):
-            try:
-                self._episodes.append(self._checked(episode))
-            except UsageError as error:
-                shapes = {f"obs{path}": np.shape(part[:1])[1:] for path, part in episode.observations.items()}
-                raise UsageError(
-                    f"{name} does not suit this environment. Episode {number}: {error}\n"
-                    f"The data has {', '.join(f'{key} {shape}' for key, shape in shapes.items())} and actions "
-                    f"{episode.actions.dtype.names or episode.actions.shape[1:]}. "
-                    f"The environment has {spaces.observation} and {spaces.action}."
-                ) from None
-        self.starts = np.cumsum([0, *(len(episode.actions) for episode in self._episodes)])  # and the end of the last
-        self.actions = np.concatenate([episode.actions for episode in self._episodes])
-        self.episodes, self.terminated = len(episodes), np.zeros(len(self), bool)
-        self.terminated[self.starts[1:] - 1] = [episode.terminated for episode in self._episodes]
-        self.rewards, self._masks = (
-            None if any(each is None for each in column) else np.concatenate(column)
-            for column in zip(*((episode.rewards, episode.action_masks) for episode in self._episodes), strict=True)
-        )
+        for group in episodes:
+            self._add(group)
+        self._group_starts = np.cumsum([0, *(len(group.actions) for group in self._groups)])
+        lengths = np.concatenate([np.diff(group.starts) for group in self._groups])
+        self.starts = np.append(0, np.cumsum(lengths))  # and the end of the last
+        self.actions, self.rewards, self._masks = map(self._joined, ("actions", "rewards", "action_masks"))
+        self.terminated, self._is_guessed = np.zeros(len(self), bool), self._joined("is_guessed")
+        self.terminated[self.starts[1:] - 1] = self._joined("terminated")
         self.checksum = zlib.crc32(self.actions.tobytes() + self.terminated.tobytes(), self.checksum)
 
     def __len__(self) -> int:
@@ -107,7 +100,7 @@ class Demonstrations:
                 f"{self.name} was recorded in {self._env_id}, and this is {env_id}. To use it "
                 "anyway, pass the data itself: dict(numpy.load(file)), or list(minari_dataset)."
             )
-        guessed = np.flatnonzero([episode.ending_is_guessed for episode in self._episodes])
+        guessed = np.flatnonzero(self._is_guessed)
         if time_limit and guessed.size:
             lasts = self.starts[guessed + 1] - 1
             # Several longest episodes of one length were truncated, even if below the limit.
@@ -124,10 +117,10 @@ class Demonstrations:
     def inputs(self, rows: np.ndarray) -> Inputs:
         """What a policy reads at these steps."""
         distinct, places = np.unique(rows, return_inverse=True)
-        numbers = np.searchsorted(self.starts, distinct, "right") - 1
+        numbers = np.searchsorted(self._group_starts, distinct, "right") - 1
         owners, firsts = np.unique(numbers, return_index=True)
         pieces = (
-            self._read(self._episodes[number].observations, own - self.starts[number])
+            self._read(self._groups[number].observations, own - self._group_starts[number])
             for number, own in zip(owners, np.split(distinct, firsts[1:]), strict=True)
         )
         observations = take_rows(joined(np.concatenate, pieces), places)
@@ -135,20 +128,21 @@ class Demonstrations:
 
     def last_observation(self, number: int) -> Tree | None:
         """What an episode ended on, as a batch of one, or None if the source does not hold it."""
-        last = self._episodes[number].last_observation
-        return None if last is None else self._read(last, slice(None))
+        group, rows = self._locate(number)
+        following, stop = group.next_observations, rows.stop - group.starts[-1]  # which counts from the end
+        return None if following is None else self._read(following, slice(stop - 1, stop or None))
 
     def infos(self, number: int) -> list[Info]:
         """The `info` of each step of an episode, which is empty where the source has none."""
-        episode = self._episodes[number]
+        group, rows = self._locate(number)
         with reporting_damage(self.name, "a set of demonstrations"):
-            if len(infos := episode.infos()) != len(episode.actions):
-                raise ValueError(f"episode {number} has {len(infos)} infos for {len(episode.actions)} actions")
+            if len(infos := group.infos(rows)) != (steps := rows.stop - rows.start):
+                raise ValueError(f"episode {number} has {len(infos)} infos for {steps} actions")
         return infos
 
     def ending_is_guessed(self, number: int) -> bool:
         """Whether the source does not say how an episode ended, so that only its length tells."""
-        return self._episodes[number].ending_is_guessed
+        return bool(self._is_guessed[number])
 
     def draw(self, count: int, random: np.random.Generator) -> np.ndarray:
         """The numbers of `count` steps, drawn uniformly."""
@@ -160,6 +154,16 @@ class Demonstrations:
         score = "" if mean is None else f", which earn {mean:.5g} on average, cut ones included"
         ended = f"{self.terminated.sum():,} ended by themselves"
         return f"Demonstrations: {len(self):,} steps in {self.episodes:,} episodes{score}; {ended}"
+
+    def _joined(self, field: str) -> Any:
+        arrays = [getattr(group, field) for group in self._groups]
+        return None if any(each is None for each in arrays) else np.concatenate(arrays)
+
+    def _locate(self, number: int) -> tuple[Episodes, slice]:
+        """An episode's group, and its rows in the source."""
+        index = np.searchsorted(self._group_starts, self.starts[number], "right") - 1
+        group = self._groups[index]
+        return group, slice(*self.starts[number : number + 2] - self._group_starts[index] + group.starts[0])
 
     def _read(self, parts: Mapping[str, Any], rows: slice | np.ndarray) -> Tree:
         return self._spaces.as_arrays(self._nested(parts, rows))
@@ -174,29 +178,58 @@ class Demonstrations:
             raise UsageError(f"The actions need the parts {', '.join(f'actions{name}' for name in paths)}.")
         return nested(self._spaces.action, {path: actions[name] if name else actions for name, path in paths.items()})
 
-    def _checked(self, episode: Episode) -> Episode:
-        seen, steps = episode.observations, len(episode.actions)
+    def _add(self, group: Episodes) -> None:
+        try:
+            self._groups.append(self._checked(group))
+            self.episodes += len(group.terminated)
+        except UsageError as error:
+            for episode in group.alone() if len(group.terminated) > 1 else ():  # again one by one, to name it
+                self._add(episode)
+            shapes = {f"obs{path}": np.shape(part[:1])[1:] for path, part in group.observations.items()}
+            raise UsageError(
+                f"{self.name} does not suit this environment. Episode {self.episodes}: {error}\n"
+                f"The data has {', '.join(f'{key} {shape}' for key, shape in shapes.items())} and actions "
+                f"{group.actions.dtype.names or group.actions.shape[1:]}. "
+                f"The environment has {self._spaces.observation} and {self._spaces.action}."
+            ) from None
+
+    def _checked(self, group: Episodes) -> Episodes:
+        seen, steps = group.observations, len(group.actions)
         if seen.keys() != dict(parts_by_path(self._spaces.observation_parts)).keys():
             raise UsageError("The observations have other parts." if steps else "It has no steps.")
         counts = {len(part) for part in seen.values()}
         if not steps or counts not in ({steps}, {steps + 1}):
             raise UsageError(f"It has {steps} actions and {max(counts)} observations, and needs as many or one more.")
-        last = take_rows(seen, slice(steps, None)) if counts == {steps + 1} else episode.last_observation
-        pieces = (self._nested(seen, slice(start, start + ROWS_AT_ONCE)) for start in range(0, steps, ROWS_AT_ONCE))
-        for piece in itertools.chain(pieces, [self._nested(last, slice(None))] if last else []):
-            observations, is_single = self._spaces.as_batch(piece)
-            if is_single:
-                raise UsageError("The observations have no axis for the steps.")
-            for part in optree.tree_leaves(observations):
-                self.checksum = zlib.crc32(part.tobytes(), self.checksum)
+        if counts == {steps + 1}:
+            group = group._replace(next_observations=take_rows(seen, slice(steps, None)))
+        for part in itertools.chain.from_iterable(self._checked_observations(group)):
+            self.checksum = zlib.crc32(part.tobytes(), self.checksum)
 
-        rewards = None if episode.rewards is None else np.array(episode.rewards, np.float64).ravel()
+        rewards = None if group.rewards is None else np.array(group.rewards, np.float64).ravel()
         if rewards is not None and (len(rewards) != steps or not np.isfinite(rewards).all()):
             raise UsageError(f"It needs a finite reward for each of its {steps} steps.")
-        slack = np.inf if episode.is_unclipped else _ROUNDING
-        actions = self._spaces.checked_actions(self._nested_actions(episode.actions), slack)
-        masks = None if episode.action_masks is None else self._checked_masks(episode.action_masks, actions)
-        return episode._replace(actions=actions, rewards=rewards, last_observation=last, action_masks=masks)
+        slack = np.inf if group.is_unclipped else _ROUNDING
+        actions = self._spaces.checked_actions(self._nested_actions(group.actions), slack)
+        masks = None if group.action_masks is None else self._checked_masks(group.action_masks, actions)
+        return group._replace(actions=actions, rewards=rewards, action_masks=masks)
+
+    def _checked_observations(self, group: Episodes) -> Iterator[list[np.ndarray]]:
+        """Their parts, piece by piece and episode by episode, which is the order of the checksums in checkpoints."""
+
+        def checked(parts: Mapping[str, Any], rows: slice | np.ndarray) -> list[np.ndarray]:
+            observations, is_single = self._spaces.as_batch(self._nested(parts, rows))
+            if is_single:
+                raise UsageError("The observations have no axis for the steps.")
+            return optree.tree_leaves(observations)
+
+        starts, is_alone = group.starts - group.starts[0], len(group.terminated) == 1
+        windows = (slice(start, start + ROWS_AT_ONCE) for start in range(0, starts[-1], ROWS_AT_ONCE))
+        pieces, following = (checked(group.observations, rows) for rows in windows), group.next_observations
+        lasts = checked(following, slice(-1, None) if is_alone else starts[1:] - 1) if following else []
+        if is_alone:
+            return itertools.chain(pieces, [lasts])
+        seen, spans = next(pieces), enumerate(itertools.starmap(slice, itertools.pairwise(starts.tolist())))
+        return ([part[rows] for part in seen] + [part[number] for part in lasts] for number, rows in spans)
 
     def _checked_masks(self, masks: np.ndarray, actions: np.ndarray) -> np.ndarray:
         masks, starts = self._spaces.checked_masks(masks, len(actions)), self._spaces.choice_starts

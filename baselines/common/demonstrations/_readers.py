@@ -5,6 +5,7 @@ A new format needs only a branch of `open_source` that gives its arrays under th
 
 import functools
 import io
+import itertools
 import json
 import os
 import warnings
@@ -55,18 +56,36 @@ class Source(NamedTuple):
     has_jpeg_images: bool = False
 
 
-class Episode(NamedTuple):
-    """L steps. An array may stay on the disk, so it is only indexed, by a slice or rising rows."""
+class Episodes(NamedTuple):
+    """E episodes in a row, of L steps in all. An array may stay on the disk, so it is only indexed, by rising rows."""
 
-    observations: dict[str, Any]  # by path, such as "" or "/joints/0"; [L, …] or [L + 1, …]
+    observations: dict[str, Any]  # by path, such as "" or "/joints/0"; [L, …], or [L + 1, …] for a single episode
     actions: np.ndarray  # [L, …], in the environment's own units; of a Dict or Tuple, with a field for each path
     rewards: np.ndarray | None  # [L]
-    terminated: bool  # false where a time limit, or the end of the recording, cut it
-    last_observation: dict[str, Any] | None = None  # [1, …], if `observations` lacks it
-    action_masks: np.ndarray | None = None  # [L, actions]
+    next_observations: dict[str, Any] | None  # [L, …], of which only each episode's last is read
+    action_masks: np.ndarray | None  # [L, actions]
+    starts: np.ndarray  # [E + 1], the rows of the source at which they start, and at which the last one stops
+    terminated: np.ndarray  # [E], false where a time limit, or the end of the recording, cut one
+    is_guessed: np.ndarray  # [E], whether `terminated` may stand for a time limit, too
+    infos: Callable[[slice], list[Info]]  # reads those of some rows of the source, which only hindsight needs
     is_unclipped: bool = False  # whether the actions are samples, which may pass their bounds
-    infos: Callable[[], list[Info]] = list  # reads one for each step, which only hindsight needs
-    ending_is_guessed: bool = False  # whether `terminated` may stand for a time limit, too
+
+    def split(self, cuts: Iterable[int]) -> Iterator["Episodes"]:
+        """The episodes from each of these numbers up to the next."""
+        for first, stop in itertools.pairwise(cuts):
+            starts, own = self.starts[first : stop + 1], slice(first, stop)
+            rows = slice(*starts[[0, -1]] - self.starts[0]) if len(self.terminated) > 1 else None
+            by_step = take_rows(self[:5], rows) if rows else self[:5]
+            yield Episodes._make([*by_step, starts, self.terminated[own], self.is_guessed[own], *self[-2:]])
+
+    def alone(self) -> Iterator["Episodes"]:
+        return self.split(range(len(self.starts)))
+
+    def grouped(self, most: int | None) -> Iterator["Episodes"]:
+        """The first `most`. A long one comes alone, and short ones together, in at most `ROWS_AT_ONCE` rows."""
+        starts = self.starts[: most and most + 1]
+        is_first = (starts[2:] - 1) // ROWS_AT_ONCE != starts[:-2] // ROWS_AT_ONCE
+        return self.split([0, *np.flatnonzero(is_first) + 1, len(starts) - 1])
 
 
 def open_source(source: Any) -> Source:
@@ -106,27 +125,26 @@ def _read_parquet(path: Path) -> Any:
         raise UsageError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def episodes_in(given: Any, actions_have_parts: bool = False) -> list[Episode]:
+def episodes_in(given: Any, actions_have_parts: bool = False) -> Iterable[Episodes]:
     """From a dict of arrays, or an object that has them as attributes."""
     arrays = dict(given.items() if hasattr(given, "items") else getattr(given, "__dict__", {}))
-    if "indices" in arrays:
-        return list(_imitations_episodes(arrays))
-    columns = _by_name(arrays)
-    if "acs" in arrays:
-        return list(_original_episodes(columns, _records if actions_have_parts else _numbers))
-    is_by_environment = np.ndim(arrays.get("terminated", ())) == 2
+    if "acs" in arrays or "indices" in arrays:
+        return _listed_episodes(arrays, actions_have_parts)
+    columns, is_by_environment = _by_name(arrays), np.ndim(arrays.get("terminated", ())) == 2
     if actions_have_parts or isinstance(columns["actions"], Mapping):
         columns["actions"] = _records(columns["actions"], 1 + is_by_environment)
+    if getattr(columns.get("episode_starts"), "dtype", None) == np.dtype(object):
+        columns["episode_starts"] = np.hstack(columns["episode_starts"])  # Stable-Baselines mixes flags and arrays
     infos = columns.pop("infos", None)
     columns = {name: (_stacked if "observations" in name else _numbers)(each) for name, each in columns.items()}
     if not is_by_environment:
-        return [episode for _, episode in _split_episodes(columns, infos)]
+        return [_episodes_in_a_row(columns, infos)]
     shape, everything = columns["terminations"].shape, cast(Tree, (columns, infos))
     if any(array.shape[:2] != shape for array in optree.tree_leaves(everything)):
         raise ValueError(f"every array must lead with [steps, environments], and terminated is {shape}")
+    found = (_episodes_in_a_row(*take_rows(everything, np.s_[:, env])) for env in range(shape[1]))  # type: ignore[arg-type]
     # In the order of their starts, since the first to end would be the short ones.
-    found = (each for env in range(shape[1]) for each in _split_episodes(*take_rows(everything, np.s_[:, env])))  # type: ignore[arg-type]
-    return [episode for _, episode in sorted(found, key=lambda each: each[0])]
+    return sorted((episode for each in found for episode in each.alone()), key=lambda each: each.starts[0])
 
 
 def _by_name(arrays: Mapping[str, Any]) -> dict[str, Any]:
@@ -152,55 +170,50 @@ def _by_name(arrays: Mapping[str, Any]) -> dict[str, Any]:
     return columns
 
 
-def _original_episodes(columns: Mapping[str, Any], as_array: Callable[[Any], np.ndarray]) -> Iterator[Episode]:
-    """The original's arrays have an entry for each episode. The longest count as truncated."""
+def _listed_episodes(arrays: dict[str, Any], actions_have_parts: bool) -> Iterator[Episodes]:
+    """The original's arrays have an entry for each episode, as imitation's have once cut. The longest are truncated."""
+    columns = _by_name(_cut_at_indices(**arrays) if "indices" in arrays else arrays)
+    may_have_ended = columns.pop("terminations", None) if "indices" in arrays else None  # true at a time limit too
     if others := columns.keys() - {"observations", "actions", "rewards", "infos"}:
-        raise ValueError(f"acs has an entry for each episode, so {min(others)} cannot be used. Remove it")
-    longest, nothing = max(map(len, columns["actions"]), default=0), [None] * len(columns["actions"])
-    by_episode = (columns.get(name, nothing) for name in ("observations", "actions", "rewards", "infos"))
-    for seen, actions, rewards, infos in zip(*by_episode, strict=True):
-        read = functools.partial(_infos_at, infos, len(actions), slice(None))
-        episode = Episode(_stacked(seen), as_array(actions), rewards, len(actions) < longest)
-        yield episode._replace(is_unclipped=True, infos=read, ending_is_guessed=True)
+        raise ValueError(f"its arrays have an entry for each episode, so {min(others)} cannot be used. Remove it")
+    lengths = np.array([*map(len, columns["actions"])], int)
+    guessed = np.ones(len(lengths), bool) if may_have_ended is None else np.asarray(may_have_ended, bool)
+    ended = guessed & (lengths < lengths.max(initial=0))
+    by_episode = (columns.get(name, [None] * len(lengths)) for name in ("observations", "actions", "rewards", "infos"))
+    for seen, actions, rewards, infos, *ending in zip(*by_episode, ended[:, None], guessed[:, None], strict=True):
+        by_step = _stacked(seen), (_records if actions_have_parts else _numbers)(actions), rewards, None, None
+        read = functools.partial(_infos_at, infos, len(actions))
+        yield Episodes._make([*by_step, np.array([0, len(actions)]), *ending, read, "acs" in arrays])
 
 
-def _imitations_episodes(arrays: Mapping[str, Any]) -> Iterator[Episode]:
-    """`indices` cuts the actions. Each episode has one more observation, and is `terminal` at a time limit too."""
-    steps, rewards, cuts = len(arrays["acts"]), arrays.get("rews"), np.asarray(arrays["indices"]).tolist()
-    if len(arrays["obs"]) != steps + len(cuts) + 1:
-        raise ValueError("with indices, each episode needs one more observation than actions")
-    spans = map(slice, [0, *cuts], [*cuts, steps])
-    for number, (span, ended) in enumerate(zip(spans, arrays.get("terminal", [True] * (len(cuts) + 1)), strict=True)):
-        seen = _stacked(arrays["obs"][span.start + number : span.stop + number + 1])
-        episode = Episode(seen, _numbers(arrays["acts"][span]), take_rows(rewards, span), bool(ended))
-        read = functools.partial(_infos_at, arrays.get("infos"), steps, span)
-        yield episode._replace(infos=read, ending_is_guessed=bool(ended))
+def _cut_at_indices(indices: Any, obs: Any = (), terminal: Any = None, **by_step: Any) -> dict[str, Any]:
+    """Those of imitation, which count actions. Each episode has one more observation."""
+    if len(obs) != len(by_step.get("acts", ())) + len(indices) + 1:
+        raise ValueError("with indices, it needs obs and acts, and in each episode one more observation than actions")
+    cut = {name: np.split(array, indices) for name, array in by_step.items()}
+    return cut | {"obs": np.split(obs, np.arange(len(indices)) + indices + 1), "terminal": terminal}
 
 
-def _split_episodes(columns: Mapping[str, Any], infos: Any) -> Iterator[tuple[int, Episode]]:
-    """One episode, or several in a row, each with the number of its first step."""
+def _episodes_in_a_row(columns: Mapping[str, Any], infos: Any) -> Episodes:
     steps = len(columns["actions"])
     terminated, truncated = _flags(columns, "terminations"), _flags(columns, "truncations")
-    starts = _flags(columns, "episode_starts")
+    is_first = _flags(columns, "episode_starts")
     if (labels := columns.get("episode")) is not None:
         changes = labels[1:] != labels[:-1]
         if labels.shape != (steps,) or changes.sum() + 1 != len(np.unique(labels)):
             raise ValueError("episode needs a label per step, with each episode's steps together")
-        starts[1:] |= changes
+        is_first[1:] |= changes
     # Where only the starts are known, episodes are judged by their lengths, as the original's are.
-    is_guessed = "terminations" not in columns and bool(starts[1:].any())
-    starts[1:] |= (terminated | truncated)[:-1] | _discontinuities(columns)
-    stops = [*(np.flatnonzero(starts[1:]) + 1).tolist(), steps]
-    longest = np.diff([0, *stops]).max()
-    used: Tree = [*map(columns.get, ("observations", "actions", "rewards", "next_observations", "action_masks"))]
-    if len(stops) > 1 and any(len(array) != steps for array in optree.tree_leaves(used)):
+    is_guessed = "terminations" not in columns and bool(is_first[1:].any())
+    is_first[1:] |= (terminated | truncated)[:-1] | _discontinuities(columns)
+    starts = np.r_[0, np.flatnonzero(is_first[1:]) + 1, steps]
+    by_step: Tree = [*map(columns.get, Episodes._fields[:5])]
+    if len(starts) > 2 and any(len(array) != steps for array in optree.tree_leaves(by_step)):
         raise ValueError(f"episodes in a row need one observation and reward for each of the {steps} actions")
-    for span in map(slice, [0, *stops], stops):
-        seen, actions, rewards, following, masks = take_rows(used, span) if len(stops) > 1 else used
-        guesses = is_guessed and span.stop < steps and not truncated[span.stop - 1]
-        ended = bool(len(actions) < longest if guesses else terminated[span].any())
-        last, read = take_rows(following, slice(-1, None)), functools.partial(_infos_at, infos, steps, span)
-        yield span.start, Episode(seen, actions, rewards, ended, last, masks, False, read, guesses)
+    ended, was_cut = (np.append(False, flags)[starts[1:]] for flags in (terminated, truncated))
+    guessed, lengths = is_guessed & (starts[1:] < steps) & ~was_cut, np.diff(starts)
+    ended |= guessed & (lengths < lengths.max())
+    return Episodes._make([*by_step, starts, ended, guessed, functools.partial(_infos_at, infos, steps), False])
 
 
 def _flags(columns: Mapping[str, Any], name: str) -> np.ndarray:

@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import MultiBinary
 
 from baselines.common._action_parts import nested
-from baselines.common.demonstrations._readers import NAMES, Episode, episodes_in, parts_by_path
+from baselines.common.demonstrations._readers import NAMES, Episodes, episodes_in, parts_by_path
 from baselines.common.errors import UsageError
 from baselines.common.math_util import Tree
 from baselines.common.spaces import Spaces
@@ -21,15 +22,14 @@ _PREFIXES = {
     "actions": r"act(ions?|s)?",
     "infos": r"infos?",
 }
-_SINGLES = NAMES | {"reward": "rewards", "cost": "costs", "costs": "costs", "done": "dones", "dones": "dones"}
-_BLANKS = str.maketrans("[],", "   ")
+_SINGLES = {name.removesuffix("s"): array for name, array in (NAMES | {"cost": "costs", "done": "dones"}).items()}
+_BOUNDARIES = {"episode", "episode_starts", "terminations", "truncations", "dones", "next_observations"}
+_BLANKS = str.maketrans("[],\r\n", "     ")
 _Columns = dict[str, list[str]]  # by name, with the words that say which part and which entry each one holds
 
 
-def episodes_in_table(table: Any, named: Mapping[str, Any], spaces: Spaces, origin: str) -> list[Episode]:
+def episodes_in_table(table: Any, named: Mapping[str, Any], spaces: Spaces, origin: str) -> Episodes:
     """`named` is the setting demonstration_columns. What it leaves out is known by the columns' names."""
-    if table.empty:
-        return []
     labels = [name for name in table.index.names if name and name not in table]
     table = table.reset_index(labels).rename(columns=str)
     try:
@@ -42,7 +42,7 @@ def episodes_in_table(table: Any, named: Mapping[str, Any], spaces: Spaces, orig
         ) from None
 
 
-def _episodes(table: Any, columns: Mapping[str, _Columns], spaces: Spaces) -> list[Episode]:
+def _episodes(table: Any, columns: Mapping[str, _Columns], spaces: Spaces) -> Episodes:
     trees = dict.fromkeys(("observations", "next_observations"), spaces.observation_parts)
     trees["actions"] = nested(spaces.action, spaces.action_leaves)
     arrays: dict[str, Any] = {}
@@ -50,7 +50,7 @@ def _episodes(table: Any, columns: Mapping[str, _Columns], spaces: Spaces) -> li
         if array in trees:
             arrays |= _parts(table, own, array, trees[array])
         elif array == "action_masks":
-            arrays[array] = np.column_stack([_numbers(table[name]) for name in own])
+            arrays[array] = _masks(table, own, spaces)
         elif array == "infos":
             arrays |= {array + "".join(re.findall("/.+", name)): table[name].to_numpy() for name in own}
         elif len(own) > 1:
@@ -66,8 +66,8 @@ def _episodes(table: Any, columns: Mapping[str, _Columns], spaces: Spaces) -> li
     if (dones := arrays.pop("dones", None)) is not None:  # either kind of ending, so it is what the others leave
         rest = "truncations" if "terminations" in known else "terminations"
         arrays[rest] = np.maximum(arrays.get(rest, 0), np.where(arrays[known[0]], 0, dones) if known else dones)
-    found = episodes_in(arrays, bool(spaces.action_parts))
-    return found if known or dones is None else [each._replace(ending_is_guessed=each.terminated) for each in found]
+    (found,) = episodes_in(arrays, bool(spaces.action_parts))
+    return found if known or dones is None else found._replace(is_guessed=found.terminated)
 
 
 def _words(text: str) -> list[str]:
@@ -75,11 +75,11 @@ def _words(text: str) -> list[str]:
 
 
 def _meaning(name: str) -> tuple[str | None, list[str]]:
-    """The array that a name stands for, and the rest of its words. "obstacle" stands for none."""
+    """The array that a name stands for, and the rest of its words. "obstacle" and "ACTIVE" stand for none."""
     for array, prefix in _PREFIXES.items():
-        if match := re.match(rf"\s*(?i:{prefix})(?![a-z])", name):
+        if match := re.match(rf"\s*(?i:{prefix})(?![a-z]|(?<![a-z])[A-Z])", name):
             return array, _words(name[match.end() :])
-    return _SINGLES.get("_".join(_words(name))), _words(name)
+    return _SINGLES.get("_".join(_words(name)).removesuffix("s")), _words(name)
 
 
 def _columns_by_array(table: Any, named: Mapping[str, Any]) -> dict[str, _Columns]:
@@ -99,10 +99,11 @@ def _columns_by_array(table: Any, named: Mapping[str, Any]) -> dict[str, _Column
     columns = {array: own if array in given else _in_order(own) for array, own in columns.items() if own}
     if missing := [array for array in ("observations", "actions") if array not in columns]:
         raise ValueError(f"no column's name says that it holds {' or '.join(missing)}")
-    if not named and columns.keys().isdisjoint(("episode", "episode_starts", "terminations", "truncations", "dones")):
+    if _BOUNDARIES.isdisjoint(columns | given):
         # Passing over such a column would join all episodes into one.
         for name in found.get(None, ()):
-            if 1 < table[name].astype(str).nunique() < len(table) and table[name].dtype.kind != "f":
+            is_whole = table[name].dtype.kind != "f" or not (table[name] % 1).any()
+            if is_whole and 1 < table[name].astype(str).nunique() < len(table):
                 raise ValueError(f"{name} may mark episodes. Name it as episode or done, or give episode as None")
     if "next_observations" in found and "next_observations" not in given:
         columns["next_observations"] = _paired(found["next_observations"], columns["observations"])
@@ -153,6 +154,15 @@ def _parts(table: Any, own: _Columns, array: str, tree: Tree) -> dict[str, Any]:
     return parts
 
 
+def _masks(table: Any, own: _Columns, spaces: Spaces) -> np.ndarray:
+    """Columns that name the parts of the action may come in another order than the space's."""
+    if not spaces.action_parts or all(word.isdigit() for words in own.values() for word in words):
+        return np.column_stack([_numbers(table[name]) for name in own])
+    sizes = {"/".join(map(str, path)): part.mask_size for path, part in spaces.action_parts.items() if part.mask_size}
+    parts = _parts(table, own, "action_masks", {path: MultiBinary(size) for path, size in sizes.items()})
+    return np.hstack([parts[f"action_masks/{path}"] for path in sizes])
+
+
 def _numbers(column: Any) -> np.ndarray:
     """From cells that each hold a number, or an array of one shape."""
     if (values := _finite(cells := column.to_numpy())) is None:
@@ -163,9 +173,12 @@ def _numbers(column: Any) -> np.ndarray:
 
 def _finite(cells: np.ndarray) -> np.ndarray | None:
     try:
-        if len(cells) and isinstance(cells[0], str):  # a CSV file has an array as text in brackets
-            cells = np.array([cell.translate(_BLANKS).split() if cell[:1] == "[" else cell for cell in cells], float)
+        if isinstance(cells[0], str) and cells[0].startswith("["):  # a CSV file has an array as text in brackets
+            lines = "\0".join(cells).translate(_BLANKS).split("\0")
+            cells = np.loadtxt(lines, comments=None, ndmin=2)[np.arange(len(cells))]  # it would skip an empty one
+        elif isinstance(cells[0], str):
+            cells = cells.astype(float)
         values = np.array(cells.tolist()) if cells.dtype.hasobject else cells
         return values if values.dtype.kind in "biuf" and np.isfinite(values).all() else None
-    except (TypeError, ValueError):
+    except (IndexError, TypeError, ValueError):
         return None
