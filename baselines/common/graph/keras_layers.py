@@ -1,9 +1,8 @@
 """A Keras 3 layer as a network. It is traced once, and its operations are then added to any graph, on pieces of θ."""
 
 import contextlib
-import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NoReturn
 
@@ -18,7 +17,6 @@ from baselines.common.graph.tensorflow import Tensor, tf
 
 __all__: list[str] = []
 
-_CONTAINERS = ("Sequential", "Functional", "InputLayer")
 _DENSE = ("Dense", "Activation", "ReLU", "LeakyReLU", "ELU", "LayerNormalization", "Flatten")
 _NOT_PURE = "draws random numbers or keeps statistics. Remove it, or use LayerNormalization or normalize_observations"
 
@@ -29,13 +27,15 @@ def is_keras(value: object, kind: str = "Layer") -> bool:
 
 
 def rescales(layer: Any) -> bool:
-    """Whether it has a Rescaling layer, as the models that expect pixels up to 255 have."""
-    return any(isinstance(each, sys.modules["keras"].layers.Rescaling) for each in layer._flatten_layers())
+    """Whether it has a Rescaling layer that shrinks its input, as the models that expect pixels up to 255 have."""
+    return any(type(each).__name__ == "Rescaling" and np.max(each.scale) < 1 for each in layer._flatten_layers())
 
 
 def dense_layers(layer: Any) -> list[Any]:
     """Its layers if it is an MLP, which would suit an input of any width, and otherwise none."""
-    inner = [each for each in layer._flatten_layers() if type(each).__name__ not in _CONTAINERS]
+    # Unlike its layers, a functional model's operations include such as keras.ops.relu.
+    steps = layer.layers if is_keras(layer, "Sequential") else getattr(layer, "operations", [layer])
+    inner = [each for each in steps if type(each).__name__ != "InputLayer"]
     return inner if all(type(each).__name__ in _DENSE and each.trainable for each in inner) else []
 
 
@@ -99,9 +99,7 @@ def _traced(layer: Any, specs: Tree) -> Callable[[Tree], Tensor]:
     if (graph := function.graph).variables:
         _refuse(layer, "reads a variable that is none of its weights. Make that with add_weight")
     constants, definition = [each.numpy() for each in graph.external_captures], graph.as_graph_def()
-    # Keras numbers its names through the whole process, so a checkpoint could not go by them.
-    names = [f"{type(owners[id(w)]).__name__}/{re.sub(r'[_0-9]+$', '', w.name)}_{n}" for n, w in enumerate(weights)]
-    starts = [_start(each, owners[id(each)]) for each in weights]
+    names, starts = [*_names(weights, owners)], [_start(each, owners[id(each)]) for each in weights]
 
     def network(x: Tree) -> Tensor:
         values = [variable(name, w.shape, start) for name, w, start in zip(names, weights, starts, strict=True)]
@@ -117,13 +115,26 @@ def _traced(layer: Any, specs: Tree) -> Callable[[Tree], Tensor]:
     return network
 
 
+def _names(weights: list[Any], owners: dict[int, Any]) -> Iterator[str]:
+    """Keras's own numbers run through the whole process. Weight decay goes by "/kernel", so a frozen one differs."""
+    numbers, seen = dict[int, int](), list[str]()
+    for weight in weights:
+        owner, kind = owners[id(weight)], ("" if weight.trainable else "frozen_") + weight.name.rstrip("_0123456789")
+        name = f"{type(owner).__name__}_{numbers.setdefault(id(owner), len(numbers))}/{kind}"
+        yield f"{name}_{seen.count(name)}" if name in seen else name
+        seen.append(name)
+
+
 def _start(weight: Any, owner: Any) -> Initializer:
     """A weight that is still its initializer's draw is drawn again, from the run's seed. A trained one is kept."""
     value = weight.numpy()
     for initializer in (each for each in vars(owner).values() if is_keras(each, "Initializer")):
         with contextlib.suppress(ValueError):  # it may be meant for another shape
             if np.array_equal(initializer(weight.shape, dtype=weight.dtype), value):
-                return as_initializer(initializer)
+                config = initializer.get_config()  # a seed of its own would make all runs, and both critics, alike
+                return as_initializer(
+                    initializer.from_config(config | {"seed": None}) if "seed" in config else initializer
+                )
     return as_initializer(value)
 
 

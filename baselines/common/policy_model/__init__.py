@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Generic
 
 import numpy as np
 import optree
+from gymnasium.spaces import Box
 from numpy.typing import ArrayLike
 
 from baselines.common._checkpoints import parameters_for
@@ -131,6 +132,9 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
         has_wide_layers = blueprint.has_convolutions or any(map(is_wide, self.layout.shapes.values()))
         if getattr(config, "bfloat16", False) and not has_wide_layers:
             raise UsageError("bfloat16 has no effect without convolutions or a layer of at least 64 × 64. Drop it.")
+        has_tokens = any(isinstance(part, Box) and part.dtype.kind in "iu" for part in parts)
+        if config.normalize_observations and has_tokens and any("Embedding_" in name for name in self.layout.shapes):
+            raise UsageError("An Embedding layer needs whole numbers as they are. Set normalize_observations=False.")
         gpu = choose_gpu(config.device, blueprint.has_convolutions, host.local_rank, host.ranks)
         is_small = not blueprint.has_convolutions and self.layout.size * self._rows_in_a_step() < _WORK_FOR_THREADS
         self.engine = Engine(threads=1 if is_small else host.cores, gpu=gpu, seed=self.seed)
