@@ -203,9 +203,10 @@ class UniformPd(Pd):
 
     zeros: Tensor  # [rows, size]
     space: Box
+    is_whole: np.ndarray  # which entries are rounded afterwards
 
     def __post_init__(self) -> None:
-        slack = 0.0 if self.space.dtype.kind == "f" else 0.5  # whole numbers are rounded afterwards
+        slack = 0.5 * self.is_whole
         self._below, self._above = self.space.bounded_below.ravel(), self.space.bounded_above.ravel()
         self._both = self._below & self._above
         low = np.where(self._below, self.space.low.ravel().astype(np.float64) - slack, 0.0)

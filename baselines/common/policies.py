@@ -5,7 +5,9 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple, cast
 
+import numpy as np
 import optree
+from gymnasium.spaces import Box
 
 from baselines.common._old_names import old_names
 from baselines.common.distributions import LOGSTD, JointPd, Pd, PdType, UniformPd, make_pdtype
@@ -172,7 +174,9 @@ class UniformPolicy(Policy):
     def build(self, inputs: Inputs) -> Outputs:
         rows = tf.shape(optree.tree_leaves(inputs.observations)[0])[0]
         parts, kinds, box = list[Pd](), self.pdtype.kinds, self.spaces.action_box
+        boxes = [leaf for leaf in self.spaces.action_leaves.values() if isinstance(leaf, Box)]
+        is_whole = np.array([leaf.dtype.kind != "f" for leaf in boxes for _ in leaf.low.flat])
         for kind in kinds or [self.pdtype]:
             zeros, masks = tf.zeros((rows, kind.size)), inputs.action_masks if kind.takes_masks else None
-            parts.append(UniformPd(zeros, box) if kind.is_gaussian else kind.from_outputs(zeros, masks))
+            parts.append(UniformPd(zeros, box, is_whole) if kind.is_gaussian else kind.from_outputs(zeros, masks))
         return Outputs(JointPd(parts, kinds) if kinds else parts[0], tf.zeros(rows))

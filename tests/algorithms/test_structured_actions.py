@@ -101,6 +101,13 @@ def test_each_algorithm_sends_valid_actions_and_trains_every_part(name, tmp_path
         assert model.parameters()["pi/b"].all() and model.parameters()["pi/logstd"].all()  # which start at zero
 
 
+def test_the_random_agent_draws_the_ends_of_whole_numbers_as_often_as_the_rest():
+    model = UNCOMPILED["random"].briefly(functools.partial(Strict, Tuple([Box(0, 1, ()), Box(0, 2, (), np.int64)])))
+    share, whole = model.predict(np.zeros((3000, 2)))[0]
+    assert_allclose(np.bincount(whole) / 3000, 1 / 3, atol=0.04)
+    assert stats.kstest(share, "uniform").statistic < 0.05
+
+
 def test_agents_with_a_replay_take_boxes_and_refuse_the_rest():
     model = UNCOMPILED["ddpg"].briefly(functools.partial(Strict, BOXES))
     action = model.predict(SEEN)[0]
