@@ -47,18 +47,11 @@ METRIC_HELP = "A column of progress.csv. Default: evaluations, or else training 
 _SUCCESS_RATES = {"is_success": TRAINING, "eval_is_success": EVALUATION}  # and the same episodes' score
 _SECONDS_IN = {"walltime_hrs": 3600, "minutes": 60, "seconds": 1}
 # What this library, the original's algorithms and Stable-Baselines3 call the same thing.
-_STEPS: tuple[str, ...] = (
-    "env_steps",
-    "misc/total_timesteps",
-    "total_timesteps",
-    "TimestepsSoFar",
-    "time/total_timesteps",
-)
-_STEPS += ("total/steps", "steps")
+_STEPS = "env_steps misc/total_timesteps total_timesteps TimestepsSoFar time/total_timesteps total/steps steps".split()  # noqa: SIM905
 _EPISODES = ("EpisodesSoFar", "time/episodes", "total/episodes", "train/episode", "episodes")
 _SECONDS = ("misc/time_elapsed", "time_elapsed", "TimeElapsed", "time/time_elapsed", "total/duration")
 _SCORES = ("eprewmean", "EpRewMean", "rollout/ep_rew_mean", "mean 100 episode reward", "rollout/return_history")
-_LENGTHS = ("eplenmean", "EpLenMean", "rollout/ep_len_mean", "rollout/episode_steps")
+_LENGTHS = ("eplenmean", "EpLenMean", "rollout/ep_len_mean")
 _IN_A_MONITOR = {TRAINING: "r", "reward": "r", "eplenmean": "l", "timesteps": "l"}
 EPISODES_WINDOW = 100  # behind a logged mean
 # The entries of config.json, and of its settings, that readers walk through.
