@@ -13,6 +13,7 @@ import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 
 from baselines.common._files import lock_alone, replacing, unlock
@@ -26,8 +27,10 @@ PathLike = str | os.PathLike[str]
 
 EXTENSION = "monitor.csv"
 _OLDEST_EXTENSION = "monitor.json"
+_Row = tuple[str, ...]  # a million lists would keep the garbage collector busy
 _COLUMNS = ("r", "l", "t")
 _NOT_SYNTAX = bytes(set(range(256)) - set(b',"\n'))
+_QUOTED_ARRAY = re.compile(rb'"(?<=[,\n]")\[[^"]*"')  # a cell that pandas takes as it is, and that is no decimal
 _FORMULA = re.compile(r"'*\s*[=+\-@]")
 _DECIMAL = re.compile(r"\s*[-+]?\d*[.,]\d+([eE][-+]?\d+)?\s*")
 
@@ -60,7 +63,7 @@ def as_cell(value: object) -> str:
 
 
 def _from_cell(cell: object) -> object:
-    if not isinstance(cell, str):
+    if not isinstance(cell, str) or ("'" not in cell and "\\" not in cell):
         return cell
     text = cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
     return re.sub(r"\\u(dc[89a-f][0-9a-f])", lambda match: chr(int(match[1], 16)), text)
@@ -68,11 +71,10 @@ def _from_cell(cell: object) -> object:
 
 def encode(rows: Iterable[Iterable[object]], ending: str = "\n") -> bytes:
     """Rows as CSV, in UTF-8."""
-    lines = []
-    for row in rows:
-        # The csv module quotes a carriage return only if its line ending has one.
-        csv.writer(line := io.StringIO(), lineterminator="\r\n").writerow(row)
-        lines.append(line.getvalue().removesuffix("\r\n") + ending)
+    lines: list[str] = []
+    # The csv module quotes a carriage return only if its line ending has one.
+    file = SimpleNamespace(write=lambda line: lines.append(line.removesuffix("\r\n") + ending))
+    csv.writer(file, lineterminator="\r\n").writerows(rows)
     return "".join(lines).encode(errors="replace")
 
 
@@ -153,7 +155,8 @@ def read_table(path: Path, is_whole: bool = False) -> Table:
     # Pandas can take a rectangle without quotes or blank rows as it is, which is several times faster.
     names = header.rstrip("\r\n").split(delimiter)
     plain = content.replace(b"\r\n", b"\n").replace(delimiter.encode(), b",") if saved_again else content
-    is_rectangle = plain.translate(None, _NOT_SYNTAX) == (b"," * (len(names) - 1) + b"\n") * plain.count(b"\n")
+    syntax = (_QUOTED_ARRAY.sub(b"", plain) if delimiter == "," else plain).translate(None, _NOT_SYNTAX)
+    is_rectangle = syntax == (b"," * (len(names) - 1) + b"\n") * syntax.count(b"\n")
     has_blanks = re.search(rb"\n[, \r]*\n", plain) or not names[-1] or any(name != name.strip() for name in names)
     if is_rectangle and not has_blanks and plain.endswith(b"\n") and (delimiter == "," or b"," not in content):
         content = plain
@@ -171,44 +174,47 @@ def _records(content: bytes, delimiter: str = ",") -> Iterator[list[str]]:
     return csv.reader(io.TextIOWrapper(io.BytesIO(content), "utf-8", newline=""), delimiter=delimiter)
 
 
-def _whole_rows(content: bytes, delimiter: str, saved_again: bool, path: Path) -> list[list[str]]:
+def _whole_rows(content: bytes, delimiter: str, saved_again: bool, path: Path) -> list[_Row]:
     """The header and the rows as a rectangle, without blank rows and a half-written last row."""
     # After a whole row, the marker is a record of its own. It joins a half-written row.
-    *rows, tail = _records(content + b"$", delimiter)
-    tail[-1] = tail[-1].removesuffix("$")
-    if len(tail) == len([*rows, tail][0]) and tail != [""]:
+    *rows, tail = map(tuple, _records(content + b"$", delimiter))
+    tail = (*tail[:-1], tail[-1].removesuffix("$"))
+    if len(tail) == len([*rows, tail][0]) and tail != ("",):
         # A spreadsheet may leave the last line ending off. A logger does so only if it is killed.
         outcome = "is kept, but may be cut short" if saved_again else "is left out as half-written"
         note(f"The last row of {path} has no line ending, and {outcome}. If it is whole, add one.")
         rows += [tail] if saved_again else []
     if not (rows := [row for row in rows if any(map(str.strip, row))]):
         return []
-    rows[0] = [name.strip() for name in rows[0]]
+    rows[0] = tuple(map(str.strip, rows[0]))
     width = max(count for count, name in enumerate(rows[0], start=1) if name)
     for number, row in enumerate(rows):
-        if any(map(str.strip, row[width:])):
+        if len(row) > width and any(map(str.strip, row[width:])):
             raise UsageError(
                 f"Row {number} of {path} has {len(row)} values for {width} columns. "
                 "Delete any title above the header, or quote the value that holds a delimiter."
             )
     if short := [number for number, row in enumerate(rows) if len(row) < width]:
         note(f"Row {short[0]} of {path} has fewer values than columns, and may be cut short. The rest are empty.")
-    return [(row + [""] * width)[:width] for row in rows]
+    return [row[:width] + ("",) * (width - len(row)) for row in rows]
 
 
-def _with_decimal_points(rows: list[list[str]], delimiter: str, saved_again: bool, path: Path) -> list[list[str]]:
-    decimals = {cell: index for row in rows for index, cell in enumerate(row) if _DECIMAL.fullmatch(cell)}
-    commas, points = ([cell for cell in decimals if mark in cell] for mark in ",.")
-    if not commas or not (saved_again or len({decimals[cell] for cell in commas}) > 1):
+def _with_decimal_points(rows: list[_Row], delimiter: str, saved_again: bool, path: Path) -> Iterable[Sequence[str]]:
+    def decimals(mark: str, among: Iterable[_Row] = rows) -> Iterator[str]:
+        return (cell for row in among for cell in row if mark in cell and _DECIMAL.fullmatch(cell))
+
+    comma = next(decimals(","), None)
+    if not comma or not (saved_again or sum(any(decimals(",", [each])) for each in zip(*rows, strict=True)) > 1):
         return rows  # in a file as it was logged, "1,2" is somebody's text
-    if points and delimiter != ",":
+    if (point := next(decimals("."), None)) and delimiter != ",":
         raise UsageError(
-            f"{path} has both {commas[0]!r} and {points[0]!r}, so one of the marks may separate "
+            f"{path} has both {comma!r} and {point!r}, so one of the marks may separate "
             "thousands. Save it with one decimal mark and no thousands separators."
         )
-    if points or (delimiter != ";" and all(cell[-4:-3] == "," for cell in commas)):
+    if point or (delimiter != ";" and all(cell[-4:-3] == "," for cell in decimals(","))):
         return rows  # they may separate thousands, so they stay text
-    return [[cell.replace(",", ".") if cell in decimals else cell for cell in row] for row in rows]
+    is_decimal = _DECIMAL.fullmatch
+    return ([cell.replace(",", ".") if "," in cell and is_decimal(cell) else cell for cell in row] for row in rows)
 
 
 def read_objects(path: Path) -> list[dict[str, object]]:
