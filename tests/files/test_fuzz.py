@@ -146,7 +146,7 @@ def test_a_config_with_any_entry_changed(folder, data):
         run = Run(folder / "recorded")
         assert len(group_runs([run], ())) == 1 and len(run.monitor) <= 2 and isinstance(run.keywords | run.labels, set)
     with explained():
-        recorded = train._read_run(str(folder / "recorded"), 1)[0]
+        recorded = train._read_run(str(folder / "recorded"), 1, {})[0]
         settings = train._repeating(recorded, [], recorded.alg, ppo2.Config, {})
         resolve(ppo2.Config, settings.pop("network", None), recorded.env, settings)
 
@@ -218,7 +218,7 @@ def test_json_nested_without_end_is_named_by_each_reader(tmp_path):
         archive.writestr("manifest.json", deep)
     for name, read in [
         ("config.json", lambda: Run(tmp_path).record),
-        ("config.json", lambda: train._read_run(str(tmp_path), 1)),
+        ("config.json", lambda: train._read_run(str(tmp_path), 1, {})),
         ("progress.json", lambda: Run(tmp_path).progress),
         ("model", lambda: baselines.load(tmp_path / "model")),
     ]:

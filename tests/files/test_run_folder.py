@@ -134,8 +134,19 @@ def test_text_stays_text_and_reads_back_the_same(tmp_path):
             *outcome, is_cut, _ = super().step(action)
             return *outcome, is_cut, {"=label": next(self.texts) if is_cut else "", "loss": -1.5}
 
-    RANDOM.briefly(Labelled, steps=7, max_iters=len(TEXTS), log_path=tmp_path, info_keywords=["=label", "loss"])
-    for table in (logger.read_csv(tmp_path / "progress.csv"), bench.load_results(tmp_path)):
+    RANDOM.briefly(
+        Labelled,
+        steps=7,
+        max_iters=len(TEXTS),
+        log_path=tmp_path,
+        info_keywords=["=label", "loss"],
+        log_formats=["json"],
+    )
+    for table in (
+        logger.read_csv(tmp_path / "progress.csv"),
+        logger.read_json(tmp_path / "progress.json"),
+        bench.load_results(tmp_path),
+    ):
         assert list(table["=label"]) == TEXTS and set(table["loss"]) == {-1.5}
     for name in ("progress.csv", "0.0.monitor.csv"):
         cells = (tmp_path / name).read_text().replace("\n", ",").split(",")

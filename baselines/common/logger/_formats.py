@@ -19,7 +19,16 @@ from typing import TYPE_CHECKING, Any, TextIO
 from baselines.common._files import replacing
 from baselines.common._signals import Interrupted
 from baselines.common.errors import UsageError, suggestion
-from baselines.common.logger._tables import PathLike, Table, as_cell, as_utf8, encode, read_objects, read_table
+from baselines.common.logger._tables import (
+    PathLike,
+    Table,
+    as_cell,
+    as_utf8,
+    encode,
+    python_strings,
+    read_objects,
+    read_table,
+)
 
 if TYPE_CHECKING:
     import pandas
@@ -218,6 +227,7 @@ def _json_line(row: Mapping[str, object]) -> bytes:
     return json.dumps(dict(row), default=plain).encode() + b"\n"
 
 
+@python_strings()
 def read_json(fname: PathLike) -> "pandas.DataFrame":
     """Read progress.json, leaving out a half-written last row."""
     import pandas

@@ -1,6 +1,7 @@
 """Reading and writing CSV logs, JSON logs and monitor files."""
 
 import codecs
+import contextlib
 import csv
 import functools
 import io
@@ -47,6 +48,15 @@ def note(message: str) -> None:
 def as_utf8(text: str) -> str:
     """Escape what UTF-8 cannot hold, such as a byte of a file name in Latin-1."""
     return text.encode(errors="backslashreplace").decode()
+
+
+@contextlib.contextmanager
+def python_strings() -> Iterator[None]:
+    """Make DataFrames that can hold such a byte. Where pyarrow is installed, pandas' default strings cannot."""
+    import pandas
+
+    with pandas.option_context("mode.string_storage", "python"):
+        yield
 
 
 def as_cell(value: object) -> str:
@@ -110,6 +120,7 @@ class Table(NamedTuple):
         padded = (cells + [""] * len(added) for cells in itertools.islice(records, rows))
         return Table(header, encode(itertools.chain([header], padded), ending), self.comment)
 
+    @python_strings()
     def frame(self, path: object = "the log", **options: object) -> "pandas.DataFrame":
         """The table as pandas reads it with these options. Text among numbers gives a warning that names `path`."""
         import pandas
