@@ -1,7 +1,7 @@
 """The suite's tasks, under ids that no preset knows. The peers import this file too, so it needs only Gymnasium."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import NamedTuple
 
 import gymnasium
@@ -9,6 +9,10 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from benchmarks import awkward_tasks, third_party_tasks
+
+RACED = ("ppo2", "sac", "td3", "deepq")
+OTHERS = ("trpo_mpi", "a2c", "acktr", "tqc")
+_CONTINUOUS = ("sac", "td3", "tqc")
 
 
 class Dosing(gymnasium.Env):
@@ -35,13 +39,13 @@ class Task(NamedTuple):
     target: float  # for the mean training score of the last `window` episodes
     limit: int | None = None  # on an episode's steps, where `make` sets none
     window: int = 20
-    own_targets: Mapping[str, float] = {}  # by algorithm
+    on_policy_target: float | None = None
 
     def target_for(self, alg: str) -> float:
-        return self.own_targets.get(alg, self.target)
+        return self.target if alg in _CONTINUOUS or self.on_policy_target is None else self.on_policy_target
 
-    def algorithms(self) -> tuple[str, ...]:
-        return ("ppo2", "deepq") if self.is_discrete else ("ppo2", "sac", "td3")
+    def suits(self, alg: str) -> bool:
+        return alg not in _CONTINUOUS if self.is_discrete else alg != "deepq"
 
 
 # The targets were fixed before any race. They are the usual marks for "solved" where a task has one. On Thermostat,
@@ -51,7 +55,7 @@ TUNING = {
     "MountainCar": Task("MountainCar-v0", True, -130),
     "Pendulum": Task("Pendulum-v1", False, -200),
     "LunarLanderContinuous": Task("LunarLanderContinuous-v3", False, 200),
-    "HalfCheetah": Task("HalfCheetah-v5", False, 4000, window=10, own_targets={"ppo2": 1400}),
+    "HalfCheetah": Task("HalfCheetah-v5", False, 4000, window=10, on_policy_target=1400),
     "Thermostat": Task(awkward_tasks.Thermostat, False, -16, 50),
     "Dosing": Task(Dosing, False, 192),
     "Breakout": Task(functools.partial(third_party_tasks.minatar, "breakout"), True, 8, window=100),
