@@ -54,7 +54,7 @@ def _cases(group: str, algorithms: tuple[str, ...], budgets: Mapping[str, int], 
 CASES = {
     **_cases("mujoco", ("ppo2", "trpo_mpi"), dict.fromkeys(_MUJOCO, 1_000_000)),
     **_cases("mujoco", ("ppo1", "acktr_cont"), {"Hopper-v5": 1_000_000}),
-    "mujoco/HalfCheetah-v5/tuned": Case("ppo2", "HalfCheetah-v5", 1_000_000, {"preset": "tuned"}),
+    **_cases("general", ("ppo2", "trpo_mpi"), dict.fromkeys(_MUJOCO, 1_000_000), preset="general"),
     "atari/PongNoFrameskip-v4/ppo2": Case("ppo2", "PongNoFrameskip-v4", 2_000_000, _FIRST_FIFTH),
     f"atari/{_BREAKOUT}/trpo_mpi": Case("trpo_mpi", _BREAKOUT, 11_000_000, command=_HEADLINE),
     # As the start of a long run, in which neither rate has fallen far.
@@ -73,9 +73,7 @@ CASES = {
         for name, value in [*_TRPO_OPTIONS.items(), ("line_search", "parallel"), ("line_search", "none")]
     },
     **{
-        f"options/ppo2/action_masks={on}": Case(
-            "ppo2", "Taxi-v4", 200_000, {"preset": "classic_control", "action_masks": on}
-        )
+        f"options/ppo2/action_masks={on}": Case("ppo2", "Taxi-v4", 200_000, {"action_masks": on})
         for on in (True, False)
     },
 }

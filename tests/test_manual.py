@@ -86,7 +86,7 @@ def test_a_class_becomes_a_fine_tuned_agent(capsys):
     assert "Nothing is wrong" in printed and "Warning" not in printed
     first, week = (logger.read_csv(f"runs/{name}/progress.csv") for name in ("battery", "week"))
     assert first["eprewmean"].iloc[-1] > 100  # random play loses about 40, and a rule of two prices gains 180
-    assert week["eplenmean"].iloc[-1] == 168 and week["eprewmean"].iloc[0] > 300 and "traded" in first
+    assert week["eplenmean"].iloc[-1] == 168 and week["eprewmean"].dropna().iloc[0] > 300 and "traded" in first
     assert names["env"].action_space.contains(names["kilowatts"])
 
 

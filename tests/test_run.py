@@ -116,7 +116,7 @@ def test_a_run_fills_its_directory_and_config_repeats_it(capfd):
     files = {str(path.relative_to(directory)) for path in directory.rglob("*")}
     assert files >= {"log.txt", "0.0.monitor.csv", "checkpoints/latest", "checkpoints/00002"}
     assert list(pandas.read_csv(directory / "progress.csv")["env_steps"]) == [32, 64]
-    assert f"preset classic_control, seed {first.config.seed}" in output
+    assert f"preset general, seed {first.config.seed}" in output
     assert errors == ""
 
     Path("final").unlink()
@@ -176,7 +176,7 @@ def test_scripts_bring_the_originals_defaults(script, words, expected, monkeypat
 def test_help_is_that_of_the_chosen_algorithm(capsys):
     run.main(["--help=all", "--alg", "trpo_mpi"])
     text = capsys.readouterr().out
-    assert all(part in text for part in ("--max_kl=0.001", "Also --entcoeff", "classic_control", "num_hidden=64"))
+    assert all(part in text for part in ("--max_kl=0.001", "Also --entcoeff", "general", "num_hidden=64"))
     assert "--cliprange" not in text
 
 

@@ -243,12 +243,15 @@ def _repeating(
     if run.settings.get("load_path") and saved_given is not None:  # or loaded weights would start afresh this time
         left_out += config_class.initializes.keys() - {*saved_given}
     names = [name for name in fields if name not in left_out and (saved_given is not None or name in run.settings)]
-    return run.recall(config_class, given, names, optional=())
+    settings = run.recall(config_class, given, names, optional=())
+    if saved_given is not None and settings["preset"] not in ("none", *all_presets(config_class)):
+        del settings["preset"]  # it may be gone, but the record has all that it set
+    return settings
 
 
 def _without_preset_values(settings: dict[str, Any], config_class: type[RunConfig], chosen: set[str]) -> dict[str, Any]:
     """Drop the values that came from the preset, so that they can adapt to another environment or budget."""
-    if settings["preset"] == "task":  # which depends on the environment
+    if "preset" not in settings:
         return settings
     usual = {name: default_of(config_class, name) for name in field_names(config_class)}
     usual |= all_presets(config_class).get(settings["preset"], {})

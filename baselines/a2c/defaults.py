@@ -1,7 +1,8 @@
 """A2C's settings, and their presets."""
 
 import dataclasses
-from typing import ClassVar
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 from baselines.common._old_names import old_names
 from baselines.common.models import NetworkLike
@@ -40,21 +41,19 @@ class Config(RunConfig):
     presets: ClassVar[Presets] = {
         "mujoco": {"network": "mlp", "normalize_observations": True, "normalize_rewards": True},
         "atari": {"network": "cnn", "num_env": 16},
-        "general": {"value_network": "copy", "num_env": 8, "lr": 2e-3, "ent_coef": 0.0, "initial_deviation": 0.6},
-        "classic_control": {
-            "network": "mlp",
+        "general": {
             "value_network": "copy",
             "num_env": 8,
             "lr": 2e-3,
             "ent_coef": 0.0,
-            "normalize_observations": True,
-            "normalize_rewards": True,
+            "initial_deviation": 0.6,
         },
     }
     task_presets: ClassVar[Presets] = {
-        "Pendulum-v1": {"activation": "relu", "rescale_actions": True, "lr": 0.003279, "gamma": 0.95},
+        "Pendulum-v1": {"activation": "relu", "lr": 0.003279, "gamma": 0.95},
         "MountainCarContinuous-v0": {"lr": 0.003085, "nsteps": 16},
     }
+    single_action_preset: ClassVar[Mapping[str, Any]] = {"initial_deviation": 1.0}
     column_help: ClassVar[ColumnHelp] = {
         "policy_loss, value_loss, policy_entropy": "The loss terms' means in the latest update.",
         "explained_variance": "How well the values explained the returns, before the update.",

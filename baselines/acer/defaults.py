@@ -51,7 +51,6 @@ class Config(RunConfig):
     presets: ClassVar[Presets] = {
         "atari": {"network": "cnn", "num_env": 16, "lrschedule": "constant"},
         "general": _SMALL,
-        "classic_control": _SMALL | {"network": "mlp", "normalize_observations": True, "normalize_rewards": True},
     }
     column_help: ClassVar[ColumnHelp] = {
         "total_timesteps": "The steps of one rank so far.",

@@ -1,7 +1,8 @@
 """ACKTR's settings, and their presets."""
 
 import dataclasses
-from typing import ClassVar
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 from baselines import a2c
 from baselines.common._old_names import old_names
@@ -70,34 +71,12 @@ class Config(RunConfig):
             "initial_deviation": 0.6,
             "log_interval": 10,
         },
-        "classic_control": {
-            "network": "mlp",
-            "value_network": "copy",
-            "num_env": 16,
-            "kfac_period": 5,
-            "normalize_observations": True,
-            "normalize_rewards": True,
-            "log_interval": 10,
-        },
     }
     task_presets: ClassVar[Presets] = {
-        "MountainCar-v0": {
-            "num_env": 8,
-            "nsteps": 5,
-            "ent_coef": 0.0,
-            "vf_coef": 0.1,
-            "kfac_damping": 0.3156,
-            "kfac_clip": 0.002597,
-        },
-        "Pendulum-v1": {"gamma": 0.9, "nsteps": 10, "kfac_clip": 0.001122},
-        "MountainCarContinuous-v0": {
-            "num_env": 8,
-            "nsteps": 8,
-            "ent_coef": 0.0,
-            "initial_deviation": 3.0,
-            "kfac_clip": 0.004456,
-        },
+        "MountainCar-v0": {"nsteps": 5, "vf_coef": 0.1, "kfac_damping": 0.3156, "kfac_clip": 0.002597},
+        "MountainCarContinuous-v0": {"nsteps": 8, "initial_deviation": 3.0, "kfac_clip": 0.004456},
     }
+    single_action_preset: ClassVar[Mapping[str, Any]] = {"initial_deviation": 1.0}
     column_help: ClassVar[ColumnHelp] = {**a2c.Config.column_help, **KFAC_COLUMNS}
 
     def rates(self, remaining: float) -> dict[str, float]:

@@ -65,12 +65,10 @@ class Config(ppo2.Config):
             lambda config, _: not (config.q_aux_path or config.encoder_path),
         ),
     }
-    task_presets: ClassVar[Presets] = {}
     presets: ClassVar[Presets] = {
         "procgen": {**ppo2.Config.presets["procgen"], "noop": 4},
         "atari": {**ppo2.Config.presets["atari"], "noop": 0},
         "general": ppo2.Config.presets["general"],
-        "classic_control": ppo2.Config.presets["classic_control"],
     }
     column_help: ClassVar[ColumnHelp] = {
         **ppo2.Config.column_help,

@@ -36,7 +36,6 @@ class Config(ppo2.Config):
     clip_vf: bool = False
 
     needs: ClassVar[Needs] = {"reward_scale clip_rewards": UNUSED}
-    task_presets: ClassVar[Presets] = {}
 
     def __post_init__(self) -> None:
         super().__post_init__()

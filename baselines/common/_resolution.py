@@ -97,7 +97,12 @@ ConfigType = TypeVar("ConfigType", bound=RunConfig)
 
 _SMALLEST_CNN_IMAGE = 36
 # What makes learning independent of a task's units. An algorithm's own "general" is laid over it.
-_GENERAL = dict.fromkeys(("normalize_observations", "normalize_rewards", "rescale_actions", "scale_images"), True)
+_GENERAL = dict.fromkeys(
+    ("normalize_observations", "normalize_rewards", "center_rewards", "rescale_actions", "scale_images"), True
+)
+
+_STICKY_STEPS = 512  # of each environment
+_MOST_STICKY_SHARE = 0.05  # of a budget, since sticky noise biases an on-policy gradient
 
 
 def find_algorithm(name: str | ModuleType) -> ModuleType:
@@ -175,6 +180,7 @@ def resolve(
     `recalled` is `given` with the settings of a saved run beneath it.
     """
     fields, completed = field_names(config_class), config_class._completed(given)
+    is_recorded = "preset" in (recalled or ()) and "preset" not in given
     given = {**(recalled or given), **{name: completed[name] for name in completed if name not in given}}
     for alias, name in older_spellings(config_class).items():
         if alias in given:
@@ -183,7 +189,10 @@ def resolve(
     early = RunConfig(
         **{name: given[name] for name in ("preset", "env_type", "env_kwargs", "network_kwargs") if name in given}
     )
-    preset_name, preset = choose_preset(config_class, None if env is None else source_of(env, given), early)
+    if is_recorded and early.preset not in (None, *all_presets(config_class)):
+        preset_name, preset = early.preset, {}  # it may be gone, but the run has recorded all that it set
+    else:
+        preset_name, preset = choose_preset(config_class, None if env is None else source_of(env, given), early)
     preset_network = preset.pop("network", None)
     options = {name: preset.pop(name) for name in list(preset) if name not in fields}
     if network is None:
@@ -236,10 +245,32 @@ def with_default_network(config: ConfigType, spaces: Spaces) -> ConfigType:
     """Where no network is set, choose "cnn" for images that are large enough, and otherwise "mlp"."""
     if config.network is not None or spaces.agents:  # whose agents may each need another
         return config
+    return _with_network(config, "cnn" if _smallest_image(spaces) >= _SMALLEST_CNN_IMAGE else "mlp")
+
+
+def _smallest_image(spaces: Spaces) -> int:
+    """Its shorter side, or 0 without images."""
     parts = optree.tree_leaves(spaces.observation_parts)
     images = [*filter(is_image, parts)] or [*filter(is_stack, parts)]
-    suit_cnn = images and all(sorted(image.shape)[-2] >= _SMALLEST_CNN_IMAGE for image in images)
-    return _with_network(config, "cnn" if suit_cnn else "mlp")
+    return min((sorted(image.shape)[-2] for image in images), default=0)
+
+
+def suited_to(config: ConfigType, spaces: Spaces, num_envs: float, settled: Collection[str]) -> ConfigType:
+    """Add what the general preset derives from the task. The `settled` settings stay."""
+    if config.preset != "general" or spaces.agents:
+        return config
+    derived: dict[str, Any] = {}
+    # A wide search pays with one action to choose. With several it finds little, and leads to poor gaits.
+    if config.single_action_preset and spaces.action.shape in ((), (1,)):
+        general = all_presets(type(config))["general"]  # which lacks what a subclass has declared
+        derived = {name: value for name, value in config.single_action_preset.items() if name in general}
+        budget = config.total_timesteps or DEFAULT_TIMESTEPS
+        if not config.max_iters and _STICKY_STEPS * num_envs <= _MOST_STICKY_SHARE * budget:
+            derived["sticky_noise_steps"] = _STICKY_STEPS
+        derived = {name: value for name, value in derived.items() if name not in settled}
+    if config.network is None and 0 < _smallest_image(spaces) < _SMALLEST_CNN_IMAGE:
+        derived["network_kwargs"] = {"activation": "relu"} | config.network_kwargs  # tanh learns sparse pixels slowly
+    return dataclasses.replace(config, **derived)
 
 
 def _with_network(config: ConfigType, network: NetworkLike) -> ConfigType:
@@ -299,7 +330,7 @@ def choose_preset(
     family = source.family if source else given.env_type
     task = source.resolved.task if source and source.resolved else ""
     if name == "task" and task in config_class.task_presets:
-        presets["task"] = {**presets.get(family or "", {}), **config_class.task_presets[task]}
+        presets["task"] = {**presets.get(family or "", presets["general"]), **config_class.task_presets[task]}
     elif name in (None, "task"):
         name = family if family is not None and family in presets else "general"
     if name not in (*presets, "none"):

@@ -229,6 +229,7 @@ class CompiledRunner:
         self._envs: list[Any] = [env.unwrapped for env in envs]
         self.graph = RolloutGraph(self._model, self._envs[0].dynamics, _time_limit(envs[0]))
         self.returns = runner.normalizer.returns
+        runner.normalizer.center.stop()  # which counts episodes in Python
         self.steps_per_update, self.summary_lines = runner.steps_per_update, [summary]
         self._world: World | None = None
         self._saved: list[Tree] = []  # each rank's environments, after the last call
@@ -252,8 +253,8 @@ class CompiledRunner:
 
     def noise(self, rollouts: int) -> Noise:
         """For that many rollouts, from the same random streams as on the ordinary path."""
-        steps, count, stream = self._runner.nsteps, len(self._envs), self._runner.actor.random
-        actions = np.stack([self._model.noise(stream.next(), steps, count) for _ in range(rollouts)])
+        steps = self._runner.nsteps
+        actions = np.stack([self._runner.actor.noise(steps) for _ in range(rollouts)])
         own = np.stack([env.dynamics.noise(env.np_random, rollouts * steps) for env in self._envs], axis=2)
         return Noise(actions, own.reshape(rollouts, steps, *own.shape[1:]))
 

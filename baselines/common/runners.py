@@ -12,7 +12,7 @@ from baselines.common._random_streams import RandomStream
 from baselines.common.errors import NotFiniteError, UsageError
 from baselines.common.math_util import Tree, all_finite, joined, library_of, take_rows
 from baselines.common.policies import Inputs
-from baselines.common.policy_model import DiscountedReturns, Parts, PolicyModel
+from baselines.common.policy_model import DiscountedReturns, Parts, PolicyModel, RewardCenter, RewardNormalizer
 from baselines.common.protocols import Model
 from baselines.common.spaces import Spaces
 from baselines.common.stepper import Counts, Stepper, Transition
@@ -24,6 +24,7 @@ __getattr__ = old_names(__name__)
 
 # (inputs, noise) -> actions, and the next recurrent states
 Chooser: TypeAlias = Callable[[Inputs, np.ndarray], tuple[Tree, np.ndarray | None]]
+_STICKINESS = 0.9  # the chance that a draw of noise is kept for another step
 
 
 class Steps(NamedTuple):
@@ -92,9 +93,19 @@ class Actor:
 
     def play(self, count: int, choose: Chooser | None = None) -> Iterator[Transition]:
         """Take up to `count` steps. `choose` replaces the model's `sample_actions`."""
-        self.generator = self.random.next()
-        for noise in self._model.noise(self.generator, count, self.stepper.num_envs):
+        for noise in self.noise(count):
             yield self.step(noise, choose)
+
+    def noise(self, count: int) -> np.ndarray:
+        """For the next `count` steps, shaped [count, N, size]."""
+        is_sticky = self.random.state() * count < self._model.config.sticky_noise_steps
+        self.generator = self.random.next()
+        noise = self._model.noise(self.generator, count, self.stepper.num_envs)
+        if not is_sticky:
+            return noise
+        # Independent draws cancel out, and seldom lead far enough to find a first reward.
+        is_new = self.generator.random((*noise.shape[:2], 1)) > _STICKINESS
+        return np.take_along_axis(noise, np.maximum.accumulate(is_new * np.arange(count)[:, None, None]), axis=0)
 
     def step(self, noise: np.ndarray, choose: Chooser | None = None) -> Transition:
         """One step in every environment."""
@@ -204,12 +215,11 @@ class RolloutRunner:
         return self.stepper.take_counts()
 
     def state(self) -> dict[str, Tree]:
-        own = {"random": self.actor.random.state(), "largest_rewards": self.normalizer.returns.state()}
-        return own | self.parts.state()
+        return {"random": self.actor.random.state()} | self.normalizer.state() | self.parts.state()
 
     def restore(self, state: dict[str, Tree]) -> None:
         self.actor.random.restore(state["random"])
-        self.normalizer.returns.restore(state.get("largest_rewards"))
+        self.normalizer.restore(state)
         self.parts.restore(state)
 
     def _rollout(self, steps: Steps) -> Rollout:
@@ -261,23 +271,48 @@ class RolloutNormalizer:
     """Updates a model's running statistics with the valid steps of each rollout."""
 
     def __init__(self, model: PolicyModel[Any], num_envs: int) -> None:
-        self._model, self.returns = model, DiscountedReturns(num_envs, model.config.gamma, model.ranks)
+        self._model, self.center = model, RewardCenter(num_envs, model.ranks)
+        self.returns = DiscountedReturns(num_envs, model.config.gamma, model.ranks)
+        self._valid: np.ndarray | slice = slice(None)
 
     def __call__(self, rollout: Rollout) -> Rollout:
         self.observe(rollout)
         return rollout._replace(rewards=self.rewards(rollout.rewards, rollout.dones))
 
     def observe(self, rollout: Rollout) -> None:
-        self._valid = slice(None) if rollout.valid.all() else rollout.valid
+        self._valid, self._terminated = slice(None) if rollout.valid.all() else rollout.valid, rollout.terminated
         if (normalizer := self._model.observation_normalizer) is not None:
             seen = as_rows(rollout.inputs.observations)
             normalizer.observe(seen if rollout.valid.all() else take_rows(seen, as_rows(rollout.valid)))
 
     def rewards(self, rewards: np.ndarray, dones: np.ndarray) -> np.ndarray:
         """Normalise the rewards of the rollout that was last observed, if the model does that."""
-        if (normalizer := self._model.reward_normalizer) is None:
-            return rewards
-        return normalizer(rewards, self.returns(rewards, dones)[self._valid], self._model.ranks)
+        self.observe_rewards(rewards, dones, self._terminated)
+        return self.scaled(rewards)
+
+    def observe_rewards(self, rewards: np.ndarray, dones: np.ndarray, terminated: np.ndarray) -> None:
+        """Add the next [T, N] steps to the rewards' statistics."""
+        model, was_centered = self._model, self.center.mean is not None
+        if (normalizer := model.reward_normalizer) is None:
+            return
+        if model.config.center_rewards:
+            self.center.observe(rewards, dones, terminated)
+        if was_centered != (self.center.mean is not None):  # so the returns so far were of another size
+            normalizer.restore(RewardNormalizer().state())
+            self.returns = DiscountedReturns(dones.shape[1], model.config.gamma, model.ranks)
+        normalizer.observe(self.returns(self.center(rewards), dones)[self._valid], model.ranks)
+
+    def scaled(self, rewards: np.ndarray) -> np.ndarray:
+        """Raw rewards, normalised by the present statistics."""
+        normalizer = self._model.reward_normalizer
+        return rewards if normalizer is None else normalizer.scaled(self.center(rewards))
+
+    def state(self) -> dict[str, Tree]:
+        return {"largest_rewards": self.returns.state(), "reward_center": self.center.state()}
+
+    def restore(self, state: dict[str, Tree]) -> None:
+        self.returns.restore(state.get("largest_rewards"))
+        self.center.restore(state.get("reward_center", self.center.state()))  # older checkpoints have neither
 
 
 class EpisodeQuota:

@@ -91,20 +91,7 @@ class Config(ReplayConfig):
             "num_env": 4,
             "activation": "relu",
             "td_loss": "mse",
-            "center_rewards": True,
-        },
-        "classic_control": {**_SMALL, "network": "mlp", "activation": "relu", "hiddens": (), "td_loss": "mse"},
-    }
-    task_presets: ClassVar[Presets] = {
-        # Random actions cancel out. Noise on the weights keeps to one plan for a whole episode.
-        "MountainCar-v0": {
-            "num_env": 16,
-            "num_layers": 1,
-            "hiddens": (64,),
-            "layer_norm": True,
-            "normalize_observations": True,
-            "param_noise": True,
-            "exploration_fraction": 0.4,
+            "sticky_noise_steps": 2500,
         },
     }
     column_help: ClassVar[ColumnHelp] = {

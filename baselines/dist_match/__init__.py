@@ -36,7 +36,6 @@ class Config(ibac.Config):
     divergence: str = setting("kl", "KL, or a sampled Jensen-Shannon.", choices=["kl", "jsd"])
 
     presets: ClassVar[Presets] = {**ibac.Config.presets, "general": {**ibac.Config.presets["general"], "num_env": 16}}
-    task_presets: ClassVar[Presets] = {}
     column_help: ClassVar[ColumnHelp] = {
         **ibac.Config.column_help,
         "loss/match": "The divergence of training from validation latents, before its weight.",

@@ -197,11 +197,10 @@ class Config(AdversarySettings, trpo_mpi.Config):
 
     model_settings: ClassVar[tuple[str, ...]] = (*trpo_mpi.Config.model_settings, "adversary_hidden_size")
     search_space: ClassVar[SearchSpace] = {**trpo_mpi.Config.search_space, "d_stepsize": "log:5e-5..3e-3"}
-    task_presets: ClassVar[Presets] = {}
     presets: ClassVar[Presets] = {
         **_TRPO,
         "mujoco": {"network": "mlp", "num_hidden": 100},
-        "classic_control": {**_TRPO["classic_control"], **QUICK_ADVERSARY},
+        "general": {**_TRPO["general"], **QUICK_ADVERSARY},
     }
     column_help: ClassVar[ColumnHelp] = {
         **trpo_mpi.Config.column_help,

@@ -20,10 +20,9 @@ class Config(gail.AdversarySettings, ppo2.Config):
     normalize_rewards: bool = True
 
     search_space: ClassVar[SearchSpace] = {**ppo2.Config.search_space, "d_stepsize": "log:5e-5..3e-3"}
-    task_presets: ClassVar[Presets] = {}
     presets: ClassVar[Presets] = {
         **ppo2.Config.presets,
-        "classic_control": {**ppo2.Config.presets["classic_control"], **gail.QUICK_ADVERSARY},
+        "general": {**ppo2.Config.presets["general"], **gail.QUICK_ADVERSARY},
     }
     model_settings: ClassVar[tuple[str, ...]] = (*ppo2.Config.model_settings, "adversary_hidden_size")
     column_help: ClassVar[ColumnHelp] = {**ppo2.Config.column_help, **gail.AdversarySettings.column_help}

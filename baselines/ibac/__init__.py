@@ -60,7 +60,6 @@ class Config(ppo2.Config):
         "procgen": {**ppo2.Config.presets["procgen"], "emb_size": None},  # the bottleneck replaces it
         "atari": ppo2.Config.presets["atari"],
         "general": {**ppo2.Config.presets["general"], "value_network": None, "latent_size": 64},
-        "classic_control": {**ppo2.Config.presets["classic_control"], "value_network": None, "latent_size": 64},
     }
     column_help: ClassVar[ColumnHelp] = {
         **ppo2.Config.column_help,

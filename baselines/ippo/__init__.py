@@ -61,7 +61,6 @@ class Config(ppo2.Config):
     )
 
     model_settings: ClassVar[tuple[str, ...]] = (*ppo2.Config.model_settings, "agent_settings")
-    task_presets: ClassVar[Presets] = {}
     presets: ClassVar[Presets] = {
         "general": {**ppo2.Config.presets["general"], "ent_coef": 0.01, "log_interval": 10},
         "pettingzoo": {
@@ -336,13 +335,16 @@ class Runner:
 
     def state(self) -> dict[str, Tree]:
         largest = [each.returns.state() for each in self._normalizers.values()]
-        return {"random": self._actor.random.state(), "episodes": self.episodes, "largest_rewards": largest}
+        own = {"largest_rewards": largest, "centers": [each.center.state() for each in self._normalizers.values()]}
+        return own | {"random": self._actor.random.state(), "episodes": self.episodes}
 
     def restore(self, state: dict[str, Tree]) -> None:
         self._actor.random.restore(state["random"])
         self.episodes = state["episodes"]
         for each, largest in zip(self._normalizers.values(), state.get("largest_rewards", ()), strict=False):
             each.returns.restore(largest)
+        for each, center in zip(self._normalizers.values(), state.get("centers", ()), strict=False):
+            each.center.restore(center)
 
     def _steps_of(self, agent: str, observations: Tree, transitions: list[Transition]) -> Steps:
         learner, valid = self._model.agents[agent], observations[agent]["present"] > 0

@@ -1,7 +1,8 @@
 """PPO1's settings, and their presets."""
 
 import dataclasses
-from typing import ClassVar
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 from baselines.common.models import NetworkLike
 from baselines.common.policies import VALUE_NETWORK_HELP
@@ -52,23 +53,15 @@ class Config(RunConfig):
             "schedule": "linear",
         },
         "general": {
-            "num_env": 4,
+            "num_env": 8,
             "timesteps_per_actorbatch": 1024,
             "optim_stepsize": 1e-3,
             "optim_batchsize": 128,
             "schedule": "linear",
             "initial_deviation": 0.6,
         },
-        "classic_control": {
-            "network": "mlp",
-            "num_env": 8,
-            "timesteps_per_actorbatch": 1024,
-            "optim_stepsize": 1e-3,
-            "optim_batchsize": 128,
-            "schedule": "linear",
-            "normalize_rewards": True,
-        },
     }
+    single_action_preset: ClassVar[Mapping[str, Any]] = {"initial_deviation": 1.0}
     column_help: ClassVar[ColumnHelp] = {
         **episode_column_help(100),
         "loss_pol_surr, loss_pol_entpen, loss_vf_loss": "The loss terms, after the update.",

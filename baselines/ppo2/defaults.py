@@ -1,8 +1,8 @@
 """PPO2's settings, and their presets."""
 
 import dataclasses
-from collections.abc import Collection
-from typing import ClassVar, Self
+from collections.abc import Collection, Mapping
+from typing import Any, ClassVar, Self
 
 from baselines.common._old_names import old_names
 from baselines.common.errors import UsageError
@@ -14,17 +14,6 @@ from baselines.common.settings.fields import Needs, setting
 from baselines.common.settings.formulas import Schedule, linear
 
 __getattr__ = old_names(__name__)
-
-_MUJOCO = {
-    "network": "mlp",
-    "value_network": "copy",
-    "nminibatches": 32,
-    "noptepochs": 10,
-    "lr": linear(3e-4),
-    "normalize_observations": True,
-    "normalize_rewards": True,
-    "log_interval": 1,
-}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -61,16 +50,15 @@ class Config(RunConfig):
         "lam": "0.8,0.9,0.95,0.98,1.0",
     }
     presets: ClassVar[Presets] = {
-        "mujoco": _MUJOCO,
-        "tuned": {
-            **_MUJOCO,
-            "activation": "relu",
-            "num_hidden": 128,
-            "num_env": 4,
-            "nsteps": 512,
-            "nminibatches": 16,
-            "lam": 0.9,
-            "clip_vf": False,
+        "mujoco": {
+            "network": "mlp",
+            "value_network": "copy",
+            "nminibatches": 32,
+            "noptepochs": 10,
+            "lr": linear(3e-4),
+            "normalize_observations": True,
+            "normalize_rewards": True,
+            "log_interval": 1,
         },
         "atari": {
             "network": "cnn",
@@ -98,32 +86,17 @@ class Config(RunConfig):
         },
         "general": {
             "value_network": "copy",
-            "num_env": 4,
-            "nsteps": 256,
-            "nminibatches": 8,
-            "noptepochs": 10,
-            "lr": linear(1e-3),
-            "clip_vf": False,
-            "initial_deviation": 0.6,
-            "log_interval": 1,
-        },
-        "classic_control": {
-            "network": "mlp",
-            "value_network": "copy",
             "num_env": 8,
-            "nsteps": 128,
+            "nsteps": 256,
+            "gamma": 0.995,
             "nminibatches": 8,
             "noptepochs": 10,
             "lr": linear(1e-3),
             "clip_vf": False,
-            "normalize_observations": True,
-            "normalize_rewards": True,
             "log_interval": 1,
         },
     }
-    task_presets: ClassVar[Presets] = {
-        "MountainCarContinuous-v0": {"initial_deviation": 2.0, "lr": 0.0007836, "gamma": 0.999},
-    }
+    single_action_preset: ClassVar[Mapping[str, Any]] = {"nsteps": 128, "gamma": 0.99}
     column_help: ClassVar[ColumnHelp] = {
         "loss/policy_loss, loss/value_loss, loss/policy_entropy": "The loss terms' means.",
         "loss/approxkl": "½·mean (Δ log π)², which estimates how far the policy has moved.",

@@ -36,23 +36,7 @@ class Config(ContinuousConfig):
     }
     presets: ClassVar[Presets] = {
         "mujoco": {"lr": 1e-3, "alpha_lr": 1e-3, "learning_starts": 5000},
-        "classic_control": {**ContinuousConfig.presets["classic_control"], "alpha_lr": 1e-3},
         "general": {**ContinuousConfig.presets["general"], "alpha": 0.1, "alpha_lr": 1e-3},
-    }
-    task_presets: ClassVar[Presets] = {
-        "MountainCarContinuous-v0": {
-            **dict.fromkeys(("lr", "policy_lr"), 3e-4),
-            **dict.fromkeys(("train_freq", "gradient_steps"), 32),
-            "use_sde": True,
-            "sde_log_deviation": -3.67,
-            "alpha": 0.1,
-            "tune_alpha": False,
-            "gamma": 0.9999,
-            "polyak": 0.99,
-            "batch_size": 512,
-            "buffer_size": 50_000,
-            "learning_starts": 0,
-        },
     }
     column_help: ClassVar[ColumnHelp] = {
         **ContinuousConfig.column_help,

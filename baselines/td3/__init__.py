@@ -46,7 +46,6 @@ class Config(ContinuousConfig):
             "polyak": 0.98,
         },
     }
-    task_presets: ClassVar[Presets] = {"MountainCarContinuous-v0": {"noise_type": "ou_0.5"}}
 
 
 class Model(ContinuousModel[Config]):

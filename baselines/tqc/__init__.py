@@ -30,7 +30,7 @@ class Config(sac.Config):
     dropped_quantiles: int = setting(2, "Top quantiles per critic that a target omits.", minimum=0)
 
     model_settings: ClassVar[tuple[str, ...]] = (*sac.Config.model_settings, "num_quantiles")
-    task_presets: ClassVar[Presets] = {**sac.Config.task_presets, "Hopper-v5": {"dropped_quantiles": 5}}
+    task_presets: ClassVar[Presets] = {"Hopper-v5": {"dropped_quantiles": 5}}
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,7 +1,7 @@
 """TRPO's settings, and their presets."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 from baselines.common._old_names import old_names
@@ -88,31 +88,17 @@ class Config(RunConfig):
             "vf_stepsize": 1e-4,
         },
         "general": {
-            "num_env": 4,
+            "num_env": 8,
+            "timesteps_per_batch": 2048,
             "max_kl": 0.02,
-            "cg_damping": 0.1,
-            "gamma": 0.995,
-            "lam": 0.98,
-            "vf_iters": 10,
-            "vf_stepsize": 1e-3,
-            "initial_deviation": 0.6,
-        },
-        "classic_control": {
-            "network": "mlp",
-            "num_env": 4,
-            "max_kl": 0.01,
             "cg_damping": 0.1,
             "lam": 0.95,
             "vf_iters": 10,
             "vf_stepsize": 1e-3,
-            "normalize_observations": True,
-            "normalize_rewards": True,
+            "initial_deviation": 0.6,
         },
     }
-    task_presets: ClassVar[Presets] = {
-        "MountainCarContinuous-v0": {"initial_deviation": 4.0, "gamma": 0.999},
-        "Pendulum-v1": {"ent_coef": 0.01, "timesteps_per_batch": 4096},
-    }
+    single_action_preset: ClassVar[Mapping[str, Any]] = {"initial_deviation": 1.0}
     column_help: ClassVar[ColumnHelp] = {
         **episode_column_help(40),
         "surrgain, entloss, optimgain": "The surrogate, the entropy bonus and their sum, afterwards.",

@@ -55,7 +55,7 @@ def test_the_command_resumes_with_no_other_flag(capsys):
     assert list(model.history["nupdates"]) == [1, 4] and "Resuming after update 2" in capsys.readouterr().out
     with pytest.raises(SystemExit):
         run.main(["--resume", "--log_path=run", "--preset=mujoco", "--max_iters=5"])
-    assert "preset was classic_control and is now mujoco" in capsys.readouterr().err
+    assert "preset was general and is now mujoco" in capsys.readouterr().err
 
 
 def test_load_path_brings_the_saved_settings_but_not_the_budget_seed_or_paths():

@@ -7,9 +7,9 @@ import gymnasium
 import numpy as np
 import optree
 import pytest
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, MultiBinary
 
-from baselines import acer, ppo2, sac, td3
+from baselines import a2c, acer, ppo2, sac, td3
 from baselines.common._resolution import resolve
 from baselines.common.errors import UsageError
 from baselines.common.settings.fields import describe, field_names
@@ -103,8 +103,8 @@ def test_each_setting_changes_the_run_or_is_refused(algorithm):
 
 
 def test_a_presets_setting_without_effect_is_not_recorded_as_if_it_had_one():
-    assert ppo2.fit(None, Drift, total_timesteps=0).config.initial_deviation == 1
-    assert ppo2.fit(None, lambda: Drift(Box(-1, 1, (1,))), total_timesteps=0).config.initial_deviation == 0.6
+    assert a2c.fit(None, lambda: Drift(MultiBinary(2)), total_timesteps=0).config.initial_deviation == 1
+    assert a2c.fit(None, lambda: Drift(Box(-1, 1, (2,))), total_timesteps=0).config.initial_deviation == 0.6
     with pytest.raises(ValueError, match="initial_deviation has no effect without a Box"):
         ppo2.fit(None, Drift, total_timesteps=0, initial_deviation=0.6)
 
@@ -126,7 +126,7 @@ def test_the_hint_for_a_learning_rate_names_all_of_them():
 @pytest.mark.parametrize(
     ("make", "settings", "expected"),
     [
-        (lambda: Drift, {}, {"num_env": 4, "normalize_observations": True, "nminibatches": 8}),
+        (lambda: Drift, {}, {"num_env": 8, "normalize_observations": True, "nminibatches": 8}),
         (Drift, {}, {"num_env": 1, "normalize_rewards": True}),
         (lambda: gymnasium.make("Hopper-v5"), {}, {"normalize_observations": True, "rescale_actions": True}),
         (lambda: DummyVecEnv([Drift] * 3), {}, {"num_env": 3}),
@@ -153,11 +153,11 @@ def test_general_yields_to_a_given_setting_and_to_a_subclasss_defaults():
 
     @dataclasses.dataclass(frozen=True, kw_only=True)
     class Config(ppo2.Config):
-        num_env: int = 8
+        num_env: int = 3
         lr: float = 0.1
 
     config = resolve(Config, None, Drift, {})
-    assert (config.num_env, config.lr, config.nsteps) == (8, 0.1, 256)
+    assert (config.num_env, config.lr, config.nsteps) == (3, 0.1, 256)
     # The narrower types refuse neither a preset's schedule nor an evaluation's own number of copies.
     assert dataclasses.replace(resolve(Config, None, "Hopper-v5", {}), num_env=None).rates(0.5)["lr"] == 1.5e-4
 

@@ -22,7 +22,8 @@ def test_one_process_matches_numpy(axis, keepdims):
 def statistics_of_uneven_shares():
     ranks, normalizer = Ranks.join(), RewardNormalizer(epsilon=0)
     share = np.split(SAMPLES, [0, 2])[ranks.rank]
-    return mpi_moments(share), mpi_mean(share[:, 0]), normalizer(np.ones(1), share, ranks)
+    normalizer.observe(share, ranks)
+    return mpi_moments(share), mpi_mean(share[:, 0]), normalizer.scaled(np.ones(1))
 
 
 @pytest.mark.mpi

@@ -46,8 +46,9 @@ def test_restoring_brings_the_statistics_the_clip_and_the_floor():
 
 
 def test_rewards_are_scaled_and_clipped_but_not_centred():
-    returns = np.tile([3.0, 7.0], (500, 1))
-    assert_allclose(RewardNormalizer()(np.array([0, 1, -99]), returns, Ranks()), [0, 0.5, -10], rtol=1e-5)
+    normalizer = RewardNormalizer()
+    normalizer.observe(np.tile([3.0, 7.0], (500, 1)), Ranks())
+    assert_allclose(normalizer.scaled(np.array([0, 1, -99])), [0, 0.5, -10], rtol=1e-5)
 
 
 def test_tiny_entries_are_scaled_but_not_rounding_noise_or_those_of_earlier_models():

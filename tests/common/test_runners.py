@@ -22,15 +22,36 @@ class Static(gymnasium.Env):
         return self.observation_space.sample(), 0.0, False, False, {}
 
 
-def runner_of(lengths, nsteps, **settings):
+def runner_of(lengths, nsteps, terminated=False, **settings):
     config = ppo2.Config(**settings)
-    stepper = Stepper(DummyVecEnv([lambda length=length: Constant(length=length) for length in lengths]), config)
+    envs = [Constant(length=length, terminated=terminated, truncated=not terminated) for length in lengths]
+    stepper = Stepper(DummyVecEnv([lambda env=env: env for env in envs]), config)
     stepper.reset()
     return RolloutRunner(stepper, ppo2.Model(stepper.spaces, config), nsteps)
 
 
 def episode_lengths(rollout):
     return list(np.bincount(episode_numbers(rollout)[rollout.valid]))
+
+
+@pytest.mark.parametrize(("lengths", "is_centred"), [([3, 3], True), ([3, 4], False)])
+def test_rewards_are_centred_if_episodes_that_span_rollouts_are_equally_long(lengths, is_centred):
+    runner = runner_of(lengths, 7, terminated=True, normalize_rewards=True, center_rewards=True)
+    first, *_, last = (runner.collect().rewards for _ in range(4))
+    assert first.all() and last.any() != is_centred  # every reward is 1, and so is their mean
+    resumed = runner_of(lengths, 1, terminated=True, normalize_rewards=True, center_rewards=True)
+    resumed.restore(runner.state())
+    assert resumed.collect().rewards.any() != is_centred
+
+
+def test_sticky_noise_keeps_its_distribution_and_ends_when_it_should_even_after_a_resume():
+    actor, resumed = (runner_of([1] * 8, 1, sticky_noise_steps=2000, seed=0).actor for _ in range(2))
+    sticky = actor.noise(2000)
+    resumed.random.restore(actor.random.state())
+    plain = resumed.noise(2000)
+    assert np.mean(sticky[1:] == sticky[:-1]) == pytest.approx(0.9, abs=0.01)
+    assert np.mean(plain[1:] == plain[:-1]) < 0.001
+    assert (sticky.mean(), sticky.std()) == pytest.approx((plain.mean(), plain.std()), abs=0.15)
 
 
 def test_one_environment_wastes_no_step():

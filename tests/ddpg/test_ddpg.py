@@ -97,7 +97,7 @@ def test_what_learn_cannot_do_is_named(settings, cause):
 @pytest.mark.parametrize("half", [{"nb_rollout_steps": 100}, {"nb_train_steps": 50}])
 def test_half_of_the_originals_cycle_brings_the_other_and_not_a_presets(half):
     config = resolve(Config, None, "Pendulum-v1", half).for_environment(None, 1)
-    assert (config.train_freq, config.gradient_steps, config.batch_size) == (100, 50, 256)
+    assert (config.train_freq, config.gradient_steps, config.batch_size) == (100, 50, 128)
 
 
 def test_the_originals_names_override_nothing():

@@ -14,8 +14,6 @@ from baselines.common.settings.config import ColumnHelp, Presets, RunConfig, Sea
 from baselines.common.settings.fields import Need, Needs, setting
 from baselines.common.settings.formulas import Schedule
 
-_SMALL: dict[str, Any] = {"lr": 1e-3, "policy_lr": 1e-3, "learning_starts": 1000, "buffer_size": 200_000}
-
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ReplayConfig(DemonstrationSettings, RunConfig):
@@ -33,9 +31,6 @@ class ReplayConfig(DemonstrationSettings, RunConfig):
     target_network_update_freq: int = setting(500, "Steps between target copies.", minimum=1)
     polyak: float | None = setting(
         None, "ρ: instead of copies, target ← ρ·target + (1−ρ)·online after each gradient step.", minimum=0, maximum=1
-    )
-    center_rewards: bool = setting(
-        False, "Subtract the mean reward for as long as every episode has terminated after the same number of steps."
     )
     bfloat16: bool = setting(False, BFLOAT16_HELP, may_change=True)
 
@@ -58,10 +53,6 @@ class ReplayConfig(DemonstrationSettings, RunConfig):
     needs: ClassVar[Needs] = {
         "target_network_update_freq": Need(
             "with polyak. For hard copies, set polyak=None", lambda config, _: config.polyak is None
-        ),
-        "center_rewards": Need(
-            "without normalize_rewards, or with hindsight. Drop it",
-            lambda config, _: config.normalize_rewards and not getattr(config, "her", None),
         ),
         "prioritized_replay_alpha prioritized_replay_beta0": "prioritized_replay",
         "prioritized_replay_beta_iters prioritized_replay_eps": "prioritized_replay",
@@ -137,8 +128,10 @@ class ContinuousConfig(ReplayConfig):
     evaluates_values: ClassVar[bool] = True
     needs: ClassVar[Needs] = {
         "hiddens": Need(
-            "with mlp, whose layers num_hidden sets, or with a Keras MLP. Drop it",
-            lambda config, _: config.network != "mlp" and not build_network(config.network, config.network_kwargs).twin,
+            "with a network that sets the critics' layers itself, as mlp does by num_hidden. Drop it",
+            lambda config, _: (
+                config.network not in ("mlp", "sb3") and not build_network(config.network, config.network_kwargs).twin
+            ),
         ),
         "param_noise_adaption_interval": Need(
             "without adaptive-param in noise_type. Drop it", lambda config, _: "adaptive-param" in config.noise_type
@@ -155,8 +148,15 @@ class ContinuousConfig(ReplayConfig):
     }
     presets: ClassVar[Presets] = {
         "mujoco": {"lr": 3e-4, "policy_lr": 3e-4, "learning_starts": 25_000},
-        "classic_control": _SMALL | {"network": "mlp", "num_hidden": 64, "gamma": 0.98},
-        "general": _SMALL | {"batch_size": 128, "num_hidden": 128, "n_step": 3, "polyak": 0.99, "center_rewards": True},
+        "general": {
+            **dict.fromkeys(("lr", "policy_lr"), 1e-3),
+            **dict.fromkeys(("learning_starts", "sticky_noise_steps"), 2000),
+            "buffer_size": 200_000,
+            "batch_size": 128,
+            "num_hidden": 128,
+            "n_step": 3,
+            "polyak": 0.99,
+        },
     }
     column_help: ClassVar[ColumnHelp] = {
         **ReplayConfig.column_help,

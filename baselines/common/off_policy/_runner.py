@@ -18,8 +18,8 @@ from baselines.common.off_policy._model import ReplayModel
 from baselines.common.off_policy._replay import Batch, Column, Replay
 from baselines.common.off_policy._replay_files import ReplayDemonstrations, ReplayFiles
 from baselines.common.policies import Inputs
-from baselines.common.policy_model import DiscountedReturns, PolicyModel, RewardCenter, RewardNormalizer
-from baselines.common.runners import Actor
+from baselines.common.policy_model import PolicyModel
+from baselines.common.runners import Actor, RolloutNormalizer
 from baselines.common.stepper import Stepper, Transition
 from baselines.common.training import Progress
 from baselines.common.vec_env import VecEnv, VecFrameStack
@@ -71,8 +71,8 @@ class ReplayCollector(abc.ABC):
         self.stepper, self.model, self.config = stepper, model, model.config
         self.actor, self.take_counts = Actor(stepper, model), stepper.take_counts
         self._block_steps, self.steps_per_update = block_steps, block_steps * stepper.num_envs
-        self._returns = DiscountedReturns(stepper.num_envs, self.config.gamma, model.ranks)
-        self._center = RewardCenter(stepper.num_envs, model.ranks)
+        self._normalizer = RolloutNormalizer(model, stepper.num_envs)
+        self.scaled = self._normalizer.scaled  # the replay holds raw rewards
         self._mean_envs = float(model.ranks.mean(np.float64(stepper.num_envs)))
         self._files = ReplayFiles(model, stepper.venv)
         self.steps = self._steps_at_mark = 0.0
@@ -103,38 +103,26 @@ class ReplayCollector(abc.ABC):
 
     def play(self, choose: Callable[..., Tree] | None = None) -> Iterator[Transition]:
         """Take a block of steps, and then update the reward normaliser."""
-        outcomes, normalizer = [], self.model.reward_normalizer
-        for transition in self.actor.play(self._block_steps, choose):
-            if normalizer is not None:
-                outcomes.append((transition.rewards.copy(), transition.dones.copy(), transition.timeouts))
+        rewards = np.empty((self._block_steps, self.stepper.num_envs))
+        dones, timed_out = np.zeros((2, *rewards.shape), bool)
+        for step, transition in enumerate(self.actor.play(self._block_steps, choose)):
+            rewards[step], dones[step] = transition.rewards, transition.dones
+            for index in transition.timeouts:
+                timed_out[step, index] = True
             self.steps += self._mean_envs
             yield transition
-        if normalizer is None:
-            return
-        was_centered = self._center.mean is not None
-        if getattr(self.config, "center_rewards", False):
-            self._center.observe(outcomes)
-        if was_centered != (self._center.mean is not None):  # so the returns so far were of another size
-            normalizer.restore(RewardNormalizer().state())
-            self._returns = DiscountedReturns(self.stepper.num_envs, self.config.gamma, self.model.ranks)
-        rewards, dones = (np.array([outcome[column] for outcome in outcomes]) for column in (0, 1))
-        normalizer.observe(self._returns(rewards - (self._center.mean or 0.0), dones), self.model.ranks)
-
-    def scaled(self, rewards: np.ndarray) -> np.ndarray:
-        """Stored raw rewards, scaled by the present statistics."""
-        normalizer, mean = self.model.reward_normalizer, self._center.mean
-        return rewards if normalizer is None else normalizer.scaled(rewards if mean is None else rewards - mean)
+        self._normalizer.observe_rewards(rewards, dones, dones & ~timed_out)
 
     def state(self) -> dict[str, Tree]:
         """What a checkpoint keeps of it. The replay has files of its own."""
-        own = {"steps": self.steps, "learning_starts": self._learning_starts, "reward_center": self._center.state()}
-        return own | {"random": self.actor.random.state()}
+        own = {"steps": self.steps, "learning_starts": self._learning_starts, "random": self.actor.random.state()}
+        return own | self._normalizer.state()
 
     def restore(self, state: dict[str, Tree]) -> None:
         """Take back what `state` gave."""
         self.actor.random.restore(state["random"])
         self.steps, self._learning_starts = state["steps"], state["learning_starts"]
-        self._center.restore(state.get("reward_center", self._center.state()))
+        self._normalizer.restore(state)
 
     def begin(self, folder: Path | None) -> list[str]:
         """Make the replay, or load a resumed run's or `load_path`'s. Returns summary lines."""
@@ -149,7 +137,7 @@ class ReplayCollector(abc.ABC):
             self.replay, lines = self.make_replay(), []
         replay, added = self.replay, self._add_demonstrations()
         if not self.steps and any(self.model.ranks.gather(len(replay))):
-            self._center.stop()  # demonstrated or inherited episodes may have other lengths
+            self._normalizer.center.stop()  # demonstrated or inherited episodes may have other lengths
         replay.start(self.actor.inputs())
         size = f"{replay.capacity:,} transitions, {replay.nbytes / 1e6:,.1f} MB"
         return [f"Replay: {size}{' on each rank' * (self.model.ranks.size > 1)}", *lines, *added]

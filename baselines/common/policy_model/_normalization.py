@@ -1,7 +1,7 @@
 """Running normalisation of observations and rewards, with statistics that all ranks share."""
 
 import dataclasses
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -135,10 +135,6 @@ class ObservationNormalizer:
 class RewardNormalizer(RunningMeanStd):
     """Divides rewards by the running deviation of the discounted return."""
 
-    def __call__(self, rewards: np.ndarray, discounted_returns: np.ndarray, ranks: Ranks) -> np.ndarray:
-        self.observe(discounted_returns, ranks)
-        return self.scaled(rewards)
-
     def observe(self, discounted_returns: np.ndarray, ranks: Ranks) -> None:
         _merge(self, library_of(discounted_returns).reshape(discounted_returns, [-1]), ranks)
 
@@ -202,16 +198,19 @@ class RewardCenter:
         episodes, steps, total = self._totals.tolist()
         return total / steps if episodes >= self._EPISODES and not self._has_stopped() else None
 
-    def observe(self, transitions: Sequence[tuple[np.ndarray, np.ndarray, Collection[int]]]) -> None:
-        """Count a block's rewards, dones and time-outs, on all ranks."""
+    def __call__(self, rewards: np.ndarray) -> np.ndarray:
+        return rewards if (mean := self.mean) is None else rewards - mean
+
+    def observe(self, rewards: np.ndarray, dones: np.ndarray, terminated: np.ndarray) -> None:
+        """Count the next [T, N] steps, on all ranks."""
         if self._has_stopped():
             return
-        lengths, total = [], 0.0
-        for rewards, dones, timeouts in transitions:
-            self._running += 1
-            lengths += [0 if index in timeouts else int(self._running[index]) for index in np.flatnonzero(dones)]
-            self._running[dones], total = 0, total + rewards.sum()
-        own = lengths, len(transitions) * len(self._running), total
+        lengths = []
+        for step, index in np.argwhere(dones):
+            lengths.append(int(self._running[index] + step + 1) * bool(terminated[step, index]))
+            self._running[index] = -(step + 1)
+        self._running += len(dones)
+        own = lengths, rewards.size, rewards.sum()
         for lengths, steps, total in filter(None, self._ranks.gather(own if self._ranks.weight else None)):
             self._lengths = sorted({*self._lengths, *lengths})
             self._totals = np.add(self._totals, (len(lengths), steps, total))

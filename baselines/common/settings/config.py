@@ -126,10 +126,20 @@ class LearningSettings(Settings):
     normalize_rewards: bool = setting(
         False, "Divide rewards by the running standard deviation of the discounted return."
     )
+    center_rewards: bool = setting(
+        False,
+        "Subtract the mean reward for as long as every episode has terminated after the same number of steps. "
+        "The compiled loop of a TensorEnv does not.",
+    )
     scale_images: bool = setting(False, "Scale images from their space's bounds to [0, 1], for any network.")
     rescale_actions: bool = setting(False, "The policy acts in [−1, 1], and the model maps that to a Box's bounds.")
     initial_deviation: float = setting(
         1.0, "The initial standard deviation of continuous actions, in the policy's own units.", above=0
+    )
+    sticky_noise_steps: int = setting(
+        0,
+        "For this many first steps of each environment, keep each draw of exploration noise for about ten.",
+        minimum=0,
     )
     action_masks: bool = setting(True, 'Obey info["action_mask"], action_masks() or a Dict\'s "action_mask".')
 
@@ -294,6 +304,8 @@ class RunConfig(
     presets: ClassVar[Presets] = {}
     # Settings for single ids, which the preset `task` lays over their family's.
     task_presets: ClassVar[Presets] = {}
+    # What `general` changes where there is one action to choose. An algorithm that has this gets sticky noise there.
+    single_action_preset: ClassVar[Mapping[str, Any]] = {}
     # By network, the options whose defaults differ for this algorithm.
     network_defaults: ClassVar[Presets] = {}
     # What `baselines.tune` tries.
@@ -312,6 +324,11 @@ class RunConfig(
     initializes: ClassVar[Mapping[str, tuple[str, ...]]] = {"initial_deviation": ("pi/logstd",)}
     needs: ClassVar[Needs] = {
         "initial_deviation": Need("without a Box of actions. Drop it", lambda _, spaces: spaces.action_box is not None),
+        "center_rewards": Need(
+            "without normalize_rewards, or with hindsight or async_workers. Drop it",
+            lambda config, _: config.normalize_rewards and not any(map(vars(config).get, ("her", "async_workers"))),
+        ),
+        "sticky_noise_steps": Need("on a loaded policy. Drop it", lambda config, _: not config.load_path),
         "keep_checkpoints": "save_interval",
         "vecnormalize_path channels_first": "load_path",
         "eval_episodes best_by best_is_lowest": Need(

@@ -16,7 +16,7 @@ from baselines.common._checkpoints import Checkpoint
 from baselines.common._files import require_writable
 from baselines.common._random_streams import SEEDS_PER_RANK, generator, global_streams_kept, seed_global_streams
 from baselines.common._records import environment_record
-from baselines.common._resolution import ConfigType, source_of, with_default_network, without_unused
+from baselines.common._resolution import ConfigType, source_of, suited_to, with_default_network, without_unused
 from baselines.common._signals import raise_if_interrupted, raising_on_signals
 from baselines.common.callbacks import CallbackList
 from baselines.common.environments import EnvLike, open_environment, require_own_streams, reserving, wrapper_normalizes
@@ -55,6 +55,14 @@ __all__ = ["Progress", "Tally", "Training", "fit_variant", "loop_for"]
 _UPDATES_BETWEEN_COMPARISONS = 20
 _SEEDS_APART = 2**64  # so that no copy is built from the seed of another run's copy
 _Model = TypeVar("_Model", bound=Model)
+
+
+def _changes(before: RunConfig, after: RunConfig) -> dict[str, object]:
+    """The settings and the network's options that `dataclasses.replace` has set."""
+    old, new = ({**vars(config), **config.network_kwargs} for config in (before, after))
+    return {
+        name: value for name, value in new.items() if isinstance(value, int | float | str) and value != old.get(name)
+    }
 
 
 class Training(RunState[ConfigType]):
@@ -220,16 +228,23 @@ class Training(RunState[ConfigType]):
     def _fitted(self, config: ConfigType, num_envs: float) -> ConfigType:
         """The settings as they apply in the environments, which are open by now."""
         config = config.for_environment(getattr(self.stepper.venv, "spec", None), num_envs)
+        chosen, before = self._origin.chosen(config), config
+        if not self._origin.resumes:
+            config = suited_to(config, self.spaces, num_envs, chosen | self._origin.recalled)
+        self._derived = _changes(before, config)
         config = with_default_network(config, self.spaces)
-        chosen = self._origin.chosen(config)
         if config.preset != "none" and not self._origin.resumes:  # a preset does not normalise a second time
             normalized = {f"normalize_{name}" for name in wrapper_normalizes(self.stepper.venv)}
             yielding: dict[str, Any] = dict.fromkeys(normalized - chosen - self._origin.recalled, False)
             config = dataclasses.replace(config, **yielding)
         if config.as_original:
             return config
-        config = without_unused(config, self.spaces, chosen)
-        return config if self._origin.resumes else config.fitted(chosen, num_envs)
+        used = without_unused(config, self.spaces, chosen)
+        fitted = used if self._origin.resumes else used.fitted(chosen, num_envs)
+        unused = _changes(config, used)
+        self._derived = {name: value for name, value in self._derived.items() if name not in unused}
+        self._derived |= _changes(used, fitted)
+        return fitted
 
     def _skip_training(self) -> None:
         """For a resumed run that has finished already. It may have been killed during its test."""
@@ -261,7 +276,7 @@ class Training(RunState[ConfigType]):
         self.ranks.from_first(self._prepare_videos)  # on every rank, since their flags may differ
         self._warnings = origin.differences(model)
         self._summary = [
-            *summary(self, self._environment, self._num_envs, self._budget),
+            *summary(self, self._environment, self._num_envs, self._budget, self._derived),
             *getattr(runner, "summary_lines", ()),  # a user's own Runner need not have these two
             *file_lines,
             *origin.summary(config, self.remaining, getattr(runner, "continues_episodes", False)),

@@ -34,8 +34,10 @@ _NAMES = {"eprewmean": "Mean return, last 100 episodes", "eval_eprewmean": "Eval
 _PIXELS = 1000  # across curves.png, at most
 
 
-def summary(run: RunState[RunConfig], environment: OpenEnvironment, num_envs: int, budget: Budget) -> list[str]:
-    """The first lines of the log."""
+def summary(
+    run: RunState[RunConfig], environment: OpenEnvironment, num_envs: int, budget: Budget, derived: Mapping[str, object]
+) -> list[str]:
+    """The first lines of the log. `derived` has the settings that were fitted to the task and the budget."""
     model, config, ranks = run.model, run.model.config, run.ranks
     parts = optree.tree_leaves(model.spaces.observation_parts)
     network = missing_object(as_json(config.network)) or config.network or "each agent's default"
@@ -44,6 +46,7 @@ def summary(run: RunState[RunConfig], environment: OpenEnvironment, num_envs: in
     normalized = [name for name in ("observations", "rewards") if getattr(config, f"normalize_{name}")]
     return [
         f"Algorithm: {algorithm_name(model)}, preset {config.preset}, seed {config.seed}",
+        *(f"  For this task and budget, {name}={value}" for name, value in derived.items()),
         f"Environment: {environment.name}, {num_envs} {'copy' if num_envs == 1 else 'copies'}{each_rank}",
         *(f"  {note}" for note in environment.notes),
         *(["  Images are read as channels first"] if any(map(is_channel_first, parts)) else []),

@@ -184,14 +184,6 @@ def test_a_closed_model_can_still_be_read_and_a_nan_is_named(algorithm, tmp_path
         algorithm.briefly(algorithm.factory(Drift), lr=1e30, grad_norm_clipping=None)
 
 
-def test_the_task_preset_lies_over_the_familys_and_falls_back_to_it():
-    for env, preset, uses_sde in zip(
-        ("MountainCarContinuous-v0", "Pendulum-v1"), ("task", "classic_control"), (True, False), strict=True
-    ):
-        config = SAC.module.fit(None, env, preset="task", total_timesteps=0).config
-        assert (config.preset, config.use_sde, config.network_kwargs["num_hidden"]) == (preset, uses_sde, 64)
-
-
 def test_a_model_explores_with_the_actor_that_a_subclass_gives_it():
     class Model(sac.Model):
         def actor(self, theta, inputs):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from baselines import ppo2, sac
+from baselines import a2c, ppo2
 from baselines.common._resolution import resolve
 from baselines.common.evaluation import evaluate
 
@@ -61,7 +61,7 @@ def test_a_frame_is_gymnasiums(task):
 
 @each_task
 def test_the_presets_are_those_of_gymnasiums_id(task):
-    for config in (ppo2.Config, sac.Config):
+    for config in (ppo2.Config, a2c.Config):
         ours, theirs = (resolve(config, None, env, {"preset": "task"}) for env in (f"tensor/{task}", task))
         assert ours == theirs and ours.preset != "none"
 
