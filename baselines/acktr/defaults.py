@@ -65,7 +65,7 @@ class Config(RunConfig):
         },
         "general": {
             "value_network": "copy",
-            "num_env": 8,
+            "num_env": 16,
             "kfac_period": 5,
             "ent_coef": 0.0,
             "initial_deviation": 0.6,
@@ -73,10 +73,10 @@ class Config(RunConfig):
         },
     }
     task_presets: ClassVar[Presets] = {
-        "MountainCar-v0": {"nsteps": 5, "vf_coef": 0.1, "kfac_damping": 0.3156, "kfac_clip": 0.002597},
-        "MountainCarContinuous-v0": {"nsteps": 8, "initial_deviation": 3.0, "kfac_clip": 0.004456},
+        "MountainCar-v0": {"num_env": 8, "nsteps": 5, "vf_coef": 0.1, "kfac_damping": 0.3156, "kfac_clip": 0.002597},
+        "MountainCarContinuous-v0": {"num_env": 8, "nsteps": 8, "initial_deviation": 3.0, "kfac_clip": 0.004456},
     }
-    single_action_preset: ClassVar[Mapping[str, Any]] = {"initial_deviation": 1.0}
+    single_action_preset: ClassVar[Mapping[str, Any]] = {"initial_deviation": 1.0, "ent_coef": 0.01}
     column_help: ClassVar[ColumnHelp] = {**a2c.Config.column_help, **KFAC_COLUMNS}
 
     def rates(self, remaining: float) -> dict[str, float]:

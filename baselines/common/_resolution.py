@@ -264,6 +264,8 @@ def suited_to(config: ConfigType, spaces: Spaces, num_envs: float, settled: Coll
     if config.single_action_preset and spaces.action.shape in ((), (1,)):
         general = all_presets(type(config))["general"]  # which lacks what a subclass has declared
         derived = {name: value for name, value in config.single_action_preset.items() if name in general}
+        if spaces.action.shape:  # a Gaussian's entropy has no bound
+            derived.pop("ent_coef", None)
         budget = config.total_timesteps or DEFAULT_TIMESTEPS
         if not config.max_iters and _STICKY_STEPS * num_envs <= _MOST_STICKY_SHARE * budget:
             derived["sticky_noise_steps"] = _STICKY_STEPS

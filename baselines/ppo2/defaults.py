@@ -88,7 +88,6 @@ class Config(RunConfig):
             "value_network": "copy",
             "num_env": 8,
             "nsteps": 256,
-            "gamma": 0.995,
             "nminibatches": 8,
             "noptepochs": 10,
             "lr": linear(1e-3),
@@ -96,7 +95,7 @@ class Config(RunConfig):
             "log_interval": 1,
         },
     }
-    single_action_preset: ClassVar[Mapping[str, Any]] = {"nsteps": 128, "gamma": 0.99}
+    single_action_preset: ClassVar[Mapping[str, Any]] = {"nsteps": 128}
     column_help: ClassVar[ColumnHelp] = {
         "loss/policy_loss, loss/value_loss, loss/policy_entropy": "The loss terms' means.",
         "loss/approxkl": "½·mean (Δ log π)², which estimates how far the policy has moved.",

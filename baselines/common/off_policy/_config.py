@@ -128,10 +128,8 @@ class ContinuousConfig(ReplayConfig):
     evaluates_values: ClassVar[bool] = True
     needs: ClassVar[Needs] = {
         "hiddens": Need(
-            "with a network that sets the critics' layers itself, as mlp does by num_hidden. Drop it",
-            lambda config, _: (
-                config.network not in ("mlp", "sb3") and not build_network(config.network, config.network_kwargs).twin
-            ),
+            "with mlp or sb3, whose options set those layers, or with a Keras MLP. Drop it",
+            lambda config, _: config.network != "mlp" and not build_network(config.network, config.network_kwargs).twin,
         ),
         "param_noise_adaption_interval": Need(
             "without adaptive-param in noise_type. Drop it", lambda config, _: "adaptive-param" in config.noise_type
