@@ -50,8 +50,14 @@ class Config(RunConfig):
         },
     }
     task_presets: ClassVar[Presets] = {
-        "Pendulum-v1": {"activation": "relu", "lr": 0.003279, "gamma": 0.95},
-        "MountainCarContinuous-v0": {"lr": 0.003085, "nsteps": 16},
+        "Pendulum-v1": {
+            "network": "mlp",
+            "activation": "relu",
+            "lr": 0.003279,
+            "gamma": 0.95,
+            "initial_deviation": 1.0,
+        },
+        "MountainCarContinuous-v0": {"lr": 0.003085, "nsteps": 16, "initial_deviation": 1.0},
     }
     single_action_preset: ClassVar[Mapping[str, Any]] = {"initial_deviation": 1.0}
     column_help: ClassVar[ColumnHelp] = {

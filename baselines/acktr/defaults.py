@@ -74,6 +74,7 @@ class Config(RunConfig):
     }
     task_presets: ClassVar[Presets] = {
         "MountainCar-v0": {"num_env": 8, "nsteps": 5, "vf_coef": 0.1, "kfac_damping": 0.3156, "kfac_clip": 0.002597},
+        "Pendulum-v1": {"gamma": 0.9, "nsteps": 10, "kfac_clip": 0.001122, "ent_coef": 0.01},
         "MountainCarContinuous-v0": {"num_env": 8, "nsteps": 8, "initial_deviation": 3.0, "kfac_clip": 0.004456},
     }
     single_action_preset: ClassVar[Mapping[str, Any]] = {"initial_deviation": 1.0, "ent_coef": 0.01}
