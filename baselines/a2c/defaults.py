@@ -59,7 +59,7 @@ class Config(RunConfig):
         },
         "MountainCarContinuous-v0": {"lr": 0.003085, "nsteps": 16, "initial_deviation": 1.0},
     }
-    single_action_preset: ClassVar[Mapping[str, Any]] = {"initial_deviation": 1.0}
+    single_action_preset: ClassVar[Mapping[str, Any]] = {"initial_deviation": 1.0, "sticky_noise_steps": 512}
     column_help: ClassVar[ColumnHelp] = {
         "policy_loss, value_loss, policy_entropy": "The loss terms' means in the latest update.",
         "explained_variance": "How well the values explained the returns, before the update.",

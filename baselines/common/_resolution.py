@@ -101,7 +101,6 @@ _GENERAL = dict.fromkeys(
     ("normalize_observations", "normalize_rewards", "center_rewards", "rescale_actions", "scale_images"), True
 )
 
-_STICKY_STEPS = 512  # of each environment
 _MOST_STICKY_SHARE = 0.05  # of a budget, since sticky noise biases an on-policy gradient
 
 
@@ -259,17 +258,15 @@ def suited_to(config: ConfigType, spaces: Spaces, num_envs: float, settled: Coll
     """Add what the general preset derives from the task. The `settled` settings stay."""
     if config.preset != "general" or spaces.agents:
         return config
-    derived: dict[str, Any] = {}
     # A wide search pays with one action to choose. With several it finds little, and leads to poor gaits.
-    if config.single_action_preset and spaces.action.shape in ((), (1,)):
-        general = all_presets(type(config))["general"]  # which lacks what a subclass has declared
-        derived = {name: value for name, value in config.single_action_preset.items() if name in general}
-        if spaces.action.shape:  # a Gaussian's entropy has no bound
-            derived.pop("ent_coef", None)
-        budget = config.total_timesteps or DEFAULT_TIMESTEPS
-        if not config.max_iters and _STICKY_STEPS * num_envs <= _MOST_STICKY_SHARE * budget:
-            derived["sticky_noise_steps"] = _STICKY_STEPS
-        derived = {name: value for name, value in derived.items() if name not in settled}
+    derived = dict(config.single_action_preset) if spaces.action.shape in ((), (1,)) else {}
+    left_out = {*settled, *_declared(type(config))}
+    if spaces.action.shape:  # a Gaussian's entropy has no bound
+        left_out.add("ent_coef")
+    budget = config.total_timesteps or DEFAULT_TIMESTEPS
+    if config.max_iters or derived.get("sticky_noise_steps", 0) * num_envs > _MOST_STICKY_SHARE * budget:
+        left_out.add("sticky_noise_steps")
+    derived = {name: value for name, value in derived.items() if name not in left_out}
     if config.network is None and 0 < _smallest_image(spaces) < _SMALLEST_CNN_IMAGE:
         derived["network_kwargs"] = {"activation": "relu"} | config.network_kwargs  # tanh learns sparse pixels slowly
     return dataclasses.replace(config, **derived)
@@ -309,12 +306,16 @@ def _refuse_unknown(config: RunConfig, options: list[str]) -> None:
             raise UnknownSettingError(name, [*field_names(config), *options])
 
 
+def _declared(config_class: type[RunConfig]) -> set[str]:
+    """The defaults that a subclass's author has chosen, with no thought of the presets that it inherits."""
+    subclasses = itertools.takewhile(lambda base: "presets" not in vars(base), config_class.__mro__)
+    return {name for subclass in subclasses for name in vars(subclass)}
+
+
 def all_presets(config_class: type[RunConfig]) -> dict[str, Mapping[str, Any]]:
     """An algorithm's presets, with `general` completed and one for Atari RAM derived from that for pixels."""
-    presets = {**config_class.presets, "general": {**_GENERAL, **config_class.presets.get("general", {})}}
-    # The author of a subclass has chosen its defaults, and with no thought of the presets that it inherits.
-    for subclass in itertools.takewhile(lambda base: "presets" not in vars(base), config_class.__mro__):
-        presets["general"] = {name: value for name, value in presets["general"].items() if name not in vars(subclass)}
+    general, declared = {**_GENERAL, **config_class.presets.get("general", {})}, _declared(config_class)
+    presets = {**config_class.presets, "general": {name: general[name] for name in general if name not in declared}}
     if "atari" in presets:  # RAM takes the same settings for learning, and an MLP on standardised bytes
         learning = {name: value for name, value in presets["atari"].items() if name in field_names(config_class)}
         presets.setdefault("atari_ram", learning | {"network": "mlp", "normalize_observations": True})

@@ -61,7 +61,7 @@ class Config(RunConfig):
             "initial_deviation": 0.6,
         },
     }
-    single_action_preset: ClassVar[Mapping[str, Any]] = {"initial_deviation": 1.0}
+    single_action_preset: ClassVar[Mapping[str, Any]] = {"initial_deviation": 1.0, "sticky_noise_steps": 512}
     column_help: ClassVar[ColumnHelp] = {
         **episode_column_help(100),
         "loss_pol_surr, loss_pol_entpen, loss_vf_loss": "The loss terms, after the update.",

@@ -95,7 +95,7 @@ class Config(RunConfig):
             "log_interval": 1,
         },
     }
-    single_action_preset: ClassVar[Mapping[str, Any]] = {"nsteps": 128}
+    single_action_preset: ClassVar[Mapping[str, Any]] = {"nsteps": 128, "sticky_noise_steps": 512}
     column_help: ClassVar[ColumnHelp] = {
         "loss/policy_loss, loss/value_loss, loss/policy_entropy": "The loss terms' means.",
         "loss/approxkl": "½·mean (Δ log π)², which estimates how far the policy has moved.",

@@ -98,7 +98,7 @@ class Config(RunConfig):
             "initial_deviation": 0.6,
         },
     }
-    single_action_preset: ClassVar[Mapping[str, Any]] = {"initial_deviation": 1.0}
+    single_action_preset: ClassVar[Mapping[str, Any]] = {"initial_deviation": 1.0, "sticky_noise_steps": 512}
     column_help: ClassVar[ColumnHelp] = {
         **episode_column_help(40),
         "surrgain, entloss, optimgain": "The surrogate, the entropy bonus and their sum, afterwards.",

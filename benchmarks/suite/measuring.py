@@ -87,10 +87,11 @@ def _longest_run(task, alg, peer):
 
 
 def later_steps(task, alg):
-    """Where scores are compared again, which is sooner if the peer's record ends before. It is 0 without a peer."""
-    if peer := thriftiest_peer(task, alg):
-        return min(_LATER * peer_steps(task, alg)[peer].steps, _longest_run(task, alg, peer)["last_step"])
-    return 0
+    """Where scores are compared again. It is sooner if the peer's record ends before, and 0 if that is too soon."""
+    if not (peer := thriftiest_peer(task, alg)):
+        return 0
+    steps, last_step = peer_steps(task, alg)[peer].steps, _longest_run(task, alg, peer)["last_step"]
+    return min(_LATER * steps, last_step) if last_step > _LATER / 2 * steps else 0
 
 
 def later_score(task, alg):

@@ -304,7 +304,7 @@ class RunConfig(
     presets: ClassVar[Presets] = {}
     # Settings for single ids, which the preset `task` lays over their family's.
     task_presets: ClassVar[Presets] = {}
-    # What `general` changes where there is one action to choose. An algorithm that has this gets sticky noise there.
+    # What `general` changes where there is one action to choose.
     single_action_preset: ClassVar[Mapping[str, Any]] = {}
     # By network, the options whose defaults differ for this algorithm.
     network_defaults: ClassVar[Presets] = {}
