@@ -263,8 +263,8 @@ def suited_to(config: ConfigType, spaces: Spaces, num_envs: float, settled: Coll
     left_out = {*settled, *_declared(type(config))}
     if spaces.action.shape:  # a Gaussian's entropy has no bound
         left_out.add("ent_coef")
-    budget = config.total_timesteps or DEFAULT_TIMESTEPS
-    if config.max_iters or derived.get("sticky_noise_steps", 0) * num_envs > _MOST_STICKY_SHARE * budget:
+    harmless = _MOST_STICKY_SHARE * (config.total_timesteps or DEFAULT_TIMESTEPS), getattr(config, "learning_starts", 0)
+    if config.max_iters or derived.get("sticky_noise_steps", 0) * num_envs > max(harmless):
         left_out.add("sticky_noise_steps")
     derived = {name: value for name, value in derived.items() if name not in left_out}
     if config.network is None and 0 < _smallest_image(spaces) < _SMALLEST_CNN_IMAGE:

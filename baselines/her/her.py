@@ -98,6 +98,7 @@ class Config(td3.Config):
         "replay_k": "1..8",
     }
     presets: ClassVar[Presets] = {"general": {"normalize_rewards": False}}
+    single_action_preset: ClassVar[Mapping[str, Any]] = {}
     network_defaults: ClassVar[Presets] = {"mlp": {"num_layers": 3, "num_hidden": 256, "activation": "relu"}}
     model_settings: ClassVar[tuple[str, ...]] = (*td3.Config.model_settings, "clip_obs", "relative_goals")
     column_help: ClassVar[ColumnHelp] = {

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, ClassVar, Self
 
 from baselines.common.demonstrations import DemonstrationSettings
@@ -148,14 +148,15 @@ class ContinuousConfig(ReplayConfig):
         "mujoco": {"lr": 3e-4, "policy_lr": 3e-4, "learning_starts": 25_000},
         "general": {
             **dict.fromkeys(("lr", "policy_lr"), 1e-3),
-            **dict.fromkeys(("learning_starts", "sticky_noise_steps"), 2000),
+            "learning_starts": 2000,
             "buffer_size": 200_000,
             "batch_size": 128,
             "num_hidden": 128,
-            "n_step": 3,
             "polyak": 0.99,
         },
     }
+    # With several actions, an n-step return carries so much exploration noise that fine control is not learned.
+    single_action_preset: ClassVar[Mapping[str, Any]] = {"n_step": 3, "sticky_noise_steps": 2000}
     column_help: ClassVar[ColumnHelp] = {
         **ReplayConfig.column_help,
         "loss/critic_loss, loss/actor_loss": "The means of the two losses in the latest block.",
