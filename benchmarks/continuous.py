@@ -24,8 +24,6 @@ _COLUMNS = ["case", "seed", "steps", "training_at_100k", "training", "evaluation
 # name -> algorithm, environment, steps, and settings over the preset
 CASES = {
     **{f"Pendulum/{alg}": (alg, "Pendulum-v1", 20_000, {}) for alg in _ALL},
-    "MountainCar/sac": ("sac", "MountainCarContinuous-v0", 20_000, {}),
-    "MountainCar/td3": ("td3", "MountainCarContinuous-v0", 20_000, {}),
     "HalfCheetah/sac": ("sac", "HalfCheetah-v5", 300_000, {}),
     "HalfCheetah/td3": ("td3", "HalfCheetah-v5", 100_000, {}),
     **{f"Hopper/{alg}": (alg, "Hopper-v5", 100_000, {}) for alg in ("sac", "td3")},
