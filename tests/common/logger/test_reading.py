@@ -15,6 +15,7 @@ import pytest
 from baselines import bench
 from baselines.common._runs import Run
 from baselines.common.errors import UsageError
+from baselines.common.logger._tables import python_strings
 from baselines.logger import read_csv, read_json
 from tests.support.logs import LOGS
 
@@ -47,6 +48,7 @@ SAVED = {
 
 
 @pytest.mark.parametrize("run", ["ppo2_cartpole", "sb3_cartpole"])
+@python_strings()
 def test_progress_is_what_json_reads(run):
     expected = pandas.DataFrame(map(json.loads, (LOGS / run / "progress.json").read_text().splitlines()))
     pandas.testing.assert_frame_equal(read_json(LOGS / run / "progress.json"), expected)

@@ -39,11 +39,11 @@ def test_a_tasks_settings_lie_over_its_familys_and_only_when_asked(name, task):
     config_class = find_algorithm(name).Config
     family, own = (
         vars(config) | config.network_kwargs
-        for config in (resolve(config_class, None, task, {"preset": preset}) for preset in (None, "task"))
+        for config in (resolve(config_class, "mlp", task, {"preset": preset}) for preset in (None, "task"))
     )
     added = config_class.task_presets[task]
     changed = {key for key in own if own[key] != family.get(key)} - {"preset", "network_kwargs"}
-    assert changed and changed <= added.keys()
+    assert changed and changed <= added.keys() and added.items() <= own.items()
 
 
 @pytest.mark.parametrize(
