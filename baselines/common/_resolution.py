@@ -189,7 +189,7 @@ def resolve(
         **{name: given[name] for name in ("preset", "env_type", "env_kwargs", "network_kwargs") if name in given}
     )
     if is_recorded and early.preset not in (None, *all_presets(config_class)):
-        preset_name, preset = early.preset, {}  # it may be gone, but the run has recorded all that it set
+        preset_name, preset = early.preset, dict[str, Any]()  # it may be gone, but the run recorded all that it set
     else:
         preset_name, preset = choose_preset(config_class, None if env is None else source_of(env, given), early)
     preset_network = preset.pop("network", None)
