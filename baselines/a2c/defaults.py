@@ -24,6 +24,7 @@ class Config(RunConfig):
     lrschedule: str = setting("linear", "How lr changes over the run.", choices=ANNEALING)
     alpha: float = setting(0.99, "The decay of RMSProp's mean square.", minimum=0, maximum=1)
     epsilon: float = setting(1e-5, "Added to RMSProp's mean square.", above=0)
+    lam: float = setting(1.0, "The λ of GAE. At 1, returns are plain n-step returns.", minimum=0, maximum=1)
     ent_coef: float = setting(0.01, "The weight of the entropy bonus.")
     vf_coef: float = setting(0.5, "The weight of the value loss.", minimum=0)
     max_grad_norm: float | None = setting(0.5, "The gradient's largest norm, or None.", above=0)
@@ -44,7 +45,10 @@ class Config(RunConfig):
         "general": {
             "value_network": "copy",
             "num_env": 8,
-            "lr": 2e-3,
+            "nsteps": 32,
+            "nminibatches": 4,
+            "lr": 1e-3,
+            "lam": 0.95,
             "ent_coef": 0.0,
             "initial_deviation": 0.6,
         },
@@ -53,13 +57,25 @@ class Config(RunConfig):
         "Pendulum-v1": {
             "network": "mlp",
             "activation": "relu",
+            "nsteps": 5,
+            "nminibatches": 1,
             "lr": 0.003279,
+            "lam": 1.0,
             "gamma": 0.95,
             "initial_deviation": 1.0,
         },
-        "MountainCarContinuous-v0": {"lr": 0.003085, "nsteps": 16, "initial_deviation": 1.0},
+        "MountainCarContinuous-v0": {
+            "lr": 0.003085,
+            "nsteps": 16,
+            "nminibatches": 1,
+            "lam": 1.0,
+            "initial_deviation": 1.0,
+        },
     }
-    single_action_preset: ClassVar[Mapping[str, Any]] = {"initial_deviation": 1.0, "sticky_noise_steps": 512}
+    single_action_preset: ClassVar[Mapping[str, Any]] = {
+        **{"nsteps": 5, "nminibatches": 1, "lr": 2e-3, "lam": 1.0},
+        **{"ent_coef": 0.01, "initial_deviation": 1.0, "sticky_noise_steps": 512},
+    }
     column_help: ClassVar[ColumnHelp] = {
         "policy_loss, value_loss, policy_entropy": "The loss terms' means in the latest update.",
         "explained_variance": "How well the values explained the returns, before the update.",

@@ -18,12 +18,12 @@ class Batch(NamedTuple):
     inputs: Inputs
     actions: np.ndarray  # [rows, …], as sampled
     values: np.ndarray  # [rows], before the update
-    returns: np.ndarray  # [rows], n-step returns, bootstrapped at the end of the rollout
+    returns: np.ndarray  # [rows], λ-returns, bootstrapped at the end of the rollout
     valid: np.ndarray  # [rows], false for rows that must not be learned from
 
 
 class Runner(RolloutRunner):
-    """Batches of n-step returns."""
+    """Batches of λ-returns."""
 
     def __init__(self, stepper: Stepper, model: PolicyModel[Any]) -> None:
         super().__init__(stepper, model, model.config.nsteps)
@@ -34,5 +34,5 @@ class Runner(RolloutRunner):
 
 
 def make_batch(rollout: Rollout, config: Any) -> Batch:
-    returns = lambda_returns(rollout, config.gamma, lam=1.0)
+    returns = lambda_returns(rollout, config.gamma, config.lam)
     return as_rows(Batch(rollout.inputs, rollout.actions, rollout.values, returns, rollout.valid))

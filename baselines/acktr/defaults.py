@@ -23,6 +23,8 @@ class Config(RunConfig):
     nsteps: int = setting(20, "Steps in each environment between updates.", minimum=1)
     lr: Schedule = setting(0.25, "The largest step along the natural gradient.", minimum=0)
     lrschedule: str = setting("linear", "linear also anneals lr to zero.", choices=ANNEALING)
+    lam: float = setting(1.0, "The λ of GAE. At 1, returns are plain n-step returns.", minimum=0, maximum=1)
+    normalize_advantages: bool = setting(False, "Standardise each batch's advantages, over all ranks.")
     ent_coef: float = setting(0.01, "The weight of the entropy bonus.")
     vf_coef: float = setting(0.5, "The weight of the value loss.", minimum=0)
     vf_fisher_coef: float = setting(1.0, "The critic's weight in the Fisher.", minimum=0)
@@ -77,7 +79,12 @@ class Config(RunConfig):
         "Pendulum-v1": {"gamma": 0.9, "nsteps": 10, "kfac_clip": 0.001122, "ent_coef": 0.01},
         "MountainCarContinuous-v0": {"num_env": 8, "nsteps": 8, "initial_deviation": 3.0, "kfac_clip": 0.004456},
     }
-    single_action_preset: ClassVar[Mapping[str, Any]] = {"initial_deviation": 1.0, "ent_coef": 0.01}
+    single_action_preset: ClassVar[Mapping[str, Any]] = {
+        "initial_deviation": 1.0,
+        "ent_coef": 0.01,
+        "lam": 0.95,
+        "normalize_advantages": True,  # or before a first reward, steps of full size follow the critic's error
+    }
     column_help: ClassVar[ColumnHelp] = {**a2c.Config.column_help, **KFAC_COLUMNS}
 
     def rates(self, remaining: float) -> dict[str, float]:

@@ -6,6 +6,7 @@ from gymnasium.spaces import Box
 from baselines.a2c.model import actor_critic_loss
 from baselines.a2c.runner import Batch
 from baselines.acktr.defaults import Config
+from baselines.common.advantages import standardized
 from baselines.common.distributions import make_pdtype
 from baselines.common.graph.tensorflow import Tensor
 from baselines.common.kfac import Fisher, KfacOptimizer, KfacSettings, policy_blocks, policy_fisher, value_fisher_loss
@@ -46,7 +47,10 @@ class Model(PolicyModel[Config]):
         num_env = self.config.num_env or 1
         noise = as_rows(_CRITIC.noise(self.random.next(), len(batch.valid) // num_env, num_env))[:, 0]
         rate = self.rates_at(progress)["lr"]
-        self.theta, means = self._optimizer.step(self.theta, (batch, noise), batch.valid, rate)
+        rows = batch
+        if self.config.normalize_advantages:  # which the loss takes as returns − values
+            rows = batch._replace(values=batch.returns - standardized(batch.returns - batch.values, self.ranks))
+        self.theta, means = self._optimizer.step(self.theta, (rows, noise), batch.valid, rate)
         return {name: mean for name, mean in means.items() if name != "loss"} | {
             "explained_variance": explained_variance(batch.values, batch.returns, self.ranks, batch.valid),
             "kfac_retries": self._optimizer.curvature.retries,

@@ -155,8 +155,7 @@ class ContinuousConfig(ReplayConfig):
             "polyak": 0.99,
         },
     }
-    # With several actions, an n-step return carries so much exploration noise that fine control is not learned.
-    single_action_preset: ClassVar[Mapping[str, Any]] = {"n_step": 3, "sticky_noise_steps": 2000}
+    single_action_preset: ClassVar[Mapping[str, Any]] = {"sticky_noise_steps": 2000}
     column_help: ClassVar[ColumnHelp] = {
         **ReplayConfig.column_help,
         "loss/critic_loss, loss/actor_loss": "The means of the two losses in the latest block.",
