@@ -26,6 +26,7 @@ nav:
       - guides/not_learning.md
       - guides/clusters.md
       - guides/demonstrations.md
+      - guides/logs_and_limits.md
       - guides/tuning.md
       - guides/deploying.md
       - guides/changing.md
@@ -47,6 +48,8 @@ nav:
       - algorithms/her.md
       - algorithms/replay.md
       - algorithms/imitation.md
+      - algorithms/offline.md
+      - algorithms/cost_limits.md
       - algorithms/ibac.md
       - algorithms/aup.md
       - algorithms/ippo.md

@@ -103,6 +103,7 @@ class Comparison:
     def __init__(self, runs: Sequence[Run], flags: _Flags) -> None:
         self.remarks: list[str] = []
         self.samples: dict[tuple[str, str], np.ndarray] = {}  # by arm and task; NaN for a divergence
+        self.excesses: dict[tuple[str, str], np.ndarray] = {}  # of each of those runs' cost over its cost_limit
         self._evaluations: dict[tuple[str, str], set[tuple[str, str]]] = {}  # their settings
         self._obstacles: dict[str, str] = {}  # by arm, why it gets no verdict
         recorded = {run.path.resolve() for run in runs if run.record}
@@ -157,8 +158,10 @@ class Comparison:
             for run in missing:
                 say(f"{run.path} {found[run].reason}, so its arm gets no verdict.")
                 self._obstacles[arm] = f"a run {found[run].reason}"
-            if values := [found[run].value for run in own if run not in missing]:
-                self.samples[arm, task] = np.array(values)
+            if scored := [(found[run].value, found[run].excess) for run in own if run not in missing]:
+                self.samples[arm, task], self.excesses[arm, task] = np.transpose(scored)
+        if len({run.settings.get("cost_limit") for run in runs}) > 1:
+            say(f"On {task}, runs differ in cost_limit. Each is held only to its own, if it has one.")
         steps = [score.steps for score in found.values() if not score.reason]
         if steps and min(steps) < 0.9 * max(steps):
             say(f"On {task}, runs took {min(steps):,.0f} to {max(steps):,.0f} steps.")
@@ -182,9 +185,14 @@ class Comparison:
 
     def _normalize(self, arm: str) -> list[np.ndarray]:
         """Its scores from 0 to 1, with −∞ for a divergence. If all runs tie, all count as 1."""
-        ranges = self._ranges.items()
-        scaled = [(self.samples[arm, task] - low) / (high - low or 1) + (high == low) for task, (low, high) in ranges]
-        return [np.where(np.isnan(each), -np.inf, each) for each in scaled]
+        by_task = []
+        for task, (low, high) in self._ranges.items():
+            scaled = (self.samples[arm, task] - low) / (high - low or 1) + (high == low)
+            if (excess := self.excesses[arm, task]).any():
+                most = max(self.excesses[other, task].max() for other in self.arms)
+                scaled = np.where(excess > 0, -excess / most, scaled)
+            by_task.append(np.where(np.isnan(scaled), -np.inf, scaled))
+        return by_task
 
     def _verdict(self, arm: str, other: str) -> str:
         """On the first arm, against the second."""
@@ -209,6 +217,8 @@ class Comparison:
             say(f"A verdict needs p <= {self._level:.2g} in a permutation test: 0.05 over all pairs.")
         if scales := [f"{a:.5g} and {b:.5g} on {task}" for task, (a, b) in self._ranges.items()]:
             say(f"Over tasks, 0 and 1 stand for {'; '.join(scales)}.")
+        if any(excess.any() for excess in self.excesses.values()):
+            say("Over tasks, a run above its cost_limit counts below 0, down to -1 for the furthest above.")
         if others := [task for task in self.tasks if task not in self._ranges]:
             say(f"The statistics over tasks leave out what some arm lacks: {', '.join(others)}.")
 
@@ -247,7 +257,10 @@ def _tables(comparison: Comparison) -> list[list[list[str]]]:
         if (sample := comparison.samples.get((arm, task))) is None:
             return "no runs"
         diverged, runs = np.isnan(sample).sum(), len(sample)
-        return f"{diverged} of {runs} diverged" if diverged else f"{_shown(comparison.means[arm, task])}, n={runs}"
+        above = f", {count} above cost_limit" if (count := np.count_nonzero(comparison.excesses[arm, task])) else ""
+        return (
+            f"{diverged} of {runs} diverged" if diverged else f"{_shown(comparison.means[arm, task])}, n={runs}{above}"
+        )
 
     scores = [["mean score", *comparison.arms]]
     scores += [[task, *(cell(arm, task) for arm in comparison.arms)] for task in comparison.tasks]

@@ -13,14 +13,14 @@ from typing import Any
 
 from tqdm import tqdm
 
-from baselines._commands import PlayFlags, rebuild, reporting_errors
+from baselines._commands import PlayFlags, rebuild, rebuild_model, reporting_errors
 from baselines.common import evaluation
 from baselines.common._checkpoints import Checkpoint, read_checkpoint
 from baselines.common._files import checked_file, expanded_path, reporting_damage
 from baselines.common._records import as_json
 from baselines.common.errors import UsageError
 from baselines.common.evaluation import Evaluator, Outcome
-from baselines.common.settings import read_command
+from baselines.common.settings import default_of, read_command
 from baselines.common.settings.fields import setting
 from baselines.common.vec_env import has_display
 from baselines.common.wrappers import keyword_names, with_failures
@@ -30,7 +30,8 @@ _POLL_SECONDS = 0.5
 Report = dict[str, Any]  # what --json prints
 _USAGE = """python -m baselines.evaluate RUN_OR_CHECKPOINT [--name=value ...]
 
-Plays whole episodes in the model's training environment, and reports their raw scores."""
+Plays whole episodes in the model's training environment, and reports their raw scores.
+With --demonstrations, it plays none, and estimates the score from that log."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -48,6 +49,8 @@ class EvaluationFlags(PlayFlags):
     video: str | None = setting(None, "An MP4 file. With several checkpoints, FILE-<update>.mp4.")
     overwrite: bool = setting(False, "Replace the video or table if it exists.")
     render: bool = setting(False, "Show the episodes in a window.")
+    demonstrations: str | None = setting(None, "A log with rewards, from which to estimate the score without playing.")
+    demonstration_columns: dict[str, Any] = setting({}, "That table's columns, as for training. By default the run's.")
     test: bool = setting(False, "Procgen: play each training and test level, and write a table.")
     test_levels: int | None = setting(None, "How many test levels. By default the run's.", minimum=1)
     out: str | None = setting(None, "The CSV file for --test. By default test.csv in the run.")
@@ -57,9 +60,14 @@ class EvaluationFlags(PlayFlags):
         if self.load_path is None:
             raise UsageError("Name a run or a checkpoint: python -m baselines.evaluate runs/my-run")
         unused = ("all", "follow", "video", "render", "episodes", "seed", "max_steps", "info_keywords")
-        for name in unused if self.test else ("test_levels", "out"):
-            if getattr(self, name) != getattr(type(self), name):
-                raise UsageError(f"--{name} has no effect {'with' if self.test else 'without'} --test. Drop it.")
+        of_playing = "env env_kwargs wrappers test all follow video render episodes info_keywords".split()  # noqa: SIM905
+        for switch, with_it, without_it in (
+            ("test", unused, ("test_levels", "out")),
+            ("demonstrations", of_playing, ("demonstration_columns",)),
+        ):
+            for name in with_it if (is_on := getattr(self, switch)) else without_it:
+                if getattr(self, name) != default_of(type(self), name):
+                    raise UsageError(f"--{name} has no effect {'with' if is_on else 'without'} --{switch}. Drop it.")
         keyword_names(self.info_keywords or ())
         if self.test and {"start_level", "num_levels"} & self.env_kwargs.keys():
             raise UsageError("--test plays the run's own levels. Drop start_level and num_levels.")
@@ -97,6 +105,7 @@ def evaluations(flags: EvaluationFlags) -> Generator[Report, None, None]:
             yield _scores(outcomes) | {
                 **(_agents_means(outcomes) if rebuilt.model.spaces.agents else {}),
                 **({"info": _measures(outcomes, keywords)} if keywords else {}),
+                **(_costs(outcomes, rebuilt.model) if evaluator.stepper.episodes.take_totals().has_costs else {}),
                 "checkpoint": str(path),
                 **position,
                 "env": rebuilt.env,
@@ -123,6 +132,34 @@ def level_report(flags: EvaluationFlags) -> Report:
     return {name: summary["test"][name] for name in ("mean", "std", "returns")} | summary | {"table": str(table)}
 
 
+def estimate_report(flags: EvaluationFlags) -> Report:
+    """Estimate from the log that the flags name."""
+    from baselines.common.off_policy.estimation import estimate  # and with it SciPy
+
+    path = expanded_path(str(flags.load_path), "load_path")
+    with rebuild_model(path, read_checkpoint(path, flags), flags) as model:
+        is_table = Path(str(flags.demonstrations)).suffix.lower() not in ("", ".npz")
+        columns = flags.demonstration_columns or (is_table and getattr(model.config, "demonstration_columns", None))
+        horizon = None if flags.max_steps == type(flags).max_steps else flags.max_steps
+        options: Report = {"deterministic": flags.deterministic, "seed": flags.seed}
+        report = estimate(model, flags.demonstrations, columns=columns, horizon=horizon, **options)
+    return report | options | {"checkpoint": str(path), "demonstrations": flags.demonstrations}
+
+
+def estimate_as_text(report: Report) -> str:
+    """A report from `estimate_report`, as lines for people."""
+    actions = "most likely" if report["deterministic"] else "sampled"
+    lines = [
+        f"{report['checkpoint']} for up to {report['horizon']:,} steps, with {actions} actions, from the "
+        f"{report['episodes']:,} episodes of {report['demonstrations']}, of {report['logged_length']:.5g} steps each"
+    ]
+    for name in (name for name in ("return", "cost") if f"logged_{name}" in report):
+        value, interval = report[f"estimated_{name}"], report[f"estimated_{name}_interval"]
+        found = "none" if value is None else "{:.5g}, 95% interval {:.5g} to {:.5g}".format(value, *interval)
+        lines.append(f"  estimated_{name}: {found}; the log's own mean is {report[f'logged_{name}']:.5g}")
+    return "\n".join([*lines, *([f"  {report['reason']}"] if report["reason"] else [])])
+
+
 def as_text(report: Report) -> str:
     """A report from `evaluations`, as lines for people."""
     position = "" if report["update"] is None else f" (update {report['update']:,}, {report['env_steps']:,} steps)"
@@ -133,10 +170,17 @@ def as_text(report: Report) -> str:
         f"  mean {report['mean']:.6g}, std {report['std']:.6g}, min {report['min']:.6g}, max {report['max']:.6g} "
         f"over {len(report['returns'])} episodes of {statistics.fmean(report['lengths']):.6g} steps on average",
         f"  returns: {' '.join(f'{score:.6g}' for score in report['returns'])}",
+        *([f"  mean cost {report['mean_cost']:.6g}{_beside_limit(report)}"] if "costs" in report else []),
         *(f"  {name}: {_measure_as_text(measure)}" for name, measure in report.get("info", {}).items()),
         *(f"  {agent}: mean {mean:.6g}" for agent, mean in report.get("agents", {}).items()),
     ]
     return "\n".join([*lines, *([f"  video: {report['video']}"] if report["video"] else [])])
+
+
+def _beside_limit(report: Report) -> str:
+    if (limit := report["cost_limit"]) is None:
+        return ""
+    return f", {'within' if report['mean_cost'] <= limit else 'above'} the cost_limit of {limit:g}"
 
 
 def _measure_as_text(measure: Report) -> str:
@@ -177,6 +221,11 @@ def _scores(outcomes: list[Outcome]) -> Report:
         "lengths": [outcome.length for outcome in outcomes],
         "unfinished": sum(not outcome.finished for outcome in outcomes),
     }
+
+
+def _costs(outcomes: list[Outcome], model: Any) -> Report:
+    costs = [outcome.cost for outcome in outcomes]
+    return {"mean_cost": statistics.fmean(costs), "costs": costs, "cost_limit": model.config.limit_on_costs}
 
 
 def _measures(outcomes: list[Outcome], info_keywords: Sequence[str]) -> Report:
@@ -266,6 +315,10 @@ def main(argv: Sequence[str] | None = None) -> list[Report]:
             report = level_report(flags)
             text = f"{evaluation.describe_levels(report)}\nEach level is in {report['table']}."
             print(json.dumps(report) if flags.json else text)
+            return [report]
+        if flags.demonstrations:
+            report = estimate_report(flags)
+            print(json.dumps(report) if flags.json else estimate_as_text(report))
             return [report]
         # What an environment prints must not get into the JSON.
         with contextlib.redirect_stdout(sys.stderr), contextlib.closing(evaluations(flags)) as series:

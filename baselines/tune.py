@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import functools
 import json
-import math
 import shlex
 import statistics
 from collections.abc import Mapping, Sequence
@@ -15,7 +14,7 @@ from typing import TYPE_CHECKING
 from baselines._commands import jobs, printing_notes, reporting_errors
 from baselines._commands.jobs import Job, resolved, run_jobs
 from baselines.common._files import replacing
-from baselines.common._runs import EVALUATION, Run
+from baselines.common._runs import EVALUATION, Run, Score
 from baselines.common.errors import RunError, UsageError
 from baselines.common.settings import flag_words
 from baselines.common.settings.fields import field_types, needs_of, older_spellings, require_within_limit, setting
@@ -69,7 +68,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         complete = [result for result in results if result.state == "complete"]
         if not complete:
             raise RunError(f"All {len(results)} trials failed. The last: {results[-1].reason}")
-        complete.sort(key=lambda result: result.score or 0.0, reverse=not task.minimize)
+        complete.sort(key=lambda result: result.ranked, reverse=not task.minimize)
         with study.locked(flags.folder, "verdict"):
             _conclude(flags, task, {each.name: each.values for each in complete[: flags.finalists]})
 
@@ -124,9 +123,9 @@ def _has_effect(name: str, run_flags: Mapping[str, str | None]) -> bool:
 def _conclude(flags: _Flags, task: "Task", finalists: dict[str, dict[str, str]]) -> None:
     """Pick the winner on new seeds. Then score it, and the untuned flags, on further ones."""
 
-    def rank(scores: list[float | None]) -> tuple[int, float]:
+    def rank(scores: list[Score | None]) -> tuple[int, float]:
         """Lower is better. Fewer failures count before any score."""
-        mean = statistics.fmean([each for each in scores if each is not None] or [0])
+        mean = statistics.fmean([each.ranked(task.minimize) for each in scores if each is not None] or [0])
         return scores.count(None), mean if task.minimize else -mean
 
     winner, best = next(iter(finalists)), flags.folder / "best"
@@ -135,11 +134,15 @@ def _conclude(flags: _Flags, task: "Task", finalists: dict[str, dict[str, str]])
         scores = _scores(flags, task, "finalists", finalists)
         winner = min(scores, key=lambda name: rank(scores[name]))
     _say(f"Scoring trial {winner}, and the untuned flags, on {flags.seeds} unseen seeds")
-    tuned, untuned = _scores(flags, task, "fresh", {winner: finalists[winner], "untuned": {}}).values()
+    fresh = _scores(flags, task, "fresh", {winner: finalists[winner], "untuned": {}})
+    tuned, untuned = ([each and each.value for each in own] for own in fresh.values())
 
     run, values = Run(flags.folder / "trials" / winner), jobs.without_secrets(finalists[winner])
     settings = {name: value for name, value in run.settings.items() if name not in ("seed", "log_path", "resume")}
     outcome = {"trial": int(winner), "values": values, "metric": task.metric, "tuned": tuned, "untuned": untuned}
+    if any(excesses := [each.excess if each else None for each in fresh[winner]]):
+        outcome["above_cost_limit"] = excesses
+        _say("Warning: the winner ends above its cost_limit on some of those seeds.")
     config = {name: run.record[name] for name in ("version", "alg", "env")} | {"settings": settings}
     for name, content in (("config.json", config), ("scores.json", outcome)):
         with replacing(best / name) as file:
@@ -150,13 +153,13 @@ def _conclude(flags: _Flags, task: "Task", finalists: dict[str, dict[str, str]])
 
 def _scores(
     flags: _Flags, task: "Task", phase: str, candidates: dict[str, dict[str, str]]
-) -> dict[str, list[float | None]]:
+) -> dict[str, list[Score | None]]:
     """Run each candidate on the seeds of this phase, and print its scores. A run that fails has None."""
-    found: dict[Path, float | None] = {}
+    found: dict[Path, Score | None] = {}
 
     def on_end(job: Job, reason: str | None) -> None:
         score = task.score(job.path)
-        found[job.path] = None if reason or score.reason else score.value
+        found[job.path] = None if reason or score.reason else score
         if found[job.path] is None:
             _say(f"  {job.name} failed: {reason or f'It {score.reason}.'}")
 
@@ -166,9 +169,9 @@ def _scores(
     run_jobs([job for job in runs if job.path not in found], flags.slots, on_end)
     scores = {name: [found[job.path] for job in runs if job.path.parent.name == name] for name in candidates}
     for name, own in scores.items():
-        numbers = [math.nan if each is None else each for each in own]
-        each = ", ".join(f"{number:.5g}" for number in numbers)
-        _say(f"  {name}: mean {task.metric} {statistics.fmean(numbers):.5g} ({each})")
+        every = [each or Score() for each in own]
+        mean = statistics.fmean(each.value for each in every)
+        _say(f"  {name}: mean {task.metric} {mean:.5g} ({', '.join(map(str, every))})")
     return scores
 
 

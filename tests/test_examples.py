@@ -91,16 +91,6 @@ def test_curiosity_finds_the_reward_that_plain_ppo2_misses(tmp_path):
     assert scores_with("--alg=ppo2").sum() == 0 and scores_with("--alg=examples.curiosity")[-50:].mean() > 0.5
 
 
-def test_a_price_holds_the_cost_that_plain_ppo2_lets_rise(tmp_path):
-    def reward_and_cost(*flags):
-        common = ["--env=examples.lagrangian:Engine-v0", "--seed=0", "--max_iters=80", f"--log_path={tmp_path}"]
-        run.main([*common, "--num_env=8", "--nsteps=64", "--lr=1e-3", "--info_keywords=sum:cost", *flags])
-        return bench.load_results(tmp_path)[["r", "cost"]][-1000:].mean() / 10
-
-    reward, cost = reward_and_cost("--alg=examples.lagrangian")
-    assert reward > 0.35 and cost < 0.25 < reward_and_cost("--alg=ppo2")["cost"]  # the best within the limit is 0.5
-
-
 def test_the_shop_in_tensors_learns_to_order(tmp_path):
     flags = ["--env=examples.stock:Stock-v0", "--num_env=32", "--num_timesteps=300000", "--seed=0"]
     run.main([*flags, f"--log_path={tmp_path}"])

@@ -65,6 +65,7 @@ RESULTS = {
     "guides/not_learning.md": ("values.png", None),
     "guides/clusters.md": ("runs/hopper/1.0.monitor.csv runs/*Battery*/checkpoints/best", None),
     "guides/demonstrations.md": ("rule.npz runs/deepq-*/progress.csv", "clone"),
+    "guides/logs_and_limits.md": ("log.csv runs/offline/checkpoints/latest reactor.onnx", "watts"),
     "guides/tuning.md": ("study/best/scores.json table.md table.tex figure.pdf", None),
     "guides/deploying.md": ("policy.onnx policy/saved_model.pb", "action"),
     "guides/changing.md": ("runs/*extra_loss*/progress.csv runs/*vanilla_gradient*/progress.csv", "model"),
@@ -77,7 +78,9 @@ def test_a_page_runs_at_a_small_budget_and_leaves_what_it_says(page, capsys):
     (files, variable), names = RESULTS[page], follow(page)
     assert [pattern for pattern in files.split() if not list(Path().glob(pattern))] == []
     assert variable is None or variable in names
-    assert ("Warning: " in "".join(capsys.readouterr())) == ("not_learning" in page)
+    assert ("Warning: " in "".join(capsys.readouterr())) == (
+        "not_learning" in page or "limits" in page
+    )  # in 2048 steps
 
 
 def test_a_class_becomes_a_fine_tuned_agent(capsys):

@@ -105,7 +105,7 @@ def space_of(texts, alg="ppo2"):
 def test_each_algorithm_takes_the_ends_of_its_search_space(alg):
     config_class = find_algorithm(alg).Config
     needed = {"aup": {"noop": 0}, "aup_q": {"encoder_path": "a"}}.get(alg, {})
-    needed |= {"demonstrations": "a"} if alg in ("bc", "gail", "gail_ppo2") else {}
+    needed |= {"demonstrations": "a"} if alg in ("bc", "iql", "gail", "gail_ppo2") else {}
     assert config_class.search_space
     for name, each in space_of(config_class.search_space, alg).items():
         for value in each.extremes:

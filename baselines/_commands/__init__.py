@@ -136,6 +136,8 @@ def rebuild(path: str | Path, checkpoint: Checkpoint, flags: PlayFlags) -> Rebui
         # How a run showed itself is no part of its task, and "human" would open a window.
         kept = {name: value for name, value in saved.items() if not (name == "render_mode" and value == "human")}
         env_kwargs = kept | flags.env_kwargs
+        if not (flags.env or checkpoint["env"]):
+            raise UsageError(f"{path} was trained without an environment. Give --env.")
         if flags.env:
             resolve_id(flags.env)  # its module may register the network too
         _require(path, checkpoint, vars(flags) | {"env_kwargs": flags.saved_env_kwargs and env_kwargs}, TO_PLAY)

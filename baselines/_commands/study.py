@@ -162,6 +162,7 @@ class Result(NamedTuple):
     score: float | None
     values: dict[str, str]  # as flags
     reason: str
+    ranked: float  # as `Score.ranked` gives it
 
 
 class Study:
@@ -197,7 +198,9 @@ class Study:
         for name, trial in self._trials().items():
             reason = trial.user_attrs.get("reason", "")
             state, score = ("fail", None) if reason else (trial.state.name.lower(), trial.value)
-            results.append(Result(name, state, score, self._values(trial.params), reason))
+            if (whole := Score(**trial.user_attrs.get("score", {}))).excess:
+                score, reason = whole.value, f"It scored {whole}."
+            results.append(Result(name, state, score, self._values(trial.params), reason, trial.value or 0.0))
         return results
 
     def jobs(self, trials: int) -> Iterator[Job]:
@@ -216,12 +219,13 @@ class Study:
         """Report a running trial's first score after each interval, and say whether to stop it."""
         trial, interval, metric = self._own[job.path.name][0], self._task.interval, self._task.metric
         with warnings.catch_warnings(action="ignore"):  # of a half-written row, or a repeated report
-            if not interval or (log := Run(job.path).progress) is None or metric not in log:
+            if not interval or (log := (run := Run(job.path)).progress) is None or metric not in log:
                 return False
-            scores = pandas.to_numeric(log[metric], errors="coerce")
-            for stage, score in scores.groupby(log["env_steps"] // interval).first().items():
-                if stage >= 1 and math.isfinite(score):
-                    trial.report(score, int(stage))
+            scores = pandas.to_numeric(log[metric], errors="coerce").dropna()
+            for row, stage in (log["env_steps"][scores.index] // interval).drop_duplicates().items():
+                if stage >= 1 and math.isfinite(scores[row]):
+                    score = Score(scores[row], excess=run.excess_at(row, metric))
+                    trial.report(score.ranked(self._task.minimize), int(stage))
         return trial.should_prune()
 
     def end(self, job: Job, reason: str | None) -> None:
@@ -229,8 +233,9 @@ class Study:
         (trial, lock), score = self._own[job.path.name], self._task.score(job.path)
         if not (reason or score.reason):
             self.should_prune(job)  # which reports its last scores
-            self._study.tell(trial, score.value)
-            outcome = f"{score.value:.5g}"
+            trial.set_user_attr("score", score._asdict())
+            self._study.tell(trial, score.ranked(self._task.minimize))
+            outcome = str(score)
         elif reason == STOPPED:
             self._study.tell(trial, state=TrialState.PRUNED)
             outcome = "pruned"
@@ -246,7 +251,7 @@ class Study:
         shown = without_secrets(self._values(trial.params))
         print(f"trial {job.path.name} ({' '.join(flag_words(shown))}): {outcome}", flush=True)
         rows: list[list[object]] = [["trial", "state", self._task.metric, *self._task.space, "reason"]]
-        for name, state, value, values, why in self.results():
+        for name, state, value, values, why, _ in self.results():
             rows.append([int(name), state, value, *without_secrets(values).values(), why])
         write_csv(self._out / "trials.csv", rows)
 

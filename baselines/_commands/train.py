@@ -127,7 +127,7 @@ def _program() -> str:
     return f"python -m {specification.name}" if specification else Path(sys.argv[0]).name
 
 
-def train_from_command_line(argv: Sequence[str] | None, alg: str, env: str, **defaults: Any) -> Any:
+def train_from_command_line(argv: Sequence[str] | None, alg: str, env: Any, **defaults: Any) -> Any:
     """Call an algorithm's `fit` as the flags say, and return the model. The arguments are the script's defaults."""
     with reporting_errors() as ranks:
         flags = split_flags(sys.argv[1:] if argv is None else argv)
@@ -144,6 +144,8 @@ def train_from_command_line(argv: Sequence[str] | None, alg: str, env: str, **de
         if repeated and ranks.rank == 0 and (names := _imported_names(repeated, alg, env, flags)):
             print(f"{config_path} is a saved command, and imports: {', '.join(names)}", flush=True)
         algorithm = find_algorithm(alg)
+        if not (algorithm.Config.needs_environment or chosen["env"] or saved or is_script):
+            env = None
         if alg != usual_alg:  # a script's defaults may be for its own algorithm only
             defaults = {name: value for name, value in defaults.items() if name in field_names(algorithm.Config)}
         if "help" in flags:
@@ -171,7 +173,7 @@ def train_from_command_line(argv: Sequence[str] | None, alg: str, env: str, **de
         if settings.get("resume") and not saved and not any(chosen.values()) and ranks.rank == 0:
             print(f"There is no checkpoint to resume from yet, so {alg} starts on {env}.", flush=True)
         # Every rank takes part, since ranks may have been given different flags.
-        directory = ranks.broadcast(os.environ.get("OPENAI_LOGDIR") or default_directory(f"{alg}-{env}"))
+        directory = ranks.broadcast(os.environ.get("OPENAI_LOGDIR") or default_directory(f"{alg}-{env or 'offline'}"))
         settings["log_path"] = settings.get("log_path") or directory
         try:
             with running(algorithm):
@@ -218,7 +220,9 @@ def _read_run(name: str, ranks: int, flags: Mapping[str, str | None]) -> tuple[S
         return zoo.read_entry(path, flags), None
     path = path / "config.json" if os.path.isdir(path) else path  # noqa: PTH112 (never raises)
     match record := read_json_file(path, str):  # a saved command, trusted as its flags would be
-        case {"alg": str(alg), "env": env, "settings": dict(settings)} if isinstance(env, str) or missing_object(env):
+        case {"alg": str(alg), "env": env, "settings": dict(settings)} if isinstance(env, str | None) or missing_object(
+            env
+        ):
             if record.get("ranks", ranks) != ranks:
                 print(f"That run had {record['ranks']} ranks and this one has {ranks}, so results will differ.")
             # A run's own file has every setting of its time, and one that was written by hand only some.

@@ -17,6 +17,7 @@ from baselines.common.environments import EnvLike
 from baselines.common.errors import UsageError
 from baselines.common.graph.optimizers import Adam
 from baselines.common.graph.tensorflow import Tensor, tf
+from baselines.common.losses import clipped_neglogp
 from baselines.common.math_util import Tree
 from baselines.common.minibatches import Minibatches, shuffled_minibatches
 from baselines.common.models import NetworkLike
@@ -29,12 +30,11 @@ from baselines.common.settings.config import ColumnHelp, Presets, RunConfig, Sea
 from baselines.common.settings.fields import UNUSED, Needs, setting
 from baselines.common.settings.formulas import Schedule
 from baselines.common.spaces import Spaces
-from baselines.common.stepper import Stepper
+from baselines.common.stepper import Counts, Stepper
 from baselines.common.training import Training, fit_variant, loop_for
 
 __all__ = ["Config", "Model", "Runner", "fit"]
 
-_FAR = -8.0  # deviations, a few short of where erfc underflows in float32
 _BYTES_AT_ONCE = 1 << 26  # of observations
 
 
@@ -51,7 +51,7 @@ class Config(DemonstrationSettings, RunConfig):
         10, "Stop after this many updates without improvement; 0 never does.", minimum=0, may_change=True
     )
     min_improvement: float = setting(1e-3, "The least drop in validation/loss that counts.", minimum=0)
-    nsteps: int = setting(500, "Steps played in each environment to score each update.", minimum=1)
+    nsteps: int = setting(0, "Steps to play in each environment, only to score each update.", minimum=0)
 
     # Cloning learns no values. These two are for an algorithm that continues from its checkpoint.
     value_network: NetworkLike = setting("copy", "The untrained value network, as for ppo2.")
@@ -59,6 +59,7 @@ class Config(DemonstrationSettings, RunConfig):
     normalize_observations: bool = True
     rescale_actions: bool = True
 
+    needs_environment: ClassVar[bool] = False
     needs: ClassVar[Needs] = {
         "reward_scale clip_rewards gamma bootstrap_timeouts": UNUSED,
         "min_improvement": "patience",
@@ -76,29 +77,9 @@ class Config(DemonstrationSettings, RunConfig):
         "validation/loss, validation/best_loss": "The held-out loss, and its lowest value so far.",
     }
 
-
-def clipped_neglogp(distribution: Pd, actions: Tensor, space: Space) -> Tensor:
-    """−log π, where an entry on a bound has the probability of the whole tail clipped to it.
-
-    The density alone would pull the mean inwards, so the clone would act more weakly.
-    """
-    if isinstance(distribution, JointPd):
-        return tf.add_n([clipped_neglogp(*each, space) for each in distribution.with_actions(actions)])
-    if not (isinstance(distribution, DiagGaussianPd) and isinstance(space, Box)):
-        return distribution.neglogp(actions)
-    low, high = np.array([space.low.ravel(), space.high.ravel()], np.float32)
-    side = tf.cast(actions >= high, tf.float32) - tf.cast(actions <= low, tf.float32)
-    if isinstance(distribution, RescaledGaussianPd):
-        actions = (actions - distribution.center) / distribution.radius
-    entries = DiagGaussianPd(distribution.mean[..., None], distribution.logstd[..., None])
-    on_bound = -_log_normal_cdf(side * (distribution.mean - actions) / distribution.std)
-    return tf.reduce_sum(tf.where(tf.equal(side, 0), entries.neglogp(actions[..., None]), on_bound), axis=-1)
-
-
-def _log_normal_cdf(z: Tensor) -> Tensor:
-    """Past `_FAR` it goes on as the density over |z|, which it approaches."""
-    near, far = tf.maximum(z, _FAR), tf.minimum(z, _FAR)
-    return tf.math.log(tf.math.erfc(-near / math.sqrt(2)) / 2) - (far**2 - _FAR**2) / 2 - tf.math.log(far / _FAR)
+    @property
+    def is_offline(self) -> bool:
+        return not self.nsteps
 
 
 class Rows(NamedTuple):
@@ -120,6 +101,7 @@ class Runner(RolloutRunner):
 
     def __init__(self, stepper: Stepper, model: "Model") -> None:
         super().__init__(stepper, model, model.config.nsteps)
+        self.steps_per_update, self._gradient_steps = self.steps_per_update or None, 0
         seed, trains = model.ranks.broadcast(model.seed), model.ranks.gather(model.ranks.weight > 0)
         self.demonstrations = self.parts["demonstrations"] = RunDemonstrations.required(stepper, self.config)
         self._order = self.parts["order"] = RandomStream(seed, "epochs", 0)
@@ -130,20 +112,21 @@ class Runner(RolloutRunner):
             self.summary_lines = [*summary, f"  held out: {held_out}"]
 
     def run(self, progress: Progress) -> Batch:
-        """Play the clone, only to score it, and shuffle the next epochs."""
+        """Play any `nsteps`, only to score the clone, and shuffle the next epochs."""
         config, model, rows = self.config, self.model, self.training_rows
         if model.observation_normalizer is not None and not self._order.state():
-            # Every rank merges as often, though the last piece may have no rows for some.
-            for piece in np.array_split(rows, math.ceil(len(rows) / self._rows_at_once)):
-                for own in self._pieces(piece):
-                    model.observation_normalizer.observe(own.inputs.observations)
-                model.observation_normalizer.merge(model.ranks)
+            pieces = np.array_split(rows, math.ceil(len(rows) / self._rows_at_once))
+            model.observation_normalizer.fix(self._read(piece).inputs.observations for piece in pieces)
         for _ in self.actor.play(config.nsteps):
             pass
         count = math.ceil(len(rows) / config.batch_size)
         epochs = math.ceil(config.gradient_steps / count)
         order = shuffled_minibatches(np.ones((1, len(rows)), bool), count, epochs, self._order.next())
+        self._gradient_steps = count * epochs
         return Batch(self._own_share(order), self._pieces(self.validation_rows))
+
+    def take_counts(self) -> Counts:
+        return Counts(self._gradient_steps) if self.config.is_offline else super().take_counts()
 
     def _split(self, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray, str]:
         """Hold out whole episodes. Neighbouring steps are so alike as to hide overfitting."""
@@ -242,8 +225,8 @@ class Model(PolicyModel[Config]):
         return clipped_neglogp(self.forward_now(inputs).distribution, actions, self.spaces.action_box)
 
 
-def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
-    """Clone `demonstrations`. `settings` are the fields of `Config` and the options of the network."""
+def fit(network: NetworkLike, env: EnvLike | None, **settings: Any) -> Model:
+    """Clone `demonstrations`. `env` may be None. `settings` are the fields of `Config` and the network's options."""
     return fit_variant(Config, Model, Runner, network, env, settings)
 
 

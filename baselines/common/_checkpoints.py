@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import re
 import zipfile
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -33,6 +34,7 @@ Checkpoint = dict[str, Any]  # arrays and plain values, nested in dicts and list
 _KINDS: dict[str, Any] = {kind.__name__: kind for kind in (Box, Discrete, MultiDiscrete, MultiBinary)}
 _ARGUMENTS = {Box: ("low", "high"), Discrete: ("n", "start"), MultiDiscrete: ("nvec", "start"), MultiBinary: ("n",)}
 _SCALINGS = ("rescale_actions", "scale_images")  # a file from before they existed has them at their defaults
+_EXTRA_CRITICS = re.compile(r"^critics/|^(vf|q/\d+)/cost/")  # IQL's and cost_limit's, which a model may lack
 
 
 def write_checkpoint(path: str | os.PathLike[str], content: Checkpoint) -> None:
@@ -112,20 +114,21 @@ def statistics_of(checkpoint: Checkpoint) -> dict[str, Tree]:
 
 
 def parameters_for(
-    checkpoint: Checkpoint, shapes: original.Shapes, spaces: Spaces, config: RunConfig
+    checkpoint: Checkpoint, present: dict[str, np.ndarray], spaces: Spaces, config: RunConfig
 ) -> dict[str, np.ndarray]:
-    """The checkpoint's weights, if they mean the same in a model of these shapes, spaces and settings."""
+    """The checkpoint's weights, if they mean the same as the `present` ones under these spaces and settings."""
+    shapes = {name: weights.shape for name, weights in present.items()}
     if "original" in checkpoint:
-        parameters = original.parameters(checkpoint["original"], shapes)
-        cause = tensor_mismatch(parameters, shapes) or _setting_mismatch({}, config)
+        saved, cause = original.parameters(checkpoint["original"], shapes), _setting_mismatch({}, config)
     else:
-        parameters = checkpoint["model"]["parameters"]
-        cause = (
-            tensor_mismatch(parameters, shapes)
-            or space_mismatch(spaces_from_record(checkpoint["spaces"]), spaces, "the file")
-            or _setting_mismatch(checkpoint["settings"], config)
-        )
-    if cause:
+        saved = checkpoint["model"]["parameters"]
+        cause = space_mismatch(spaces_from_record(checkpoint["spaces"]), spaces, "the file")
+        cause = cause or _setting_mismatch(checkpoint["settings"], config)
+    parameters = {name: weights for name, weights in present.items() if _EXTRA_CRITICS.search(name)}
+    parameters |= {
+        name: weights for name, weights in saved.items() if name in present or not _EXTRA_CRITICS.search(name)
+    }
+    if cause := tensor_mismatch(parameters, shapes) or cause:
         alg = f" It is a model of {checkpoint['algorithm']}." if "algorithm" in checkpoint else ""
         raise UsageError(f"The checkpoint does not fit this model: {cause}.{alg} Give the settings of its training.")
     return parameters

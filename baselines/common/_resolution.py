@@ -25,7 +25,7 @@ from baselines.common.spaces import Spaces, is_image, is_stack
 
 _MAIN = ("ppo2", "ppo1", "trpo_mpi", "a2c", "acktr", "acktr_cont", "acer", "deepq", "sac_discrete", "random")
 _CONTINUOUS = ("sac", "td3", "tqc", "ddpg", "her")
-_IMITATION = ("bc", "gail", "gail_ppo2")
+_IMITATION = ("bc", "iql", "gail", "gail_ppo2")
 _VARIANTS = ("ibac", "ibac_sni", "dist_match", "aup", "aup_encoder", "aup_q", "ippo")
 BUILT_IN: tuple[str, ...] = _MAIN + _CONTINUOUS + _IMITATION + _VARIANTS
 _OTHER_NAMES = {"ppo": "ppo2", "trpo": "trpo_mpi", "dqn": "deepq", "random_agent": "random"}
@@ -162,7 +162,7 @@ class UnknownSettingError(UsageTypeError):
         return type(self), (self.name, self.known)
 
 
-def source_of(env: EnvLike | EnvSource, given: Mapping[str, Any]) -> EnvSource:
+def source_of(env: EnvLike | EnvSource | None, given: Mapping[str, Any]) -> EnvSource:
     """Parse `env` under the settings that a user gave."""
     return EnvSource.of(env, given.get("env_type"), given.get("env_kwargs"))
 

@@ -19,6 +19,7 @@ from baselines.common._files import open_archive
 from baselines.common._imports import FileText, parse_json
 from baselines.common.errors import UsageError, suggestion
 from baselines.common.logger import PathLike, note
+from baselines.common.math_util import excess_cost
 from baselines.common.settings.fields import coerced
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 ARM_FILE = "arm.json"  # beside the runs of a sweep's arm
 _MOST_IN_A_LABEL = 4
+_BEYOND_ANY_SCORE = 1e100
 _EARLIER_RUN = re.compile(r".*\.old-\d+")
 # Earlier runs, and the original's copies of a log for each process.
 SKIPPED_FOLDER = re.compile(r".*(\.old-\d+|-proc\d*)")
@@ -66,6 +68,14 @@ class Score(NamedTuple):
     value: float = math.nan
     steps: float = math.nan
     reason: str = ""  # completes "the run ..."
+    excess: float = 0.0  # of its cost over its cost_limit
+
+    def __str__(self) -> str:
+        return f"{self.value:.5g}" + (f" at {self.excess:.3g} above its cost_limit" if self.excess else "")
+
+    def ranked(self, minimize: bool) -> float:
+        """The value, or above a cost_limit a number that is worse than any value, and the worse the more it cost."""
+        return self.excess * (_BEYOND_ANY_SCORE if minimize else -_BEYOND_ANY_SCORE) or self.value
 
 
 DIVERGED, NO_COLUMN = Score(reason="diverged"), "has no column"
@@ -221,11 +231,18 @@ class Run:
         if (steps := math.nan if self.has_only_successes else float(self.axis("timesteps")[last])) < saved_steps:
             return Score(reason="has lost the last row of its log")
         if math.isfinite(values[last]):
-            return Score(float(values[last]), steps)
+            return Score(float(values[last]), steps, excess=self.excess_at(last, column))
         had_no_gaps = len(logged) and logged[-1] == len(logged) - 1
         if had_no_gaps or math.isinf(values[last]):
             return DIVERGED
         return Score(reason=f"has no {column} in its last row")
+
+    def excess_at(self, row: int, column: str) -> float:
+        """The cost above the run's cost_limit in a row of its log, in the episodes that this column is about."""
+        costs = self.column("eval_epcostmean" if column.startswith("eval_") else "epcostmean")
+        if costs is None or self.column("cost_multiplier") is None:
+            return 0.0
+        return excess_cost(costs[row], self.settings.get("cost_limit"))
 
     def _mean_of_last_episodes(self, column: str) -> Score | None:
         """What another library would have logged, from its monitor files."""

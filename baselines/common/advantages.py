@@ -1,5 +1,7 @@
 """Advantage estimates, as pure functions of a rollout."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from baselines.common.math_util import discounted_sums, library_of
@@ -29,6 +31,21 @@ def generalized_advantages(rollout: Rollout, gamma: float, lam: float) -> np.nda
 def lambda_returns(rollout: Rollout, gamma: float, lam: float) -> np.ndarray:
     """Â + V, the value targets, shaped [T, N]. At λ = 1 they are the discounted returns."""
     return generalized_advantages(rollout, gamma, lam) + rollout.values
+
+
+class CostTargets(NamedTuple):
+    """A batch's part under `cost_limit`."""
+
+    advantages: np.ndarray
+    returns: np.ndarray
+
+
+def cost_targets(rollout: Rollout, gamma: float, lam: float) -> CostTargets | None:
+    """GAE on a rollout's costs, if it has any."""
+    if rollout.costs is None:
+        return None
+    advantages = generalized_advantages(rollout.costs, gamma, lam)
+    return CostTargets(advantages, advantages + rollout.costs.values)
 
 
 def standardized(advantages: np.ndarray, ranks: Ranks, weights: np.ndarray | None = None) -> np.ndarray:

@@ -96,6 +96,7 @@ class Outcome(NamedTuple):
     length: int
     finished: bool  # false if `max_steps` cut the episode, which then has its score so far
     extras: Mapping[str, Any] = {}  # as in `Episode`
+    cost: float = 0.0
 
 
 def play_episodes(
@@ -114,14 +115,14 @@ def play_episodes(
         infos = step().infos
         for episode in stepper.episodes.take():
             if episode.env_index < count:
-                outcome = Outcome(episode.score, episode.length, True, episode.extras)
+                outcome = Outcome(episode.score, episode.length, True, episode.extras, episode.cost)
                 outcomes.setdefault(episode.env_index, outcome)
         if len(outcomes) == count:
             break
     for index in set(range(count)) - outcomes.keys():
         cut = stepper.episodes.running[index]
         cut.note_success(infos[index])
-        outcomes[index] = Outcome(cut.score, max_steps, False, dict(cut.extras))
+        outcomes[index] = Outcome(cut.score, max_steps, False, dict(cut.extras), cut.cost)
     return [outcomes[index] for index in range(count)]
 
 
@@ -141,6 +142,7 @@ class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
         source = EnvSource.of(env, given["env_type"], given["env_kwargs"])
         defaults = EnvironmentSettings()
         dropped = {name: getattr(defaults, name) for name in ("num_env", "num_workers", *source.unusable_settings)}
+        dropped |= {} if model.config.limit_on_costs is None else {"cost_limit": None}  # playing needs no costs
         config = dataclasses.replace(model.config, **dropped | settings)
         if render_mode:
             config = dataclasses.replace(config, env_kwargs=source.rendering_kwargs(config.env_kwargs, render_mode))
@@ -149,7 +151,8 @@ class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
             cleanup.enter_context(global_streams_kept())
             environment = open_environment(source, config, seed=0, cores=1, building_seed=model.seed)
             cleanup.callback(environment.close)
-            self.stepper = Stepper(environment.venv, dataclasses.replace(config, bootstrap_timeouts=False))
+            actions = model.spaces.action if getattr(model, "keeps_to_data", False) else None
+            self.stepper = Stepper(environment.venv, dataclasses.replace(config, bootstrap_timeouts=False), actions)
             _require_same_spaces(model.spaces, self.stepper.spaces, environment.name)
             if isinstance(model, ModelBase):
                 _require_same_task(model, self.stepper, config, source, settings)

@@ -32,6 +32,17 @@ def one_hot(space: Discrete | MultiDiscrete, values: Tensor) -> Tensor:
     return tf.concat([tf.one_hot(*pair) for pair in zip(columns, space.nvec.ravel().tolist(), strict=True)], 1)
 
 
+def encoded_actions(spaces: Spaces, actions: Tensor) -> Tensor:
+    """Flat actions as a network reads them: choices one-hot, and a Box between −1 and 1."""
+    space, columns = spaces.action, spaces.action_columns
+    if parts := spaces.action_parts:
+        return tf.concat([encoded_actions(own, actions[:, columns[path]]) for path, own in parts.items()], axis=1)
+    if isinstance(space, Discrete | MultiDiscrete):
+        return one_hot(space, tf.reshape(tf.cast(actions, tf.int64), (-1, *np.shape(space.start))) + space.start)
+    center, radius = map(np.ravel, center_and_radius(space)) if isinstance(space, Box) else (0.0, 1.0)
+    return (actions - center) / radius
+
+
 def _range_of(image: Box) -> float:
     return 255.0 if np.all(image.high == 255) else 1.0
 

@@ -153,3 +153,8 @@ def tile_images(img_nhwc: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
     columns = math.ceil(len(images) / math.ceil(math.sqrt(len(images))))
     images += [np.zeros_like(images[0])] * (-len(images) % columns)
     return np.vstack([np.hstack(images[start : start + columns]) for start in range(0, len(images), columns)])
+
+
+def excess_cost(cost: float | None, limit: float | None) -> float:
+    """How far a mean cost lies above a limit, which ranks policies before their scores do. Without both it is 0."""
+    return 0.0 if cost is None or limit is None else max(0.0, float(cost) - limit)

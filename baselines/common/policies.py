@@ -54,6 +54,7 @@ class Policy(abc.ABC):
     # For a batch of one, oneDNN can fall back to a convolution that is a hundred times slower.
     doubles_single_rows = False
     scales_images = False  # by their bounds
+    estimates_costs = False  # with one more output of its critics, under cost_limit
     usual_pdtype: PdType | None = None  # the action space's, even if a subclass replaces `pdtype`
 
     def __init__(self, spaces: Spaces) -> None:
@@ -158,6 +159,9 @@ class ActorCritic(Policy):
         logits = unfold_time(fc(latent, "pi", self.pdtype.size, init_scale=0.01), inputs.episode_starts)
         values = unfold_time(tf.squeeze(fc(value_latent, "vf", 1), axis=1), inputs.episode_starts)
         extras = {"latent": unfold_time(latent, inputs.episode_starts)}
+        if self.estimates_costs:
+            costs = fc(value_latent, "vf/cost", 1, init_scale=0.01)[:, 0]
+            extras["cost_values"] = unfold_time(costs, inputs.episode_starts)
         if not (isinstance(self.network, BranchedNetwork) and self.network.sde and self.pdtype.is_gaussian):
             return Outputs(self.pdtype.from_outputs(logits, inputs.action_masks), values, extras=extras)
         self.network.unread.discard("sde")

@@ -38,6 +38,7 @@ class Steps(NamedTuple):
     timeouts: dict[tuple[int, int], Inputs]  # last inputs of truncated episodes, by (step, env)
     following: Inputs  # [N], after the last step
     evaluations: Sequence[tuple[np.ndarray, np.ndarray]] = ()  # V and −log π, if acting gave them
+    costs: np.ndarray | None = None  # under cost_limit
 
 
 class Rollout(NamedTuple):
@@ -52,6 +53,7 @@ class Rollout(NamedTuple):
     values: np.ndarray
     next_values: np.ndarray  # of the true next observation, also at a time limit
     valid: np.ndarray  # false for steps that must not be learned from
+    costs: Tree = None  # under cost_limit, a Rollout whose rewards and values are of costs
 
 
 class Experience(NamedTuple):
@@ -179,7 +181,7 @@ class RolloutRunner:
 
         # Whole transitions cost time and memory, so only a subclass that reads them keeps them.
         shapes_rewards = type(self).experience_rewards is not RolloutRunner.experience_rewards
-        infos, lasts = [], {}
+        infos, lasts, costs = [], {}, []
         for step, transition in enumerate(actor.play(self.nsteps, store_and_act)):
             if shapes_rewards:
                 infos.append([*map(dict, transition.infos)])
@@ -187,6 +189,7 @@ class RolloutRunner:
                     lasts[step, index] = self.stepper.last_observation(index, transition.infos)
             rewards[step], dones[step] = transition.rewards, transition.dones
             actions.append(transition.actions)
+            costs.append(self.stepper.costs)
             for index in transition.timeouts:
                 timeouts[step, index] = actor.inputs_at_timeout(index, transition)
             if quota is not None and quota.add(dones[step]):
@@ -195,6 +198,7 @@ class RolloutRunner:
         inputs, rewards, dones = take_rows((structure.unflatten(stores), rewards, dones), slice(len(actions)))
         valid = np.ones(shape, bool) if quota is None else np.array(quota.valid)
         steps = Steps(inputs, np.array(actions), rewards, dones, valid, timeouts, actor.inputs(), evaluations)
+        steps = steps._replace(costs=None if model.cost_limit is None else np.array(costs))
         return self._with_experience_rewards(steps, lasts, infos) if shapes_rewards else steps
 
     def experience_rewards(self, experience: Experience, infos: list[Info]) -> np.ndarray:
@@ -226,6 +230,12 @@ class RolloutRunner:
         rollout = with_values(steps, self.model)
         self.normalizer.observe(rollout)
         rewards = self.learning_rewards(steps.inputs, steps.actions, steps.rewards, steps.dones)
+        if (limit := self.model.cost_limit) is not None and steps.costs is not None:
+            limit.observe(steps.costs, self.stepper.episodes.finished, self.model.ranks)
+            values = as_steps(self.model.cost_values(as_rows(steps.inputs)), self.stepper.num_envs)
+            following = _next_values(values, steps, self.model.cost_values)
+            costs = rollout._replace(rewards=limit.scaled(steps.costs), values=values, next_values=following)
+            rollout = rollout._replace(costs=costs)
         return rollout._replace(rewards=rewards)
 
     def _with_experience_rewards(self, steps: Steps, lasts: Tree, infos: list[list[Info]]) -> Steps:
@@ -253,18 +263,22 @@ class RolloutRunner:
 
 def with_values(steps: Steps, model: PolicyModel[Any]) -> Rollout:
     """Add all values and log-probabilities, in one pass of the network. Rewards stay raw."""
-    inputs, actions, rewards, dones, valid, timeouts, following, evaluations = steps
-    if evaluations:
-        values, neglogpacs = np.swapaxes(evaluations, 0, 1)
+    inputs, actions, rewards, dones, valid = steps[:5]
+    if steps.evaluations:
+        values, neglogpacs = np.swapaxes(steps.evaluations, 0, 1)
     else:
         values, neglogpacs = as_steps(model.evaluate(*as_rows((inputs, actions))), dones.shape[1])
-    last_values, _ = model.evaluate(following)
-    next_values, terminated = np.concatenate([values[1:], last_values[None]]), dones.copy()
-    if timeouts:
-        where = tuple(np.transpose(list(timeouts)))
-        next_values[where] = model.evaluate(joined(np.stack, timeouts.values()))[0]
-        terminated[where] = False
+    next_values, terminated = _next_values(values, steps, lambda inputs: model.evaluate(inputs)[0]), dones.copy()
+    for place in steps.timeouts:
+        terminated[place] = False
     return Rollout(inputs, actions, neglogpacs, rewards, dones, terminated, values, next_values, valid)
+
+
+def _next_values(values: np.ndarray, steps: Steps, evaluate: Callable[[Inputs], np.ndarray]) -> np.ndarray:
+    following = np.concatenate([values[1:], evaluate(steps.following)[None]])
+    if steps.timeouts:
+        following[tuple(np.transpose(list(steps.timeouts)))] = evaluate(joined(np.stack, steps.timeouts.values()))
+    return following
 
 
 class RolloutNormalizer:

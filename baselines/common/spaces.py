@@ -130,6 +130,22 @@ class Spaces:
         are_choices = all(isinstance(kind, Discrete | MultiDiscrete) for kind in self.action_kinds)
         self._row_dtype = np.int64 if are_choices else np.float32
 
+    def narrowed_to(self, action: Space) -> "Spaces":
+        """With these actions, which must all be among its own."""
+
+        def lies_within(narrow: Any, wide: Any) -> bool:
+            (low, high), (lowest, highest) = (categories(each) or (each.low, each.high) for each in (narrow, wide))
+            is_alike = narrow.shape == wide.shape and (isinstance(wide, Box) or not isinstance(narrow, Box))
+            return bool(is_alike and np.all(lowest <= low) and np.all(high <= highest))
+
+        leaves, own = leaves_of(action), self.action_leaves
+        if leaves.keys() != own.keys() or not all(lies_within(leaves[path], own[path]) for path in own):
+            raise UsageError(
+                f"The model took the actions {action} from its data, and they do not lie within the environment's "
+                f"{self.action}. Give the environment to the run that learns from the data."
+            )
+        return Spaces(self.observation, action)
+
     def reads_as_image(self, part: Space) -> bool:
         """Whether a model takes this part of an observation for pixels."""
         return is_image(part) or (self.folds_stacks and is_stack(part))

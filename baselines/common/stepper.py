@@ -6,8 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import optree
+from gymnasium.spaces import Space
 
-from baselines.common._validation import EnvironmentOutputError, checked_batch, checker, copied, in_environment
+from baselines.common._validation import (
+    EnvironmentOutputError,
+    as_number,
+    checked_batch,
+    checker,
+    copied,
+    in_environment,
+)
 from baselines.common.environments import Statistics, Wrapping, share_environments
 from baselines.common.errors import NotFiniteError, UsageError
 from baselines.common.math_util import Tree, all_finite
@@ -35,9 +43,9 @@ class Counts(NamedTuple):
     """What a stepper has done since it was last asked."""
 
     steps: int  # in each environment
-    num_envs: int
-    episodes: list[Episode]  # those that ended
-    totals: StepTotals
+    num_envs: int = 1
+    episodes: Sequence[Episode] = ()  # those that ended
+    totals: StepTotals = StepTotals(0, 0.0, 0.0, False)
 
 
 def obeys_observed_masks(spaces: Spaces, config: RunConfig) -> bool:
@@ -45,12 +53,24 @@ def obeys_observed_masks(spaces: Spaces, config: RunConfig) -> bool:
     return spaces.holds_masks and config.action_masks and not config.as_original
 
 
+def _cost(info: Info, index: int) -> float:
+    """Taking a missing cost for 0 would let any policy pass."""
+    if (cost := as_number(info.get("cost"))) is None or not math.isfinite(cost):
+        advice = "cost_limit needs a finite number there at every step, even if it is 0."
+        raise EnvironmentOutputError('info["cost"] from', f"is {info.get('cost', 'missing')}", advice, index)
+    return cost
+
+
 class Stepper:
     """Steps a VecEnv: clips actions, checks the results, finds time-outs and counts episodes."""
 
-    def __init__(self, venv: VecEnv, config: RunConfig) -> None:
+    demonstrations: Any = None  # those that the spaces were taken from, so that they are read only once
+
+    def __init__(self, venv: VecEnv, config: RunConfig, actions: Space | None = None) -> None:
+        """`actions` are those of a model that keeps to the range of its data."""
         self.venv, self.num_envs = venv, venv.num_envs
         self.spaces = Spaces(venv.observation_space, venv.action_space)
+        self.spaces = self.spaces if actions is None else self.spaces.narrowed_to(actions)
         self._check = checker(self.spaces.observation, venv.num_envs, model_dtype)
         self._check_one = checker(self.spaces.observation, None, model_dtype)
         discounts = None if config.cost_gamma is None else (config.gamma, config.cost_gamma)
@@ -63,6 +83,7 @@ class Stepper:
         self.observations: Tree = None  # in a model's dtypes
         self.raw_observations: Tree = None  # as `venv` gave them
         self.action_masks: np.ndarray | None = None  # [N, actions], if there are any
+        self.costs: list[float] | None = None if config.limit_on_costs is None else []  # of the latest step
 
     def reset(self, statistics: Statistics | None = None) -> None:
         """Reset all environments and set `observations`. Wrappers start from any `statistics`."""
@@ -90,6 +111,8 @@ class Stepper:
             if not math.isfinite(sum(reward_list)):
                 self._require_finite(rewards, "The reward from")
             self._observe(observations)
+            if self.costs is not None:
+                self.costs = [_cost(info, index) for index, info in enumerate(infos)]
             self.episodes.add(self.steps, reward_list, done_list, infos)
             if self.action_masks is not None or self.steps == 1:
                 self._update_masks(done_list, infos)

@@ -16,7 +16,7 @@ from baselines.common.environments import EnvLike
 from baselines.common.errors import UsageError
 from baselines.common.graph.layers import fc
 from baselines.common.graph.tensorflow import Tensor, tf
-from baselines.common.input import one_hot
+from baselines.common.input import encoded_actions
 from baselines.common.learner import Learner
 from baselines.common.math_util import Tree
 from baselines.common.models import Network, NetworkLike, build_network, flat_features
@@ -98,7 +98,7 @@ class AdversarialModel(PolicyModel[Any]):
         network = getattr(self.policy, "network", None) or build_network(config.network, config.network_kwargs)
         encoder = Network(flat_features) if network.name == "mlp" or network.state_size else network
         features, _ = self.policy.features(encoder, "encoder", steps.inputs)
-        rows = tf.concat([features, _encoded(self.spaces, steps.actions)], axis=1)
+        rows = tf.concat([features, encoded_actions(self.spaces, steps.actions)], axis=1)
         # The absorbing state is one more row, of zeros and a flag.
         flag = np.eye(1, rows.shape[1] + 1, rows.shape[1], np.float32)
         hidden = tf.concat([tf.pad(rows, [(0, 0), (0, 1)]), flag], axis=0)
@@ -118,16 +118,6 @@ class AdversarialModel(PolicyModel[Any]):
             entropy += own.entropy() / 2
         loss = terms["generator_loss"] + terms["expert_loss"] - self.config.adversary_entcoeff * entropy
         return terms | {"loss": loss, "entropy": entropy}
-
-
-def _encoded(spaces: Spaces, actions: Tensor) -> Tensor:
-    space, columns = spaces.action, spaces.action_columns
-    if parts := spaces.action_parts:
-        return tf.concat([_encoded(own, actions[:, columns[path]]) for path, own in parts.items()], axis=1)
-    if isinstance(space, Discrete | MultiDiscrete):
-        return one_hot(space, tf.reshape(tf.cast(actions, tf.int64), (-1, *np.shape(space.start))) + space.start)
-    center, radius = map(np.ravel, center_and_radius(space)) if isinstance(space, Box) else (0.0, 1.0)
-    return (actions - center) / radius
 
 
 class AdversarialRunner(RolloutRunner):

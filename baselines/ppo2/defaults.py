@@ -38,6 +38,7 @@ class Config(RunConfig):
     bfloat16: bool = setting(False, BFLOAT16_HELP, may_change=True)
     log_interval: int = 10
 
+    holds_cost_limit: ClassVar[bool] = True
     needs: ClassVar[Needs] = {"min_entropy": "entropy_decay_time"}
     search_space: ClassVar[SearchSpace] = {
         "lr": "log:3e-5..5e-3",
@@ -104,6 +105,7 @@ class Config(RunConfig):
         "misc/nupdates, misc/time_elapsed": "The updates and the seconds of training so far.",
         "misc/serial_timesteps, misc/total_timesteps": "The steps of one environment, and of one rank.",
         "loss/kl, misc/gradient_steps": "With target_kl, the mean log(π_old/π) and the number of steps taken.",
+        "loss/cost_value_loss": "With cost_limit, the loss of the critic of costs.",
         "misc/ent_coef": "With entropy_decay_time, the current weight of the entropy bonus.",
     }
 

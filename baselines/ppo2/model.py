@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from baselines.common.advantages import EPSILON
+from baselines.common.errors import UsageError
 from baselines.common.graph.optimizers import SGD, Adam, Optimizer, RMSProp
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.losses import clipped_squared_error, clipped_surrogate_loss
@@ -30,7 +31,7 @@ class Model(PolicyModel[Config]):
         super().__init__(spaces, config, ranks)
         self._descent = self.make_descent(
             "optimizer",
-            lambda theta, batch, settings: self.loss(self.outputs_for_loss(theta, batch, settings), batch, settings),
+            self._whole_loss,
             _OPTIMIZERS[config.optimizer],
             max_grad_norm=config.max_grad_norm,
             stop_above=None if config.target_kl is None else ("kl", config.target_kl),
@@ -56,6 +57,11 @@ class Model(PolicyModel[Config]):
 
     def optimize(self, theta: Tensor, batch: Batch, plan: UpdatePlan) -> tuple[Tensor, dict[str, float]]:
         """The new θ and the columns to log. It takes arrays, or tensors in a compiled loop."""
+        if self.cost_limit is not None:
+            if batch.costs is None:
+                raise UsageError("This Runner's batches have no costs, so it cannot hold a cost_limit.")
+            # The usual division by 1 + λ is lost in standardising.
+            batch = batch._replace(advantages=batch.advantages - self.cost_limit.multiplier * batch.costs.advantages)
         mean, deviation = plan.minibatches.moments(batch.advantages, self.ranks)
         settings = {"advantage_mean": mean, "advantage_deviation": deviation + EPSILON} | plan.settings
         theta, means = self._descent.run(theta, batch, plan.minibatches, plan.rate, **settings)
@@ -133,6 +139,15 @@ class Model(PolicyModel[Config]):
         settings = self.loss_settings(Progress(1, 1.0, 0)) | {"cliprange": cliprange, "epoch": 0}
         self.theta, columns = self.optimize(self.theta, batch, UpdatePlan(whole, lr, settings))
         return [columns[f"loss/{name}"] for name in self.loss_names]
+
+    def _whole_loss(self, theta: Tensor, batch: Batch, settings: dict[str, Tensor]) -> dict[str, Tensor]:
+        """`loss`, however it is overridden, and the critic of costs."""
+        outputs = self.outputs_for_loss(theta, batch, settings)
+        terms = self.loss(outputs, batch, settings)
+        if batch.costs is None:
+            return terms
+        error = 0.5 * tf.square(outputs.extras["cost_values"] - batch.costs.returns)
+        return terms | {"loss": terms["loss"] + self.config.vf_coef * error, "cost_value_loss": error}
 
     def _rows_in_a_step(self) -> int:
         return self.config.nsteps * (self.config.num_env or 1) // self.config.nminibatches

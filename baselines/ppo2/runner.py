@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from baselines.common._old_names import old_names
-from baselines.common.advantages import lambda_returns
+from baselines.common.advantages import CostTargets, cost_targets, lambda_returns
 from baselines.common.errors import UsageError
 from baselines.common.math_util import Tree
 from baselines.common.policies import Inputs
@@ -28,6 +28,7 @@ class _Fields(NamedTuple):
     valid: np.ndarray  # [rows], false for rows that must not be learned from
     extras: Tree = None  # more arrays with these rows, for a loss of your own
     advantages: np.ndarray | None = None  # [rows], if they are not returns − values
+    costs: CostTargets | None = None  # under cost_limit
 
 
 class Batch(_Fields):
@@ -64,4 +65,5 @@ def require_enough_rows(config: Config, num_envs: int) -> None:
 
 def make_batch(rollout: Rollout, config: Config) -> Batch:
     returns = lambda_returns(rollout, config.gamma, config.lam)
-    return as_rows(Batch(rollout.inputs, rollout.actions, rollout.neglogpacs, rollout.values, returns, rollout.valid))
+    batch = Batch(rollout.inputs, rollout.actions, rollout.neglogpacs, rollout.values, returns, rollout.valid)
+    return as_rows(batch._replace(costs=cost_targets(rollout, config.gamma, config.lam)))

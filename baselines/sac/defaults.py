@@ -29,7 +29,11 @@ class Config(ContinuousConfig):
         "sde_log_deviation": ("pi/sde_logstd",),
         "alpha": ("log_alpha",),
     }
+    holds_cost_limit: ClassVar[bool] = True
     needs: ClassVar[Needs] = {
+        "cost_limit": Need(
+            "with her or demonstrations. Drop those", lambda config, _: not config.her and config.demonstrations is None
+        ),
         "alpha_lr target_entropy": "tune_alpha",
         "sde_sample_freq sde_log_deviation": "use_sde",
         "initial_deviation": Need("with use_sde. Set sde_log_deviation instead", lambda config, _: not config.use_sde),

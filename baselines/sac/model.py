@@ -9,6 +9,7 @@ from baselines.common.graph.initializers import constant
 from baselines.common.graph.layers import matrix_product, variable
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.losses import alpha_tuning
+from baselines.common.math_util import Tree
 from baselines.common.off_policy import Batch, Objective, SquashedPd, Terms, td_targets
 from baselines.common.policies import Inputs, Outputs
 from baselines.sac.defaults import Config
@@ -64,15 +65,26 @@ class Model(off_policy.ContinuousModel[Config]):
             return self.layout.tensors(theta)[_LOG_ALPHA][0]
         return np.log(np.float32(self.config.alpha))
 
+    def noise_for_loss(self, rows: int) -> Tree:
+        """Under cost_limit, the multiplier λ follows the noise."""
+        noise = super().noise_for_loss(rows)
+        return noise if self.cost_limit is None else (*noise, np.float32(self.cost_limit.multiplier))
+
     def soft_next_values(self, theta: Tensor, target: Tensor, batch: Batch, noise: Tensor) -> Tensor:
         """Q′(s′, a′) − α log π(a′) for a fresh a′, shaped [rows, critics, outputs]."""
         actions, logp = self.actor(theta, batch.next_inputs).sample_with_logp(noise)
-        return self.critics(target, batch.next_inputs, actions) - tf.exp(self.log_alpha(theta)) * logp[:, None, None]
+        bonus = -tf.exp(self.log_alpha(theta)) * logp[:, None, None]
+        values = self.critics(target, batch.next_inputs, actions)
+        return values + (bonus if batch.costs is None else bonus * [1.0, 0.0])  # entropy is no cost
 
     def critic_loss(self, theta: Tensor, target: Tensor, batch: Batch, noise: Tensor) -> Terms:
-        """½ Σ (Q − y)², with the least of the target critics in y."""
-        targets = td_targets(batch, tf.reduce_min(self.soft_next_values(theta, target, batch, noise[0]), axis=1))
-        errors = self.critics(theta, batch.inputs, batch.actions)[..., 0] - targets
+        """½ Σ (Q − y)², with the least of the target critics in y. That of costs has their mean."""
+        following = self.soft_next_values(theta, target, batch, noise[0])
+        values = self.critics(theta, batch.inputs, batch.actions)
+        errors = values[..., 0] - td_targets(batch, tf.reduce_min(following[..., :1], axis=1))
+        if batch.costs is not None:
+            targets = td_targets(batch._replace(rewards=batch.costs), tf.reduce_mean(following[..., 1:], axis=1))
+            errors = tf.concat([errors, values[..., 1] - targets], axis=1)
         loss = batch.weights * 0.5 * tf.reduce_sum(tf.square(errors), axis=1)
         return {"loss": loss, "td_error": tf.reduce_mean(tf.abs(errors), axis=1)}
 
@@ -80,11 +92,14 @@ class Model(off_policy.ContinuousModel[Config]):
         """α log π − Q, through the action. α falls while the entropy is above its target."""
         policy, log_alpha = self.actor(theta, batch.inputs), self.log_alpha(theta)
         actions, logp = policy.sample_with_logp(noise[1])
-        q = self.policy.q(self.critics(tf.stop_gradient(theta), batch.inputs, actions))
+        values = self.critics(tf.stop_gradient(theta), batch.inputs, actions)
+        q = gain = self.policy.q(values)
+        if self.cost_limit is not None:
+            gain = (q - noise[2] * tf.reduce_mean(values[..., 1], axis=1)) / (1 + noise[2])
         alpha, wanted = tf.stop_gradient(tf.exp(log_alpha)), self.config.target_entropy
         tuning = alpha_tuning(log_alpha, -logp, -self.policy.pdtype.size if wanted is None else wanted)
         terms = {"value": q, "alpha": alpha, "policy_entropy": -logp, "sigma": tf.reduce_mean(tf.exp(policy.logstd), 1)}
-        return terms | {"loss": alpha * logp - q + tuning}
+        return terms | {"loss": alpha * logp - gain + tuning}
 
     def take_statistics(self) -> dict[str, float]:
         means = super().take_statistics().items()

@@ -48,7 +48,12 @@ class Config(RunConfig):
     max_batch_steps: int = setting(50_000, "The most steps to collect them in.", minimum=1)
 
     budget_is_shared: ClassVar[bool] = True
+    holds_cost_limit: ClassVar[bool] = True
     needs: ClassVar[Needs] = {
+        "cost_limit": Need(
+            "with async_workers, prioritized_paths or steps_per_batch. Drop those",
+            lambda config, _: not (config.async_workers or config.prioritized_paths or config.steps_per_batch > 1),
+        ),
         "backtrack_ratio max_backtracks": Need(
             "with line_search=none. Drop one of them", lambda config, _: config.line_search != "none"
         ),
@@ -103,6 +108,7 @@ class Config(RunConfig):
         **episode_column_help(40),
         "surrgain, entloss, optimgain": "The surrogate, the entropy bonus and their sum, afterwards.",
         "meankl, entropy": "The step's KL, and the entropy after it.",
+        "costgain": "With cost_limit, the surrogate of the normalised costs, afterwards.",
         "step_fraction": "The share of the full step that was taken, or 0 if none was.",
         "realized_kl": "With steps_per_batch or async_workers, the KL of the update's whole change.",
         "staleness": "With async_workers, the updates that were made while this batch was collected.",

@@ -10,6 +10,7 @@ from baselines.common import logger
 from baselines.common._random_streams import RandomStream
 from baselines.common.cg import cg
 from baselines.common.distributions import Pd
+from baselines.common.errors import UsageError
 from baselines.common.graph.descent import flat_gradient, weighted_means
 from baselines.common.graph.engine import Tree
 from baselines.common.graph.optimizers import Adam
@@ -17,7 +18,7 @@ from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.math_util import explained_variance, take_rows
 from baselines.common.minibatches import minibatch_count, shuffled_minibatches
 from baselines.common.policies import Inputs
-from baselines.common.policy_model import PolicyModel
+from baselines.common.policy_model import MOST_MULTIPLIER, PolicyModel
 from baselines.common.protocols import Progress
 from baselines.common.ranks import Ranks
 from baselines.common.spaces import Spaces
@@ -48,15 +49,35 @@ def natural_step(
     return direction * (2 * max_kl / curvature) ** 0.5
 
 
+def constrained_step(
+    free: np.ndarray, gradient: np.ndarray, of_costs: np.ndarray, costly: np.ndarray, excess: float
+) -> tuple[np.ndarray, float]:
+    """CPO's step x and its multiplier: the most g·x in the trust region, with excess + b·x ≤ 0 (Achiam et al. 2017).
+
+    `free` and `costly` are the natural steps along g, the `gradient`, and along b, the gradient `of_costs`.
+    """
+    gain, reach, drift = gradient @ free, of_costs @ costly, of_costs @ free
+    if excess + drift <= 0:
+        return free, 0.0
+    if excess >= reach:  # no step meets the constraint, so this one only lowers the cost
+        return -costly, MOST_MULTIPLIER
+    # In the Fisher's metric both steps have length 1. Go along `costly` to the boundary, and the rest across it.
+    along, cosine = -excess / reach, drift / reach
+    across = math.sqrt(max(0, 1 - along**2) / max(1 - cosine**2, 1e-8))
+    multiplier = min(float((cosine - along / (across or 1)) * gain / reach), MOST_MULTIPLIER)
+    return along * costly + across * (free - cosine * costly), multiplier
+
+
 Losses: TypeAlias = Mapping[str, float]
 
 
 def line_search(
-    losses_at: Callable[[Sequence[float]], Sequence[Losses]], before: Losses, config: Config
+    losses_at: Callable[[Sequence[float]], Sequence[Losses]], before: Losses, config: Config, excess: float = -math.inf
 ) -> tuple[float, Losses]:
     """The largest step fraction 1, r, r², … that improves within the trust region, and its losses.
 
     Each call of `losses_at` is one call of the graph and one Allreduce, however many fractions.
+    With an `excess` of cost above 0, an improvement is a lower cost. Otherwise the cost may rise by the slack.
     """
     if config.line_search == "none":
         (after,) = losses_at([1.0])
@@ -68,7 +89,8 @@ def line_search(
     candidates = losses_at(fractions) if config.line_search == "parallel" else lazily
     for fraction, after in zip(fractions, candidates, strict=True):
         near = after["meankl"] <= _KL_TOLERANCE * config.max_kl
-        if _finite(after) and near and after["optimgain"] >= before["optimgain"]:
+        is_cheap = after.get("costgain", 0) - before.get("costgain", 0) <= max(-excess, 0)
+        if _finite(after) and near and is_cheap and (excess > 0 or after["optimgain"] >= before["optimgain"]):
             return fraction, after
     raise NoStepError("the line search found no improvement inside the trust region")
 
@@ -123,6 +145,12 @@ class Model(PolicyModel[Config]):
     def update_policy(self, batch: Batch, log: Callable[[str], object]) -> dict[str, float]:
         """`log` is told why, whenever the policy stays as it was."""
         start = self.theta
+        if self.cost_limit is not None:
+            if batch.costs is None:
+                raise UsageError("This Runner's batches have no costs, so it cannot hold a cost_limit.")
+            # Only centred, since the constraint compares them with the excess.
+            centred = batch.costs.advantages - np.float32(self.ranks.moments(batch.costs.advantages).mean)
+            batch = batch._replace(costs=batch.costs._replace(advantages=centred))
         for _ in range(self.config.steps_per_batch):
             columns = self._step_policy(batch, log)
         return columns | ({"realized_kl": self.kl_from(start, batch)} if self.config.steps_per_batch > 1 else {})
@@ -134,7 +162,7 @@ class Model(PolicyModel[Config]):
             count = minibatch_count(len(batch.weights), _VALUE_MINIBATCH, self.ranks)
             minibatches = shuffled_minibatches(batch.weights[None] > 0, count, config.vf_iters, self.random.next())
             minibatches = minibatches._replace(weights=minibatches.weights * batch.weights[minibatches.rows])
-            rows = batch.inputs, batch.returns
+            rows = batch.inputs, batch.returns, batch.costs
             self.theta, _ = self._value_descent.run(self.theta, rows, minibatches, config.vf_stepsize)
         return {"ev_tdlam_before": explained_variance(batch.values, batch.returns, self.ranks, batch.weights)}
 
@@ -149,7 +177,9 @@ class Model(PolicyModel[Config]):
         batch, fisher_batch = step_batches(batch, config.subsample_factor, ranks, self.random)
         samples = batch.weights.sum()
         local, old_parameters = self._gradient(theta, batch)
-        gradient, before = ranks.mean(local, samples)
+        (gradient, *of_costs), before = ranks.mean(local, samples)
+        excess = -math.inf if self.cost_limit is None else self.cost_limit.excess_per_step()
+        columns = {"cost_multiplier": 0.0} if of_costs else {}
 
         def fisher_product(vector: np.ndarray) -> np.ndarray:
             product = self._fisher_product(theta, fisher_batch.inputs, fisher_batch.weights, vector)
@@ -163,12 +193,15 @@ class Model(PolicyModel[Config]):
 
         try:
             step = natural_step(gradient, fisher_product, config.max_kl, config.cg_iters)
-            fraction, after = line_search(losses_at, before, config)
+            if excess > -math.inf:
+                costly = natural_step(of_costs[0], fisher_product, config.max_kl, config.cg_iters)
+                step, columns["cost_multiplier"] = constrained_step(step, gradient, of_costs[0], costly, excess)
+            fraction, after = line_search(losses_at, before, config, excess)
             self.theta = theta_at(fraction)
         except NoStepError as reason:
             log(f"The policy stays as it was: {reason}.")
             fraction, after = 0.0, before
-        return {name: float(value) for name, value in after.items()} | {"step_fraction": fraction}
+        return {name: float(value) for name, value in after.items()} | columns | {"step_fraction": fraction}
 
     # The graphs.
 
@@ -178,13 +211,15 @@ class Model(PolicyModel[Config]):
     def _policy_gradient(self, objective: Tensor, theta: Tensor) -> Tensor:
         return self._policy_scope.part_of(flat_gradient(objective, theta))
 
-    def _value_loss(self, theta: Tensor, batch: tuple[Inputs, Tensor], settings: Tree) -> dict[str, Tensor]:
-        inputs, returns = batch
-        return {"loss": tf.square(self.forward(theta, inputs).values - returns)}
+    def _value_loss(self, theta: Tensor, batch: Tree, settings: Tree) -> dict[str, Tensor]:
+        inputs, returns, costs = batch
+        outputs = self.forward(theta, inputs)
+        loss = tf.square(outputs.values - returns)
+        return {"loss": loss if costs is None else loss + tf.square(outputs.extras["cost_values"] - costs.returns)}
 
     def _objective(self, distribution: Pd, batch: Batch, old_parameters: Tensor) -> dict[str, Tensor]:
-        surrogate = tf.exp(batch.neglogpacs - distribution.neglogp(batch.actions)) * batch.advantages
-        entropy = distribution.entropy()
+        ratio = tf.exp(batch.neglogpacs - distribution.neglogp(batch.actions))
+        surrogate, entropy = ratio * batch.advantages, distribution.entropy()
         terms = {
             "optimgain": surrogate + self.config.ent_coef * entropy,
             "meankl": self.policy.pdtype.pdfromflat(old_parameters).kl(distribution),
@@ -192,6 +227,7 @@ class Model(PolicyModel[Config]):
             "surrgain": surrogate,
             "entropy": entropy,
         }
+        terms |= {} if batch.costs is None else {"costgain": ratio * batch.costs.advantages}
         return weighted_means(terms, batch.weights)
 
     def _build_losses(self, thetas: list[Tensor], batch: Batch, old_parameters: Tensor) -> list[dict[str, Tensor]]:
@@ -205,7 +241,8 @@ class Model(PolicyModel[Config]):
         distribution = self._distribution(theta, batch.inputs)
         parameters = distribution.flatparam()
         losses = self._objective(distribution, batch, parameters)
-        return (self._policy_gradient(losses["optimgain"], theta), losses), parameters
+        gradients = [self._policy_gradient(losses[name], theta) for name in ("optimgain", "costgain") if name in losses]
+        return (gradients, losses), parameters
 
     def _build_fisher_product(self, theta: Tensor, inputs: Inputs, weights: Tensor, vector: Tensor) -> Tensor:
         """Fv = JᵀMJv, where F is the Hessian of the mean KL (Schulman et al. 2015, C.1).

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from baselines.common.advantages import generalized_advantages, standardized
+from baselines.common.advantages import CostTargets, cost_targets, generalized_advantages, standardized
 from baselines.common.policies import Inputs
 from baselines.common.policy_model import PolicyModel
 from baselines.common.protocols import Progress
@@ -59,6 +59,7 @@ class Batch(NamedTuple):
     values: np.ndarray  # [rows], before the update
     returns: np.ndarray  # [rows], λ-returns
     weights: np.ndarray  # [rows], each row's weight in every mean
+    costs: CostTargets | None = None  # under cost_limit
 
 
 class Runner(RolloutRunner):
@@ -86,6 +87,5 @@ class Runner(RolloutRunner):
     def _rows(self, rollout: Rollout, weights: np.ndarray) -> Batch:
         advantages = generalized_advantages(rollout, self.config.gamma, self.config.lam)
         returns, weights = advantages + rollout.values, weights.astype(np.float32)
-        return as_rows(
-            Batch(rollout.inputs, rollout.actions, rollout.neglogpacs, advantages, rollout.values, returns, weights)
-        )
+        batch = Batch(rollout.inputs, rollout.actions, rollout.neglogpacs, advantages, rollout.values, returns, weights)
+        return as_rows(batch._replace(costs=cost_targets(rollout, self.config.gamma, self.config.lam)))

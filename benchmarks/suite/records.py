@@ -6,7 +6,7 @@ from pathlib import Path
 
 class Record:
     def __init__(self, name):
-        self._path = Path(__file__).with_name(name)
+        self._path = Path(__file__).parent / name  # an absolute one stays
 
     def rows(self, **wanted):
         lines = self._path.read_text().splitlines() if self._path.exists() else []

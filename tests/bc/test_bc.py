@@ -8,10 +8,10 @@ from gymnasium.wrappers import NormalizeObservation
 
 import baselines
 from baselines import bc, logger, run
-from baselines.bc import clipped_neglogp
 from baselines.common.distributions import RescaledGaussianPd
 from baselines.common.evaluation import evaluate
 from baselines.common.graph.tensorflow import tf
+from baselines.common.losses import clipped_neglogp
 from baselines.common.recording import record
 from baselines.common.training import Training
 from baselines.common.vec_env import DummyVecEnv, VecNormalize

@@ -25,6 +25,7 @@ from baselines.common.demonstrations._readers import (
     parts_by_path,
     without_library_entries,
 )
+from baselines.common.demonstrations._spaces import NoEnvironment, spaces_of
 from baselines.common.demonstrations._tables import episodes_in_table
 from baselines.common.environments import wrapper_normalizes
 from baselines.common.errors import UsageError
@@ -39,23 +40,31 @@ from baselines.common.wrappers import Info
 __all__ = ["DemonstrationSettings", "Demonstrations", "read_demonstrations"]
 
 _ROUNDING = 1e-4  # of half an action's range
+_NONE_GIVEN = "This algorithm needs --demonstrations=FILE. python -m baselines.record makes one."
 
 
 def read_demonstrations(
-    source: Any, spaces: Spaces, episodes: int | None = None, *, allow_fewer: bool = False, columns: Tree = None
+    source: Any, spaces: Spaces | None, episodes: int | None = None, *, allow_fewer: bool = False, columns: Tree = None
 ) -> "Demonstrations":
     """Read a file, a table, a Minari dataset, named arrays or episodes, and check it for `spaces`.
 
     `episodes` keeps only so many, from the first on. `columns` is the setting demonstration_columns.
+    Without `spaces`, the result has those of the data.
     """
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "The setting demonstrations"
 
+    found_columns: dict[str, list[str]] = {}
+
     def episodes_of(arrays: Any) -> Iterable[Episodes]:
         if hasattr(arrays, "columns"):
-            return [] if arrays.empty else [episodes_in_table(arrays, columns or {}, spaces, name)]
+            if arrays.empty:
+                return []
+            whole, own = episodes_in_table(arrays, columns or {}, spaces, name)
+            found_columns.update(own)
+            return [whole]
         if columns:
             raise UsageError(f"{name} is no table, so demonstration_columns has no effect. Drop it.")
-        return episodes_in(arrays, bool(spaces.action_parts))
+        return episodes_in(arrays, bool(spaces and spaces.action_parts))
 
     with reporting_damage(name, "a set of demonstrations"):
         opened, found, count = open_source(source), list[Episodes](), 0
@@ -66,7 +75,17 @@ def read_demonstrations(
                 break
         if count < (1 if allow_fewer else episodes or 1):
             raise UsageError(f"{name} holds {count} episodes, and {episodes or 'some'} are needed.")
-        return Demonstrations(found, spaces, name, opened)
+        data = Demonstrations(found, spaces or spaces_of(found), name, opened)
+    data.columns = found_columns | dict(columns or {})
+    return data
+
+
+def read_without_environment(config: Any) -> "Demonstrations":
+    """A run's demonstrations, in spaces of their own."""
+    if config.demonstrations is None:
+        raise UsageError(_NONE_GIVEN)
+    episodes, columns = config.demonstrated_episodes, config.demonstration_columns
+    return read_demonstrations(config.demonstrations, None, episodes, columns=columns)
 
 
 def _task(env_id: str) -> str:
@@ -77,8 +96,10 @@ def _task(env_id: str) -> str:
 class Demonstrations:
     """Steps, numbered through all episodes. Observations are read when they are asked for."""
 
+    columns: dict[str, Any]  # of a table, as demonstration_columns would name them
+
     def __init__(self, episodes: list[Episodes], spaces: Spaces, name: str, source: Source | None = None) -> None:
-        self._spaces, self._groups, self.episodes, self.checksum = spaces, list[Episodes](), 0, 0
+        self.spaces, self._groups, self.episodes, self.checksum = spaces, list[Episodes](), 0, 0
         self.name, (_, self._env_id, self.has_jpeg_images) = name, source or Source(())
         for group in episodes:
             self._add(group)
@@ -92,6 +113,12 @@ class Demonstrations:
 
     def __len__(self) -> int:
         return int(self.starts[-1])
+
+    @property
+    def likely_time_limit(self) -> int | None:
+        """The greatest length of an episode, if several have it."""
+        lengths = np.diff(self.starts)
+        return int(lengths.max()) if np.sum(lengths == lengths.max()) > 1 else None
 
     def match_environment(self, env_id: str | None, time_limit: float | None) -> None:
         """Refuse data of another task, and let the time limit decide endings that were guessed."""
@@ -111,7 +138,7 @@ class Demonstrations:
         """Where the source has no masks of its own, take the "action_mask" of its observations."""
         if self._masks is None:
             pieces = np.array_split(np.arange(len(self)), len(self) // ROWS_AT_ONCE + 1)
-            masks: Tree = [self._spaces.masks_in(self.inputs(rows).observations) for rows in pieces]
+            masks: Tree = [self.spaces.masks_in(self.inputs(rows).observations) for rows in pieces]
             self._masks = self._checked_masks(np.concatenate(masks), self.actions)
 
     def inputs(self, rows: np.ndarray) -> Inputs:
@@ -131,6 +158,25 @@ class Demonstrations:
         group, rows = self._locate(number)
         following, stop = group.next_observations, rows.stop - group.starts[-1]  # which counts from the end
         return None if following is None else self._read(following, slice(stop - 1, stop or None))
+
+    def last_observations(self) -> tuple[list[Tree], np.ndarray]:
+        """All that there are of those, in batches, and which episodes have one."""
+        batches = [
+            self._read(following, slice(-1, None) if len(starts) == 2 else starts[1:] - starts[0] - 1)
+            for following, starts in ((group.next_observations, group.starts) for group in self._groups)
+            if following is not None
+        ]
+        flags = [np.full(len(group.terminated), group.next_observations is not None) for group in self._groups]
+        return batches, np.concatenate(flags)
+
+    def costs(self) -> np.ndarray | None:
+        """Each step's info["cost"], or None if no step has one."""
+        with reporting_damage(self.name, "a set of demonstrations"):
+            infos = (info for group in self._groups for info in group.infos(slice(*group.starts[[0, -1]])))
+            costs = np.fromiter((info.get("cost", np.nan) for info in infos), float, len(self))
+        if (is_unknown := ~np.isfinite(costs)).any() and not is_unknown.all():
+            raise UsageError(f"{self.name} has costs, but no finite one at its step {is_unknown.argmax() + 1}.")
+        return None if is_unknown.any() else costs
 
     def infos(self, number: int) -> list[Info]:
         """The `info` of each step of an episode, which is empty where the source has none."""
@@ -166,17 +212,17 @@ class Demonstrations:
         return group, slice(*self.starts[number : number + 2] - self._group_starts[index] + group.starts[0])
 
     def _read(self, parts: Mapping[str, Any], rows: slice | np.ndarray) -> Tree:
-        return self._spaces.as_arrays(self._nested(parts, rows))
+        return self.spaces.as_arrays(self._nested(parts, rows))
 
     def _nested(self, parts: Mapping[str, Any], rows: slice | np.ndarray) -> Tree:
-        spaces = self._spaces.observation_parts
+        spaces = self.spaces.observation_parts
         return optree.tree_structure(spaces).unflatten([parts[path][rows] for path, _ in parts_by_path(spaces)])
 
     def _nested_actions(self, actions: np.ndarray) -> Tree:
-        paths = {"".join(f"/{key}" for key in path): path for path in self._spaces.action_leaves}
+        paths = {"".join(f"/{key}" for key in path): path for path in self.spaces.action_leaves}
         if paths.keys() != {*(actions.dtype.names or [""])}:
             raise UsageError(f"The actions need the parts {', '.join(f'actions{name}' for name in paths)}.")
-        return nested(self._spaces.action, {path: actions[name] if name else actions for name, path in paths.items()})
+        return nested(self.spaces.action, {path: actions[name] if name else actions for name, path in paths.items()})
 
     def _add(self, group: Episodes) -> None:
         try:
@@ -190,12 +236,12 @@ class Demonstrations:
                 f"{self.name} does not suit this environment. Episode {self.episodes}: {error}\n"
                 f"The data has {', '.join(f'{key} {shape}' for key, shape in shapes.items())} and actions "
                 f"{group.actions.dtype.names or group.actions.shape[1:]}. "
-                f"The environment has {self._spaces.observation} and {self._spaces.action}."
+                f"The environment has {self.spaces.observation} and {self.spaces.action}."
             ) from None
 
     def _checked(self, group: Episodes) -> Episodes:
         seen, steps = group.observations, len(group.actions)
-        if seen.keys() != dict(parts_by_path(self._spaces.observation_parts)).keys():
+        if seen.keys() != dict(parts_by_path(self.spaces.observation_parts)).keys():
             raise UsageError("The observations have other parts." if steps else "It has no steps.")
         counts = {len(part) for part in seen.values()}
         if not steps or counts not in ({steps}, {steps + 1}):
@@ -209,7 +255,7 @@ class Demonstrations:
         if rewards is not None and (len(rewards) != steps or not np.isfinite(rewards).all()):
             raise UsageError(f"It needs a finite reward for each of its {steps} steps.")
         slack = np.inf if group.is_unclipped else _ROUNDING
-        actions = self._spaces.checked_actions(self._nested_actions(group.actions), slack)
+        actions = self.spaces.checked_actions(self._nested_actions(group.actions), slack)
         masks = None if group.action_masks is None else self._checked_masks(group.action_masks, actions)
         return group._replace(actions=actions, rewards=rewards, action_masks=masks)
 
@@ -217,7 +263,7 @@ class Demonstrations:
         """Their parts, piece by piece and episode by episode, which is the order of the checksums in checkpoints."""
 
         def checked(parts: Mapping[str, Any], rows: slice | np.ndarray) -> list[np.ndarray]:
-            observations, is_single = self._spaces.as_batch(self._nested(parts, rows))
+            observations, is_single = self.spaces.as_batch(self._nested(parts, rows))
             if is_single:
                 raise UsageError("The observations have no axis for the steps.")
             return optree.tree_leaves(observations)
@@ -232,7 +278,7 @@ class Demonstrations:
         return ([part[rows] for part in seen] + [part[number] for part in lasts] for number, rows in spans)
 
     def _checked_masks(self, masks: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        masks, starts = self._spaces.checked_masks(masks, len(actions)), self._spaces.choice_starts
+        masks, starts = self.spaces.checked_masks(masks, len(actions)), self.spaces.choice_starts
         choices = actions.reshape(len(actions), -1)[:, : len(starts)].astype(np.int64)
         if not np.take_along_axis(masks, choices + starts, 1).all():
             raise UsageError("A demonstrated step takes an action that its own mask forbids.")
@@ -280,21 +326,31 @@ class RunDemonstrations:
                 "Remove that wrapper, and set normalize_observations=True."
             )
         columns = getattr(config, "demonstration_columns", None)
-        self.steps = read_demonstrations(source, stepper.spaces, episodes, allow_fewer=allow_fewer, columns=columns)
+        self.steps = stepper.demonstrations or read_demonstrations(
+            source, stepper.spaces, episodes, allow_fewer=allow_fewer, columns=columns
+        )
         spec = getattr(stepper.venv, "spec", None)
         frames = getattr(spec, "max_episode_steps", None) or 0  # an id's limit lies beneath the frame skip
         limit = config.max_episode_steps or math.ceil(frames / (config.frame_skip or 1))
-        self.steps.match_environment(getattr(spec, "id", None), limit)
+        self.steps.match_environment(
+            getattr(spec, "id", None), limit or (config.is_offline and self.steps.likely_time_limit)
+        )
         if obeys_observed_masks(stepper.spaces, config):
             self.steps.use_observed_masks()
         self._checksum, self.summary = self.steps.checksum, [self.steps.describe()]
+        if config.is_offline and config.action_masks:  # no reset will show them
+            stepper.action_masks = self.steps.inputs(np.zeros(1, int)).action_masks
+
+    def include_rewards(self) -> None:
+        """For an algorithm that learns from them, so that a resume notices a change in those too."""
+        self._checksum = zlib.crc32(np.r_[self.steps.starts, self.steps.rewards].astype(float), self._checksum)
 
     @classmethod
     def required(cls, stepper: Stepper, config: Any) -> Self:
         """For imitation learning. A run that only builds or loads a model needs none."""
         trains = any(getattr(config, name) for name in BUDGETS)
         if config.demonstrations is None and trains:
-            raise UsageError("This algorithm needs --demonstrations=FILE. python -m baselines.record makes one.")
+            raise UsageError(_NONE_GIVEN)
         return cls(stepper, config, config.demonstrations, config.demonstrated_episodes)
 
     def state(self) -> int:

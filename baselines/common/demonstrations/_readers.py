@@ -152,7 +152,7 @@ def _by_name(arrays: Mapping[str, Any]) -> dict[str, Any]:
     columns: dict[str, Any] = {}
     unknown = []
     for key, value in arrays.items():
-        first, _, part = str(key).partition("/")
+        first, _, part = ("infos/cost" if key in ("cost", "costs") else str(key)).partition("/")
         if first in _IGNORED or value is None:
             continue
         if (name := NAMES.get(first)) is None:

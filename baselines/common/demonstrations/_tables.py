@@ -10,6 +10,7 @@ from gymnasium.spaces import MultiBinary
 
 from baselines.common._action_parts import nested
 from baselines.common.demonstrations._readers import NAMES, Episodes, episodes_in, parts_by_path
+from baselines.common.demonstrations._spaces import are_choices
 from baselines.common.errors import UsageError
 from baselines.common.math_util import Tree
 from baselines.common.spaces import Spaces
@@ -28,12 +29,16 @@ _BLANKS = str.maketrans("[],\r\n", "     ")
 _Columns = dict[str, list[str]]  # by name, with the words that say which part and which entry each one holds
 
 
-def episodes_in_table(table: Any, named: Mapping[str, Any], spaces: Spaces, origin: str) -> Episodes:
-    """`named` is the setting demonstration_columns. What it leaves out is known by the columns' names."""
+def episodes_in_table(table: Any, named: Mapping[str, Any], spaces: Spaces | None, origin: str) -> Tree:
+    """The episodes, and the columns of observations and of actions, in order.
+
+    `named` is the setting demonstration_columns. What it leaves out is known by the columns' names.
+    """
     labels = [name for name in table.index.names if name and name not in table]
     table = table.reset_index(labels).rename(columns=str)
     try:
-        return _episodes(table, _columns_by_array(table, named), spaces)
+        columns = _columns_by_array(table, named)
+        return _episodes(table, columns, spaces), {array: [*columns[array]] for array in ("observations", "actions")}
     except ValueError as error:
         raise UsageError(
             f"{origin}: {str(error).rstrip('.')}. The table's columns are {list(table)}. To say which hold what, give "
@@ -42,9 +47,9 @@ def episodes_in_table(table: Any, named: Mapping[str, Any], spaces: Spaces, orig
         ) from None
 
 
-def _episodes(table: Any, columns: Mapping[str, _Columns], spaces: Spaces) -> Episodes:
-    trees = dict.fromkeys(("observations", "next_observations"), spaces.observation_parts)
-    trees["actions"] = nested(spaces.action, spaces.action_leaves)
+def _episodes(table: Any, columns: Mapping[str, _Columns], spaces: Spaces | None) -> Episodes:
+    trees: dict[str, Tree] = dict.fromkeys(("observations", "next_observations"), spaces and spaces.observation_parts)
+    trees["actions"] = spaces and nested(spaces.action, spaces.action_leaves)
     arrays: dict[str, Any] = {}
     for array, own in columns.items():
         if array in trees:
@@ -60,13 +65,15 @@ def _episodes(table: Any, columns: Mapping[str, _Columns], spaces: Spaces) -> Ep
             if array == "episode" and column.isna().any():  # which would pass for an episode of its own
                 raise ValueError(f"row {column.isna().argmax() + 1} has no label in the column {column.name}")
             arrays[array] = column.factorize()[0] if array == "episode" else _numbers(column)
-    if (costs := arrays.pop("costs", None)) is not None and "infos" not in arrays:
-        arrays["infos/cost"] = costs
+    if "infos" in arrays and not isinstance(arrays["infos"][0], Mapping | bytes):  # such as info_shift
+        del arrays["infos"]
+    if "infos" in arrays or "infos/cost" in arrays:
+        arrays.pop("costs", None)
     known = [name for name in ("terminations", "truncations") if name in arrays]
     if (dones := arrays.pop("dones", None)) is not None:  # either kind of ending, so it is what the others leave
         rest = "truncations" if "terminations" in known else "terminations"
         arrays[rest] = np.maximum(arrays.get(rest, 0), np.where(arrays[known[0]], 0, dones) if known else dones)
-    (found,) = episodes_in(arrays, bool(spaces.action_parts))
+    (found,) = episodes_in(arrays, bool(spaces and spaces.action_parts))
     return found if known or dones is None else found._replace(is_guessed=found.terminated)
 
 
@@ -138,6 +145,8 @@ def _parts(table: Any, own: _Columns, array: str, tree: Tree) -> dict[str, Any]:
     """An array for each part of a space, from the columns whose names lead to that part."""
     if len(own) == 1 and table[min(own)].iloc[:1].map(lambda cell: isinstance(cell, Mapping | tuple)).any():
         return {array: table[min(own)]}  # whose cells are nested already
+    if tree is None:
+        return _parts_without_space({name: _numbers(table[name]) for name in own}, own, array)
     parts, left = {}, dict(own)
     # The longest path first, since "goal" also leads "goal_speed".
     for path, space in sorted(parts_by_path(tree), key=lambda each: -len(each[0])):
@@ -154,9 +163,19 @@ def _parts(table: Any, own: _Columns, array: str, tree: Tree) -> dict[str, Any]:
     return parts
 
 
-def _masks(table: Any, own: _Columns, spaces: Spaces) -> np.ndarray:
+def _parts_without_space(values: Mapping[str, np.ndarray], own: _Columns, array: str) -> dict[str, Any]:
+    """One vector of all the columns. Actions that are choices in only some have a part for each."""
+    pieces = [*values.values()]
+    if array == "actions" and len({*map(are_choices, pieces)}) > 1:
+        if not all(own.values()):
+            raise ValueError("its actions mix choices and numbers, so each needs a name, such as action_mode")
+        return {f"{array}/{'_'.join(words)}": values[name] for name, words in own.items()}
+    return {array: pieces[0] if len(pieces) == 1 < pieces[0].ndim else np.column_stack(pieces)}
+
+
+def _masks(table: Any, own: _Columns, spaces: Spaces | None) -> np.ndarray:
     """Columns that name the parts of the action may come in another order than the space's."""
-    if not spaces.action_parts or all(word.isdigit() for words in own.values() for word in words):
+    if not (spaces and spaces.action_parts) or all(word.isdigit() for words in own.values() for word in words):
         return np.column_stack([_numbers(table[name]) for name in own])
     sizes = {"/".join(map(str, path)): part.mask_size for path, part in spaces.action_parts.items() if part.mask_size}
     parts = _parts(table, own, "action_masks", {path: MultiBinary(size) for path, size in sizes.items()})

@@ -44,6 +44,7 @@ _UNUSABLE_SETTINGS: dict[str, tuple[str, ...]] = {
     "factory": _ID_SETTINGS,
     "single": _MAKING_SETTINGS,
     "vector": (*_MAKING_SETTINGS, "wrappers", "frame_skip", "max_episode_steps", *IMAGE_SETTINGS),
+    "none": _MAKING_SETTINGS,
 }
 _KIND_NAMES = {"factory": "a factory", "single": "one ready-made environment", "vector": "a ready-made vector"}
 # From this many copies on, a family's step costs more than the messages to workers and back.
@@ -97,18 +98,20 @@ class EnvSource:
     """An `env` argument, parsed once. Make one with `EnvSource.of`."""
 
     given: Any  # the id, factory or object; a PettingZoo environment is wrapped as a TeamEnv
-    kind: Literal["id", "factory", "single", "vector"]
+    kind: Literal["id", "factory", "single", "vector", "none"]
     family: str | None  # which chooses the preset and the preprocessing
     resolved: ResolvedId | None = None  # for an id
 
     @classmethod
     def of(
-        cls, env: "EnvLike | EnvSource", env_type: str | None = None, env_kwargs: EnvKwargs | None = None
+        cls, env: "EnvLike | EnvSource | None", env_type: str | None = None, env_kwargs: EnvKwargs | None = None
     ) -> "EnvSource":
         """Parse `env`, unless it is parsed already. The two settings can change the family."""
         if isinstance(env, EnvSource):
             return env
         checked = EnvironmentSettings(env_type=env_type, env_kwargs=cast(dict[str, Any], env_kwargs or {}))
+        if env is None:
+            return cls(None, "none", checked.env_type)
         if isinstance(env, str):
             resolved = resolve_id(env, checked.env_type, checked.env_kwargs)
             return cls(env, "id", resolved.family, resolved)
@@ -131,7 +134,7 @@ class EnvSource:
     @property
     def is_ready_made(self) -> bool:
         """Whether it is one object. Only an id or a factory can make further copies."""
-        return self.kind in ("single", "vector")
+        return self.kind not in ("id", "factory")
 
     @property
     def has_levels(self) -> bool:
@@ -203,6 +206,8 @@ def open_environment(
     A constructor may choose its task by `np.random`, which gets `building_seed + i * spacing`.
     """
     source = EnvSource.of(env, settings.env_type, settings.env_kwargs)
+    if source.kind == "none":
+        raise UsageTypeError("env must be an id, a factory, an environment or a vector, and is None.")
     _refuse_unusable_settings(source, settings)
     notes: list[str] = []
     with contextlib.ExitStack() as cleanup:

@@ -7,6 +7,7 @@ from baselines.common.off_policy._config import ContinuousConfig, ReplayConfig
 from baselines.common.off_policy._continuous import ActorAndCritics, ContinuousModel, ContinuousRunner, SquashedPd
 from baselines.common.off_policy._hindsight import HindsightReplay, require_goals
 from baselines.common.off_policy._model import DiscreteModel, Objective, ReplayModel, Terms, td_targets
+from baselines.common.off_policy._offline import OfflineConfig, OfflineModel, Transitions
 from baselines.common.off_policy._replay import Batch, Column, Priorities, Replay
 from baselines.common.off_policy._replay_files import ReplayDemonstrations
 from baselines.common.off_policy._runner import ParameterNoise, ReplayCollector, ReplayRunner, stack_depth

@@ -11,28 +11,38 @@ from baselines.common.errors import UsageError
 from baselines.common.graph.layers import BFLOAT16_HELP
 from baselines.common.models import build_network
 from baselines.common.settings.config import ColumnHelp, Presets, RunConfig, SearchSpace
-from baselines.common.settings.fields import Need, Needs, setting
+from baselines.common.settings.fields import Need, Needs, Settings, setting
 from baselines.common.settings.formulas import Schedule
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ReplayConfig(DemonstrationSettings, RunConfig):
-    """The settings of learning from a replay."""
+class UpdateConfig(DemonstrationSettings, RunConfig):
+    """The settings of a gradient step against a target network."""
 
     lr: Schedule = setting(5e-4, "Adam's learning rate for the action values.", minimum=0)
     batch_size: int = setting(32, "Transitions in each gradient step, per rank.", minimum=1)
+    grad_norm_clipping: float | None = setting(10.0, "Each variable's gradient is clipped to this norm.", above=0)
+    polyak: float | None = setting(
+        None, "ρ: instead of copies, target ← ρ·target + (1−ρ)·online after each gradient step.", minimum=0, maximum=1
+    )
+    bfloat16: bool = setting(False, BFLOAT16_HELP, may_change=True)
+
+    def rate_name(self, variable: str) -> str:
+        """The setting that holds a variable's learning rate."""
+        return "lr"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ReplayConfig(UpdateConfig):
+    """The settings of learning from a replay."""
+
     train_freq: int = setting(1, "Environment steps between rounds of gradient steps.", minimum=1)
     gradient_steps: int = setting(1, "Gradient steps in each round.", minimum=1)
     learning_starts: int = setting(
         1000, "Steps of random actions before learning starts. A default takes at most half of the budget.", minimum=0
     )
     n_step: int = setting(1, "Rewards in each target before it bootstraps.", minimum=1)
-    grad_norm_clipping: float | None = setting(10.0, "Each variable's gradient is clipped to this norm.", above=0)
     target_network_update_freq: int = setting(500, "Steps between target copies.", minimum=1)
-    polyak: float | None = setting(
-        None, "ρ: instead of copies, target ← ρ·target + (1−ρ)·online after each gradient step.", minimum=0, maximum=1
-    )
-    bfloat16: bool = setting(False, BFLOAT16_HELP, may_change=True)
 
     buffer_size: int = setting(50_000, "Transitions in the replay buffer, per rank.", minimum=1)
     save_replay: bool = setting(True, "Write the replay beside checkpoints/latest, for resume.", may_change=True)
@@ -63,10 +73,6 @@ class ReplayConfig(DemonstrationSettings, RunConfig):
         "exploit_eprewmean, exploit_eplenmean": "With exploit_freq, the mean score and length of the greedy episodes.",
     }
 
-    def rate_name(self, variable: str) -> str:
-        """The setting that holds a variable's learning rate."""
-        return "lr"
-
     def fitted(self, given: Collection[str], num_envs: float) -> Self:
         block = round(self.block_steps * num_envs)
         limits = (self.max_iters, self.total_timesteps and max(1, self.total_timesteps // block))
@@ -82,7 +88,29 @@ class ReplayConfig(DemonstrationSettings, RunConfig):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ContinuousConfig(ReplayConfig):
+class CriticSettings(Settings):
+    """The critics of an observation and an action."""
+
+    num_critics: int = setting(2, "Networks that each learn the action values.", minimum=1)
+    hiddens: tuple[int, ...] = setting(
+        (256, 256), "With any network but an MLP: each critic's ReLU layers, on that network's features and the action."
+    )
+
+    needs: ClassVar[Needs] = {
+        "hiddens": Need(
+            "with mlp or sb3, whose options set those layers, or with a Keras MLP. Drop it",
+            lambda config, _: config.network != "mlp" and not build_network(config.network, config.network_kwargs).twin,
+        ),
+    }
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.hiddens or min(self.hiddens) < 1:
+            raise UsageError(f"hiddens takes one or more sizes of at least 1, not {list(self.hiddens)}.")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ContinuousConfig(CriticSettings, ReplayConfig):
     """The settings of an actor and critics that learn from a replay."""
 
     lr: Schedule = 3e-4
@@ -92,10 +120,6 @@ class ContinuousConfig(ReplayConfig):
     learning_starts: int = 100
     grad_norm_clipping: float | None = None
     polyak: float | None = 0.995
-    num_critics: int = setting(2, "Networks that each learn the action values.", minimum=1)
-    hiddens: tuple[int, ...] = setting(
-        (256, 256), "With any network but an MLP: each critic's ReLU layers, on that network's features and the action."
-    )
 
     noise_type: str = setting(
         "none",
@@ -127,10 +151,6 @@ class ContinuousConfig(ReplayConfig):
     model_settings: ClassVar[tuple[str, ...]] = (*ReplayConfig.model_settings, "num_critics", "hiddens")
     evaluates_values: ClassVar[bool] = True
     needs: ClassVar[Needs] = {
-        "hiddens": Need(
-            "with mlp or sb3, whose options set those layers, or with a Keras MLP. Drop it",
-            lambda config, _: config.network != "mlp" and not build_network(config.network, config.network_kwargs).twin,
-        ),
         "param_noise_adaption_interval": Need(
             "without adaptive-param in noise_type. Drop it", lambda config, _: "adaptive-param" in config.noise_type
         ),
@@ -168,8 +188,6 @@ class ContinuousConfig(ReplayConfig):
         self.noise_sizes()
         if not self.rescale_actions:
             raise UsageError("This algorithm always maps [−1, 1] to the bounds. Leave rescale_actions on.")
-        if not self.hiddens or min(self.hiddens) < 1:
-            raise UsageError(f"hiddens takes one or more sizes of at least 1, not {list(self.hiddens)}.")
 
     def rate_name(self, variable: str) -> str:
         return "policy_lr" if variable.startswith("pi/") else "lr"

@@ -83,36 +83,29 @@ class SquashedPd(Pd):
         return DiagGaussianPd(0.0, 0.0).logp(noise) - tf.reduce_sum(self.logstd + log_slope, axis=-1)
 
 
-class ActorAndCritics(Policy):
-    """A deterministic actor under the scope `pi`, and critics under `q`.
+class Critics(Policy):
+    """A policy's part that values actions.
 
     With an MLP, each critic is that network on the observation and the action. The critics share
     one copy of any other network, and each adds `hiddens` on its features and the action.
     """
 
+    scope: ClassVar[str] = "q"
     head_initializer: ClassVar[Initializer | None] = None
-
-    def __init__(self, spaces: Spaces, config: ContinuousConfig, outputs: int = 1) -> None:
-        """Each critic gives `outputs` numbers."""
-        super().__init__(spaces)
-        self.config, self._outputs = config, outputs
-        self.network = build_network(config.network, config.network_kwargs)
-        self._critics_mlp = self.network if self.network.name == "mlp" else self.network.twin
-        self.state_size = self.network.state_size
-        self.center, self.radius = map(np.ravel, center_and_radius(spaces.action_box))
-
-    def actor(self, inputs: Inputs) -> SquashedPd:
-        """The policy, in [−1, 1]."""
-        return SquashedPd(self.head(self.features(self.network, "pi", inputs)[0], "pi/mean", self.pdtype.size, 0.01))
+    config: Any
+    network: Network
+    outputs = 1  # of each critic
 
     def critics(self, inputs: Inputs, actions: Tensor) -> Tensor:
-        """[rows, critics, outputs], for actions in [−1, 1]."""
+        """[rows, critics, outputs], for actions in [−1, 1]. Under cost_limit, one more output is that of costs."""
         encoder = getattr(self.network, "trunk", Network(flat_features)) if self._critics_mlp else self.network
-        features = tf.concat([self.features(encoder, "q/encoder", inputs)[0], actions], axis=1)
+        features = tf.concat([self.features(encoder, f"{self.scope}/encoder", inputs)[0], actions], axis=1)
         values = []
         for index in range(self.config.num_critics):
-            with tf.compat.v1.variable_scope(f"q/{index}"):
-                values.append(self.head(self.critic_layers(features, index, inputs), "value", self._outputs, 1.0))
+            with tf.compat.v1.variable_scope(f"{self.scope}/{index}"):
+                last = self.critic_layers(features, index, inputs)
+                own = self.head(last, "value", self.outputs, 1.0)
+                values.append(tf.concat([own, self.head(last, "cost", 1, 0.01)], 1) if self.estimates_costs else own)
         return tf.stack(values, axis=1)
 
     def critic_layers(self, features: Tensor, index: int, inputs: Inputs) -> Tensor:
@@ -123,13 +116,33 @@ class ActorAndCritics(Policy):
             features = tf.nn.relu(fc(features, f"fc{number}", units, init_scale=HIDDEN_GAIN))
         return features
 
-    def q(self, values: Tensor) -> Tensor:
-        """[rows]: the minimum over the output of `critics`."""
-        return tf.reduce_min(values[..., 0], axis=1)
-
     def head(self, latent: Tensor, scope: str, size: int, init_scale: float, init_bias: float = 0.0) -> Tensor:
         """An output layer."""
         return fc(latent, scope, size, init_scale=init_scale, init_bias=init_bias, initializer=self.head_initializer)
+
+    @property
+    def _critics_mlp(self) -> Callable[[Tensor], Tensor] | None:
+        return self.network if self.network.name == "mlp" else self.network.twin
+
+
+class ActorAndCritics(Critics):
+    """A deterministic actor under the scope `pi`, and critics under `q`."""
+
+    def __init__(self, spaces: Spaces, config: ContinuousConfig, outputs: int = 1) -> None:
+        """Each critic gives `outputs` numbers."""
+        super().__init__(spaces)
+        self.config, self.outputs = config, outputs
+        self.network = build_network(config.network, config.network_kwargs)
+        self.state_size = self.network.state_size
+        self.center, self.radius = map(np.ravel, center_and_radius(spaces.action_box))
+
+    def actor(self, inputs: Inputs) -> SquashedPd:
+        """The policy, in [−1, 1]."""
+        return SquashedPd(self.head(self.features(self.network, "pi", inputs)[0], "pi/mean", self.pdtype.size, 0.01))
+
+    def q(self, values: Tensor) -> Tensor:
+        """[rows]: the minimum over the output of `critics`."""
+        return tf.reduce_min(values[..., 0], axis=1)
 
     def build(self, inputs: Inputs) -> Outputs:
         policy = self.actor(inputs)

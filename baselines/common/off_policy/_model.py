@@ -20,7 +20,7 @@ from baselines.common.graph.engine import Resident, stateful_function
 from baselines.common.graph.optimizers import Adam, Optimizer, clip_by_norm
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.math_util import Tree, joined, take_rows
-from baselines.common.off_policy._config import ReplayConfig
+from baselines.common.off_policy._config import UpdateConfig
 from baselines.common.off_policy._replay import Batch
 from baselines.common.policies import Inputs
 from baselines.common.policy_model import PolicyModel
@@ -28,7 +28,7 @@ from baselines.common.protocols import Progress
 from baselines.common.ranks import Ranks
 from baselines.common.spaces import Spaces
 
-ReplayConfigType = TypeVar("ReplayConfigType", bound=ReplayConfig)
+ReplayConfigType = TypeVar("ReplayConfigType", bound=UpdateConfig)
 Terms: TypeAlias = dict[str, Tensor]  # each with one value for each sample; "loss" is minimised
 _State: TypeAlias = list[Tree]  # θ, the target's weights, and then each optimiser's slots
 _Rates: TypeAlias = Progress | Mapping[str, float]

@@ -98,6 +98,7 @@ class Batch(NamedTuple):
     discounts: np.ndarray  # [rows], γᵐ, or 0 where the episode terminated
     next_inputs: Inputs
     weights: np.ndarray  # [rows], importance weights
+    costs: np.ndarray | None = None  # [rows], like `rewards`, under cost_limit
 
 
 class Column(NamedTuple):
@@ -228,16 +229,18 @@ class Replay:
         goals = self._draw_goals(slots, random)
         rewards, terminated = self._outcomes(slots, goals)
         rewards, going = scaled(rewards), ~terminated
+        costs = self["costs"][slots] if "costs" in self._arrays else None
         discounts, ends = np.float32(gamma) * going, (slots + self._num_envs) % self.size
         for _ in range(steps - 1):
             going &= self._stepped[ends]
             later_rewards, terminated = self._outcomes(ends, goals)
             rewards = rewards + going * discounts * scaled(later_rewards)
+            costs = None if costs is None else costs + going * discounts * self["costs"][ends]
             discounts = np.where(going, np.float32(gamma) * ~terminated * discounts, discounts)
             ends = (ends + going * self._num_envs) % self.size
             going &= ~terminated
         inputs, next_inputs = self._inputs(slots, goals), self._inputs(ends, goals)
-        return Batch(inputs, self["actions"][slots], rewards, discounts, next_inputs, weights)
+        return Batch(inputs, self["actions"][slots], rewards, discounts, next_inputs, weights, costs)
 
     def state(self) -> dict[str, Tree]:
         """All that a file holds besides the `rows`."""

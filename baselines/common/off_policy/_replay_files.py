@@ -85,6 +85,8 @@ class ReplayFiles:
         saved, now = read_checkpoint(load_path), self._model.state()
         if saved["model"].get("wrapper_statistics") or saved.get("wrapping", {}).get("statistics"):
             return "The run in load_path stored steps that a wrapper had normalised."
+        if self._model.cost_limit is not None and "cost_limit" not in saved["model"]["parts"]:
+            return "The run in load_path stored no costs."
         there, here = (
             {name: each["settings"][name] for name in _OF_THE_TASK & each["settings"].keys()} | {"env": each["env"]}
             for each in (saved, now)
@@ -146,7 +148,7 @@ class ReplayDemonstrations(RunDemonstrations):
         self._runner, self._config, self._are_in_statistics = runner, runner.config, False
         self._sums = np.zeros((2, stepper.num_envs))  # each running episode's rewards and steps
         if source is not None:
-            self._checksum = zlib.crc32(np.r_[self.steps.starts, self.steps.rewards].astype(float), self._checksum)
+            self.include_rewards()
             if "rewards" in wrapper_normalizes(stepper.venv) or _has_reward_wrapper(stepper.venv):
                 raise UsageError(f"A wrapper changes the rewards, {_TWO_SCALES}")
 

@@ -26,6 +26,7 @@ from baselines.common.vec_env import VecEnv, VecFrameStack
 from baselines.common.wrappers import FrameStack, layers
 
 _SCALE_STEP = 1.01
+_STEPS_PER_MULTIPLIER = 200  # about what a policy needs to answer a new one
 _Replay = TypeVar("_Replay", bound=Replay)
 
 
@@ -99,19 +100,23 @@ class ReplayCollector(abc.ABC):
     def add(self, transition: Transition, columns: Mapping[str, np.ndarray]) -> None:
         """Put a step into the replay, with its reward and these `columns`."""
         timeouts = {index: self.actor.inputs_at_timeout(index, transition) for index in transition.timeouts}
-        self.replay.add({"rewards": transition.rewards, **columns}, transition.dones, timeouts, self.actor.inputs())
+        step = {"rewards": transition.rewards, **columns} | ({"costs": costs} if (costs := self.stepper.costs) else {})
+        self.replay.add(step, transition.dones, timeouts, self.actor.inputs())
 
     def play(self, choose: Callable[..., Tree] | None = None) -> Iterator[Transition]:
         """Take a block of steps, and then update the reward normaliser."""
-        rewards = np.empty((self._block_steps, self.stepper.num_envs))
+        rewards, costs = np.empty((self._block_steps, self.stepper.num_envs)), []
         dones, timed_out = np.zeros((2, *rewards.shape), bool)
         for step, transition in enumerate(self.actor.play(self._block_steps, choose)):
             rewards[step], dones[step] = transition.rewards, transition.dones
+            costs.append(self.stepper.costs)
             for index in transition.timeouts:
                 timed_out[step, index] = True
             self.steps += self._mean_envs
             yield transition
         self._normalizer.observe_rewards(rewards, dones, dones & ~timed_out)
+        if (limit := self.model.cost_limit) is not None:
+            limit.observe(np.array(costs), self.stepper.episodes.finished, self.model.ranks, _STEPS_PER_MULTIPLIER)
 
     def state(self) -> dict[str, Tree]:
         """What a checkpoint keeps of it. The replay has files of its own."""
@@ -245,7 +250,8 @@ class ReplayRunner(ReplayCollector):
 
     def replay_columns(self) -> dict[str, Column]:
         """What the replay keeps of each step, besides observations."""
-        return {"actions": Column((), np.int32), "rewards": Column((), np.float32)}
+        numbers = ["rewards", *([] if self.model.cost_limit is None else ["costs"])]
+        return {"actions": Column((), np.int32)} | dict.fromkeys(numbers, Column((), np.float32))
 
     def make_replay(self, kind: Callable[..., Replay] = Replay) -> Replay:
         alpha = self.config.prioritized_replay_alpha if self.config.prioritized_replay else None
@@ -295,7 +301,9 @@ class ReplayRunner(ReplayCollector):
         share = 1 - self._progress.remaining if anneal_steps is None else min(1.0, self.steps / anneal_steps)
         beta = config.prioritized_replay_beta0 * (1 - share) + share
         slots, weights = replay.draw(rows, beta, self.actor.generator)
-        return replay.windows(slots, weights, config.n_step, config.gamma, self.scaled, self.actor.generator), slots
+        batch = replay.windows(slots, weights, config.n_step, config.gamma, self.scaled, self.actor.generator)
+        limit = self.model.cost_limit
+        return batch if limit is None else batch._replace(costs=limit.scaled(batch.costs)), slots
 
     def minibatches(self, count: int) -> Iterator[tuple[list[Batch], np.ndarray]]:
         """`count` batches, in one list for each call of the model, with the last one's slots."""

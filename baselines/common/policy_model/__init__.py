@@ -26,6 +26,7 @@ from baselines.common.math_util import Tree, all_finite, joined, take_rows
 from baselines.common.models import build_network
 from baselines.common.policies import ActorCritic, Inputs, Outputs, Policy
 from baselines.common.policy_model._base import ModelBase, load, load_for
+from baselines.common.policy_model._cost_limit import MOST_MULTIPLIER, CostLimit
 from baselines.common.policy_model._normalization import (
     DiscountedReturns,
     Normalizers,
@@ -121,6 +122,7 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
             seed_python(self.seed)  # from which Keras seeds the weights of a layer of the user's own
             self.policy = self.make_policy()
             self.policy.scales_images = config.scale_images
+            self.policy.estimates_costs = config.limit_on_costs is not None
             if spaces.action_box is not None and (config.rescale_actions or config.initial_deviation != 1):
                 self._scale_gaussian()
             self.state_size = self.policy.state_size
@@ -150,6 +152,11 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
         self.second_networks: dict[str, SecondNetwork] = {}  # each `Learner` adds itself
         self.observation_normalizer = self.make_normalizer() if config.normalize_observations else None
         self.reward_normalizer = RewardNormalizer() if config.normalize_rewards else None
+        self.cost_limit: CostLimit | None = None
+        if (limit := config.limit_on_costs) is not None:
+            if not any(name.endswith("/cost/w") for name in self.layout.shapes):
+                raise UsageError("This policy has no critic of costs, so it cannot hold a cost_limit.")
+            self.cost_limit = self.parts["cost_limit"] = CostLimit(limit)
         self._rates: tuple[ConfigType, Progress, dict[str, float]] | None = None
 
         self._theta = self.checked_theta(blueprint.initial_theta(generator(self.seed, f"weights{self._stream_suffix}")))
@@ -157,6 +164,7 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
         self._act = self.engine.function(self._build_act, any_rows=True, numpy=True)
         self._step = self.engine.function(self._build_step, any_rows=True, numpy=True)
         self._evaluate = self.row_function(self._build_evaluate, numpy=True)
+        self.cost_values = self.row_function(lambda inputs: self.forward_now(inputs).extras["cost_values"], numpy=True)
 
     # For algorithms.
 
@@ -328,10 +336,13 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
             self.parts.restore(state["model"]["parts"])
 
     def restore_weights(self, state: dict[str, Tree]) -> None:
-        parameters = parameters_for(state, self.layout.shapes, self.spaces, self.config)
+        parameters = parameters_for(state, self.layout.arrays(self.theta), self.spaces, self.config)
         self.normalizers.restore(state, self.wrapping)
-        for name in self.second_networks.keys() & state.get("model", {}).get("parts", {}).keys():
-            self.second_networks[name].restore_weights(state["model"]["parts"][name])
+        parts = state.get("model", {}).get("parts", {})
+        for name in self.second_networks.keys() & parts.keys():
+            self.second_networks[name].restore_weights(parts[name])
+        if self.cost_limit is not None:  # or the policy would break the limit while λ rose again
+            self.cost_limit.restore(parts.get("cost_limit", {}))
         self.theta = self.layout.flatten(parameters)
         super().restore_weights(state)
 

@@ -57,6 +57,7 @@ if TYPE_CHECKING:
 # Live objects that served one run. They may hold files, processes or the model itself.
 _OF_THE_RUN: dict[str, Any] = {"callbacks": (), "eval_env": None, "comm": None, "load_path": None}
 _OF_THE_ENVIRONMENT: dict[str, Any] = {"env_kwargs": {}, "wrappers": ()}
+_FLAGS = "had_action_masks", "keeps_to_data"
 _is_pickling = contextvars.ContextVar("is_pickling", default=False)
 
 
@@ -67,6 +68,7 @@ class ModelBase(abc.ABC):
     layout: Layout
     theta: np.ndarray
     had_action_masks = False  # in training, so that `predict` and an export ask for them
+    keeps_to_data = False  # whether its actions are those of a log, which an environment's may be wider than
     _read_history: Callable[[], "pandas.DataFrame"] | None = None  # which a run sets
     _arguments: tuple[tuple[object, ...], dict[str, object]]
 
@@ -88,8 +90,8 @@ class ModelBase(abc.ABC):
 
     def state(self) -> dict[str, Tree]:
         """A checkpoint's content."""
-        masks = {"had_action_masks": True} if self.had_action_masks else {}
-        return self.identity | {"env": self.env_record, "wrapping": self.wrapping.state()} | masks
+        flags = {name: True for name in _FLAGS if getattr(self, name)}
+        return self.identity | {"env": self.env_record, "wrapping": self.wrapping.state()} | flags
 
     @functools.cached_property  # unlike a property, it lets a subclass have its own `history`
     def history(self) -> "pandas.DataFrame":
@@ -104,7 +106,7 @@ class ModelBase(abc.ABC):
 
     def restore_weights(self, state: dict[str, Tree]) -> None:
         """Take a checkpoint's weights and normalisation statistics, but not its optimisers."""
-        self.had_action_masks = bool(state.get("had_action_masks"))
+        vars(self).update({name: bool(state.get(name)) for name in _FLAGS})
 
     def restore_alone(self, state: dict[str, Tree]) -> None:
         """`restore`, for a new model that has no environment."""

@@ -1,7 +1,7 @@
 """Running normalisation of observations and rewards, with statistics that all ranks share."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -69,6 +69,7 @@ class ObservationNormalizer:
         self._pending = {index: [np.zeros((0, *part.mean.shape))] for index, part in self._statistics.items()}
         self._clip, self._variance_floor, self._epsilon = clip, variance_floor, _EPSILON
         self._scales_tiny = True  # false in the models of earlier releases
+        self._is_fixed = False
         self._paths = optree.tree_paths(spaces.observation_parts)
         self._in_session = Resident(engine, self._coefficients())
         self._in_compiled_loop: Tree = None  # tensors that stand in for those, while one is being built
@@ -89,10 +90,20 @@ class ObservationNormalizer:
         return {self._paths[index]: (mean, 1 / scale) for index, (mean, scale, _) in self._coefficients().items()}
 
     def merge(self, ranks: Ranks) -> None:
-        for index, pending in self._pending.items():
+        for index, pending in () if self._is_fixed else self._pending.items():
             xp = library_of(*pending)
             _merge(self._statistics[index], xp.concatenate([xp.asarray(each, np.float64) for each in pending]), ranks)
         self.use_statistics()
+
+    def fix(self, batches: Iterable[Tree]) -> None:
+        """Take the statistics of a whole data set, which every rank holds, for good.
+
+        Its range is often narrow, so a few other observations would rescale the inputs and ruin the policy.
+        """
+        for observations in () if self._is_fixed else batches:
+            self.observe(observations)
+            self.merge(Ranks())
+        self._is_fixed = True
 
     def use_statistics(self) -> None:
         """Apply the current statistics, which are tensors while a compiled loop is being built."""
@@ -106,13 +117,14 @@ class ObservationNormalizer:
     def state(self) -> dict[str, Tree]:
         parts = {str(index): statistics.state() for index, statistics in self._statistics.items()}
         limits = {"clip": self._clip, "variance_floor": self._variance_floor, "epsilon": self._epsilon}
-        return {"parts": parts, "scales_tiny": self._scales_tiny} | limits
+        return {"parts": parts, "scales_tiny": self._scales_tiny, "is_fixed": self._is_fixed} | limits
 
     def restore(self, state: dict[str, Tree]) -> None:
         if set(state["parts"]) != set(map(str, self._statistics)):
             raise UsageError("The checkpoint normalises other parts of the observation. Load it inside VecNormalize.")
         self._clip, self._variance_floor = state["clip"], state["variance_floor"]
         self._epsilon, self._scales_tiny = state.get("epsilon", _EPSILON), state.get("scales_tiny", False)
+        self._is_fixed = state.get("is_fixed", False)
         for index, statistics in self._statistics.items():
             statistics.restore(state["parts"][str(index)])
         self._in_session.restore(self._coefficients())

@@ -21,7 +21,7 @@ from baselines.common.settings.formulas import parse_value
 __all__: list[str] = []
 
 COMMON_COLUMNS: ColumnHelp = {
-    "env_steps": "The environment steps so far, summed over ranks.",
+    "env_steps": "The environment steps so far, summed over ranks. An offline run counts its gradient steps here.",
     "fps": "The steps a second since the last row, summed over ranks.",
     "eprewmean, eplenmean": "The mean raw score and length of the last 100 episodes of all ranks.",
     "is_success": "The share of those episodes whose last info['is_success'] is true, once the environment gives one.",
@@ -35,6 +35,8 @@ COMMON_COLUMNS: ColumnHelp = {
     "RPE_window, epcostmean": "The reward and cost for each episode, over the last 100 episodes.",
     "RPS_window, CPS_window": "The reward and cost for each step, over the last 100,000 steps, "
     "rounded up to whole updates and thousands.",
+    "eval_epcostmean": "With cost_limit, the mean cost of the episodes of a periodic evaluation.",
+    "cost_multiplier": "With cost_limit, λ: the weight of a normalised cost beside a normalised reward.",
     "scaled/*": "Those rewards and costs times reward_scale and cost_scale, if either is set.",
     "discounted/*": "The reward and cost for each episode, discounted by gamma and cost_gamma, if the second is set.",
 }

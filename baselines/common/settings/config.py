@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Protocol, Self, TypeAlias, runtime_checkable
 
 from baselines.common.errors import UsageError
 from baselines.common.logger import Logger, format_names, make_logger
-from baselines.common.settings.fields import Need, Needs, Settings, changeable, coerced, field_types, setting
+from baselines.common.settings.fields import Need, Needs, Settings, changeable, coerced, describe, field_types, setting
 from baselines.common.settings.formulas import Schedule, scheduled
 
 __all__ = ["RunConfig"]
@@ -142,6 +142,9 @@ class LearningSettings(Settings):
         minimum=0,
     )
     action_masks: bool = setting(True, 'Obey info["action_mask"], action_masks() or a Dict\'s "action_mask".')
+    cost_limit: float | None = setting(
+        None, 'For ppo2, trpo_mpi and sac: the most that info["cost"] may total in an episode, on average.', minimum=0
+    )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -231,7 +234,7 @@ class LogSettings(Settings):
     info_keywords: tuple[str, ...] = changeable(
         (), "Entries of info to log: NAME for an episode's last value, sum:NAME for its total."
     )
-    cost_scale: float = setting(1.0, 'Factor on info["cost"] in the scaled/ columns. No algorithm optimises costs.')
+    cost_scale: float = setting(1.0, 'Factor on info["cost"] in the scaled/ columns.')
     cost_gamma: float | None = setting(
         None, "The discount of costs. Setting it adds the discounted/ columns.", minimum=0, maximum=1
     )
@@ -316,6 +319,10 @@ class RunConfig(
     evaluates_values: ClassVar[bool] = False
     # False: each rank takes the whole batches that fit in total_timesteps. True: ranks run until their sum reaches it.
     budget_is_shared: ClassVar[bool] = False
+    # False: env may be None, and the demonstrations then give the spaces.
+    needs_environment: ClassVar[bool] = True
+    # Whether it takes cost_limit. A built-in variant does not inherit that, since its loop may differ.
+    holds_cost_limit: ClassVar[bool] = False
     # Beside the network and its options, these define the function that weights stand for, so load_path brings them.
     model_settings: ClassVar[tuple[str, ...]] = (
         *("value_network", "normalize_observations", "normalize_rewards", "rescale_actions", "scale_images"),
@@ -329,6 +336,9 @@ class RunConfig(
             lambda config, _: config.normalize_rewards and not any(map(vars(config).get, ("her", "async_workers"))),
         ),
         "sticky_noise_steps": Need("on a loaded policy. Drop it", lambda config, _: not config.load_path),
+        "max_episodes save_video_interval save_video_episodes": Need(
+            "where no environment is stepped. Drop it", lambda config, _: not config.is_offline
+        ),
         "keep_checkpoints": "save_interval",
         "vecnormalize_path channels_first": "load_path",
         "eval_episodes best_by best_is_lowest": Need(
@@ -341,10 +351,26 @@ class RunConfig(
         ),
     }
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        built_in = next(base for base in type(self).__mro__ if base.__module__.startswith("baselines."))
+        if self.limit_on_costs is not None and not vars(built_in).get("holds_cost_limit"):
+            raise UsageError("This algorithm cannot hold a cost_limit. Use ppo2, trpo_mpi or sac.")
+
+    @property
+    def is_offline(self) -> bool:
+        """Whether training steps no environment. Its budget, its log and eval_interval then count gradient steps."""
+        return not self.needs_environment
+
+    @property
+    def limit_on_costs(self) -> float | None:
+        """`cost_limit`, unless a subclass has declared a setting of its own by that name."""
+        return self.cost_limit if describe(type(self), "cost_limit") is describe(RunConfig, "cost_limit") else None
+
     @classmethod
     def _completed(cls, given: Mapping[str, Any]) -> Mapping[str, Any]:
         """What a user gave, and what follows from their having given it. The preset goes beneath the result."""
-        return given
+        return given if given.get("cost_limit") is None else {"normalize_rewards": True, **given}  # λ has no unit
 
     def for_environment(self, spec: Any, num_envs: float) -> Self:
         """Fill in the settings that depend on the environments, once they are open.

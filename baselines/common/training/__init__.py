@@ -19,9 +19,18 @@ from baselines.common._records import environment_record
 from baselines.common._resolution import ConfigType, source_of, suited_to, with_default_network, without_unused
 from baselines.common._signals import raise_if_interrupted, raising_on_signals
 from baselines.common.callbacks import CallbackList
-from baselines.common.environments import EnvLike, open_environment, require_own_streams, reserving, wrapper_normalizes
+from baselines.common.demonstrations import NoEnvironment, read_without_environment
+from baselines.common.environments import (
+    EnvLike,
+    EnvSource,
+    open_environment,
+    require_own_streams,
+    reserving,
+    wrapper_normalizes,
+)
 from baselines.common.errors import UsageError
 from baselines.common.evaluation import require_levels, require_unseen
+from baselines.common.math_util import excess_cost
 from baselines.common.models import NetworkLike
 from baselines.common.protocols import KeepsFiles, Model, Progress, Runner
 from baselines.common.ranks import Ranks
@@ -44,7 +53,15 @@ from baselines.common.training._outputs import (
     run_record,
     save_beside_earlier,
 )
-from baselines.common.training._reporting import Columns, Console, History, LiveCurves, Reporter, summary
+from baselines.common.training._reporting import (
+    Columns,
+    Console,
+    History,
+    LiveCurves,
+    Reporter,
+    summary,
+    warn_above_limit,
+)
 from baselines.common.training._run import Budget, RankReport, RunState, Tally
 from baselines.common.training._start import StartingPoint, schedule_samples, settings_of_all_ranks
 from baselines.common.training.diagnosis import diagnostic_callbacks
@@ -79,7 +96,7 @@ class Training(RunState[ConfigType]):
         self,
         config_class: type[ConfigType],
         network: NetworkLike,
-        env: EnvLike,
+        env: EnvLike | None,
         settings: Mapping[str, Any],
         columns: Columns | None = None,
     ) -> None:
@@ -90,6 +107,7 @@ class Training(RunState[ConfigType]):
         self._callers_logger: logger.Logger | None = None
         self._monitor_files: MonitorFiles | None = None
         self._videos: CheckpointVideos | None = None
+        self._evaluated_cost: float | None = None  # the latest, under cost_limit
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as on_failure:
@@ -111,11 +129,19 @@ class Training(RunState[ConfigType]):
         seeds = {"seed": self._env_seed + index, "building_seed": building_seed, "spacing": spacing}
         if config.films_training:  # only here, so that a resume may change what is recorded
             config = dataclasses.replace(config, env_kwargs=self.source.rendering_kwargs(config.env_kwargs))
-        self._environment = open_environment(self.source, config, cores=self.ranks.host.cores, **seeds)
+        source, data = self.source, None
+        spaces: Any = self._origin.spaces()
+        if source.kind == "none" and config.is_offline:
+            data = None if spaces else read_without_environment(config)
+            source = EnvSource.of(NoEnvironment(data.spaces if data else spaces))
+        self._environment = open_environment(source, config, cores=self.ranks.host.cores, **seeds)
         self.resources.callback(self._environment.close)
-        venv = self._environment.venv
-        self.steppers.append(Stepper(venv, config.for_environment(getattr(venv, "spec", None), venv.num_envs)))
-        return self.steppers[-1]
+        venv, narrowed = self._environment.venv, spaces and self._origin.checkpoint.get("keeps_to_data")
+        config = config.for_environment(getattr(venv, "spec", None), venv.num_envs)
+        stepper = Stepper(venv, config, spaces.action if narrowed else None)
+        stepper.demonstrations = data
+        self.steppers += [] if config.is_offline else [stepper]
+        return stepper
 
     def updates(self, model: Model, runner: Runner, columns: Columns | None = None) -> Iterator[Progress]:
         """Yield once for each update, and log, save and call the callbacks between them. Every rank gets as many.
@@ -124,7 +150,9 @@ class Training(RunState[ConfigType]):
         """
         self.model, self._runner, self._columns = model, runner, columns or self._columns
         self.resources.callback(model.finish_training)
-        model.wrapping = self.stepper.wrapping
+        if self.source.kind != "none":
+            model.wrapping = self.stepper.wrapping
+        vars(model)["keeps_to_data"] = self.stepper.demonstrations is not None  # or a checkpoint will say
         model.start_training(self.stepper.venv)
         model.env_record = environment_record(self.source)
         if self._origin.restore(model, runner, self.tally, self._callbacks):
@@ -147,6 +175,7 @@ class Training(RunState[ConfigType]):
             run_level_test(self)
         self._callbacks.call("on_end", self)
         self._console.finish(self)
+        warn_above_limit(self, self._evaluated_cost)
 
     def finish_early(self) -> None:
         """End the run after the present update, as if its budget were spent. Every rank must call it."""
@@ -177,7 +206,7 @@ class Training(RunState[ConfigType]):
         return sum(stepper.num_envs for stepper in self.steppers)
 
     def _open(
-        self, config_class: type[ConfigType], network: NetworkLike, env: EnvLike, given: Mapping[str, Any]
+        self, config_class: type[ConfigType], network: NetworkLike, env: EnvLike | None, given: Mapping[str, Any]
     ) -> None:
         """Settle the settings and open the environments. Nothing is written."""
         ranks, source = self.ranks, source_of(env, given)
@@ -200,7 +229,10 @@ class Training(RunState[ConfigType]):
         self._seed = self._origin.seed if config.seed is None else config.seed
         self._env_seed = _first_environment_seed(self._seed, ranks.rank, self._origin.updates, config.as_original)
         self.resources.enter_context(threadpool_limits(ranks.host.cores))
-        config = dataclasses.replace(config, seed=self._seed, num_env=self.open_stepper().num_envs)
+        self.stepper = self.open_stepper()
+        config = dataclasses.replace(config, seed=self._seed, num_env=self.stepper.num_envs)
+        if data := self.stepper.demonstrations:  # so that another table is read in the same order
+            config = dataclasses.replace(config, demonstration_columns=data.columns)  # type: ignore[call-arg]
         require_own_streams(ranks.gather(self._environment.own_seed))
         self.config = config = self._fitted(config, fmean(ranks.gather(config.num_env or 1)))
 
@@ -212,7 +244,8 @@ class Training(RunState[ConfigType]):
         self.folder = self._directory.path if self._directory else None
         # The callbacks that add to a row come before the user's, and the one that draws it comes after.
         curves = [LiveCurves] if config.plot_curves else []
-        self._callbacks = CallbackList([*diagnostic_callbacks(self.spaces), *config.callbacks, *curves])
+        diagnostics = [] if config.is_offline else diagnostic_callbacks(self.spaces)
+        self._callbacks = CallbackList([*diagnostics, *config.callbacks, *curves])
 
     def _choose_directory(self, paths: RunConfig) -> None:
         """A logger that the caller has configured serves, with its folder, unless `log_path` names another."""
@@ -343,6 +376,8 @@ class Training(RunState[ConfigType]):
         self.model.finish_update()
         for learner in getattr(self.model, "second_networks", {}).values():  # a user's own Model may lack them
             self.record(learner.take_columns())
+        if limit := getattr(self.model, "cost_limit", None):
+            self.statistics.setdefault("cost_multiplier", limit.multiplier)  # CPO's step has its own
         self._count()
         self.remaining = 0.0 if self._has_converged else self._budget.remaining(tally)
         ended = range(tally.episodes - tally.new_episodes + 1, tally.episodes + 1)
@@ -360,6 +395,7 @@ class Training(RunState[ConfigType]):
         if self._evaluation and self._finished:  # a callback may have stopped the run
             self._evaluation.evaluate_if_due(self, is_last=True)
         score = self.statistics.get(self._evaluation.best_column) if self._evaluation else None
+        self._evaluated_cost = self.statistics.get("eval_epcostmean", self._evaluated_cost)
         if self.row_is_due or self._finished:
             self._history.add(self._reporter.write_row(self))
         self._console.show(self)
@@ -377,6 +413,8 @@ class Training(RunState[ConfigType]):
             self._monitor_files.write(counts.episodes)
         report = RankReport(ranks.weight > 0, counts, self._take_seconds())
         self.tally.add(ranks.gather(report), report.trains, self.config.budget_is_shared)
+        if self.config.is_offline:  # where all ranks take each gradient step together
+            self.tally.env_steps = round(self.tally.budget_steps)
         self.tally.updates += self._joined_updates - 1
         if ranks.size > 1 and self.tally.updates % _UPDATES_BETWEEN_COMPARISONS == 0:
             ranks.require_identical(self.model.theta, "The weights")
@@ -392,7 +430,11 @@ class Training(RunState[ConfigType]):
         latest = latest or numbered or self._finished
         self._checkpointer.hold(self._snapshot)
         if latest or score is not None:
-            self.ranks.from_first(lambda: self._checkpointer.save(latest=latest, numbered=numbered, score=score))
+            marks: dict[str, Any] = {
+                "score": score,
+                "excess": excess_cost(self._evaluated_cost, self.config.limit_on_costs),
+            }
+            self.ranks.from_first(lambda: self._checkpointer.save(latest=latest, numbered=numbered, **marks))
         if latest:
             self._checkpointer.save_runner_files(whole=self._finished)
             self.ranks.from_first(lambda: self._videos.record(self) if self._videos else None)
@@ -425,7 +467,7 @@ def fit_variant(
     model_class: Callable[..., _Model],
     runner_class: Callable[[Stepper, _Model], Any],
     network: NetworkLike,
-    env: EnvLike,
+    env: EnvLike | None,
     settings: Mapping[str, Any],
 ) -> _Model:
     """Train with any algorithm's parts, or with your own subclasses of them. The Model's class chooses the loop."""

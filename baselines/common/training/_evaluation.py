@@ -29,7 +29,7 @@ _FIRST_SEED = 1_500_000_000  # apart from those of training, and from those that
 
 def _keyword_columns(info_keywords: Sequence[str]) -> dict[str, str]:
     """The entries of `info_keywords`, by their columns in an evaluation's row."""
-    taken, names = (*_OWN_COLUMNS, "eval_value"), keyword_names(info_keywords)
+    taken, names = (*_OWN_COLUMNS, "eval_value", "eval_epcostmean"), keyword_names(info_keywords)
     columns = (f"eval_info/{name}" if f"eval_{name}" in taken else f"eval_{name}" for name in names)
     return dict(zip(columns, info_keywords, strict=True))
 
@@ -52,7 +52,9 @@ def meaning_of_best(settings: Mapping[str, Any]) -> list[object]:
 def _evaluation_source(run: RunState[RunConfig], purpose: str) -> EnvSource:
     if run.config.eval_env is not None and run.config.eval_env is not run.source.given:
         return EnvSource.of(run.config.eval_env)
-    if run.source.is_ready_made:
+    if run.source.kind == "none":
+        raise UsageError(f"{purpose} needs an environment, and this run has none. Give env or eval_env.")
+    if run.source.is_ready_made and run.steppers:
         raise UsageError(f"{purpose} needs environments of its own, and env is already made. {_ADVICE}")
     return run.source
 
@@ -72,7 +74,8 @@ class PeriodicEvaluation:
         # For Procgen, every level after the training ones; all of them, if training has all.
         levels = {"start_level": config.training_levels().stop % LEVEL_LIMIT, "num_levels": 0}
         as_in_training = {"env_kwargs": config.env_kwargs} if source is run.source else {}
-        options = {"env_kwargs": config.env_kwargs | levels} if source.has_levels else as_in_training
+        options: dict[str, Any] = {"env_kwargs": config.env_kwargs | levels} if source.has_levels else as_in_training
+        options |= {"cost_limit": config.cost_limit}  # so that a missing cost is refused
         with global_streams_kept():
             self._evaluator = run.resources.enter_context(Evaluator(run.model, source.given, **options))
         if any(map(self._evaluator.stepper.shares_environments_with, run.steppers)):
@@ -103,6 +106,8 @@ class PeriodicEvaluation:
             "eval_eplenmean": fmean(outcome.length for outcome in outcomes),
             "eval_unfinished": sum(not outcome.finished for outcome in outcomes),
         }
+        if config.limit_on_costs is not None:
+            row["eval_epcostmean"] = fmean(outcome.cost for outcome in outcomes)
         if "is_success" in means:
             self._reports_success, row["eval_is_success"] = True, means["is_success"]
         if config.evaluates_values:

@@ -222,23 +222,28 @@ class MonitorFiles:
 
 
 class Best:
-    """The checkpoint with the best score. It carries that score, since a kill can leave it newer than `latest`."""
+    """The checkpoint with the best score. It carries that score, since a kill can leave it newer than `latest`.
+
+    Under cost_limit, a smaller `excess` over the limit counts before any score.
+    """
 
     def __init__(self, path: Path | None, still_counts: Callable[[Checkpoint], bool], lowest: bool = False) -> None:
         """`still_counts` says whether a checkpoint that is already at `path` is the one to beat."""
-        self._path, self._lowest, self.score = path, lowest, math.inf if lowest else -math.inf
+        self._path, self._sign, self._rank = path, 1 if lowest else -1, (math.inf, math.inf)
         self.state: Checkpoint | None = None
         with contextlib.suppress(UsageError, LookupError, TypeError):
             if path and still_counts(earlier := read_checkpoint(path)):
-                self.score, self.state = earlier.get("run", earlier)["score"], earlier
+                marks = earlier.get("run", earlier)
+                self._rank, self.state = (marks.get("excess", 0.0), self._sign * marks["score"]), earlier
 
-    def offer(self, state: Checkpoint, score: float) -> None:
+    def offer(self, state: Checkpoint, score: float, excess: float = 0.0) -> None:
         """Keep the state of a run or of a model, if it beats the best."""
-        if score < self.score if self._lowest else score > self.score:
-            scored = state | ({"run": state["run"] | {"score": score}} if "run" in state else {"score": score})
+        if not math.isnan(score) and (rank := (excess, self._sign * score)) < self._rank:
+            marks = {"score": score} | ({"excess": excess} if excess else {})
+            scored = state | ({"run": state["run"] | marks} if "run" in state else marks)
             if self._path:
                 write_checkpoint(self._path, scored)
-            self.score, self.state = score, scored
+            self._rank, self.state = rank, scored
 
 
 class Checkpointer:
@@ -270,14 +275,14 @@ class Checkpointer:
             if self._is_first:
                 self._snapshot = snapshot()
 
-    def save(self, *, latest: bool, numbered: bool, score: float | None) -> None:
+    def save(self, *, latest: bool, numbered: bool, score: float | None, excess: float) -> None:
         """On rank 0: write the checkpoints that are due."""
         snapshot, config = self._snapshot, self._config
         assert snapshot is not None
         if directory := self._directory:
             directory.require_in_place()
             if score is not None:
-                self._best.offer(snapshot, score)
+                self._best.offer(snapshot, score, excess)
             if latest:  # before the numbered one, so that a resumed run never finds numbers from its future
                 self._write_latest(directory.checkpoints / "latest")
             if numbered:

@@ -44,10 +44,18 @@ def summary(
     network = network if model.layout.size else "none"
     each_rank = " on each rank" if ranks.size > 1 else ""
     normalized = [name for name in ("observations", "rewards") if getattr(config, f"normalize_{name}")]
+    copies = f"{environment.name}, {num_envs} {'copy' if num_envs == 1 else 'copies'}{each_rank}"
+    if config.is_offline:
+        copies = f"{environment.name}, which training does not step"
+        copies = (
+            f"none. Observations are {run.spaces.observation}, and actions {run.spaces.action}"
+            if run.source.kind == "none"
+            else copies
+        )
     return [
         f"Algorithm: {algorithm_name(model)}, preset {config.preset}, seed {config.seed}",
         *(f"  For this task and budget, {name}={value}" for name, value in derived.items()),
-        f"Environment: {environment.name}, {num_envs} {'copy' if num_envs == 1 else 'copies'}{each_rank}",
+        f"Environment: {copies}",
         *(f"  {note}" for note in environment.notes),
         *(["  Images are read as channels first"] if any(map(is_channel_first, parts)) else []),
         *(["  Action masks are obeyed"] if run.stepper.action_masks is not None else []),
@@ -56,6 +64,17 @@ def summary(
         f"Ranks: {ranks.size}; threads{each_rank}: {model.engine.threads}",
         f"Budget: {budget.describe()}",
     ]
+
+
+def warn_above_limit(run: RunState[RunConfig], evaluated_cost: float | None) -> None:
+    """The last line of a run that has not been seen to hold its cost_limit."""
+    cost, where = evaluated_cost, "its last evaluation"
+    if cost is None:
+        cost, where = run.tally.signals.columns(run.config).get("epcostmean", math.nan), "its last training episodes"
+    if (limit := run.config.limit_on_costs) is not None and run.tally.updates and not cost <= limit:
+        above = f"the run ends above its cost_limit of {limit:g}: the mean cost in {where} is {cost:.5g}."
+        unknown = "no episode has ended, so cost_limit has not been applied."
+        logger.get_current().log(f"Warning: {unknown if math.isnan(cost) else above}", level=logger.WARN)
 
 
 class Reporter:
@@ -81,8 +100,7 @@ class Reporter:
         row = {
             "env_steps": tally.env_steps,
             "fps": round(steps / seconds),
-            "eprewmean": tally.mean_score(),
-            "eplenmean": tally.mean_length(),
+            **({"eprewmean": tally.mean_score(), "eplenmean": tally.mean_length()} if run.steppers else {}),
             **tally.apart_columns(),
             **tally.signals.columns(run.config),
             **(self._columns(tally) if self._columns else {}),
@@ -187,7 +205,7 @@ class Console:
         evaluated = f"evaluation {self._evaluation['eval_eprewmean']:.5g}, " if self._evaluation else ""
         tally, score = run.tally, run.tally.mean_score()
         speed = (tally.env_steps - self._first[0]) / (tally.seconds - self._first[1])
-        scored = "no episode yet" if math.isnan(score) else f"score {score:.5g}"
+        scored = ("no episode yet" if run.steppers else "offline") if math.isnan(score) else f"score {score:.5g}"
         self._bar.desc = f"{tally.env_steps:,} steps, {scored}, {evaluated}{speed:,.0f}/s, "
         self._bar.update(1 - run.remaining - self._bar.n)
 
@@ -211,6 +229,10 @@ class Console:
 
 
 def _next_step(run: RunState[RunConfig], folder: Path) -> str:
+    if run.source.kind == "none" and isinstance(log := getattr(run.config, "demonstrations", None), str):
+        return shlex.join(
+            ["python", "-m", "baselines.evaluate", str(folder), f"--demonstrations={log}", "--deterministic"]
+        )
     if run.source.kind != "id" or callable(run.config.network):
         return shlex.join(["python", "-m", "baselines.results_plotter", "--dirs", str(folder), "--out", "curves.pdf"])
     words = SavedRun.of(run.model.state(), folder).flags_to_play()

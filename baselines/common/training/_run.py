@@ -203,7 +203,9 @@ class Budget:
         if self._steps:
             in_all = self._steps if config.budget_is_shared else self._steps * self._ranks
             steps = f"{in_all:,.0f} steps"
-            if self._ranks > 1:
+            if config.is_offline:
+                steps = f"{self._steps:,.0f} gradient steps"
+            elif self._ranks > 1:
                 steps += f", which is {in_all / self._ranks:,.0f} on each rank"
             if self._batch:
                 steps += f", with {self._updates:,} updates to go"
@@ -220,6 +222,7 @@ class RunState(Generic[_Config_co]):
 
     config: _Config_co
     source: EnvSource  # what the user gave as `env`
+    stepper: Stepper  # this rank's training environments
     model: Model
     folder: Path | None  # the run directory
     description: dict[str, Tree] | None = None  # its config.json, on rank 0
@@ -228,15 +231,10 @@ class RunState(Generic[_Config_co]):
 
     def __init__(self, ranks: Ranks) -> None:
         self.ranks, self.tally = ranks, Tally()
-        self.steppers: list[Stepper] = []  # one as a rule
+        self.steppers: list[Stepper] = []  # one as a rule, and none in an offline run
         self.statistics: dict[str, Any] = {}  # the present update's columns
         self.resources = contextlib.ExitStack()  # closed as the run ends, however it ends
         self._clock = 0.0
-
-    @property
-    def stepper(self) -> Stepper:
-        """This rank's training environments."""
-        return self.steppers[0]
 
     @property
     def spaces(self) -> Spaces:

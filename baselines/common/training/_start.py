@@ -7,7 +7,14 @@ import time
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from baselines.common._checkpoints import Checkpoint, differences_from, implied_settings, read_checkpoint, read_weights
+from baselines.common._checkpoints import (
+    Checkpoint,
+    differences_from,
+    implied_settings,
+    read_checkpoint,
+    read_weights,
+    spaces_from_record,
+)
 from baselines.common._files import reporting_damage
 from baselines.common._records import (
     NETWORKS,
@@ -32,6 +39,7 @@ from baselines.common.settings import EnvironmentSettings, default_of
 from baselines.common.settings.config import BUDGETS, OTHER_BUDGETS, RunConfig, Saveable
 from baselines.common.settings.fields import describe, field_names, field_types
 from baselines.common.settings.formulas import Schedule
+from baselines.common.spaces import Spaces
 from baselines.common.training._outputs import RunDirectory
 from baselines.common.training._run import Tally
 
@@ -96,12 +104,19 @@ class StartingPoint:
                 settings = saved.recall(config_class, given, names, optional)
             config = resolve(config_class, network, source.under(settings), given, settings)
             if checkpoint and not self.resumes:
-                implied = implied_settings(checkpoint, config, wrapper_normalizes(source.given))
+                implied = implied_settings(
+                    checkpoint, config, wrapper_normalizes(source.given) if source.kind != "none" else ()
+                )
                 if names := implied.keys() & field_names(config) - given.keys():
                     settings |= {name: implied[name] for name in names}
                     config = resolve(config_class, network, source.under(settings), given, settings)
         self.recalled = settings.keys() - given.keys()
         return config
+
+    def spaces(self) -> Spaces | None:
+        """Those of the checkpoint, if it records any."""
+        with self._reading():
+            return spaces_from_record(self.checkpoint["spaces"]) if "spaces" in self.checkpoint else None
 
     def chosen(self, config: RunConfig) -> set[str]:
         """The settings that the user has chosen for this run, as against those that a resume only repeats."""
