@@ -27,6 +27,7 @@ nav:
       - guides/clusters.md
       - guides/demonstrations.md
       - guides/logs_and_limits.md
+      - guides/games.md
       - guides/tuning.md
       - guides/deploying.md
       - guides/changing.md
@@ -42,9 +43,11 @@ nav:
       - algorithms/acktr_cont.md
       - algorithms/acer.md
       - algorithms/deepq.md
+      - algorithms/pqn.md
       - algorithms/sac_discrete.md
       - algorithms/sac.md
       - algorithms/td3.md
+      - algorithms/ars.md
       - algorithms/her.md
       - algorithms/replay.md
       - algorithms/imitation.md

@@ -17,7 +17,7 @@ from gymnasium.utils.env_checker import check_env
 
 from baselines._commands import reporting_errors
 from baselines.common._random_streams import global_streams_kept
-from baselines.common.environments import EnvLike, EnvSource, TeamEnv, open_environment
+from baselines.common.environments import EnvLike, EnvSource, GameEnv, TeamEnv, open_environment
 from baselines.common.errors import RunError, UsageError
 from baselines.common.math_util import Tree, joined
 from baselines.common.recording import start_randomly
@@ -163,7 +163,7 @@ def _ranges(lowest: np.ndarray, highest: np.ndarray) -> str:
 def _ask_gymnasium(venv: VecEnv) -> None:
     """Its checker refuses some things that train well here, so its errors become warnings."""
     for env in getattr(venv.unwrapped, "envs", [])[:1]:
-        if isinstance(core := innermost(env), gymnasium.Env) and not isinstance(core, TeamEnv):
+        if isinstance(core := innermost(env), gymnasium.Env) and not isinstance(core, TeamEnv | GameEnv):
             try:
                 check_env(core, skip_render_check=True, skip_close_check=True)
             except Exception as error:

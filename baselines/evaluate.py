@@ -18,8 +18,10 @@ from baselines.common import evaluation
 from baselines.common._checkpoints import Checkpoint, read_checkpoint
 from baselines.common._files import checked_file, expanded_path, reporting_damage
 from baselines.common._records import as_json
+from baselines.common.environments import Result
 from baselines.common.errors import UsageError
 from baselines.common.evaluation import Evaluator, Outcome
+from baselines.common.self_play import OUTCOMES
 from baselines.common.settings import default_of, read_command
 from baselines.common.settings.fields import setting
 from baselines.common.vec_env import has_display
@@ -43,6 +45,9 @@ class EvaluationFlags(PlayFlags):
     info_keywords: tuple[str, ...] | None = setting(
         None, "Entries of info to report, as NAME (the last value) or sum:NAME. By default the run's."
     )
+    opponent: str | None = setting(
+        None, "In a game: random (the default), self, a checkpoint, or module:function of an observation and a mask."
+    )
     all: bool = setting(False, "Go through all of the run's checkpoints, oldest first.")
     follow: bool = setting(False, "Score each new checkpoint of a live run, until it finishes.")
     json: bool = setting(False, "Print one line of JSON for each checkpoint.")
@@ -59,8 +64,8 @@ class EvaluationFlags(PlayFlags):
         super().__post_init__()
         if self.load_path is None:
             raise UsageError("Name a run or a checkpoint: python -m baselines.evaluate runs/my-run")
-        unused = ("all", "follow", "video", "render", "episodes", "seed", "max_steps", "info_keywords")
-        of_playing = "env env_kwargs wrappers test all follow video render episodes info_keywords".split()  # noqa: SIM905
+        unused = ("all", "follow", "video", "render", "episodes", "seed", "max_steps", "info_keywords", "opponent")
+        of_playing = "env env_kwargs wrappers test all follow video render episodes info_keywords opponent".split()  # noqa: SIM905
         for switch, with_it, without_it in (
             ("test", unused, ("test_levels", "out")),
             ("demonstrations", of_playing, ("demonstration_columns",)),
@@ -99,13 +104,17 @@ def evaluations(flags: EvaluationFlags) -> Generator[Report, None, None]:
                 resources.callback(rebuilt.model.close)
                 keywords = rebuilt.model.config.info_keywords if flags.info_keywords is None else flags.info_keywords
                 settings = rebuilt.environment_settings | {"info_keywords": keywords}
+                settings |= {"opponent": flags.opponent} if flags.opponent else {}
                 evaluator = resources.enter_context(Evaluator(rebuilt.model, rebuilt.env, render_mode, **settings))
             rebuilt.model.restore(checkpoint)  # as it was read, though a live run may replace it
+            if game := evaluator.game:
+                game.results = []
             outcomes = _play(evaluator, flags, video)
             yield _scores(outcomes) | {
                 **(_agents_means(outcomes) if rebuilt.model.spaces.agents else {}),
                 **({"info": _measures(outcomes, keywords)} if keywords else {}),
                 **(_costs(outcomes, rebuilt.model) if evaluator.stepper.episodes.take_totals().has_costs else {}),
+                **({"match": _match(game.results), "opponent": flags.opponent or "random"} if game else {}),
                 "checkpoint": str(path),
                 **position,
                 "env": rebuilt.env,
@@ -173,6 +182,7 @@ def as_text(report: Report) -> str:
         *([f"  mean cost {report['mean_cost']:.6g}{_beside_limit(report)}"] if "costs" in report else []),
         *(f"  {name}: {_measure_as_text(measure)}" for name, measure in report.get("info", {}).items()),
         *(f"  {agent}: mean {mean:.6g}" for agent, mean in report.get("agents", {}).items()),
+        *(f"  against {report['opponent']}, {_match_as_text(*each)}" for each in report.get("match", {}).items()),
     ]
     return "\n".join([*lines, *([f"  video: {report['video']}"] if report["video"] else [])])
 
@@ -181,6 +191,13 @@ def _beside_limit(report: Report) -> str:
     if (limit := report["cost_limit"]) is None:
         return ""
     return f", {'within' if report['mean_cost'] <= limit else 'above'} the cost_limit of {limit:g}"
+
+
+def _match_as_text(seat: str, shares: Report) -> str:
+    parts = (
+        "{} {:.1%} ({:.1%} to {:.1%})".format(name, shares[name], *shares[f"{name}_interval"]) for name in OUTCOMES
+    )
+    return f"{shares['games']:,} games {'in all' if seat == 'all' else f'as {seat}'}: {', '.join(parts)}"
 
 
 def _measure_as_text(measure: Report) -> str:
@@ -245,6 +262,20 @@ def _agents_means(outcomes: list[Outcome]) -> Report:
     for name, score in (item for outcome in outcomes for item in outcome.extras.items() if item[0].endswith("/r")):
         scores.setdefault(name.removesuffix("/r"), []).append(score)
     return {"agents": {agent: statistics.fmean(own) for agent, own in scores.items()}} if scores else {}
+
+
+def _match(results: Sequence[Result]) -> Report:
+    """The shares of wins, draws and losses with their 95% Wilson intervals, in "all" games and by seat."""
+    from scipy.stats import binomtest
+
+    report: Report = {}
+    for seat in ["all", *sorted({result.seat for result in results})] if results else []:
+        outcomes = [result.outcome for result in results if seat in ("all", result.seat)]
+        report[seat] = {"games": len(outcomes)}
+        for name, outcome in OUTCOMES.items():
+            test = binomtest(outcomes.count(outcome), len(outcomes))
+            report[seat] |= {name: test.statistic, f"{name}_interval": [*test.proportion_ci(method="wilson")]}
+    return report
 
 
 def _counter(checkpoint: Checkpoint, name: str) -> Any:

@@ -74,7 +74,12 @@ def _sac(settings: Settings) -> Settings:
     }
 
 
+def _crossq(settings: Settings) -> Settings:
+    return _same(settings, "batch_size", "learning_starts", "buffer_size", learning_rate="lr")
+
+
 _ALGORITHMS = {
+    "crossq": ("CrossQ", _crossq),
     "ppo2": ("PPO", _ppo),
     "trpo_mpi": ("TRPO", _trpo),
     "deepq": ("DQN", _dqn),
@@ -105,10 +110,14 @@ def _environment(settings: Settings) -> VecEnv:
 
 def make_model(settings: Settings) -> BaseAlgorithm:
     env = _environment(settings)
+    if settings["alg"] == "ars":
+        options = _same(settings, "delta_std", "seed", learning_rate="lr") | {"n_delta": 8, "n_top": 4, "device": "cpu"}
+        return importlib.import_module("sb3_contrib").ARS("LinearPolicy", env, **options)
     name, translate = _ALGORITHMS[settings["alg"]]
+    name = "QRDQN" if "num_quantiles" in settings else name
     if name == "PPO":
         name = "RecurrentPPO" if "nlstm" in settings else "MaskablePPO" if settings["env"].startswith("Taxi") else name
-    is_contrib = name in ("TRPO", "RecurrentPPO", "MaskablePPO")
+    is_contrib = name in ("TRPO", "RecurrentPPO", "MaskablePPO", "QRDQN")
     module = "sbx" if settings["library"] == "sbx" else "sb3_contrib" if is_contrib else "stable_baselines3"
     algorithm = getattr(importlib.import_module(module), name)
     options = translate(settings) | _same(settings, "gamma", "seed") | {"device": "cpu"}
@@ -126,7 +135,8 @@ def make_model(settings: Settings) -> BaseAlgorithm:
         options["replay_buffer_class"] = HerReplayBuffer
     policy = "MultiInputPolicy" if isinstance(env.observation_space, gymnasium.spaces.Dict) else "MlpPolicy"
     layers = [settings["num_hidden"]] * settings["num_layers"]  # their actors and critics share none
-    return algorithm(policy, env, policy_kwargs={"net_arch": layers}, **options)
+    quantiles = _same(settings, n_quantiles="num_quantiles") if name == "QRDQN" else {}
+    return algorithm(policy, env, policy_kwargs={"net_arch": layers} | quantiles, **options)
 
 
 def main(directory: Path, settings: Settings) -> None:

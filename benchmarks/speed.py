@@ -19,8 +19,8 @@ from baselines.common.environments import open_environment
 from baselines.common.settings.config import EnvironmentSettings
 
 _LIBRARIES = {
-    "sb3": ("ppo2", "trpo_mpi", "deepq", "a2c", "sac", "td3"),
-    "sbx": ("ppo2", "deepq", "sac", "td3"),
+    "sb3": ("ppo2", "trpo_mpi", "deepq", "a2c", "sac", "td3", "ars"),
+    "sbx": ("ppo2", "deepq", "sac", "td3", "crossq"),
     "rejax": ("ppo2",),
 }
 _CONTENDER = 0.85  # A library that reaches this share of the faster one's speed in the first race stays in.

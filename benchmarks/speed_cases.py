@@ -83,6 +83,16 @@ _WIDE = {"num_env": 64, "nsteps": 128, "noptepochs": 4, "nminibatches": 4}
 
 _SAC = _FROM_REPLAY | {"alg": "sac"}
 _SAC_128 = _HALF_CHEETAH | _SAC | {"num_hidden": 128, "batch_size": 128}
+_CROSSQ = {name: value for name, value in _SAC.items() if name != "polyak"} | {"alg": "crossq", "env": "Hopper-v5"}
+_ARS = {
+    "alg": "ars",
+    "env": "Hopper-v5",
+    "num_env": 1,
+    "network": "mlp",
+    "num_timesteps": 100_000_000,
+    "log_interval": 1,
+}
+_ARS |= {"lr": 0.01, "delta_std": 0.025, "normalize_observations": True, "normalize_rewards": False, "gamma": 0.99}
 _REACH = {"env": "benchmarks.speed_tasks:Reach-v0"}
 _LSTM = {"env": "CartPole-v1", "num_env": 8, "network": "lstm", "nlstm": 64, "nsteps": 128, "nminibatches": 4}
 
@@ -95,6 +105,9 @@ CASES = {
     "trpo-halfcheetah": Case(_HALF_CHEETAH | _TRPO, 1024),
     "a2c-cartpole": Case(_CARTPOLE | _A2C | {"num_env": 8, "value_network": "copy", "log_interval": 100}, 4000),
     "deepq-cartpole": Case(_CARTPOLE | _DQN | {"activation": "relu"}, 1000),
+    "qrdqn-cartpole": Case(_CARTPOLE | _DQN | {"activation": "relu", "num_quantiles": 25}, 1000, libraries=("sb3",)),
+    "crossq-hopper": Case(_MLP | _CROSSQ, 100),
+    "ars-hopper": Case(_ARS, 1),
     "sac-halfcheetah": Case(_HALF_CHEETAH | _SAC, 100),
     "td3-halfcheetah": Case(_HALF_CHEETAH | _FROM_REPLAY | {"alg": "td3", "noise_type": "normal_0.1"}, 100),
     "sac-128": Case(_SAC_128, 100),

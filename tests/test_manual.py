@@ -66,6 +66,7 @@ RESULTS = {
     "guides/clusters.md": ("runs/hopper/1.0.monitor.csv runs/*Battery*/checkpoints/best", None),
     "guides/demonstrations.md": ("rule.npz runs/deepq-*/progress.csv", "clone"),
     "guides/logs_and_limits.md": ("log.csv runs/offline/checkpoints/latest reactor.onnx", "watts"),
+    "guides/games.md": ("four.mp4 spread.agent_0.onnx", "column"),
     "guides/tuning.md": ("study/best/scores.json table.md table.tex figure.pdf", None),
     "guides/deploying.md": ("policy.onnx policy/saved_model.pb", "action"),
     "guides/changing.md": ("runs/*extra_loss*/progress.csv runs/*vanilla_gradient*/progress.csv", "model"),

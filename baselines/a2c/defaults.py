@@ -76,6 +76,7 @@ class Config(RunConfig):
         **{"nsteps": 5, "nminibatches": 1, "lr": 2e-3, "lam": 1.0},
         **{"ent_coef": 0.01, "initial_deviation": 1.0, "sticky_noise_steps": 512},
     }
+    game_preset: ClassVar[Mapping[str, Any]] = {"nsteps": 128, "lam": 0.8, "ent_coef": 0.04}
     column_help: ClassVar[ColumnHelp] = {
         "policy_loss, value_loss, policy_entropy": "The loss terms' means in the latest update.",
         "explained_variance": "How well the values explained the returns, before the update.",

@@ -4,7 +4,7 @@ import numpy as np
 
 from baselines.a2c.defaults import Config
 from baselines.a2c.runner import Batch
-from baselines.common.graph.optimizers import RMSProp
+from baselines.common.graph.optimizers import Optimizer, RMSProp
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.math_util import explained_variance
 from baselines.common.minibatches import UpdatePlan, shuffled_minibatches
@@ -31,21 +31,25 @@ def actor_critic_loss(outputs: Outputs, batch: Batch, ent_coef: float, vf_coef: 
 class Model(PolicyModel[Config]):
     """An actor-critic that takes RMSProp steps on the policy gradient."""
 
+    epochs = 1  # passes over each batch
+
     def __init__(self, spaces: Spaces, config: Config, ranks: Ranks | None = None) -> None:
         super().__init__(spaces, config, ranks)
-        self._descent = self.make_descent(
-            "optimizer", self._loss, RMSProp(config.alpha, config.epsilon), max_grad_norm=config.max_grad_norm
-        )
+        optimizer = self.make_optimizer()
+        self._descent = self.make_descent("optimizer", self._loss, optimizer, max_grad_norm=config.max_grad_norm)
+
+    def make_optimizer(self) -> Optimizer:
+        return RMSProp(self.config.alpha, self.config.epsilon)
 
     def update(self, batch: Batch, progress: Progress) -> dict[str, float]:
-        """One pass over the batch. Returns the columns to log."""
+        """Learn from the batch. Returns the columns to log."""
         plan = self.plan_update(batch.valid, progress)
         self.theta, columns = self.optimize(self.theta, batch, plan)
         return columns
 
     def plan_update(self, valid: np.ndarray, progress: Progress) -> UpdatePlan:
         valid, count = valid.reshape(self.config.num_env or 1, -1), self.config.nminibatches
-        minibatches = shuffled_minibatches(valid, count, 1, self.random.next(), recurrent=self.recurrent)
+        minibatches = shuffled_minibatches(valid, count, self.epochs, self.random.next(), recurrent=self.recurrent)
         return UpdatePlan(minibatches, self.rates_at(progress)["lr"], {})
 
     def optimize(self, theta: Tensor, batch: Batch, plan: UpdatePlan) -> tuple[Tensor, dict[str, float]]:

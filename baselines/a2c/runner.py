@@ -30,6 +30,7 @@ class Runner(RolloutRunner):
 
     def run(self, progress: Progress) -> Batch:
         """Act for `nsteps` in each environment."""
+        self.before_rollout(progress)
         return make_batch(self.collect(), self.config)
 
 

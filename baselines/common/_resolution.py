@@ -6,6 +6,7 @@ import dataclasses
 import importlib
 import inspect
 import itertools
+import math
 import sys
 from collections.abc import Collection, Iterator, Mapping
 from importlib.util import find_spec
@@ -23,11 +24,11 @@ from baselines.common.settings.config import OTHER_BUDGETS, RunConfig
 from baselines.common.settings.fields import coerced, field_names, needs_of, older_spellings
 from baselines.common.spaces import Spaces, is_image, is_stack
 
-_MAIN = ("ppo2", "ppo1", "trpo_mpi", "a2c", "acktr", "acktr_cont", "acer", "deepq", "sac_discrete", "random")
-_CONTINUOUS = ("sac", "td3", "tqc", "ddpg", "her")
+_MAIN = ("ppo2", "ppo1", "trpo_mpi", "a2c", "acktr", "acktr_cont", "acer", "deepq", "pqn", "sac_discrete")
+_CONTINUOUS = ("sac", "td3", "tqc", "crossq", "ddpg", "her")
 _IMITATION = ("bc", "iql", "gail", "gail_ppo2")
-_VARIANTS = ("ibac", "ibac_sni", "dist_match", "aup", "aup_encoder", "aup_q", "ippo")
-BUILT_IN: tuple[str, ...] = _MAIN + _CONTINUOUS + _IMITATION + _VARIANTS
+_VARIANTS = ("ibac", "ibac_sni", "dist_match", "aup", "aup_encoder", "aup_q", "ippo", "mappo")
+BUILT_IN: tuple[str, ...] = (*_MAIN, *_CONTINUOUS, "ars", "random", *_IMITATION, *_VARIANTS)
 _OTHER_NAMES = {"ppo": "ppo2", "trpo": "trpo_mpi", "dqn": "deepq", "random_agent": "random"}
 # A folder named random would hide the standard library's from a script that is run beside it.
 _PACKAGES = {"random": "random_agent"}
@@ -100,7 +101,7 @@ _SMALLEST_CNN_IMAGE = 36
 _GENERAL = dict.fromkeys(
     ("normalize_observations", "normalize_rewards", "center_rewards", "rescale_actions", "scale_images"), True
 )
-
+_GAME_NETWORK = {"activation": "relu", "num_hidden": 128}
 _MOST_STICKY_SHARE = 0.05  # of a budget, since sticky noise biases an on-policy gradient
 
 
@@ -260,6 +261,8 @@ def suited_to(config: ConfigType, spaces: Spaces, num_envs: float, settled: Coll
         return config
     # A wide search pays with one action to choose. With several it finds little, and leads to poor gaits.
     derived = dict(config.single_action_preset) if spaces.action.shape in ((), (1,)) else {}
+    if config.opponent is not None:
+        derived = _for_a_game(config, num_envs)
     left_out = {*settled, *_declared(type(config))}
     if spaces.action.shape:  # a Gaussian's entropy has no bound
         left_out.add("ent_coef")
@@ -267,9 +270,16 @@ def suited_to(config: ConfigType, spaces: Spaces, num_envs: float, settled: Coll
     if config.max_iters or derived.get("sticky_noise_steps", 0) * num_envs > max(harmless):
         left_out.add("sticky_noise_steps")
     derived = {name: value for name, value in derived.items() if name not in left_out}
-    if config.network is None and 0 < _smallest_image(spaces) < _SMALLEST_CNN_IMAGE:
+    if config.network is None and config.opponent is not None and _smallest_image(spaces) < _SMALLEST_CNN_IMAGE:
+        derived["network_kwargs"] = _GAME_NETWORK | config.network_kwargs
+    elif config.network is None and 0 < _smallest_image(spaces) < _SMALLEST_CNN_IMAGE:
         derived["network_kwargs"] = {"activation": "relu"} | config.network_kwargs  # tanh learns sparse pixels slowly
     return dataclasses.replace(config, **derived)
+
+
+def _for_a_game(config: RunConfig, num_envs: float) -> dict[str, Any]:
+    preset = dict(config.game_preset)
+    return preset | ({"nsteps": math.ceil(preset["nsteps"] / num_envs)} if "nsteps" in preset else {})
 
 
 def _with_network(config: ConfigType, network: NetworkLike) -> ConfigType:

@@ -40,7 +40,7 @@ _INCIDENTAL = (
     *("eval_episodes", "test", "test_*level*", "analyse_rep", "analysis_levels", "plot_pca"),
 )
 _EVALUATION = ("eval_env", "eval_max_steps", "eval_deterministic")  # matter only to eval_* columns
-_LABELS = {"val": "num_val_envs", "exploit": "exploit_freq"}  # each with the setting that adds it
+_LABELS = {"val": "num_val_envs", "exploit": "exploit_freq", "pool": "opponent"}  # with the setting that adds each
 _SEED_SUFFIX = re.compile(r"(^|[-_/])seed[-_=]?\d+$|(^|/|(?<!\de)-)\d+$")
 EVALUATION, TRAINING = "eval_eprewmean", "eprewmean"
 HER_SCORE = "test/success_rate"

@@ -19,6 +19,7 @@ Checker = Callable[[Any], Tree]
 # The keys of `info` that the library reads back. "life_lost" and "raw_reward" are only for users,
 # whose environments may also write entries of those names.
 AGENT_SCORES = "TeamEnv.scores"  # each agent's score and length so far
+LABELS = "VecGame.labels"  # for the episode that has ended
 RAW_REWARD = "RewardWrapper.raw_reward"
 LIFE_LOST = "EpisodicLifeEnv.life_lost"
 LOST_LIFE = {"life_lost": True, LIFE_LOST: True}

@@ -58,7 +58,7 @@ def train_compiled(
         compiled = CompiledRunner(runner, f"Loop: compiled rollouts, with each update apart, because {reason}")
         play = model.engine.function(compiled.graph, xla=True)
         for progress in run.updates(model, compiled, columns):
-            world, rollout, trace = play(model.theta, compiled.world(), take_rows(compiled.noise(1), 0))
+            world, rollout, trace = play(model.theta, compiled.world(), take_rows(compiled.noise([progress]), 0))
             compiled.count_steps(world, trace)
             run.record(model.update(make_batch(compiled.normalized(rollout), model.config), progress))
     else:
@@ -251,12 +251,14 @@ class CompiledRunner:
                 self._resume_from(self._saved[self._model.ranks.rank], self._world)
         return self._world
 
-    def noise(self, rollouts: int) -> Noise:
-        """For that many rollouts, from the same random streams as on the ordinary path."""
-        steps = self._runner.nsteps
-        actions = np.stack([self._runner.actor.noise(steps) for _ in range(rollouts)])
+    def noise(self, updates: list[Progress]) -> Noise:
+        """For their rollouts, from the same random streams as on the ordinary path."""
+        steps, rollouts, actions = self._runner.nsteps, len(updates), []
+        for progress in updates:
+            self._runner.before_rollout(progress)
+            actions.append(self._runner.actor.noise(steps))
         own = np.stack([env.dynamics.noise(env.np_random, rollouts * steps) for env in self._envs], axis=2)
-        return Noise(actions, own.reshape(rollouts, steps, *own.shape[1:]))
+        return Noise(np.stack(actions), own.reshape(rollouts, steps, *own.shape[1:]))
 
     def normalized(self, rollout: Rollout) -> Rollout:
         """The graph's rollout, as the Runner's `collect` would have returned it."""
@@ -341,7 +343,7 @@ class _CompiledUpdates:
         world, state = self._runner.world(), self._state()  # the world restores a resumed run's returns
         plans = joined(np.stack, [model.plan_update(self._valid, progress) for progress in updates])
         # Padded, so that any number of updates is one program.
-        given = take_rows((self._runner.noise(count), plans), np.minimum(np.arange(self._capacity), count - 1))
+        given = take_rows((self._runner.noise(updates), plans), np.minimum(np.arange(self._capacity), count - 1))
         try:
             (theta, after, world), (traces, columns) = self._call((model.theta, state, world), given, np.int32(count))
             self._runner.count_steps(world, Trace(*(np.concatenate(part[:count]) for part in traces)))

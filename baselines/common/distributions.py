@@ -166,6 +166,28 @@ class RescaledGaussianPd(DiagGaussianPd):
         return super().neglogp((x - self.center) / self.radius)
 
 
+@dataclasses.dataclass
+class ModePd(Pd):
+    """Always the most likely action of another distribution."""
+
+    inner: Pd
+
+    def flatparam(self) -> Tensor:
+        return self.inner.flatparam()
+
+    def _sample(self, noise: Tensor) -> Tensor:
+        return self.inner.sample(tf.zeros_like(noise))
+
+    def neglogp(self, x: Tensor) -> Tensor:
+        return self.entropy()
+
+    def kl(self, other: Self) -> Tensor:
+        raise TypeError("Deterministic policies have no finite KL divergence.")
+
+    def entropy(self) -> Tensor:
+        return tf.zeros_like(self.flatparam()[..., 0])
+
+
 def standard_normal_kl(gaussian: DiagGaussianPd) -> Tensor:
     """KL(gaussian ‖ N(0, I))."""
     return gaussian.kl(DiagGaussianPd(0.0, tf.zeros(())))

@@ -16,7 +16,7 @@ from baselines.common._checkpoints import differences_from, doubled_wrapper, spa
 from baselines.common._files import replacing
 from baselines.common._random_streams import generator, global_streams_kept, seed_global_streams
 from baselines.common._records import as_json
-from baselines.common.environments import EnvLike, EnvSource, Wrapping, open_environment
+from baselines.common.environments import EnvLike, EnvSource, VecGame, Wrapping, open_environment
 from baselines.common.errors import UsageError
 from baselines.common.logger import encode
 from baselines.common.math_util import Tree
@@ -24,6 +24,7 @@ from baselines.common.policies import Inputs
 from baselines.common.policy_model import ModelBase, PolicyModel, wrapper_function
 from baselines.common.protocols import Model
 from baselines.common.runners import Actor
+from baselines.common.self_play import fixed_opponent
 from baselines.common.settings import EnvironmentSettings
 from baselines.common.settings.config import RunConfig
 from baselines.common.spaces import Spaces
@@ -143,6 +144,7 @@ class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
         defaults = EnvironmentSettings()
         dropped = {name: getattr(defaults, name) for name in ("num_env", "num_workers", *source.unusable_settings)}
         dropped |= {} if model.config.limit_on_costs is None else {"cost_limit": None}  # playing needs no costs
+        dropped |= {} if model.config.opponent is None else {"opponent": "random"}
         config = dataclasses.replace(model.config, **dropped | settings)
         if render_mode:
             config = dataclasses.replace(config, env_kwargs=source.rendering_kwargs(config.env_kwargs, render_mode))
@@ -154,6 +156,9 @@ class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
             actions = model.spaces.action if getattr(model, "keeps_to_data", False) else None
             self.stepper = Stepper(environment.venv, dataclasses.replace(config, bootstrap_timeouts=False), actions)
             _require_same_spaces(model.spaces, self.stepper.spaces, environment.name)
+            self.game = environment.venv if isinstance(environment.venv, VecGame) else None
+            if self.game:
+                self.game.opponents = [fixed_opponent(config.opponent or "random", model, cleanup)]
             if isinstance(model, ModelBase):
                 _require_same_task(model, self.stepper, config, source, settings)
             self._frozen_statistics = cleanup.enter_context(contextlib.ExitStack())
@@ -199,7 +204,17 @@ class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
         """Give a `before_step` for `play` that films the first environment into an MP4 file."""
         venv = self.stepper.venv
         with contextlib.closing(VideoFile(path, frame_rate(venv))) as clip:
-            yield lambda: clip.add(frames_of(venv)[0])
+
+            def add_frame() -> None:
+                clip.add(frames_of(venv)[0])
+
+            if self.game is None:
+                yield add_frame
+                return
+            # A step holds the moves of all seats, and the last one a new game too.
+            self.game.watch = add_frame
+            yield lambda: None
+            self.game.watch = None
 
     def __exit__(self, *exception: object) -> None:
         self.close()

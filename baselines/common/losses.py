@@ -31,6 +31,13 @@ def huber_loss(error: Tensor) -> Tensor:
     return slope * (error - 0.5 * slope)
 
 
+def quantile_huber_loss(quantiles: Tensor, targets: Tensor, count: int) -> Tensor:
+    """|τ − 1[y < z]|·Huber(y − z), as [rows, targets y, quantiles z]. The z come in sets, at τ = (i + ½)/count."""
+    levels = np.resize(np.float32((np.arange(count) + 0.5) / count), quantiles.shape[1])
+    errors = targets[:, :, None] - quantiles[:, None, :]
+    return tf.where(errors < 0, 1 - levels, levels) * huber_loss(errors)
+
+
 def soft_value(distribution: Tree, q: Tensor, temperature: Tensor) -> Tensor:
     """V = Σ π·(Q − temperature·log π) (Christodoulou 2019)."""
     return distribution.expectation(q) + temperature * distribution.entropy()

@@ -13,7 +13,7 @@ from baselines.common.errors import NotFiniteError, UsageError
 from baselines.common.math_util import Tree, all_finite, joined, library_of, take_rows
 from baselines.common.policies import Inputs
 from baselines.common.policy_model import DiscountedReturns, Parts, PolicyModel, RewardCenter, RewardNormalizer
-from baselines.common.protocols import Model
+from baselines.common.protocols import Model, Progress
 from baselines.common.spaces import Spaces
 from baselines.common.stepper import Counts, Stepper, Transition
 from baselines.common.vec_env.vec_env import map_leaves
@@ -83,6 +83,7 @@ class Actor:
     def __init__(self, stepper: Stepper, model: Model) -> None:
         self.stepper, self._model = stepper, model
         self.random = RandomStream(model.seed, "actions", model.ranks.rank)
+        self.draw = model.noise  # a Runner may explore by other noise than its model's
         self._states: np.ndarray | None = None
         self._episode_starts: np.ndarray | None = None
         if model.state_size:
@@ -102,7 +103,7 @@ class Actor:
         """For the next `count` steps, shaped [count, N, size]."""
         is_sticky = self.random.state() * count < self._model.config.sticky_noise_steps
         self.generator = self.random.next()
-        noise = self._model.noise(self.generator, count, self.stepper.num_envs)
+        noise = self.draw(self.generator, count, self.stepper.num_envs)
         if not is_sticky:
             return noise
         # Independent draws cancel out, and seldom lead far enough to find a first reward.
@@ -141,6 +142,9 @@ class RolloutRunner:
         size = 2 * rows * (100 + observation_bytes(stepper.spaces))
         advice = "Collect fewer steps for each update."
         require_memory(size, f"a batch of {rows:,} steps", advice, model.ranks.host.ranks)
+
+    def before_rollout(self, progress: Progress) -> None:
+        """For exploration that follows a schedule. A compiled loop calls it before it draws a rollout's noise."""
 
     def collect(self) -> Rollout:
         """Act for `nsteps`."""

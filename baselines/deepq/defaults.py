@@ -1,8 +1,8 @@
 """DQN's settings, and their presets."""
 
 import dataclasses
-from collections.abc import Collection
-from typing import ClassVar, Self
+from collections.abc import Collection, Mapping
+from typing import Any, ClassVar, Self
 
 from baselines.common._old_names import old_names
 from baselines.common.errors import UsageError
@@ -27,6 +27,9 @@ class Config(ReplayConfig):
     dueling: bool = setting(True, "Q = V + A − mean A, from two streams.")
     hiddens: tuple[int, ...] = setting((256,), "The ReLU layers of each stream, after the network.")
     layer_norm: bool = setting(False, "Normalise those layers, which param_noise works best with.")
+    num_quantiles: int = setting(
+        0, "QR-DQN: learn this many quantiles of each action's return, not its mean.", minimum=0
+    )
     td_loss: str = setting("huber", "The loss on the TD error.", choices=["huber", "mse"])
     td_clip: float | None = setting(None, "Move each target to within this of the present value.", above=0)
     temperature: float = setting(0.0, "τ of the policy softmax(Q/τ) and of its soft values; 0 is greedy.", minimum=0)
@@ -54,6 +57,9 @@ class Config(ReplayConfig):
 
     needs: ClassVar[Needs] = {
         "layer_norm": "hiddens",
+        "td_loss td_clip temperature output_noise": Need(
+            "with num_quantiles. Drop it", lambda config, _: not config.num_quantiles
+        ),
         "restore_best checkpoint_path": "checkpoint_freq",
         "checkpoint_freq": Need(
             "without restore_best or checkpoint_path. Drop it, or set one of those",
@@ -62,7 +68,7 @@ class Config(ReplayConfig):
     }
     model_settings: ClassVar[tuple[str, ...]] = (
         *ReplayConfig.model_settings,
-        *("dueling", "hiddens", "layer_norm", "temperature", "output_noise"),
+        *("dueling", "hiddens", "layer_norm", "temperature", "output_noise", "num_quantiles"),
     )
     search_space: ClassVar[SearchSpace] = {
         "lr": "log:5e-5..5e-3",
@@ -94,6 +100,7 @@ class Config(ReplayConfig):
             "sticky_noise_steps": 2500,
         },
     }
+    game_preset: ClassVar[Mapping[str, Any]] = {"train_freq": 8, "exploration_final_eps": 0.1, "sticky_noise_steps": 0}
     column_help: ClassVar[ColumnHelp] = {
         **ReplayConfig.column_help,
         "loss, loss/q_spread": "The latest block's mean loss, and deviation of Q over actions.",

@@ -10,7 +10,7 @@ from baselines.common.distributions import MASKED_LOGIT, CategoricalPd
 from baselines.common.graph.initializers import glorot_uniform
 from baselines.common.graph.layers import chosen, fc, layer_normalization
 from baselines.common.graph.tensorflow import Tensor, tf
-from baselines.common.losses import huber_loss, soft_value
+from baselines.common.losses import huber_loss, quantile_huber_loss, soft_value
 from baselines.common.math_util import Tree
 from baselines.common.models import build_network
 from baselines.common.off_policy import Batch, DiscreteModel, Terms, td_targets
@@ -36,7 +36,9 @@ class QPolicy(Policy):
         q = self._stream(latent, "action_value", self.pdtype.size)
         if self._config.dueling:
             q += self._stream(latent, "state_value", 1) - tf.reduce_mean(q, axis=1, keepdims=True)
-        extras = {"q": q, "latent": latent}
+        extras = {"quantiles": q} if self._config.num_quantiles else {}
+        q = tf.reduce_mean(q, axis=2) if extras else q
+        extras |= {"q": q, "latent": latent}
         if self._config.output_noise:
             gap = tf.stop_gradient(tf.reduce_max(q, axis=1) - tf.reduce_mean(q, axis=1))
             log_size = fc(latent, "q_func/noise", self.pdtype.size, init_scale=0.01)
@@ -55,20 +57,27 @@ class QPolicy(Policy):
         return soft_value(distribution, q, temperature) if temperature else distribution.expectation(q)
 
     def _stream(self, hidden: Tensor, scope: str, outputs: int) -> Tensor:
+        """[rows, outputs], with a last axis for any quantiles."""
+        quantiles = self._config.num_quantiles
         with tf.compat.v1.variable_scope(f"q_func/{scope}"):
-            for index, units in enumerate([*self._config.hiddens, outputs]):
+            for index, units in enumerate([*self._config.hiddens, outputs * (quantiles or 1)]):
                 suffix = f"_{index}" if index else ""
                 layer, names = f"fully_connected{suffix}", ("weights", "biases")
                 hidden = fc(hidden, layer, units, initializer=glorot_uniform, names=names)
                 if index < len(self._config.hiddens):
                     hidden = layer_normalization(hidden, f"LayerNorm{suffix}") if self._config.layer_norm else hidden
                     hidden = tf.nn.relu(hidden)
-        return hidden
+        return tf.reshape(hidden, (-1, outputs, quantiles)) if quantiles else hidden
 
 
 def noisy_q(outputs: Outputs, noise: Tensor) -> Tensor:
     """Q + σε, or Q where there is no output noise."""
     return outputs.extras["q"] if noise is None else outputs.extras["q"] + outputs.extras["noise_deviation"] * noise
+
+
+def _quantiles_of(outputs: Outputs, actions: Tensor) -> Tensor:
+    quantiles = outputs.extras["quantiles"]
+    return tf.reduce_sum(quantiles * tf.one_hot(actions, quantiles.shape[1])[..., None], axis=1)
 
 
 class Model(DiscreteModel[Config]):
@@ -113,17 +122,20 @@ class Model(DiscreteModel[Config]):
     def loss(self, theta: Tensor, target: Tensor, batch: Batch, noise: Tree) -> Terms:
         config, policy = self.config, self.policy
         noise = [None] * 3 if noise is None else tf.unstack(noise)
-        target_q = noisy_q(self.forward(target, batch.next_inputs), noise[0])
+        target_q = noisy_q(following := self.forward(target, batch.next_inputs), noise[0])
         choosing_q = noisy_q(self.forward(theta, batch.next_inputs), noise[1]) if config.double_q else target_q
-        next_values = policy.soft_value(policy.distribution(choosing_q, batch.next_inputs.action_masks), target_q)
-
+        choice = policy.distribution(choosing_q, batch.next_inputs.action_masks)
         outputs = self.forward(theta, batch.inputs)
         q = chosen(noisy_q(outputs, noise[2]), batch.actions)
-        targets = td_targets(batch, next_values)
+        targets = td_targets(batch, policy.soft_value(choice, target_q))
         if config.td_clip is not None:
             targets = q + tf.clip_by_value(targets - q, -config.td_clip, config.td_clip)
         error = q - tf.stop_gradient(targets)
         loss = huber_loss(error) if config.td_loss == "huber" else 0.5 * tf.square(error)
+        if config.num_quantiles:  # Dabney et al. (2018). One next action is chosen, by its mean
+            samples = td_targets(batch, _quantiles_of(following, choice.sample(tf.zeros_like(target_q))))
+            losses = quantile_huber_loss(_quantiles_of(outputs, batch.actions), samples, config.num_quantiles)
+            loss = tf.reduce_sum(losses, axis=[1, 2]) / config.num_quantiles
         spread = tf.math.reduce_std(outputs.extras["q"], axis=1)
         return {"loss": batch.weights * loss, "td_error": error, "value": outputs.values, "q_spread": spread}
 

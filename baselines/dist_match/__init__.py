@@ -121,7 +121,10 @@ class Runner(ibac.Runner):
     def take_counts(self) -> Counts:
         counts = super().take_counts()
         first = counts.num_envs - self.config.num_val_envs
-        episodes = [dataclasses.replace(each, labels={"val": each.env_index >= first}) for each in counts.episodes]
+        episodes = [
+            dataclasses.replace(each, labels={**each.labels, "val": each.env_index >= first})
+            for each in counts.episodes
+        ]
         return counts._replace(episodes=episodes)
 
 

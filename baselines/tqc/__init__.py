@@ -3,14 +3,12 @@
 import dataclasses
 from typing import Any, ClassVar
 
-import numpy as np
-
 from baselines import sac
 from baselines.common.environments import EnvLike
 from baselines.common.errors import UsageError
 from baselines.common.graph.layers import conv_to_fc
 from baselines.common.graph.tensorflow import Tensor, tf
-from baselines.common.losses import huber_loss
+from baselines.common.losses import quantile_huber_loss
 from baselines.common.models import NetworkLike
 from baselines.common.off_policy import ActorAndCritics, Batch, Terms, td_targets, train
 from baselines.common.settings.config import Presets
@@ -61,9 +59,7 @@ class Model(sac.Model):
         shares = kept / tf.reduce_sum(kept, axis=1, keepdims=True)
 
         quantiles = conv_to_fc(self.critics(theta, batch.inputs, batch.actions))
-        levels = np.tile(np.float32((np.arange(count) + 0.5) / count), critics)
-        errors = targets[:, :, None] - quantiles[:, None, :]
-        losses = shares[:, :, None] * tf.where(errors < 0, 1 - levels, levels) * huber_loss(errors)
+        losses = shares[:, :, None] * quantile_huber_loss(quantiles, targets, count)
         return {
             "loss": batch.weights * tf.reduce_mean(tf.reduce_sum(losses, axis=1), axis=1),
             "td_error": tf.reduce_sum(shares * targets, axis=1) - tf.reduce_mean(quantiles, axis=1),

@@ -7,7 +7,7 @@ python -m benchmarks.suite try --flags gamma=0.9   # our runs alone, for choosin
 peers   records the peers' learning curves by step, in peer_curves.jsonl
 race    times our runs to the target, and the peers' rates beside them. Only this stage needs an idle machine
 later   reads our score after three times the peer's steps
-others  trains TRPO, A2C, ACKTR and TQC, which are not raced
+others  trains the algorithms that are not raced
 report  prints the tables, and draws the chart
 
 A stage skips what is on record, so it can be stopped and run again. Delete results.jsonl to measure ours afresh.

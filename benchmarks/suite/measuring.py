@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.machine import hardware
 from benchmarks.suite.peer import ZOO
 from benchmarks.suite.records import PEER_CURVES
-from benchmarks.suite.tasks import TASKS, env_id
+from benchmarks.suite.tasks import FLAGS, TASKS, env_id
 from benchmarks.suite.watching import watch
 
 _LATER = 3  # a score is read again after this many times the steps that the peer needs
@@ -41,7 +41,7 @@ def _marks(last_step):
 def run_ours(task, alg, seed, most_seconds, flags=(), later=0.0):
     """The steps and seconds to the target, and the score there, or instead the score after `later` steps."""
     target = TASKS[task].target_for(alg)
-    flags = [f"--{flag}" for flag in (f"alg={alg}", f"env={env_id(task)}", f"seed={seed}", *flags)]
+    flags = [f"--{flag}" for flag in (*FLAGS.get(alg, [f"alg={alg}"]), f"env={env_id(task)}", f"seed={seed}", *flags)]
     curve = watch(
         lambda folder: [sys.executable, "-m", "baselines.run", *flags, f"--log_path={folder}"],
         TASKS[task].window,

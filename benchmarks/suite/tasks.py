@@ -11,8 +11,9 @@ from gymnasium.spaces import Box
 from benchmarks import awkward_tasks, third_party_tasks
 
 RACED = ("ppo2", "sac", "td3", "deepq")
-OTHERS = ("trpo_mpi", "a2c", "acktr", "tqc")
-_CONTINUOUS = ("sac", "td3", "tqc")
+OTHERS = ("trpo_mpi", "a2c", "acktr", "tqc", "pqn", "qrdqn", "crossq", "ars")
+_CONTINUOUS = ("sac", "td3", "tqc", "crossq")
+FLAGS = {"qrdqn": ["alg=deepq", "num_quantiles=25"]}  # for a name that is not an algorithm's
 
 
 class Dosing(gymnasium.Env):
@@ -45,7 +46,7 @@ class Task(NamedTuple):
         return self.target if alg in _CONTINUOUS or self.on_policy_target is None else self.on_policy_target
 
     def suits(self, alg: str) -> bool:
-        return alg not in _CONTINUOUS if self.is_discrete else alg != "deepq"
+        return alg not in _CONTINUOUS if self.is_discrete else alg not in ("deepq", "qrdqn", "pqn")
 
 
 # The targets were fixed before any race. They are the usual marks for "solved" where a task has one. On Thermostat,

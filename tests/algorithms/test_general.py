@@ -41,7 +41,7 @@ def test_every_algorithm_has_the_preset(name):
     config = resolve(find_algorithm(name).Config, None, None, {"preset": "general", **needed.get(name, {})})
     learns = name not in ("random", "aup_encoder")
     assert config.rescale_actions and config.normalize_observations == learns
-    assert config.normalize_rewards == (learns and name != "her")  # whose clip needs rewards as they are
+    assert config.normalize_rewards == (learns and name not in ("her", "ars"))  # which need rewards as they are
 
 
 @each_learner(

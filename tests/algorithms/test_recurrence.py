@@ -75,7 +75,7 @@ def test_a_timeout_is_valued_with_the_memory_of_its_episode(algorithm):
     assert model.value([1.0], S=state) == pytest.approx([2], abs=0.1)
 
 
-@each_learner(lambda algorithm: algorithm.name not in ("ppo2", "a2c", "acer"))
+@each_learner(lambda algorithm: algorithm.name not in ("ppo2", "a2c", "acer", "pqn"))
 def test_the_others_say_that_they_have_no_memory(algorithm):
     with pytest.raises(ValueError, match=r"recurrent.*ppo2"):
         algorithm.briefly(algorithm.factory(Drift), "lstm")

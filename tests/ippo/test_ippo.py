@@ -7,11 +7,11 @@ import gymnasium
 import numpy as np
 import optree
 import pytest
-from gymnasium.spaces import Dict, MultiBinary, MultiDiscrete
+from gymnasium.spaces import Dict, Discrete, MultiBinary, MultiDiscrete
 from mpe2 import simple_spread_v4
 
 import baselines
-from baselines import evaluate, export, ippo, logger, ppo2, record, run
+from baselines import evaluate, export, ippo, logger, mappo, ppo2, record, run
 from baselines.common.graph.tensorflow import tf
 from baselines.common.training import fit_variant
 from tests.support.teams import Duel, Shifts
@@ -179,14 +179,13 @@ def test_the_commands_serve_a_real_mpe_team(tmp_path, capsys):
         (ippo, simple_spread_v4.env(), {}, "turn-based"),
         (ippo, simple_spread_v4.env, {}, "turn-based"),
         (ippo, "mpe2.simple_spred_v4", {}, "Cannot import"),
-        (ippo, "CartPole-v1", {}, "For one agent use ppo2"),
+        (ippo, "CartPole-v1", {}, "For one agent or a turn-based game, use ppo2"),
         (ppo2, "mpe2.simple_spread_v4", {}, "Use ippo"),
         (baselines.deepq, Duel(), {}, "Use ippo"),
         (ippo, Duel(), {"agents_to_optimize": ["red0"]}, "no agent with 'red0'"),
         (ippo, Duel, {"agent_settings": {"green": {}}}, "They are blue_0, red_0, red_1"),
         (ippo, Duel, {"agent_settings": {"red_0": {"nsteps": 3}}}, "belongs to the whole run"),
         (ippo, Duel, {"agent_settings": {"red_0": {"lrr": 3}}}, "Did you mean lr"),
-        (ippo, Duel, {"agent_settings": {"red_0": {"network": "lstm"}}}, "recurrent"),
         (ippo, Duel, {"frame_skip": 2}, "Wrap the ParallelEnv"),
     ],
 )
@@ -259,3 +258,87 @@ def test_an_ended_agent_stays_ended_and_still_gets_its_late_reward(tmp_path):
     row = last_row(tmp_path)
     assert [row[name] for name in ("eprewmean", "eplenmean", "early/eprewmean", "early/eplenmean")] == [10, 3, 10, 1]
     assert set(batches[0].rewards[batches[0].valid]) == {10 * 0.5**2}
+
+
+class Weather(Duel):
+    """Three steps until a time-out. Each pays its weather, 0 or 1, which only `state` shows, and which then changes."""
+
+    def reset(self, seed=None, options=None):
+        seen, self.time = super().reset(seed), 0
+        self.weather = self.cues["red_0"]
+        return dict.fromkeys(self.agents, 0), seen[1]
+
+    def state(self):
+        return np.float32([self.weather])
+
+    def step(self, actions):
+        rewards, self.weather, self.time = dict.fromkeys(actions, self.weather), 1 - self.weather, self.time + 1
+        self.agents = self.agents if self.time < 3 else []
+        return (
+            dict.fromkeys(actions, 0),
+            rewards,
+            dict.fromkeys(actions, False),
+            dict.fromkeys(actions, self.time == 3),
+            {},
+        )
+
+
+def test_a_central_critic_reads_the_state_also_at_a_time_out_and_acting_needs_none(tmp_path):
+    settings = SMALL | LEARNING | {"gamma": 0.5, "clip_vf": False, "log_path": tmp_path}
+    model = mappo.fit("mlp", Weather, **settings)
+    (critic,) = model.critics.values()
+    views = {"state": {"state": np.float32([[0], [1]])}, "own": np.zeros(2, int), "agent": np.array([0, 2])}
+    assert critic.value(views) == pytest.approx([2 / 3, 4 / 3], abs=0.03)  # V = r + V′/2
+    last = last_row(tmp_path)
+    assert last["red_0/central_explained_variance"] > 0.99 > 0.1 > last["red_0/explained_variance"]
+    loaded = baselines.load(tmp_path)
+    assert loaded.predict({"red_0": 0}, deterministic=True) == model.predict({"red_0": 0}, deterministic=True)
+    loaded.save(tmp_path / "again")
+    again = mappo.fit(None, Weather, load_path=tmp_path / "again", total_timesteps=0)
+    np.testing.assert_array_equal(again.critics[0].theta, critic.theta)
+
+
+def test_without_a_state_the_critic_reads_all_observations_and_resumes(tmp_path):
+    settings = {"central_critic": True, "normalize_observations": True, "resume": True}
+    whole = train(Shifts, log_path=tmp_path / "whole", num_workers=2, **settings)
+    train(Shifts, log_path=tmp_path / "parts", **settings | {"max_iters": 1})
+    resumed = train(Shifts, log_path=tmp_path / "parts", **settings)
+    assert set(whole.critics[0].spaces.observation["state"]) == set(Shifts.possible_agents)
+    for pair in zip(*([*each.learners, *each.critics.values()] for each in (whole, resumed)), strict=True):
+        np.testing.assert_equal(*(optree.tree_leaves(each.state()["model"]) for each in pair))
+
+
+class Secret(Duel):
+    """Each agent must name at its third step the cue that it saw at its first. "late" joins a step after the start."""
+
+    def __init__(self):
+        super().__init__(["early", "late"])
+
+    def observation_space(self, agent):
+        return Discrete(3)
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed)
+        self.time, self.agents = 0, ["early"]
+        return {"early": self.cues["early"]}, {}
+
+    def step(self, actions):
+        self.time += 1
+        done = {agent: self.time == 3 + (agent == "late") for agent in self.possible_agents}
+        rewards = {agent: float(done[agent] and action == self.cues[agent]) for agent, action in actions.items()}
+        self.agents = self.possible_agents[max(0, self.time - 2) :]
+        seen = {"early": 2, "late": self.cues["late"] if self.time == 1 else 2}
+        return seen, rewards, done, dict.fromkeys(done, False), {}
+
+
+def test_a_team_remembers_and_an_agent_joins_with_an_empty_memory():
+    states = []
+    watch = type("Watch", (), {"on_step": lambda _, run, step: states.append(run._runner._actor.inputs())})
+    settings = SMALL | LEARNING | {"nlstm": 8, "value_network": None, "max_iters": 40, "xla": None}
+    model = mappo.fit("lstm", Secret, callbacks=[watch], **settings)
+    assert [bool(model.inputs_of("late", each).episode_starts[0]) for each in states[:4]] == [True, False, False, True]
+    for cues in ({"early": 0, "late": 1}, {"early": 1, "late": 0}):
+        state = None
+        for seen in (cues, dict.fromkeys(cues, 2), dict.fromkeys(cues, 2)):
+            actions, state = model.predict(seen, state, deterministic=True)
+        assert actions == cues

@@ -220,6 +220,14 @@ ALGORITHMS = {
             replays=True,
         ),
         Algorithm(
+            "pqn",
+            lambda steps, num_env: {"nsteps": steps, "exploration_steps": 100, "log_interval": 1},
+            {"num_env": 8, "nsteps": 16, "lr": "lambda f: 3e-3 * f", "exploration_steps": 4000, "max_iters": 60},
+            "td_loss value explained_variance epsilon",
+            {"lr": "lambda f: 1e-3 * f"},
+            action_kinds=("Discrete",),
+        ),
+        Algorithm(
             "sac_discrete",
             _replay_batch,
             # So small an α adds nothing to the values that the probes expect.
@@ -244,6 +252,10 @@ ALGORITHMS = {
             "loss/alpha",
             {"prioritized_replay": True},
             num_quantiles=3,
+        ),
+        dataclasses.replace(
+            _continuous("crossq", _SOFT_LEARNING | {"policy_delay": 1}, "loss/alpha", {"renormalization_starts": 9}),
+            unused=("polyak", "target_network_update_freq"),
         ),
         _continuous(
             "ddpg",

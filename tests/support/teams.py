@@ -70,7 +70,7 @@ class Duel(ParallelEnv):
         self.random = self.random if seed is None else np.random.default_rng(seed)
         self.agents = list(self.possible_agents)
         self.cues = {agent: int(self.random.integers(2)) for agent in self.agents}
-        return self.cues, {}
+        return self.cues, {agent: {} for agent in self.agents}
 
     def step(self, actions):
         self.agents, rewards = [], {agent: 2.0 * (actions[agent] == cue) - 1 for agent, cue in self.cues.items()}

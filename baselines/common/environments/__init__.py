@@ -6,6 +6,7 @@ import functools
 import inspect
 import itertools
 import math
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal, Protocol, TypeAlias, cast
@@ -16,6 +17,7 @@ from baselines.common import vec_env, wrappers
 from baselines.common._random_streams import generator, global_streams_kept, seed_global_streams
 from baselines.common._validation import StepResult, with_raw_reward
 from baselines.common.environments import _preprocessing as preprocessing
+from baselines.common.environments._games import UNPLAYABLE, GameEnv, Opponent, Result, Turn, VecGame, random_play
 from baselines.common.environments._ids import (
     ATARI_FAMILIES,
     EnvKwargs,
@@ -97,7 +99,7 @@ EnvLike: TypeAlias = str | Callable[..., object] | _Steppable
 class EnvSource:
     """An `env` argument, parsed once. Make one with `EnvSource.of`."""
 
-    given: Any  # the id, factory or object; a PettingZoo environment is wrapped as a TeamEnv
+    given: Any  # the id, factory or object; a PettingZoo environment is wrapped as a TeamEnv or a GameEnv
     kind: Literal["id", "factory", "single", "vector", "none"]
     family: str | None  # which chooses the preset and the preprocessing
     resolved: ResolvedId | None = None  # for an id
@@ -217,6 +219,7 @@ def open_environment(
             seeds = itertools.count(seed if building_seed is None else building_seed, spacing)
             venv = cleanup.enter_context(_make_copies(source, settings, seeds, cores, notes))
             name = source.resolved.id if source.resolved else name_of(source.given).strip("<>")
+        venv = _as_game(venv, settings)
         frame_stack = settings.frame_stack or (4 if source.resolved and source.family in ATARI_FAMILIES else 1)
         if frame_stack > 1:
             venv = preprocessing.with_frame_stack(venv, frame_stack)
@@ -226,6 +229,24 @@ def open_environment(
         if own_seed := vec_env.envpool_seed(venv):
             notes.append(f"The run's seed does not reach EnvPool: this is a {own_seed}")
         return OpenEnvironment(venv, name, notes, cleanup.pop_all(), own_seed)
+
+
+def _as_game(venv: VecEnv, settings: EnvironmentSettings) -> VecEnv:
+    """Copies of a turn-based game as a `VecGame`. With an `opponent`, agents that act at once are a game too."""
+    copies = venv.envs if isinstance(venv, vec_env.DummyVecEnv) else []
+    cores: list[Any] = [next(layer for layer in layers(env) if not is_bookkeeping(layer)) for env in copies]
+    if settings.opponent is not None and cores and isinstance(cores[0], TeamEnv):
+        from pettingzoo.utils import parallel_to_aec
+
+        with warnings.catch_warnings(action="ignore"):  # of a missing render_mode
+            cores = [GameEnv(parallel_to_aec(core.team)) for core in cores]
+    if not (cores and isinstance(cores[0], GameEnv)):
+        if settings.opponent is not None:
+            raise UsageError(f"opponent needs a PettingZoo game. {UNPLAYABLE}")
+        return venv
+    if (settings.frame_stack or 1) > 1:
+        raise UsageError(UNPLAYABLE)
+    return VecGame(cores, getattr(venv, "spec", None))
 
 
 def require_own_streams(own_seeds: list[str | None]) -> None:

@@ -1,4 +1,4 @@
-"""A PettingZoo ParallelEnv as one Gymnasium environment, so that workers and monitors serve it."""
+"""PettingZoo's ids, and a ParallelEnv as one Gymnasium environment, so that workers and monitors serve it."""
 
 import functools
 import re
@@ -8,12 +8,13 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
-from gymnasium.spaces import Dict, Discrete, MultiBinary
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
 from gymnasium.vector.utils import batch_space, create_empty_array, iterate
 
 from baselines.common._action_parts import choice_sizes, joined_masks
 from baselines.common._imports import import_module
 from baselines.common._validation import as_number, checked_flag, checked_reward, checker, copied
+from baselines.common.environments._games import GameEnv
 from baselines.common.errors import RunError, UsageError
 from baselines.common.spaces import model_dtype
 from baselines.common.wrappers import AGENT_SCORES, AnySpace, Info, Observation, Reset, Step, is_named
@@ -28,14 +29,14 @@ def is_module_id(env_id: str) -> bool:
 
 
 def team_spec(env_id: str) -> EnvSpec:
-    """The specification for a module with a `parallel_env`, such as mpe2.simple_spread_v4."""
-    _parallel_env(env_id)  # to refuse a bad id at once
+    """The specification for a module with a `parallel_env`, such as mpe2.simple_spread_v4, or a turn-based `env`."""
+    _maker(env_id)  # to refuse a bad id at once
     return EnvSpec(env_id, f"{__name__}:make_team", kwargs={"module": env_id}, order_enforce=False)
 
 
-def make_team(module: str, **options: object) -> "TeamEnv":
+def make_team(module: str, **options: object) -> gymnasium.Env:
     """The entry point that `team_spec` names."""
-    return TeamEnv(_parallel_env(module)(**options))
+    return as_team(_maker(module)(**options))
 
 
 def is_standard_team(env_id: str) -> bool:
@@ -43,25 +44,25 @@ def is_standard_team(env_id: str) -> bool:
     return bool(_STANDARD_ID.fullmatch(env_id))
 
 
-def _parallel_env(env_id: str) -> Callable[..., Any]:
+def _maker(env_id: str) -> Callable[..., Any]:
     if (standard := _STANDARD_ID.fullmatch(env_id)) and standard[1] != "mpe2":
         # From 1.28 on, PettingZoo has a registry, and deprecates the modules of its own tasks.
         package = import_module("pettingzoo", "the environment")
         name = f"{standard[1].partition('.')[2]}/{'-v'.join(standard[2].rsplit('_v', 1))}"
-        if name in getattr(package, "parallel_registry", ()):
-            return functools.partial(package.make, "parallel", name)
+        for kind in ("parallel", "aec"):
+            if name in getattr(package, f"{kind}_registry", ()):
+                return functools.partial(package.make, kind, name)
     # A checkpoint may name a standard task, so that name is rebuilt as plain, trusted text.
     module = import_module(".".join(standard.groups()) if standard else env_id, "the environment")
-    if not hasattr(module, "parallel_env"):
-        kind = "is turn-based" if hasattr(module, "env") else "is not an environment id"
-        raise UsageError(f"{env_id} {kind}: it has no parallel_env, where all agents act at once.")
-    return module.parallel_env
+    if not callable(make := getattr(module, "parallel_env", None) or getattr(module, "env", None)):
+        raise UsageError(f"{env_id} is not an environment id: that module has no parallel_env and no env.")
+    return make
 
 
 def as_team(env: Any) -> Any:
     """Wrap a multi-agent environment, and return anything else as it is."""
     if is_named(env, "AECEnv"):
-        raise UsageError("This PettingZoo environment is turn-based. Pass its parallel_env().")
+        return GameEnv(env)
     return TeamEnv(env) if is_named(env, "ParallelEnv") else env
 
 
@@ -72,6 +73,8 @@ class TeamEnv(gymnasium.Env):
     `info["agents"]` has, for each agent that acted or was rewarded, its reward, whether it has
     left, and its last observation if it was truncated.
     """
+
+    gives_state = False  # if so, `info["state"]` is what a central critic sees after each reset and step
 
     def __init__(self, env: Any) -> None:
         self.team, self.render_mode = env, getattr(env, "render_mode", None)
@@ -90,7 +93,7 @@ class TeamEnv(gymnasium.Env):
         self._last = {name: _blank(part["observation"]) for name, part in self._parts.items()}
         self._scores: dict[str, list[float]] = {}
         self._left: set[Hashable] = set()
-        return self._observe(observations, infos), {}
+        return self._observe(observations, infos), {"state": self._state(observations)} if self.gives_state else {}
 
     def step(self, action: Mapping[str, object]) -> Step:
         acting = self._present
@@ -115,15 +118,36 @@ class TeamEnv(gymnasium.Env):
         observation, info = self._observe(observations, infos), Info(agents=outcomes)
         costs = [cost for agent in acting if (cost := as_number(infos.get(agent, {}).get("cost"))) is not None]
         info |= {"cost": sum(costs) / len(self._names)} if costs else {}
+        if self.gives_state and (self._present or any(last is not None for _, _, last in outcomes.values())):
+            info["state"] = self._state(observations)
         info[AGENT_SCORES] = dict(self._scores)
         reward = sum(outcome[0] for outcome in outcomes.values()) / len(self._names)
         return observation, reward, not self._present, False, info
+
+    @functools.cached_property
+    def critics_space(self) -> Dict:
+        """That of the environment's `state()`, or else of all agents' observations. It resets the environment."""
+        self.team.reset(seed=0)
+        try:
+            shape = np.shape(self.team.state())
+        except NotImplementedError:
+            return Dict({name: part["observation"] for name, part in self._parts.items()})
+        declared = getattr(self.team, "state_space", None)
+        return Dict(state=declared if isinstance(declared, gymnasium.Space) else Box(-np.inf, np.inf, shape))
 
     def render(self) -> Any:
         return self.team.render()
 
     def close(self) -> None:
         self.team.close()
+
+    def _state(self, observations: Mapping[Hashable, Observation]) -> Observation:
+        if self.critics_space.keys() != self._parts.keys():
+            return {"state": copied(self.team.state())}
+        return {
+            name: copied(observations[agent]) if agent in observations else _blank(self._parts[name]["observation"])
+            for agent, name in self._names.items()
+        }
 
     def _last_observation(self, name: str, observation: Observation) -> Observation:
         return copied(checker(self._parts[name]["observation"], None, model_dtype, f"[{name!r}]")(observation))

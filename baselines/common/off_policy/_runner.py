@@ -386,7 +386,8 @@ class ReplayRunner(ReplayCollector):
     def _label_ended_episodes(self) -> None:
         finished = self.stepper.episodes.finished
         for position, episode in enumerate(finished[self._episodes_known :], self._episodes_known):
-            finished[position] = dataclasses.replace(episode, labels={"exploit": self._is_greedy[episode.env_index]})
+            labels = {**episode.labels, "exploit": self._is_greedy[episode.env_index]}
+            finished[position] = dataclasses.replace(episode, labels=labels)
             self._is_greedy[episode.env_index] = self._next_is_greedy()
 
     def _next_is_greedy(self) -> bool:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import types
 from collections.abc import Callable
 from random import seed as seed_python
 from typing import Any, ClassVar, Generic
@@ -110,7 +111,10 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
 
     def __init__(self, spaces: Spaces, config: ConfigType, ranks: Ranks | None = None) -> None:
         if spaces.agents:
-            raise UsageError(f"This environment has several agents, and {algorithm_name(self)} is for one. Use ippo.")
+            advice = "if they compete, self-play with opponent=self"
+            raise UsageError(
+                f"This environment has several agents, and {algorithm_name(self)} is for one. Use ippo, or {advice}."
+            )
         config = with_default_network(config, spaces)
         parts = optree.tree_leaves(spaces.observation_parts)
         if any(map(is_stack, parts)) and not any(map(is_image, parts)):
@@ -163,6 +167,7 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
         self._theta_in_session = Resident(self.engine, self._theta)  # so that acting need not feed it
         self._act = self.engine.function(self._build_act, any_rows=True, numpy=True)
         self._step = self.engine.function(self._build_step, any_rows=True, numpy=True)
+        self._act_as = self.engine.function(self._build_act_as, any_rows=True)
         self._evaluate = self.row_function(self._build_evaluate, numpy=True)
         self.cost_values = self.row_function(lambda inputs: self.forward_now(inputs).extras["cost_values"], numpy=True)
 
@@ -247,6 +252,15 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
     def evaluate(self, inputs: Inputs, actions: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray | None]:
         """Values and, given actions, their negative log-probabilities, for any number of rows."""
         return self._evaluate(inputs, actions)
+
+    def snapshot(self) -> list[Tree]:
+        """All that `acting_as` needs to act as the model does now: θ, and the observations' statistics."""
+        normalizer = self.observation_normalizer
+        return [self.theta, {str(at): [*own] for at, own in normalizer.coefficients().items()} if normalizer else {}]
+
+    def acting_as(self, snapshot: list[Tree]) -> Callable[..., Tree]:
+        """`sample_actions` at a snapshot."""
+        return functools.partial(self._act_as, optree.tree_map(lambda part: part[None], snapshot))
 
     def start_training(self, venv: VecEnv) -> None:
         self.normalizers.refuse_doubles(self.wrapping)
@@ -380,6 +394,13 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
     def _build_act(self, inputs: Inputs, noise: Tensor) -> tuple[Tensor, Tensor]:
         actions, _, states, _ = self._build_step(inputs, noise)
         return actions, states  # the session runs only what these need
+
+    def _build_act_as(self, snapshot: Tree, inputs: Inputs, noise: Tensor) -> tuple[Tensor, Tensor]:
+        theta, statistics = optree.tree_map(lambda part: tf.squeeze(part, 0), snapshot)
+        normalizer: Any = self.observation_normalizer or types.SimpleNamespace()
+        normalizer.stand_in = {int(at): own for at, own in statistics.items()}
+        outputs, normalizer.stand_in = self.forward(theta, inputs), None
+        return outputs.distribution.sample(noise), outputs.states
 
     def _build_step(self, inputs: Inputs, noise: Tensor) -> tuple[Tensor, ...]:
         outputs = self.forward_now(inputs)

@@ -71,12 +71,12 @@ class ObservationNormalizer:
         self._scales_tiny = True  # false in the models of earlier releases
         self._is_fixed = False
         self._paths = optree.tree_paths(spaces.observation_parts)
-        self._in_session = Resident(engine, self._coefficients())
-        self._in_compiled_loop: Tree = None  # tensors that stand in for those, while one is being built
+        self._in_session = Resident(engine, self.coefficients())
+        self.stand_in: Tree = None  # tensors in their place, while a compiled loop or a snapshot's policy is built
 
     def __call__(self, observations: Tree) -> Tree:
         parts, structure = optree.tree_flatten(observations)
-        for index, coefficients in (self._in_compiled_loop or self._in_session.read()).items():
+        for index, coefficients in (self.stand_in or self._in_session.read()).items():
             parts[index] = scaled_and_clipped(parts[index], *coefficients)
         return structure.unflatten(parts)
 
@@ -87,13 +87,22 @@ class ObservationNormalizer:
 
     def moments(self) -> dict[tuple[Any, ...], tuple[np.ndarray, np.ndarray]]:
         """Each part's mean and standard deviation, by its path in the observation."""
-        return {self._paths[index]: (mean, 1 / scale) for index, (mean, scale, _) in self._coefficients().items()}
+        return {self._paths[index]: (mean, 1 / scale) for index, (mean, scale, _) in self.coefficients().items()}
 
     def merge(self, ranks: Ranks) -> None:
         for index, pending in () if self._is_fixed else self._pending.items():
             xp = library_of(*pending)
             _merge(self._statistics[index], xp.concatenate([xp.asarray(each, np.float64) for each in pending]), ranks)
         self.use_statistics()
+
+    def moments_of(self, observations: Tree) -> list[Tree]:
+        """For `add_moments`, which gives the same bits on any number of ranks if all add all in one order."""
+        parts = [np.float64(optree.tree_leaves(observations)[index]) for index in self._statistics]
+        return [(part.mean(axis=0), part.var(axis=0), len(part)) for part in parts]
+
+    def add_moments(self, moments: list[Tree]) -> None:
+        for statistics, own in () if self._is_fixed else zip(self._statistics.values(), moments, strict=True):
+            statistics.update_from_moments(*own)
 
     def fix(self, batches: Iterable[Tree]) -> None:
         """Take the statistics of a whole data set, which every rank holds, for good.
@@ -109,9 +118,9 @@ class ObservationNormalizer:
         """Apply the current statistics, which are tensors while a compiled loop is being built."""
         for pending in self._pending.values():
             del pending[1:]
-        coefficients = self._coefficients()
-        self._in_compiled_loop = coefficients if any(map(is_tensor, optree.tree_leaves(coefficients))) else None
-        if self._in_compiled_loop is None:
+        coefficients = self.coefficients()
+        self.stand_in = coefficients if any(map(is_tensor, optree.tree_leaves(coefficients))) else None
+        if self.stand_in is None:
             self._in_session.restore(coefficients)
 
     def state(self) -> dict[str, Tree]:
@@ -127,9 +136,11 @@ class ObservationNormalizer:
         self._is_fixed = state.get("is_fixed", False)
         for index, statistics in self._statistics.items():
             statistics.restore(state["parts"][str(index)])
-        self._in_session.restore(self._coefficients())
+        self._in_session.restore(self.coefficients())
 
-    def _coefficients(self) -> Tree:
+    def coefficients(self) -> Tree:
+        """The mean, the scale and the clip of each part that is normalised, by its place."""
+
         def of(statistics: RunningMeanStd) -> tuple[np.ndarray, ...]:
             xp, mean, variance = library_of(statistics.var), statistics.mean, statistics.var + self._epsilon
             if self._scales_tiny:  # ε and the prior would swamp an entry in tiny units

@@ -44,6 +44,11 @@ class EnvironmentSettings(Settings):
     env_type: str | None = setting(
         None, "The environment's family, such as atari or mujoco. By default it is inferred from the id."
     )
+    opponent: str | Callable[..., Any] | Saveable | None = setting(
+        None,
+        "Who plays the other seats of a PettingZoo game: self, random, a checkpoint, or module:function of an "
+        "observation and an action mask. A turn-based game has self by default, a pool of the learner's snapshots.",
+    )
     reward_scale: float = setting(1.0, "Factor on the rewards that the agent learns from. Logged scores stay raw.")
     frame_skip: int | None = setting(
         None,
@@ -145,6 +150,8 @@ class LearningSettings(Settings):
     cost_limit: float | None = setting(
         None, 'For ppo2, trpo_mpi and sac: the most that info["cost"] may total in an episode, on average.', minimum=0
     )
+    snapshot_interval: int = setting(10_000, "In self-play, environment steps between two snapshots.", minimum=1)
+    pool_size: int = setting(20, "The most snapshots that self-play keeps.", minimum=1)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -309,6 +316,8 @@ class RunConfig(
     task_presets: ClassVar[Presets] = {}
     # What `general` changes where there is one action to choose.
     single_action_preset: ClassVar[Mapping[str, Any]] = {}
+    # What it changes in a game instead. Its nsteps counts the steps of all copies.
+    game_preset: ClassVar[Mapping[str, Any]] = {}
     # By network, the options whose defaults differ for this algorithm.
     network_defaults: ClassVar[Presets] = {}
     # What `baselines.tune` tries.
@@ -339,6 +348,7 @@ class RunConfig(
         "max_episodes save_video_interval save_video_episodes": Need(
             "where no environment is stepped. Drop it", lambda config, _: not config.is_offline
         ),
+        "snapshot_interval pool_size": Need("without self-play. Drop it", lambda config, _: config.opponent == "self"),
         "keep_checkpoints": "save_interval",
         "vecnormalize_path channels_first": "load_path",
         "eval_episodes best_by best_is_lowest": Need(

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from statistics import fmean
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 from threadpoolctl import threadpool_limits
 
@@ -23,6 +23,7 @@ from baselines.common.demonstrations import NoEnvironment, read_without_environm
 from baselines.common.environments import (
     EnvLike,
     EnvSource,
+    VecGame,
     open_environment,
     require_own_streams,
     reserving,
@@ -34,6 +35,7 @@ from baselines.common.math_util import excess_cost
 from baselines.common.models import NetworkLike
 from baselines.common.protocols import KeepsFiles, Model, Progress, Runner
 from baselines.common.ranks import Ranks
+from baselines.common.self_play import SelfPlay, fixed_opponent
 from baselines.common.settings.config import RunConfig
 from baselines.common.stepper import Stepper
 from baselines.common.training._evaluation import CheckpointVideos, PeriodicEvaluation, record_training, run_level_test
@@ -107,6 +109,7 @@ class Training(RunState[ConfigType]):
         self._callers_logger: logger.Logger | None = None
         self._monitor_files: MonitorFiles | None = None
         self._videos: CheckpointVideos | None = None
+        self._self_play: SelfPlay | None = None
         self._evaluated_cost: float | None = None  # the latest, under cost_limit
 
     def __enter__(self) -> Self:
@@ -231,6 +234,8 @@ class Training(RunState[ConfigType]):
         self.resources.enter_context(threadpool_limits(ranks.host.cores))
         self.stepper = self.open_stepper()
         config = dataclasses.replace(config, seed=self._seed, num_env=self.stepper.num_envs)
+        if isinstance(self.stepper.venv, VecGame) and config.opponent is None:
+            config = dataclasses.replace(config, opponent="self")
         if data := self.stepper.demonstrations:  # so that another table is read in the same order
             config = dataclasses.replace(config, demonstration_columns=data.columns)  # type: ignore[call-arg]
         require_own_streams(ranks.gather(self._environment.own_seed))
@@ -301,6 +306,7 @@ class Training(RunState[ConfigType]):
         self._budget = Budget(config, [size for weight, size in batches if weight], self.tally.budget_steps)
         self.remaining = self._budget.remaining(self.tally)
         self._schedules = schedule_samples(config) if self.folder else {}  # only such a run can be resumed
+        self._choose_opponents()
         self._reset_environments()
         vars(model)["had_action_masks"] = self.stepper.action_masks is not None
         folder = self._directory.checkpoints if self._directory and origin.resumes else None
@@ -315,6 +321,17 @@ class Training(RunState[ConfigType]):
             *origin.summary(config, self.remaining, getattr(runner, "continues_episodes", False)),
         ]
         origin.checkpoint = {}  # to free its memory
+
+    def _choose_opponents(self) -> None:
+        games, model = [each.venv for each in self.steppers if isinstance(each.venv, VecGame)], cast(Any, self.model)
+        if games and self.config.opponent == "self":
+            self._self_play = SelfPlay(model, games)
+            if self._origin.resumes:
+                self._self_play.restore(self._origin.checkpoint["run"]["self_play"])
+        elif games:
+            opponent = fixed_opponent(self.config.opponent, model, self.resources)
+            for game in games:
+                game.opponents = [opponent]
 
     def _reset_environments(self) -> None:
         loaded = self.model.wrapping.statistics if self._origin.checkpoint else {}
@@ -382,6 +399,7 @@ class Training(RunState[ConfigType]):
         self.remaining = 0.0 if self._has_converged else self._budget.remaining(tally)
         ended = range(tally.episodes - tally.new_episodes + 1, tally.episodes + 1)
         self.row_is_due = tally.updates == 1 or config.row_is_due(tally.updates, ended) or not self.remaining
+        rating = self._self_play.after_update(self) if self._self_play else None
         try:
             if self._evaluation:
                 self._evaluation.evaluate_if_due(self, is_last=not self.remaining)
@@ -395,6 +413,8 @@ class Training(RunState[ConfigType]):
         if self._evaluation and self._finished:  # a callback may have stopped the run
             self._evaluation.evaluate_if_due(self, is_last=True)
         score = self.statistics.get(self._evaluation.best_column) if self._evaluation else None
+        if self._self_play and config.best_by == RunConfig.best_by:  # the score against random play soon stops rising
+            score = rating
         self._evaluated_cost = self.statistics.get("eval_epcostmean", self._evaluated_cost)
         if self.row_is_due or self._finished:
             self._history.add(self._reporter.write_row(self))
@@ -450,6 +470,7 @@ class Training(RunState[ConfigType]):
             "tally": self.tally.state(),
             "runner": self._runner.state(),
             "callbacks": self._callbacks.state(),
+            **({"self_play": self._self_play.state()} if self._self_play else {}),
         }
         return self.model.state() | {"run": run}
 

@@ -76,6 +76,7 @@ class PeriodicEvaluation:
         as_in_training = {"env_kwargs": config.env_kwargs} if source is run.source else {}
         options: dict[str, Any] = {"env_kwargs": config.env_kwargs | levels} if source.has_levels else as_in_training
         options |= {"cost_limit": config.cost_limit}  # so that a missing cost is refused
+        options |= {} if config.opponent in (None, "self") else {"opponent": config.opponent}
         with global_streams_kept():
             self._evaluator = run.resources.enter_context(Evaluator(run.model, source.given, **options))
         if any(map(self._evaluator.stepper.shares_environments_with, run.steppers)):

@@ -15,7 +15,7 @@ from tqdm import tqdm
 from baselines.common import logger
 from baselines.common._files import replacing
 from baselines.common._machine import watched_columns
-from baselines.common._records import SavedRun, as_json, missing_object
+from baselines.common._records import SavedRun, as_json, missing_object, shown
 from baselines.common._resolution import algorithm_name
 from baselines.common.environments import OpenEnvironment
 from baselines.common.errors import UsageError
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 Columns: TypeAlias = Callable[[Tally], Mapping[str, Any]]  # an algorithm's own names for a run's counters
 _QUIET, _LIVE, _TABLES = range(3)
 _NAMES = {"eprewmean": "Mean return, last 100 episodes", "eval_eprewmean": "Evaluation"}
+_OF_SELF_PLAY = ". eprewmean is the score against random play"
 _PIXELS = 1000  # across curves.png, at most
 
 
@@ -58,6 +59,11 @@ def summary(
         f"Environment: {copies}",
         *(f"  {note}" for note in environment.notes),
         *(["  Images are read as channels first"] if any(map(is_channel_first, parts)) else []),
+        *(
+            [f"  Opponent: {shown(as_json(config.opponent))}{_OF_SELF_PLAY * (config.opponent == 'self')}"]
+            if config.opponent
+            else []
+        ),
         *(["  Action masks are obeyed"] if run.stepper.action_masks is not None else []),
         f"Network: {network}, {model.layout.size:,} parameters; normalised: {' and '.join(normalized) or 'nothing'}",
         f"Device: {describe_device(model.engine.gpu)}",

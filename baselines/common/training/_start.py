@@ -45,7 +45,7 @@ from baselines.common.training._run import Tally
 
 # What load_path leaves behind, besides the settings that a resume may change and the paths.
 _OF_ONE_RUN = ("seed", "as_original", "resume", "wrappers", "demo_file")
-_OF_ONE_TASK = ("env_kwargs", "env_type")
+_OF_ONE_TASK = ("env_kwargs", "env_type", "opponent")
 # Whoever gives one of these settings means its wrappers to differ from those of training.
 _WRAPPERS_OF = {
     "frame_skip": ("FrameSkip", "MaxAndSkipEnv", "EmulatorMaxAndSkip"),

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, SupportsFloat
 
-from baselines.common._validation import AGENT_SCORES, LIFE_LOST, RAW_REWARD, as_number, copied, has_report
+from baselines.common._validation import AGENT_SCORES, LABELS, LIFE_LOST, RAW_REWARD, as_number, copied, has_report
 from baselines.common.errors import UsageError
 from baselines.common.logger import EXTENSION, ResultsWriter
 from baselines.common.wrappers._base import Environment, Info, Reset, Step, Wrapper
@@ -159,7 +159,7 @@ class EpisodeCounter:
         ended.note_success(info)
         for agent, (own_score, own_length) in info.get(AGENT_SCORES, {}).items():
             ended.extras |= {f"{agent}/r": own_score, f"{agent}/l": own_length}
-        ended.env_index, ended.step, ended.time = index, step, time.time()
+        ended.env_index, ended.step, ended.time, ended.labels = index, step, time.time(), info.get(LABELS, {})
         self.finished.append(ended)
 
 
