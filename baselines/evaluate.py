@@ -114,7 +114,7 @@ def evaluations(flags: EvaluationFlags) -> Generator[Report, None, None]:
                 **(_agents_means(outcomes) if rebuilt.model.spaces.agents else {}),
                 **({"info": _measures(outcomes, keywords)} if keywords else {}),
                 **(_costs(outcomes, rebuilt.model) if evaluator.stepper.episodes.take_totals().has_costs else {}),
-                **({"match": _match(game.results), "opponent": flags.opponent or "random"} if game else {}),
+                **({"match": _match(game.results or ()), "opponent": flags.opponent or "random"} if game else {}),
                 "checkpoint": str(path),
                 **position,
                 "env": rebuilt.env,

@@ -51,7 +51,7 @@ class Player:
         for turn, state in zip(turns, () if following is None else following, strict=False):
             turn.memory["state"] = state
         actions = [*split_actions(model.spaces.action, model.spaces.valid_actions(chosen), rows)]
-        for row in np.flatnonzero(random.random(rows) < self.epsilon) if self.epsilon else ():
+        for row in np.flatnonzero(random.random(rows) < self.epsilon).tolist() if self.epsilon else ():
             (actions[row],) = random_play([turns[row]], random)
         return actions
 
@@ -129,7 +129,7 @@ class SelfPlay:
             other = pool[generator(self._model.seed, "opponents", count, self._model.ranks.rank).integers(len(pool))]
             slipping = Player(self._model, pool[-1].snapshot, _SLIPS, math.nan)  # which has no rating
             kinds = zip((random_play, pool[-1], other, slipping), _SHARES, strict=True)
-            opponents = [opponent for opponent, share in kinds for _ in range(share)]
+            opponents: list[Any] = [opponent for opponent, share in kinds for _ in range(share)]
             for game in self._games:
                 game.opponents = opponents
 

@@ -220,7 +220,7 @@ class VecGame(VecEnv):
     def _begin(self, game: GameEnv, seed: int | None, watch: Callable[[], None] | None = None) -> None:
         # Seeds in a row take the seats in turn, so that a match is fair.
         seat = int(self._random.integers(2**30)) if seed is None else seed
-        game.begin(seed, seat, self.opponents[self._random.integers(len(self.opponents))], watch)
+        game.begin(seed, seat, self.opponents[int(self._random.integers(len(self.opponents)))], watch)
 
     def _finish(self, game: GameEnv) -> Info:
         """The info of a game's last step. The next game begins."""

@@ -258,7 +258,7 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
         normalizer = self.observation_normalizer
         return [self.theta, {str(at): [*own] for at, own in normalizer.coefficients().items()} if normalizer else {}]
 
-    def acting_as(self, snapshot: list[Tree]) -> Callable[..., Tree]:
+    def acting_as(self, snapshot: Tree) -> Callable[..., Tree]:
         """`sample_actions` at a snapshot."""
         return functools.partial(self._act_as, optree.tree_map(lambda part: part[None], snapshot))
 

@@ -97,7 +97,7 @@ class ObservationNormalizer:
 
     def moments_of(self, observations: Tree) -> list[Tree]:
         """For `add_moments`, which gives the same bits on any number of ranks if all add all in one order."""
-        parts = [np.float64(optree.tree_leaves(observations)[index]) for index in self._statistics]
+        parts = [np.asarray(optree.tree_leaves(observations)[index], np.float64) for index in self._statistics]
         return [(part.mean(axis=0), part.var(axis=0), len(part)) for part in parts]
 
     def add_moments(self, moments: list[Tree]) -> None:
