@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete
 
-from baselines import bench, logger
+from baselines import bench, logger, pqn
 from baselines.acer.acer import SegmentReplay
 from baselines.common import learner, minibatches
 from baselines.common._machine import launcher_rank
@@ -41,10 +41,14 @@ def each_algorithm(names=NAMES):
 def train_on(algorithm, environments, mean_environments=None, **settings):
     """Train on some of four fixed environments, with the same noise and minibatches whoever holds them."""
     streams, draw, calls, first_weights = iter(environments), PdType.noise, itertools.count(), []
+    explore = pqn.Runner._draw
     settings["callbacks"] = [SimpleNamespace(on_start=lambda run: first_weights.append(run.model.theta))]
 
     def matched_noise(pdtype, random, steps, count):
         return draw(pdtype, np.random.default_rng(next(calls)), steps, ALL_ENVIRONMENTS)[:, environments]
+
+    def matched_exploration(runner, random, steps, count):
+        return explore(runner, np.random.default_rng(next(calls)), steps, ALL_ENVIRONMENTS)[:, environments]
 
     def matched_minibatches(valid, count, epochs, random, **options):
         rows = np.tile(np.arange(valid.size, dtype=np.int32).reshape(-1, 2).T, (epochs, 1))
@@ -67,6 +71,7 @@ def train_on(algorithm, environments, mean_environments=None, **settings):
     model_module = sys.modules[getattr(algorithm.module.Model, "update", algorithm.module.Model).__module__]
     with (
         mock.patch.object(PdType, "noise", matched_noise),
+        mock.patch.object(pqn.Runner, "_draw", matched_exploration),
         mock.patch.object(Replay, "draw", whole_replay),
         mock.patch.object(
             SegmentReplay, "random_segments", lambda replay, steps, reach, random: replay.newest_segments(steps, reach)
@@ -152,7 +157,14 @@ def assert_equal_to_one_process(algorithm, results, folder, scenario, environmen
     return numbers(folder / algorithm.name / scenario), numbers(alone)
 
 
-@each_algorithm()
+@each_algorithm({*NAMES} & {"crossq"})
+def test_ranks_that_normalise_by_their_own_batches_still_agree(algorithm, results):
+    first, second = (result[algorithm.name, "joined"] for result in results)
+    np.testing.assert_equal(first, second)
+    assert not np.array_equal(first[0], first[2])
+
+
+@each_algorithm({*NAMES} - {"crossq"})
 def test_ranks_of_unequal_size_equal_one_process_on_the_joined_batch(algorithm, results, folder):
     together, alone = assert_equal_to_one_process(algorithm, results, folder, "joined", [0, 1, 2, 3])
     np.testing.assert_allclose(together[list(alone)], alone, rtol=0.01, atol=1e-3)

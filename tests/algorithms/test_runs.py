@@ -32,7 +32,7 @@ def test_the_run_directory_holds_raw_scores_and_the_originals_columns(algorithm,
     record = json.loads((folder / "config.json").read_text())
     assert (record["alg"], record["ranks"], record["settings"]["seed"]) == (algorithm.name, 1, 0)
     assert record["settings"]["network_kwargs"]["num_hidden"] == (
-        256 if algorithm.name in ("sac", "td3", "tqc") else 64
+        256 if algorithm.name in ("sac", "td3", "tqc", "crossq") else 64
     )
 
 

@@ -29,6 +29,8 @@ OTHER = {
     **dict.fromkeys(("grayscale", "episodic_life", "fire_reset", "clip_rewards", "paint_vel_info"), True),
     "distribution_mode": "hard",
     "value_network": "mlp",
+    "opponent": "random",
+    **dict.fromkeys(("exploration_steps", "renormalization_starts"), 1),
     "hiddens": (3,),
     "noise_type": "ou_0.7",
     "polyak": 0.3,
@@ -44,7 +46,8 @@ OTHER = {
 # These choose among things, or act on what `Drift` does not have: images, bounds, masks, costs.
 TESTED_ELSEWHERE = {
     *("network", "network_kwargs", "preset", "env_kwargs", "env_type", "wrappers", "comm", "resume", "log_path"),
-    *("scale_images", "rescale_actions", "action_masks", "cost_scale", "cost_gamma", "kfac_convolution_rows"),
+    *("scale_images", "rescale_actions", "action_masks", "kfac_convolution_rows"),
+    *("cost_limit", "cost_scale", "cost_gamma"),
 }
 # They act only in a rare event, such as a rejected step, or on how the same result is computed.
 RARELY_ACTING = {"backtrack_ratio", "max_backtracks", "line_search", "min_improvement"}
@@ -82,7 +85,8 @@ def test_each_setting_changes_the_run_or_is_refused(algorithm):
         algorithm.name, {}
     )
     space = Box(-2, 2, (2,)) if "Box" in algorithm.action_kinds and algorithm.name not in ("bc", "gail") else None
-    algorithm = dataclasses.replace(algorithm.uncompiled, unused=())
+    tried = list(settings_to_try(algorithm))
+    algorithm = dataclasses.replace(algorithm.uncompiled, unused=tuple(set(algorithm.unused) - set(tried)))
 
     def outcome(**changed):
         with algorithm.briefly(
@@ -92,7 +96,7 @@ def test_each_setting_changes_the_run_or_is_refused(algorithm):
 
     config, *usual = outcome()
     silent = []
-    for name in settings_to_try(algorithm):
+    for name in tried:
         try:
             _, *changed = outcome(**{name: other_value(config, name)})
         except UsageError:
