@@ -49,7 +49,8 @@ class Config(RunConfig):
     network_defaults: ClassVar[Presets] = {"mlp": {"activation": "relu", "layer_norm": True}}
     search_space: ClassVar[SearchSpace] = {"lr": "log:5e-5..3e-3", "lam": "0.3..0.95", "nsteps": "16,32,64,128"}
     presets: ClassVar[Presets] = {
-        "general": {"num_env": 16, "nsteps": 32, "lr": linear(1e-3), "lam": 0.9, "exploration_final_eps": 0.01}
+        # At a higher rate, an agent that has stopped failing often forgets how it avoids that.
+        "general": {"num_env": 16, "nsteps": 32, "lr": linear(3e-4), "lam": 0.9, "exploration_final_eps": 0.01}
     }
     single_action_preset: ClassVar[Mapping[str, Any]] = {"sticky_noise_steps": 512}
     game_preset: ClassVar[Mapping[str, Any]] = {"exploration_final_eps": 0.1}
