@@ -21,9 +21,10 @@ from baselines.common.vec_env.vec_env import split_actions
 __all__: list[str] = []
 
 _WINDOW = 1000  # games, in each logged share and in the rating
-_SHARES = 1, 2, 3, 4  # of the games: against random play, the newest snapshot, another, and the newest with slips
-# The chance of a random move there. Good play after an odd move finds gaps that neither shows alone.
-_SLIPS = 0.25
+# Of the games: against random play, the newest snapshot, another, and the newest after a random opening.
+_SHARES = 1, 2, 3, 4
+# The chance that such an opening goes on. Good play after odd moves finds gaps that neither shows alone.
+_OPENING = 0.75
 _ELO = 400 / math.log(10)
 OUTCOMES = {"wins": 1, "draws": 0, "losses": -1}
 
@@ -32,10 +33,10 @@ class Player:
     """A model as an opponent, with its present weights or those of a `snapshot`."""
 
     def __init__(
-        self, model: PolicyModel[Any], snapshot: Tree = None, epsilon: float = 0.0, rating: float = 0.0
+        self, model: PolicyModel[Any], snapshot: Tree = None, epsilon: float = 0, rating: float = 0, opens: bool = False
     ) -> None:
-        """It moves at random with the chance `epsilon`."""
-        self._model, self.snapshot, self.epsilon, self.rating = model, snapshot, epsilon, rating
+        """It moves at random with the chance `epsilon`. If it `opens`, that ends with its first move of its own."""
+        self._model, self.snapshot, self.epsilon, self.rating, self._opens = model, snapshot, epsilon, rating, opens
         self._act = model.sample_actions if snapshot is None else model.acting_as(snapshot)
         self._normalize = wrapper_function(model.wrapping, model.spaces) or (lambda raw: raw)
 
@@ -51,8 +52,11 @@ class Player:
         for turn, state in zip(turns, () if following is None else following, strict=False):
             turn.memory["state"] = state
         actions = [*split_actions(model.spaces.action, model.spaces.valid_actions(chosen), rows)]
-        for row in np.flatnonzero(random.random(rows) < self.epsilon).tolist() if self.epsilon else ():
-            (actions[row],) = random_play([turns[row]], random)
+        for row, draw in enumerate(random.random(rows).tolist()) if self.epsilon else ():
+            if draw < self.epsilon and not turns[row].memory.get("has_opened"):
+                (actions[row],) = random_play([turns[row]], random)
+            else:
+                turns[row].memory["has_opened"] = self._opens
         return actions
 
 
@@ -127,8 +131,8 @@ class SelfPlay:
         """Only two snapshots begin games at a time, so that their batches stay large."""
         if pool := self._pool:
             other = pool[generator(self._model.seed, "opponents", count, self._model.ranks.rank).integers(len(pool))]
-            slipping = Player(self._model, pool[-1].snapshot, _SLIPS, math.nan)  # which has no rating
-            kinds = zip((random_play, pool[-1], other, slipping), _SHARES, strict=True)
+            opening = Player(self._model, pool[-1].snapshot, _OPENING, math.nan, opens=True)  # which has no rating
+            kinds = zip((random_play, pool[-1], other, opening), _SHARES, strict=True)
             opponents: list[Any] = [opponent for opponent, share in kinds for _ in range(share)]
             for game in self._games:
                 game.opponents = opponents
