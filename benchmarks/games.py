@@ -63,9 +63,9 @@ def _spread(model):
 
 # The algorithm, the environment, the settings, and how the result is scored.
 CASES = {
-    "tictactoe": ("ppo2", _TICTACTOE, {"max_seconds": 115}, _tictactoe),
-    "tictactoe/a2c": ("a2c", _TICTACTOE, {"max_seconds": 115}, _tictactoe),
-    "tictactoe/deepq": ("deepq", _TICTACTOE, {"max_seconds": 115}, _tictactoe),
+    "tictactoe": ("ppo2", _TICTACTOE, {"max_seconds": 80}, _tictactoe),
+    "tictactoe/a2c": ("a2c", _TICTACTOE, {"max_seconds": 80}, _tictactoe),
+    "tictactoe/deepq": ("deepq", _TICTACTOE, {"max_seconds": 80}, _tictactoe),
     "connect_four": ("ppo2", _CONNECT_FOUR, {"max_seconds": 240}, _connect_four),
     "spread/mappo": ("mappo", _SPREAD, {"total_timesteps": 1_000_000}, _spread),
     "spread/ippo": ("ippo", _SPREAD, {"total_timesteps": 1_000_000, "share_parameters": True}, _spread),
