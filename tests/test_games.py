@@ -54,7 +54,8 @@ def test_self_play_finds_the_winning_strategy(algorithm, settings, tmp_path):
     assert scores_of(model, Nim, episodes=6, deterministic=True, opponent=perfect_nim) == [1, -1] * 3
     last = model.history.iloc[-1]
     assert last["random_wins"] + last["random_losses"] == pytest.approx(1) and last["rating"] > 100
-    assert last["eprewmean"] > 0.3 > last["pool_eprewmean"]
+    assert last["eprewmean"] > 0.3 > last["pool_wins"] - last["pool_losses"]
+    assert last["eprewmean"] > last["pool_eprewmean"]  # which counts the easy games after a random opening too
     best = read_checkpoint(tmp_path / "checkpoints" / "best")["run"]
     assert best["score"] >= max(each["rating"] for each in best["self_play"]["pool"])
 

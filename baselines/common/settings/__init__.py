@@ -39,7 +39,7 @@ COMMON_COLUMNS: ColumnHelp = {
     "cost_multiplier": "With cost_limit, λ: the weight of a normalised cost beside a normalised reward.",
     "random_wins, random_draws, random_losses": "Their shares of the last 1,000 games against random play.",
     "pool_wins, pool_draws, pool_losses": "The same against the pool of snapshots, in self-play.",
-    "pool_eprewmean, pool_eplenmean": "The last 100 games against the pool, which eprewmean and eplenmean leave out.",
+    "pool_eprewmean, pool_eplenmean": "The last 100 games against the pool, rated or not. eprewmean leaves them out.",
     "rating": "The Elo rating that the last 1,000 games imply. Random play has 0.",
     "scaled/*": "Those rewards and costs times reward_scale and cost_scale, if either is set.",
     "discounted/*": "The reward and cost for each episode, discounted by gamma and cost_gamma, if the second is set.",
