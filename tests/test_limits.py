@@ -8,14 +8,7 @@ import pytest
 
 from baselines.common._resolution import BUILT_IN, find_algorithm, resolve
 from baselines.common.settings.fields import LIMITS, field_names
-from tests.support.mpi import ROOT, environment
-
-
-def test_the_manual_states_every_limit():
-    rows = re.findall(r"^\| (`.*`.*) \| ([\d,]+) \|$", (ROOT / "docs/topics/limits.md").read_text(), re.MULTILINE)
-    assert {
-        name: int(limit.replace(",", "")) for names, limit in rows for name in re.findall(r"`(\w+)`", names)
-    } == LIMITS
+from tests.support.mpi import environment
 
 
 @pytest.mark.parametrize("alg", BUILT_IN)

@@ -8,15 +8,16 @@ import re
 from pathlib import Path
 from unittest import mock
 
+from baselines.__main__ import COMMANDS
 from baselines.common._resolution import BUILT_IN, all_presets, find_algorithm
 from baselines.common.models import get_network_builder, network_options, registered_names
 from baselines.common.settings import COMMON_COLUMNS, default_of, explanation
 from baselines.common.settings.config import RunConfig
-from baselines.common.settings.fields import describe, field_names
+from baselines.common.settings.fields import LIMITS, describe, field_names
 from baselines.common.settings.formulas import Formula
 
 FOLDER = Path(__file__).parents[1] / "reference"
-_COMMANDS = ("run", "check", "evaluate", "record", "export", "results_plotter", "sweep", "tune", "compare")
+_COMMANDS = [name for name in COMMANDS if name not in ("tf1", "demo")]
 _CONFIGS = {name: find_algorithm(name).Config for name in BUILT_IN}
 
 
@@ -69,6 +70,10 @@ def _settings():
         if get_network_builder(name).__module__.startswith("baselines.")
     )
     yield _table(("network", "options", "what it is"), rows)
+    yield "## Limits"
+    yield "A setting past its limit is refused. For a list of sizes, the limit holds for each entry."
+    names = {limit: [name for name in LIMITS if LIMITS[name] == limit] for limit in sorted(LIMITS.values())}
+    yield _table(("settings", "limit"), ((", ".join(map(_code, names[limit])), f"{limit:,}") for limit in names))
 
 
 def _algorithms():
