@@ -24,6 +24,7 @@ nav:
       - guides/choosing.md
       - guides/own_environment.md
       - guides/not_learning.md
+      - guides/callbacks.md
       - guides/clusters.md
       - guides/demonstrations.md
       - guides/logs_and_limits.md
