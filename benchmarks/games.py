@@ -44,7 +44,7 @@ def worst_outcome(model):
 
 
 def _share(model, env, outcome, **options):
-    """Of 1,000 games with sampled moves."""
+    """Of 1,000 games."""
     return evaluate(model, env, episodes=1000, num_env=50, **options).count(outcome) / 1000
 
 
@@ -54,7 +54,11 @@ def _tictactoe(model):
 
 def _connect_four(model):
     against = {"random play": "random", "two-ply search": two_ply}
-    return {f"won against {name}": _share(model, _CONNECT_FOUR, 1, opponent=each) for name, each in against.items()}
+    return {
+        f"{moves} moves win against {name}": _share(model, _CONNECT_FOUR, 1, opponent=each, deterministic=is_greedy)
+        for moves, is_greedy in (("sampled", False), ("the most likely", True))
+        for name, each in against.items()
+    }
 
 
 def _spread(model):
@@ -66,7 +70,7 @@ CASES = {
     "tictactoe": ("ppo2", _TICTACTOE, {"max_seconds": 80}, _tictactoe),
     "tictactoe/a2c": ("a2c", _TICTACTOE, {"max_seconds": 80}, _tictactoe),
     "tictactoe/deepq": ("deepq", _TICTACTOE, {"max_seconds": 80}, _tictactoe),
-    "connect_four": ("ppo2", _CONNECT_FOUR, {"max_seconds": 240}, _connect_four),
+    "connect_four": ("ppo2", _CONNECT_FOUR, {"max_seconds": 480}, _connect_four),
     "spread/mappo": ("mappo", _SPREAD, {"total_timesteps": 1_000_000}, _spread),
     "spread/ippo": ("ippo", _SPREAD, {"total_timesteps": 1_000_000, "share_parameters": True}, _spread),
 }
