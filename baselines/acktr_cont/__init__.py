@@ -100,7 +100,7 @@ class GaussianPolicy(Policy):
             raise UsageError(f"acktr_cont reads vectors, and {spaces.observation} holds an image. Use acktr.")
         self.network = build_network(config.network, config.network_kwargs)
         if self.network.state_size:
-            raise UsageError("acktr_cont does not support recurrent networks. Use ppo2 or a2c.")
+            raise UsageError("acktr_cont does not support recurrent networks. Use ppo2, for example.")
         self.state_size = sum(map(flatdim, parts)) + 1
         self._initial_logstd = constant(np.log(config.initial_deviation))
         bounds = spaces.action_box if config.rescale_actions else Box(-1, 1, (spaces.action_size,))

@@ -1,6 +1,7 @@
 """Write docs/reference from the code: python -m docs._tools.reference"""
 
 import contextlib
+import functools
 import importlib
 import inspect
 import io
@@ -91,6 +92,9 @@ def _algorithms():
         tasks = {f"task` on `{task}": settings for task, settings in config.task_presets.items()}
         presets = all_presets(config) | tasks
         yield _table(("preset", "what it sets"), ((_code(each), _values(presets[each])) for each in presets))
+        for kind, added in (("one action to choose", config.single_action_preset), ("a game", config.game_preset)):
+            if added:
+                yield f"For {kind}, `general` also sets {_values(added)}."
         for network, options in config.network_defaults.items():
             yield f"Here `{network}` has the defaults {_values(options)}."
         if config.search_space:
@@ -152,6 +156,7 @@ def _entry(module, name):
     owner, _, member = name.partition(".")
     thing = getattr(module, owner)
     thing = getattr(thing, member, None) if member else thing  # an instance may set the member on itself
+    thing = property(thing.func) if isinstance(thing, functools.cached_property) else thing
     is_ours = getattr(getattr(thing, "fget", thing), "__module__", "").startswith("baselines")
     if is_ours and (inspect.isclass(thing) or inspect.isfunction(thing) or isinstance(thing, property)):
         return f"- {_code(name + _call(thing))}{':' * bool(_summary(thing))} {_summary(thing)}".rstrip()

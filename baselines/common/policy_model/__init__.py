@@ -132,7 +132,7 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
             self.state_size = self.policy.state_size
             self.recurrent = self.state_size > 0
             if self.recurrent and not self.supports_recurrence:
-                raise UsageError(f"{algorithm_name(self)} does not support recurrent networks. Use ppo2 or a2c.")
+                raise UsageError(f"{algorithm_name(self)} does not support recurrent networks. Use ppo2, for example.")
             blueprint, host = self.policy.blueprint(), self.ranks.host
         self.layout: Layout = blueprint.layout
         has_wide_layers = blueprint.has_convolutions or any(map(is_wide, self.layout.shapes.values()))
