@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import json
-import math
 import os
 import subprocess
 import sys
@@ -28,10 +27,6 @@ _WORK = {
     "deepq, CartPole": CASES["deepq-cartpole"].settings,
 }
 _SIZES = (1, 1_000, 10_000, 100_000, 1_000_000, 10_000_000)
-_PROJECTED_RANKS = 64
-_NETWORKS = {"InfiniBand": (2e-6, 12.5e9), "10 Gb Ethernet": (30e-6, 1.25e9)}  # assumed seconds a hop, bytes a second
-# Parameters, and Allreduces for each step of a rank's environments.
-_PROJECTED = {"ppo2-halfcheetah": (11_085, 320 / 2048), "ppo2-pong": (1_687_719, 16 / 1024)}
 
 
 def _two_ranks(repeats: int) -> None:
@@ -68,16 +63,7 @@ def _time_means() -> None:
 def _allreduce() -> None:
     seconds = json.loads(subprocess.check_output([MPIEXEC, "-n", "2", sys.executable, __file__, "rank"]))
     print("| parameters |", " | ".join(f"{size:,}" for size in _SIZES), "|\n|" + " --- |" * (len(_SIZES) + 1))
-    print("| µs on two ranks |", " | ".join(f"{1e6 * each:,.0f}" for each in seconds), "|\n")
-
-    print(f"| projected at {_PROJECTED_RANKS} ranks, µs for each step of a rank |", " | ".join(_NETWORKS), "|")
-    print("|" + " --- |" * (len(_NETWORKS) + 1))
-    for name, (size, per_step) in _PROJECTED.items():
-        # Rabenseifner's algorithm makes 2·log₂(P) hops, and sends 2·(P − 1)/P of the buffer: twice what two ranks do.
-        hops, share = 2 * math.log2(_PROJECTED_RANKS), 2 * (1 - 1 / _PROJECTED_RANKS)
-        local = share * np.interp(size, _SIZES, seconds)
-        costs = [local + hops * latency + share * 4 * size / rate for latency, rate in _NETWORKS.values()]
-        print(f"| {name} |", " | ".join(f"{1e6 * per_step * cost:.0f}" for cost in costs), "|")
+    print("| µs on two ranks |", " | ".join(f"{1e6 * each:,.0f}" for each in seconds), "|")
 
 
 def main() -> None:
