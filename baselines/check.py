@@ -40,7 +40,7 @@ _ENOUGH_EPISODES = 5
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _Flags(EnvironmentSettings):
-    env: str | None = setting(None, "A Gymnasium id, or module:Id. It needs no flag name.")
+    env: str | None = setting(None, "A Gymnasium id, or module:Id. It may be positional.")
     episodes: int = setting(20, "Episodes to play.", minimum=1)
     max_seconds: float = setting(3.0, "Stop playing after this long.", above=0)
     seed: int = setting(0, "Seeds the environment and the actions.", minimum=0)

@@ -52,7 +52,7 @@ class _Flags(BatchFlags):
     arm: list[str] = setting([], 'Experiments with flags of their own, as in --arm a2c="--alg=a2c".')
     metric: str | None = setting(None, _runs.METRIC_HELP)
     dry_run: bool = setting(False, "Only print each command and its index.")
-    index: int | None = setting(None, "Do only this run, in a job array.", minimum=0)
+    index: int | None = setting(None, "Train only the run with this index, as one task of a job array.", minimum=0)
 
 
 def plan(

@@ -87,7 +87,7 @@ def printing_notes() -> Iterator[None]:
 class ModelFlags(Sb3Settings):
     """The flags that name a saved model, and the code of your own that it needs."""
 
-    load_path: str | None = setting(None, "A checkpoint, or a run directory for its latest. It needs no flag name.")
+    load_path: str | None = setting(None, "A checkpoint, or a run directory for its latest. It may be positional.")
     alg: str | None = setting(None, "The module of your own algorithm, if the model is of one.")
     network: str | None = setting(None, "Your own network, as module:function, if the model has one.")
     value_network: str | None = setting(None, "Your own value network, as module:function.")

@@ -47,7 +47,7 @@ class EnvironmentSettings(Settings):
     opponent: str | Callable[..., Any] | Saveable | None = setting(
         None,
         "Who plays the other seats of a PettingZoo game: self, random, a checkpoint, or module:function of an "
-        "observation and an action mask. A turn-based game has self by default, a pool of the learner's snapshots.",
+        "observation and an action mask. A turn-based game's default is self, a pool of the learner's snapshots.",
     )
     reward_scale: float = setting(1.0, "Factor on the rewards that the agent learns from. Logged scores stay raw.")
     frame_skip: int | None = setting(
@@ -184,7 +184,7 @@ class CheckpointSettings(Sb3Settings):
     """What a run starts from, and what it saves."""
 
     load_path: str | Saveable | None = changeable(
-        None, "A checkpoint, run directory or model whose network and statistics to start from."
+        None, "Start from the weights and statistics of this checkpoint, run directory or model."
     )
     save_path: str | None = changeable(None, "A file for the final model, besides the run directory's checkpoints.")
     save_interval: int = changeable(0, "Updates between numbered checkpoints; 0 for none.", minimum=0)
@@ -199,7 +199,9 @@ class CheckpointSettings(Sb3Settings):
 class EvaluationSettings(Settings):
     """Episodes that are played apart from training, to score the policy."""
 
-    eval_interval: int = changeable(0, "Environment steps between evaluations, which keep checkpoints/best.", minimum=0)
+    eval_interval: int = changeable(
+        0, "Environment steps between evaluations. The best model is saved as checkpoints/best.", minimum=0
+    )
     eval_env: Any = changeable(
         None, "The environment to evaluate in, by default a new one like env. Without eval_interval, at each log row."
     )
