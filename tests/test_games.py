@@ -10,7 +10,7 @@ import optree
 import pytest
 
 import baselines
-from baselines import a2c, check, deepq, evaluate, logger, ppo2, run
+from baselines import a2c, ars, check, deepq, evaluate, logger, ppo2, run
 from baselines.common._checkpoints import read_checkpoint
 from baselines.common.environments import EnvironmentSettings, open_environment
 from baselines.common.evaluation import evaluate as scores_of
@@ -58,6 +58,19 @@ def test_self_play_finds_the_winning_strategy(algorithm, settings, tmp_path):
     assert last["eprewmean"] > last["pool_eprewmean"]  # which counts the easy games after a random opening too
     best = read_checkpoint(tmp_path / "checkpoints" / "best")["run"]
     assert best["score"] >= max(each["rating"] for each in best["self_play"]["pool"])
+
+
+def test_among_three_equal_players_the_rating_stays_level():
+    game = type("Three", (Nim,), {"possible_agents": ("ann", "bob", "cy")})
+    settings = {"lr": 0, "nsteps": 64, "total_timesteps": 6000, "snapshot_interval": 500, "xla": False}
+    history = a2c.fit(None, game, seed=0, log_interval=1, **settings).history
+    assert history["pool_wins"].iloc[-1] == pytest.approx(1 / 3, abs=0.05)
+    assert abs(history["rating"].iloc[-1]) < 60  # by wins alone, each snapshot would lie 120 below the last
+
+
+def test_ars_refuses_self_play():
+    with pytest.raises(ValueError, match="ars cannot learn by self-play"):
+        ars.fit(None, Nim, total_timesteps=100)
 
 
 def test_a_game_that_ends_before_the_learners_first_move_still_counts():
@@ -165,7 +178,7 @@ def test_a_game_that_breaks_the_protocol_is_named(fault, cause):
         (Nim, {"max_episode_steps": 3}, "takes no wrappers"),
         (Nim, {"frame_stack": 2}, "takes no wrappers"),
         (Nim, {"opponent": "random", "pool_size": 3}, "no effect without self-play"),
-        (Nim, {"opponent": lambda stones, mask: 5}, "chose 5, which is not an allowed action"),
+        (Nim, {"opponent": lambda stones, mask: 5}, "chose 5 as the opponent, which is not an allowed"),
         ("CartPole-v1", {"opponent": "self"}, "needs a PettingZoo game"),
         (Shifts, {"opponent": "self"}, "cannot play both stayer and leaver"),
     ],

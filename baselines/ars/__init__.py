@@ -96,6 +96,8 @@ class Runner:
     def __init__(self, stepper: Stepper, model: Model) -> None:
         if stepper.num_envs > 1:
             raise UsageError("ars plays one episode at a time. Give it one environment, and use mpirun for more.")
+        if model.config.opponent == "self":  # each rank would draw other opponents, and the two trials differ by that
+            raise UsageError("ars cannot learn by self-play. Give it a fixed opponent, or use ppo2.")
         self._stepper, self._model, self.take_counts, ranks = stepper, model, stepper.take_counts, model.ranks
         self._seed = ranks.broadcast(model.seed)
         self._players = [rank for rank, weight in enumerate(ranks.gather(ranks.weight)) if weight]

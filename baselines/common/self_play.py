@@ -97,8 +97,8 @@ class SelfPlay:
     def __init__(self, model: PolicyModel[Any], games: Sequence[VecGame]) -> None:
         self._model, self._games, self._pool = model, games, list[Player]()
         self._steps = 0  # at the latest snapshot
-        # The latest games of each kind, as rows of the opponent's rating and the outcome.
-        self._latest = dict.fromkeys(("random", "pool", "all"), np.zeros((0, 2)))
+        # The latest games of each kind, as rows of the opponent's rating, the outcome and the points.
+        self._latest = dict.fromkeys(("random", "pool", "all"), np.zeros((0, 3)))
         for game in games:
             game.is_self_play, game.results = True, []
 
@@ -141,10 +141,8 @@ class SelfPlay:
         ranks, own = self._model.ranks, []
         for game in self._games:
             results, game.results = game.results or (), []
-            own += [
-                (each.opponent is random_play, getattr(each.opponent, "rating", 0), each.outcome) for each in results
-            ]
-        rows = np.reshape([row for each in ranks.gather(own if ranks.weight else []) for row in each], (-1, 3))
+            own += [(opponent is random_play, getattr(opponent, "rating", 0), *how) for opponent, _, *how in results]
+        rows = np.reshape([row for each in ranks.gather(own if ranks.weight else []) for row in each], (-1, 4))
         rows = rows[~np.isnan(rows[:, 1])]
         for kind, new in {"random": rows[rows[:, 0] == 1], "pool": rows[rows[:, 0] == 0], "all": rows}.items():
             self._latest[kind] = np.concatenate([self._latest[kind], new[:, 1:]])[-_WINDOW:]
@@ -157,5 +155,5 @@ class SelfPlay:
             if len(self._latest[kind])
         }
         # Where all agents always score alike, as partners do, there is nothing to rate.
-        ratings, outcomes = self._latest["all"].T
-        return columns | ({"rating": performance_rating(ratings, outcomes)} if outcomes.any() else {})
+        ratings, outcomes, points = self._latest["all"].T
+        return columns | ({"rating": performance_rating(ratings, points)} if outcomes.any() else {})

@@ -41,7 +41,7 @@ class Nim(AECEnv):
         assert action <= self.left, "masked"
         self.left, self.moves = self.left - action, self.moves + 1
         fault = self.fault if self.moves == 2 else None
-        self.agent_selection = "eve" if fault == "selection" else self.agents[self.moves % 2]
+        self.agent_selection = "eve" if fault == "selection" else self.agents[self.moves % len(self.agents)]
         self.terminations = dict.fromkeys(self.agents, not self.left)
         self.rewards = {agent: (not self.left) * (1 if agent == mover else -1) for agent in self.agents}
         self.rewards |= {"ann": np.nan} if fault == "reward" else {}

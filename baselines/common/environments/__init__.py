@@ -242,7 +242,7 @@ def _as_game(venv: VecEnv, settings: EnvironmentSettings) -> VecEnv:
             cores = [GameEnv(parallel_to_aec(core.team)) for core in cores]
     if not (cores and isinstance(cores[0], GameEnv)):
         if settings.opponent is not None:
-            raise UsageError(f"opponent needs a PettingZoo game. {UNPLAYABLE}")
+            raise UsageError("opponent needs a PettingZoo game with no wrappers of ours, and no workers.")
         return venv
     if (settings.frame_stack or 1) > 1:
         raise UsageError(UNPLAYABLE)

@@ -48,6 +48,7 @@ class Result(NamedTuple):
     opponent: Opponent
     seat: str
     outcome: int  # 1 if its score is above all others, −1 if another is higher, and else 0
+    points: float  # the mean of its outcomes against each other seat, which is 0 among equals however many play
 
 
 class GameEnv(gymnasium.Env):
@@ -90,7 +91,8 @@ class GameEnv(gymnasium.Env):
         space, mask = self.action_space, self.turn.action_mask
         if isinstance(space, Discrete):
             if action not in space or (mask is not None and not mask[action - space.start]):
-                self._refuse(f"chose {action!r}, which is not an allowed action")
+                whose = "" if self.agent == self.seat else " as the opponent"
+                self._refuse(f"chose {action!r}{whose}, which is not an allowed action")
             action = int(action)
         self._step(action)
         self._advance()
@@ -101,8 +103,9 @@ class GameEnv(gymnasium.Env):
         return self._paid - paid
 
     def result(self) -> Result:
-        best = max((score for agent, score in self._scores.items() if agent != self.seat), default=math.inf)
-        return Result(self.opponent, str(self.seat), int(np.sign(self._scores[self.seat] - best)))
+        others = [score for agent, score in self._scores.items() if agent != self.seat] or [math.inf]
+        leads = np.sign(self._scores[self.seat] - np.array(others))
+        return Result(self.opponent, str(self.seat), int(leads.min()), float(leads.mean()))
 
     def render(self) -> Any:
         return self._game.render()

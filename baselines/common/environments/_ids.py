@@ -195,7 +195,10 @@ def _find(name: str) -> tuple[EnvSpec, str | None]:
     if name in _gym_registry():
         return _find_in_gym(name)
     known = [*(each for each, spec in registry.items() if not _is_unusable(spec)), *_gym_registry()]
-    hint = suggestion(name, known) or f" If a module registers it, name it as module:{name}."
+    hint = suggestion(name, known) or (
+        f" If a module registers it, name it as module:{name}. A class needs gymnasium.register first, and a"
+        " PettingZoo module is named as package.module."
+    )
     if not sys.modules.get("ale_py"):
         hint += " Atari games need: pip install ale-py"
     raise UsageError(f"Unknown environment {name!r}.{hint}")

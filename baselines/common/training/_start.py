@@ -241,7 +241,8 @@ def _resume_summary(
     lines.append(f"  the share of the budget left was {run['remaining']:.4g} and is now {remaining:.4g}")
     earlier_config = dataclasses.replace(config, **{name: checkpoint["settings"][name] for name in BUDGETS})
     before, now = earlier_config.rates(run["remaining"]), config.rates(remaining)
-    return lines + [f"  {name} was {before[name]:.4g} and is now {rate:.4g}" for name, rate in now.items()]
+    changed = {name: rate for name, rate in now.items() if rate != before[name]}
+    return lines + [f"  {name} was {before[name]:.4g} and is now {rate:.4g}" for name, rate in changed.items()]
 
 
 def _flat(settings: Mapping[str, Tree]) -> dict[str, Tree]:
