@@ -17,11 +17,13 @@ from baselines.bench import load_results
 from baselines.common._resolution import find_algorithm
 from baselines.common.evaluation import evaluate
 from benchmarks.suite.records import Record
+from benchmarks.suite.tasks import env_id
 
 # name -> algorithm, environment, steps, and settings over the preset
 CASES = {
     "pqn/CartPole": ("pqn", "CartPole-v1", 500_000, {}),
     "pqn/Acrobot": ("pqn", "Acrobot-v1", 500_000, {}),
+    "pqn/MinAtarBreakout": ("pqn", env_id("Breakout"), 1_000_000, {}),
     "qrdqn/CartPole": ("deepq", "CartPole-v1", 50_000, {"num_quantiles": 10}),
     "qrdqn/Acrobot": ("deepq", "Acrobot-v1", 100_000, {"num_quantiles": 25}),
     "qrdqn/MountainCar": ("deepq", "MountainCar-v0", 120_000, {"num_quantiles": 25}),

@@ -25,6 +25,7 @@ _WORK = {
     "sac": CASES["sac-halfcheetah"].settings,
     "sac, 128 wide": CASES["sac-128"].settings,
     "deepq, CartPole": CASES["deepq-cartpole"].settings,
+    "ars, Hopper": CASES["ars-hopper"].settings,
 }
 _SIZES = (1, 1_000, 10_000, 100_000, 1_000_000, 10_000_000)
 
