@@ -25,6 +25,8 @@ from baselines.sac.model import GaussianActorAndCritics
 __all__ = ["Batch", "Config", "Model", "Runner", "fit"]
 
 _MOMENTUM, _EPSILON = 0.01, 1e-3
+# Normalised rewards part the actions' values by little. Features of unit size drown that in the noise of Adam's steps.
+_SMALL_FEATURES = 0.02
 _adam = functools.partial(Adam, beta1=0.5)
 
 
@@ -39,7 +41,8 @@ class Config(sac.Config):
 
     needs: ClassVar[Needs] = {"hiddens": None, "polyak target_network_update_freq grad_norm_clipping": UNUSED}
     search_space: ClassVar[SearchSpace] = {k: v for k, v in sac.Config.search_space.items() if k != "polyak"}
-    presets: ClassVar[Presets] = {"general": sac.Config.presets["general"] | {"polyak": None}}  # type: ignore[operator]
+    # α starts lower than SAC's, since it is tuned a third as often.
+    presets: ClassVar[Presets] = {"general": {**sac.Config.presets["general"], "polyak": None, "alpha": 0.01}}
 
 
 class BatchPass(NamedTuple):
@@ -70,7 +73,7 @@ class _RenormalizedCritics(GaussianActorAndCritics):
         features = renormalized(features, "norm", batch)
         for number, units in enumerate(self.config.hiddens):
             features = renormalized(tf.nn.relu(fc(features, f"fc{number}", units)), f"norm{number}", batch)
-        return features
+        return features * _SMALL_FEATURES if self.config.normalize_rewards else features
 
 
 class _AdamWithMoments:
