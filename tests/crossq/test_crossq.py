@@ -15,6 +15,7 @@ ROWS = 30
 @pytest.mark.parametrize("renormalizes", [False, True])
 def test_one_batch_of_both_pairs_gives_the_td_errors_and_moves_the_running_moments(renormalizes):
     random, settings = np.random.default_rng(0), {"renormalization_starts": int(not renormalizes), "tune_alpha": False}
+    settings["normalize_rewards"], size = renormalizes, 0.02 if renormalizes else 1
     config = crossq.Config(
         network="mlp", network_kwargs={"num_layers": 0}, hiddens=[5], xla=False, alpha=1e-9, **settings
     )
@@ -40,7 +41,7 @@ def test_one_batch_of_both_pairs_gives_the_td_errors_and_moves_the_running_momen
 
     def critic(q):
         hidden = np.maximum(0, normalized(both, f"{q}/norm") @ weights[f"{q}/fc0/w"] + weights[f"{q}/fc0/b"])
-        return normalized(hidden, f"{q}/norm0") @ weights[f"{q}/value/w"] + weights[f"{q}/value/b"]
+        return size * normalized(hidden, f"{q}/norm0") @ weights[f"{q}/value/w"] + weights[f"{q}/value/b"]
 
     values = np.hstack([critic("q/0"), critic("q/1")])
     expected = abs(values[:ROWS] - (rewards + 0.9 * values[ROWS:].min(axis=1))[:, None]).mean(axis=1)

@@ -1,5 +1,6 @@
 """Running a small graph in NumPy, since a session call costs more than one action's arithmetic."""
 
+import functools
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -77,8 +78,7 @@ def _kernel_for(operation: Operation) -> Kernel | None:
             slope = np.float32(given("alpha"))
             return lambda x: np.where(x > _ZERO, x, slope * x)
         case "Mean" | "Sum":
-            reduce, keeps = (np.mean if operation.type == "Mean" else np.add.reduce), given("keep_dims")
-            return lambda x, axes: reduce(x, tuple(axes.flat), keepdims=keeps)
+            return functools.partial(_reduced, operation.type == "Mean", given("keep_dims"))
         case "OneHot" if given("axis") == -1 and (count := operation.outputs[0].shape[-1]):
             choices = np.arange(count)
             return lambda indices, depth, on, off: np.where(indices[..., None] == choices, on, off)
@@ -103,6 +103,11 @@ def _multiplications(operation: Operation) -> int | None:
         return 1
     weights, places = operation.inputs[1].shape.num_elements(), operation.outputs[0].shape[1:-1].num_elements()
     return weights and places and weights * places
+
+
+def _reduced(is_mean: bool, keeps: bool, x: np.ndarray, axes: np.ndarray) -> np.ndarray:
+    total = np.add.reduce(x, tuple(axes.flat), keepdims=keeps)  # on a few rows, np.mean takes thrice as long
+    return total / (x.size // max(total.size, 1)) if is_mean else total
 
 
 def _convolution(operation: Operation) -> Kernel | None:
