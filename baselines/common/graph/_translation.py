@@ -105,7 +105,7 @@ def _multiplications(operation: Operation) -> int | None:
     return weights and places and weights * places
 
 
-def _reduced(is_mean: bool, keeps: bool, x: np.ndarray, axes: np.ndarray) -> np.ndarray:
+def _reduced(is_mean: bool, keeps: Any, x: np.ndarray, axes: np.ndarray) -> np.ndarray:
     total = np.add.reduce(x, tuple(axes.flat), keepdims=keeps)  # on a few rows, np.mean takes thrice as long
     return total / (x.size // max(total.size, 1)) if is_mean else total
 
