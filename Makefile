@@ -56,10 +56,10 @@ lint: setup
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
 
-# Writes docs/reference from the code, and then the site, which `mkdocs serve` shows. A broken link fails it.
+# Writes docs/reference from the code, and then the site, which `zensical serve` shows. A broken link fails it.
 docs: setup
 	$(VENV)/bin/python -m docs._tools.reference
-	$(VENV)/bin/mkdocs build
+	$(VENV)/bin/python -m docs._tools.site
 
 benchmark: setup $(PEERS)/.installed
 	$(VENV)/bin/python benchmarks/speed.py --peer_python=$(PEERS)/bin/python $(ARGS)

@@ -1,13 +1,9 @@
 site_name: baselines
+docs_dir: build/docs # which docs/_tools/site.py writes
 site_dir: build/site
-strict: true
-validation: { omitted_files: warn, absolute_links: warn, unrecognized_links: warn, anchors: warn }
-exclude_docs: _tools/
-not_in_nav: source/
-hooks: [docs/_tools/source_pages.py]
 plugins: [search]
 theme:
-  name: material
+  variant: classic
   font: false # nothing is fetched from elsewhere
   features: [content.code.copy, navigation.footer, navigation.tabs, search.highlight]
 markdown_extensions:
