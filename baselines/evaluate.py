@@ -100,25 +100,25 @@ def evaluations(flags: EvaluationFlags) -> Generator[Report, None, None]:
             if built_for != identity:
                 built_for = identity
                 resources.close()
-                rebuilt = rebuild(path, checkpoint, flags)
-                resources.callback(rebuilt.model.close)
-                keywords = rebuilt.model.config.info_keywords if flags.info_keywords is None else flags.info_keywords
-                settings = rebuilt.environment_settings | {"info_keywords": keywords}
+                model, env, settings = rebuild(path, checkpoint, flags)
+                resources.callback(model.close)
+                keywords = model.config.info_keywords if flags.info_keywords is None else flags.info_keywords
+                settings |= {"info_keywords": keywords}
                 settings |= {"opponent": flags.opponent} if flags.opponent else {}
-                evaluator = resources.enter_context(Evaluator(rebuilt.model, rebuilt.env, render_mode, **settings))
-            rebuilt.model.restore(checkpoint)  # as it was read, though a live run may replace it
+                evaluator = resources.enter_context(Evaluator(model, env, render_mode, **settings))
+            model.restore(checkpoint)  # as it was read, though a live run may replace it
             if game := evaluator.game:
                 game.results = []
             outcomes = _play(evaluator, flags, video)
             yield _scores(outcomes) | {
-                **(_agents_means(outcomes) if rebuilt.model.spaces.agents else {}),
+                **(_agents_means(outcomes) if model.spaces.agents else {}),
                 **({"info": _measures(outcomes, keywords)} if keywords else {}),
-                **(_costs(outcomes, rebuilt.model) if evaluator.stepper.episodes.take_totals().has_costs else {}),
+                **(_costs(outcomes, model) if evaluator.stepper.episodes.take_totals().has_costs else {}),
                 **({"match": _match(game.results or ()), "opponent": flags.opponent or "random"} if game else {}),
                 "checkpoint": str(path),
                 **position,
-                "env": rebuilt.env,
-                "env_kwargs": as_json(rebuilt.environment_settings["env_kwargs"]),
+                "env": env,
+                "env_kwargs": as_json(settings["env_kwargs"]),
                 "seed": flags.seed,
                 "deterministic": flags.deterministic,
                 "video": video and str(video),

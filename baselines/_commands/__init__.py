@@ -105,14 +105,6 @@ class PlayFlags(ModelFlags):
     deterministic: bool = setting(False, "Take the most likely actions instead of sampled ones.")
 
 
-class Rebuilt(NamedTuple):
-    """A loaded model, with the environment that it is to play in."""
-
-    model: PolicyModel[Any]
-    env: str
-    environment_settings: dict[str, Any]  # for `Evaluator`, over the model's own
-
-
 def current_id(env: str) -> str:
     """The id that will really be played, with a notice if `env` is a retired one."""
     resolved = resolve_id(env)
@@ -129,8 +121,8 @@ def rebuild_model(path: str | Path, checkpoint: Checkpoint, flags: ModelFlags) -
     return load(path, network=flags.network, alg=flags.alg, **others)
 
 
-def rebuild(path: str | Path, checkpoint: Checkpoint, flags: PlayFlags) -> Rebuilt:
-    """Load the model and work out its environment, or say which flags are needed for that."""
+def rebuild(path: str | Path, checkpoint: Checkpoint, flags: PlayFlags) -> tuple[PolicyModel[Any], str, dict[str, Any]]:
+    """The model, its environment's id, and settings for `Evaluator` over its own. It names any missing flags."""
     with reporting_damage(path):
         saved = SavedRun.of(checkpoint, path).env_kwargs if flags.saved_env_kwargs else {}
         # How a run showed itself is no part of its task, and "human" would open a window.
@@ -144,7 +136,7 @@ def rebuild(path: str | Path, checkpoint: Checkpoint, flags: PlayFlags) -> Rebui
         env = current_id(flags.env or checkpoint["env"])  # before the seconds that TensorFlow takes
         model = rebuild_model(path, checkpoint, flags)
     wrappers: dict[str, Any] = {} if flags.wrappers is None else {"wrappers": flags.wrappers}
-    return Rebuilt(model, env, {"env_kwargs": env_kwargs} | wrappers)
+    return model, env, {"env_kwargs": env_kwargs} | wrappers
 
 
 def _require(path: str | Path, checkpoint: Checkpoint, flags: dict[str, Any], names: tuple[str, ...]) -> None:

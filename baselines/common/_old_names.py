@@ -3,6 +3,7 @@
 import functools
 import importlib
 import importlib.machinery
+import os
 import sys
 from collections.abc import Callable
 from types import ModuleType
@@ -135,4 +136,4 @@ def tf1_is_on() -> bool:
 
 def tf1_began_here() -> bool:
     """Whether `baselines.tf1` was turned on in this process, and not in one that started it."""
-    return tf1_is_on() and sys.modules[_TF1].began_here()
+    return tf1_is_on() and str(os.getpid()) == sys.modules[_TF1].FIRST_PROCESS

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 PACKAGES = "BASELINES_TF1_PACKAGES"  # installed packages that count as the user's
-_FIRST_PROCESS = "BASELINES_TF1_PROCESS"
+FIRST_PROCESS = os.environ.setdefault("BASELINES_TF1_PROCESS", str(os.getpid()))  # which child processes inherit
 _STARTUP = str(Path(__file__).with_name("_startup"))
 _usual_import = builtins.__import__
 
@@ -23,16 +23,10 @@ _usual_import = builtins.__import__
 def _turn_on() -> None:
     """TensorFlow itself is not imported until something asks for it, so workers stay light."""
     builtins.__import__ = _import  # type: ignore[assignment]
-    os.environ.setdefault(_FIRST_PROCESS, str(os.getpid()))
     if importlib.util.find_spec("tf_keras"):  # or TensorFlow could then load no Keras at all
         os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
     if _STARTUP not in (paths := os.environ.get("PYTHONPATH", "")).split(os.pathsep):
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_STARTUP, paths]))
-
-
-def began_here() -> bool:
-    """False in a child process, which inherited the mode."""
-    return os.environ.get(_FIRST_PROCESS) == str(os.getpid())
 
 
 def _import(
