@@ -38,8 +38,6 @@ With --demonstrations, it plays none, and estimates the score from that log."""
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class EvaluationFlags(PlayFlags):
-    """The flags of `baselines.evaluate`."""
-
     episodes: int = setting(10, "Episodes for each checkpoint, seeded seed, seed + 1, …", minimum=1)
     max_steps: int = setting(100_000, "An episode is cut here, and reported as unfinished.", minimum=1)
     info_keywords: tuple[str, ...] | None = setting(
@@ -142,7 +140,6 @@ def level_report(flags: EvaluationFlags) -> Report:
 
 
 def estimate_report(flags: EvaluationFlags) -> Report:
-    """Estimate from the log that the flags name."""
     from baselines.common.off_policy.estimation import estimate  # and with it SciPy
 
     path = expanded_path(str(flags.load_path), "load_path")
@@ -156,7 +153,6 @@ def estimate_report(flags: EvaluationFlags) -> Report:
 
 
 def estimate_as_text(report: Report) -> str:
-    """A report from `estimate_report`, as lines for people."""
     actions = "most likely" if report["deterministic"] else "sampled"
     lines = [
         f"{report['checkpoint']} for up to {report['horizon']:,} steps, with {actions} actions, from the "

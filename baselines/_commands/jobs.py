@@ -92,14 +92,12 @@ class BatchFlags(Settings):
 
     @property
     def folder(self) -> Path:
-        """The path that --out names."""
         if not self.out:
             raise UsageError("Give --out, a folder for the results.")
         return expanded_path(self.out, "out")
 
     @property
     def slots(self) -> int:
-        """The number of runs at a time."""
         return self.jobs or len(_cores())
 
 
@@ -142,7 +140,6 @@ def without_secret(name: str, text: str) -> str:
 
 
 def without_secrets(flags: Mapping[str, str | None]) -> dict[str, str | None]:
-    """Flags as they may be written down."""
     return {name: text and without_secret(name, text) for name, text in flags.items()}
 
 

@@ -194,7 +194,6 @@ def run_atari(alg: str, **defaults: object) -> object:
 
 
 def run_mujoco(alg: str, **defaults: object) -> object:
-    """An algorithm's MuJoCo script."""
     return train_from_command_line(None, alg, "Reacher-v5", **({"seed": 0} | defaults))
 
 

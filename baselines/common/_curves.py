@@ -343,7 +343,6 @@ def picture_of_run(title: str, traces: Mapping[str, Sequence[tuple[float, float]
 
 
 def color(index: int) -> str:
-    """The colour of a figure's curve with this number."""
     return COLORS[index % len(COLORS)]
 
 

@@ -241,7 +241,6 @@ class Scheduler:
         return self.value_steps(self.n - 1)
 
     def value_steps(self, steps: float) -> float:
-        """The value after this many steps."""
         return self.v * annealing(self.schedule, 1 - steps / self.nvalues)
 
 

@@ -72,7 +72,6 @@ _TF1 = "baselines.tf1"
 
 
 def not_provided(what: str, advice: str) -> str:
-    """The message for something that the original had."""
     return f"The original's {what} is not provided. {advice}"
 
 

@@ -68,7 +68,6 @@ def as_float(number: Any) -> Any:
 
 
 def take_rows(tree: Tree, rows: int | slice | np.ndarray) -> Tree:
-    """The same rows of every array."""
     return tree[rows] if type(tree) is np.ndarray else optree.tree_map(lambda array: array[rows], tree)
 
 

@@ -41,7 +41,6 @@ class LogWarning(UserWarning):
 
 
 def note(message: str) -> None:
-    """Warn with a LogWarning."""
     warnings.warn(message, LogWarning, stacklevel=2)
 
 
@@ -279,7 +278,6 @@ class ResultsWriter:
         self.write_rows([epinfo])
 
     def write_rows(self, epinfos: Iterable[Mapping[str, object]]) -> None:
-        """Add several episodes at once."""
         rows = ({_column_name(key): as_cell(value) for key, value in epinfo.items()} for epinfo in epinfos)
         self._write(encode([[row.get(name, "") for name in self._names] for row in rows], "\r\n").decode())
 
