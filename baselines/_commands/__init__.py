@@ -5,11 +5,10 @@ import dataclasses
 import functools
 import os
 import select
-import sys
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from baselines.common._checkpoints import Checkpoint
 from baselines.common._files import reporting_damage
