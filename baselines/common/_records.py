@@ -247,6 +247,8 @@ class SavedRun:
             if same_record(value, recorded.get(name)):
                 recorded[name] = getattr(self.config, name)
         settings = {name: recorded[name] for name in names if name in recorded}
+        if given.get("cost_limit") is not None and recorded.get("cost_limit") is None:
+            settings.pop("normalize_rewards", None)  # a limit turns it on, and this value was chosen without one
         settings |= {name: _merged(name, settings.get(name), value) for name, value in given.items()}
         if isinstance(settings.get("network_kwargs"), Mapping):  # anything else is left for the Config to refuse
             settings["network_kwargs"] = _options(settings, given, field_names(config_class))

@@ -9,7 +9,7 @@ import pytest
 import scipy.optimize
 from gymnasium.spaces import Box
 
-from baselines import compare, evaluate, ppo2, sac, trpo_mpi
+from baselines import compare, evaluate, ppo2, run, sac, trpo_mpi
 from baselines._commands.study import Task
 from baselines.common._checkpoints import read_checkpoint
 from baselines.common._resolution import BUILT_IN, find_algorithm
@@ -77,6 +77,21 @@ def test_training_is_the_same_in_any_unit_of_cost_and_across_a_resume(algorithm,
 
     free = fit(1.0, load_path=tmp_path, cost_limit=None, log_path=tmp_path / "free")
     assert free.layout.size < fit(1.0, load_path=tmp_path / "free").layout.size
+
+
+@pytest.mark.parametrize(
+    ("first", "again", "normalizes"),
+    [
+        ([], [], True),
+        ([], ["--normalize_rewards=False"], False),
+        (["--cost_limit=2", "--normalize_rewards=False"], [], False),
+    ],
+)
+def test_a_limit_that_is_added_to_a_rerun_normalizes_rewards(first, again, normalizes, tmp_path):
+    flags = ["--env=Engine-v0", "--preset=none", "--num_timesteps=0", f"--log_path={tmp_path / 'first'}"]
+    assert not run.main([*flags, *first]).config.normalize_rewards
+    rerun = run.main([f"--config={tmp_path / 'first'}", "--cost_limit=1", f"--log_path={tmp_path / 'again'}", *again])
+    assert rerun.config.normalize_rewards == normalizes
 
 
 def train_on_ranks():
