@@ -55,15 +55,7 @@ from baselines.common.training._outputs import (
     run_record,
     save_beside_earlier,
 )
-from baselines.common.training._reporting import (
-    Columns,
-    Console,
-    History,
-    LiveCurves,
-    Reporter,
-    summary,
-    warn_above_limit,
-)
+from baselines.common.training._reporting import Columns, Console, History, LiveCurves, Reporter, summary
 from baselines.common.training._run import Budget, RankReport, RunState, Tally
 from baselines.common.training._start import StartingPoint, schedule_samples, settings_of_all_ranks
 from baselines.common.training.diagnosis import diagnostic_callbacks
@@ -74,14 +66,6 @@ __all__ = ["Progress", "Tally", "Training", "fit_variant", "loop_for"]
 _UPDATES_BETWEEN_COMPARISONS = 20
 _SEEDS_APART = 2**64  # so that no copy is built from the seed of another run's copy
 _Model = TypeVar("_Model", bound=Model)
-
-
-def _changes(before: RunConfig, after: RunConfig) -> dict[str, object]:
-    """The settings and the network's options that `dataclasses.replace` has set."""
-    old, new = ({**vars(config), **config.network_kwargs} for config in (before, after))
-    return {
-        name: value for name, value in new.items() if isinstance(value, int | float | str) and value != old.get(name)
-    }
 
 
 class Training(RunState[ConfigType]):
@@ -110,7 +94,6 @@ class Training(RunState[ConfigType]):
         self._monitor_files: MonitorFiles | None = None
         self._videos: CheckpointVideos | None = None
         self._self_play: SelfPlay | None = None
-        self._evaluated_cost: float | None = None  # the latest, under cost_limit
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as on_failure:
@@ -178,7 +161,6 @@ class Training(RunState[ConfigType]):
             run_level_test(self)
         self._callbacks.call("on_end", self)
         self._console.finish(self)
-        warn_above_limit(self, self._evaluated_cost)
 
     def finish_early(self) -> None:
         """End the run after the present update, as if its budget were spent. Every rank must call it."""
@@ -265,24 +247,20 @@ class Training(RunState[ConfigType]):
 
     def _fitted(self, config: ConfigType, num_envs: float) -> ConfigType:
         """The settings as they apply in the environments, which are open by now."""
-        config = config.for_environment(getattr(self.stepper.venv, "spec", None), num_envs)
-        chosen, before = self._origin.chosen(config), config
-        if not self._origin.resumes:
-            config = suited_to(config, self.spaces, num_envs, chosen | self._origin.recalled)
-        self._derived = _changes(before, config)
-        config = with_default_network(config, self.spaces)
-        if config.preset != "none" and not self._origin.resumes:  # a preset does not normalise a second time
+        origin, spaces = self._origin, self.spaces
+        self._unfitted = config = config.for_environment(getattr(self.stepper.venv, "spec", None), num_envs)
+        chosen = origin.chosen(config)
+        if config.preset != "none" and not origin.resumes:
+            settled = chosen | origin.recalled
+            # A preset does not normalise a second time.
             normalized = {f"normalize_{name}" for name in wrapper_normalizes(self.stepper.venv)}
-            yielding: dict[str, Any] = dict.fromkeys(normalized - chosen - self._origin.recalled, False)
-            config = dataclasses.replace(config, **yielding)
-        if config.as_original:
-            return config
-        used = without_unused(config, self.spaces, chosen)
-        fitted = used if self._origin.resumes else used.fitted(chosen, num_envs)
-        unused = _changes(config, used)
-        self._derived = {name: value for name, value in self._derived.items() if name not in unused}
-        self._derived |= _changes(used, fitted)
-        return fitted
+            yielding: dict[str, Any] = dict.fromkeys(normalized - settled, False)
+            config = dataclasses.replace(suited_to(config, spaces, num_envs, settled), **yielding)
+        config = with_default_network(config, spaces)
+        if not config.as_original:
+            config = without_unused(config, spaces, chosen)
+            config = config if origin.resumes else config.fitted(chosen, num_envs)
+        return config
 
     def _skip_training(self) -> None:
         """For a resumed run that has finished already. It may have been killed during its test."""
@@ -315,7 +293,7 @@ class Training(RunState[ConfigType]):
         self.ranks.from_first(self._prepare_videos)  # on every rank, since their flags may differ
         self._warnings = origin.differences(model)
         self._summary = [
-            *summary(self, self._environment, self._num_envs, self._budget, self._derived),
+            *summary(self, self._environment, self._num_envs, self._budget, self._unfitted),
             *getattr(runner, "summary_lines", ()),  # a user's own Runner need not have these two
             *file_lines,
             *origin.summary(config, self.remaining, getattr(runner, "continues_episodes", False)),
@@ -415,7 +393,7 @@ class Training(RunState[ConfigType]):
         score = self.statistics.get(self._evaluation.best_column) if self._evaluation else None
         if self._self_play and config.best_by == RunConfig.best_by:  # the score against random play soon stops rising
             score = rating
-        self._evaluated_cost = self.statistics.get("eval_epcostmean", self._evaluated_cost)
+        self.evaluation_row = self.statistics if "eval_eprewmean" in self.statistics else self.evaluation_row
         if self.row_is_due or self._finished:
             self._history.add(self._reporter.write_row(self))
         self._console.show(self)
@@ -450,11 +428,8 @@ class Training(RunState[ConfigType]):
         latest = latest or numbered or self._finished
         self._checkpointer.hold(self._snapshot)
         if latest or score is not None:
-            marks: dict[str, Any] = {
-                "score": score,
-                "excess": excess_cost(self._evaluated_cost, self.config.limit_on_costs),
-            }
-            self.ranks.from_first(lambda: self._checkpointer.save(latest=latest, numbered=numbered, **marks))
+            excess = excess_cost(self.evaluation_row.get("eval_epcostmean"), self.config.limit_on_costs)
+            self.ranks.from_first(lambda: self._checkpointer.save(latest, numbered, score, excess))
         if latest:
             self._checkpointer.save_runner_files(whole=self._finished)
             self.ranks.from_first(lambda: self._videos.record(self) if self._videos else None)

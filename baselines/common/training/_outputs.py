@@ -156,6 +156,7 @@ def _open_files() -> set[Path]:
 
 
 def run_record(model: Model, undone: list[list[float]], given: Iterable[str]) -> Record:
+    found = {name: each.version for name in _PACKAGES for each in [*importlib.metadata.distributions(name=name)][:1]}
     return {
         "version": FORMAT_VERSION,
         "alg": algorithm_name(model),
@@ -166,13 +167,9 @@ def run_record(model: Model, undone: list[list[float]], given: Iterable[str]) ->
         "ranks": model.ranks.size,
         "undone": undone,
         "command": masked_command(sys.orig_argv, vars(model.config)),
-        "versions": {"baselines": baselines.__version__, "python": platform.python_version(), **_package_versions()},
+        "versions": {"baselines": baselines.__version__, "python": platform.python_version(), **found},
         "git": {"baselines": _git_state(Path(baselines.__file__).parent), "working_directory": _git_state(Path.cwd())},
     }
-
-
-def _package_versions() -> dict[str, str]:
-    return {name: found.version for name in _PACKAGES for found in [*importlib.metadata.distributions(name=name)][:1]}
 
 
 def _git_state(folder: Path) -> Record:
@@ -275,7 +272,7 @@ class Checkpointer:
             if self._is_first:
                 self._snapshot = snapshot()
 
-    def save(self, *, latest: bool, numbered: bool, score: float | None, excess: float) -> None:
+    def save(self, latest: bool, numbered: bool, score: float | None, excess: float) -> None:
         """On rank 0: write the checkpoints that are due."""
         snapshot, config = self._snapshot, self._config
         assert snapshot is not None

@@ -16,11 +16,13 @@ from baselines.common import logger
 from baselines.common._files import replacing
 from baselines.common._machine import watched_columns
 from baselines.common._records import SavedRun, as_json, missing_object, shown
-from baselines.common._resolution import algorithm_name
+from baselines.common._resolution import algorithm_name, with_default_network
+from baselines.common._runs import EVALUATION, MEANINGS, TRAINING
 from baselines.common.environments import OpenEnvironment
 from baselines.common.errors import UsageError
 from baselines.common.graph.engine import describe_device
 from baselines.common.settings.config import RunConfig
+from baselines.common.settings.fields import needs_of
 from baselines.common.spaces import is_channel_first
 from baselines.common.training._run import Budget, RunState, Tally
 from baselines.common.wrappers import keyword_names
@@ -36,9 +38,9 @@ _PIXELS = 1000  # across curves.png, at most
 
 
 def summary(
-    run: RunState[RunConfig], environment: OpenEnvironment, num_envs: int, budget: Budget, derived: Mapping[str, object]
+    run: RunState[RunConfig], environment: OpenEnvironment, num_envs: int, budget: Budget, unfitted: RunConfig
 ) -> list[str]:
-    """The first lines of the log. `derived` has the settings that were fitted to the task and the budget."""
+    """The first lines of the log. `unfitted` has the settings before they were fitted to the task and the budget."""
     model, config, ranks = run.model, run.model.config, run.ranks
     parts = optree.tree_leaves(model.spaces.observation_parts)
     network = missing_object(as_json(config.network)) or config.network or "each agent's default"
@@ -46,24 +48,18 @@ def summary(
     each_rank = " on each rank" if ranks.size > 1 else ""
     normalized = [name for name in ("observations", "rewards") if getattr(config, f"normalize_{name}")]
     copies = f"{environment.name}, {num_envs} {'copy' if num_envs == 1 else 'copies'}{each_rank}"
-    if config.is_offline:
+    if run.source.kind == "none":
+        copies = f"none. Observations are {run.spaces.observation}, and actions {run.spaces.action}"
+    elif config.is_offline:
         copies = f"{environment.name}, which training does not step"
-        copies = (
-            f"none. Observations are {run.spaces.observation}, and actions {run.spaces.action}"
-            if run.source.kind == "none"
-            else copies
-        )
+    opponent = shown(as_json(config.opponent)) + (_OF_SELF_PLAY if config.opponent == "self" else "")
     return [
         f"Algorithm: {algorithm_name(model)}, preset {config.preset}, seed {config.seed}",
-        *(f"  For this task and budget, {name}={value}" for name, value in derived.items()),
+        *(f"  For this task and budget, {name}={value}" for name, value in _derived(unfitted, run).items()),
         f"Environment: {copies}",
         *(f"  {note}" for note in environment.notes),
         *(["  Images are read as channels first"] if any(map(is_channel_first, parts)) else []),
-        *(
-            [f"  Opponent: {shown(as_json(config.opponent))}{_OF_SELF_PLAY * (config.opponent == 'self')}"]
-            if config.opponent
-            else []
-        ),
+        *([f"  Opponent: {opponent}"] if config.opponent else []),
         *(["  Action masks are obeyed"] if run.stepper.action_masks is not None else []),
         f"Network: {network}, {model.layout.size:,} parameters; normalised: {' and '.join(normalized) or 'nothing'}",
         f"Device: {describe_device(model.engine.gpu)}",
@@ -72,9 +68,18 @@ def summary(
     ]
 
 
-def warn_above_limit(run: RunState[RunConfig], evaluated_cost: float | None) -> None:
+def _derived(unfitted: RunConfig, run: RunState[RunConfig]) -> dict[str, object]:
+    """The settings and the network's options that the fitting has changed, less those that have no effect."""
+    before = with_default_network(unfitted, run.spaces)
+    old, new = ({**vars(config), **config.network_kwargs} for config in (before, run.config))
+    changed = [name for name, value in new.items() if isinstance(value, int | float | str) and value != old.get(name)]
+    needs = needs_of(type(run.config))
+    return {name: new[name] for name in changed if name not in needs or needs[name].is_met(run.config, run.spaces)}
+
+
+def _warn_above_limit(run: RunState[RunConfig]) -> None:
     """The last line of a run that has not been seen to hold its cost_limit."""
-    cost, where = evaluated_cost, "its last evaluation"
+    cost, where = run.evaluation_row.get("eval_epcostmean"), "its last evaluation"
     if cost is None:
         cost, where = run.tally.signals.columns(run.config).get("epcostmean", math.nan), "its last training episodes"
     if (limit := run.config.limit_on_costs) is not None and run.tally.updates and not cost <= limit:
@@ -171,7 +176,6 @@ class Console:
         self._level = usual if config.verbose is None else config.verbose
         self._is_live = self._is_first and self._level == _LIVE
         self._bar: tqdm | None = None
-        self._evaluation: dict[str, float] = {}  # the row of the latest one
         if self._is_live:
             print("Starting ...", flush=True)
 
@@ -203,12 +207,9 @@ class Console:
             yield
 
     def show(self, run: RunState[RunConfig]) -> None:
-        """After an update, while `run.statistics` has its columns."""
-        if "eval_eprewmean" in run.statistics:
-            self._evaluation = run.statistics
         if self._bar is None or self._bar.disable:
             return
-        evaluated = f"evaluation {self._evaluation['eval_eprewmean']:.5g}, " if self._evaluation else ""
+        evaluated = f"evaluation {run.evaluation_row[EVALUATION]:.5g}, " if run.evaluation_row else ""
         tally, score = run.tally, run.tally.mean_score()
         speed = (tally.env_steps - self._first[0]) / (tally.seconds - self._first[1])
         scored = ("no episode yet" if run.steppers else "offline") if math.isnan(score) else f"score {score:.5g}"
@@ -216,33 +217,30 @@ class Console:
         self._bar.update(1 - run.remaining - self._bar.n)
 
     def finish(self, run: RunState[RunConfig]) -> None:
-        """The score, the checkpoint, and what to do next."""
-        if not self._is_live:
-            return
-        from baselines.common._runs import EVALUATION, MEANINGS, TRAINING
-
-        tally = run.tally
-        lines = [f"Trained for {tally.env_steps:,} steps, in {tqdm.format_interval(tally.seconds)}."]
-        if self._evaluation:
-            cut = self._evaluation.get("eval_unfinished")
-            remark = f", of whose episodes {cut} were cut at eval_max_steps" if cut else ""
-            lines.append(f"Score: {self._evaluation[EVALUATION]:.5g}, the {MEANINGS[EVALUATION]}{remark}")
-        elif tally.recent:
-            lines.append(f"Score: {tally.mean_score():.5g}, the {MEANINGS[TRAINING]} ({len(tally.recent)} of them)")
-        if run.folder is not None:
-            lines += [f"Checkpoint: {run.folder / 'checkpoints' / 'latest'}", f"Next: {_next_step(run, run.folder)}"]
-        print(*lines, sep="\n", flush=True)
+        if self._is_live:
+            print(*_closing_lines(run), sep="\n", flush=True)
+        _warn_above_limit(run)
 
 
-def _next_step(run: RunState[RunConfig], folder: Path) -> str:
+def _closing_lines(run: RunState[RunConfig]) -> Iterator[str]:
+    tally = run.tally
+    yield f"Trained for {tally.env_steps:,} steps, in {tqdm.format_interval(tally.seconds)}."
+    if row := run.evaluation_row:
+        remark = f", of whose episodes {cut} were cut at eval_max_steps" if (cut := row.get("eval_unfinished")) else ""
+        yield f"Score: {row[EVALUATION]:.5g}, the {MEANINGS[EVALUATION]}{remark}"
+    elif tally.recent:
+        yield f"Score: {tally.mean_score():.5g}, the {MEANINGS[TRAINING]} ({len(tally.recent)} of them)"
+    if run.folder is not None:
+        yield f"Checkpoint: {run.folder / 'checkpoints' / 'latest'}"
+        yield f"Next: python -m {shlex.join(_next_command(run, str(run.folder)))}"
+
+
+def _next_command(run: RunState[RunConfig], folder: str) -> list[str]:
     if run.source.kind == "none" and isinstance(log := getattr(run.config, "demonstrations", None), str):
-        return shlex.join(
-            ["python", "-m", "baselines.evaluate", str(folder), f"--demonstrations={log}", "--deterministic"]
-        )
+        return ["baselines.evaluate", folder, f"--demonstrations={log}", "--deterministic"]
     if run.source.kind != "id" or callable(run.config.network):
-        return shlex.join(["python", "-m", "baselines.results_plotter", "--dirs", str(folder), "--out", "curves.pdf"])
-    words = SavedRun.of(run.model.state(), folder).flags_to_play()
-    return shlex.join(["python", "-m", "baselines.evaluate", str(folder), *words])
+        return ["baselines.results_plotter", "--dirs", folder, "--out", "curves.pdf"]
+    return ["baselines.evaluate", folder, *SavedRun.of(run.model.state(), folder).flags_to_play()]
 
 
 class LiveCurves:

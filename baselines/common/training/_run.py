@@ -158,11 +158,9 @@ class Tally:
         return mean_extras(extras for _, _, extras in self.recent)
 
     def state(self) -> dict[str, Tree]:
-        """What a checkpoint keeps of it."""
         return vars(self) | {"recent": list(self.recent), "signals": dict(vars(self.signals))}
 
     def restore(self, state: dict[str, Tree]) -> None:
-        """Take back what `state` gave."""
         recent = deque(map(tuple, state["recent"]), maxlen=_WINDOW)
         vars(self).update(state, recent=recent, signals=CostStatistics(**state["signals"]))
 
@@ -233,6 +231,7 @@ class RunState(Generic[_Config_co]):
         self.ranks, self.tally = ranks, Tally()
         self.steppers: list[Stepper] = []  # one as a rule, and none in an offline run
         self.statistics: dict[str, Any] = {}  # the present update's columns
+        self.evaluation_row: dict[str, Any] = {}  # those of the latest update that had an evaluation
         self.resources = contextlib.ExitStack()  # closed as the run ends, however it ends
         self._clock = 0.0
 
