@@ -1,6 +1,7 @@
 """What the algorithms share."""
 
 import argparse
+import operator
 import random
 import sys
 from collections.abc import Iterable, Iterator
@@ -9,7 +10,6 @@ import numpy as np
 
 from baselines.common._machine import launcher_rank
 from baselines.common._old_names import OldModules, old_names
-from baselines.common.errors import UsageError
 from baselines.common.math_util import discount, explained_variance
 
 __all__ = ["boolean_flag", "discount", "explained_variance", "set_global_seeds", "zipsame"]
@@ -22,9 +22,7 @@ def set_global_seeds(i: int | None) -> None:
 
     This is for the script's own draws. A run takes its randomness from its `seed` setting.
     """
-    if i is not None and not (isinstance(i, int | np.integer) and i >= 0):
-        raise UsageError(f"A seed is a whole number from 0 up, not {i!r}.")
-    seed = None if i is None else int(i) + 1000 * launcher_rank()
+    seed = None if i is None else operator.index(i) + 1000 * launcher_rank()
     random.seed(seed)
     np.random.seed(seed)
     if tensorflow := sys.modules.get("tensorflow"):

@@ -19,7 +19,7 @@ from baselines.common import _sb3_models
 from baselines.common._files import MAX_BYTES, MAX_JSON_BYTES, open_archive, replacing, reporting_damage
 from baselines.common._records import Record, as_json, missing_object, same_record, shown
 from baselines.common.environments import Wrapping
-from baselines.common.errors import RunError, UsageError, UsageTypeError
+from baselines.common.errors import RunError, UsageError
 from baselines.common.math_util import Tree
 from baselines.common.settings.config import RunConfig, Saveable, Sb3Settings
 from baselines.common.spaces import Spaces, is_image
@@ -98,8 +98,6 @@ def read_weights(path: str | os.PathLike[str] | Saveable, given: Sb3Settings = _
     """Read a checkpoint of ours as it is, a model as its own, and the original's as {"original": its variables}."""
     if isinstance(path, Saveable):
         return path.state()
-    if not isinstance(path, str | os.PathLike):
-        raise UsageTypeError(f"Weights come from a checkpoint, a run directory or a model, not from {path!r}.")
     path = Path(path).expanduser()
     if original.is_original(path):
         return {"original": original.read_variables(path, MAX_BYTES)}
@@ -197,12 +195,10 @@ def _setting_mismatch(saved: Record, config: RunConfig) -> str | None:
 
 
 def spaces_record(spaces: Spaces) -> Record:
-    """Spaces as arrays and plain values, for a checkpoint."""
     return {"observation": _record(spaces.observation), "action": _record(spaces.action)}
 
 
 def spaces_from_record(record: Record) -> Spaces:
-    """The inverse of `spaces_record`."""
     return Spaces(_space(record["observation"]), _space(record["action"]))
 
 
@@ -223,9 +219,7 @@ def _space(record: Record) -> Space:
         return Tuple(map(_space, record["parts"]))
     kind = _KINDS[record["kind"]]
     if kind is Discrete:
-        # Older versions of Gymnasium take no dtype here, and always use int64.
-        options = {} if record["dtype"] == "int64" else {"dtype": record["dtype"]}
-        return Discrete(int(record["n"]), start=int(record["start"]), **options)
+        return Discrete(int(record["n"]), start=int(record["start"]), dtype=record["dtype"])
     arguments = {name: record[name] for name in _ARGUMENTS[kind]}
     return kind(**arguments) if kind is MultiBinary else kind(**arguments, dtype=record["dtype"])
 

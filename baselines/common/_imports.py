@@ -66,7 +66,6 @@ def import_module(name: str, purpose: str) -> ModuleType:
 
 
 def import_reference(reference: str, purpose: str) -> Any:
-    """Return the object that `module:attribute` names."""
     module_name, _, path = reference.partition(":")
     if not path:
         raise UsageError(f"Name {purpose} as module:name, not {reference!r}.")

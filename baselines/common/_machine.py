@@ -41,7 +41,6 @@ def require_all_ranks(seen: int) -> None:
 
 
 def launch_advice() -> str:
-    """How to start ranks that find each other."""
     if _is_started_by_srun():
         return (
             "Start them with srun --mpi=pmi2 for MPICH, or srun --mpi=pmix for Open MPI. "

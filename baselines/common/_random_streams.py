@@ -49,14 +49,11 @@ class RandomStream:
         self._count = 0
 
     def next(self) -> np.random.Generator:
-        """The next update's generator."""
         self._count += 1
         return generator(*self._key, self._count)
 
     def state(self) -> int:
-        """How many generators have been given out."""
         return self._count
 
     def restore(self, state: int) -> None:
-        """Go on from a `state`."""
         self._count = state

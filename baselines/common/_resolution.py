@@ -19,8 +19,8 @@ from baselines.common._imports import import_module
 from baselines.common.environments import ATARI_FAMILIES, EnvLike, EnvSource
 from baselines.common.errors import UsageError, UsageTypeError, suggestion
 from baselines.common.models import Network, NetworkLike, build_network, get_network_builder, network_options
-from baselines.common.settings import DEFAULT_TIMESTEPS, default_of
-from baselines.common.settings.config import OTHER_BUDGETS, RunConfig
+from baselines.common.settings import default_of
+from baselines.common.settings.config import DEFAULT_TIMESTEPS, OTHER_BUDGETS, RunConfig
 from baselines.common.settings.fields import coerced, field_names, needs_of, older_spellings
 from baselines.common.spaces import Spaces, is_image, is_stack
 
@@ -164,7 +164,6 @@ class UnknownSettingError(UsageTypeError):
 
 
 def source_of(env: EnvLike | EnvSource | None, given: Mapping[str, Any]) -> EnvSource:
-    """Parse `env` under the settings that a user gave."""
     return EnvSource.of(env, given.get("env_type"), given.get("env_kwargs"))
 
 
@@ -213,7 +212,7 @@ def resolve(
         _refuse_unknown(config, [*network_options("mlp")[0], *network_options("cnn")[0]])
     else:
         config = _with_network(config, network)
-    if config.total_timesteps is None and not (config.max_episodes or config.max_iters or config.max_seconds):
+    if config.total_timesteps is None and not any(getattr(config, limit) for limit in OTHER_BUDGETS):
         config = dataclasses.replace(config, total_timesteps=DEFAULT_TIMESTEPS)
     return config
 
@@ -262,7 +261,9 @@ def suited_to(config: ConfigType, spaces: Spaces, num_envs: float, settled: Coll
     # A wide search pays with one action to choose. With several it finds little, and leads to poor gaits.
     derived = dict(config.single_action_preset) if spaces.action.shape in ((), (1,)) else {}
     if config.opponent is not None:
-        derived = _for_a_game(config, num_envs)
+        derived = dict(config.game_preset)
+        if "nsteps" in derived:
+            derived["nsteps"] = math.ceil(derived["nsteps"] / num_envs)
     left_out = {*settled, *_declared(type(config))}
     if spaces.action.shape:  # a Gaussian's entropy has no bound
         left_out.add("ent_coef")
@@ -275,11 +276,6 @@ def suited_to(config: ConfigType, spaces: Spaces, num_envs: float, settled: Coll
     elif config.network is None and 0 < _smallest_image(spaces) < _SMALLEST_CNN_IMAGE:
         derived["network_kwargs"] = {"activation": "relu"} | config.network_kwargs  # tanh learns sparse pixels slowly
     return dataclasses.replace(config, **derived)
-
-
-def _for_a_game(config: RunConfig, num_envs: float) -> dict[str, Any]:
-    preset = dict(config.game_preset)
-    return preset | ({"nsteps": math.ceil(preset["nsteps"] / num_envs)} if "nsteps" in preset else {})
 
 
 def _with_network(config: ConfigType, network: NetworkLike) -> ConfigType:

@@ -112,7 +112,6 @@ class Run:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """Those in config.json."""
         return self.record.get("settings", {})
 
     @functools.cached_property

@@ -57,7 +57,6 @@ def in_environment(index: int) -> Iterator[None]:
 
 
 def _shown(value: object) -> str:
-    """A value, short enough for a message."""
     text = " ".join(reprlib.repr(value.tolist() if hasattr(value, "tolist") else value).split())
     return f"{text}, of shape {value.shape}" if isinstance(value, np.ndarray) else text
 
@@ -117,7 +116,6 @@ def checked_step(result: Any) -> Step:
 
 
 def checked_reset(result: Any) -> tuple[Any, Info]:
-    """One environment's observation and info."""
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], (dict, Mapping))):
         advice = "Return (observation, info). For gym's old API, do not inherit from gymnasium.Env."
         raise EnvironmentOutputError("reset() of", f"returned {_shown(result)}", advice)

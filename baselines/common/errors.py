@@ -29,5 +29,4 @@ def suggestion(word: str, known: Iterable[str], prefix: str = "") -> str:
 
 
 def exit_code(error: BaseException) -> int:
-    """2 for bad input, and 1 for any other failure."""
     return 2 if isinstance(error, UsageError) else 1

@@ -105,7 +105,7 @@ class Ranks:
 
     @functools.cached_property
     def host(self) -> Host:
-        """This rank's share of its machine. All ranks must first ask for it at the same point."""
+        """All ranks must first ask for it at the same point."""
         name, cores = socket.gethostname(), set(usable_cores())
         everyone = self.gather((name, cores))
         # Pinned ranks share no cores, so their affinity is not divided again.
@@ -178,8 +178,6 @@ class Ranks:
 
     def from_first(self, action: Callable[[], T]) -> T:
         """Call `action` on rank 0 alone. Every rank gets its result, or its UsageError or RunError."""
-        if self.size == 1:
-            return action()
         result: Any = None
         failure = None
         if self.rank == 0:

@@ -8,13 +8,7 @@ from typing import Any, TypeVar, get_args, get_origin
 
 from baselines.common._files import expanded_path
 from baselines.common.errors import UsageError, suggestion
-from baselines.common.settings.config import (
-    DEFAULT_TIMESTEPS,
-    LEVEL_LIMIT,
-    PROCGEN_SETTINGS,
-    ColumnHelp,
-    EnvironmentSettings,
-)
+from baselines.common.settings.config import DEFAULT_TIMESTEPS, PROCGEN_SETTINGS, ColumnHelp, EnvironmentSettings
 from baselines.common.settings.fields import Settings, alternatives, describe, field_names, field_types, older_spellings
 from baselines.common.settings.formulas import parse_value
 
@@ -186,7 +180,6 @@ def read_command(
 
 
 def setting_entry(settings_class: type[Settings], name: str) -> str:
-    """A setting's lines in --help."""
     default = default_of(settings_class, name)
     shown = " ".join(["", *map(str, default), "..."]) if isinstance(default, list) else f"={default}"
     return help_entry(f"--{name}{shown}", explanation(settings_class, name))
@@ -210,6 +203,5 @@ def explanation(settings_class: type[Settings], name: str) -> str:
 
 
 def help_entry(flag: str, text: str) -> str:
-    """A flag, and its text wrapped beside it."""
     lead = f"  {flag} ".ljust(_FLAG_WIDTH)
     return textwrap.fill(text, _WIDTH, initial_indent=lead, subsequent_indent=" " * _FLAG_WIDTH) or lead.rstrip()

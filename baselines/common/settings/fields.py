@@ -46,8 +46,6 @@ def require_within_limit(name: str, value: object) -> None:
 
 @dataclasses.dataclass(frozen=True)
 class FieldDescription:
-    """What `setting` records about a field."""
-
     help: str = ""
     minimum: float | None = None
     above: float | None = None
@@ -115,7 +113,6 @@ def needs_of(settings_class: type) -> dict[str, Need]:
 
 
 def field_names(settings_class: Any) -> list[str]:
-    """The names of a dataclass's fields, in order."""
     return [field.name for field in dataclasses.fields(settings_class)]
 
 

@@ -14,8 +14,7 @@ from baselines.common._random_streams import generator, global_streams_kept
 from baselines.common.environments import EnvSource
 from baselines.common.errors import UsageError, suggestion
 from baselines.common.evaluation import Evaluator, describe_levels, score_levels
-from baselines.common.settings import LEVEL_LIMIT
-from baselines.common.settings.config import RunConfig
+from baselines.common.settings.config import LEVEL_LIMIT, RunConfig
 from baselines.common.training._run import RunState, mean_extras
 from baselines.common.vec_env import EpisodeRecorder, VecEnvWrapper, frames_of, unused_path
 from baselines.common.vec_env.vec_env import StepResult

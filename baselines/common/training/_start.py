@@ -35,8 +35,8 @@ from baselines.common.math_util import Tree
 from baselines.common.models import NetworkLike
 from baselines.common.protocols import Model, Stateful
 from baselines.common.ranks import Ranks
-from baselines.common.settings import EnvironmentSettings, default_of
-from baselines.common.settings.config import BUDGETS, OTHER_BUDGETS, RunConfig, Saveable
+from baselines.common.settings import default_of
+from baselines.common.settings.config import BUDGETS, OTHER_BUDGETS, EnvironmentSettings, RunConfig, Saveable
 from baselines.common.settings.fields import describe, field_names, field_types
 from baselines.common.settings.formulas import Schedule
 from baselines.common.spaces import Spaces
@@ -114,7 +114,6 @@ class StartingPoint:
         return config
 
     def spaces(self) -> Spaces | None:
-        """Those of the checkpoint, if it records any."""
         with self._reading():
             return spaces_from_record(self.checkpoint["spaces"]) if "spaces" in self.checkpoint else None
 
@@ -273,8 +272,6 @@ def _names_to_recall(
 
 def settings_of_all_ranks(config: ConfigType, ranks: Ranks) -> ConfigType:
     """Take rank 0's settings for saving, and refuse budgets that differ. Every rank must call it."""
-    if ranks.size == 1:
-        return config
     own = {name: getattr(config, name) for name in (*_OF_THE_FIRST, *_OF_ALL)}
     first, *others = ranks.gather(own | {"eval_env": "unset" if config.eval_env is None else "set"})
     for rank, other in enumerate(others, start=1):

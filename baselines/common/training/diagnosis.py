@@ -139,7 +139,6 @@ class ActionSpread:
 
 
 def diagnostic_callbacks(spaces: Spaces) -> list[object]:
-    """The callbacks that warn and add columns, for a run in these spaces."""
     warnings = Warnings()
     spreads = (
         ActionSpread(own, path, agent, warnings)
