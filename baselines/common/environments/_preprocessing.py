@@ -12,14 +12,14 @@ from gymnasium.spaces import Box
 
 from baselines.common import wrappers
 from baselines.common._imports import import_reference
-from baselines.common._validation import LIFE_LOST, LOST_LIFE, Step, StepResult, checked_step, has_report
+from baselines.common._validation import LIFE_LOST, LOST_LIFE, Step, checked_step, has_report
 from baselines.common.environments._ids import EnvKwargs, ResolvedId, make_from_spec
 from baselines.common.environments._teams import as_team
 from baselines.common.errors import UsageError, UsageTypeError
 from baselines.common.settings import EnvironmentSettings
 from baselines.common.spaces import is_channel_first, is_image
 from baselines.common.tensor_env import TensorEnv
-from baselines.common.vec_env import VecEnv, VecEnvWrapper, VecFrameStack, is_vectorized, map_last_observations
+from baselines.common.vec_env import VecEnv, VecEnvObservationWrapper, VecFrameStack, is_vectorized
 from baselines.common.wrappers import Environment, Episode, Reset, as_gymnasium, is_named, layers
 
 ATARI_SETTINGS = ("noop_max", "episodic_life", "fire_reset", "clip_rewards")
@@ -156,25 +156,16 @@ def with_frame_stack(venv: VecEnv, count: int) -> VecEnv:
     return VecFrameStack(venv, count)
 
 
-class _ChannelsLast(VecEnvWrapper):
+class _ChannelsLast(VecEnvObservationWrapper):
     """Gives images a last axis of channels, without which a stack would lay them side by side."""
 
     def __init__(self, venv: Any) -> None:
         space = venv.observation_space
-        low, high = _channels_last(np.stack([space.low, space.high]))
+        low, high = self.process(np.stack([space.low, space.high]))
         super().__init__(venv, Box(low, high, dtype=space.dtype))
 
-    def reset(self) -> np.ndarray:
-        return _channels_last(self.venv.reset())
-
-    def step_wait(self) -> StepResult:
-        images, rewards, dones, infos = super().step_wait()
-        map_last_observations(lambda last: _channels_last(np.array([last]))[0], dones, infos)
-        return _channels_last(images), rewards, dones, infos
-
-
-def _channels_last(images: np.ndarray) -> np.ndarray:
-    return images[..., None] if images.ndim == 3 else np.moveaxis(images, 1, -1)
+    def process(self, obs: np.ndarray) -> np.ndarray:
+        return obs[..., None] if obs.ndim == 3 else np.moveaxis(obs, 1, -1)
 
 
 class _Scores:

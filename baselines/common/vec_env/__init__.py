@@ -19,13 +19,11 @@ from baselines.common.vec_env.vec_env import (
     AlreadySteppingError,
     CloudpickleWrapper,
     NotSteppingError,
-    StepResult,
     VecEnv,
     VecEnvObservationWrapper,
     VecEnvWrapper,
     Visitor,
     endings,
-    map_last_observations,
 )
 from baselines.common.vec_env.vec_video_recorder import (
     EpisodeRecorder,

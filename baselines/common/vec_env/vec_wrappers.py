@@ -9,12 +9,12 @@ from typing import Any, cast
 import numpy as np
 from gymnasium import spaces
 
-from baselines.common._validation import checker, copied, with_raw_reward
+from baselines.common._validation import StepResult, checker, copied, with_raw_reward
 from baselines.common.errors import UsageError
 from baselines.common.logger import ResultsWriter
 from baselines.common.math_util import Tree
 from baselines.common.running_mean_std import RunningMeanStd, frozen_copy
-from baselines.common.vec_env.vec_env import StepResult, VecEnv, VecEnvWrapper, map_last_observations
+from baselines.common.vec_env.vec_env import VecEnv, VecEnvObservationWrapper, VecEnvWrapper, map_last_observations
 from baselines.common.wrappers import EpisodeCounter, checked_columns, of_the_same_kind, records_episodes
 
 
@@ -178,7 +178,7 @@ class VecNormalize(VecEnvWrapper):
         return np.clip(standardised, -self.clipob, self.clipob).astype(self.observation_space.dtype, copy=False)
 
 
-class VecExtractDictObs(VecEnvWrapper):
+class VecExtractDictObs(VecEnvObservationWrapper):
     """Shows only the entry `key` of each observation."""
 
     def __init__(self, venv: VecEnv, key: str) -> None:
@@ -186,10 +186,5 @@ class VecExtractDictObs(VecEnvWrapper):
         self.key = key
         self.observation_space = cast(spaces.Dict, self.observation_space)[key]
 
-    def reset(self) -> Tree:
-        return self.venv.reset()[self.key]
-
-    def step_wait(self) -> StepResult:
-        observations, rewards, dones, infos = super().step_wait()
-        map_last_observations(lambda last: last[self.key], dones, infos)
-        return observations[self.key], rewards, dones, infos
+    def process(self, obs: Tree) -> Tree:
+        return obs[self.key]
