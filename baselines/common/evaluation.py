@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from baselines.common._checkpoints import differences_from, doubled_wrapper, space_mismatch, spaces_record
 from baselines.common._files import replacing
-from baselines.common._random_streams import generator, global_streams_kept, seed_global_streams
+from baselines.common._random_streams import generator, global_streams_kept
 from baselines.common._records import as_json
 from baselines.common.environments import EnvLike, EnvSource, VecGame, Wrapping, open_environment
 from baselines.common.errors import UsageError
@@ -172,9 +172,7 @@ class Evaluator(contextlib.AbstractContextManager["Evaluator"]):
         self._frozen_statistics.enter_context(stepper.wrapping.frozen_at(trained.statistics, stepper.venv))
         is_wrapped = "obs_rms" in stepper.wrapping.statistics
         self._normalize = (None if is_wrapped else wrapper_function(trained, model.spaces)) or (lambda raw: raw)
-        stepper.venv.seed(seed)
-        seed_global_streams(seed)
-        stepper.reset()
+        stepper.reset_with_seed(seed)
         if self._needs_masks and stepper.action_masks is None:
             raise UsageError("The model needs action masks. Give them, or set action_masks=False.")
         actor, stream = Actor(stepper, model), None if deterministic else generator(seed, "evaluation")

@@ -22,7 +22,7 @@ from tqdm import tqdm
 
 from baselines.common._files import checked_file, checked_folder, filling, replacing
 from baselines.common._imports import import_reference
-from baselines.common._random_streams import generator, global_streams_kept, seed_global_streams
+from baselines.common._random_streams import generator, global_streams_kept
 from baselines.common._validation import checker, copied
 from baselines.common.demonstrations import info_to_json, without_library_entries
 from baselines.common.distributions import make_pdtype
@@ -140,7 +140,7 @@ def _open(
 def _start_with(stepper: Stepper, seed: int, policy: Callable[..., Any]) -> Callable[[], Transition]:
     if (spaces := stepper.spaces).agents:
         raise UsageError("The function policy plays one agent, and this environment has several.")
-    _reset(stepper, seed)
+    stepper.reset_with_seed(seed)
 
     def action_in(index: int) -> np.ndarray:
         given = policy(optree.tree_map(lambda part: part[index].copy(), stepper.observations))
@@ -150,12 +150,6 @@ def _start_with(stepper: Stepper, seed: int, policy: Callable[..., Any]) -> Call
             raise UsageError(f"The policy gave {given!r}, which is no action of {spaces.action}. {error}") from None
 
     return lambda: stepper.step(np.concatenate([*map(action_in, range(stepper.num_envs))]))
-
-
-def _reset(stepper: Stepper, seed: int) -> None:
-    stepper.venv.seed(seed)
-    seed_global_streams(seed)
-    stepper.reset()
 
 
 def _recorded_steps(
@@ -206,7 +200,7 @@ def start_randomly(stepper: Stepper, seed: int) -> Callable[[], Transition]:
     whole: AnySpace = copy.deepcopy(stepper.spaces.action)  # seeding the user's own would change it
     random = generator(seed, "random actions")
     whole.seed(int(random.integers(2**30)))
-    _reset(stepper, seed)
+    stepper.reset_with_seed(seed)
 
     def draw(space: Space, spaces: Spaces, masks: np.ndarray | None) -> np.ndarray:
         samples: Tree = [space.sample() for _ in range(stepper.num_envs)]

@@ -8,6 +8,7 @@ import numpy as np
 import optree
 from gymnasium.spaces import Space
 
+from baselines.common._random_streams import seed_global_streams
 from baselines.common._validation import (
     EnvironmentOutputError,
     as_number,
@@ -16,7 +17,7 @@ from baselines.common._validation import (
     copied,
     in_environment,
 )
-from baselines.common.environments import Statistics, Wrapping, share_environments
+from baselines.common.environments import Statistics, Wrapping, inner_ids
 from baselines.common.errors import NotFiniteError, UsageError
 from baselines.common.math_util import Tree, all_finite
 from baselines.common.settings.config import RunConfig
@@ -96,6 +97,12 @@ class Stepper:
         if self._masks_in_info or obeys_observed_masks(self.spaces, config):
             self.action_masks = self._masks(infos)
 
+    def reset_with_seed(self, seed: int) -> None:
+        """Environment i gets `seed + i`. The global streams are seeded too, so keep them first."""
+        self.venv.seed(seed)
+        seed_global_streams(seed)
+        self.reset()
+
     def step(self, actions: Tree) -> Transition:
         """Step every environment with the policy's actions, shaped [N, …] and not yet clipped."""
         self.steps += 1
@@ -133,7 +140,7 @@ class Stepper:
 
     def shares_environments_with(self, other: "Stepper") -> bool:
         """Whether any environment that lives in this process is stepped by both."""
-        return share_environments(self.venv, other.venv)
+        return bool(inner_ids(self.venv) & inner_ids(other.venv))
 
     def last_observation(self, index: int, infos: Sequence[Info], with_mask: bool = False) -> Tree:
         """A checked copy of the observation with which one environment's episode has just ended."""

@@ -51,28 +51,23 @@ _UNUSABLE_SETTINGS: dict[str, tuple[str, ...]] = {
 _KIND_NAMES = {"factory": "a factory", "single": "one ready-made environment", "vector": "a ready-made vector"}
 # From this many copies on, a family's step costs more than the messages to workers and back.
 _COPIES_FOR_WORKERS = {"atari": 2, "atari_ram": 2, "mujoco": 64, "box2d": 64}
-_in_training: list[set[int]] = []  # the `_inner_ids` of each run in this process
+_in_training: list[set[int]] = []  # the `inner_ids` of each run in this process
 
 
-def _inner_ids(env: object) -> set[int]:
+def inner_ids(env: object) -> set[int]:
     """What stays the same, however an environment or a vector of them is wrapped."""
     chain = [layer for layer in layers(env) if hasattr(layer, "step")]  # `env` may be anything
     if not chain:
         return set()
     members = getattr(chain[-1], "__dict__", {}).get("envs")
     members = members if isinstance(members, list | tuple) else ()
-    return {id(chain[-1])}.union(*map(_inner_ids, members))
-
-
-def share_environments(first: object, second: object) -> bool:
-    """Whether stepping one of these environments or vectors would also step some of the other."""
-    return bool(_inner_ids(first) & _inner_ids(second))
+    return {id(chain[-1])}.union(*map(inner_ids, members))
 
 
 @contextlib.contextmanager
 def reserving(envs: Iterable[object]) -> Iterator[None]:
     """In this block, `open_environment` refuses these, since a run is training in them."""
-    _in_training.append(ids := {each for env in envs for each in _inner_ids(env)})
+    _in_training.append(ids := {each for env in envs for each in inner_ids(env)})
     try:
         yield
     finally:
@@ -80,7 +75,7 @@ def reserving(envs: Iterable[object]) -> Iterator[None]:
 
 
 def _require_free(env: object) -> None:
-    if any(_inner_ids(env) & ids for ids in _in_training):
+    if any(inner_ids(env) & ids for ids in _in_training):
         raise UsageError(
             "A run is training in this environment, and playing in it would join two episodes. "
             "Pass an id, a factory that makes a new one in each call, or a second environment."
@@ -186,12 +181,8 @@ class OpenEnvironment:
     venv: VecEnv  # seeded, not yet reset
     name: str
     notes: list[str]  # lines for the start-up summary
-    _cleanup: contextlib.ExitStack = dataclasses.field(repr=False)
+    close: Callable[[], None] = dataclasses.field(repr=False)  # what was made for the run, and nothing of the user's
     own_seed: str | None = None  # for an EnvPool pool, which the run cannot seed
-
-    def close(self) -> None:
-        """Close what `open_environment` made, and nothing of the user's."""
-        self._cleanup.close()
 
 
 def open_environment(
@@ -228,7 +219,7 @@ def open_environment(
             notes.append(f"Preprocessing: {steps}")
         if own_seed := vec_env.envpool_seed(venv):
             notes.append(f"The run's seed does not reach EnvPool: this is a {own_seed}")
-        return OpenEnvironment(venv, name, notes, cleanup.pop_all(), own_seed)
+        return OpenEnvironment(venv, name, notes, cleanup.pop_all().close, own_seed)
 
 
 def _as_game(venv: VecEnv, settings: EnvironmentSettings) -> VecEnv:
