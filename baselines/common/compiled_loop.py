@@ -28,8 +28,6 @@ from baselines.common.training import Columns, Training
 from baselines.common.vec_env import DummyVecEnv
 from baselines.common.wrappers import Episode, StepTotals, TimeLimit, layers
 
-__all__: list[str] = []
-
 _mapped: Callable[..., Tree] = optree.tree_map  # whose own annotations forget a NamedTuple's class
 # The compiled program does not call these, so a subclass that overrides one needs Python.
 _COLLECTING = ("run", "collect", "record_steps", "learning_rewards", "experience_rewards", "take_counts")

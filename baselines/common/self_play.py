@@ -18,8 +18,6 @@ from baselines.common.policies import Inputs
 from baselines.common.policy_model import PolicyModel, load, wrapper_function
 from baselines.common.vec_env.vec_env import split_actions
 
-__all__: list[str] = []
-
 _WINDOW = 1000  # games, in each logged share and in the rating
 # Of the games: against random play, the newest snapshot, another, and the newest after a random opening.
 _SHARES = 1, 2, 3, 4

@@ -362,7 +362,6 @@ def _call_factory(factory: Callable[..., object] | TensorEnv, env_kwargs: EnvKwa
 
 
 def _build(make: Factory, pipeline: Pipeline, seed: int, keep_open: bool = False) -> Environment:
-    """Make and wrap one copy."""
     with global_streams_kept():  # a constructor may draw from them
         seed_global_streams(int(generator(seed, "constructor").integers(2**32)))
         env = make()

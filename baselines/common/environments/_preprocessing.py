@@ -63,7 +63,6 @@ class AtariPipeline(NamedTuple):
         return cls(frame_skip=_usual_skip(spec))._replace(**given)
 
     def make(self, resolved: ResolvedId, env_kwargs: EnvKwargs) -> Environment:
-        """Make one copy of the game, with these wrappers."""
         # The time limit lies beneath the lost lives, so that it counts the whole game.
         options = {"max_episode_steps": self.max_episode_steps, **env_kwargs}
         env = make_game(resolved.spec, options, self.noop_max, self.frame_skip)

@@ -48,13 +48,15 @@ class Dynamics:
                 raise UsageError(f"{self._name}.{name} must be a whole number from 1 up, not {value!r}.")
         self.spaces = Spaces(env.observation_space, env.action_space)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Dynamics.of, (self._env,)  # without its session
+
     def noise(self, random: np.random.Generator, steps: int) -> np.ndarray:
         """One copy's, as [steps, 2, noise_size]: for each step, and for a reset after it."""
         # Never 0, whose logarithm a user may well take.
         return np.maximum(random.random((steps, 2, self._env.noise_size), np.float32), np.float32(2**-25))
 
     def reset(self, noise: Tensor) -> Tree:
-        """The first states."""
         with self._calling("reset"):
             return self._rows(self._env.reset(noise), noise, "reset")
 
@@ -154,12 +156,6 @@ class OrdinaryEnv(gymnasium.Env):
 
     def render(self) -> Any:
         return self.render_mode and self.tensor_env.render(optree.tree_map(lambda part: part[0], self.state))
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"dynamics": None}  # which holds a session
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, dynamics=Dynamics.of(state["tensor_env"]))
 
     def _draw(self) -> np.ndarray:
         for_step, self._reset_noise = self.dynamics.noise(self.np_random, 1).swapaxes(0, 1)

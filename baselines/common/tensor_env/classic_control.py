@@ -11,8 +11,6 @@ from gymnasium.spaces import Box, Discrete
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.tensor_env import TensorEnv
 
-__all__: list[str] = []
-
 NAMESPACE = "tensor/"
 
 

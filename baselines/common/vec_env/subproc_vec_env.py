@@ -225,7 +225,6 @@ class _WorkerProcess:
         return reply
 
     def hang_up(self) -> None:
-        """Tell the worker to finish."""
         # Closing is not enough, since forked processes hold copies of this end.
         with contextlib.suppress(OSError), socket.socket(fileno=os.dup(self.remote.fileno())) as channel:
             channel.shutdown(socket.SHUT_RDWR)

@@ -92,7 +92,6 @@ class Visitor(NamedTuple):
         return found(*self.arguments, **self.options) if self.action == "call" else found
 
     def missing(self, owner: str) -> MissingAttributeError:
-        """The error for an environment that lacks the attribute."""
         return MissingAttributeError(f"Neither {owner} nor its wrappers have {self.name!r}.")
 
     def _holder(self, env: Any) -> object:
@@ -157,6 +156,7 @@ class VecEnv(ABC):
 
     closed = False
     checks_steps = False  # ours give valid rewards, dones and infos, and a user's may give anything
+    reports_episodes = False  # whether info["episode"] is known to come at the end of every whole episode
     _next_seed: int | None = None
 
     def __init_subclass__(cls, **options: object) -> None:
@@ -172,11 +172,6 @@ class VecEnv(ABC):
     def reset_infos(self) -> list[Info]:
         """The info of each environment's latest reset, automatic ones included."""
         return [{} for _ in range(self.num_envs)]
-
-    @cached_property
-    def reports_episodes(self) -> bool:
-        """Whether info["episode"] is known to come at the end of every whole episode."""
-        return False
 
     @abstractmethod
     def reset(self) -> Tree:

@@ -99,7 +99,6 @@ class VideoFile:
         self.frames += 1
 
     def close(self) -> None:
-        """Finish the file."""
         stream, self._stream = self._stream, None
         if stream is not None:
             with self._resources:
@@ -146,7 +145,6 @@ class VecVideoRecorder(VecEnvWrapper):
 
     @property
     def recording(self) -> bool:
-        """Whether a clip is under way."""
         return self._clip is not None
 
     def reset(self) -> Tree:

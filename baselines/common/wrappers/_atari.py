@@ -236,12 +236,10 @@ class LazyFrames:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The shape of the joined stack."""
         return *self._frames[0].shape[:-1], sum(frame.shape[-1] for frame in self._frames)
 
     @property
     def dtype(self) -> np.dtype:
-        """The type of the frames' entries."""
         return self._frames[0].dtype
 
     def count(self) -> int:

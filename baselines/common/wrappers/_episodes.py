@@ -236,7 +236,6 @@ class Monitor(Wrapper):
         return episode
 
     def close(self) -> None:
-        """Close the monitor file and the environment."""
         if self.results_writer:
             self.results_writer.close()
         if hasattr(self.env, "close"):
@@ -251,7 +250,6 @@ class Monitor(Wrapper):
         return self.episode_rewards
 
     def get_episode_lengths(self) -> list[int]:
-        """The steps of each finished episode."""
         return self.episode_lengths
 
     def get_episode_times(self) -> list[float]:
