@@ -12,7 +12,10 @@ from mpe2 import simple_spread_v4
 
 import baselines
 from baselines import evaluate, export, ippo, logger, mappo, ppo2, record, run
+from baselines.common.environments import open_environment
 from baselines.common.graph.tensorflow import tf
+from baselines.common.settings.config import RunConfig
+from baselines.common.stepper import Stepper
 from baselines.common.training import fit_variant
 from tests.support.teams import Duel, Shifts
 
@@ -343,3 +346,16 @@ def test_a_team_remembers_and_an_agent_joins_with_an_empty_memory():
         for seen in (cues, dict.fromkeys(cues, 2), dict.fromkeys(cues, 2)):
             actions, state = model.predict(seen, state, deterministic=True)
         assert actions == cues
+
+
+def test_an_agent_that_joins_late_may_observe_categories_that_leave_out_zero():
+    class Numbered(Shifts):
+        def observation_space(self, agent):
+            return Discrete(9, start=1)
+
+        def observe(self, agents):
+            return dict.fromkeys(agents, 5)
+
+    stepper = Stepper(open_environment(Numbered, RunConfig(), seed=0, cores=1).venv, RunConfig())
+    stepper.reset()
+    assert stepper.observations["joiner"]["observation"] == 1 and not stepper.observations["joiner"]["present"]

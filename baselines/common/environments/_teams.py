@@ -9,7 +9,6 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
-from gymnasium.vector.utils import batch_space, create_empty_array, iterate
 
 from baselines.common._action_parts import choice_sizes, joined_masks
 from baselines.common._imports import import_module
@@ -17,6 +16,7 @@ from baselines.common._validation import as_number, checked_flag, checked_reward
 from baselines.common.environments._games import GameEnv
 from baselines.common.errors import RunError, UsageError
 from baselines.common.spaces import model_dtype
+from baselines.common.vec_env.vec_env import map_leaves
 from baselines.common.wrappers import AGENT_SCORES, AnySpace, Info, Observation, Reset, Step, is_named
 
 _MODULE_ID = re.compile(r"\w+(\.\w+)+")
@@ -172,4 +172,4 @@ class TeamEnv(gymnasium.Env):
 
 
 def _blank(space: gymnasium.Space) -> Observation:
-    return next(iterate(batch_space(space, 1), create_empty_array(space, 1)))
+    return map_leaves(lambda leaf: np.full(leaf.shape, getattr(leaf, "start", 0), leaf.dtype), space)
