@@ -274,7 +274,7 @@ class VecEnvWrapper(VecEnv):
         return getattr(self.venv, "reset_infos", None) or super().reset_infos
 
     @cached_property
-    def reports_episodes(self) -> bool:
+    def reports_episodes(self) -> bool:  # type: ignore[override]
         return records_episodes(self.venv)
 
     def reset(self) -> Tree:
@@ -342,9 +342,14 @@ class VecEnvObservationWrapper(VecEnvWrapper):
 
     def _process_one(self, observation: Tree) -> Tree:
         space = as_gymnasium_space(self.venv.observation_space)
-        batch = self.process(map_leaves(lambda leaf, part: np.array([part], leaf.dtype), space, observation))
+        batch = self.process(map_leaves(_batch_of_one, space, observation))
         # By the result's structure, because wrappers often leave their space undeclared.
         return optree.tree_map(lambda part: np.array(part[0]), batch, is_leaf=lambda part: isinstance(part, list))
+
+
+def _batch_of_one(space: Space, part: Tree) -> np.ndarray:
+    # A cast to whole numbers would round it unseen, if the space is wrong.
+    return np.array([part], space.dtype if np.issubdtype(space.dtype, np.floating) else None)
 
 
 class CloudpickleWrapper:

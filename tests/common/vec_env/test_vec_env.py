@@ -120,3 +120,16 @@ def declaring(space):
 def test_mistakes_are_named(mistake, words):
     with pytest.raises(UsageError, match=words):
         mistake()
+
+
+def test_a_last_observation_is_not_rounded_to_a_space_that_an_inner_wrapper_has_left_undeclared():
+    class Halved(VecEnvObservationWrapper):
+        def process(self, obs):
+            return (obs + 0.5) / 2
+
+    venv = Halved(
+        Halved(DummyVecEnv([lambda: gymnasium.make("FrozenLake-v1", is_slippery=False, max_episode_steps=1)]))
+    )
+    first = venv.reset()
+    _, _, _, (info,) = venv.step([0])  # into the wall
+    assert info["terminal_observation"] == first[0] == 0.375
