@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 import optree
 from gymnasium.spaces import Box
+from PIL import Image
 
 from baselines.common._files import replacing
 from baselines.common._machine import require_memory
@@ -24,14 +25,13 @@ from baselines.common.minibatches import minibatch_count, shuffled_minibatches
 from baselines.common.models import NetworkLike
 from baselines.common.policies import Inputs, Outputs, UniformPolicy
 from baselines.common.policy_model import PolicyModel
-from baselines.common.protocols import Progress
 from baselines.common.ranks import Ranks
 from baselines.common.runners import Actor, observation_bytes
 from baselines.common.settings.config import ColumnHelp, Presets, RunConfig, SearchSpace
 from baselines.common.settings.fields import UNUSED, Needs, setting
 from baselines.common.spaces import Spaces, has_range, is_image
 from baselines.common.stepper import Stepper
-from baselines.common.training import Training, fit_variant, loop_for
+from baselines.common.training import Progress, Training, fit_variant, loop_for
 
 __all__ = ["Config", "Model", "Runner", "fit"]
 
@@ -173,8 +173,6 @@ class Model(PolicyModel[Config]):
 
     def save_reconstructions(self, frames: np.ndarray, path: Path) -> None:
         """Draw a row of frames above their reconstructions. Of a stack, it draws the newest."""
-        from PIL import Image
-
         pairs = self._pairs(self.theta, frames[np.linspace(0, len(frames) - 1, _PICTURED).astype(int)])
         grid = np.hstack(list(pairs))
         pixels = np.uint8(np.rint(255 * np.clip(grid[..., -3:] if grid.shape[-1] % 3 == 0 else grid[..., -1], 0, 1)))

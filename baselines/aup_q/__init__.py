@@ -18,7 +18,6 @@ from baselines.common.policies import ActorCritic, Inputs, Outputs, Policy
 from baselines.common.policy_model import load_for
 from baselines.common.ranks import Ranks, checksum
 from baselines.common.runners import as_rows, as_steps
-from baselines.common.settings.config import Presets
 from baselines.common.settings.fields import UNUSED, Needs, setting
 from baselines.common.spaces import Spaces
 from baselines.common.stepper import Stepper

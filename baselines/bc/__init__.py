@@ -7,23 +7,20 @@ from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from gymnasium.spaces import Box, Space
 
 from baselines.common import logger
 from baselines.common._random_streams import RandomStream, generator
 from baselines.common.demonstrations import DemonstrationSettings, RunDemonstrations
-from baselines.common.distributions import DiagGaussianPd, JointPd, Pd, RescaledGaussianPd
 from baselines.common.environments import EnvLike
 from baselines.common.errors import UsageError
 from baselines.common.graph.optimizers import Adam
-from baselines.common.graph.tensorflow import Tensor, tf
+from baselines.common.graph.tensorflow import Tensor
 from baselines.common.losses import clipped_neglogp
 from baselines.common.math_util import Tree
 from baselines.common.minibatches import Minibatches, shuffled_minibatches
 from baselines.common.models import NetworkLike
 from baselines.common.policies import Inputs
 from baselines.common.policy_model import PolicyModel
-from baselines.common.protocols import Progress
 from baselines.common.ranks import Ranks
 from baselines.common.runners import RolloutRunner, observation_bytes
 from baselines.common.settings.config import ColumnHelp, Presets, RunConfig, SearchSpace
@@ -31,7 +28,7 @@ from baselines.common.settings.fields import UNUSED, Needs, setting
 from baselines.common.settings.formulas import Schedule
 from baselines.common.spaces import Spaces
 from baselines.common.stepper import Counts, Stepper
-from baselines.common.training import Training, fit_variant, loop_for
+from baselines.common.training import Progress, Training, fit_variant, loop_for
 
 __all__ = ["Config", "Model", "Runner", "fit"]
 

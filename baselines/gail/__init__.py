@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 from baselines import trpo_mpi
 from baselines.common._random_streams import RandomStream
@@ -26,7 +25,7 @@ from baselines.common.ranks import Ranks
 from baselines.common.runners import Experience, RolloutRunner
 from baselines.common.settings.config import ColumnHelp, Presets, SearchSpace
 from baselines.common.settings.fields import UNUSED, Needs, setting
-from baselines.common.spaces import Spaces, center_and_radius
+from baselines.common.spaces import Spaces
 from baselines.common.stepper import Stepper
 from baselines.common.training import Tally, Training, episode_columns, fit_variant, loop_for
 from baselines.common.wrappers import Info

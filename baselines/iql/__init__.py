@@ -18,14 +18,13 @@ from baselines.common.math_util import Tree
 from baselines.common.models import NetworkLike
 from baselines.common.off_policy import Batch, Objective, OfflineConfig, OfflineModel, Terms, Transitions, td_targets
 from baselines.common.policy_model import DiscountedReturns, Parts
-from baselines.common.protocols import Progress
 from baselines.common.ranks import Ranks
 from baselines.common.settings.config import ColumnHelp, Presets, SearchSpace
 from baselines.common.settings.fields import UNUSED, Needs, changeable, setting
 from baselines.common.settings.formulas import Schedule, linear
 from baselines.common.spaces import Spaces
 from baselines.common.stepper import Counts, Stepper
-from baselines.common.training import Training, fit_variant, loop_for
+from baselines.common.training import Progress, Training, fit_variant, loop_for
 
 __all__ = ["Config", "Model", "Runner", "fit"]
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from baselines.common.environments import EnvLike
 from baselines.common.models import NetworkLike
-from baselines.common.off_policy import Batch, ContinuousRunner, train
+from baselines.common.off_policy import Batch, ContinuousRunner
 from baselines.common.policies import Inputs
 from baselines.common.stepper import Stepper
-from baselines.common.training import Training
+from baselines.common.training import fit_variant
 from baselines.sac.defaults import Config
 from baselines.sac.model import SDE_LOGSTD, Model
 
@@ -39,7 +39,4 @@ class Runner(ContinuousRunner):
 
 def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
     """Train SAC. `settings` are the fields of `Config` and the options of the network."""
-    with Training(Config, network, env, settings) as run:
-        model = Model(run.spaces, run.config, run.ranks)
-        train(model, Runner(run.stepper, model), run)
-    return model
+    return fit_variant(Config, Model, Runner, network, env, settings)

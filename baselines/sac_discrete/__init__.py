@@ -12,14 +12,14 @@ from baselines.common.graph.layers import chosen, fc, variable
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.losses import alpha_tuning, soft_value
 from baselines.common.models import NetworkLike, build_network
-from baselines.common.off_policy import Batch, DiscreteModel, ReplayConfig, Terms, td_targets, train
+from baselines.common.off_policy import Batch, DiscreteModel, ReplayConfig, Terms, td_targets
 from baselines.common.off_policy import ReplayRunner as Runner
 from baselines.common.policies import Inputs, Outputs, Policy
 from baselines.common.settings.config import ColumnHelp, Presets, SearchSpace
 from baselines.common.settings.fields import Needs, setting
 from baselines.common.settings.formulas import Schedule, linear
 from baselines.common.spaces import Spaces
-from baselines.common.training import Training
+from baselines.common.training import fit_variant
 
 __all__ = ["Batch", "Config", "Model", "Runner", "fit"]
 
@@ -140,7 +140,4 @@ class Model(DiscreteModel[Config]):
 
 def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
     """Train SAC-discrete. `settings` are the fields of `Config` and the options of the network."""
-    with Training(Config, network, env, settings) as run:
-        model = Model(run.spaces, run.config, run.ranks)
-        train(model, Runner(run.stepper, model), run)
-    return model
+    return fit_variant(Config, Model, Runner, network, env, settings)

@@ -6,12 +6,12 @@ from typing import Any, ClassVar
 from baselines.common.environments import EnvLike
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.models import NetworkLike
-from baselines.common.off_policy import Batch, ContinuousConfig, ContinuousModel, Objective, Terms, td_targets, train
+from baselines.common.off_policy import Batch, ContinuousConfig, ContinuousModel, Objective, Terms, td_targets
 from baselines.common.off_policy import ContinuousRunner as Runner
 from baselines.common.settings.config import Presets, SearchSpace
 from baselines.common.settings.fields import Need, Needs, setting
 from baselines.common.settings.formulas import Schedule
-from baselines.common.training import Training
+from baselines.common.training import fit_variant
 
 __all__ = ["Batch", "Config", "Model", "Runner", "fit"]
 
@@ -81,7 +81,4 @@ class Model(ContinuousModel[Config]):
 
 def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
     """Train TD3. `settings` are the fields of `Config` and the options of the network."""
-    with Training(Config, network, env, settings) as run:
-        model = Model(run.spaces, run.config, run.ranks)
-        train(model, Runner(run.stepper, model), run)
-    return model
+    return fit_variant(Config, Model, Runner, network, env, settings)

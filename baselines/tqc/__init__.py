@@ -10,10 +10,10 @@ from baselines.common.graph.layers import conv_to_fc
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.losses import quantile_huber_loss
 from baselines.common.models import NetworkLike
-from baselines.common.off_policy import ActorAndCritics, Batch, Terms, td_targets, train
+from baselines.common.off_policy import Batch, Terms, td_targets
 from baselines.common.settings.config import Presets
 from baselines.common.settings.fields import setting
-from baselines.common.training import Training
+from baselines.common.training import fit_variant
 from baselines.sac import Runner
 from baselines.sac.model import GaussianActorAndCritics
 
@@ -68,7 +68,4 @@ class Model(sac.Model):
 
 def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
     """Train TQC. `settings` are the fields of `Config` and the options of the network."""
-    with Training(Config, network, env, settings) as run:
-        model = Model(run.spaces, run.config, run.ranks)
-        train(model, Runner(run.stepper, model), run)
-    return model
+    return fit_variant(Config, Model, Runner, network, env, settings)
