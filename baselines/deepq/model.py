@@ -12,9 +12,8 @@ from baselines.common.graph.layers import chosen, fc, layer_normalization
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.losses import huber_loss, quantile_huber_loss, soft_value
 from baselines.common.math_util import Tree
-from baselines.common.models import build_network
-from baselines.common.off_policy import Batch, DiscreteModel, Terms, td_targets
-from baselines.common.policies import Inputs, Outputs, Policy
+from baselines.common.off_policy import Batch, ConfiguredPolicy, DiscreteModel, Terms, td_targets
+from baselines.common.policies import Inputs, Outputs
 from baselines.common.ranks import Ranks
 from baselines.common.spaces import Spaces
 from baselines.deepq.defaults import Config
@@ -22,24 +21,18 @@ from baselines.deepq.defaults import Config
 __all__ = ["Model"]
 
 
-class QPolicy(Policy):
+class QPolicy(ConfiguredPolicy):
     """Greedy, or softmax(Q/τ). Exploration is the Runner's, so `predict` has none of it."""
-
-    def __init__(self, spaces: Spaces, config: Config) -> None:
-        super().__init__(spaces)
-        self._config = config
-        self.network = build_network(config.network, config.network_kwargs)
-        self.state_size = self.network.state_size
 
     def build(self, inputs: Inputs) -> Outputs:
         latent, _ = self.features(self.network, "q_func", inputs)
         q = self._stream(latent, "action_value", self.pdtype.size)
-        if self._config.dueling:
+        if self.config.dueling:
             q += self._stream(latent, "state_value", 1) - tf.reduce_mean(q, axis=1, keepdims=True)
-        extras = {"quantiles": q} if self._config.num_quantiles else {}
+        extras = {"quantiles": q} if self.config.num_quantiles else {}
         q = tf.reduce_mean(q, axis=2) if extras else q
         extras |= {"q": q, "latent": latent}
-        if self._config.output_noise:
+        if self.config.output_noise:
             gap = tf.stop_gradient(tf.reduce_max(q, axis=1) - tf.reduce_mean(q, axis=1))
             log_size = fc(latent, "q_func/noise", self.pdtype.size, init_scale=0.01)
             extras["noise_deviation"] = 0.5 * gap[:, None] * tf.exp(tf.clip_by_value(log_size, -20, 2))
@@ -47,25 +40,25 @@ class QPolicy(Policy):
         return Outputs(distribution, self.soft_value(distribution, q), extras=extras)
 
     def distribution(self, q: Tensor, masks: Tensor) -> CategoricalPd:
-        if self._config.temperature:
-            return CategoricalPd(self.pdtype.from_outputs(q / self._config.temperature, masks).flatparam())
+        if self.config.temperature:
+            return CategoricalPd(self.pdtype.from_outputs(q / self.config.temperature, masks).flatparam())
         best = tf.argmax(self.pdtype.from_outputs(q, masks).flatparam(), axis=1)
         return CategoricalPd(tf.one_hot(best, self.pdtype.size, 0.0, MASKED_LOGIT))
 
     def soft_value(self, distribution: CategoricalPd, q: Tensor) -> Tensor:
-        temperature = self._config.temperature
+        temperature = self.config.temperature
         return soft_value(distribution, q, temperature) if temperature else distribution.expectation(q)
 
     def _stream(self, hidden: Tensor, scope: str, outputs: int) -> Tensor:
         """[rows, outputs], with a last axis for any quantiles."""
-        quantiles = self._config.num_quantiles
+        quantiles = self.config.num_quantiles
         with tf.compat.v1.variable_scope(f"q_func/{scope}"):
-            for index, units in enumerate([*self._config.hiddens, outputs * (quantiles or 1)]):
+            for index, units in enumerate([*self.config.hiddens, outputs * (quantiles or 1)]):
                 suffix = f"_{index}" if index else ""
                 layer, names = f"fully_connected{suffix}", ("weights", "biases")
                 hidden = fc(hidden, layer, units, initializer=glorot_uniform, names=names)
-                if index < len(self._config.hiddens):
-                    hidden = layer_normalization(hidden, f"LayerNorm{suffix}") if self._config.layer_norm else hidden
+                if index < len(self.config.hiddens):
+                    hidden = layer_normalization(hidden, f"LayerNorm{suffix}") if self.config.layer_norm else hidden
                     hidden = tf.nn.relu(hidden)
         return tf.reshape(hidden, (-1, outputs, quantiles)) if quantiles else hidden
 

@@ -16,7 +16,7 @@ from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.losses import clipped_neglogp
 from baselines.common.math_util import Tree
 from baselines.common.models import NetworkLike
-from baselines.common.off_policy import Batch, Objective, OfflineConfig, OfflineModel, Terms, Transitions, td_targets
+from baselines.common.off_policy import Batch, OfflineConfig, OfflineModel, Terms, Transitions, td_targets
 from baselines.common.policy_model import DiscountedReturns, Parts
 from baselines.common.ranks import Ranks
 from baselines.common.settings.config import ColumnHelp, Presets, SearchSpace
@@ -78,9 +78,6 @@ class Model(OfflineModel[Config]):
         self.parts["advantage_scale"] = types.SimpleNamespace(
             state=lambda: self.advantage_scale, restore=lambda state: vars(self).update(advantage_scale=state)
         )
-
-    def objectives(self) -> list[Objective]:
-        return [Objective("loss", self.loss)]
 
     def noise_for_loss(self, rows: int) -> Tree:
         return self.advantage_scale

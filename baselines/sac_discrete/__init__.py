@@ -11,14 +11,13 @@ from baselines.common.graph.initializers import constant
 from baselines.common.graph.layers import chosen, fc, variable
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.losses import alpha_tuning, soft_value
-from baselines.common.models import NetworkLike, build_network
-from baselines.common.off_policy import Batch, DiscreteModel, ReplayConfig, Terms, td_targets
+from baselines.common.models import NetworkLike
+from baselines.common.off_policy import Batch, ConfiguredPolicy, DiscreteModel, ReplayConfig, Terms, td_targets
 from baselines.common.off_policy import ReplayRunner as Runner
 from baselines.common.policies import Inputs, Outputs, Policy
 from baselines.common.settings.config import ColumnHelp, Presets, SearchSpace
 from baselines.common.settings.fields import Needs, setting
 from baselines.common.settings.formulas import Schedule, linear
-from baselines.common.spaces import Spaces
 from baselines.common.training import fit_variant
 
 __all__ = ["Batch", "Config", "Model", "Runner", "fit"]
@@ -83,14 +82,8 @@ class Config(ReplayConfig):
         return {"pi": "policy_lr", "alpha": "alpha_lr"}.get(variable.partition("/")[0], "lr")
 
 
-class _ActorAndCritics(Policy):
+class _ActorAndCritics(ConfiguredPolicy):
     """Three networks of one kind."""
-
-    def __init__(self, spaces: Spaces, config: Config) -> None:
-        super().__init__(spaces)
-        self._config = config
-        self.network = build_network(config.network, config.network_kwargs)
-        self.state_size = self.network.state_size
 
     def build(self, inputs: Inputs) -> Outputs:
         def head(scope: str, init_scale: float) -> Tensor:
@@ -98,8 +91,8 @@ class _ActorAndCritics(Policy):
 
         distribution = self.pdtype.from_outputs(head("pi", 0.01), inputs.action_masks)
         critics = {scope: head(scope, 1.0) for scope in _CRITICS}
-        log_alpha = math.log(self._config.alpha)
-        if self._config.tune_alpha:
+        log_alpha = math.log(self.config.alpha)
+        if self.config.tune_alpha:
             log_alpha = variable("alpha/log", (1,), constant(log_alpha))[0]
         q = tf.minimum(*critics.values())
         extras = critics | {"q": q, "log_alpha": log_alpha}

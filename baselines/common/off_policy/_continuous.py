@@ -13,15 +13,14 @@ from gymnasium.spaces import Discrete
 from baselines.common._resolution import algorithm_name
 from baselines.common.distributions import DiagGaussianPd, Pd
 from baselines.common.errors import UsageError
-from baselines.common.graph import using_weights
 from baselines.common.graph.initializers import Initializer
 from baselines.common.graph.layers import HIDDEN_GAIN, fc
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.math_util import Tree
-from baselines.common.models import Network, build_network, flat_features
+from baselines.common.models import Network, flat_features
 from baselines.common.off_policy._config import ContinuousConfig
 from baselines.common.off_policy._hindsight import GoalRules, HindsightReplay, require_goals
-from baselines.common.off_policy._model import ReplayModel
+from baselines.common.off_policy._model import ConfiguredPolicy, ReplayModel
 from baselines.common.off_policy._replay import Batch, Column, Replay
 from baselines.common.off_policy._runner import ParameterNoise, ReplayRunner
 from baselines.common.policies import Inputs, Outputs, Policy
@@ -125,15 +124,13 @@ class Critics(Policy):
         return self.network if self.network.name == "mlp" else self.network.twin
 
 
-class ActorAndCritics(Critics):
+class ActorAndCritics(ConfiguredPolicy, Critics):
     """A deterministic actor under the scope `pi`, and critics under `q`."""
 
     def __init__(self, spaces: Spaces, config: ContinuousConfig, outputs: int = 1) -> None:
         """Each critic gives `outputs` numbers."""
-        super().__init__(spaces)
-        self.config, self.outputs = config, outputs
-        self.network = build_network(config.network, config.network_kwargs)
-        self.state_size = self.network.state_size
+        super().__init__(spaces, config)
+        self.outputs = outputs
         self.center, self.radius = map(np.ravel, center_and_radius(spaces.action_box))
 
     def actor(self, inputs: Inputs) -> SquashedPd:
@@ -199,10 +196,6 @@ class ContinuousModel(ReplayModel[ContinuousConfigType]):
     def finish_update(self) -> None:
         self._loss_random = None
         super().finish_update()
-
-    def _at(self, theta: Tensor, build: Callable[..., Tree], inputs: Inputs, *arguments: Tensor) -> Tree:
-        with using_weights(self.layout.tensors(theta)):
-            return build(self.normalizers.in_graph(inputs), *arguments)
 
     def _build_act_now(self, inputs: Inputs, noise: Tensor) -> Tensor:
         return self._build_act_with(self._present_theta(), inputs, noise)

@@ -1,6 +1,5 @@
 """The base of Models that learn action values from a replay, against a target network."""
 
-import abc
 import contextlib
 import functools
 import itertools
@@ -14,15 +13,16 @@ import optree
 from gymnasium.spaces import Discrete
 
 from baselines.common.errors import UsageError
-from baselines.common.graph import LONG_THETA
+from baselines.common.graph import LONG_THETA, using_weights
 from baselines.common.graph.descent import DescentState, GradientDescent
 from baselines.common.graph.engine import Resident, stateful_function
 from baselines.common.graph.optimizers import Adam, Optimizer, clip_by_norm
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.math_util import Tree, joined, take_rows
+from baselines.common.models import build_network
 from baselines.common.off_policy._config import UpdateConfig
 from baselines.common.off_policy._replay import Batch
-from baselines.common.policies import Inputs
+from baselines.common.policies import Inputs, Policy
 from baselines.common.policy_model import PolicyModel
 from baselines.common.protocols import Progress
 from baselines.common.ranks import Ranks
@@ -231,8 +231,17 @@ def td_targets(batch: Batch, next_values: Tensor) -> Tensor:
     return tf.stop_gradient(tf.reshape(batch.rewards, shape) + tf.reshape(batch.discounts, shape) * next_values)
 
 
+class ConfiguredPolicy(Policy):
+    """A policy with the network that its settings name."""
+
+    def __init__(self, spaces: Spaces, config: Any) -> None:
+        super().__init__(spaces)
+        self.config, self.network = config, build_network(config.network, config.network_kwargs)
+        self.state_size = self.network.state_size
+
+
 class ReplayModel(PolicyModel[ReplayConfigType]):
-    """The base of off-policy Models. A subclass defines `make_policy` and `objectives`."""
+    """The base of off-policy Models. A subclass defines `make_policy`, and one `loss` or several `objectives`."""
 
     supports_recurrence: ClassVar[bool] = False
 
@@ -249,9 +258,13 @@ class ReplayModel(PolicyModel[ReplayConfigType]):
 
     # For algorithms.
 
-    @abc.abstractmethod
     def objectives(self) -> Sequence[Objective]:
         """What a gradient step minimises, in order. The first one's "td_error" is the priority."""
+        return [Objective("loss", self.loss)]
+
+    def loss(self, theta: Tensor, target: Tensor, batch: Batch, noise: Tree) -> Terms:
+        """Terms with one value for each sample: "loss", "td_error", and any others to log."""
+        raise NotImplementedError(f"{type(self).__name__} defines neither loss nor objectives.")
 
     def noise_for_loss(self, rows: int) -> Tree:
         """Random arrays that the losses read, drawn for each gradient step."""
@@ -297,9 +310,7 @@ class ReplayModel(PolicyModel[ReplayConfigType]):
 
     def update_on_each(self, batches: Sequence[Batch], rates: _Rates) -> np.ndarray:
         """`update` on each batch, in one call if possible. Returns the last |TD errors|."""
-        if len(batches) == 1:
-            return self.update(batches[0], rates)
-        if len(batches) <= self.max_steps_per_call:
+        if 1 < len(batches) <= self.max_steps_per_call:
             return self._run(batches, rates)
         return [self.update(batch, rates) for batch in batches][-1]
 
@@ -320,6 +331,10 @@ class ReplayModel(PolicyModel[ReplayConfigType]):
     def restore_weights(self, state: dict[str, Tree]) -> None:
         self._target_is_theta = True
         super().restore_weights(state)
+
+    def _at(self, theta: Tensor, build: Callable[..., Tree], inputs: Inputs, *arguments: Tensor) -> Tree:
+        with using_weights(self.layout.tensors(theta)):
+            return build(self.normalizers.in_graph(inputs), *arguments)
 
     def _rows_in_a_step(self) -> int:
         return self.config.batch_size
@@ -344,13 +359,6 @@ class DiscreteModel(ReplayModel[ReplayConfigType]):
             raise UsageError(f"This algorithm needs Discrete actions, not {spaces.action}. Use {others}.")
         super().__init__(spaces, config, ranks)
         self._q = self.row_function(lambda inputs: self.forward_now(inputs).extras["q"])
-
-    @abc.abstractmethod
-    def loss(self, theta: Tensor, target: Tensor, batch: Batch, noise: Tree) -> Terms:
-        """Terms with one value for each sample: "loss", "td_error", and any others to log."""
-
-    def objectives(self) -> list[Objective]:
-        return [Objective("loss", self.loss)]
 
     def q_values(self, observation: Tree) -> np.ndarray:
         """[rows, actions], for one observation or a batch."""

@@ -10,7 +10,6 @@ import optree
 from baselines.common._machine import require_memory
 from baselines.common.demonstrations import Demonstrations
 from baselines.common.errors import UsageError
-from baselines.common.graph import using_weights
 from baselines.common.graph.tensorflow import Tensor
 from baselines.common.input import encoded_actions
 from baselines.common.math_util import joined, take_rows
@@ -82,7 +81,7 @@ _Config = TypeVar("_Config", bound=OfflineConfig)
 
 
 class OfflineModel(ReplayModel[_Config]):
-    """A subclass defines `objectives`, which it builds from `forward` and `critics`."""
+    """A subclass defines `loss`, which it builds from `forward` and `critics`."""
 
     policy: PolicyWithCritics
 
@@ -91,5 +90,4 @@ class OfflineModel(ReplayModel[_Config]):
 
     def critics(self, theta: Tensor, inputs: Inputs, actions: Tensor) -> Tensor:
         """[rows, critics, outputs], for flat actions in their own units."""
-        with using_weights(self.layout.tensors(theta)):
-            return self.policy.critics(self.normalizers.in_graph(inputs), encoded_actions(self.spaces, actions))
+        return self._at(theta, self.policy.critics, inputs, encoded_actions(self.spaces, actions))

@@ -19,7 +19,7 @@ from baselines.common.errors import UsageError
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.input import encoded_actions
 from baselines.common.math_util import Tree, take_rows
-from baselines.common.off_policy._model import Objective, Terms
+from baselines.common.off_policy._model import Terms
 from baselines.common.off_policy._offline import OfflineConfig, OfflineModel, PolicyWithCritics, Transitions
 from baselines.common.policies import Inputs
 from baselines.common.policy_model import PolicyModel, in_pieces
@@ -69,9 +69,6 @@ class _Critics(OfflineModel[OfflineConfig]):
     def make_policy(self) -> _Policy:
         return _Policy(self.spaces, self.config)
 
-    def objectives(self) -> list[Objective]:
-        return [Objective("loss", self._loss)]
-
     def learn(self, sample: _Sample, random: np.random.Generator) -> None:
         signals = sample.signals - sample.signals.mean(axis=0) * sample.goes_on.all()
         signals /= np.sqrt(np.square(signals).mean(axis=0) * self._reach) + 1e-30
@@ -111,7 +108,7 @@ class _Critics(OfflineModel[OfflineConfig]):
         after = self.features(sample.next_inputs, sample.next_actions) * sample.goes_on[:, None]
         return before.T @ np.hstack([before, after, sample.signals])
 
-    def _loss(self, theta: Tensor, target: Tensor, batch: Tree, noise: None) -> Terms:
+    def loss(self, theta: Tensor, target: Tensor, batch: Tree, noise: None) -> Terms:
         following = self.critics(target, batch.next_inputs, batch.next_actions[:, 0])[..., :2]
         discounts = (1 - 1 / self._reach) * tf.cast(batch.goes_on, tf.float32)[:, None, None]
         targets = batch.signals[:, None] + discounts * following
