@@ -19,7 +19,7 @@ from baselines.common.graph.optimizers import Slots
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.math_util import Tree, joined
 from baselines.common.models import NetworkLike
-from baselines.common.off_policy import ActorAndCritics, Batch, ContinuousRunner, Objective, Terms
+from baselines.common.off_policy import ActorAndCritics, Attribute, Batch, ContinuousRunner, Objective, Terms
 from baselines.common.policies import Inputs
 from baselines.common.policy_model import ObservationNormalizer
 from baselines.common.settings.config import ColumnHelp, Presets
@@ -229,6 +229,7 @@ class Runner(ContinuousRunner):
         self._episodes: list[tuple[float, int]] = []  # since the last row, as are the next two
         self._actions: list[np.ndarray] = []
         self._values: list[np.ndarray] = []
+        self.parts.update(reference=Attribute(self, "_reference"), evaluations=Attribute(self, "evaluations"))
 
     def store(self, transition: Transition, actions: np.ndarray) -> None:
         super().store(transition, actions)
@@ -253,13 +254,6 @@ class Runner(ContinuousRunner):
             columns[f"{name}_mean"], columns[f"{name}_std"] = self._moments(values)
         self._episodes, self._actions, self._values = [], [], []
         return columns
-
-    def state(self) -> dict[str, Tree]:
-        return super().state() | {"reference": self._reference, "evaluations": self.evaluations}
-
-    def restore(self, state: dict[str, Tree]) -> None:
-        super().restore(state)
-        self._reference, self.evaluations = state["reference"], state["evaluations"]
 
     def _take_counts(self) -> Counts:
         counts = self.stepper.take_counts()

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from baselines.common.math_util import Tree
-from baselines.common.off_policy import Batch, ParameterNoise, ReplayRunner
+from baselines.common.off_policy import Attribute, Batch, ParameterNoise, ReplayRunner
 from baselines.common.policies import Inputs
 from baselines.common.stepper import Stepper
 from baselines.common.training import Progress
@@ -26,6 +25,9 @@ class Runner(ReplayRunner):
         self._warm_up_share, self._first_epsilon = 0.0, self.config.exploration_initial_eps
         dense = [name for name in model.layout.shapes if "fully_connected" in name or "mlp_fc" in name]
         self.parameter_noise = ParameterNoise(model, dense, _FIRST_NOISE_SCALE)
+        self.parts["noise_scale"] = Attribute(self.parameter_noise, "scale")
+        self.parts["warm_up_share"] = Attribute(self, "_warm_up_share")
+        self.parts["first_epsilon"], self.older_states["first_epsilon"] = Attribute(self, "_first_epsilon"), 1.0
 
     def max_steps_per_call(self) -> int:
         return 1 if self.config.param_noise else super().max_steps_per_call()
@@ -64,15 +66,6 @@ class Runner(ReplayRunner):
         epsilon = 1.0 if self.warming_up else self._epsilon
         columns = {"% time spent exploring": int(100 * epsilon + 1e-4), "epsilon": epsilon}
         return columns | ({"param_noise_scale": self.parameter_noise.scale} if self.config.param_noise else {})
-
-    def state(self) -> dict[str, Tree]:
-        schedule = {"warm_up_share": self._warm_up_share, "first_epsilon": self._first_epsilon}
-        return super().state() | schedule | {"noise_scale": self.parameter_noise.scale}
-
-    def restore(self, state: dict[str, Tree]) -> None:
-        super().restore(state)
-        self.parameter_noise.scale, self._warm_up_share = state["noise_scale"], state["warm_up_share"]
-        self._first_epsilon = state.get("first_epsilon", 1.0)
 
     def adapt_noise(self, batch: Batch) -> None:
         """With `param_noise`, move its scale towards the KL that ε-greedy has from greedy."""

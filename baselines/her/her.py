@@ -209,6 +209,8 @@ class Runner(ContinuousRunner):
         super().__init__(stepper, model)
         source, episodes = self.config.demo_file or None, self.config.num_demo
         self._imitated = ReplayDemonstrations(self, source, episodes, allow_fewer=True)
+        self.parts.update(test_episodes=off_policy.Attribute(self, "test_episodes"), demo_file=self._imitated)
+        self.older_states["demo_file"] = None
 
     def begin(self, folder: Path | None) -> list[str]:
         lines = super().begin(folder)
@@ -263,14 +265,6 @@ class Runner(ContinuousRunner):
         success, value = (model.ranks.moments(np.array(each, float)) for each in (successes, np.concatenate(values)))
         self.test_episodes += int(model.ranks.sum(np.array(len(successes) * (model.ranks.weight > 0))))
         return float(success.mean) if success.total_weight else np.nan, float(value.mean)
-
-    def state(self) -> dict[str, Tree]:
-        return super().state() | {"test_episodes": self.test_episodes, "demo_file": self._imitated.state()}
-
-    def restore(self, state: dict[str, Tree]) -> None:
-        super().restore(state)
-        self.test_episodes = state["test_episodes"]
-        self._imitated.restore(state.get("demo_file"))
 
 
 def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:

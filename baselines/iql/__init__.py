@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import types
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
@@ -16,7 +15,7 @@ from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.losses import clipped_neglogp
 from baselines.common.math_util import Tree
 from baselines.common.models import NetworkLike
-from baselines.common.off_policy import Batch, OfflineConfig, OfflineModel, Terms, Transitions, td_targets
+from baselines.common.off_policy import Attribute, Batch, OfflineConfig, OfflineModel, Terms, Transitions, td_targets
 from baselines.common.policy_model import DiscountedReturns, Parts
 from baselines.common.ranks import Ranks
 from baselines.common.settings.config import ColumnHelp, Presets, SearchSpace
@@ -75,9 +74,7 @@ class Model(OfflineModel[Config]):
     def __init__(self, spaces: Spaces, config: Config, ranks: Ranks | None = None) -> None:
         super().__init__(spaces, config, ranks)
         self.advantage_scale = np.float32(1)  # the previous block's root mean square, which frees β of any unit
-        self.parts["advantage_scale"] = types.SimpleNamespace(
-            state=lambda: self.advantage_scale, restore=lambda state: vars(self).update(advantage_scale=state)
-        )
+        self.parts["advantage_scale"] = Attribute(self, "advantage_scale")
 
     def noise_for_loss(self, rows: int) -> Tree:
         return self.advantage_scale

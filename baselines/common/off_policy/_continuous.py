@@ -22,7 +22,7 @@ from baselines.common.off_policy._config import ContinuousConfig
 from baselines.common.off_policy._hindsight import GoalRules, HindsightReplay, require_goals
 from baselines.common.off_policy._model import ConfiguredPolicy, ReplayModel
 from baselines.common.off_policy._replay import Batch, Column, Replay
-from baselines.common.off_policy._runner import ParameterNoise, ReplayRunner
+from baselines.common.off_policy._runner import Attribute, ParameterNoise, ReplayRunner
 from baselines.common.policies import Inputs, Outputs, Policy
 from baselines.common.ranks import Ranks
 from baselines.common.spaces import Spaces, center_and_radius, has_no_scale
@@ -217,6 +217,8 @@ class ContinuousRunner(ReplayRunner):
         if "adaptive-param" in self._sizes:
             names = [name for name in model.layout.shapes if name.startswith("pi/") and "LayerNorm" not in name]
             self.parameter_noise = ParameterNoise(model, names, self._sizes["adaptive-param"])
+            self.parts["noise_scale"] = Attribute(self.parameter_noise, "scale")
+            self.parts["distance"] = Attribute(self, "_distance")
         if self.config.her:
             require_goals(stepper.spaces)
 
@@ -302,15 +304,6 @@ class ContinuousRunner(ReplayRunner):
     def observations_to_normalize(self, seen: Tree) -> list[Tree]:
         # Relabelling gives the networks achieved goals as desired ones.
         return [seen, seen | {"desired_goal": seen["achieved_goal"]}] if self.config.her else [seen]
-
-    def state(self) -> dict[str, Tree]:
-        noise = self.parameter_noise
-        return super().state() | ({"noise_scale": noise.scale, "distance": self._distance} if noise else {})
-
-    def restore(self, state: dict[str, Tree]) -> None:
-        super().restore(state)
-        if self.parameter_noise is not None:
-            self.parameter_noise.scale, self._distance = state["noise_scale"], state["distance"]
 
     def _normal(self, random: np.random.Generator) -> np.ndarray:
         return self.model.noise(random, 1, self.stepper.num_envs)[0]

@@ -5,7 +5,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import optree
@@ -18,8 +18,8 @@ from baselines.common.off_policy._model import ReplayModel
 from baselines.common.off_policy._replay import Batch, Column, Replay
 from baselines.common.off_policy._replay_files import ReplayDemonstrations, ReplayFiles
 from baselines.common.policies import Inputs
-from baselines.common.policy_model import PolicyModel
-from baselines.common.runners import Actor, RolloutNormalizer
+from baselines.common.policy_model import Parts, PolicyModel
+from baselines.common.runners import Actor, RolloutNormalizer, observation_bytes
 from baselines.common.stepper import Stepper, Transition
 from baselines.common.training import Progress
 from baselines.common.vec_env import VecEnv, VecFrameStack
@@ -28,6 +28,19 @@ from baselines.common.wrappers import FrameStack, layers
 _SCALE_STEP = 1.01
 _STEPS_PER_MULTIPLIER = 200  # about what a policy needs to answer a new one
 _Replay = TypeVar("_Replay", bound=Replay)
+
+
+class Attribute(NamedTuple):
+    """An object's attribute, as one of the `Parts` that a checkpoint keeps."""
+
+    owner: object
+    name: str
+
+    def state(self) -> Tree:
+        return getattr(self.owner, self.name)
+
+    def restore(self, state: Tree) -> None:
+        setattr(self.owner, self.name, state)
 
 
 class ParameterNoise:
@@ -79,6 +92,8 @@ class ReplayCollector(abc.ABC):
         self.steps = self._steps_at_mark = 0.0
         self._learning_starts = self.steps_before_drawing()
         self.is_pretrained = bool(self.config.load_path) and not self.config.as_original
+        self.parts = Parts()  # whatever else a checkpoint should keep, by name
+        self.older_states: dict[str, Tree] = {}  # of the parts that earlier releases did not store
 
     @abc.abstractmethod
     def make_replay(self) -> Replay:
@@ -121,13 +136,13 @@ class ReplayCollector(abc.ABC):
     def state(self) -> dict[str, Tree]:
         """What a checkpoint keeps of it. The replay has files of its own."""
         own = {"steps": self.steps, "learning_starts": self._learning_starts, "random": self.actor.random.state()}
-        return own | self._normalizer.state()
+        return own | self._normalizer.state() | self.parts.state()
 
     def restore(self, state: dict[str, Tree]) -> None:
-        """Take back what `state` gave."""
         self.actor.random.restore(state["random"])
         self.steps, self._learning_starts = state["steps"], state["learning_starts"]
         self._normalizer.restore(state)
+        self.parts.restore(self.older_states | state)
 
     def begin(self, folder: Path | None) -> list[str]:
         """Make the replay, or load a resumed run's or `load_path`'s. Returns summary lines."""
@@ -219,6 +234,8 @@ class ReplayRunner(ReplayCollector):
         self._episodes_since_warm_up, self._all_are_ready = 0, False
         self._is_greedy = [False] * stepper.num_envs  # whether each running episode is greedy
         self._demonstrations = ReplayDemonstrations(self, self.config.demonstrations, self.config.demonstrated_episodes)
+        self.parts.update(episodes=Attribute(self, "_episodes_since_warm_up"), demonstrations=self._demonstrations)
+        self.older_states["demonstrations"] = None
 
     @property
     def warming_up(self) -> bool:
@@ -341,18 +358,9 @@ class ReplayRunner(ReplayCollector):
 
     # For the run.
 
-    def state(self) -> dict[str, Tree]:
-        own = {"episodes": self._episodes_since_warm_up}
-        return super().state() | own | {"demonstrations": self._demonstrations.state()}
-
-    def restore(self, state: dict[str, Tree]) -> None:
-        super().restore(state)
-        self._episodes_since_warm_up = state["episodes"]
-        self._demonstrations.restore(state.get("demonstrations"))
-
     def begin(self, folder: Path | None) -> list[str]:
         config = self.config
-        row_bytes = 100 + 2 * sum(part.nbytes for part in optree.tree_leaves(self.model.spaces.blank_observations()))
+        row_bytes = 100 + 2 * observation_bytes(self.model.spaces)
         # In a network, bytes become floats.
         for size, what, name in (
             (4 * row_bytes * config.batch_size, f"a batch of {config.batch_size:,} rows", "batch_size"),
