@@ -83,10 +83,8 @@ class Config(ppo2.Config):
             raise UsageError("A weight cannot grow geometrically from or to 0. Set both aup_coef and aup_coef_final.")
 
     def rates(self, remaining: float) -> dict[str, float]:
-        return super().rates(remaining) | {"aup_coef": self.penalty_weight(remaining)}
-
-    def penalty_weight(self, remaining: float) -> float:
-        return self.aup_coef**remaining * self.aup_coef_final ** (1 - remaining)
+        weight = self.aup_coef**remaining * self.aup_coef_final ** (1 - remaining)
+        return super().rates(remaining) | {"aup_coef": weight}
 
 
 class Model(ppo2.Model):
@@ -96,7 +94,7 @@ class Model(ppo2.Model):
 
     def update(self, batch: ppo2.Batch, progress: Progress) -> dict[str, float]:
         penalty = float(self.ranks.moments(batch.extras["penalties"]).mean)
-        columns = {"aup/penalty": penalty, "aup/coef": self.config.penalty_weight(progress.remaining)}
+        columns = {"aup/penalty": penalty, "aup/coef": self.rates_at(progress)["aup_coef"]}
         return super().update(batch, progress) | columns
 
 
@@ -145,7 +143,7 @@ class Runner(ppo2.Runner):
             raise UsageError("Cannot resume: the auxiliary Q functions are not the ones that this run began with.")
 
     def run(self, progress: Progress) -> ppo2.Batch:
-        self._weight = self.config.penalty_weight(progress.remaining)
+        self._weight = self.model.rates_at(progress)["aup_coef"]
         return super().run(progress)._replace(extras={"penalties": self._penalties})
 
     def learning_rewards(
@@ -163,8 +161,7 @@ def fit(network: NetworkLike, env: EnvLike, **settings: Any) -> Model:
     """Train the encoder and the auxiliary Q functions unless they are given, and then the agent."""
 
     def train_agent(paths: list[Path] | None) -> Model:
-        runner = functools.partial(Runner, paths=paths)
-        return fit_variant(Config, Model, runner, network, env, settings)
+        return fit_variant(Config, Model, functools.partial(Runner, paths=paths), network, env, settings)
 
     with Training(Config, network, env, settings) as run:  # only to resolve the settings
         config, ranks = run.config, run.ranks

@@ -181,7 +181,7 @@ class Model(PolicyModel[Config]):
         super().__init__(spaces, config, ranks)
         self._stopping = self.parts["search"] = _EarlyStopping()
         self._descent = self.make_descent("optimizer", lambda theta, rows, settings: self.loss(theta, rows), Adam())
-        self._neglogp = self.row_function(self._build_neglogp)
+        self._neglogp = self.row_function(lambda *rows: self.loss(self._present_theta(), Rows(*rows))["neglogp"])
 
     def loss(self, theta: Tensor, rows: Rows) -> dict[str, Tensor]:
         """−log π(a | s) − ent_coef·H for each row, with its terms."""
@@ -217,9 +217,6 @@ class Model(PolicyModel[Config]):
         neglogp, entropy = np.average(all_means, axis=0, weights=steps).tolist()
         columns = {"loss/neglogp": neglogp, "loss/policy_entropy": entropy}
         return columns | {"validation/loss": loss, "validation/best_loss": stopping.best_loss}
-
-    def _build_neglogp(self, inputs: Inputs, actions: Tensor) -> Tensor:
-        return clipped_neglogp(self.forward_now(inputs).distribution, actions, self.spaces.action_box)
 
 
 def fit(network: NetworkLike, env: EnvLike | None, **settings: Any) -> Model:

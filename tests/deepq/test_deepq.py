@@ -9,7 +9,7 @@ from baselines import deepq, logger
 from baselines.common._checkpoints import read_checkpoint
 from tests.support.algorithms import UNCOMPILED
 from tests.support.probes import Constant, Drift, PixelRecall
-from tests.support.replay_batches import ROWS, applied_gradient, numerical_gradient, random_case
+from tests.support.replay_batches import ROWS, applied_gradient, numerical_gradient, random_case, target_theta
 
 DEEPQ = UNCOMPILED["deepq"]
 PLAIN = {"double_q": False, "dueling": False, "hiddens": [], "td_loss": "mse", "grad_norm_clipping": None}
@@ -52,7 +52,7 @@ def q_values(model, theta, observations, noise, frozen):
 )
 def test_each_option_gives_the_gradient_of_its_definition(option, monkeypatch):
     model, batch = random_case(deepq, **PLAIN | option)
-    config, theta, target = model.config, np.float64(model.theta), np.float64(model.target_theta)
+    config, theta, target = model.config, np.float64(model.theta), np.float64(target_theta(model))
     drawn = model.noise_for_loss(ROWS)
     monkeypatch.setattr(model, "noise_for_loss", lambda rows: drawn)
     noise = drawn if config.output_noise else [None] * 3

@@ -6,7 +6,7 @@ import pytest
 from baselines import deepq
 from baselines.common.policies import Inputs
 from tests.support.probes import Constant
-from tests.support.replay_batches import ROWS, applied_gradient, numerical_gradient, random_case
+from tests.support.replay_batches import ROWS, applied_gradient, numerical_gradient, random_case, target_theta
 
 
 @pytest.mark.parametrize("double_q", [False, True])
@@ -23,9 +23,9 @@ def test_the_gradient_is_that_of_the_quantile_huber_loss(double_q):
         )
         return values + advantages - advantages.mean(axis=1, keepdims=True)
 
-    means = quantiles(start if double_q else model.target_theta, batch.next_inputs).mean(axis=2)
+    means = quantiles(start if double_q else target_theta(model), batch.next_inputs).mean(axis=2)
     chosen = np.where(batch.next_inputs.action_masks, means, -np.inf).argmax(axis=1)
-    following = quantiles(model.target_theta, batch.next_inputs)[rows, chosen]
+    following = quantiles(target_theta(model), batch.next_inputs)[rows, chosen]
     targets = batch.rewards[:, None] + batch.discounts[:, None] * following
 
     def loss(theta):

@@ -7,7 +7,7 @@ from scipy.special import entr, softmax
 from baselines import logger, sac_discrete
 from tests.support.algorithms import UNCOMPILED
 from tests.support.probes import Constant
-from tests.support.replay_batches import ROWS, applied_gradient, numerical_gradient, random_case
+from tests.support.replay_batches import ROWS, applied_gradient, numerical_gradient, random_case, target_theta
 
 SAC = UNCOMPILED["sac_discrete"]
 
@@ -15,7 +15,7 @@ SAC = UNCOMPILED["sac_discrete"]
 @pytest.mark.parametrize("masked", [False, True])
 def test_one_step_descends_each_loss_in_its_own_variables_at_its_own_rate(masked):
     model, batch = random_case(sac_discrete, masked, grad_norm_clipping=None, target_entropy_share=0.8)
-    theta, target = np.float64(model.theta), np.float64(model.target_theta)
+    theta, target = np.float64(model.theta), np.float64(target_theta(model))
     alpha = np.exp(model.parameters()["alpha/log"][0])
 
     def head(at, scope, inputs):

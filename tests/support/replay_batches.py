@@ -28,6 +28,10 @@ def random_case(module, masked=False, **settings):
     return model, Batch(inputs(), random.integers(3, size=ROWS, dtype=np.int32), rewards, discounts, inputs(), weights)
 
 
+def target_theta(model):
+    return model.parts["target"].state()
+
+
 def numerical_gradient(function, theta):
     steps = 1e-5 * np.eye(len(theta))
     return np.array([function(theta + step) - function(theta - step) for step in steps]) / 2e-5

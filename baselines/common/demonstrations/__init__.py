@@ -107,7 +107,8 @@ class Demonstrations:
         lengths = np.concatenate([np.diff(group.starts) for group in self._groups])
         self.starts = np.append(0, np.cumsum(lengths))  # and the end of the last
         self.actions, self.rewards, self._masks = map(self._joined, ("actions", "rewards", "action_masks"))
-        self.terminated, self._is_guessed = np.zeros(len(self), bool), self._joined("is_guessed")
+        self.ending_is_guessed = self._joined("is_guessed")  # of each episode: whether only its length tells
+        self.terminated = np.zeros(len(self), bool)
         self.terminated[self.starts[1:] - 1] = self._joined("terminated")
         self.checksum = zlib.crc32(self.actions.tobytes() + self.terminated.tobytes(), self.checksum)
 
@@ -127,7 +128,7 @@ class Demonstrations:
                 f"{self.name} was recorded in {self._env_id}, and this is {env_id}. To use it "
                 "anyway, pass the data itself: dict(numpy.load(file)), or list(minari_dataset)."
             )
-        guessed = np.flatnonzero(self._is_guessed)
+        guessed = np.flatnonzero(self.ending_is_guessed)
         if time_limit and guessed.size:
             lasts = self.starts[guessed + 1] - 1
             # Several longest episodes of one length were truncated, even if below the limit.
@@ -185,14 +186,6 @@ class Demonstrations:
             if len(infos := group.infos(rows)) != (steps := rows.stop - rows.start):
                 raise ValueError(f"episode {number} has {len(infos)} infos for {steps} actions")
         return infos
-
-    def ending_is_guessed(self, number: int) -> bool:
-        """Whether the source does not say how an episode ended, so that only its length tells."""
-        return bool(self._is_guessed[number])
-
-    def draw(self, count: int, random: np.random.Generator) -> np.ndarray:
-        """The numbers of `count` steps, drawn uniformly."""
-        return random.integers(len(self), size=count)
 
     def describe(self) -> str:
         """A line for a run's summary."""

@@ -116,7 +116,6 @@ class Critics(Policy):
         return features
 
     def head(self, latent: Tensor, scope: str, size: int, init_scale: float, init_bias: float = 0.0) -> Tensor:
-        """An output layer."""
         return fc(latent, scope, size, init_scale=init_scale, init_bias=init_bias, initializer=self.head_initializer)
 
     @property

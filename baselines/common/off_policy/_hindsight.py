@@ -224,6 +224,10 @@ class HindsightReplay(Replay):
     def state(self) -> dict[str, Tree]:
         return super().state() | {"at_goal": self._at_goal, "tolerance": self._tolerance}
 
+    def rows(self, slots: np.ndarray | None = None) -> dict[str, Tree]:
+        rows = super().rows(slots)
+        return rows | {"infos": np.frombuffer(b"\n".join(map(info_to_json, rows["infos"])), np.uint8)}
+
     def restore(self, state: Archive) -> None:
         super().restore(state)
         self._at_goal, self.is_ready = np.array(state["at_goal"]), bool(self["steps_left"].any())
@@ -294,9 +298,6 @@ class HindsightReplay(Replay):
     def _arguments(self, slots: np.ndarray, goals: np.ndarray) -> tuple[np.ndarray, ...]:
         """The arguments of `compute_reward` for the steps in these slots."""
         return self[self._achieved][self._shifted(slots, 1)], goals, self["infos"][slots]
-
-    def _saved_rows(self, name: str, rows: np.ndarray) -> np.ndarray:
-        return np.frombuffer(b"\n".join(map(info_to_json, rows)), np.uint8) if name == "infos" else rows
 
     def _read_rows(self, state: Archive, name: str, into: np.ndarray) -> None:
         if name != "infos":

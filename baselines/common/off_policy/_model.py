@@ -279,13 +279,7 @@ class ReplayModel(PolicyModel[ReplayConfigType]):
         if self._target_is_theta:
             self._updater.target.restore(self.theta)
 
-    @property
-    def target_theta(self) -> np.ndarray:
-        """The target network's weights, laid out like θ."""
-        return self._updater.target.state()
-
     def copy_to_target(self) -> None:
-        """target ← θ."""
         self._restore_target(self.theta)
 
     # For Runners.

@@ -250,7 +250,7 @@ class Replay:
     def rows(self, slots: np.ndarray | None = None) -> dict[str, Tree]:
         """The columns at these slots, or whole. They may be views, which the next step changes."""
         at = slice(self._used) if slots is None else slots[slots < self._used]
-        rows = {name: self._saved_rows(name, array[at]) for name, array in self._arrays.items()}
+        rows = {name: array[at] for name, array in self._arrays.items()}
         rows |= {} if self.priorities is None else {"masses": self.priorities.masses[at]}
         return rows if isinstance(at, slice) else rows | {"slots": at}
 
@@ -329,9 +329,6 @@ class Replay:
 
     def _after_take_over(self, slots: np.ndarray, source: Self) -> None:
         """Called with one environment's new slots, whose episodes may have been cut short."""
-
-    def _saved_rows(self, name: str, rows: np.ndarray) -> np.ndarray:
-        return rows
 
     def _read_rows(self, state: Archive, name: str, into: np.ndarray) -> None:
         state.read_into(name, into)

@@ -27,7 +27,7 @@ from baselines.common.settings import EnvironmentSettings
 from baselines.common.settings.fields import field_names
 from baselines.common.stepper import Transition
 from baselines.common.vec_env import VecEnv
-from baselines.common.wrappers import RewardWrapper, class_names, layers
+from baselines.common.wrappers import RewardWrapper, is_named, layers
 
 _FORMAT_VERSION = 1
 # The settings that decide what a step stores. The wrappers are compared as they were applied.
@@ -208,7 +208,7 @@ class ReplayDemonstrations(RunDemonstrations):
             replay.add_episode(inputs, steps, terminated)
         elif len(rows):
             infos = data.infos(number)[: len(rows)]
-            return replay.add_episode_with_goals(inputs, steps, infos, terminated, data.ending_is_guessed(number))
+            return replay.add_episode_with_goals(inputs, steps, infos, terminated, data.ending_is_guessed[number])
         return steps.get("rewards", np.zeros(0))
 
     def _observe(self, data: Demonstrations, rewards: list[np.ndarray]) -> None:
@@ -227,5 +227,5 @@ class ReplayDemonstrations(RunDemonstrations):
 def _has_reward_wrapper(venv: Any) -> bool:
     """In this process. Our own wrapper is left out, since it applies `reward_scale` or the clip."""
     chain = [*layers(venv), *layers(getattr(venv.unwrapped, "envs", [None])[0])]
-    foreign = (name for layer in chain if not isinstance(layer, RewardWrapper) for name in class_names(layer))
-    return not {"RewardWrapper", "VectorRewardWrapper"}.isdisjoint(foreign)
+    foreign = (layer for layer in chain if not isinstance(layer, RewardWrapper))
+    return any(is_named(layer, "RewardWrapper", "VectorRewardWrapper") for layer in foreign)

@@ -254,7 +254,6 @@ class ReplayRunner(ReplayCollector):
         return self.model.policy.pdtype.uniform_choices(noise, inputs.action_masks)
 
     def greedy_actions(self, inputs: Inputs, zeros: np.ndarray) -> np.ndarray:
-        """Actions without exploration."""
         return self.model.sample_actions(inputs, zeros)[0]
 
     def for_the_environment(self, actions: np.ndarray) -> np.ndarray:
@@ -275,7 +274,6 @@ class ReplayRunner(ReplayCollector):
         return self.new_replay(kind, self.config.buffer_size, self.replay_columns(), alpha=alpha)
 
     def store(self, transition: Transition, actions: np.ndarray) -> None:
-        """Add a step to the replay."""
         self.add(transition, {"actions": actions})
 
     def observations_to_normalize(self, seen: Tree) -> list[Tree]:

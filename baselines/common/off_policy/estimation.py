@@ -175,10 +175,8 @@ def estimate(
 
     # One long run is cut into stretches. Of episodes, only the steps within the horizon count.
     starts = data.starts[:-1] if data.episodes > 1 else np.arange(0, max(1, len(data) - longest + 1), longest)
-    stops, sums = (
-        np.minimum(starts + longest, [*starts[1:], len(data)]),
-        np.cumsum(np.insert(signals, 0, 0, axis=0), axis=0),
-    )
+    stops = np.minimum(starts + longest, [*starts[1:], len(data)])
+    sums = np.cumsum(np.insert(signals, 0, 0, axis=0), axis=0)
     scores = sums[stops] - sums[starts]
 
     rows, firsts = (random.permutation(each)[:_MOST_ROWS] for each in (len(data), starts))
@@ -200,11 +198,7 @@ def estimate(
         reason = "The fitted values do not settle, as happens where a policy leads to states that the log hardly has."
     elif totals[-1] > _MOST_UNFINISHED and not (horizon or data.likely_time_limit or data.episodes == 1):
         reason = f"The policy outlasts the log's longest episode, of {longest:,} steps. Give the limit as --max_steps."
-    report: dict[str, Any] = {
-        "reason": reason,
-        "uncovered": uncovered,
-        "horizon": longest,
-    }
+    report: dict[str, Any] = {"reason": reason, "uncovered": uncovered, "horizon": longest}
     report |= {"episodes": len(starts), "logged_length": float(np.mean(stops - starts))}
     for name, total, margin, logged in zip(("return", "cost"), totals, margins, scores.mean(axis=0), strict=False):
         report[f"estimated_{name}"] = None if reason else float(total)

@@ -11,6 +11,7 @@ from baselines.common.spaces import Spaces
 from tests.support.algorithms import ALGORITHMS, UNCOMPILED, each_algorithm, some
 from tests.support.goals import drawn_batches
 from tests.support.probes import Constant, Drift
+from tests.support.replay_batches import target_theta
 
 SAC, TD3 = UNCOMPILED["sac"], UNCOMPILED["td3"]
 each_continuous = each_algorithm(
@@ -179,7 +180,7 @@ def test_a_closed_model_can_still_be_read_and_a_nan_is_named(algorithm, tmp_path
         pass
     model.close()
     model.save(tmp_path / "model")
-    assert not np.array_equal(model.theta, model.target_theta)
+    assert not np.array_equal(model.theta, target_theta(model))
     with pytest.raises(RuntimeError, match="Lower the learning rate"):
         algorithm.briefly(algorithm.factory(Drift), lr=1e30, grad_norm_clipping=None)
 

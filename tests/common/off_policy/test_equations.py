@@ -10,7 +10,7 @@ from baselines import ddpg, her, sac, td3, tqc
 from baselines.common.off_policy import Batch
 from baselines.common.policies import Inputs
 from baselines.common.spaces import Spaces
-from tests.support.replay_batches import numerical_gradient
+from tests.support.replay_batches import numerical_gradient, target_theta
 
 ROWS, RATES = 12, {"lr": 0.05, "policy_lr": 0.02, "alpha_lr": 0.01}
 ACTIONS = Box(np.float32([-3, 10]), np.float32([5, 30]))
@@ -84,7 +84,7 @@ class Case:
     def step(self):
         """θ and the target before the step, θ as the actor's turn found it, and the TD errors."""
         model = self.model
-        theta, target = np.float64(model.theta), np.float64(model.target_theta)
+        theta, target = np.float64(model.theta), np.float64(target_theta(model))
         errors = model.update(self.batch, RATES)
         critics = model.layout.within("q")
         return theta, target, critics.replaced(theta, np.float64(critics.part_of(model.theta))), errors
@@ -131,7 +131,7 @@ def test_sac(settings):
     )
     assert_allclose(errors, np.abs(gaps(theta)).mean(axis=0), rtol=1e-3)
     assert_soft_actor(case, between, logged, lambda q: q.min(axis=0)[:, 0])
-    assert_allclose(case.model.target_theta, 0.9 * target + 0.1 * case.model.theta, atol=1e-6)
+    assert_allclose(target_theta(case.model), 0.9 * target + 0.1 * case.model.theta, atol=1e-6)
     # Adam's first step is its rate, wherever there is a gradient.
     moved = case.model.layout.arrays(np.abs(case.model.theta - theta))
     for name, rate in {"q/0/value/b": 0.05, "pi/mean/b": 0.02, "pi/log_alpha": 0.01}.items():
@@ -175,7 +175,7 @@ def test_td3_smooths_its_targets_and_moves_the_actor_and_the_targets_at_every_se
 
     case.assert_descended("q", loss, theta, logged["loss/critic_loss"])
     assert "loss/actor_loss" not in logged
-    assert np.array_equal(case.model.theta, between) and np.array_equal(case.model.target_theta, target)
+    assert np.array_equal(case.model.theta, between) and np.array_equal(target_theta(case.model), target)
 
     _, _, between, _ = case.step()
 
@@ -183,7 +183,7 @@ def test_td3_smooths_its_targets_and_moves_the_actor_and_the_targets_at_every_se
         return plain_actor_loss(case, between)(at) + 0.2 * np.mean(np.sum(case.mean(at, case.now) ** 2, axis=1))
 
     case.assert_descended("pi", actor_loss, between, case.model.take_statistics()["loss/actor_loss"])
-    assert_allclose(case.model.target_theta, 0.9 * target + 0.1 * case.model.theta, atol=1e-6)
+    assert_allclose(target_theta(case.model), 0.9 * target + 0.1 * case.model.theta, atol=1e-6)
 
 
 def test_ddpg_decays_only_the_critics_hidden_kernels():
@@ -207,7 +207,7 @@ def test_popart_standardises_by_all_targets_so_far_and_preserves_both_networks_v
         mean, square = model.layout.arrays(np.float64(theta))["returns/moments"]
         return mean + np.sqrt(square - mean**2) * case.q(theta, seen, np.tanh(case.mean(theta, seen)))[0, :, 0]
 
-    before = [values(each, case.next) for each in (model.theta, model.target_theta)]
+    before = [values(each, case.next) for each in (model.theta, target_theta(model))]
     gaps = 1 + 2 * case.q(model.theta, case.now, batch.actions)[0, :, 0] - batch.rewards - batch.discounts * before[1]
     for scale in (1, 30):
         model.update(batch._replace(rewards=scale * batch.rewards), frozen)
@@ -217,7 +217,7 @@ def test_popart_standardises_by_all_targets_so_far_and_preserves_both_networks_v
                 np.mean(batch.weights * gaps**2) / 4, rel=1e-4
             )
         assert model.return_statistics() == pytest.approx((np.mean(targets), np.std(targets)), rel=1e-4)
-        assert_allclose([values(each, case.next) for each in (model.theta, model.target_theta)], before, atol=1e-4)
+        assert_allclose([values(each, case.next) for each in (model.theta, target_theta(model))], before, atol=1e-4)
     assert_allclose(model.value(case.next), before[0], atol=1e-4)
 
 
@@ -242,9 +242,9 @@ def test_the_originals_her(settings):
 
     case.assert_descended("q", critic_loss, theta, logged["loss/critic_loss"])
     case.assert_descended("pi", actor_loss, between, logged["loss/actor_loss"])
-    assert 0 < is_better[-7:].sum() < 7 and np.array_equal(case.model.target_theta, target)
+    assert 0 < is_better[-7:].sum() < 7 and np.array_equal(target_theta(case.model), target)
     case.step()
-    assert_allclose(case.model.target_theta, 0.9 * target + 0.1 * case.model.theta, atol=1e-6)
+    assert_allclose(target_theta(case.model), 0.9 * target + 0.1 * case.model.theta, atol=1e-6)
 
 
 def test_a_saturated_policy_keeps_a_finite_density_and_its_bounds():
@@ -268,6 +268,6 @@ def test_a_block_in_one_call_equals_its_steps_and_leaves_earlier_snapshots_alone
         assert block.model.take_statistics() == pytest.approx(single.model.take_statistics(), rel=1e-3)
     assert (block.model.max_steps_per_call, single.model.max_steps_per_call) == (64, 1)
     assert_allclose(block.model.theta, single.model.theta, atol=1e-4)
-    assert_allclose(block.model.target_theta, single.model.target_theta, atol=1e-4)
+    assert_allclose(target_theta(block.model), target_theta(single.model), atol=1e-4)
     np.testing.assert_equal(snapshot["parameters"], copies)
     assert not snapshot["parts"]["optimizer_q"]["mean"].any()

@@ -17,6 +17,7 @@ from tests.support import goals
 from tests.support.algorithms import UNCOMPILED, each_algorithm, some
 from tests.support.mpi import run_ranks
 from tests.support.probes import Constant, Drift
+from tests.support.replay_batches import target_theta
 
 DEEPQ = UNCOMPILED["deepq"]
 FILE = "checkpoints/replay-rank000.npz"
@@ -32,7 +33,7 @@ def batches(monkeypatch):
     seen, update = [], ReplayModel.update
 
     def watched(model, batch, rates):
-        seen.append((batch, model.theta, model.target_theta))
+        seen.append((batch, model.theta, target_theta(model)))
         return update(model, batch, rates)
 
     monkeypatch.setattr(ReplayModel, "update", watched)
