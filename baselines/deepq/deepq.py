@@ -1,7 +1,6 @@
 """Training DQN, which can also keep the model with the best training score."""
 
 import math
-import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from baselines.common._files import require_writable
 from baselines.common._old_names import with_older_form
 from baselines.common.environments import EnvLike
 from baselines.common.models import NetworkLike
-from baselines.common.policy_model import load
+from baselines.common.policy_model import load as load_act
 from baselines.common.stepper import Transition
 from baselines.common.training import Best, LocalsCallback, Tally, Training, fit_settings, fit_variant, loop_for
 from baselines.deepq.defaults import Config
@@ -140,11 +139,6 @@ def learn(
     defaults["log_interval"] = sys.maxsize
     settings = fit_settings(Config, network, locals(), callback and BeforeEachStep(callback))
     return fit(network, env, **defaults | settings)
-
-
-def load_act(path: str | os.PathLike[str], **settings: Any) -> Model:
-    """Read what `save_act` wrote. It takes the arguments of `baselines.load`."""
-    return load(path, **settings)
 
 
 def _columns(tally: Tally) -> dict[str, float]:

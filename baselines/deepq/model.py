@@ -12,7 +12,7 @@ from baselines.common.graph.layers import chosen, fc, layer_normalization
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.losses import huber_loss, quantile_huber_loss, soft_value
 from baselines.common.math_util import Tree
-from baselines.common.off_policy import Batch, ConfiguredPolicy, DiscreteModel, Terms, td_targets
+from baselines.common.off_policy import Batch, DiscreteModel, NetworkPolicy, Terms, td_targets
 from baselines.common.policies import Inputs, Outputs
 from baselines.common.ranks import Ranks
 from baselines.common.spaces import Spaces
@@ -21,7 +21,7 @@ from baselines.deepq.defaults import Config
 __all__ = ["Model"]
 
 
-class QPolicy(ConfiguredPolicy):
+class QPolicy(NetworkPolicy):
     """Greedy, or softmax(Q/τ). Exploration is the Runner's, so `predict` has none of it."""
 
     def build(self, inputs: Inputs) -> Outputs:

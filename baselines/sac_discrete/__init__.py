@@ -12,7 +12,7 @@ from baselines.common.graph.layers import chosen, fc, variable
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.losses import alpha_tuning, soft_value
 from baselines.common.models import NetworkLike
-from baselines.common.off_policy import Batch, ConfiguredPolicy, DiscreteModel, ReplayConfig, Terms, td_targets
+from baselines.common.off_policy import Batch, DiscreteModel, NetworkPolicy, ReplayConfig, Terms, td_targets
 from baselines.common.off_policy import ReplayRunner as Runner
 from baselines.common.policies import Inputs, Outputs, Policy
 from baselines.common.settings.config import ColumnHelp, Presets, SearchSpace
@@ -82,7 +82,7 @@ class Config(ReplayConfig):
         return {"pi": "policy_lr", "alpha": "alpha_lr"}.get(variable.partition("/")[0], "lr")
 
 
-class _ActorAndCritics(ConfiguredPolicy):
+class _ActorAndCritics(NetworkPolicy):
     """Three networks of one kind."""
 
     def build(self, inputs: Inputs) -> Outputs:

@@ -6,14 +6,7 @@ from typing import Any
 from baselines.common.off_policy._config import ContinuousConfig, ReplayConfig
 from baselines.common.off_policy._continuous import ActorAndCritics, ContinuousModel, ContinuousRunner, SquashedPd
 from baselines.common.off_policy._hindsight import HindsightReplay, require_goals
-from baselines.common.off_policy._model import (
-    ConfiguredPolicy,
-    DiscreteModel,
-    Objective,
-    ReplayModel,
-    Terms,
-    td_targets,
-)
+from baselines.common.off_policy._model import DiscreteModel, NetworkPolicy, Objective, ReplayModel, Terms, td_targets
 from baselines.common.off_policy._offline import OfflineConfig, OfflineModel, Transitions
 from baselines.common.off_policy._replay import Batch, Column, Priorities, Replay
 from baselines.common.off_policy._replay_files import ReplayDemonstrations

@@ -20,7 +20,7 @@ from baselines.common.math_util import Tree
 from baselines.common.models import Network, flat_features
 from baselines.common.off_policy._config import ContinuousConfig
 from baselines.common.off_policy._hindsight import GoalRules, HindsightReplay, require_goals
-from baselines.common.off_policy._model import ConfiguredPolicy, ReplayModel
+from baselines.common.off_policy._model import NetworkPolicy, ReplayModel
 from baselines.common.off_policy._replay import Batch, Column, Replay
 from baselines.common.off_policy._runner import Attribute, ParameterNoise, ReplayRunner
 from baselines.common.policies import Inputs, Outputs, Policy
@@ -123,7 +123,7 @@ class Critics(Policy):
         return self.network if self.network.name == "mlp" else self.network.twin
 
 
-class ActorAndCritics(ConfiguredPolicy, Critics):
+class ActorAndCritics(NetworkPolicy, Critics):
     """A deterministic actor under the scope `pi`, and critics under `q`."""
 
     def __init__(self, spaces: Spaces, config: ContinuousConfig, outputs: int = 1) -> None:

@@ -231,7 +231,7 @@ def td_targets(batch: Batch, next_values: Tensor) -> Tensor:
     return tf.stop_gradient(tf.reshape(batch.rewards, shape) + tf.reshape(batch.discounts, shape) * next_values)
 
 
-class ConfiguredPolicy(Policy):
+class NetworkPolicy(Policy):
     """A policy with the network that its settings name."""
 
     def __init__(self, spaces: Spaces, config: Any) -> None:
