@@ -235,6 +235,7 @@ class HindsightReplay(Replay):
 
     def _after_take_over(self, slots: np.ndarray, source: Self) -> None:
         self._at_goal = np.maximum(self._at_goal, source._at_goal)
+        self._tolerance = max(self._tolerance, source._tolerance)
         rows, gaps = np.arange(len(slots)), np.flatnonzero(np.r_[True, ~self._stepped[slots]]) - 1
         following = np.searchsorted(gaps, rows)
         self["steps_left"][slots] = np.minimum(self["steps_left"][slots], gaps[following] - rows)

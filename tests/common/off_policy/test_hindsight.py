@@ -118,7 +118,7 @@ def test_endings_follow_the_new_goal_and_failures_stay(last_batch, env_class, go
     assert_as_played(batch, 2, ends, min(5, goal) if ends else 5)
 
 
-def test_under_a_dense_reward_goals_end_episodes_as_near_as_real_successes_did(last_batch):
+def test_under_a_dense_reward_goals_end_episodes_as_near_as_real_successes_did(last_batch, tmp_path):
     class Near(Counting):
         """It ends one step short of its goal."""
 
@@ -129,9 +129,13 @@ def test_under_a_dense_reward_goals_end_episodes_as_near_as_real_successes_did(l
         def compute_reward(self, achieved, desired, info):
             return -abs(achieved - desired).sum(-1)
 
-    batch = last_batch(Near, arguments={"goal": 5})
-    _, _, ends, goals = places(batch)
-    np.testing.assert_array_equal(batch.discounts == 0, goals - ends <= 1)
+    # The second run lays the first one's replay out anew, and learns before it has a success of its own.
+    taking_over = {"load_path": tmp_path, "num_env": 1, "steps": 1, "train_freq": 1, "max_iters": 1}
+    for settings in ({"log_path": tmp_path}, taking_over):
+        batch = last_batch(Near, arguments={"goal": 5}, learning_starts=0, **settings)
+        episodes, _, ends, goals = places(batch)
+        assert episodes.max() > 100
+        np.testing.assert_array_equal(batch.discounts == 0, goals - ends <= 1)
 
 
 def test_a_given_function_takes_batches_and_infos_without_the_stale_success(last_batch):
