@@ -12,7 +12,7 @@ from baselines.common._random_streams import generator
 from baselines.common._signals import is_out_of_patience
 from baselines.common.errors import UsageError
 from baselines.common.graph.engine import Tree
-from baselines.common.policy_model import ObservationNormalizer, RewardNormalizer
+from baselines.common.policy_model import RewardNormalizer
 from baselines.common.ranks import Ranks
 from baselines.common.stepper import Counts, Stepper
 from baselines.common.training import Progress, Training
@@ -21,14 +21,9 @@ from baselines.trpo_mpi.model import Model
 from baselines.trpo_mpi.runner import Batch, Runner
 
 
-class _ObservationRelay(ObservationNormalizer):
+class _RewardRelay(RewardNormalizer):
     """Keeps what a worker saw for the master, which alone gathers statistics."""
 
-    def observe(self, observations: Tree) -> None:
-        self.seen = observations
-
-
-class _RewardRelay(RewardNormalizer):
     def observe(self, discounted_returns: np.ndarray, ranks: Ranks) -> None:
         self.seen = discounted_returns
         super().observe(discounted_returns, ranks)
@@ -47,9 +42,7 @@ class _Worker:
     """A model and environments of its own. The run numbers its environments from `first_env`."""
 
     def __init__(self, model: Model, runner_class: type[Runner], stepper: Stepper, first_env: int) -> None:
-        self._observations = _ObservationRelay(model.engine, model.spaces) if model.observation_normalizer else None
-        self._rewards = _RewardRelay() if model.reward_normalizer else None
-        model.observation_normalizer, model.reward_normalizer = self._observations, self._rewards
+        self._rewards = model.reward_normalizer = _RewardRelay() if model.reward_normalizer else None
         self.model, self.runner, self.first_env = model, runner_class(stepper, model), first_env
 
     def step(self, master_state: dict[str, Tree], progress: Progress) -> _Step:
@@ -60,8 +53,8 @@ class _Worker:
         return _Step(self, self.model.theta - pulled, batch, columns, messages, progress.update)
 
     def relay_statistics(self, master: Model) -> None:
-        if self._observations and master.observation_normalizer:
-            master.observation_normalizer.observe(self._observations.seen)
+        if self.model.observation_normalizer and master.observation_normalizer:
+            self.model.observation_normalizer.pass_on(master.observation_normalizer)
         if self._rewards and master.reward_normalizer:
             master.reward_normalizer.update(self._rewards.seen.ravel())
 

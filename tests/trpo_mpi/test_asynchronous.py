@@ -3,6 +3,8 @@ import time
 
 import numpy as np
 import pytest
+from gymnasium.spaces import Box
+from gymnasium.wrappers import TransformObservation
 
 from baselines import bench, load, logger, trpo_mpi
 from baselines.common.errors import UsageError
@@ -55,6 +57,15 @@ def test_concurrent_steps_add_up_in_the_master_and_are_all_counted(tmp_path, mon
     assert progress["realized_kl"][0] == pytest.approx(progress["meankl"][0], rel=0.01)
     assert episodes["r"].nunique() == len(episodes) == progress["EpisodesSoFar"].iloc[-1] == 24
     assert [len(path.read_text().splitlines()) > 2 for path in tmp_path.glob("*.monitor.csv")] == [True] * 4
+
+
+def test_workers_normalize_an_image_whose_bounds_give_no_scale():
+    def make():
+        most = np.finfo(np.float32).max
+        return TransformObservation(Drift(), lambda x: np.resize(x, (8, 8, 3)), Box(-most, most, (8, 8, 3)))
+
+    model = TRPO.briefly(make, async_workers=1, max_iters=2, normalize_observations=True, scale_images=True)
+    assert model.state()["model"]["statistics"]["observations"]["parts"]["0"]["count"] > 1
 
 
 @pytest.mark.parametrize("max_iters", [1, 10**6])

@@ -85,6 +85,12 @@ class ObservationNormalizer:
         for index, pending in self._pending.items():
             pending.append(parts[index])
 
+    def pass_on(self, other: "ObservationNormalizer") -> None:
+        """Let `other` merge what this one has observed."""
+        for index, pending in self._pending.items():
+            other._pending[index] += pending[1:]
+            del pending[1:]
+
     def moments(self) -> dict[tuple[Any, ...], tuple[np.ndarray, np.ndarray]]:
         """Each part's mean and standard deviation, by its path in the observation."""
         return {self._paths[index]: (mean, 1 / scale) for index, (mean, scale, _) in self.coefficients().items()}
