@@ -6,7 +6,7 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -17,10 +17,21 @@ from baselines.common.graph.initializers import Initializer, as_initializer
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.math_util import is_tensor
 
+_Value = TypeVar("_Value")
 _caller_has_objects = contextvars.ContextVar("caller_has_objects", default=False)
 LONG_THETA = 100_000  # from this size on, fusing an optimiser's passes repays XLA's compilation
 _SPLIT_BY_SLICING = 1 << 20  # a split copies θ, and aligned slices do not
 _COPIES_IN_TRAINING = 8  # θ, its gradient and two moments, each before and after a step
+
+
+@contextlib.contextmanager
+def holding(variable: contextvars.ContextVar[_Value], value: _Value) -> Iterator[_Value]:
+    """Give a context variable this value for a block."""
+    token = variable.set(value)
+    try:
+        yield value
+    finally:
+        variable.reset(token)
 
 
 def plain_shapes() -> contextlib.AbstractContextManager[None]:
@@ -36,13 +47,12 @@ def callers_shapes() -> contextlib.AbstractContextManager[None]:
 @contextlib.contextmanager
 def _switching_shapes(to_ints: bool) -> Iterator[None]:
     setters = {True: tf.compat.v1.enable_v2_tensorshape, False: tf.compat.v1.disable_v2_tensorshape}
-    token = _caller_has_objects.set(to_ints)
     setters[to_ints]()
     try:
-        yield
+        with holding(_caller_has_objects, to_ints):
+            yield
     finally:
         setters[not to_ints]()
-        _caller_has_objects.reset(token)
 
 
 class Layout:

@@ -88,8 +88,8 @@ def _kernel_for(operation: Operation) -> Kernel | None:
             axis = given("axis")
             return lambda *parts: np.stack(parts, axis)
         case "Unpack":
-            axis = given("axis")
-            return lambda x: _outputs([*np.moveaxis(x, axis, 0)])
+            axis, take = given("axis"), operator.itemgetter(*range(given("num")))
+            return lambda x: take(np.moveaxis(x, axis, 0))
         case "Split" | "SplitV":
             return _split(operation)
         case "StridedSlice":
@@ -123,10 +123,6 @@ def _convolution(operation: Operation) -> Kernel | None:
         return patches.dot(weights.reshape(-1, filters)).reshape(len(x), height, width, filters)
 
     return convolve
-
-
-def _outputs(arrays: list[np.ndarray]) -> np.ndarray | list[np.ndarray]:
-    return arrays if len(arrays) > 1 else arrays[0]
 
 
 def _split(operation: Operation) -> Kernel | None:

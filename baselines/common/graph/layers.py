@@ -4,10 +4,10 @@ import contextlib
 import contextvars
 import functools
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from baselines.common.errors import UsageError
+from baselines.common.graph import holding
 from baselines.common.graph.initializers import Initializer, constant, orthogonal
 from baselines.common.graph.tensorflow import Tensor, tf
 
@@ -38,23 +38,17 @@ class LayerRecord(NamedTuple):
     geometry: Geometry | None  # None for a dense layer
 
 
-_tape: contextvars.ContextVar[list[LayerRecord] | None] = contextvars.ContextVar("tape", default=None)
+_tape = contextvars.ContextVar[list[LayerRecord]]("tape")
 
 
-@contextlib.contextmanager
-def recording_layers() -> Iterator[list[LayerRecord]]:
+def recording_layers() -> contextlib.AbstractContextManager[list[LayerRecord]]:
     """Collect a record of every dense and convolution layer that this block builds."""
-    tape: list[LayerRecord] = []
-    token = _tape.set(tape)
-    try:
-        yield tape
-    finally:
-        _tape.reset(token)
+    return holding(_tape, [])
 
 
 def is_recording() -> bool:
     """Whether the layers are being built for K-FAC."""
-    return _tape.get() is not None
+    return _tape.get(None) is not None
 
 
 def variable(name: str, shape: tuple[int, ...], initializer: Initializer) -> Tensor:
@@ -63,20 +57,14 @@ def variable(name: str, shape: tuple[int, ...], initializer: Initializer) -> Ten
 
 
 def _record(names: tuple[str, str], inputs: Tensor, preactivations: Tensor, geometry: Geometry | None = None) -> None:
-    tape = _tape.get()
-    if tape is not None:
+    if is_recording():
         scope = tf.compat.v1.get_variable_scope().name
-        tape.append(LayerRecord(f"{scope}/{names[0]}", f"{scope}/{names[1]}", inputs, preactivations, geometry))
+        _tape.get().append(LayerRecord(f"{scope}/{names[0]}", f"{scope}/{names[1]}", inputs, preactivations, geometry))
 
 
-@contextlib.contextmanager
-def bfloat16_products(enabled: bool) -> Iterator[None]:
+def bfloat16_products(enabled: bool) -> contextlib.AbstractContextManager[bool]:
     """Convolutions and wide dense layers in this block multiply in bfloat16, and still give float32."""
-    token = _in_bfloat16.set(enabled)
-    try:
-        yield
-    finally:
-        _in_bfloat16.reset(token)
+    return holding(_in_bfloat16, enabled)
 
 
 def is_wide(shape: tuple[int, ...]) -> bool:

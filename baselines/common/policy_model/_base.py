@@ -40,7 +40,7 @@ from baselines.common._records import (
 from baselines.common._resolution import algorithm_name, find_algorithm, resolve
 from baselines.common.environments import Wrapping, wrapper_normalizes
 from baselines.common.errors import UsageError
-from baselines.common.graph import Layout
+from baselines.common.graph import Layout, holding
 from baselines.common.math_util import Tree
 from baselines.common.models import NetworkLike
 from baselines.common.policy_model._normalization import wrapping_in
@@ -167,12 +167,8 @@ class ModelBase(abc.ABC):
         # Schedules, networks and subclasses are often lambdas or local classes, hence cloudpickle.
         # In self-play the environment's settings hold other models, so nested ones leave them out.
         if not _is_pickling.get():
-            token = _is_pickling.set(True)
-            try:
-                with contextlib.suppress(Exception):  # an object's own pickling may raise anything
-                    return _unpickled, (cloudpickle.dumps(self._recipe(_OF_THE_RUN, Ranks())),)
-            finally:
-                _is_pickling.reset(token)
+            with holding(_is_pickling, True), contextlib.suppress(Exception):  # an object's pickling may raise anything
+                return _unpickled, (cloudpickle.dumps(self._recipe(_OF_THE_RUN, Ranks())),)
         return _unpickled, (cloudpickle.dumps(self._recipe(_OF_THE_RUN | _OF_THE_ENVIRONMENT, Ranks())),)
 
     def _members(self) -> Sequence["ModelBase"]:
