@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from baselines.common._random_streams import global_streams_kept, seed_global_streams
 from baselines.common.errors import UsageError
 from baselines.common.graph.tensorflow import Tensor, tf
 
@@ -73,16 +74,12 @@ def as_initializer(given: Any) -> Initializer:
         return Initializer(lambda shape, random: np.broadcast_to(given, shape))
 
     def draw(shape: tuple[int, ...], random: np.random.Generator) -> np.ndarray:
-        # Other libraries' initialisers draw from the graph's seed or from NumPy's global stream.
-        seed, global_state = int(random.integers(2**31)), np.random.get_state()
-        np.random.seed(seed)
-        try:
-            with tf.Graph().as_default() as graph:
-                graph.seed = seed
-                initializer = _seeded(given() if isinstance(given, type) else given, seed)
-                return _evaluated(tf.convert_to_tensor(initializer(list(shape), dtype=tf.float32)))
-        finally:
-            np.random.set_state(global_state)
+        # Other libraries' initialisers draw from the graph's seed, or from Python's or NumPy's global stream.
+        with global_streams_kept(), tf.Graph().as_default() as graph:
+            graph.seed = seed = int(random.integers(2**31))
+            seed_global_streams(seed)
+            initializer = _seeded(given() if isinstance(given, type) else given, seed)
+            return _evaluated(tf.convert_to_tensor(initializer(list(shape), dtype=tf.float32)))
 
     return Initializer(draw)
 

@@ -1,3 +1,5 @@
+from random import gauss
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -78,9 +80,10 @@ class SeededAtConstruction:
         (lambda: tf.random_normal_initializer(stddev=3.0), 3),
         (lambda: 2 * tf.random.normal((100, 50)), 2),
         (lambda: lambda shape, dtype, partition_info=None: np.random.randn(*shape), 1),
+        (lambda: lambda shape, dtype: np.reshape([gauss() for _ in np.ndindex(*shape)], shape), 1),
         (SeededAtConstruction, 1),
     ],
-    ids=["default", "glorot", "orthogonal", "normal", "tensor", "numpy", "keras style"],
+    ids=["default", "glorot", "orthogonal", "normal", "tensor", "numpy", "python", "keras style"],
 )
 def test_random_initializers_follow_the_models_seed(make_initializer, deviation):
     np.random.seed(0)
