@@ -14,8 +14,8 @@ from baselines.common.graph.layers import chosen, fc, fold_time, unfold_time
 from baselines.common.graph.optimizers import RMSProp
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.math_util import Tree, explained_variance
-from baselines.common.policies import ActorCritic, Inputs, Outputs, Policy
-from baselines.common.policy_model import PolicyModel
+from baselines.common.policies import ActorCritic, Inputs, Outputs
+from baselines.common.policy_model import Kept, PolicyModel
 from baselines.common.protocols import Progress
 from baselines.common.ranks import Ranks
 from baselines.common.spaces import Spaces
@@ -68,26 +68,17 @@ class _PolicyAndActionValues(ActorCritic):
         return Outputs(distribution, tf.reduce_sum(probabilities * q, axis=-1), extras={"q": q, "pi": probabilities})
 
 
-class _Average:
-    """The weights of the average policy. Until the first step, the policy's own stand in."""
-
-    theta: np.ndarray | None = None
-
-    def state(self) -> Tree:
-        return self.theta
-
-    def restore(self, state: Tree) -> None:
-        self.theta = state
-
-
 class Model(PolicyModel[Config]):
     """A policy and its action values. V is Σ π·Q."""
+
+    policy_class = _PolicyAndActionValues
 
     def __init__(self, spaces: Spaces, config: Config, ranks: Ranks | None = None) -> None:
         if not (spaces.agents or isinstance(spaces.action, Discrete)):
             raise UsageError(f"acer needs Discrete actions, not {spaces.action}. Use ppo2, or for a Box, sac.")
         super().__init__(spaces, config, ranks)
-        self._average = self.parts["average"] = _Average()
+        # The weights of the average policy. Until the first step, the policy's own stand in.
+        self._average = self.parts["average"] = Kept(None)
         self._descent = self.make_descent(
             "optimizer",
             lambda theta, data, settings: self.loss(theta, *data),
@@ -98,10 +89,6 @@ class Model(PolicyModel[Config]):
         self._gradient = self.engine.function(lambda theta, data: self._descent.gradient(theta, data)[:2], xla=self.xla)
         self._apply = self.engine.function(self._build_apply, xla=self.xla)
         self._of_the_critic = self.engine.function(self._build_critic, xla=self.xla)
-
-    def make_policy(self) -> Policy:
-        config = self.config
-        return _PolicyAndActionValues(self.spaces, config.network, config.network_kwargs, config.value_network)
 
     def loss(self, theta: Tensor, average_theta: Tensor, batch: Batch) -> dict[str, Tensor]:
         """Terms shaped [T, N]. The gradient of "loss" has the trust region inside it."""
@@ -134,7 +121,7 @@ class Model(PolicyModel[Config]):
     def update(self, batch: Batch, progress: Progress, explain: bool = True) -> dict[str, float]:
         """One step. Returns the columns to log, of which `explain` adds the costly ones."""
         ranks, theta, rows = self.ranks, self.theta, batch.actions.size
-        average = theta if self._average.theta is None else self._average.theta
+        average = theta if self._average.value is None else self._average.value
         gradient, means = ranks.mean(self._gradient(theta, (average, batch)), rows)
         columns = dict(zip(self._descent.terms, means.tolist(), strict=True))
         if explain:
@@ -145,13 +132,13 @@ class Model(PolicyModel[Config]):
             columns["explained_variance"] = explained_variance(q_taken.ravel(), targets.ravel(), ranks)
         rate = np.float32(self.rates_at(progress)["lr"])
         (theta, slots), average = self._apply(DescentState(theta, self._descent.state()), gradient, rate, average)
-        self.theta, self._average.theta = read_only(theta), average
+        self.theta, self._average.value = read_only(theta), average
         self._descent.restore(slots)
         return columns
 
     def restore_weights(self, state: dict[str, Tree]) -> None:
         super().restore_weights(state)
-        self._average.theta = None
+        self._average.value = None
 
     def _through_time(self, theta: Tensor, inputs: Inputs) -> tuple[Tensor, ...]:
         leading = optree.tree_leaves(inputs.observations)[0].shape[:2]

@@ -23,15 +23,14 @@ from baselines.common.input import encoded
 from baselines.common.math_util import explained_variance
 from baselines.common.models import NetworkLike, build_network, flat_features
 from baselines.common.policies import Inputs, Outputs, Policy
-from baselines.common.policy_model import PolicyModel
-from baselines.common.protocols import Progress
+from baselines.common.policy_model import Kept, PolicyModel
 from baselines.common.ranks import Ranks
 from baselines.common.runners import RolloutRunner, as_rows, valid_rows
 from baselines.common.settings.config import ColumnHelp, Presets, RunConfig, SearchSpace
 from baselines.common.settings.fields import setting
 from baselines.common.spaces import Spaces, center_and_radius, is_image
 from baselines.common.stepper import Stepper
-from baselines.common.training import Tally, Training, fit_variant, loop_for
+from baselines.common.training import Progress, Tally, Training, fit_variant, loop_for
 
 __all__ = ["Batch", "Config", "Model", "NeuralNetValueFunction", "Runner", "fit"]
 
@@ -208,23 +207,6 @@ class Runner(RolloutRunner):
         return Batch._make((*rows, weights))
 
 
-@dataclasses.dataclass
-class _AdaptiveRate:
-    value: float
-
-    def adapt(self, kl: float, desired_kl: float) -> None:
-        if kl > 2 * desired_kl:
-            self.value = max(self.value / _RATE_FACTOR, SMALLEST_RATE)
-        elif kl < desired_kl / 2:
-            self.value = min(self.value * _RATE_FACTOR, LARGEST_RATE)
-
-    def state(self) -> float:
-        return self.value
-
-    def restore(self, state: float) -> None:
-        self.value = state
-
-
 class Model(PolicyModel[Config]):
     """A Gaussian policy and a critic, each with a K-FAC optimiser of its own."""
 
@@ -234,16 +216,11 @@ class Model(PolicyModel[Config]):
         settings = kfac.KfacSettings(
             clip=config.kfac_clip, period=2, is_async=config.is_async, cold_steps=1, cold_rate_share=0.1
         )
+        blocks = kfac.policy_blocks(self.policy, layout)
         self._optimizer = self.parts["optimizer"] = kfac.KfacOptimizer(
-            self.engine,
-            self.ranks,
-            self._objective,
-            layout,
-            kfac.policy_blocks(self.policy, layout),
-            settings,
-            xla=self.xla,
+            self.engine, self.ranks, self._objective, layout, blocks, settings, xla=self.xla
         )
-        self._rate = self.parts["stepsize"] = _AdaptiveRate(config.lr)
+        self._rate = self.parts["stepsize"] = Kept(config.lr)
         self._change = self.engine.function(self._build_change)
         self.value_function = NeuralNetValueFunction(self)
         self.parts["value_optimizer"] = self.value_function.optimizer
@@ -262,7 +239,10 @@ class Model(PolicyModel[Config]):
         self.theta = self._scope.replaced(before, policy_theta)
 
         change = self.ranks.mean(self._change(before, self.theta, batch.inputs, batch.weights), samples)
-        self._rate.adapt(float(change["KL"]), self.config.desired_kl)
+        if (kl := float(change["KL"])) > 2 * self.config.desired_kl:
+            self._rate.value = max(rate / _RATE_FACTOR, SMALLEST_RATE)
+        elif kl < self.config.desired_kl / 2:
+            self._rate.value = min(rate * _RATE_FACTOR, LARGEST_RATE)
         curvatures = self._optimizer.curvature, self.value_function.optimizer.curvature
         return columns | {
             **{name: float(mean) for name, mean in change.items()},

@@ -75,8 +75,7 @@ class DeterministicPolicy(ActorCritic):
 class Model(PolicyModel[Config]):
     """By default a linear policy."""
 
-    def make_policy(self) -> DeterministicPolicy:
-        return DeterministicPolicy(self.spaces, self.config.network, self.config.network_kwargs)
+    policy_class = DeterministicPolicy
 
     def update(self, batch: Batch, progress: Progress) -> dict[str, float]:
         """θ += α/(bσ)·Σ (R⁺ − R⁻)·δ, over the b best directions."""

@@ -1,9 +1,8 @@
 """A team's learners, and which agents each one plays."""
 
 import dataclasses
-import itertools
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple, TypeAlias
 
@@ -102,12 +101,12 @@ class Model(ModelBase):
         self._saved_critics: dict[str, Tree] = {}  # which a model without an environment only passes on
         self.recurrent = any(learner.recurrent for learner in self.learners)
         # An agent's part of the recurrent state ends with whether it was present, so that it joins with a fresh one.
-        self._state_slices = self._slices(learner.state_size + learner.recurrent for learner in self.agents.values())
-        self.state_size = max(part.stop for part in self._state_slices.values())
+        states = Layout({agent: (learner.state_size + learner.recurrent,) for agent, learner in self.agents.items()})
+        self._state_slices, self.state_size = states.slices, states.size
         self.engine = self.learners[0].engine  # whose graph TensorBoard shows
         shapes = ((plan.agents[0], learner.layout.shapes) for plan, learner in pairs)
         self.layout = Layout({f"{agent}/{name}": shape for agent, each in shapes for name, shape in each.items()})
-        self._noise_slices = self._slices(learner.policy.pdtype.size for learner in self.agents.values())
+        self._noise_slices = Layout({agent: (each.policy.pdtype.size,) for agent, each in self.agents.items()}).slices
 
     @property
     def theta(self) -> np.ndarray:
@@ -217,10 +216,6 @@ class Model(ModelBase):
     def finish_training(self) -> None:
         """A team starts no threads, so there is nothing to stop."""
 
-    def parameters(self) -> dict[str, np.ndarray]:
-        """A copy of the weights, by agent and name."""
-        return self.layout.arrays(self.theta)
-
     def close(self) -> None:
         """Free the learners' sessions."""
         for learner in (*self.learners, *self.critics.values()):
@@ -256,10 +251,6 @@ class Model(ModelBase):
 
     def _members(self) -> list[ModelBase]:
         return [self, *self.learners]
-
-    def _slices(self, sizes: Iterable[int]) -> dict[str, slice]:
-        bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-        return dict(zip(self.agents, itertools.starmap(slice, bounds), strict=True))
 
 
 def _of_agent(checkpoint: Mapping[str, Tree], agent: str) -> dict[str, Tree]:

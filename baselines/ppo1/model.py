@@ -12,7 +12,7 @@ from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.losses import clipped_surrogate_loss
 from baselines.common.math_util import Tree, explained_variance, take_rows
 from baselines.common.minibatches import minibatch_count, shuffled_minibatches
-from baselines.common.policies import ActorCritic, Inputs, Policy
+from baselines.common.policies import ActorCritic, Inputs
 from baselines.common.policy_model import ObservationNormalizer, PolicyModel
 from baselines.common.ranks import Ranks
 from baselines.common.spaces import Spaces
@@ -37,6 +37,7 @@ class Model(PolicyModel[Config]):
     """An actor-critic that takes Adam steps on the clipped surrogate."""
 
     supports_recurrence = False
+    policy_class = _ColumnNormalized
 
     def __init__(self, spaces: Spaces, config: Config, ranks: Ranks | None = None) -> None:
         super().__init__(spaces, config, ranks)
@@ -47,10 +48,6 @@ class Model(PolicyModel[Config]):
         self._mean_losses = self.engine.function(
             lambda theta, rows, weights, settings: weighted_means(self._loss(theta, rows, settings), weights)
         )
-
-    def make_policy(self) -> Policy:
-        config = self.config
-        return _ColumnNormalized(self.spaces, config.network, config.network_kwargs, config.value_network)
 
     def make_normalizer(self) -> ObservationNormalizer:
         return ObservationNormalizer(
@@ -66,12 +63,11 @@ class Model(PolicyModel[Config]):
     def update(self, batch: Batch, progress: Progress) -> dict[str, float]:
         """Several epochs of minibatch steps. Returns the columns to log, as measured afterwards."""
         config, rates = self.config, self.rates_at(progress)
-        settings = {"clip_param": np.float32(rates["clip_param"])}
+        settings = {"clip_param": np.asarray(rates["clip_param"], np.float32)}
         rows = batch, self._distribution_parameters(self.theta, batch.inputs)
         count = minibatch_count(len(batch.valid), config.optim_batchsize, self.ranks) if config.optim_batchsize else 1
         minibatches = shuffled_minibatches(batch.valid[None], count, config.optim_epochs, self.random.next())
-        rate, clip_param = rates["optim_stepsize"], rates["clip_param"]
-        self.theta, _ = self._descent.run(self.theta, rows, minibatches, rate, clip_param=clip_param)
+        self.theta, _ = self._descent.run(self.theta, rows, minibatches, rates["optim_stepsize"], **settings)
 
         weights = batch.valid.astype(np.float32)
         losses = self.ranks.mean(self._mean_losses(self.theta, rows, weights, settings), weights.sum())

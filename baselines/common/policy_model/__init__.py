@@ -60,6 +60,19 @@ class Parts(dict[str, Stateful]):
             part.restore(state[name])
 
 
+@dataclasses.dataclass
+class Kept:
+    """A single value, as one of the `Parts`."""
+
+    value: Tree
+
+    def state(self) -> Tree:
+        return self.value
+
+    def restore(self, state: Tree) -> None:
+        self.value = state
+
+
 def in_pieces(function: Callable[..., Tree], *whole: Tree) -> Tree:
     """Call it on a few rows at a time, so that a large batch of images fits in memory."""
     arrays = optree.tree_leaves(whole[0].observations if isinstance(whole[0], Inputs) else whole[0])
@@ -107,6 +120,7 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
 
     config: ConfigType
     supports_recurrence: ClassVar[bool] = True
+    policy_class: ClassVar[type[ActorCritic]] = ActorCritic  # what `make_policy` builds
     _stream_suffix: ClassVar[str] = ""  # of the names that seed the weights and the updates
 
     def __init__(self, spaces: Spaces, config: ConfigType, ranks: Ranks | None = None) -> None:
@@ -163,7 +177,8 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
             self.cost_limit = self.parts["cost_limit"] = CostLimit(limit)
         self._rates: tuple[ConfigType, Progress, dict[str, float]] | None = None
 
-        self._theta = self.checked_theta(blueprint.initial_theta(generator(self.seed, f"weights{self._stream_suffix}")))
+        initial = blueprint.initial_theta(generator(self.seed, f"weights{self._stream_suffix}"))
+        self._theta = checked_theta(initial, self.layout)
         self._theta_in_session = Resident(self.engine, self._theta)  # so that acting need not feed it
         self._act = self.engine.function(self._build_act, any_rows=True, numpy=True)
         self._step = self.engine.function(self._build_step, any_rows=True, numpy=True)
@@ -176,7 +191,7 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
     def make_policy(self) -> Policy:
         """The pure function from weights and observations to actions and values."""
         config, value_network = self.config, getattr(self.config, "value_network", None)
-        return ActorCritic(self.spaces, config.network, config.network_kwargs, value_network)
+        return self.policy_class(self.spaces, config.network, config.network_kwargs, value_network)
 
     def make_normalizer(self) -> ObservationNormalizer:
         """The one that `normalize_observations` turns on."""
@@ -194,7 +209,7 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
     def theta(self) -> np.ndarray:
         """All weights as one read-only vector (see `layout`). Assign a new one to change them."""
         if (latest := self._theta_in_session.state()) is not self._theta:  # a step in the session has changed it
-            self._theta = self.checked_theta(latest)
+            self._theta = checked_theta(latest, self.layout)
         return self._theta
 
     @theta.setter
@@ -202,11 +217,8 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
         self._assign_theta(theta)
 
     def _assign_theta(self, theta: np.ndarray) -> None:
-        self._theta = self.checked_theta(theta)
+        self._theta = checked_theta(theta, self.layout)
         self._theta_in_session.restore(self._theta)
-
-    def checked_theta(self, theta: np.ndarray) -> np.ndarray:
-        return checked_theta(theta, self.layout)
 
     def compiles(self, blueprint: Blueprint) -> bool:
         """Whether such a network's updates go through XLA."""
@@ -268,7 +280,8 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
             learner.theta = self.ranks.broadcast(learner.theta)
 
     def finish_update(self) -> None:
-        self.normalizers.merge(self.ranks)
+        if self.observation_normalizer is not None:
+            self.observation_normalizer.merge(self.ranks)
 
     def finish_training(self) -> None:
         """Override it to stop any threads that training started."""
@@ -327,10 +340,6 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
     def value(self, observation: Tree, S: ArrayLike | None = None, M: ArrayLike | None = None) -> np.ndarray:
         """A batch of values, for observations as the training environment emitted them."""
         return self.evaluate(checked_inputs(self.policy, observation, S, M, None)[0])[0]
-
-    def parameters(self) -> dict[str, np.ndarray]:
-        """A copy of the weights, by name."""
-        return self.layout.arrays(self.theta.copy())
 
     def close(self) -> None:
         """Free the session."""

@@ -117,6 +117,10 @@ class ModelBase(abc.ABC):
     def close(self) -> None:
         """Free the session."""
 
+    def parameters(self) -> dict[str, np.ndarray]:
+        """A copy of the weights, by name. In a team, each name starts with its agent's."""
+        return self.layout.arrays(self.theta.copy())
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a checkpoint to exactly this path."""
         write_checkpoint(path, self.state())

@@ -328,10 +328,6 @@ class Normalizers:
             return inputs
         return inputs._replace(observations=self.observations(inputs.observations))
 
-    def merge(self, ranks: Ranks) -> None:
-        if self.observations is not None:
-            self.observations.merge(ranks)
-
     def moments(self) -> list[Tree]:
         """Each statistic's mean, variance and count, as a compiled loop carries them."""
         triples = [(each.mean, each.var, each.count) for each in self._all()]
