@@ -15,9 +15,8 @@ from baselines.common.math_util import Tree, take_rows
 from baselines.common.models import NetworkLike
 from baselines.common.off_policy import Column, Replay, ReplayCollector, stack_depth
 from baselines.common.policies import Inputs
-from baselines.common.protocols import Progress
 from baselines.common.stepper import Stepper
-from baselines.common.training import Tally, Training, fit_settings, fit_variant, loop_for
+from baselines.common.training import Progress, Tally, Training, fit_settings, fit_variant, loop_for
 
 __all__ = ["fit", "learn"]
 

@@ -6,6 +6,7 @@ from typing import ClassVar
 from baselines.common._old_names import old_names
 from baselines.common.errors import UsageError
 from baselines.common.models import NetworkLike
+from baselines.common.policies import VALUE_NETWORK_HELP
 from baselines.common.settings.config import ColumnHelp, Presets, RunConfig, SearchSpace
 from baselines.common.settings.fields import Needs, setting
 from baselines.common.settings.formulas import ANNEALING, annealing
@@ -35,9 +36,7 @@ class Config(RunConfig):
     buffer_size: int = setting(50_000, "Steps of each environment in the replay.", minimum=1)
     replay_start: int = setting(10_000, "Steps of each environment that it must hold before it is used.", minimum=0)
     save_replay: bool = setting(True, "Write the replay beside checkpoints/latest, for resume.", may_change=True)
-    value_network: NetworkLike = setting(
-        None, "None or shared: the policy's features. copy: a second network of the same kind. Or any network."
-    )
+    value_network: NetworkLike = setting(None, VALUE_NETWORK_HELP)
     log_interval: int = 100
 
     needs: ClassVar[Needs] = {"alpha delta": "trust_region", "buffer_size replay_start": "replay_ratio"}

@@ -63,7 +63,6 @@ class Pd(abc.ABC):
         """The entropy of each row, in nats."""
 
     def logp(self, x: Tensor) -> Tensor:
-        """log p(x), one number for each row."""
         return -self.neglogp(x)
 
 
@@ -130,7 +129,6 @@ class DiagGaussianPd(Pd):
 
     @property
     def std(self) -> Tensor:
-        """The standard deviations."""
         return tf.exp(self.logstd)
 
     def _draw_noise(self) -> Tensor:
@@ -358,7 +356,6 @@ class PdType:
         return [sum(len(kind.choice_starts) if kind.takes_masks else kind.size for kind in self.kinds or [self])]
 
     def sample_dtype(self) -> object:
-        """The TensorFlow type of an action."""
         return tf.float32 if self.is_gaussian or self.kinds else tf.int32
 
     def param_placeholder(self, prepend_shape: list[int | None], name: str | None = None) -> Tensor:

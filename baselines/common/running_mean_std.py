@@ -30,11 +30,9 @@ class RunningMeanStd:
         )
 
     def state(self) -> dict[str, Any]:
-        """The statistics, for a checkpoint."""
         return {"mean": np.asarray(self.mean), "variance": np.asarray(self.var), "count": float(self.count)}
 
     def restore(self, state: dict[str, Any]) -> None:
-        """Take the statistics of a `state`."""
         self.mean, self.var, self.count = state["mean"], state["variance"], state["count"]
 
 

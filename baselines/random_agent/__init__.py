@@ -7,12 +7,11 @@ from baselines.common.environments import EnvLike
 from baselines.common.models import NetworkLike
 from baselines.common.policies import Policy, UniformPolicy
 from baselines.common.policy_model import PolicyModel
-from baselines.common.protocols import Progress
 from baselines.common.runners import Actor
 from baselines.common.settings.config import ColumnHelp, Presets, RunConfig
 from baselines.common.settings.fields import UNUSED, Needs, setting
 from baselines.common.stepper import Stepper
-from baselines.common.training import Training, fit_variant, loop_for
+from baselines.common.training import Progress, Training, fit_variant, loop_for
 
 __all__ = ["Config", "Model", "Runner", "fit"]
 

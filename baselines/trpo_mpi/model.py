@@ -12,10 +12,9 @@ from baselines.common.cg import cg
 from baselines.common.distributions import Pd
 from baselines.common.errors import UsageError
 from baselines.common.graph.descent import flat_gradient, weighted_means
-from baselines.common.graph.engine import Tree
 from baselines.common.graph.optimizers import Adam
 from baselines.common.graph.tensorflow import Tensor, tf
-from baselines.common.math_util import explained_variance, take_rows
+from baselines.common.math_util import Tree, explained_variance, take_rows
 from baselines.common.minibatches import minibatch_count, shuffled_minibatches
 from baselines.common.policies import Inputs
 from baselines.common.policy_model import MOST_MULTIPLIER, PolicyModel

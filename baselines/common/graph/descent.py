@@ -132,11 +132,9 @@ class GradientDescent:
         return read_only(theta) if self.steps_applied else theta, means
 
     def state(self) -> Slots:
-        """The optimiser's slots, for a checkpoint."""
         return self._slots
 
     def restore(self, state: Slots) -> None:
-        """Take back what `state` gave."""
         self._slots = state
 
     def gradient(

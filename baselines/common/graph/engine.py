@@ -267,7 +267,6 @@ class Resident:
         return self._arrays
 
     def restore(self, state: Tree) -> None:
-        """Replace the values."""
         self._engine._check_open()
         # A variable would keep the caller's own memory, wherever that happens to be aligned.
         leaves = [as_read_only(np.asarray(leaf)) for leaf in optree.tree_leaves(state)]
