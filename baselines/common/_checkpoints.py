@@ -33,7 +33,7 @@ _NOTHING_GIVEN = Sb3Settings()
 Checkpoint = dict[str, Any]  # arrays and plain values, nested in dicts and lists
 _KINDS: dict[str, Any] = {kind.__name__: kind for kind in (Box, Discrete, MultiDiscrete, MultiBinary)}
 _ARGUMENTS = {Box: ("low", "high"), Discrete: ("n", "start"), MultiDiscrete: ("nvec", "start"), MultiBinary: ("n",)}
-_SCALINGS = ("rescale_actions", "scale_images")  # a file from before they existed has them at their defaults
+_SCALINGS = ("rescale_actions", "scale_images", "flatten_images")  # a file from before one existed has its default
 _EXTRA_CRITICS = re.compile(r"^critics/|^(vf|q/\d+)/cost/")  # IQL's and cost_limit's, which a model may lack
 
 

@@ -270,10 +270,13 @@ def suited_to(config: ConfigType, spaces: Spaces, num_envs: float, settled: Coll
     harmless = _MOST_STICKY_SHARE * (config.total_timesteps or DEFAULT_TIMESTEPS), getattr(config, "learning_starts", 0)
     if config.max_iters or derived.get("sticky_noise_steps", 0) * num_envs > max(harmless):
         left_out.add("sticky_noise_steps")
+    has_small_image = 0 < _smallest_image(spaces) < _SMALLEST_CNN_IMAGE
+    if has_small_image and config.opponent is None and "scale_images" not in settled:
+        derived["flatten_images"] = True  # a grid of codes may use a sliver of its bounds
     derived = {name: value for name, value in derived.items() if name not in left_out}
     if config.network is None and config.opponent is not None and _smallest_image(spaces) < _SMALLEST_CNN_IMAGE:
         derived["network_kwargs"] = _GAME_NETWORK | config.network_kwargs
-    elif config.network is None and 0 < _smallest_image(spaces) < _SMALLEST_CNN_IMAGE:
+    elif config.network is None and has_small_image:
         derived["network_kwargs"] = {"activation": "relu"} | config.network_kwargs  # tanh learns sparse pixels slowly
     return dataclasses.replace(config, **derived)
 

@@ -97,6 +97,7 @@ class Spaces:
     observation: Space
     action: Space
     folds_stacks: bool = dataclasses.field(default=False, compare=False, repr=False)  # for a convolutional network
+    flattens_images: bool = dataclasses.field(default=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         self.observation, self.action = as_gymnasium_space(self.observation), as_gymnasium_space(self.action)
@@ -148,7 +149,7 @@ class Spaces:
 
     def reads_as_image(self, part: Space) -> bool:
         """Whether a model takes this part of an observation for pixels."""
-        return is_image(part) or (self.folds_stacks and is_stack(part))
+        return (is_image(part) and not self.flattens_images) or (self.folds_stacks and is_stack(part))
 
     def blank_observations(self, *leading: int) -> Tree:
         """Observations of zeros, with these leading axes."""

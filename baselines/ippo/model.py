@@ -33,7 +33,7 @@ _ByAgent: TypeAlias = Mapping[_Agent, Tree] | None
 
 _RUN_WIDE = {*field_names(RunConfig), "nsteps"} - {
     *("network", "network_kwargs", "gamma", "bootstrap_timeouts", "normalize_observations", "normalize_rewards"),
-    *("reward_scale", "action_masks", "scale_images", "rescale_actions", "initial_deviation"),
+    *("reward_scale", "action_masks", "scale_images", "flatten_images", "rescale_actions", "initial_deviation"),
 }
 
 

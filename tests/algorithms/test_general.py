@@ -82,9 +82,40 @@ def test_images_scaled_by_their_bounds_look_alike_at_any_depth(network):
     for low, high, dtype in [(0, 1, np.float32), (0, 255, np.uint8), (0, 65535, np.uint16), (-40, 60, np.float32)]:
         images = np.asarray(np.round(low + shares * (high - low), 3), dtype)
         env = showing(Box(low, high, (20, 20, 1), dtype), images[0])
-        values.append(PPO2.briefly(env, network, preset="general", total_timesteps=0).value(images))
+        values.append(PPO2.briefly(env, network, preset="general", scale_images=True, total_timesteps=0).value(images))
     np.testing.assert_allclose(values, [values[0]] * 4, atol=1e-4)
     assert np.ptp(values[0]) > 1e-3
+
+
+class Grid(Constant):
+    """Codes up to 5 in bounds of 255, one cell that seldom changes, and a channel in other units."""
+
+    observation_space = Box(0, np.float32([255, 25_500]) * np.ones((3, 3, 2), np.float32))
+
+    def observe(self):
+        codes = self.np_random.integers(0, 6, (3, 3, 2)) * np.float32([1, 100])
+        codes[0, 0, 0] = self.np_random.random() < 0.05
+        return np.float32(codes)
+
+
+@pytest.mark.parametrize("name", ["ppo2", "deepq"])
+def test_general_normalises_a_small_image_with_one_scale_for_its_bounds(name, tmp_path):
+    model = ALGORITHMS[name].briefly(Grid, preset="general", save_path=tmp_path / "model", **UNCOMPILED)
+    statistics = model.observation_normalizer.state()["parts"]["0"]
+    mean, deviation = model.observation_normalizer.moments()[()]
+    largest = np.sqrt(statistics["variance"] / [1, 100**2]).max()
+    assert largest == pytest.approx(np.std(range(6)), rel=0.3) and mean[1:, :, 0].mean() == pytest.approx(2.5, abs=0.5)
+    np.testing.assert_allclose(deviation, np.broadcast_to(largest * np.array([1, 100]), (3, 3, 2)), rtol=1e-4)
+    grids = np.array([Grid().reset(seed=seed)[0] for seed in range(4)])
+    np.testing.assert_array_equal(baselines.load(tmp_path / "model").value(grids), model.value(grids))
+
+
+def test_a_saved_run_whose_small_images_were_scaled_by_their_bounds_goes_on_with_that(tmp_path):
+    PPO2.briefly(Grid, preset="general", scale_images=True, save_path=tmp_path / "old", **UNCOMPILED)
+    checkpoint = read_checkpoint(tmp_path / "old")
+    del checkpoint["settings"]["flatten_images"]
+    write_checkpoint(tmp_path / "old", checkpoint)
+    assert not PPO2.briefly(Grid, preset=None, load_path=tmp_path / "old", **UNCOMPILED).config.flatten_images
 
 
 def test_the_clipped_share_counts_the_actions_since_the_last_row(tmp_path):

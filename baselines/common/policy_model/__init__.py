@@ -134,6 +134,8 @@ class PolicyModel(ModelBase, Generic[ConfigType]):
         if any(map(is_stack, parts)) and not any(map(is_image, parts)):
             network = build_network(config.network, config.network_kwargs)
             spaces = dataclasses.replace(spaces, folds_stacks=network.reads_images)
+        if spaces.flattens_images != config.flatten_images:
+            spaces = dataclasses.replace(spaces, flattens_images=config.flatten_images)
         super().__init__(spaces, config, ranks)
 
         with global_streams_kept():

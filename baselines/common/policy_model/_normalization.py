@@ -18,7 +18,7 @@ from baselines.common.policies import Inputs
 from baselines.common.protocols import Stateful
 from baselines.common.ranks import Ranks
 from baselines.common.running_mean_std import RunningMeanStd
-from baselines.common.spaces import Spaces, has_no_scale
+from baselines.common.spaces import Spaces, center_and_radius, has_no_scale, is_image
 from baselines.common.wrappers import label_of
 
 _EPSILON = 1e-8
@@ -60,7 +60,12 @@ class ObservationNormalizer:
         variance_floor: float = 0.0,
         scales_images: bool = False,
     ) -> None:
-        parts = enumerate(optree.tree_leaves(spaces.observation_parts))
+        parts = [*enumerate(optree.tree_leaves(spaces.observation_parts))]
+        self._pixel_ranges = {
+            index: np.square(center_and_radius(part)[1], dtype=np.float64)
+            for index, part in parts
+            if spaces.flattens_images and is_image(part) and not has_no_scale(part)
+        }
         self._statistics = {
             index: RunningMeanStd(_PRIOR, part.shape)
             for index, part in parts
@@ -147,7 +152,7 @@ class ObservationNormalizer:
     def coefficients(self) -> Tree:
         """The mean, the scale and the clip of each part that is normalised, by its place."""
 
-        def of(statistics: RunningMeanStd) -> tuple[np.ndarray, ...]:
+        def of(index: int, statistics: RunningMeanStd) -> tuple[np.ndarray, ...]:
             xp, mean, variance = library_of(statistics.var), statistics.mean, statistics.var + self._epsilon
             if self._scales_tiny:  # ε and the prior would swamp an entry in tiny units
                 share = xp.minimum(_PRIOR / xp.maximum(xp.asarray(statistics.count, np.float64), _PRIOR), 0.5)
@@ -155,10 +160,13 @@ class ObservationNormalizer:
                 own_variance = (statistics.var - share) / (1 - share) - share * own_mean**2
                 is_tiny = (own_variance < _EPSILON) & (own_variance > 1e-12 * (own_mean**2 + share))  # above rounding
                 mean, variance = xp.where(is_tiny, own_mean, mean), xp.where(is_tiny, own_variance, variance)
+            if (ranges := self._pixel_ranges.get(index)) is not None:
+                # With a scale of its own, a pixel that seldom changes would drown the others.
+                variance = xp.max(variance / ranges) * ranges
             scale = 1 / xp.sqrt(xp.maximum(variance, self._variance_floor))
             return tuple(xp.asarray(value, np.float32) for value in (mean, scale, self._clip))
 
-        return {index: of(statistics) for index, statistics in self._statistics.items()}
+        return {index: of(index, statistics) for index, statistics in self._statistics.items()}
 
 
 class RewardNormalizer(RunningMeanStd):

@@ -137,6 +137,9 @@ class LearningSettings(Settings):
         "The compiled loop of a TensorEnv does not.",
     )
     scale_images: bool = setting(False, "Scale images from their space's bounds to [0, 1], for any network.")
+    flatten_images: bool = setting(
+        False, "Normalise images as observations instead: centre each pixel, and divide all by the largest deviation."
+    )
     rescale_actions: bool = setting(False, "The policy acts in [−1, 1], and the model maps that to a Box's bounds.")
     initial_deviation: float = setting(
         1.0, "The initial standard deviation of continuous actions, in the policy's own units.", above=0
@@ -336,7 +339,8 @@ class RunConfig(
     holds_cost_limit: ClassVar[bool] = False
     # Beside the network and its options, these define the function that weights stand for, so load_path brings them.
     model_settings: ClassVar[tuple[str, ...]] = (
-        *("value_network", "normalize_observations", "normalize_rewards", "rescale_actions", "scale_images"),
+        *("value_network", "normalize_observations", "normalize_rewards", "rescale_actions"),
+        *("scale_images", "flatten_images"),
     )
     # The variables whose first values a setting chooses. Given beside load_path, it sets them afresh.
     initializes: ClassVar[Mapping[str, tuple[str, ...]]] = {"initial_deviation": ("pi/logstd",)}
@@ -345,6 +349,10 @@ class RunConfig(
         "center_rewards": Need(
             "without normalize_rewards, or with hindsight or async_workers. Drop it",
             lambda config, _: config.normalize_rewards and not any(map(vars(config).get, ("her", "async_workers"))),
+        ),
+        "flatten_images": Need(
+            "without normalize_observations, or with a network but mlp, lstm and lnlstm. Drop it",
+            lambda config, _: config.normalize_observations and config.network in ("mlp", "lstm", "lnlstm"),
         ),
         "sticky_noise_steps": Need("on a loaded policy. Drop it", lambda config, _: not config.load_path),
         "max_episodes save_video_interval save_video_episodes": Need(
