@@ -272,7 +272,9 @@ def suited_to(config: ConfigType, spaces: Spaces, num_envs: float, settled: Coll
         left_out.add("sticky_noise_steps")
     has_small_image = 0 < _smallest_image(spaces) < _SMALLEST_CNN_IMAGE
     if has_small_image and config.opponent is None and "scale_images" not in settled:
-        derived["flatten_images"] = True  # a grid of codes may use a sliver of its bounds
+        derived |= config.small_image_preset
+    if "ent_coef" in left_out:
+        left_out.add("entropy_decay_time")
     derived = {name: value for name, value in derived.items() if name not in left_out}
     if config.network is None and config.opponent is not None and _smallest_image(spaces) < _SMALLEST_CNN_IMAGE:
         derived["network_kwargs"] = _GAME_NETWORK | config.network_kwargs

@@ -15,7 +15,7 @@ __getattr__ = old_names(__name__)
 
 _SMALL = {"gamma": 0.99, "lr": linear(1e-3), "n_step": 5, "batch_size": 128, "train_freq": 4}
 _SMALL |= {"buffer_size": 100_000, "target_network_update_freq": 250, "exploration_fraction": 0.2}
-_MOST_EXPLORING_STEPS = 10_000  # in which ε falls, under the general preset
+_EXPLORING_STEPS, _EXPLORING_STEPS_ON_IMAGES = 10_000, 30_000  # the most in which ε falls, under the general preset
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -101,6 +101,12 @@ class Config(ReplayConfig):
         },
     }
     game_preset: ClassVar[Mapping[str, Any]] = {"train_freq": 8, "exploration_final_eps": 0.1, "sticky_noise_steps": 0}
+    small_image_preset: ClassVar[Mapping[str, Any]] = {
+        **ReplayConfig.small_image_preset,
+        "n_step": 3,
+        "train_freq": 16,
+        "target_network_update_freq": 4000,
+    }
     column_help: ClassVar[ColumnHelp] = {
         **ReplayConfig.column_help,
         "loss, loss/q_spread": "The latest block's mean loss, and deviation of Q over actions.",
@@ -119,7 +125,8 @@ class Config(ReplayConfig):
         if self.preset != "general" or "exploration_fraction" in given or not self.total_timesteps:
             return config
         # A generous budget must not keep the agent from using what it has learned.
-        fraction = min(self.exploration_fraction, _MOST_EXPLORING_STEPS / self.total_timesteps)
+        steps = _EXPLORING_STEPS_ON_IMAGES if self.flatten_images else _EXPLORING_STEPS
+        fraction = min(self.exploration_fraction, steps / self.total_timesteps)
         return dataclasses.replace(config, exploration_fraction=fraction)
 
     def row_is_due(self, updates: int, episodes: range) -> bool:

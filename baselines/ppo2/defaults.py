@@ -98,6 +98,12 @@ class Config(RunConfig):
     }
     single_action_preset: ClassVar[Mapping[str, Any]] = {"nsteps": 128, "sticky_noise_steps": 512}
     game_preset: ClassVar[Mapping[str, Any]] = {"nsteps": 2048, "lam": 0.8, "ent_coef": 0.12}
+    # Until the first rewards, advantages are the critic's noise, on which a policy would settle for good.
+    small_image_preset: ClassVar[Mapping[str, Any]] = {
+        **RunConfig.small_image_preset,
+        "ent_coef": 0.05,
+        "entropy_decay_time": 80,
+    }
     column_help: ClassVar[ColumnHelp] = {
         "loss/policy_loss, loss/value_loss, loss/policy_entropy": "The loss terms' means.",
         "loss/approxkl": "½·mean (Δ log π)², which estimates how far the policy has moved.",

@@ -92,7 +92,8 @@ def _algorithms():
         tasks = {f"task` on `{task}": settings for task, settings in config.task_presets.items()}
         presets = all_presets(config) | tasks
         yield _table(("preset", "what it sets"), ((_code(each), _values(presets[each])) for each in presets))
-        for kind, added in (("one action to choose", config.single_action_preset), ("a game", config.game_preset)):
+        kinds = {"one action to choose": config.single_action_preset, "a game": config.game_preset}
+        for kind, added in (kinds | {"a small image": config.small_image_preset}).items():
             if added:
                 yield f"For {kind}, `general` also sets {_values(added)}."
         for network, options in config.network_defaults.items():

@@ -110,6 +110,12 @@ def test_general_normalises_a_small_image_with_one_scale_for_its_bounds(name, tm
     np.testing.assert_array_equal(baselines.load(tmp_path / "model").value(grids), model.value(grids))
 
 
+@pytest.mark.parametrize(("given", "expected"), [({}, (0.05, 80)), ({"ent_coef": 0}, (0, None))])
+def test_the_entropy_bonus_for_small_images_decays_only_if_it_was_not_given(given, expected):
+    config = PPO2.briefly(Grid, preset="general", total_timesteps=0, **given).config
+    assert (config.ent_coef, config.entropy_decay_time) == expected
+
+
 def test_a_saved_run_whose_small_images_were_scaled_by_their_bounds_goes_on_with_that(tmp_path):
     PPO2.briefly(Grid, preset="general", scale_images=True, save_path=tmp_path / "old", **UNCOMPILED)
     checkpoint = read_checkpoint(tmp_path / "old")

@@ -323,6 +323,8 @@ class RunConfig(
     single_action_preset: ClassVar[Mapping[str, Any]] = {}
     # What it changes in a game instead. Its nsteps counts the steps of all copies.
     game_preset: ClassVar[Mapping[str, Any]] = {}
+    # What it adds, outside games, for images that are too small for convolutions.
+    small_image_preset: ClassVar[Mapping[str, Any]] = {"flatten_images": True}
     # By network, the options whose defaults differ for this algorithm.
     network_defaults: ClassVar[Presets] = {}
     # What `baselines.tune` tries.
