@@ -1,4 +1,4 @@
-"""Stop runs of every algorithm by all kinds of fault, resume each, and count what finishes and what is damaged.
+"""Stop studies and runs of every algorithm by all kinds of fault, resume each, and count what finishes or is damaged.
 
 Each run meets several faults in a row. Run it from the root of a clone. It can be stopped and run again.
 """
@@ -6,6 +6,7 @@ Each run meets several faults in a row. Run it from the root of a clone. It can 
 import argparse
 import contextlib
 import csv
+import functools
 import itertools
 import json
 import random
@@ -25,6 +26,7 @@ from machine import MPIEXEC, hardware
 from baselines.common._checkpoints import read_checkpoint
 
 IN_A_WRITE, LOST_RANK, LOST_NODE, FULL_DISK = "SIGKILL in a write", "a lost rank", "a lost node", "a full disk"
+LOST_PARENT = "SIGKILL of the parent alone"  # a study's, which has neither ranks nor nodes to lose
 FAULTS = ("SIGKILL", "SIGKILL", *[IN_A_WRITE] * 3, "SIGTERM", "SIGINT", "SIGHUP", LOST_RANK, LOST_NODE, FULL_DISK)
 TWO_NODES = [MPIEXEC, "-n", "2", "-launcher", "fork", "-hosts", "localhost,127.0.0.1"]  # a proxy for each rank
 # A checkpoint after every update and a row of the log for each, so that many kills land in a write.
@@ -34,6 +36,10 @@ CARTPOLE, PENDULUM = ["--env=CartPole-v1"], ["--env=Pendulum-v1", "--max_episode
 PPO = ["--nsteps=32", "--noptepochs=1"]
 REPLAY = ["--block_steps=16", "--learning_starts=32", "--batch_size=8", "--train_freq=8", "--buffer_size=500"]
 STAGES = ["--encoder_settings.frames=32", "--encoder_settings.max_iters=2", "--q_settings.max_iters=2"]
+SHOWN = "--demonstrations=tests/data/format-1/shown.npz"
+GAME = "--env=pettingzoo.classic.tictactoe_v3"
+LIMITED = ["--env=benchmarks.velocity:HopperVelocity-v0", "--cost_limit=1"]
+# By algorithm, with any variant after a slash.
 FLAGS = {
     **dict.fromkeys(("a2c", "acktr", "random"), CARTPOLE),
     **{name: [*CARTPOLE, *PPO] for name in ("ppo2", "ibac", "ibac_sni")},
@@ -55,7 +61,27 @@ FLAGS = {
         "--num_val_envs=1",
         "--max_episode_steps=9",
     ],
+    "ars": [*PENDULUM, "--num_directions=2"],
+    "bc": [*CARTPOLE, SHOWN, "--patience=0", "--gradient_steps=4"],
+    "iql": [*CARTPOLE, SHOWN, "--block_steps=4", "--batch_size=8"],
+    "gail": [*CARTPOLE, SHOWN, "--timesteps_per_batch=64", "--vf_iters=1"],
+    "gail_ppo2": [*CARTPOLE, SHOWN, *PPO],
+    "deepq/quantiles": [*CARTPOLE, *REPLAY, "--num_quantiles=5"],
+    "ppo2/self-play": [GAME, *PPO, "--snapshot_interval=200"],
+    "deepq/self-play": [GAME, *REPLAY, "--snapshot_interval=200"],
+    "ppo2/limit": [*LIMITED, *PPO],
+    "sac/limit": [*LIMITED, *REPLAY],
 }
+STUDY = ["--only", "--search", "lr=log:1e-4..1e-2", "--finalists=1", "--seeds=1"]
+STUDY += [
+    "--",
+    "--alg=a2c",
+    *CARTPOLE,
+    "--num_timesteps=20000",
+    "--checkpoint_seconds=1e-6",
+    "--xla=False",
+    "--log_interval=1",
+]
 
 
 def _versions(folder: Path) -> set[tuple[Path, int]]:
@@ -91,14 +117,17 @@ def strike(command: list[str], folder: Path, fault: str, choices: random.Random)
         if job.poll() is not None:
             sys.exit(f"This command ended by itself: {' '.join(command)}\n{job.stderr.read()}")
         everyone = [job, *job.children(recursive=True)]
-        rank = choices.choice([each for each in everyone if each.cmdline()[1:3] == ["-m", "baselines.run"]])
         if fault == IN_A_WRITE:
             _freeze_in_a_write(job, everyone, folder)
         if fault == FULL_DISK:  # for which a cap on the size of files stands, since that needs no root
             for process in everyone:
-                process.rlimit(psutil.RLIMIT_FSIZE, (choices.randrange(2000),) * 2)
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.rlimit(psutil.RLIMIT_FSIZE, (choices.randrange(2000),) * 2)
         elif fault in (LOST_RANK, LOST_NODE):
+            rank = choices.choice([each for each in everyone if each.cmdline()[1:3] == ["-m", "baselines.run"]])
             _signal([rank.parent(), rank] if fault == LOST_NODE else [rank], signal.SIGKILL)
+        elif fault == LOST_PARENT:
+            job.kill()
         elif fault.startswith("SIGKILL"):
             _signal(everyone, signal.SIGKILL)
         else:
@@ -121,48 +150,80 @@ def damaged(folder: Path, *, finished: bool) -> Iterator[Path]:
             elif path.suffix == ".json":
                 json.loads(path.read_text())
             elif path.suffix == ".csv" and finished:
-                _check_table(path, read_checkpoint(path.parent)["run"]["tally"])
+                _check_table(path)
         except Exception:
             yield path
 
 
-def _check_table(path: Path, tally: dict[str, int]) -> None:
+def _check_table(path: Path) -> None:
     with path.open(newline="") as file:
         header, *rows = csv.reader(line for line in file if not line.startswith("#"))
     assert header not in rows and all(len(row) == len(header) for row in rows)
     if path.name == "progress.csv":
+        tally = read_checkpoint(path.parent)["run"]["tally"]
         steps = [int(row[header.index("env_steps")]) for row in rows]
         assert steps == sorted(set(steps)) and (len(steps), steps[-1]) == (tally["updates"], tally["env_steps"])
 
 
-def drill(alg: str, faults: list[str], choices: random.Random) -> Counter[str]:
+def _repeat_run(case: str, launcher: list[str], folder: Path, *, to_finish: bool) -> list[str]:
+    has_begun = (folder / "checkpoints" / "latest").exists()
+    updates = read_checkpoint(folder)["run"]["tally"]["updates"] if has_begun else 0
+    flags = [f"--alg={case.partition('/')[0]}", f"--log_path={folder}", *COMMON, *FLAGS[case]]
+    return [
+        *launcher,
+        sys.executable,
+        "-m",
+        "baselines.run",
+        *flags,
+        f"--max_iters={updates + 3 if to_finish else 10**6}",
+    ]
+
+
+def _repeat_study(folder: Path, *, to_finish: bool) -> list[str]:
+    trials = len([*folder.glob("trials/*")]) + 1 if to_finish else 100
+    return [sys.executable, "-m", "baselines.tune", f"--out={folder}", f"--trials={trials}", "--no_pruning", *STUDY]
+
+
+def _has_finished(folder: Path) -> bool:
+    """A study has if it names a winner, and every trial that it began has a score."""
+    if not (folder / "trials").exists():
+        return read_checkpoint(folder)["run"]["finished"]
+    with (folder / "trials.csv").open(newline="") as file:
+        states = [row["state"] for row in csv.DictReader(file)]
+    return states == ["complete"] * len([*folder.glob("trials/*")]) and (folder / "best" / "config.json").exists()
+
+
+def drill(case: str, faults: list[str], choices: random.Random) -> Counter[str]:
     counts, needs_two = Counter[str](), {LOST_RANK, LOST_NODE} & set(faults)
-    launcher = TWO_NODES if needs_two or choices.random() < 0.2 else []
+    if case == "tune":
+        faults, launcher, repeat = [LOST_PARENT if each in needs_two else each for each in faults], [], _repeat_study
+    else:
+        launcher = TWO_NODES if needs_two or choices.random() < 0.2 else []
+        repeat = functools.partial(_repeat_run, case, launcher)
     with tempfile.TemporaryDirectory() as parent:
         folder, faulty = Path(parent, "run"), set()
-        command = [*launcher, sys.executable, "-m", "baselines.run", f"--alg={alg}", f"--log_path={folder}"]
-        command += [*COMMON, *FLAGS[alg]]
+        command = repeat(folder, to_finish=False)
         for fault in faults:
-            strike([*command, "--max_iters=1000000"], folder, fault, choices)
+            strike(command, folder, fault, choices)
             faulty.update(damaged(folder, finished=False))
             counts.update(
                 {"faults": 1, fault: 1, "on 2 ranks": bool(launcher), "left a draft": any(folder.rglob("*.partial"))}
             )
-        has_begun = (folder / "checkpoints" / "latest").exists()
-        updates = read_checkpoint(folder)["run"]["tally"]["updates"] if has_begun else 0
-        resumed = subprocess.run([*command, f"--max_iters={updates + 3}"], stdout=subprocess.DEVNULL, timeout=600)
-        finished = resumed.returncode == 0 and read_checkpoint(folder)["run"]["finished"]
+        resumed = subprocess.run(repeat(folder, to_finish=True), stdout=subprocess.DEVNULL, timeout=600)
+        finished = resumed.returncode == 0 and _has_finished(folder)
         faulty.update(damaged(folder, finished=True))
     counts.update({"runs": 1, "finished": finished, "damaged": len(faulty)})
-    print(alg, 2 if launcher else 1, faults, "finished" if finished else "FAILED", *faulty, file=sys.stderr, flush=True)
+    print(
+        case, 2 if launcher else 1, faults, "finished" if finished else "FAILED", *faulty, file=sys.stderr, flush=True
+    )
     return counts
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=300)
+    parser.add_argument("--kills", type=int, default=1000)
     parser.add_argument("--each", type=int, default=4, help="faults for each run")
-    parser.add_argument("--algorithms", nargs="+", choices=FLAGS, default=list(FLAGS))
+    parser.add_argument("--algorithms", nargs="+", choices=[*FLAGS, "tune"], default=[*FLAGS, "tune"])
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, default=Path("runs/drill"), help="a folder for each run's counts")
     arguments = parser.parse_args()
@@ -172,7 +233,7 @@ def main() -> None:
         signal.signal(signal.SIGHUP, lambda number, frame: None)
     arguments.out.mkdir(parents=True, exist_ok=True)
     for alg, start in zip(itertools.cycle(arguments.algorithms), range(0, len(faults), arguments.each)):
-        name = f"{arguments.seed}-{arguments.kills}-{arguments.each}-{start}-{alg}"
+        name = f"{arguments.seed}-{arguments.kills}-{arguments.each}-{start}-{alg.replace('/', '-')}"
         if not (path := arguments.out / f"{name}.json").exists():
             path.write_text(json.dumps(drill(alg, faults[start : start + arguments.each], random.Random(name))))
         counts.update(json.loads(path.read_text()))
