@@ -61,7 +61,7 @@ FLAGS = {
         "--num_val_envs=1",
         "--max_episode_steps=9",
     ],
-    "ars": [*PENDULUM, "--num_directions=2"],
+    "ars": [*PENDULUM, "--num_directions=2", "--num_env=1"],
     "bc": [*CARTPOLE, SHOWN, "--patience=0", "--gradient_steps=4"],
     "iql": [*CARTPOLE, SHOWN, "--block_steps=4", "--batch_size=8"],
     "gail": [*CARTPOLE, SHOWN, "--timesteps_per_batch=64", "--vf_iters=1"],

@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 import numpy as np
 import optree
 from gymnasium.spaces import Box
-from PIL import Image
 
 from baselines.common._files import replacing
 from baselines.common._machine import require_memory
@@ -173,6 +172,8 @@ class Model(PolicyModel[Config]):
 
     def save_reconstructions(self, frames: np.ndarray, path: Path) -> None:
         """Draw a row of frames above their reconstructions. Of a stack, it draws the newest."""
+        from PIL import Image
+
         pairs = self._pairs(self.theta, frames[np.linspace(0, len(frames) - 1, _PICTURED).astype(int)])
         grid = np.hstack(list(pairs))
         pixels = np.uint8(np.rint(255 * np.clip(grid[..., -3:] if grid.shape[-1] % 3 == 0 else grid[..., -1], 0, 1)))

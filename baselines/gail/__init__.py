@@ -144,7 +144,7 @@ class AdversarialRunner(RolloutRunner):
         rewards = self.model.learned_rewards(*own)
         self._add_to_returns(rewards, experience.dones)
         if self._draws.state() % config.g_step == 0:
-            rows = random.integers(len(demos), size=len(rewards))
+            rows = demos.draw(len(rewards), random)
             expert = _Steps(Inputs(demos.inputs(rows).observations), demos.actions[rows], demos.terminated[rows])
             adversary, valid = self.model.adversary, experience.valid
             adversary.update((own, expert), config.d_stepsize, minibatches=config.d_step, valid=valid)

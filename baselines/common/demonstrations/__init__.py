@@ -187,6 +187,10 @@ class Demonstrations:
                 raise ValueError(f"episode {number} has {len(infos)} infos for {steps} actions")
         return infos
 
+    def draw(self, count: int, random: np.random.Generator) -> np.ndarray:
+        """The numbers of `count` steps, drawn uniformly."""
+        return random.integers(len(self), size=count)
+
     def describe(self) -> str:
         """A line for a run's summary."""
         mean = None if self.rewards is None else self.rewards.sum() / self.episodes
