@@ -17,7 +17,6 @@ from baselines.common._files import replacing
 from baselines.common._machine import watched_columns
 from baselines.common._records import SavedRun, as_json, missing_object, shown
 from baselines.common._resolution import algorithm_name, with_default_network
-from baselines.common._runs import EVALUATION, MEANINGS, TRAINING
 from baselines.common.environments import OpenEnvironment
 from baselines.common.errors import UsageError
 from baselines.common.graph.engine import describe_device
@@ -209,7 +208,7 @@ class Console:
     def show(self, run: RunState[RunConfig]) -> None:
         if self._bar is None or self._bar.disable:
             return
-        evaluated = f"evaluation {run.evaluation_row[EVALUATION]:.5g}, " if run.evaluation_row else ""
+        evaluated = f"evaluation {run.evaluation_row['eval_eprewmean']:.5g}, " if run.evaluation_row else ""
         tally, score = run.tally, run.tally.mean_score()
         speed = (tally.env_steps - self._first[0]) / (tally.seconds - self._first[1])
         scored = ("no episode yet" if run.steppers else "offline") if math.isnan(score) else f"score {score:.5g}"
@@ -223,6 +222,8 @@ class Console:
 
 
 def _closing_lines(run: RunState[RunConfig]) -> Iterator[str]:
+    from baselines.common._runs import EVALUATION, MEANINGS, TRAINING
+
     tally = run.tally
     yield f"Trained for {tally.env_steps:,} steps, in {tqdm.format_interval(tally.seconds)}."
     if row := run.evaluation_row:
