@@ -8,7 +8,7 @@ peers   records the peers' learning curves by step, in peer_curves.jsonl
 race    times our runs to the target, and the peers' rates beside them. Only this stage needs an idle machine
 later   reads our score after three times the peer's steps
 others  trains the algorithms that are not raced
-report  prints the tables, and draws the chart
+report  writes the tables and the chart into the manual and the README
 
 A stage skips what is on record, so it can be stopped and run again. Delete results.jsonl to measure ours afresh.
 Both Pythons need the packages in benchmarks/suite/requirements.txt.
@@ -71,7 +71,7 @@ def main():
     options = _options()
     for stage in _STAGES if "all" in options.stages else options.stages:
         if stage == "report":
-            report.print_tables()
+            report.write_tables()
             report.draw_chart()
             continue
         usual = OTHERS if stage == "others" else RACED

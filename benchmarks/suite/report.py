@@ -1,12 +1,12 @@
-"""The suite's tables and its chart."""
+"""The suite's tables and its chart, in the manual and the README."""
 
 import math
 from statistics import geometric_mean, median
 from typing import NamedTuple
 
 from matplotlib.figure import Figure
-from tabulate import tabulate
 
+from benchmarks.pages import BENCHMARKS, README, fill, table
 from benchmarks.suite import measuring
 from benchmarks.suite.records import RESULTS
 from benchmarks.suite.tasks import HELD_OUT, OTHERS, RACED, TASKS, TUNING
@@ -60,7 +60,7 @@ def _row(race):
         cells.append(f"{race.median('steps') / steps:.2f}".replace("inf", ""))
         for run in RESULTS.rows(stage="later", task=task, alg=alg, after=measuring.later_steps(task, alg)):
             cells.append(f"{run['score']:.4g} / {measuring.later_score(task, alg):.4g} at {run['after'] / steps:.1f}×")
-    return cells + [""] * (9 - len(cells))
+    return [cell.replace("-", "−") for cell in cells] + [""] * (9 - len(cells))
 
 
 def _mean_ratio(races, kind):
@@ -81,20 +81,34 @@ def _outcome(runs):
     return ", ".join(map(cell, runs))
 
 
-def _print_table(rows, *columns):
-    print(tabulate(rows, columns, "github", disable_numparse=True), end="\n\n")
+def _means(races, alg):
+    return [_mean_ratio([race for race in races if race.alg == alg], kind) for kind in _KINDS]
 
 
-def print_tables():
-    for name, half in (("Held-out", HELD_OUT), ("Tuning", TUNING)):
-        print(f"{name} half\n")
-        races = list(_races(half))
-        means = [[alg, *(_mean_ratio([r for r in races if r.alg == alg], kind) for kind in _KINDS)] for alg in RACED]
-        _print_table(means, "algorithm", *(f"sooner than {peer}" for peer in _KINDS.values()))
-        columns = ("our seconds", "the peer's defaults", "sooner", "the Zoo's", "sooner", "steps", "later scores")
-        _print_table(map(_row, races), "task", "algorithm", *columns)
+def _reached(alg):
+    runs = RESULTS.rows(stage="others", alg=alg)
+    tasks, missed = {run["task"] for run in runs}, {run["task"] for run in runs if run["steps"] == math.inf}
+    return [alg, f"{len(tasks - missed)} of {len(tasks)}", ", ".join(sorted(missed))]
+
+
+def write_tables():
+    """The manual gets the means and the held-out tasks. The other details are printed."""
+    held_out, tuning = list(_races(HELD_OUT)), list(_races(TUNING))
+    sooner = [f"sooner than {peer}" for peer in _KINDS.values()]
+    fill(
+        README, "time to a score", table([[_NAMES[alg], *_means(held_out, alg)] for alg in RACED], "algorithm", *sooner)
+    )
+    halves = {"held out": held_out, "tuning": tuning}
+    means = [[name, alg, *_means(races, alg)] for name, races in halves.items() for alg in RACED]
+    fill(BENCHMARKS, "means", table(means, "half", "algorithm", *sooner))
+    columns = ("our seconds", "the peer's defaults", "sooner", "the Zoo's", "sooner", "steps", "later scores")
+    fill(BENCHMARKS, "held out", table(map(_row, held_out), "task", "algorithm", *columns))
+    reached = table(map(_reached, OTHERS), "algorithm", "targets reached", "not reached in that time")
+    fill(BENCHMARKS, "others", reached)
+
+    print("The tuning half", table(map(_row, tuning), "task", "algorithm", *columns), sep="\n\n", end="\n\n")
     rows = [[task, *(_outcome(RESULTS.rows(stage="others", task=task, alg=alg)) for alg in OTHERS)] for task in TASKS]
-    _print_table(rows, "task", *OTHERS)
+    print("Steps to the target", table(rows, "task", *OTHERS), sep="\n\n")
 
 
 def draw_chart():
