@@ -1,7 +1,7 @@
 """Check that a change to the code leaves training as it was: the weights and the log after a few seeded updates.
 
-python benchmarks/same_results.py record /tmp/before     # on the old code
-python benchmarks/same_results.py compare /tmp/before    # on the new; mpirun works for both
+python -m benchmarks.same_results record /tmp/before     # on the old code
+python -m benchmarks.same_results compare /tmp/before    # on the new; mpirun works for both
 """
 
 import argparse

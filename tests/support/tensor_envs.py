@@ -44,4 +44,4 @@ class Breaking(TensorEnv):
         return {"count": self._unless_broken("count", state, np.inf), "kind": kind}
 
     def _unless_broken(self, what, count, value):
-        return tf.where(tf.equal(count, 5) & (what == self.what), value, 0.0)
+        return tf.where((count == 5) & (what == self.what), value, 0.0)

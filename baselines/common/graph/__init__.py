@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -19,6 +20,7 @@ from baselines.common.math_util import is_tensor
 
 _Value = TypeVar("_Value")
 _caller_has_objects = contextvars.ContextVar("caller_has_objects", default=False)
+_compares_values = contextvars.ContextVar("compares_values", default=False)
 LONG_THETA = 100_000  # from this size on, fusing an optimiser's passes repays XLA's compilation
 _SPLIT_BY_SLICING = 1 << 20  # a split copies θ, and aligned slices do not
 _COPIES_IN_TRAINING = 8  # θ, its gradient and two moments, each before and after a step
@@ -34,13 +36,30 @@ def holding(variable: contextvars.ContextVar[_Value], value: _Value) -> Iterator
         variable.reset(token)
 
 
-def plain_shapes() -> contextlib.AbstractContextManager[None]:
-    """Make a shape's entries plain ints in this block, even if an old program has asked for TF1's."""
-    return contextlib.nullcontext() if isinstance(tf.TensorShape([1])[0], int) else _switching_shapes(to_ints=True)
+@contextlib.contextmanager
+def building() -> Iterator[None]:
+    """The rules under which our graphs are built.
+
+    A shape's entries are plain ints, even if an old program has asked for TF1's. `==` and `!=` compare values unless
+    it has turned that off. In a Graph they would compare objects, and `action == 1` would silently be False.
+    """
+    _extend_comparisons()
+    shapes = contextlib.nullcontext() if isinstance(tf.TensorShape([1])[0], int) else _switching_shapes(to_ints=True)
+    with shapes, holding(_compares_values, tf.Tensor._USE_EQUALITY):
+        yield
+
+
+@functools.cache
+def _extend_comparisons() -> None:
+    def extended(usual: Callable[..., Any], by_value: Callable[..., Tensor]) -> Callable[..., Any]:
+        return lambda x, y: by_value(x, y) if _compares_values.get() and y is not None else usual(x, y)
+
+    tf.Tensor.__eq__ = extended(tf.Tensor.__eq__, tf.equal)
+    tf.Tensor.__ne__ = extended(tf.Tensor.__ne__, tf.not_equal)
 
 
 def callers_shapes() -> contextlib.AbstractContextManager[None]:
-    """Inside `plain_shapes`, restore the caller's kind, for a network that it may have written."""
+    """Inside `building`, restore the caller's kind, for a network that it may have written."""
     return _switching_shapes(to_ints=False) if _caller_has_objects.get() else contextlib.nullcontext()
 
 
@@ -169,7 +188,7 @@ def discover(build: Callable[[], object]) -> Blueprint:
             "The network makes a tf.Variable. Use tf.compat.v1.get_variable, or give a Keras model itself."
         )
 
-    with tf.Graph().as_default() as graph, _variables_from(record), tf.variable_creator_scope(refuse), plain_shapes():
+    with tf.Graph().as_default() as graph, _variables_from(record), tf.variable_creator_scope(refuse), building():
         build()
     layout = Layout({name: shapes[name] for name in sorted(shapes, key=lambda name: name.partition("/")[0])})
     require_memory(4 * _COPIES_IN_TRAINING * layout.size, f"{layout.size:,} parameters", "Choose a smaller network.")

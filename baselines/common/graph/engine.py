@@ -16,7 +16,7 @@ import numpy as np
 import optree
 
 from baselines.common.errors import RunError, UsageError
-from baselines.common.graph import plain_shapes
+from baselines.common.graph import building
 from baselines.common.graph._translation import translate
 from baselines.common.graph.tensorflow import Tensor, tf, xla_flags
 from baselines.common.math_util import Tree
@@ -118,7 +118,7 @@ class Engine:
     @contextlib.contextmanager
     def building(self) -> Iterator[None]:
         """Operations made in this block join the graph."""
-        with self._lock, self.graph.as_default(), self.graph.device(self._device), plain_shapes():
+        with self._lock, self.graph.as_default(), self.graph.device(self._device), building():
             yield
 
     def function(

@@ -26,6 +26,15 @@ def aligned_ones(size):
 
 
 @pytest.mark.parametrize("xla", [False, True])
+def test_comparisons_are_of_values_in_our_graphs_alone(engine, xla):
+    x = np.int32([0, 1, 2])
+    found = engine.function(lambda x: (x == 1, x != 1, np.int32([0, 0, 2]) == x), xla=xla)(x)
+    assert_array_equal(found, [x == 1, x != 1, x == [0, 0, 2]])
+    with tf.Graph().as_default():
+        assert (tf.constant(1) == 1) is False
+
+
+@pytest.mark.parametrize("xla", [False, True])
 def test_trees_go_in_and_come_out(engine, xla):
     function = engine.function(lambda x, unused, scale: {"same": (x["a"], x["a"], None), "y": x["a"] * scale}, xla=xla)
     strided = np.arange(6, dtype=np.float32).reshape(2, 3).T

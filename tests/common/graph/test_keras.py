@@ -157,3 +157,10 @@ def test_a_critic_keeps_an_activation_that_is_no_layer_and_ddpg_decays_its_kerne
     assert (abs(after[name := "q/encoder/Dense_1/kernel"]) < abs(before[name])).mean() > 0.9
     assert not dense_layers(tf.keras.Model(observation, tf.keras.ops.relu(dense()(observation))))
     assert len(dense_layers(tf.keras.Model(observation, dense()(dense()(observation))))) == 2
+
+
+def test_a_layer_that_compares_tensors_does_as_in_eager_mode():
+    layer = stack(tf.keras.layers.Lambda(lambda x: tf.cast(x != 0, tf.float32)), tf.keras.layers.Dense(4))
+    with ppo2.fit(layer, lambda: Drift(Discrete(2)), total_timesteps=0, preset="none", xla=False) as model:
+        ones = np.ones((1, *model.spaces.observation.shape), np.float32)
+        assert model.value(ones) == model.value(5 * ones) != model.value(0 * ones)
