@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import itertools
 import math
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -52,7 +53,12 @@ def building() -> Iterator[None]:
 @functools.cache
 def _extend_comparisons() -> None:
     def extended(usual: Callable[..., Any], by_value: Callable[..., Tensor]) -> Callable[..., Any]:
-        return lambda x, y: by_value(x, y) if _compares_values.get() and y is not None else usual(x, y)
+        def compare(x: Tensor, y: object) -> Any:
+            # TensorFlow's own code for Graphs counts on comparing objects.
+            is_tensorflows = sys._getframe(1).f_globals.get("__name__", "").startswith("tensorflow.")
+            return by_value(x, y) if _compares_values.get() and y is not None and not is_tensorflows else usual(x, y)
+
+        return compare
 
     tf.Tensor.__eq__ = extended(tf.Tensor.__eq__, tf.equal)
     tf.Tensor.__ne__ = extended(tf.Tensor.__ne__, tf.not_equal)
