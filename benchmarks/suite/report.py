@@ -32,12 +32,7 @@ class Race(NamedTuple):
 def _races(half):
     for alg, task in ((alg, task) for alg in RACED for task in half):
         rows = RESULTS.rows(stage="race", task=task, alg=alg)
-        # A timing holds only for the steps that are on record now.
-        timed = [
-            row
-            for peer, steps in measuring.peer_steps(task, alg).items()
-            for row in RESULTS.rows(stage="race", task=task, alg=alg, peer=peer, **steps._asdict())
-        ]
+        timed = [*{row["peer"]: row for row in rows if "peer" in row}.values()]  # each peer's latest
         timed.sort(key=lambda row: (row["reached"], -row["seconds"]))
         if ours := [row for row in rows if "peer" not in row]:
             yield Race(task, alg, ours, {row["peer"].partition("/")[2]: row for row in timed})
