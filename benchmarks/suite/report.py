@@ -32,7 +32,13 @@ class Race(NamedTuple):
 def _races(half):
     for alg, task in ((alg, task) for alg in RACED for task in half):
         rows = RESULTS.rows(stage="race", task=task, alg=alg)
-        timed = [*{row["peer"]: row for row in rows if "peer" in row}.values()]  # each peer's latest
+        # A timing holds for the steps that are on record now. One for fewer steps is a lower bound.
+        timed = [
+            row | {"reached": steps.reached and row["steps"] == steps.steps}
+            for peer, steps in measuring.peer_steps(task, alg).items()
+            for row in RESULTS.rows(stage="race", task=task, alg=alg, peer=peer)[-1:]
+            if row["steps"] <= steps.steps
+        ]
         timed.sort(key=lambda row: (row["reached"], -row["seconds"]))
         if ours := [row for row in rows if "peer" not in row]:
             yield Race(task, alg, ours, {row["peer"].partition("/")[2]: row for row in timed})
