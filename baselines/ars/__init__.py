@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import optree
 
-from baselines.common._random_streams import generator, seed_global_streams
+from baselines.common._random_streams import generator
 from baselines.common.distributions import ModePd
 from baselines.common.environments import EnvLike
 from baselines.common.errors import UsageError
@@ -127,9 +127,7 @@ class Runner:
     def _play(self, seed: int) -> tuple[float, Tree]:
         """A trial's return, and the moments of its observations."""
         stepper, model, score, seen = self._stepper, self._model, 0.0, []
-        stepper.venv.seed(seed)
-        seed_global_streams(seed)
-        stepper.reset()
+        stepper.reset_with_seed(seed)
         actor, noise, normalizer = Actor(stepper, model), model.noise(None, 1), model.observation_normalizer
         for _ in range(model.config.nsteps):
             if normalizer:

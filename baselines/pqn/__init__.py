@@ -77,6 +77,8 @@ class QPolicy(ActorCritic):
 class Model(a2c.Model):
     """Fits Q(s, a) to λ-returns. With the greatest Q for a value, A2C's batch holds just those."""
 
+    policy_class = QPolicy
+
     config: Any
     epsilon = 0.0  # of the latest rollout
 
@@ -88,9 +90,6 @@ class Model(a2c.Model):
 
     def make_optimizer(self) -> Adam:
         return Adam()
-
-    def make_policy(self) -> QPolicy:
-        return QPolicy(self.spaces, self.config.network, self.config.network_kwargs)
 
     def _loss(self, theta: Tensor, batch: Batch, settings: dict[str, Tensor]) -> dict[str, Tensor]:
         taken = tf.one_hot(batch.actions, self.policy.pdtype.size)

@@ -54,9 +54,11 @@ def building() -> Iterator[None]:
 def _extend_comparisons() -> None:
     def extended(usual: Callable[..., Any], by_value: Callable[..., Tensor]) -> Callable[..., Any]:
         def compare(x: Tensor, y: object) -> Any:
+            if y is None or not _compares_values.get():
+                return usual(x, y)
             # TensorFlow's own code for Graphs counts on comparing objects.
             is_tensorflows = sys._getframe(1).f_globals.get("__name__", "").startswith("tensorflow.")
-            return by_value(x, y) if _compares_values.get() and y is not None and not is_tensorflows else usual(x, y)
+            return usual(x, y) if is_tensorflows else by_value(x, y)
 
         return compare
 
