@@ -4,7 +4,7 @@ import importlib
 import importlib.util
 from typing import Any
 
-__version__ = "2.0.0"
+__version__ = "3.0.0"
 __all__ = ["__version__", "load"]
 
 

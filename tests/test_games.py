@@ -179,6 +179,7 @@ def test_a_game_that_breaks_the_protocol_is_named(fault, cause):
         (Nim, {"frame_stack": 2}, "takes no wrappers"),
         (Nim, {"opponent": "random", "pool_size": 3}, "no effect without self-play"),
         (Nim, {"opponent": lambda stones, mask: 5}, "chose 5 as the opponent, which is not an allowed"),
+        (Nim, {"opponent": lambda stones: 1}, "called with an observation and an action mask"),
         ("CartPole-v1", {"opponent": "self"}, "needs a PettingZoo game"),
         (Shifts, {"opponent": "self"}, "cannot play both stayer and leaver"),
     ],

@@ -15,7 +15,7 @@ from baselines.common.graph.optimizers import RMSProp
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.math_util import Tree, explained_variance
 from baselines.common.policies import ActorCritic, Inputs, Outputs
-from baselines.common.policy_model import Kept, PolicyModel
+from baselines.common.policy_model import Attribute, PolicyModel
 from baselines.common.protocols import Progress
 from baselines.common.ranks import Ranks
 from baselines.common.spaces import Spaces
@@ -78,7 +78,8 @@ class Model(PolicyModel[Config]):
             raise UsageError(f"acer needs Discrete actions, not {spaces.action}. Use ppo2, or for a Box, sac.")
         super().__init__(spaces, config, ranks)
         # The weights of the average policy. Until the first step, the policy's own stand in.
-        self._average = self.parts["average"] = Kept(None)
+        self._average: np.ndarray | None = None
+        self.parts["average"] = Attribute(self, "_average")
         self._descent = self.make_descent(
             "optimizer",
             lambda theta, data, settings: self.loss(theta, *data),
@@ -121,7 +122,7 @@ class Model(PolicyModel[Config]):
     def update(self, batch: Batch, progress: Progress, explain: bool = True) -> dict[str, float]:
         """One step. Returns the columns to log, of which `explain` adds the costly ones."""
         ranks, theta, rows = self.ranks, self.theta, batch.actions.size
-        average = theta if self._average.value is None else self._average.value
+        average = theta if self._average is None else self._average
         gradient, means = ranks.mean(self._gradient(theta, (average, batch)), rows)
         columns = dict(zip(self._descent.terms, means.tolist(), strict=True))
         if explain:
@@ -132,13 +133,13 @@ class Model(PolicyModel[Config]):
             columns["explained_variance"] = explained_variance(q_taken.ravel(), targets.ravel(), ranks)
         rate = np.float32(self.rates_at(progress)["lr"])
         (theta, slots), average = self._apply(DescentState(theta, self._descent.state()), gradient, rate, average)
-        self.theta, self._average.value = read_only(theta), average
+        self.theta, self._average = read_only(theta), average
         self._descent.restore(slots)
         return columns
 
     def restore_weights(self, state: dict[str, Tree]) -> None:
         super().restore_weights(state)
-        self._average.value = None
+        self._average = None
 
     def _through_time(self, theta: Tensor, inputs: Inputs) -> tuple[Tensor, ...]:
         leading = optree.tree_leaves(inputs.observations)[0].shape[:2]

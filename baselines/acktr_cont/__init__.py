@@ -23,7 +23,7 @@ from baselines.common.input import encoded
 from baselines.common.math_util import explained_variance
 from baselines.common.models import NetworkLike, build_network, flat_features
 from baselines.common.policies import Inputs, Outputs, Policy
-from baselines.common.policy_model import Kept, PolicyModel
+from baselines.common.policy_model import Attribute, PolicyModel
 from baselines.common.ranks import Ranks
 from baselines.common.runners import RolloutRunner, as_rows, valid_rows
 from baselines.common.settings.config import ColumnHelp, Presets, RunConfig, SearchSpace
@@ -220,7 +220,7 @@ class Model(PolicyModel[Config]):
         self._optimizer = self.parts["optimizer"] = kfac.KfacOptimizer(
             self.engine, self.ranks, self._objective, layout, blocks, settings, xla=self.xla
         )
-        self._rate = self.parts["stepsize"] = Kept(config.lr)
+        self._rate, self.parts["stepsize"] = config.lr, Attribute(self, "_rate")
         self._change = self.engine.function(self._build_change)
         self.value_function = NeuralNetValueFunction(self)
         self.parts["value_optimizer"] = self.value_function.optimizer
@@ -234,15 +234,15 @@ class Model(PolicyModel[Config]):
         columns = self.value_function.fit(batch.inputs, batch.returns, batch.weights)
 
         batch = batch._replace(advantages=standardized(batch.advantages, self.ranks, batch.weights))
-        before, rate = self.theta, self._rate.value
+        before, rate = self.theta, self._rate
         policy_theta, _ = self._optimizer.step(self._scope.part_of(before), (batch, before), batch.weights, rate)
         self.theta = self._scope.replaced(before, policy_theta)
 
         change = self.ranks.mean(self._change(before, self.theta, batch.inputs, batch.weights), samples)
         if (kl := float(change["KL"])) > 2 * self.config.desired_kl:
-            self._rate.value = max(rate / _RATE_FACTOR, SMALLEST_RATE)
+            self._rate = max(rate / _RATE_FACTOR, SMALLEST_RATE)
         elif kl < self.config.desired_kl / 2:
-            self._rate.value = min(rate * _RATE_FACTOR, LARGEST_RATE)
+            self._rate = min(rate * _RATE_FACTOR, LARGEST_RATE)
         curvatures = self._optimizer.curvature, self.value_function.optimizer.curvature
         return columns | {
             **{name: float(mean) for name, mean in change.items()},

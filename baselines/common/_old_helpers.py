@@ -16,6 +16,7 @@ from gymnasium.spaces import Discrete
 from numpy.typing import ArrayLike
 
 from baselines.common.errors import UsageError
+from baselines.common.graph import holding
 from baselines.common.math_util import discounted_sums
 from baselines.common.runners import as_rows
 from baselines.common.settings.formulas import ANNEALING, annealing
@@ -68,12 +69,10 @@ def colorize(string: str, color: str = "green", bold: bool = False, highlight: b
 @contextlib.contextmanager
 def timed(msg: str) -> Iterator[None]:
     """Print `msg` before the block and its seconds after it, indented inside another such block."""
-    indent, token, start = "\t" * _depth.get(), _depth.set(_depth.get() + 1), time.perf_counter()
+    indent, start = "\t" * _depth.get(), time.perf_counter()
     print(colorize(indent + msg, "magenta"))
-    try:
+    with holding(_depth, _depth.get() + 1):
         yield
-    finally:
-        _depth.reset(token)
     print(colorize(f"{indent}took {time.perf_counter() - start:.3f} seconds", "magenta"))
 
 

@@ -8,7 +8,7 @@ import inspect
 import itertools
 import math
 import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from importlib.util import find_spec
 from types import ModuleType
 from typing import Any, TypeVar
@@ -18,6 +18,7 @@ import optree
 from baselines.common._imports import import_module
 from baselines.common.environments import ATARI_FAMILIES, EnvLike, EnvSource
 from baselines.common.errors import UsageError, UsageTypeError, suggestion
+from baselines.common.graph import holding
 from baselines.common.models import Network, NetworkLike, build_network, get_network_builder, network_options
 from baselines.common.settings import default_of
 from baselines.common.settings.config import DEFAULT_TIMESTEPS, OTHER_BUDGETS, RunConfig
@@ -126,14 +127,9 @@ def find_algorithm(name: str | ModuleType) -> ModuleType:
     return module
 
 
-@contextlib.contextmanager
-def running(algorithm: ModuleType) -> Iterator[None]:
+def running(algorithm: ModuleType) -> contextlib.AbstractContextManager[object]:
     """Record runs under this module's name. A variant that reuses PPO2's Model would otherwise pass for PPO2."""
-    token = _chosen.set(algorithm)
-    try:
-        yield
-    finally:
-        _chosen.reset(token)
+    return holding(_chosen, algorithm)
 
 
 def algorithm_name(model: object) -> str:

@@ -9,6 +9,7 @@ import optree
 from gymnasium.spaces import Box, Discrete, MultiDiscrete, Space
 
 from baselines.common._old_names import old_names
+from baselines.common.graph import holding
 from baselines.common.graph.engine import Tree
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.spaces import Spaces, center_and_radius, has_range, is_channel_first, is_stack
@@ -89,8 +90,5 @@ def encoded(spaces: Spaces, observations: Tree, by_bounds: bool = False) -> Iter
             return tf.transpose(values, [0, 2, 3, 1])
         return values if len(part.shape) == 3 else values[..., None]
 
-    token = _pixel_range.set(common_range)
-    try:
+    with holding(_pixel_range, common_range):
         yield optree.tree_map(encode, spaces.observation_parts, observations)
-    finally:
-        _pixel_range.reset(token)

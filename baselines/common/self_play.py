@@ -1,6 +1,7 @@
 """The opponents in a game: models, users' functions, and the pool of a learner's own snapshots."""
 
 import contextlib
+import inspect
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -69,6 +70,10 @@ def fixed_opponent(given: Any, model: Any, resources: contextlib.ExitStack) -> O
     elif isinstance(given, str):
         given = resources.enter_context(load(given))
     if callable(given) and not isinstance(given, PolicyModel):
+        try:
+            inspect.signature(given).bind("observation", "mask")
+        except TypeError as error:
+            raise UsageError(f"An opponent is called with an observation and an action mask: {error}.") from None
         return lambda turns, random: [given(turn.observation, turn.action_mask) for turn in turns]
     if mismatch := space_mismatch(given.spaces, model.spaces, "the opponent"):
         raise UsageError(f"The opponent cannot play this game: {mismatch}.")

@@ -19,9 +19,9 @@ from baselines.common.graph.optimizers import Slots
 from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.math_util import Tree, joined
 from baselines.common.models import NetworkLike
-from baselines.common.off_policy import ActorAndCritics, Attribute, Batch, ContinuousRunner, Objective, Terms
+from baselines.common.off_policy import ActorAndCritics, Batch, ContinuousRunner, Objective, Terms
 from baselines.common.policies import Inputs
-from baselines.common.policy_model import ObservationNormalizer
+from baselines.common.policy_model import Attribute, ObservationNormalizer
 from baselines.common.settings.config import ColumnHelp, Presets
 from baselines.common.settings.fields import Needs, setting
 from baselines.common.settings.formulas import Schedule

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from baselines.common.off_policy import Attribute, Batch, ParameterNoise, ReplayRunner
+from baselines.common.off_policy import Batch, ParameterNoise, ReplayRunner
 from baselines.common.policies import Inputs
+from baselines.common.policy_model import Attribute
 from baselines.common.stepper import Stepper
 from baselines.common.training import Progress
 from baselines.deepq.model import Model

@@ -18,7 +18,7 @@ from baselines.common.math_util import Tree, joined
 from baselines.common.models import Network, NetworkLike
 from baselines.common.off_policy import ActorAndCritics, Batch, ContinuousRunner, ReplayDemonstrations, Terms
 from baselines.common.policies import Inputs
-from baselines.common.policy_model import ObservationNormalizer, scaled_and_clipped
+from baselines.common.policy_model import Attribute, ObservationNormalizer, scaled_and_clipped
 from baselines.common.runners import Actor
 from baselines.common.settings.config import ColumnHelp, Presets, SearchSpace
 from baselines.common.settings.fields import Need, Needs, setting
@@ -209,7 +209,7 @@ class Runner(ContinuousRunner):
         super().__init__(stepper, model)
         source, episodes = self.config.demo_file or None, self.config.num_demo
         self._imitated = ReplayDemonstrations(self, source, episodes, allow_fewer=True)
-        self.parts.update(test_episodes=off_policy.Attribute(self, "test_episodes"), demo_file=self._imitated)
+        self.parts.update(test_episodes=Attribute(self, "test_episodes"), demo_file=self._imitated)
         self.older_states["demo_file"] = None
 
     def begin(self, folder: Path | None) -> list[str]:

@@ -15,8 +15,8 @@ from baselines.common.graph.tensorflow import Tensor, tf
 from baselines.common.losses import clipped_neglogp
 from baselines.common.math_util import Tree
 from baselines.common.models import NetworkLike
-from baselines.common.off_policy import Attribute, Batch, OfflineConfig, OfflineModel, Terms, Transitions, td_targets
-from baselines.common.policy_model import DiscountedReturns, Parts
+from baselines.common.off_policy import Batch, OfflineConfig, OfflineModel, Terms, Transitions, td_targets
+from baselines.common.policy_model import Attribute, DiscountedReturns, Parts
 from baselines.common.ranks import Ranks
 from baselines.common.settings.config import ColumnHelp, Presets, SearchSpace
 from baselines.common.settings.fields import UNUSED, Needs, changeable, setting

@@ -10,7 +10,7 @@ from baselines.common.off_policy._model import DiscreteModel, NetworkPolicy, Obj
 from baselines.common.off_policy._offline import OfflineConfig, OfflineModel, Transitions
 from baselines.common.off_policy._replay import Batch, Column, Priorities, Replay
 from baselines.common.off_policy._replay_files import ReplayDemonstrations
-from baselines.common.off_policy._runner import Attribute, ParameterNoise, ReplayCollector, ReplayRunner, stack_depth
+from baselines.common.off_policy._runner import ParameterNoise, ReplayCollector, ReplayRunner, stack_depth
 from baselines.common.training import Columns, Training, loop_for
 
 __all__ = [

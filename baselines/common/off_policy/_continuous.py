@@ -22,8 +22,9 @@ from baselines.common.off_policy._config import ContinuousConfig
 from baselines.common.off_policy._hindsight import GoalRules, HindsightReplay, require_goals
 from baselines.common.off_policy._model import NetworkPolicy, ReplayModel
 from baselines.common.off_policy._replay import Batch, Column, Replay
-from baselines.common.off_policy._runner import Attribute, ParameterNoise, ReplayRunner
+from baselines.common.off_policy._runner import ParameterNoise, ReplayRunner
 from baselines.common.policies import Inputs, Outputs, Policy
+from baselines.common.policy_model import Attribute
 from baselines.common.ranks import Ranks
 from baselines.common.spaces import Spaces, center_and_radius, has_no_scale
 from baselines.common.stepper import Stepper, Transition

@@ -5,7 +5,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import optree
@@ -18,7 +18,7 @@ from baselines.common.off_policy._model import ReplayModel
 from baselines.common.off_policy._replay import Batch, Column, Replay
 from baselines.common.off_policy._replay_files import ReplayDemonstrations, ReplayFiles
 from baselines.common.policies import Inputs
-from baselines.common.policy_model import Parts, PolicyModel
+from baselines.common.policy_model import Attribute, Parts, PolicyModel
 from baselines.common.runners import Actor, RolloutNormalizer, observation_bytes
 from baselines.common.stepper import Stepper, Transition
 from baselines.common.training import Progress
@@ -28,19 +28,6 @@ from baselines.common.wrappers import FrameStack, layers
 _SCALE_STEP = 1.01
 _STEPS_PER_MULTIPLIER = 200  # about what a policy needs to answer a new one
 _Replay = TypeVar("_Replay", bound=Replay)
-
-
-class Attribute(NamedTuple):
-    """An object's attribute, as one of the `Parts` that a checkpoint keeps."""
-
-    owner: object
-    name: str
-
-    def state(self) -> Tree:
-        return getattr(self.owner, self.name)
-
-    def restore(self, state: Tree) -> None:
-        setattr(self.owner, self.name, state)
 
 
 class ParameterNoise:

@@ -5,7 +5,7 @@ import functools
 import types
 from collections.abc import Callable
 from random import seed as seed_python
-from typing import Any, ClassVar, Generic
+from typing import Any, ClassVar, Generic, NamedTuple
 
 import numpy as np
 import optree
@@ -60,17 +60,17 @@ class Parts(dict[str, Stateful]):
             part.restore(state[name])
 
 
-@dataclasses.dataclass
-class Kept:
-    """A single value, as one of the `Parts`."""
+class Attribute(NamedTuple):
+    """An object's attribute, as one of the `Parts` that a checkpoint keeps."""
 
-    value: Tree
+    owner: object
+    name: str
 
     def state(self) -> Tree:
-        return self.value
+        return getattr(self.owner, self.name)
 
     def restore(self, state: Tree) -> None:
-        self.value = state
+        setattr(self.owner, self.name, state)
 
 
 def in_pieces(function: Callable[..., Tree], *whole: Tree) -> Tree:
