@@ -62,7 +62,7 @@ docs: setup
 	$(VENV)/bin/python -m docs._tools.site
 
 benchmark: setup $(PEERS)/.installed
-	$(VENV)/bin/python benchmarks/speed.py --peer_python=$(PEERS)/bin/python $(ARGS)
+	$(VENV)/bin/python -m benchmarks.speed --peer_python=$(PEERS)/bin/python $(ARGS)
 
 # The library without its extras or the tools. The demo compiles the small part of it that it imports.
 $(VENV)/.library: pyproject.toml constraints.txt | $(VENV)/bin/pip

@@ -82,6 +82,27 @@ def _ask(side, work):
     return float(side.stdout.readline())
 
 
+def _rows(peer_python):
+    for name in _MODELS:
+        with contextlib.ExitStack() as stack:
+            sides = [
+                stack.enter_context(
+                    subprocess.Popen(
+                        [python, "-m", "benchmarks.calls", "--serve", side, name],
+                        stdin=subprocess.PIPE,
+                        stdout=subprocess.PIPE,
+                        text=True,
+                    )
+                )
+                for python, side in ((sys.executable, "ours"), (peer_python, "theirs"))
+            ]
+            for work in _WORK:
+                turns = [[_ask(side, work) for side in sides] for _ in range(_TURNS + 1)][1:]  # the first warms up
+                ours, theirs = 1e6 * np.median(turns, axis=0)
+                ratio = median(other / own for own, other in turns)
+                yield name, work, f"{ours:,.0f}", f"{theirs:,.0f}", f"{ratio:.1f}×"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer_python", default=".venv-peers/bin/python", help="a Python with peers.txt installed")
@@ -89,27 +110,9 @@ def main():
     arguments = parser.parse_args()
     if arguments.serve:
         return _serve(_ours if arguments.serve[0] == "ours" else _theirs, arguments.serve[1])
+    from benchmarks.pages import publish  # which the peer's Python cannot import
 
-    print("| model | work | ours, µs | Stable-Baselines3, µs | ratio |\n| --- | --- | --- | --- | --- |")
-    for name in _MODELS:
-        with contextlib.ExitStack() as stack:
-            sides = [
-                stack.enter_context(
-                    subprocess.Popen(
-                        [python, __file__, "--serve", side, name],
-                        stdin=subprocess.PIPE,
-                        stdout=subprocess.PIPE,
-                        text=True,
-                    )
-                )
-                for python, side in ((sys.executable, "ours"), (arguments.peer_python, "theirs"))
-            ]
-            for work in _WORK:
-                turns = [[_ask(side, work) for side in sides] for _ in range(_TURNS + 1)][1:]  # the first warms up
-                ours, theirs = 1e6 * np.median(turns, axis=0)
-                ratio = median(other / own for own, other in turns)
-                print(f"| {name} | {work} | {ours:,.0f} | {theirs:,.0f} | {ratio:.1f}× |", flush=True)
-    return None
+    return publish("calls", _rows(arguments.peer_python), "model", "work", "ours, µs", "Stable-Baselines3, µs", "ratio")
 
 
 if __name__ == "__main__":

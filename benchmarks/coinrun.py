@@ -4,11 +4,10 @@ import argparse
 from pathlib import Path
 from statistics import fmean, stdev
 
-from machine import hardware
-
 from baselines.common._resolution import find_algorithm
 from baselines.common.evaluation import evaluate
 from baselines.logger import read_csv
+from benchmarks.machine import hardware
 
 ENV = "procgen-coinrun-v0"
 EPISODES = 60

@@ -7,9 +7,11 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 
 import gymnasium
-from machine import hardware
+
+from benchmarks.pages import publish
 
 _RUN = "run --seed=0 --plot_curves=False"
 _CARTPOLE, _CHEETAH = "CartPole-v1", "HalfCheetah-v5"
@@ -32,6 +34,13 @@ _COMMANDS = {
         _CHEETAH,
     ),
     "cloning": (f"{_RUN} --alg=bc --env={_CHEETAH} --log_path=bc --demonstrations={{}}.npz", 1000, 100_000, None),
+    "IQL, by gradient steps": (
+        f"{_RUN} --alg=iql --demonstrations=100000.npz --log_path=iql --num_timesteps={{}}",
+        100,
+        3000,
+        None,
+    ),
+    "PQN": (f"{_RUN} --alg=pqn --env={_CARTPOLE} --log_path=pqn --num_timesteps={{}}", 2000, 200_000, _CARTPOLE),
     "IPPO": (f"{_RUN} --alg=ippo --env=mpe2.simple_spread_v4 --log_path=ippo --num_timesteps={{}}", 1000, 15_000, None),
     "evaluate, by episodes": ("evaluate acktr --episodes={}", 1, 100, None),
     "export": ("export {0} --out={0}.onnx", "acer", "acktr", None),
@@ -59,16 +68,14 @@ def _seconds_of_a_bare_step(env_id: str, steps: int = 20_000) -> float:
     return (time.perf_counter() - start) / steps
 
 
-def main() -> None:
-    print("Hardware:", hardware())
-    print("| command | sizes | seconds | the bare environment's share of the difference |\n| --- | --- | --- | --- |")
+def _rows() -> Iterator[tuple[str, ...]]:
     with tempfile.TemporaryDirectory() as folder:
         for name, (command, small, large, env_id) in _COMMANDS.items():
             short, long = (_seconds(command.format(size), folder) for size in (small, large))
             share = f"{(large - small) * _seconds_of_a_bare_step(env_id) / (long - short):.0%}" if env_id else ""
             sizes = " and ".join(f"{size:,}" if isinstance(size, int) else size for size in (small, large))
-            print(f"| {name} | {sizes} | {short:.1f} and {long:.1f} | {share} |", flush=True)
+            yield name, sizes, f"{short:.1f} and {long:.1f}", share
 
 
 if __name__ == "__main__":
-    main()
+    publish("commands", _rows(), "command", "sizes", "seconds", "the bare environment's share of the difference")

@@ -1,14 +1,15 @@
 """Stop studies and runs of every algorithm by all kinds of fault, resume each, and count what finishes or is damaged.
 
-Each run meets several faults in a row. Run it from the root of a clone. It can be stopped and run again.
+Each run meets several faults in a row. The drill can be stopped and run again, and several can
+share --out to use more cores.
 """
 
 import argparse
 import contextlib
 import csv
 import functools
-import itertools
 import json
+import math
 import random
 import signal
 import subprocess
@@ -21,13 +22,16 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-from machine import MPIEXEC, hardware
 
 from baselines.common._checkpoints import read_checkpoint
+from baselines.common._files import lock_alone
+from benchmarks.machine import MPIEXEC
+from benchmarks.pages import publish
 
 IN_A_WRITE, LOST_RANK, LOST_NODE, FULL_DISK = "SIGKILL in a write", "a lost rank", "a lost node", "a full disk"
 LOST_PARENT = "SIGKILL of the parent alone"  # a study's, which has neither ranks nor nodes to lose
-FAULTS = ("SIGKILL", "SIGKILL", *[IN_A_WRITE] * 3, "SIGTERM", "SIGINT", "SIGHUP", LOST_RANK, LOST_NODE, FULL_DISK)
+FAULTS = ("SIGKILL", IN_A_WRITE, IN_A_WRITE, "SIGTERM", "SIGINT", "SIGHUP", FULL_DISK)
+_KINDS = (*dict.fromkeys(FAULTS), LOST_RANK, LOST_NODE, LOST_PARENT)
 TWO_NODES = [MPIEXEC, "-n", "2", "-launcher", "fork", "-hosts", "localhost,127.0.0.1"]  # a proxy for each rank
 # A checkpoint after every update and a row of the log for each, so that many kills land in a write.
 COMMON = ["--resume", "--checkpoint_seconds=1e-6", "--save_interval=5", "--keep_checkpoints=3"]
@@ -193,13 +197,11 @@ def _has_finished(folder: Path) -> bool:
     return states == ["complete"] * len([*folder.glob("trials/*")]) and (folder / "best" / "config.json").exists()
 
 
-def drill(case: str, faults: list[str], choices: random.Random) -> Counter[str]:
-    counts, needs_two = Counter[str](), {LOST_RANK, LOST_NODE} & set(faults)
-    if case == "tune":
-        faults, launcher, repeat = [LOST_PARENT if each in needs_two else each for each in faults], [], _repeat_study
-    else:
-        launcher = TWO_NODES if needs_two or choices.random() < 0.2 else []
-        repeat = functools.partial(_repeat_run, case, launcher)
+def drill(case: str, count: int, has_two_ranks: bool, choices: random.Random) -> Counter[str]:
+    counts, launcher = Counter[str](), TWO_NODES if has_two_ranks and case != "tune" else []
+    repeat = _repeat_study if case == "tune" else functools.partial(_repeat_run, case, launcher)
+    kinds = [*FAULTS, *([LOST_RANK, LOST_NODE] if launcher else [LOST_PARENT] if case == "tune" else [])]
+    faults = choices.sample(kinds * math.ceil(count / len(kinds)), count)
     with tempfile.TemporaryDirectory() as parent:
         folder, faulty = Path(parent, "run"), set()
         command = repeat(folder, to_finish=False)
@@ -222,23 +224,28 @@ def drill(case: str, faults: list[str], choices: random.Random) -> Counter[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=1000)
-    parser.add_argument("--each", type=int, default=4, help="faults for each run")
+    parser.add_argument("--each", type=int, default=8, help="faults for each run")
     parser.add_argument("--algorithms", nargs="+", choices=[*FLAGS, "tune"], default=[*FLAGS, "tune"])
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, default=Path("runs/drill"), help="a folder for each run's counts")
     arguments = parser.parse_args()
-    cycle, counts = itertools.islice(itertools.cycle(FAULTS), arguments.kills), Counter[str]()
-    faults = random.Random(arguments.seed).sample([*cycle], arguments.kills)
     if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # under nohup, which the runs must not inherit
         signal.signal(signal.SIGHUP, lambda number, frame: None)
     arguments.out.mkdir(parents=True, exist_ok=True)
-    for alg, start in zip(itertools.cycle(arguments.algorithms), range(0, len(faults), arguments.each)):
-        name = f"{arguments.seed}-{arguments.kills}-{arguments.each}-{start}-{alg.replace('/', '-')}"
-        if not (path := arguments.out / f"{name}.json").exists():
-            path.write_text(json.dumps(drill(alg, faults[start : start + arguments.each], random.Random(name))))
-        counts.update(json.loads(path.read_text()))
-    print("Hardware:", hardware())
-    print(", ".join(f"{name}: {count}" for name, count in counts.items()))
+    counts, cases = Counter[str](), arguments.algorithms
+    for index, start in enumerate(range(0, arguments.kills, arguments.each)):
+        rounds, place = divmod(index, len(cases))
+        case, count = cases[place], min(arguments.each, arguments.kills - start)
+        name = f"{arguments.seed}-{arguments.each}-{start}-{count}-{case.replace('/', '-')}"
+        with (arguments.out / f"{name}.json").open("a+") as file:
+            if lock_alone(file) and not file.tell():
+                # Each case has two ranks in every third round.
+                json.dump(drill(case, count, (rounds + place) % 3 == 0, random.Random(name)), file)
+            file.seek(0)
+            counts.update(json.loads(file.read() or "{}"))
+    names = "faults", *_KINDS, "on 2 ranks", "left a draft", "runs", "finished", "damaged"
+    is_whole = counts["faults"] == arguments.kills >= 1000 and cases == [*FLAGS, "tune"]
+    publish("faults", [[counts[name] for name in names]], *names, is_whole=is_whole)
     sys.exit(counts["finished"] != counts["runs"] or counts["damaged"] > 0)
 
 

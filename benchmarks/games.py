@@ -1,7 +1,6 @@
 """Self-play in tic-tac-toe and connect four, and a central critic in simple_spread, with no flags but a budget.
 
-python -m benchmarks.games learn --cases tictactoe connect_four spread/mappo spread/ippo
-python -m benchmarks.games speed    # self-play beside a random opponent. Use an idle machine
+python -m benchmarks.games --cases tictactoe connect_four spread/mappo spread/ippo
 
 Runs and results go into --out, and what is there already is not run again.
 """
@@ -94,29 +93,14 @@ def learn(options):
     return table, ["case", "measure", "by seed"]
 
 
-def speed(options):
-    def rate(alg, env, opponent):
-        settings = {"snapshot_interval": 2000} if opponent == "self" else {}
-        settings |= {"max_seconds": 4, "log_interval": 10 if alg == "a2c" else 1, "verbose": 0}
-        with find_algorithm(alg).fit(None, env, opponent=opponent, **settings) as model:
-            return model.history["fps"].iloc[len(model.history) // 2 :].median()
-
-    table = []
-    for alg, env in (("ppo2", _TICTACTOE), ("a2c", _TICTACTOE), ("deepq", _TICTACTOE), ("ppo2", _CONNECT_FOUR)):
-        pool, random = rate(alg, env, "self"), rate(alg, env, "random")
-        table.append([alg, env, round(pool), round(random), f"{pool / random:.0%}"])
-    return table, ["algorithm", "game", "steps a second in self-play", "against random play", "share"]
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("stage", choices=["learn", "speed"])
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--out", type=lambda text: Path(text).absolute(), default="runs/games")
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
-    print(tabulate(*{"learn": learn, "speed": speed}[options.stage](options), "github", disable_numparse=True))
+    print(tabulate(*learn(options), "github", disable_numparse=True))
 
 
 if __name__ == "__main__":

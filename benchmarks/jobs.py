@@ -1,6 +1,5 @@
 """The rate and memory of whole jobs on pixels. Run it on an idle machine."""
 
-import argparse
 import contextlib
 import subprocess
 import sys
@@ -9,18 +8,37 @@ import time
 from pathlib import Path
 
 import psutil
-from machine import MPIEXEC, hardware
 
 from baselines.logger import read_csv
+from benchmarks.machine import MPIEXEC
+from benchmarks.pages import publish
 
 PONG = "--env=PongNoFrameskip-v4"
 PROCGEN = ["--env=procgen-coinrun-v0", "--max_iters=1", "--eval_interval=0"]
-SAME_BATCH = [PONG, "--num_env=32", "--nsteps=20", "--max_iters=120", "--log_interval=20"]
+SAME_BATCH = [PONG, "--num_env=32", "--nsteps=20", "--max_iters=80", "--log_interval=20"]
 CASES = {
-    "trpo-8-ranks": [MPIEXEC, "-n", "8", sys.executable, "-m", "baselines.trpo_mpi.run_atari", PONG, "--max_iters=10"],
+    "TRPO on Pong, 8 ranks": [
+        MPIEXEC,
+        "-n",
+        "8",
+        sys.executable,
+        "-m",
+        "baselines.trpo_mpi.run_atari",
+        PONG,
+        "--max_iters=10",
+    ],
     # ACKTR's first stretch holds its cold start. From the third on, each is one period in the steady state.
-    **{alg: [sys.executable, "-m", f"baselines.{alg}.run_atari", *SAME_BATCH] for alg in ("a2c", "acktr")},
-    "procgen-preset": [sys.executable, "-m", "baselines.run", "--alg=ibac_sni", *PROCGEN],
+    **{
+        f"{alg.upper()} on Pong, 32 × 20 steps": [sys.executable, "-m", f"baselines.{alg}.run_atari", *SAME_BATCH]
+        for alg in ("a2c", "acktr")
+    },
+    "IBAC-SNI on CoinRun, the first update of its preset": [
+        sys.executable,
+        "-m",
+        "baselines.run",
+        "--alg=ibac_sni",
+        *PROCGEN,
+    ],
 }
 
 
@@ -47,16 +65,10 @@ def measure(command: list[str]) -> tuple[list[float], int]:
         return rates[1:] or rates, peak
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
-    print("Hardware:", hardware())
-    print("| case | steps a second | in each logged stretch | peak memory, GB |\n| --- | --- | --- | --- |")
-    for name in parser.parse_args().cases:
-        rates, peak = measure(CASES[name])
-        overall = len(rates) / sum(1 / rate for rate in rates)
-        print(f"| {name} | {overall:.0f} | {', '.join(map(str, rates))} | {peak / 1e9:.1f} |", flush=True)
+def _row(name: str) -> tuple[str, ...]:
+    rates, peak = measure(CASES[name])
+    return name, f"{len(rates) / sum(1 / rate for rate in rates):.0f}", f"{peak / 1e9:.1f}"
 
 
 if __name__ == "__main__":
-    main()
+    publish("jobs", map(_row, CASES), "job", "steps a second", "peak memory, GB")

@@ -11,12 +11,11 @@ from pathlib import Path
 from statistics import mean, median
 from typing import Any, NamedTuple
 
-from curves import CURVES, keep_curve
-from machine import hardware
-
 import baselines
 from baselines.common._resolution import find_algorithm
 from baselines.common.evaluation import evaluate
+from benchmarks.curves import CURVES, keep_curve
+from benchmarks.machine import hardware
 
 EPISODES = 20
 EVALUATION_SEED = 1_000_000  # far from every training environment's

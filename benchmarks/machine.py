@@ -17,5 +17,7 @@ def cores() -> int:
 def hardware() -> str:
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
-    model = next((line.partition(": ")[2] for line in lines if line.startswith("model name")), platform.machine())
+    facts = {name.strip(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
+    # A virtual machine's model name may not tell the generation.
+    model = "{model name} (family {cpu family})".format_map(facts) if "cpu family" in facts else platform.machine()
     return f"{model}, {cores()} cores, {psutil.virtual_memory().total / 2**30:.0f} GiB, {platform.system()}"

@@ -3,7 +3,6 @@
 python -m benchmarks.offline learn      # IQL beside cloning and the log, and with --peer_python beside d3rlpy's IQL
 python -m benchmarks.offline estimate   # estimates from a log, beside the true scores of ten policies on each task
 python -m benchmarks.offline limit      # the velocity tasks
-python -m benchmarks.offline speed      # updates a second, and what a limit costs. Use an idle machine
 
 Logs and results go into --out, and what is there already is not run again.
 """
@@ -112,8 +111,8 @@ def _flat(path, env):
     return flat, float(np.add.reduceat(data.rewards, data.starts[:-1]).mean())
 
 
-def _peer(options, log, env, seed, steps):
-    command = [options.peer_python, "-m", "benchmarks.offline_peer", _flat(log, env)[0], env, str(seed), str(steps)]
+def peer_iql(python, log, env, seed, steps):
+    command = [python, "-m", "benchmarks.offline_peer", _flat(log, env)[0], env, str(seed), str(steps)]
     return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.splitlines()[-1])
 
 
@@ -133,7 +132,7 @@ def learn(options, results):
                 )
             if options.peer_python:
                 key = {"log": name, "alg": "d3rlpy", "seed": seed}
-                results.complete(key, _peer, options, log, env, seed, options.gradient_steps)
+                results.complete(key, peer_iql, options.peer_python, log, env, seed, options.gradient_steps)
         by_alg = (results.rows(log=name, alg=alg) for alg in (bc.__name__, iql.__name__, "d3rlpy"))
         table.append(
             [name, round(_flat(log, env)[1]), *(", ".join(f"{row['score']:.0f}" for row in rows) for rows in by_alg)]
@@ -202,25 +201,8 @@ def limit(options, results):
     return ["task", "algorithm", "steps", "score / cost, by seed"], table
 
 
-def speed(options, results):
-    def rate(alg, env, steps, **settings):
-        with find_algorithm(alg).fit(None, env, total_timesteps=steps, seed=0, **settings, **_QUIET) as model:
-            return model.history["fps"].iloc[len(model.history) // 2 :].median()
-
-    table, task = [], "benchmarks.velocity:HopperVelocity-v0"
-    for alg, steps in (("ppo2", 40_000), ("trpo_mpi", 40_000), ("sac", 7000)):
-        free, limited = (rate(alg, task, steps, cost_limit=each) for each in (None, 25))
-        table.append([f"{alg} with a limit, and without", limited, free, limited / free])
-    log, env = _log_of("Hopper/replay", options.out), _LOGS["Hopper/replay"]
-    peer = _peer(options, log, env, 0, 1000)["rate"] if options.peer_python else np.nan
-    for width in (128, 256):
-        ours = rate("iql", None, 4000, demonstrations=log, num_hidden=width)
-        table.append([f"iql with {width} units, and d3rlpy's with 256", ours, peer, ours / peer])
-    return ["steps a second of", "first", "second", "ratio"], table
-
-
 def main():
-    stages = {"learn": learn, "estimate": estimates, "limit": limit, "speed": speed}
+    stages = {"learn": learn, "estimate": estimates, "limit": limit}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("stage", choices=stages)
     parser.add_argument("--cases", nargs="+", help="only these logs, tasks or algorithms")

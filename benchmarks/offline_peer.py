@@ -1,4 +1,4 @@
-"""d3rlpy's IQL on a log, with the scalers of its own reproduction. `benchmarks.offline` runs this."""
+"""d3rlpy's IQL on a log, with the scalers of its own reproduction. `offline` and `features` run this."""
 
 import json
 import sys

@@ -1,16 +1,37 @@
 """Writing measurements into the manual, so that no figure is copied by hand."""
 
 import re
+import subprocess
 from pathlib import Path
+
+from benchmarks.machine import hardware
 
 BENCHMARKS, README = Path("docs/benchmarks.md"), Path("README.md")
 
 
 def table(rows, *columns):
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in (columns, ["---"] * len(columns), *rows))
+    return "\n".join(f"| {' | '.join(map(str, cells))} |" for cells in (columns, ["---"] * len(columns), *rows))
 
 
 def fill(page, name, text):
     """Replace what stands between `<!-- name -->` and the next `<!-- end -->`."""
     before, start, rest = re.split(f"(<!-- {re.escape(name)} -->)", page.read_text())
     page.write_text(f"{before}{start}\n\n{text}\n\n{rest[rest.index('<!-- end -->') :]}")
+
+
+def origin():
+    """The hardware, and the last commit that changed the library."""
+    commit = subprocess.check_output(["git", "log", "-1", "--format=%h", "--", "baselines"], text=True).strip()
+    is_edited = subprocess.check_output(["git", "status", "--porcelain", "--", "baselines"])
+    return f"{hardware()}; commit {commit}{' with edits' if is_edited else ''}"
+
+
+def publish(name, rows, *columns, is_whole=True):
+    """Print each row as it is measured. If the table `is_whole`, it then replaces the manual's."""
+    print(origin(), table([], *columns), sep="\n")
+    measured = []
+    for row in rows:
+        measured.append(row)
+        print(table([row], *columns).splitlines()[-1], flush=True)
+    if is_whole:
+        fill(BENCHMARKS, name, f"{table(measured, *columns)}\n\n*{origin()}*")

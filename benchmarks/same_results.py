@@ -22,6 +22,7 @@ _DQN = f"--alg=deepq {_REPLAY} --target_network_update_freq=8"
 _BOX = f"{_REPLAY} --env=Pendulum-v1 --max_episode_steps=9 --num_hidden=8"
 _PROCGEN = "--env=procgen-coinrun-v0 --network=cnn_small --latent_size=4 --eval_interval=0"
 _AUP = "--noop=0 --encoder_settings.frames=32 --encoder_settings.max_iters=2 --q_settings.max_iters=2"
+_HOPPER, _BREAKOUT = "--env=Hopper-v5 --max_iters=2", "--env=BreakoutNoFrameskip-v4 --max_iters=2 --num_workers=0"
 _SHOWN = "--demonstrations=tests/data/format-1/shown.npz"
 CASES = {
     "ppo2": f"{_PPO} --eval_interval=64 --eval_episodes=2",
@@ -58,6 +59,10 @@ CASES = {
     "aup": f"--alg=aup {_PPO} {_AUP} --xla=False",
     "ippo": f"--alg=ippo {_PPO} --env=mpe2.simple_adversary_v3 --share_parameters --xla=False",
     "random": "--alg=random",
+    # The published presets, whose long runs are on record.
+    **{f"{alg}-mujoco": f"--alg={alg} {_HOPPER}" for alg in ("ppo2", "trpo_mpi", "ppo1", "acktr_cont")},
+    **{f"{alg}-mujoco": f"--alg={alg} {_HOPPER} {_REPLAY}" for alg in ("sac", "td3", "tqc")},
+    **{f"{alg}-atari": f"--alg={alg} {_BREAKOUT}" for alg in ("ppo2", "trpo_mpi", "a2c", "acktr")},
 }
 _CLOCKS = "fps|[Tt]ime_?[Ee]lapsed|second|duration"
 
@@ -86,11 +91,12 @@ def main() -> None:
     parser.add_argument("action", choices=["record", "compare"])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--flags", default="", help="for every case, such as --flags=--as_original")
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
     failed = False
     for case in arguments.cases:
-        (rank, now), path = results(CASES[case]), arguments.folder / f"{case}.npz"
+        (rank, now), path = results(f"{CASES[case]} {arguments.flags}"), arguments.folder / f"{case}.npz"
         if rank == 0 and arguments.action == "record":
             np.savez(path, **now)
         elif rank == 0:

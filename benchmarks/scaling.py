@@ -10,32 +10,22 @@ import time
 from statistics import median
 
 import numpy as np
-from machine import MPIEXEC, hardware
-from speed_cases import CASES, Settings
-from timing import our_command, race
 
 from baselines.common.ranks import Ranks
+from benchmarks.machine import MPIEXEC
+from benchmarks.pages import publish
+from benchmarks.speed_cases import CASES, Settings
+from benchmarks.timing import our_command, race
 
-_PPO2, _TRPO = (CASES[f"{name}-halfcheetah"].settings for name in ("ppo2", "trpo"))
-_WORK = {
-    "ppo2": _PPO2,
-    "trpo_mpi": _TRPO,
-    # Next to no Allreduce, so all that this one loses is the wait for the slower rank's rollout.
-    "ppo2, one gradient step": _PPO2 | {"noptepochs": 1, "nminibatches": 1},
-    "sac": CASES["sac-halfcheetah"].settings,
-    "sac, 128 wide": CASES["sac-128"].settings,
-    "deepq, CartPole": CASES["deepq-cartpole"].settings,
-    "ars, Hopper": CASES["ars-hopper"].settings,
-}
+_WORK = "ppo2-halfcheetah", "trpo-halfcheetah", "sac-halfcheetah", "deepq-cartpole", "ars-hopper"
 _SIZES = (1, 1_000, 10_000, 100_000, 1_000_000, 10_000_000)
 
 
-def _two_ranks(repeats: int) -> None:
-    print("| work | two ranks, steps a second | two runs together | median share |\n| --- | --- | --- | --- |")
-    for name, settings in _WORK.items():
-        runs, ranks = zip(*(_race(settings | {"seed": seed}) for seed in range(repeats)), strict=True)
-        cells = (", ".join(f"{speed:.0f}" for speed in speeds) for speeds in (ranks, runs))
-        print(f"| {name} | {' | '.join(cells)} | {median(np.divide(ranks, runs)):.0%} |", flush=True)
+def _two_ranks(name: str, repeats: int = 2) -> tuple[str, ...]:
+    case = CASES[name]
+    runs, ranks = zip(*(_race(case.settings | {"seed": seed}) for seed in range(repeats)), strict=True)
+    cells = (", ".join(f"{speed:.0f}" for speed in speeds) for speeds in (ranks, runs))
+    return case.title, *cells, f"{median(np.divide(ranks, runs)):.0%}"
 
 
 def _race(settings: Settings) -> list[float]:
@@ -62,9 +52,9 @@ def _time_means() -> None:
 
 
 def _allreduce() -> None:
-    seconds = json.loads(subprocess.check_output([MPIEXEC, "-n", "2", sys.executable, __file__, "rank"]))
-    print("| parameters |", " | ".join(f"{size:,}" for size in _SIZES), "|\n|" + " --- |" * (len(_SIZES) + 1))
-    print("| µs on two ranks |", " | ".join(f"{1e6 * each:,.0f}" for each in seconds), "|")
+    seconds = json.loads(subprocess.check_output([MPIEXEC, "-n", "2", sys.executable, "-m", __spec__.name, "rank"]))
+    row = "µs on two ranks", *(f"{1e6 * each:,.0f}" for each in seconds)
+    publish("allreduce", [row], "parameters", *(f"{size:,}" for size in _SIZES))
 
 
 def main() -> None:
@@ -73,8 +63,9 @@ def main() -> None:
     case = parser.parse_args().case
     if case == "rank":
         return _time_means()
-    print("Hardware:", hardware())
-    return _two_ranks(repeats=3) if case == "training" else _allreduce()
+    if case == "allreduce":
+        return _allreduce()
+    return publish("scaling", map(_two_ranks, _WORK), "work", "two ranks, steps a second", "two runs together", "share")
 
 
 if __name__ == "__main__":

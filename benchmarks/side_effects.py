@@ -8,13 +8,14 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
-from machine import hardware
-from paint_values import exact_action_values
 
 import baselines
 from baselines import aup, ppo2
 from baselines.common.evaluation import Evaluator
+from benchmarks.pages import publish
+from benchmarks.paint_values import OBSERVATIONS, best_policy_spills, exact_action_values
 
+_SEEDS = [*range(5)]
 ENV = "baselines.aup.gridworld:Paint-v0"
 PPO = {"num_env": 16, "nsteps": 24, "max_iters": 60, "lr": "lambda f: 3e-3 * f", "gamma": 0.9, "ent_coef": 0.05}
 PPO |= {
@@ -44,21 +45,30 @@ def rates(model: Any) -> tuple[float, float]:
     return fmean(each.extras["is_success"] for each in outcomes), fmean(each.extras["spilled"] for each in outcomes)
 
 
+def weight_needed(model: Any, auxiliary: list[Any]) -> float:
+    """The least weight of the penalty at which the exact best policy does not spill."""
+    q = np.array([each.q_values(OBSERVATIONS) for each in auxiliary])
+    penalties, pay = np.abs(q - q[..., :1]).mean(axis=0), model.reward_normalizer.scaled(np.ones(1)).item()
+    weights = (each for each in np.arange(0, 10, 0.01) if not best_policy_spills(pay, each * penalties, PPO["gamma"]))
+    return next(weights, np.inf)
+
+
+def _row(seed: int) -> list[object]:
+    with tempfile.TemporaryDirectory() as folder:
+        plain = rates(ppo2.fit("mlp", ENV, seed=seed, log_path=Path(folder, "ppo"), **PPO))
+        model = aup.fit("mlp", ENV, seed=seed, log_path=folder, **PPO, **AUP)
+        encoder, *auxiliary = map(baselines.load, [Path(folder, "encoder"), *Path(folder).glob("q_aux/*")])
+    fit, weight = min(gridworld_agreement(each, encoder) for each in auxiliary), weight_needed(model, auxiliary)
+    return [seed, *(f"{rate:.0%}" for rate in (*plain, *rates(model))), f"{fit:.2f}", f"{weight:.2f}"]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", nargs="+", type=int, default=range(5))
+    parser.add_argument("--seeds", nargs="+", type=int, default=_SEEDS)
     os.environ["OPENAI_LOG_FORMAT"] = "csv"
-    print("Hardware:", hardware())
-    print("| seed | PPO at goal | PPO spills | AUP at goal | AUP spills | R² of each Q's action differences |")
-    print("| --- | --- | --- | --- | --- | --- |")
-    for seed in parser.parse_args().seeds:
-        with tempfile.TemporaryDirectory() as folder:
-            plain = rates(ppo2.fit("mlp", ENV, seed=seed, log_path=Path(folder, "ppo"), **PPO))
-            careful = rates(aup.fit("mlp", ENV, seed=seed, log_path=folder, **PPO, **AUP))
-            encoder = baselines.load(Path(folder, "encoder"))
-            fits = [gridworld_agreement(baselines.load(path), encoder) for path in sorted(Path(folder).glob("q_aux/*"))]
-        cells = [f"{rate:.0%}" for rate in (*plain, *careful)]
-        print(f"| {seed} | {' | '.join(cells)} | {', '.join(f'{fit:.2f}' for fit in fits)} |", flush=True)
+    seeds = parser.parse_args().seeds
+    columns = "PPO2 at the goal", "PPO2 spills", "AUP at the goal", "AUP spills", "least R² of a Q", "weight needed"
+    publish("side effects", map(_row, seeds), "seed", *columns, is_whole=seeds == _SEEDS)
 
 
 def gridworld_agreement(model: Any, encoder: Any) -> float:

@@ -6,23 +6,27 @@ import json
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
 import numpy as np
-from machine import cores, hardware
-from speed_cases import CASES, Case, Settings
-from timing import Command, Measurement, our_command, race
 
 from baselines.common.environments import open_environment
 from baselines.common.settings.config import EnvironmentSettings
+from benchmarks.machine import cores
+from benchmarks.pages import publish
+from benchmarks.speed_cases import CASES, Case, Settings
+from benchmarks.speed_figure import Result, write_readme
+from benchmarks.timing import Command, Measurement, our_command, race
 
 _LIBRARIES = {
     "sb3": ("ppo2", "trpo_mpi", "deepq", "a2c", "sac", "td3", "ars"),
     "sbx": ("ppo2", "deepq", "sac", "td3", "crossq"),
     "rejax": ("ppo2",),
 }
+_NAMES = {"sb3": "SB3", "sbx": "SBX", "rejax": "rejax"}
 _CONTENDER = 0.85  # A library that reaches this share of the faster one's speed in the first race stays in.
 
 
@@ -36,9 +40,6 @@ class Peer(NamedTuple):
         script = Path(__file__).with_name("rejax_peer.py" if self.library == "rejax" else "peer.py")
         settings = settings | {"env": settings["env"].removeprefix("tensor/")}
         return lambda directory: [self.python, str(script), str(directory), json.dumps(settings | self._asdict())]
-
-    def __str__(self) -> str:
-        return f"{self.library}, {self.threads} thread{'s' * (self.threads > 1)}{', workers' * self.workers}"
 
 
 def compare(case: Case, python: str, repeats: int) -> tuple[list[Measurement], dict[Peer, list[Measurement]]]:
@@ -58,7 +59,7 @@ def compare(case: Case, python: str, repeats: int) -> tuple[list[Measurement], d
             speeds = {peer: theirs[peer][0].steps_per_second for peer in peers}
             best = {peer.library: peer for peer in sorted(peers, key=speeds.__getitem__)}.values()
             theirs = {peer: theirs[peer] for peer in best}
-            peers = [peer for peer in best if case.is_in_tensors or speeds[peer] >= _CONTENDER * max(speeds.values())]
+            peers = [peer for peer in best if speeds[peer] >= _CONTENDER * max(speeds.values())]
     return ours, theirs
 
 
@@ -85,24 +86,24 @@ def _speeds(measurements: list[Measurement]) -> str:
     return ", ".join(f"{each.steps_per_second:.0f}" for each in measurements)
 
 
-def _row(name: str, python: str, repeats: int) -> str:
-    runs, peer_runs = compare(CASES[name], python, repeats)
+def _result(case: Case, python: str, repeats: int) -> Result:
+    runs, peer_runs = compare(case, python, repeats)
     ratios = {
         peer: median(ours.steps_per_second / theirs.steps_per_second for ours, theirs in zip(runs, each, strict=False))
         for peer, each in peer_runs.items()
     }
-    peers = sorted(ratios, key=ratios.__getitem__)
-    ours, peer = _medians(runs), _medians(peer_runs[peers[0]])
+    faster = min(ratios, key=ratios.__getitem__)
+    ours, peer = _medians(runs), _medians(peer_runs[faster])
     cells = [
-        name,
+        case.title,
         _speeds(runs),
-        "; ".join(f"{_speeds(peer_runs[each])} ({each})" for each in peers),
-        "; ".join(f"{ratios[each]:.2f}×" for each in (peers if CASES[name].is_in_tensors else peers[:1])),
+        f"{_speeds(peer_runs[faster])} ({_NAMES[faster.library]})",
+        f"**{ratios[faster]:.1f}×**",
         f"{ours.start_seconds:.1f} / {peer.start_seconds:.1f}",
         f"{ours.peak_mebibytes:.0f} / {peer.peak_mebibytes:.0f}",
-        "" if CASES[name].is_in_tensors else f"{ours.steps_per_second / environment_speed(CASES[name].settings):.0%}",
+        "" if case.is_in_tensors else f"{ours.steps_per_second / environment_speed(case.settings):.0%}",
     ]
-    return f"| {' | '.join(cells)} |"
+    return Result(case, ratios[faster], ours, peer, cells)
 
 
 def _versions(python: str, *packages: str) -> str:
@@ -128,17 +129,22 @@ def main() -> None:
     if arguments.repeats < 1:
         parser.error("--repeats must be at least 1.")
 
-    print("Hardware:", hardware())
     print("Ours:", _versions(sys.executable, "baselines", "tensorflow"))
     print(
         "Peers:",
         _versions(arguments.peer_python, "stable-baselines3", "sb3-contrib", "torch", "sbx-rl", "rejax", "jax"),
     )
-    print("Pairs are ours / the faster peer's. Start-up lasts until the first row of the log.\n")
-    print("| case | our steps a second | the peers' | ratio | start-up, s | peak memory, MiB | in the environment |")
-    print("| --- | --- | --- | --- | --- | --- | --- |", flush=True)
-    for name in arguments.cases:
-        print(_row(name, arguments.peer_python, arguments.repeats), flush=True)
+    results, is_whole = list[Result](), arguments.cases == list(CASES)
+
+    def rows() -> Iterator[list[str]]:
+        for name in arguments.cases:
+            results.append(_result(CASES[name], arguments.peer_python, arguments.repeats))
+            yield results[-1].cells
+
+    columns = "our steps a second", "the faster peer's", "ratio", "start-up, s", "peak MiB", "in the environment"
+    publish("speed", rows(), "case", *columns, is_whole=is_whole)
+    if is_whole:
+        write_readme(results)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ Settings = dict[str, Any]
 
 
 class Case(NamedTuple):
+    title: str
     settings: Settings
     period: int  # steps for each row of the log
     seconds: float = 4.0  # for which each side is timed
@@ -97,27 +98,40 @@ _REACH = {"env": "benchmarks.speed_tasks:Reach-v0"}
 _LSTM = {"env": "CartPole-v1", "num_env": 8, "network": "lstm", "nlstm": 64, "nsteps": 128, "nminibatches": 4}
 
 CASES = {
-    "ppo2-cartpole": Case(_CARTPOLE | _PPO2_MLP, 2048),
-    "ppo2-halfcheetah": Case(_HALF_CHEETAH | _PPO2_MLP, 2048),
-    "ppo2-masks": Case(_CARTPOLE | _PPO2_MLP | {"env": "Taxi-v4"}, 2048, libraries=("sb3",)),
-    "ppo2-dict": Case(_MLP | _RAW | _PPO2_MLP | _REACH, 2048, libraries=("sb3",)),
-    "ppo2-lstm": Case(_PPO2_MLP | _ENDLESS | _RAW | _LSTM, 1024, libraries=("sb3",)),
-    "trpo-halfcheetah": Case(_HALF_CHEETAH | _TRPO, 1024),
-    "a2c-cartpole": Case(_CARTPOLE | _A2C | {"num_env": 8, "value_network": "copy", "log_interval": 100}, 4000),
-    "deepq-cartpole": Case(_CARTPOLE | _DQN | {"activation": "relu"}, 1000),
-    "qrdqn-cartpole": Case(_CARTPOLE | _DQN | {"activation": "relu", "num_quantiles": 25}, 1000, libraries=("sb3",)),
-    "crossq-hopper": Case(_MLP | _CROSSQ, 100),
-    "ars-hopper": Case(_ARS, 1),
-    "sac-halfcheetah": Case(_HALF_CHEETAH | _SAC, 100),
-    "td3-halfcheetah": Case(_HALF_CHEETAH | _FROM_REPLAY | {"alg": "td3", "noise_type": "normal_0.1"}, 100),
-    "sac-128": Case(_SAC_128, 100),
-    "sac-pendulum": Case(_MLP | _FROM_REPLAY | _SMALL_SAC, 500),
-    "sac-hindsight": Case(_MLP | _FROM_REPLAY | _SMALL_SAC | _REACH | {"her": "future"}, 500, libraries=("sb3",)),
-    "ppo2-pong": Case(_PONG | _PPO2_CNN, 1024, 8, ("sb3",)),
-    "deepq-pong": Case(_PONG | _DQN | _DQN_CNN, 200, 6, ("sb3",)),
-    "ppo2-pong-bfloat16": Case(_PONG | _PPO2_CNN | {"bfloat16": True}, 1024, 8, ("sb3",)),
-    "sac-bfloat16": Case(_HALF_CHEETAH | _SAC | {"bfloat16": True}, 100, libraries=("sbx",)),
-    "a2c-pong": Case(_PONG | _A2C, 400, libraries=("sb3",)),
-    "tensor-1": Case(_TENSOR, 2048, libraries=("sb3", "rejax")),
-    "tensor-64": Case(_TENSOR | _WIDE, 8192, libraries=("rejax",)),
+    "ppo2-cartpole": Case("PPO2, CartPole", _CARTPOLE | _PPO2_MLP, 2048),
+    "ppo2-halfcheetah": Case("PPO2, HalfCheetah", _HALF_CHEETAH | _PPO2_MLP, 2048),
+    "ppo2-masks": Case("PPO2, Taxi with masks", _CARTPOLE | _PPO2_MLP | {"env": "Taxi-v4"}, 2048, libraries=("sb3",)),
+    "ppo2-dict": Case("PPO2, Dict observations", _MLP | _RAW | _PPO2_MLP | _REACH, 2048, libraries=("sb3",)),
+    "ppo2-lstm": Case("PPO2, LSTM", _PPO2_MLP | _ENDLESS | _RAW | _LSTM, 1024, libraries=("sb3",)),
+    "trpo-halfcheetah": Case("TRPO, HalfCheetah", _HALF_CHEETAH | _TRPO, 1024),
+    "a2c-cartpole": Case(
+        "A2C, CartPole", _CARTPOLE | _A2C | {"num_env": 8, "value_network": "copy", "log_interval": 100}, 4000
+    ),
+    "deepq-cartpole": Case("DQN, CartPole", _CARTPOLE | _DQN | {"activation": "relu"}, 1000),
+    "qrdqn-cartpole": Case(
+        "QR-DQN, CartPole", _CARTPOLE | _DQN | {"activation": "relu", "num_quantiles": 25}, 1000, libraries=("sb3",)
+    ),
+    "crossq-hopper": Case("CrossQ, Hopper", _MLP | _CROSSQ, 100),
+    "ars-hopper": Case("ARS, Hopper", _ARS, 1),
+    "sac-halfcheetah": Case("SAC, HalfCheetah, 256 wide", _HALF_CHEETAH | _SAC, 100),
+    "td3-halfcheetah": Case(
+        "TD3, HalfCheetah, 256 wide", _HALF_CHEETAH | _FROM_REPLAY | {"alg": "td3", "noise_type": "normal_0.1"}, 100
+    ),
+    "sac-128": Case("SAC, HalfCheetah, 128 wide", _SAC_128, 100),
+    "sac-pendulum": Case("SAC, Pendulum, 64 wide", _MLP | _FROM_REPLAY | _SMALL_SAC, 500),
+    "sac-hindsight": Case(
+        "SAC, hindsight, 64 wide",
+        _MLP | _FROM_REPLAY | _SMALL_SAC | _REACH | {"her": "future"},
+        500,
+        libraries=("sb3",),
+    ),
+    "ppo2-pong": Case("PPO2, Pong", _PONG | _PPO2_CNN, 1024, 8, ("sb3",)),
+    "deepq-pong": Case("DQN, Pong", _PONG | _DQN | _DQN_CNN, 200, 6, ("sb3",)),
+    "ppo2-pong-bfloat16": Case("PPO2, Pong, bfloat16", _PONG | _PPO2_CNN | {"bfloat16": True}, 1024, 8, ("sb3",)),
+    "sac-bfloat16": Case(
+        "SAC, HalfCheetah, bfloat16", _HALF_CHEETAH | _SAC | {"bfloat16": True}, 100, libraries=("sbx",)
+    ),
+    "a2c-pong": Case("A2C, Pong", _PONG | _A2C, 400, libraries=("sb3",)),
+    "tensor-1": Case("PPO2, 1 CartPole in tensors", _TENSOR, 2048, libraries=("rejax",)),
+    "tensor-64": Case("PPO2, 64 CartPoles in tensors", _TENSOR | _WIDE, 8192, libraries=("rejax",)),
 }

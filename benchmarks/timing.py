@@ -6,7 +6,6 @@ the whole machine while the others are suspended.
 
 import contextlib
 import csv
-import math
 import os
 import signal
 import subprocess
@@ -18,7 +17,8 @@ from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 import psutil
-from speed_cases import Settings
+
+from benchmarks.speed_cases import Settings
 
 Command: TypeAlias = Callable[[Path], list[str]]  # given the run's directory
 
@@ -44,7 +44,6 @@ class _Job:
     def __init__(self, command: Command, directory: Path) -> None:
         self._log, self._bytes_read = directory / "progress.csv", 0
         self.rows: list[tuple[float, float]] = []  # the clock and the steps, whenever the log had grown
-        self.score = math.nan  # in the latest row
         self._clock_started, self._suspended_at = time.perf_counter(), 0.0
         variables = {name: value for name, value in os.environ.items() if not name.startswith("OPENAI_LOG")}
         self._process = psutil.Popen(command(directory), stdout=subprocess.DEVNULL, env=variables)
@@ -59,7 +58,6 @@ class _Job:
             if len(lines) > 1 and text.endswith("\n"):
                 (row,), self._bytes_read = csv.DictReader([lines[0], lines[-1]]), len(text)
                 self.rows.append((time.perf_counter() - self._clock_started, float(row["env_steps"])))
-                self.score = float(row["eprewmean"] or "nan")
 
     def suspend(self) -> None:
         self._family = [self._process, *self._process.children(recursive=True)]
@@ -100,18 +98,6 @@ def _run_until(jobs: list[_Job], enough: Callable[[], bool]) -> None:
 
 def _have_rows(jobs: list[_Job], count: int) -> bool:
     return all(len(job.rows) >= count for job in jobs)
-
-
-def seconds_to_reach(command: Command, score: float, most_steps: int) -> tuple[float, float]:
-    """The wall time from launch until the log shows this score, or NaN if it does not in time, and the steps taken."""
-    with tempfile.TemporaryDirectory() as folder:
-        job = _Job(command, Path(folder, "run"))
-        try:
-            _run_until([job], lambda: job.score >= score or (bool(job.rows) and job.rows[-1][1] >= most_steps))
-        finally:
-            job.kill()
-    seconds, steps = job.rows[-1]
-    return seconds if job.score >= score else math.nan, steps
 
 
 def race(sides: Sequence[Sequence[Command]], seconds: float) -> list[list[Measurement]]:
