@@ -1,4 +1,4 @@
-"""Keep each run's raw curve in curves.csv, and draw the manual's figures from that file."""
+"""Keep each run's raw curve in curves.csv, and draw the manual's figures and the README's scores from that file."""
 
 import argparse
 import itertools
@@ -13,6 +13,7 @@ from matplotlib.ticker import EngFormatter
 from baselines.bench import load_results
 from baselines.common._curves import COLORS, styled
 from baselines.logger import read_csv
+from benchmarks.pages import README, fill
 
 CURVES = Path(__file__).parents[1] / "docs" / "curves.csv"
 _SHARES = np.arange(1, 21) / 20  # of a run, at which its curve is kept
@@ -26,7 +27,6 @@ _FIGURES = {
     "ibac": "classic/.*/ibac(_sni)?",
     "sac": "replay/.*/(sac|tqc)",
     "td3": "replay/.*/(td3|ddpg)",
-    "her": r"replay/.*Reach.*/sac(\+her)?",
     "bfloat16": "bfloat16/.*",
     "imitation": "imitation/.*/gail(_ppo2)?",
 }
@@ -71,12 +71,22 @@ def draw(table: pandas.DataFrame) -> Figure:
     return figure
 
 
+def readme_scores(table: pandas.DataFrame) -> str:
+    means = table.groupby("case")[_COLUMNS[-1]].mean()
+    first, second, third = (round(means[f"mujoco/{task}-v5/ppo2"]) for task in ("HalfCheetah", "Hopper", "Walker2d"))
+    return (
+        f"After 1M steps on HalfCheetah, Hopper and Walker2d, PPO2 scores {first}, {second} and {third} over three "
+        "seeds. The original published 1669, 2316 and 3425, on the tasks' older versions."
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--curves", type=Path, default=CURVES)
     parser.add_argument("--out", type=Path, default=CURVES.parent / "images", help="the folder for the figures")
     arguments = parser.parse_args()
     table = pandas.read_csv(arguments.curves)
+    fill(README, "scores", readme_scores(table))
     for name, pattern in _FIGURES.items():
         if (chosen := table["case"].str.fullmatch(pattern)).any():
             with styled():

@@ -30,13 +30,13 @@ stable_baselines3.PPO("MlpPolicy", "CartPole-v1", policy_kwargs={"net_arch": [51
 """
 _RUN, _TASKS = "-m baselines.run --seed=0 --plot_curves=False", "benchmarks.speed_tasks"
 _CARTPOLE, _PENDULUM = f"{_RUN} --env=CartPole-v1", f"{_RUN} --env=Pendulum-v1"
-_SWEEP = "-m baselines.sweep --seeds={} --out=sweep -- --alg=random --env=Pendulum-v1 --num_timesteps=400"
+_SWEEP = "-m baselines.sweep --seeds {numbers} --out=sweep -- --alg=random --env=Pendulum-v1 --num_timesteps=400"
 _IQL = f"{_RUN} --alg=iql --demonstrations=log.csv --num_timesteps=200 --log_path=iql"
 
 
 class Case(NamedTuple):
     usual: int
-    commands: dict[str, str | list[str]]  # Python's arguments, with {} for the size. They share a folder
+    commands: dict[str, str | list[str]]  # Python's arguments, as a text with {} for the size, or a list that it ends
     preparation: str = ""  # a program that gets the size, and is not measured
 
 
@@ -49,7 +49,7 @@ CASES = {
     "log": Case(
         100_000,
         {
-            "writing a log, by rows": ["-c", _WRITE_LOG, "{}"],
+            "writing a log, by rows": ["-c", _WRITE_LOG],
             "plotting that log": "-m baselines.results_plotter run --yaxis=eprewmean",
         },
     ),
@@ -97,7 +97,8 @@ CASES = {
 
 def _cost(command: str | list[str], size: int, folder: str) -> tuple[float, float]:
     """The CPU seconds of a Python command and its children, and the MiB of the largest process."""
-    words = command.format(size).split() if isinstance(command, str) else [*command[:-1], str(size)]
+    numbers = " ".join(map(str, range(size)))
+    words = command.format(size, numbers=numbers).split() if isinstance(command, str) else [*command, str(size)]
     variables = os.environ | {"PYTHONPATH": str(Path.cwd())}
     with subprocess.Popen([sys.executable, *words], cwd=folder, env=variables, stdout=subprocess.DEVNULL) as process:
         _, status, usage = os.wait4(process.pid, 0)

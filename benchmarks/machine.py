@@ -20,4 +20,5 @@ def hardware() -> str:
     facts = {name.strip(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
     # A virtual machine's model name may not tell the generation.
     model = "{model name} (family {cpu family})".format_map(facts) if "cpu family" in facts else platform.machine()
-    return f"{model}, {cores()} cores, {psutil.virtual_memory().total / 2**30:.0f} GiB, {platform.system()}"
+    memory = psutil.virtual_memory().total / 2**30
+    return f"{model}, {cores()} core{'s' * (cores() > 1)}, {memory:.0f} GiB, {platform.system()}"
