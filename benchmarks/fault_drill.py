@@ -147,7 +147,10 @@ def damaged(folder: Path, *, finished: bool) -> Iterator[Path]:
     """Checkpoints must be whole at every moment, and logs once the run has been resumed."""
     for path in folder.rglob("[!.]*"):
         try:
-            if path.suffix == ".npz":
+            if ".old-" in path.parent.name:  # a resume may move aside only a run that was stopped before it began
+                assert path.name != "progress.csv" or not path.stat().st_size
+                assert not (path.name == "checkpoints" and any(path.glob("[!.]*")))
+            elif path.suffix == ".npz":
                 dict(np.load(path))
             elif path.parent.name == "checkpoints":
                 read_checkpoint(path)
