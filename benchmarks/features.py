@@ -13,20 +13,22 @@ _TICTACTOE, _CONNECT_FOUR = "pettingzoo.classic.tictactoe_v3", "pettingzoo.class
 _LIMITED, _SPREAD = "benchmarks.velocity:HopperVelocity-v0", "mpe2.simple_spread_v4"
 _SELF_PLAY = "self-play, and a random opponent", {"snapshot_interval": 2000}, {"opponent": "random"}
 _LIMIT = "a cost limit, and none", {"cost_limit": 25}, {}
-# The algorithm, the task, and the two sides' names and settings.
+_KERAS = "a Keras MLP, and mlp", {"network": "benchmarks.speed_tasks:keras_mlp"}, {}
+# The algorithm, the task, its steps, and the two sides' names and settings.
 _CASES = [
-    *((alg, _TICTACTOE, *_SELF_PLAY) for alg in ("ppo2", "deepq")),
-    ("ppo2", _CONNECT_FOUR, *_SELF_PLAY),
-    *((alg, _LIMITED, *_LIMIT) for alg in ("ppo2", "trpo_mpi", "sac")),
-    ("ppo2", "CartPole-v1", "a Keras MLP, and mlp", {"network": "benchmarks.speed_tasks:keras_mlp"}, {}),
-    ("ippo", _SPREAD, "four agents, and one", {"env_kwargs": {"N": 4}}, {"env_kwargs": {"N": 1}}),
+    ("ppo2", _TICTACTOE, 20_000, *_SELF_PLAY),
+    ("deepq", _TICTACTOE, 12_000, *_SELF_PLAY),
+    ("ppo2", _CONNECT_FOUR, 20_000, *_SELF_PLAY),
+    *((alg, _LIMITED, steps, *_LIMIT) for alg, steps in (("ppo2", 30_000), ("trpo_mpi", 30_000), ("sac", 6000))),
+    ("ppo2", "CartPole-v1", 100_000, *_KERAS),
+    ("ippo", _SPREAD, 6000, "four agents, and one", {"env_kwargs": {"N": 4}}, {"env_kwargs": {"N": 1}}),
 ]
 
 
-def _rate(alg, env, settings):
+def _rate(alg, env, steps, settings):
     """The median over the later half of the log, which leaves out compiling and any warm-up."""
-    budget = {"max_seconds": 4, "log_interval": 1, "verbose": 0, "seed": 0}
-    with find_algorithm(alg).fit(None, env, **budget, **settings) as model:
+    settings = {"network": None, "total_timesteps": steps, "log_interval": 1, "verbose": 0, "seed": 0} | settings
+    with find_algorithm(alg).fit(env=env, **settings) as model:
         return model.history["fps"].iloc[len(model.history) // 2 :].median()
 
 
@@ -35,15 +37,16 @@ def _iql_rates(peer_python):
         log = Path(folder, "log.npz")
         record("Hopper-v5", log, num_env=1, num_timesteps=20_000, seed=0)
         theirs = peer_iql(peer_python, log, "Hopper-v5", 0, 1000)["rate"]
-        return _rate("iql", None, {"demonstrations": log, "num_hidden": 256}), theirs
+        return _rate("iql", None, 3000, {"demonstrations": log, "num_hidden": 256}), theirs
 
 
 def _rows(peer_python):
     def row(alg, task, sides, first, second):
         return alg, task, sides, f"{first:.0f}", f"{second:.0f}", f"{first / second:.2f}"
 
-    for alg, env, sides, *settings in _CASES:
-        yield row(alg, env.replace(":", ".").rpartition(".")[2], sides, *(_rate(alg, env, each) for each in settings))
+    for alg, env, steps, sides, *settings in _CASES:
+        rates = (_rate(alg, env, steps, each) for each in settings)
+        yield row(alg, env.replace(":", ".").rpartition(".")[2], sides, *rates)
     if peer_python:
         yield row("iql", "Hopper-v5", "our gradient steps, and d3rlpy's, at 256 units", *_iql_rates(peer_python))
 
