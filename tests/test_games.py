@@ -73,6 +73,19 @@ def test_ars_refuses_self_play():
         ars.fit(None, Nim, total_timesteps=100)
 
 
+def test_an_opponent_need_not_show_its_signature():
+    class Compiled:
+        @property
+        def __signature__(self):
+            raise ValueError("no signature found")
+
+        def __call__(self, stones, mask):
+            return 5
+
+    with pytest.raises(ValueError, match="chose 5 as the opponent"):
+        ppo2.fit(None, Nim, max_iters=1, nsteps=8, xla=False, opponent=Compiled())
+
+
 def test_a_game_that_ends_before_the_learners_first_move_still_counts():
     model = ppo2.fit(None, functools.partial(Nim, [1]), **SMALL)
     assert scores_of(model, functools.partial(Nim, [1]), episodes=4) == [1, -1, 1, -1]

@@ -74,6 +74,8 @@ def fixed_opponent(given: Any, model: Any, resources: contextlib.ExitStack) -> O
             inspect.signature(given).bind("observation", "mask")
         except TypeError as error:
             raise UsageError(f"An opponent is called with an observation and an action mask: {error}.") from None
+        except ValueError:
+            pass  # a compiled function may not show its signature
         return lambda turns, random: [given(turn.observation, turn.action_mask) for turn in turns]
     if mismatch := space_mismatch(given.spaces, model.spaces, "the opponent"):
         raise UsageError(f"The opponent cannot play this game: {mismatch}.")
