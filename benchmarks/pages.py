@@ -9,8 +9,12 @@ from benchmarks.machine import hardware
 BENCHMARKS, README = Path("docs/benchmarks.md"), Path("README.md")
 
 
+def _line(cells):
+    return f"| {' | '.join(map(str, cells))} |"
+
+
 def table(rows, *columns):
-    return "\n".join(f"| {' | '.join(map(str, cells))} |" for cells in (columns, ["---"] * len(columns), *rows))
+    return "\n".join(map(_line, (columns, ["---"] * len(columns), *rows)))
 
 
 def fill(page, name, text):
@@ -28,10 +32,10 @@ def origin():
 
 def publish(name, rows, *columns, is_whole=True):
     """Print each row as it is measured. If the table `is_whole`, it then replaces the manual's."""
-    print(origin(), table([], *columns), sep="\n")
-    measured = []
+    caption, measured = origin(), []
+    print(caption, table([], *columns), sep="\n")
     for row in rows:
         measured.append(row)
-        print(table([row], *columns).splitlines()[-1], flush=True)
+        print(_line(row), flush=True)
     if is_whole:
-        fill(BENCHMARKS, name, f"{table(measured, *columns)}\n\n*{origin()}*")
+        fill(BENCHMARKS, name, f"{table(measured, *columns)}\n\n*{caption}*")
