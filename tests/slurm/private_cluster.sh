@@ -6,11 +6,11 @@ if [[ $$ != 1 ]]; then
     exec timeout --signal=KILL "${CLUSTER_SECONDS:-900}" unshare --net --pid --fork --kill-child --mount-proc "$0" "$@"
 fi
 
-state=$(mktemp --directory)
-trap 'rm -rf "$state"' EXIT
-chmod a+rx "$state"
 # Process numbers repeat in each new namespace, and MPI names its shared memory after them.
 mount -t tmpfs tmpfs /dev/shm
+# This goes with the namespace. Removing it on exit would race with the daemons, which still write to it then.
+state=/dev/shm/slurm
+mkdir --mode=755 "$state"
 ip link set lo up
 ip address add 127.0.0.2/8 dev lo # with only 127.0.0.1, the resolver takes the machine to have no IPv4
 
