@@ -91,6 +91,17 @@ def test_a_game_that_ends_before_the_learners_first_move_still_counts():
     assert scores_of(model, functools.partial(Nim, [1]), episodes=4) == [1, -1, 1, -1]
 
 
+def test_a_game_in_a_single_file_is_named_by_its_function_and_no_checkpoint_imports_it(tmp_path, monkeypatch, capsys):
+    (tmp_path / "my_nim.py").write_text("from tests.support.games import Nim as env")
+    monkeypatch.syspath_prepend(tmp_path)
+    ppo2.fit(None, "my_nim:env", log_path=tmp_path / "run", **SMALL)
+    (report,) = evaluate.main([str(tmp_path / "run"), "--env=my_nim:env", "--episodes=4"])
+    assert report["match"]["all"]["games"] == 4
+    with pytest.raises(SystemExit):
+        evaluate.main([str(tmp_path / "run")])
+    assert "--env=my_nim:env" in capsys.readouterr().err
+
+
 def test_a_snapshot_keeps_its_weights_and_its_statistics():
     inputs, kept = (
         Inputs(np.float32([[0.01, 0.3, -0.02, 0.1]] * 99), np.ones((99, 8), np.float32), np.zeros(99, bool)),

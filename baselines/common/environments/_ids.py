@@ -197,7 +197,7 @@ def _find(name: str) -> tuple[EnvSpec, str | None]:
     known = [*(each for each, spec in registry.items() if not _is_unusable(spec)), *_gym_registry()]
     hint = suggestion(name, known) or (
         f" If a module registers it, name it as module:{name}. A class needs gymnasium.register first, and a"
-        " PettingZoo module is named as package.module."
+        " PettingZoo module is named as package.module, module:env or module:parallel_env."
     )
     if not sys.modules.get("ale_py"):
         hint += " Atari games need: pip install ale-py"

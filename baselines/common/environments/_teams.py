@@ -19,12 +19,12 @@ from baselines.common.spaces import model_dtype
 from baselines.common.vec_env.vec_env import map_leaves
 from baselines.common.wrappers import AGENT_SCORES, AnySpace, Info, Observation, Reset, Step, is_named
 
-_MODULE_ID = re.compile(r"\w+(\.\w+)+")
+_MODULE_ID = re.compile(r"\w+(\.\w+)+|[\w.]+:(parallel_)?env")
 _STANDARD_ID = re.compile(r"(mpe2|pettingzoo\.(?:atari|butterfly|classic|mpe|sisl))\.([a-z]\w*_v\d+)")
 
 
 def is_module_id(env_id: str) -> bool:
-    """Whether an id names a Python module, as PettingZoo's do."""
+    """Whether an id names a Python module, as PettingZoo's do, or its function, as in my_game:env."""
     return bool(_MODULE_ID.fullmatch(env_id)) and env_id not in gymnasium.registry
 
 
@@ -52,10 +52,12 @@ def _maker(env_id: str) -> Callable[..., Any]:
         for kind in ("parallel", "aec"):
             if name in getattr(package, f"{kind}_registry", ()):
                 return functools.partial(package.make, kind, name)
+    home, _, function = env_id.partition(":")
+    names = [function] if function else ["parallel_env", "env"]
     # A checkpoint may name a standard task, so that name is rebuilt as plain, trusted text.
-    module = import_module(".".join(standard.groups()) if standard else env_id, "the environment")
-    if not callable(make := getattr(module, "parallel_env", None) or getattr(module, "env", None)):
-        raise UsageError(f"{env_id} is not an environment id: that module has no parallel_env and no env.")
+    module = import_module(".".join(standard.groups()) if standard else home, "the environment")
+    if not (make := next(filter(callable, (getattr(module, name, None) for name in names)), None)):
+        raise UsageError(f"{env_id} is not an environment id: that module has no function {' or '.join(names)}.")
     return make
 
 
