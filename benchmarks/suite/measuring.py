@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.machine import hardware
+from benchmarks.pages import origin
 from benchmarks.suite.peer import ZOO
 from benchmarks.suite.records import PEER_CURVES
 from benchmarks.suite.tasks import FLAGS, TASKS, env_id
@@ -50,7 +50,7 @@ def run_ours(task, alg, seed, most_seconds, flags=(), later=0.0):
     )
     steps, seconds = curve.reaching(target)
     score = float(f"{curve.score_at(later or min(steps, curve.steps[-1])):.4g}")
-    ending = {"score": score, "last_step": curve.steps[-1], "hardware": hardware()}
+    ending = {"score": score, "last_step": curve.steps[-1], "origin": origin()}
     return {"steps": steps, "seconds": round(seconds, 2)} | ending
 
 
@@ -124,4 +124,4 @@ def time_peer(python, task, alg, peer, steps):
         last = first + (curve.steps[-1] - first) // period * period
         rate = (last - first) / (seconds_at(curve, last) - seconds_at(curve, first))
         seconds = seconds_at(curve, last) + (steps - last) / rate
-    return {"seconds": round(seconds, 1), "hardware": hardware()}
+    return {"seconds": round(seconds, 1), "origin": origin()}

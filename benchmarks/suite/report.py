@@ -46,7 +46,7 @@ def _races(half):
 
 def _row(race):
     task, alg = race.task, race.alg
-    cells = [task, alg, ", ".join(f"{run['seconds']:.1f}".replace("inf", "never") for run in race.ours)]
+    cells = [task, alg, ", ".join(f"{run['seconds']:.1f}".replace("inf", "stopped") for run in race.ours)]
     for kind in _KINDS:
         if peer := race.peers.get(kind):
             bound, seeds = "" if peer["reached"] else "over ", f" ({peer['seeds']})" * (peer["seeds"] < 3)
@@ -92,6 +92,10 @@ def _reached(alg):
     return [alg, f"{len(tasks - missed)} of {len(tasks)}", ", ".join(sorted(missed))]
 
 
+def _with_origin(text, stage):
+    return f"{text}\n\n*{'. '.join(sorted({row['origin'] for row in RESULTS.rows(stage=stage)}))}*"
+
+
 def write_tables():
     """The manual gets the means and the held-out tasks. The other details are printed."""
     held_out, tuning = list(_races(HELD_OUT)), list(_races(TUNING))
@@ -101,11 +105,11 @@ def write_tables():
     )
     halves = {"held out": held_out, "tuning": tuning}
     means = [[name, alg, *_means(races, alg)] for name, races in halves.items() for alg in RACED]
-    fill(BENCHMARKS, "means", table(means, "half", "algorithm", *sooner))
+    fill(BENCHMARKS, "means", _with_origin(table(means, "half", "algorithm", *sooner), "race"))
     columns = ("our seconds", "the peer's defaults", "sooner", "the Zoo's", "sooner", "steps", "later scores")
     fill(BENCHMARKS, "held out", table(map(_row, held_out), "task", "algorithm", *columns))
     reached = table(map(_reached, OTHERS), "algorithm", "targets reached", "not reached in that time")
-    fill(BENCHMARKS, "others", reached)
+    fill(BENCHMARKS, "others", _with_origin(reached, "others"))
 
     print("The tuning half", table(map(_row, tuning), "task", "algorithm", *columns), sep="\n\n", end="\n\n")
     rows = [[task, *(_outcome(RESULTS.rows(stage="others", task=task, alg=alg)) for alg in OTHERS)] for task in TASKS]
