@@ -17,6 +17,10 @@ def table(rows, *columns):
     return "\n".join(map(_line, (columns, ["---"] * len(columns), *rows)))
 
 
+def captioned(text, caption):
+    return f"{text}\n\n*{caption}*"
+
+
 def fill(page, name, text):
     """Replace what stands between `<!-- name -->` and the next `<!-- end -->`."""
     before, start, rest = re.split(f"(<!-- {re.escape(name)} -->)", page.read_text())
@@ -38,4 +42,4 @@ def publish(name, rows, *columns, is_whole=True):
         measured.append(row)
         print(_line(row), flush=True)
     if is_whole:
-        fill(BENCHMARKS, name, f"{table(measured, *columns)}\n\n*{caption}*")
+        fill(BENCHMARKS, name, captioned(table(measured, *columns), caption))

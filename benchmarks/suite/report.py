@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
-from benchmarks.pages import BENCHMARKS, README, fill, table
+from benchmarks.pages import BENCHMARKS, README, captioned, fill, table
 from benchmarks.suite import measuring
 from benchmarks.suite.records import RESULTS
 from benchmarks.suite.tasks import HELD_OUT, OTHERS, RACED, TASKS, TUNING
@@ -93,7 +93,7 @@ def _reached(alg):
 
 
 def _with_origin(text, stage):
-    return f"{text}\n\n*{'. '.join(sorted({row['origin'] for row in RESULTS.rows(stage=stage)}))}*"
+    return captioned(text, ". ".join(sorted({row["origin"] for row in RESULTS.rows(stage=stage)})))
 
 
 def write_tables():
